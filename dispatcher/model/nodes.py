@@ -1,0 +1,106 @@
+"""Nodes, and the rules for which of them a pod may use. The meanings are Kubernetes's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dispatcher.model.resources import NOTHING, Resources
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Operator(StrEnum):
+    IN = "In"
+    NOT_IN = "NotIn"
+    EXISTS = "Exists"
+    DOES_NOT_EXIST = "DoesNotExist"
+    GREATER = "Gt"
+    LESS = "Lt"
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: Effect = Effect.NO_SCHEDULE
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Resources  # includes `pods`
+    used: Resources = NOTHING  # by other owners, never by the dispatcher's own pods
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    usable: bool = True  # false while it is not ready or is cordoned: it keeps its pods and gets no more
+
+
+@dataclass(frozen=True, slots=True)
+class Toleration:
+    key: str = ""  # empty: every key
+    value: str | None = None  # None: every value (the operator `Exists`)
+    effect: Effect | None = None  # None: every effect
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.value in (None, taint.value)
+            and self.effect in (None, taint.effect)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    """One expression of a required node affinity, on a label or on the node's name."""
+
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+    on_name: bool = False
+
+    def matches(self, node: Node) -> bool:
+        value = node.name if self.on_name else node.labels.get(self.key)
+        match self.operator:
+            case Operator.IN:
+                return value in self.values
+            case Operator.NOT_IN:
+                return value not in self.values
+            case Operator.EXISTS:
+                return value is not None
+            case Operator.DOES_NOT_EXIST:
+                return value is None
+        if value is None or len(self.values) != 1 or not all(map(_INTEGER.fullmatch, (value, *self.values))):
+            return False
+        excess = int(value) - int(self.values[0])
+        return excess > 0 if self.operator is Operator.GREATER else excess < 0
+
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFilter:
+    selector: tuple[tuple[str, str], ...] = ()  # sorted by key
+    affinity: tuple[tuple[Requirement, ...], ...] = ()  # any one term, with all of its requirements
+    tolerations: tuple[Toleration, ...] = ()
+
+    def admits(self, node: Node) -> bool:
+        return (
+            all(node.labels.get(key) == value for key, value in self.selector)
+            and self._affinity_holds(node)
+            and all(t.effect is Effect.PREFER_NO_SCHEDULE or self.tolerates(t) for t in node.taints)
+        )
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+    def _affinity_holds(self, node: Node) -> bool:
+        # An empty term matches no node.
+        return not self.affinity or any(term and all(r.matches(node) for r in term) for term in self.affinity)

@@ -1,0 +1,89 @@
+"""Amounts of resources: integers, in millicores for `cpu` and whole units for all else."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+GPU = "nvidia.com/gpu"
+
+MAX_AMOUNT = 2**50  # leaves room to add up a cluster's nodes in 64 bits
+
+Amounts = Mapping[str, int]
+
+
+class Resources(Mapping[str, int]):
+    """Immutable and hashable amounts. An absent resource is zero, so zeros are not kept."""
+
+    __slots__ = ("_amounts", "_hash")
+
+    def __init__(self, amounts: Amounts | None = None) -> None:
+        self._amounts = {name: amount for name, amount in sorted((amounts or {}).items()) if amount}
+        self._hash = hash(tuple(self._amounts.items()))
+
+    @staticmethod
+    def total(parts: Iterable[tuple[Amounts, int]]) -> Resources:
+        """The sum of each part's amounts times its count."""
+        total: Counter[str] = Counter()
+        for amounts, count in parts:
+            for name, amount in amounts.items():
+                total[name] += amount * count
+        return Resources(total)
+
+    def __getitem__(self, name: str) -> int:
+        return self._amounts.get(name, 0)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._amounts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._amounts)
+
+    def __len__(self) -> int:
+        return len(self._amounts)
+
+    def items(self) -> ItemsView[str, int]:
+        return self._amounts.items()  # the inherited view is several times slower
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self._amounts == (other._amounts if isinstance(other, Resources) else other)
+
+    def __repr__(self) -> str:
+        return f"Resources({self._amounts})"
+
+    def __add__(self, other: Amounts) -> Resources:
+        return Resources.total([(self, 1), (other, 1)])
+
+    def __mul__(self, count: int) -> Resources:
+        return Resources.total([(self, count)])
+
+    def less(self, other: Amounts) -> Resources:
+        """What is left after `other`, never below zero."""
+        return Resources({name: max(0, amount - other.get(name, 0)) for name, amount in self.items()})
+
+    def fits_in(self, offer: Amounts) -> bool:
+        return all(amount <= offer.get(name, 0) for name, amount in self.items())
+
+
+NOTHING = Resources()
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """An amount as people write it: `1.5` CPUs, `32Gi` of memory. Bytes are rounded to two places."""
+    if resource == CPU:
+        return f"{amount // 1000}.{amount % 1000:03d}".rstrip("0").rstrip(".")
+    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+        for power, suffix in zip(range(50, 0, -10), ("Pi", "Ti", "Gi", "Mi", "Ki"), strict=True):
+            if amount >= 2**power:
+                return f"{amount / 2**power:.2f}".rstrip("0").rstrip(".") + suffix
+    return str(amount)
+
+
+def format_amounts(amounts: Amounts) -> str:
+    return ", ".join(f"{name} {format_amount(name, amount)}" for name, amount in amounts.items())

@@ -1,0 +1,150 @@
+"""What a user asks for. `JobSpec` is all of it; `Terms` is the part that scheduling reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.resources import NOTHING, PODS, Resources
+
+DEFAULT_QUEUE = "default"
+DEFAULT_GRACE = 30.0
+SWEEP_LABEL = "sweep"
+
+
+class Backend(StrEnum):
+    LOCAL = "local"
+    KUBERNETES = "kubernetes"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """Pods of one shape are alike to the scheduler."""
+
+    requests: Resources  # includes one of `pods`
+    filter: NodeFilter = field(default_factory=NodeFilter)
+
+
+@dataclass(frozen=True, slots=True)
+class GangSet:
+    name: str
+    shape: Shape
+    count: int
+    min: int
+    priority: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """All that decides whether and where a job fits."""
+
+    sets: tuple[GangSet, ...]
+    min_pods: int  # at least one, and at least the sum of the sets' minimums
+    clusters: tuple[str, ...] = ()  # empty: any
+    prefer_clusters: tuple[str, ...] = ()
+    same_domain: str = ""
+    backend: Backend | None = None  # None: any
+    needs: frozenset[str] = frozenset()  # see `Cluster.offers`
+
+    @property
+    def whole(self) -> tuple[int, ...]:
+        """The count of each set."""
+        return tuple(pods.count for pods in self.sets)
+
+    @property
+    def minimum(self) -> tuple[int, ...]:
+        """Each set's minimum, filled up to the job's from the sets of highest priority."""
+        counts = [pods.min for pods in self.sets]
+        for index in sorted(range(len(counts)), key=lambda index: -self.sets[index].priority):
+            counts[index] += min(self.sets[index].count - counts[index], self.min_pods - sum(counts))
+        return tuple(counts)
+
+    def requests(self, counts: tuple[int, ...]) -> Resources:
+        return Resources.total((pods.shape.requests, n) for pods, n in zip(self.sets, counts, strict=True))
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Hashable, and shared by like jobs, so that specs need not stay in memory."""
+
+    gang: Gang
+    time_limit: float | None = None
+    grace: float = DEFAULT_GRACE
+    preemptible: bool = True
+    retries: int = 0
+    requeue_after_lost: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    name: str
+    count: int = 1
+    min: int | None = None  # None: 0 if the job has `min_available`, else `count`
+    priority: int = 0
+    requests: Resources = NOTHING  # for one pod; `pods` is implied
+    filter: NodeFilter = field(default_factory=NodeFilter)
+    image: str = ""
+    command: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    template: str = ""  # a pod template as JSON, from which the fields above were read
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    name: str
+    pod_sets: tuple[PodSet, ...]
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
+    min_available: int | None = None
+    clusters: tuple[str, ...] = ()
+    prefer_clusters: tuple[str, ...] = ()
+    same_domain: str = ""
+    time_limit: float | None = None
+    grace: float = DEFAULT_GRACE
+    preemptible: bool = True
+    retries: int = 0
+    requeue_after_lost: float | None = None
+    copies: int | None = None
+    namespace: str = ""  # empty: the queue's first
+    labels: Mapping[str, str] = field(default_factory=dict)
+    working_directory: str = ""  # the submitter's; a local agent uses it if it has one of that name
+
+    def job_names(self) -> list[str]:
+        """The name of each job that this spec stands for; a job's place here is its copy number."""
+        return [self.name] if self.copies is None else [f"{self.name}-{n}" for n in range(self.copies)]
+
+    def job_labels(self) -> Mapping[str, str]:
+        return self.labels if self.copies is None else {**self.labels, SWEEP_LABEL: self.name}
+
+    def gang(self) -> Gang:
+        sets = tuple(map(self._gang_set, self.pod_sets))
+        return Gang(
+            sets=sets,
+            min_pods=max(1, self.min_available or 0, sum(pods.min for pods in sets)),
+            clusters=self.clusters,
+            prefer_clusters=self.prefer_clusters,
+            same_domain=self.same_domain,
+            backend=self._backend(),
+        )
+
+    def terms(self) -> Terms:
+        return Terms(
+            self.gang(), self.time_limit, self.grace, self.preemptible, self.retries, self.requeue_after_lost
+        )
+
+    def _gang_set(self, pods: PodSet) -> GangSet:
+        default_min = pods.count if self.min_available is None else 0
+        shape = Shape(Resources({**pods.requests, PODS: 1}), pods.filter)
+        return GangSet(
+            pods.name, shape, pods.count, default_min if pods.min is None else pods.min, pods.priority
+        )
+
+    def _backend(self) -> Backend | None:
+        """Kubernetes needs an image, and a local cluster a command. With neither, a job fails anywhere."""
+        has_images = all(pods.image for pods in self.pod_sets)
+        has_commands = all(pods.command for pods in self.pod_sets)
+        if has_images == has_commands:
+            return None
+        return Backend.KUBERNETES if has_images else Backend.LOCAL
