@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from dispatcher.model.nodes import NodeFilter
@@ -110,6 +110,13 @@ class JobSpec:
     namespace: str = ""  # empty: the queue's first
     labels: Mapping[str, str] = field(default_factory=dict)
     working_directory: str = ""  # the submitter's; a local agent uses it if it has one of that name
+    manifests: tuple[str, ...] = ()  # Kubernetes objects as JSON, from which the pod sets were read
+    priority_class: str = ""  # replaces `priority` at submission
+    needs: frozenset[str] = frozenset()  # see `Cluster.offers`; worked out at submission
+
+    def with_priority(self, priority: int) -> JobSpec:
+        """A priority given outright overrides a priority class."""
+        return replace(self, priority=priority, priority_class="")
 
     def job_names(self) -> list[str]:
         """The name of each job that this spec stands for; a job's place here is its copy number."""
@@ -127,6 +134,7 @@ class JobSpec:
             prefer_clusters=self.prefer_clusters,
             same_domain=self.same_domain,
             backend=self._backend(),
+            needs=self.needs,
         )
 
     def terms(self) -> Terms:
@@ -143,6 +151,8 @@ class JobSpec:
 
     def _backend(self) -> Backend | None:
         """Kubernetes needs an image, and a local cluster a command. With neither, a job fails anywhere."""
+        if self.manifests:
+            return Backend.KUBERNETES
         has_images = all(pods.image for pods in self.pod_sets)
         has_commands = all(pods.command for pods in self.pod_sets)
         if has_images == has_commands:

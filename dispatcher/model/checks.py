@@ -1,0 +1,291 @@
+"""What makes a job, a node or a fleet valid, wherever it comes from. Each check raises `Invalid`.
+
+Fields are named as in files. Whatever depends on the rest of the fleet is the engine's to check.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from dispatcher.model import limits
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.nodes import Node, NodeFilter
+from dispatcher.model.resources import MAX_AMOUNT, PODS, Amounts, format_amount
+from dispatcher.model.specs import JobSpec, PodSet
+
+_Entry = TypeVar("_Entry")
+
+_NAME = re.compile(r"\w[\w.@\u0300-\u036f-]*")  # the range is accents, as macOS stores them
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_KEY = re.compile(rf"[^\s=]{{1,{limits.MAX_KEY_LENGTH}}}")
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+
+
+def quoted(text: str) -> str:
+    """A user's text, short and harmless enough for a message."""
+    return repr(text) if len(text) <= 70 else f"{text[:60]!r}..."
+
+
+def check_name(field: str, name: str) -> None:
+    """The name of a cluster, queue, pod set or token, which must be safe as a file's name."""
+    if not _NAME.fullmatch(name):
+        raise Invalid(
+            field,
+            f"{quoted(name)} is not a valid name; use letters, digits, '_', '-', '.' and '@', "
+            "and start with a letter or a digit",
+        )
+    if len(name.encode()) > limits.MAX_NAME_BYTES:
+        raise Invalid(field, f"{quoted(name)} is too long; the limit is {limits.MAX_NAME_BYTES} bytes")
+
+
+def check_text(field: str, text: str, most_bytes: int = limits.MAX_VALUE_BYTES) -> int:
+    """Returns its size in bytes."""
+    if found := _NOT_TEXT.search(text):
+        raise Invalid(field, f"holds {found[0]!r}, which is not a character of text; remove it")
+    size = len(text.encode())
+    if size > most_bytes:
+        raise Invalid(field, f"is {size:,} bytes long; shorten it to the limit of {most_bytes:,}")
+    return size
+
+
+def check_priority(field: str, priority: int) -> None:
+    check_range(field, priority, limits.MIN_PRIORITY, limits.MAX_PRIORITY)
+
+
+def check_range(field: str, number: float, least: float, most: float) -> None:
+    if not least <= number <= most:  # written so that NaN fails too
+        raise Invalid(field, f"must be between {least:,} and {most:,}, not {number}")
+
+
+def check_duration(field: str, seconds: float | None, *, zero: bool = True) -> None:
+    if seconds is None:
+        return
+    if not 0 <= seconds <= limits.MAX_DURATION:
+        raise Invalid(field, f"must be a duration of 0 to {limits.MAX_DURATION // 86_400:,} days")
+    if not (seconds or zero):
+        raise Invalid(field, "must be longer than 0; leave it out for the default")
+
+
+def check_job(spec: JobSpec) -> None:
+    _check_long_name("name", spec.name)
+    check_name("queue", spec.queue)
+    check_priority("priority", spec.priority)
+    _check_pods(spec)
+    _check_names("clusters", spec.clusters, check_name)
+    _check_names("preferClusters", spec.prefer_clusters, check_name)
+    check_duration("timeLimit", spec.time_limit, zero=False)
+    check_duration("grace", spec.grace)
+    check_duration("requeueAfterLost", spec.requeue_after_lost)
+    check_range("retries", spec.retries, 0, limits.MAX_RETRIES)
+    _check_labels("labels", spec.labels)
+    if spec.copies is not None:
+        check_range("copies", spec.copies, 1, limits.MAX_JOBS_IN_CALL)
+    if spec.same_domain:
+        _check_key("sameDomain", spec.same_domain)
+    if spec.namespace:
+        _check_namespace("namespace", spec.namespace)
+    if spec.priority_class:
+        _check_key("priorityClassName", spec.priority_class)
+    if spec.working_directory:
+        check_text("workingDirectory", spec.working_directory)
+
+
+def check_node(node: Node) -> None:
+    _check_long_name("name", node.name)
+    _check_amounts("resources", node.allocatable)
+    _check_amounts("used", node.used)
+    _check_labels("labels", node.labels)
+    _check_size("taints", node.taints)
+    for index, taint in enumerate(node.taints):
+        _check_key(f"taints[{index}].key", taint.key)
+        check_text(f"taints[{index}].value", taint.value)
+
+
+def check_fleet(fleet: Fleet) -> None:
+    _check_size("clusters", fleet.clusters, limits.MAX_CLUSTERS)
+    _check_each("clusters", fleet.clusters, _check_cluster)
+    _check_unique("clusters", [cluster.name for cluster in fleet.clusters])
+    _check_size("queues", fleet.queues, limits.MAX_QUEUES)
+    _check_each("queues", fleet.queues, check_queue)
+    _check_unique("queues", [queue.name for queue in fleet.queues])
+    check_duration("usageHalfLife", fleet.usage_half_life, zero=False)
+    _check_size("priorityClasses", fleet.priority_classes)
+    for name, priority in fleet.priority_classes.items():
+        _check_key("priorityClasses", name)
+        check_priority(f"priorityClasses.{name}", priority)
+
+
+def check_queue(queue: QueueSpec) -> None:
+    check_name("name", queue.name)
+    if queue.parent:
+        check_name("parent", queue.parent)
+    if not queue.weight > 0:
+        raise Invalid("weight", f"must be above 0, not {queue.weight:g}")
+    check_range("weight", queue.weight, limits.MIN_WEIGHT, limits.MAX_WEIGHT)
+    _check_amounts("guarantee", queue.guarantee)
+    _check_amounts("capability", queue.capability)
+    check_duration("minRuntime", queue.min_runtime)
+    check_duration("reclaimFreelyFor", queue.reclaim_freely_for)
+    check_duration("maxTimeLimit", queue.max_time_limit, zero=False)
+    if queue.max_priority is not None:
+        check_priority("maxPriority", queue.max_priority)
+    if not queue.namespaces:
+        raise Invalid("namespaces", "is empty; list at least one, or leave it out for [default]")
+    _check_names("namespaces", queue.namespaces, _check_namespace)
+    _check_names("serviceAccounts", queue.service_accounts, _check_key)
+    _check_names("kinds", queue.kinds, _check_key)
+
+
+def _check_cluster(cluster: ClusterSpec) -> None:
+    check_name("name", cluster.name)
+    check_range("cost", cluster.cost, 0, limits.MAX_COST)
+    check_duration("startTimeout", cluster.start_timeout, zero=False)
+
+
+def _check_pods(spec: JobSpec) -> None:
+    if not spec.pod_sets:
+        raise Invalid("podSets", "is empty; a job needs at least one pod set")
+    _check_size("podSets", spec.pod_sets, limits.MAX_POD_SETS)
+    pods = text = 0
+    for index, pod_set in enumerate(spec.pod_sets):
+        try:
+            text += _check_pod_set(pod_set)
+        except Invalid as error:
+            raise error.within(f"podSets[{index}]") from None
+        pods += pod_set.count
+    for manifest in spec.manifests:
+        text += check_text("manifests", manifest, limits.MAX_JOB_TEXT_BYTES)
+    if len(spec.pod_sets) > 1:
+        _check_unique("podSets", [pod_set.name for pod_set in spec.pod_sets])
+    if pods > limits.MAX_PODS_IN_JOB:
+        raise Invalid("podSets", f"has {pods:,} pods; split the job, the limit is {limits.MAX_PODS_IN_JOB:,}")
+    if spec.min_available is not None and not 1 <= spec.min_available <= pods:
+        raise Invalid(
+            "minAvailable", f"must be between 1 and the job's {pods} pods, not {spec.min_available}"
+        )
+    if text > limits.MAX_JOB_TEXT_BYTES:
+        raise Invalid(
+            "podSets",
+            f"commands, variables and manifests take {text:,} bytes, over the limit of "
+            f"{limits.MAX_JOB_TEXT_BYTES:,}; keep large data in a file or an image",
+        )
+
+
+def _check_pod_set(pods: PodSet) -> int:
+    """Returns the bytes of its text."""
+    check_name("name", pods.name)
+    check_range("count", pods.count, 1, limits.MAX_PODS_IN_JOB)
+    if pods.min is not None and not 0 <= pods.min <= pods.count:
+        raise Invalid("min", f"must be between 0 and the set's count of {pods.count}, not {pods.min}")
+    check_priority("priority", pods.priority)
+    _check_amounts("requests", pods.requests)
+    if pods.requests[PODS] > 1:
+        raise Invalid("requests.pods", "every pod takes exactly one; give the number of pods as `count`")
+    size = _check_filter(pods.filter)
+    if pods.image:
+        size += check_text("image", pods.image)
+    if pods.template:
+        size += check_text("template", pods.template, limits.MAX_JOB_TEXT_BYTES)
+    for index, argument in enumerate(pods.command):
+        size += 1 + check_text(f"command[{index}]", argument, limits.MAX_ARGUMENT_BYTES)
+    _check_size("env", pods.env)
+    for name, value in pods.env.items():
+        _check_key("env", name)
+        size += check_text(f"env.{name}", f"{name}={value}", limits.MAX_ARGUMENT_BYTES)
+    return size
+
+
+def _check_filter(rules: NodeFilter) -> int:
+    """Returns the bytes of its text."""
+    if not (rules.selector or rules.tolerations or rules.affinity):
+        return 0
+    _check_labels("nodeSelector", dict(rules.selector))
+    _check_size("tolerations", rules.tolerations)
+    for index, toleration in enumerate(rules.tolerations):
+        if toleration.key:
+            _check_key(f"tolerations[{index}].key", toleration.key)
+        check_text(f"tolerations[{index}].value", toleration.value or "")
+    requirements = [requirement for term in rules.affinity for requirement in term]
+    _check_size("affinity", rules.affinity)
+    _check_size("affinity", requirements)
+    for requirement in requirements:
+        _check_key("affinity", requirement.key)
+    return sum(1 + check_text("affinity", value) for each in requirements for value in each.values)
+
+
+def _check_amounts(field: str, amounts: Amounts) -> None:
+    _check_size(field, amounts, limits.MAX_RESOURCES)
+    for resource, amount in amounts.items():
+        _check_key(field, resource)
+        if not 0 <= amount <= MAX_AMOUNT:
+            raise Invalid(
+                f"{field}.{resource}", f"must be between 0 and {format_amount(resource, MAX_AMOUNT)}"
+            )
+
+
+def _check_labels(field: str, labels: Mapping[str, str]) -> None:
+    _check_size(field, labels)
+    for key, value in labels.items():
+        _check_key(field, key)
+        check_text(f"{field}.{key}", value)
+
+
+def _check_key(field: str, key: str) -> None:
+    if not (_KEY.fullmatch(key) and key.isprintable()):
+        raise Invalid(
+            field,
+            f"{quoted(key)} is not a valid name; use 1 to {limits.MAX_KEY_LENGTH} printable characters, "
+            "without spaces or '='",
+        )
+
+
+def _check_long_name(field: str, name: str) -> None:
+    if len(name) > limits.MAX_LONG_NAME_LENGTH:
+        raise Invalid(field, f"is too long; the limit is {limits.MAX_LONG_NAME_LENGTH} characters")
+    if not name or not name.isprintable() or "/" in name or name[0] in "-. " or name[-1] == " ":
+        raise Invalid(
+            field,
+            f"{quoted(name)} is not a valid name; start with a letter or a digit, "
+            "and use no '/', control character or trailing space",
+        )
+
+
+def _check_namespace(field: str, name: str) -> None:
+    if not _NAMESPACE.fullmatch(name):
+        raise Invalid(
+            field, f"{quoted(name)} is not a valid namespace; use up to 63 lower-case letters, digits and '-'"
+        )
+
+
+def _check_names(field: str, names: Sequence[str], check: Callable[[str, str], None]) -> None:
+    _check_size(field, names)
+    for index, name in enumerate(names):
+        check(f"{field}[{index}]", name)
+
+
+def _check_size(field: str, entries: Collection[object], most: int = limits.MAX_ENTRIES) -> None:
+    if len(entries) > most:
+        raise Invalid(field, f"has {len(entries):,} entries; the limit is {most:,}")
+
+
+def _check_each(field: str, entries: Iterable[_Entry], check: Callable[[_Entry], None]) -> None:
+    for index, entry in enumerate(entries):
+        try:
+            check(entry)
+        except Invalid as error:
+            raise error.within(f"{field}[{index}]") from None
+
+
+def _check_unique(field: str, names: Iterable[str]) -> None:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        # Some file systems take no notice of letter case.
+        earlier = first.setdefault(name.casefold(), index)
+        if earlier != index:
+            raise Invalid(
+                f"{field}[{index}].name",
+                f"{quoted(name)} repeats the name of {field}[{earlier}]; give each a name of its own",
+            )

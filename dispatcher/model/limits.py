@@ -1,0 +1,38 @@
+"""The stated limits. Each is well above real use; docs/files.md lists them for users."""
+
+# Files.
+MAX_FILE_BYTES = 64 * 2**20
+MAX_NESTING = 100
+MAX_ALIASED_VALUES = 2_000_000  # that YAML aliases add to a file; long text counts as several
+
+# The service.
+MAX_JOBS_IN_CALL = 100_000  # copies included
+MAX_WAITING_JOBS = 2_000_000
+MAX_WATCHERS = 1_000
+
+# A job.
+MAX_PODS_IN_JOB = 20_000
+MAX_POD_SETS = 256
+MAX_RETRIES = 10_000
+MAX_JOB_TEXT_BYTES = 2 * 2**20  # its commands, environments, templates and manifests together
+MAX_ARGUMENT_BYTES = 128 * 2**10 - 1  # the most that Linux takes for one argument or variable
+MIN_PRIORITY = -(2**31)
+MAX_PRIORITY = 2**31 - 1
+
+# A fleet file or a scenario.
+MAX_CLUSTERS = 10_000
+MAX_QUEUES = 10_000
+MAX_NODES = 500_000
+MAX_JOBS_IN_SCENARIO = 2_000_000  # copies included
+MIN_WEIGHT = 1e-6
+MAX_WEIGHT = 1e9
+MAX_COST = 1e12
+
+# Values.
+MAX_NAME_BYTES = 63  # of what may name a file: a cluster, queue, pod set or token
+MAX_LONG_NAME_LENGTH = 253  # of a job or a node
+MAX_KEY_LENGTH = 317  # of a label or a resource: Kubernetes's prefix, slash and name
+MAX_VALUE_BYTES = 4_096  # of a label's value, an image or a path
+MAX_ENTRIES = 1_000  # in one list or mapping of labels, variables, taints, tolerations or names
+MAX_RESOURCES = 128  # kinds in one request, node or queue
+MAX_DURATION = 3_650 * 86_400
