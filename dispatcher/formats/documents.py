@@ -1,0 +1,157 @@
+"""From a file's bytes to its documents, and from a fault in one back to its line."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections import Counter
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dispatcher.formats.scalars import Bare, is_null
+from dispatcher.formats.yaml_events import TOO_DEEP, Malformed, line_of, read_yaml, repeated
+from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.limits import MAX_FILE_BYTES, MAX_NESTING
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+class FileError(Refusal):
+    def __init__(self, source: str, line: int | None, problem: str) -> None:
+        super().__init__(_located(source, line, problem))
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    value: Any
+    source: str
+    line: int
+    # For finding a field's line: this is document `index` of `text`, which follows `skipped` lines.
+    text: str
+    index: int = 0
+    skipped: int = 0
+    path: str = ""  # of an item in a list that is read as a document of its own
+
+    def item(self, path: str, value: object) -> Document:
+        return Document(value, self.source, self.line, self.text, self.index, self.skipped, self._field(path))
+
+    def error(self, fault: Invalid, subject: str = "") -> FileError:
+        field = self._field(fault.field)
+        line = line_of(self.text, self.index, field)
+        problem = ": ".join(filter(None, (subject, field, fault.problem)))
+        return FileError(self.source, self.line if line is None else line + self.skipped, problem)
+
+    def warning(self, doubt: Invalid, subject: str) -> str:
+        return _located(self.source, None, f"{subject}: {doubt}")
+
+    def _field(self, field: str) -> str:
+        joint = "." if self.path and field and not field.startswith("[") else ""
+        return f"{self.path}{joint}{field}"
+
+
+def read_bytes(path: str) -> bytes:
+    """A file's content; `-` is standard input."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except IsADirectoryError:
+        raise FileError(path, None, "is a folder; name the files in it") from None
+    except OSError as error:
+        raise FileError(path, None, f"cannot be read: {error.strerror}; check the path") from None
+    _check_size(data, path)
+    return data
+
+
+def read_documents(data: bytes, source: str) -> list[Document]:
+    """The documents that are not empty; at least one. Unquoted values are `Bare` text."""
+    _check_size(data, source)
+    try:
+        documents = _parse(data.decode(json.detect_encoding(data)), source)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(
+            source, line, f"is not valid {error.encoding.upper()} text; save it as UTF-8"
+        ) from None
+    except Malformed as error:
+        raise FileError(source, error.line, str(error)) from None
+    documents = [document for document in documents if not is_null(document.value)]
+    if not documents:
+        raise FileError(source, None, "is empty; it needs at least one YAML or JSON document")
+    return documents
+
+
+def is_manifest(value: object) -> bool:
+    return isinstance(value, dict) and "apiVersion" in value
+
+
+def check_nesting(value: object) -> None:
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise Invalid("", TOO_DEEP)
+
+
+def _parse(text: str, source: str) -> list[Document]:
+    # Most JSON is YAML too, but this reader is ten times as fast, and takes one value after another.
+    with suppress(json.JSONDecodeError):
+        return _json_documents(text, source)
+    return [Document(value, source, line, text, index) for index, (value, line) in enumerate(read_yaml(text))]
+
+
+def _json_documents(text: str, source: str) -> list[Document]:
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_json_object, parse_int=Bare, parse_float=Bare, parse_constant=Bare
+    )
+    documents = []
+    start = end = skipped = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        skipped += text.count("\n", start, space.end())
+        start = space.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+            check_nesting(value)
+        except (RecursionError, Invalid):
+            raise Malformed(skipped + 1, TOO_DEEP) from None
+        except Malformed as error:
+            raise _with_line(error, text[start:], skipped) from None
+        documents.append(Document(value, source, skipped + 1, text[start:end], skipped=skipped))
+    return documents
+
+
+def _json_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise Malformed(None, repeated(Counter(key for key, _ in pairs).most_common(1)[0][0]))
+    return mapping
+
+
+def _with_line(error: Malformed, text: str, skipped: int) -> Malformed:
+    """The JSON reader does not say where a repeated key is, but the YAML reader can."""
+    try:
+        read_yaml(text)
+    except Malformed as located:
+        if str(located) == str(error) and located.line:
+            return Malformed(located.line + skipped, str(error))
+    return error
+
+
+def _check_size(data: bytes, source: str) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        raise FileError(source, None, f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
+
+
+def _located(source: str, line: int | None, problem: str) -> str:
+    place = "standard input" if source == "-" else source
+    message = f"{place}, line {line}: {problem}" if line else f"{place}: {problem}"
+    # Keys and file names are users' text, on its way to a terminal.
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)

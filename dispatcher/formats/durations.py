@@ -1,0 +1,31 @@
+"""Durations: seconds, or parts with units such as `90s`, `1h30m` and `2d`."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from dispatcher.formats.scalars import described
+from dispatcher.model.checks import check_duration
+from dispatcher.model.errors import Invalid
+
+_UNITS = tuple(map(Decimal, ("86400", "3600", "60", "1", "0.001")))
+_NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
+_SECONDS = re.compile(rf"{_NUMBER}(?:[eE][+-]?[0-9]{{1,3}})?")
+# Each unit at most once and the largest first, so that `1m30m` is caught. `M` might mean months.
+_PARTS = re.compile(" ?".join(rf"(?:({_NUMBER}) ?{unit})?" for unit in ("[dD]", "[hH]", "m", "[sS]", "ms")))
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip() if isinstance(value, str | int | float) else ""
+    if _SECONDS.fullmatch(text):
+        seconds = float(text)
+    elif text and (match := _PARTS.fullmatch(text)):
+        parts = zip(match.groups(), _UNITS, strict=True)
+        seconds = float(sum(Decimal(count) * unit for count, unit in parts if count))
+    elif text.startswith("-"):
+        raise Invalid("", f"{described(value)} is negative; a duration is 0 or more")
+    else:
+        raise Invalid("", f"{described(value)} is not a duration; write seconds, or 90s, 5m, 1h30m or 2d")
+    check_duration("", seconds)
+    return seconds

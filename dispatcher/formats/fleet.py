@@ -1,0 +1,182 @@
+"""Fleet files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Required
+
+from pydantic import TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from dispatcher.formats.documents import Document, read_documents
+from dispatcher.formats.schema import (
+    CAMEL_CASE,
+    Boolean,
+    Duration,
+    Integer,
+    IntegerByName,
+    ListOf,
+    Number,
+    Quantities,
+    TaintEffect,
+    Text,
+    TextByName,
+    built_with,
+    keys_of,
+    validated,
+)
+from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.limits import MAX_NODES
+from dispatcher.model.nodes import Node, Taint
+from dispatcher.model.resources import PODS, Resources
+
+
+class _TaintEntry(TypedDict, total=False):
+    key: Required[Text]
+    value: Text
+    effect: TaintEffect
+
+
+class _NodeEntry(TypedDict, total=False):
+    name: Required[Text]
+    count: Integer
+    resources: Required[Quantities]
+    used: Quantities
+    labels: TextByName
+    taints: ListOf[Annotated[_TaintEntry, keys_of(_TaintEntry)]]
+
+
+@with_config(CAMEL_CASE)
+class _ClusterEntry(TypedDict, total=False):
+    name: Required[Text]
+    cost: Number
+    start_timeout: Duration
+    nodes: ListOf[Annotated[_NodeEntry, keys_of(_NodeEntry)]]
+
+
+@with_config(CAMEL_CASE)
+class _QueueEntry(TypedDict, total=False):
+    name: Required[Text]
+    parent: Text
+    weight: Number
+    guarantee: Annotated[Quantities, built_with(Resources)]
+    capability: Quantities
+    min_runtime: Duration
+    reclaim_freely_for: Duration
+    max_priority: Integer
+    max_time_limit: Duration
+    allow_non_preemptible: Boolean
+    namespaces: ListOf[Text]
+    service_accounts: ListOf[Text]
+    kinds: ListOf[Text]
+    privileged: Boolean
+
+
+@with_config(CAMEL_CASE)
+class FleetEntry(TypedDict, total=False):
+    clusters: ListOf[Annotated[_ClusterEntry, keys_of(_ClusterEntry)]]
+    queues: ListOf[Annotated[_QueueEntry, keys_of(_QueueEntry)]]
+    priority_classes: IntegerByName
+    usage_half_life: Duration
+
+
+_FLEET: TypeAdapter[Any] = TypeAdapter(Annotated[FleetEntry, keys_of(FleetEntry)])
+
+
+def read_fleet(data: bytes, source: str) -> Fleet:
+    return fleet_of(read_documents(data, source), _fleet_entry)
+
+
+def fleet_of(documents: Iterable[Document], read_entry: Callable[[Document], dict[str, Any]]) -> Fleet:
+    """The fleet that several documents describe together. `read_entry` gives each one's `FleetEntry`."""
+    fleet = _FleetSoFar()
+    for document in documents:
+        try:
+            refuse_job_file(document.value)
+            fleet.add(read_entry(document))
+        except Invalid as fault:
+            raise document.error(fault) from None
+    return fleet.whole()
+
+
+def refuse_job_file(value: object) -> None:
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, dict) and "podSets" in first:
+        raise Invalid(
+            "", "this is a job file, not a fleet file or a scenario; give it to `dispatcher submit`"
+        )
+
+
+def _fleet_entry(document: Document) -> dict[str, Any]:
+    if isinstance(document.value, dict) and "jobs" in document.value:
+        raise Invalid("jobs", "this is a scenario, not a fleet file; run it with `dispatcher simulate`")
+    entry: dict[str, Any] = validated(_FLEET, document.value)
+    return entry
+
+
+class _FleetSoFar:
+    def __init__(self) -> None:
+        self._clusters: dict[str, ClusterSpec] = {}
+        self._queues: dict[str, QueueSpec] = {}
+        self._classes: dict[str, int] = {}
+        self._half_life: float | None = None
+        self._nodes: dict[str, tuple[Node, ...]] = {}
+        self._node_count = 0
+
+    def add(self, entry: dict[str, Any]) -> None:
+        groups = [cluster.pop("nodes", ()) for cluster in entry.get("clusters", ())]
+        part = Fleet(
+            clusters=tuple(ClusterSpec(**cluster) for cluster in entry.get("clusters", ())),
+            queues=tuple(QueueSpec(**queue) for queue in entry.get("queues", ())),
+            priority_classes=entry.get("priority_classes", {}),
+            usage_half_life=entry.get("usage_half_life"),
+        )
+        check_fleet(part)
+        for index, (cluster, nodes) in enumerate(zip(part.clusters, groups, strict=True)):
+            _put(self._clusters, cluster.name, cluster, f"clusters[{index}].name")
+            self._nodes[cluster.name] = self._expanded(f"clusters[{index}].nodes", nodes)
+        for index, queue in enumerate(part.queues):
+            _put(self._queues, queue.name, queue, f"queues[{index}].name")
+        for name, priority in part.priority_classes.items():
+            _put(self._classes, name, priority, f"priorityClasses.{name}")
+        if part.usage_half_life is not None:
+            if self._half_life is not None:
+                raise Invalid("usageHalfLife", "is in an earlier document too; keep one")
+            self._half_life = part.usage_half_life
+
+    def whole(self) -> Fleet:
+        clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())
+        return Fleet(clusters, queues, self._classes, self._half_life, self._nodes)
+
+    def _expanded(self, field: str, groups: Iterable[_NodeEntry]) -> tuple[Node, ...]:
+        nodes: dict[str, Node] = {}
+        for index, group in enumerate(groups):
+            try:
+                for node in self._group(group):
+                    if nodes.setdefault(node.name, node) is not node:
+                        raise Invalid("name", f"makes a second node {quoted(node.name)}; choose another name")
+            except Invalid as fault:
+                raise fault.within(f"{field}[{index}]") from None
+        return tuple(nodes.values())
+
+    def _group(self, group: _NodeEntry) -> list[Node]:
+        name, count = group["name"], group.get("count", 1)
+        check_range("count", count, 0, MAX_NODES)
+        self._node_count += count
+        if self._node_count > MAX_NODES:
+            raise Invalid("count", f"brings the file over its limit of {MAX_NODES:,} nodes; list fewer")
+        allocatable = Resources({PODS: DEFAULT_PODS_PER_NODE, **group["resources"]})
+        used, labels = Resources(group.get("used")), group.get("labels", {})
+        taints = tuple(Taint(**taint) for taint in group.get("taints", ()))
+        names = [f"{name}-{number}" for number in range(count)] if "count" in group else [name]
+        # The last has the longest name, and they differ in nothing else.
+        check_node(Node(names[-1] if names else name, allocatable, used, labels, taints))
+        return [Node(each, allocatable, used, labels, taints) for each in names]
+
+
+def _put(entries: dict[str, Any], name: str, entry: object, field: str) -> None:
+    if name in entries:
+        raise Invalid(field, f"{quoted(name)} is in an earlier document too; keep one")
+    entries[name] = entry

@@ -1,0 +1,168 @@
+"""What a Kubernetes pod asks for, and where it may run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from functools import partial
+
+from dispatcher.formats.quantities import doubt_about, parse_quantity
+from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.scalars import choice
+from dispatcher.model.errors import Invalid
+from dispatcher.model.nodes import Effect, NodeFilter, Operator, Requirement, Toleration
+from dispatcher.model.resources import CPU, MEMORY, Resources
+from dispatcher.model.specs import PodSet
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_MAY_NOT_START = "is not considered when nodes are chosen, so the cluster may refuse the planned node"
+_NOT_HONOURED = {
+    f"affinity.podAffinity.{_REQUIRED}": f"{_MAY_NOT_START}; use sameDomain to keep pods together",
+    f"affinity.podAntiAffinity.{_REQUIRED}": _MAY_NOT_START,
+    f"affinity.podAffinity.{_PREFERRED}": "is ignored",
+    f"affinity.podAntiAffinity.{_PREFERRED}": "is ignored",
+    f"affinity.nodeAffinity.{_PREFERRED}": "is ignored; only required node affinity is honoured",
+    "topologySpreadConstraints": _MAY_NOT_START,
+    "resourceClaims": _MAY_NOT_START,
+    "schedulingGates": "hold the pod while its room is booked; it times out unless someone removes them",
+    "runtimeClassName": "may add overhead or a node selector that is not counted; state them in the pod",
+    "preemptionPolicy": "is ignored; the queue's rules decide what is preempted",
+    "priority": "is ignored; give the job a priority",
+}
+
+
+class TolerationOperator(StrEnum):
+    EQUAL = "Equal"
+    EXISTS = "Exists"
+
+
+def pod_request(spec: Json) -> Resources:
+    """What a template's or a live pod's `spec` takes from a node, besides one of `pods`."""
+    return _request(Field(spec))
+
+
+def read_template(name: str, template: Field) -> PodSet:
+    """One pod of a template. Its first container gives the image, command and variables."""
+    spec = template["spec"]
+    main = next(iter(spec["containers"]), None)
+    if main is None:
+        raise spec["containers"].invalid("is missing or empty; a pod needs at least one container")
+    # Without a command, the arguments are for the image's entry point, which only Kubernetes knows.
+    command = [*main["command"], *main["args"]] if main["command"] else []
+    return PodSet(
+        name=name,
+        requests=_request(spec),
+        filter=_node_filter(spec),
+        image=main["image"].text(),
+        command=tuple(word.text() for word in command),
+        env={each["name"].text(): each["value"].text() for each in main["env"] if not each["valueFrom"]},
+    )
+
+
+def containers(spec: Field) -> list[Field]:
+    return [*spec["initContainers"], *spec["containers"], *spec["ephemeralContainers"]]
+
+
+def template_doubts(template: Field) -> Iterator[Invalid]:
+    """What changes scheduling and is not honoured, or is probably a slip."""
+    spec = template["spec"]
+    for path, problem in _NOT_HONOURED.items():
+        if field := spec.at(path):
+            yield field.invalid(problem)
+    for container in containers(spec):
+        for resource, field in _asked(container["resources"]).items():
+            if doubt := doubt_about(resource, field.value or 0):
+                yield field.invalid(doubt)
+        for key, field in container["resources"].items():
+            if key not in ("requests", "limits", "claims"):
+                yield field.invalid("is ignored; amounts go under `requests` or `limits`")
+        for port in container["ports"]:
+            if port["hostPort"]:
+                yield port["hostPort"].invalid(_MAY_NOT_START)
+
+
+def toleration(key: str, operator: TolerationOperator, value: str, effect: Effect | None) -> Toleration:
+    if operator is TolerationOperator.EXISTS:
+        if value:
+            raise Invalid("value", "cannot go with `operator: Exists`; remove one of them")
+        return Toleration(key, None, effect)
+    if not key:
+        raise Invalid("key", "is required; to tolerate every taint, write `operator: Exists`")
+    return Toleration(key, value, effect)
+
+
+def requested(resources: Field) -> Counter[str]:
+    """Of a mapping with `requests` and `limits`. A missing request takes the limit."""
+    return _amounts(_asked(resources))
+
+
+def _request(spec: Field) -> Resources:
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec["initContainers"]:
+        amounts = requested(container["resources"])
+        if container["restartPolicy"].value == "Always":
+            sidecars.update(amounts)
+        else:
+            peak |= amounts + sidecars
+    total = sidecars
+    for container in spec["containers"]:
+        total.update(requested(container["resources"]))
+    for resource, amount in peak.items():
+        total[resource] = max(total[resource], amount)
+    if whole := spec["resources"]:
+        for resource, amount in requested(whole).items():
+            stated = resource in whole["requests"].mapping()
+            # The pod's limit stands in for CPU and memory only if no container asks for them.
+            if resource.startswith("hugepages-") or (
+                resource in (CPU, MEMORY) and (stated or resource not in total)
+            ):
+                total[resource] = amount
+    if overhead := spec["overhead"]:
+        total.update(_amounts(dict(overhead.items())))
+    return Resources(total)
+
+
+def _asked(resources: Field) -> dict[str, Field]:
+    return dict(resources["limits"].items() + resources["requests"].items())
+
+
+def _amounts(fields: dict[str, Field]) -> Counter[str]:
+    return Counter(
+        {
+            resource: 0 if field.value is None else field.read(partial(parse_quantity, resource))
+            for resource, field in fields.items()
+        }
+    )
+
+
+def _node_filter(spec: Field) -> NodeFilter:
+    terms = [
+        (*_requirements(term["matchExpressions"], False), *_requirements(term["matchFields"], True))
+        for term in spec.at(f"affinity.nodeAffinity.{_REQUIRED}.nodeSelectorTerms")
+    ]
+    if node := spec["nodeName"].text():
+        pin = Requirement("metadata.name", Operator.IN, (node,), on_name=True)
+        terms = [(*term, pin) for term in terms or [()]]
+    return NodeFilter(
+        selector=tuple(sorted((key, value.text()) for key, value in spec["nodeSelector"].items())),
+        affinity=tuple(terms),
+        tolerations=tuple(map(_toleration, spec["tolerations"])),
+    )
+
+
+def _requirements(expressions: Field, on_name: bool) -> Iterator[Requirement]:
+    for each in expressions:
+        if on_name and each["key"].text() != "metadata.name":
+            raise each["key"].invalid("must be metadata.name; for a label, use matchExpressions")
+        operator = each["operator"].read(partial(choice, Operator))
+        yield Requirement(each["key"].text(), operator, tuple(v.text() for v in each["values"]), on_name)
+
+
+def _toleration(field: Field) -> Toleration:
+    operator = field["operator"].read(lambda value: choice(TolerationOperator, value or "Equal"))
+    effect = field["effect"].read(partial(choice, Effect)) if field["effect"] else None
+    key, value = field["key"].text(), field["value"].text()
+    return field.read(lambda _: toleration(key, operator, value, effect))

@@ -1,0 +1,177 @@
+"""Kubernetes objects as raw JSON: made from a document, and read with errors that name the field."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from dispatcher.formats import scalars
+from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described
+from dispatcher.formats.yaml_events import TOO_DEEP
+from dispatcher.model.checks import check_text
+from dispatcher.model.errors import Invalid
+from dispatcher.model.limits import MAX_JOB_TEXT_BYTES, MAX_NESTING
+
+Json = dict[str, Any]
+Path = tuple[str | int, ...]
+_Value = TypeVar("_Value")
+
+_OCTAL = re.compile(r"[+-]?0o?[0-7]{1,21}")  # as in `defaultMode: 0644`
+_HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,16}")
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,19}")
+_FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[+-]?\.(inf|nan)", re.IGNORECASE)
+
+# Where Kubernetes takes text, so that `args: [010, on]` stays as typed: under these keys anywhere,
+_TEXT_KEYS = frozenset({"name", "image", "command", "args", "labels", "annotations", "nodeSelector"})
+# and under these keys within those.
+_TEXT_KEYS_WITHIN = {
+    "env": {"value"},
+    "tolerations": {"key", "value"},
+    "matchExpressions": {"values"},
+    "selector": {"matchLabels"},
+    "metadata": {"namespace", "generateName"},
+    "resources": {"requests", "limits"},
+    "ConfigMap": {"data"},
+    "Secret": {"data", "stringData"},
+}
+
+
+class Field:
+    """A place in raw JSON. What is absent or null reads as empty, as it does to Kubernetes."""
+
+    __slots__ = ("_key", "_parent", "value")
+
+    def __init__(self, value: Any, parent: Field | None = None, key: str | int = "") -> None:
+        self.value = value
+        self._parent = parent
+        self._key = key
+
+    def __getitem__(self, key: str) -> Field:
+        return Field(self.mapping().get(key), self, key)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __iter__(self) -> Iterator[Field]:
+        if not isinstance(self.value, list | None):
+            raise self.invalid(f"must be a list, not {described(self.value)}")
+        return (Field(item, self, index) for index, item in enumerate(self.value or ()))
+
+    @property
+    def path(self) -> Path:
+        return () if self._parent is None else (*self._parent.path, self._key)
+
+    @property
+    def name(self) -> str:
+        """Its path as users write it."""
+        return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path).lstrip(".")
+
+    def at(self, path: str) -> Field:
+        """The field at the end of several keys, such as `spec.template`."""
+        field = self
+        for key in path.split("."):
+            field = field[key]
+        return field
+
+    def mapping(self) -> Json:
+        if isinstance(self.value, dict):
+            return self.value
+        if self.value is None:
+            return {}
+        raise self.invalid(f"must be a mapping of keys to values, not {described(self.value)}")
+
+    def items(self) -> list[tuple[str, Field]]:
+        return [(key, Field(value, self, key)) for key, value in self.mapping().items()]
+
+    def read(self, parse: Callable[[Any], _Value]) -> _Value:
+        try:
+            return parse(self.value)
+        except Invalid as fault:
+            raise (fault.within(self.name) if self.name else fault) from None
+
+    def text(self) -> str:
+        return "" if self.value is None else self.read(scalars.text)
+
+    def flag(self) -> bool:
+        return self.value is not None and self.read(scalars.boolean)
+
+    def count(self, default: int) -> int:
+        count = default if self.value is None else self.read(scalars.integer)
+        if not 0 <= count < 2**63:
+            raise self.invalid(f"must be a count of 0 or more, not {count}")
+        return count
+
+    def invalid(self, problem: str) -> Invalid:
+        return Invalid(self.name, problem)
+
+
+def json_text(value: object) -> str:
+    """A document's part as JSON, with unquoted values typed as kubectl types them."""
+    text = json.dumps(_typed(Field(value), "", False, 0), ensure_ascii=False, separators=(",", ":"))
+    check_text("", text, MAX_JOB_TEXT_BYTES)
+    return text
+
+
+def parse_json(text: str) -> Json:
+    """JSON from anyone, held to the rules for files."""
+    check_text("", text, MAX_JOB_TEXT_BYTES)
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise Invalid("", TOO_DEEP) from None
+    except ValueError as error:
+        raise Invalid("", f"is not valid JSON: {error}") from None
+    return Field(_typed(Field(value), "", False, 0)).mapping()
+
+
+def _typed(field: Field, parent: str, as_text: bool, depth: int) -> object:
+    value = field.value
+    if not isinstance(value, dict | list | tuple):
+        return field.read(_text if as_text else _scalar)
+    if depth >= MAX_NESTING:
+        raise Invalid("", TOO_DEEP)
+    if not isinstance(value, dict):
+        items = (Field(item, field, index) for index, item in enumerate(value))
+        return [_typed(item, parent, as_text and isinstance(item.value, str), depth + 1) for item in items]
+    text_keys = _TEXT_KEYS_WITHIN.get(
+        str(value["kind"]) if "apiVersion" in value and "kind" in value else parent, ()
+    )
+    result = {}
+    for key, item in field.items():
+        inherited = as_text and not isinstance(item.value, dict | list | tuple)
+        wanted = (inherited or key in _TEXT_KEYS or key in text_keys) and type(item.value) is not Null
+        result[Field(key, field, key).read(_text)] = _typed(item, key, wanted, depth + 1)
+    return result
+
+
+def _text(value: object) -> str | None:
+    if value is None:
+        return None
+    text = scalars.text(value)
+    check_text("", text, MAX_JOB_TEXT_BYTES)
+    return text
+
+
+def _scalar(value: object) -> object:
+    if type(value) is Null:
+        return None
+    if type(value) is Bare:
+        value = _unquoted(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Invalid("", "is not a finite number; if it is text, put it in quotes")
+    return value if isinstance(value, int | float) else _text(value)
+
+
+def _unquoted(text: str) -> object:
+    if text.lower() in BOOLEANS and (text.islower() or text.isupper() or text.istitle()):
+        return BOOLEANS[text.lower()]
+    for pattern, base in ((_OCTAL, 8), (_HEXADECIMAL, 16), (_DECIMAL, 10)):
+        if pattern.fullmatch(text):
+            return int(text, base)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return math.nan if _NOT_FINITE.fullmatch(text) else text

@@ -1,0 +1,119 @@
+"""The field types of job, fleet and scenario files, and pydantic's errors in users' words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic.alias_generators import to_camel
+
+from dispatcher.formats import scalars
+from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.quantities import parse_quantity
+from dispatcher.formats.scalars import Null, described, is_null, suggestion
+from dispatcher.model.errors import Invalid
+from dispatcher.model.nodes import Effect
+from dispatcher.model.resources import CPU, GPU, MEMORY, PODS
+
+_Value = TypeVar("_Value")
+
+CAMEL_CASE = ConfigDict(alias_generator=to_camel)
+_NULL_TYPES = frozenset({type(None), Null})
+_WELL_KNOWN_RESOURCES = frozenset({CPU, MEMORY, PODS, GPU})
+
+
+def read_with(read: Callable[[Any], object]) -> PlainValidator:
+    return PlainValidator(_reporting(read))
+
+
+def built_with(build: Callable[[Any], object]) -> AfterValidator:
+    return AfterValidator(_reporting(build))
+
+
+def keys_of(entry: type) -> BeforeValidator:
+    """Refuses keys that a TypedDict lacks. A key without a value counts as left out."""
+    known = frozenset(map(to_camel, entry.__annotations__))
+
+    def given(value: object) -> object:
+        if not isinstance(value, dict):
+            raise Invalid("", f"must be a mapping of keys to values, not {described(value)}")
+        if not known.issuperset(value):
+            key = str(next(key for key in value if key not in known))
+            raise Invalid(key[:100], f"unknown key; {suggestion(key, known)}")
+        if _NULL_TYPES.isdisjoint(map(type, value.values())):
+            return value
+        return {key: item for key, item in value.items() if not is_null(item)}
+
+    return BeforeValidator(_reporting(given))
+
+
+def validated(schema: TypeAdapter[Any], value: object) -> Any:
+    """Raises `Invalid` for the first fault."""
+    try:
+        return schema.validate_python(value)
+    except ValidationError as errors:
+        error = errors.errors(include_url=False)[0]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+    if error["type"] == "value_error":
+        fault: Invalid = error["ctx"]["error"].args[0]
+        raise fault.within(path) if path else fault
+    if error["type"] == "missing":
+        raise Invalid(path, "is required; add it")
+    if error["type"] == "tuple_type":
+        raise Invalid(path, f"must be a list such as [a, b], not {described(error['input'])}")
+    raise Invalid(path, error["msg"])
+
+
+def _reporting(function: Callable[[Any], object]) -> Callable[[Any], object]:
+    def report(value: object) -> object:
+        try:
+            return function(value)
+        except Invalid as fault:
+            raise ValueError(fault) from None  # to which pydantic adds the path
+
+    return report
+
+
+def _mapping(read: Callable[[str, object], _Value], example: str, value: object) -> dict[str, _Value]:
+    if not isinstance(value, Mapping):
+        raise Invalid("", f"must be a mapping such as {example}, not {described(value)}")
+    result = {}
+    for key, item in value.items():
+        name = scalars.text(key)
+        try:
+            result[name] = read(name, item)
+        except Invalid as fault:
+            raise fault.within(name[:100]) from None
+    return result
+
+
+def _amount(resource: str, value: object) -> int:
+    if resource not in _WELL_KNOWN_RESOURCES and resource.lower() in _WELL_KNOWN_RESOURCES:
+        raise Invalid("", f"letter case matters in a resource's name; write {resource.lower()!r}")
+    return parse_quantity(resource, value)
+
+
+Text = Annotated[str, read_with(scalars.text)]
+Integer = Annotated[int, read_with(scalars.integer)]
+Number = Annotated[float, read_with(scalars.number)]
+Boolean = Annotated[bool, read_with(scalars.boolean)]
+Duration = Annotated[float, read_with(parse_duration)]
+TaintEffect = Annotated[Effect, read_with(partial(scalars.choice, Effect))]
+ListOf = Annotated[tuple[_Value, ...], FailFast()]
+Quantities = Annotated[dict[str, int], read_with(partial(_mapping, _amount, "{cpu: 2, memory: 4Gi}"))]
+TextByName = Annotated[
+    dict[str, str], read_with(partial(_mapping, lambda _, value: scalars.text(value), "{name: value}"))
+]
+IntegerByName = Annotated[
+    dict[str, int], read_with(partial(_mapping, lambda _, value: scalars.integer(value), "{name: 10}"))
+]
