@@ -1,0 +1,37 @@
+"""Where a dispatcher is: its addresses and its home. Needs no gRPC, so commands can start quickly."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+
+from dispatcher.model.errors import Invalid
+
+DEFAULT_ADDRESS = "127.0.0.1:7450"
+DEFAULT_WEB_ADDRESS = "127.0.0.1:7451"
+TOKEN_FILE = "token"  # in the home
+
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9._-]+)):(?P<port>[0-9]{1,5})")
+
+
+def home() -> Path:
+    return Path(os.environ.get("DISPATCHER_HOME") or "~/.dispatcher").expanduser().absolute()
+
+
+def split_address(address: str, field: str = "address") -> tuple[str, int]:
+    """The host, without an IPv6 address's brackets, and the port."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match["port"]) > 65_535:
+        raise Invalid(field, f"{address!r} is not HOST:PORT; write it like {DEFAULT_ADDRESS} or [::1]:7450")
+    return match["ipv6"] or match["host"], int(match["port"])
+
+
+def is_loopback(address: str) -> bool:
+    """Judged from the text alone: a name that merely resolves to loopback could be made to move."""
+    host, _ = split_address(address)
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

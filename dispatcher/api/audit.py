@@ -1,0 +1,84 @@
+"""Decisions, to and from protobuf."""
+
+from __future__ import annotations
+
+from dispatcher.api.v1 import audit_pb2 as pb
+from dispatcher.api.values import amounts_to_proto, read_code, read_map, read_time, time_to_proto
+from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+
+
+def decision_to_proto(decision: Decision) -> pb.Decision:
+    return pb.Decision(
+        time=time_to_proto(decision.time),
+        kind=decision.kind,
+        actor=decision.actor,
+        job=decision.job or "",
+        attempt=decision.attempt or "",
+        queue=decision.queue or "",
+        cluster=decision.cluster or "",
+        reason=decision.reason,
+        message=decision.message,
+        claimant=decision.claimant or "",
+        requests=amounts_to_proto(decision.requests),
+        deserved=amounts_to_proto(decision.deserved),
+        allocated=amounts_to_proto(decision.allocated),
+        nodes=decision.nodes,
+        candidates=map(_candidate_to_proto, decision.candidates),
+        victims=map(_victim_to_proto, decision.victims),
+    )
+
+
+def decision_from_proto(decision: pb.Decision) -> Decision:
+    return Decision(
+        time=read_time(decision, "time", 0),
+        kind=read_code(Kind, decision.kind),
+        actor=decision.actor,
+        job=decision.job or None,
+        attempt=decision.attempt or None,
+        queue=decision.queue or None,
+        cluster=decision.cluster or None,
+        reason=decision.reason,
+        message=decision.message,
+        claimant=decision.claimant or None,
+        requests=read_map(decision.requests),
+        deserved=read_map(decision.deserved),
+        allocated=read_map(decision.allocated),
+        nodes=read_map(decision.nodes),
+        candidates=tuple(map(_candidate_from_proto, decision.candidates)),
+        victims=tuple(map(_victim_from_proto, decision.victims)),
+    )
+
+
+def _candidate_to_proto(candidate: Candidate) -> pb.Candidate:
+    return pb.Candidate(
+        cluster=candidate.cluster,
+        verdict=candidate.verdict,
+        available=amounts_to_proto(candidate.available),
+        preemptable=amounts_to_proto(candidate.preemptable),
+    )
+
+
+def _candidate_from_proto(candidate: pb.Candidate) -> Candidate:
+    return Candidate(
+        cluster=candidate.cluster,
+        verdict=read_code(Verdict, candidate.verdict),
+        available=read_map(candidate.available),
+        preemptable=read_map(candidate.preemptable),
+    )
+
+
+def _victim_to_proto(victim: Victim) -> pb.Victim:
+    return pb.Victim(
+        job=victim.job,
+        queue=victim.queue,
+        priority=victim.priority,
+        cluster=victim.cluster,
+        rule=victim.rule,
+        pods=victim.pods,
+        whole=victim.whole,
+    )
+
+
+def _victim_from_proto(victim: pb.Victim) -> Victim:
+    rule = read_code(Rule, victim.rule)
+    return Victim(victim.job, victim.queue, victim.priority, victim.cluster, rule, victim.pods, victim.whole)

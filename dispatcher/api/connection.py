@@ -1,0 +1,137 @@
+"""How clients and agents reach a dispatcher: the environment, the token, TLS and channel options."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from dispatcher.api.addresses import DEFAULT_ADDRESS, TOKEN_FILE, home, is_loopback, split_address
+from dispatcher.api.errors import Unauthenticated
+from dispatcher.model.errors import Invalid
+
+MAX_REQUEST_BYTES = 64 * 2**20
+
+_KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),  # a watch can be quiet for days
+)
+SERVER_OPTIONS = (
+    *_KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),  # or the clients' pings would end their streams
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+)
+_CHANNEL_OPTIONS = (
+    *_KEEPALIVE,
+    ("grpc.max_send_message_length", MAX_REQUEST_BYTES),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.min_reconnect_backoff_ms", 3_000),  # despite its name, how long connecting may take
+    ("grpc.use_local_subchannel_pool", 1),  # a new channel dials at once, whatever befell the last
+)
+_SWITCH = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "on": True,
+    "": False,
+    "0": False,
+    "false": False,
+    "no": False,
+    "off": False,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """One address of a dispatcher. Open a new channel after a failure: an old one backs off by itself."""
+
+    address: str
+    tls: bool
+    ca: bytes | None = field(repr=False)  # None: gRPC's own roots
+    token: str = field(repr=False)
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """What every call carries. The home's token is read now: a first start may have only just made it."""
+        token = self.token or (_home_token() if is_loopback(self.address) else "")
+        if not re.fullmatch(r"[!-~]*", token):
+            raise Unauthenticated(
+                "the token has characters that no token has; set DISPATCHER_TOKEN to a valid one"
+            )
+        return (("authorization", f"Bearer {token}"),) if token else ()
+
+    def channel(self) -> grpc.Channel:
+        if self.tls:
+            return grpc.secure_channel(self._target(), grpc.ssl_channel_credentials(self.ca), self._options())
+        return grpc.insecure_channel(self._target(), self._options())
+
+    def async_channel(self) -> grpc.aio.Channel:
+        if self.tls:
+            return grpc.aio.secure_channel(
+                self._target(), grpc.ssl_channel_credentials(self.ca), self._options()
+            )
+        return grpc.aio.insecure_channel(self._target(), self._options())
+
+    def _target(self) -> str:
+        return f"dns:///{self.address}"
+
+    def _options(self) -> list[tuple[str, int]]:
+        return [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not is_loopback(self.address)))]
+
+
+def find_endpoints(
+    address: str | Sequence[str] | None = None,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    insecure: bool | None = None,
+) -> list[Endpoint]:
+    """The endpoints to try in turn. An argument that is left out comes from its DISPATCHER_ variable.
+
+    With a CA, all use TLS. Without one, only loopback is plaintext, unless `insecure` says that all are.
+    """
+    if address is None:
+        address = os.environ.get("DISPATCHER_ADDRESS", "")
+    addresses = (address if isinstance(address, str) else " ".join(address)).replace(",", " ").split()
+    for each in addresses:
+        split_address(each, "DISPATCHER_ADDRESS")
+    if token is None:
+        token = os.environ.get("DISPATCHER_TOKEN", "")
+    if insecure is None:
+        insecure = _switch("DISPATCHER_INSECURE")
+    roots = _read_ca(os.environ.get("DISPATCHER_CA", "") if ca is None else ca)
+    return [
+        Endpoint(each, roots is not None or not (insecure or is_loopback(each)), roots, token.strip())
+        for each in addresses or [DEFAULT_ADDRESS]
+    ]
+
+
+def _switch(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    if value not in _SWITCH:
+        raise Invalid(variable, f"{value!r} is neither true nor false; set it to 1 or 0")
+    return _SWITCH[value]
+
+
+def _read_ca(path: str | os.PathLike[str]) -> bytes | None:
+    if not path:
+        return None
+    try:
+        roots = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise Invalid("DISPATCHER_CA", f"cannot read {path}: {error.strerror}") from None
+    if b"-----BEGIN CERTIFICATE-----" not in roots:
+        raise Invalid("DISPATCHER_CA", f"{path} holds no certificate; give a PEM file")
+    return roots
+
+
+def _home_token() -> str:
+    try:
+        return (home() / TOKEN_FILE).read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError:
+        return ""  # another user's home, or no dispatcher yet: the call itself will say which

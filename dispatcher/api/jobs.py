@@ -1,0 +1,146 @@
+"""Jobs and their attempts, to and from protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import fields
+
+from dispatcher.api.errors import refusal_from_code, status_code
+from dispatcher.api.specs import spec_from_proto, spec_to_proto
+from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.api.values import EnumMap, read_map, read_time, time_to_proto
+from dispatcher.api.views import AttemptSummary, JobDetails, JobResult, JobSummary, PodSummary
+from dispatcher.model.jobs import Attempt, Pod
+from dispatcher.model.specs import JobSpec
+from dispatcher.model.states import AttemptState, JobState, PodState
+
+JOB_STATES: EnumMap[JobState, pb.JobState.ValueType] = EnumMap(JobState, pb.JobState, "JOB_STATE_")
+POD_STATES: EnumMap[PodState, pb.PodState.ValueType] = EnumMap(PodState, pb.PodState, "POD_STATE_")
+_ATTEMPT_STATES: EnumMap[AttemptState, pb.AttemptState.ValueType] = EnumMap(
+    AttemptState, pb.AttemptState, "ATTEMPT_STATE_"
+)
+
+
+def job_to_proto(job: JobSummary) -> pb.Job:
+    return pb.Job(
+        id=job.id,
+        name=job.name,
+        queue=job.queue,
+        user=job.user,
+        priority=job.priority,
+        state=JOB_STATES.to_proto(job.state),
+        reason=job.reason or "",
+        message=job.message,
+        cluster=job.cluster or "",
+        labels=job.labels or None,
+        submitted_at=time_to_proto(job.submitted_at),
+        finished_at=time_to_proto(job.finished_at),
+    )
+
+
+def job_from_proto(job: pb.Job) -> JobSummary:
+    return JobSummary(
+        id=job.id,
+        name=job.name,
+        queue=job.queue,
+        user=job.user,
+        priority=job.priority,
+        state=JOB_STATES.from_proto(job.state, "state"),
+        reason=job.reason or None,
+        message=job.message,
+        cluster=job.cluster or None,
+        labels=read_map(job.labels),
+        submitted_at=read_time(job, "submitted_at", 0),
+        finished_at=read_time(job, "finished_at"),
+    )
+
+
+def details_to_proto(
+    job: JobSummary, spec: JobSpec, attempts: Iterable[Attempt | AttemptSummary]
+) -> pb.GetJobResponse:
+    return pb.GetJobResponse(
+        job=job_to_proto(job), spec=spec_to_proto(spec), attempts=map(_attempt_to_proto, attempts)
+    )
+
+
+def details_from_proto(details: pb.GetJobResponse) -> JobDetails:
+    job = job_from_proto(details.job)
+    return JobDetails(
+        **{field.name: getattr(job, field.name) for field in fields(job)},
+        spec=spec_from_proto(details.spec),
+        attempts=tuple(map(_attempt_from_proto, details.attempts)),
+    )
+
+
+def result_to_proto(result: JobResult) -> pb.JobResult:
+    message = pb.JobResult(target=result.target, job=result.job and job_to_proto(result.job))
+    if result.refusal is not None:
+        message.refusal.code = status_code(result.refusal)
+        message.refusal.message = str(result.refusal)
+    return message
+
+
+def result_from_proto(result: pb.JobResult) -> JobResult:
+    if result.HasField("refusal"):
+        return JobResult(
+            result.target, refusal=refusal_from_code(result.refusal.code, result.refusal.message)
+        )
+    return JobResult(result.target, job_from_proto(result.job))
+
+
+def _attempt_to_proto(attempt: Attempt | AttemptSummary) -> pb.Attempt:
+    return pb.Attempt(
+        id=attempt.id,
+        number=attempt.number,
+        cluster=attempt.cluster,
+        state=_ATTEMPT_STATES.to_proto(attempt.state),
+        outcome=attempt.outcome or "",
+        reason=attempt.reason or "",
+        message=attempt.message,
+        admitted_at=time_to_proto(attempt.admitted_at),
+        running_at=time_to_proto(attempt.running_at),
+        ended_at=time_to_proto(attempt.ended_at),
+        pods=[_pod_to_proto(pod) for pod in attempt.pods],
+    )
+
+
+def _attempt_from_proto(attempt: pb.Attempt) -> AttemptSummary:
+    return AttemptSummary(
+        id=attempt.id,
+        number=attempt.number,
+        cluster=attempt.cluster,
+        state=_ATTEMPT_STATES.from_proto(attempt.state, "state"),
+        outcome=attempt.outcome or None,
+        reason=attempt.reason or None,
+        message=attempt.message,
+        admitted_at=read_time(attempt, "admitted_at", 0),
+        running_at=read_time(attempt, "running_at"),
+        ended_at=read_time(attempt, "ended_at"),
+        pods=tuple(map(_pod_from_proto, attempt.pods)),
+    )
+
+
+def _pod_to_proto(pod: Pod | PodSummary) -> pb.Pod:
+    return pb.Pod(
+        set=pod.set,
+        index=pod.index,
+        rank=pod.rank,
+        node=pod.node,
+        state=POD_STATES.to_proto(pod.state),
+        exit_code=pod.exit_code,
+        log=pod.log,
+        message=pod.message,
+    )
+
+
+def _pod_from_proto(pod: pb.Pod) -> PodSummary:
+    return PodSummary(
+        set=pod.set,
+        index=pod.index,
+        rank=pod.rank,
+        node=pod.node,
+        state=POD_STATES.from_proto(pod.state, "state"),
+        exit_code=pod.exit_code if pod.HasField("exit_code") else None,
+        log=pod.log,
+        message=pod.message,
+    )

@@ -1,0 +1,91 @@
+"""What callers are shown of jobs and tokens. The client returns these, so their fields are public.
+
+Times are seconds since the epoch. Reasons and outcomes are plain strings, since more may be added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dispatcher.model.errors import Refusal
+from dispatcher.model.specs import JobSpec
+from dispatcher.model.states import AttemptState, JobState, PodState
+
+
+@dataclass(frozen=True, slots=True)
+class JobSummary:
+    id: str
+    name: str
+    queue: str
+    user: str
+    priority: int
+    state: JobState
+    reason: str | None  # why it waits, or why it failed
+    message: str
+    cluster: str | None
+    labels: Mapping[str, str]
+    submitted_at: float
+    finished_at: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class PodSummary:
+    set: str
+    index: int
+    rank: int
+    node: str
+    state: PodState
+    exit_code: int | None
+    log: str  # where its output is, on its cluster
+    message: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.set}-{self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptSummary:
+    id: str
+    number: int
+    cluster: str
+    state: AttemptState
+    outcome: str | None
+    reason: str | None
+    message: str
+    admitted_at: float
+    running_at: float | None
+    ended_at: float | None
+    pods: tuple[PodSummary, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class JobDetails(JobSummary):
+    spec: JobSpec
+    attempts: tuple[AttemptSummary, ...]  # oldest first
+
+
+@dataclass(frozen=True, slots=True)
+class JobResult:
+    """What became of one job in a change to several. It has a `job` or a `refusal`."""
+
+    target: str  # the id or name as it was given
+    job: JobSummary | None = None
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a token may do: exactly one of the three."""
+
+    admin: bool = False
+    queues: tuple[str, ...] = ()
+    cluster: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenSummary:
+    name: str
+    scope: Scope
+    created_at: float
