@@ -1,0 +1,89 @@
+"""What the agent needs of a kind of cluster.
+
+A backend makes its cluster match what it is told, and writes what it sees into a `ClusterView`. It
+knows nothing of the dispatcher's stream. Everything runs on one event loop, which nothing may block.
+
+What the reconciler promises:
+
+- Calls for one attempt never overlap, and those for different attempts may. A backend that must
+  limit its requests does so itself.
+- Only the newest wish is passed on, so `stop` may come with no `run` before it. `run` never follows
+  `stop` in one agent process, but may after a restart.
+- A call that raises is made again after a pause, and the error's text is shown as why the attempt
+  is stuck. A refusal is not an error: report it, as the outcome `refused`.
+- `run` is not called for an attempt that was seen running and has no report: that one is lost.
+
+What a backend promises:
+
+- An attempt runs at most once. It is recorded durably, create-only, just before its first pod is let
+  run. Anything earlier resumes after a restart, and what was launched and is missing is `Lost`.
+- An outcome is recorded durably before it is reported, and is kept until `forget`.
+- Pods run on when the agent exits, and nothing that is not ours is ever touched.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Set
+from dataclasses import dataclass
+
+from agent.view import ClusterView
+from dispatcher.api.agents import Position
+from dispatcher.model import specs
+from dispatcher.model.reports import Assignment
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What a cluster's records say about themselves."""
+
+    records_id: str  # random, made with the records
+    seen: Position | None = None  # the last that `remember` was given
+
+
+class Backend(ABC):
+    kind: specs.Backend
+
+    @property
+    @abstractmethod
+    def how_to_start_afresh(self) -> str:
+        """How an operator discards the records, as a clause such as "delete the folder X"."""
+
+    @abstractmethod
+    async def open(self, view: ClusterView) -> Memory:
+        """Takes up the records, making them if there are none, and keeps `view` current until `close`.
+
+        When it returns, `view` has every node, and a report for every recorded attempt. It raises a
+        `Refusal` if this agent can never serve the cluster.
+        """
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Stops watching. Pods run on. It is also called if `open` failed or was cancelled."""
+
+    @abstractmethod
+    async def remember(self, seen: Position) -> None:
+        """Stores `seen` durably with the records. Calls never overlap."""
+
+    @abstractmethod
+    async def run(self, assignment: Assignment) -> None:
+        """Starts the booked pods that were never started, and stops the releasing ones.
+
+        It returns once that is under way and `view` has a report for the attempt. It starts nothing
+        for an attempt that has an outcome or was stopped, nor a pod that was ever releasing.
+        """
+
+    @abstractmethod
+    async def stop(self, attempt: str) -> None:
+        """Starts to remove all of an attempt, known or not, and reports `gone` when nothing is left."""
+
+    @abstractmethod
+    async def forget(self, attempt: str) -> None:
+        """Deletes the record of an attempt that is gone. The reconciler then drops its report."""
+
+    @abstractmethod
+    def set_unbooked(self, attempts: Set[str]) -> None:
+        """Names all attempts that the dispatcher has no booking for: their pods count in `Node.used`.
+
+        The nodes in `view` show it by the time this returns.
+        """

@@ -1,0 +1,280 @@
+"""The messages of an agent's stream, to and from their protobuf forms. agent.proto has the protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import chain
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from dispatcher.api.nodes import node_from_proto, node_to_proto
+from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
+from dispatcher.api.v1 import agent_pb2 as pb
+from dispatcher.api.values import read_each
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Pod
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import Assignment, AttemptReport, PodReport
+from dispatcher.model.specs import Backend
+from dispatcher.model.states import Outcome, PodState, Reason
+
+PAGE_BYTES = 2**20
+
+_Code = TypeVar("_Code", bound=StrEnum)
+_Page = TypeVar("_Page", pb.Orders, pb.Update)
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    database_id: str
+    epoch: int
+    commit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    cluster: str
+    records_id: str
+    process_id: str
+    backend: Backend
+    seen: Position | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Welcome:
+    position: Position
+    heartbeat_seconds: float
+    recovered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    position: Position
+    assignments: tuple[Assignment, ...] = ()
+    settled: tuple[str, ...] = ()
+    complete: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    nodes: tuple[Node, ...] = ()
+    removed_nodes: tuple[str, ...] = ()
+    offers: frozenset[str] | None = None
+    reports: tuple[AttemptReport, ...] = ()
+    complete: bool = False
+
+
+def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.DispatcherMessage]:
+    """Orders may take several pages, of which only the last is `complete`."""
+    match message:
+        case Heartbeat():
+            yield pb.DispatcherMessage(heartbeat=pb.Heartbeat())
+        case Welcome(position, heartbeat_seconds, recovered):
+            yield pb.DispatcherMessage(
+                welcome=pb.Welcome(
+                    position=_position_to_proto(position),
+                    heartbeat_seconds=heartbeat_seconds,
+                    recovered=recovered,
+                )
+            )
+        case Orders(position, assignments, settled, complete):
+            items = chain(
+                (("assignments", _assignment_to_proto(each)) for each in assignments),
+                (("settled", attempt) for attempt in settled),
+            )
+            for page in _pages(pb.Orders(), items, complete):
+                page.position.CopyFrom(_position_to_proto(position))
+                yield pb.DispatcherMessage(orders=page)
+
+
+def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.AgentMessage]:
+    """An update may take several pages, of which only the last is `complete`."""
+    match message:
+        case Heartbeat():
+            yield pb.AgentMessage(heartbeat=pb.Heartbeat())
+        case Hello(cluster, records_id, process_id, backend, seen):
+            yield pb.AgentMessage(
+                hello=pb.Hello(
+                    cluster=cluster,
+                    records_id=records_id,
+                    process_id=process_id,
+                    backend=BACKENDS.to_proto(backend),
+                    seen=_position_to_proto(seen) if seen else None,
+                )
+            )
+        case Update(nodes, removed_nodes, offers, reports, complete):
+            # Nodes go first, so that room that a report frees is never offered on a node that is closing.
+            first = pb.Update(offers=None if offers is None else pb.Offers(names=sorted(offers)))
+            items = chain(
+                (("removed_nodes", name) for name in removed_nodes),
+                (("nodes", node_to_proto(node)) for node in nodes),
+                (("reports", _report_to_proto(report)) for report in reports),
+            )
+            for page in _pages(first, items, complete):
+                yield pb.AgentMessage(update=page)
+
+
+def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | Heartbeat | None:
+    """None is a message of a later release."""
+    match message.WhichOneof("body"):
+        case "heartbeat":
+            return Heartbeat()
+        case "welcome":
+            welcome = message.welcome
+            return Welcome(
+                _position_from_proto(welcome.position), welcome.heartbeat_seconds, welcome.recovered
+            )
+        case "orders":
+            orders = message.orders
+            return Orders(
+                _position_from_proto(orders.position),
+                tuple(read_each("assignments", orders.assignments, _assignment_from_proto)),
+                tuple(orders.settled),
+                orders.complete,
+            )
+    return None
+
+
+def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | None:
+    """None is a message of a later release."""
+    match message.WhichOneof("body"):
+        case "heartbeat":
+            return Heartbeat()
+        case "hello":
+            hello = message.hello
+            return Hello(
+                hello.cluster,
+                hello.records_id,
+                hello.process_id,
+                BACKENDS.from_proto(hello.backend, "backend"),
+                _position_from_proto(hello.seen) if hello.HasField("seen") else None,
+            )
+        case "update":
+            update = message.update
+            return Update(
+                tuple(read_each("nodes", update.nodes, node_from_proto)),
+                tuple(update.removed_nodes),
+                frozenset(update.offers.names) if update.HasField("offers") else None,
+                tuple(read_each("reports", update.reports, _report_from_proto)),
+                update.complete,
+            )
+    return None
+
+
+def _pages(page: _Page, items: Iterable[tuple[str, Message | str]], complete: bool) -> Iterator[_Page]:
+    """Appends each item to the repeated field that it names, starting with `page`."""
+    size = page.ByteSize()
+    for field, item in items:
+        if size >= PAGE_BYTES:
+            yield page
+            page, size = type(page)(), 0
+        getattr(page, field).append(item)
+        size += len(item.encode()) if isinstance(item, str) else item.ByteSize()
+    page.complete = complete
+    yield page
+
+
+def _position_to_proto(position: Position) -> pb.Position:
+    return pb.Position(database_id=position.database_id, epoch=position.epoch, commit=position.commit)
+
+
+def _position_from_proto(position: pb.Position) -> Position:
+    return Position(position.database_id, position.epoch, position.commit)
+
+
+def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
+    return pb.Assignment(
+        attempt=assignment.attempt,
+        run=assignment.run,
+        job=assignment.job,
+        job_name=assignment.job_name,
+        number=assignment.number,
+        copy=assignment.copy,
+        spec=spec_to_proto(assignment.spec) if assignment.spec else None,
+        pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
+        launched=assignment.launched,
+    )
+
+
+def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
+    if assignment.run and not assignment.HasField("spec"):
+        raise Invalid("spec", "is missing from an attempt that is to run")
+    return Assignment(
+        attempt=assignment.attempt,
+        run=assignment.run,
+        job=assignment.job,
+        job_name=assignment.job_name,
+        number=assignment.number,
+        copy=assignment.copy,
+        spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
+        pods=tuple(map(_pod_from_proto, assignment.pods)),
+        launched=assignment.launched,
+    )
+
+
+def _pod_to_proto(pod: Pod) -> pb.AssignedPod:
+    return pb.AssignedPod(
+        serial=pod.serial,
+        set=pod.set,
+        index=pod.index,
+        rank=pod.rank,
+        node=pod.node,
+        booked_at=pod.booked_at,
+        releasing=pod.state is PodState.RELEASING,
+    )
+
+
+def _pod_from_proto(pod: pb.AssignedPod) -> Pod:
+    state = PodState.RELEASING if pod.releasing else PodState.BOOKED
+    return Pod(pod.serial, pod.set, pod.index, pod.rank, pod.node, pod.booked_at, state)
+
+
+def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
+    return pb.AttemptReport(
+        attempt=report.attempt,
+        running=report.running,
+        gone=report.gone,
+        outcome=report.outcome or "",
+        reason=report.reason or "",
+        message=report.message,
+        pods=[
+            pb.PodReport(
+                serial=pod.serial, gone=pod.gone, exit_code=pod.exit_code, log=pod.log, message=pod.message
+            )
+            for pod in report.pods
+        ],
+    )
+
+
+def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
+    return AttemptReport(
+        attempt=report.attempt,
+        running=report.running,
+        gone=report.gone,
+        outcome=_known_code(Outcome, "outcome", report.outcome),
+        reason=_known_code(Reason, "reason", report.reason),
+        message=report.message,
+        pods=tuple(map(_pod_report_from_proto, report.pods)),
+    )
+
+
+def _pod_report_from_proto(pod: pb.PodReport) -> PodReport:
+    exit_code = pod.exit_code if pod.HasField("exit_code") else None
+    return PodReport(pod.serial, pod.gone, exit_code, pod.log, pod.message)
+
+
+def _known_code(codes: type[_Code], field: str, text: str) -> _Code | None:
+    """The engine acts on an agent's codes, so one that it does not know cannot pass."""
+    try:
+        return codes(text) if text else None
+    except ValueError:
+        raise Invalid(field, f"{quoted(text)} is unknown to this dispatcher; upgrade it") from None
