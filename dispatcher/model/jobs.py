@@ -34,6 +34,7 @@ class Job:
     refusals: int = 0  # since it last ran
     avoid: tuple[str, ...] = ()  # clusters that found it unsuitable
     not_before: float | None = None  # the end of its backoff
+    overtaken_at: float | None = None  # when a later job first started while this one had waited longest
     finished_at: float | None = None
 
     def snapshot(self) -> Job:
