@@ -33,6 +33,8 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_send_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_receive_message_length", -1),
     ("grpc.min_reconnect_backoff_ms", 3_000),  # despite its name, how long connecting may take
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),  # a new channel dials at once, whatever befell the last
 )
 _SWITCH = {
@@ -50,7 +52,7 @@ _SWITCH = {
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """One address of a dispatcher. Open a new channel after a failure: an old one backs off by itself."""
+    """One address of a dispatcher, and how to talk to it."""
 
     address: str
     tls: bool

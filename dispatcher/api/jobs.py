@@ -73,11 +73,10 @@ def details_from_proto(details: pb.GetJobResponse) -> JobDetails:
 
 
 def result_to_proto(result: JobResult) -> pb.JobResult:
-    message = pb.JobResult(target=result.target, job=result.job and job_to_proto(result.job))
     if result.refusal is not None:
-        message.refusal.code = status_code(result.refusal)
-        message.refusal.message = str(result.refusal)
-    return message
+        refusal = pb.Refusal(code=status_code(result.refusal), message=str(result.refusal))
+        return pb.JobResult(target=result.target, refusal=refusal)
+    return pb.JobResult(target=result.target, job=None if result.job is None else job_to_proto(result.job))
 
 
 def result_from_proto(result: pb.JobResult) -> JobResult:

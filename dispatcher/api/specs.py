@@ -39,6 +39,8 @@ def spec_to_proto(spec: JobSpec) -> pb.JobSpec:
         namespace=spec.namespace,
         labels=spec.labels or None,
         working_directory=spec.working_directory,
+        manifests=spec.manifests or None,
+        priority_class=spec.priority_class,
     )
 
 
@@ -62,6 +64,8 @@ def spec_from_proto(spec: pb.JobSpec) -> JobSpec:
         namespace=spec.namespace,
         labels=read_map(given.get("labels", {})),
         working_directory=spec.working_directory,
+        manifests=tuple(given.get("manifests", ())),
+        priority_class=spec.priority_class,
     )
 
 
