@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +35,26 @@ class Document:
     skipped: int = 0
     path: str = ""  # of an item in a list that is read as a document of its own
 
-    def item(self, path: str, value: object) -> Document:
-        return Document(value, self.source, self.line, self.text, self.index, self.skipped, self._field(path))
-
-    def error(self, fault: Invalid, subject: str = "") -> FileError:
+    def error(self, fault: Invalid) -> FileError:
         field = self._field(fault.field)
         line = line_of(self.text, self.index, field)
-        problem = ": ".join(filter(None, (subject, field, fault.problem)))
+        problem = str(Invalid(field, fault.problem))
         return FileError(self.source, self.line if line is None else line + self.skipped, problem)
 
-    def warning(self, doubt: Invalid, subject: str) -> str:
-        return _located(self.source, None, f"{subject}: {doubt}")
+    def warning(self, doubt: Invalid) -> str:
+        """Without a line, since finding one reads the file again."""
+        return _located(self.source, None, str(Invalid(self._field(doubt.field), doubt.problem)))
+
+    def entries(self) -> list[Document]:
+        """The items of a list or of a Kubernetes `List`; otherwise, itself."""
+        if isinstance(self.value, list):
+            return [self._item(f"[{index}]", item) for index, item in enumerate(self.value)]
+        if is_manifest(self.value) and isinstance(items := self.value.get("items"), list):
+            return [self._item(f"items[{index}]", item) for index, item in enumerate(items)]
+        return [self]
+
+    def _item(self, path: str, value: object) -> Document:
+        return replace(self, value=value, path=self._field(path))
 
     def _field(self, field: str) -> str:
         joint = "." if self.path and field and not field.startswith("[") else ""
@@ -87,7 +96,7 @@ def is_manifest(value: object) -> bool:
     return isinstance(value, dict) and "apiVersion" in value
 
 
-def check_nesting(value: object) -> None:
+def _check_nesting(value: object) -> None:
     level: list[Any] = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_NESTING):
         level = [
@@ -119,7 +128,7 @@ def _json_documents(text: str, source: str) -> list[Document]:
         start = space.end()
         try:
             value, end = decoder.raw_decode(text, start)
-            check_nesting(value)
+            _check_nesting(value)
         except (RecursionError, Invalid):
             raise Malformed(skipped + 1, TOO_DEEP) from None
         except Malformed as error:

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Required
 from pydantic import TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from dispatcher.formats.documents import Document, read_documents
+from dispatcher.formats.documents import Document, is_manifest, read_documents
+from dispatcher.formats.manifests.queues import queue_doubts, read_queue
+from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.schema import (
     CAMEL_CASE,
     Boolean,
@@ -85,23 +87,36 @@ class FleetEntry(TypedDict, total=False):
 _FLEET: TypeAdapter[Any] = TypeAdapter(Annotated[FleetEntry, keys_of(FleetEntry)])
 
 
-def read_fleet(data: bytes, source: str) -> Fleet:
-    return fleet_of(read_documents(data, source), _fleet_entry)
+def read_fleet(data: bytes, source: str, warn: Callable[[str], None] | None = None) -> Fleet:
+    """Also takes Volcano Queues; `warn` is told of each of their fields that is ignored."""
+    return fleet_of(read_documents(data, source), _fleet_entry, warn)
 
 
-def fleet_of(documents: Iterable[Document], read_entry: Callable[[Document], dict[str, Any]]) -> Fleet:
+def fleet_of(
+    documents: Iterable[Document],
+    read_entry: Callable[[Document], dict[str, Any]],
+    warn: Callable[[str], None] | None = None,
+) -> Fleet:
     """The fleet that several documents describe together. `read_entry` gives each one's `FleetEntry`."""
     fleet = _FleetSoFar()
-    for document in documents:
-        try:
-            refuse_job_file(document.value)
-            fleet.add(read_entry(document))
-        except Invalid as fault:
-            raise document.error(fault) from None
+    for whole in documents:
+        for document in whole.entries() if is_manifest(whole.value) else [whole]:
+            try:
+                if not is_manifest(document.value):
+                    _refuse_job_file(document.value)
+                    fleet.add(read_entry(document))
+                    continue
+                body = Field(parse_json(json_text(document.value)))
+                fleet.add_queue(read_queue(body))
+                if warn:
+                    for doubt in queue_doubts(body):
+                        warn(document.warning(doubt))
+            except Invalid as fault:
+                raise document.error(fault) from None
     return fleet.whole()
 
 
-def refuse_job_file(value: object) -> None:
+def _refuse_job_file(value: object) -> None:
     first = value[0] if isinstance(value, list) and value else value
     if isinstance(first, dict) and "podSets" in first:
         raise Invalid(
@@ -145,6 +160,10 @@ class _FleetSoFar:
             if self._half_life is not None:
                 raise Invalid("usageHalfLife", "is in an earlier document too; keep one")
             self._half_life = part.usage_half_life
+
+    def add_queue(self, queue: QueueSpec | None) -> None:
+        if queue is not None:
+            _put(self._queues, queue.name, queue, "metadata.name")
 
     def whole(self) -> Fleet:
         clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Required
 
 from pydantic import with_config
 from typing_extensions import TypedDict
 
-from dispatcher.formats.pods import TolerationOperator, read_template, template_doubts, toleration
+from dispatcher.formats.manifests.options import is_queueing_mark
+from dispatcher.formats.pods import TolerationOperator, from_template, template_doubts, toleration
 from dispatcher.formats.quantities import doubt_about
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.scalars import choice, is_null
@@ -79,23 +79,6 @@ def _pod_set(entry: dict[str, Any]) -> PodSet:
     return from_template(pods)
 
 
-def from_template(pods: PodSet) -> PodSet:
-    """A set with all that its template gives read from it. Its own selector and tolerations are kept."""
-    try:
-        read = read_template(pods.name, Field(parse_json(pods.template)))
-    except Invalid as fault:
-        raise fault.within("template") from None
-    selector = dict(read.filter.selector)
-    for key, value in pods.filter.selector:
-        if selector.setdefault(key, value) != value:
-            raise Invalid(f"nodeSelector.{key}", "differs from the template's; remove one of them")
-    tolerations = tuple(dict.fromkeys(read.filter.tolerations + pods.filter.tolerations))
-    rules = NodeFilter(tuple(sorted(selector.items())), read.filter.affinity, tolerations)
-    return replace(
-        pods, requests=read.requests, filter=rules, image=read.image, command=read.command, env=read.env
-    )
-
-
 @with_config(CAMEL_CASE)
 class JobEntry(TypedDict, total=False):
     name: Required[Text]
@@ -120,11 +103,7 @@ def job_doubts(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
     """What is valid in a job, but probably not what was meant."""
     for index, (entry, pods) in enumerate(zip(written["podSets"], spec.pod_sets, strict=True)):
         if pods.template:
-            template = Field(parse_json(pods.template))
-            yield from (doubt.within(f"podSets[{index}].template") for doubt in template_doubts(template))
-            if named := template.at("spec.priorityClassName"):
-                doubt = named.invalid("is ignored; give the job a `priority`")
-                yield doubt.within(f"podSets[{index}].template")
+            yield from (doubt.within(f"podSets[{index}].template") for doubt in _template_doubts(pods))
         elif not is_null(entry.get("requests")):
             for resource, value in entry["requests"].items():
                 if problem := doubt_about(str(resource), value):
@@ -132,3 +111,11 @@ def job_doubts(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
     for index, cluster in enumerate(spec.prefer_clusters):
         if spec.clusters and cluster not in spec.clusters:
             yield Invalid(f"preferClusters[{index}]", "has no effect, since `clusters` does not list it")
+
+
+def _template_doubts(pods: PodSet) -> Iterator[Invalid]:
+    template = Field(parse_json(pods.template))
+    yield from template_doubts(template)
+    marks = template.at("metadata.labels").items() + template.at("metadata.annotations").items()
+    options = [template.at("spec.priorityClassName"), *(f for key, f in marks if is_queueing_mark(key))]
+    yield from (field.invalid("is ignored; use the job's own fields") for field in options if field)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 
-from dispatcher.formats.documents import Document, FileError, read_documents
+from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
 from dispatcher.formats.job_schema import JobEntry, job_doubts
+from dispatcher.formats.manifests.members import ObjectFault
+from dispatcher.formats.manifests.workloads import is_workload, read_workload
+from dispatcher.formats.raw import json_text
 from dispatcher.formats.schema import keys_of, validated
 from dispatcher.model.checks import check_job, quoted
 from dispatcher.model.errors import Invalid
@@ -28,14 +31,10 @@ class JobFile:
 def read_jobs(data: bytes, source: str) -> JobFile:
     file = JobFile()
     jobs = 0
-    for document in _entries(read_documents(data, source)):
-        try:
-            spec = job_from_mapping(document.value)
-            doubts = list(job_doubts(document.value, spec))
-        except Invalid as fault:
-            raise document.error(fault) from None
+    for documents in _by_job([entry for each in read_documents(data, source) for entry in each.entries()]):
+        spec, warnings = _manifest_job(documents) if is_manifest(documents[0].value) else _job(documents[0])
         file.specs.append(spec)
-        file.warnings += [document.warning(doubt, f"job {quoted(spec.name)}") for doubt in doubts]
+        file.warnings += warnings
         jobs += spec.copies or 1
         if jobs > MAX_JOBS_IN_CALL:
             raise FileError(source, None, f"has more than the limit of {MAX_JOBS_IN_CALL:,} jobs; split it")
@@ -45,21 +44,54 @@ def read_jobs(data: bytes, source: str) -> JobFile:
 
 
 def job_from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
-    """A job with the keys of a job file. Raises `Invalid`."""
+    """One document of a job file: a job, or a manifest. Raises `Invalid`."""
     if isinstance(mapping, Mapping):
         mapping = dict(mapping)
+        if is_manifest(mapping):
+            return read_workload([json_text(mapping)]).spec
         _refuse_other_files(mapping)
     spec = JobSpec(**validated(_JOB, mapping))
     check_job(spec)
     return spec
 
 
-def _entries(documents: list[Document]) -> Iterator[Document]:
+def _by_job(documents: list[Document]) -> list[list[Document]]:
+    """Each document is a job, but objects without pods join the file's one workload."""
+    manifests = [document for document in documents if is_manifest(document.value)]
+    if all(is_workload(str(m.value["apiVersion"]), str(m.value.get("kind"))) for m in manifests):
+        return [[document] for document in documents]
+    return [
+        manifests if document is manifests[0] else [document]
+        for document in documents
+        if document is manifests[0] or not is_manifest(document.value)
+    ]
+
+
+def _job(document: Document) -> tuple[JobSpec, list[str]]:
+    try:
+        spec = job_from_mapping(document.value)
+        doubts = list(job_doubts(document.value, spec))
+    except Invalid as fault:
+        raise document.error(fault) from None
+    named = (Invalid(doubt.field, f"{doubt.problem} (in job {quoted(spec.name)})") for doubt in doubts)
+    return spec, list(map(document.warning, named))
+
+
+def _manifest_job(documents: list[Document]) -> tuple[JobSpec, list[str]]:
+    def holder(fault: Invalid) -> Document:
+        return documents[fault.manifest if isinstance(fault, ObjectFault) else 0]
+
+    texts = []
     for document in documents:
-        if isinstance(document.value, list):
-            yield from (document.item(f"[{index}]", item) for index, item in enumerate(document.value))
-        else:
-            yield document
+        try:
+            texts.append(json_text(document.value))
+        except Invalid as fault:
+            raise document.error(fault) from None
+    try:
+        workload = read_workload(texts)
+    except Invalid as fault:
+        raise holder(fault).error(fault) from None
+    return workload.spec, [holder(doubt).warning(doubt) for doubt in workload.doubts]
 
 
 def _refuse_other_files(mapping: Mapping[str, Any]) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 
 from dispatcher.formats.quantities import doubt_about, parse_quantity
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.formats.scalars import choice
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Effect, NodeFilter, Operator, Requirement, Toleration
@@ -61,16 +62,35 @@ def read_template(name: str, template: Field) -> PodSet:
     )
 
 
+def from_template(pods: PodSet) -> PodSet:
+    """A set with all that its template gives read from it. Its own selector and tolerations are kept."""
+    try:
+        read = read_template(pods.name, Field(parse_json(pods.template)))
+    except Invalid as fault:
+        raise fault.within("template") from None
+    selector = dict(read.filter.selector)
+    for key, value in pods.filter.selector:
+        if selector.setdefault(key, value) != value:
+            raise Invalid(f"nodeSelector.{key}", "differs from the template's; remove one of them")
+    tolerations = tuple(dict.fromkeys(read.filter.tolerations + pods.filter.tolerations))
+    rules = NodeFilter(tuple(sorted(selector.items())), read.filter.affinity, tolerations)
+    return replace(
+        pods, requests=read.requests, filter=rules, image=read.image, command=read.command, env=read.env
+    )
+
+
 def containers(spec: Field) -> list[Field]:
     return [*spec["initContainers"], *spec["containers"], *spec["ephemeralContainers"]]
 
 
-def template_doubts(template: Field) -> Iterator[Invalid]:
+def template_doubts(template: Field, scheduler: str = "") -> Iterator[Invalid]:
     """What changes scheduling and is not honoured, or is probably a slip."""
     spec = template["spec"]
     for path, problem in _NOT_HONOURED.items():
         if field := spec.at(path):
             yield field.invalid(problem)
+    if spec["schedulerName"].text() not in ("", "default-scheduler", scheduler):
+        yield spec["schedulerName"].invalid("is ignored; no second scheduler may hold the job's pods")
     for container in containers(spec):
         for resource, field in _asked(container["resources"]).items():
             if doubt := doubt_about(resource, field.value or 0):
@@ -95,18 +115,27 @@ def toleration(key: str, operator: TolerationOperator, value: str, effect: Effec
 
 def requested(resources: Field) -> Counter[str]:
     """Of a mapping with `requests` and `limits`. A missing request takes the limit."""
-    return _amounts(_asked(resources))
+    return amounts(_asked(resources).items())
+
+
+def amounts(quantities: Iterable[tuple[str, Field]]) -> Counter[str]:
+    return Counter(
+        {
+            resource: 0 if field.value is None else field.read(partial(parse_quantity, resource))
+            for resource, field in quantities
+        }
+    )
 
 
 def _request(spec: Field) -> Resources:
     sidecars: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec["initContainers"]:
-        amounts = requested(container["resources"])
+        asked = requested(container["resources"])
         if container["restartPolicy"].value == "Always":
-            sidecars.update(amounts)
+            sidecars.update(asked)
         else:
-            peak |= amounts + sidecars
+            peak |= asked + sidecars
     total = sidecars
     for container in spec["containers"]:
         total.update(requested(container["resources"]))
@@ -121,21 +150,12 @@ def _request(spec: Field) -> Resources:
             ):
                 total[resource] = amount
     if overhead := spec["overhead"]:
-        total.update(_amounts(dict(overhead.items())))
+        total.update(amounts(overhead.items()))
     return Resources(total)
 
 
 def _asked(resources: Field) -> dict[str, Field]:
     return dict(resources["limits"].items() + resources["requests"].items())
-
-
-def _amounts(fields: dict[str, Field]) -> Counter[str]:
-    return Counter(
-        {
-            resource: 0 if field.value is None else field.read(partial(parse_quantity, resource))
-            for resource, field in fields.items()
-        }
-    )
 
 
 def _node_filter(spec: Field) -> NodeFilter:

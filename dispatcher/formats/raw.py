@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from dispatcher.formats import scalars
 from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described
 from dispatcher.formats.yaml_events import TOO_DEEP
-from dispatcher.model.checks import check_text
+from dispatcher.model.checks import check_job_text, check_text
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_JOB_TEXT_BYTES, MAX_NESTING
 
@@ -38,6 +38,12 @@ _TEXT_KEYS_WITHIN = {
     "ConfigMap": {"data"},
     "Secret": {"data", "stringData"},
 }
+
+
+_TEXT_MAPPINGS = frozenset(
+    {"labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits", "data", "stringData"}
+)
+_CONTAINERS = (dict, list, tuple)
 
 
 class Field:
@@ -77,6 +83,21 @@ class Field:
             field = field[key]
         return field
 
+    def each(self, path: str) -> list[Field]:
+        """The fields at the end of several keys, where `*` stands for each item of a list."""
+        fields = [self]
+        for key in path.split("."):
+            fields = [child for field in fields if field for child in (field if key == "*" else [field[key]])]
+        return fields
+
+    def lineage(self) -> list[Field]:
+        """The fields from the top down to this one."""
+        return [self] if self._parent is None else [*self._parent.lineage(), self]
+
+    def remove(self) -> None:
+        if self._parent is not None:
+            self._parent.mapping().pop(str(self._key), None)
+
     def mapping(self) -> Json:
         if isinstance(self.value, dict):
             return self.value
@@ -111,9 +132,12 @@ class Field:
 
 def json_text(value: object) -> str:
     """A document's part as JSON, with unquoted values typed as kubectl types them."""
-    text = json.dumps(_typed(Field(value), "", False, 0), ensure_ascii=False, separators=(",", ":"))
-    check_text("", text, MAX_JOB_TEXT_BYTES)
-    return text
+    try:
+        size = len(json.dumps(value, default=str, skipkeys=True, ensure_ascii=False, separators=(",", ":")))
+    except (RecursionError, ValueError):
+        raise Invalid("", TOO_DEEP) from None
+    check_job_text(size)  # before the slower work, since aliases can make a short text large
+    return json.dumps(_typed(Field(value), "", False, 0), ensure_ascii=False, separators=(",", ":"))
 
 
 def parse_json(text: str) -> Json:
@@ -128,23 +152,23 @@ def parse_json(text: str) -> Json:
     return Field(_typed(Field(value), "", False, 0)).mapping()
 
 
-def _typed(field: Field, parent: str, as_text: bool, depth: int) -> object:
+def _typed(field: Field, key: str, as_text: bool, depth: int) -> object:
+    """`key` is the nearest one above the field."""
     value = field.value
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, _CONTAINERS):
         return field.read(_text if as_text else _scalar)
     if depth >= MAX_NESTING:
         raise Invalid("", TOO_DEEP)
     if not isinstance(value, dict):
-        items = (Field(item, field, index) for index, item in enumerate(value))
-        return [_typed(item, parent, as_text and isinstance(item.value, str), depth + 1) for item in items]
-    text_keys = _TEXT_KEYS_WITHIN.get(
-        str(value["kind"]) if "apiVersion" in value and "kind" in value else parent, ()
-    )
+        return [
+            _typed(Field(item, field, index), key, as_text, depth + 1) for index, item in enumerate(value)
+        ]
+    all_text = as_text and key in _TEXT_MAPPINGS
+    text_keys = _TEXT_KEYS_WITHIN.get(str(value.get("kind")) if "apiVersion" in value else key, ())
     result = {}
-    for key, item in field.items():
-        inherited = as_text and not isinstance(item.value, dict | list | tuple)
-        wanted = (inherited or key in _TEXT_KEYS or key in text_keys) and type(item.value) is not Null
-        result[Field(key, field, key).read(_text)] = _typed(item, key, wanted, depth + 1)
+    for name, item in field.items():
+        wanted = (all_text or name in _TEXT_KEYS or name in text_keys) and type(item.value) is not Null
+        result[Field(name, field, name).read(_text)] = _typed(item, name, wanted, depth + 1)
     return result
 
 

@@ -93,6 +93,15 @@ def check_job(spec: JobSpec) -> None:
         check_text("workingDirectory", spec.working_directory)
 
 
+def check_job_text(size: int) -> None:
+    if size > limits.MAX_JOB_TEXT_BYTES:
+        raise Invalid(
+            "",
+            f"the job's commands, variables, templates and manifests take {size:,} bytes, over the limit of "
+            f"{limits.MAX_JOB_TEXT_BYTES:,}; keep large data in a file or an image",
+        )
+
+
 def check_node(node: Node) -> None:
     _check_long_name("name", node.name)
     _check_amounts("resources", node.allocatable)
@@ -166,12 +175,7 @@ def _check_pods(spec: JobSpec) -> None:
         raise Invalid(
             "minAvailable", f"must be between 1 and the job's {pods} pods, not {spec.min_available}"
         )
-    if text > limits.MAX_JOB_TEXT_BYTES:
-        raise Invalid(
-            "podSets",
-            f"commands, variables and manifests take {text:,} bytes, over the limit of "
-            f"{limits.MAX_JOB_TEXT_BYTES:,}; keep large data in a file or an image",
-        )
+    check_job_text(text)
 
 
 def _check_pod_set(pods: PodSet) -> int:

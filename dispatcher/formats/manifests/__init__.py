@@ -1,0 +1,1 @@
+"""Kubernetes manifests as jobs: `kinds` holds the table, `workloads` reads, and `plan` serves the agent."""

@@ -1,0 +1,139 @@
+"""The one table of Kubernetes kinds. A new kind is one more row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from dispatcher.formats.manifests import endings, slots
+from dispatcher.formats.manifests.endings import EndingReader
+from dispatcher.formats.manifests.slots import Slot
+from dispatcher.formats.raw import Field
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """Paths are dotted, and `*` stands for each item of a list."""
+
+    group: str
+    name: str
+    resource: str  # its plural, in URLs and RBAC rules
+    slots: Callable[[Field], Iterable[Slot]] | None = None  # None: it has no pods
+    ending: EndingReader = endings.never
+    dropped: tuple[str, ...] = ()  # what would hold the object back, or make it delete itself
+    doubts: Mapping[str, str] = field(default_factory=dict)  # the warning for each field that is not honoured
+    queue: str = ""
+    priority_class: str = ""
+    minimum: str = ""  # the gang's, by Volcano's rule
+    claims: str = ""  # volumes outside its templates, each with a `volumeClaimName`
+    scheduler: str = ""  # the one that its pods keep; all other pods get the cluster's default
+
+
+_TTL = "spec.ttlSecondsAfterFinished"
+_HELD = ("spec.suspend", "spec.managedBy")
+_WHOLE = "is ignored; the job gets all of its replicas, and no more"
+_SCALING = "adds a container that is not counted, and workers beyond `replicas` never start"
+
+
+def _kubeflow(name: str) -> Kind:
+    policy = "spec.runPolicy.schedulingPolicy"
+    return Kind(
+        "kubeflow.org",
+        name,
+        f"{name.lower()}s",
+        slots.roles,
+        endings.conditions(["Succeeded"]),
+        dropped=(
+            *(f"spec.runPolicy.{key}" for key in ("suspend", "managedBy", "ttlSecondsAfterFinished")),
+            policy,
+            _TTL,
+        ),
+        doubts={
+            "spec.elasticPolicy.minReplicas": _WHOLE,
+            "spec.elasticPolicy.maxReplicas": _WHOLE,
+            f"{policy}.minAvailable": _WHOLE,
+            f"{policy}.minResources": _WHOLE,
+            f"{policy}.scheduleTimeoutSeconds": "is ignored; the cluster's startTimeout applies",
+        },
+        queue=f"{policy}.queue",
+        priority_class=f"{policy}.priorityClass",
+    )
+
+
+KINDS = (
+    Kind("", "Pod", "pods", slots.itself, endings.phase("status.phase", "Succeeded", ["Failed"])),
+    Kind("batch", "Job", "jobs", slots.batch_job, endings.conditions(["Complete"]), (*_HELD, _TTL)),
+    Kind("apps", "Deployment", "deployments", slots.replicas, dropped=("spec.paused",)),
+    Kind("apps", "StatefulSet", "statefulsets", slots.replicas),
+    Kind(
+        "jobset.x-k8s.io",
+        "JobSet",
+        "jobsets",
+        slots.job_set,
+        endings.conditions(["Completed"]),
+        dropped=(*_HELD, _TTL, *(f"spec.replicatedJobs.*.template.{path}" for path in (*_HELD, _TTL))),
+    ),
+    *map(_kubeflow, ("PyTorchJob", "TFJob", "MPIJob", "JAXJob", "PaddleJob", "XGBoostJob")),
+    Kind(
+        "ray.io",
+        "RayCluster",
+        "rayclusters",
+        slots.ray_cluster,
+        dropped=_HELD,
+        doubts={"spec.enableInTreeAutoscaling": _SCALING},
+    ),
+    Kind(
+        "ray.io",
+        "RayJob",
+        "rayjobs",
+        slots.ray_job,
+        endings.ray_job,
+        dropped=(
+            *_HELD,
+            _TTL,
+            "spec.shutdownAfterJobFinishes",
+            "spec.deletionPolicy",
+            "spec.deletionStrategy",
+            "spec.rayClusterSpec.suspend",
+        ),
+        doubts={"spec.rayClusterSpec.enableInTreeAutoscaling": _SCALING},
+    ),
+    Kind(
+        "batch.volcano.sh",
+        "Job",
+        "jobs",
+        slots.volcano_tasks,
+        endings.phase("status.state.phase", "Completed", ["Failed", "Aborted", "Terminated"]),
+        dropped=(_TTL, "spec.networkTopology"),
+        doubts={
+            "spec.networkTopology": "is ignored; use the same-domain annotation to keep pods together",
+            "spec.tasks.*.partitionPolicy": "is not considered when nodes are chosen",
+        },
+        queue="spec.queue",
+        priority_class="spec.priorityClassName",
+        minimum="spec.minAvailable",
+        claims="spec.volumes",
+        scheduler="volcano",
+    ),
+    Kind("", "Service", "services"),
+    Kind("", "ConfigMap", "configmaps"),
+    Kind("", "Secret", "secrets"),
+    Kind(
+        "",
+        "PersistentVolumeClaim",
+        "persistentvolumeclaims",
+        doubts={
+            "spec": "the claim is deleted when the job ends or is evicted; create it apart to keep its data"
+        },
+    ),
+)
+
+_BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def find_kind(api_version: str, name: str) -> Kind | None:
+    return _BY_NAME.get((group_of(api_version), name))

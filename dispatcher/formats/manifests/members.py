@@ -1,0 +1,98 @@
+"""The plain objects of a job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from dispatcher.formats.manifests.kinds import Kind, find_kind
+from dispatcher.formats.manifests.slots import Slot
+from dispatcher.formats.raw import Field
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.resources import Resources
+
+
+class ObjectFault(Invalid):
+    """A fault in one of a job's manifests. `field` starts at the top of that manifest."""
+
+    def __init__(self, manifest: int, title: str, fault: Invalid) -> None:
+        super().__init__(fault.field, f"{fault.problem} (in {title})" if title else fault.problem)
+        self.manifest = manifest
+
+
+@dataclass(slots=True)
+class Member:
+    """One object, where it stands in one of the job's manifests."""
+
+    manifest: int
+    body: Field
+    slots: list[Slot] = field(default_factory=list)
+    declared: list[tuple[Resources, int]] = field(default_factory=list)  # a wrapper's account of its pods
+    completion: tuple[str, ...] = ()  # a wrapper's names for the conditions that end it
+
+    @property
+    def api_version(self) -> str:
+        return self.body["apiVersion"].text()
+
+    @property
+    def kind_name(self) -> str:
+        return self.body["kind"].text()
+
+    @property
+    def kind(self) -> Kind | None:
+        return find_kind(self.api_version, self.kind_name)
+
+    @property
+    def name(self) -> str:
+        return self.body.at("metadata.name").text() or self.body.at("metadata.generateName").text()
+
+    @property
+    def namespace(self) -> str:
+        return self.body.at("metadata.namespace").text()
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind_name[:63]} {quoted(self.name)}"
+
+    @property
+    def has_pods(self) -> bool:
+        return bool(self.slots or self.declared)
+
+    def metadata(self) -> list[Field]:
+        """Its own, then that of each object down to its pod templates."""
+        found = {self.body.path: self.body["metadata"]}
+        for slot in self.slots:
+            for holder in slot.template.lineage()[len(self.body.path) :]:
+                if isinstance(holder.value, dict) and holder["metadata"] and holder["spec"]:
+                    found[holder.path] = holder["metadata"]
+        return list(found.values())
+
+    def fault(self, fault: Invalid) -> ObjectFault:
+        try:
+            return ObjectFault(self.manifest, self.title if self.kind_name else "", fault)
+        except Invalid:  # the fault is in its very name
+            return ObjectFault(self.manifest, "", fault)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ObjectFault:
+            raise
+        except Invalid as fault:
+            raise self.fault(fault) from None
+
+
+def read_member(manifest: int, body: Field) -> Member:
+    member = Member(manifest, body)
+    with member.blamed():
+        for key in ("apiVersion", "kind"):
+            if not body[key].text():
+                raise body[key].invalid("is required; add it")
+        if (kind := member.kind) and kind.slots:
+            member.slots = list(kind.slots(body))
+            if not member.slots:
+                raise body["spec"].invalid("has no pod template where this kind keeps them; check its keys")
+    return member

@@ -1,0 +1,68 @@
+"""What a cluster must have for a job. A job's needs and a cluster's offers are spelt here alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.pods import containers
+from dispatcher.formats.raw import Field
+
+_CLAIM, _SECRET, _CONFIG_MAP = "PersistentVolumeClaim", "Secret", "ConfigMap"
+
+# The kind, where it is referred to, and the key of its name there.
+_IN_POD = (
+    (_CLAIM, "volumes.*.persistentVolumeClaim", "claimName"),
+    (_SECRET, "volumes.*.secret", "secretName"),
+    (_SECRET, "volumes.*.projected.sources.*.secret", "name"),
+    (_CONFIG_MAP, "volumes.*.configMap", "name"),
+    (_CONFIG_MAP, "volumes.*.projected.sources.*.configMap", "name"),
+)
+_IN_CONTAINER = (
+    (_SECRET, "env.*.valueFrom.secretKeyRef", "name"),
+    (_SECRET, "envFrom.*.secretRef", "name"),
+    (_CONFIG_MAP, "env.*.valueFrom.configMapKeyRef", "name"),
+    (_CONFIG_MAP, "envFrom.*.configMapRef", "name"),
+)
+
+
+def served_kind(api_version: str, kind: str) -> str:
+    return f"kind {api_version}/{kind}"
+
+
+def existing_namespace(name: str) -> str:
+    return f"Namespace {name}"
+
+
+def existing_object(kind: str, namespace: str, name: str) -> str:
+    """A PersistentVolumeClaim, a Secret or a ConfigMap."""
+    return f"{kind} {namespace}/{name}"
+
+
+def template_needs(template: Field, namespace: str) -> Iterator[str]:
+    """Image pull secrets are left out: a pod starts without them if its images are public."""
+    spec = template["spec"]
+    for holder, references in [(spec, _IN_POD), *((each, _IN_CONTAINER) for each in containers(spec))]:
+        for kind, path, key in references:
+            for reference in holder.each(path):
+                if reference[key] and not reference["optional"].flag():
+                    yield existing_object(kind, namespace, reference[key].text())
+
+
+def needs_of(members: Sequence[Member], default_namespace: str) -> frozenset[str]:
+    needs, brought = set(), set()
+    for member in members:
+        with member.blamed():
+            namespace = member.namespace or default_namespace
+            needs |= {served_kind(member.api_version, member.kind_name), existing_namespace(namespace)}
+            for slot in member.slots:
+                needs.update(template_needs(slot.template, namespace))
+            if (kind := member.kind) and kind.claims:
+                for volume in member.body.at(kind.claims):
+                    if volume["volumeClaimName"] and not volume["volumeClaim"]:
+                        needs.add(existing_object(_CLAIM, namespace, volume["volumeClaimName"].text()))
+            if member.kind_name == "Namespace":
+                brought.add(existing_namespace(member.name))
+            elif member.api_version == "v1":
+                brought.add(existing_object(member.kind_name, namespace, member.name))
+    return frozenset(needs - brought)

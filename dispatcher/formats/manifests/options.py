@@ -1,0 +1,152 @@
+"""A job's options, from our annotations and from what other queueing systems put in manifests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dispatcher.formats import scalars
+from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.manifests.wrappers import is_wrapper
+from dispatcher.formats.raw import Field
+from dispatcher.model.errors import Invalid
+from dispatcher.model.specs import DEFAULT_GRACE
+
+PREFIX = "multicluster-dispatcher/"  # of our annotations and labels
+
+_Reader = Callable[[Any], object]
+_Source = tuple[str, _Reader, Field]  # a field of JobSpec, and how to read it from where
+_KUEUE = "kueue.x-k8s.io/"
+_APPWRAPPER = "workload.codeflare.dev.appwrapper/"
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(scalars.text(value).replace(",", " ").split())
+
+
+_OURS: dict[str, tuple[str, _Reader]] = {
+    "queue": ("queue", scalars.text),
+    "priority": ("priority", scalars.integer),
+    "clusters": ("clusters", _names),
+    "prefer-clusters": ("prefer_clusters", _names),
+    "same-domain": ("same_domain", scalars.text),
+    "time-limit": ("time_limit", parse_duration),
+    "grace": ("grace", parse_duration),
+    "preemptible": ("preemptible", scalars.boolean),
+    "retries": ("retries", scalars.integer),
+    "requeue-after-lost": ("requeue_after_lost", parse_duration),
+}
+_THEIRS: dict[str, tuple[str, _Reader]] = {
+    "scheduling.volcano.sh/queue-name": ("queue", scalars.text),
+    "volcano.sh/queue-name": ("queue", scalars.text),
+    f"{_KUEUE}queue-name": ("queue", scalars.text),
+    f"{_KUEUE}priority-class": ("priority_class", scalars.text),
+    "ray.io/priority-class-name": ("priority_class", scalars.text),
+    f"{_KUEUE}max-exec-time-seconds": ("time_limit", parse_duration),
+    f"{_KUEUE}podset-required-topology": ("same_domain", scalars.text),
+    f"{_APPWRAPPER}retryLimit": ("retries", scalars.integer),
+    f"{_APPWRAPPER}forcefulDeletionGracePeriodDuration": ("grace", parse_duration),
+}
+_WRAPPER_FIELDS: dict[str, tuple[str, _Reader]] = {
+    "spec.priority": ("priority", scalars.integer),
+    "spec.schedulingSpec.requeuing.maxNumRequeuings": ("retries", scalars.integer),
+    "spec.schedulingSpec.dispatchDuration.limit": ("time_limit", parse_duration),
+}
+# Labels and annotations that start like this instruct a queueing system. None reaches a cluster.
+_QUEUEING = (
+    *_THEIRS,
+    PREFIX,
+    _KUEUE,
+    _APPWRAPPER,
+    "scheduling.volcano.sh/",
+    "scheduling.k8s.io/group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "volcano.sh/preemptable",
+    "volcano.sh/task-topology-",
+    "volcano.sh/network-topology-",
+    "sla-waiting-time",
+    "ray.io/scheduler-name",
+    "ray.io/gang-scheduling-enabled",
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
+    "quota_context",
+    "quota_service",
+)
+
+
+def is_queueing_mark(key: str) -> bool:
+    return key.startswith(_QUEUEING)
+
+
+def read_options(head: Member, members: Sequence[Member], doubts: list[Invalid]) -> dict[str, Any]:
+    """Arguments for JobSpec. The first source of each holds: outer objects before those inside."""
+    options: dict[str, Any] = {}
+    origins: dict[str, Field] = {}
+    graces = []
+    for member in [head, *(member for member in members if member is not head)]:
+        with member.blamed():
+            found: list[Invalid] = []
+            for option, read, field in _sources(member, found):
+                value = field.read(read)
+                origin = origins.setdefault(option, field)
+                if options.setdefault(option, value) != value:
+                    found.append(field.invalid(f"is ignored; a job has only one, and {origin.name} gives it"))
+            doubts += map(member.fault, found)
+            for slot in member.slots:
+                graces.append(
+                    slot.template.at("spec.terminationGracePeriodSeconds").count(int(DEFAULT_GRACE))
+                )
+    if "priority" in options and options.pop("priority_class", None):
+        doubts.append(
+            origins["priority_class"].invalid(f"is ignored; {origins['priority'].name} overrides it")
+        )
+    options.setdefault("grace", float(max(graces, default=DEFAULT_GRACE)))
+    labels = head.body.at("metadata.labels").items()
+    options["labels"] = {key: value.text() for key, value in labels if not is_queueing_mark(key)}
+    return options
+
+
+def _sources(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
+    marks = [
+        (key, field)
+        for metadata in member.metadata()
+        for key, field in metadata["annotations"].items() + metadata["labels"].items()
+        if is_queueing_mark(key) and field.text()
+    ]
+    for key, field in marks:
+        if key.startswith(PREFIX):
+            if (name := key.removeprefix(PREFIX)) not in _OURS:
+                raise field.invalid(f"unknown option; {scalars.suggestion(name, _OURS)}")
+            yield *_OURS[name], field
+    yield from (source for source in _own_fields(member, doubts) if source[2])
+    for key, field in marks:
+        if key in _THEIRS:
+            yield *_THEIRS[key], field
+        elif not key.startswith(PREFIX):
+            doubts.append(field.invalid("is ignored"))
+    classes = [field for slot in member.slots if (field := slot.template.at("spec.priorityClassName"))]
+    if (kind := member.kind) and kind.minimum:  # its tasks' classes order them, and so may differ
+        classes = [] if member.body.at(kind.priority_class) else classes[:1]
+    yield from (("priority_class", scalars.text, field) for field in classes)
+
+
+def _own_fields(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
+    body = member.body
+    if kind := member.kind:
+        for option, path in (("queue", kind.queue), ("priority_class", kind.priority_class)):
+            if path:
+                yield option, scalars.text, body.at(path)
+    elif is_wrapper(member):
+        yield from ((*source, body.at(path)) for path, source in _WRAPPER_FIELDS.items())
+        doubts += _ignored_in_wrapper(body["spec"])
+
+
+def _ignored_in_wrapper(spec: Field) -> Iterator[Invalid]:
+    fields = [spec["priorityslope"]]
+    for key, field in spec["schedulingSpec"].items():
+        if key in ("requeuing", "dispatchDuration"):
+            fields += [child for _, child in field.items()]
+        elif key != "minAvailable":  # judged once the pods are counted
+            fields.append(field)
+    return (field.invalid("is ignored") for field in fields if field and field.name not in _WRAPPER_FIELDS)

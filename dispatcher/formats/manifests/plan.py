@@ -1,0 +1,134 @@
+"""What an agent creates on Kubernetes for a job, and how it tells that the job has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dispatcher.formats.manifests import endings
+from dispatcher.formats.manifests.endings import Ending
+from dispatcher.formats.manifests.kinds import Kind
+from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.manifests.options import is_queueing_mark
+from dispatcher.formats.manifests.workloads import Workload, read_workload
+from dispatcher.formats.raw import Field, Json, parse_json
+from dispatcher.model.specs import JobSpec, PodSet
+
+# The rest is the API server's to set, or would tie the object's life to something else.
+_KEPT_METADATA = frozenset({"name", "generateName", "namespace", "labels", "annotations"})
+# The dispatcher has applied these. A priority would evict other owners' pods, and a nodeName forbids a gate.
+_DECIDED = ("priorityClassName", "priority", "preemptionPolicy", "nodeName")
+
+
+@dataclass(frozen=True, slots=True)
+class PlainObject:
+    body: Json  # ready to create, with a namespace, and a name or a generateName
+    kind: Kind | None  # None: only the cluster's discovery knows its resource
+    # By pod set: parts of `body`, each with a `metadata`. A set that the job lacks is granted no pod.
+    templates: Mapping[str, Json]
+    has_pods: bool
+    completion: tuple[str, ...] = ()
+
+    def ending(self, live: Json) -> Ending | None:
+        if self.kind is not None:
+            own = self.kind.ending(live)
+        else:
+            own = endings.customary(live) if self.has_pods else None
+        return own or endings.named(self.completion, live)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    objects: tuple[PlainObject, ...]  # in the order to create them: those without pods first
+    room_only: frozenset[str]  # sets that are booked but have no template, so no pod of theirs is awaited
+
+    def ending(self, live: Sequence[Json]) -> Ending | None:
+        """The job's, given the live state of each of `objects`. None while it runs."""
+        ends = [planned.ending(state) for planned, state in zip(self.objects, live, strict=True)]
+        for state, end in zip(live, ends, strict=True):
+            if end and not end.succeeded:
+                return Ending(
+                    False, f"{state.get('kind')} {state.get('metadata', {}).get('name')}: {end.message}"
+                )
+        any_named = any(planned.completion for planned in self.objects)
+        awaited = [
+            end
+            for planned, end in zip(self.objects, ends, strict=True)
+            if (planned.completion if any_named else planned.has_pods)
+        ]
+        return Ending(True) if all(awaited) else None
+
+
+def plan(spec: JobSpec) -> Plan:
+    """For a job with manifests, as the server stored it. Each call makes new objects, free to change."""
+    return plan_of(read_workload(spec.manifests), spec.namespace)
+
+
+def plan_of(workload: Workload, default_namespace: str) -> Plan:
+    """Changes the workload's objects in place."""
+    objects = []
+    for member in sorted(workload.members, key=lambda member: member.has_pods):
+        with member.blamed():
+            _clean(member, default_namespace)
+        templates = {
+            demand.pods.name: demand.slot.template.value
+            for demand in workload.demands
+            if demand.member is member and demand.slot
+        }
+        objects.append(
+            PlainObject(member.body.value, member.kind, templates, member.has_pods, member.completion)
+        )
+    room_only = frozenset(demand.pods.name for demand in workload.demands if demand.slot is None)
+    return Plan(tuple(objects), room_only)
+
+
+def native_template(pods: PodSet) -> Json:
+    """A job file's `template`, cleaned as those in manifests are."""
+    template = Field(parse_json(pods.template))
+    clean_template(template)
+    return template.mapping()
+
+
+def clean_template(template: Field, scheduler: str = "") -> None:
+    _clean_metadata(template["metadata"])
+    spec = template["spec"]
+    for key in _DECIDED:
+        spec[key].remove()
+    if spec["schedulerName"].text() != scheduler:
+        spec["schedulerName"].remove()
+    if gates := spec["schedulingGates"]:
+        spec.value["schedulingGates"] = [g.value for g in gates if not is_queueing_mark(g["name"].text())]
+    template.value["metadata"] = template["metadata"].mapping()
+
+
+def _clean(member: Member, default_namespace: str) -> None:
+    body, kind = member.body, member.kind
+    for metadata in member.metadata():
+        _clean_metadata(metadata)
+    for slot in member.slots:
+        clean_template(slot.template, kind.scheduler if kind else "")
+    if kind and kind.slots:
+        _remove_marks(body.at("spec.selector.matchLabels"))  # it must still match its template
+    body["status"].remove()
+    if kind:
+        for path in filter(None, (*kind.dropped, kind.queue, kind.priority_class)):
+            for field in body.each(path):
+                field.remove()
+    own = body.value["metadata"] = body["metadata"].mapping()
+    own["namespace"] = member.namespace or default_namespace
+    if not member.name:
+        own["generateName"] = f"{member.kind_name.lower()}-"
+
+
+def _clean_metadata(metadata: Field) -> None:
+    for key, field in metadata.items():
+        if key not in _KEPT_METADATA or field.value is None:
+            field.remove()
+    _remove_marks(metadata["labels"])
+    _remove_marks(metadata["annotations"])
+
+
+def _remove_marks(marks: Field) -> None:
+    for key, field in marks.items():
+        if is_queueing_mark(key):
+            field.remove()

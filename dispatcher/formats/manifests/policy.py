@@ -1,0 +1,102 @@
+"""A queue's limits on what its jobs create, so that its token does not amount to cluster admin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dispatcher.formats.manifests.kinds import group_of
+from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.raw import Field
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import QueueSpec
+
+_SERVICE_ACCOUNT_OF_SECRET = "kubernetes.io/service-account.name"
+_USERS_OWN_KEYS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector"})
+
+
+def _adds_capabilities(value: Any) -> bool:
+    added = (
+        [item for key, item in value.items() if key.casefold() == "add"] if isinstance(value, dict) else []
+    )
+    return any(item not in (None, [], ["NET_BIND_SERVICE"]) for item in added)
+
+
+def _is_unconfined(value: Any) -> bool:
+    return isinstance(value, dict) and "Unconfined" in value.values()
+
+
+# By key in lower case, since some controllers read JSON in any case.
+_HOST_ACCESS: dict[str, Callable[[Any], bool]] = {
+    "hostpath": lambda value: value is not None,
+    "hostnetwork": bool,
+    "hostpid": bool,
+    "hostipc": bool,
+    "hostport": bool,
+    "hostprocess": bool,
+    "privileged": bool,
+    "nodename": bool,
+    "externalips": bool,
+    "capabilities": _adds_capabilities,
+    "procmount": lambda value: value not in (None, "Default"),
+    "seccompprofile": _is_unconfined,
+    "apparmorprofile": _is_unconfined,
+}
+
+
+def check_member(member: Member, default_namespace: str, queue: QueueSpec) -> None:
+    body = member.body
+    with member.blamed():
+        if member.kind is None and not _kind_spellings(member).intersection(queue.kinds):
+            raise _refusal(body["kind"], queue, f"the kind {quoted(member.kind_name)}", "add it to `kinds`")
+        namespace = member.namespace or default_namespace
+        if namespace not in queue.namespaces:
+            what = f"the namespace {quoted(namespace)}"
+            raise _refusal(body.at("metadata.namespace"), queue, what, "add it to `namespaces`")
+        if member.api_version == "v1" and member.kind_name in ("Secret", "ConfigMap"):
+            # Kubernetes fills such a Secret with the account's token.
+            _check_service_account(body.at("metadata.annotations")[_SERVICE_ACCOUNT_OF_SECRET], queue)
+        else:
+            check_access(body, queue)
+
+
+def check_access(body: Field, queue: QueueSpec) -> None:
+    """Looks at every field, since controllers copy settings into pods from outside their templates."""
+    for key, field in _fields(body):
+        if key in ("serviceaccountname", "serviceaccount"):
+            _check_service_account(field, queue)
+        elif not queue.privileged and key in _HOST_ACCESS and _HOST_ACCESS[key](field.value):
+            raise _refusal(field, queue, "access to the host", "set `privileged: true`")
+
+
+def _fields(field: Field) -> Iterator[tuple[str, Field]]:
+    if isinstance(field.value, list):
+        for item in field:
+            yield from _fields(item)
+    elif isinstance(field.value, dict):
+        for key, child in field.items():
+            yield key.casefold(), child
+            if key not in _USERS_OWN_KEYS or not _is_flat(child.value):
+                yield from _fields(child)
+
+
+def _is_flat(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
+
+
+def _check_service_account(field: Field, queue: QueueSpec) -> None:
+    if field and field.value not in queue.service_accounts:
+        what = f"the service account {quoted(str(field.value))}"
+        raise _refusal(field, queue, what, "add it to `serviceAccounts`")
+
+
+def _kind_spellings(member: Member) -> set[str]:
+    kind, group = member.kind_name, group_of(member.api_version)
+    return {kind, f"{kind}.{group}", f"{group}/{kind}", f"{member.api_version}/{kind}"}
+
+
+def _refusal(field: Field, queue: QueueSpec, what: str, cure: str) -> Invalid:
+    return field.invalid(
+        f"the queue {quoted(queue.name)} does not allow {what}; remove it, or ask an admin to {cure} there"
+    )

@@ -1,0 +1,58 @@
+"""Volcano's Queues as ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dispatcher.formats.manifests.kinds import group_of
+from dispatcher.formats.pods import amounts
+from dispatcher.formats.raw import Field
+from dispatcher.model.checks import check_queue
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import QueueSpec
+from dispatcher.model.resources import Resources
+
+_GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")
+_ROOT = "root"  # Volcano's name for the top of the tree, which is no queue here
+_HONOURED = ("weight", "parent", "capability", "guarantee", "reclaimable")
+
+
+def read_queue(body: Field) -> QueueSpec | None:
+    """None for Volcano's root."""
+    if body["kind"].text() != "Queue" or group_of(body["apiVersion"].text()) not in _GROUPS:
+        raise body["kind"].invalid(
+            "a Volcano Queue is the only manifest that describes a fleet; give jobs to `dispatcher submit`"
+        )
+    name, spec = body.at("metadata.name"), body["spec"]
+    if not name:
+        raise name.invalid("is required; add it")
+    parent = spec["parent"].text()
+    queue = QueueSpec(
+        name=name.text(),
+        parent="" if parent == _ROOT else parent,
+        weight=spec["weight"].count(1) or 1,
+        guarantee=Resources(amounts(spec.at("guarantee.resource").items())),
+        capability=dict(amounts(spec["capability"].items())),
+    )
+    try:
+        check_queue(queue)
+    except Invalid as fault:
+        raise fault.within("metadata" if fault.field == "name" else "spec") from None
+    return None if queue.name == _ROOT else queue
+
+
+def queue_doubts(body: Field) -> Iterator[Invalid]:
+    spec = body["spec"]
+    if body.at("metadata.name").text() == _ROOT:
+        yield body.at("metadata.name").invalid("is skipped; the whole fleet is the top of the tree")
+        return
+    fields = [field for key, field in spec.items() if key not in _HONOURED]
+    fields += [field for key, field in spec["guarantee"].items() if key != "resource"]
+    fields += [
+        field for key, field in body.at("metadata.annotations").items() if key.startswith("volcano.sh/")
+    ]
+    yield from (field.invalid("is ignored") for field in fields if field)
+    if spec["reclaimable"].value is False:
+        yield spec["reclaimable"].invalid("is ignored; room above a queue's share can always be reclaimed")
+    if body.at("status.state").text() in ("Closed", "Closing"):
+        yield body.at("status.state").invalid("is ignored; the queue is open")

@@ -1,0 +1,113 @@
+"""Where each kind keeps its pod templates, and how many pods it makes of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dispatcher.formats.raw import Field, Json
+from dispatcher.model.resources import CPU, MEMORY, NOTHING, Resources
+
+_SUBMITTER_REQUESTS = Resources({CPU: 500, MEMORY: 200 * 2**20})
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    role: str  # empty for a kind's only template
+    template: Field
+    count: int  # may be 0; such a template is gated all the same
+    min: int | None = None  # as stated, by the kinds that have one
+    added: Resources = NOTHING  # for a container that the controller adds
+
+
+def itself(pod: Field) -> Iterator[Slot]:
+    yield Slot("", pod, 1)
+
+
+def replicas(owner: Field) -> Iterator[Slot]:
+    yield Slot("", owner.at("spec.template"), owner.at("spec.replicas").count(1))
+
+
+def batch_job(job: Field) -> Iterator[Slot]:
+    yield Slot("", job.at("spec.template"), _parallelism(job))
+
+
+def job_set(owner: Field) -> Iterator[Slot]:
+    for jobs in owner.at("spec.replicatedJobs"):
+        count = jobs["replicas"].count(1) * _parallelism(jobs["template"])
+        yield Slot(jobs["name"].text(), jobs.at("template.spec.template"), count)
+
+
+def roles(job: Field) -> Iterator[Slot]:
+    for key, specs in job["spec"].items():
+        if key.endswith("ReplicaSpecs"):
+            for name, role in specs.items():
+                yield Slot(name, role["template"], role["replicas"].count(1))
+
+
+def volcano_tasks(job: Field) -> Iterator[Slot]:
+    for task in job.at("spec.tasks"):
+        count, stated = task["replicas"].count(0), task["minAvailable"]
+        if stated.count(0) > count:
+            raise stated.invalid(f"is more than the task's {count} replicas; lower it")
+        yield Slot(
+            task["name"].text(), task["template"], count, None if stated.value is None else stated.count(0)
+        )
+
+
+def ray_cluster(cluster: Field) -> Iterator[Slot]:
+    return _ray_groups(cluster["spec"], NOTHING)
+
+
+def ray_job(job: Field) -> Iterator[Slot]:
+    """Writes out the default submitter, which could not be gated without a template."""
+    spec = job["spec"]
+    if spec["clusterSelector"]:
+        raise spec["clusterSelector"].invalid(
+            "runs the job on a Ray cluster that is not the dispatcher's; give a rayClusterSpec in its place"
+        )
+    mode = spec["submissionMode"].text() or "K8sJobMode"
+    yield from _ray_groups(spec["rayClusterSpec"], _SUBMITTER_REQUESTS if mode == "SidecarMode" else NOTHING)
+    if mode == "K8sJobMode":
+        if not spec["submitterPodTemplate"]:
+            spec.value["submitterPodTemplate"] = _submitter(spec.at("rayClusterSpec.headGroupSpec.template"))
+        yield Slot("submitter", spec["submitterPodTemplate"], 1)
+
+
+def discovered(field: Field) -> Iterator[Slot]:
+    """Whatever looks like a pod template in an object of a kind that the table lacks."""
+    children = field.items() if isinstance(field.value, dict) else [("", item) for item in field]
+    for key, child in children:
+        spec = child.value.get("spec") if isinstance(child.value, dict) else None
+        if isinstance(spec, dict) and isinstance(spec.get("containers"), list):
+            owner = str(field.path[-1]) if len(field.path) and key == "template" else key
+            yield Slot("" if owner == "spec" else owner, child, field["replicas"].count(1) if key else 1)
+        elif isinstance(child.value, dict | list) and key != "status":
+            yield from discovered(child)
+
+
+def _parallelism(job: Field) -> int:
+    parallelism = job.at("spec.parallelism").count(1)
+    return min(parallelism, job.at("spec.completions").count(parallelism))
+
+
+def _ray_groups(spec: Field, added_to_head: Resources) -> Iterator[Slot]:
+    yield Slot("head", spec.at("headGroupSpec.template"), 1, added=added_to_head)
+    for group in spec["workerGroupSpecs"]:
+        wanted = max(group["replicas"].count(0), group["minReplicas"].count(0))
+        count = min(wanted, group["maxReplicas"].count(wanted)) * (group["numOfHosts"].count(1) or 1)
+        yield Slot(group["groupName"].text(), group["template"], 0 if group["suspend"].flag() else count)
+
+
+def _submitter(head: Field) -> Json:
+    """KubeRay's default. It supplies the command itself."""
+    resources = {
+        "requests": {CPU: f"{_SUBMITTER_REQUESTS[CPU]}m", MEMORY: str(_SUBMITTER_REQUESTS[MEMORY])},
+        "limits": {CPU: "1", MEMORY: "1Gi"},
+    }
+    image = next((container["image"].text() for container in head.at("spec.containers")), "")
+    container = {"name": "ray-job-submitter", "image": image, "resources": resources}
+    spec: Json = {"restartPolicy": "Never", "containers": [container]}
+    if secrets := head.at("spec.imagePullSecrets"):
+        spec["imagePullSecrets"] = secrets.value
+    return {"spec": spec}

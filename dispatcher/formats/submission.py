@@ -1,0 +1,133 @@
+"""What the server does to a job from anyone's client, on its way in and on its way out."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from dispatcher.formats.manifests.needs import existing_namespace, needs_of, template_needs
+from dispatcher.formats.manifests.plan import clean_template, plan_of
+from dispatcher.formats.manifests.policy import check_access, check_member
+from dispatcher.formats.manifests.workloads import read_workload
+from dispatcher.formats.pods import from_template
+from dispatcher.formats.raw import Field, parse_json
+from dispatcher.formats.scalars import suggestion
+from dispatcher.model.checks import check_job, check_job_text, quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import QueueSpec, Settings
+from dispatcher.model.specs import JobSpec
+
+REDACTED = "(redacted)"
+
+_BLANK = JobSpec("", ())
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # holds a copy of its object
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # spell no words
+
+
+def prepare(spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) -> JobSpec:
+    """The job as it is to be stored, checked and within its queue's limits on Kubernetes. Raises `Invalid`.
+
+    Pod sets and needs are read afresh from manifests and templates, whatever the client says of them.
+    """
+    spec = _from_manifests(spec, queues, settings) if spec.manifests else _native(spec, queues)
+    if spec.priority_class:
+        classes = settings.priority_classes
+        if spec.priority_class not in classes:
+            raise Invalid(
+                "priorityClassName",
+                f"the fleet has no priority class {quoted(spec.priority_class)}; give a priority "
+                "with --priority, or ask an admin to add the class to `priorityClasses`",
+            )
+        spec = spec.with_priority(classes[spec.priority_class])
+    return spec
+
+
+def redacted(spec: JobSpec) -> JobSpec:
+    """The job without the data of its Secrets."""
+    if not spec.manifests:
+        return spec
+    hidden = (json.loads(text, object_hook=_without_secrets) for text in spec.manifests)
+    return replace(spec, manifests=tuple(json.dumps(each, ensure_ascii=False) for each in hidden))
+
+
+def _from_manifests(sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) -> JobSpec:
+    check_job_text(sum(map(len, sent.manifests)))
+    if sent.copies is not None:
+        raise Invalid("copies", "cannot go with manifests, whose objects keep their names; submit each copy")
+    workload = read_workload(sent.manifests, settings.priority_classes)
+    read = workload.spec
+    # A client that sends pod sets has read the manifests too, so all of its options stand.
+    spec = sent if sent.pod_sets else _overridden(read, sent)
+    queue = _queue(spec, queues)
+    namespace = read.namespace or spec.namespace or queue.namespaces[0]
+    for member in workload.members:
+        check_member(member, namespace, queue)
+    generated = spec.name == read.name and not workload.head.body.at("metadata.name")
+    spec = replace(
+        spec,
+        name=spec.name + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5 if generated else 0)),
+        pod_sets=read.pod_sets,
+        min_available=read.min_available,
+        namespace=namespace,
+        needs=needs_of(workload.members, namespace),
+    )
+    check_job(spec)
+    plan_of(workload, namespace)  # what no agent could create is refused now
+    return spec
+
+
+def _overridden(read: JobSpec, sent: JobSpec) -> JobSpec:
+    given: dict[str, Any] = {
+        field.name: value
+        for field in fields(JobSpec)
+        if (value := getattr(sent, field.name)) != getattr(_BLANK, field.name)
+    }
+    if "priority" in given:
+        given.setdefault("priority_class", "")
+    given["labels"] = {**read.labels, **sent.labels}
+    return replace(read, **given)
+
+
+def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
+    check_job(spec)
+    queue = _queue(spec, queues)
+    namespace = spec.namespace or queue.namespaces[0]
+    needs = {existing_namespace(namespace)}
+    if any(pods.template for pods in spec.pod_sets):
+        sets = list(spec.pod_sets)
+        for index, pods in enumerate(sets):
+            try:
+                if pods.template:
+                    sets[index] = from_template(pods)
+                    template = Field({"template": parse_json(pods.template)})["template"]
+                    check_access(template, queue)
+                    clean_template(template)
+                    needs.update(template_needs(template, namespace))
+            except Invalid as fault:
+                raise fault.within(f"podSets[{index}]") from None
+        spec = replace(spec, pod_sets=tuple(sets))
+        check_job(spec)
+    if not all(pods.image for pods in spec.pod_sets):  # it cannot go to Kubernetes
+        needs.clear()
+    if needs == spec.needs and namespace == spec.namespace:
+        return spec
+    return replace(spec, namespace=namespace, needs=frozenset(needs))
+
+
+def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:
+    if spec.queue not in queues:
+        raise Invalid("queue", f"there is no queue {quoted(spec.queue)}; {suggestion(spec.queue, queues)}")
+    return queues[spec.queue]
+
+
+def _without_secrets(mapping: dict[str, Any]) -> dict[str, Any]:
+    if mapping.get("kind") == "Secret":
+        for key in mapping.keys() & {"data", "stringData"}:
+            data = mapping[key]
+            mapping[key] = dict.fromkeys(data, REDACTED) if isinstance(data, dict) else REDACTED
+    if _LAST_APPLIED in mapping:
+        mapping[_LAST_APPLIED] = REDACTED
+    return mapping
