@@ -1,0 +1,245 @@
+"""The engine's events and views."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from dispatcher.model.changes import Changes, Stored
+from dispatcher.model.decisions import Kind
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus, Settings
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
+from dispatcher.model.states import AttemptState, JobState, Reason
+from dispatcher.scheduling import fleet, lifecycle, vetting
+from dispatcher.scheduling.cycle import Cycle
+from dispatcher.scheduling.reasons import explain
+from dispatcher.scheduling.state import State
+from dispatcher.scheduling.validation import validate
+
+
+class Engine:
+    """Events change state and decide nothing; `schedule` decides. `now` must never go backwards.
+
+    An event that raises a `Refusal` has changed nothing. What did change is gathered until
+    `take_changes`, and an engine built from those changes goes on to decide the same.
+    """
+
+    def __init__(
+        self, stored: Stored, now: float, new_attempt_id: Callable[[], str], *, await_clusters_for: float = 0
+    ) -> None:
+        """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
+        state = self._state = State(stored, now, new_attempt_id)
+        self._cycle = Cycle(state)
+        if DEFAULT_QUEUE not in state.tree:
+            state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
+            state.tree.put([default])
+        fleet.await_clusters(state, now + await_clusters_for)
+
+    # Jobs
+
+    def vet(self, spec: JobSpec) -> JobSpec:
+        """Holds the spec to its queue's limits. One with no time limit gets the longest allowed."""
+        return vetting.vet(self._state.tree, spec)
+
+    def submit(self, jobs: Iterable[Job], now: float) -> None:
+        state = self._event(now)
+        for job in jobs:
+            state.add_job(job)
+            state.enqueue(job)
+
+    def cancel(self, job_id: str, actor: str, now: float) -> None:
+        lifecycle.cancel(self._event(now), self._live(job_id), actor)
+
+    def hold(self, job_id: str, actor: str, now: float) -> None:
+        state, job = self._event(now), self._live(job_id)
+        if job.state is not JobState.PENDING:
+            raise Conflict(f"job {job_id} is {job.state}, and only a waiting job can be held")
+        if job.reason is not Reason.HELD:
+            if claim := state.run_of.get(job_id):
+                lifecycle.withdraw(state, claim, f"held by {actor}", actor)
+            state.dequeue(job)
+            job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
+            state.audit(Kind.HOLD, job, actor=actor)
+
+    def release(self, job_id: str, actor: str, now: float) -> None:
+        state, job = self._event(now), self._live(job_id)
+        if job.reason is Reason.HELD:
+            # Time spent held is no wait: it would entitle the job to evict old work at once.
+            job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", now, None
+            state.enqueue(job)
+            state.audit(Kind.RELEASE, job, actor=actor)
+
+    def set_priority(self, job_id: str, priority: int, actor: str, now: float) -> None:
+        state, job = self._event(now), self._live(job_id)
+        vetting.check_priority(state.tree[job.queue], priority)
+        if priority == job.priority:
+            return
+        state.audit(Kind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
+        if run := state.run_of.get(job_id):
+            job.priority = priority
+            state.changes.jobs[job_id] = job
+            state.reckon(run)
+        else:
+            state.dequeue(job)
+            job.priority = priority
+            state.enqueue(job)
+
+    # The fleet
+
+    def apply(self, entries: Fleet, actor: str, now: float) -> None:
+        fleet.apply(self._event(now), entries, actor)
+
+    def delete_queue(self, name: str, actor: str, now: float) -> None:
+        fleet.delete_queue(self._event(now), name, actor)
+
+    def delete_cluster(self, name: str, actor: str, now: float) -> None:
+        fleet.delete_cluster(self._event(now), name, actor)
+
+    def cordon(self, cluster: str, actor: str, now: float) -> None:
+        fleet.cordon(self._event(now), cluster, actor)
+
+    def uncordon(self, cluster: str, actor: str, now: float) -> None:
+        fleet.uncordon(self._event(now), cluster, actor)
+
+    def drain(self, cluster: str, deadline: float | None, actor: str, now: float) -> None:
+        """Cordons the cluster and, `deadline` seconds from now, requeues what is still there."""
+        fleet.drain(self._event(now), cluster, deadline, actor)
+
+    # Agents
+
+    def connect(
+        self,
+        cluster: str,
+        nodes: Iterable[Node],
+        now: float,
+        backend: Backend | None = None,
+        offers: frozenset[str] | None = None,
+    ) -> None:
+        """Registers the cluster if it is new. Report its attempts before the next `schedule`."""
+        fleet.connect(self._event(now), cluster, list(nodes), backend, offers)
+
+    def update_nodes(self, cluster: str, changed: Iterable[Node], removed: Iterable[str], now: float) -> None:
+        fleet.update_nodes(self._event(now), cluster, list(changed), set(removed))
+
+    def set_offers(self, cluster: str, offers: frozenset[str] | None, now: float) -> None:
+        fleet.set_offers(self._event(now), cluster, offers)
+
+    def disconnect(self, cluster: str, now: float) -> None:
+        fleet.disconnect(self._event(now), cluster)
+
+    def report(self, cluster: str, report: AttemptReport, now: float) -> None:
+        run = self._state.runs.get(report.attempt)
+        if run and run.site.name == cluster and run.attempt.state is not AttemptState.CLAIMING:
+            lifecycle.take_report(self._event(now), run, report)
+
+    # Deciding
+
+    def schedule(self, now: float, pause: Callable[[], bool] | None = None) -> bool:
+        """False if `pause` cut it short: call it again soon."""
+        self._state.now = now
+        if fleet.fire_deadlines(self._state):
+            self._cycle.notice_event()
+        return self._cycle.run(pause or (lambda: False))
+
+    def next_wakeup(self) -> float | None:
+        """When to call `schedule` if nothing else happens."""
+        state = self._state
+        times = [
+            state.run_timers.next(),
+            state.job_timers.next(),
+            self._cycle.wakeup,
+            *fleet.deadlines(state),
+        ]
+        return min((time for time in times if time is not None and time < math.inf), default=None)
+
+    def take_changes(self) -> Changes:
+        changes, self._state.changes = self._state.changes, Changes()
+        return replace(
+            changes,
+            jobs={job_id: job.snapshot() for job_id, job in changes.jobs.items()},
+            attempts={attempt_id: attempt.snapshot() for attempt_id, attempt in changes.attempts.items()},
+        )
+
+    # Views. They show what is decided, which may not be committed yet.
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    def job(self, job_id: str) -> Job | None:
+        return self._state.jobs.get(job_id)
+
+    def attempt(self, attempt_id: str) -> Attempt | None:
+        run = self._state.runs.get(attempt_id)
+        return run.attempt if run else None
+
+    def attempts_on(self, cluster: str) -> list[Attempt]:
+        site = self._state.sites.get(cluster)
+        return [run.attempt for run in site.runs.values()] if site else []
+
+    def queue(self, name: str) -> QueueSpec:
+        return self._state.tree[name].spec
+
+    def why(self, job_id: str) -> tuple[Reason | None, str]:
+        """Why a pending job waits, as a code and in words."""
+        job = self.job(job_id)
+        if job is None or job.state is not JobState.PENDING:
+            return None, ""
+        if job.reason:
+            return job.reason, job.message
+        group = self._state.waiting.group_of(job)
+        if group.reason is None:
+            return None, "it has not had its first turn yet"
+        return group.reason, explain(group) + (f" ({job.message})" if job.message else "")
+
+    def queues(self, now: float) -> list[QueueStatus]:
+        """Parents before their children."""
+        state, tree = self._state, self._state.tree
+        tree.refresh_shares()
+        started = Counter(run.job.queue for run in state.run_of.values() if run not in state.claims)
+        statuses = []
+        for queue in tree:
+            running = sum(started[leaf.name] for leaf in queue.leaves())
+            waiting = sum(leaf.jobs for leaf in queue.leaves()) - running
+            accounts = map(Resources, (queue.demand, queue.deserved, queue.allocated, queue.booked))
+            demand, deserved, allocated, booked = accounts
+            usage = tree.usage(queue, now)
+            statuses.append(
+                QueueStatus(queue.spec, demand, deserved, allocated, booked, usage, waiting, running)
+            )
+        return statuses
+
+    def clusters(self) -> list[ClusterStatus]:
+        return [
+            ClusterStatus(
+                site.record,
+                site.connected,
+                nodes=len(site.table),
+                capacity=site.table.totals(site.table.capacity),
+                available=site.available,
+                preemptable=dict(sorted(site.preemptable.items())),
+                jobs=sum(run.owner is not None for run in site.runs.values()),
+            )
+            for site in self._state.sites.values()
+        ]
+
+    def validate(self) -> None:
+        """Works everything out afresh from the jobs and attempts, and compares. Slow; for tests."""
+        validate(self._state)
+
+    def _event(self, now: float) -> State:
+        self._state.now = now
+        self._cycle.notice_event()
+        return self._state
+
+    def _live(self, job_id: str) -> Job:
+        if job_id not in self._state.jobs:
+            raise NotFound(f"there is no live job {job_id}")
+        return self._state.jobs[job_id]

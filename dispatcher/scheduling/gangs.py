@@ -1,0 +1,107 @@
+"""The ways to make a gang's minimum, and where each fits. Answers are kept until a cluster changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from dispatcher.model.resources import Resources
+from dispatcher.model.specs import Gang
+from dispatcher.scheduling.placement import Layout, Placement
+from dispatcher.scheduling.search import Counts, Miss
+from dispatcher.scheduling.sites import Site
+
+MOST_MINIMUMS = 64
+
+
+@dataclass(slots=True)
+class _Known:
+    """Each answer has the table's stamp from when it was found."""
+
+    layout_stamp: int
+    layout: Layout
+    when_empty: tuple[int, Miss | None] = -1, None
+    placement: tuple[int, Placement | Miss] = -1, Miss.NO
+    usable_nodes: tuple[int, int] = -1, 0
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Minimum:
+    """One choice of pods that a gang can start with."""
+
+    gang: Gang
+    counts: Counts
+    requests: Resources
+    _known: dict[str, _Known] = field(default_factory=dict)
+
+    def layout(self, site: Site) -> Layout:
+        return self._on(site).layout
+
+    def miss_when_empty(self, site: Site) -> Miss | None:
+        """None if it would fit with no job of the dispatcher's there."""
+        known, table = self._on(site), site.table
+        if known.when_empty[0] != table.capacity_stamp:
+            found = None if known.layout.fits(table.capacity) else known.layout.place(table.capacity)
+            known.when_empty = table.capacity_stamp, found if isinstance(found, Miss) else None
+        return known.when_empty[1]
+
+    def place_now(self, site: Site) -> Placement | Miss:
+        known, table = self._on(site), site.table
+        stamp, found = known.placement
+        # A gang that did not fit is not tried again until room appears.
+        if stamp < (table.gain_stamp if found is Miss.NO else table.stamp):
+            known.placement = table.stamp, known.layout.place(table.room)
+        return known.placement[1]
+
+    def usable_nodes(self, site: Site) -> int:
+        """A bit for each node that could hold one of its pods."""
+        known, table = self._on(site), site.table
+        if known.usable_nodes[0] != table.capacity_stamp:
+            bits = int.from_bytes(np.packbits(known.layout.usable_nodes()).tobytes())
+            known.usable_nodes = table.capacity_stamp, bits
+        return known.usable_nodes[1]
+
+    def _on(self, site: Site) -> _Known:
+        known = self._known.get(site.name)
+        if known is None or known.layout_stamp != site.table.layout_stamp:
+            layout = Layout(site.table, site.packer, self.gang, self.counts)
+            known = self._known[site.name] = _Known(site.table.layout_stamp, layout)
+        return known
+
+
+def minimums(gang: Gang, most: Counts) -> tuple[list[Counts], bool]:
+    """The choices of pods with no more than `most` of each set, best first, and whether that is all.
+
+    Where there are too many to try, the one made of the pods that fit most easily comes last.
+    """
+    by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
+    choices = list(islice(_choices(gang, most, by_priority), MOST_MINIMUMS + 1))
+    if len(choices) <= MOST_MINIMUMS:
+        return choices, True
+    largest = {name: max(s.shape.requests[name] for s in gang.sets) for name in gang.requests(gang.whole)}
+    sizes = [sum(amount / largest[name] for name, amount in s.shape.requests.items()) for s in gang.sets]
+    choices[-1] = next(_choices(gang, most, sorted(by_priority, key=sizes.__getitem__)))
+    return choices, False
+
+
+def _choices(gang: Gang, most: Counts, order: list[int]) -> Iterator[Counts]:
+    counts = [pods.min for pods in gang.sets]
+    spare = [most[index] - counts[index] for index in order]
+    if min(spare) < 0:
+        return
+    for extra in _spreads(gang.min_pods - sum(counts), spare):
+        added = dict(zip(order, extra, strict=True))
+        yield tuple(count + added[index] for index, count in enumerate(counts))
+
+
+def _spreads(pods: int, spare: list[int]) -> Iterator[Counts]:
+    """Every way to spread the pods over sets with that much spare, most to the first set first."""
+    if not spare:
+        yield ()
+        return
+    for first in range(min(pods, spare[0]), max(0, pods - sum(spare[1:])) - 1, -1):
+        for rest in _spreads(pods - first, spare[1:]):
+            yield first, *rest

@@ -1,0 +1,187 @@
+"""One cluster's nodes as int64 arrays, laid out resources x nodes so that a scan is a few long rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dispatcher.model.jobs import Attempt, Pod
+from dispatcher.model.nodes import Effect, Node, NodeFilter
+from dispatcher.model.resources import Amounts
+from dispatcher.model.specs import Shape
+from dispatcher.model.states import AttemptState, PodState
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_MOST_CACHED = 2048  # shapes or filters for one cluster
+_stamps = count()  # shared by all tables, so that a rebuilt one never matches an old one's cache entry
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeView:
+    """A pod shape in one table's terms."""
+
+    vector: Ints  # its request, by row
+    rows: Ints  # those that it requests
+    allowed: Mask
+    discouraged: Mask  # by a PreferNoSchedule taint
+
+    def copies(self, room: Ints) -> Ints:
+        """How many such pods each node takes. `room` is not negative."""
+        copies: Ints = (room[self.rows] // self.vector[self.rows, None]).min(axis=0) * self.allowed
+        return copies
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """An attempt's pods on a table's nodes, one column for each."""
+
+    pods: list[Pod]
+    nodes: Ints
+    amounts: Ints
+    present: bool  # false for a claim
+    staying: Mask  # false for a pod that is releasing
+
+
+class NodeTable:
+    """Keeps two views of each node's room, so that a claim can be booked on room that is releasing.
+
+    `now` leaves out the pods that are there; `later` those that stay or are claimed. A job that is
+    to start at once needs both, which is `room`. Only `room` is kept from going below zero.
+    """
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        # Ties go by position, so it must not depend on the order in which nodes were reported.
+        self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
+        self.position = {node.name: position for position, node in enumerate(self.nodes)}
+        self.resources = sorted({name for node in self.nodes for name in node.allocatable})
+        self.allocatable = self._matrix([node.allocatable for node in self.nodes])
+        used = self._matrix([node.used for node in self.nodes])
+        self.capacity = np.maximum(self.allocatable - used, 0) * [node.usable for node in self.nodes]
+        self.capacity = self.capacity.astype(np.int64)
+        self.now = self.capacity.copy()
+        self.later = self.capacity.copy()
+        self.room = self.capacity.copy()
+        self.layout_stamp = next(_stamps)
+        self.capacity_stamp = self.layout_stamp  # changes with `capacity`,
+        self.gain_stamp = self.layout_stamp  # when `room` grows anywhere,
+        self.stamp = self.layout_stamp  # and with everything
+        self._shapes: dict[Shape, ShapeView] = {}
+        self._filters: dict[NodeFilter, tuple[Mask, Mask]] = {}
+        self._domains: dict[str, Ints] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def update(self, node: Node) -> bool:
+        """Takes a change of use or readiness in place. False if the node needs a new table."""
+        position = self.position.get(node.name)
+        if position is None:
+            return False
+        old = self.nodes[position]
+        if (old.allocatable, old.labels, old.taints) != (node.allocatable, node.labels, node.taints):
+            return False
+        self.nodes[position] = node
+        change = self.vector(node.allocatable.less(node.used)) * node.usable - self.capacity[:, position]
+        for array in (self.capacity, self.now, self.later):
+            array[:, position] += change
+        self._refresh_room(np.array([position]))
+        self.capacity_stamp = self.stamp
+        return True
+
+    def booking(self, attempt: Attempt) -> Booking:
+        """Pods on nodes that have vanished take no room."""
+        pods = [pod for pod in attempt.pods if pod.state is not PodState.GONE and pod.node in self.position]
+        vectors = {pods.name: self.view(pods.shape).vector for pods in attempt.terms.gang.sets}
+        stuck = attempt.state is AttemptState.ABANDONED
+        return Booking(
+            pods,
+            nodes=np.array([self.position[pod.node] for pod in pods], np.int64),
+            amounts=np.array([vectors[pod.set] for pod in pods], np.int64)
+            .reshape(len(pods), len(self.resources))
+            .T,
+            present=attempt.state is not AttemptState.CLAIMING,
+            staying=np.array([stuck or pod.state is PodState.BOOKED for pod in pods], np.bool_),
+        )
+
+    def rebook(self, old: Booking | None, new: Booking | None) -> None:
+        changed = [(booking, sign) for booking, sign in ((old, 1), (new, -1)) if booking and booking.pods]
+        for booking, sign in changed:
+            if booking.present:
+                add_at(self.now, booking.nodes, sign * booking.amounts)
+            add_at(self.later, booking.nodes, sign * booking.amounts * booking.staying)
+        if changed:
+            self._refresh_room(np.concatenate([booking.nodes for booking, _ in changed]))
+
+    def view(self, shape: Shape) -> ShapeView:
+        view = self._shapes.get(shape)
+        if view is None:
+            if len(self._shapes) >= _MOST_CACHED:
+                self._shapes.clear()
+                self._filters.clear()
+            allowed, discouraged = self._masks(shape.filter)
+            vector = self.vector(shape.requests)
+            if not all(name in self.resources for name in shape.requests):
+                allowed = np.zeros(len(self), np.bool_)
+            view = self._shapes[shape] = ShapeView(vector, np.flatnonzero(vector), allowed, discouraged)
+        return view
+
+    def domains(self, label: str) -> Ints:
+        """For each node, a number that stands for its value of the label. Zero: it has none."""
+        if label not in self._domains:
+            if len(self._domains) >= _MOST_CACHED:
+                self._domains.clear()
+            self._domains[label] = _numbered(node.labels.get(label) for node in self.nodes)
+        return self._domains[label]
+
+    def pools(self) -> Ints:
+        """Numbers the groups of nodes with the same labels, leaving aside a node's own (its host name)."""
+        sharers = Counter(label for node in self.nodes for label in node.labels.items())
+        return _numbered(
+            frozenset(label for label in node.labels.items() if sharers[label] > 1) for node in self.nodes
+        )
+
+    def vector(self, amounts: Amounts) -> Ints:
+        return np.array([amounts.get(name, 0) for name in self.resources], np.int64)
+
+    def totals(self, matrix: Ints) -> dict[str, int]:
+        return dict(zip(self.resources, matrix.sum(axis=1).tolist(), strict=True))
+
+    def _matrix(self, columns: list[Mapping[str, int]]) -> Ints:
+        rows = [[amounts.get(name, 0) for amounts in columns] for name in self.resources]
+        return np.array(rows, np.int64).reshape(len(self.resources), len(columns))
+
+    def _masks(self, wish: NodeFilter) -> tuple[Mask, Mask]:
+        if wish not in self._filters:
+            discouraged = [
+                any(t.effect is Effect.PREFER_NO_SCHEDULE and not wish.tolerates(t) for t in node.taints)
+                for node in self.nodes
+            ]
+            allowed = [wish.admits(node) for node in self.nodes]
+            self._filters[wish] = np.array(allowed, np.bool_), np.array(discouraged, np.bool_)
+        return self._filters[wish]
+
+    def _refresh_room(self, nodes: Ints) -> None:
+        room = np.maximum(np.minimum(self.now[:, nodes], self.later[:, nodes]), 0)
+        self.stamp = next(_stamps)
+        if (room > self.room[:, nodes]).any():
+            self.gain_stamp = self.stamp
+        self.room[:, nodes] = room
+
+
+def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
+    """Adds each column of `amounts` to its node. A node may be named more than once."""
+    for row, row_amounts in zip(matrix, amounts, strict=True):
+        np.add.at(row, nodes, row_amounts)  # far quicker row by row than on the matrix
+
+
+def _numbered(values: Iterable[object]) -> Ints:
+    numbers: dict[object, int] = {None: 0}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)

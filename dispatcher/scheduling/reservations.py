@@ -1,0 +1,195 @@
+"""Room kept for waiting jobs during one pass, so that later jobs cannot pass them for ever."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from dispatcher.model.jobs import Job
+from dispatcher.scheduling.nodes import Ints
+from dispatcher.scheduling.plans import Plan
+from dispatcher.scheduling.prospects import Way
+from dispatcher.scheduling.queues import Lacks, Queue
+from dispatcher.scheduling.sites import Site
+from dispatcher.scheduling.soonest import ReservedRoom, soonest_room, soonest_under_capability
+from dispatcher.scheduling.state import State
+from dispatcher.scheduling.waiting import Group
+
+LONG_WAIT = 86_400.0
+OVERTAKEN_TOO_LONG = LONG_WAIT / 2
+
+
+class Reservation:
+    """The details are worked out only when some later job wants room."""
+
+    def __init__(self, state: State, job: Job, way: Way | None, capabilities: Lacks) -> None:
+        self.job = job
+        self.way = way  # None: it keeps no nodes
+        self.capabilities = capabilities
+        self.room_is_known = False
+        self._state = state
+
+    @cached_property
+    def room(self) -> ReservedRoom | None:
+        self.room_is_known = True
+        return soonest_room(self.job, self.way, self._state.now) if self.way else None
+
+    @cached_property
+    def under_capabilities(self) -> dict[Queue, tuple[float | None, dict[str, int]]]:
+        return {
+            queue: soonest_under_capability(queue, wanted, self._state.run_of.values(), self._state.now)
+            for queue, wanted in self.capabilities.items()
+        }
+
+    def is_outdated_by(self, plan: Plan, ends: float) -> bool:
+        if plan.takings or self.capabilities:
+            return True
+        room = self.room if self.room_is_known else None
+        if room is None or room.site is not plan.site:
+            return False
+        return _ends_in_time(ends, room.start) or bool(room.whole[:, plan.placement.nodes].any())
+
+
+class Reservations:
+    """They are added as the order is walked, so each binds the jobs after it.
+
+    That is not enough for a job whose queue is always last, since those before it take its room.
+    So once the longest waiter has been overtaken for too long, it binds those before it too.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._standing: dict[Group, Reservation] = {}
+        self._earlier: dict[Way | None, Reservation] = {}  # still good, should it reserve again
+        self._hardware: dict[Site, int] = {}  # a bit for each node that some reserver could use
+        self._longest: tuple[Group, Job, Way] | None = None
+        self._starving: Reservation | None = None
+        self._find_longest_waiter()
+
+    def __bool__(self) -> bool:
+        return bool(self._standing or self._starving)
+
+    @property
+    def reservers(self) -> list[Group]:
+        return list(self._standing)
+
+    def reserve_for(self, group: Group) -> None:
+        """The group's first job has had its turn, and cannot start."""
+        job = group.first
+        if way := _way_to_reserve(group):
+            hardware = {site: way.minimum.usable_nodes(site) for site in way.sites}
+            if self._longest and self._longest[1] is job and self._has_waited_long(job):
+                self._standing[group] = self._with_capabilities(group, way)
+            elif any(nodes & self._hardware.get(site, 0) for site, nodes in hardware.items()):
+                return
+            else:
+                earlier = self._earlier.get(way)
+                self._standing[group] = earlier or Reservation(self._state, job, way, {})
+            for site, nodes in hardware.items():
+                self._hardware[site] = self._hardware.get(site, 0) | nodes
+        elif wanted := self._unreserved_lacks(group):
+            self._standing[group] = Reservation(self._state, job, None, wanted)
+
+    def admitted(self, job: Job, plan: Plan, ends: float) -> list[Group]:
+        """Drops all reservations, since the order may have changed, and returns whose they were."""
+        reservers = self.reservers
+        kept = [*self._earlier.values(), *self._standing.values()]
+        self._earlier = {r.way: r for r in kept if r.job is not job and not r.is_outdated_by(plan, ends)}
+        self._standing, self._hardware = {}, {}
+        if self._longest:
+            group, waiter, way = self._longest
+            if job is waiter:
+                # The next longest waiter counts from the next pass.
+                self._longest = self._starving = None
+            elif self._starving:
+                self._starving = self._with_capabilities(group, way)
+            elif job.seq > waiter.seq and waiter.overtaken_at is None:
+                waiter.overtaken_at = self._state.now
+                self._state.changes.jobs[waiter.id] = waiter
+        return reservers
+
+    def kept_on(self, site: Site, job: Job, ends: float, *, whole: bool = False) -> Ints | None:
+        """What the job must leave on each node. A preemptor frees room early, so it leaves the `whole`."""
+        kept = None
+        for reservation in self._binding(job):
+            room = reservation.room if reservation.way and site in reservation.way.sites else None
+            if room and room.site is site and not _ends_in_time(ends, room.start):
+                amounts = room.whole if whole else room.held
+                kept = amounts if kept is None else np.maximum(kept, amounts)
+        return kept
+
+    def kept_under_capabilities(self, job: Job, ends: float) -> Lacks:
+        kept: Lacks = {}
+        lineage = self._state.tree[job.queue].lineage
+        for reservation in self._binding(job):
+            for queue in reservation.capabilities.keys() & lineage:
+                start, held = reservation.under_capabilities[queue]
+                if not _ends_in_time(ends, start):
+                    most = kept.setdefault(queue, {})
+                    most.update({name: max(amount, most.get(name, 0)) for name, amount in held.items()})
+        return kept
+
+    def _binding(self, job: Job) -> Iterator[Reservation]:
+        starving = self._starving
+        if starving and job is starving.job:
+            # If each bound the other, neither would ever start.
+            yield from (r for r in self._standing.values() if not self._gives_way(r.job, job))
+            return
+        yield from self._standing.values()
+        if starving and self._gives_way(job, starving.job):
+            yield starving
+
+    def _gives_way(self, job: Job, starving: Job) -> bool:
+        gang, leaf = job.terms.gang, self._state.tree[job.queue]
+        return job.priority <= starving.priority and not leaf.is_guaranteed(gang.requests(gang.minimum))
+
+    def _find_longest_waiter(self) -> None:
+        earliest = math.inf, 0
+        for group in self._state.waiting:
+            if group.is_ready:
+                job = group.first
+                if (job.waiting_since, job.seq) < earliest and (way := _way_to_reserve(group)):
+                    self._longest, earliest = (group, job, way), (job.waiting_since, job.seq)
+        if self._longest:
+            group, job, way = self._longest
+            overtaken_for = 0 if job.overtaken_at is None else self._state.now - job.overtaken_at
+            if self._has_waited_long(job) and overtaken_for >= OVERTAKEN_TOO_LONG:
+                self._starving = self._with_capabilities(group, way)
+
+    def _has_waited_long(self, job: Job) -> bool:
+        return self._state.now - job.waiting_since >= LONG_WAIT
+
+    def _with_capabilities(self, group: Group, way: Way) -> Reservation:
+        """Or its own queue could fill its capability while it waits for nodes, and the other way about."""
+        requests = way.minimum.requests
+        wanted = {
+            queue: amounts
+            for queue in group.queue.lineage
+            if (amounts := {name: requests[name] for name in queue.spec.capability if name in requests})
+        }
+        return Reservation(self._state, group.first, way, wanted)
+
+    def _unreserved_lacks(self, group: Group) -> Lacks:
+        """Its whole request of each resource under a capability that it is the first to be blocked by."""
+        way = next((way for way in group.prospects.ways if way.sites), None)
+        if way is None:
+            return {}
+        wanted: Lacks = {}
+        for queue, lacks in group.queue.lacks(way.minimum.requests).items():
+            taken = {name for r in self._standing.values() for name in r.capabilities.get(queue, ())}
+            if amounts := {name: way.minimum.requests[name] for name in lacks if name not in taken}:
+                wanted[queue] = amounts
+        return wanted
+
+
+def _way_to_reserve(group: Group) -> Way | None:
+    """Its best way that lacks only room on nodes."""
+    ways = group.prospects.ways
+    return next((way for way in ways if way.sites and not group.queue.lacks(way.minimum.requests)), None)
+
+
+def _ends_in_time(ends: float, start: float | None) -> bool:
+    return start is not None and ends <= start

@@ -1,0 +1,66 @@
+"""Divides one resource among sibling queues, in whole units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Claimant(NamedTuple):
+    weight: int
+    guarantee: int
+    demand: int
+    allocated: int = 0
+
+
+def divide(amount: int, claimants: Sequence[Claimant]) -> list[int]:
+    """Each gets its weight times a common level, but at least its guarantee and at most its demand.
+
+    The parts add up to `amount`, or to the demands if those are less.
+    """
+    demands = [claimant.demand for claimant in claimants]
+    if sum(demands) <= amount:
+        return demands
+    floors = [min(claimant.guarantee, claimant.demand) for claimant in claimants]
+    if sum(floors) >= amount:
+        bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(claimants, floors, strict=True)]
+    else:
+        bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(claimants, floors, strict=True)]
+    parts, remainders = _fill(amount, bands)
+    # A unit that cannot be split stays with whoever has it, so rounding never causes an eviction.
+    rounded_down = [index for index, remainder in enumerate(remainders) if remainder]
+    rounded_down.sort(key=lambda index: (claimants[index].allocated <= parts[index], -remainders[index]))
+    for index in rounded_down[: amount - sum(parts)]:
+        parts[index] += 1
+    return parts
+
+
+class _Band(NamedTuple):
+    weight: int
+    low: int
+    high: int
+
+
+def _fill(amount: int, bands: list[_Band]) -> tuple[list[int], list[int]]:
+    """Finds the level exactly, as `left / weights`. Returns the parts rounded down, and what was cut off.
+
+    Each round settles those whom the level puts outside their bands on the side that is further out:
+    the level can only move away from them.
+    """
+    parts, remainders = [band.low for band in bands], [0] * len(bands)
+    unsettled = {index: band for index, band in enumerate(bands) if band.low < band.high}
+    left = amount - sum(band.low for band in bands if band.low == band.high)
+    while unsettled:
+        weights = sum(band.weight for band in unsettled.values())
+        under = {i: gap for i, b in unsettled.items() if (gap := b.low * weights - b.weight * left) > 0}
+        over = {i: gap for i, b in unsettled.items() if (gap := b.weight * left - b.high * weights) > 0}
+        if not under and not over:
+            for index, band in unsettled.items():
+                parts[index], remainders[index] = divmod(band.weight * left, weights)
+            break
+        raised = sum(under.values()) > sum(over.values())
+        for index in under if raised else over:
+            band = unsettled.pop(index)
+            parts[index] = band.low if raised else band.high
+            left -= parts[index]
+    return parts, remainders

@@ -1,0 +1,116 @@
+"""A cluster as the engine sees it, and the attempts that are booked there."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dispatcher.model.decisions import Verdict
+from dispatcher.model.fleet import Cluster
+from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import NOTHING, Resources
+from dispatcher.model.specs import Gang
+from dispatcher.model.states import PodState
+from dispatcher.scheduling.nodes import Booking, NodeTable
+from dispatcher.scheduling.packing import Packer
+from dispatcher.scheduling.queues import Queue
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """What a run has put on the books, kept so that exactly that can be taken off again."""
+
+    queue: Queue
+    priority: int
+    charged: Resources  # its pods that are booked and not told to stop
+    asked: Resources  # its part of the queue's demand
+    counts_in_shares: bool
+    preemptable: Resources
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """An attempt that holds room."""
+
+    attempt: Attempt
+    site: Site
+    owner: Job | None  # None once the attempt is abandoned
+    booking: Booking | None = None
+    account: Account | None = None
+
+    @property
+    def job(self) -> Job:
+        assert self.owner, "an abandoned attempt has no job"
+        return self.owner
+
+    @property
+    def booked(self) -> list[Pod]:
+        return [pod for pod in self.attempt.pods if pod.state is PodState.BOOKED]
+
+    def requests(self, pods: Iterable[Pod]) -> Resources:
+        counts = Counter(pod.set for pod in pods)
+        return Resources.total((s.shape.requests, counts[s.name]) for s in self.attempt.terms.gang.sets)
+
+    def ends_by(self, now: float) -> float:
+        """When its time limit will stop it. Infinite if it has none."""
+        attempt = self.attempt
+        began = now if attempt.running_at is None else attempt.running_at
+        return math.inf if attempt.terms.time_limit is None else began + attempt.terms.time_limit
+
+
+class Site:
+    def __init__(self, record: Cluster, nodes: Iterable[Node], now: float) -> None:
+        self.record = record
+        self.name = record.spec.name
+        self.connected = False
+        self.awaited = False  # the dispatcher has just started, and has not judged it silent yet
+        self.since = now  # when it last connected or fell silent
+        self.runs: dict[str, Run] = {}  # by attempt
+        self.preemptable: dict[int, Resources] = {}  # by priority
+        self.table = NodeTable(nodes)
+        self.packer = Packer(self.table)
+        self._available: tuple[int, dict[str, int]] = -1, {}
+
+    @property
+    def usable(self) -> bool:
+        return self.connected and not self.record.cordoned
+
+    @property
+    def available(self) -> dict[str, int]:
+        if self._available[0] != self.table.stamp:
+            self._available = self.table.stamp, self.table.totals(self.table.room)
+        return self._available[1]
+
+    def preemptable_below(self, priority: int) -> Resources:
+        below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
+        return Resources.total(below) if below else NOTHING
+
+    def objection(self, gang: Gang) -> Verdict | None:
+        """Why the gang may not go here, whatever the nodes."""
+        if gang.clusters and self.name not in gang.clusters:
+            return Verdict.NOT_ALLOWED
+        backend, offers = self.record.backend, self.record.offers
+        if (backend and gang.backend and backend != gang.backend) or (
+            offers is not None and gang.needs - offers
+        ):
+            return Verdict.UNSUITABLE
+        return None
+
+    def change_nodes(self, changed: list[Node], removed: set[str]) -> None:
+        table = self.table
+        if not removed and all(map(table.update, changed)):
+            return
+        nodes = {node.name: node for node in (*table.nodes, *changed) if node.name not in removed}
+        self.table = NodeTable(nodes.values())
+        self.packer = Packer(self.table)
+        for run in self.runs.values():
+            run.booking = None
+            self.rebook(run)
+
+    def rebook(self, run: Run) -> None:
+        booking = None if run.attempt.state.final else self.table.booking(run.attempt)
+        self.table.rebook(run.booking, booking)
+        run.booking = booking

@@ -1,0 +1,204 @@
+"""Who may be preempted for a waiting job, and a ledger that keeps a choice of victims within the rules."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dispatcher.model.decisions import Rule
+from dispatcher.model.jobs import Job, Pod
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import AttemptState
+from dispatcher.scheduling.queues import Queue
+from dispatcher.scheduling.sites import Run
+from dispatcher.scheduling.state import State
+
+WAIT_COUNTS = 4  # each second that a claimant waits exposes work that is this many seconds older
+_NEXT_MOMENT = 1.0
+
+
+@dataclass(eq=False, slots=True)
+class Holder:
+    """A run that the claimant may take pods from."""
+
+    run: Run
+    rule: Rule
+    branch: Queue | None  # its side of the common ancestor; None within the claimant's own queue
+    age: float
+    may_go_whole: bool
+    pods: list[Pod]  # those booked
+    spare_pods: int  # above its minimum
+
+
+class Unit(NamedTuple):
+    """One pod above a job's minimum or, with no pod, the whole job."""
+
+    holder: Holder
+    pod: Pod | None
+
+
+class Taking(NamedTuple):
+    unit: Unit
+    pods: list[Pod]  # for a whole job, those not taken one by one before
+    amounts: Resources
+    work: float  # in seconds of the whole fleet
+
+    @property
+    def whole(self) -> bool:
+        return self.unit.pod is None
+
+    @property
+    def run(self) -> Run:
+        return self.unit.holder.run
+
+
+class Prey:
+    """The holders that one claimant may take from. `lifts_at` is when time alone will add to them."""
+
+    def __init__(self, state: State, job: Job, requests: Resources, *, reclaim: bool) -> None:
+        self._state = state
+        self._job = job
+        self._leaf = state.tree[job.queue]
+        self._requests = requests
+        self._reclaim = reclaim
+        self._holders: dict[frozenset[str], list[Holder]] = {}
+        self.lifts_at = math.inf
+
+    def might_exist(self) -> bool:
+        """A quick test, made before anything is known of what the job is short of."""
+        if any(priority < self._job.priority for priority in self._state.evictable.get(self._leaf, ())):
+            return True
+        return self._reclaim and any(
+            name in self._requests and self._rule(queue, frozenset([name]))
+            for queue in self._leaf.lineage
+            if queue.parent
+            for name in queue.parent.overdrawn
+        )
+
+    def holders(self, short: frozenset[str]) -> list[Holder]:
+        if short not in self._holders:
+            holders = (self._holder(*exposed) for exposed in self._exposed(short))
+            self._holders[short] = [holder for holder in holders if holder]
+        return self._holders[short]
+
+    def _exposed(self, short: frozenset[str]) -> Iterator[tuple[Run, Rule, Queue | None]]:
+        evictable = self._state.evictable
+        for priority, runs in evictable.get(self._leaf, {}).items():
+            if priority < self._job.priority:
+                yield from ((run, Rule.PRIORITY, None) for run in runs if run.site.connected)
+        for ours in self._leaf.lineage if self._reclaim else ():
+            rule = self._rule(ours, short)
+            for branch in ours.parent.children if rule and ours.parent else ():
+                if rule and any(branch.allocated[name] > branch.deserved.get(name, 0) for name in short):
+                    for leaf in branch.leaves():
+                        for runs in evictable.get(leaf, {}).values():
+                            yield from ((run, rule, branch) for run in runs if run.site.usable)
+
+    def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
+        """By which rule this branch may reclaim from its siblings."""
+        requests = self._requests
+        if not ours.stays_within(ours.deserved, requests, short):
+            return None
+        if ours.stays_within(ours.guarantee, requests, short):
+            return Rule.GUARANTEE
+        return Rule.FAIR_SHARE if ours.stays_within(ours.deserved, requests, requests) else None
+
+    def _holder(self, run: Run, rule: Rule, branch: Queue | None) -> Holder | None:
+        now, began, queue = self._state.now, run.attempt.admitted_at, self._state.tree[run.job.queue]
+        if run.attempt.state is AttemptState.CLAIMING:  # it has done no work, however long it has waited
+            if queue.min_runtime or not self._is_past(began):
+                return None
+            return Holder(run, rule, branch, 0, True, run.booked, 0)
+        if not self._is_past(began) or not self._has_come(began + queue.min_runtime):
+            return None
+        may_go_whole = rule is not Rule.FAIR_SHARE or self._has_come(
+            (WAIT_COUNTS * self._job.waiting_since - began - queue.reclaim_freely_for) / (WAIT_COUNTS - 1)
+        )
+        gang = run.attempt.terms.gang
+        if not may_go_whole and len(run.attempt.pods) == gang.min_pods:
+            return None
+        pods = run.booked
+        return Holder(run, rule, branch, now - began, may_go_whole, pods, len(pods) - gang.min_pods)
+
+    def _is_past(self, moment: float) -> bool:
+        return moment < self._state.now or self._has_come(moment + _NEXT_MOMENT)
+
+    def _has_come(self, time: float) -> bool:
+        if time > self._state.now:
+            self.lifts_at = min(self.lifts_at, time)
+        return time <= self._state.now
+
+
+class Ledger:
+    """Takes units one by one while the rules allow, and gives the latest ones back."""
+
+    def __init__(self, state: State, short: frozenset[str]) -> None:
+        self._state = state
+        self._short = short
+        self.takings: list[Taking] = []
+        self._taken: dict[Holder, list[Taking]] = {}
+        self._lost: Counter[tuple[Queue | None, str]] = Counter()
+
+    def preview(self, unit: Unit) -> Taking | None:
+        """What taking the unit would mean, or None if it may not be taken now."""
+        holder, earlier = unit.holder, self._taken.get(unit.holder, [])
+        if earlier and earlier[-1].whole:
+            return None
+        gone = {pod.serial for taking in earlier for pod in taking.pods}
+        if unit.pod is None:
+            pods = [pod for pod in holder.pods if pod.serial not in gone]
+        elif unit.pod.serial not in gone and _is_spare(holder, unit.pod, gone):
+            pods = [unit.pod]
+        else:
+            return None
+        amounts = holder.run.requests(pods)
+        if holder.branch and not self._may_lose(holder.branch, amounts, holder.rule):
+            return None
+        return Taking(unit, pods, amounts, self._state.tree.fraction(amounts) * holder.age)
+
+    def take(self, unit: Unit) -> Taking | None:
+        taking = self.preview(unit)
+        if taking:
+            self.takings.append(taking)
+            self._taken.setdefault(unit.holder, []).append(taking)
+            self._count(taking, 1)
+        return taking
+
+    def give_back(self, keep: int) -> None:
+        while len(self.takings) > keep:
+            taking = self.takings.pop()
+            self._taken[taking.unit.holder].pop()
+            self._count(taking, -1)
+
+    def _count(self, taking: Taking, sign: int) -> None:
+        for name in self._short:
+            self._lost[taking.unit.holder.branch, name] += sign * taking.amounts[name]
+
+    def _may_lose(self, branch: Queue, amounts: Resources, rule: Rule) -> bool:
+        surplus = {
+            name: branch.allocated[name] - self._lost[branch, name] - branch.deserved.get(name, 0)
+            for name in self._short
+        }
+        if not any(amount > 0 for amount in surplus.values()):
+            return False
+        return rule is Rule.GUARANTEE or all(amounts[name] <= max(0, surplus[name]) for name in self._short)
+
+
+def _is_spare(holder: Holder, pod: Pod, gone: set[int]) -> bool:
+    if len(gone) >= holder.spare_pods:
+        return False
+    least = next(pods.min for pods in holder.run.attempt.terms.gang.sets if pods.name == pod.set)
+    return sum(other.set == pod.set and other.serial not in gone for other in holder.pods) > least
+
+
+def harm(takings: list[Taking]) -> tuple[bool, float, float, int]:
+    """Lowest is best: no whole job, then the lowest highest priority, then the least work lost."""
+    return (
+        any(taking.whole for taking in takings),
+        max((taking.run.job.priority for taking in takings), default=-math.inf),
+        sum(taking.work for taking in takings),
+        sum(len(taking.pods) for taking in takings),
+    )
