@@ -1,0 +1,116 @@
+"""Virtual clusters: pods start at once, succeed after the job's runtime, and stop after exactly its grace."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.states import AttemptState, Outcome, PodState, Reason
+from dispatcher.simulation.timeline import AttemptSpan, JobStory, PodSpan
+
+
+class _VirtualAttempt:
+    def __init__(self, attempt: Attempt, story: JobStory, now: float) -> None:
+        self.span = AttemptSpan(attempt.cluster, now)
+        self.wanted = attempt
+        self.ending: tuple[Outcome, Reason | None] | None = None  # its own, if it came to one
+        limit = attempt.terms.time_limit
+        self._succeeds = limit is None or story.runtime <= limit
+        self._ends_at: float | None = now + min(story.runtime, story.runtime if limit is None else limit)
+        self._gone_at: dict[int, float] = {}  # by serial
+
+    def obey(self, now: float) -> None:
+        self.span.pods += [PodSpan(pod.set, pod.node, now) for pod in self.wanted.pods[len(self.span.pods) :]]
+        if self.wanted.stop_at is not None:
+            self._ends_at = None
+        for pod in self.wanted.pods:
+            if pod.state is PodState.RELEASING:
+                self._gone_at.setdefault(pod.serial, now + self.wanted.terms.grace)
+
+    def advance(self, now: float) -> None:
+        if self._ends_at is not None and self._ends_at <= now:
+            self._ends_at = None
+            self.ending = (Outcome.SUCCEEDED, None) if self._succeeds else (Outcome.FAILED, Reason.TIME_LIMIT)
+            self.mark_end(now)
+            for serial in range(len(self.span.pods)):
+                self._gone_at.setdefault(serial, now if self._succeeds else now + self.wanted.terms.grace)
+        for serial, time in self._gone_at.items():
+            if time <= now:
+                self.span.pods[serial].end = time
+
+    def mark_end(self, now: float) -> None:
+        if self.span.end is None:
+            self.span.end = now
+
+    def next_change(self, now: float) -> float | None:
+        return min(
+            (t for t in (self._ends_at, *self._gone_at.values()) if t is not None and t > now), default=None
+        )
+
+    def report(self) -> AttemptReport:
+        gone = [serial for serial, pod in enumerate(self.span.pods) if pod.end is not None]
+        all_gone = len(gone) == len(self.span.pods)
+        outcome, reason = self.ending or (None, None)
+        pods = () if all_gone else tuple(PodReport(serial, gone=True) for serial in gone)
+        return AttemptReport(self.wanted.id, True, all_gone, outcome, reason, pods=pods)
+
+
+class VirtualAgents:
+    """An agent that is disconnected hears nothing and says nothing, while its pods run on."""
+
+    def __init__(self) -> None:
+        self._attempts: dict[str, _VirtualAttempt] = {}
+        self._silent: set[str] = set()
+        self._unreported: dict[str, None] = {}
+        self._changes: list[tuple[float, str]] = []  # a heap
+
+    def next_change(self) -> float | None:
+        while self._changes and self._changes[0][1] not in self._attempts:
+            heapq.heappop(self._changes)
+        return self._changes[0][0] if self._changes else None
+
+    def advance(self, now: float) -> None:
+        while (time := self.next_change()) is not None and time <= now:
+            self._advance(self._attempts[heapq.heappop(self._changes)[1]], now)
+
+    def disconnect(self, cluster: str) -> None:
+        self._silent.add(cluster)
+
+    def reconnect(self, cluster: str, now: float) -> None:
+        self._silent.discard(cluster)
+        for virtual in self._attempts.values():
+            if virtual.span.cluster == cluster:
+                virtual.obey(now)
+                self._advance(virtual, now)
+
+    def assign(self, attempt: Attempt, story: JobStory, now: float) -> None:
+        if attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN):
+            return
+        virtual = self._attempts.get(attempt.id)
+        is_news = virtual is None or virtual.wanted.pods != attempt.pods
+        if virtual is None:
+            virtual = self._attempts[attempt.id] = _VirtualAttempt(attempt, story, now)
+            story.attempts.append(virtual.span)
+        virtual.wanted, virtual.span.outcome = attempt, attempt.outcome
+        if attempt.outcome:
+            virtual.mark_end(now)
+        if attempt.state is AttemptState.ENDED:
+            del self._attempts[attempt.id]
+        elif is_news and attempt.cluster not in self._silent:
+            virtual.obey(now)
+            self._advance(virtual, now)
+
+    def take_reports(self) -> Iterator[tuple[str, AttemptReport]]:
+        for attempt in list(self._unreported):
+            virtual = self._attempts[attempt]
+            if virtual.span.cluster not in self._silent:
+                del self._unreported[attempt]
+                yield virtual.span.cluster, virtual.report()
+
+    def _advance(self, virtual: _VirtualAttempt, now: float) -> None:
+        virtual.advance(now)
+        self._unreported[virtual.wanted.id] = None
+        if (time := virtual.next_change(now)) is not None:
+            heapq.heappush(self._changes, (time, virtual.wanted.id))

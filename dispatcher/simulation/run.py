@@ -1,0 +1,146 @@
+"""The virtual clock: goes from each moment when something happens to the next."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+
+from dispatcher.formats.scenario import Action, Scenario, ScenarioEvent
+from dispatcher.model.changes import Stored
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import JobState
+from dispatcher.scheduling import Engine
+from dispatcher.simulation.agents import VirtualAgents
+from dispatcher.simulation.timeline import JobStory, Sample, Timeline
+
+_ACTOR = "scenario"
+_MOST_SAMPLES = 720
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, *, sampled: bool = False) -> None:
+        """Raises `Invalid` for what the service would refuse."""
+        attempt_numbers = count()
+        self.engine = Engine(Stored(), 0, lambda: str(next(attempt_numbers)))
+        self.engine.apply(scenario.fleet, _ACTOR, 0)
+        self._nodes = scenario.fleet.nodes
+        for cluster, nodes in self._nodes.items():
+            self.engine.connect(cluster, nodes, 0)
+        self.stories = self._stories(scenario)
+        self.finished = 0
+        self._arrivals = deque(sorted(self.stories, key=lambda story: story.submit))
+        self._events = deque(sorted(scenario.events, key=lambda event: event.at))
+        self._agents = VirtualAgents()
+        self._submitted: list[JobStory] = []  # a job's id is its place here
+        self._samples: list[Sample] | None = [] if sampled else None
+        self._sample_every = 1.0
+
+    def run(
+        self, until: float | None = None, after_each_moment: Callable[[], None] = lambda: None
+    ) -> Timeline:
+        now = 0.0
+        while True:
+            self._live_through(now)
+            after_each_moment()
+            following = self._next_moment()
+            if following == math.inf or (until is not None and following > until):
+                break
+            self._sample_until(following)
+            now = following
+        end = now if until is None else until
+        self._sample_until(end)
+        for number, story in enumerate(self._submitted):
+            if story.state is JobState.PENDING:
+                story.reason = self.engine.why(str(number))[0]
+        return Timeline(self.stories, self._sample(end), self._samples or [])
+
+    def _stories(self, scenario: Scenario) -> list[JobStory]:
+        stories = []
+        for index, entry in enumerate(scenario.jobs):
+            try:
+                spec = self.engine.vet(entry.spec)
+            except Invalid as error:
+                raise error.within(f"jobs[{index}]") from error
+            terms = spec.terms()
+            stories += [
+                JobStory(
+                    name, spec.queue, spec.priority, terms, entry.submit + copy * entry.every, entry.runtime
+                )
+                for copy, name in enumerate(spec.job_names())
+            ]
+        return stories
+
+    def _next_moment(self) -> float:
+        times = (
+            self._arrivals[0].submit if self._arrivals else None,
+            self._events[0].at if self._events else None,
+            self._agents.next_change(),
+            self.engine.next_wakeup(),
+        )
+        return min((time for time in times if time is not None), default=math.inf)
+
+    def _live_through(self, now: float) -> None:
+        self._agents.advance(now)
+        self._deliver_reports(now)
+        while self._events and self._events[0].at <= now:
+            self._happen(self._events.popleft(), now)
+        while self._arrivals and self._arrivals[0].submit <= now:
+            self._submit(self._arrivals.popleft(), now)
+        settled = False
+        while not settled:
+            self.engine.schedule(now)
+            changes = self.engine.take_changes()
+            for job in changes.jobs.values():
+                story = self._submitted[job.seq]
+                story.state, story.reason = job.state, job.reason
+                self.finished += job.state.final
+            for attempt in changes.attempts.values():
+                self._agents.assign(attempt, self._submitted[int(attempt.job)], now)
+            settled = not self._deliver_reports(now)
+        for job_id in changes.jobs:
+            if (started := self.engine.job(job_id)) is not None:
+                self._submitted[started.seq].state = started.state
+
+    def _deliver_reports(self, now: float) -> bool:
+        """Returns whether any could change a decision: that a job has started cannot."""
+        matters = False
+        for cluster, report in self._agents.take_reports():
+            self.engine.report(cluster, report, now)
+            matters |= bool(report.gone or report.outcome or report.pods)
+        return matters
+
+    def _submit(self, story: JobStory, now: float) -> None:
+        seq = len(self._submitted)
+        self._submitted.append(story)
+        job = Job(str(seq), seq, story.name, _ACTOR, story.queue, story.priority, story.terms, now, now)
+        self.engine.submit([job], now)
+
+    def _happen(self, event: ScenarioEvent, now: float) -> None:
+        match event.action:
+            case Action.CORDON:
+                self.engine.cordon(event.cluster, _ACTOR, now)
+            case Action.UNCORDON:
+                self.engine.uncordon(event.cluster, _ACTOR, now)
+            case Action.DISCONNECT:
+                self._agents.disconnect(event.cluster)
+                self.engine.disconnect(event.cluster, now)
+            case Action.RECONNECT:
+                self._agents.reconnect(event.cluster, now)
+                self.engine.connect(event.cluster, self._nodes[event.cluster], now)
+                self._deliver_reports(now)
+
+    def _sample_until(self, end: float) -> None:
+        """The run's length is not known beforehand, so every other sample is dropped as it grows."""
+        samples = self._samples
+        while samples is not None and (time := len(samples) * self._sample_every) < end:
+            if end > _MOST_SAMPLES * self._sample_every:
+                samples[:] = samples[::2]
+                self._sample_every *= 2
+            else:
+                samples.append(self._sample(time))
+
+    def _sample(self, time: float) -> Sample:
+        return Sample(time, self.engine.queues(time), self.engine.clusters())

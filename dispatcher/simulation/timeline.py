@@ -1,0 +1,53 @@
+"""What happened in a simulation. Times are seconds from its start; an end is None until it comes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.specs import Terms
+from dispatcher.model.states import JobState, Outcome, Reason
+
+
+@dataclass(slots=True)
+class PodSpan:
+    set: str
+    node: str
+    start: float
+    end: float | None = None
+
+
+@dataclass(slots=True)
+class AttemptSpan:
+    cluster: str
+    start: float
+    end: float | None = None  # when it finished, was told to stop or was given up as lost
+    outcome: Outcome | None = None
+    pods: list[PodSpan] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class JobStory:
+    name: str
+    queue: str
+    priority: int
+    terms: Terms
+    submit: float
+    runtime: float
+    state: JobState = JobState.PENDING
+    reason: Reason | None = None
+    attempts: list[AttemptSpan] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    time: float
+    queues: list[QueueStatus]
+    clusters: list[ClusterStatus]
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    jobs: list[JobStory]  # as listed
+    last: Sample
+    samples: list[Sample]  # evenly spaced, if they were asked for
