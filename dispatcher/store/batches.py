@@ -1,0 +1,124 @@
+"""Writing many changes, and their audit, in one transaction."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from dispatcher.model.changes import Changes
+from dispatcher.model.jobs import Job
+from dispatcher.model.specs import JobSpec, Terms
+from dispatcher.model.states import AttemptState
+from dispatcher.store import audit, bulk, rows, tables
+from dispatcher.store.codecs import to_json
+from dispatcher.store.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
+from dispatcher.store.keys import SubmissionKey, add_keys
+
+_SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitted_at")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A submitted spec. Its jobs have consecutive `seq`s, and the first of them is its id."""
+
+    spec: JobSpec
+    terms: Terms
+    seqs: range
+
+
+@dataclass(slots=True)
+class Batch:
+    """The engine's changes, and what goes with them that the engine does not know of."""
+
+    changes: Changes = field(default_factory=Changes)
+    entries: list[Entry] = field(default_factory=list)
+    keys: list[SubmissionKey] = field(default_factory=list)
+    records_ids: dict[str, str | None] = field(default_factory=dict)  # by cluster; None unbinds it
+
+    @property
+    def empty(self) -> bool:
+        return self == Batch(Changes(reasons_changed=self.changes.reasons_changed))
+
+
+def write_batch(connection: Connection, batch: Batch) -> None:
+    changes = batch.changes
+    _write_queues(connection, changes)
+    _write_clusters(connection, batch)
+    _write_nodes(connection, changes)
+    _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
+    _write_attempts(connection, changes)
+    add_keys(connection, batch.keys)
+    audit.add_decisions(connection, changes.decisions)
+    if changes.settings is not None:
+        bulk.upsert(
+            connection, tables.settings, [{"id": 1, "settings": to_json(SETTINGS.dump(changes.settings))}]
+        )
+
+
+def _write_queues(connection: Connection, changes: Changes) -> None:
+    kept = [{"name": q.name, "spec": to_json(QUEUE_SPEC.dump(q))} for q in changes.queues.values() if q]
+    deleted = [name for name, queue in changes.queues.items() if queue is None]
+    bulk.upsert(connection, tables.queues, kept)
+    bulk.upsert(connection, tables.queue_usage, [rows.usage_row(*item) for item in changes.usage.items()])
+    bulk.delete(connection, tables.queues.c.name, deleted)
+    bulk.delete(connection, tables.queue_usage.c.queue, deleted)
+
+
+def _write_clusters(connection: Connection, batch: Batch) -> None:
+    table, clusters = tables.clusters, batch.changes.clusters
+    bulk.upsert(connection, table, [rows.cluster_row(cluster) for cluster in clusters.values() if cluster])
+    bulk.delete(connection, table.c.name, [name for name, cluster in clusters.items() if cluster is None])
+    for name, records_id in batch.records_ids.items():
+        connection.execute(table.update().where(table.c.name == name).values(records_id=records_id))
+
+
+def _write_nodes(connection: Connection, changes: Changes) -> None:
+    kept = []
+    deleted: dict[str, list[str]] = {}
+    for (cluster, name), node in changes.nodes.items():
+        if node is None:
+            deleted.setdefault(cluster, []).append(name)
+        else:
+            kept.append(rows.node_row(cluster, node))
+    bulk.upsert(connection, tables.nodes, kept)
+    for cluster, names in deleted.items():
+        bulk.delete(connection, tables.nodes.c.name, names, cluster=cluster)
+
+
+def _write_entries(connection: Connection, entries: Sequence[Entry]) -> dict[int, tuple[int, str]]:
+    """Returns the ids of each new job's spec and terms, by its `seq`."""
+    terms_ids: dict[Terms, str] = {}
+    references: dict[int, tuple[int, str]] = {}
+    specs, labels, terms = [], [], []
+    for entry in entries:
+        spec_id = entry.seqs[0]
+        terms_id = terms_ids.get(entry.terms)
+        if terms_id is None:
+            text = to_json(TERMS.dump(entry.terms))
+            terms_id = terms_ids[entry.terms] = hashlib.sha256(text.encode()).hexdigest()[:32]
+            terms.append({"id": terms_id, "terms": text})
+        specs.append({"id": spec_id, "spec": to_json(JOB_SPEC.dump(entry.spec))})
+        labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]
+        references.update(dict.fromkeys(entry.seqs, (spec_id, terms_id)))
+    bulk.insert_missing(connection, tables.terms, terms)
+    bulk.insert(connection, tables.specs, specs)
+    bulk.insert(connection, tables.labels, labels)
+    return references
+
+
+def _write_jobs(connection: Connection, jobs: Sequence[Job], new: dict[int, tuple[int, str]]) -> None:
+    bulk.insert(connection, tables.jobs, [rows.job_row(j, *new[j.seq]) for j in jobs if j.seq in new])
+    # These have rows, which keep their references. If one had none, the foreign keys would refuse it.
+    changed = [rows.job_row(job, spec_id=0, terms_id="") for job in jobs if job.seq not in new]
+    bulk.upsert(connection, tables.jobs, changed, keep=_SET_AT_SUBMISSION)
+
+
+def _write_attempts(connection: Connection, changes: Changes) -> None:
+    attempts = changes.attempts.values()
+    kept = [rows.attempt_row(attempt) for attempt in attempts if attempt.state is not AttemptState.WITHDRAWN]
+    withdrawn = [attempt.id for attempt in attempts if attempt.state is AttemptState.WITHDRAWN]
+    bulk.upsert(connection, tables.attempts, kept, keep=("job_id",))
+    bulk.delete(connection, tables.attempts.c.id, withdrawn)

@@ -1,0 +1,61 @@
+"""Statements over many rows.
+
+`executemany` gives up the interpreter's lock for every row, and beside a busy event loop it waits
+a switch interval to get it back. So rows go many to a statement. The text is put together here
+because compiling it with Core takes longer than running it; only our tables' names go into it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import Column, Connection, Table
+
+Values = Mapping[str, Any]  # by column; a JSON column's value is its text
+
+_MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535
+
+_Item = TypeVar("_Item")
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+    _insert(connection, table, rows, "")
+
+
+def insert_missing(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+    _insert(connection, table, rows, "ON CONFLICT DO NOTHING")
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[Values], keep: Collection[str] = ()) -> None:
+    """Inserts each row, or updates the one with its key, except for the columns in `keep`."""
+    if not rows:
+        return
+    quote = connection.dialect.identifier_preparer.quote
+    keys = table.primary_key.columns.keys()
+    changing = [quote(name) for name in rows[0] if name not in keys and name not in keep]
+    updates = ", ".join(f"{name} = excluded.{name}" for name in changing)
+    _insert(connection, table, rows, f"ON CONFLICT ({', '.join(map(quote, keys))}) DO UPDATE SET {updates}")
+
+
+def delete(connection: Connection, key: Column[Any], values: Sequence[Any], **also: Any) -> None:
+    """Deletes the rows whose `key` is among `values`, and whose other columns are as in `also`."""
+    for part in chunks(values):
+        connection.execute(key.table.delete().filter_by(**also).where(key.in_(part)))
+
+
+def chunks(items: Sequence[_Item], parameters_each: int = 1) -> Iterator[Sequence[_Item]]:
+    size = _MAX_PARAMETERS // parameters_each
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _insert(connection: Connection, table: Table, rows: Sequence[Values], on_conflict: str) -> None:
+    if not rows:
+        return
+    quote = connection.dialect.identifier_preparer.quote
+    names = list(rows[0])
+    head = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, names))})"
+    marks = ",".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
+    for part in chunks(rows, len(names)):
+        statement = f"{head} VALUES {','.join([f'({marks})'] * len(part))} {on_conflict}"
+        connection.exec_driver_sql(statement, tuple([row[name] for row in part for name in names]))

@@ -1,0 +1,58 @@
+"""Submission keys, which make it safe to repeat a submission."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, select
+
+from dispatcher.model.specs import JobSpec
+from dispatcher.store import bulk
+from dispatcher.store.codecs import to_json
+from dispatcher.store.documents import JOB_SPEC
+from dispatcher.store.tables import submission_keys
+
+_BLANK = JOB_SPEC.dump(JobSpec("", ()))
+
+
+@dataclass(frozen=True, slots=True)
+class SubmissionKey:
+    user: str
+    key: str
+    digest: str
+    seqs: range  # of the jobs that it made
+
+
+def content_digest(specs: Iterable[JobSpec]) -> str:
+    """Equal for the same jobs, whichever folder they are submitted from.
+
+    Fields of a job that are at their defaults are left out, so that a key outlives an upgrade that adds one.
+    """
+    digest = hashlib.sha256()
+    for spec in specs:
+        stored = JOB_SPEC.dump(replace(spec, working_directory=""))
+        digest.update(to_json({k: v for k, v in stored.items() if v != _BLANK[k]}).encode())
+    return digest.hexdigest()
+
+
+def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:
+    rows = [
+        {
+            "user_name": k.user,
+            "key": k.key,
+            "digest": k.digest,
+            "first_seq": k.seqs[0],
+            "last_seq": k.seqs[-1],
+        }
+        for k in keys
+    ]
+    bulk.insert(connection, submission_keys, rows)
+
+
+def find_key(connection: Connection, user: str, key: str) -> SubmissionKey | None:
+    row = connection.execute(select(submission_keys).filter_by(user_name=user, key=key)).first()
+    return (
+        None if row is None else SubmissionKey(user, key, row.digest, range(row.first_seq, row.last_seq + 1))
+    )

@@ -1,0 +1,58 @@
+"""What a start reads: live jobs and the fleet, but no spec and no history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+
+from dispatcher.model.changes import Stored
+from dispatcher.model.specs import Terms
+from dispatcher.store import rows
+from dispatcher.store.documents import QUEUE_SPEC, SETTINGS, TERMS
+from dispatcher.store.tables import attempts, clusters, jobs, nodes, queue_usage, queues, settings, terms
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    stored: Stored
+    last_seq: int
+    records_ids: dict[str, str]  # by cluster
+
+
+def load(connection: Connection) -> Loaded:
+    stored = Stored()
+    _load_jobs(connection, stored)
+    stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
+    stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}
+    cluster_rows = connection.execute(select(clusters)).all()
+    stored.clusters = [rows.cluster_from(row) for row in cluster_rows]
+    for row in connection.execute(select(nodes)):
+        stored.nodes.setdefault(row.cluster, []).append(rows.node_from(row))
+    stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
+    return Loaded(
+        stored,
+        last_seq=connection.scalar(select(func.max(jobs.c.seq))) or 0,
+        records_ids={row.name: row.records_id for row in cluster_rows if row.records_id},
+    )
+
+
+def _load_jobs(connection: Connection, stored: Stored) -> None:
+    live_attempts = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.live)
+    # An abandoned attempt can outlive its job.
+    in_use = (
+        select(jobs.c.terms_id).where(jobs.c.live).union(live_attempts.with_only_columns(jobs.c.terms_id))
+    )
+    shared: dict[str, Terms] = {
+        row.id: TERMS.load(row.terms)
+        for row in connection.execute(select(terms).where(terms.c.id.in_(in_use)))
+    }
+    live_jobs = connection.execute(select(jobs).where(jobs.c.live))
+    stored.jobs = [rows.job_from(row, shared[row.terms_id]) for row in live_jobs]
+    stored.attempts = [
+        rows.attempt_from(row, shared[row.terms_id]) for row in connection.execute(live_attempts)
+    ]
+
+
+def cluster_names(connection: Connection) -> frozenset[str]:
+    return frozenset(connection.scalars(select(clusters.c.name)))

@@ -1,0 +1,259 @@
+"""The tables, as docs/database.md describes them. A change here needs a migration."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+    }
+)
+
+# Only a key spelt INTEGER is SQLite's row id, which has 64 bits and needs no index.
+_ROW_ID = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _key(name: str, *definition: Any) -> Column[Any]:
+    return Column(name, *definition, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, *definition: Any) -> Column[Any]:
+    return Column(name, *definition, nullable=False)
+
+
+lease = Table(
+    "lease",
+    metadata,
+    _key("database_id", Text),
+    _required("epoch", BigInteger),
+    _required("commits", BigInteger),
+)
+
+epochs = Table(
+    "epochs",
+    metadata,
+    _key("epoch", _ROW_ID),
+    _required("commits_before", BigInteger),
+)
+
+settings = Table(
+    "settings",
+    metadata,
+    _key("id", _ROW_ID),
+    _required("settings", JSON),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("name", Text),
+    _required("digest", Text),
+    _required("admin", Boolean),
+    _required("queues", JSON),
+    Column("cluster", Text),
+    _required("created_at", Double),
+    Index("tokens_by_digest", "digest", unique=True),
+)
+
+queues = Table(
+    "queues",
+    metadata,
+    _key("name", Text),
+    _required("spec", JSON),
+)
+
+queue_usage = Table(
+    "queue_usage",
+    metadata,
+    _key("queue", Text),
+    _required("value", Double),
+    _required("measured_at", Double),
+    _required("rate", Double),
+)
+
+clusters = Table(
+    "clusters",
+    metadata,
+    _key("name", Text),
+    _required("spec", JSON),
+    _required("cordoned", Boolean),
+    Column("drain_at", Double),
+    Column("backend", Text),
+    Column("offers", JSON),
+    Column("records_id", Text),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    _key("cluster", Text),
+    _key("name", Text),
+    _required("allocatable", JSON),
+    _required("used", JSON),
+    _required("labels", JSON),
+    _required("taints", JSON),
+    _required("usable", Boolean),
+)
+
+specs = Table(
+    "specs",
+    metadata,
+    _key("id", _ROW_ID),
+    _required("spec", JSON),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    _key("spec_id", BigInteger, ForeignKey("specs.id")),
+    _key("key", Text),
+    _required("value", Text),
+    Index("labels_by_value", "value", postgresql_using="hash"),  # its B-trees refuse long values
+)
+
+terms = Table(
+    "terms",
+    metadata,
+    _key("id", Text),
+    _required("terms", JSON),
+)
+
+submission_keys = Table(
+    "submission_keys",
+    metadata,
+    _key("user_name", Text),
+    _key("key", Text),
+    _required("digest", Text),
+    _required("first_seq", BigInteger),
+    _required("last_seq", BigInteger),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _key("seq", _ROW_ID),
+    _required("id", Text),
+    _required("name", Text),
+    _required("user_name", Text),
+    _required("spec_id", BigInteger, ForeignKey("specs.id")),
+    _required("terms_id", Text, ForeignKey("terms.id")),
+    _required("submitted_at", Double),
+    _required("queue", Text),
+    _required("priority", BigInteger),
+    _required("state", Text),
+    _required("live", Boolean),
+    Column("reason", Text),
+    _required("message", Text),
+    Column("cluster", Text),
+    _required("attempts", BigInteger),
+    _required("failures", BigInteger),
+    _required("refusals", BigInteger),
+    _required("avoid", JSON),
+    _required("waiting_since", Double),
+    Column("not_before", Double),
+    Column("overtaken_at", Double),
+    Column("finished_at", Double),
+    Index("jobs_by_id", "id", unique=True),
+    Index("jobs_by_name", "name", "live", "seq"),
+    Index("jobs_by_spec", "spec_id"),
+    Index("jobs_by_live", "live", "seq"),
+    Index(
+        "jobs_live_by_queue",
+        "queue",
+        "live",
+        "seq",
+        sqlite_where=text("live = 1"),
+        postgresql_where=text("live"),
+    ),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    _key("id", Text),
+    _required("job_id", Text, ForeignKey("jobs.id")),
+    _required("number", BigInteger),
+    _required("cluster", Text),
+    _required("state", Text),
+    _required("live", Boolean),
+    _required("pods", JSON),
+    _required("awaits", JSON),
+    _required("admitted_at", Double),
+    Column("running_at", Double),
+    Column("unready_since", Double),
+    Column("stop_at", Double),
+    Column("ended_at", Double),
+    Column("outcome", Text),
+    Column("reason", Text),
+    _required("message", Text),
+    Index("attempts_by_job", "job_id"),
+    Index("attempts_by_live", "live", "cluster"),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    _key("id", _ROW_ID),
+    _required("time", Double),
+    _required("kind", Text),
+    _required("actor", Text),
+    Column("job_id", Text),
+    Column("attempt_id", Text),
+    Column("queue", Text),
+    Column("cluster", Text),
+    _required("reason", Text),
+    _required("message", Text),
+    Column("claimant_id", Text),
+    _required("requests", JSON),
+    _required("deserved", JSON),
+    _required("allocated", JSON),
+    _required("nodes", JSON),
+    Index("decisions_by_time", "time", "id"),
+    Index("decisions_by_job", "job_id"),
+    Index("decisions_by_claimant", "claimant_id"),
+    Index("decisions_by_queue", "queue", "time", "id"),
+    Index("decisions_by_cluster", "cluster", "time", "id"),
+)
+
+candidates = Table(
+    "candidates",
+    metadata,
+    _key("decision_id", BigInteger, ForeignKey("decisions.id")),
+    _key("place", BigInteger),
+    _required("cluster", Text),
+    _required("verdict", Text),
+    _required("available", JSON),
+    _required("preemptable", JSON),
+)
+
+victims = Table(
+    "victims",
+    metadata,
+    _key("decision_id", BigInteger, ForeignKey("decisions.id")),
+    _key("place", BigInteger),
+    _required("job_id", Text),
+    _required("queue", Text),
+    _required("priority", BigInteger),
+    _required("cluster", Text),
+    _required("rule", Text),
+    _required("pods", BigInteger),
+    _required("whole", Boolean),
+    Index("victims_by_job", "job_id"),
+)

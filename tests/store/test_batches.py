@@ -1,0 +1,129 @@
+import inspect
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import event, func, select
+from sqlalchemy.exc import IntegrityError
+
+from dispatcher.model.changes import Changes, Stored
+from dispatcher.model.fleet import Usage
+from dispatcher.model.states import AttemptState, JobState
+from dispatcher.store import tables
+from dispatcher.store.audit import AuditFilter, list_decisions
+from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.jobs import job_details
+from dispatcher.store.loading import load
+from tests.support import stored
+from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_SPEC, TIME, spec_of, submission
+
+USAGE = Usage(1 / 3, TIME, 2 / 7)
+
+
+def full_batch():
+    changes = Changes(
+        jobs={FULL_JOB.id: FULL_JOB},
+        attempts={FULL_ATTEMPT.id: FULL_ATTEMPT},
+        queues={"vision": stored.FULL_QUEUE},
+        usage={"vision": USAGE},
+        clusters={"east": stored.FULL_CLUSTER},
+        nodes={("east", "gpu-0"): stored.FULL_NODE},
+        settings=stored.FULL_SETTINGS,
+        decisions=[stored.FULL_DECISION],
+    )
+    return Batch(changes, [Entry(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"})
+
+
+def count(database, table):
+    return database.read(lambda connection: connection.scalar(select(func.count()).select_from(table)))
+
+
+@pytest.mark.parametrize("name", [name for name in vars(stored) if name.startswith("FULL_")])
+def test_the_examples_set_every_field_so_that_a_new_one_cannot_go_unstored(name):
+    example = getattr(stored, name)
+    for field in inspect.signature(type(example)).parameters.values():
+        assert getattr(example, field.name) != field.default, field.name
+
+
+def test_everything_comes_back_exactly(database, commit):
+    commit(full_batch())
+    loaded = database.read(load)
+    assert loaded.stored == Stored(
+        [FULL_JOB],
+        [FULL_ATTEMPT],
+        [stored.FULL_QUEUE],
+        {"vision": USAGE},
+        [stored.FULL_CLUSTER],
+        {"east": [stored.FULL_NODE]},
+        stored.FULL_SETTINGS,
+    )
+    assert (loaded.last_seq, loaded.records_ids) == (1, {"east": "r1"})
+    assert database.read(job_details, FULL_JOB.id)[1:] == (FULL_SPEC, [FULL_ATTEMPT])
+    assert database.read(list_decisions, AuditFilter(), None, 10) == [(1, stored.FULL_DECISION)]
+
+
+def test_an_update_keeps_the_spec_and_the_bound_records(database, commit):
+    commit(full_batch())
+    job = replace(FULL_JOB, state=JobState.PENDING, priority=9, cluster=None, reason=None, avoid=())
+    cluster = replace(stored.FULL_CLUSTER, cordoned=False, offers=None)
+    commit(Changes(jobs={job.id: job}, clusters={"east": cluster}))
+    loaded = database.read(load)
+    assert (loaded.stored.jobs, loaded.stored.clusters, loaded.records_ids) == (
+        [job],
+        [cluster],
+        {"east": "r1"},
+    )
+    assert database.read(job_details, job.id)[1] == FULL_SPEC
+
+
+def test_deletions_leave_no_row_and_spare_namesakes(database, commit):
+    commit(full_batch())
+    commit(
+        Changes(
+            attempts={FULL_ATTEMPT.id: replace(FULL_ATTEMPT, state=AttemptState.WITHDRAWN)},
+            queues={"vision": None},
+            clusters={"east": None},
+            nodes={("east", "gpu-0"): None, ("west", "gpu-0"): stored.FULL_NODE},
+        )
+    )
+    emptied = (tables.attempts, tables.queues, tables.queue_usage, tables.clusters)
+    assert [count(database, table) for table in emptied] == [0, 0, 0, 0]
+    assert database.read(load).stored.nodes == {"west": [stored.FULL_NODE]}
+
+
+def test_a_start_reads_no_finished_job_but_an_attempt_that_outlives_one(database, commit):
+    commit(full_batch())
+    abandoned = replace(FULL_ATTEMPT, state=AttemptState.ABANDONED)
+    ended = replace(FULL_ATTEMPT, id="a-ended", state=AttemptState.ENDED)
+    commit(
+        Changes(
+            {FULL_JOB.id: replace(FULL_JOB, state=JobState.FAILED)}, {a.id: a for a in (abandoned, ended)}
+        )
+    )
+    loaded = database.read(load)
+    assert (loaded.stored.jobs, loaded.stored.attempts, loaded.last_seq) == ([], [abandoned], 1)
+
+
+def test_copies_share_a_spec_and_like_jobs_share_their_terms(database, commit):
+    commit(submission(spec_of("sweep", copies=50), spec_of("other")))
+    commit(submission(spec_of("later", grace=30), first_seq=52))
+    assert [count(database, table) for table in (tables.jobs, tables.specs, tables.terms)] == [52, 3, 1]
+    assert len({id(job.terms) for job in database.read(load).stored.jobs}) == 1
+
+
+def test_thousands_of_jobs_take_a_few_statements(database):
+    statements = []
+    with database.transaction() as connection:
+        event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[-1]))
+        write_batch(connection, submission(spec_of("sweep", copies=4000)))
+    assert count(database, tables.jobs) == 4000
+    assert len(statements) < 10
+    assert not any(statements), "executemany was used"
+
+
+def test_a_batch_that_fails_leaves_nothing(database, commit):
+    batch = full_batch()
+    batch.changes.jobs["j-stray"] = replace(FULL_JOB, id="j-stray", seq=2)  # it was never submitted
+    with pytest.raises(IntegrityError):
+        commit(batch)
+    assert database.read(load).stored == Stored()
+    assert count(database, tables.specs) == count(database, tables.decisions) == 0

@@ -1,0 +1,62 @@
+import inspect
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dispatcher.store import documents
+from dispatcher.store.codecs import Record, to_json
+from dispatcher.store.keys import content_digest
+from tests.support import stored
+
+RECORDS = {name: record for name, record in vars(documents).items() if isinstance(record, Record)}
+EXAMPLES = {
+    "JOB_SPEC": stored.FULL_SPEC,
+    "TERMS": stored.FULL_SPEC.terms(),
+    "POD": stored.FULL_POD,
+    "TAINT": stored.FULL_NODE.taints[0],
+    "QUEUE_SPEC": stored.FULL_QUEUE,
+    "CLUSTER_SPEC": stored.FULL_CLUSTER.spec,
+    "SETTINGS": stored.FULL_SETTINGS,
+}
+RELEASED = json.loads(Path(__file__).with_name("released_documents.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_every_field_of_the_model_is_stored(name):
+    record = RECORDS[name]
+    assert set(record.attributes) == set(inspect.signature(record.build).parameters)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_value_survives_json(name):
+    record = RECORDS[name]
+    assert record.load(json.loads(to_json(record.dump(EXAMPLES[name])))) == EXAMPLES[name]
+
+
+def holds(newer, older):
+    if isinstance(older, dict):
+        return all(name in newer and holds(newer[name], value) for name, value in older.items())
+    if isinstance(older, list):
+        return len(newer) == len(older) and all(map(holds, newer, older))
+    return newer == older
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_what_a_release_wrote_is_still_read_in_full(name):
+    record = RECORDS[name]
+    assert holds(record.dump(record.load(RELEASED[name])), RELEASED[name])
+
+
+def test_a_field_that_was_added_later_takes_its_default():
+    older = {name: value for name, value in RELEASED["JOB_SPEC"].items() if name != "grace"}
+    assert documents.JOB_SPEC.load(older).grace == 30
+
+
+def test_the_digest_follows_content_but_not_its_spelling_or_the_folder():
+    spec = stored.spec_of("a", labels={"x": "1", "y": "2"}, time_limit=60)
+    alike = replace(spec, labels={"y": "2", "x": "1"}, time_limit=60.0, working_directory="/elsewhere")
+    assert content_digest([spec]) == content_digest([alike])
+    assert content_digest([spec]) != content_digest([replace(spec, priority=1)])
+    assert content_digest([spec]) != content_digest([spec, spec])

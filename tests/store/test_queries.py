@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.model.changes import Changes
+from dispatcher.model.decisions import Decision, Kind, Rule, Victim
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.jobs import Attempt, Pod
+from dispatcher.model.states import AttemptState, JobState, PodState
+from dispatcher.store.assignments import live_attempt_ids, read_assignments
+from dispatcher.store.audit import AuditFilter, list_decisions
+from dispatcher.store.jobs import JobFilter, list_jobs, resolve
+from dispatcher.store.loading import load
+from tests.support.stored import TIME, spec_of, submission
+
+
+@pytest.fixture
+def jobs(commit):
+    batch = submission(
+        spec_of("again"),
+        spec_of("again"),
+        spec_of("twin", queue="a"),
+        spec_of("twin", queue="b", labels={"team": "x"}),
+        spec_of("sweep", copies=3, labels={"team": "x"}),
+        spec_of("sweep-0"),
+    )
+    for job_id in ("j-1", "j-2", "j-8"):
+        batch.changes.jobs[job_id].state = JobState.SUCCEEDED
+    commit(batch)
+    return batch.changes.jobs
+
+
+def test_a_name_means_the_live_job_else_the_newest(database, jobs):
+    found = database.read(resolve, ["j-1", "again", "sweep-0", "twin", "nothing"], None)
+    assert [found[target] for target in ("j-1", "again", "sweep-0")] == ["j-1", "j-2", "j-5"]
+    assert isinstance(found["twin"], Conflict) and "j-4, j-3" in str(found["twin"])
+    assert isinstance(found["nothing"], NotFound)
+
+
+def test_jobs_of_other_queues_are_neither_found_nor_in_the_way(database, jobs):
+    found = database.read(resolve, ["twin", "j-4"], {"a"})
+    assert found["twin"] == "j-3"
+    assert isinstance(found["j-4"], NotFound)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "seqs"),
+    [
+        (JobFilter(), [1, 2, 3, 4, 5, 6, 7, 8]),
+        (JobFilter(only_live=True), [3, 4, 5, 6, 7]),
+        (JobFilter(states={JobState.SUCCEEDED, JobState.RUNNING}), [1, 2, 8]),
+        (JobFilter(queues={"a", "b"}), [3, 4]),
+        (JobFilter(queues=set()), []),
+        (JobFilter(labels={"team": "x"}), [4, 5, 6, 7]),
+        (JobFilter(labels={"team": "x", "sweep": "sweep"}), [5, 6, 7]),
+        (JobFilter(labels={"sweep": "x"}), []),
+        (JobFilter(user="bob"), []),
+    ],
+)
+def test_filters_and_pages(database, jobs, chosen, seqs):
+    listed = []
+    while page := database.read(list_jobs, chosen, listed[-1] if listed else 0, 2):
+        listed += [seq for seq, _ in page]
+    assert listed == seqs
+
+
+def test_an_agent_is_told_only_of_its_own_attempts_and_never_of_claims(database, commit, jobs):
+    pods = [Pod(0, "main", 0, 0, "n", TIME), Pod(1, "main", 1, 1, "n", TIME, PodState.GONE)]
+    base = Attempt("elsewhere", "j-7", 2, "west", AttemptState.RUNNING, jobs["j-7"].terms, pods, TIME)
+    attempts = [base, *(replace(base, id=state.value, cluster="east", state=state) for state in AttemptState)]
+    next(attempt for attempt in attempts if attempt.id == "Running").running_at = TIME
+    commit(Changes(attempts={attempt.id: attempt for attempt in attempts}))
+    assigned = database.read(read_assignments, "east", [attempt.id for attempt in attempts])
+    assert {name: (told.run, told.launched) for name, told in assigned.live.items()} == {
+        "Starting": (True, False),
+        "Running": (True, True),
+        "Stopping": (False, False),
+        "Abandoned": (False, False),
+    }
+    assert assigned.ended == {"Ended"}
+    run = assigned.live["Running"]
+    assert (run.job_name, run.copy, run.number, run.spec.name, run.pods) == (
+        "sweep-2",
+        2,
+        2,
+        "sweep",
+        (pods[0],),
+    )
+
+
+@pytest.mark.parametrize(
+    ("chosen", "ids"),
+    [
+        (AuditFilter(), [1, 2, 3, 4]),
+        (AuditFilter(job="victim"), [1, 2, 3]),
+        (AuditFilter(job="claimant"), [2, 3]),
+        (AuditFilter(queues={"b"}), [3]),
+        (AuditFilter(concerning={"a"}), [1, 2, 3]),
+        (AuditFilter(cluster="west"), [4]),
+        (AuditFilter(since=20, until=30), [2, 3]),
+    ],
+)
+def test_audit_filters_and_pages(database, commit, chosen, ids):
+    victim = Victim("victim", "a", 0, "east", Rule.GUARANTEE, 1, True)
+    commit(Changes(decisions=[Decision(10, Kind.ADMIT, job="victim", queue="a")]))
+    later = [
+        Decision(20, Kind.EVICT, job="victim", queue="a", claimant="claimant"),
+        Decision(20, Kind.ADMIT, job="claimant", queue="b", victims=(victim,)),
+        Decision(30, Kind.CORDON, cluster="west"),
+    ]
+    commit(Changes(decisions=later))
+    listed = []
+    while page := database.read(list_decisions, chosen, listed[-1] if listed else None, 1):
+        listed += [decision_id for decision_id, _ in page]
+    assert listed == ids
+
+
+@pytest.mark.parametrize(
+    ("query", "arguments"),
+    [
+        (load, ()),
+        (resolve, (["again", "j-1"], None)),
+        (resolve, (["again"], {"default"})),
+        (list_jobs, (JobFilter(only_live=True), 0, 10)),
+        (list_jobs, (JobFilter(states={JobState.RUNNING}), 0, 10)),
+        (list_jobs, (JobFilter(only_live=True, queues={"a"}), 0, 10)),
+        (list_jobs, (JobFilter(labels={"team": "x"}), 0, 10)),
+        (live_attempt_ids, ("east",)),
+        (list_decisions, (AuditFilter(job="j-1"), None, 10)),
+        (list_decisions, (AuditFilter(job="j-1", concerning={"default"}), None, 10)),
+        (list_decisions, (AuditFilter(since=TIME), None, 10)),
+        (list_decisions, (AuditFilter(cluster="west"), None, 10)),
+        (list_decisions, (AuditFilter(), 595, 10)),
+    ],
+)
+def test_cost_does_not_follow_history(database, commit, jobs, query, arguments):
+    history = submission(*(spec_of("again", labels={"n": str(n)}) for n in range(600)), first_seq=100)
+    for job in history.changes.jobs.values():
+        job.state = JobState.FAILED
+        history.changes.decisions.append(
+            Decision(job.seq, Kind.END, job=job.id, queue="default", cluster="east")
+        )
+        attempt = Attempt(f"a{job.id}", job.id, 1, "east", AttemptState.ENDED, job.terms, [], TIME)
+        history.changes.attempts[attempt.id] = attempt
+    commit(history)
+    steps = []
+
+    def counted(connection):
+        connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 1)
+        query(connection, *arguments)
+
+    database.read(counted)
+    assert 0 < len(steps) < 1200  # SQLite's instructions; a scan takes several for each row

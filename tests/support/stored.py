@@ -1,0 +1,122 @@
+"""Values for the store's tests. The full ones leave no field at its default."""
+
+from dispatcher.model.changes import Changes
+from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+from dispatcher.model.fleet import Cluster, ClusterSpec, QueueSpec, Settings
+from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
+from dispatcher.model.resources import Resources
+from dispatcher.model.specs import Backend, JobSpec, PodSet
+from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
+from dispatcher.store.batches import Batch, Entry
+
+TIME = 1_700_000_000.1 + 0.2  # needs all 17 digits
+
+FULL_SPEC = JobSpec(
+    name="träin",
+    pod_sets=(
+        PodSet(
+            "worker",
+            count=4,
+            min=2,
+            priority=1,
+            requests=Resources({"cpu": 1500, "memory": 2**50}),
+            filter=NodeFilter(
+                (("gpu", "a100"),),
+                ((Requirement("zone", Operator.IN, ("a", "b"), on_name=True),),),
+                (Toleration("spot", "true", Effect.NO_EXECUTE), Toleration()),
+            ),
+            image="train:1",
+            command=("python", 'it\'s "quoted"; %s ?'),
+            env={"EPOCHS": "3"},
+            template="{}",
+        ),
+    ),
+    queue="vision",
+    priority=-5,
+    min_available=3,
+    clusters=("east", "west"),
+    prefer_clusters=("west",),
+    same_domain="rack",
+    time_limit=0.1 + 0.2,
+    grace=5,
+    preemptible=False,
+    retries=2,
+    requeue_after_lost=600,
+    copies=2,
+    namespace="ml",
+    labels={"project": "x"},
+    working_directory="/home/ada",
+    manifests=('{"kind": "Pod"}',),
+    priority_class="high",
+    needs=frozenset({"b", "a"}),
+)
+FULL_POD = Pod(7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed")
+FULL_JOB = Job(
+    *("j-full", 1, "träin-0", "ada", "vision", -5, FULL_SPEC.terms(), TIME, TIME + 1),
+    state=JobState.STOPPING,
+    reason=Reason.BACKOFF,
+    message="waits",
+    cluster="east",
+    attempts=3,
+    failures=2,
+    refusals=1,
+    avoid=("west",),
+    not_before=TIME + 2,
+    overtaken_at=TIME + 3,
+    finished_at=TIME + 4,
+)
+FULL_ATTEMPT = Attempt(
+    *("a-full", "j-full", 3, "east", AttemptState.STOPPING, FULL_SPEC.terms(), [FULL_POD], TIME),
+    awaits=("a-victim",),
+    running_at=TIME + 1,
+    unready_since=TIME + 2,
+    stop_at=TIME + 3,
+    ended_at=TIME + 4,
+    outcome=Outcome.FAILED,
+    reason=Reason.POD_FAILED,
+    message="exit 137",
+)
+FULL_QUEUE = QueueSpec(
+    *("vision", "research", 0.1, Resources({"cpu": 1}), {"cpu": 5, "nvidia.com/gpu": 0}, 60, 0, 10, 3600),
+    *(False, ("ml",), (), ("Thing",), True),
+)
+FULL_CLUSTER = Cluster(ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}))
+FULL_NODE = Node(
+    "gpu-0",
+    Resources({"cpu": 8000}),
+    Resources({"cpu": 1}),
+    {"rack": "a"},
+    (Taint("spot", "true", Effect.NO_EXECUTE),),
+    usable=False,
+)
+FULL_SETTINGS = Settings(3600, {"high": 100})
+FULL_DECISION = Decision(
+    *(TIME, Kind.ADMIT, "ada", "j-full", "a-full", "vision", "east", "Chosen", "it fits", "j-claimant"),
+    requests={"cpu": 1},
+    deserved={"cpu": 2},
+    allocated={"cpu": 3},
+    nodes={"gpu-0": 4},
+    candidates=(
+        Candidate("west", Verdict.NO_ROOM, {"cpu": 0}, {}),
+        Candidate("east", Verdict.CHOSEN, {"cpu": 5}, {"cpu": 6}),
+    ),
+    victims=(Victim("j-victim", "speech", -1, "east", Rule.FAIR_SHARE, 2, True),),
+)
+
+
+def spec_of(name, **fields):
+    return JobSpec(name, (PodSet("main", requests=Resources({"cpu": 1000}), command=("true",)),), **fields)
+
+
+def submission(*specs, first_seq=1):
+    """The batch that submits the specs. The job with `seq` N has the id j-N."""
+    batch, seq = Batch(Changes()), first_seq
+    for spec in specs:
+        entry = Entry(spec, spec.terms(), range(seq, seq + len(spec.job_names())))
+        batch.entries.append(entry)
+        for name in spec.job_names():
+            job = Job(f"j-{seq}", seq, name, "ada", spec.queue, spec.priority, entry.terms, TIME, TIME)
+            batch.changes.jobs[job.id] = job
+            seq += 1
+    return batch
