@@ -1,0 +1,54 @@
+"""How a dispatcher is set up, and the rule for which addresses it may listen on."""
+
+from __future__ import annotations
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from dispatcher.api.addresses import is_loopback, split_address
+from dispatcher.model.errors import Invalid
+
+
+@dataclass(frozen=True, slots=True)
+class ServerConfig:
+    home: Path
+    listen: str
+    database: str | None = None  # None: SQLite, in the home
+    insecure: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    heartbeat_seconds: float = 5
+
+    @property
+    def silence_seconds(self) -> float:
+        """An agent that has sent nothing for this long is silent."""
+        return 4 * self.heartbeat_seconds
+
+    def check_address(self, flag: str, address: str) -> None:
+        split_address(address, flag)
+        if not (is_loopback(address) or self.tls_cert or self.insecure):
+            raise Invalid(
+                flag,
+                f"{address} is not a loopback address, so tokens would cross the network in the clear; "
+                "give --tls-cert and --tls-key, or --insecure",
+            )
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        """Also proves that the certificate and the key belong together."""
+        if self.tls_cert is None and self.tls_key is None:
+            return None
+        if self.tls_cert is None or self.tls_key is None:
+            raise Invalid("--tls-cert", "goes with --tls-key; give both")
+        if self.insecure:
+            raise Invalid("--insecure", "contradicts --tls-cert; give one or the other")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+        except OSError as error:
+            raise Invalid(
+                "--tls-cert",
+                f"cannot use {self.tls_cert} with the key {self.tls_key} ({error.strerror}); "
+                "give a PEM certificate and its unencrypted PEM key",
+            ) from None
+        return context

@@ -1,0 +1,47 @@
+"""Cutting lists into pages. A page's token is the key of its last row, so later pages cost no more."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from dispatcher.model.errors import Invalid
+
+MAX_PAGE_SIZE = 1_000
+_PAGE_BYTES = 2**20  # well below the 4 MiB that a client accepts by default
+
+_Message = TypeVar("_Message", bound=Message)
+
+
+def page_size(requested: int) -> int:
+    if requested < 0:
+        raise Invalid("pageSize", f"must be 0 or more, not {requested}")
+    return min(requested or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
+
+
+def key_in(page_token: str) -> int | None:
+    if page_token and not re.fullmatch(r"[0-9]{1,18}", page_token):
+        raise Invalid("pageToken", "is not from this list; give the previous page's `next_page_token`")
+    return int(page_token) if page_token else None
+
+
+def first_page(messages: Iterable[_Message], keys: Sequence[int], size: int) -> tuple[list[_Message], str]:
+    """A page and its token. Give one row more than `size`, if there is one, to show that more follow."""
+    page = next(by_bytes(messages), [])[:size]
+    return page, str(keys[len(page) - 1]) if len(page) < len(keys) else ""
+
+
+def by_bytes(messages: Iterable[_Message]) -> Iterator[list[_Message]]:
+    page: list[_Message] = []
+    size = 0
+    for message in messages:
+        page.append(message)
+        size += message.ByteSize()
+        if size >= _PAGE_BYTES:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page

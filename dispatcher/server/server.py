@@ -1,0 +1,148 @@
+"""Starting and stopping a dispatcher."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import sys
+from contextlib import AsyncExitStack
+from typing import Self
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
+from sqlalchemy.exc import DBAPIError
+
+from dispatcher.api.connection import SERVER_OPTIONS
+from dispatcher.api.errors import Unavailable
+from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
+from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
+from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
+from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
+from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
+from dispatcher.model.errors import Conflict, Refusal
+from dispatcher.model.fleet import Fleet
+from dispatcher.server.access import CALLS, OPEN_CALLS
+from dispatcher.server.agents import Agents
+from dispatcher.server.calls import Gate
+from dispatcher.server.clock import Clock
+from dispatcher.server.config import ServerConfig
+from dispatcher.server.core import Core
+from dispatcher.server.home import ADMIN, DATABASE_FILE, ensure_home_token
+from dispatcher.server.journal import log_decisions
+from dispatcher.server.services.agents import AgentService
+from dispatcher.server.services.audit import AuditService
+from dispatcher.server.services.fleet import FleetService, apply_fleet
+from dispatcher.server.services.jobs import JobService
+from dispatcher.server.services.tokens import TokenService
+from dispatcher.server.storage import Storage
+from dispatcher.server.tokens import Tokens
+from dispatcher.store.database import describe_failure, open_database, sqlite_url
+from dispatcher.store.lease import Lease
+
+log = logging.getLogger(__name__)
+
+_SERVICES = sorted({method.split("/")[1] for method in (*CALLS, *OPEN_CALLS)})
+_GRACE_SECONDS = 3  # for calls that are under way at shutdown
+_SWITCH_SECONDS = 0.001  # the writer waits this long for a busy loop, after each statement
+
+
+class Server:
+    """`async with Server(config) as server` serves until the block ends. Jobs run on after that."""
+
+    address: str  # as bound, so with the real port
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.config = config
+
+    def healthy(self) -> bool:
+        return self._core.healthy
+
+    def agent_token(self, cluster: str) -> str:
+        """A token for an agent that ends with this server. It is never stored."""
+        return self._tokens.create_temporary(cluster)
+
+    async def apply(self, fleet: Fleet) -> None:
+        await apply_fleet(self._core, fleet, ADMIN)
+
+    async def __aenter__(self) -> Self:
+        self.config.tls_context()
+        self.config.check_address("--listen", self.config.listen)
+        async with AsyncExitStack() as stack:
+            try:
+                await self._start(stack)
+            except (OSError, DBAPIError) as error:
+                raise Refusal(f"the dispatcher cannot start: {describe_failure(error)}") from None
+            self._running = stack.pop_all()
+        log.info("serving on %s", self.address)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._running.aclose()
+        log.info("stopped")
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        config, clock = self.config, Clock()
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = stack.enter_context(
+            open_database(config.database or sqlite_url(config.home / DATABASE_FILE))
+        )
+        storage = Storage(database, Lease(database, clock.now()))
+        stack.callback(storage.close)
+
+        core = self._core = Core(storage, clock, await_clusters_for=config.silence_seconds)
+        core.on_commit.append(log_decisions)
+        self._tokens = Tokens(core)
+        gate, agents, status = Gate(core, self._tokens), Agents(core), health.aio.HealthServicer()
+        listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
+        add_JobServiceServicer_to_server(JobService(core), listener)
+        add_FleetServiceServicer_to_server(FleetService(core, agents), listener)
+        add_AuditServiceServicer_to_server(AuditService(core), listener)
+        add_TokenServiceServicer_to_server(TokenService(self._tokens, storage), listener)
+        add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
+        health_pb2_grpc.add_HealthServicer_to_server(status, listener)
+        reflection.enable_server_reflection(_SERVICES, listener)
+
+        await core.start()
+        stack.push_async_callback(core.stop)
+        await core.committed()
+        self.address = self._bind(listener)  # before the token, which may be that of whoever has the port
+        await storage.write(ensure_home_token, config.home, clock.now())
+        reporting = asyncio.create_task(_report_health(core, status))
+        await listener.start()
+
+        async def stop_serving() -> None:
+            reporting.cancel()
+            await status.enter_graceful_shutdown()
+            leaving = Unavailable("the dispatcher is shutting down")
+            agents.drop_all(leaving)
+            gate.end_streams(leaving)
+            await listener.stop(_GRACE_SECONDS)
+
+        stack.push_async_callback(stop_serving)
+
+    def _bind(self, listener: grpc.aio.Server) -> str:
+        config = self.config
+        try:
+            if config.tls_key and config.tls_cert:
+                pair = (config.tls_key.read_bytes(), config.tls_cert.read_bytes())
+                port = listener.add_secure_port(config.listen, grpc.ssl_server_credentials([pair]))
+            else:
+                port = listener.add_insecure_port(config.listen)
+        except RuntimeError:
+            raise Conflict(
+                f"cannot listen on {config.listen}: it is in use, or not an address of this machine; "
+                "choose another with --listen"
+            ) from None
+        return f"{config.listen.rpartition(':')[0]}:{port}"
+
+
+async def _report_health(core: Core, status: health.aio.HealthServicer) -> None:
+    answers = health_pb2.HealthCheckResponse
+    while True:
+        core.health_changed.clear()
+        for service in ("", *_SERVICES):
+            await status.set(service, answers.SERVING if core.healthy else answers.NOT_SERVING)
+        await core.health_changed.wait()

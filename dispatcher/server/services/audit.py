@@ -1,0 +1,42 @@
+"""AuditService."""
+
+from __future__ import annotations
+
+from dispatcher.api.audit import decision_to_proto
+from dispatcher.api.v1 import audit_pb2 as pb
+from dispatcher.api.v1.audit_pb2_grpc import AuditServiceServicer
+from dispatcher.api.values import read_time
+from dispatcher.model.checks import check_name
+from dispatcher.server import paging
+from dispatcher.server.calls import Context, current_caller
+from dispatcher.server.core import Core
+from dispatcher.server.selections import find_job, queues_under
+from dispatcher.store.audit import AuditFilter, list_decisions
+
+_MAX_PAGE_SIZE = 200  # an admission has a row for each cluster
+
+
+class AuditService(AuditServiceServicer):
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def ListDecisions(
+        self, request: pb.ListDecisionsRequest, context: Context
+    ) -> pb.ListDecisionsResponse:
+        caller, size = current_caller(), min(paging.page_size(request.page_size), _MAX_PAGE_SIZE)
+        if request.cluster:
+            check_name("cluster", request.cluster)
+        chosen = AuditFilter(
+            job=await find_job(self._core, caller, request.job) if request.job else None,
+            queues=queues_under(self._core, caller, request.queue) if request.queue else None,
+            cluster=request.cluster or None,
+            since=read_time(request, "since"),
+            until=read_time(request, "until"),
+            concerning=caller.queues,
+        )
+        found = await self._core.storage.read(
+            list_decisions, chosen, paging.key_in(request.page_token), size + 1
+        )
+        shown = (decision_to_proto(caller.view_of(decision)) for _, decision in found)
+        page, token = paging.first_page(shown, [key for key, _ in found], size)
+        return pb.ListDecisionsResponse(decisions=page, next_page_token=token)

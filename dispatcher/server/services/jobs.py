@@ -1,0 +1,131 @@
+"""JobService."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Mapping
+
+from dispatcher.api.jobs import JOB_STATES, details_to_proto, job_to_proto, result_to_proto
+from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
+from dispatcher.api.views import JobResult, JobSummary
+from dispatcher.formats.submission import redacted
+from dispatcher.model.errors import Conflict, NotFound, Refusal
+from dispatcher.model.states import JobState
+from dispatcher.scheduling import Engine
+from dispatcher.server import paging
+from dispatcher.server.calls import Context, current_caller
+from dispatcher.server.core import Core
+from dispatcher.server.reasons import explained, shares_reason, with_reasons
+from dispatcher.server.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
+from dispatcher.server.submissions import Submissions
+from dispatcher.server.watches import Watches
+from dispatcher.store.jobs import JobFilter, job_details, jobs_by_id, list_jobs
+
+_Change = Callable[[Engine, str, str, float], None]  # of a job's id, the actor and the time
+
+
+class JobService(JobServiceServicer):
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._read = core.storage.read
+        self._submissions = Submissions(core)
+        self._watches = Watches(core)
+
+    async def SubmitJobs(self, request: pb.SubmitJobsRequest, context: Context) -> pb.SubmitJobsResponse:
+        receipt = await self._submissions.submit(current_caller(), request)
+        return pb.SubmitJobsResponse(jobs=map(job_to_proto, receipt.jobs), warnings=receipt.warnings)
+
+    async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
+        job_id = await find_job(self._core, current_caller(), request.job)
+        job, spec, attempts = await self._read(job_details, job_id)
+        [job] = with_reasons(self._core, [job])
+        if shares_reason(job) and self._core.healthy:  # it is about to start or end
+            await self._core.committed()
+            job, spec, attempts = await self._read(job_details, job_id)
+            [job] = with_reasons(self._core, [job])
+        return details_to_proto(job, redacted(spec), attempts)
+
+    async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
+        caller, size = current_caller(), paging.page_size(request.page_size)
+        chosen = JobFilter(
+            queues=queues_under(self._core, caller, request.queue) if request.queue else caller.queues,
+            states={JOB_STATES.from_proto(state, "states") for state in request.states},
+            labels=check_labels(request.labels),
+            only_live=not (request.include_finished or request.states),
+        )
+        found = await self._read(list_jobs, chosen, paging.key_in(request.page_token) or 0, size + 1)
+        if not found and request.queue and request.queue not in self._core.catalog.queues:
+            raise unknown_queue(request.queue)
+        jobs = with_reasons(self._core, [job for _, job in found])
+        page, token = paging.first_page(map(job_to_proto, jobs), [seq for seq, _ in found], size)
+        return pb.ListJobsResponse(jobs=page, next_page_token=token)
+
+    async def WatchJobs(
+        self, request: pb.WatchJobsRequest, context: Context
+    ) -> AsyncIterator[pb.WatchJobsResponse]:
+        selected = await select_jobs(self._core, current_caller(), request.selection, JobFilter())
+        if not selected:
+            raise NotFound("no job has these labels; `dispatcher jobs --all` lists them")
+        ids: dict[str, None] = {}
+        for found in selected.values():
+            if isinstance(found, Refusal):
+                raise found
+            ids[found] = None
+        with self._watches.open(list(ids)) as watch:
+            async for jobs in watch.pages():
+                for page in paging.by_bytes(map(job_to_proto, jobs)):
+                    yield pb.WatchJobsResponse(jobs=page, total=len(ids))
+
+    async def CancelJobs(self, request: pb.CancelJobsRequest, context: Context) -> pb.ChangeJobsResponse:
+        return await self._change(request.selection, Engine.cancel, done_in=JobState.CANCELLED)
+
+    async def HoldJobs(self, request: pb.HoldJobsRequest, context: Context) -> pb.ChangeJobsResponse:
+        return await self._change(request.selection, Engine.hold)
+
+    async def ReleaseJobs(self, request: pb.ReleaseJobsRequest, context: Context) -> pb.ChangeJobsResponse:
+        return await self._change(request.selection, Engine.release)
+
+    async def SetPriority(self, request: pb.SetPriorityRequest, context: Context) -> pb.ChangeJobsResponse:
+        return await self._change(
+            request.selection,
+            lambda engine, job, actor, now: engine.set_priority(job, request.priority, actor, now),
+        )
+
+    async def _change(
+        self, selection: pb.Selection, change: _Change, done_in: JobState | None = None
+    ) -> pb.ChangeJobsResponse:
+        """Each job is changed or refused by itself. One that has finished in `done_in` needs no change."""
+        caller = current_caller()
+        selected = await select_jobs(
+            self._core, caller, selection, JobFilter(user=caller.only_jobs_of, only_live=True)
+        )
+        ids = list(dict.fromkeys(found for found in selected.values() if isinstance(found, str)))
+        before = await self._read(jobs_by_id, ids)
+        refusals: dict[str, Refusal] = {}
+        with self._core.changing() as state:
+            now = self._core.clock.now()
+            for job in before:
+                try:
+                    caller.check_may_change(job)
+                    change(state.engine, job.id, caller.name, now)
+                except Refusal as refusal:
+                    refusals[job.id] = refusal
+        await self._core.committed()
+        after = {job.id: job for job in await explained(self._core, await self._read(jobs_by_id, ids))}
+        results = (_result(target, found, after, refusals, done_in) for target, found in selected.items())
+        return pb.ChangeJobsResponse(results=map(result_to_proto, results))
+
+
+def _result(
+    target: str,
+    found: str | Refusal,
+    jobs: Mapping[str, JobSummary],
+    refusals: Mapping[str, Refusal],
+    done_in: JobState | None,
+) -> JobResult:
+    if isinstance(found, Refusal):
+        return JobResult(target, refusal=found)
+    job, refusal = jobs[found], refusals.get(found)
+    if isinstance(refusal, NotFound):  # the engine forgets finished jobs
+        refusal = None if job.state is done_in else Conflict(f"the job {job.id} has finished, as {job.state}")
+    return JobResult(target, refusal=refusal) if refusal else JobResult(target, job)

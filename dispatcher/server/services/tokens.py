@@ -1,0 +1,32 @@
+"""TokenService."""
+
+from __future__ import annotations
+
+from dispatcher.api.tokens import scope_from_proto, token_to_proto
+from dispatcher.api.v1 import tokens_pb2 as pb
+from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceServicer
+from dispatcher.model.checks import check_name
+from dispatcher.server.calls import Context, current_caller
+from dispatcher.server.storage import Storage
+from dispatcher.server.tokens import Tokens
+from dispatcher.store.tokens import list_tokens
+
+
+class TokenService(TokenServiceServicer):
+    def __init__(self, tokens: Tokens, storage: Storage) -> None:
+        self._tokens = tokens
+        self._storage = storage
+
+    async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:
+        secret = await self._tokens.create(
+            request.name, scope_from_proto(request.scope), current_caller().name
+        )
+        return pb.CreateTokenResponse(secret=secret)
+
+    async def ListTokens(self, request: pb.ListTokensRequest, context: Context) -> pb.ListTokensResponse:
+        return pb.ListTokensResponse(tokens=map(token_to_proto, await self._storage.read(list_tokens)))
+
+    async def RevokeToken(self, request: pb.RevokeTokenRequest, context: Context) -> pb.RevokeTokenResponse:
+        check_name("name", request.name)
+        await self._tokens.revoke(request.name, current_caller().name)
+        return pb.RevokeTokenResponse()

@@ -1,0 +1,180 @@
+"""Taking in jobs: all of a submission or none of it, and once for each key."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from weakref import WeakValueDictionary
+
+from dispatcher.api.errors import LimitReached
+from dispatcher.api.specs import spec_from_proto
+from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.api.values import read_each
+from dispatcher.api.views import JobSummary
+from dispatcher.formats.submission import prepare
+from dispatcher.model import limits
+from dispatcher.model.checks import check_text, quoted
+from dispatcher.model.errors import Conflict, Invalid
+from dispatcher.model.jobs import Job
+from dispatcher.model.specs import JobSpec, Terms
+from dispatcher.model.states import Reason
+from dispatcher.server.access import Caller
+from dispatcher.server.catalog import Catalog
+from dispatcher.server.core import Core, State
+from dispatcher.server.ids import new_job_id
+from dispatcher.server.reasons import explained
+from dispatcher.store.batches import Entry
+from dispatcher.store.jobs import jobs_in
+from dispatcher.store.keys import SubmissionKey, content_digest, find_key
+from dispatcher.store.loading import cluster_names
+
+_MAX_KEY_BYTES = 256
+_MAX_WARNINGS = 20
+_CYCLE_WAIT_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    jobs: list[JobSummary]
+    warnings: list[str]
+
+
+class Submissions:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> Receipt:
+        check_text("key", request.key, _MAX_KEY_BYTES)
+        # What needs no engine is done on a thread, so that a large request holds up no other call.
+        specs, digest = await asyncio.to_thread(_read, request)
+        if request.key:
+            seqs = await self._submit_once(caller, specs, request.key, digest)
+        else:
+            seqs = await self._submit(caller, specs)
+        await self._core.cycle_finished(_CYCLE_WAIT_SECONDS)
+        jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
+        for queue in {job.queue for job in jobs}:
+            caller.check_queue(queue)  # since a key was used, its user's name may have gone to other queues
+        return Receipt(jobs, await self._warnings(specs, jobs))
+
+    async def _submit_once(self, caller: Caller, specs: list[JobSpec], key: str, digest: str) -> range:
+        async with self._key_locks.setdefault((caller.name, key), asyncio.Lock()):
+            await self._core.committed()  # an earlier call with this key may have hung up before its commit
+            earlier = await self._core.storage.read(find_key, caller.name, key)
+            if earlier is None:
+                return await self._submit(caller, specs, key, digest)
+        if earlier.digest != digest:
+            raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
+        return earlier.seqs
+
+    async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
+        specs = await asyncio.to_thread(_prepare, given, self._core.catalog)
+        with self._core.changing() as state:
+            seqs = _accept(state, caller, specs, self._core.clock.now())
+            if key:
+                state.batch.keys.append(SubmissionKey(caller.name, key, digest, seqs))
+        await self._core.committed()
+        return seqs
+
+    async def _warnings(self, specs: Sequence[JobSpec], jobs: Sequence[JobSummary]) -> list[str]:
+        named = any(spec.clusters or spec.prefer_clusters for spec in specs)
+        clusters = await self._core.storage.read(cluster_names) if named else frozenset()
+        warnings = [f"no job will start for now: {doubt}" for doubt in islice(self._core.doubts.values(), 1)]
+        first = 0
+        for spec in specs:
+            warnings += _doubts_about(spec, jobs[first], clusters)
+            first += spec.copies or 1
+        if len(warnings) > _MAX_WARNINGS:
+            warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
+        return warnings
+
+
+def _read(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], str]:
+    """The specs as they were sent, and their digest."""
+    if not request.jobs:
+        raise Invalid("jobs", "is empty; give at least one job")
+    _check_count(len(request.jobs))
+    specs = read_each("jobs", request.jobs, spec_from_proto)
+    return specs, content_digest(specs) if request.key else ""
+
+
+def _prepare(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
+    specs = _each(given, lambda spec: prepare(spec, catalog.queues, catalog.settings))
+    _check_count(sum(spec.copies or 1 for spec in specs))
+    return specs
+
+
+def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], JobSpec]) -> list[JobSpec]:
+    """Takes each spec through the step, so that a refusal says which it was."""
+    done: list[JobSpec] = []
+    try:
+        for spec in specs:
+            done.append(step(spec))
+    except Invalid as error:
+        raise error.within(f"jobs[{len(done)}]") from None
+    return done
+
+
+def _check_count(jobs: int) -> None:
+    if jobs > limits.MAX_JOBS_IN_CALL:
+        raise Invalid(
+            "jobs", f"has {jobs:,} jobs; split it, the limit for a call is {limits.MAX_JOBS_IN_CALL:,}"
+        )
+
+
+def _accept(state: State, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
+    """Hands the jobs to the engine, and returns their `seq`s."""
+    entries = _entries(state, caller, specs)
+    seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
+    _make_room(state, len(seqs), now)
+    jobs = [
+        Job(
+            new_job_id(), seq, name, caller.name, entry.spec.queue, entry.spec.priority, entry.terms, now, now
+        )
+        for entry in entries
+        for seq, name in zip(entry.seqs, entry.spec.job_names(), strict=True)
+    ]
+    state.engine.submit(jobs, now)
+    state.batch.entries += entries
+    state.last_seq = seqs[-1]
+    return seqs
+
+
+def _make_room(state: State, jobs: int, now: float) -> None:
+    if state.live_at_most + jobs > limits.MAX_WAITING_JOBS:  # counting is too slow for every call
+        roots = [queue for queue in state.engine.queues(now) if not queue.spec.parent]
+        waiting = sum(queue.waiting for queue in roots)
+        if waiting + jobs > limits.MAX_WAITING_JOBS:
+            raise LimitReached(
+                f"{waiting:,} jobs are waiting, and the limit is {limits.MAX_WAITING_JOBS:,}; "
+                "submit these when some have started, or cancel others"
+            )
+        state.live_at_most = waiting + sum(queue.running for queue in roots)
+    state.live_at_most += jobs
+
+
+def _entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
+    entries = []
+    shared: dict[Terms, Terms] = {}
+    seq = state.last_seq + 1
+    for spec in _each(specs, state.engine.vet):
+        caller.check_queue(spec.queue)
+        terms = spec.terms()
+        entries.append(Entry(spec, shared.setdefault(terms, terms), range(seq, seq + (spec.copies or 1))))
+        seq = entries[-1].seqs.stop
+    return entries
+
+
+def _doubts_about(spec: JobSpec, job: JobSummary, clusters: Collection[str]) -> Iterator[str]:
+    name = job.name if spec.copies is None else spec.name
+    if job.reason == Reason.NEVER_FITS:
+        yield f"{name} can never fit as things stand: {job.message}"
+    for cluster in dict.fromkeys(spec.clusters + spec.prefer_clusters):
+        if cluster not in clusters:
+            yield f"{name} names the cluster {cluster!r}, which is not known; see `dispatcher clusters`"
+    for pods in spec.pod_sets:
+        if not (pods.command or pods.image or pods.template or spec.manifests):
+            yield f"{name} has neither a command nor an image in {pods.name!r}, so no cluster can run it"
