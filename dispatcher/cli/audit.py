@@ -1,0 +1,108 @@
+"""The command that tells what was decided, and why."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+import click
+
+from dispatcher.cli.options import Parsed, connect, limit_option, output_option
+from dispatcher.cli.output import amounts_text, counted, joined, print_json, say, table, time_text
+from dispatcher.cli.shapes import decision_json
+from dispatcher.model.decisions import Decision, Victim
+
+_INDENT = "    "
+_NODES_TOLD = 8
+
+
+def _time(text: str) -> float:
+    from dispatcher.cli.times import parse_time
+
+    return parse_time(text, time.time())
+
+
+_TIME = Parsed("time", _time)
+
+
+@click.command()
+@click.option("--job", help="Only decisions about this job, also as a victim.")
+@click.option("--queue", help="Only decisions about this queue.")
+@click.option("--cluster", help="Only decisions about this cluster.")
+@click.option("--since", type=_TIME, help="From a date, a time or a duration ago: 2026-03-01, 14:30, 2h.")
+@click.option("--until", type=_TIME, help="Before this. A date means its start.")
+@limit_option
+@output_option
+def audit(
+    job: str | None,
+    queue: str | None,
+    cluster: str | None,
+    since: float | None,
+    until: float | None,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List decisions and their reasons, oldest first.
+
+    With --job, each admission also shows the queue's share, every cluster's verdict and the victims.
+    """
+    if since is not None and until is not None and since > until:
+        raise click.UsageError(
+            f"--since ({time_text(since)}) is after --until ({time_text(until)}); swap them."
+        )
+    decisions = connect().audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+    if as_json:
+        print_json(list(map(decision_json, decisions)))
+        return
+    header, *rows = table(
+        ("TIME", "KIND", "ACTOR", "JOB", "QUEUE", "CLUSTER", "WHY"),
+        (_row(decision, with_verdicts=not job) for decision in decisions),
+    )
+    lines = [header]
+    for decision, row in zip(decisions, rows, strict=True):
+        lines.append(row)
+        if job and decision.candidates:
+            lines += _admission(decision)
+    say(*lines)
+
+
+def _row(decision: Decision, *, with_verdicts: bool) -> tuple[str | None, ...]:
+    verdicts = ", ".join(f"{candidate.cluster} {candidate.verdict}" for candidate in decision.candidates)
+    why = joined(decision.reason, decision.message)
+    return (
+        time_text(decision.time),
+        decision.kind,
+        decision.actor,
+        decision.job,
+        decision.queue,
+        decision.cluster,
+        f"{why} ({verdicts})".strip() if verdicts and with_verdicts else why,
+    )
+
+
+def _admission(decision: Decision) -> Iterator[str]:
+    nodes = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in decision.nodes.items()]
+    more = f" and {len(nodes) - _NODES_TOLD:,} more" if len(nodes) > _NODES_TOLD else ""
+    facts = [
+        ("Requested:", amounts_text(decision.requests)),
+        ("Queue deserved:", amounts_text(decision.deserved) or "nothing"),
+        ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
+        ("Nodes:", ", ".join(nodes[:_NODES_TOLD]) + more),
+        *(("Victim:", _victim(victim)) for victim in decision.victims),
+    ]
+    yield from table((), facts, _INDENT)
+    yield from table(
+        ("CANDIDATE", "VERDICT", "AVAILABLE", "PREEMPTABLE"),
+        (
+            (c.cluster, c.verdict, amounts_text(c.available), amounts_text(c.preemptable))
+            for c in decision.candidates
+        ),
+        _INDENT,
+    )
+
+
+def _victim(victim: Victim) -> str:
+    loss = "was evicted" if victim.whole else f"lost {counted(victim.pods, 'pod')}"
+    return (
+        f"{victim.job} (queue {victim.queue}, priority {victim.priority}) {loss}, by the rule {victim.rule}"
+    )

@@ -1,0 +1,114 @@
+"""All that commands print goes through here, so that users' text reaches a terminal as text."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from enum import IntEnum
+
+import click
+
+from dispatcher.model.resources import PODS, Amounts, format_amounts
+
+_GAP = "  "
+_EMPTY = "-"
+
+
+class Exit(IntEnum):
+    FAILED = 1  # a failed job, or a refused call
+    BAD_INPUT = 2
+    NO_DISPATCHER = 3
+    TIMEOUT = 124
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_done(sentence: str, value: object, as_json: bool) -> None:
+    """The result of a command that changes one thing."""
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
+
+
+def say(*lines: str) -> None:
+    click.echo("\n".join(map(printable, lines)))
+
+
+def note(line: str) -> None:
+    """For what is not the command's result: warnings, progress and errors."""
+    click.echo(printable(line), err=True)
+
+
+def warn(warning: str) -> None:
+    note(f"Warning: {warning}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    say(*table(header, rows))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
+    """One line for each row, never cut or wrapped, so that `grep` and `awk` see whole values.
+
+    With no header, it lines up the rows alone.
+    """
+    cells = [[_EMPTY if value in (None, "") else printable(str(value)) for value in row] for row in rows]
+    if header:
+        cells.insert(0, list(header))
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    padded = (
+        (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    return [indent + _GAP.join(row).rstrip() for row in padded]
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def amounts_text(amounts: Amounts) -> str:
+    """Leaves out `pods` where there is anything else to say: every pod takes one, and few run out."""
+    return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
+
+
+def time_text(time: float | None) -> str:
+    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+
+
+def time_json(time: float | None) -> str | None:
+    return None if time is None else f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def duration_text(seconds: float) -> str:
+    """Its two largest units, such as `1h30m`."""
+    if seconds < 10:
+        return f"{round(max(0, seconds), 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = ((minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s"))
+    first = next(index for index, (count, _) in enumerate(parts) if count)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def joined(*parts: str | None) -> str:
+    return ": ".join(filter(None, parts))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+
+    from rich.cells import cell_len
+
+    return cell_len(text)

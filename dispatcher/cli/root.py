@@ -1,0 +1,104 @@
+"""The list of commands, and the one place where errors become messages and exit codes."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from dispatcher.cli import INTERRUPTED
+from dispatcher.cli.output import Exit, note
+from dispatcher.model.errors import Invalid, Refusal
+
+_CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+# By section of the help: each command, and the module that has a function of its name.
+_SECTIONS = {
+    "Jobs": {
+        "submit": "submit",
+        "inspect": "submit",
+        "jobs": "jobs",
+        "show": "jobs",
+        "wait": "jobs",
+        "cancel": "changes",
+        "hold": "changes",
+        "release": "changes",
+        "set-priority": "changes",
+        "audit": "audit",
+    },
+    "The fleet": dict.fromkeys(
+        ("queues", "clusters", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
+    ),
+    "The service": {"up": "service", "serve": "service", "token": "tokens", "simulate": "simulate"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, _load(name).get_short_help_str(80)) for name in names])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            _discard_output()
+            ctx.exit(_CLOSED_PIPE)
+        except OSError as error:
+            _discard_output()
+            note(f"Error: {error}")
+            ctx.exit(Exit.FAILED)
+        except UnicodeEncodeError as error:
+            note(f"Error: {error.object} is not valid UTF-8 text; type it again")
+            ctx.exit(Exit.BAD_INPUT)
+        except Refusal as refusal:
+            note(f"Error: {refusal}")
+            ctx.exit(_exit_code(refusal))
+
+
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="multicluster-dispatcher")
+def root() -> None:
+    """One queue for batch jobs across many clusters.
+
+    Start with `dispatcher up`. Commands find the dispatcher at DISPATCHER_ADDRESS (default
+    127.0.0.1:7450) and sign in with DISPATCHER_TOKEN. Each takes `-o json`.
+    """
+
+
+def _load(name: str) -> click.Command:
+    module = importlib.import_module(f"dispatcher.cli.{_MODULES[name]}")
+    command: click.Command = getattr(module, name.replace("-", "_"))
+    return command
+
+
+def _exit_code(refusal: Refusal) -> Exit:
+    from dispatcher.formats.documents import FileError
+
+    if isinstance(refusal, Invalid | FileError):
+        return Exit.BAD_INPUT
+
+    from dispatcher.api.errors import Unavailable
+
+    return Exit.NO_DISPATCHER if isinstance(refusal, Unavailable) else Exit.FAILED
+
+
+def _discard_output() -> None:
+    """Python flushes stdout as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

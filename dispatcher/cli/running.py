@@ -1,0 +1,161 @@
+"""The lives of `serve` and `up`: start, say so, wait for a signal, and stop in order."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from dispatcher.api.addresses import DEFAULT_ADDRESS, home, split_address
+from dispatcher.cli.local_agents import LocalAgents
+from dispatcher.cli.output import note, print_json, printable, say, table, warn
+from dispatcher.client.files import InvalidFile
+from dispatcher.formats.documents import read_bytes
+from dispatcher.formats.fleet import read_fleet
+from dispatcher.model.errors import Conflict, Invalid
+from dispatcher.model.fleet import Fleet
+from dispatcher.server import Server, ServerConfig
+from dispatcher.web import serve_web
+
+_THIS_MACHINE = "local"
+_FLEET_COPY = (
+    "up-fleet.yaml"  # in the home: a restarted agent must not see later edits, and stdin is read once
+)
+_CONNECT_SECONDS = 60
+_WILDCARDS = ("0.0.0.0", "::")
+
+
+def run_serve(web: str, as_json: bool, **options: Any) -> None:
+    config = ServerConfig(home=home(), **options)
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        _on_signals(stop.set)
+        async with _serving(config, web) as (server, web_address):
+            _announce(config, server.address, web_address, None, as_json)
+            await stop.wait()
+
+    _start_logging(logging.INFO)
+    asyncio.run(serve())
+
+
+def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> None:
+    config = ServerConfig(home=home(), **options)
+    data = b"" if fleet_file is None else read_bytes(fleet_file)
+    fleet = Fleet() if fleet_file is None else read_fleet(data, fleet_file, warn)
+    clusters = _local_clusters(fleet)
+
+    async def up() -> None:
+        agents = LocalAgents()
+        _on_signals(agents.stop)
+        async with _serving(config, web) as (server, web_address), agents:
+            if fleet_file is not None:
+                try:
+                    await server.apply(fleet)
+                except Invalid as fault:
+                    raise InvalidFile(fleet_file, fault) from None
+            copy = config.home / _FLEET_COPY if fleet.clusters else None
+            if copy:
+                copy.write_bytes(data)
+            for cluster in clusters:
+                agents.start(cluster, copy, _agent_environment(config, server, cluster))
+            if await _all_connected(server, agents, clusters):
+                _announce(config, server.address, web_address, clusters, as_json)
+            await agents.stopping.wait()
+
+    _start_logging(logging.WARNING)
+    asyncio.run(up())
+
+
+@asynccontextmanager
+async def _serving(config: ServerConfig, web: str) -> AsyncIterator[tuple[Server, str]]:
+    async with Server(config) as server, serve_web(server, web) as web_address:
+        yield server, web_address
+
+
+def _on_signals(stop: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, stop)
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as `nohup` leaves it
+        loop.add_signal_handler(signal.SIGHUP, stop)
+
+
+def _local_clusters(fleet: Fleet) -> list[str]:
+    if not fleet.clusters:
+        return [_THIS_MACHINE]
+    for cluster in fleet.clusters:
+        if not fleet.nodes.get(cluster.name):
+            note(f"The cluster {cluster.name} lists no nodes, so it is left for an agent of its own.")
+    return [cluster.name for cluster in fleet.clusters if fleet.nodes.get(cluster.name)]
+
+
+def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> dict[str, str]:
+    trusted = os.environ.get("DISPATCHER_CA") or str(config.tls_cert)
+    return {
+        **os.environ,
+        "DISPATCHER_HOME": str(config.home),
+        "DISPATCHER_ADDRESS": _dialled(server.address),
+        "DISPATCHER_TOKEN": server.agent_token(cluster),
+        "DISPATCHER_CA": trusted if config.tls_cert else "",
+        "DISPATCHER_INSECURE": str(config.insecure),
+    }
+
+
+def _dialled(address: str) -> str:
+    host, port = split_address(address)
+    return f"localhost:{port}" if host in _WILDCARDS else address
+
+
+async def _all_connected(server: Server, agents: LocalAgents, clusters: list[str]) -> bool:
+    """False if a signal came first."""
+    give_up_at = asyncio.get_running_loop().time() + _CONNECT_SECONDS
+    while missing := [cluster for cluster in clusters if cluster not in server.connected_clusters()]:
+        if agents.stopping.is_set():
+            return False
+        if failed := agents.failed.intersection(missing):
+            raise Conflict(f"the agent of {min(failed)} could not start; its message above says why")
+        if asyncio.get_running_loop().time() > give_up_at:
+            raise Conflict(f"the agent of {missing[0]} did not connect; its messages above say why")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(agents.stopping.wait(), 0.05)
+    return True
+
+
+def _announce(
+    config: ServerConfig, address: str, web: str, clusters: list[str] | None, as_json: bool
+) -> None:
+    if as_json:
+        print_json({"address": address, "web": web, "home": str(config.home), "clusters": clusters or []})
+        return
+    facts = [("Address:", address), ("Web:", web), ("Home:", str(config.home))]
+    if clusters is None:
+        steps = ["dispatcher token create NAME --cluster NAME", "dispatcher-agent --cluster NAME --local"]
+    else:
+        facts.append(("Clusters:", ", ".join(clusters)))
+        steps = ["dispatcher submit job.yaml", "dispatcher jobs"]
+    if address != DEFAULT_ADDRESS:
+        steps.insert(0, f"export DISPATCHER_ADDRESS={_dialled(address)}")
+    say(
+        "The dispatcher is ready.",
+        *table((), facts, "  "),
+        "Next, in another terminal:",
+        *(f"  {step}" for step in steps),
+        "Ctrl-C stops it." if clusters is None else "Ctrl-C stops it, and the running jobs with it.",
+    )
+
+
+class _TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def _start_logging(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("dispatcher").setLevel(level)

@@ -1,0 +1,188 @@
+"""The client for ordinary code."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import grpc
+
+from dispatcher.api.connection import Endpoint, find_endpoints
+from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.client import calls, submitting
+from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.files import FilePath
+from dispatcher.client.results import Applied, Changed, Submission
+from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
+from dispatcher.client.submitting import JobSources
+from dispatcher.client.watching import Watch
+from dispatcher.model.decisions import Decision
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus
+
+
+class Client:
+    """A connection to a dispatcher, which threads may share.
+
+    What is left out comes from DISPATCHER_ADDRESS, DISPATCHER_TOKEN, DISPATCHER_CA and
+    DISPATCHER_INSECURE. A call that reaches no dispatcher is repeated for `retry_for` seconds.
+    A job is named by its id, its name or an earlier result, and lists of these will do too.
+    """
+
+    def __init__(
+        self,
+        address: str | Sequence[str] | None = None,
+        token: str | None = None,
+        *,
+        ca: FilePath | None = None,
+        insecure: bool | None = None,
+        retry_for: float = 10,
+    ) -> None:
+        self._routes = Routes(find_endpoints(address, token, ca, insecure), Endpoint.channel)
+        self._retry_for = retry_for
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for channel in self._routes.take_channels():
+            channel.close()
+
+    def submit(
+        self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
+    ) -> Submission:
+        """Submits specs, mappings in the form of a job file, and files: all of them, or none.
+
+        `queue` and `priority` override the jobs' own. A repeated `key` returns its first submission.
+        """
+        return self._send(submitting.submit(jobs, queue, priority, key))
+
+    def get(self, job: JobRef) -> JobDetails:
+        """One job, with its spec and its attempts."""
+        return self._send(calls.get(job))
+
+    def jobs(
+        self,
+        *,
+        queue: str | None = None,
+        state: str | Iterable[str] = (),
+        labels: Labels = None,
+        include_finished: bool = False,
+        limit: int | None = None,
+    ) -> list[JobSummary]:
+        """Jobs in the order of submission: the live ones, unless `state` or `include_finished` says more."""
+        return self._gather(calls.jobs(queue, state, labels, include_finished, limit))
+
+    def watch(
+        self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None
+    ) -> Iterator[JobSummary]:
+        """Yields each job as it stands, and again when it changes, until all are final."""
+        return self._follow(self._watch(jobs, labels, timeout))
+
+    def wait(self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None) -> list[JobSummary]:
+        """Returns the jobs once all are final, whether or not they succeeded, or raises `Timeout`."""
+        watch = self._watch(jobs, labels, timeout)
+        for _ in self._follow(watch):
+            pass
+        return watch.jobs
+
+    def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+        """Cancels each job that it can. Then it raises the first refusal, unless `check` is false."""
+        return self._send(calls.cancel(jobs, labels, check))
+
+    def hold(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+        """Keeps waiting jobs from starting. Refusals are as for `cancel`."""
+        return self._send(calls.hold(jobs, labels, check))
+
+    def release(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+        """Lets held jobs start. Refusals are as for `cancel`."""
+        return self._send(calls.release(jobs, labels, check))
+
+    def set_priority(
+        self, *jobs: JobRefs, priority: int, labels: Labels = None, check: bool = True
+    ) -> Changed:
+        """Changes the priority of live jobs. Refusals are as for `cancel`."""
+        return self._send(calls.set_priority(jobs, priority, labels, check))
+
+    def queues(self) -> list[QueueStatus]:
+        return self._send(calls.queues())
+
+    def clusters(self) -> list[ClusterStatus]:
+        return self._send(calls.clusters())
+
+    def apply(self, fleet: Fleet | FilePath) -> Applied:
+        """Replaces the queues and clusters that a fleet lists, all or none. It deletes nothing."""
+        return self._send(calls.apply(fleet))
+
+    def delete_queue(self, name: str) -> None:
+        self._send(calls.delete_queue(name))
+
+    def delete_cluster(self, name: str) -> None:
+        self._send(calls.delete_cluster(name))
+
+    def cordon(self, cluster: str) -> None:
+        self._send(calls.cordon(cluster))
+
+    def uncordon(self, cluster: str) -> None:
+        self._send(calls.uncordon(cluster))
+
+    def drain(self, cluster: str, *, deadline: float | None = None) -> None:
+        """Cordons a cluster and returns at once. What is there after `deadline` seconds is requeued."""
+        self._send(calls.drain(cluster, deadline))
+
+    def audit(
+        self,
+        *,
+        job: JobRef | None = None,
+        queue: str | None = None,
+        cluster: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        limit: int | None = None,
+    ) -> list[Decision]:
+        """Decisions, oldest first. `job` also finds those of which it was a victim."""
+        return self._gather(calls.audit(job, queue, cluster, since, until, limit))
+
+    def create_token(self, name: str, scope: Scope) -> str:
+        """Returns the secret, which cannot be had again."""
+        return self._send(calls.create_token(name, scope))
+
+    def tokens(self) -> list[TokenSummary]:
+        return self._send(calls.tokens())
+
+    def revoke_token(self, name: str) -> None:
+        self._send(calls.revoke_token(name))
+
+    def _send(self, call: Call[Result]) -> Result:
+        if call.foregone is not None:
+            return call.foregone
+        retry = Retry(self._routes, self._retry_for)
+        while True:
+            try:
+                send = call.on(retry.channel)
+                return call.read(send(call.request, metadata=retry.endpoint.metadata(), timeout=CALL_SECONDS))
+            except grpc.RpcError as error:
+                time.sleep(retry.pause_after(error, call.reword))
+
+    def _gather(self, pages: Pages[Result]) -> list[Result]:
+        while not pages.done:
+            self._send(pages.call)
+        return pages.items
+
+    def _watch(self, jobs: Sequence[JobRefs], labels: Labels, timeout: float | None) -> Watch:
+        return Watch(calls.selection(jobs, labels), timeout, Retry(self._routes, self._retry_for))
+
+    def _follow(self, watch: Watch) -> Iterator[JobSummary]:
+        while not watch.done:
+            stream = watch.open()
+            try:
+                for message in stream:
+                    yield from watch.read(message)
+                    watch.check_time()
+            except grpc.RpcError as error:
+                time.sleep(watch.pause_after(error))
+            finally:
+                stream.cancel()

@@ -1,0 +1,234 @@
+"""Each call as a request and a way to read its answer. The two clients differ only in how they send it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from dispatcher.api.audit import decision_from_proto
+from dispatcher.api.fleet import cluster_status_from_proto, fleet_to_proto, queue_status_from_proto
+from dispatcher.api.jobs import JOB_STATES, details_from_proto, job_from_proto, result_from_proto
+from dispatcher.api.tokens import scope_to_proto, token_from_proto
+from dispatcher.api.v1 import audit_pb2, fleet_pb2, jobs_pb2, tokens_pb2
+from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
+from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
+from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
+from dispatcher.api.values import duration_to_proto, time_to_proto
+from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
+from dispatcher.client.results import Applied, Changed
+from dispatcher.model.checks import check_duration, check_fleet, check_priority
+from dispatcher.model.decisions import Decision
+from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus
+from dispatcher.model.states import JobState
+
+Result = TypeVar("Result")
+
+JobRef = str | JobSummary  # an id, a name, or an earlier result
+JobRefs = JobRef | Iterable[JobRef]
+Labels = Mapping[str, str] | None
+Time = datetime | float | None
+
+_PAGE_SIZE = 5_000
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[Result]):
+    stub: Callable[[Any], Any]
+    method: str
+    request: Message
+    read: Callable[[Any], Result]
+    reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
+    foregone: Result | None = None  # the result, if there is no need to ask
+
+    def on(self, channel: object) -> Any:
+        return getattr(self.stub(channel), self.method)
+
+
+class Pages(Generic[Result]):
+    """Gathers a list: send `call` until `done`. Reading a page sets the request for the next."""
+
+    def __init__(
+        self,
+        stub: Callable[[Any], Any],
+        method: str,
+        request: jobs_pb2.ListJobsRequest | audit_pb2.ListDecisionsRequest,
+        read: Callable[[Any], Iterable[Result]],
+        limit: int | None,
+    ) -> None:
+        if limit is not None and limit < 1:
+            raise Invalid("limit", f"must be 1 or more, not {limit}")
+        self.call = Call(stub, method, request, self._add)
+        self.items: list[Result] = []
+        self.done = False
+        self._request, self._read, self._limit = request, read, limit
+        self._size_page()
+
+    def _add(self, page: Any) -> None:
+        self.items += self._read(page)
+        self.done = not page.next_page_token or len(self.items) == self._limit
+        self._request.page_token = page.next_page_token
+        self._size_page()
+
+    def _size_page(self) -> None:
+        wanted = _PAGE_SIZE if self._limit is None else self._limit - len(self.items)
+        self._request.page_size = min(wanted, _PAGE_SIZE)
+
+
+def selection(jobs: Sequence[JobRefs], labels: Labels) -> jobs_pb2.Selection:
+    """Empty if the caller passed an empty list, which is no error and needs no call."""
+    if bool(jobs) == bool(labels):
+        raise Invalid("", "name some jobs or give some labels: one of the two")
+    groups = ([group] if isinstance(group, JobRef) else group for group in jobs)
+    return jobs_pb2.Selection(jobs=[_name(job) for group in groups for job in group], labels=labels)
+
+
+def get(job: JobRef) -> Call[JobDetails]:
+    return Call(JobServiceStub, "GetJob", jobs_pb2.GetJobRequest(job=_name(job)), details_from_proto)
+
+
+def jobs(
+    queue: str | None, state: str | Iterable[str], labels: Labels, include_finished: bool, limit: int | None
+) -> Pages[JobSummary]:
+    request = jobs_pb2.ListJobsRequest(
+        queue=queue or "",
+        states=[JOB_STATES.to_proto(_state(name)) for name in ([state] if isinstance(state, str) else state)],
+        labels=labels,
+        include_finished=include_finished,
+    )
+    return Pages(JobServiceStub, "ListJobs", request, lambda page: map(job_from_proto, page.jobs), limit)
+
+
+def cancel(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
+    return _change("CancelJobs", jobs_pb2.CancelJobsRequest(selection=selection(jobs, labels)), check)
+
+
+def hold(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
+    return _change("HoldJobs", jobs_pb2.HoldJobsRequest(selection=selection(jobs, labels)), check)
+
+
+def release(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
+    return _change("ReleaseJobs", jobs_pb2.ReleaseJobsRequest(selection=selection(jobs, labels)), check)
+
+
+def set_priority(jobs: Sequence[JobRefs], priority: int, labels: Labels, check: bool) -> Call[Changed]:
+    check_priority("priority", priority)
+    request = jobs_pb2.SetPriorityRequest(selection=selection(jobs, labels), priority=priority)
+    return _change("SetPriority", request, check)
+
+
+def queues() -> Call[list[QueueStatus]]:
+    request = fleet_pb2.ListQueuesRequest()
+    return Call(
+        FleetServiceStub, "ListQueues", request, lambda r: list(map(queue_status_from_proto, r.queues))
+    )
+
+
+def clusters() -> Call[list[ClusterStatus]]:
+    request = fleet_pb2.ListClustersRequest()
+    return Call(
+        FleetServiceStub, "ListClusters", request, lambda r: list(map(cluster_status_from_proto, r.clusters))
+    )
+
+
+def apply(source: Fleet | FilePath) -> Call[Applied]:
+    warnings: list[str] = []
+    fleet = source if isinstance(source, Fleet) else read_fleet_file(source, warnings.append)
+    check_fleet(fleet)
+    applied = Applied([q.name for q in fleet.queues], [c.name for c in fleet.clusters], warnings)
+
+    def name_file(refusal: Refusal) -> Refusal:
+        if isinstance(refusal, Invalid) and not isinstance(source, Fleet):
+            return InvalidFile(source, refusal)
+        return refusal
+
+    request = fleet_pb2.ApplyFleetRequest(fleet=fleet_to_proto(fleet))
+    return Call(FleetServiceStub, "ApplyFleet", request, lambda _: applied, name_file)
+
+
+def delete_queue(name: str) -> Call[None]:
+    return Call(FleetServiceStub, "DeleteQueue", fleet_pb2.DeleteQueueRequest(name=name), _nothing)
+
+
+def delete_cluster(name: str) -> Call[None]:
+    return Call(FleetServiceStub, "DeleteCluster", fleet_pb2.DeleteClusterRequest(name=name), _nothing)
+
+
+def cordon(cluster: str) -> Call[None]:
+    return Call(FleetServiceStub, "CordonCluster", fleet_pb2.CordonClusterRequest(name=cluster), _nothing)
+
+
+def uncordon(cluster: str) -> Call[None]:
+    return Call(FleetServiceStub, "UncordonCluster", fleet_pb2.UncordonClusterRequest(name=cluster), _nothing)
+
+
+def drain(cluster: str, deadline: float | None) -> Call[None]:
+    check_duration("deadline", deadline)
+    request = fleet_pb2.DrainClusterRequest(name=cluster, deadline=duration_to_proto(deadline))
+    return Call(FleetServiceStub, "DrainCluster", request, _nothing)
+
+
+def audit(
+    job: JobRef | None, queue: str | None, cluster: str | None, since: Time, until: Time, limit: int | None
+) -> Pages[Decision]:
+    request = audit_pb2.ListDecisionsRequest(
+        job=_name(job or ""),
+        queue=queue or "",
+        cluster=cluster or "",
+        since=time_to_proto(since.timestamp() if isinstance(since, datetime) else since),
+        until=time_to_proto(until.timestamp() if isinstance(until, datetime) else until),
+    )
+    return Pages(
+        AuditServiceStub,
+        "ListDecisions",
+        request,
+        lambda page: map(decision_from_proto, page.decisions),
+        limit,
+    )
+
+
+def create_token(name: str, scope: Scope) -> Call[str]:
+    request = tokens_pb2.CreateTokenRequest(name=name, scope=scope_to_proto(scope))
+    return Call(TokenServiceStub, "CreateToken", request, lambda response: response.secret)
+
+
+def tokens() -> Call[list[TokenSummary]]:
+    request = tokens_pb2.ListTokensRequest()
+    return Call(TokenServiceStub, "ListTokens", request, lambda r: list(map(token_from_proto, r.tokens)))
+
+
+def revoke_token(name: str) -> Call[None]:
+    return Call(TokenServiceStub, "RevokeToken", tokens_pb2.RevokeTokenRequest(name=name), _nothing)
+
+
+def _change(method: str, request: Any, check: bool) -> Call[Changed]:
+    def read(response: jobs_pb2.ChangeJobsResponse) -> Changed:
+        results = list(map(result_from_proto, response.results))
+        refusals = {result.target: result.refusal for result in results if result.refusal}
+        if check and refusals:
+            raise next(iter(refusals.values()))
+        return Changed((result.job for result in results if result.job), refusals)
+
+    foregone = None if request.selection.ByteSize() else Changed([], {})
+    return Call(JobServiceStub, method, request, read, foregone=foregone)
+
+
+def _name(job: JobRef) -> str:
+    return job if isinstance(job, str) else job.id
+
+
+def _state(name: str) -> JobState:
+    try:
+        return JobState(name.capitalize())
+    except ValueError:
+        raise Invalid("state", f"{name!r} is not one of {', '.join(JobState)}") from None
+
+
+def _nothing(response: Message) -> None:
+    return None

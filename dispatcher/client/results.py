@@ -1,0 +1,42 @@
+"""What the client returns and raises beyond the API's own values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dispatcher.api.views import JobSummary
+from dispatcher.model.errors import Refusal
+
+
+class Submission(list[JobSummary]):
+    """The submitted jobs, in order, with one for each copy."""
+
+    def __init__(self, jobs: Iterable[JobSummary], warnings: Iterable[str]) -> None:
+        super().__init__(jobs)
+        self.warnings = list(warnings)
+
+
+class Changed(list[JobSummary]):
+    """The jobs that were changed. `refusals` says, by id or name, why others were not."""
+
+    def __init__(self, jobs: Iterable[JobSummary], refusals: dict[str, Refusal]) -> None:
+        super().__init__(jobs)
+        self.refusals = refusals
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """The names of what a fleet listed, and what its file held that was ignored."""
+
+    queues: list[str]
+    clusters: list[str]
+    warnings: list[str]
+
+
+class Timeout(TimeoutError):
+    """Jobs did not finish in time, and run on. `jobs` are all that were awaited, as last seen."""
+
+    def __init__(self, message: str, jobs: Iterable[JobSummary] = ()) -> None:
+        super().__init__(message)
+        self.jobs = list(jobs)

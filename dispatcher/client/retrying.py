@@ -1,0 +1,100 @@
+"""Which address to try, and when to give up."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import grpc
+
+from dispatcher.api.connection import Endpoint
+from dispatcher.api.errors import Unavailable, refusal_from_error
+from dispatcher.model.errors import Refusal
+
+CALL_SECONDS = 300  # far more than any call takes; keepalive notices a dead dispatcher much sooner
+
+_PAUSE_SECONDS = 0.2
+# A dispatcher that is shutting down cancels the calls that it has not finished.
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+_Channel = TypeVar("_Channel")
+
+
+class Routes(Generic[_Channel]):
+    """A channel to each endpoint, opened when it is first needed. Calls stay with the one that answers."""
+
+    def __init__(self, endpoints: Sequence[Endpoint], open_channel: Callable[[Endpoint], _Channel]) -> None:
+        self.endpoints = endpoints
+        self.preferred = 0
+        self._open_channel = open_channel
+        self._channels: dict[Endpoint, _Channel] = {}
+
+    def channel(self, endpoint: Endpoint) -> _Channel:
+        if endpoint not in self._channels:
+            self._channels[endpoint] = self._open_channel(endpoint)
+        return self._channels[endpoint]
+
+    def take_channels(self) -> list[_Channel]:
+        channels, self._channels = self._channels, {}
+        return list(channels.values())
+
+
+class Retry(Generic[_Channel]):
+    """One call's tries: every endpoint at least once, then round again for `seconds`."""
+
+    def __init__(self, routes: Routes[_Channel], seconds: float) -> None:
+        self._routes = routes
+        self._index = routes.preferred
+        self.restart(seconds)
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self._routes.endpoints[self._index]
+
+    @property
+    def channel(self) -> _Channel:
+        return self._routes.channel(self.endpoint)
+
+    def restart(self, seconds: float) -> None:
+        self.failures = 0
+        self._seconds = seconds
+        self._give_up_at = 0.0
+        self._causes: dict[str, str] = {}
+
+    def pause_after(
+        self, error: grpc.RpcError, reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
+    ) -> float:
+        """How long to wait before the next try. Raises if there should be none."""
+        if error.code() not in _PASSING:
+            raise reword(refusal_from_error(error)) from None
+        if not self.failures:
+            self._give_up_at = time.monotonic() + self._seconds
+        self.failures += 1
+        self._causes[self.endpoint.address] = _cause(error)
+        endpoints = self._routes.endpoints
+        self._index = self._routes.preferred = (self._index + 1) % len(endpoints)
+        if self.failures % len(endpoints):
+            return 0
+        if time.monotonic() >= self._give_up_at:
+            raise self._unavailable() from None
+        return _PAUSE_SECONDS
+
+    def _unavailable(self) -> Unavailable:
+        tried = ", ".join(f"{address} ({cause})" for address, cause in self._causes.items())
+        if any(endpoint.tls for endpoint in self._routes.endpoints):
+            cure = (
+                "check DISPATCHER_ADDRESS, and set DISPATCHER_CA to the dispatcher's CA certificate, "
+                "or DISPATCHER_INSECURE=1 if it serves without TLS"
+            )
+        else:
+            cure = (
+                "start one with `dispatcher up`, or set DISPATCHER_ADDRESS (and DISPATCHER_CA if it uses TLS)"
+            )
+        return Unavailable(f"no dispatcher answers at {tried}; {cure}")
+
+
+def _cause(error: grpc.RpcError) -> str:
+    """Without the account that gRPC gives of its own layers before it."""
+    details = error.details() or error.code().name
+    return details.rpartition(": ")[2] if details.startswith("failed to connect") else details

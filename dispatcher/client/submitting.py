@@ -1,0 +1,111 @@
+"""From specs, mappings and files to one submission, and from its refusal back to the file."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dispatcher.api.connection import MAX_REQUEST_BYTES
+from dispatcher.api.jobs import job_from_proto
+from dispatcher.api.specs import spec_to_proto
+from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
+from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.client.calls import Call
+from dispatcher.client.files import FilePath, InvalidFile, read_job_file
+from dispatcher.client.results import Submission
+from dispatcher.model.checks import check_job, check_name, check_priority, check_text, quoted
+from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.limits import MAX_JOBS_IN_CALL
+from dispatcher.model.specs import JobSpec
+
+JobSource = JobSpec | Mapping[str, Any] | FilePath
+JobSources = JobSource | Iterable[JobSource]
+
+_FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
+
+
+def submit(
+    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
+) -> Call[Submission]:
+    batch = _Batch(queue, priority, key or str(uuid.uuid4()))
+    for group in sources:
+        for source in [group] if isinstance(group, JobSpec | Mapping | str | os.PathLike) else group:
+            batch.add(source)
+    if batch.request.ByteSize() > MAX_REQUEST_BYTES:
+        raise Invalid("", f"the jobs take more than {MAX_REQUEST_BYTES >> 20} MiB; submit them in parts")
+    return Call(JobServiceStub, "SubmitJobs", batch.request, batch.read, batch.name_file)
+
+
+class _Batch:
+    def __init__(self, queue: str | None, priority: int | None, key: str) -> None:
+        if queue is not None:
+            check_name("queue", queue)
+        if priority is not None:
+            check_priority("priority", priority)
+        self.request = SubmitJobsRequest(key=key)
+        self._queue, self._priority = queue, priority
+        self._directory = _working_directory()
+        self._files: list[FilePath | None] = []  # one for each spec
+        self._warnings: list[str] = []
+        self._jobs = 0
+
+    def add(self, source: JobSource) -> None:
+        if isinstance(source, str | os.PathLike):
+            file = read_job_file(source)
+            self._warnings += file.warnings
+            for spec in file.specs:
+                self._add_spec(spec, source)
+            return
+        try:
+            self._add_spec(source if isinstance(source, JobSpec) else _from_mapping(source), None)
+        except Invalid as fault:
+            raise fault.within(f"jobs[{len(self._files)}]") from None
+
+    def read(self, response: SubmitJobsResponse) -> Submission:
+        return Submission(map(job_from_proto, response.jobs), [*self._warnings, *response.warnings])
+
+    def name_file(self, refusal: Refusal) -> Refusal:
+        if isinstance(refusal, Invalid) and (match := _FIELD_OF_JOB.fullmatch(refusal.field)):
+            index = int(match[1])
+            if file := self._files[index]:
+                subject = f"job {quoted(self.request.jobs[index].name)}"
+                return InvalidFile(file, Invalid(match[2], refusal.problem), subject)
+        return refusal
+
+    def _add_spec(self, spec: JobSpec, file: FilePath | None) -> None:
+        if self._queue is not None:
+            spec = replace(spec, queue=self._queue)
+        if self._priority is not None:
+            spec = spec.with_priority(self._priority)
+        try:
+            message = spec_to_proto(spec)
+        except (ValueError, Invalid):
+            check_job(spec)  # names the field; a spec that converts is left for the dispatcher to check
+            raise
+        self._jobs += spec.copies or 1
+        if self._jobs > MAX_JOBS_IN_CALL:
+            raise Invalid("", f"one submission may hold {MAX_JOBS_IN_CALL:,} jobs; submit them in parts")
+        message.working_directory = spec.working_directory or self._directory
+        self.request.jobs.append(message)
+        self._files.append(file)
+
+
+def _from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
+    from dispatcher.formats.jobs import job_from_mapping
+
+    return job_from_mapping(mapping)
+
+
+def _working_directory() -> str:
+    """Empty if it has been deleted or cannot be sent, which is no reason to refuse a job."""
+    try:
+        directory = str(Path.cwd())
+        check_text("workingDirectory", directory)
+    except (OSError, Invalid):
+        return ""
+    return directory
