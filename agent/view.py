@@ -45,6 +45,11 @@ class ClusterView:
             self._changed_reports.add(report.attempt)
             self.changed.set()
 
+    def repeat_report(self, attempt: str) -> None:
+        if attempt in self.reports:
+            self._changed_reports.add(attempt)
+            self.changed.set()
+
     def drop_report(self, attempt: str) -> None:
         self.reports.pop(attempt, None)
         self._changed_reports.discard(attempt)

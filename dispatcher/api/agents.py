@@ -26,6 +26,7 @@ PAGE_BYTES = 2**20
 
 _Code = TypeVar("_Code", bound=StrEnum)
 _Page = TypeVar("_Page", pb.Orders, pb.Update)
+_Item = tuple[str, Message | str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,7 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
                 )
             )
         case Orders(position, assignments, settled, complete):
-            items = chain(
+            items = chain[_Item](
                 (("assignments", _assignment_to_proto(each)) for each in assignments),
                 (("settled", attempt) for attempt in settled),
             )
@@ -114,7 +115,7 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
         case Update(nodes, removed_nodes, offers, reports, complete):
             # Nodes go first, so that room that a report frees is never offered on a node that is closing.
             first = pb.Update(offers=None if offers is None else pb.Offers(names=sorted(offers)))
-            items = chain(
+            items = chain[_Item](
                 (("removed_nodes", name) for name in removed_nodes),
                 (("nodes", node_to_proto(node)) for node in nodes),
                 (("reports", _report_to_proto(report)) for report in reports),
@@ -170,7 +171,7 @@ def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | 
     return None
 
 
-def _pages(page: _Page, items: Iterable[tuple[str, Message | str]], complete: bool) -> Iterator[_Page]:
+def _pages(page: _Page, items: Iterable[_Item], complete: bool) -> Iterator[_Page]:
     """Appends each item to the repeated field that it names, starting with `page`."""
     size = page.ByteSize()
     for field, item in items:

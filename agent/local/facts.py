@@ -1,0 +1,121 @@
+"""What is known of a local attempt, and what follows from it. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedPod:
+    name: str
+    node: str
+    requests: Resources
+    initial: bool  # the attempt began with it, and was not grown to it
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    job: str
+    port: int
+    pods: Mapping[int, PlannedPod]  # by serial; every pod that was ever booked
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    pid: int
+    time: float
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int | None  # None: its supervisor died first
+    stopped: bool  # we had signalled it, so its code says nothing
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Once there is one, nothing more starts. With no outcome, the attempt was stopped on request."""
+
+    outcome: Outcome | None = None
+    reason: Reason | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    plan: Plan | None = None
+    ending: Ending | None = None
+    starts: Mapping[int, Start] = field(default_factory=dict)
+    exits: Mapping[int, Exit] = field(default_factory=dict)
+    released: frozenset[int] = frozenset()
+    supervised: frozenset[int] = frozenset()  # as of just before the rest was read
+
+    @property
+    def planned(self) -> Mapping[int, PlannedPod]:
+        return self.plan.pods if self.plan else {}
+
+    @property
+    def booked(self) -> set[int]:
+        return self.planned.keys() - self.released
+
+    @property
+    def lost(self) -> set[int]:
+        """Pods that were launched, and whose supervisor has died without a word."""
+        return self.starts.keys() - self.exits.keys() - self.supervised
+
+    @property
+    def present(self) -> set[int]:
+        """Pods of which a process may be left."""
+        return self.lost | self.supervised
+
+    @property
+    def gone(self) -> bool:
+        return self.ending is not None and not self.present
+
+    def conclusion(self, wanted: Ending | None) -> Ending | None:
+        """The ending to record, if it is time for one. What has happened comes before what is `wanted`."""
+        booked = self.booked
+        exits = [self.exits[serial] for serial in booked if serial in self.exits]
+        if lost := self.lost & booked:
+            name = self.planned[min(lost)].name
+            message = f"pod {name} is missing: the machine restarted, or the pod's supervisor was killed"
+            return Ending(Outcome.FAILED, Reason.LOST, message)
+        if exits and len(exits) == len(booked) and all(e.code == 0 and not e.stopped for e in exits):
+            return Ending(Outcome.SUCCEEDED)
+        if wanted is None and any(e.stopped for e in exits):
+            return Ending(Outcome.FAILED, Reason.LOST, "it was stopped by an agent that could not record why")
+        return wanted
+
+    def report(self, attempt: str, logs: Path) -> AttemptReport:
+        ending = self.ending or Ending()
+        present = self.present
+        initial = (serial for serial in self.booked if self.planned[serial].initial)
+        return AttemptReport(
+            attempt,
+            running=bool(self.starts) and all(serial in self.starts for serial in initial),
+            gone=self.gone,
+            outcome=ending.outcome,
+            reason=ending.reason,
+            message=ending.message,
+            pods=tuple(
+                self._pod_report(serial, serial not in present, logs)
+                for serial in sorted(self.starts.keys() | self.released)
+            ),
+        )
+
+    def log(self, serial: int, logs: Path) -> Path:
+        """A pod that is grown again adds to the log of its name."""
+        return logs / f"{self.planned[serial].name}.log"
+
+    def _pod_report(self, serial: int, gone: bool, logs: Path) -> PodReport:
+        log = str(self.log(serial, logs)) if serial in self.starts else ""
+        end = self.exits.get(serial)
+        return PodReport(serial, gone, end.code if end else None, log, end.message if end else "")

@@ -1,0 +1,100 @@
+"""What the attempts of a local cluster share, and how an assignment becomes launches on it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from agent.local.accounts import Account
+from agent.local.environment import expand, pod_variables
+from agent.local.facts import Facts, Plan, PlannedPod
+from agent.local.gpus import Gpus
+from agent.local.launch import Launch
+from agent.local.ports import Ports
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Pod
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import Assignment
+from dispatcher.model.resources import GPU, PODS
+from dispatcher.model.specs import JobSpec, PodSet
+
+
+class NoRoom(Exception):
+    """What was booked is no longer there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    nodes: Mapping[str, Node]
+    account: Account
+    gpus: Gpus
+    ports: Ports
+
+    def plan(self, assignment: Assignment, old: Plan | None) -> Plan:
+        """`old`, with the pods that it lacks. Raises Invalid for a job that no local cluster can run."""
+        sets = _runnable_sets(assignment)
+        pods = dict(old.pods) if old else {}
+        for pod in assignment.pods:
+            if pod.serial not in pods:
+                pods[pod.serial] = PlannedPod(pod.name, pod.node, sets[pod.set].requests + {PODS: 1}, not old)
+        return Plan(assignment.job, old.port if old else self.ports.choose(assignment.attempt), pods)
+
+    async def launches(
+        self, assignment: Assignment, pods: Sequence[Pod], facts: Facts, folder: str
+    ) -> list[Launch]:
+        """Claims the pods' GPUs, all or none. The caller closes their locks. Raises NoRoom or Invalid."""
+        assert facts.plan and assignment.spec
+        if missing := {pod.node for pod in pods} - self.nodes.keys():
+            raise NoRoom(f"the cluster no longer has the node {min(missing)}")
+        sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(facts.booked)
+        locks = await self.gpus.claim(assignment.attempt, sum(sets[pod.set].requests[GPU] for pod in pods))
+        if locks is None:
+            raise NoRoom("another process has taken a GPU that was booked for it")
+        devices, launches = iter(locks), []
+        directories = [
+            path for path in (spec.working_directory, self.account.environment.get("HOME")) if path
+        ]
+        deadline = _deadline(spec, facts)
+        try:
+            for pod in pods:
+                gpus = list(islice(devices, sets[pod.set].requests[GPU]))
+                variables = pod_variables(assignment, pod, sets[pod.set], world_size, facts.plan.port, gpus)
+                launch = Launch(
+                    folder=folder,
+                    serial=pod.serial,
+                    name=pod.name,
+                    command=expand(sets[pod.set].command, variables),
+                    environment={**self.account.environment, **variables},
+                    directories=directories,
+                    user=self.account.identity,
+                    grace=spec.grace,
+                    deadline=deadline,
+                    gpus=gpus,
+                    gpu_locks=[locks[gpu] for gpu in gpus],
+                )
+                launches.append(launch)
+        except Invalid:
+            for lock in locks.values():
+                os.close(lock)
+            raise
+        return launches
+
+
+def _runnable_sets(assignment: Assignment) -> dict[str, PodSet]:
+    assert assignment.spec
+    if assignment.spec.manifests:
+        raise Invalid("", "a local cluster takes no Kubernetes manifests")
+    for index, pods in enumerate(assignment.spec.pod_sets):
+        if not pods.command:
+            raise Invalid(f"podSets[{index}].command", "is missing; a local cluster needs a command to run")
+    return {pods.name: pods for pods in assignment.spec.pod_sets}
+
+
+def _deadline(spec: JobSpec, facts: Facts) -> float | None:
+    """The time limit counts from the first pod's start, also for pods that join later."""
+    if spec.time_limit is None:
+        return None
+    return min((start.time for start in facts.starts.values()), default=time.time()) + spec.time_limit

@@ -1,0 +1,33 @@
+"""File locks. The system drops one when its holder dies, so unlike a process id it cannot go stale."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def take_lock(path: Path | str) -> int | None:
+    """A descriptor that holds the lock, in a child that inherits it too. None if someone else has it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
+
+
+def is_locked(path: Path | str) -> bool:
+    descriptor = take_lock(path)
+    if descriptor is not None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has just forked
+        os.close(descriptor)
+    return descriptor is None
+
+
+def wait_until_unlocked(path: Path | str) -> None:
+    with Path(path).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)

@@ -1,0 +1,205 @@
+"""A local cluster's records on disk. Every release must read what earlier ones wrote.
+
+docs/local-clusters.md describes the format. All of this blocks.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent.backend import Memory
+from agent.local.facts import Ending, Exit, Facts, Plan, PlannedPod, Start
+from agent.local.folder import ENDING, EXITED, LOCK, PLAN, RELEASED, STARTED, Folder, serials
+from agent.local.locks import is_locked, take_lock, wait_until_unlocked
+from dispatcher.api.agents import Position
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Conflict, Invalid
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome, Reason
+
+log = logging.getLogger(__name__)
+
+_CLUSTER = "cluster.json"
+_ATTEMPT_ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
+
+_Record = dict[str, Any]
+_Value = TypeVar("_Value")
+
+
+class ClusterRecords:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.memory_file = path / _CLUSTER
+        self._folder = Folder(str(path))
+        self._attempts = path / "attempts"
+        self._trash = path / "trash"
+        self._leaving = path / "leaving"
+        self._locks: list[int] = []
+        self._records_id = ""
+
+    def open(self) -> Memory:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._folder.make()
+        if not self._hold(self.path / "lock"):
+            raise Conflict(
+                f"another agent is using the records in {self.path}; stop it first, or choose another name"
+            )
+        memory = _read(self._folder, _CLUSTER, _memory) or Memory(uuid.uuid4().hex)
+        self._records_id = memory.records_id
+        self._folder.create(_CLUSTER, {"recordsId": memory.records_id, "seen": None})
+        Folder(str(self._attempts)).make()
+        shutil.rmtree(self._trash, ignore_errors=True)
+        self._trash.mkdir(exist_ok=True)
+        return memory
+
+    def close(self) -> None:
+        while self._locks:
+            os.close(self._locks.pop(0))
+
+    def announce_leaving(self) -> None:
+        """Has the next agent wait for this one, where it would be refused."""
+        self._hold(self._leaving)
+
+    def wait_for_leaver(self) -> None:
+        if self._leaving.exists() and is_locked(self._leaving):
+            log.info("waiting for the last agent to stop its pods")
+            wait_until_unlocked(self._leaving)
+
+    def remember(self, seen: Position) -> None:
+        position = {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
+        self._folder.replace(_CLUSTER, {"recordsId": self._records_id, "seen": position})
+
+    def attempt(self, attempt: str) -> AttemptRecords:
+        if not _ATTEMPT_ID.fullmatch(attempt):
+            raise Invalid("attempt", f"{quoted(attempt)} is not an attempt's id")
+        return AttemptRecords(self._attempts / attempt, self.path / "logs" / attempt)
+
+    def load(self) -> dict[str, Facts]:
+        """Every attempt that is not settled."""
+        loaded = {}
+        for attempt in filter(_ATTEMPT_ID.fullmatch, Folder(str(self._attempts)).names()):
+            records = self.attempt(attempt)
+            facts = records.read(Facts(), records.supervised())
+            if facts.plan or facts.ending:
+                loaded[attempt] = facts
+            else:  # the last agent died as it made the folder
+                self.delete(attempt)
+        return loaded
+
+    def delete(self, attempt: str) -> None:
+        """Moved first, since half an attempt's records would read as an attempt that never started."""
+        with suppress(FileNotFoundError):
+            (self._attempts / attempt).rename(self._trash / attempt)
+        shutil.rmtree(self._trash / attempt, ignore_errors=True)
+
+    def _hold(self, path: Path) -> bool:
+        lock = take_lock(path)
+        if lock is not None:
+            self._locks.append(lock)
+        return lock is not None
+
+
+class AttemptRecords:
+    def __init__(self, path: Path, logs: Path) -> None:
+        self.folder = Folder(str(path))
+        self.logs = logs
+
+    def lock(self, serial: int) -> str:
+        return self.folder.file(f"{serial}{LOCK}")
+
+    def supervised(self) -> frozenset[int]:
+        return frozenset(s for s in serials(self.folder.names(), LOCK) if is_locked(self.lock(s)))
+
+    def read(self, known: Facts, supervised: frozenset[int]) -> Facts:
+        """Reads only what is not `known`: no record but the plan ever changes."""
+        names = self.folder.names()
+        return Facts(
+            plan=known.plan or _read(self.folder, PLAN, _plan),
+            starts=self._read_pods(known.starts, names, STARTED, _start),
+            exits=self._read_pods(known.exits, names, EXITED, _exit),
+            released=frozenset(serials(names, RELEASED)),
+            # Last, so that no exit is seen without the ending that its supervisor wrote before it.
+            ending=known.ending or _read(self.folder, ENDING, _ending),
+            supervised=supervised,
+        )
+
+    def write_plan(self, plan: Plan) -> None:
+        pods = [
+            {
+                "serial": serial,
+                "name": p.name,
+                "node": p.node,
+                "requests": dict(p.requests),
+                "initial": p.initial,
+            }
+            for serial, p in plan.pods.items()
+        ]
+        self.folder.make()
+        self.folder.replace(PLAN, {"job": plan.job, "port": plan.port, "pods": pods})
+
+    def write_ending(self, ending: Ending) -> Ending | None:
+        """Returns the ending that counts: a supervisor may have been first."""
+        self.folder.make()
+        self.folder.create(
+            ENDING, {"outcome": ending.outcome, "reason": ending.reason, "message": ending.message}
+        )
+        return _read(self.folder, ENDING, _ending)
+
+    def write_released(self, pods: Iterable[int]) -> None:
+        for serial in pods:
+            self.folder.create(f"{serial}{RELEASED}", {})
+
+    def write_lost(self, pods: Iterable[int]) -> None:
+        for serial in pods:
+            self.folder.create(f"{serial}{EXITED}", {"code": None, "stopped": False, "message": "was lost"})
+
+    def _read_pods(
+        self, known: Mapping[int, _Value], names: list[str], suffix: str, parse: Callable[[_Record], _Value]
+    ) -> dict[int, _Value]:
+        found = {s: known.get(s) or _read(self.folder, f"{s}{suffix}", parse) for s in serials(names, suffix)}
+        return {**known, **{serial: value for serial, value in found.items() if value}}
+
+
+def _read(folder: Folder, name: str, parse: Callable[[_Record], _Value]) -> _Value | None:
+    try:
+        record = folder.read(name)
+        return None if record is None else parse(record)
+    except (ValueError, KeyError, TypeError) as error:
+        raise Conflict(
+            f"cannot read the record {folder.file(name)} ({error}); "
+            "use the release that wrote it or, if it is damaged, delete its folder"
+        ) from None
+
+
+def _memory(record: _Record) -> Memory:
+    seen = record["seen"]
+    return Memory(record["recordsId"], seen and Position(seen["databaseId"], seen["epoch"], seen["commit"]))
+
+
+def _plan(record: _Record) -> Plan:
+    pods = {
+        pod["serial"]: PlannedPod(pod["name"], pod["node"], Resources(pod["requests"]), pod["initial"])
+        for pod in record["pods"]
+    }
+    return Plan(record["job"], record["port"], pods)
+
+
+def _start(record: _Record) -> Start:
+    return Start(record["pid"], record["time"], tuple(record["gpus"]))
+
+
+def _exit(record: _Record) -> Exit:
+    return Exit(record["code"], record["stopped"], record["message"])
+
+
+def _ending(record: _Record) -> Ending:
+    outcome, reason = record["outcome"], record["reason"]
+    return Ending(outcome and Outcome(outcome), reason and Reason(reason), record["message"])

@@ -1,0 +1,49 @@
+"""Ending the processes of a pod whose supervisor has died."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+from agent.local.environment import POD_ID, pod_id
+from agent.local.facts import Start
+
+_PATIENCE_SECONDS = 2.0
+_SAME_MOMENT_SECONDS = 2.0  # Linux gives the time of its boot, and so of every start, in whole seconds
+_UNREADABLE = (psutil.Error, OSError)
+
+
+def kill_strays(attempt: str, starts: Mapping[int, Start]) -> None:
+    """Blocks until none is left, or raises TimeoutError."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while strays := _find(attempt, starts):
+        if time.monotonic() > give_up_at:
+            raise TimeoutError(f"process {strays[0].pid} of a lost pod will not die")
+        for process in strays:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+
+
+def _find(attempt: str, starts: Mapping[int, Start]) -> list[psutil.Process]:
+    """A recorded pid may be another's by now. One process that is surely a pod's marks its session."""
+    marks = {pod_id(attempt, serial) for serial in starts}
+    started_at = {start.pid: start.time for start in starts.values()}
+    members: dict[int, list[psutil.Process]] = {}
+    ours: set[int] = set()
+    for pid in psutil.pids():
+        with suppress(*_UNREADABLE):
+            process, session = psutil.Process(pid), os.getsid(pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            members.setdefault(session, []).append(process)
+            is_main = (
+                pid in started_at and abs(process.create_time() - started_at[pid]) < _SAME_MOMENT_SECONDS
+            )
+            if is_main or process.environ().get(POD_ID) in marks:
+                ours.add(session)
+    return [process for session in ours for process in members[session]]

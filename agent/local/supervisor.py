@@ -1,0 +1,172 @@
+"""The detached process that runs one pod, so that the agent may die at any moment.
+
+It holds the pod's lock for its whole life, records the start just before the command runs and the exit
+once nothing is left, and enforces the time limit, the grace and "one failed pod stops its gang" by
+itself. It reads a `Launch` on stdin, closes stdout when the start is recorded or writes there why not,
+has the pod's log as stderr, and the lock's descriptor as its last argument. It imports only what
+starts quickly.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from agent.local.folder import BELL, ENDING, EXITED, KILL, RELEASED, STARTED, STOP, Folder, serials
+from agent.local.processes import PodProcesses
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from agent.local.launch import Launch
+
+_NEVER = float("inf")
+_LEFTOVER_GRACE = 2.0  # for what a main process leaves behind when it exits by itself
+_RECHECK_SECONDS = 0.05  # while only others are left, whose exit may raise no SIGCHLD here
+_FULL_DISK_PAUSE = 1.0
+_PIPE_BYTES = 2**20  # the most that a pipe holds
+
+
+def main() -> None:
+    try:
+        launch: Launch = json.load(sys.stdin.buffer)
+    except ValueError:
+        sys.exit(1)  # the agent died while writing, and its successor will start the pod
+    for descriptor in (int(sys.argv[-1]), *launch["gpu_locks"]):
+        os.set_inheritable(descriptor, False)
+    try:
+        supervisor = _Supervisor(launch)
+        if not supervisor.record_start():
+            return
+    except OSError as error:
+        os.write(1, str(error).encode(errors="replace"))
+        sys.exit(1)
+    supervisor.run()
+    os._exit(0)  # the agent is waiting, and there is nothing to clean up
+
+
+class _Supervisor:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._serial = launch["serial"]
+        self._folder = Folder(launch["folder"])
+        # Opened before the records are read, so that a stop is either found there or heard here.
+        self._bell = os.open(self._folder.file(f"{self._serial}{BELL}"), os.O_RDWR)
+        self._pod = PodProcesses(launch)
+        self._signals = _signals_as_bytes()
+        self._inputs = [self._bell, self._signals, self._pod.output]
+        deadline = launch["deadline"]
+        self._limit_at = _NEVER if deadline is None else time.monotonic() + deadline - time.time()
+        self._kill_at = _NEVER
+        self._exit: dict[str, object] | None = None
+        self._unrecorded: dict[str, Mapping[str, object]] = {}
+
+    def record_start(self) -> bool:
+        """False if the pod must not run: it is no longer wanted, or has run before."""
+        if self._folder.has(ENDING) or self._released():
+            return False
+        record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"]}
+        return self._folder.create(f"{self._serial}{STARTED}", record)
+
+    def run(self) -> None:
+        self._pod.let_run()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        while (exit_record := self._advance()) is None:
+            self._wait()
+        self._copy_output()
+        for descriptor in self._launch["gpu_locks"]:
+            os.close(descriptor)
+        for name, record in {**self._unrecorded, f"{self._serial}{EXITED}": exit_record}.items():
+            while not self._try_to_record(name, record):
+                time.sleep(_FULL_DISK_PAUSE)
+
+    def _advance(self) -> Mapping[str, object] | None:
+        """Acts on exits and deadlines. Returns the exit record once nothing of the pod is left."""
+        self._pod.reap()
+        if self._exit is None and self._pod.exit_code is not None:
+            self._note_exit()
+        if self._exit is not None and not self._pod.any_left():
+            return self._exit
+        if time.monotonic() >= self._limit_at:
+            self._fail_gang("TimeLimit", "it reached its time limit")
+            self._stop(self._launch["grace"])
+        if time.monotonic() >= self._kill_at:
+            self._pod.send(signal.SIGKILL)
+        return None
+
+    def _wait(self) -> None:
+        pause = min(self._limit_at, self._kill_at) - time.monotonic()
+        if self._exit is not None or time.monotonic() >= self._kill_at:
+            pause = _RECHECK_SECONDS
+        ready, _, _ = select.select(self._inputs, [], [], None if pause == _NEVER else max(0, pause))
+        if self._pod.output in ready:
+            self._copy_output()
+        if self._signals in ready and set(os.read(self._signals, 4096)) != {signal.SIGCHLD}:
+            self._fail_gang("Lost", f"the supervisor of pod {self._launch['name']} was told to terminate")
+            self._stop(self._launch["grace"])
+        if self._bell in ready:
+            self._stop(0 if KILL in os.read(self._bell, 4096) else self._launch["grace"])
+
+    def _note_exit(self) -> None:
+        code, stopped = self._pod.exit_code, self._kill_at != _NEVER
+        message = self._pod.why_not_started()
+        if stopped:
+            message = "was stopped"
+        elif self._pod.signal_name:
+            message = f"was ended by {self._pod.signal_name}"
+        self._exit = {"code": code, "stopped": stopped, "message": message}
+        if not stopped:
+            if code:
+                what = message or f"exited with code {code}"
+                self._fail_gang("PodFailed", f"pod {self._launch['name']} {what}")
+            self._stop(min(self._launch["grace"], _LEFTOVER_GRACE))
+
+    def _stop(self, grace: float) -> None:
+        if self._kill_at == _NEVER and self._pod.any_left():
+            self._pod.send(signal.SIGTERM)
+            self._pod.send(signal.SIGCONT)  # a suspended process could not use its grace
+        self._limit_at = _NEVER
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+
+    def _fail_gang(self, reason: str, message: str) -> None:
+        """A pod that is being stopped can no longer fail."""
+        if self._kill_at != _NEVER or self._released():
+            return
+        ending = {"outcome": "failed", "reason": reason, "message": message}
+        if not self._try_to_record(ENDING, ending):
+            self._unrecorded[ENDING] = ending
+        for serial in serials(self._folder.names(), BELL):
+            self._folder.ring(serial, STOP)
+
+    def _released(self) -> bool:
+        return self._folder.has(f"{self._serial}{RELEASED}")
+
+    def _try_to_record(self, name: str, record: Mapping[str, object]) -> bool:
+        """False if it is worth trying again."""
+        try:
+            self._folder.create(name, record)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)  # the records were deleted, so nobody will read it
+        return True
+
+    def _copy_output(self) -> None:
+        with suppress(OSError):  # nothing to read, or a full disk: the pod's work matters more than its log
+            if output := os.read(self._pod.output, _PIPE_BYTES):
+                os.write(2, output)
+            elif self._pod.output in self._inputs:
+                self._inputs.remove(self._pod.output)
+
+
+def _signals_as_bytes() -> int:
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return readable

@@ -1,0 +1,55 @@
+"""How far the dispatcher's database has come, as this agent has seen it."""
+
+from __future__ import annotations
+
+import asyncio
+
+from agent.backend import Backend
+from dispatcher.api.agents import Position
+
+
+class WrongHistory(Exception):
+    """The dispatcher does not know all that this agent was told, so its orders cannot be trusted."""
+
+
+class SeenPosition:
+    """Moves on at once, and is stored behind that: one write serves everyone who is waiting."""
+
+    def __init__(self, backend: Backend, position: Position | None) -> None:
+        self.position = position
+        self._backend = backend
+        self._moves = 0
+        self._stored_moves = 0
+        self._storing = asyncio.Lock()
+
+    def advance(self, new: Position) -> None:
+        old = self.position
+        if old and new.database_id != old.database_id:
+            raise WrongHistory("the dispatcher's database is not the one that this cluster last served")
+        if old and new.epoch < old.epoch:
+            raise WrongHistory(
+                f"the dispatcher is at epoch {new.epoch}, but this cluster has served epoch {old.epoch}: "
+                "it is no longer the leader, or its database is an older copy"
+            )
+        if old and new.commit < old.commit:
+            raise WrongHistory(
+                f"the dispatcher's database is an older copy: it is at commit {new.commit}, "
+                f"but this cluster has seen commit {old.commit}"
+            )
+        self.replace(new)
+
+    def replace(self, new: Position) -> None:
+        if new != self.position:
+            self.position = new
+            self._moves += 1
+
+    async def store(self) -> None:
+        """Returns once the position that is current now, or a later one, is durable."""
+        needed = self._moves
+        if self._stored_moves >= needed:
+            return
+        async with self._storing:
+            if self._stored_moves < needed and self.position:
+                moves = self._moves
+                await self._backend.remember(self.position)
+                self._stored_moves = moves

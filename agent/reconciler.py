@@ -1,0 +1,207 @@
+"""Makes a backend match the dispatcher's orders. It is the agent's side of the protocol, without gRPC.
+
+A connection is `hello`, `welcome`, and then any number of `receive` and `take_update`. None of them
+waits: each attempt that has something to do gets a task of its own, which acts on the newest wish.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from agent.backend import Backend, Memory
+from agent.memory import SeenPosition
+from agent.view import ClusterView
+from agent.waiting import wait_for_event
+from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
+from dispatcher.model.reports import Assignment, AttemptReport
+from dispatcher.model.states import Outcome, Reason
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 10.0
+
+
+class _Goal(IntEnum):
+    """An attempt's goal only ever rises, whatever arrives late."""
+
+    RUN = 0
+    LOST = 1
+    STOP = 2
+    FORGET = 3
+
+
+@dataclass(slots=True)
+class _Wish:
+    goal: _Goal = _Goal.RUN
+    assignment: Assignment | None = None
+    busy: bool = False
+    renewed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Reconciler:
+    def __init__(
+        self,
+        cluster: str,
+        process_id: str,
+        backend: Backend,
+        view: ClusterView,
+        memory: Memory,
+        first_pause: float = 0.1,
+    ) -> None:
+        """`backend` is open already. `first_pause` is the wait after one of its calls has failed."""
+        self._hello = Hello(cluster, memory.records_id, process_id, backend.kind)
+        self._backend = backend
+        self._view = view
+        self._seen = SeenPosition(backend, memory.seen)
+        self._first_pause = first_pause
+        self._wishes: dict[str, _Wish] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        # Orders from before the newest commit are refused whole, so only these could be run again.
+        self._settled_at_this_commit: set[str] = set()
+        self._unbooked: set[str] = set()
+        self._booked: set[str] = set()
+        self._orders_complete = False
+        self._update_complete = False
+
+    def hello(self) -> Hello:
+        """Begins a connection."""
+        self._booked.clear()
+        self._orders_complete = self._update_complete = False
+        return replace(self._hello, seen=self._seen.position)
+
+    def welcome(self, welcome: Welcome) -> None:
+        """Raises WrongHistory if the connection must end."""
+        if welcome.recovered:
+            self._seen.replace(welcome.position)
+        else:
+            self._advance(welcome.position)
+
+    def receive(self, orders: Orders) -> None:
+        """Raises WrongHistory, having changed nothing, if the connection must end."""
+        self._advance(orders.position)
+        unbooked = self._unbooked.copy()
+        for assignment in orders.assignments:
+            self._assign(assignment)
+        for attempt in orders.settled:
+            self._settle(attempt)
+        if orders.complete and not self._orders_complete:
+            self._orders_complete = True
+            self._unbooked = self._view.reports.keys() - self._booked
+            self._view.changed.set()
+        if self._unbooked != unbooked:
+            self._backend.set_unbooked(frozenset(self._unbooked))
+        self._spawn(self._store_position())
+
+    def take_update(self) -> Update | None:
+        """What to send now, if anything. The view's `changed` says when to ask again."""
+        if not (self._orders_complete and self._view.visible):
+            return None
+        if self._update_complete:
+            return self._view.take_changes()
+        self._update_complete = True
+        return self._view.take_everything()
+
+    async def idle(self) -> None:
+        """Returns once the backend has taken up every order."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.idle()
+
+    def _advance(self, position: Position) -> None:
+        moved = position != self._seen.position
+        self._seen.advance(position)
+        if moved:
+            self._settled_at_this_commit.clear()
+
+    def _assign(self, assignment: Assignment) -> None:
+        attempt = assignment.attempt
+        if attempt in self._settled_at_this_commit:
+            return
+        self._booked.add(attempt)
+        self._unbooked.discard(attempt)
+        wish = self._wishes.get(attempt)
+        if wish is None:
+            missing = assignment.launched and attempt not in self._view.reports
+            wish = self._wishes[attempt] = _Wish(_Goal.LOST if missing else _Goal.RUN)
+        if wish.goal < _Goal.STOP and assignment != wish.assignment:
+            wish.goal, wish.assignment = wish.goal if assignment.run else _Goal.STOP, assignment
+            self._view.repeat_report(attempt)  # a stop is answered even if all was gone before it
+            self._pursue(attempt, wish)
+
+    def _settle(self, attempt: str) -> None:
+        self._settled_at_this_commit.add(attempt)
+        self._booked.discard(attempt)
+        report = self._view.reports.get(attempt)
+        if report and report.gone:
+            self._unbooked.discard(attempt)
+            wish = self._wishes.setdefault(attempt, _Wish())
+            wish.goal = _Goal.FORGET
+            self._pursue(attempt, wish)
+        elif report:
+            self._unbooked.add(attempt)  # only a stop deletes
+
+    def _pursue(self, attempt: str, wish: _Wish) -> None:
+        wish.renewed.set()
+        if not wish.busy:
+            wish.busy = True
+            self._spawn(self._work(attempt, wish))
+
+    async def _work(self, attempt: str, wish: _Wish) -> None:
+        pause = self._first_pause
+        while wish.renewed.is_set() and self._wishes.get(attempt) is wish:
+            wish.renewed.clear()
+            try:
+                await self._step(attempt, wish)
+            except Exception as error:
+                self._report_stuck(attempt, error)
+                await wait_for_event(wish.renewed, pause)
+                wish.renewed.set()
+                pause = min(2 * pause, _LONGEST_PAUSE)
+        wish.busy = False
+
+    async def _step(self, attempt: str, wish: _Wish) -> None:
+        # A stop does not wait for the position to be stored: it is safe, and a full disk must not delay it.
+        if wish.goal in (_Goal.RUN, _Goal.FORGET):
+            await self._seen.store()
+            if wish.renewed.is_set():
+                return  # the newer wish may come from a newer position
+        match wish.goal:
+            case _Goal.RUN if wish.assignment:
+                await self._backend.run(wish.assignment)
+            case _Goal.LOST:
+                message = "it was running, but its cluster has no record of it"
+                self._view.set_report(
+                    AttemptReport(attempt, outcome=Outcome.FAILED, reason=Reason.LOST, message=message)
+                )
+            case _Goal.STOP:
+                await self._backend.stop(attempt)
+            case _Goal.FORGET:
+                await self._backend.forget(attempt)
+                self._view.drop_report(attempt)
+                del self._wishes[attempt]
+
+    def _report_stuck(self, attempt: str, error: Exception) -> None:
+        cause = str(error) or type(error).__name__
+        log.warning("attempt %s is stuck, and will be tried again: %s", attempt, cause)
+        report = self._view.reports.get(attempt, AttemptReport(attempt))
+        if report.outcome is None and not report.gone:
+            self._view.set_report(replace(report, message=cause))
+
+    async def _store_position(self) -> None:
+        try:
+            await self._seen.store()
+        except Exception as error:  # whoever depends on it tries again
+            log.warning("cannot record how far the dispatcher has come: %s", error)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

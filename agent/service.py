@@ -1,0 +1,90 @@
+"""The agent's process, from opening its backend to exiting."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import stat
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from agent.backend import Backend
+from agent.local.backend import LocalBackend
+from agent.reconciler import Reconciler
+from agent.stream import Stream
+from agent.view import ClusterView
+from agent.waiting import in_own_thread, race
+from dispatcher.api.connection import Endpoint
+
+log = logging.getLogger(__name__)
+
+_LAST_REPORTS_SECONDS = 2.0
+
+
+async def serve(cluster: str, backend: Backend, endpoints: Sequence[Endpoint]) -> None:
+    """Until SIGTERM or SIGINT. Pods run on."""
+    signals = _catch_signals()
+
+    async def run() -> None:
+        async with _attach(cluster, backend, ClusterView(), endpoints) as stream:
+            await stream.run()
+
+    await race(run(), signals.get())
+
+
+async def serve_then_stop_pods(cluster: str, backend: LocalBackend, endpoints: Sequence[Endpoint]) -> None:
+    """Until a signal, a refusal or the end of a piped stdin. No pod is left."""
+    signals = _catch_signals()
+    view = ClusterView()
+    async with _attach(cluster, backend, view, endpoints) as stream:
+        streaming = asyncio.create_task(stream.run())
+        await race(signals.get(), asyncio.wait([streaming]), _parent_gone())
+        await race(backend.drain(), _kill_at_next_signal(signals, backend))
+        await race(_all_settled(view, stream), asyncio.sleep(_LAST_REPORTS_SECONDS))
+        streaming.cancel()
+        with suppress(asyncio.CancelledError):
+            await streaming
+
+
+@asynccontextmanager
+async def _attach(
+    cluster: str, backend: Backend, view: ClusterView, endpoints: Sequence[Endpoint]
+) -> AsyncIterator[Stream]:
+    try:
+        reconciler = Reconciler(cluster, uuid.uuid4().hex, backend, view, await backend.open(view))
+        try:
+            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh)
+        finally:
+            await reconciler.close()
+    finally:
+        await backend.close()
+
+
+def _catch_signals() -> asyncio.Queue[int]:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    return signals
+
+
+async def _parent_gone() -> None:
+    """Whoever holds the other end of a piped stdin cannot die without closing it."""
+    if not stat.S_ISFIFO(os.fstat(0).st_mode):
+        await asyncio.Event().wait()
+    while await in_own_thread(os.read, 0, 4096):
+        pass
+
+
+async def _kill_at_next_signal(signals: asyncio.Queue[int], backend: LocalBackend) -> None:
+    await signals.get()
+    log.info("killing the pods at once")
+    await backend.drain(kill=True)
+
+
+async def _all_settled(view: ClusterView, stream: Stream) -> None:
+    """A courtesy to the dispatcher: the records keep whatever it does not hear now."""
+    while view.reports and stream.connected:  # noqa: ASYNC110 (`view.changed` is the stream's to clear)
+        await asyncio.sleep(0.01)

@@ -1,0 +1,175 @@
+"""What holds while no agent is there, and what the next one makes of the records."""
+
+import asyncio
+import errno
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent.local.launch import Launch, start_supervisor
+from dispatcher.api.agents import Position
+from dispatcher.model.errors import Conflict
+from dispatcher.model.states import Outcome, Reason
+from tests.support.assignments import WAIT_FOR_GO, assignment, grown, is_alive, line_in, until
+from tests.support.local_clusters import logs
+
+RELEASED_RECORDS = Path(__file__).parent / "records"
+
+
+async def test_a_result_from_while_the_agent_was_away_beats_a_later_stop(cluster, open_cluster, tmp_path):
+    await cluster.backend.run(assignment("a", WAIT_FOR_GO, tmp_path))
+    await cluster.backend.close()
+    (tmp_path / "go").touch()
+    await until(cluster.record("a", "0.exited.json").exists)
+    cluster = await open_cluster()
+    await cluster.backend.stop("a")
+    assert (await cluster.gone("a")).outcome is Outcome.SUCCEEDED
+
+
+@pytest.mark.parametrize(
+    ("script", "time_limit", "reason"),
+    [
+        ("trap 'exit 0' TERM; sleep 600 & wait", 0.5, Reason.TIME_LIMIT),
+        (f"[ $RANK = 0 ] && exec sleep 600; {WAIT_FOR_GO}; exit 1", None, Reason.POD_FAILED),
+    ],
+)
+async def test_a_gang_is_stopped_with_no_agent(cluster, open_cluster, tmp_path, script, time_limit, reason):
+    await cluster.backend.run(assignment("a", script, tmp_path, pods=2, time_limit=time_limit))
+    await cluster.backend.close()
+    (tmp_path / "go").touch()
+    await until(cluster.record("a", "0.exited.json").exists)
+    report = await (await open_cluster()).gone("a")
+    assert (report.outcome, report.reason) == (Outcome.FAILED, reason)
+
+
+async def test_a_pod_that_joins_after_a_restart_gets_the_same_port(cluster, open_cluster, tmp_path):
+    job = assignment("a", f"echo $MASTER_PORT; {WAIT_FOR_GO}", tmp_path)
+    await cluster.backend.run(job)
+    await cluster.backend.close()
+    cluster = await open_cluster()
+    await cluster.backend.run(grown(job, 1, 1))
+    (tmp_path / "go").touch()
+    first, second = logs(await cluster.gone("a"))
+    assert int(first) == int(second)
+
+
+@pytest.mark.parametrize("agent_is_away", [False, True])
+async def test_a_killed_supervisor_loses_the_gang_and_leaves_nothing(
+    cluster, open_cluster, tmp_path, agent_is_away
+):
+    script = "env -i sleep 600 & echo $$$$ $! >> pids-$RANK; exec env -i sleep 600"
+    job = assignment("a", script, tmp_path, pods=2)
+    await cluster.backend.run(job)
+    pids = [pid for rank in (0, 1) for pid in (await line_in(tmp_path / f"pids-{rank}")).split()]
+    supervisor = cluster.supervisor("a")
+    if agent_is_away:
+        await cluster.backend.close()
+    supervisor.kill()
+    if agent_is_away:
+        await until(lambda: not is_alive(supervisor.pid))
+        cluster = await open_cluster()
+    report = await cluster.finish(job)
+    assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.LOST)
+    assert [pod.exit_code for pod in report.pods] == [None, 143]
+    assert not any(map(is_alive, pids))
+    assert (tmp_path / "pids-0").read_text().count("\n") == 1
+
+
+async def test_a_supervisor_that_is_told_to_terminate_stops_its_pod(cluster, tmp_path):
+    await cluster.backend.run(assignment("a", f"trap 'exit 0' TERM; echo > ready; {WAIT_FOR_GO}", tmp_path))
+    await line_in(tmp_path / "ready")
+    cluster.supervisor("a").terminate()
+    report = await cluster.gone("a")
+    assert (report.outcome, report.reason, report.pods[0].exit_code) == (Outcome.FAILED, Reason.LOST, 0)
+
+
+async def test_the_first_format_is_read_and_a_reused_pid_is_left_alone(home, open_cluster, tmp_path):
+    shutil.copytree(RELEASED_RECORDS / "1", home / "clusters" / "east")
+    started = home / "clusters/east/attempts/rebooted/0.started.json"
+    bystander = await asyncio.create_subprocess_exec("cat", stdin=subprocess.PIPE, start_new_session=True)
+    started.write_text(json.dumps({**json.loads(started.read_text()), "pid": bystander.pid}))
+    cluster = await open_cluster()
+    assert (await cluster.gone("rebooted")).reason is Reason.LOST
+    bystander.stdin.close()
+    assert await bystander.wait() == 0
+    assert (cluster.memory.records_id, cluster.memory.seen) == ("first", Position("database", 2, 41))
+    failed = await cluster.gone("failed")
+    assert (failed.reason, [pod.exit_code for pod in failed.pods]) == (Reason.POD_FAILED, [3, 143])
+    assert (await cluster.gone("stopped")).outcome is None
+    assert logs(await cluster.finish(assignment("planned", "echo $MASTER_PORT"))) == ["20003\n"]
+
+
+def test_a_second_supervisor_does_not_run_a_pod_again(tmp_path):
+    launch = Launch(
+        folder=str(tmp_path),
+        serial=0,
+        name="worker-0",
+        command=[sys.executable, "-S", "-c", "print('ran')"],
+        environment={},
+        directories=[],
+        user=None,
+        grace=1,
+        deadline=None,
+        gpus=[],
+        gpu_locks=[],
+    )
+    for _ in range(2):
+        assert start_supervisor(launch, tmp_path / "log").wait() == 0
+    assert (tmp_path / "log").read_text() == "ran\n"
+
+
+async def test_a_launch_that_fails_for_now_is_resumed(cluster):
+    (cluster.folder / "logs").touch()
+    job = assignment("a", "echo $CUDA_VISIBLE_DEVICES", gpus=1)
+    with pytest.raises(OSError, match="logs"):
+        await cluster.backend.run(job)
+    (cluster.folder / "logs").unlink()
+    assert logs(await cluster.finish(job)) == ["0\n"]
+
+
+async def test_a_stop_reaches_the_pod_though_the_agent_cannot_write(cluster, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await cluster.backend.run(assignment("a", f"echo $$$$ > pid; {WAIT_FOR_GO}", tmp_path))
+    pid = await line_in(tmp_path / "pid")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            await cluster.backend.stop("a")
+        await until(lambda: not is_alive(pid))
+        assert not cluster.view.reports["a"].gone
+    assert (await cluster.gone("a")).outcome is None
+
+
+async def test_a_settled_attempt_leaves_only_its_logs(cluster, open_cluster):
+    await cluster.finish(assignment("a", "echo kept"))
+    await cluster.backend.forget("a")
+    await cluster.backend.close()
+    left = {str(path.relative_to(cluster.folder)) for path in cluster.folder.rglob("*") if not path.is_dir()}
+    assert left == {"cluster.json", "lock", "logs/a/worker-0.log"}
+    assert (await open_cluster()).view.reports == {}
+
+
+async def test_starting_afresh_forgets_the_database_but_not_the_pods(cluster, open_cluster, tmp_path):
+    await cluster.backend.remember(Position("deleted", 1, 1))
+    await cluster.backend.run(assignment("a", WAIT_FOR_GO, tmp_path))
+    await cluster.backend.close()
+    assert cluster.backend.how_to_start_afresh == f"delete {cluster.folder / 'cluster.json'}"
+    (cluster.folder / "cluster.json").unlink()
+    fresh = await open_cluster()
+    assert fresh.memory.seen is None and fresh.memory.records_id != cluster.memory.records_id
+    assert fresh.view.reports["a"].running
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"version": 2}', "later release"), ("{", "cluster.json")])
+async def test_records_that_cannot_be_read_are_refused_untouched(cluster, open_cluster, text, cause):
+    await cluster.backend.close()
+    (cluster.folder / "cluster.json").write_text(text)
+    with pytest.raises(Conflict, match=cause):
+        await open_cluster()
+    assert (cluster.folder / "cluster.json").read_text() == text

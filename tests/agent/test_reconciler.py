@@ -1,0 +1,157 @@
+import asyncio
+import random
+from dataclasses import replace
+
+import pytest
+
+from agent.memory import WrongHistory
+from agent.reconciler import Reconciler
+from agent.view import ClusterView
+from dispatcher.api.agents import Orders, Position, Update, Welcome
+from dispatcher.model.reports import Assignment, AttemptReport
+from dispatcher.model.states import Outcome, Reason
+from tests.support.assignments import assignment, grown, until
+from tests.support.memory_backend import MemoryBackend
+
+RUN = assignment("a", "true")
+STOP = Assignment("a", False)
+
+
+def at(commit, epoch=2, database="database"):
+    return Position(database, epoch, commit)
+
+
+async def connect(*reports, complete=True):
+    backend, view = MemoryBackend(at(10)), ClusterView()
+    reconciler = Reconciler("east", "process", backend, view, await backend.open(view), first_pause=0.001)
+    for report in reports:
+        view.set_report(report)
+    reconciler.hello()
+    reconciler.welcome(Welcome(at(10), 1))
+    if complete:
+        reconciler.receive(Orders(at(10), complete=True))
+        reconciler.take_update()
+    return reconciler, backend
+
+
+async def deliver(reconciler, commit, *assignments, **fields):
+    reconciler.receive(Orders(at(commit), assignments, **fields))
+    await reconciler.idle()
+    return reconciler.take_update()
+
+
+async def test_everything_is_sent_after_the_full_orders_and_then_only_changes():
+    reconciler, backend = await connect(AttemptReport("old"), complete=False)
+    assert await deliver(reconciler, 10) is None
+    full = await deliver(reconciler, 10, complete=True)
+    assert full == Update((backend.view.nodes["node"],), reports=(AttemptReport("old"),), complete=True)
+    assert reconciler.take_update() is None
+
+    backend.view.remove_node("node")
+    backend.view.set_offers(frozenset({"kind"}))
+    backend.view.set_report(AttemptReport("old"))
+    assert reconciler.take_update() == Update(removed_nodes=("node",), offers=frozenset({"kind"}))
+
+
+async def test_a_result_is_repeated_on_each_connection_until_it_is_settled():
+    result = AttemptReport("a", gone=True, outcome=Outcome.SUCCEEDED)
+    reconciler, backend = await connect(result)
+    reconciler.hello()
+    assert (await deliver(reconciler, 11, complete=True)).reports == (result,)
+    await deliver(reconciler, 12, settled=("a",))
+    assert backend.calls[-2:] == [("remember", None), ("forget", "a")]
+    assert reconciler.hello().seen == backend.seen == at(12)
+    assert (await deliver(reconciler, 12, complete=True)).reports == ()
+
+
+async def test_a_stop_is_answered_for_an_unknown_attempt_and_for_one_that_is_gone():
+    gone = AttemptReport("b", gone=True)
+    reconciler, _ = await connect(gone)
+    update = await deliver(reconciler, 11, STOP, Assignment("b", False))
+    assert update.reports == (AttemptReport("a", gone=True), gone)
+
+
+async def test_a_launched_attempt_with_no_record_is_lost_and_never_runs():
+    reconciler, backend = await connect()
+    (report,) = (await deliver(reconciler, 11, replace(RUN, launched=True))).reports
+    assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.LOST)
+    await deliver(reconciler, 11, RUN)
+    await deliver(reconciler, 12, STOP)
+    assert backend.calls_for("a") == ["stop"]
+
+
+async def test_an_attempt_without_a_booking_runs_on_as_another_owners():
+    reconciler, backend = await connect(AttemptReport("a"), AttemptReport("b"), complete=False)
+    await deliver(reconciler, 10, RUN, complete=True)
+    assert backend.unbooked == {"b"}
+    await deliver(reconciler, 11, settled=("a",))
+    assert backend.unbooked == {"a", "b"}
+    await deliver(reconciler, 12, assignment("b", "true"))
+    assert backend.unbooked == {"a"}
+    assert backend.calls_for("a") == backend.calls_for("b") == ["run"]
+
+
+async def test_a_slow_attempt_holds_up_no_other_and_gets_only_its_newest_wish():
+    reconciler, backend = await connect()
+    backend.gates["a"] = asyncio.Event()
+    reconciler.receive(Orders(at(11), (RUN, assignment("b", "true"))))
+    await until(lambda: backend.calls_for("b"))
+    reconciler.receive(Orders(at(12), (grown(RUN, 1, 1),)))
+    reconciler.receive(Orders(at(13), (STOP,)))
+    assert backend.calls_for("a") == []
+    backend.gates["a"].set()
+    await reconciler.idle()
+    assert backend.calls_for("a") == ["run", "stop"]
+
+
+async def test_while_the_position_cannot_be_stored_nothing_runs_but_stops_go_ahead():
+    reconciler, backend = await connect()
+    backend.failures["remember"] = OSError("disk full")
+    reconciler.receive(Orders(at(11), (RUN, Assignment("b", False))))
+    await until(lambda: len(backend.view.reports) == 2)
+    assert backend.calls == [("stop", "b")]
+    assert backend.view.reports["a"] == AttemptReport("a", message="disk full")
+    backend.failures.clear()
+    await reconciler.idle()
+    assert backend.view.reports["a"] == AttemptReport("a", running=True)
+
+
+@pytest.mark.parametrize(
+    ("position", "cause"),
+    [(at(99, database="other"), "not the one"), (at(99, epoch=1), "epoch 1"), (at(9, epoch=3), "older copy")],
+)
+async def test_another_history_is_refused_until_it_is_recovered(position, cause):
+    reconciler, backend = await connect()
+    with pytest.raises(WrongHistory, match=cause):
+        reconciler.receive(Orders(position, (RUN,)))
+    with pytest.raises(WrongHistory, match=cause):
+        reconciler.welcome(Welcome(position, 1))
+    await reconciler.idle()
+    assert (backend.calls, reconciler.hello().seen) == ([], at(10))
+
+    reconciler.welcome(Welcome(position, 1, recovered=True))
+    reconciler.receive(Orders(position, (RUN,)))
+    await reconciler.idle()
+    assert (backend.calls_for("a"), backend.seen) == (["run"], position)
+
+
+@pytest.mark.parametrize("seed", range(50))
+async def test_late_and_repeated_orders_never_run_what_was_stopped(seed):
+    chance = random.Random(seed)
+    reconciler, backend = await connect()
+    commits = sorted(chance.choices(range(11, 14), k=3))
+    history = [Orders(at(commits[0]), (RUN,)), Orders(at(commits[1]), (STOP,))]
+    history.append(Orders(at(commits[2]), settled=("a",)))
+    for newest in range(3):
+        for orders in [history[newest], *chance.choices(history[: newest + 1], k=4)]:
+            if orders.position.commit < commits[newest]:
+                with pytest.raises(WrongHistory):
+                    reconciler.receive(orders)
+            else:
+                reconciler.receive(orders)
+            for _ in range(chance.randrange(6)):
+                await asyncio.sleep(0)
+        if newest:
+            await reconciler.idle()
+    assert backend.calls_for("a") in (["run", "stop", "forget"], ["stop", "forget"])
+    assert backend.view.reports == {}

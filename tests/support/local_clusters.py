@@ -1,0 +1,59 @@
+"""Local backends on a temporary home, with real processes."""
+
+import json
+from pathlib import Path
+
+import psutil
+
+from agent.local.accounts import own_account
+from agent.local.backend import LocalBackend
+from agent.local.folder import BELL, KILL, Folder, serials
+from agent.local.gpus import Gpus
+from agent.view import ClusterView
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import CPU, GPU, PODS, Resources
+from tests.support.assignments import until
+
+NODES = tuple(Node(name, Resources({CPU: 64_000, GPU: 4, PODS: 110})) for name in ("node", "other"))
+
+
+class LocalCluster:
+    def __init__(self, home, name, gpus=None, account=None):
+        self.folder = home / "clusters" / name
+        self.view = ClusterView()
+        gpus = gpus or Gpus(home / "locks", None)
+        self.backend = LocalBackend(self.folder, home / "locks", NODES, gpus, account or own_account())
+
+    async def open(self):
+        self.memory = await self.backend.open(self.view)
+        return self
+
+    async def report(self, attempt, condition):
+        await until(lambda: attempt in self.view.reports and condition(self.view.reports[attempt]))
+        return self.view.reports[attempt]
+
+    async def gone(self, attempt):
+        return await self.report(attempt, lambda report: report.gone)
+
+    async def finish(self, assignment):
+        await self.backend.run(assignment)
+        return await self.gone(assignment.attempt)
+
+    def record(self, attempt, name):
+        return self.folder / "attempts" / attempt / name
+
+    def supervisor(self, attempt, serial=0):
+        started = json.loads(self.record(attempt, f"{serial}.started.json").read_text())
+        return psutil.Process(started["pid"]).parent()
+
+
+def logs(report):
+    return [Path(pod.log).read_text() for pod in report.pods]
+
+
+def kill_pods(home):
+    """Ends whatever a test has left running under its own home."""
+    for path in home.glob("clusters/*/attempts/*"):
+        folder = Folder(str(path))
+        for serial in serials(folder.names(), BELL):
+            folder.ring(serial, KILL)
