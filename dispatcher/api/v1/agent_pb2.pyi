@@ -27,8 +27,9 @@ when it wants the attempt gone, and the agent answers `gone`. An attempt that en
 the attempt is `settled`. Orders hold only what the dispatcher has committed.
 
 An attempt that the dispatcher's committed state does not hold as live on this cluster (it has
-ended, or was never known) is settled as soon as it is reported `gone`. Until then it is left
-alone: only an explicit stop deletes, and the agent counts its pods as another owner's.
+ended, or was never known) is settled as soon as it is reported `gone`. Until then, one that has
+ended is sent a stop, and one that was never known is left alone: only an explicit stop deletes. The
+agent counts the pods of an attempt that it was not assigned as another owner's.
 
 How the dispatcher ends a stream. The status's text is shown to the agent's operator.
 
@@ -172,9 +173,9 @@ class Hello(_message.Message):
     cluster: _builtins.str
     """The first stream for a name registers the cluster."""
     records_id: _builtins.str
-    """Random, and made with the agent's records. The dispatcher commits it before its Welcome, and from
-    then on refuses other records under this name, since they would not know what has already run.
-    Deleting the cluster frees the name.
+    """Random, and made with the agent's records. The dispatcher commits it with the first full Update,
+    before it can place anything there, and from then on refuses other records under this name, since
+    they would not know what has already run. Deleting the cluster frees the name.
     """
     process_id: _builtins.str
     """Random for each agent process. A stream that is replaced by one from the same process ends with
@@ -264,7 +265,7 @@ Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
 
 @_typing.final
 class Orders(_message.Message):
-    """What should be on the cluster."""
+    """What should be on the cluster. Orders may hold nothing but a newer position."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

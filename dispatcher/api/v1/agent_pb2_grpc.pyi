@@ -27,8 +27,9 @@ when it wants the attempt gone, and the agent answers `gone`. An attempt that en
 the attempt is `settled`. Orders hold only what the dispatcher has committed.
 
 An attempt that the dispatcher's committed state does not hold as live on this cluster (it has
-ended, or was never known) is settled as soon as it is reported `gone`. Until then it is left
-alone: only an explicit stop deletes, and the agent counts its pods as another owner's.
+ended, or was never known) is settled as soon as it is reported `gone`. Until then, one that has
+ended is sent a stop, and one that was never known is left alone: only an explicit stop deletes. The
+agent counts the pods of an attempt that it was not assigned as another owner's.
 
 How the dispatcher ends a stream. The status's text is shown to the agent's operator.
 
