@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dispatcher.formats.scalars import Bare, is_null
+from dispatcher.formats.scalars import Bare, is_null, printable
 from dispatcher.formats.yaml_events import TOO_DEEP, Malformed, line_of, read_yaml, repeated
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_NESTING
@@ -49,7 +49,8 @@ class Document:
         """The items of a list or of a Kubernetes `List`; otherwise, itself."""
         if isinstance(self.value, list):
             return [self._item(f"[{index}]", item) for index, item in enumerate(self.value)]
-        if is_manifest(self.value) and isinstance(items := self.value.get("items"), list):
+        is_list = is_manifest(self.value) and str(self.value.get("kind")).endswith("List")
+        if is_list and isinstance(items := self.value.get("items"), list):
             return [self._item(f"items[{index}]", item) for index, item in enumerate(items)]
         return [self]
 
@@ -161,6 +162,4 @@ def _check_size(data: bytes, source: str) -> None:
 
 def _located(source: str, line: int | None, problem: str) -> str:
     place = "standard input" if source == "-" else source
-    message = f"{place}, line {line}: {problem}" if line else f"{place}: {problem}"
-    # Keys and file names are users' text, on its way to a terminal.
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
+    return printable(f"{place}, line {line}: {problem}" if line else f"{place}: {problem}")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from dispatcher.formats import scalars
-from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described
+from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described, field_name
 from dispatcher.formats.yaml_events import TOO_DEEP
 from dispatcher.model.checks import check_job_text, check_text
 from dispatcher.model.errors import Invalid
@@ -73,8 +73,7 @@ class Field:
 
     @property
     def name(self) -> str:
-        """Its path as users write it."""
-        return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path).lstrip(".")
+        return field_name(self.path)
 
     def at(self, path: str) -> Field:
         """The field at the end of several keys, such as `spec.template`."""
@@ -122,8 +121,8 @@ class Field:
 
     def count(self, default: int) -> int:
         count = default if self.value is None else self.read(scalars.integer)
-        if not 0 <= count < 2**63:
-            raise self.invalid(f"must be a count of 0 or more, not {count}")
+        if not 0 <= count < 2**31:
+            raise self.invalid(f"must be between 0 and {2**31 - 1:,}, not {count}")
         return count
 
     def invalid(self, problem: str) -> Invalid:

@@ -20,7 +20,7 @@ from pydantic.alias_generators import to_camel
 from dispatcher.formats import scalars
 from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.quantities import parse_quantity
-from dispatcher.formats.scalars import Null, described, is_null, suggestion
+from dispatcher.formats.scalars import Null, described, field_name, is_null, suggestion
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Effect
 from dispatcher.model.resources import CPU, GPU, MEMORY, PODS
@@ -49,7 +49,7 @@ def keys_of(entry: type) -> BeforeValidator:
             raise Invalid("", f"must be a mapping of keys to values, not {described(value)}")
         if not known.issuperset(value):
             key = str(next(key for key in value if key not in known))
-            raise Invalid(key[:100], f"unknown key; {suggestion(key, known)}")
+            raise Invalid(field_name([key]), f"unknown key; {suggestion(key, known)}")
         if _NULL_TYPES.isdisjoint(map(type, value.values())):
             return value
         return {key: item for key, item in value.items() if not is_null(item)}
@@ -63,7 +63,7 @@ def validated(schema: TypeAdapter[Any], value: object) -> Any:
         return schema.validate_python(value)
     except ValidationError as errors:
         error = errors.errors(include_url=False)[0]
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+    path = field_name(error["loc"])
     if error["type"] == "value_error":
         fault: Invalid = error["ctx"]["error"].args[0]
         raise fault.within(path) if path else fault
@@ -93,7 +93,7 @@ def _mapping(read: Callable[[str, object], _Value], example: str, value: object)
         try:
             result[name] = read(name, item)
         except Invalid as fault:
-            raise fault.within(name[:100]) from None
+            raise fault.within(field_name([name])) from None
     return result
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from dispatcher.formats.manifests.needs import existing_namespace, needs_of, template_needs
 from dispatcher.formats.manifests.plan import clean_template, plan_of
-from dispatcher.formats.manifests.policy import check_access, check_member
+from dispatcher.formats.manifests.policy import check_access, check_member, check_namespace
 from dispatcher.formats.manifests.workloads import read_workload
 from dispatcher.formats.pods import from_template
 from dispatcher.formats.raw import Field, parse_json
@@ -65,6 +65,7 @@ def _from_manifests(sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Se
     namespace = read.namespace or spec.namespace or queue.namespaces[0]
     for member in workload.members:
         check_member(member, namespace, queue)
+    check_namespace("metadata.namespace", namespace, queue)
     generated = spec.name == read.name and not workload.head.body.at("metadata.name")
     spec = replace(
         spec,
@@ -95,6 +96,7 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
     check_job(spec)
     queue = _queue(spec, queues)
     namespace = spec.namespace or queue.namespaces[0]
+    check_namespace("namespace", namespace, queue)
     needs = {existing_namespace(namespace)}
     if any(pods.template for pods in spec.pod_sets):
         sets = list(spec.pod_sets)

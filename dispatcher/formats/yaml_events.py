@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from dispatcher.formats.scalars import Bare, Null
+from dispatcher.formats.scalars import Bare, Null, printable
 from dispatcher.model.checks import quoted
 from dispatcher.model.limits import MAX_ALIASED_VALUES, MAX_NESTING
 
@@ -178,7 +178,7 @@ class _Open:
         if not self.is_mapping:
             return f"{self.path}[{self.children - 1}]"
         if self.children % 2:
-            self.key = getattr(event, "value", "")
+            self.key = printable(getattr(event, "value", ""))
         return f"{self.path}.{self.key}" if self.path else self.key
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from dispatcher.formats.manifests.kinds import Kind, find_kind
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.raw import Field
+from dispatcher.formats.scalars import printable
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import Resources
@@ -54,7 +55,7 @@ class Member:
 
     @property
     def title(self) -> str:
-        return f"{self.kind_name[:63]} {quoted(self.name)}"
+        return f"{printable(self.kind_name[:63])} {quoted(self.name)}"
 
     @property
     def has_pods(self) -> bool:

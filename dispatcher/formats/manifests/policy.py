@@ -49,16 +49,20 @@ def check_member(member: Member, default_namespace: str, queue: QueueSpec) -> No
     body = member.body
     with member.blamed():
         if member.kind is None and not _kind_spellings(member).intersection(queue.kinds):
-            raise _refusal(body["kind"], queue, f"the kind {quoted(member.kind_name)}", "add it to `kinds`")
-        namespace = member.namespace or default_namespace
-        if namespace not in queue.namespaces:
-            what = f"the namespace {quoted(namespace)}"
-            raise _refusal(body.at("metadata.namespace"), queue, what, "add it to `namespaces`")
+            raise _refusal(
+                body["kind"].name, queue, f"the kind {quoted(member.kind_name)}", "add it to `kinds`"
+            )
+        check_namespace(body.at("metadata.namespace").name, member.namespace or default_namespace, queue)
         if member.api_version == "v1" and member.kind_name in ("Secret", "ConfigMap"):
             # Kubernetes fills such a Secret with the account's token.
             _check_service_account(body.at("metadata.annotations")[_SERVICE_ACCOUNT_OF_SECRET], queue)
         else:
             check_access(body, queue)
+
+
+def check_namespace(field: str, namespace: str, queue: QueueSpec) -> None:
+    if namespace not in queue.namespaces:
+        raise _refusal(field, queue, f"the namespace {quoted(namespace)}", "add it to `namespaces`")
 
 
 def check_access(body: Field, queue: QueueSpec) -> None:
@@ -67,7 +71,7 @@ def check_access(body: Field, queue: QueueSpec) -> None:
         if key in ("serviceaccountname", "serviceaccount"):
             _check_service_account(field, queue)
         elif not queue.privileged and key in _HOST_ACCESS and _HOST_ACCESS[key](field.value):
-            raise _refusal(field, queue, "access to the host", "set `privileged: true`")
+            raise _refusal(field.name, queue, "access to the host", "set `privileged: true`")
 
 
 def _fields(field: Field) -> Iterator[tuple[str, Field]]:
@@ -88,7 +92,7 @@ def _is_flat(value: object) -> bool:
 def _check_service_account(field: Field, queue: QueueSpec) -> None:
     if field and field.value not in queue.service_accounts:
         what = f"the service account {quoted(str(field.value))}"
-        raise _refusal(field, queue, what, "add it to `serviceAccounts`")
+        raise _refusal(field.name, queue, what, "add it to `serviceAccounts`")
 
 
 def _kind_spellings(member: Member) -> set[str]:
@@ -96,7 +100,8 @@ def _kind_spellings(member: Member) -> set[str]:
     return {kind, f"{kind}.{group}", f"{group}/{kind}", f"{member.api_version}/{kind}"}
 
 
-def _refusal(field: Field, queue: QueueSpec, what: str, cure: str) -> Invalid:
-    return field.invalid(
-        f"the queue {quoted(queue.name)} does not allow {what}; remove it, or ask an admin to {cure} there"
+def _refusal(field: str, queue: QueueSpec, what: str, cure: str) -> Invalid:
+    return Invalid(
+        field,
+        f"the queue {quoted(queue.name)} does not allow {what}; remove it, or ask an admin to {cure} there",
     )

@@ -70,7 +70,9 @@ def ray_job(job: Field) -> Iterator[Slot]:
     yield from _ray_groups(spec["rayClusterSpec"], _SUBMITTER_REQUESTS if mode == "SidecarMode" else NOTHING)
     if mode == "K8sJobMode":
         if not spec["submitterPodTemplate"]:
-            spec.value["submitterPodTemplate"] = _submitter(spec.at("rayClusterSpec.headGroupSpec.template"))
+            spec.mapping()["submitterPodTemplate"] = _submitter(
+                spec.at("rayClusterSpec.headGroupSpec.template")
+            )
         yield Slot("submitter", spec["submitterPodTemplate"], 1)
 
 
