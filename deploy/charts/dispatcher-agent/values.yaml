@@ -1,5 +1,20 @@
+# This cluster's name in the fleet. Required.
+cluster: ""
+
+dispatcher:
+  # HOST:PORT, where HOST is a name on the dispatcher's certificate. Required.
+  address: ""
+  # A Secret whose key `token` is from `dispatcher token create NAME --cluster CLUSTER`.
+  tokenSecret: dispatcher-agent-token
+  # A Secret whose key `ca.crt` signed the dispatcher's certificate. Empty: a public authority did.
+  caSecret: ""
+  # Connect without TLS, which shows the token and the jobs to the network.
+  insecure: false
+
+# Where jobs may run. Each must exist. The agent can read Secrets and make objects only in these.
 jobNamespaces: [default]
-extraKinds: []
+
+# What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}
   - {apiGroups: [batch], resources: [jobs]}
@@ -8,3 +23,23 @@ kinds:
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs, jaxjobs, paddlejobs, xgboostjobs]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs]}
   - {apiGroups: [batch.volcano.sh], resources: [jobs]}
+# More, in the same form, for the kinds that a queue allows with its `kinds`.
+extraKinds: []
+
+image:
+  # Where you pushed the image that deploy/Dockerfile builds. Required.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -14,6 +14,11 @@ from tests.support.control_plane.programs import ROOT, find_programs
 AGENT_CHART = ROOT / "deploy/charts/dispatcher-agent"
 DISPATCHER_CHART = ROOT / "deploy/charts/dispatcher"
 
+# The least that each chart installs with.
+_IMAGE = {"repository": "registry.example/dispatcher"}
+AGENT_VALUES = {"image": _IMAGE, "cluster": "test", "dispatcher": {"address": "127.0.0.1:7450"}}
+DISPATCHER_VALUES = {"image": _IMAGE, "tls": {"secretName": "dispatcher-tls"}}
+
 
 class HelmError(Exception):
     pass

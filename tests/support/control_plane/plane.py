@@ -4,14 +4,14 @@ import itertools
 import json
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from urllib3.exceptions import HTTPError
 
 from tests.support.control_plane.api import Api, ApiError, Json, T, eventually
-from tests.support.control_plane.helm import AGENT_CHART, render
+from tests.support.control_plane.helm import AGENT_CHART, AGENT_VALUES, render
 from tests.support.control_plane.kubelet import Kubelet
 from tests.support.control_plane.programs import Daemon
 from tests.support.control_plane.servers import Servers
@@ -21,6 +21,10 @@ _ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", 
 
 class ControlPlane:
     """`with ControlPlane() as plane:`. Its `api` and `kubeconfig` are an admin's."""
+
+    def __init__(self, *, bare: bool = False) -> None:
+        """A bare one is only an API server: no scheduler, controllers or kubelet react to what is stored."""
+        self._bare = bare
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -36,8 +40,9 @@ class ControlPlane:
                 stack.callback(daemon.stop)
             servers.etcd.start()
             self.start_api_server()
-            self.kubelet = Kubelet(self.api, servers.certificate)
-            stack.callback(self.kubelet.close)
+            if not self._bare:
+                self.kubelet = Kubelet(self.api, servers.certificate)
+                stack.callback(self.kubelet.close)
             self._stack = stack.pop_all()
         return self
 
@@ -51,8 +56,9 @@ class ControlPlane:
         """A watch from before a restart has expired. Its clients restart too, to skip their backoff."""
         self._servers.api_server.start()
         self._await(lambda: self.api.request("GET", "/readyz"), "the API server")
-        _restart(self._servers.scheduler)
-        self._restart_controllers()
+        if not self._bare:
+            _restart(self._servers.scheduler)
+            self._restart_controllers()
 
     def restart_api_server(self) -> None:
         self.stop_api_server()
@@ -68,7 +74,10 @@ class ControlPlane:
         """Makes a namespace in which pods can be created at once. By default, its name was never used."""
         name = name or f"test-{next(self._serials)}"
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
-        self._await(lambda: self.api.get("ServiceAccount", "default", name), "a default service account")
+        with suppress(ApiError):  # the controller manager was quicker
+            self.api.create(
+                {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}, name
+            )
         return name
 
     def install_crds(self, *kinds: str) -> None:
@@ -79,7 +88,7 @@ class ControlPlane:
         for kind in new:
             self.api.create(wanted[kind])
         self._await(lambda: all(self.api.request("GET", self.api.path(kind)) for kind in new), "the CRDs")
-        if new:
+        if new and not self._bare:
             self._restart_controllers()  # or the garbage collector would take up to 30 s to learn of them
 
     def remove_crd(self, kind: str) -> None:
@@ -93,8 +102,7 @@ class ControlPlane:
         Each call is a new installation, in a new namespace, which is the kubeconfig's default.
         """
         home = self.new_namespace()
-        required = {"cluster": "test", "dispatcher": {"address": "127.0.0.1:7450"}}
-        for body in render(AGENT_CHART, {**required, "jobNamespaces": list(namespaces), **values}, home):
+        for body in render(AGENT_CHART, {**AGENT_VALUES, "jobNamespaces": list(namespaces), **values}, home):
             if body["kind"] in _ACCESS_KINDS:
                 self.create(body, home)
         return self.service_account_kubeconfig(AGENT_CHART.name, home)

@@ -24,3 +24,9 @@ subjects:
     name: {{ include "agent.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{- define "agent.probe" -}}
+exec:
+  command: [sh, -c, "find /tmp/heartbeat -mmin -1 | grep -q ."]
+timeoutSeconds: 5
+{{- end }}

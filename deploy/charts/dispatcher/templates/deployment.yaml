@@ -1,0 +1,87 @@
+{{- if and .Values.insecure .Values.tls.secretName }}
+{{- fail "insecure contradicts tls.secretName; set one or the other" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "dispatcher.name" . }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+spec:
+  # One SQLite file has one dispatcher. Jobs run on while it is replaced.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "dispatcher.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "dispatcher.labels" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      automountServiceAccountToken: false  # only agents talk to Kubernetes
+      enableServiceLinks: false  # a Service named dispatcher would set DISPATCHER_ variables
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch  # or each start would open the admin token to the group
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: dispatcher
+          image: "{{ required "set image.repository to where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [dispatcher, serve]
+          args:
+            - --listen=0.0.0.0:7450
+            - --web=0.0.0.0:7451
+            {{- if .Values.insecure }}
+            - --insecure
+            {{- else }}
+            - --tls-cert=/etc/dispatcher/tls/tls.crt
+            - --tls-key=/etc/dispatcher/tls/tls.key
+            {{- end }}
+          env:
+            - {name: DISPATCHER_HOME, value: /var/lib/dispatcher}
+          ports:
+            - {name: api, containerPort: 7450}
+            - {name: web, containerPort: 7451}
+          # Loading a large database, or upgrading it, takes a while.
+          startupProbe:
+            {{- include "dispatcher.probe" . | nindent 12 }}
+            periodSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            {{- include "dispatcher.probe" . | nindent 12 }}
+            periodSeconds: 5
+          # It gets over a failed commit by itself, so a restart is the last resort.
+          livenessProbe:
+            {{- include "dispatcher.probe" . | nindent 12 }}
+            periodSeconds: 20
+            failureThreshold: 15
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: home, mountPath: /var/lib/dispatcher}
+            - {name: tmp, mountPath: /tmp}
+            {{- if not .Values.insecure }}
+            - {name: tls, mountPath: /etc/dispatcher/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: home
+          persistentVolumeClaim:
+            claimName: {{ .Values.persistence.existingClaim | default (include "dispatcher.name" .) | quote }}
+        - {name: tmp, emptyDir: {}}
+        {{- if not .Values.insecure }}
+        - name: tls
+          secret:
+            secretName: {{ required "set tls.secretName to a kubernetes.io/tls Secret, or insecure=true" .Values.tls.secretName | quote }}
+            defaultMode: 288  # 0440
+        {{- end }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}

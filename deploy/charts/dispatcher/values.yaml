@@ -1,0 +1,39 @@
+tls:
+  # A kubernetes.io/tls Secret, for both ports. Required unless `insecure`.
+  secretName: ""
+# Serve without TLS, which shows tokens and jobs to the network.
+insecure: false
+
+service:
+  # Agents in other clusters need a way in, such as LoadBalancer.
+  type: ClusterIP
+  port: 7450
+  webPort: 7451
+  annotations: {}
+  loadBalancerSourceRanges: []
+
+# The database and the first admin token. SQLite needs a block device, not a network file system.
+persistence:
+  size: 10Gi
+  # Empty: the cluster's default.
+  storageClass: ""
+  # A claim of your own, in place of the chart's.
+  existingClaim: ""
+
+image:
+  # Where you pushed the image that deploy/Dockerfile builds. Required.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 4Gi}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
