@@ -49,6 +49,9 @@ class Agents:
         link = self._links[cluster] = Link(self._core, hello, stream)
         return link
 
+    def connected(self) -> set[str]:
+        return {cluster for cluster, link in self._links.items() if link.connected}
+
     def serves(self, link: Link) -> bool:
         return self._links.get(link.hello.cluster) is link
 

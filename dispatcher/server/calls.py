@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -110,9 +110,9 @@ class Gate(grpc.aio.ServerInterceptor):
             return await behaviour(request, context)
         except Refusal as refusal:
             await _refuse(refusal, request, context)
+        except grpc.aio.InternalError:  # the peer has gone, and a read or a write found out first
+            raise asyncio.CancelledError from None
         except Exception:
-            if context.done():  # the peer has gone, and a read or a write found out first
-                raise asyncio.CancelledError from None
             log.exception("an unexpected error in %s", method)
             await context.abort(grpc.StatusCode.INTERNAL, "an unexpected error; see the dispatcher's log")
 
@@ -124,7 +124,10 @@ class Gate(grpc.aio.ServerInterceptor):
                 async for message in messages:
                     await context.write(message)
 
+        # The headers would go with the first message, and gRPC cannot send a status while that is under way.
+        await context.send_initial_metadata(())
         stream = Stream(current_caller().token)
+        self._tokens.check_in_force(stream.token)
         _stream.set(stream)
         self._streams.add(stream)
         sending = asyncio.create_task(send())
@@ -152,7 +155,8 @@ def _secret(details: grpc.HandlerCallDetails) -> str:
 
 
 async def _refuse(refusal: Refusal, request: Any, context: Context) -> None:
-    if isinstance(refusal, Hangup):
-        await context.abort(refusal.code, str(refusal))
     status = refusal_to_status(refusal)
-    await context.abort(status.code, status.details, status.trailing_metadata)
+    with suppress(grpc.aio.InternalError):  # the peer has gone
+        if isinstance(refusal, Hangup):
+            await context.abort(refusal.code, str(refusal))
+        await context.abort(status.code, status.details, status.trailing_metadata)

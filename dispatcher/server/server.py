@@ -58,6 +58,10 @@ class Server:
     def healthy(self) -> bool:
         return self._core.healthy
 
+    def connected_clusters(self) -> set[str]:
+        """Those that a job submitted now would find connected."""
+        return self._agents.connected()
+
     def agent_token(self, cluster: str) -> str:
         """A token for an agent that ends with this server. It is never stored."""
         return self._tokens.create_temporary(cluster)
@@ -95,7 +99,8 @@ class Server:
         core = self._core = Core(storage, clock, await_clusters_for=config.silence_seconds)
         core.on_commit.append(log_decisions)
         self._tokens = Tokens(core)
-        gate, agents, status = Gate(core, self._tokens), Agents(core), health.aio.HealthServicer()
+        agents = self._agents = Agents(core)
+        gate, status = Gate(core, self._tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
         add_JobServiceServicer_to_server(JobService(core), listener)
         add_FleetServiceServicer_to_server(FleetService(core, agents), listener)

@@ -81,7 +81,7 @@ class Watches:
     def open(self, ids: Sequence[str]) -> Iterator[Watch]:
         if len(self._open) >= limits.MAX_WATCHERS:
             raise LimitReached(
-                f"{limits.MAX_WATCHERS:,} watches are open, which is the limit; follow many jobs with one watch"
+                f"{limits.MAX_WATCHERS:,} watches are open, the limit; one watch can follow many jobs"
             )
         watch = Watch(self._core, ids)
         self._open.add(watch)

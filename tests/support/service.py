@@ -154,17 +154,21 @@ class Service:
     def __init__(self, home):
         self.config = ServerConfig(home, "127.0.0.1:0")
         self.database = home / "dispatcher.db"
-        self._stack = AsyncExitStack()
+        self._serving, self._dialling = AsyncExitStack(), AsyncExitStack()
 
     async def start(self, **changes):
         self.config = replace(self.config, **changes)
-        self.server = await self._stack.enter_async_context(Server(self.config))
+        self.server = await self._serving.enter_async_context(Server(self.config))
         channel = grpc.aio.insecure_channel(self.server.address, [("grpc.enable_http_proxy", 0)])
-        self.channel = await self._stack.enter_async_context(channel)
+        self.channel = await self._dialling.enter_async_context(channel)
         self.admin = Api(self, (self.config.home / "token").read_text().strip())
 
+    async def stop_server(self):
+        await self._serving.aclose()
+
     async def stop(self):
-        await self._stack.aclose()
+        await self._dialling.aclose()
+        await self.stop_server()
 
     async def restart(self, **changes):
         await self.stop()

@@ -1,0 +1,186 @@
+import grpc
+
+from dispatcher.server import access
+from tests.support.service import METHODS, Api, job, path_of, refused
+
+USERS, ADMIN = {"admin", "queue"}, {"admin"}
+ALLOWED = {
+    "SubmitJobs": USERS,
+    "GetJob": USERS,
+    "ListJobs": USERS,
+    "WatchJobs": USERS,
+    "CancelJobs": USERS,
+    "HoldJobs": USERS,
+    "ReleaseJobs": USERS,
+    "SetPriority": USERS,
+    "ListDecisions": USERS,
+    "ListQueues": USERS,
+    "ListClusters": USERS,
+    "ApplyFleet": ADMIN,
+    "DeleteQueue": ADMIN,
+    "DeleteCluster": ADMIN,
+    "CordonCluster": ADMIN,
+    "UncordonCluster": ADMIN,
+    "DrainCluster": ADMIN,
+    "CreateToken": ADMIN,
+    "ListTokens": ADMIN,
+    "RevokeToken": ADMIN,
+    "Attach": {"admin", "cluster"},
+}
+TREE = [{"name": "research"}, {"name": "vision", "parent": "research"}, {"name": "ads"}]
+
+
+async def answer(api, name):
+    """How far an empty request gets."""
+    call = getattr(api, name)()
+    if METHODS[name].client_streaming:
+        await call.done_writing()
+    code = (await call.code()).name
+    return (
+        code if code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED", "INTERNAL") else "admitted"
+    )
+
+
+def test_the_tables_list_every_call_of_the_api():
+    assert ALLOWED.keys() == METHODS.keys()
+    assert access.CALLS.keys() == set(map(path_of, METHODS.values()))
+
+
+async def test_every_call_with_every_kind_of_token(service):
+    holders = {
+        "admin": service.admin,
+        "queue": await service.token("ada", queues=["default"]),
+        "cluster": await service.token("east", cluster="east"),
+    }
+    revoked = await service.token("gone", admin=True)
+    await revoked.ListTokens()
+    await service.admin.RevokeToken(name="gone")
+    for name in METHODS:
+        for stranger in (Api(service, ""), Api(service, "dsp_wrong"), revoked):
+            assert await answer(stranger, name) == "UNAUTHENTICATED", name
+        for kind, api in holders.items():
+            expected = "admitted" if kind in ALLOWED[name] else "PERMISSION_DENIED"
+            assert await answer(api, name) == expected, (name, kind)
+
+
+async def test_a_call_that_is_missing_from_the_table_is_closed_even_to_an_admin(service, monkeypatch):
+    monkeypatch.delitem(access.CALLS, path_of(METHODS["ListQueues"]))
+    assert await answer(service.admin, "ListQueues") == "PERMISSION_DENIED"
+
+
+async def test_a_queue_s_token_sees_its_subtree_and_changes_only_its_own_jobs(service):
+    await service.admin.ApplyFleet(fleet={"queues": TREE})
+    ada, bob = (
+        await service.token("ada", queues=["research"]),
+        await service.token("bob", queues=["vision", "ads"]),
+    )
+    labels = {"team": "x"}
+    [own] = await ada.submit(job("train", queue="vision", labels=labels))
+    near, far = await bob.submit(
+        job("near", queue="vision", labels=labels), job("train", queue="ads", labels=labels)
+    )
+    with refused("PERMISSION_DENIED", "'ads'"):
+        await ada.submit(job(queue="vision"), job(queue="ads"))
+    assert [each.id for each in (await ada.ListJobs()).jobs] == [own.id, near.id]
+    assert (await ada.GetJob(job="train")).job.user == "ada"
+    assert (await ada.WatchJobs(selection={"labels": labels}).read()).total == 2
+    for call in (ada.GetJob, ada.ListDecisions):
+        with refused("NOT_FOUND"):
+            await call(job=far.id)
+    for call in (ada.ListJobs, ada.ListDecisions):
+        with refused("PERMISSION_DENIED"):
+            await call(queue="ads")
+    results = (await ada.CancelJobs(selection={"jobs": [near.id, far.id]})).results
+    codes = [grpc.StatusCode.PERMISSION_DENIED.value[0], grpc.StatusCode.NOT_FOUND.value[0]]
+    assert [result.refusal.code for result in results] == codes
+    assert [result.target for result in (await ada.CancelJobs(selection={"labels": labels})).results] == [
+        own.id
+    ]
+    assert [each.id for each in (await service.admin.ListJobs()).jobs] == [near.id, far.id]
+
+
+async def test_the_audit_shows_only_the_id_and_queue_of_another_queue_s_job(service):
+    await service.admin.ApplyFleet(
+        fleet={"queues": [{"name": "ads"}, {"name": "vision", "guarantee": {"cpu": 2000}}]}
+    )
+    ada, bob = await service.token("ada", queues=["vision"]), await service.token("bob", queues=["ads"])
+    agent = await service.attach()
+    [victim] = await bob.submit(job("bobs-plan", cpus=2, queue="ads", priority=77))
+    await agent.told("run")
+    [claimant] = await ada.submit(job("adas-plan", cpus=2, queue="vision"))
+    await agent.told("stop")
+
+    async def admission(api):
+        decisions = (await api.ListDecisions()).decisions
+        return str(decisions), next(decision for decision in decisions if decision.victims)
+
+    _, whole = await admission(service.admin)
+    assert (whole.actor, whole.victims[0].priority, whole.requests["cpu"]) == ("ada", 77, 2000)
+    text, hers = await admission(ada)
+    assert [(each.job, each.queue, each.priority) for each in hers.victims] == [(victim.id, "ads", 0)]
+    assert "bob" not in text
+    text, his = await admission(bob)
+    assert (his.job, his.queue, his.victims) == (claimant.id, "vision", whole.victims)
+    assert "ada" not in text and not (his.requests or his.deserved or his.candidates or his.nodes)
+
+
+async def test_a_cluster_s_token_serves_only_that_cluster(service):
+    for api in (
+        await service.token("agent", cluster="east"),
+        Api(service, service.server.agent_token("east")),
+    ):
+        await service.attach("east", api=api)
+        with refused("PERMISSION_DENIED", "--cluster west"):
+            await service.greet("west", api=api)
+    assert service.sql("SELECT name FROM tokens ORDER BY 1") == [("admin",), ("agent",)]
+
+
+async def test_revoking_closes_the_token_s_streams_and_no_others(service):
+    ada, east = await service.token("ada", queues=["default"]), await service.token("east", cluster="east")
+    await ada.submit(job(cpus=9))
+    hers, others = (api.WatchJobs(selection={"jobs": ["job"]}) for api in (ada, service.admin))
+    await hers.read()
+    await service.admin.RevokeToken(name="ada")
+    with refused("UNAUTHENTICATED"):
+        await hers.read()
+    agent = await service.attach(api=east)
+    await service.admin.RevokeToken(name="east")
+    with refused("UNAUTHENTICATED"):
+        await agent.read_to_the_end()
+    await service.admin.has_connected()
+    assert not others.done()
+    successor = await service.token("ada", queues=["default"])
+    assert (await successor.CancelJobs(selection={"jobs": ["job"]})).results[0].HasField("job")
+    with refused("UNAUTHENTICATED"):
+        await ada.ListJobs()
+
+
+async def test_bad_tokens_are_not_made(service):
+    for name, scope, code in [
+        ("admin", {"admin": True}, "FAILED_PRECONDITION"),
+        ("dispatcher", {"admin": True}, "INVALID_ARGUMENT"),
+        ("a b", {"admin": True}, "INVALID_ARGUMENT"),
+        ("none", {}, "INVALID_ARGUMENT"),
+        ("both", {"admin": True, "cluster": "east"}, "INVALID_ARGUMENT"),
+        ("blank", {"queues": [""]}, "INVALID_ARGUMENT"),
+    ]:
+        with refused(code):
+            await service.token(name, **scope)
+    assert [token.name for token in (await service.admin.ListTokens()).tokens] == ["admin"]
+
+
+async def test_no_secret_is_stored_logged_or_repeated(service, caplog):
+    caplog.set_level("DEBUG", "dispatcher")
+    ada = await service.token("ada", queues=["default"])
+    await ada.submit(job())
+    with refused("NOT_FOUND") as mistaken:
+        await service.admin.RevokeToken(name=ada.token)
+    await service.admin.RevokeToken(name="ada")
+    with refused("UNAUTHENTICATED") as turned_away:
+        await ada.ListJobs()
+    audit = (await service.admin.ListDecisions()).decisions
+    assert [each.reason for each in audit if each.kind == "token"] == ["Created", "Created", "Revoked"]
+    await service.stop()
+    stored = service.database.read_bytes().decode("latin-1")
+    everything = stored + caplog.text + mistaken.value.details() + turned_away.value.details()
+    assert ada.token not in everything and service.admin.token not in everything

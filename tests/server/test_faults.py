@@ -1,0 +1,154 @@
+"""Nothing is acknowledged, shown or sent before its commit, and a fault loses nothing that was."""
+
+import asyncio
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.states import Outcome
+from dispatcher.scheduling import Engine
+from dispatcher.server import core
+from dispatcher.server.clock import Clock
+from tests.support.service import job, refused, until
+
+
+@pytest.fixture(autouse=True)
+def quick_probes(monkeypatch):
+    monkeypatch.setattr(core, "_PROBE_SECONDS", 0.02)
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    """The names of the jobs that have reached an engine."""
+    names, submit = [], Engine.submit
+
+    def noting(engine, jobs, now):
+        names.extend(job.name for job in jobs)
+        submit(engine, jobs, now)
+
+    monkeypatch.setattr(Engine, "submit", noting)
+    return names
+
+
+async def serving(service):
+    answer = await health_pb2_grpc.HealthStub(service.channel).Check(health_pb2.HealthCheckRequest())
+    return answer.status == answer.SERVING
+
+
+async def test_nothing_is_answered_or_sent_while_its_commit_waits(service, submitted):
+    await service.restart(heartbeat_seconds=0.5)
+    api, agent = service.admin, await service.attach()
+    with service.stalled():
+        call = api.SubmitJobs(jobs=[job()])
+        await until(lambda: submitted)
+        clusters = api.ListClusters()
+        await agent.receive()  # the stream is alive, and has had time to send
+        assert not (await api.ListJobs()).jobs
+        assert not (call.done() or clusters.done() or any(page.assignments for page in agent.orders))
+    assert (await agent.told("run")).job == (await call).jobs[0].id
+
+
+async def test_calls_that_arrive_during_a_commit_share_the_next(service, submitted):
+    [(before,)] = service.sql("SELECT commits FROM lease")
+    with service.stalled():
+        calls = [service.admin.SubmitJobs(jobs=[job()]) for _ in range(30)]
+        await until(lambda: len(submitted) == 30)
+    await asyncio.gather(*calls)
+    assert service.sql("SELECT commits - ? <= 2, (SELECT count(*) FROM jobs) FROM lease", before) == [(1, 30)]
+
+
+async def test_a_key_holds_when_its_first_caller_hangs_up_before_the_commit(service, submitted):
+    with service.stalled():
+        first = service.admin.SubmitJobs(jobs=[job()], key="k")
+        await until(lambda: submitted)
+        first.cancel()
+        second = service.admin.SubmitJobs(jobs=[job()], key="k")
+        await service.admin.ListJobs()
+    assert service.sql("SELECT id FROM jobs WHERE id = ?", (await second).jobs[0].id)
+    assert submitted == ["job"]
+
+
+async def test_a_failed_commit_refuses_writes_until_the_database_is_back(service, expect_errors):
+    api, agent = service.admin, await service.attach()
+    await api.submit(job("kept"))
+    run = await agent.told("run")
+    watch = api.WatchJobs(selection={"jobs": ["kept"]})
+    await watch.read()
+    with service.failing():
+        with refused("UNAVAILABLE"):
+            await api.submit(job("refused"))
+        for attempt in (agent.read_to_the_end, watch.read, service.greet, api.ListQueues):
+            with refused("UNAVAILABLE"):
+                await attempt()
+        with refused("UNAVAILABLE"):
+            await service.token("ada", admin=True)
+        assert not (service.server.healthy() or await serving(service))
+        assert await api.state("kept") == "STARTING"
+    await until(lambda: serving(service))
+    assert [each.job_name for page in agent.orders for each in page.assignments] == ["kept"]
+    agent = await service.attach(seen=agent.position)
+    assert (await agent.told("run")).attempt == run.attempt
+    await api.submit(job("later"))
+    assert (await agent.told("run")).job_name == "later"
+    assert [each.name for each in (await api.ListJobs()).jobs] == ["kept", "later"]
+    assert "the disk is full" in expect_errors.text
+
+
+async def test_a_result_is_not_settled_unless_its_audit_is_committed_too(service, expect_errors):
+    api, agent = service.admin, await service.attach()
+    await api.submit(job())
+    result = AttemptReport((await agent.told("run")).attempt, gone=True, outcome=Outcome.SUCCEEDED)
+    with service.failing("INSERT ON decisions"):
+        await agent.report(result.attempt, gone=True, outcome=result.outcome)
+        with refused("UNAVAILABLE"):
+            await agent.told("settled")
+        assert await api.state("job") == "STARTING"
+    await until(service.server.healthy)
+    agent = await service.attach(seen=agent.position, reports=[result])
+    assert await agent.told("settled") == result.attempt
+    assert [decision.kind for decision in (await api.ListDecisions(job="job")).decisions] == ["admit", "end"]
+
+
+@pytest.mark.parametrize("method", ["submit", "schedule", "take_changes"])
+async def test_a_fault_in_the_engine_is_cured_by_rebuilding_it(service, monkeypatch, method, expect_errors):
+    api, original = service.admin, getattr(Engine, method)
+    await api.submit(job("kept"))
+
+    def broken(engine, *arguments):
+        monkeypatch.setattr(Engine, method, original)
+        original(engine, *arguments)
+        raise KeyError("half done")
+
+    monkeypatch.setattr(Engine, method, broken)
+    with refused("UNAVAILABLE"):
+        await api.submit(job("refused"))
+    await until(service.server.healthy)
+    await service.attach()
+    assert [(queue.waiting, queue.running) for queue in (await api.ListQueues()).queues] == [(0, 1)]
+    assert "half done" in expect_errors.text
+
+
+async def test_a_deposed_leader_changes_nothing(service, expect_errors):
+    service.sql("UPDATE lease SET epoch = epoch + 1")
+    with refused("UNAVAILABLE"):
+        await service.admin.submit(job())
+    await until(lambda: "cannot resume yet" in expect_errors.text)
+    assert not service.server.healthy()
+    assert service.sql("SELECT count(*) FROM jobs") == [(0,)]
+
+
+async def test_a_cycle_that_is_cut_short_is_taken_up_again(service, monkeypatch):
+    await service.attach(cpus=10)
+    monkeypatch.setattr(core, "_CYCLE_SECONDS", 0)
+    await service.admin.submit(job(copies=10))
+    await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
+
+
+def test_the_clock_runs_on_when_the_system_s_is_set_back(monkeypatch):
+    clock, times = Clock(), []
+    for wall, steady in [(1000, 0), (400, 1), (401, 2), (5000, 3)]:
+        monkeypatch.setattr("time.time", lambda wall=wall: wall)
+        monkeypatch.setattr("time.monotonic", lambda steady=steady: steady)
+        times.append(clock.now())
+    assert times == [1000, 1001, 1002, 5000]
