@@ -5,6 +5,7 @@ PyYAML's own loaders guess each value's type, keep the last of two equal keys, a
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import yaml
 
 from dispatcher.formats.scalars import Bare, Null, printable
 from dispatcher.model.checks import quoted
-from dispatcher.model.limits import MAX_ALIASED_VALUES, MAX_NESTING
+from dispatcher.model.limits import MAX_ALIAS_FACTOR, MAX_ALIASED_VALUES, MAX_NESTING
 
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING} levels; flatten it"
 
@@ -23,6 +24,13 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = frozenset({"!", f"{_TAG}str", f"{_TAG}binary", f"{_TAG}timestamp"})
 _OTHER_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "map", "seq", "merge"))
 _CHARACTERS_IN_VALUE = 32  # for the limit on aliases
+# What is often behind a syntax error, on its line or the one before.
+_CURES = (
+    ("^```", "remove the ``` lines around it"),
+    ("\xa0", "replace the no-break space here or on the line before with a plain one"),
+    (r"^\s*(//|/\*)", "remove the comment; only '#' starts one"),
+    (r"^ *\t", "indent with spaces, not tabs"),
+)
 
 
 class Malformed(Exception):
@@ -49,13 +57,14 @@ def read_yaml(text: str) -> list[tuple[object, int]]:
 
 def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Malformed:
     line = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # the scanner reads ahead, and may meet its own limit first
+        return Malformed(line + 1, TOO_DEEP)
     problem = f"not valid YAML or JSON: {error.problem}"
     if error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    typed = "".join(text.split("\n", line + 1)[line : line + 1])
-    if typed.lstrip(" ").startswith("\t"):
-        return Malformed(line + 1, f"{problem}; indent with spaces, not tabs")
-    return Malformed(line + 1, f"{problem}; check the indentation, brackets and quotes")
+    lines = text.split("\n", line + 1)[max(0, line - 1) : line + 1]
+    cures = (cure for sign, cure in _CURES if any(re.search(sign, typed) for typed in lines))
+    return Malformed(line + 1, f"{problem}; {next(cures, 'check the indentation, brackets and quotes')}")
 
 
 class _Builder:
@@ -132,8 +141,9 @@ class _Builder:
         value, size, height = self._anchors[event.anchor]
         self._size += size
         self._aliased += size
-        if self._aliased > MAX_ALIASED_VALUES:
-            raise _at(event, f"aliases expand to over the limit of {MAX_ALIASED_VALUES:,} values; use fewer")
+        most = min(MAX_ALIASED_VALUES, MAX_ALIAS_FACTOR * (self._size - self._aliased))
+        if self._aliased > most:
+            raise _at(event, f"aliases expand to over this file's limit of {most:,} values; use fewer")
         self._reach(event, depth + height)
         return value
 

@@ -35,7 +35,7 @@ def check_name(field: str, name: str) -> None:
         raise Invalid(
             field,
             f"{quoted(name)} is not a valid name; use letters, digits, '_', '-', '.' and '@', "
-            "and start with a letter or a digit",
+            "without spaces, and start with a letter or a digit",
         )
     if len(name.encode()) > limits.MAX_NAME_BYTES:
         raise Invalid(field, f"{quoted(name)} is too long; the limit is {limits.MAX_NAME_BYTES} bytes")

@@ -4,6 +4,7 @@
 MAX_FILE_BYTES = 64 * 2**20
 MAX_NESTING = 100
 MAX_ALIASED_VALUES = 2_000_000  # that YAML aliases add to a file; long text counts as several
+MAX_ALIAS_FACTOR = 1_000  # and at most this many for each value written out
 
 # The service.
 MAX_JOBS_IN_CALL = 100_000  # copies included
