@@ -5,7 +5,8 @@ Only the engine changes these. Everyone else gets snapshots.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from dispatcher.model.specs import Terms
@@ -38,7 +39,7 @@ class Job:
     finished_at: float | None = None
 
     def snapshot(self) -> Job:
-        return replace(self)
+        return Job(*_job_fields(self))
 
 
 class Pod(NamedTuple):
@@ -47,7 +48,7 @@ class Pod(NamedTuple):
     index: int  # type: ignore[assignment]  # in its set; with `rank`, unique among the pods not gone
     rank: int  # counted in set order when the attempt starts; a later pod takes the lowest free one
     node: str
-    booked_at: float
+    booked_at: float  # later than its attempt's admission if the gang grew
     state: PodState = PodState.BOOKED
     stop_at: float | None = None  # when it was told to stop
     exit_code: int | None = None
@@ -79,4 +80,11 @@ class Attempt:
     message: str = ""  # why it ended or, before that, why it is stuck
 
     def snapshot(self) -> Attempt:
-        return replace(self, pods=self.pods.copy())
+        snapshot = Attempt(*_attempt_fields(self))
+        snapshot.pods = self.pods.copy()
+        return snapshot
+
+
+# Several times quicker than `dataclasses.replace`.
+_job_fields = attrgetter(*(field.name for field in fields(Job)))
+_attempt_fields = attrgetter(*(field.name for field in fields(Attempt)))

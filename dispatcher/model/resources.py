@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import ItemsView, Iterable, Iterator, Mapping
 
 CPU = "cpu"
@@ -27,10 +26,10 @@ class Resources(Mapping[str, int]):
     @staticmethod
     def total(parts: Iterable[tuple[Amounts, int]]) -> Resources:
         """The sum of each part's amounts times its count."""
-        total: Counter[str] = Counter()
+        total: dict[str, int] = {}
         for amounts, count in parts:
             for name, amount in amounts.items():
-                total[name] += amount * count
+                total[name] = total.get(name, 0) + amount * count
         return Resources(total)
 
     def __getitem__(self, name: str) -> int:
@@ -47,6 +46,9 @@ class Resources(Mapping[str, int]):
 
     def items(self) -> ItemsView[str, int]:
         return self._amounts.items()  # the inherited view is several times slower
+
+    def get(self, name: str, default: int = 0, /) -> int:  # type: ignore[override]
+        return self._amounts.get(name, default)
 
     def __hash__(self) -> int:
         return self._hash

@@ -64,7 +64,9 @@ def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
         _evict(state, run, victim, by_run[run], job)
     state.dequeue(job)
     run = state.run_of[job.id] = Run(attempt, site, job)
-    if not claims.start_if_ready(state, run):
+    if plan.in_free_room:
+        lifecycle.start(state, run)
+    elif not claims.start_if_ready(state, run):
         job.reason, job.message = Reason.WAITING_FOR_VICTIMS, f"its room on {site.name} is being freed"
         state.book(run)
     return run
@@ -113,5 +115,5 @@ def _why_no_plan(job: Job, site: Site, chosen: Plan) -> Verdict:
         return Verdict.UNSUITABLE
     if chosen.minimum.miss_when_empty(site) is Miss.NO:
         return Verdict.NEVER_FITS
-    would_fit = not chosen.takings and not isinstance(chosen.minimum.place_now(site), Miss)
+    would_fit = chosen.in_free_room and not isinstance(chosen.minimum.place_now(site), Miss)
     return Verdict.ROOM_RESERVED if would_fit else Verdict.NO_ROOM

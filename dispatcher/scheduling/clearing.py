@@ -32,8 +32,12 @@ class Problem(NamedTuple):
     layout: Layout
     room: Ints  # once what is releasing has gone; may be below zero
     open: Mask  # the nodes that the gang may use
+    shortage: dict[str, int]  # see `Layout.shortage`
     lacks: Lacks
-    short: frozenset[str]
+
+    @property
+    def short(self) -> frozenset[str]:
+        return frozenset(self.shortage).union(*self.lacks.values())
 
 
 class Clearing:
@@ -208,11 +212,7 @@ def _units(holder: Holder) -> Iterator[tuple[str, Unit]]:
 
 
 def _under(queue: Queue) -> Measure:
-    def freed(taking: Taking) -> Resources:
-        account = taking.run.account
-        return taking.amounts if account and queue in account.queue.lineage else NOTHING
-
-    return freed
+    return lambda taking: taking.amounts if taking.unit.holder.is_under(queue) else NOTHING
 
 
 def _may_be_spared(taking: Taking, takings: list[Taking]) -> bool:

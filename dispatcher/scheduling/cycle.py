@@ -83,7 +83,6 @@ class Cycle:
         while self._judge(pause):
             if not self._passed:
                 self._outdated, self.wakeup = False, math.inf
-            self._state.tree.refresh_shares()
             reservations = Reservations(self._state)
             if not self._walk(reservations, pause):
                 self._reservers = reservations.reservers
@@ -91,7 +90,6 @@ class Cycle:
             self._passed, self._reservers = {}, []
             # Under a load that outdates every walk, gangs would otherwise never grow.
             if (resumed or not self._outdated) and self._state.below_whole:
-                self._state.tree.refresh_shares()
                 growth.grow(self._state, reservations, self._started)
             if not self._outdated:
                 return True

@@ -25,10 +25,11 @@ class _Known:
     layout: Layout
     when_empty: tuple[int, Miss | None] = -1, None
     placement: tuple[int, Placement | Miss] = -1, Miss.NO
+    shortage: tuple[int, dict[str, int]] = -1, {}
     usable_nodes: tuple[int, int] = -1, 0
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)
+@dataclass(eq=False, slots=True)
 class Minimum:
     """One choice of pods that a gang can start with."""
 
@@ -55,6 +56,13 @@ class Minimum:
         if stamp < (table.gain_stamp if found is Miss.NO else table.stamp):
             known.placement = table.stamp, known.layout.place(table.room)
         return known.placement[1]
+
+    def shortage(self, site: Site) -> dict[str, int]:
+        """Once what is releasing has gone."""
+        known, table = self._on(site), site.table
+        if known.shortage[0] != table.stamp:
+            known.shortage = table.stamp, known.layout.shortage(np.maximum(table.later, 0))
+        return known.shortage[1]
 
     def usable_nodes(self, site: Site) -> int:
         """A bit for each node that could hold one of its pods."""

@@ -20,7 +20,6 @@ def start(state: State, run: Run) -> None:
     attempt, job = run.attempt, run.job
     _move(state, run, AttemptState.STARTING, JobState.STARTING)
     attempt.admitted_at, attempt.awaits = state.now, ()
-    attempt.pods = [pod._replace(booked_at=state.now) for pod in attempt.pods]
     job.attempts, job.cluster = attempt.number, attempt.cluster
     job.reason, job.message, job.overtaken_at = None, "", None
     state.book(run)
@@ -78,7 +77,7 @@ def take_report(state: State, run: Run, report: AttemptReport) -> None:
     elif room_freed or attempt.stop_at != before.stop_at:
         state.book(run)
     elif attempt != before:
-        state.reckon(run)
+        state.set_timer(run)
         state.changes.attempts[attempt.id] = attempt
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
 from typing import TypeAlias
 
@@ -29,13 +30,21 @@ class ShapeView:
     """A pod shape in one table's terms."""
 
     vector: Ints  # its request, by row
-    rows: Ints  # those that it requests
+    asked: list[tuple[int, int]]  # each row that it requests, and how much
     allowed: Mask
-    discouraged: Mask  # by a PreferNoSchedule taint
+    allowed_anywhere: bool
+    discouraged: Mask | None  # by a PreferNoSchedule taint
+
+    @property
+    def rows(self) -> list[int]:
+        return [row for row, _ in self.asked]
 
     def copies(self, room: Ints) -> Ints:
         """How many such pods each node takes. `room` is not negative."""
-        copies: Ints = (room[self.rows] // self.vector[self.rows, None]).min(axis=0) * self.allowed
+        if not self.allowed_anywhere:
+            return np.zeros(len(self.allowed), np.int64)
+        # Row by row, since NumPy divides by one number far more quickly than by many.
+        copies: Ints = reduce(np.minimum, [room[row] // amount for row, amount in self.asked]) * self.allowed
         return copies
 
 
@@ -114,11 +123,12 @@ class NodeTable:
     def rebook(self, old: Booking | None, new: Booking | None) -> None:
         changed = [(booking, sign) for booking, sign in ((old, 1), (new, -1)) if booking and booking.pods]
         for booking, sign in changed:
+            amounts = sign * booking.amounts
             if booking.present:
-                add_at(self.now, booking.nodes, sign * booking.amounts)
-            add_at(self.later, booking.nodes, sign * booking.amounts * booking.staying)
-        if changed:
-            self._refresh_room(np.concatenate([booking.nodes for booking, _ in changed]))
+                add_at(self.now, booking.nodes, amounts)
+            add_at(self.later, booking.nodes, amounts * booking.staying)
+        for booking, _ in changed:
+            self._refresh_room(booking.nodes)
 
     def view(self, shape: Shape) -> ShapeView:
         view = self._shapes.get(shape)
@@ -130,7 +140,11 @@ class NodeTable:
             vector = self.vector(shape.requests)
             if not all(name in self.resources for name in shape.requests):
                 allowed = np.zeros(len(self), np.bool_)
-            view = self._shapes[shape] = ShapeView(vector, np.flatnonzero(vector), allowed, discouraged)
+            asked = [(row, amount) for row, amount in enumerate(vector.tolist()) if amount]
+            view = ShapeView(
+                vector, asked, allowed, bool(allowed.any()), discouraged if discouraged.any() else None
+            )
+            self._shapes[shape] = view
         return view
 
     def domains(self, label: str) -> Ints:
@@ -169,17 +183,20 @@ class NodeTable:
         return self._filters[wish]
 
     def _refresh_room(self, nodes: Ints) -> None:
-        room = np.maximum(np.minimum(self.now[:, nodes], self.later[:, nodes]), 0)
+        room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)
         self.stamp = next(_stamps)
-        if (room > self.room[:, nodes]).any():
+        if np.count_nonzero(room > self.room.take(nodes, axis=1)):
             self.gain_stamp = self.stamp
         self.room[:, nodes] = room
 
 
 def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
     """Adds each column of `amounts` to its node. A node may be named more than once."""
-    for row, row_amounts in zip(matrix, amounts, strict=True):
-        np.add.at(row, nodes, row_amounts)  # far quicker row by row than on the matrix
+    if len(nodes) == 1:
+        matrix[:, nodes[0]] += amounts[:, 0]
+        return
+    for row in range(len(matrix)):
+        np.add.at(matrix[row], nodes, amounts[row])  # far quicker row by row than on the matrix
 
 
 def _numbered(values: Iterable[object]) -> Ints:

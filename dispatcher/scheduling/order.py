@@ -16,8 +16,9 @@ class Order(Generic[Item]):
         self._tree = tree
         self._now = now
         self._items: defaultdict[Queue, list[tuple[tuple[int, int], Item]]] = defaultdict(list)
-        # For each parent, the standing of its children that have items.
-        self._standings: defaultdict[Queue | None, dict[Queue, tuple[float, float, str]]] = defaultdict(dict)
+        self._busy: defaultdict[Queue | None, set[Queue]] = defaultdict(set)  # children that have items
+        self._standings: dict[Queue, tuple[float, float, str]] = {}
+        self._shares_are_known = False
 
     def __bool__(self) -> bool:
         return bool(self._items)
@@ -30,28 +31,32 @@ class Order(Generic[Item]):
         """`place` is distinct within the leaf."""
         heapq.heappush(self._items[leaf], (place, item))
         for queue in leaf.lineage:
-            if queue not in self._standings[queue.parent]:
-                self._stand(queue)
+            self._busy[queue.parent].add(queue)
 
     def pop(self) -> Item:
         leaf = self._tree.root
         while leaf.children:
-            standings = self._standings[leaf]
-            leaf = min(standings, key=standings.__getitem__)
+            busy = self._busy[leaf]
+            leaf = min(busy, key=self._standing) if len(busy) > 1 else next(iter(busy))
         _, item = heapq.heappop(self._items[leaf])
         if not self._items[leaf]:
             del self._items[leaf]
             for queue in leaf.lineage:
-                del self._standings[queue.parent][queue]
-                if self._standings[queue.parent]:
+                self._busy[queue.parent].remove(queue)
+                if self._busy[queue.parent]:
                     break
         return item
 
     def charged(self, leaf: Queue) -> None:
         """The leaf's allocation has changed."""
         for queue in leaf.lineage:
-            if queue in self._standings[queue.parent]:
-                self._stand(queue)
+            self._standings.pop(queue, None)
 
-    def _stand(self, queue: Queue) -> None:
-        self._standings[queue.parent][queue] = queue.share, self._tree.usage(queue, self._now), queue.name
+    def _standing(self, queue: Queue) -> tuple[float, float, str]:
+        standing = self._standings.get(queue)
+        if standing is None:
+            if not self._shares_are_known:  # with no two queues to compare, they are never worked out
+                self._tree.refresh_shares()
+                self._shares_are_known = True
+            standing = self._standings[queue] = queue.share, self._tree.usage(queue, self._now), queue.name
+        return standing

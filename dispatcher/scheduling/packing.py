@@ -32,21 +32,27 @@ class Packer:
         self._feeding_rows = np.flatnonzero(plain)
         self._can_strand = bool(self._is_device.any() and len(self._feeding_rows))
         self._pools = table.pools()
+        self._has_pools = self._pools.max(initial=0) > 1
 
-    def worth(self, room: Ints, nodes: Ints | slice = slice(None)) -> NDArray[np.float64]:
-        """`room` has a column for each of `nodes`."""
-        worth: NDArray[np.float64] = (self._worth[:, nodes] * room).sum(axis=0)
+    def worth(self, room: Ints) -> NDArray[np.float64]:
+        worth: NDArray[np.float64] = (self._worth * room).sum(axis=0)
         return worth
+
+    def total_worth(self, room: Ints) -> float:
+        return float((self._worth * room).sum())
 
     def waste(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
         """What putting that many pods on each of `nodes` leaves behind there. Lower is better."""
-        before = room[:, nodes]
+        before = room.take(nodes, axis=1)
         after = before - view.vector[:, None] * pods
-        waste = self.worth(after, nodes) + _DISCOURAGED * view.discouraged[nodes]
+        waste = (self._worth.take(nodes, axis=1) * after).sum(axis=0)
+        if view.discouraged is not None:
+            waste += _DISCOURAGED * view.discouraged[nodes]
         if self._can_strand:
             newly_stranded = self._stranded(after, nodes) - self._stranded(before, nodes)
             waste += _STRANDED_DEVICE * np.maximum(newly_stranded, 0)
-        return np.minimum(waste, _MOST_WASTE).astype(np.int64)
+        bounded: Ints = np.minimum(waste, _MOST_WASTE).astype(np.int64)
+        return bounded
 
     def ranks(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
         """A distinct number for each of `nodes`, lowest for the best.
@@ -54,7 +60,7 @@ class Packer:
         Among equals, the node in the fullest pool wins, which keeps other racks whole for gangs.
         """
         ranks = self.waste(room, view, nodes, pods) << _POOL_BITS
-        if self._pools.max() > 1:
+        if self._has_pools:
             place = np.bincount(self._pools, self.worth(room)).argsort(kind="stable").argsort()
             ranks += np.minimum(place, 2**_POOL_BITS - 1)[self._pools[nodes]]
         return distinct(ranks, nodes)

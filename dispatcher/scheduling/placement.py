@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,10 @@ from dispatcher.model.specs import Gang, Shape
 from dispatcher.scheduling.nodes import Ints, Mask, NodeTable, ShapeView
 from dispatcher.scheduling.packing import Packer, distinct
 from dispatcher.scheduling.search import Counts, Miss, search
+
+
+Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and their pods
+Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `Packer.ranks`
 
 
 class Part(NamedTuple):
@@ -60,23 +64,52 @@ class Layout:
         self.demands = list(by_shape.values())
         if len(self.demands) > 1:
             self.demands.sort(key=self._hardest_first)
-        self.possible = all(demand.view.allowed.any() for demand in self.demands)
+        self._possible = all(demand.view.allowed_anywhere for demand in self.demands)
 
     def fits(self, room: Ints, shapes: int | None = None) -> bool:
         """Quicker than `place`. With `shapes`, only that many of the hardest shapes need fit."""
         demands = self.demands[:shapes]
-        if len(demands) == 1:
-            return any(True for _ in self._domain_rooms(room, demands))
-        return isinstance(self._place(room, demands, None), Placement)
+        return any(
+            len(demands) == 1
+            or self._greedy(domain_room, demands, _by_position)
+            or not isinstance(self._arrange(domain_room, demands, self._packer.ranks), Miss)
+            for domain_room in self._domain_rooms(room, demands)
+        )
 
     def place(self, room: Ints, preference: Ints | None = None) -> Placement | Miss:
         """`preference`, a number for each node and lowest for the best, takes the place of packing."""
-        return self._place(room, self.demands, preference)
+        rank = self._packer.ranks if preference is None else _by_preference(preference)
+        miss = Miss.NO
+        for domain_room in self._domain_rooms(room, self.demands):
+            found = self._arrange(domain_room, self.demands, rank)
+            if not isinstance(found, Miss):
+                return self._placement(domain_room, found)
+            miss = found if found is Miss.UNDECIDED else miss
+        return miss
 
     def domains_that_might_fit(self, room: Ints) -> list[Mask]:
         if self._domains is None:
             return [np.ones(len(self._table), np.bool_)]
         return [self._domains == domain for domain in self._promising(room, self.demands, self._domains)]
+
+    def shortage(self, room: Ints) -> dict[str, int]:
+        """The resources that the gang is short of, each with the least of it that must be freed.
+
+        They are those that by themselves keep it out or, if none does, all that some node lacks.
+        """
+        alone: dict[str, int] = {}
+        somewhere: dict[str, int] = {}
+        for demand in [] if self.fits(room) else self.demands:
+            most = demand.view.copies(self._table.capacity)
+            for row, asked in demand.view.asked:
+                name, copies = self._table.resources[row], np.minimum(room[row] // asked, most)
+                lacking = copies < most
+                if (missing := demand.pods - int(copies.sum())) > 0:
+                    nearly = np.sort(room[row, lacking] % asked)[::-1][:missing].sum()
+                    alone[name] = max(alone.get(name, 0), missing * asked - int(nearly))
+                elif lacking.any():
+                    somewhere[name] = 0
+        return alone or somewhere
 
     def usable_nodes(self) -> Mask:
         """Those that could hold one of its pods if the dispatcher had nothing there."""
@@ -96,22 +129,19 @@ class Layout:
     def _hardest_first(self, demand: Demand) -> tuple[int, list[int], bytes]:
         """Depends on the shape alone, so that the order of a job's sets does not matter."""
         view = demand.view
-        places = int(view.copies(self._table.allocatable).sum()) if view.allowed.any() else 0
+        places = int(view.copies(self._table.allocatable).sum())
         return places, (-view.vector).tolist(), view.allowed.tobytes()
 
-    def _place(self, room: Ints, demands: list[Demand], preference: Ints | None) -> Placement | Miss:
-        miss = Miss.NO
-        for domain_room in self._domain_rooms(room, demands):
-            found = self._greedy(domain_room, demands, preference) or self._search(domain_room, demands)
-            if isinstance(found, Miss):
-                miss = found if found is Miss.UNDECIDED else miss
-                continue
-            return self._placement(domain_room, demands, found)
-        return miss
+    def _arrange(self, room: Ints, demands: list[Demand], rank: Rank) -> Arrangement | Miss:
+        return (
+            self._greedy(room, demands, rank)
+            or self._greedy(room, demands, _by_position)
+            or self._search(room, demands)
+        )
 
     def _domain_rooms(self, room: Ints, demands: list[Demand]) -> Iterator[Ints]:
         """The room of each domain where every shape fits by itself, fullest first."""
-        if not self.possible:
+        if not self._possible:
             return
         if self._domains is not None:
             for domain in self._promising(room, demands, self._domains):
@@ -126,30 +156,29 @@ class Layout:
         worth = np.bincount(domains, self._packer.worth(room))[promising]
         return list(promising[worth.argsort(kind="stable")])
 
-    def _greedy(
-        self, room: Ints, demands: list[Demand], preference: Ints | None
-    ) -> list[tuple[Ints, Ints]] | None:
-        """For each shape, its nodes and their pods."""
+    def _greedy(self, room: Ints, demands: list[Demand], rank: Rank) -> Arrangement | None:
         found = []
         for demand in demands:
-            copies = np.minimum(demand.view.copies(room), demand.pods)
-            if copies.sum() < demand.pods:
+            copies = demand.view.copies(room)
+            nodes = copies.nonzero()[0]
+            if not len(nodes):
                 return None
-            nodes = np.flatnonzero(copies)
-            if preference is None:
-                ranks = self._packer.ranks(room, demand.view, nodes, copies[nodes])
-            else:
-                ranks = distinct(preference[nodes], nodes)
-            nodes = nodes[_best(ranks, demand.pods)]
-            before = copies[nodes].cumsum() - copies[nodes]
-            nodes = nodes[before < demand.pods]
-            pods = np.minimum(copies[nodes], demand.pods - before[: len(nodes)])
+            copies = np.minimum(copies[nodes], demand.pods)
+            places = _best(rank(room, demand.view, nodes, copies), demand.pods)
+            nodes, pods = nodes[places], copies[places]
+            if demand.pods > 1:
+                total = pods.cumsum()
+                if total[-1] < demand.pods:
+                    return None
+                last = total.searchsorted(demand.pods)
+                nodes, pods = nodes[: last + 1], pods[: last + 1]
+                pods[last] -= total[last] - demand.pods
             found.append((nodes, pods))
             if demand is not demands[-1]:
                 room = _less(room, demand.view, nodes, pods)
         return found
 
-    def _search(self, room: Ints, demands: list[Demand]) -> list[tuple[Ints, Ints]] | Miss:
+    def _search(self, room: Ints, demands: list[Demand]) -> Arrangement | Miss:
         usable = np.any([demand.view.copies(room) for demand in demands], axis=0)
         asked = sum(demand.view.vector.astype(object) * demand.pods for demand in demands)
         if (asked > room[:, usable].sum(axis=1)).any():
@@ -160,8 +189,9 @@ class Layout:
         nodes = np.array([node for node, _ in fillings])
         return [(nodes[pods > 0], pods[pods > 0]) for pods in np.array([pods for _, pods in fillings]).T]
 
-    def _placement(self, room: Ints, demands: list[Demand], found: list[tuple[Ints, Ints]]) -> Placement:
-        domain_worth = float(self._packer.worth(room).sum())
+    def _placement(self, room: Ints, found: Arrangement) -> Placement:
+        demands = self.demands
+        domain_worth = self._packer.total_worth(room)
         parts: list[Part] = []
         waste: dict[int, int] = {}
         for demand, (nodes, pods) in zip(demands, found, strict=True):
@@ -171,6 +201,14 @@ class Layout:
             if demand is not demands[-1]:
                 room = _less(room, demand.view, nodes, pods)
         return Placement(sorted(parts), sum(waste.values()), domain_worth)
+
+
+def _by_position(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
+    return nodes
+
+
+def _by_preference(preference: Ints) -> Rank:
+    return lambda room, view, nodes, pods: distinct(preference[nodes], nodes)
 
 
 def _best(ranks: Ints, most: int) -> Ints:

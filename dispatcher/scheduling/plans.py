@@ -17,6 +17,7 @@ class Plan:
     minimum: Minimum
     placement: Placement
     takings: list[Taking] = field(default_factory=list)
+    in_free_room: bool = True  # false if it counts on victims, or on room that is releasing
 
 
 def preference(job: Job, site: Site) -> tuple[int, float]:

@@ -10,68 +10,60 @@ from dispatcher.model.jobs import Job
 from dispatcher.scheduling.clearing import Clearing, Problem
 from dispatcher.scheduling.gangs import Minimum
 from dispatcher.scheduling.nodes import Ints, add_at
-from dispatcher.scheduling.placement import Layout, Placement
+from dispatcher.scheduling.placement import Placement
 from dispatcher.scheduling.plans import Plan, best
 from dispatcher.scheduling.prospects import Way
-from dispatcher.scheduling.queues import Lacks
 from dispatcher.scheduling.reservations import Reservations
-from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.victims import Holder, Prey
+from dispatcher.scheduling.victims import Holder, Prey, most_obtainable
 
 
 def plans(
     state: State, job: Job, ends: float, way: Way, prey: Prey, reservations: Reservations
 ) -> list[Plan]:
     """The best plan on each cluster that has one."""
-    leaf, requests = state.tree[job.queue], way.minimum.requests
-    lacks = leaf.lacks(requests, reservations.kept_under_capabilities(job, ends))
+    leaf, minimum = state.tree[job.queue], way.minimum
+    lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
     found = []
     for site in way.sites:
-        layout = way.minimum.layout(site)
-        problem = _problem(site, layout, site.table.later, lacks)
-        if not _could_be_solved(problem, prey):
+        everywhere = np.ones(len(site.table), np.bool_)
+        shortage = minimum.shortage(site)
+        problem = Problem(site, minimum.layout(site), site.table.later, everywhere, shortage, lacks)
+        if not _might_be_solved(problem, prey):
             continue  # before asking for reservations, which are dear to work out
         if (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
-            problem = _leaving(kept, problem, swap=leaf.is_guaranteed(requests))
-        if on_site := list(_solutions(state, way.minimum, problem, prey)):
+            problem = _leaving(kept, problem, swap=leaf.is_guaranteed(minimum.requests))
+            if not _might_be_solved(problem, prey):
+                continue
+        if on_site := list(_solutions(state, minimum, problem, prey.holders(problem.short))):
             found.append(best(job, on_site))
     return found
 
 
-def _problem(site: Site, layout: Layout, room: Ints, lacks: Lacks, closed: Ints | None = None) -> Problem:
-    open_nodes = np.ones(len(site.table), np.bool_)
-    if closed is not None:
-        open_nodes[closed] = False
-    short = _short_on_nodes(site, layout, np.maximum(room, 0) * open_nodes).union(*lacks.values())
-    return Problem(site, layout, room, open_nodes, lacks, short)
-
-
 def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
     """Where a reservation still waits for room, only a guarantee may put its job in a victim's place."""
-    site, layout, room = problem.site, problem.layout, problem.room
+    room, rows = problem.room, [row for demand in problem.layout.demands for row in demand.view.rows]
     spare = np.minimum(room, np.maximum(room - kept, 0))
-    rows = np.unique(np.concatenate([demand.view.rows for demand in layout.demands]))
-    unmet = np.flatnonzero((kept > np.maximum(room, 0))[rows].any(axis=0))
-    return _problem(site, layout, spare, problem.lacks, None if swap else unmet)
+    open_nodes = problem.open if swap else (kept <= np.maximum(room, 0))[rows].all(axis=0)
+    shortage = problem.layout.shortage(np.maximum(spare, 0) * open_nodes)
+    return problem._replace(room=spare, open=open_nodes, shortage=shortage)
 
 
-def _short_on_nodes(site: Site, layout: Layout, room: Ints) -> frozenset[str]:
-    """The resources that by themselves keep the gang out or, if none does, all that some node lacks."""
-    if layout.fits(room):
-        return frozenset()
-    alone, somewhere = np.zeros((2, len(room)), np.bool_)
-    for demand in layout.demands:
-        view = demand.view
-        most = view.copies(site.table.capacity)
-        copies = np.minimum(room[view.rows] // view.vector[view.rows, None], most)
-        alone[view.rows] |= copies.sum(axis=1) < demand.pods
-        somewhere[view.rows] |= (copies < most).any(axis=1)
-    return frozenset(site.table.resources[row] for row in np.flatnonzero(alone if alone.any() else somewhere))
-
-
-def _could_be_solved(problem: Problem, prey: Prey) -> bool:
-    return not problem.short or problem.layout.fits(_room_without(problem, prey.holders(problem.short)))
+def _might_be_solved(problem: Problem, prey: Prey) -> bool:
+    """Quick tests that most waiting jobs fail."""
+    holders = prey.holders(problem.short)
+    for queue, lacks in problem.lacks.items():
+        under = [holder for holder in holders if holder.is_under(queue)]
+        if any(most_obtainable(under, name) < amount for name, amount in lacks.items()):
+            return False
+    if not problem.shortage:
+        return True
+    here = [holder for holder in holders if holder.run.site is problem.site]
+    return (
+        bool(here)
+        and all(most_obtainable(here, name) >= amount for name, amount in problem.shortage.items())
+        and problem.layout.fits(_room_without(problem, here))
+    )
 
 
 def _room_without(problem: Problem, holders: list[Holder]) -> Ints:
@@ -84,12 +76,8 @@ def _room_without(problem: Problem, holders: list[Holder]) -> Ints:
     return open_room
 
 
-def _solutions(state: State, minimum: Minimum, problem: Problem, prey: Prey) -> Iterator[Plan]:
-    holders = prey.holders(problem.short) if problem.short else []
-    at_best = _room_without(problem, holders)
-    if not problem.layout.fits(at_best):
-        return
-    for domain in problem.layout.domains_that_might_fit(at_best):
+def _solutions(state: State, minimum: Minimum, problem: Problem, holders: list[Holder]) -> Iterator[Plan]:
+    for domain in problem.layout.domains_that_might_fit(_room_without(problem, holders)):
         within = problem._replace(open=problem.open & domain)
         if not (plan := _solution(minimum, within, Clearing(state, within, holders))):
             continue
@@ -104,7 +92,7 @@ def _solutions(state: State, minimum: Minimum, problem: Problem, prey: Prey) -> 
 
 def _solution(minimum: Minimum, problem: Problem, clearing: Clearing) -> Plan | None:
     takings = clearing.solve()
-    if takings is None:
+    placement = None if takings is None else problem.layout.place(clearing.room)
+    if takings is None or not isinstance(placement, Placement):
         return None
-    placement = problem.layout.place(clearing.room)
-    return Plan(problem.site, minimum, placement, takings) if isinstance(placement, Placement) else None
+    return Plan(problem.site, minimum, placement, takings, in_free_room=False)

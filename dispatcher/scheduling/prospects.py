@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from functools import lru_cache
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.resources import format_amount, format_amounts
@@ -16,6 +16,7 @@ from dispatcher.scheduling.search import Counts, Miss
 from dispatcher.scheduling.sites import Site
 
 _MOST_CLUSTERS_NAMED = 5
+_MOST_REMEMBERED = 2048
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,8 +37,8 @@ class Prospects:
 
 class Judge:
     def __init__(self) -> None:
-        # Shared by all groups with the same gang, and with it what is known of each cluster.
-        self._minimums: WeakValueDictionary[tuple[Gang, Counts], Minimum] = WeakValueDictionary()
+        # A minimum is shared by all groups with the same gang, and with it what is known of each cluster.
+        self._minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
 
     def prospects(self, gang: Gang, queue: Queue, avoid: tuple[str, ...], fleet: Iterable[Site]) -> Prospects:
         known = [
@@ -68,8 +69,9 @@ class Judge:
             return Prospects([], Reason.NEVER_FITS, excess or _why_it_fits_nowhere(gang, known))
         return Prospects([], Reason.NO_USABLE_CLUSTER, "no cluster that it may use has reported any nodes")
 
-    def _minimum(self, gang: Gang, counts: Counts) -> Minimum:
-        return self._minimums.setdefault((gang, counts), Minimum(gang, counts, gang.requests(counts)))
+
+def _new_minimum(gang: Gang, counts: Counts) -> Minimum:
+    return Minimum(gang, counts, gang.requests(counts))
 
 
 def _most_of_each_set(gang: Gang, queue: Queue, sites: list[Site]) -> Counts:
@@ -79,7 +81,7 @@ def _most_of_each_set(gang: Gang, queue: Queue, sites: list[Site]) -> Counts:
     most = []
     for pods in gang.sets:
         views = [(site.table.view(pods.shape), site.table.capacity) for site in sites]
-        on_nodes = max((int(v.copies(room).sum()) for v, room in views if v.allowed.any()), default=0)
+        on_nodes = max((int(v.copies(room).sum()) for v, room in views), default=0)
         in_queue = [
             limit // pods.shape.requests[name]
             for above in queue.lineage
@@ -117,7 +119,7 @@ def _shortfall(gang: Gang, site: Site) -> str:
         return f"lacks {', '.join(sorted(gang.needs - (site.record.offers or set())))}"
     for pods, count in zip(gang.sets, gang.minimum, strict=True):
         view = site.table.view(pods.shape)
-        copies = int(view.copies(site.table.capacity).sum()) if view.allowed.any() else 0
+        copies = int(view.copies(site.table.capacity).sum())
         if copies < count:
             if not any(map(pods.shape.filter.admits, site.table.nodes)):
                 return f"has no node that the selectors and tolerations of set {pods.name} allow"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.fleet import Cluster
@@ -40,6 +40,11 @@ class Run:
     owner: Job | None  # None once the attempt is abandoned
     booking: Booking | None = None
     account: Account | None = None
+    whole: Resources = field(init=False)  # the request of all its job's pods
+
+    def __post_init__(self) -> None:
+        gang = self.attempt.terms.gang
+        self.whole = gang.requests(gang.whole)
 
     @property
     def job(self) -> Job:
@@ -50,9 +55,14 @@ class Run:
     def booked(self) -> list[Pod]:
         return [pod for pod in self.attempt.pods if pod.state is PodState.BOOKED]
 
-    def requests(self, pods: Iterable[Pod]) -> Resources:
+    def requests(self, pods: list[Pod]) -> Resources:
+        sets = self.attempt.terms.gang.sets
+        if not pods:
+            return NOTHING
+        if len(pods) == sum(pod_set.count for pod_set in sets):
+            return self.whole
         counts = Counter(pod.set for pod in pods)
-        return Resources.total((s.shape.requests, counts[s.name]) for s in self.attempt.terms.gang.sets)
+        return Resources.total((pod_set.shape.requests, counts[pod_set.name]) for pod_set in sets)
 
     def ends_by(self, now: float) -> float:
         """When its time limit will stop it. Infinite if it has none."""

@@ -94,8 +94,11 @@ class State:
         pods = account.charged[PODS] if account else 0
         _keep_if(self.claims, run, attempt.state is AttemptState.CLAIMING)
         _keep_if(self.below_whole, run, started and pods < sum(attempt.terms.gang.whole))
+        self.set_timer(run)
+
+    def set_timer(self, run: Run) -> None:
         deadline = run_deadline(run)
-        self.run_timers.set(attempt.id, deadline[0] if deadline else None)
+        self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
 
     def audit(self, kind: Kind, job: Job | None = None, **facts: Any) -> None:
         if job:
@@ -111,8 +114,7 @@ class State:
         charged = run.requests(run.booked)
         # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.
         wanted = run.site.usable and attempt.outcome in (None, Outcome.PREEMPTED)
-        gang = job.terms.gang
-        asked = NOTHING if not wanted else gang.requests(gang.whole)
+        asked = run.whole if wanted else NOTHING
         holds = job.terms.preemptible and job.state is not JobState.PENDING
         return Account(
             self.tree[job.queue], job.priority, charged, asked, run.site.usable, charged if holds else NOTHING

@@ -106,7 +106,9 @@ def _check_accounts(state: State, queue: Queue) -> None:
     runs = [run for run in state.run_of.values() if queue in state.tree[run.job.queue].lineage]
     booked = Resources.total((run.requests(run.booked), 1) for run in runs)
     allocated = Resources.total((run.requests(run.booked), 1) for run in runs if run.site.usable)
-    _require(booked == queue.booked and allocated == queue.allocated, f"the charges of {queue.name} are wrong")
+    _require(
+        booked == queue.booked and allocated == queue.allocated, f"the charges of {queue.name} are wrong"
+    )
     asked = [
         (group.whole, group.size) for group in state.waiting if group.queue is queue and group.prospects.ways
     ]

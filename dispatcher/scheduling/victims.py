@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dispatcher.model.decisions import Rule
 from dispatcher.model.jobs import Job, Pod
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import PODS, Resources
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run
@@ -31,6 +31,9 @@ class Holder:
     may_go_whole: bool
     pods: list[Pod]  # those booked
     spare_pods: int  # above its minimum
+
+    def is_under(self, queue: Queue) -> bool:
+        return self.run.account is not None and queue in self.run.account.queue.lineage
 
 
 class Unit(NamedTuple):
@@ -79,10 +82,10 @@ class Prey:
         )
 
     def holders(self, short: frozenset[str]) -> list[Holder]:
-        if short not in self._holders:
-            holders = (self._holder(*exposed) for exposed in self._exposed(short))
+        if short and short not in self._holders:
+            holders = (self._holder(*exposed, short) for exposed in self._exposed(short))
             self._holders[short] = [holder for holder in holders if holder]
-        return self._holders[short]
+        return self._holders.get(short, [])
 
     def _exposed(self, short: frozenset[str]) -> Iterator[tuple[Run, Rule, Queue | None]]:
         evictable = self._state.evictable
@@ -106,22 +109,25 @@ class Prey:
             return Rule.GUARANTEE
         return Rule.FAIR_SHARE if ours.stays_within(ours.deserved, requests, requests) else None
 
-    def _holder(self, run: Run, rule: Rule, branch: Queue | None) -> Holder | None:
-        now, began, queue = self._state.now, run.attempt.admitted_at, self._state.tree[run.job.queue]
-        if run.attempt.state is AttemptState.CLAIMING:  # it has done no work, however long it has waited
-            if queue.min_runtime or not self._is_past(began):
-                return None
-            return Holder(run, rule, branch, 0, True, run.booked, 0)
+    def _holder(self, run: Run, rule: Rule, branch: Queue | None, short: frozenset[str]) -> Holder | None:
+        assert run.account
+        queue, charged, began = run.account.queue, run.account.charged, run.attempt.admitted_at
+        is_claim = (
+            run.attempt.state is AttemptState.CLAIMING
+        )  # it has done no work, however long it has waited
+        spare_pods = charged[PODS] - run.attempt.terms.gang.min_pods
+        may_go_whole = branch is None or _may_lose(_surplus(branch, short), charged, rule)
+        if not (may_go_whole or spare_pods) or (is_claim and queue.min_runtime):
+            return None
         if not self._is_past(began) or not self._has_come(began + queue.min_runtime):
             return None
-        may_go_whole = rule is not Rule.FAIR_SHARE or self._has_come(
-            (WAIT_COUNTS * self._job.waiting_since - began - queue.reclaim_freely_for) / (WAIT_COUNTS - 1)
-        )
-        gang = run.attempt.terms.gang
-        if not may_go_whole and len(run.attempt.pods) == gang.min_pods:
+        if may_go_whole and rule is Rule.FAIR_SHARE and not is_claim:
+            exposed_at = WAIT_COUNTS * self._job.waiting_since - began - queue.reclaim_freely_for
+            may_go_whole = self._has_come(exposed_at / (WAIT_COUNTS - 1))
+        if not (may_go_whole or spare_pods):
             return None
-        pods = run.booked
-        return Holder(run, rule, branch, now - began, may_go_whole, pods, len(pods) - gang.min_pods)
+        age = 0 if is_claim else self._state.now - began
+        return Holder(run, rule, branch, age, may_go_whole, run.booked, spare_pods)
 
     def _is_past(self, moment: float) -> bool:
         return moment < self._state.now or self._has_come(moment + _NEXT_MOMENT)
@@ -155,7 +161,7 @@ class Ledger:
         else:
             return None
         amounts = holder.run.requests(pods)
-        if holder.branch and not self._may_lose(holder.branch, amounts, holder.rule):
+        if holder.branch and not _may_lose(self._left_to_lose(holder.branch), amounts, holder.rule):
             return None
         return Taking(unit, pods, amounts, self._state.tree.fraction(amounts) * holder.age)
 
@@ -177,14 +183,31 @@ class Ledger:
         for name in self._short:
             self._lost[taking.unit.holder.branch, name] += sign * taking.amounts[name]
 
-    def _may_lose(self, branch: Queue, amounts: Resources, rule: Rule) -> bool:
-        surplus = {
-            name: branch.allocated[name] - self._lost[branch, name] - branch.deserved.get(name, 0)
-            for name in self._short
-        }
-        if not any(amount > 0 for amount in surplus.values()):
-            return False
-        return rule is Rule.GUARANTEE or all(amounts[name] <= max(0, surplus[name]) for name in self._short)
+    def _left_to_lose(self, branch: Queue) -> dict[str, int]:
+        return {name: n - self._lost[branch, name] for name, n in _surplus(branch, self._short).items()}
+
+
+def most_obtainable(holders: list[Holder], resource: str) -> int:
+    """No choice of victims among the holders frees more."""
+    held: Counter[tuple[Queue | None, Rule]] = Counter()
+    for holder in holders:
+        held[holder.branch, holder.rule] += holder.run.account.charged[resource] if holder.run.account else 0
+    return sum(
+        min(amount, max(0, _surplus(branch, [resource])[resource]))
+        if branch and rule is Rule.FAIR_SHARE
+        else amount
+        for (branch, rule), amount in held.items()
+    )
+
+
+def _surplus(branch: Queue, resources: Iterable[str]) -> dict[str, int]:
+    return {name: branch.allocated[name] - branch.deserved.get(name, 0) for name in resources}
+
+
+def _may_lose(surplus: dict[str, int], amounts: Resources, rule: Rule) -> bool:
+    if max(surplus.values()) <= 0:
+        return False
+    return rule is Rule.GUARANTEE or all(amounts[name] <= max(0, spare) for name, spare in surplus.items())
 
 
 def _is_spare(holder: Holder, pod: Pod, gone: set[int]) -> bool:
