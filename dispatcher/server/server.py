@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import sys
 from contextlib import AsyncExitStack
@@ -44,7 +45,6 @@ log = logging.getLogger(__name__)
 
 _SERVICES = sorted({method.split("/")[1] for method in (*CALLS, *OPEN_CALLS)})
 _GRACE_SECONDS = 3  # for calls that are under way at shutdown
-_SWITCH_SECONDS = 0.001  # the writer waits this long for a busy loop, after each statement
 
 
 class Server:
@@ -87,8 +87,7 @@ class Server:
 
     async def _start(self, stack: AsyncExitStack) -> None:
         config, clock = self.config, Clock()
-        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        _tune_interpreter(stack)
         config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = stack.enter_context(
             open_database(config.database or sqlite_url(config.home / DATABASE_FILE))
@@ -142,6 +141,15 @@ class Server:
                 "choose another with --listen"
             ) from None
         return f"{config.listen.rpartition(':')[0]}:{port}"
+
+
+def _tune_interpreter(stack: AsyncExitStack) -> None:
+    # After each statement, the writer waits a whole interval for a busy loop.
+    stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(0.001)
+    # A batch makes many objects and no cycles, and by default each 700 of them start a collection.
+    stack.callback(gc.set_threshold, *gc.get_threshold())
+    gc.set_threshold(50_000)
 
 
 async def _report_health(core: Core, status: health.aio.HealthServicer) -> None:

@@ -90,15 +90,15 @@ def _write_nodes(connection: Connection, changes: Changes) -> None:
 
 def _write_entries(connection: Connection, entries: Sequence[Entry]) -> dict[int, tuple[int, str]]:
     """Returns the ids of each new job's spec and terms, by its `seq`."""
-    terms_ids: dict[Terms, str] = {}
+    terms_ids: dict[int, str] = {}  # by identity, as like entries share one object and its hash is slow
     references: dict[int, tuple[int, str]] = {}
     specs, labels, terms = [], [], []
     for entry in entries:
         spec_id = entry.seqs[0]
-        terms_id = terms_ids.get(entry.terms)
+        terms_id = terms_ids.get(id(entry.terms))
         if terms_id is None:
             text = to_json(TERMS.dump(entry.terms))
-            terms_id = terms_ids[entry.terms] = hashlib.sha256(text.encode()).hexdigest()[:32]
+            terms_id = terms_ids[id(entry.terms)] = hashlib.sha256(text.encode()).hexdigest()[:32]
             terms.append({"id": terms_id, "terms": text})
         specs.append({"id": spec_id, "spec": to_json(JOB_SPEC.dump(entry.spec))})
         labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]

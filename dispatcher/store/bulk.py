@@ -8,6 +8,8 @@ because compiling it with Core takes longer than running it; only our tables' na
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import Column, Connection, Table
@@ -58,4 +60,4 @@ def _insert(connection: Connection, table: Table, rows: Sequence[Values], on_con
     marks = ",".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
     for part in chunks(rows, len(names)):
         statement = f"{head} VALUES {','.join([f'({marks})'] * len(part))} {on_conflict}"
-        connection.exec_driver_sql(statement, tuple([row[name] for row in part for name in names]))
+        connection.exec_driver_sql(statement, tuple(chain.from_iterable(map(itemgetter(*names), part))))

@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
 
-to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+to_json = json.JSONEncoder(
+    separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False
+).encode
+
+
+_ALWAYS_WRITTEN = object()
 
 
 @dataclass(frozen=True)
 class Codec(Generic[_Value]):
     dump: Callable[[_Value], Any]
     load: Callable[[Any], _Value]
+    empty: object = _ALWAYS_WRITTEN  # the value that a record leaves out
 
 
-def optional(codec: Codec[_Value]) -> Codec[_Value | None]:
-    return Codec(
-        lambda value: None if value is None else codec.dump(value),
-        lambda stored: None if stored is None else codec.load(stored),
-    )
+def optional(codec: Codec[_Value]) -> Codec[Any]:
+    """For a field of a record that may be None."""
+    return Codec(codec.dump, codec.load, empty=None)
 
 
 def many(codec: Codec[_Value]) -> Codec[tuple[_Value, ...]]:
-    return Codec(lambda values: list(map(codec.dump, values)), lambda stored: tuple(map(codec.load, stored)))
+    return Codec(
+        lambda values: list(map(codec.dump, values)), lambda stored: tuple(map(codec.load, stored)), empty=()
+    )
 
 
 def code(codes: Callable[[str], _Value]) -> Codec[_Value]:
@@ -37,30 +43,26 @@ def code(codes: Callable[[str], _Value]) -> Codec[_Value]:
 class Record(Generic[_Value]):
     """An object, from `attribute=(stored name, codec)`.
 
-    Every field is written, so a later change of default does not change what was stored. A field
-    that is absent was added since, and takes its default.
+    Only what is empty is left out, so a later change of default does not change what was stored.
+    A number, flag or record that is absent was added since, and takes the model's default.
     """
 
     def __init__(self, build: Callable[..., _Value], /, **fields: tuple[str, Codec[Any]]) -> None:
         self.build = build
+        self.attributes = list(fields)
+        self.codec = Codec(self.dump, self.load)
         self._fields = [(attribute, name, codec) for attribute, (name, codec) in fields.items()]
-
-    @property
-    def attributes(self) -> Iterable[str]:
-        return [attribute for attribute, _, _ in self._fields]
-
-    @property
-    def codec(self) -> Codec[_Value]:
-        return Codec(self.dump, self.load)
+        self._empty = {a: codec.empty for a, _, codec in self._fields if codec.empty is not _ALWAYS_WRITTEN}
 
     def dump(self, value: _Value) -> dict[str, Any]:
-        return {name: codec.dump(getattr(value, attribute)) for attribute, name, codec in self._fields}
+        return {
+            name: codec.dump(field)
+            for attribute, name, codec in self._fields
+            if (field := getattr(value, attribute)) != codec.empty
+        }
 
     def load(self, stored: dict[str, Any]) -> _Value:
-        return self.build(
-            **{
-                attribute: codec.load(stored[name])
-                for attribute, name, codec in self._fields
-                if name in stored
-            }
-        )
+        given = {
+            attribute: codec.load(stored[name]) for attribute, name, codec in self._fields if name in stored
+        }
+        return self.build(**self._empty | given)

@@ -17,14 +17,14 @@ from dispatcher.model.specs import Backend, Gang, GangSet, JobSpec, PodSet, Shap
 from dispatcher.model.states import PodState
 from dispatcher.store.codecs import Codec, Record, code, many, optional
 
-TEXT = Codec(str, str)
+TEXT = Codec(str, str, empty="")
 INTEGER = Codec(int, int)
 NUMBER = Codec(float, float)
 FLAG = Codec(bool, bool)
-TEXTS = Codec[tuple[str, ...]](list, tuple)
-TEXT_SET = Codec[frozenset[str]](sorted, frozenset)
-MAP = Codec[Mapping[str, Any]](lambda entries: dict(sorted(entries.items())), dict)
-PAIRS = Codec[tuple[tuple[str, str], ...]](dict, lambda stored: tuple(stored.items()))
+TEXTS = Codec[tuple[str, ...]](list, tuple, empty=())
+TEXT_SET = Codec[frozenset[str]](sorted, frozenset, empty=frozenset())
+MAP = Codec[Mapping[str, Any]](lambda entries: dict(sorted(entries.items())), dict, empty={})
+PAIRS = Codec[tuple[tuple[str, str], ...]](dict, lambda stored: tuple(stored.items()), empty=())
 RESOURCES = Codec[Resources](lambda amounts: dict(amounts.items()), Resources)
 
 TAINT = Record(

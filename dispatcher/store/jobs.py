@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.checks import quoted
-from dispatcher.model.errors import Conflict, NotFound, Refusal
+from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import JobState
@@ -19,6 +19,7 @@ from dispatcher.store.documents import JOB_SPEC, TERMS
 from dispatcher.store.tables import attempts, jobs, labels, specs, terms
 
 _NAMESAKES_SHOWN = 5
+_MAX_NAMES = 10_000  # each takes queries of its own
 
 _SUMMARIES = select(
     jobs.c.seq,
@@ -94,6 +95,10 @@ def resolve(
         for row in connection.execute(select(jobs.c.id, jobs.c.queue).where(jobs.c.id.in_(part)))
         if queues is None or row.queue in queues
     }
+    if len(set(targets) - ids) > _MAX_NAMES:
+        raise Invalid(
+            "selection.jobs", f"has more than the limit of {_MAX_NAMES:,} names; give ids or labels"
+        )
     return {target: target if target in ids else _by_name(connection, target, queues) for target in targets}
 
 
@@ -127,22 +132,22 @@ def _conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
 def _summaries(connection: Connection, found: Sequence[rows.AnyRow]) -> list[JobSummary]:
     labels_of: dict[int, dict[str, str]] = defaultdict(dict)
     for part in bulk.chunks(list({row.spec_id for row in found})):
-        for spec_id, key, value in connection.execute(select(labels).where(labels.c.spec_id.in_(part))):
+        for spec_id, key, value in connection.execute(select(labels).where(labels.c.spec_id.in_(part))).all():
             labels_of[spec_id][key] = value
+    # Unpacking a row is several times faster than naming its columns.
     return [
         JobSummary(
-            id=row.id,
-            name=row.name,
-            queue=row.queue,
-            user=row.user_name,
-            priority=row.priority,
-            state=JobState(row.state),
-            reason=row.reason,
-            message=row.message,
-            cluster=row.cluster,
-            labels=labels_of[row.spec_id],
-            submitted_at=row.submitted_at,
-            finished_at=row.finished_at,
+            job_id,
+            name,
+            queue,
+            user,
+            priority,
+            JobState(state),
+            reason,
+            message,
+            cluster,
+            labels_of[spec_id],
+            *times,
         )
-        for row in found
+        for _, spec_id, job_id, name, queue, user, priority, state, reason, message, cluster, *times in found
     ]

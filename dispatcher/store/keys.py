@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
@@ -13,8 +13,6 @@ from dispatcher.store import bulk
 from dispatcher.store.codecs import to_json
 from dispatcher.store.documents import JOB_SPEC
 from dispatcher.store.tables import submission_keys
-
-_BLANK = JOB_SPEC.dump(JobSpec("", ()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +24,11 @@ class SubmissionKey:
 
 
 def content_digest(specs: Iterable[JobSpec]) -> str:
-    """Equal for the same jobs, whichever folder they are submitted from.
-
-    Fields of a job that are at their defaults are left out, so that a key outlives an upgrade that adds one.
-    """
-    digest = hashlib.sha256()
-    for spec in specs:
-        stored = JOB_SPEC.dump(replace(spec, working_directory=""))
-        digest.update(to_json({k: v for k, v in stored.items() if v != _BLANK[k]}).encode())
-    return digest.hexdigest()
+    """Equal for the same jobs, whichever folder they are submitted from."""
+    documents = [JOB_SPEC.dump(spec) for spec in specs]
+    for document in documents:
+        document.pop("workingDirectory", None)
+    return hashlib.sha256(to_json(documents).encode()).hexdigest()
 
 
 def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:

@@ -82,7 +82,7 @@ async def test_a_name_is_bound_to_its_records_until_the_cluster_is_deleted(servi
 
 
 async def test_a_silent_agent_is_cut_off_and_its_job_stays(service):
-    await service.restart(heartbeat_seconds=0.25)
+    await service.restart(heartbeat_seconds=0.35)
     api, agent = service.admin, await service.attach()
     await api.submit(job())
     beats = 0

@@ -8,7 +8,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
-from dispatcher.server import core
+from dispatcher.server import ServerConfig, core
 from dispatcher.server.clock import Clock
 from tests.support.service import job, refused, until
 
@@ -36,8 +36,9 @@ async def serving(service):
     return answer.status == answer.SERVING
 
 
-async def test_nothing_is_answered_or_sent_while_its_commit_waits(service, submitted):
-    await service.restart(heartbeat_seconds=0.5)
+async def test_nothing_is_answered_or_sent_while_its_commit_waits(service, submitted, monkeypatch):
+    monkeypatch.setattr(ServerConfig, "silence_seconds", 60)
+    await service.restart(heartbeat_seconds=0.3)
     api, agent = service.admin, await service.attach()
     with service.stalled():
         call = api.SubmitJobs(jobs=[job()])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dispatcher.model.nodes import Toleration
 from dispatcher.store import documents
 from dispatcher.store.codecs import Record, to_json
 from dispatcher.store.keys import content_digest
@@ -52,6 +53,13 @@ def test_what_a_release_wrote_is_still_read_in_full(name):
 def test_a_field_that_was_added_later_takes_its_default():
     older = {name: value for name, value in RELEASED["JOB_SPEC"].items() if name != "grace"}
     assert documents.JOB_SPEC.load(older).grace == 30
+
+
+def test_what_is_empty_is_left_out_and_does_not_come_back_as_a_default():
+    document = documents.QUEUE_SPEC.dump(stored.FULL_QUEUE)
+    assert "serviceAccounts" not in document
+    assert documents.QUEUE_SPEC.load(document).service_accounts == ()
+    assert documents.TOLERATION.dump(Toleration(value="")) == {"value": ""}  # None is another thing
 
 
 def test_the_digest_follows_content_but_not_its_spelling_or_the_folder():

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Decision, Kind, Rule, Victim
-from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.errors import Conflict, Invalid, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.states import AttemptState, JobState, PodState
 from dispatcher.store.assignments import live_attempt_ids, read_assignments
@@ -35,6 +35,11 @@ def test_a_name_means_the_live_job_else_the_newest(database, jobs):
     assert [found[target] for target in ("j-1", "again", "sweep-0")] == ["j-1", "j-2", "j-5"]
     assert isinstance(found["twin"], Conflict) and "j-4, j-3" in str(found["twin"])
     assert isinstance(found["nothing"], NotFound)
+
+
+def test_too_many_names_are_refused(database):
+    with pytest.raises(Invalid, match="ids or labels"):
+        database.read(resolve, [f"name-{n}" for n in range(10_001)], None)
 
 
 def test_jobs_of_other_queues_are_neither_found_nor_in_the_way(database, jobs):

@@ -1,0 +1,33 @@
+import re
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from dispatcher.model.decisions import Kind
+from dispatcher.store.tables import metadata
+from tests.support.service import job
+
+PAGE = (Path(__file__).parents[2] / "docs/database.md").read_text("utf-8")
+
+
+def test_every_table_column_and_kind_is_described():
+    described = {
+        table: set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))))
+        for table, section in re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", PAGE, re.MULTILINE | re.DOTALL)
+    }
+    assert described == {name: set(table.columns.keys()) for name, table in metadata.tables.items()}
+    assert [kind for kind in Kind if f"`{kind}`" not in PAGE] == []
+
+
+@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 38), reason="the examples use ->>")
+async def test_the_examples_give_what_the_page_shows(service):
+    east, _ = await service.attach("east", cpus=2), await service.attach("west", cpus=1)
+    await service.admin.submit(job("train", cpus=2, labels={"project": "x"}))
+    await service.admin.submit(job("urgent", cpus=2, priority=10))
+    await east.told("stop")
+    examples = re.findall(r"```sql\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
+    assert len(examples) == PAGE.count("```sql") > 0
+    for query, shown in examples:
+        rows = ["|".join("" if value is None else str(value) for value in row) for row in service.sql(query)]
+        assert rows == shown.splitlines()
