@@ -80,6 +80,25 @@ class Endpoint:
             )
         return grpc.aio.insecure_channel(self._target(), self._options())
 
+    def explain(self, details: str) -> str:
+        """gRPC's account of a failure to reach it, as a cause and, where there is one, a cure."""
+        if not details.startswith("failed to connect"):
+            return details
+        if "certificate has expired" in details:
+            return "its certificate has expired; renew it"
+        if untrusted := re.search(r"CERTIFICATE_VERIFY_FAILED(?:: ([a-z -]+))?", details):
+            why = f" ({untrusted[1]})" if untrusted[1] else ""
+            return f"its certificate is not trusted{why}; set DISPATCHER_CA to its signer's certificate"
+        if "Hostname Verification" in details:
+            host, _ = split_address(self.address)
+            return f"its certificate is not for {host}; put a name that it lists in DISPATCHER_ADDRESS"
+        if "WRONG_VERSION_NUMBER" in details:
+            cure = "unset DISPATCHER_CA" if self.ca else "set DISPATCHER_INSECURE=1"
+            return f"it does not speak TLS; if that is meant, {cure}"
+        if not self.tls and re.search("Socket closed|reset by peer", details):
+            return "it hung up; if it uses TLS, set DISPATCHER_CA"
+        return details.rpartition(": ")[2]
+
     def _target(self) -> str:
         return f"dns:///{self.address}"
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import grpc
 from google.rpc import code_pb2, error_details_pb2, status_pb2  # type: ignore[import-untyped]
 from grpc_status import rpc_status  # type: ignore[import-untyped]
@@ -69,12 +67,16 @@ def refusal_from_code(code: int, message: str) -> Refusal:
 
 def refusal_from_error(error: grpc.RpcError) -> Refusal:
     """The refusal that a failed call stands for, whether the call was blocking or asynchronous."""
-    call: Any = error
-    status = rpc_status.from_call(call) if error.code() is grpc.StatusCode.INVALID_ARGUMENT else None
+    status = rpc_status.from_call(error)
     request = error_details_pb2.BadRequest()
     if status and any(detail.Unpack(request) for detail in status.details) and request.field_violations:
         return Invalid(request.field_violations[0].field, request.field_violations[0].description)
     return refusal_from_code(error.code().value[0], error.details() or "")
+
+
+def was_answered(error: grpc.RpcError) -> bool:
+    """Whether the status came from a dispatcher, and not from a failure to reach one."""
+    return rpc_status.from_call(error) is not None
 
 
 def _kind(refusal: Refusal) -> type[Refusal]:

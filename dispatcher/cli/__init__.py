@@ -4,12 +4,14 @@ Command modules import gRPC, SQLAlchemy, NumPy and pydantic only inside the func
 them, so that `--help` and small commands start quickly.
 """
 
+import gc
 import sys
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # or a third of the time to read a large file goes on looking for cycles
     try:
         from dispatcher.cli.root import root
 

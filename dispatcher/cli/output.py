@@ -84,7 +84,11 @@ def time_text(time: float | None) -> str:
 
 
 def time_json(time: float | None) -> str | None:
-    return None if time is None else f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    """Rounded down, so that `audit --since` with a decision's printed time includes that decision."""
+    if time is None:
+        return None
+    seconds, fraction = divmod(time, 1)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{int(fraction * 10**6):06d}Z"
 
 
 def duration_text(seconds: float) -> str:

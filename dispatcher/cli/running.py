@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import shlex
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -27,6 +28,13 @@ _FLEET_COPY = (
 )
 _CONNECT_SECONDS = 60
 _WILDCARDS = ("0.0.0.0", "::")
+_FIRST_JOB = (
+    "echo '{name: hello, podSets: [{name: main, command: [echo, hello]}]}' | dispatcher submit - --wait",
+    "dispatcher show hello",
+)
+_FIRST_AGENT = (
+    "DISPATCHER_TOKEN=$(dispatcher token create lab --cluster lab) dispatcher-agent --cluster lab --local",
+)
 
 
 def run_serve(web: str, as_json: bool, **options: Any) -> None:
@@ -95,15 +103,21 @@ def _local_clusters(fleet: Fleet) -> list[str]:
 
 
 def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> dict[str, str]:
-    trusted = os.environ.get("DISPATCHER_CA") or str(config.tls_cert)
     return {
         **os.environ,
         "DISPATCHER_HOME": str(config.home),
         "DISPATCHER_ADDRESS": _dialled(server.address),
         "DISPATCHER_TOKEN": server.agent_token(cluster),
-        "DISPATCHER_CA": trusted if config.tls_cert else "",
+        "DISPATCHER_CA": _trusted(config),
         "DISPATCHER_INSECURE": str(config.insecure),
     }
+
+
+def _trusted(config: ServerConfig) -> str:
+    """The file by which a client on this machine knows the dispatcher. Empty without TLS."""
+    if config.tls_cert is None:
+        return ""
+    return os.environ.get("DISPATCHER_CA") or str(config.tls_cert.absolute())
 
 
 def _dialled(address: str) -> str:
@@ -133,13 +147,9 @@ def _announce(
         print_json({"address": address, "web": web, "home": str(config.home), "clusters": clusters or []})
         return
     facts = [("Address:", address), ("Web:", web), ("Home:", str(config.home))]
-    if clusters is None:
-        steps = ["dispatcher token create NAME --cluster NAME", "dispatcher-agent --cluster NAME --local"]
-    else:
-        facts.append(("Clusters:", ", ".join(clusters)))
-        steps = ["dispatcher submit job.yaml", "dispatcher jobs"]
-    if address != DEFAULT_ADDRESS:
-        steps.insert(0, f"export DISPATCHER_ADDRESS={_dialled(address)}")
+    if clusters is not None:
+        facts.append(("Clusters:", ", ".join(clusters) or "none here"))
+    steps = [*_exports(config, address), *(_FIRST_AGENT if clusters is None else _FIRST_JOB)]
     say(
         "The dispatcher is ready.",
         *table((), facts, "  "),
@@ -147,6 +157,16 @@ def _announce(
         *(f"  {step}" for step in steps),
         "Ctrl-C stops it." if clusters is None else "Ctrl-C stops it, and the running jobs with it.",
     )
+
+
+def _exports(config: ServerConfig, address: str) -> list[str]:
+    """What another terminal must be told to reach this dispatcher."""
+    variables = {
+        "DISPATCHER_ADDRESS": "" if address == DEFAULT_ADDRESS else _dialled(address),
+        "DISPATCHER_HOME": str(config.home) if os.environ.get("DISPATCHER_HOME") else "",
+        "DISPATCHER_CA": _trusted(config),
+    }
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value]
 
 
 class _TextFormatter(logging.Formatter):

@@ -7,7 +7,7 @@ from dispatcher.client.blocking import Client
 from dispatcher.client.results import Applied, Changed, Submission, Timeout
 from dispatcher.model.decisions import Candidate, Decision, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
-from dispatcher.model.fleet import ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
+from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
@@ -21,6 +21,7 @@ __all__ = [
     "Candidate",
     "Changed",
     "Client",
+    "Cluster",
     "ClusterSpec",
     "ClusterStatus",
     "Conflict",

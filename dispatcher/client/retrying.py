@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import grpc
 
 from dispatcher.api.connection import Endpoint
-from dispatcher.api.errors import Unavailable, refusal_from_error
+from dispatcher.api.errors import Unavailable, refusal_from_error, was_answered
 from dispatcher.model.errors import Refusal
 
 CALL_SECONDS = 300  # far more than any call takes; keepalive notices a dead dispatcher much sooner
@@ -60,7 +60,7 @@ class Retry(Generic[_Channel]):
         self.failures = 0
         self._seconds = seconds
         self._give_up_at = 0.0
-        self._causes: dict[str, str] = {}
+        self._errors: dict[Endpoint, grpc.RpcError] = {}  # the last of each
 
     def pause_after(
         self, error: grpc.RpcError, reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
@@ -71,7 +71,7 @@ class Retry(Generic[_Channel]):
         if not self.failures:
             self._give_up_at = time.monotonic() + self._seconds
         self.failures += 1
-        self._causes[self.endpoint.address] = _cause(error)
+        self._errors[self.endpoint] = error
         endpoints = self._routes.endpoints
         self._index = self._routes.preferred = (self._index + 1) % len(endpoints)
         if self.failures % len(endpoints):
@@ -81,20 +81,15 @@ class Retry(Generic[_Channel]):
         return _PAUSE_SECONDS
 
     def _unavailable(self) -> Unavailable:
-        tried = ", ".join(f"{address} ({cause})" for address, cause in self._causes.items())
-        if any(endpoint.tls for endpoint in self._routes.endpoints):
-            cure = (
-                "check DISPATCHER_ADDRESS, and set DISPATCHER_CA to the dispatcher's CA certificate, "
-                "or DISPATCHER_INSECURE=1 if it serves without TLS"
-            )
-        else:
-            cure = (
-                "start one with `dispatcher up`, or set DISPATCHER_ADDRESS (and DISPATCHER_CA if it uses TLS)"
-            )
-        return Unavailable(f"no dispatcher answers at {tried}; {cure}")
-
-
-def _cause(error: grpc.RpcError) -> str:
-    """Without the account that gRPC gives of its own layers before it."""
-    details = error.details() or error.code().name
-    return details.rpartition(": ")[2] if details.startswith("failed to connect") else details
+        for endpoint, error in self._errors.items():
+            if was_answered(error):
+                return Unavailable(
+                    f"the dispatcher at {endpoint.address} cannot take calls now: {error.details()}"
+                )
+        tried = ", ".join(
+            f"{endpoint.address} ({endpoint.explain(error.details() or error.code().name)})"
+            for endpoint, error in self._errors.items()
+        )
+        return Unavailable(
+            f"no dispatcher answers at {tried}. Check DISPATCHER_ADDRESS, or start one with `dispatcher up`"
+        )

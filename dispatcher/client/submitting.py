@@ -32,6 +32,8 @@ _FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
 def submit(
     sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
 ) -> Call[Submission]:
+    if key == "":
+        raise Invalid("key", "is empty; give some text, or leave it out")
     batch = _Batch(queue, priority, key or str(uuid.uuid4()))
     for group in sources:
         for source in [group] if isinstance(group, JobSpec | Mapping | str | os.PathLike) else group:
