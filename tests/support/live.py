@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -145,22 +146,21 @@ class LiveService:
         """Runs a `dispatcher` command, and checks its exit code and that it shows no traceback."""
         # With no address of ours, a client would dial the default one.
         assert self.address or arguments[0] in ("up", "serve") or "--database" in arguments
-        done = subprocess.run(
-            (*DISPATCHER, *map(str, arguments)),
-            cwd=self.folder,
-            env={**self.environment, **variables},
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-        )
+        done = self._complete((*DISPATCHER, *map(str, arguments)), input, variables)
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr
         return done
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "-o", "json", **options).stdout)
+
+    def shell(self, script):
+        """Runs commands as a user types them, stopping at the first that fails, and returns their output."""
+        assert self.address
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        done = self._complete(("sh", "-ec", script), "", {"PATH": path})
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def write(self, name, content):
         """Saves text as it is, or anything else as JSON, and returns the path."""
@@ -237,6 +237,18 @@ class LiveService:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         return not processes
+
+    def _complete(self, command, input, variables):
+        return subprocess.run(
+            command,
+            cwd=self.folder,
+            env={**self.environment, **variables},
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
 
     def _spawn(self, command, variables):
         name = f"process-{len(self._started)}"

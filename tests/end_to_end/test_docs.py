@@ -1,0 +1,56 @@
+"""The examples of docs/commands.md and docs/api.md work, and those pages leave nothing out."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+import dispatcher.client
+from dispatcher.cli.root import root
+
+DOCS = Path(__file__).parents[2] / "docs"
+COMMANDS, API = ((DOCS / name).read_text(encoding="utf-8") for name in ("commands.md", "api.md"))
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+
+
+def test_the_shell_example(service):
+    [script] = examples(COMMANDS, "sh")
+    output = service.shell(script)
+    assert Path(re.search(r"\S+\.log", output)[0]).read_text() == "this is copy 0\n"
+    assert re.search(r"east +Chosen", output)
+
+
+def test_the_python_examples(service):
+    blocking, asynchronous, refused = (
+        service.shell(shlex.join([sys.executable, "-c", code])) for code in examples(API, "python")
+    )
+    assert [line.split()[:3] for line in blocking.splitlines()] == [
+        ["greet-0", "Succeeded", "0"],
+        ["greet-1", "Succeeded", "0"],
+    ]
+    assert asynchronous.endswith("nap Cancelled\n")
+    assert refused.startswith("jobs[0].queue - ")
+
+
+def test_every_command_and_flag_is_described():
+    def words(group, prefix=""):
+        for name in group.list_commands(None):
+            command = group.get_command(None, name)
+            yield f"`{prefix}{name}"
+            if isinstance(command, click.Group):
+                yield from words(command, f"{name} ")
+            elif name != "simulate":  # it has a page of its own
+                yield from (p.opts[-1] for p in command.params if isinstance(p, click.Option))
+
+    assert [word for word in words(root) if word not in COMMANDS] == []
+
+
+def test_every_public_name_and_method_is_described():
+    methods = [name for name in vars(dispatcher.client.Client) if not name.startswith("_")]
+    assert [name for name in dispatcher.client.__all__ if f"`{name}`" not in API] == []
+    assert [name for name in methods if f"`{name}(" not in API] == []

@@ -1,0 +1,127 @@
+"""`dispatcher up` starts everything, and leaves nothing behind."""
+
+import os
+import re
+import signal
+import socket
+from http.client import HTTPConnection
+
+import psutil
+import pytest
+
+from tests.support.certificates import make_certificate
+from tests.support.live import GATED, PATIENCE, cluster, wait_for
+
+ONE_CLUSTER = {"clusters": [cluster("east")]}
+ANY_PORTS = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
+
+
+def agents(service):
+    return psutil.Process(service.dispatcher.pid).children()
+
+
+def test_with_no_fleet_it_serves_this_machine_and_says_what_to_type(fresh):
+    up = fresh.start("up", *ANY_PORTS)
+    wait_for(lambda: "Ctrl-C" in up.output)
+    fresh.address = re.search(r"Address: +(\S+)", up.output)[1]
+    steps = re.search(r"another terminal:\n(.*)Ctrl-C", up.output, re.DOTALL)[1]
+    assert f"export DISPATCHER_ADDRESS={fresh.address}" in steps
+    assert re.search(r"hello .* Succeeded .* local", fresh.shell(steps))
+    web = HTTPConnection(re.search(r"Web: +(\S+)", up.output)[1])
+    web.request("GET", "/healthz")
+    assert web.getresponse().status == 200
+    web.close()
+    assert up.stop(signal.SIGHUP) == 0
+    assert fresh.processes() == []
+
+
+def test_ctrl_c_leaves_no_process_and_the_next_up_runs_the_jobs_again(fresh):
+    fleet = {"clusters": [cluster("east"), cluster("west", cpu=1), {"name": "elsewhere"}]}
+    up = fresh.up(fleet)
+    assert [status.connected for status in fresh.client.clusters()] == [True, False, True]
+    fresh.client.submit(fresh.job("gang", count=2, script=f"sleep 600 & {GATED}"), fresh.job("single"))
+    fresh.wait_until_running("gang", pods=2)
+    fresh.wait_until_running("single")
+    assert up.stop(signal.SIGINT) == 0
+    assert fresh.processes() == []
+    assert "Traceback" not in up.log
+
+    fresh.finish("single")
+    up = fresh.up(fleet)
+    assert [attempt.outcome for attempt in fresh.wait_until("single", "Succeeded").attempts] == [
+        "preempted",
+        "succeeded",
+    ]
+    assert up.stop(signal.SIGTERM) == 0
+    assert fresh.processes() == []
+
+
+def test_a_second_ctrl_c_kills_pods_that_ignore_the_first(fresh):
+    up = fresh.up(ONE_CLUSTER)
+    fresh.client.submit(fresh.job("stubborn", script=f"trap '' TERM; {GATED}", grace="1h"))
+    fresh.wait_until_running("stubborn")
+    os.killpg(up.pid, signal.SIGINT)
+    wait_for(lambda: "Ctrl-C again" in up.log)
+    assert fresh.live_pods("stubborn")
+    assert up.stop(signal.SIGINT) == 0
+    assert fresh.processes() == []
+
+
+def test_a_dead_agent_is_restarted_even_if_only_to_stop_its_pods(fresh):
+    up = fresh.up(ONE_CLUSTER)
+    fresh.client.submit(fresh.job("first"), fresh.job("second"))
+    fresh.wait_until_running("first")
+    fresh.wait_until_running("second")
+    agents(fresh)[0].kill()
+    fresh.finish("first")
+    assert len(fresh.wait_until("first", "Succeeded").attempts) == 1
+    assert len(fresh.live_pods("second")) == 1
+
+    agents(fresh)[0].kill()
+    assert up.stop(signal.SIGINT) == 0
+    assert fresh.processes() == []
+
+
+def test_killing_it_outright_leaves_no_process_either(fresh):
+    up = fresh.up(ONE_CLUSTER)
+    fresh.client.submit(fresh.job("orphan"))
+    fresh.wait_until_running("orphan")
+    up.kill()
+    assert up.wait(PATIENCE) == -signal.SIGKILL
+    wait_for(lambda: not fresh.processes(), "the agent and its pod to end")
+
+
+def test_with_tls_only_clients_that_trust_the_certificate_get_in(fresh):
+    certificate, key = make_certificate(fresh.folder)
+    stranger, _ = make_certificate(fresh.folder, "stranger")
+    fresh.environment["DISPATCHER_CA"] = str(certificate)
+    fresh.up(ONE_CLUSTER, "--tls-cert", certificate, "--tls-key", key)
+    assert fresh.client.clusters()[0].connected
+    [line] = fresh.run("jobs", code=3, DISPATCHER_CA=str(stranger)).stderr.splitlines()
+    assert "certificate is not trusted" in line
+    assert "DISPATCHER_CA" in line
+
+
+def test_a_second_up_in_one_home_is_refused_and_harms_nothing(service):
+    [line] = service.run("up", *ANY_PORTS, code=1).stderr.splitlines()
+    assert "another dispatcher" in line
+    assert all(status.connected for status in service.client.clusters())
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--web"])
+def test_a_port_in_use_gets_a_plain_message(fresh, flag):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        [line] = fresh.run("up", *ANY_PORTS, flag, address, code=1).stderr.splitlines()
+    assert address in line
+    assert flag in line
+    assert fresh.processes() == []
+
+
+@pytest.mark.parametrize(("queue", "field"), [({"wieght": 1}, "wieght"), ({"parent": "missing"}, "parent")])
+def test_a_bad_fleet_is_exit_2(fresh, queue, field):
+    fresh.write("fleet.yaml", {**ONE_CLUSTER, "queues": [{"name": "q", **queue}]})
+    [line] = fresh.run("up", "fleet.yaml", *ANY_PORTS, code=2).stderr.splitlines()
+    assert "fleet.yaml" in line
+    assert field in line
+    assert fresh.processes() == []
