@@ -6,6 +6,7 @@ So both directions visit only the fields that are set.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import Message
@@ -15,9 +16,18 @@ from dispatcher.api.v1 import types_pb2 as pb
 from dispatcher.api.values import EnumMap, duration_to_proto, read_duration, read_each, read_map
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import Resources
-from dispatcher.model.specs import DEFAULT_GRACE, DEFAULT_QUEUE, Backend, JobSpec, PodSet
+from dispatcher.model.specs import DEFAULT_GRACE, Backend, JobSpec, PodSet
 
 BACKENDS: EnumMap[Backend, pb.Backend.ValueType] = EnumMap(Backend, pb.Backend, "BACKEND_")
+
+_ANY_NODE = NodeFilter()
+_DURATIONS = ("time_limit", "grace", "requeue_after_lost")
+_READERS: dict[str, Callable[[Any], object]] = {
+    # Iterating a repeated field without the slice ends in a costly exception.
+    **dict.fromkeys(("clusters", "prefer_clusters", "manifests", "command"), lambda items: tuple(items[:])),
+    **dict.fromkeys(("labels", "env", "node_selector"), read_map),
+    "requests": lambda amounts: Resources(read_map(amounts)),
+}
 
 
 def spec_to_proto(spec: JobSpec) -> pb.JobSpec:
@@ -45,28 +55,12 @@ def spec_to_proto(spec: JobSpec) -> pb.JobSpec:
 
 
 def spec_from_proto(spec: pb.JobSpec) -> JobSpec:
-    given = _given(spec)
-    return JobSpec(
-        name=spec.name,
-        pod_sets=tuple(read_each("podSets", spec.pod_sets, _pod_set_from_proto)),
-        queue=spec.queue or DEFAULT_QUEUE,
-        priority=spec.priority,
-        min_available=given.get("min_available"),
-        clusters=tuple(given.get("clusters", ())),
-        prefer_clusters=tuple(given.get("prefer_clusters", ())),
-        same_domain=spec.same_domain,
-        time_limit=read_duration(spec, "time_limit"),
-        grace=read_duration(spec, "grace", DEFAULT_GRACE),
-        preemptible=given.get("preemptible", True),
-        retries=spec.retries,
-        requeue_after_lost=read_duration(spec, "requeue_after_lost"),
-        copies=given.get("copies"),
-        namespace=spec.namespace,
-        labels=read_map(given.get("labels", {})),
-        working_directory=spec.working_directory,
-        manifests=tuple(given.get("manifests", ())),
-        priority_class=spec.priority_class,
-    )
+    values = _read_fields(spec)
+    for name in _DURATIONS:
+        if name in values:
+            values[name] = read_duration(spec, name)
+    values["pod_sets"] = tuple(read_each("podSets", spec.pod_sets[:], _pod_set_from_proto))
+    return JobSpec(values.pop("name", ""), **values)
 
 
 def _pod_set_to_proto(pods: PodSet) -> pb.PodSet:
@@ -87,24 +81,23 @@ def _pod_set_to_proto(pods: PodSet) -> pb.PodSet:
 
 
 def _pod_set_from_proto(pods: pb.PodSet) -> PodSet:
-    given = _given(pods)
-    return PodSet(
-        name=pods.name,
-        count=given.get("count", 1),
-        min=given.get("min"),
-        priority=pods.priority,
-        requests=Resources(read_map(pods.requests)),
-        filter=NodeFilter(
-            tuple(read_map(given.get("node_selector", {})).items()),
-            tuple(read_each("nodeAffinity", given.get("node_affinity", ()), term_from_proto)),
-            tuple(read_each("tolerations", given.get("tolerations", ()), toleration_from_proto)),
-        ),
-        image=pods.image,
-        command=tuple(pods.command[:]),  # iterating without the slice ends in a costly exception
-        env=read_map(given.get("env", {})),
-        template=pods.template,
-    )
+    values = _read_fields(pods)
+    selector = values.pop("node_selector", {})
+    affinity, tolerations = values.pop("node_affinity", ()), values.pop("tolerations", ())
+    rules = _ANY_NODE
+    if selector or affinity or tolerations:
+        rules = NodeFilter(
+            tuple(selector.items()),
+            tuple(read_each("nodeAffinity", affinity, term_from_proto)),
+            tuple(read_each("tolerations", tolerations, toleration_from_proto)),
+        )
+    return PodSet(values.pop("name", ""), filter=rules, **values)
 
 
-def _given(message: Message) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields()}
+def _read_fields(message: Message) -> dict[str, Any]:
+    """The fields that are set. They have the model's names, so those left out take the model's defaults."""
+    values = {}
+    for field, value in message.ListFields():
+        name = field.name
+        values[name] = _READERS[name](value) if name in _READERS else value
+    return values
