@@ -94,7 +94,7 @@ class Stream:
             async with endpoint.async_channel() as channel:
                 await self._converse(endpoint, AgentServiceStub(channel).Attach(metadata=endpoint.metadata()))
         except grpc.aio.AioRpcError as error:
-            return self._judge(error)
+            return endpoint.explain(self._judge(error))
         except WrongHistory as error:
             return self._with_cure(str(error))
         except _Broken as error:
