@@ -1,4 +1,8 @@
-"""The suite's two control planes. Each starts when a test first asks for it, and is cleared after each."""
+"""The suite's two control planes. Each starts when a test first asks for it.
+
+`control_plane` and `other_control_plane` are cleared after each test. A wider fixture that takes
+`first_plane` or `second_plane` must `reset` it.
+"""
 
 import os
 from collections.abc import Iterator
@@ -19,24 +23,24 @@ def kubernetes_programs() -> dict[str, str]:
 
 
 @pytest.fixture(scope="session")
-def _first_plane(kubernetes_programs: dict[str, str]) -> Iterator[ControlPlane]:
+def first_plane(kubernetes_programs: dict[str, str]) -> Iterator[ControlPlane]:
     with ControlPlane() as plane:
         yield plane
 
 
 @pytest.fixture(scope="session")
-def _second_plane(kubernetes_programs: dict[str, str]) -> Iterator[ControlPlane]:
+def second_plane(kubernetes_programs: dict[str, str]) -> Iterator[ControlPlane]:
     with ControlPlane() as plane:
         yield plane
 
 
 @pytest.fixture
-def control_plane(_first_plane: ControlPlane) -> Iterator[ControlPlane]:
-    yield _first_plane
-    _first_plane.reset()
+def control_plane(first_plane: ControlPlane) -> Iterator[ControlPlane]:
+    yield first_plane
+    first_plane.reset()
 
 
 @pytest.fixture
-def other_control_plane(_second_plane: ControlPlane) -> Iterator[ControlPlane]:
-    yield _second_plane
-    _second_plane.reset()
+def other_control_plane(second_plane: ControlPlane) -> Iterator[ControlPlane]:
+    yield second_plane
+    second_plane.reset()

@@ -80,6 +80,17 @@ class ControlPlane:
             )
         return name
 
+    def add_volume(self, namespace: str, claim: str) -> None:
+        """Makes a volume for a claim to bind to, as there is no provisioner."""
+        spec = {
+            "capacity": {"storage": "1Ti"},
+            "accessModes": ["ReadWriteOnce"],
+            "claimRef": {"namespace": namespace, "name": claim},
+            "hostPath": {"path": str(self.folder / "volume")},
+        }
+        metadata = {"name": f"{namespace}-{claim}"}
+        self.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+
     def install_crds(self, *kinds: str) -> None:
         """Serves kinds such as "ray.io/v1/RayJob", with any content and a status. They outlast `reset`."""
         wanted = {kind: _definition(kind) for kind in kinds}

@@ -1,0 +1,120 @@
+"""What the charts render and refuse, and how little the agent's account may do."""
+
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from dispatcher.formats.manifests.kinds import KINDS
+from tests.support.control_plane import eventually
+from tests.support.control_plane.helm import (
+    AGENT_CHART,
+    AGENT_VALUES,
+    DISPATCHER_CHART,
+    DISPATCHER_VALUES,
+    HelmError,
+    helm,
+    render,
+)
+from tests.support.control_plane.programs import ROOT
+
+pytestmark = pytest.mark.usefixtures("kubernetes_programs")
+
+LEAST = {AGENT_CHART: AGENT_VALUES, DISPATCHER_CHART: DISPATCHER_VALUES}
+each_chart = pytest.mark.parametrize("chart", LEAST, ids=lambda chart: chart.name)
+
+
+def rendered(chart, **values):
+    return {body["kind"]: body for body in render(chart, LEAST[chart] | values, "fleet")}
+
+
+def pod_spec(chart, **values):
+    return rendered(chart, **values)["Deployment"]["spec"]["template"]["spec"]
+
+
+@each_chart
+def test_it_passes_lint(chart):
+    assert "0 chart(s) failed" in helm("lint", "--strict", chart, "--namespace=fleet", values=LEAST[chart])
+
+
+@each_chart
+def test_it_agrees_with_the_package_and_the_image(chart):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((chart / "Chart.yaml").read_text())["appVersion"] == version
+    account = pod_spec(chart)["securityContext"]
+    assert (
+        f"\nUSER {account['runAsUser']}:{account['runAsGroup']}\n" in (ROOT / "deploy/Dockerfile").read_text()
+    )
+
+
+@each_chart
+def test_two_of_its_pods_never_run_at_once(chart):
+    deployment = rendered(chart)["Deployment"]["spec"]
+    assert (deployment["replicas"], deployment["strategy"]) == (1, {"type": "Recreate"})
+
+
+@pytest.mark.parametrize(
+    ("chart", "values", "message"),
+    [
+        (DISPATCHER_CHART, {"tls": {}}, "set tls.secretName"),
+        (DISPATCHER_CHART, {"insecure": True}, "contradicts"),
+        (DISPATCHER_CHART, {"image": {}}, "set image.repository"),
+        (DISPATCHER_CHART, {"persistance": {}}, "persistance"),
+        (AGENT_CHART, {"cluster": ""}, "set cluster"),
+        (AGENT_CHART, {"dispatcher": {}}, "set dispatcher.address"),
+        (AGENT_CHART, {"dispatcher": {"address": "a:1", "caSecret": "ca", "insecure": True}}, "contradicts"),
+        (AGENT_CHART, {"jobNamespaces": ["fleet"]}, "jobs could read the agent's token"),
+        (AGENT_CHART, {"jobNamespaces": []}, "jobNamespaces"),
+    ],
+)
+def test_a_bad_value_is_named(chart, values, message):
+    with pytest.raises(HelmError, match=re.escape(message)):
+        rendered(chart, **values)
+
+
+def test_tls_is_off_only_on_request():
+    [server] = pod_spec(DISPATCHER_CHART, tls={}, insecure=True)["containers"]
+    assert "--insecure" in server["args"]
+    assert server["readinessProbe"]["httpGet"]["scheme"] == "HTTP"
+
+    def agent_variables(**dispatcher):
+        [agent] = pod_spec(AGENT_CHART, dispatcher={"address": "a:1", **dispatcher})["containers"]
+        return {each["name"] for each in agent["env"]}
+
+    assert agent_variables(insecure=True) - agent_variables() == {"DISPATCHER_INSECURE"}
+
+
+def test_an_existing_claim_takes_the_place_of_the_charts():
+    values = {"persistence": {"existingClaim": "restored"}}
+    assert "PersistentVolumeClaim" not in rendered(DISPATCHER_CHART, **values)
+    assert (
+        pod_spec(DISPATCHER_CHART, **values)["volumes"][0]["persistentVolumeClaim"]["claimName"] == "restored"
+    )
+
+
+def test_the_agent_may_make_every_kind_but_only_in_jobs_namespaces(control_plane):
+    jobs = control_plane.new_namespace()
+    extra = {"apiGroups": ["example.test"], "resources": ["widgets"]}
+    kubeconfig = control_plane.agent_kubeconfig([jobs], extraKinds=[extra])
+    home = yaml.safe_load(kubeconfig.read_text())["contexts"][0]["context"]["namespace"]
+
+    def may(verb, resource, namespace="", group="", subresource=""):
+        asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        user = f"system:serviceaccount:{home}:dispatcher-agent"
+        review = {"spec": {"user": user, "resourceAttributes": asked | {"namespace": namespace}}}
+        answer = control_plane.api.request(
+            "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review
+        )
+        return answer["status"]["allowed"]
+
+    eventually(lambda: may("create", "widgets", jobs, "example.test"))
+    for kind in KINDS:
+        assert may("create", kind.resource, jobs, kind.group), kind
+        assert not may("create", kind.resource, "kube-system", kind.group), kind
+    for namespace in ("", home, "kube-system"):
+        assert not may("list", "secrets", namespace)
+        assert not may("delete", "pods", namespace)
+    assert not may("patch", "nodes")
+    assert not may("create", "pods", jobs, subresource="exec")
+    assert not may("create", "rolebindings", jobs, "rbac.authorization.k8s.io")
