@@ -15,10 +15,10 @@ class Order(Generic[Item]):
     def __init__(self, tree: QueueTree, now: float) -> None:
         self._tree = tree
         self._now = now
+        self._has_begun = False
         self._items: defaultdict[Queue, list[tuple[tuple[int, int], Item]]] = defaultdict(list)
         self._busy: defaultdict[Queue | None, set[Queue]] = defaultdict(set)  # children that have items
         self._standings: dict[Queue, tuple[float, float, str]] = {}
-        self._shares_are_known = False
 
     def __bool__(self) -> bool:
         return bool(self._items)
@@ -29,6 +29,9 @@ class Order(Generic[Item]):
 
     def push(self, leaf: Queue, place: tuple[int, int], item: Item) -> None:
         """`place` is distinct within the leaf."""
+        if not self._has_begun:  # shares are worked out once, and only if anything waits
+            self._has_begun = True
+            self._tree.refresh_shares()
         heapq.heappush(self._items[leaf], (place, item))
         for queue in leaf.lineage:
             self._busy[queue.parent].add(queue)
@@ -55,8 +58,5 @@ class Order(Generic[Item]):
     def _standing(self, queue: Queue) -> tuple[float, float, str]:
         standing = self._standings.get(queue)
         if standing is None:
-            if not self._shares_are_known:  # with no two queues to compare, they are never worked out
-                self._tree.refresh_shares()
-                self._shares_are_known = True
             standing = self._standings[queue] = queue.share, self._tree.usage(queue, self._now), queue.name
         return standing
