@@ -8,7 +8,7 @@ from dispatcher.model.decisions import Candidate, Kind, Rule, Verdict, Victim
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.scheduling import claims, lifecycle
-from dispatcher.scheduling.plans import Plan, preference
+from dispatcher.scheduling.plans import Plan
 from dispatcher.scheduling.pods import with_more_pods
 from dispatcher.scheduling.search import Miss
 from dispatcher.scheduling.sites import Run, Site
@@ -100,7 +100,7 @@ def _verdict(job: Job, site: Site, plan: Plan | None, chosen: Plan) -> Verdict:
         return Verdict.CHOSEN
     if harm(plan.takings) > harm(chosen.takings):
         return Verdict.COSTLIER_VICTIMS
-    (place, cost), (best_place, best_cost) = preference(job, site), preference(job, chosen.site)
+    (place, cost), (best_place, best_cost) = site.preference(job), chosen.site.preference(job)
     if place > best_place:
         return Verdict.LESS_PREFERRED
     return Verdict.COSTLIER if cost > best_cost else Verdict.PACKS_NO_BETTER

@@ -8,7 +8,6 @@ without freeing a single node.
 from __future__ import annotations
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.victims import Holder, Ledger, Taking, Unit
 
-Cost = tuple[bool, float, float]  # any whole job, the highest priority, work lost
+Cost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
 Measure = Callable[[Taking], Amounts]  # what a taking frees of what is lacking
 
 
@@ -41,14 +40,9 @@ class Problem(NamedTuple):
 
 
 class Clearing:
-    def __init__(
-        self, state: State, problem: Problem, holders: list[Holder], floor: float = -math.inf
-    ) -> None:
-        """Priorities up to `floor` count as equal."""
-        self._state = state
+    def __init__(self, state: State, problem: Problem, holders: list[Holder]) -> None:
         self._problem = problem
         self._holders = holders
-        self._floor = floor
         self._ledger = Ledger(state, problem.short)
         self._room = problem.room.copy()
         self._on_node: defaultdict[int, list[Unit]] = defaultdict(list)
@@ -120,7 +114,8 @@ class Clearing:
             return None
         size = {resource: asked for resource, asked, _ in amounts if resource in lacking}
         work = sum(t.work / min(missing, max(1, min(t.amounts[r] // size[r] for r in size))) for t in takings)
-        return (any(t.whole for t in takings), max(map(self._priority, takings)), work), takings
+        whole, _, _, *ties = max(map(_cost, takings))
+        return (whole, max(taking.run.job.priority for taking in takings), work, ties), takings
 
     def _cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking] | None:
         """Cheap victims that free what is lacking. They are left untaken."""
@@ -130,7 +125,7 @@ class Clearing:
         for taking in filter(None, map(self._ledger.preview, units)):
             freed = measure(taking)
             if useful := sum(min(freed.get(name, 0), amount) / amount for name, amount in lacking.items()):
-                offers.append((useful, self._cost(taking, useful), taking.unit))
+                offers.append((useful, _cost(taking, useful), taking.unit))
         # The cheapest may use up what their queue can lose, where one larger victim would do.
         for key in (lambda offer: offer[1], lambda offer: (-offer[0], offer[1])):
             if chosen := self._first_that_cover(
@@ -165,7 +160,7 @@ class Clearing:
     def _without_needless(self) -> list[Taking]:
         """Spares every victim that the gang can do without, dearest first."""
         kept = self._ledger.takings.copy()
-        for taking in sorted(kept, key=self._cost, reverse=True):
+        for taking in sorted(kept, key=_cost, reverse=True):
             if not _may_be_spared(taking, kept):
                 continue
             rest = [other for other in kept if other is not taking]
@@ -193,14 +188,12 @@ class Clearing:
             columns = [column for column, pod in enumerate(booking.pods) if pod.serial in serials]
             add_at(self._room, booking.nodes[columns], sign * booking.amounts[:, columns])
 
-    def _priority(self, taking: Taking) -> float:
-        return max(self._floor, taking.run.job.priority)
 
-    def _cost(self, taking: Taking, useful: float = 1) -> tuple[bool, float, float, int, int, int]:
-        """Among equals the latest job goes first, and of its pods the least important."""
-        job, pod = taking.run.job, taking.pods[0]
-        set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
-        return taking.whole, self._priority(taking), taking.work / useful, -job.seq, set_priority, -pod.serial
+def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
+    """Among equals the latest job goes first, and of its pods the least important."""
+    job, pod = taking.run.job, taking.pods[0]
+    set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
+    return taking.whole, job.priority, taking.work / useful, -job.seq, set_priority, -pod.serial
 
 
 def _units(holder: Holder) -> Iterator[tuple[str, Unit]]:

@@ -48,7 +48,7 @@ def grow(state: State, reservations: Reservations, unsent: Collection[Run]) -> b
 def _add_pods(state: State, run: Run, reservations: Reservations, most: int | None) -> bool:
     """Adds pods of the set of highest priority that has room for any."""
     job, site = run.job, run.site
-    gang, leaf, ends = job.terms.gang, state.tree[job.queue], run.ends_by(state.now)
+    gang, leaf, ends = job.terms.gang, state.tree[job.queue], run.ends_by
     live = Counter(pod.set for pod in run.attempt.pods if pod.state is not PodState.GONE)
     for index, pods in sorted(enumerate(gang.sets), key=lambda entry: -entry[1].priority):
         view = site.table.view(pods.shape)

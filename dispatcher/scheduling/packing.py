@@ -31,15 +31,13 @@ class Packer:
         self._worth = np.where(self._is_device, _DEVICE_WORTH, plain[:, None])
         self._feeding_rows = np.flatnonzero(plain)
         self._can_strand = bool(self._is_device.any() and len(self._feeding_rows))
+        self.size = float(self.worth(table.allocatable).sum())
         self._pools = table.pools()
         self._has_pools = self._pools.max(initial=0) > 1
 
     def worth(self, room: Ints) -> NDArray[np.float64]:
         worth: NDArray[np.float64] = (self._worth * room).sum(axis=0)
         return worth
-
-    def total_worth(self, room: Ints) -> float:
-        return float((self._worth * room).sum())
 
     def waste(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
         """What putting that many pods on each of `nodes` leaves behind there. Lower is better."""

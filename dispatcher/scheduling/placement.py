@@ -28,7 +28,7 @@ class Part(NamedTuple):
 class Placement:
     parts: list[Part]
     waste: int  # see `Packer.waste`
-    domain_worth: float  # of all the room where it went: the fullest domain or cluster is best
+    domain_worth: float  # of all the room in its domain, if it must keep to one: the fullest is best
 
     @property
     def packing(self) -> tuple[int, float]:
@@ -191,7 +191,7 @@ class Layout:
 
     def _placement(self, room: Ints, found: Arrangement) -> Placement:
         demands = self.demands
-        domain_worth = self._packer.total_worth(room)
+        domain_worth = 0 if self._domains is None else float(self._packer.worth(room).sum())
         parts: list[Part] = []
         waste: dict[int, int] = {}
         for demand, (nodes, pods) in zip(demands, found, strict=True):

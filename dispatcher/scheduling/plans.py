@@ -20,18 +20,10 @@ class Plan:
     in_free_room: bool = True  # false if it counts on victims, or on room that is releasing
 
 
-def preference(job: Job, site: Site) -> tuple[int, float]:
-    preferred = job.terms.gang.prefer_clusters
-    return preferred.index(site.name) if site.name in preferred else len(preferred), site.record.spec.cost
-
-
 def best(job: Job, plans: list[Plan]) -> Plan:
-    return min(
-        plans,
-        key=lambda plan: (
-            harm(plan.takings),
-            preference(job, plan.site),
-            plan.placement.packing,
-            plan.site.name,
-        ),
-    )
+    def rank(plan: Plan) -> tuple[object, ...]:
+        site = plan.site
+        # Of two clusters that pack alike the smaller is filled, since only the larger takes the largest gangs.
+        return harm(plan.takings), site.preference(job), plan.placement.packing, site.packer.size, site.name
+
+    return min(plans, key=rank) if len(plans) > 1 else plans[0]

@@ -79,20 +79,7 @@ def _room_without(problem: Problem, holders: list[Holder]) -> Ints:
 def _solutions(state: State, minimum: Minimum, problem: Problem, holders: list[Holder]) -> Iterator[Plan]:
     for domain in problem.layout.domains_that_might_fit(_room_without(problem, holders)):
         within = problem._replace(open=problem.open & domain)
-        if not (plan := _solution(minimum, within, Clearing(state, within, holders))):
-            continue
-        yield plan
-        # Once a victim of some priority must go, a lower one is no reason to lose more work.
-        highest = max((taking.run.job.priority for taking in plan.takings), default=None)
-        if highest is not None and any(taking.run.job.priority < highest for taking in plan.takings):
-            lower = [holder for holder in holders if holder.run.job.priority <= highest]
-            if plan := _solution(minimum, within, Clearing(state, within, lower, floor=highest)):
-                yield plan
-
-
-def _solution(minimum: Minimum, problem: Problem, clearing: Clearing) -> Plan | None:
-    takings = clearing.solve()
-    placement = None if takings is None else problem.layout.place(clearing.room)
-    if takings is None or not isinstance(placement, Placement):
-        return None
-    return Plan(problem.site, minimum, placement, takings, in_free_room=False)
+        clearing = Clearing(state, within, holders)
+        takings = clearing.solve()
+        if takings is not None and isinstance(placement := problem.layout.place(clearing.room), Placement):
+            yield Plan(problem.site, minimum, placement, takings, in_free_room=False)

@@ -14,7 +14,7 @@ from dispatcher.scheduling.plans import Plan
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Lacks, Queue
 from dispatcher.scheduling.sites import Site
-from dispatcher.scheduling.soonest import ReservedRoom, soonest_room, soonest_under_capability
+from dispatcher.scheduling.soonest import ReservedRoom, soonest_under_capability
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.waiting import Group
 
@@ -35,12 +35,12 @@ class Reservation:
     @cached_property
     def room(self) -> ReservedRoom | None:
         self.room_is_known = True
-        return soonest_room(self.job, self.way, self._state.now) if self.way else None
+        return self._state.forecasts.soonest_room(self.job, self.way, self._state.now) if self.way else None
 
     @cached_property
     def under_capabilities(self) -> dict[Queue, tuple[float | None, dict[str, int]]]:
         return {
-            queue: soonest_under_capability(queue, wanted, self._state.run_of.values(), self._state.now)
+            queue: soonest_under_capability(queue, wanted, self._state.run_of.values())
             for queue, wanted in self.capabilities.items()
         }
 

@@ -64,11 +64,21 @@ class Run:
         counts = Counter(pod.set for pod in pods)
         return Resources.total((pod_set.shape.requests, counts[pod_set.name]) for pod_set in sets)
 
-    def ends_by(self, now: float) -> float:
-        """When its time limit will stop it. Infinite if it has none."""
+    @property
+    def ends_by(self) -> float:
+        """When its time limit will stop it. Infinite if it has none, or is stuck."""
         attempt = self.attempt
-        began = now if attempt.running_at is None else attempt.running_at
-        return math.inf if attempt.terms.time_limit is None else began + attempt.terms.time_limit
+        if attempt.terms.time_limit is None or self.owner is None:
+            return math.inf
+        return (
+            attempt.admitted_at if attempt.running_at is None else attempt.running_at
+        ) + attempt.terms.time_limit
+
+    def pod_ends(self) -> list[float]:
+        """For each pod of its booking."""
+        end, grace = self.ends_by, self.attempt.terms.grace if self.owner else math.inf
+        pods = self.booking.pods if self.booking else ()
+        return [end if pod.stop_at is None else pod.stop_at + grace for pod in pods]
 
 
 class Site:
@@ -97,6 +107,11 @@ class Site:
     def preemptable_below(self, priority: int) -> Resources:
         below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
         return Resources.total(below) if below else NOTHING
+
+    def preference(self, job: Job) -> tuple[int, float]:
+        """Lowest is best: the earliest of the job's preferred clusters, then the cheapest."""
+        preferred = job.terms.gang.prefer_clusters
+        return preferred.index(self.name) if self.name in preferred else len(preferred), self.record.spec.cost
 
     def objection(self, gang: Gang) -> Verdict | None:
         """Why the gang may not go here, whatever the nodes."""

@@ -1,4 +1,8 @@
-"""Finds the room where a waiting gang could start soonest."""
+"""Finds the room where a waiting gang could start soonest.
+
+Time limits say when that is, if enough of what is in the way has one. Otherwise it is a guess: a
+job that has run long tends to run long yet, so a node is as far from free as its pods' ages add up to.
+"""
 
 from __future__ import annotations
 
@@ -11,41 +15,65 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dispatcher.model.jobs import Job
+from dispatcher.scheduling.gangs import Minimum
 from dispatcher.scheduling.nodes import Ints, add_at
 from dispatcher.scheduling.placement import Layout, Placement
-from dispatcher.scheduling.plans import preference
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run, Site
-import os
 
-X = dict(kv.split("=") for kv in os.environ.get("X", "").split(",") if kv)
+_LEAST_AGE = 60.0
+_FIRST_RECKONING = 300.0
+_MOST_REMEMBERED = 64
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
 class ReservedRoom:
     site: Site
     start: float | None  # None: something in the way has no time limit
+    guess: float  # of how far off it is, if there is no `start`
     whole: Ints  # all that the gang will take of each node
     held: Ints  # the part that must be kept from now on; the rest will be freed by `start`
 
 
-def soonest_room(job: Job, way: Way, now: float) -> ReservedRoom | None:
-    found = []
-    for site in way.sites:
-        if outlook := _Forecast(site, job, now).earliest(way.minimum.layout(site)):
-            wait, room = outlook
-            found.append((wait, preference(job, site), site.name, room))
-    return min(found)[-1] if found else None
+class Forecasts:
+    """Keeps each cluster's answers until something there changes."""
+
+    def __init__(self) -> None:
+        self._by_site: dict[str, _Forecast] = {}
+
+    def forget(self, site: Site) -> None:
+        self._by_site.pop(site.name, None)
+
+    def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
+        ages_at = _last_reckoning(job.waiting_since, now)
+        rooms = (self._forecast(site).soonest(way.minimum, ages_at) for site in way.sites)
+        return min(
+            filter(None, rooms),
+            key=lambda room: (
+                math.inf if room.start is None else max(now, room.start),
+                room.guess,
+                room.site.preference(job),
+            ),
+            default=None,
+        )
+
+    def _forecast(self, site: Site) -> _Forecast:
+        forecast = self._by_site.get(site.name)
+        if forecast is None or forecast.stamp != site.table.stamp:
+            forecast = self._by_site[site.name] = _Forecast(site)
+        return forecast
 
 
 def soonest_under_capability(
-    queue: Queue, wanted: dict[str, int], runs: Iterable[Run], now: float
+    queue: Queue, wanted: dict[str, int], runs: Iterable[Run]
 ) -> tuple[float | None, dict[str, int]]:
     """When there will be that much room, if time limits say, and how much must be kept until then."""
     spare = {name: queue.spec.capability[name] - queue.booked[name] for name in wanted}
     endings = sorted(
-        (run.ends_by(now), run.job.seq, run.account.charged)
+        (run.ends_by, run.job.seq, run.account.charged)
         for run in runs
         if run.account and run.job.terms.time_limit is not None and queue in run.account.queue.lineage
     )
@@ -57,69 +85,88 @@ def soonest_under_capability(
     return None, wanted
 
 
+def _last_reckoning(waiting_since: float, now: float) -> float:
+    """Ages are taken afresh only each time that the wait has doubled.
+
+    In between, the reserved nodes can only get closer to free, so the reservation never hops from
+    node to node for ever. And that needs nothing to be stored.
+    """
+    periods = (now - waiting_since) / _FIRST_RECKONING
+    return waiting_since + (_FIRST_RECKONING * 2.0 ** math.floor(math.log2(periods)) if periods >= 1 else 0)
+
+
 class _Forecast:
-    """A cluster's pods in the order in which they should end: by time limit, and then by a guess."""
+    """A cluster's pods, with when each must end and when it began."""
 
-    def __init__(self, site: Site, job: Job, now: float) -> None:
+    def __init__(self, site: Site) -> None:
+        self.stamp = site.table.stamp
         self._site = site
-        runs = [run for run in site.runs.values() if run.booking and run.booking.pods]
-        bookings = [run.booking for run in runs if run.booking]
-        rows = len(site.table.resources)
-        self._nodes = np.concatenate([np.empty(0, np.int64), *(booking.nodes for booking in bookings)])
-        self._amounts = np.concatenate(
-            [np.empty((rows, 0), np.int64), *(b.amounts for b in bookings)], axis=1
-        )
-        self._ends = np.maximum([end for run in runs for end in _ends(run, now)], now)
-        self._now = now
-        since = np.repeat([run.attempt.admitted_at for run in runs], [len(b.pods) for b in bookings])
-        self._ages = now - since
+        self._answers: dict[tuple[Minimum, float], ReservedRoom | None] = {}
+        booked = [(run, run.booking) for run in site.runs.values() if run.booking]
+        nodes = [np.empty(0, np.int64), *(booking.nodes for _, booking in booked)]
+        amounts = [site.table.capacity[:, :0], *(booking.amounts for _, booking in booked)]
+        self._nodes, self._amounts = np.concatenate(nodes), np.concatenate(amounts, axis=1)
+        self._ends: Floats = np.array([end for run, _ in booked for end in run.pod_ends()])
+        self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], [len(n) for n in nodes[1:]])
 
-    def earliest(self, layout: Layout) -> tuple[tuple[float, float], ReservedRoom] | None:
-        times = np.unique([self._now, *self._ends[np.isfinite(self._ends)]])
-        if not layout.fits(self._room_without(self._ends <= times[-1])):
-            return self._likeliest(layout)
-        start = times[
-            bisect_left(times, True, key=lambda time: layout.fits(self._room_without(self._ends <= time)))
-        ]
-        room, table = self._room_without(self._ends <= start), self._site.table
+    def soonest(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
+        if (minimum, ages_at) not in self._answers:
+            if len(self._answers) >= _MOST_REMEMBERED:
+                self._answers.clear()
+            layout = minimum.layout(self._site)
+            self._answers[minimum, ages_at] = self._by_limits(layout) or self._by_guess(layout, ages_at)
+        return self._answers[minimum, ages_at]
+
+    def _by_limits(self, layout: Layout) -> ReservedRoom | None:
+        table = self._site.table
+        start = self._first_that_fits(layout, self._ends)
+        if start is None:
+            return None
+        room = self._room_by(self._ends, start)
         # The busiest nodes that will do by then, which leaves the idle ones to others.
         placement = layout.place(room, self._site.packer.worth(table.room).astype(np.int64))
         if not isinstance(placement, Placement):
             return None
         whole = layout.amounts(placement)
-        held = np.maximum(whole - np.maximum(room - table.room, 0), 0)
-        return (float(start), 0), ReservedRoom(self._site, float(start), whole, held)
+        return ReservedRoom(self._site, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
 
-    def _likeliest(self, layout: Layout) -> tuple[tuple[float, float], ReservedRoom] | None:
-        table = self._site.table
-        mode = X.get("g", "sum")
-        ages = self._ages + float(X.get("c", 60))
-        N = len(table)
-        if mode == "sum":
-            cost = np.bincount(self._nodes, ages ** float(X.get("p", 1)), N)
-        elif mode == "empty":
-            cost = np.bincount(self._nodes, self._amounts[0], N)
-        guess = cost[self._nodes] if X.get("k", "node") == "node" else ages
-        steps = np.unique(guess)
-        at = bisect_left(steps, True, key=lambda step: layout.fits(self._room_without(guess <= step)))
-        if at == len(steps):
+    def _by_guess(self, layout: Layout, ages_at: float) -> ReservedRoom | None:
+        ages = np.where(np.isfinite(self._ends), 0, (ages_at - self._began).clip(0).round()) + _LEAST_AGE
+        guesses = _running_totals(self._nodes, ages)
+        enough = self._first_that_fits(layout, guesses)
+        if enough is None:
             return None
-        placement = layout.place(self._room_without(guess <= steps[at]), cost.astype(np.int64))
+        table = self._site.table
+        far = np.bincount(self._nodes, ages * (guesses <= enough), len(table))
+        far[np.any([demand.view.copies(table.room) for demand in layout.demands], axis=0)] = 0
+        placement = layout.place(self._room_by(guesses, enough), far.astype(np.int64))
         if not isinstance(placement, Placement):
             return None
         whole = layout.amounts(placement)
-        total = float(cost[placement.nodes].sum()) if X.get("t", "sum") == "sum" else float(steps[at])
-        return (math.inf, total), ReservedRoom(self._site, None, whole, whole)
+        return ReservedRoom(self._site, None, float(far[placement.nodes].sum()), whole, whole)
 
-    def _room_without(self, gone: NDArray[np.bool_]) -> Ints:
+    def _first_that_fits(self, layout: Layout, times: Floats) -> float | None:
+        """The earliest of the pods' times by which enough of them have gone."""
+        steps: list[float] = [-math.inf, *np.unique(times[np.isfinite(times)]).tolist()]
+        first = bisect_left(steps, True, key=lambda step: layout.fits(self._room_by(times, step)))
+        return steps[first] if first < len(steps) else None
+
+    def _room_by(self, times: Floats, time: float) -> Ints:
         room = self._site.table.capacity.copy()
-        add_at(room, self._nodes, -self._amounts * ~gone)
-        return room.clip(0)
+        add_at(room, self._nodes, self._amounts * -(times > time).astype(np.int64))
+        return np.maximum(room, 0, out=room)
 
 
-def _ends(run: Run, now: float) -> list[float]:
-    assert run.booking
-    if run.owner is None:
-        return [math.inf] * len(run.booking.pods)
-    end, grace = run.ends_by(now), run.attempt.terms.grace
-    return [end if pod.stop_at is None else pod.stop_at + grace for pod in run.booking.pods]
+def _running_totals(nodes: Ints, ages: Floats) -> Floats:
+    """For each pod, the sum of the ages on its node that are no greater than its own."""
+    order = np.lexsort((ages, nodes))
+    sorted_nodes, sorted_ages = nodes[order], ages[order]
+    totals = np.concatenate([[0], sorted_ages.cumsum()])
+    ties = np.cumsum(
+        np.diff(sorted_nodes, prepend=-1).astype(bool) | np.diff(sorted_ages, prepend=-1).astype(bool)
+    )
+    running = np.empty_like(ages)
+    running[order] = (
+        totals[ties.searchsorted(ties, "right")] - totals[sorted_nodes.searchsorted(sorted_nodes)]
+    )
+    return running

@@ -14,6 +14,7 @@ from dispatcher.scheduling.deadlines import job_deadline, run_deadline
 from dispatcher.scheduling.prospects import Judge
 from dispatcher.scheduling.queues import Queue, QueueTree
 from dispatcher.scheduling.sites import Account, Run, Site
+from dispatcher.scheduling.soonest import Forecasts
 from dispatcher.scheduling.timers import Timers
 from dispatcher.scheduling.waiting import Waiting
 
@@ -26,6 +27,7 @@ class State:
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
         self.waiting = Waiting(self.tree)
         self.judge = Judge()
+        self.forecasts = Forecasts()
         self.sites: dict[str, Site] = {}  # in the order of their names
         self.fleet_changed = True
         self.awaited_until: float | None = None  # see `Site.awaited`
@@ -97,6 +99,8 @@ class State:
         self.set_timer(run)
 
     def set_timer(self, run: Run) -> None:
+        """The part of `book` that follows from the attempt's times alone."""
+        self.forecasts.forget(run.site)
         deadline = run_deadline(run)
         self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
 

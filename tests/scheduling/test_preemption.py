@@ -1,0 +1,233 @@
+import pytest
+
+from tests.support.engine import Bench
+from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
+
+ONE_NODE = [cluster("c", nodes(cpu=6))]
+TWO_QUEUES = [{"name": "a"}, {"name": "b"}]
+
+
+def urgent(*sets, **fields):
+    return job("urgent", *sets, **{"priority": 50, "submit": 100, **fields})
+
+
+def test_preemptable_is_the_whole_request_of_lower_jobs_on_that_cluster_alone():
+    bench = Bench([cluster("east", nodes(cpu=9, memory="9Gi")), cluster("west", nodes(cpu=9))])
+    sets = pods("head", cpu=1, memory="1Gi"), pods("worker", 2, cpu=2, memory="2Gi")
+    bench.submit(
+        job("low", *sets, priority=1, clusters=["east"]),
+        job("pinned", pods(cpu=1), priority=1, clusters=["east"], preemptible=False),
+        job("high", pods(cpu=3), priority=9, clusters=["east"]),
+        job("other", pods(cpu=8), priority=2, clusters=["west"]),
+    )
+    low = {"cpu": 5000, "memory": 5 * 2**30, "pods": 3}
+    assert bench.cluster("east").preemptable == {1: low, 9: {"cpu": 3000, "pods": 1}}
+    bench.submit(job("mid", pods(cpu=4), priority=5), after=1)
+    [admission] = bench.decisions("admit", "mid")
+    assert [(c.cluster, c.verdict, c.available["cpu"], c.preemptable) for c in admission.candidates] == [
+        ("east", "Chosen", 0, low),
+        ("west", "CostlierVictims", 1000, {"cpu": 8000, "pods": 1}),
+    ]
+    assert [(v.job, v.rule, v.pods, v.whole) for v in admission.victims] == [("low", "priority", 3, True)]
+    assert (admission.actor, admission.allocated["cpu"], admission.deserved["cpu"]) == ("ada", 17_000, 18_000)
+    assert [eviction.claimant for eviction in bench.decisions("evict", "low")] == ["mid"]
+
+
+def test_a_victims_room_is_neither_given_away_nor_preempted_twice_while_it_stops():
+    bench = Bench([cluster("c", nodes(count=2, cpu=4))])
+    bench.submit(job("low", pods(cpu=4), copies=2))
+    bench.submit(job("first", pods(cpu=3), priority=5), after=1)
+    bench.submit(job("filler", pods(cpu=1), copies=2), job("second", pods(cpu=1), priority=5), after=1)
+    bench.step(10)
+    assert [decision.job for decision in bench.decisions("evict")] == ["low-1"]
+    assert bench.state("first") == bench.state("second") == ("Pending", "WaitingForVictims")
+    assert bench.state("filler-0") == ("Pending", "NoRoom")
+    assert bench.queue("default").allocated["cpu"] == 8000  # the claimants are charged, and the victim is not
+    bench.let_go("low-1")
+    assert [bench.job(name).state for name in ("first", "second", "low-1", "filler-0")] == [
+        *["Starting"] * 2,
+        *["Pending"] * 2,
+    ]
+
+
+def test_free_room_beside_a_claim_is_used_at_once():
+    jobs = [job("low", pods(cpu=3), grace=60), urgent(pods(cpu=4)), job("small", pods(cpu=2), submit=110)]
+    played = Played(ONE_NODE, jobs)
+    assert (played.start("urgent"), played.start("small")) == (160, 110)
+
+
+def test_a_claim_gives_way_to_a_higher_priority_with_no_new_eviction():
+    jobs = [
+        job("low", pods(cpu=6), grace=60),
+        urgent(pods(cpu=6)),
+        job("top", pods(cpu=6), priority=99, submit=110),
+    ]
+    played = Played(ONE_NODE, jobs)
+    assert (played.start("top"), played.start("urgent"), played.evicted) == (160, 1160, ["low"])
+
+
+def test_a_victim_keeps_its_place_and_its_retries():
+    jobs = [job("low", pods(cpu=6)), job("later", pods(cpu=6), submit=1), urgent(pods(cpu=6))]
+    played = Played(ONE_NODE, jobs)
+    assert [played.start(name) for name in ("urgent", "low", "later")] == [100, 1100, 2100]
+    assert played.jobs["low"].state == "Succeeded"
+
+
+@pytest.mark.parametrize(
+    ("victim", "queue", "start"),
+    [
+        ({"priority": 50}, {}, 1000),
+        ({"preemptible": False}, {}, 1000),
+        ({}, {"minRuntime": 400}, 400),
+    ],
+)
+def test_protections(victim, queue, start):
+    played = Played(
+        ONE_NODE, [job("low", pods(cpu=6), **victim), urgent(pods(cpu=6))], [{"name": "default", **queue}]
+    )
+    assert played.start("urgent") == start
+
+
+def test_a_job_is_not_evicted_at_the_moment_that_it_starts():
+    queues = [{"name": "a"}, {"name": "owner", "guarantee": {"cpu": 6}}]
+    played = Played(ONE_NODE, [job(name, pods(cpu=6), queue=name) for name in ("a", "owner")], queues)
+    assert (played.jobs["a"].attempts[0].end, played.start("owner")) == (1, 1)
+
+
+def test_nothing_is_stopped_unless_the_whole_gang_then_fits():
+    jobs = [
+        job("top", pods(count=2, cpu=3), priority=99),
+        job("low", pods(cpu=1), copies=2),
+        urgent(pods(cpu=2)),
+    ]
+    assert Played([cluster("c", nodes(count=2, cpu=4))], jobs).evicted == []
+
+
+def test_no_victim_is_needless():
+    jobs = [job("crumb", pods(cpu=1), copies=2), job("loaf", pods(cpu=4), priority=1), urgent(pods(cpu=4))]
+    assert Played(ONE_NODE, jobs).evicted == ["loaf"]
+
+
+def test_the_lowest_priority_and_then_the_least_work_goes_over_all_clusters():
+    clusters = [cluster(name, nodes(cpu=4), cost=cost) for cost, name in enumerate("xyz", start=1)]
+    held = [("x", 2, 90), ("y", 1, 0), ("z", 1, 50)]
+    jobs = [job(name, pods(cpu=4), clusters=[name], priority=level, submit=at) for name, level, at in held]
+    assert Played(clusters, [*jobs, urgent(pods(cpu=4))]).evicted == ["z"]
+
+
+def test_once_a_priority_must_go_a_lower_one_is_no_reason_to_lose_more_work():
+    jobs = [
+        job("old", pods(cpu=2), priority=1),
+        job("young", pods(cpu=2), priority=2, submit=90, copies=2),
+        urgent(pods(count=2, cpu=2)),
+    ]
+    assert Played([cluster("c", nodes(count=3, cpu=2))], jobs).evicted == ["young-0", "young-1"]
+
+
+def test_a_gang_in_one_domain_takes_victims_in_one_domain():
+    racks = [nodes(name, 2, {"rack": name}, cpu=2) for name in "ab"]
+    ages = [("a0", "a", 0), ("a1", "a", 99), ("b0", "b", 80), ("b1", "b", 80)]
+    jobs = [job(name, pods(cpu=2, nodeSelector={"rack": rack}), submit=at) for name, rack, at in ages]
+    played = Played([cluster("c", *racks)], [*jobs, urgent(pods(count=2, cpu=2), sameDomain="rack")])
+    assert played.evicted == ["b0", "b1"]
+
+
+def test_pods_above_the_minimum_go_first_and_come_back():
+    jobs = [
+        job("rigid", pods(cpu=2)),
+        job("elastic", pods(count=4, min=1, cpu=1), grace=5),
+        urgent(pods(cpu=2), runtime=50),
+    ]
+    assert Played(ONE_NODE, jobs, until=120).pods("elastic") == {"p": 2}
+    played = Played(ONE_NODE, jobs, until=200)
+    assert (played.evicted, played.start("urgent"), played.pods("elastic")) == ([], 105, {"p": 4})
+
+
+def test_a_shrinking_gang_keeps_each_sets_minimum_and_its_first_ranks():
+    bench = Bench(ONE_NODE)
+    bench.submit(job("j", pods("head", 2, min=2, cpu=1), pods("tail", 4, min=1, cpu=1)))
+    bench.submit(job("urgent", pods(cpu=3), priority=1), after=1)
+    assert [pod.name for pod in bench.attempt("j").pods if pod.state == "Booked"] == [
+        "head-0",
+        "head-1",
+        "tail-0",
+    ]
+
+
+def test_room_under_a_capability_may_come_from_another_cluster():
+    clusters = [cluster("x", nodes(cpu=4)), cluster("y", nodes(cpu=4))]
+    jobs = [job("low", pods(cpu=3), clusters=["x"], grace=7), urgent(pods(cpu=3), clusters=["y"])]
+    played = Played(clusters, jobs, [{"name": "default", "capability": {"cpu": 4}}])
+    assert (played.evicted, played.start("urgent")) == (["low"], 107)
+
+
+def test_a_queue_reclaims_from_its_sibling_under_their_parents_capability():
+    queues = [
+        {"name": "lab", "capability": {"cpu": 2}},
+        *({**queue, "parent": "lab"} for queue in TWO_QUEUES),
+    ]
+    jobs = [job("a", pods(cpu=1), queue="a", copies=2), job("b", pods(cpu=1), queue="b", submit=9)]
+    played = Played(ONE_NODE, [job("outsider", pods(cpu=1), submit=8), *jobs], queues)
+    assert (played.evicted, played.start("b")) == (["a-1"], 9)
+
+
+def test_reclaim_ignores_priorities_and_stops_at_the_fair_split():
+    jobs = [
+        job("a", pods(cpu=1), queue="a", copies=6, priority=9),
+        job("b", pods(cpu=1), queue="b", copies=6, submit=9),
+    ]
+    played = Played(ONE_NODE, jobs, [{"name": "a"}, {"name": "b", "weight": 2}], until=900)
+    assert (played.running("a"), played.running("b"), len(played.evicted)) == (2, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "start"),
+    [
+        ({}, {}, 3800),  # it has then run for ten minutes and four times the wait of 800 s
+        ({"reclaimFreelyFor": "1d"}, {}, 3000),
+        ({}, {"guarantee": {"cpu": 3}}, 3000),
+    ],
+)
+def test_old_work_goes_at_once_only_if_it_checkpoints_or_for_a_guarantee(a, b, start):
+    jobs = [
+        job("a", pods(cpu=3), queue="a", copies=2, runtime=9000),
+        job("b", pods(cpu=3), queue="b", submit=3000),
+    ]
+    assert Played(ONE_NODE, jobs, [{"name": "a", **a}, {"name": "b", **b}]).start("b") == start
+
+
+def test_only_a_guarantee_takes_a_queue_below_what_it_deserves():
+    jobs = [job("a", pods(cpu=6), queue="a"), job("b", pods(cpu=1), queue="b", submit=9)]
+    assert Played(ONE_NODE, jobs, TWO_QUEUES).start("b") == 1000
+    assert Played(ONE_NODE, jobs, [{"name": "a"}, {"name": "b", "guarantee": {"cpu": 1}}]).start("b") == 9
+
+
+def test_a_queue_that_would_pass_its_share_of_any_resource_does_not_reclaim():
+    fleet = [cluster("c", nodes(memory="8Gi", gpu=2))]
+    jobs = [
+        job("a", pods(memory="1Gi", gpu=1), queue="a", copies=2),
+        job("a-wants-memory", pods(memory="7Gi"), queue="a", submit=1),
+        job("b", pods(memory="5Gi", gpu=1), queue="b", submit=9),
+    ]
+    played = Played(fleet, jobs, TWO_QUEUES, until=900)
+    assert (played.evicted, played.queue("b").deserved[GPU]) == ([], 1)
+
+
+def test_what_a_queue_can_lose_is_spent_on_one_node():
+    """The youngest jobs are on different nodes, and the queue can lose only two."""
+    fleet = [cluster("c", *(nodes(name, labels={"is": name}, gpu=2) for name in "xyz"))]
+    held = [(name, at) for name in "xyz" for at in (0, 50 + ord(name) - ord("x"))]
+    jobs = [job(f"{n}{at}", pods(gpu=1, nodeSelector={"is": n}), queue="a", submit=at) for n, at in held]
+    played = Played(fleet, [*jobs, job("b", pods(gpu=2), queue="b", submit=100)], TWO_QUEUES)
+    assert (played.start("b"), played.evicted) == (100, ["z0", "z52"])
+
+
+def test_nothing_is_reclaimed_after_a_start_until_every_cluster_has_reported_or_is_silent():
+    bench = Bench([cluster("x", nodes(cpu=2)), cluster("y", nodes(cpu=2))], TWO_QUEUES)
+    bench.submit(job("a", pods(cpu=1), queue="a", copies=2, clusters=["x"]))
+    bench.restart(await_clusters_for=20)
+    bench.connect("x")
+    bench.submit(job("b", pods(cpu=1), queue="b"), after=5)
+    assert (bench.decisions("evict"), bench.engine.next_wakeup()) == ([], 20)
+    bench.step(15)
+    assert [decision.reason for decision in bench.decisions("evict")] == ["Reclaimed"]

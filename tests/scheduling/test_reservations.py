@@ -1,0 +1,152 @@
+import heapq
+import random
+from statistics import mean
+
+import pytest
+
+from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
+
+DAY = 86_400
+
+
+@pytest.mark.parametrize("every", [20, 45, 70])
+def test_a_large_gang_is_not_starved_by_a_stream_of_small_jobs(every):
+    stream = job("small", pods(gpu=1), copies=120, every=every, runtime=500)
+    large = job("large", pods(count=2, gpu=4), submit=490)
+    played = Played([cluster("c", nodes(count=3, gpu=4))], [stream, large], until=2500)
+    assert played.start("large") <= 1600
+    assert played.evicted == []
+
+
+@pytest.mark.parametrize(("limit", "start"), [(980, 20), (981, 2000), (None, 2000)])
+def test_reserved_room_is_lent_only_to_a_job_that_will_be_gone_in_time(limit, start):
+    jobs = [
+        job("running", pods(cpu=2), timeLimit=1000),
+        job("wide", pods(cpu=4), submit=10),
+        job("short", pods(cpu=2), submit=20, runtime=50, **({"timeLimit": limit} if limit else {})),
+    ]
+    played = Played([cluster("c", nodes(cpu=4))], jobs)
+    assert (played.start("short"), played.start("wide")) == (start, 1000)
+
+
+def test_a_job_that_would_fit_but_for_a_reservation_says_so():
+    jobs = [job("running", pods(cpu=2)), job("wide", pods(cpu=4)), job("small", pods(cpu=1))]
+    played = Played([cluster("c", nodes(cpu=4))], jobs, until=1)
+    assert [played.jobs[name].reason for name in ("wide", "small")] == ["NoRoom", "RoomReserved"]
+
+
+def test_a_reservation_takes_busy_nodes_that_will_do_and_leaves_the_idle_one():
+    jobs = [
+        job("running", pods(count=2, cpu=4), timeLimit=1000),
+        job("pair", pods(count=2, cpu=4), submit=10),
+        job("endless", pods(cpu=4), submit=20, runtime=9000),
+    ]
+    played = Played([cluster("c", nodes(count=3, cpu=4))], jobs)
+    assert (played.start("endless"), played.start("pair")) == (20, 1000)
+
+
+def test_what_the_reserver_does_not_need_of_a_node_is_used():
+    jobs = [job("train", pods(cpu=1, gpu=2), copies=2), job("etl", pods(cpu=6), submit=1)]
+    assert Played([cluster("c", nodes(cpu=8, gpu=2))], jobs).start("etl") == 1
+
+
+def test_each_kind_of_hardware_has_a_reservation():
+    fleet = cluster("c", *(nodes(kind, labels={"kind": kind}, gpu=2) for kind in ("new", "old")))
+    new, old = ({"nodeSelector": {"kind": kind}} for kind in ("new", "old"))
+    jobs = [
+        job("hog", pods(gpu=2, **new), copies=2, runtime=90_000),
+        job("small", pods(gpu=1, **old), copies=20, every=600),
+        job("whole", pods(gpu=2, **old), submit=700),
+    ]
+    assert Played([fleet], jobs).start("whole") == 1600
+
+
+def test_a_job_that_a_capability_blocks_is_not_passed_but_by_short_jobs_and_other_resources():
+    jobs = [
+        job("running", pods(gpu=2), timeLimit=1000),
+        job("wide", pods(gpu=4), submit=1),
+        job("endless", pods(gpu=1), submit=2),
+        job("short", pods(gpu=1), submit=3, runtime=9, timeLimit=9),
+        job("cpu", pods(cpu=1), submit=4),
+    ]
+    played = Played([cluster("c", nodes(cpu=8, gpu=16))], jobs, [{"name": "default", "capability": {GPU: 4}}])
+    assert [played.start(name) for name in ("wide", "endless", "short", "cpu")] == [1000, 2000, 3, 4]
+
+
+def test_an_elastic_gang_does_not_grow_into_reserved_room():
+    jobs = [
+        job("elastic", pods(count=4, min=1, cpu=1), runtime=9000),
+        job("step", pods(cpu=1), runtime=100),
+        job("rest", pods(cpu=2), runtime=200),
+        job("wide", pods(cpu=3), submit=1),
+    ]
+    assert Played([cluster("c", nodes(cpu=4))], jobs).start("wide") == 200
+
+
+def test_a_guarantee_takes_a_victims_place_even_on_a_reserved_node():
+    queues = [{"name": "a"}, {"name": "b"}, {"name": "owner", "guarantee": {"cpu": 2}}]
+    jobs = [
+        job("a", pods(cpu=2), queue="a", copies=2),
+        job("b", pods(cpu=4), queue="b", submit=1),
+        job("owner", pods(cpu=2), queue="owner", submit=9),
+    ]
+    assert Played([cluster("c", nodes(cpu=4))], jobs, queues).start("owner") == 9
+
+
+def test_a_job_whose_queue_is_always_last_starts_after_a_day():
+    """Its queue has its full share of CPUs, so the other queue is ahead whenever it lacks a GPU."""
+    fleet = [cluster("c", nodes("g", gpu=4), nodes("c", cpu=1))]
+    jobs = [
+        job("service", pods(cpu=1), queue="last", runtime=9 * DAY),
+        job("stream", pods(gpu=1), queue="first", copies=130, every=2500, runtime=9000),
+        job("gang", pods(gpu=4), queue="last", submit=9000),
+    ]
+    played = Played(fleet, jobs, [{"name": "first"}, {"name": "last"}])
+    assert DAY < played.start("gang") <= DAY + 20_000
+
+
+def test_an_old_backlog_does_not_shut_out_a_queue_that_has_just_arrived():
+    jobs = [
+        job("old", pods(gpu=1), queue="a", copies=9, runtime=DAY),
+        job("new", pods(gpu=1), queue="b", submit=2.5 * DAY),
+    ]
+    assert Played([cluster("c", nodes(gpu=1))], jobs, [{"name": "a"}, {"name": "b"}]).start("new") == 3 * DAY
+
+
+def easy_backfill(size, jobs):
+    """The start times that EASY backfill gives, counting nodes. A job is (submit, nodes, runtime, limit)."""
+    moments, starts = [submit for submit, *_ in jobs], {}
+    while moments:
+        now = heapq.heappop(moments)
+        shadow = extra = None
+        for number, (submit, width, runtime, limit) in enumerate(jobs):
+            if number in starts or submit > now:
+                continue
+            running = sorted(
+                (at + jobs[n][3], jobs[n][1]) for n, at in starts.items() if at + jobs[n][2] > now
+            )
+            free = size - sum(held for _, held in running)
+            if width <= free and (shadow is None or now + limit <= shadow or width <= extra):
+                starts[number] = now
+                heapq.heappush(moments, now + runtime)
+                extra = extra - width if shadow is not None and now + limit > shadow else extra
+            elif shadow is None:
+                freed = {end: free + sum(held for by, held in running if by <= end) for end, _ in running}
+                shadow, extra = min((end, room - width) for end, room in freed.items() if room >= width)
+    return [starts[number] for number in range(len(jobs))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_node_jobs_with_time_limits_wait_as_under_easy_backfill(seed):
+    rng, trace, submit = random.Random(seed), [], 0
+    for _ in range(100):
+        submit, runtime = submit + rng.randint(0, 150), rng.randint(10, 600)
+        trace.append((submit, rng.choice([1, 1, 2, 3, 5, 8, 14]), runtime, runtime * rng.randint(1, 4)))
+    jobs = [
+        job(f"j{number}", pods(count=width, cpu=1), submit=at, runtime=runtime, timeLimit=limit)
+        for number, (at, width, runtime, limit) in enumerate(trace)
+    ]
+    played = Played([cluster("c", nodes(count=16, cpu=1))], jobs)
+    expected = easy_backfill(16, trace)
+    assert mean(start - entry[0] for start, entry in zip(expected, trace, strict=True)) > 200
+    assert [played.start(f"j{number}") for number in range(len(trace))] == expected
