@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,8 +15,43 @@ from dispatcher.model.errors import Invalid, Refusal
 _THIS_MACHINE = ""
 
 
+@dataclass(frozen=True, slots=True)
+class _Options:
+    cluster: str
+    kubeconfig: Path | None
+    namespace: str | None
+    job_namespaces: tuple[str, ...]
+    heartbeat_file: Path | None
+    fleet_file: str | None
+    run_as: str | None
+    stop_pods_on_exit: bool
+
+
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--cluster", required=True, metavar="NAME", help="The cluster to serve.")
+@click.option(
+    "--kubeconfig",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Serve the Kubernetes cluster of this file's current context. With neither this nor --local, "
+    "serve the cluster that the agent runs in.",
+)
+@click.option(
+    "--namespace", metavar="NAME", help="Keep the agent's records here. Default: its pod's or its context's."
+)
+@click.option(
+    "--job-namespace",
+    "job_namespaces",
+    multiple=True,
+    metavar="NAME",
+    help="Take jobs for this namespace; may be repeated. Default: for every namespace.",
+)
+@click.option(
+    "--heartbeat-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Touch this file every five seconds, for a liveness probe.",
+)
 @click.option(
     "--local",
     "fleet_file",
@@ -27,25 +65,47 @@ _THIS_MACHINE = ""
 @click.option(
     "--stop-pods-on-exit",
     is_flag=True,
-    help="Before exiting, stop every pod and return its job to the queue. Also exit when a piped stdin ends.",
+    help="On a signal, or a line on a piped stdin, stop every pod and return its job to the queue. If that "
+    "pipe just ends, exit and leave the pods running.",
 )
 @click.version_option(package_name="multicluster-dispatcher")
-def main(cluster: str, fleet_file: str | None, run_as: str | None, stop_pods_on_exit: bool) -> None:
+def main(**given: Any) -> None:
     """Runs the jobs that a dispatcher sends to one cluster. Its first connection registers the cluster.
 
-    It reads DISPATCHER_ADDRESS, DISPATCHER_TOKEN, and DISPATCHER_CA or DISPATCHER_INSECURE, and keeps its
-    records and its pods' logs under DISPATCHER_HOME. Pods run on when it exits, and it takes them up again.
+    It reads DISPATCHER_ADDRESS, DISPATCHER_TOKEN, and DISPATCHER_CA or DISPATCHER_INSECURE. It keeps its
+    records in its Kubernetes cluster or, with --local, under DISPATCHER_HOME beside its pods' logs. Pods run
+    on when it exits, and it takes them up again.
     """
-    if fleet_file is None:
-        raise click.UsageError("add --local, or --local FLEET, to run pods on this machine")
+    options = _Options(**given)
+    _check_flags(options)
     try:
-        _serve(cluster, fleet_file, run_as, stop_pods_on_exit)
+        _serve(options)
     except Refusal as refusal:
-        click.echo(f"Error: cluster {_printable(cluster)}: {_printable(str(refusal))}", err=True)
+        click.echo(f"Error: cluster {_printable(options.cluster)}: {_printable(str(refusal))}", err=True)
         sys.exit(2 if isinstance(refusal, Invalid) else 1)
 
 
-def _serve(cluster: str, fleet_file: str, run_as: str | None, stop_pods_on_exit: bool) -> None:
+def _check_flags(options: _Options) -> None:
+    if options.fleet_file is None:
+        cure = "is for local clusters; add --local, or remove it"
+        flags: dict[str, object] = {
+            "--run-as": options.run_as,
+            "--stop-pods-on-exit": options.stop_pods_on_exit,
+        }
+    else:
+        cure = "is for Kubernetes clusters; remove it, or remove --local"
+        flags = {
+            "--kubeconfig": options.kubeconfig,
+            "--namespace": options.namespace,
+            "--job-namespace": options.job_namespaces,
+            "--heartbeat-file": options.heartbeat_file,
+        }
+    for flag, value in flags.items():
+        if value:
+            raise click.UsageError(f"{flag} {cure}")
+
+
+def _serve(options: _Options) -> None:
     import asyncio
 
     from agent.local.options import local_backend
@@ -53,11 +113,20 @@ def _serve(cluster: str, fleet_file: str, run_as: str | None, stop_pods_on_exit:
     from dispatcher.api.connection import find_endpoints
     from dispatcher.model.checks import check_name
 
+    cluster = options.cluster
     check_name("--cluster", cluster)
     _start_logging(cluster)
     endpoints = find_endpoints()
-    backend = local_backend(cluster, fleet_file or None, run_as)
-    asyncio.run((serve_then_stop_pods if stop_pods_on_exit else serve)(cluster, backend, endpoints))
+    if options.fleet_file is None:
+        from agent.kubernetes.backend import KubernetesBackend
+
+        kubernetes = KubernetesBackend(
+            cluster, options.kubeconfig, options.namespace, options.job_namespaces, options.heartbeat_file
+        )
+        asyncio.run(serve(cluster, kubernetes, endpoints))
+    else:
+        local = local_backend(cluster, options.fleet_file or None, options.run_as)
+        asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))
 
 
 def _start_logging(cluster: str) -> None:

@@ -36,14 +36,21 @@ async def serve(cluster: str, backend: Backend, endpoints: Sequence[Endpoint]) -
 
 
 async def serve_then_stop_pods(cluster: str, backend: LocalBackend, endpoints: Sequence[Endpoint]) -> None:
-    """Until a signal, a refusal or the end of a piped stdin. No pod is left."""
+    """Until a signal, a refusal or a line on a piped stdin. No pod is left.
+
+    If that pipe ends with no line, whoever held it has crashed. Then pods run on, for the next agent.
+    """
     signals = _catch_signals()
     view = ClusterView()
     async with _attach(cluster, backend, view, endpoints) as stream:
         streaming = asyncio.create_task(stream.run())
-        await race(signals.get(), asyncio.wait([streaming]), _parent_gone())
-        await race(backend.drain(), _kill_at_next_signal(signals, backend))
-        await race(_all_settled(view, stream), asyncio.sleep(_LAST_REPORTS_SECONDS))
+        orphaned = asyncio.Event()
+        await race(signals.get(), asyncio.wait([streaming]), _hear_parent(orphaned))
+        if orphaned.is_set():
+            log.warning("its parent has gone, so this agent exits; the pods run on")
+        else:
+            await race(backend.drain(), _kill_at_next_signal(signals, backend))
+            await race(_all_settled(view, stream), asyncio.sleep(_LAST_REPORTS_SECONDS))
         streaming.cancel()
         with suppress(asyncio.CancelledError):
             await streaming
@@ -70,12 +77,12 @@ def _catch_signals() -> asyncio.Queue[int]:
     return signals
 
 
-async def _parent_gone() -> None:
-    """Whoever holds the other end of a piped stdin cannot die without closing it."""
+async def _hear_parent(orphaned: asyncio.Event) -> None:
+    """Returns when the holder of a piped stdin writes to it, or dies, which closes it."""
     if not stat.S_ISFIFO(os.fstat(0).st_mode):
         await asyncio.Event().wait()
-    while await in_own_thread(os.read, 0, 4096):
-        pass
+    if not await in_own_thread(os.read, 0, 1):
+        orphaned.set()
 
 
 async def _kill_at_next_signal(signals: asyncio.Queue[int], backend: LocalBackend) -> None:

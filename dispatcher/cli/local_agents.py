@@ -21,8 +21,8 @@ _log = logging.getLogger(__name__)
 class LocalAgents:
     """Leaving the `async with` block stops every agent, and each first stops its pods.
 
-    An agent stops when its standard input closes. Unlike a signal, that cannot come before it is
-    ready to listen, and it also happens if this process is killed outright.
+    The order is a line on its standard input, which unlike a signal cannot come before it is ready.
+    If this process is killed, that pipe ends with no line: the agent exits, and its pods run on.
     """
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class LocalAgents:
 
     async def _run(self, cluster: str, command: list[str], environment: Mapping[str, str]) -> int:
         reading, writing = os.pipe()
-        with os.fdopen(writing, "wb"), os.fdopen(reading, "rb") as stdin:
+        with os.fdopen(writing, "wb") as orders, os.fdopen(reading, "rb") as stdin:
             # In a session of its own, so that Ctrl-C reaches only `up`, which stops things in order.
             process = self._processes[cluster] = await asyncio.create_subprocess_exec(
                 *command, env=environment, stdin=stdin, stdout=sys.stderr, start_new_session=True
@@ -85,4 +85,6 @@ class LocalAgents:
             exited, stopping = asyncio.create_task(process.wait()), asyncio.create_task(self.stopping.wait())
             await asyncio.wait([exited, stopping], return_when=asyncio.FIRST_COMPLETED)
             stopping.cancel()
+            orders.write(b"stop\n")  # our own reading end is open, so this is harmless if it has exited
+            orders.flush()
         return await exited

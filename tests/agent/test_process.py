@@ -137,12 +137,13 @@ async def test_stopping_pods_on_exit_closes_the_nodes_first_and_a_second_signal_
     assert not (is_alive(pid) or is_alive(supervisor) or (tmp_path / "late").exists())
 
 
-async def test_when_its_parent_dies_it_stops_its_pods_and_the_next_agent_says_so(start, dispatcher, tmp_path):
+async def test_a_line_from_its_parent_stops_its_pods_and_the_next_agent_says_so(start, dispatcher, tmp_path):
     agent = start(*OWNING)
     job = assignment("a", f"trap '{WAIT_FOR_GO}; exit 0' TERM; {WRITE_PID}; sleep 600 & wait", tmp_path)
     (await dispatcher.accept()).welcome(job)
     pid = await line_in(tmp_path / "pid")
     await dispatcher.stop()
+    agent.stdin.write("stop\n")
     agent.stdin.close()
     successor = start(*OWNING)
     assert "waiting for the last agent" in successor.stderr.readline()
@@ -155,6 +156,21 @@ async def test_when_its_parent_dies_it_stops_its_pods_and_the_next_agent_says_so
     report = await until(lambda: connection.gone("a"))
     assert (report.outcome, report.reason) == (Outcome.PREEMPTED, Reason.DRAINED)
     assert connection.nodes["node"].usable
+
+
+async def test_when_its_parent_dies_it_exits_and_its_pods_run_on(start, dispatcher, tmp_path):
+    agent = start(*OWNING)
+    job = assignment("a", f"{WRITE_PID}; {WAIT_FOR_GO}", tmp_path)
+    (await dispatcher.accept()).welcome(job)
+    pid = await line_in(tmp_path / "pid")
+    agent.stdin.close()
+    assert (await agent.ended())[0] == 0 and is_alive(pid)
+
+    start(*OWNING)
+    connection = await dispatcher.accept()
+    connection.welcome(job)
+    (tmp_path / "go").touch()
+    assert (await until(lambda: connection.gone("a"))).outcome is Outcome.SUCCEEDED
 
 
 async def test_a_fenced_agent_exits_with_the_cause_as_plain_text(start, dispatcher):
@@ -170,7 +186,10 @@ async def test_a_fenced_agent_exits_with_the_cause_as_plain_text(start, dispatch
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("--cluster", "east"), "add --local"),
+        (("--cluster", "east"), "or --local for this machine"),
+        (("--cluster", "east", "--kubeconfig", "missing.yaml"), "cannot use missing.yaml"),
+        (("--cluster", "east", "--kubeconfig", "fleet.yaml", "--local"), "is for Kubernetes clusters"),
+        (("--cluster", "east", "--run-as", "nobody"), "is for local clusters"),
         (("--cluster", "../east", "--local"), "not a valid name"),
         (("--cluster", "east", "--local", "missing.yaml"), "missing.yaml"),
         (("--cluster", "west", "--local", "fleet.yaml"), "choose from: east, empty"),

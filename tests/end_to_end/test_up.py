@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.certificates import make_certificate
-from tests.support.live import GATED, PATIENCE, cluster, wait_for
+from tests.support.live import GATED, cluster, is_alive, wait_for
 
 ONE_CLUSTER = {"clusters": [cluster("east")]}
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
@@ -82,13 +82,21 @@ def test_a_dead_agent_is_restarted_even_if_only_to_stop_its_pods(fresh):
     assert fresh.processes() == []
 
 
-def test_killing_it_outright_leaves_no_process_either(fresh):
+def test_jobs_run_on_when_it_is_killed_outright_and_the_next_up_takes_them_up(fresh):
     up = fresh.up(ONE_CLUSTER)
-    fresh.client.submit(fresh.job("orphan"))
-    fresh.wait_until_running("orphan")
-    up.kill()
-    assert up.wait(PATIENCE) == -signal.SIGKILL
-    wait_for(lambda: not fresh.processes(), "the agent and its pod to end")
+    fresh.client.submit(fresh.job("finishes"), fresh.job("runs-on"))
+    fresh.wait_until_running("finishes")
+    fresh.wait_until_running("runs-on")
+    [agent] = agents(fresh)
+    assert up.stop(signal.SIGKILL) == -signal.SIGKILL
+    wait_for(lambda: not is_alive(agent.pid), "the agent to exit")
+
+    up = fresh.up(ONE_CLUSTER)
+    fresh.finish("finishes")
+    assert len(fresh.wait_until("finishes", "Succeeded").attempts) == len(fresh.starts("finishes")) == 1
+    assert fresh.live_pods("runs-on") == fresh.starts("runs-on")
+    assert up.stop(signal.SIGINT) == 0
+    assert fresh.processes() == []
 
 
 def test_with_tls_only_clients_that_trust_the_certificate_get_in(fresh):
