@@ -34,7 +34,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, create, patch, update, delete]
+    verbs: [get, list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -61,9 +61,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

@@ -1,0 +1,169 @@
+"""The backend whose pods run on a Kubernetes cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Collection, Set
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import NoReturn
+
+from agent.backend import Backend, Memory
+from agent.kubernetes import marks
+from agent.kubernetes.attempt import Attempt
+from agent.kubernetes.client import ApiError, Unavailable, connect
+from agent.kubernetes.cluster import Cluster, Listeners
+from agent.kubernetes.facts import Facts
+from agent.kubernetes.ledger import Ledger
+from agent.kubernetes.pods import LivePod
+from agent.kubernetes.records import Records
+from agent.view import ClusterView
+from dispatcher.api.agents import Position
+from dispatcher.model import specs
+from dispatcher.model.errors import Conflict, Invalid
+from dispatcher.model.reports import Assignment
+
+log = logging.getLogger(__name__)
+
+_HEARTBEAT_SECONDS = 5.0
+_RETRY_SECONDS = 1.0
+_CURES = {
+    401: "give the agent valid credentials",
+    403: "grant the agent what its Helm chart's roles grant",
+    404: "create the namespace, or name another with --namespace",
+}
+
+
+class KubernetesBackend(Backend):
+    kind = specs.Backend.KUBERNETES
+
+    def __init__(
+        self,
+        cluster: str,
+        kubeconfig: Path | None,
+        namespace: str | None = None,
+        job_namespaces: Collection[str] = (),
+        heartbeat_file: Path | None = None,
+        patience: float = 30.0,
+    ) -> None:
+        """With no `kubeconfig`, the cluster that this process runs in. For `patience`, see `Attempt`."""
+        self._name = cluster
+        self._kubeconfig = kubeconfig
+        self._namespace = namespace
+        self._job_namespaces = frozenset(job_namespaces)
+        self._heartbeat_file = heartbeat_file
+        self._patience = patience
+        self._attempts: dict[str, Attempt] = {}  # by label
+        self._booked_on: dict[str, set[Attempt]] = {}  # by node
+        self._unbooked: Set[str] = frozenset()
+        self._cleanup = AsyncExitStack()
+
+    @property
+    def how_to_start_afresh(self) -> str:
+        return f"delete the ConfigMap {self._records.memory_name} in the namespace {self._records.namespace}"
+
+    async def open(self, view: ClusterView) -> Memory:
+        self._view = view
+        if self._heartbeat_file:
+            self._start_heartbeat(self._heartbeat_file)
+        client = await connect(self._kubeconfig)
+        self._cleanup.push_async_callback(client.close)
+        self._records = Records(client, self._namespace or client.namespace, self._name)
+        listeners = Listeners(self._is_booked, self._wake, self._wake_those_on)
+        self._cluster = Cluster(client, view, listeners, self._job_namespaces)
+        self._cleanup.push_async_callback(self._cluster.close)
+        try:
+            # Records first, so that the pods that are listed are no older than they are.
+            memory, recorded = await self._open_records()
+            await self._cluster.open()
+        except ApiError as error:
+            raise Conflict(f"the cluster refused this agent: {error}; {_CURES[error.code]}") from None
+        for attempt, facts in recorded.items():
+            self._take_up(attempt, facts)
+        self._cluster.start_publishing()
+        log.info(
+            "watching %d node(s); records are in the namespace %s", len(view.nodes), self._records.namespace
+        )
+        return memory
+
+    async def close(self) -> None:
+        await asyncio.gather(*(attempt.close() for attempt in self._attempts.values()))
+        await self._cleanup.aclose()
+
+    async def remember(self, seen: Position) -> None:
+        await self._records.remember(seen)
+
+    async def run(self, assignment: Assignment) -> None:
+        attempt = self._attempt(assignment.attempt)
+        self._leave_nodes(attempt)
+        attempt.run(assignment)
+        for pod in assignment.pods:
+            self._booked_on.setdefault(pod.node, set()).add(attempt)
+
+    async def stop(self, attempt: str) -> None:
+        self._attempt(attempt).stop()
+
+    async def forget(self, attempt: str) -> None:
+        if known := self._attempts.pop(marks.token(attempt), None):
+            self._leave_nodes(known)
+            await known.close()
+        await self._records.delete(attempt)
+
+    def set_unbooked(self, attempts: Set[str]) -> None:
+        changed, self._unbooked = self._unbooked ^ attempts, attempts
+        for attempt in changed:
+            self._cluster.recount(marks.token(attempt))
+
+    async def _open_records(self) -> tuple[Memory, dict[str, Facts]]:
+        said = ""
+        while True:
+            try:
+                return await self._records.open()
+            except (ApiError, Unavailable) as error:
+                if isinstance(error, ApiError) and error.code in _CURES:
+                    raise
+                if str(error) != said:
+                    log.warning("waiting for the cluster: %s", said := str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _start_heartbeat(self, path: Path) -> None:
+        async def beat() -> NoReturn:
+            while True:
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                await asyncio.to_thread(path.touch)
+
+        try:
+            path.touch()
+        except OSError as error:
+            raise Invalid("--heartbeat-file", f"cannot write {path}: {error.strerror}") from None
+        self._cleanup.callback(asyncio.create_task(beat()).cancel)
+
+    def _attempt(self, attempt: str) -> Attempt:
+        return self._attempts.get(marks.token(attempt)) or self._take_up(attempt, Facts())
+
+    def _take_up(self, id: str, facts: Facts) -> Attempt:
+        ledger = Ledger(self._records, id, facts)
+        attempt = Attempt(id, self._cluster, ledger, self._view.set_report, self._patience)
+        self._attempts[attempt.label] = attempt
+        return attempt
+
+    def _leave_nodes(self, attempt: Attempt) -> None:
+        for node in {pod.node for pod in attempt.assignment.pods} if attempt.assignment else ():
+            self._booked_on[node].discard(attempt)
+            if not self._booked_on[node]:
+                del self._booked_on[node]
+
+    def _is_booked(self, pod: LivePod) -> bool:
+        attempt = self._attempts.get(pod.attempt)
+        return bool(
+            attempt and attempt.id not in self._unbooked and pod.serial is not None and attempt.owns(pod)
+        )
+
+    def _wake(self, label: str) -> None:
+        if attempt := self._attempts.get(label):
+            attempt.changed.set()
+
+    def _wake_those_on(self, node: str) -> None:
+        for attempt in self._booked_on.get(node, ()):
+            attempt.changed.set()

@@ -1,0 +1,244 @@
+"""Raw JSON to and from an API server. The only module that knows kubernetes_asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+import yaml
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config.config_exception import ConfigException
+from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+from dispatcher.formats.raw import Json
+from dispatcher.model.errors import Invalid
+
+WHOLE = "application/json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+_CALLS_AT_ONCE = 16
+_CALL_SECONDS = 65.0  # the server gives up after a minute, and says why
+_CONNECT_SECONDS = 10.0
+_WATCH_SECONDS = 60
+_CREDENTIALS_SECONDS = 60.0
+
+
+class ApiError(Exception):
+    """The server's answer. `status` is its Status object."""
+
+    def __init__(self, code: int, status: Json) -> None:
+        super().__init__(status.get("message") or f"the API server answered with HTTP {code}")
+        self.code = code
+        self.status = status
+
+
+class Unavailable(Exception):
+    """There is no answer to go by. What was asked may or may not have been done."""
+
+
+class Client:
+    def __init__(self, configuration: Configuration, namespace: str) -> None:
+        self.namespace = namespace  # the credentials' own
+        self._configuration = configuration
+        # As for kubectl, a proxy in the environment is not meant for this machine.
+        configuration.trust_env = urlsplit(configuration.host).hostname not in (
+            "127.0.0.1",
+            "::1",
+            "localhost",
+        )
+        self._transport = RESTClientObject(configuration)
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def get(self, path: str, accept: str = WHOLE, query: Mapping[str, str] | None = None) -> Json:
+        return await self._call("GET", path, accept, query=query)
+
+    async def find(self, path: str, accept: str = WHOLE) -> Json | None:
+        try:
+            return await self.get(path, accept)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None
+
+    async def probe(self, path: str, accept: str) -> Json:
+        """A `get` that neither queues nor waits long, so that it tells whether the server is there."""
+        limits = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
+        async with self._response("GET", path, accept, limits) as response:
+            return dict(json.loads(await response.read()))
+
+    async def create(self, path: str, body: Json) -> Json:
+        """Writes return metadata only."""
+        return await self._call("POST", path, METADATA, body)
+
+    async def replace(self, path: str, body: Json) -> Json:
+        return await self._call("PUT", path, METADATA, body)
+
+    async def patch(self, path: str, body: Json) -> None:
+        await self._call("PATCH", path, METADATA, body)
+
+    async def delete(self, path: str, uid: str, **options: object) -> None:
+        """Does nothing if the name is free, or is another object's by now."""
+        body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", **options}
+        try:
+            await self._call("DELETE", path, METADATA, body)
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+
+    async def pages(self, path: str, accept: str, query: Mapping[str, str]) -> AsyncIterator[Json]:
+        query = {**query, "limit": "500"}
+        while True:
+            page = await self.get(path, accept, query)
+            page["items"] = page.get("items") or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": token}
+
+    @asynccontextmanager
+    async def watch(
+        self, path: str, accept: str, query: Mapping[str, str], version: str
+    ) -> AsyncIterator[AsyncIterator[Json]]:
+        """The events after `version`, for about a minute."""
+        query = {
+            **query,
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        limits = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=_WATCH_SECONDS + _CONNECT_SECONDS)
+        async with self._response("GET", path, accept, limits, query=query) as response:
+            yield _events(response)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        accept: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        limits = aiohttp.ClientTimeout(total=_CALL_SECONDS, connect=_CONNECT_SECONDS)
+        async with self._turns, self._response(method, path, accept, limits, body, query) as response:
+            return dict(json.loads(await response.read()))
+
+    @asynccontextmanager
+    async def _response(
+        self,
+        method: str,
+        path: str,
+        accept: str,
+        limits: aiohttp.ClientTimeout,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with await self._send(method, path, accept, limits, body, query) as response:
+                if not response.ok:
+                    raise await self._failure(response)
+                yield response
+        except (aiohttp.ClientError, OSError, ConfigException, json.JSONDecodeError) as error:
+            cause = str(error) or "it did not answer in time"
+            raise Unavailable(f"cannot reach the API server at {self._configuration.host}: {cause}") from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        accept: str,
+        limits: aiohttp.ClientTimeout,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> aiohttp.ClientResponse:
+        headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/strategic-merge-patch+json"
+        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = token.strip()
+        url = f"{self._configuration.host}{path}"
+        response: aiohttp.ClientResponse = await self._transport.request(
+            method, url, dict(query or {}), headers, body, _preload_content=False, _request_timeout=limits
+        )
+        return response
+
+    async def _failure(self, response: aiohttp.ClientResponse) -> Exception:
+        content = await response.read()
+        status = json.loads(content) if response.content_type == WHOLE else {}
+        error = ApiError(response.status, status)
+        # A server that is starting forbids what it will allow, and lacks paths that it will serve.
+        if error.code == 403 or (error.code == 404 and not status.get("details")):
+            limits = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
+            async with await self._send("GET", "/readyz", "*/*", limits) as readiness:
+                if not readiness.ok:
+                    return Unavailable(f"the API server is not ready: {error}")
+        return error
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+    async for line in response.content:
+        event = json.loads(line)
+        if event["type"] == "ERROR":
+            raise ApiError(event["object"].get("code", 500), event["object"])
+        yield event
+
+
+async def connect(kubeconfig: Path | None) -> Client:
+    """With no file, to the cluster that this process runs in; never to one that the user did not name."""
+    if kubeconfig is None:
+        return _from_service_account()
+    try:
+        return await _from_kubeconfig(kubeconfig)
+    except (OSError, ConfigException) as error:
+        cause = "its certificates cannot be read" if isinstance(error, ssl.SSLError) else str(error)
+    except (yaml.YAMLError, TypeError, ValueError):  # their texts may quote credentials
+        cause = "it is not a kubeconfig"
+    raise Invalid("--kubeconfig", f"cannot use {kubeconfig}: {cause}")
+
+
+def _from_service_account() -> Client:
+    configuration = Configuration()
+    try:
+        load_incluster_config(configuration)
+        namespace = Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+    except (OSError, ConfigException) as error:
+        raise Invalid(
+            "",
+            f"this is not a Kubernetes pod with a service account ({str(error).rstrip('.')}); "
+            "add --kubeconfig FILE for a Kubernetes cluster, or --local for this machine",
+        ) from None
+    return Client(configuration, namespace)
+
+
+async def _from_kubeconfig(path: Path) -> Client:
+    content = yaml.safe_load(await asyncio.to_thread(path.read_bytes))
+    loader = KubeConfigLoader(dict(content), config_base_path=str(path.parent))
+    configuration = Configuration(host="")
+    await loader.load_and_set(configuration)
+    if not hasattr(loader, "host"):
+        raise ConfigException("its current context's cluster has no `server`")
+    loaded_at = time.monotonic()
+
+    async def refresh(_: Configuration) -> None:
+        """A plugin's token expires, and a token's file is rewritten."""
+        nonlocal loaded_at
+        if time.monotonic() - loaded_at > _CREDENTIALS_SECONDS:
+            loaded_at = time.monotonic()
+            await loader.load_and_set(configuration)
+
+    configuration.refresh_api_key_hook = refresh
+    context = (loader.current_context or {})["context"]
+    return Client(configuration, context.get("namespace") or "default")

@@ -1,0 +1,143 @@
+"""What the agent keeps of a live pod."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from agent.kubernetes import marks
+from dispatcher.formats.pods import pod_request
+from dispatcher.formats.raw import Json
+from dispatcher.model.errors import Invalid
+from dispatcher.model.resources import MAX_AMOUNT, NOTHING, PODS, Resources
+
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_FINISHED = ("Succeeded", "Failed")
+_ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True, slots=True)
+class LivePod:
+    uid: str
+    node: str  # empty until it is bound
+    requests: Resources  # includes one of `pods`
+    phase: str
+    # The rest is kept only for a pod with an attempt's label.
+    attempt: str = ""
+    namespace: str = ""
+    name: str = ""
+    set: str = ""  # empty for a helper that a controller made from no template of ours
+    serial: int | None = None
+    gated: bool = False
+    terms: tuple[Json, ...] = ()  # of its required node affinity, while it is gated
+    deleting: bool = False
+    disrupted: bool = False  # the cluster ended it, through no fault of its own
+    reason: str = ""  # the kubelet's, such as OutOfcpu
+    exit_code: int | None = None  # once it has finished
+    out_of_memory: bool = False
+    problem: str = ""  # why it is stuck, or has failed
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINISHED
+
+    @property
+    def present(self) -> bool:
+        """It takes room, or may yet."""
+        return self.deleting or not self.finished
+
+    @property
+    def running(self) -> bool:
+        return self.phase == "Running" and not self.deleting
+
+    @property
+    def failed(self) -> bool:
+        return self.phase == "Failed"
+
+
+def slim_pod(pod: Json) -> LivePod | None:
+    """None for another owner's pod that takes no room."""
+    spec, status = pod["spec"], pod.get("status", {})
+    node, phase = spec.get("nodeName", ""), status.get("phase", "Pending")
+    attempt = marks.label(pod, marks.ATTEMPT)
+    if not attempt and (not node or phase in _FINISHED):
+        return None
+    live = LivePod(pod["metadata"]["uid"], node, NOTHING if phase in _FINISHED else _requests(spec), phase)
+    return _with_details(live, attempt, pod) if attempt else live
+
+
+def _requests(spec: Json) -> Resources:
+    try:
+        return _with_its_place(pod_request(spec))
+    except Invalid:  # it asks for more than can be counted, so it fills any node
+        return Resources({PODS: MAX_AMOUNT})
+
+
+@lru_cache(maxsize=4096)  # like pods then share one object
+def _with_its_place(requests: Resources) -> Resources:
+    return requests + {PODS: 1}
+
+
+def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
+    serial = metadata.get("annotations", {}).get(marks.SERIAL, "")
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
+    ends = _container_ends(pod) if live.finished else []
+    worst = next((end for end in ends if end["exitCode"]), None) if live.failed else None
+    return replace(
+        live,
+        attempt=attempt,
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        set=marks.label(pod, marks.SET),
+        serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
+        gated=marks.GATE in gates,
+        terms=tuple(required.get("nodeSelectorTerms") or ()) if marks.GATE in gates else (),
+        deleting="deletionTimestamp" in metadata,
+        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        reason=status.get("reason", ""),
+        exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst else None,
+        out_of_memory=live.failed and any(end.get("reason") == "OOMKilled" for end in ends),
+        problem=_failure(status, worst) if live.failed else _obstacle(status, conditions, gates),
+    )
+
+
+def _container_ends(pod: Json) -> list[Json]:
+    """In the pod's order. Sidecars are left out: they are killed once the rest has ended."""
+    spec = pod["spec"]
+    states = {each["name"]: each.get("state", {}) for each in _container_statuses(pod["status"])}
+    first = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") != "Always"]
+    ends = (states.get(each["name"], {}).get("terminated") for each in (*first, *spec["containers"]))
+    return [end for end in ends if end]
+
+
+def _container_statuses(status: Json) -> list[Json]:
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _failure(status: Json, end: Json | None) -> str:
+    if status.get("reason") or not end:
+        return _words(status) or "it failed"
+    if end.get("reason") == "OOMKilled":
+        return "it ran out of memory"
+    # Any other message is the program's own, and may hold anything.
+    runtime = _words(end) if end.get("reason") in ("StartError", "ContainerCannotRun") else ""
+    return runtime or f"it exited with code {end['exitCode']}"
+
+
+def _obstacle(status: Json, conditions: dict[str, Json], gates: list[str]) -> str:
+    if gates:
+        return "" if marks.GATE in gates else f"the scheduling gate {gates[0]} holds it"
+    if (scheduled := conditions.get("PodScheduled", {})).get("status") == "False":
+        return "" if scheduled.get("reason") == "SchedulingGated" else _words(scheduled)
+    for container in _container_statuses(status):
+        if (waiting := container.get("state", {}).get("waiting", {})).get("reason") not in _ROUTINE_WAITS:
+            return _words(waiting)
+    return ""
+
+
+def _words(state: Json) -> str:
+    return ": ".join(filter(None, (state.get("reason"), state.get("message"))))

@@ -1,0 +1,115 @@
+"""Every kind in the table: its pods are gated and pinned, its ending is read, and nothing is left."""
+
+import asyncio
+import copy
+
+import pytest
+
+from agent.kubernetes import marks
+from dispatcher.formats.manifests.kinds import KINDS
+from dispatcher.model.states import Outcome, Reason
+from tests.support import operators
+from tests.support.manifests import EXAMPLES, batch_job, manifest, template, wrapper_v2
+
+ENDLESS = ("Deployment", "StatefulSet", "RayCluster")
+PODLESS = {
+    "Service": {"spec": {"clusterIP": "None"}},
+    "ConfigMap": {"data": {"key": "value"}},
+    "Secret": {"stringData": {"key": "value"}},
+    "PersistentVolumeClaim": {
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    },
+}
+
+
+def example(kind, name):
+    """With what the API server requires of its own kinds."""
+    body = copy.deepcopy(EXAMPLES[kind.group, kind.name])
+    body["metadata"]["name"] = name
+    spec = body["spec"]
+    if kind.group == "apps":
+        spec["template"]["metadata"] = {"labels": {"app": name}}
+        spec["selector"] = {"matchLabels": {"app": name}}
+    elif kind.group == "batch":
+        spec["template"]["spec"]["restartPolicy"] = "Never"
+        spec["backoffLimit"] = 0
+    elif not kind.group:
+        spec["restartPolicy"] = "Never"
+    return body
+
+
+async def operate(job, owner):
+    """Plays its operator, and checks that no pod could run before the agent had seen it."""
+    for stage in operators.stages(owner):
+        assert not job.report.running
+        before = len(job.pods())
+        for child in map(job.site.create, stage):
+            pod = child if child["kind"] == "Pod" else child["spec"]["template"]
+            assert pod["spec"]["schedulingGates"] == [{"name": marks.GATE}]
+        await job.until(lambda least=before + len(stage): len(job.pods("Running")) >= least)
+
+
+async def live_through(site, kind, succeeds):
+    body = example(kind, "good" if succeeds else "bad")
+    full_kind = f"{body['apiVersion']}/{kind.name}"
+    job = await site.start(body, nodes=("node-2", "node-0") if succeeds else ("node-1",))
+    (owner,) = await job.until(lambda: job.objects(full_kind))
+    if full_kind in operators.CUSTOM_KINDS:
+        await operate(job, owner)
+    await job.running()
+    assert job.placement() == job.planned()
+    assert all(pod["spec"]["affinity"]["nodeAffinity"] for pod in job.pods())
+
+    if kind.name in ENDLESS:
+        await site.backend.stop(job.attempt)
+    elif full_kind in operators.CUSTOM_KINDS:
+        site.api.set_status(owner, operators.final_status(owner, succeeds))
+    else:
+        job.finish(code=0 if succeeds else 3)
+    report = await job.gone()
+    assert job.objects(full_kind) == []
+    return report
+
+
+@pytest.mark.parametrize("kind", [k for k in KINDS if k.slots], ids=lambda kind: f"{kind.group}/{kind.name}")
+async def test_a_kind_is_steered_and_its_ending_is_read(site, kind):
+    if kind.name in ENDLESS:
+        assert (await live_through(site, kind, True)).outcome is None
+    else:
+        good, bad = await asyncio.gather(live_through(site, kind, True), live_through(site, kind, False))
+        assert (good.outcome, good.reason) == (Outcome.SUCCEEDED, None)
+        assert (bad.outcome, bad.reason) == (Outcome.FAILED, Reason.POD_FAILED)
+        assert f"{kind.name} bad" in bad.message
+    assert site.api.list("Job", site.namespace) == site.api.list("ReplicaSet", site.namespace) == []
+    assert site.plane.forbidden_requests() == []
+
+
+async def test_kinds_without_pods_come_and_go_with_their_wrapper(site):
+    kinds = [kind.name for kind in KINDS if not kind.slots]
+    pod = template(restartPolicy="Never", metadata={"annotations": {"stand-in/stuck": "terminating"}})
+    job = await site.start(wrapper_v2(batch_job(pod), *(manifest("v1", k) | PODLESS[k] for k in kinds)))
+    await job.running()
+    assert all(job.objects(kind) for kind in kinds)
+
+    await site.backend.stop(job.attempt)
+    await job.until(lambda: "deletionTimestamp" in job.pods()[0]["metadata"])
+    assert all(job.objects(kind) for kind in kinds) and not job.report.gone  # it may use them in its grace
+
+    site.kubelet.tell(job.pods()[0], stuck=None, exit_code=0)
+    assert (await job.gone()).outcome is None  # exit 0 after our signal is no success
+    assert not any(job.objects(kind) for kind in (*kinds, "Job"))
+    await site.backend.forget(job.attempt)
+    assert [record["metadata"]["name"] for record in site.records()] == ["dispatcher-east"]
+    assert site.plane.forbidden_requests() == []
+
+
+async def test_a_kind_outside_the_table_is_found_by_discovery(site):
+    widget = manifest("example.com/v1", "Widget", {"template": template()})
+    job = await site.start(wrapper_v2({"template": widget, "podSets": [{"path": "template.spec.template"}]}))
+    (owner,) = await job.until(lambda: job.objects("example.com/v1/Widget"))
+    pod = owner["spec"]["template"]
+    site.create({"apiVersion": "v1", "kind": "Pod", **pod, "metadata": pod["metadata"] | {"name": "made"}})
+    await job.running()
+    assert job.placement() == job.planned()
+    site.api.set_status(owner, {"phase": "Succeeded"})
+    assert (await job.gone()).outcome is Outcome.SUCCEEDED
