@@ -13,7 +13,6 @@ from dispatcher.scheduling.nodes import Ints, Mask, NodeTable, ShapeView
 from dispatcher.scheduling.packing import Packer, distinct
 from dispatcher.scheduling.search import Counts, Miss, search
 
-
 Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and their pods
 Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `Packer.ranks`
 
@@ -24,8 +23,7 @@ class Part(NamedTuple):
     pods: int
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     parts: list[Part]
     waste: int  # see `Packer.waste`
     domain_worth: float  # of all the room in its domain, if it must keep to one: the fullest is best

@@ -23,7 +23,7 @@ class Plan:
 def best(job: Job, plans: list[Plan]) -> Plan:
     def rank(plan: Plan) -> tuple[object, ...]:
         site = plan.site
-        # Of two clusters that pack alike the smaller is filled, since only the larger takes the largest gangs.
+        # Of two that pack alike the smaller is filled, since only the larger takes the largest gangs.
         return harm(plan.takings), site.preference(job), plan.placement.packing, site.packer.size, site.name
 
     return min(plans, key=rank) if len(plans) > 1 else plans[0]

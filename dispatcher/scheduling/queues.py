@@ -30,12 +30,28 @@ class Queue:
         self.min_runtime = spec.min_runtime  # the longest from here up
         self.reclaim_freely_for = spec.reclaim_freely_for  # the nearest from here up that is not the default
         self.jobs = 0  # live ones, in a leaf
-        self.asked: Counter[str] = Counter()  # a leaf's demand, before it is cut to the capability
+        self.asked: Counter[str] = Counter()  # its demand, before it is cut to its own capability
         self.allocated: Counter[str] = Counter()
         self.booked: Counter[str] = Counter()
         self.demand: dict[str, int] = {}
         self.deserved: dict[str, int] = {}
-        self.overdrawn: set[str] = set()  # resources of which some child has more than it deserves
+        self.was_short = False  # its children wanted more than it could hand down
+        self.overdrawn: set[str] | None = None  # see `overdrawn_below`
+
+    @property
+    def weight(self) -> int:
+        return max(1, round(self.spec.weight * _WEIGHT_SCALE))
+
+    def overdrawn_below(self) -> set[str]:
+        """The resources of which some child has more than it deserves."""
+        if self.overdrawn is None:
+            self.overdrawn = {
+                name
+                for child in self.children
+                for name, amount in child.allocated.items()
+                if amount > child.deserved.get(name, 0)
+            }
+        return self.overdrawn
 
     @property
     def share(self) -> float:
@@ -85,7 +101,7 @@ class QueueTree:
         self.half_life = half_life
         self.capacity: Amounts = {}
         self._queues = {spec.name: Queue(spec, usage.get(spec.name, Usage())) for spec in specs}
-        self._shares_stale = True
+        self._shares_stale: set[Queue] = set()  # those whose own figures changed, and all above them
         self._rates_stale: set[Queue] = set()
         self._link()
 
@@ -117,13 +133,13 @@ class QueueTree:
     def set_capacity(self, capacity: Amounts) -> None:
         if capacity != self.capacity:
             self.capacity = capacity
-            self._shares_stale = True
+            self._shares_stale.add(self.root)
             self._rates_stale.update(self._queues.values())
 
     def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
         if amounts and times:
             _add(leaf.asked, amounts, times)
-            self._shares_stale = True
+            self._shares_stale.update(leaf.lineage)
 
     def charge(self, leaf: Queue, amounts: Amounts, sign: int, *, counts_in_shares: bool) -> None:
         for queue in leaf.lineage:
@@ -131,16 +147,18 @@ class QueueTree:
             if counts_in_shares:
                 _add(queue.allocated, amounts, sign)
         self._rates_stale.update(leaf.lineage)
-        self._shares_stale = True
+        self._shares_stale.update(leaf.lineage)
 
     def refresh_shares(self) -> None:
-        if self._shares_stale:
-            self._shares_stale = False
-            _sum_demand(self.root)
-            self.root.deserved = {
-                name: min(amount, self.capacity.get(name, 0)) for name, amount in self.root.demand.items()
-            }
-            _hand_down(self.root)
+        """Costs only what changed, unless the fleet is short of something."""
+        stale, self._shares_stale = self._shares_stale, set()
+        if stale:
+            for queue in sorted(stale - {self.root}, key=lambda queue: -len(queue.lineage)):
+                _refresh_demand(queue)
+            root = self.root
+            root.demand = dict(root.asked)
+            root.deserved = {name: min(n, self.capacity.get(name, 0)) for name, n in root.demand.items()}
+            _hand_down(root, stale)
 
     def fraction(self, amounts: Amounts) -> float:
         """The largest part of the fleet's capacity that the amounts take."""
@@ -200,12 +218,15 @@ class QueueTree:
             inherits = queue.spec.reclaim_freely_for == self.root.reclaim_freely_for
             queue.reclaim_freely_for = (above if inherits else queue.spec).reclaim_freely_for
         for queue in reversed(queues):
+            queue.demand = {}
             below = Resources.total((child.guarantee, 1) for child in queue.children)
             queue.guarantee = queue.spec.guarantee + below.less(queue.spec.guarantee)
             if not queue.jobs:
+                queue.asked = Counter()
                 queue.allocated = sum((child.allocated for child in queue.children), Counter())
                 queue.booked = sum((child.booked for child in queue.children), Counter())
-        self._shares_stale = True
+        self.root.asked = Counter()
+        self._shares_stale = set(queues)
         self._rates_stale = set(queues)
 
 
@@ -216,39 +237,30 @@ def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
             account.pop(name)
 
 
-def _sum_demand(queue: Queue) -> None:
-    demand = dict(queue.asked)
-    for child in queue.children:
-        _sum_demand(child)
-        for name, amount in child.demand.items():
-            demand[name] = demand.get(name, 0) + amount
-    for name, most in queue.spec.capability.items():
-        if demand.get(name, 0) > most:
-            demand[name] = most
+def _refresh_demand(queue: Queue) -> None:
+    most = queue.spec.capability
+    demand = {name: min(amount, most.get(name, amount)) for name, amount in queue.asked.items()}
+    if queue.parent and demand != queue.demand:
+        _add(queue.parent.asked, queue.demand, -1)
+        _add(queue.parent.asked, demand, 1)
     queue.demand = demand
 
 
-def _hand_down(parent: Queue) -> None:
-    for child in parent.children:
+def _hand_down(parent: Queue, stale: set[Queue]) -> None:
+    scarce = [name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)]
+    children = parent.children if scarce or parent.was_short else [c for c in parent.children if c in stale]
+    parent.was_short = bool(scarce)
+    for child in children:
         child.deserved = child.demand.copy()
-    for name, amount in parent.deserved.items():
-        wanting = [child for child in parent.children if name in child.demand]
-        if sum(child.demand[name] for child in wanting) > amount:
-            claimants = [
-                Claimant(
-                    max(1, round(child.spec.weight * _WEIGHT_SCALE)),
-                    child.guarantee[name],
-                    child.demand[name],
-                    child.allocated[name],
-                )
-                for child in wanting
-            ]
-            for child, part in zip(wanting, divide(amount, claimants), strict=True):
-                child.deserved[name] = part
-    parent.overdrawn = set()
-    for child in parent.children:
-        for name, amount in child.allocated.items():
-            if amount > child.deserved.get(name, 0):
-                parent.overdrawn.add(name)
+    for name in scarce:
+        wanting = [child for child in children if name in child.demand]
+        claimants = [
+            Claimant(child.weight, child.guarantee[name], child.demand[name], child.allocated[name])
+            for child in wanting
+        ]
+        for child, part in zip(wanting, divide(parent.deserved.get(name, 0), claimants), strict=True):
+            child.deserved[name] = part
+    for child in children:
         if child.children:
-            _hand_down(child)
+            _hand_down(child, stale)
+    parent.overdrawn = None

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.fleet import Cluster
@@ -19,8 +20,7 @@ from dispatcher.scheduling.packing import Packer
 from dispatcher.scheduling.queues import Queue
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(NamedTuple):
     """What a run has put on the books, kept so that exactly that can be taken off again."""
 
     queue: Queue
@@ -50,6 +50,10 @@ class Run:
     def job(self) -> Job:
         assert self.owner, "an abandoned attempt has no job"
         return self.owner
+
+    @property
+    def charged(self) -> Resources:
+        return self.account.charged if self.account else NOTHING
 
     @property
     def booked(self) -> list[Pod]:

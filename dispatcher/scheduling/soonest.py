@@ -10,6 +10,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +23,7 @@ from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run, Site
 
-_LEAST_AGE = 60.0
-_FIRST_RECKONING = 300.0
+_FIRST_RECKONING = 1200.0
 _MOST_REMEMBERED = 64
 
 Floats = NDArray[np.float64]
@@ -48,8 +48,8 @@ class Forecasts:
         self._by_site.pop(site.name, None)
 
     def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
-        ages_at = _last_reckoning(job.waiting_since, now)
-        rooms = (self._forecast(site).soonest(way.minimum, ages_at) for site in way.sites)
+        reckoning = _last_reckoning(job.waiting_since, now)
+        rooms = (self._forecast(site).soonest(way.minimum, reckoning) for site in way.sites)
         return min(
             filter(None, rooms),
             key=lambda room: (
@@ -85,14 +85,22 @@ def soonest_under_capability(
     return None, wanted
 
 
-def _last_reckoning(waiting_since: float, now: float) -> float:
-    """Ages are taken afresh only each time that the wait has doubled.
+class _Reckoning(NamedTuple):
+    time: float  # at which ages are taken
+    least: float  # added to every age
+
+
+def _last_reckoning(waiting_since: float, now: float) -> _Reckoning:
+    """Ages are taken afresh only each time that the wait has doubled, and count for less each time.
 
     In between, the reserved nodes can only get closer to free, so the reservation never hops from
     node to node for ever. And that needs nothing to be stored.
     """
     periods = (now - waiting_since) / _FIRST_RECKONING
-    return waiting_since + (_FIRST_RECKONING * 2.0 ** math.floor(math.log2(periods)) if periods >= 1 else 0)
+    if periods < 1:
+        return _Reckoning(waiting_since, _FIRST_RECKONING)
+    waited = _FIRST_RECKONING * 2.0 ** math.floor(math.log2(periods))
+    return _Reckoning(waiting_since + waited, waited)
 
 
 class _Forecast:
@@ -101,7 +109,7 @@ class _Forecast:
     def __init__(self, site: Site) -> None:
         self.stamp = site.table.stamp
         self._site = site
-        self._answers: dict[tuple[Minimum, float], ReservedRoom | None] = {}
+        self._answers: dict[tuple[Minimum, _Reckoning], ReservedRoom | None] = {}
         booked = [(run, run.booking) for run in site.runs.values() if run.booking]
         nodes = [np.empty(0, np.int64), *(booking.nodes for _, booking in booked)]
         amounts = [site.table.capacity[:, :0], *(booking.amounts for _, booking in booked)]
@@ -109,13 +117,13 @@ class _Forecast:
         self._ends: Floats = np.array([end for run, _ in booked for end in run.pod_ends()])
         self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], [len(n) for n in nodes[1:]])
 
-    def soonest(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
-        if (minimum, ages_at) not in self._answers:
+    def soonest(self, minimum: Minimum, reckoning: _Reckoning) -> ReservedRoom | None:
+        if (minimum, reckoning) not in self._answers:
             if len(self._answers) >= _MOST_REMEMBERED:
                 self._answers.clear()
             layout = minimum.layout(self._site)
-            self._answers[minimum, ages_at] = self._by_limits(layout) or self._by_guess(layout, ages_at)
-        return self._answers[minimum, ages_at]
+            self._answers[minimum, reckoning] = self._by_limits(layout) or self._by_guess(layout, reckoning)
+        return self._answers[minimum, reckoning]
 
     def _by_limits(self, layout: Layout) -> ReservedRoom | None:
         table = self._site.table
@@ -130,8 +138,8 @@ class _Forecast:
         whole = layout.amounts(placement)
         return ReservedRoom(self._site, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
 
-    def _by_guess(self, layout: Layout, ages_at: float) -> ReservedRoom | None:
-        ages = np.where(np.isfinite(self._ends), 0, (ages_at - self._began).clip(0).round()) + _LEAST_AGE
+    def _by_guess(self, layout: Layout, reckoning: _Reckoning) -> ReservedRoom | None:
+        ages = (reckoning.time - self._began).clip(0).round() + reckoning.least
         guesses = _running_totals(self._nodes, ages)
         enough = self._first_that_fits(layout, guesses)
         if enough is None:

@@ -113,6 +113,7 @@ def _check_accounts(state: State, queue: Queue) -> None:
         (group.whole, group.size) for group in state.waiting if group.queue is queue and group.prospects.ways
     ]
     asked += [(run.account.asked, 1) for run in runs if run.account and run.account.queue is queue]
+    asked += [(Resources(child.demand), 1) for child in queue.children]
     _require(Resources.total(asked) == queue.asked, f"the demand of {queue.name} is wrong")
     jobs = sum(job.queue == queue.name for job in state.jobs.values())
     _require(jobs == queue.jobs, f"the count of jobs in {queue.name} is wrong")

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from dispatcher.model.decisions import Rule
@@ -78,27 +79,40 @@ class Prey:
             name in self._requests and self._rule(queue, frozenset([name]))
             for queue in self._leaf.lineage
             if queue.parent
-            for name in queue.parent.overdrawn
+            for name in queue.parent.overdrawn_below()
         )
 
     def holders(self, short: frozenset[str]) -> list[Holder]:
         if short and short not in self._holders:
-            holders = (self._holder(*exposed, short) for exposed in self._exposed(short))
-            self._holders[short] = [holder for holder in holders if holder]
+            self._holders[short] = list(filter(None, chain(self._own(), self._others(short))))
         return self._holders.get(short, [])
 
-    def _exposed(self, short: frozenset[str]) -> Iterator[tuple[Run, Rule, Queue | None]]:
-        evictable = self._state.evictable
-        for priority, runs in evictable.get(self._leaf, {}).items():
+    def _own(self) -> Iterator[Holder | None]:
+        for priority, runs in self._state.evictable.get(self._leaf, {}).items():
             if priority < self._job.priority:
-                yield from ((run, Rule.PRIORITY, None) for run in runs if run.site.connected)
+                yield from (self._holder(run, Rule.PRIORITY) for run in runs if run.site.connected)
+
+    def _others(self, short: frozenset[str]) -> Iterator[Holder | None]:
         for ours in self._leaf.lineage if self._reclaim else ():
-            rule = self._rule(ours, short)
-            for branch in ours.parent.children if rule and ours.parent else ():
-                if rule and any(branch.allocated[name] > branch.deserved.get(name, 0) for name in short):
-                    for leaf in branch.leaves():
-                        for runs in evictable.get(leaf, {}).values():
-                            yield from ((run, rule, branch) for run in runs if run.site.usable)
+            if ours.parent and (rule := self._rule(ours, short)):
+                for branch in ours.parent.children:
+                    if max((surplus := _surplus(branch, short)).values()) > 0:
+                        yield from self._in_branch(branch, rule, surplus)
+
+    def _in_branch(self, branch: Queue, rule: Rule, surplus: dict[str, int]) -> Iterator[Holder | None]:
+        for leaf in branch.leaves():
+            # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
+            reach = WAIT_COUNTS * self._job.waiting_since - leaf.reclaim_freely_for
+            for run in chain.from_iterable(self._state.evictable.get(leaf, {}).values()):
+                attempt = run.attempt
+                may_go_whole = (
+                    rule is Rule.GUARANTEE
+                    or self._has_come((reach - attempt.admitted_at) / (WAIT_COUNTS - 1))
+                    or attempt.state is AttemptState.CLAIMING
+                )
+                if (may_go_whole or len(attempt.pods) > attempt.terms.gang.min_pods) and run.site.usable:
+                    may_go_whole = may_go_whole and _may_lose(surplus, run.charged, rule)
+                    yield self._holder(run, rule, branch, may_go_whole=may_go_whole)
 
     def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
         """By which rule this branch may reclaim from its siblings."""
@@ -109,24 +123,17 @@ class Prey:
             return Rule.GUARANTEE
         return Rule.FAIR_SHARE if ours.stays_within(ours.deserved, requests, requests) else None
 
-    def _holder(self, run: Run, rule: Rule, branch: Queue | None, short: frozenset[str]) -> Holder | None:
-        assert run.account
-        queue, charged, began = run.account.queue, run.account.charged, run.attempt.admitted_at
-        is_claim = (
-            run.attempt.state is AttemptState.CLAIMING
-        )  # it has done no work, however long it has waited
-        spare_pods = charged[PODS] - run.attempt.terms.gang.min_pods
-        may_go_whole = branch is None or _may_lose(_surplus(branch, short), charged, rule)
-        if not (may_go_whole or spare_pods) or (is_claim and queue.min_runtime):
+    def _holder(
+        self, run: Run, rule: Rule, branch: Queue | None = None, *, may_go_whole: bool = True
+    ) -> Holder | None:
+        spare_pods = run.charged[PODS] - run.attempt.terms.gang.min_pods
+        began, min_runtime = run.attempt.admitted_at, self._state.tree[run.job.queue].min_runtime
+        has_begun = run.attempt.state is not AttemptState.CLAIMING
+        if not (may_go_whole or spare_pods) or (min_runtime and not has_begun):
             return None
-        if not self._is_past(began) or not self._has_come(began + queue.min_runtime):
+        if not self._is_past(began) or not self._has_come(began + min_runtime):
             return None
-        if may_go_whole and rule is Rule.FAIR_SHARE and not is_claim:
-            exposed_at = WAIT_COUNTS * self._job.waiting_since - began - queue.reclaim_freely_for
-            may_go_whole = self._has_come(exposed_at / (WAIT_COUNTS - 1))
-        if not (may_go_whole or spare_pods):
-            return None
-        age = 0 if is_claim else self._state.now - began
+        age = self._state.now - began if has_begun else 0
         return Holder(run, rule, branch, age, may_go_whole, run.booked, spare_pods)
 
     def _is_past(self, moment: float) -> bool:
@@ -191,7 +198,7 @@ def most_obtainable(holders: list[Holder], resource: str) -> int:
     """No choice of victims among the holders frees more."""
     held: Counter[tuple[Queue | None, Rule]] = Counter()
     for holder in holders:
-        held[holder.branch, holder.rule] += holder.run.account.charged[resource] if holder.run.account else 0
+        held[holder.branch, holder.rule] += holder.run.charged[resource]
     return sum(
         min(amount, max(0, _surplus(branch, [resource])[resource]))
         if branch and rule is Rule.FAIR_SHARE
@@ -219,9 +226,11 @@ def _is_spare(holder: Holder, pod: Pod, gone: set[int]) -> bool:
 
 def harm(takings: list[Taking]) -> tuple[bool, float, float, int]:
     """Lowest is best: no whole job, then the lowest highest priority, then the least work lost."""
+    if not takings:
+        return False, -math.inf, 0, 0
     return (
         any(taking.whole for taking in takings),
-        max((taking.run.job.priority for taking in takings), default=-math.inf),
+        max(taking.run.job.priority for taking in takings),
         sum(taking.work for taking in takings),
         sum(len(taking.pods) for taking in takings),
     )

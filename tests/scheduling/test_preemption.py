@@ -115,13 +115,11 @@ def test_the_lowest_priority_and_then_the_least_work_goes_over_all_clusters():
     assert Played(clusters, [*jobs, urgent(pods(cpu=4))]).evicted == ["z"]
 
 
-def test_once_a_priority_must_go_a_lower_one_is_no_reason_to_lose_more_work():
-    jobs = [
-        job("old", pods(cpu=2), priority=1),
-        job("young", pods(cpu=2), priority=2, submit=90, copies=2),
-        urgent(pods(count=2, cpu=2)),
-    ]
-    assert Played([cluster("c", nodes(count=3, cpu=2))], jobs).evicted == ["young-0", "young-1"]
+def test_the_lowest_priority_goes_even_if_it_has_done_more_work():
+    """Or the victim would only turn round and preempt it."""
+    jobs = [job("old", pods(cpu=2), priority=1), job("young", pods(cpu=2), priority=2, submit=90, copies=2)]
+    played = Played([cluster("c", nodes(count=3, cpu=2))], [*jobs, urgent(pods(count=2, cpu=2))])
+    assert played.evicted == ["old", "young-1"]
 
 
 def test_a_gang_in_one_domain_takes_victims_in_one_domain():
