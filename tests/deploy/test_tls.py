@@ -44,7 +44,7 @@ def health(connection):
 def assert_both_are_told(service, ca, *phrases):
     """The client and the agent, neither of which may get through."""
     command = (sys.executable, "-m", "agent", "--cluster", "east", "--local")
-    agent = service._spawn(command, {"DISPATCHER_CA": str(ca)})
+    agent = service.spawn(command, {"DISPATCHER_CA": str(ca)})
     client = Client(service.address, service.admin_token, ca=ca, insecure=False, retry_for=0)
     with client, pytest.raises(Unavailable) as refusal:
         client.queues()

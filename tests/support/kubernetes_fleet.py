@@ -43,7 +43,7 @@ class Cluster:
     def start_agent(self):
         flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}"]
         command = (sys.executable, "-m", "agent", *flags, f"--job-namespace={self._namespace}")
-        self.agent = self._fleet._spawn(command, {"DISPATCHER_TOKEN": self._token})
+        self.agent = self._fleet.spawn(command, {"DISPATCHER_TOKEN": self._token})
 
     @contextmanager
     def agent_frozen(self):

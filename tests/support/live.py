@@ -132,13 +132,13 @@ class LiveService:
         token = self.client.create_token(f"agent-{number}", Scope(cluster=name))
         fleet = self.write(f"agent-{number}.yaml", {"clusters": [entry]})
         command = (sys.executable, "-m", "agent", "--cluster", name, "--local", fleet)
-        process = self._spawn(command, {"DISPATCHER_TOKEN": token})
+        process = self.spawn(command, {"DISPATCHER_TOKEN": token})
         self.wait_until_connected(name)
         return process
 
     def start(self, *arguments):
         """Runs a `dispatcher` command in the background."""
-        return self._spawn((*DISPATCHER, *map(str, arguments)), {})
+        return self.spawn((*DISPATCHER, *map(str, arguments)), {})
 
     # Commands.
 
@@ -250,7 +250,7 @@ class LiveService:
             check=False,
         )
 
-    def _spawn(self, command, variables):
+    def spawn(self, command, variables):
         name = f"process-{len(self._started)}"
         self._started.append(Process(command, self.folder, name, {**self.environment, **variables}))
         return self._started[-1]
