@@ -10,7 +10,7 @@ from functools import lru_cache
 from dispatcher.formats.scalars import described
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
-from dispatcher.model.resources import CPU, GPU, MAX_AMOUNT, MEMORY, format_amount
+from dispatcher.model.resources import CPU, GPU, MAX_AMOUNT, MEMORY, counts_bytes, format_amount
 
 _NUMBER = r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _QUANTITY = re.compile(rf"({_NUMBER}(?:[eE][+-]?[0-9]{{1,3}})?)([KMGTPE]i|[numkMGTPE])?")
@@ -51,11 +51,11 @@ def _doubt(resource: str, text: str) -> str | None:
     exact = _exact(resource, text)
     if meant := _LIKELY_MEANT.get(resource.lower()):
         return f"only nodes that list {quoted(resource)} can run this; did you mean {meant!r}?"
-    if _is_bytes(resource) and exact and text.endswith("m"):
+    if counts_bytes(resource) and exact and text.endswith("m"):
         return f"{text} means thousandths of a byte; did you mean {text[:-1]}Mi?"
     if resource == MEMORY and 0 < exact <= 1024 and text[-1].isdigit():
         return f"{text} means bytes; did you mean {text}Mi or {text}Gi?"
-    if resource != CPU and not _is_bytes(resource) and exact.denominator != 1:
+    if resource != CPU and not counts_bytes(resource) and exact.denominator != 1:
         return f"{text} is rounded up to {math.ceil(exact)}, since only whole units are given out"
     return None
 
@@ -71,11 +71,7 @@ def _exact(resource: str, text: str) -> Fraction:
     raise Invalid("", f"{quoted(text)} is not a quantity; {cure}")
 
 
-def _is_bytes(resource: str) -> bool:
-    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
-
-
 def _examples(resource: str) -> str:
     if resource == CPU:
         return "2, 0.5 or 500m"
-    return "512Mi, 32Gi or 1G" if _is_bytes(resource) else "1 or 8"
+    return "512Mi, 32Gi or 1G" if counts_bytes(resource) else "1 or 8"

@@ -76,11 +76,15 @@ class Resources(Mapping[str, int]):
 NOTHING = Resources()
 
 
+def counts_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
+
+
 def format_amount(resource: str, amount: int) -> str:
     """An amount as people write it: `1.5` CPUs, `32Gi` of memory. Bytes are rounded to two places."""
     if resource == CPU:
         return f"{amount // 1000}.{amount % 1000:03d}".rstrip("0").rstrip(".")
-    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+    if counts_bytes(resource):
         for power, suffix in zip(range(50, 0, -10), ("Pi", "Ti", "Gi", "Mi", "Ki"), strict=True):
             if amount >= 2**power:
                 return f"{amount / 2**power:.2f}".rstrip("0").rstrip(".") + suffix

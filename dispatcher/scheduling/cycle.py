@@ -13,8 +13,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
@@ -42,8 +40,7 @@ class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
         self._log = ReasonLog(state)
-        self._passed: dict[Group, None] = {}  # in this walk
-        self._reservers: list[Group] = []  # when it was paused
+        self._passed: dict[Group, bool] = {}  # in this walk, and whether it reserved
         self._outdated = False  # since this walk began, something happened that could help a passed job
         self._started: set[Run] = set()
         self.wakeup = math.inf  # when time alone lifts a victim's protection
@@ -85,12 +82,11 @@ class Cycle:
                 self._outdated, self.wakeup = False, math.inf
             reservations = Reservations(self._state)
             if not self._walk(reservations, pause):
-                self._reservers = reservations.reservers
                 return False
-            self._passed, self._reservers = {}, []
+            anyone_waits, self._passed = bool(self._passed), {}
             # Under a load that outdates every walk, gangs would otherwise never grow.
             if (resumed or not self._outdated) and self._state.below_whole:
-                growth.grow(self._state, reservations, self._started)
+                self._outdated |= growth.grow(self._state, reservations, self._started) and anyone_waits
             if not self._outdated:
                 return True
             resumed = False
@@ -100,16 +96,12 @@ class Cycle:
         state = self._state
         order: Order[Group] = Order(state.tree, state.now)
         for group in state.waiting:
-            if (
-                group.is_ready
-                and group.prospects.ways
-                and (group not in self._passed or group in self._reservers)
-            ):
+            if group.is_ready and group.prospects.ways and self._passed.get(group, True):
                 order.push(group.queue, group.place, group)
         while order:
             group = order.pop()
             if group in self._passed:  # it has had its turn, and only reserves again
-                reservations.reserve_for(group)
+                self._passed[group] = reservations.reserve_for(group)
                 continue
             job = group.first
             ends = math.inf if job.terms.time_limit is None else state.now + job.terms.time_limit
@@ -127,9 +119,8 @@ class Cycle:
                 ):
                     order.charged(state.tree[queue])
             else:
-                self._passed[group] = None
                 self._log.note(group, reason)
-                reservations.reserve_for(group)
+                self._passed[group] = reservations.reserve_for(group)
             if order and pause():
                 return False
         return True
@@ -179,7 +170,5 @@ def _free_room(group: Group, way: Way, ends: float, reservations: Reservations) 
 
 def _around(plan: Plan, job: Job, ends: float, reservations: Reservations) -> Plan | None:
     kept = reservations.kept_on(plan.site, job, ends)
-    if kept is None or not kept[:, plan.placement.nodes].any():
-        return plan
-    placement = plan.minimum.layout(plan.site).place(np.maximum(plan.site.table.room - kept, 0))
+    placement = plan.placement if kept is None else plan.minimum.place_around(plan.site, kept)
     return Plan(plan.site, plan.minimum, placement) if isinstance(placement, Placement) else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Gang
+from dispatcher.scheduling.nodes import Ints
 from dispatcher.scheduling.placement import Layout, Placement
 from dispatcher.scheduling.search import Counts, Miss
 from dispatcher.scheduling.sites import Site
@@ -25,6 +26,7 @@ class _Known:
     layout: Layout
     when_empty: tuple[int, Miss | None] = -1, None
     placement: tuple[int, Placement | Miss] = -1, Miss.NO
+    around: tuple[int, Ints | None, Placement | Miss] = -1, None, Miss.NO
     shortage: tuple[int, dict[str, int]] = -1, {}
     usable_nodes: tuple[int, int] = -1, 0
 
@@ -56,6 +58,16 @@ class Minimum:
         if stamp < (table.gain_stamp if found is Miss.NO else table.stamp):
             known.placement = table.stamp, known.layout.place(table.room)
         return known.placement[1]
+
+    def place_around(self, site: Site, kept: Ints) -> Placement | Miss:
+        """Like `place_now`, with some of each node's room kept for others."""
+        known, table = self._on(site), site.table
+        if known.around[0] != table.stamp or known.around[1] is not kept:
+            found = self.place_now(site)
+            if isinstance(found, Placement) and kept.take(found.nodes, axis=1).any():
+                found = known.layout.place(np.maximum(table.room - kept, 0))
+            known.around = table.stamp, kept, found
+        return known.around[2]
 
     def shortage(self, site: Site) -> dict[str, int]:
         """Once what is releasing has gone."""

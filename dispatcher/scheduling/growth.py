@@ -52,7 +52,7 @@ def _add_pods(state: State, run: Run, reservations: Reservations, most: int | No
     live = Counter(pod.set for pod in run.attempt.pods if pod.state is not PodState.GONE)
     for index, pods in sorted(enumerate(gang.sets), key=lambda entry: -entry[1].priority):
         view = site.table.view(pods.shape)
-        if live[pods.name] == pods.count or not view.copies(site.table.room).any():
+        if live[pods.name] == pods.count or not site.table.copies_in_room(view):
             continue
         room = _room_for(run, reservations.kept_on(site, job, ends))
         count = min(pods.count - live[pods.name], most or pods.count, int(view.copies(room).sum()))

@@ -25,7 +25,7 @@ _MOST_CACHED = 2048  # shapes or filters for one cluster
 _stamps = count()  # shared by all tables, so that a rebuilt one never matches an old one's cache entry
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class ShapeView:
     """A pod shape in one table's terms."""
 
@@ -83,6 +83,7 @@ class NodeTable:
         self.stamp = self.layout_stamp  # and with everything
         self._shapes: dict[Shape, ShapeView] = {}
         self._filters: dict[NodeFilter, tuple[Mask, Mask]] = {}
+        self._copies: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
 
     def __len__(self) -> int:
@@ -135,6 +136,7 @@ class NodeTable:
             if len(self._shapes) >= _MOST_CACHED:
                 self._shapes.clear()
                 self._filters.clear()
+                self._copies.clear()
             allowed, discouraged = self._masks(shape.filter)
             vector = self.vector(shape.requests)
             if not all(name in self.resources for name in shape.requests):
@@ -145,6 +147,12 @@ class NodeTable:
             )
             self._shapes[shape] = view
         return view
+
+    def copies_in_room(self, view: ShapeView) -> int:
+        """Counted once for all the gangs that have this shape."""
+        if view not in self._copies:
+            self._copies[view] = int(view.copies(self.room).sum())
+        return self._copies[view]
 
     def domains(self, label: str) -> Ints:
         """For each node, a number that stands for its value of the label. Zero: it has none."""
@@ -184,6 +192,7 @@ class NodeTable:
     def _refresh_room(self, nodes: Ints) -> None:
         room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)
         self.stamp = next(_stamps)
+        self._copies.clear()
         if np.count_nonzero(room > self.room.take(nodes, axis=1)):
             self.gain_stamp = self.stamp
         self.room[:, nodes] = room

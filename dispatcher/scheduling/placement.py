@@ -19,8 +19,8 @@ Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `Packer.ranks`
 
 class Part(NamedTuple):
     set: int
-    node: int
-    pods: int
+    nodes: Ints
+    pods: Ints  # on each
 
 
 class Placement(NamedTuple):
@@ -33,8 +33,8 @@ class Placement(NamedTuple):
         return self.waste, self.domain_worth
 
     @property
-    def nodes(self) -> list[int]:
-        return [part.node for part in self.parts]
+    def nodes(self) -> Ints:
+        return np.concatenate([part.nodes for part in self.parts])
 
 
 @dataclass(slots=True)
@@ -119,9 +119,9 @@ class Layout:
     def amounts(self, placement: Placement) -> Ints:
         """What the placement takes of every node."""
         vectors = {index: demand.view.vector for demand in self.demands for index, _ in demand.sets}
-        amounts = np.zeros_like(self._table.capacity)
+        amounts: Ints = np.zeros_like(self._table.capacity)
         for part in placement.parts:
-            amounts[:, part.node] += vectors[part.set] * part.pods
+            amounts[:, part.nodes] += vectors[part.set][:, None] * part.pods
         return amounts
 
     def _hardest_first(self, demand: Demand) -> tuple[int, list[int], bytes]:
@@ -144,8 +144,11 @@ class Layout:
         if self._domains is not None:
             for domain in self._promising(room, demands, self._domains):
                 yield room * (self._domains == domain)
-        elif all(demand.view.copies(room).sum() >= demand.pods for demand in demands):
+        elif all(self._copies(demand.view, room) >= demand.pods for demand in demands):
             yield room
+
+    def _copies(self, view: ShapeView, room: Ints) -> int:
+        return self._table.copies_in_room(view) if room is self._table.room else int(view.copies(room).sum())
 
     def _promising(self, room: Ints, demands: list[Demand], domains: Ints) -> list[int]:
         enough = np.all([np.bincount(domains, d.view.copies(room)) >= d.pods for d in demands], axis=0)
@@ -188,17 +191,15 @@ class Layout:
         return [(nodes[pods > 0], pods[pods > 0]) for pods in np.array([pods for _, pods in fillings]).T]
 
     def _placement(self, room: Ints, found: Arrangement) -> Placement:
-        demands = self.demands
         domain_worth = 0 if self._domains is None else float(self._packer.worth(room).sum())
         parts: list[Part] = []
-        waste: dict[int, int] = {}
-        for demand, (nodes, pods) in zip(demands, found, strict=True):
-            wastes = self._packer.waste(room, demand.view, nodes, pods)
-            waste.update(zip(nodes.tolist(), wastes.tolist(), strict=True))
-            parts += _share_out(demand, nodes.tolist(), pods.tolist())
-            if demand is not demands[-1]:
+        waste = np.zeros(len(self._table), np.int64)
+        for demand, (nodes, pods) in zip(self.demands, found, strict=True):
+            waste[nodes] = self._packer.waste(room, demand.view, nodes, pods)
+            parts += _share_out(demand, nodes, pods)
+            if demand is not self.demands[-1]:
                 room = _less(room, demand.view, nodes, pods)
-        return Placement(sorted(parts), sum(waste.values()), domain_worth)
+        return Placement(sorted(parts, key=lambda part: part.set), int(waste.sum()), domain_worth)
 
 
 def _by_position(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
@@ -223,13 +224,12 @@ def _less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
     return room
 
 
-def _share_out(demand: Demand, nodes: list[int], pods: list[int]) -> Iterator[Part]:
+def _share_out(demand: Demand, nodes: Ints, pods: Ints) -> Iterator[Part]:
     """Deals a shape's places to the sets that have that shape."""
-    place = 0
+    if len(demand.sets) == 1:
+        yield Part(demand.sets[0][0], nodes, pods)
+        return
+    places = nodes.repeat(pods)
     for index, wanted in demand.sets:
-        while wanted:
-            taken = min(wanted, pods[place])
-            yield Part(index, nodes[place], taken)
-            wanted -= taken
-            pods[place] -= taken
-            place += not pods[place]
+        yield Part(index, *np.unique(places[:wanted], return_counts=True))
+        places = places[wanted:]

@@ -20,9 +20,11 @@ def with_more_pods(
     indexes = [_unused({pod.index for pod in live if pod.set == pod_set.name}) for pod_set in gang.sets]
     pods = pods.copy()
     for part in placement.parts:
-        name, node = gang.sets[part.set].name, table.nodes[part.node].name
-        for _ in range(part.pods):
-            pods.append(Pod(len(pods), name, next(indexes[part.set]), next(ranks), node, now))
+        name = gang.sets[part.set].name
+        for node in sorted(part.nodes.repeat(part.pods).tolist()):
+            pods.append(
+                Pod(len(pods), name, next(indexes[part.set]), next(ranks), table.nodes[node].name, now)
+            )
     return pods
 
 

@@ -44,7 +44,7 @@ def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
     """Where a reservation still waits for room, only a guarantee may put its job in a victim's place."""
     room, rows = problem.room, [row for demand in problem.layout.demands for row in demand.view.rows]
     spare = np.minimum(room, np.maximum(room - kept, 0))
-    open_nodes = problem.open if swap else (kept <= np.maximum(room, 0))[rows].all(axis=0)
+    open_nodes = problem.open & (swap | (kept <= np.maximum(room, 0))[rows].all(axis=0))
     shortage = problem.layout.shortage(np.maximum(spare, 0) * open_nodes)
     return problem._replace(room=spare, open=open_nodes, shortage=shortage)
 

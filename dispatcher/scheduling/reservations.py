@@ -72,19 +72,15 @@ class Reservations:
     def __bool__(self) -> bool:
         return bool(self._standing or self._starving)
 
-    @property
-    def reservers(self) -> list[Group]:
-        return list(self._standing)
-
-    def reserve_for(self, group: Group) -> None:
-        """The group's first job has had its turn, and cannot start."""
+    def reserve_for(self, group: Group) -> bool:
+        """The group's first job has had its turn, and cannot start. Returns whether it reserves."""
         job = group.first
         if way := _way_to_reserve(group):
             hardware = {site: way.minimum.usable_nodes(site) for site in way.sites}
             if self._longest and self._longest[1] is job and self._has_waited_long(job):
                 self._standing[group] = self._with_capabilities(group, way)
             elif any(nodes & self._hardware.get(site, 0) for site, nodes in hardware.items()):
-                return
+                return False
             else:
                 earlier = self._earlier.get(way)
                 self._standing[group] = earlier or Reservation(self._state, job, way, {})
@@ -92,10 +88,11 @@ class Reservations:
                 self._hardware[site] = self._hardware.get(site, 0) | nodes
         elif wanted := self._unreserved_lacks(group):
             self._standing[group] = Reservation(self._state, job, None, wanted)
+        return group in self._standing
 
     def admitted(self, job: Job, plan: Plan, ends: float) -> list[Group]:
         """Drops all reservations, since the order may have changed, and returns whose they were."""
-        reservers = self.reservers
+        reservers = list(self._standing)
         kept = [*self._earlier.values(), *self._standing.values()]
         self._earlier = {r.way: r for r in kept if r.job is not job and not r.is_outdated_by(plan, ends)}
         self._standing, self._hardware = {}, {}

@@ -2,6 +2,8 @@
 
 Time limits say when that is, if enough of what is in the way has one. Otherwise it is a guess: a
 job that has run long tends to run long yet, so a node is as far from free as its pods' ages add up to.
+Ages are those of when the gang began to wait. So its nodes can only get closer to free, and the
+reservation cannot hop from node to node for ever, although nothing of it is stored.
 """
 
 from __future__ import annotations
@@ -10,7 +12,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run, Site
 
-_FIRST_RECKONING = 1200.0
+_LEAST_AGE = 3600.0  # younger jobs count alike, so among them the emptiest node is best
 _MOST_REMEMBERED = 64
 
 Floats = NDArray[np.float64]
@@ -48,8 +49,7 @@ class Forecasts:
         self._by_site.pop(site.name, None)
 
     def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
-        reckoning = _last_reckoning(job.waiting_since, now)
-        rooms = (self._forecast(site).soonest(way.minimum, reckoning) for site in way.sites)
+        rooms = (self._forecast(site).soonest(way.minimum, job.waiting_since) for site in way.sites)
         return min(
             filter(None, rooms),
             key=lambda room: (
@@ -85,31 +85,13 @@ def soonest_under_capability(
     return None, wanted
 
 
-class _Reckoning(NamedTuple):
-    time: float  # at which ages are taken
-    least: float  # added to every age
-
-
-def _last_reckoning(waiting_since: float, now: float) -> _Reckoning:
-    """Ages are taken afresh only each time that the wait has doubled, and count for less each time.
-
-    In between, the reserved nodes can only get closer to free, so the reservation never hops from
-    node to node for ever. And that needs nothing to be stored.
-    """
-    periods = (now - waiting_since) / _FIRST_RECKONING
-    if periods < 1:
-        return _Reckoning(waiting_since, _FIRST_RECKONING)
-    waited = _FIRST_RECKONING * 2.0 ** math.floor(math.log2(periods))
-    return _Reckoning(waiting_since + waited, waited)
-
-
 class _Forecast:
     """A cluster's pods, with when each must end and when it began."""
 
     def __init__(self, site: Site) -> None:
         self.stamp = site.table.stamp
         self._site = site
-        self._answers: dict[tuple[Minimum, _Reckoning], ReservedRoom | None] = {}
+        self._answers: dict[tuple[Minimum, float], ReservedRoom | None] = {}
         booked = [(run, run.booking) for run in site.runs.values() if run.booking]
         nodes = [np.empty(0, np.int64), *(booking.nodes for _, booking in booked)]
         amounts = [site.table.capacity[:, :0], *(booking.amounts for _, booking in booked)]
@@ -117,13 +99,13 @@ class _Forecast:
         self._ends: Floats = np.array([end for run, _ in booked for end in run.pod_ends()])
         self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], [len(n) for n in nodes[1:]])
 
-    def soonest(self, minimum: Minimum, reckoning: _Reckoning) -> ReservedRoom | None:
-        if (minimum, reckoning) not in self._answers:
+    def soonest(self, minimum: Minimum, since: float) -> ReservedRoom | None:
+        if (minimum, since) not in self._answers:
             if len(self._answers) >= _MOST_REMEMBERED:
                 self._answers.clear()
             layout = minimum.layout(self._site)
-            self._answers[minimum, reckoning] = self._by_limits(layout) or self._by_guess(layout, reckoning)
-        return self._answers[minimum, reckoning]
+            self._answers[minimum, since] = self._by_limits(layout) or self._by_guess(layout, since)
+        return self._answers[minimum, since]
 
     def _by_limits(self, layout: Layout) -> ReservedRoom | None:
         table = self._site.table
@@ -138,8 +120,8 @@ class _Forecast:
         whole = layout.amounts(placement)
         return ReservedRoom(self._site, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
 
-    def _by_guess(self, layout: Layout, reckoning: _Reckoning) -> ReservedRoom | None:
-        ages = (reckoning.time - self._began).clip(0).round() + reckoning.least
+    def _by_guess(self, layout: Layout, since: float) -> ReservedRoom | None:
+        ages = (since - self._began).clip(_LEAST_AGE).round()
         guesses = _running_totals(self._nodes, ages)
         enough = self._first_that_fits(layout, guesses)
         if enough is None:
@@ -160,9 +142,10 @@ class _Forecast:
         return steps[first] if first < len(steps) else None
 
     def _room_by(self, times: Floats, time: float) -> Ints:
-        room = self._site.table.capacity.copy()
+        room: Ints = self._site.table.capacity.copy()
         add_at(room, self._nodes, self._amounts * -(times > time).astype(np.int64))
-        return np.maximum(room, 0, out=room)
+        np.maximum(room, 0, out=room)
+        return room
 
 
 def _running_totals(nodes: Ints, ages: Floats) -> Floats:

@@ -170,7 +170,8 @@ class Ledger:
         amounts = holder.run.requests(pods)
         if holder.branch and not _may_lose(self._left_to_lose(holder.branch), amounts, holder.rule):
             return None
-        return Taking(unit, pods, amounts, self._state.tree.fraction(amounts) * holder.age)
+        age = holder.age if unit.pod is None else min(holder.age, self._state.now - unit.pod.booked_at)
+        return Taking(unit, pods, amounts, self._state.tree.fraction(amounts) * age)
 
     def take(self, unit: Unit) -> Taking | None:
         taking = self.preview(unit)

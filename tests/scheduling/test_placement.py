@@ -179,7 +179,7 @@ def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets
             assert isinstance(found, Placement) == layout.fits(table.room) == expected, seed
             if expected:
                 assert (layout.amounts(found) <= table.room).all()
-                assert sum(part.pods for part in found.parts) == sum(count for *_, count in sets)
+                assert sum(part.pods.sum() for part in found.parts) == sum(count for *_, count in sets)
     assert {type(outcome) for outcome in searches} == {list, search.Miss}, "the search was never needed"
 
 

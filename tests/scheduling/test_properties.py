@@ -1,0 +1,305 @@
+"""Seeded runs of arbitrary events. `SEEDS=0:2000 pytest tests/scheduling/test_properties.py` runs more."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from dispatcher.formats.fleet import read_fleet
+from dispatcher.formats.jobs import job_from_mapping
+from dispatcher.model.errors import Refusal
+from dispatcher.model.jobs import Job
+from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome, Reason
+from dispatcher.scheduling import Engine, cycle
+from dispatcher.scheduling.validation import Inconsistent
+from tests.support.engine import Bench, Rows
+from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:12").split(":")))
+LEAVES = ["x", "y", "z", "default"]
+
+
+def random_queues(rng):
+    return [
+        {"name": "lab", "weight": rng.randint(1, 3), "capability": {GPU: rng.choice([8, 99])}},
+        {"name": "x", "parent": "lab", "guarantee": {GPU: rng.choice([0, 2, 6]), "cpu": rng.choice([0, 8])}},
+        {"name": "y", "parent": "lab", "minRuntime": rng.choice([0, 40]), "weight": 2},
+        {"name": "z", "capability": {"cpu": rng.choice([10, 99])}, "guarantee": {"cpu": rng.choice([0, 9])}},
+    ]
+
+
+def random_job(rng, name):
+    least = rng.randint(1, 3)
+    size = {"cpu": rng.choice([0.5, 1, 3, 6]), "gpu": rng.choice([0, 1, 1, 2, 4])}
+    sets = [pods("work", least + rng.choice([0, 0, 3]), min=least, **size)]
+    options = {
+        "clusters": [rng.choice("ab")],
+        "sameDomain": "rack",
+        "timeLimit": rng.randint(50, 4000),
+        "preemptible": False,
+        "requeueAfterLost": 30,
+        "retries": 1,
+        "copies": 3,
+    }
+    chosen = {key: value for key, value in options.items() if rng.random() < 0.15}
+    if rng.random() < 0.3:
+        sets.append(pods("help", 2, min=0, priority=rng.randint(-1, 1), cpu=rng.randint(1, 4)))
+        chosen["minAvailable"] = least + 1
+    return job(name, *sets, queue=rng.choice(LEAVES), priority=rng.choice([0, 0, 1, 5]), **chosen)
+
+
+class Replica:
+    """An engine and the rows that it has written."""
+
+    def __init__(self):
+        self.rows, self._attempts = Rows(), count()
+        self.rebuild(0)
+
+    def rebuild(self, now):
+        self.engine = Engine(self.rows.load(), now, lambda: f"{next(self._attempts):05}")
+
+    def commit(self):
+        self.rows.commit(self.engine.take_changes())
+
+    def decided(self):
+        rows = self.rows
+        return rows.jobs, rows.attempts, [d for d in rows.decisions if d.kind in ("admit", "grow")]
+
+
+class World:
+    """Plays the same events to an engine that lives on, and to one that is often rebuilt from its rows."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.now = 0.0
+        self.live, self.rebuilt = Replica(), Replica()
+        self.rows = self.live.rows
+        self.numbers = count()
+        racks = [[nodes(r, rng.randint(1, 2), {"rack": r}, cpu=8, gpu=4) for r in "pq"] for _ in "ab"]
+        clusters = [
+            cluster("a", *racks[0], nodes("cpu", cpu=12)),
+            cluster("b", *racks[1], cost=rng.randint(1, 2)),
+        ]
+        fleet = read_fleet(as_bytes({"clusters": clusters, "queues": random_queues(rng)}), "fleet")
+        self.nodes, self.silent = {name: list(group) for name, group in fleet.nodes.items()}, set()
+        self.tell(lambda engine: engine.apply(fleet, "admin", 0))
+        for name in self.nodes:
+            self.connect(name)
+
+    def tell(self, event):
+        for replica in (self.live, self.rebuilt):
+            with suppress(Refusal):
+                event(replica.engine)
+            replica.commit()
+        self.live.engine.validate()
+
+    def schedule(self):
+        before = self.overuse()
+        self.tell(lambda engine: engine.schedule(self.now))
+        assert all(amount <= before[key] for key, amount in self.overuse().items()), (
+            "a cycle overfilled something"
+        )
+        assert self.rebuilt.decided() == self.live.decided()
+
+    def overuse(self):
+        """From the rows alone. Other owners and admins can cause some; a cycle must never add to it."""
+        held = Counter()
+        for attempt in self.attempts("Claiming", "Starting", "Running", "Stopping", "Abandoned"):
+            shapes = {pod_set.name: pod_set.shape.requests for pod_set in attempt.terms.gang.sets}
+            leaf = self.rows.queues[self.rows.jobs[attempt.job].queue]
+            for pod in attempt.pods:
+                for name, amount in shapes[pod.set].items():
+                    if pod.state != "Gone" and attempt.state != "Claiming":
+                        held[attempt.cluster, pod.node, name] += amount
+                    for queue in filter(None, (leaf.name, leaf.parent)) if pod.state == "Booked" else ():
+                        held[queue, name] += amount
+        for (where, _), node in self.rows.nodes.items():
+            held.subtract(
+                {(where, node.name, r): n for r, n in node.allocatable.less(node.used).items()}
+                if node
+                else {}
+            )
+        for queue in self.rows.queues.values():
+            held.subtract({(queue.name, r): queue.capability.get(r, 10**9) for r in ("cpu", GPU, "pods")})
+        return +held
+
+    def attempts(self, *states):
+        return [attempt for attempt in self.rows.attempts.values() if attempt.state in states]
+
+    def connect(self, name):
+        self.silent.discard(name)
+        self.tell(lambda engine: engine.connect(name, self.nodes[name], self.now))
+
+    def report(self, attempt, **facts):
+        if attempt.cluster not in self.silent:
+            self.tell(
+                lambda engine: engine.report(attempt.cluster, AttemptReport(attempt.id, **facts), self.now)
+            )
+
+    def obey(self, attempt):
+        stopped = tuple(PodReport(pod.serial, gone=True) for pod in attempt.pods if pod.state == "Releasing")
+        if stopped or attempt.state != "Running":
+            self.report(attempt, running=True, gone=attempt.stop_at is not None, pods=stopped)
+
+    def submit(self):
+        spec = job_from_mapping(random_job(self.rng, f"j{next(self.numbers)}"))
+        for name in spec.job_names():
+            seq, now = next(self.numbers), self.now
+            new = Job(name, seq, name, "ada", spec.queue, spec.priority, spec.terms(), now, now)
+            self.tell(lambda engine, new=new: engine.submit([new.snapshot()], now))
+
+    def agents_catch_up(self):
+        for attempt in self.attempts("Starting", "Running", "Stopping", "Abandoned"):
+            if self.rng.random() < 0.8:
+                self.obey(attempt)
+
+    def attempt_ends(self):
+        endings = [(Outcome.SUCCEEDED, None)] * 5 + [(Outcome.FAILED, Reason.POD_FAILED)]
+        endings += [(Outcome.REFUSED, why) for why in (Reason.UNSUITABLE, Reason.TEMPORARY, Reason.DISPLACED)]
+        if attempts := self.attempts("Starting", "Running", "Stopping"):
+            outcome, reason = self.rng.choice(endings)
+            self.report(
+                self.rng.choice(attempts), gone=self.rng.random() < 0.8, outcome=outcome, reason=reason
+            )
+
+    def user_acts(self):
+        name, act = (
+            self.rng.choice([*self.rows.jobs, "nobody"]),
+            self.rng.choice(["cancel", "hold", "release"]),
+        )
+        self.tell(lambda engine: getattr(engine, act)(name, "ada", self.now))
+        name, priority = self.rng.choice([*self.rows.jobs, "nobody"]), self.rng.randint(0, 6)
+        self.tell(lambda engine: engine.set_priority(name, priority, "ada", self.now))
+
+    def admin_acts(self):
+        name, fleet = (
+            self.rng.choice("ab"),
+            read_fleet(as_bytes({"queues": random_queues(self.rng)}), "fleet"),
+        )
+        acts = [
+            lambda engine: engine.apply(fleet, "admin", self.now),
+            lambda engine: engine.drain(name, 60, "admin", self.now),
+            *[lambda engine: engine.uncordon(name, "admin", self.now)] * 3,
+        ]
+        self.tell(self.rng.choice(acts))
+
+    def cluster_changes(self):
+        name, roll = self.rng.choice("ab"), self.rng.random()
+        group = self.nodes[name]
+        index = self.rng.randrange(len(group))
+        if roll < 0.5:
+            group[index] = replace(
+                group[index], used=Resources({"cpu": self.rng.choice([0, 3000])}), usable=roll > 0.1
+            )
+        elif roll < 0.6:
+            group[index] = replace(group[index], name=f"new-{next(self.numbers)}")
+        if roll > 0.85:
+            self.silent.add(name)
+            self.tell(lambda engine: engine.disconnect(name, self.now))
+        else:
+            self.connect(name)
+
+    def restart(self):
+        """A restart drops every connection, so the other engine loses them too."""
+        self.rebuilt.rebuild(self.now)
+        for name in self.nodes:
+            self.tell(lambda engine, name=name: engine.disconnect(name, self.now))
+            self.connect(name)
+
+    def step(self):
+        acts = {
+            self.submit: 9, self.agents_catch_up: 6, self.attempt_ends: 3, self.user_acts: 1,
+            self.admin_acts: 1, self.cluster_changes: 1, self.restart: 2,
+        }  # fmt: skip
+        self.now += self.rng.choices([0, 1, 20, 400, 50_000], [5, 9, 9, 2, 1])[0]
+        self.rng.choices(list(acts), list(acts.values()))[0]()
+        self.schedule()
+
+    def come_to_rest(self):
+        """No job arrives or ends, and agents obey. Only time passes."""
+        for name in self.nodes:
+            self.connect(name)
+        for _ in range(150):
+            self.schedule()
+            before = dict(self.rows.attempts)
+            for attempt in self.attempts("Starting", "Running", "Stopping", "Abandoned"):
+                self.obey(attempt)
+            if self.rows.attempts == before:
+                if (wakeup := self.live.engine.next_wakeup()) is None:
+                    return
+                assert wakeup > self.now
+                self.now = wakeup
+        pytest.fail("evictions did not come to an end")
+
+
+def needless_victims(state, claimant, plan):
+    """Those without whom the pods would still go where they went, within every capability."""
+    table, leaf = plan.site.table, state.tree[claimant.queue]
+    wanted = plan.minimum.layout(plan.site).amounts(plan.placement)
+    for spared in plan.takings:
+        rest = [t for t in plan.takings if t is not spared]
+        if not spared.whole and any(t.whole and t.run is spared.run for t in rest):
+            continue
+        room = table.later.copy()
+        for taking in rest:
+            for pod in taking.pods:
+                if taking.run.site is plan.site and pod.node in table.position:
+                    room[:, table.position[pod.node]] += table.vector(taking.run.requests([pod]))
+        within_capabilities = all(
+            sum(t.amounts[name] for t in rest if t.unit.holder.is_under(queue)) >= amount
+            for queue, lacks in leaf.lacks(plan.minimum.requests).items()
+            for name, amount in lacks.items()
+        )
+        if within_capabilities and (wanted <= room.clip(0)).all():
+            yield spared
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_rules_hold_after_every_event(seed, monkeypatch):
+    admit, walk, walks = cycle.admit, cycle.Cycle._walk, []
+
+    def checked_admit(state, claimant, plan, rivals):
+        for taking in plan.takings:
+            victim = taking.run.job
+            assert victim.terms.preemptible and taking.run.attempt.admitted_at < state.now
+            assert victim.queue != claimant.queue or victim.priority < claimant.priority
+        # A reservation may be why room that looks free could not be used.
+        assert walks[-1] or not list(needless_victims(state, claimant, plan))
+        return admit(state, claimant, plan, rivals)
+
+    monkeypatch.setattr(cycle, "admit", checked_admit)
+    monkeypatch.setattr(cycle.Cycle, "_walk", lambda *args: walks.append(args[1]) or walk(*args))
+    world = World(seed)
+    for _ in range(50):
+        world.step()
+    world.come_to_rest()
+    assert any(decision.kind == "admit" for decision in world.rows.decisions)
+
+
+def test_validate_notices_a_booking_that_has_leaked():
+    bench = Bench([cluster("c", nodes(cpu=4))])
+    bench.submit(job("j", pods(count=2, min=1, cpu=1)))
+    bench.engine.attempt(bench.attempt("j").id).pods.pop()
+    with pytest.raises(Inconsistent, match="room on c"):
+        bench.engine.validate()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cycle_that_pauses_at_every_step_starts_the_same_jobs(seed):
+    outcomes = []
+    for pause in (None, lambda: True):
+        rng = random.Random(seed)
+        bench = Bench([cluster(name, nodes(count=3, cpu=8, gpu=4)) for name in "ab"], random_queues(rng))
+        for number in range(30):
+            bench.add({**random_job(rng, f"j{number}"), "queue": "default"})
+        calls = next(call for call in count(1) if bench.engine.schedule(0, pause))
+        bench.rows.commit(bench.engine.take_changes())
+        outcomes.append([(bench.state(name), job.cluster) for name, job in bench.rows.jobs.items()])
+    assert calls > 30
+    assert outcomes[0] == outcomes[1]
