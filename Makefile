@@ -2,19 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install test lint
+.PHONY: install demo demo-kubernetes control-plane test lint bench constraints
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable . --group dev
-	touch $@
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt \
+		--editable . --group dev
+	@touch $@
 
-constraints:  # pins what `make install` installs
-	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \
-		pyproject.toml --group dev --output-file constraints.txt
+demo: install
+	@$(BIN)/python -m examples.local.demo
+
+demo-kubernetes: install control-plane
+	@$(BIN)/python -m examples.kubernetes.demo
+
+control-plane:  # needs micromamba
+	@scripts/install_control_plane.sh
 
 test: install
 	$(BIN)/pytest
@@ -24,3 +31,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_api.py --check
+
+bench: install
+	$(BIN)/python -m benchmarks.submission
+
+constraints:  # pins what `make install` installs
+	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \
+		pyproject.toml --group dev --output-file constraints.txt

@@ -5,19 +5,13 @@ All but the nodes is real. A stand-in for the kubelet reports that pods run, and
 
 from __future__ import annotations
 
-import json
-import os
 import shlex
-import signal
-import subprocess
 import sys
-import sysconfig
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
-from dispatcher.client import Client, Scope
-from tests.support.control_plane import ControlPlane, MissingPrograms, eventually
+from dispatcher.client import Scope
+from examples.stage import Stage, say, staged, wait_until
+from tests.support.control_plane import ControlPlane, MissingPrograms
 from tests.support.control_plane.programs import find_programs
 
 NODES = {
@@ -27,66 +21,23 @@ NODES = {
 POD_COLUMNS = "custom-columns=POD:.metadata.name,PHASE:.status.phase,NODE:.spec.nodeName"
 
 
-class Demo:
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-        kubectl = Path(find_programs()["kubectl"])
-        self._home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-demo-")))
-        self.log = self._home / "log"  # of the dispatcher and the agents
-        self._variables = {
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), str(kubectl.parent), os.defpath]),
-            "HOME": str(self._home),
-            "DISPATCHER_HOME": str(self._home),
-        }
-
-    def start_dispatcher(self) -> None:
-        ready = self._start("dispatcher serve --listen 127.0.0.1:0 --web 127.0.0.1:0 -o json")
-        address = json.loads(eventually(ready.read_text, "the dispatcher"))["address"]
-        self._variables["DISPATCHER_ADDRESS"] = address
-        self._client = self._stack.enter_context(Client(address, (self._home / "token").read_text(), ca=""))
-
-    def add_cluster(self, name: str, resources: dict[str, object]) -> None:
-        plane = self._stack.enter_context(ControlPlane())
-        for number in range(2):
-            plane.kubelet.add_node(f"{name}-{number}", resources)
-        (self._home / name).symlink_to(plane.kubeconfig)
-        account = shlex.quote(str(plane.agent_kubeconfig(["default"])))
-        token = self._client.create_token(f"{name}-agent", Scope(cluster=name))
-        command = f"dispatcher-agent --cluster {name} --kubeconfig {account} --job-namespace default"
-        self._start(command, DISPATCHER_TOKEN=token)
-
-    def await_clusters(self) -> None:
-        eventually(lambda: sum(each.connected for each in self._client.clusters()) == len(NODES), "agents")
-
-    def await_state(self, job: str, state: str) -> None:
-        eventually(lambda: self._client.get(job).state == state, f"{job} to be {state}")
-
-    def run(self, command: str) -> None:
-        print(f"\n$ {command}", flush=True)
-        subprocess.run(["sh", "-c", command], env=self._variables, cwd=Path(__file__).parent, check=True)
-
-    def _start(self, command: str, **variables: str) -> Path:
-        """Returns the file that has its output."""
-        output = Path(tempfile.mkdtemp(dir=self._home)) / "output"
-        with output.open("w") as stdout, self.log.open("a") as stderr:
-            process = subprocess.Popen(
-                shlex.split(command), env=self._variables | variables, stdout=stdout, stderr=stderr
-            )
-        self._stack.enter_context(process)
-        self._stack.callback(process.terminate)
-        return output
+def add_cluster(demo: Stage, name: str, resources: dict[str, object]) -> None:
+    plane = demo.stack.enter_context(ControlPlane())
+    for number in range(2):
+        plane.kubelet.add_node(f"{name}-{number}", resources)
+    (demo.home / name).symlink_to(plane.kubeconfig)
+    account = shlex.quote(str(plane.agent_kubeconfig(["default"])))
+    token = demo.client.create_token(f"{name}-agent", Scope(cluster=name))
+    command = f"dispatcher-agent --cluster {name} --kubeconfig {account} --job-namespace default"
+    demo.start(command, DISPATCHER_TOKEN=token)
 
 
-def say(text: str) -> None:
-    print(f"\n# {text}", flush=True)
-
-
-def tour(demo: Demo) -> None:
+def tour(demo: Stage) -> None:
     say("Starting two control planes, each with two nodes and an agent that has only its chart's rights.")
-    demo.start_dispatcher()
+    demo.start_dispatcher("dispatcher serve")
     for name, resources in NODES.items():
-        demo.add_cluster(name, resources)
-    demo.await_clusters()
+        add_cluster(demo, name, resources)
+    wait_until(lambda: sum(each.connected for each in demo.client.clusters()) == len(NODES), "the agents")
     demo.run("dispatcher clusters")
     demo.run("dispatcher apply queues.yaml")
 
@@ -114,17 +65,12 @@ def tour(demo: Demo) -> None:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    with ExitStack() as stack:
-        try:
-            demo = Demo(stack)
-        except MissingPrograms as error:
-            sys.exit(f"Error: {error}")
-        try:
-            tour(demo)
-        except (TimeoutError, subprocess.CalledProcessError) as error:
-            sys.exit(f"{demo.log.read_text()}Error: {error}")
+    try:
+        kubectl = Path(find_programs()["kubectl"])
+    except MissingPrograms as error:
+        sys.exit(f"Error: {error}")
+    with staged(Path(__file__).parent, kubectl.parent) as demo:
+        tour(demo)
 
 
 if __name__ == "__main__":
