@@ -185,9 +185,11 @@ class Attempt:
         )
         self._rest_running_since = (self._rest_running_since or now) if rest_running else None
         waited = self._rest_running_since is not None and now - self._rest_running_since >= self._patience
-        self._running = (rest_running and (facts.ran or waited)) or progress.has_minimum(
-            work, booked, pods, facts, set()
-        )
+        whole = progress.has_minimum(work, booked, pods, facts, set())
+        stalled = bool(self._message) and not any(
+            pod.running for pod in pods
+        )  # this wait needs a deadline too
+        self._running = (whole or (rest_running and (facts.ran or waited))) and not stalled
         self._ledger.note(ran=facts.ran or self._running)
 
     async def _explain(self, pods: Sequence[LivePod]) -> str:

@@ -20,11 +20,13 @@ _PAST_DEADLINE = "DeadlineExceeded"  # for an activeDeadlineSeconds
 
 
 def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
-    """A job file's: it has no controller, so nothing is replaced and its first failure ends it."""
+    """A job file's: it has no controller, so nothing is replaced and its first failure ends it.
+
+    Its first pods are launched together. One that it was growing by is not worth starting alone.
+    """
     by_serial = {pod.serial: pod for pod in pods}
-    started = [
-        (s, by_serial.get(s)) for s in sorted(facts.launched & facts.booked) if facts.exits.get(s) != 0
-    ]
+    launched = facts.launched & facts.booked
+    started = [(serial, by_serial.get(serial)) for serial in sorted(launched) if facts.exits.get(serial) != 0]
     for _, pod in started:
         if pod and pod.failed and not (pod.deleting or pod.disrupted):
             return _failure(f"pod {pod.name}: {pod.problem}", [pod])
@@ -32,7 +34,7 @@ def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
         if pod is None or pod.deleting or (pod.disrupted and pod.finished):
             how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
             return _lost(f"pod {facts.pod_name(serial)} {how}")
-    return SUCCESS if facts.booked and all(facts.exits.get(s) == 0 for s in facts.booked) else None
+    return SUCCESS if launched and not started else None
 
 
 def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tuple[Owned, ...]:

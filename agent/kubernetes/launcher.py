@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agent.kubernetes.cluster import Cluster
 from agent.kubernetes.ledger import Ledger
@@ -57,9 +58,10 @@ class Launcher:
         """Raises `Refused` for what stands in the way, having done what it does not hinder."""
         if not self._ledger.facts.namespaces:
             await self._name_objects()
-        surplus = self._give_back(pods)
         await self._ledger.save()  # what is about to be created, and what is not to count as lost
-        await for_each(surplus, self._objects.shrink)
+        surplus = [pod for pod in pods if pod.serial in self._ledger.facts.released and pod.present]
+        # Of the kinds with a controller, only a Volcano Job has pods above its minimum.
+        await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.work.pod_stem))
         try:
             await self._create_objects()
             complete = await self._create_pods(assignment, booked, pods) if self.work.pod_stem else True
@@ -80,13 +82,6 @@ class Launcher:
             *(each.body["metadata"]["namespace"] for each in self.work.objects),
         }
         self._ledger.note(objects=owned, namespaces=frozenset(namespaces), pod_stem=self.work.pod_stem)
-
-    def _give_back(self, pods: Sequence[LivePod]) -> list[LivePod]:
-        facts = self._ledger.facts
-        surplus = {pod.uid: pod for pod in pods if pod.serial in facts.released and pod.present}
-        # A bare Pod has no controller to make it again, gated, so we do.
-        self._ledger.note(objects=tuple(replace(o, uid="") if o.uid in surplus else o for o in facts.objects))
-        return list(surplus.values())
 
     async def _create_objects(self) -> None:
         for position, planned in enumerate(self.work.objects):

@@ -21,7 +21,7 @@ from dispatcher.model.states import Reason
 _Item = TypeVar("_Item")
 
 _AT_ONCE = 16
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+_OUTDATED = {"volcano.sh/job-version": "-1"}
 
 
 async def for_each(
@@ -44,7 +44,7 @@ class Objects:
         self._deleted_pods: set[str] = set()  # UIDs; the watch is a little behind
 
     async def create(self, resource: Resource, body: Json) -> str:
-        """Returns its UID, also if an earlier call made it. That is empty while the earlier one is going."""
+        """Returns its UID, also if an earlier call made it."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         try:
             return str((await self._client.create(resource.path(namespace), body))["metadata"]["uid"])
@@ -56,7 +56,7 @@ class Objects:
             taken = error.status.get("reason") == "AlreadyExists"
         existing = await self._find(Owned(resource, namespace, name), METADATA)
         if existing and marks.label(existing, marks.ATTEMPT) == self._label:
-            return "" if "deletionTimestamp" in existing["metadata"] else str(existing["metadata"]["uid"])
+            return str(existing["metadata"]["uid"])
         if taken:
             place = f" in the namespace {namespace}" if resource.namespaced else ""
             raise Refused(Reason.UNSUITABLE, f"the name of {resource.kind} {name} is in use{place}")
@@ -107,11 +107,10 @@ class Objects:
                     raise
         return tuple(found)
 
-    async def shrink(self, pod: LivePod) -> None:
-        """Deletes a pod without its Job counting it, as a failure or as a success."""
-        if not pod.deleting and pod.uid not in self._deleted_pods:
-            untracked = {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}
-            await self.patch_pod(pod, {"metadata": untracked})
+    async def shrink(self, pod: LivePod, of_volcano: bool) -> None:
+        """Volcano applies no policy, such as restarting the job, to the pod of an earlier version."""
+        if of_volcano and not pod.deleting and pod.uid not in self._deleted_pods:
+            await self.patch_pod(pod, {"metadata": {"uid": pod.uid, "annotations": _OUTDATED}})
         await self._delete_pod(pod)
 
     async def patch_pod(self, pod: LivePod, patch: Json) -> None:

@@ -27,6 +27,7 @@ class LivePod:
     attempt: str = ""
     namespace: str = ""
     name: str = ""
+    created: str = ""  # sorts by time
     set: str = ""  # empty for a helper that a controller made from no template of ours
     serial: int | None = None
     gated: bool = False
@@ -92,6 +93,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         attempt=attempt,
         namespace=metadata["namespace"],
         name=metadata["name"],
+        created=metadata["creationTimestamp"],
         set=marks.label(pod, marks.SET),
         serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
         gated=marks.GATE in gates,

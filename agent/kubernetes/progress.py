@@ -14,13 +14,13 @@ from dispatcher.model.reports import PodReport
 
 
 def exits(facts: Facts, pods: Sequence[LivePod]) -> dict[int, int]:
-    """With those of the pods that have finished by themselves. Among a booking's pods, a failure shows."""
-    found: dict[int, int] = {}
-    for pod in pods:
+    """With those of the pods that have finished by themselves."""
+    found = dict(facts.exits)
+    for pod in sorted(pods, key=_age):
         ended_alone = not (pod.deleting or pod.disrupted) and pod.serial not in facts.released
         if ended_alone and pod.serial is not None and pod.exit_code is not None:
-            found[pod.serial] = found.get(pod.serial) or pod.exit_code
-    return {**facts.exits, **found}
+            found[pod.serial] = pod.exit_code
+    return found
 
 
 def unmade_sets(booked: Mapping[int, Pod], facts: Facts) -> set[str]:
@@ -67,19 +67,23 @@ def replica_failure(states: Iterable[Json]) -> str:
 
 
 def pod_reports(facts: Facts, pods: Sequence[LivePod], gone: bool) -> tuple[PodReport, ...]:
-    latest: dict[int | None, LivePod] = {}
-    for pod in sorted(pods, key=lambda pod: (pod.present, pod.failed, pod.name)):
-        latest[pod.serial] = pod
+    latest = {pod.serial: pod for pod in sorted(pods, key=_age)}
     return tuple(
         _pod_report(serial, facts, latest.get(serial), gone)
         for serial in sorted(facts.launched | facts.released)
     )
 
 
+def _age(pod: LivePod) -> tuple[bool, str, bool, str]:
+    """Orders the pods that have had one booking. Times are in whole seconds, so a failure wins a tie."""
+    return not pod.finished, pod.created, pod.failed, pod.name
+
+
 def _pod_report(serial: int, facts: Facts, pod: LivePod | None, gone: bool) -> PodReport:
     code = facts.exits.get(serial)
     if pod is None:
-        return PodReport(serial, gone or serial in facts.released, code)
+        log = "deleted with its pod" if serial in facts.launched else ""
+        return PodReport(serial, gone or serial in facts.released, code, log)
     log = f"kubectl logs --namespace {pod.namespace} {pod.name}"
     stopped = pod.deleting or serial in facts.released
     return PodReport(

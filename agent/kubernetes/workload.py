@@ -54,8 +54,6 @@ class Workload:
                 raise Refused(Reason.UNSUITABLE, f"the cluster does not serve {kind} of {api_version}")
             namespace = metadata["namespace"] if resource.namespaced else ""
             owned.append(Owned(resource, namespace, metadata["name"], each.has_pods, each.completion))
-        if len({each.path for each in owned}) < len(owned):
-            raise Refused(Reason.INVALID, "two of its objects have the same kind and name; rename one")
         return tuple(owned)
 
     def pods(self, assignment: Assignment, names: Mapping[Pod, str]) -> list[Json]:

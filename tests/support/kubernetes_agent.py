@@ -5,13 +5,16 @@ import itertools
 import time
 from dataclasses import replace
 
+import yaml
+
 from agent.kubernetes import marks
 from agent.kubernetes.backend import KubernetesBackend
 from agent.view import ClusterView
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
+from dispatcher.model.resources import CPU
 from dispatcher.model.states import PodState
-from tests.support.manifests import prepared, spec_of
+from tests.support.manifests import batch_job, prepared, spec_of, template
 
 NODES = ("node-0", "node-1", "node-2")
 
@@ -20,11 +23,22 @@ _attempts = itertools.count()
 
 async def until(condition, explain=lambda: "the condition never held", seconds=60):
     """Returns the condition's first true value. It may ask the API server, so it is not polled often."""
-    give_up_at = time.monotonic() + seconds
+    give_up_at, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()):
         assert time.monotonic() < give_up_at, explain()
-        await asyncio.sleep(0.04)
+        await asyncio.sleep(pause)
+        pause = min(1.3 * pause, 0.5)
     return value
+
+
+def job_file(count=1, pods=None, **options):
+    worker = {"name": "worker", "count": count, "requests": {"cpu": 1}, "image": "work", **(pods or {})}
+    return {"name": "train", "podSets": [worker], **options}
+
+
+def batch(name="work", pod=None, **spec):
+    """A batch Job of one-CPU pods."""
+    return batch_job(template(restartPolicy="Never", **(pod or {})), {"name": name}, **spec)
 
 
 class Site:
@@ -34,6 +48,7 @@ class Site:
         self.plane, self.api, self.kubelet = plane, plane.api, plane.kubelet
         self.namespace = namespace
         self.kubeconfig = kubeconfig
+        self.home = yaml.safe_load(kubeconfig.read_text())["contexts"][0]["context"]["namespace"]
 
     async def open(self, **options):
         self.view = ClusterView()
@@ -69,8 +84,23 @@ class Site:
         spec = {"nodeName": node, "restartPolicy": "Never", "containers": [container]}
         return self.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
 
+    def usable(self, node):
+        return node in self.view.nodes and self.view.nodes[node].usable
+
+    def used_cpus(self, node):
+        return self.view.nodes[node].used[CPU] / 1000
+
+    def requests(self, verb, resource):
+        """The names in those of the agent's requests that succeeded."""
+        return [
+            event["objectRef"].get("name")
+            for event in self.plane.agent_requests()
+            if (event["verb"], event.get("objectRef", {}).get("resource")) == (verb, resource)
+            and event["responseStatus"]["code"] < 300
+        ]
+
     def records(self):
-        return self.api.list("ConfigMap", self.backend._records.namespace, labels=marks.RECORDS)
+        return self.api.list("ConfigMap", self.home, labels=marks.RECORDS)
 
 
 class Job:

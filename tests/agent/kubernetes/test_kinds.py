@@ -3,12 +3,11 @@
 import asyncio
 import copy
 
-import pytest
-
 from agent.kubernetes import marks
 from dispatcher.formats.manifests.kinds import KINDS
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
+from tests.support.kubernetes_agent import until
 from tests.support.manifests import EXAMPLES, batch_job, manifest, template, wrapper_v2
 
 ENDLESS = ("Deployment", "StatefulSet", "RayCluster")
@@ -42,17 +41,17 @@ async def operate(job, owner):
     """Plays its operator, and checks that no pod could run before the agent had seen it."""
     for stage in operators.stages(owner):
         assert not job.report.running
-        before = len(job.pods())
+        least = len(job.pods()) + len(stage)
         for child in map(job.site.create, stage):
             pod = child if child["kind"] == "Pod" else child["spec"]["template"]
             assert pod["spec"]["schedulingGates"] == [{"name": marks.GATE}]
-        await job.until(lambda least=before + len(stage): len(job.pods("Running")) >= least)
+        await job.until(lambda least=least: len(job.pods("Running")) >= least)
 
 
 async def live_through(site, kind, succeeds):
-    body = example(kind, "good" if succeeds else "bad")
+    body = example(kind, f"{kind.name.lower()}-{KINDS.index(kind)}-{'good' if succeeds else 'bad'}")
     full_kind = f"{body['apiVersion']}/{kind.name}"
-    job = await site.start(body, nodes=("node-2", "node-0") if succeeds else ("node-1",))
+    job = await site.start(body, nodes=("big-1", "big-0") if succeeds else ("big-0",))
     (owner,) = await job.until(lambda: job.objects(full_kind))
     if full_kind in operators.CUSTOM_KINDS:
         await operate(job, owner)
@@ -68,18 +67,25 @@ async def live_through(site, kind, succeeds):
         job.finish(code=0 if succeeds else 3)
     report = await job.gone()
     assert job.objects(full_kind) == []
-    return report
+    assert succeeds or f"{kind.name} {body['metadata']['name']}" in report.message
+    return report.outcome, report.reason
 
 
-@pytest.mark.parametrize("kind", [k for k in KINDS if k.slots], ids=lambda kind: f"{kind.group}/{kind.name}")
-async def test_a_kind_is_steered_and_its_ending_is_read(site, kind):
-    if kind.name in ENDLESS:
-        assert (await live_through(site, kind, True)).outcome is None
-    else:
-        good, bad = await asyncio.gather(live_through(site, kind, True), live_through(site, kind, False))
-        assert (good.outcome, good.reason) == (Outcome.SUCCEEDED, None)
-        assert (bad.outcome, bad.reason) == (Outcome.FAILED, Reason.POD_FAILED)
-        assert f"{kind.name} bad" in bad.message
+async def test_every_kind_is_steered_and_its_ending_is_read(site):
+    """All at once, since most of the time goes on waiting for controllers."""
+    for name in ("big-0", "big-1"):
+        site.kubelet.add_node(name, {"cpu": 200})
+    await until(lambda: all(site.usable(name) for name in ("big-0", "big-1")))
+    expected = {}
+    for kind in (kind for kind in KINDS if kind.slots):
+        expected[kind.group, kind.name, True] = (None if kind.name in ENDLESS else Outcome.SUCCEEDED, None)
+        if kind.name not in ENDLESS:
+            expected[kind.group, kind.name, False] = (Outcome.FAILED, Reason.POD_FAILED)
+    kinds = {(kind.group, kind.name): kind for kind in KINDS}
+
+    endings = await asyncio.gather(*(live_through(site, kinds[key[:2]], key[2]) for key in expected))
+
+    assert dict(zip(expected, endings, strict=True)) == expected
     assert site.api.list("Job", site.namespace) == site.api.list("ReplicaSet", site.namespace) == []
     assert site.plane.forbidden_requests() == []
 
