@@ -1,0 +1,38 @@
+"""The worked examples of docs/scheduling.md, read from the page."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
+
+PAGE = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text(encoding="utf-8")
+
+
+def test_the_example_of_shares():
+    rows = re.findall(r"^\| (\w+) \| (\d+) \| (\d+) \| (\d+) \| (\d+) \|", PAGE, re.MULTILINE)
+    queues = [
+        {"name": name, "weight": int(weight), "guarantee": {GPU: least}} for name, weight, least, *_ in rows
+    ]
+    jobs = [job(name, pods(gpu=1), queue=name, copies=int(demand)) for name, _, _, demand, _ in rows]
+    played = Played([cluster("c", nodes(gpu=100))], jobs, queues, until=1)
+    assert len(rows) == 4
+    for name, *_, deserved in rows:
+        assert played.queue(name).deserved[GPU] == played.running(name) == int(deserved)
+
+
+@pytest.mark.parametrize(
+    ("row", "speech", "vision"),
+    [(0, {}, {}), (1, {"reclaimFreelyFor": "30d"}, {}), (2, {}, {"guarantee": {GPU: 4}})],
+)
+def test_the_example_of_preemption(row, speech, vision):
+    hours, minutes = re.findall(r"\| (\d):(\d\d) \|", PAGE)[row]
+    jobs = [
+        job("speech", pods(gpu=4), queue="speech", copies=2, runtime="1d"),
+        job("vision", pods(gpu=4), queue="vision", submit="2h10m"),
+    ]
+    played = Played(
+        [cluster("c", nodes(gpu=8))], jobs, [{"name": "speech", **speech}, {"name": "vision", **vision}]
+    )
+    assert played.start("vision") == int(hours) * 3600 + int(minutes) * 60
