@@ -85,6 +85,15 @@ def test_tls_is_off_only_on_request():
     assert agent_variables(insecure=True) - agent_variables() == {"DISPATCHER_INSECURE"}
 
 
+def test_the_databases_url_comes_from_a_secret():
+    def sources(**values):
+        [server] = pod_spec(DISPATCHER_CHART, **values)["containers"]
+        return [each["valueFrom"] for each in server["env"] if each["name"] == "DISPATCHER_DATABASE"]
+
+    assert sources() == []
+    assert sources(database={"secretName": "pg"}) == [{"secretKeyRef": {"name": "pg", "key": "url"}}]
+
+
 def test_an_existing_claim_takes_the_place_of_the_charts():
     values = {"persistence": {"existingClaim": "restored"}}
     assert "PersistentVolumeClaim" not in rendered(DISPATCHER_CHART, **values)

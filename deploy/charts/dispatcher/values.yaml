@@ -12,7 +12,12 @@ service:
   annotations: {}
   loadBalancerSourceRanges: []
 
-# The database and the first admin token. SQLite needs a block device, not a network file system.
+database:
+  # A Secret that holds a PostgreSQL URL. Empty: SQLite, on the volume.
+  secretName: ""
+  secretKey: url
+
+# The first admin token, and the SQLite database. SQLite needs a block device, not a network file system.
 persistence:
   size: 10Gi
   # Empty: the cluster's default.

@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -33,6 +34,7 @@ class ControlPlane:
             self._serials = itertools.count()
             self._litter: list[Json] = []
             self._audited_bytes = 0
+            self._startups: list[tuple[datetime, datetime]] = []
             self.kubeconfig = servers.kubeconfig
             self.api = Api(servers.port, servers.ca, servers.token)
             stack.callback(self.api.close)
@@ -54,8 +56,10 @@ class ControlPlane:
 
     def start_api_server(self) -> None:
         """A watch from before a restart has expired. Its clients restart too, to skip their backoff."""
+        began = datetime.now(UTC)
         self._servers.api_server.start()
         self._await(lambda: self.api.request("GET", "/readyz"), "the API server")
+        self._startups.append((began, datetime.now(UTC)))
         if not self._bare:
             _restart(self._servers.scheduler)
             self._restart_controllers()
@@ -130,11 +134,12 @@ class ControlPlane:
             return [json.loads(line) for line in log if line.endswith(b"\n")]
 
     def forbidden_requests(self) -> list[str]:
-        """Those of `agent_requests` that RBAC refused."""
+        """Those of `agent_requests` that RBAC refused, except while the server had yet to read its roles."""
         return [
             f"{event['verb']} {event['requestURI']}"
             for event in self.agent_requests()
             if event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid"
+            and not self._came_during_startup(event)
         ]
 
     def reset(self) -> None:
@@ -145,6 +150,10 @@ class ControlPlane:
             self.kubelet.remove_node(node["metadata"]["name"], leave_pods=True)
         self._await(self._remove_pods, "all pods to go")
         self._audited_bytes = self._servers.audit_log.stat().st_size
+
+    def _came_during_startup(self, event: Json) -> bool:
+        received = datetime.fromisoformat(event["requestReceivedTimestamp"])
+        return any(began <= received <= ready for began, ready in self._startups)
 
     def _remove_pods(self) -> bool:
         pods = self.api.list("Pod")

@@ -7,7 +7,7 @@ metadata:
   name: {{ include "dispatcher.name" . }}
   labels: {{- include "dispatcher.labels" . | nindent 4 }}
 spec:
-  # One SQLite file has one dispatcher. Jobs run on while it is replaced.
+  # A second could not open the SQLite file, and on PostgreSQL would stand by and fail its probes.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -42,6 +42,11 @@ spec:
             {{- end }}
           env:
             - {name: DISPATCHER_HOME, value: /var/lib/dispatcher}
+            {{- with .Values.database.secretName }}
+            - name: DISPATCHER_DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.database.secretKey }}}
+            {{- end }}
           ports:
             - {name: api, containerPort: 7450}
             - {name: web, containerPort: 7451}
