@@ -51,7 +51,10 @@ def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
 
 def _might_be_solved(problem: Problem, prey: Prey) -> bool:
     """Quick tests that most waiting jobs fail."""
-    holders = prey.holders(problem.short)
+    short = problem.short
+    if short and not prey.might_free(problem.shortage, short):
+        return False
+    holders = prey.holders(short)
     for queue, lacks in problem.lacks.items():
         under = [holder for holder in holders if holder.is_under(queue)]
         if any(most_obtainable(under, name) < amount for name, amount in lacks.items()):

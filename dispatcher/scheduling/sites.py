@@ -78,12 +78,6 @@ class Run:
             attempt.admitted_at if attempt.running_at is None else attempt.running_at
         ) + attempt.terms.time_limit
 
-    def pod_ends(self) -> list[float]:
-        """For each pod of its booking."""
-        end, grace = self.ends_by, self.attempt.terms.grace if self.owner else math.inf
-        pods = self.booking.pods if self.booking else ()
-        return [end if pod.stop_at is None else pod.stop_at + grace for pod in pods]
-
 
 class Site:
     def __init__(self, record: Cluster, nodes: Iterable[Node], now: float) -> None:

@@ -93,11 +93,19 @@ class _Forecast:
         self._site = site
         self._answers: dict[tuple[Minimum, float], ReservedRoom | None] = {}
         booked = [(run, run.booking) for run in site.runs.values() if run.booking]
-        nodes = [np.empty(0, np.int64), *(booking.nodes for _, booking in booked)]
-        amounts = [site.table.capacity[:, :0], *(booking.amounts for _, booking in booked)]
-        self._nodes, self._amounts = np.concatenate(nodes), np.concatenate(amounts, axis=1)
-        self._ends: Floats = np.array([end for run, _ in booked for end in run.pod_ends()])
-        self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], [len(n) for n in nodes[1:]])
+        sizes = [len(booking.pods) for _, booking in booked]
+        self._nodes = np.concatenate([np.empty(0, np.int64), *(booking.nodes for _, booking in booked)])
+        self._amounts = np.concatenate([site.table.capacity[:, :0], *(b.amounts for _, b in booked)], axis=1)
+        self._room_with_all = site.table.capacity.copy()
+        add_at(self._room_with_all, self._nodes, -self._amounts)
+        self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], sizes)
+        self._ends: Floats = np.repeat([run.ends_by for run, _ in booked], sizes)
+        staying = np.concatenate([np.empty(0, np.bool_), *(booking.staying for _, booking in booked)])
+        if not staying.all():
+            pods = [(run, pod) for run, booking in booked for pod in booking.pods if run.owner]
+            self._ends[~staying] = [
+                p.stop_at + r.attempt.terms.grace for r, p in pods if p.stop_at is not None
+            ]
 
     def soonest(self, minimum: Minimum, since: float) -> ReservedRoom | None:
         if (minimum, since) not in self._answers:
@@ -137,13 +145,13 @@ class _Forecast:
 
     def _first_that_fits(self, layout: Layout, times: Floats) -> float | None:
         """The earliest of the pods' times by which enough of them have gone."""
-        steps: list[float] = [-math.inf, *np.unique(times[np.isfinite(times)]).tolist()]
+        steps: list[float] = sorted({-math.inf, *times[np.isfinite(times)].tolist()})
         first = bisect_left(steps, True, key=lambda step: layout.fits(self._room_by(times, step)))
         return steps[first] if first < len(steps) else None
 
     def _room_by(self, times: Floats, time: float) -> Ints:
-        room: Ints = self._site.table.capacity.copy()
-        add_at(room, self._nodes, self._amounts * -(times > time).astype(np.int64))
+        room: Ints = self._room_with_all.copy()
+        add_at(room, self._nodes, self._amounts * (times <= time))
         np.maximum(room, 0, out=room)
         return room
 
@@ -153,9 +161,8 @@ def _running_totals(nodes: Ints, ages: Floats) -> Floats:
     order = np.lexsort((ages, nodes))
     sorted_nodes, sorted_ages = nodes[order], ages[order]
     totals = np.concatenate([[0], sorted_ages.cumsum()])
-    ties = np.cumsum(
-        np.diff(sorted_nodes, prepend=-1).astype(bool) | np.diff(sorted_ages, prepend=-1).astype(bool)
-    )
+    differs = (sorted_nodes[1:] != sorted_nodes[:-1]) | (sorted_ages[1:] != sorted_ages[:-1])
+    ties = np.concatenate([[0], differs.cumsum()])[: len(ages)]
     running = np.empty_like(ages)
     running[order] = (
         totals[ties.searchsorted(ties, "right")] - totals[sorted_nodes.searchsorted(sorted_nodes)]

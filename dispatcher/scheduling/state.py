@@ -100,7 +100,8 @@ class State:
 
     def set_timer(self, run: Run) -> None:
         """The part of `book` that follows from the attempt's times alone."""
-        self.forecasts.forget(run.site)
+        if run.attempt.terms.time_limit is not None:
+            self.forecasts.forget(run.site)
         deadline = run_deadline(run)
         self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
 

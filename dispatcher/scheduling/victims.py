@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dispatcher.model.decisions import Rule
 from dispatcher.model.jobs import Job, Pod
-from dispatcher.model.resources import PODS, Resources
+from dispatcher.model.resources import PODS, Amounts, Resources
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run
@@ -73,7 +73,7 @@ class Prey:
 
     def might_exist(self) -> bool:
         """A quick test, made before anything is known of what the job is short of."""
-        if any(priority < self._job.priority for priority in self._state.evictable.get(self._leaf, ())):
+        if self._has_lower_jobs():
             return True
         return self._reclaim and any(
             name in self._requests and self._rule(queue, frozenset([name]))
@@ -81,6 +81,22 @@ class Prey:
             if queue.parent
             for name in queue.parent.overdrawn_below()
         )
+
+    def might_free(self, amounts: Amounts, short: frozenset[str]) -> bool:
+        """A quick test on the queues' accounts alone: gentle reclaim frees no more than their surplus."""
+        if self._has_lower_jobs():
+            return True
+        rules = [(ours, rule) for ours in self._leaf.lineage if (rule := self._rule(ours, short))]
+        if not rules or any(rule is Rule.GUARANTEE for _, rule in rules):
+            return bool(rules)
+        others = [branch for ours, _ in rules if ours.parent for branch in ours.parent.children]
+        return all(
+            sum(max(0, branch.allocated[name] - branch.deserved.get(name, 0)) for branch in others) >= amount
+            for name, amount in amounts.items()
+        )
+
+    def _has_lower_jobs(self) -> bool:
+        return any(priority < self._job.priority for priority in self._state.evictable.get(self._leaf, ()))
 
     def holders(self, short: frozenset[str]) -> list[Holder]:
         if short and short not in self._holders:
