@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.kubernetes import endings, marks, progress
-from agent.kubernetes.client import ApiError, Unavailable
 from agent.kubernetes.cluster import Cluster
 from agent.kubernetes.facts import Ending
 from agent.kubernetes.launcher import Launcher
@@ -56,6 +55,7 @@ class Attempt:
         self._stopping = False
         self._running = ledger.stored.ran
         self._rest_running_since: float | None = None
+        self._culprit: LivePod | None = None  # its controller may delete it before giving up
         self._gone = False
         self._message = ""
         self._announce()
@@ -108,8 +108,8 @@ class Attempt:
         if not ledger.facts.ending:
             try:
                 await self._proceed()
-            except (ApiError, Unavailable):
-                if not self._stopping:
+            except Exception as error:
+                if isinstance(error, Overtaken) or not self._stopping:  # nothing else may hold up a stop
                     raise
         if self._stopping and not ledger.facts.ending:
             await self._recover_objects()
@@ -167,11 +167,12 @@ class Attempt:
                 for each in objects
             ]
             ledger.note(objects=endings.with_finals(objects, states))
-            ending = endings.of_objects(objects, states, pods)
+            self._culprit = endings.culprit(pods) or self._culprit
+            ending = endings.of_objects(objects, states, self._culprit)
             if ending and not all(pod.finished for pod in pods):  # their watch may be behind the objects'
                 pods = await self._objects.list_pods(ledger.facts.namespaces)
                 ledger.note(exits=progress.exits(ledger.facts, pods))
-                ending = endings.of_objects(objects, states, pods)
+                ending = endings.of_objects(objects, states, endings.culprit(pods) or self._culprit)
         else:
             return None
         return ending if ending is endings.SUCCESS else misplaced or ending
@@ -180,23 +181,19 @@ class Attempt:
         """An operator may make a set only when another is ready, or done, which can take any time."""
         facts, now = self._ledger.facts, time.monotonic()
         later = set() if facts.pod_stem else progress.unmade_sets(booked, facts)
-        rest_running = progress.has_minimum(work, booked, pods, facts, later) and not (
-            later and self._message
-        )
+        hindered = bool(self._message)
+        rest_running = progress.has_minimum(work, booked, pods, facts, later) and not (later and hindered)
         self._rest_running_since = (self._rest_running_since or now) if rest_running else None
         waited = self._rest_running_since is not None and now - self._rest_running_since >= self._patience
         whole = progress.has_minimum(work, booked, pods, facts, set())
-        stalled = bool(self._message) and not any(
-            pod.running for pod in pods
-        )  # this wait needs a deadline too
+        stalled = hindered and not any(pod.running for pod in pods)  # this wait needs a deadline too
         self._running = (whole or (rest_running and (facts.ran or waited))) and not stalled
         self._ledger.note(ran=facts.ran or self._running)
 
     async def _explain(self, pods: Sequence[LivePod]) -> str:
         facts, events = self._ledger.facts, self._cluster.events
-        if message := progress.trouble(facts, pods) or events.latest(
-            p.uid for p in pods if p.phase == "Pending"
-        ):
+        pending = (pod.uid for pod in pods if pod.phase == "Pending")
+        if message := progress.trouble(facts, pods) or events.latest(pending):
             return message
         if facts.booked <= facts.exits.keys() | {pod.serial for pod in pods if pod.present}:
             return ""  # no pod is missing, so whatever once kept one from being made is past

@@ -29,7 +29,7 @@ def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
     started = [(serial, by_serial.get(serial)) for serial in sorted(launched) if facts.exits.get(serial) != 0]
     for _, pod in started:
         if pod and pod.failed and not (pod.deleting or pod.disrupted):
-            return _failure(f"pod {pod.name}: {pod.problem}", [pod])
+            return _failure(f"pod {pod.name}: {pod.problem}", pod)
     for serial, pod in started:
         if pod is None or pod.deleting or (pod.disrupted and pod.finished):
             how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
@@ -45,13 +45,19 @@ def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tupl
     )
 
 
+def culprit(pods: Sequence[LivePod]) -> LivePod | None:
+    """The pod that best explains its controller's failure."""
+    failed = (pod for pod in pods if (pod.failed or pod.out_of_memory) and not pod.deleting)
+    return max(failed, key=lambda pod: (pod.out_of_memory, pod.created, pod.name), default=None)
+
+
 def of_objects(
-    objects: Sequence[Owned], states: Sequence[Json | None], pods: Sequence[LivePod]
+    objects: Sequence[Owned], states: Sequence[Json | None], blamed: LivePod | None
 ) -> Ending | None:
     """A state is None for an object that is gone, and empty for one that is not followed or not yet made."""
     plan = Plan(tuple(map(_planned, objects)), frozenset())
     if end := plan.ending([state or {} for state in states]):
-        return SUCCESS if end.succeeded else _failure(end.message, [pod for pod in pods if pod.failed])
+        return SUCCESS if end.succeeded else _failure(end.message, blamed)
     missing = (owned for owned, state in zip(objects, states, strict=True) if state is None)
     return next((_lost(f"{owned.title} was deleted") for owned in missing), None)
 
@@ -82,14 +88,13 @@ def _planned(owned: Owned) -> PlainObject:
     return PlainObject({}, kind, {}, owned.has_pods, owned.completion)
 
 
-def _failure(message: str, failed: Sequence[LivePod]) -> Ending:
-    culprit = min(failed, key=lambda pod: (pod.deleting, not pod.out_of_memory, pod.name), default=None)
+def _failure(message: str, pod: LivePod | None) -> Ending:
     if _PAST_DEADLINE in message:
         return Ending(Outcome.FAILED, Reason.TIME_LIMIT, message)
-    if culprit and culprit.problem not in message:
-        message += f"; pod {culprit.name}: {culprit.problem}"
-    out_of_memory = culprit and culprit.out_of_memory
-    return Ending(Outcome.FAILED, Reason.OUT_OF_MEMORY if out_of_memory else Reason.POD_FAILED, message)
+    if pod and pod.problem not in message:
+        message += f"; pod {pod.name}: {pod.problem}"
+    reason = Reason.OUT_OF_MEMORY if pod and pod.out_of_memory else Reason.POD_FAILED
+    return Ending(Outcome.FAILED, reason, message)
 
 
 def _lost(message: str) -> Ending:

@@ -36,7 +36,7 @@ class LivePod:
     disrupted: bool = False  # the cluster ended it, through no fault of its own
     reason: str = ""  # the kubelet's, such as OutOfcpu
     exit_code: int | None = None  # once it has finished
-    out_of_memory: bool = False
+    out_of_memory: bool = False  # it failed for that, or waits to restart after it
     problem: str = ""  # why it is stuck, or has failed
 
     @property
@@ -86,7 +86,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
     serial = metadata.get("annotations", {}).get(marks.SERIAL, "")
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
-    ends = _container_ends(pod) if live.finished else []
+    ends = _container_ends(pod)
     worst = next((end for end in ends if end["exitCode"]), None) if live.failed else None
     return replace(
         live,
@@ -102,15 +102,18 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         reason=status.get("reason", ""),
         exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst else None,
-        out_of_memory=live.failed and any(end.get("reason") == "OOMKilled" for end in ends),
+        out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
         problem=_failure(status, worst) if live.failed else _obstacle(status, conditions, gates),
     )
 
 
 def _container_ends(pod: Json) -> list[Json]:
-    """In the pod's order. Sidecars are left out: they are killed once the rest has ended."""
+    """Of those that are not running, in order. Sidecars are left out: they are killed when the rest ends."""
     spec = pod["spec"]
-    states = {each["name"]: each.get("state", {}) for each in _container_statuses(pod["status"])}
+    states = {
+        each["name"]: each.get("lastState" if "waiting" in each.get("state", {}) else "state", {})
+        for each in _container_statuses(pod.get("status", {}))
+    }
     first = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") != "Always"]
     ends = (states.get(each["name"], {}).get("terminated") for each in (*first, *spec["containers"]))
     return [end for end in ends if end]

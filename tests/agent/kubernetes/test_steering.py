@@ -3,7 +3,7 @@
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
 from tests.support.kubernetes_agent import batch
-from tests.support.manifests import EXAMPLES, manifest, template, volcano_job, wrapper_v2
+from tests.support.manifests import EXAMPLES, batch_job, manifest, template, volcano_job, wrapper_v2
 
 
 async def test_later_completions_take_the_bookings_of_finished_pods(site):
@@ -108,6 +108,15 @@ async def test_a_controllers_failure_names_the_pod_that_ran_out_of_memory(site):
     report = await job.gone()
     assert (report.reason, report.pods[0].exit_code) == (Reason.OUT_OF_MEMORY, 137)
     assert "BackoffLimitExceeded" in report.message and "ran out of memory" in report.message
+
+
+async def test_a_pod_that_kept_running_out_of_memory_is_blamed_after_it_is_deleted(site):
+    job = await site.start(batch_job(template(restartPolicy="OnFailure"), backoffLimit=5))
+    await job.running()
+    job.finish(code=137, reason="OOMKilled")
+    await job.stuck("CrashLoopBackOff")
+    site.api.patch(site.get("Job", "work"), {"spec": {"backoffLimit": 0}})
+    assert (await job.gone()).reason is Reason.OUT_OF_MEMORY
 
 
 async def test_a_pod_that_lost_its_gate_fails_the_job(site):
