@@ -64,6 +64,7 @@ class Reason(StrEnum):
     NO_USABLE_CLUSTER = "NoUsableCluster"
     BACKOFF = "Backoff"
     HELD = "Held"
+    AWAITING_RECOVERY = "AwaitingRecovery"  # an agent has seen what the database has not
     # Why it failed.
     POD_FAILED = "PodFailed"
     OUT_OF_MEMORY = "OutOfMemory"
@@ -71,7 +72,7 @@ class Reason(StrEnum):
     START_TIMEOUT = "StartTimeout"
     LOST = "Lost"
     INVALID = "Invalid"
-    # Why a cluster refused an attempt. These use no retry; the first two fail a job if they persist.
+    # Why a cluster refused an attempt. These use no retry; a temporary one fails the job if it persists.
     UNSUITABLE = "Unsuitable"
     TEMPORARY = "TemporaryRefusal"
     DISPLACED = "Displaced"  # another owner took a planned node

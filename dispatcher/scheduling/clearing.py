@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -152,28 +152,28 @@ class Clearing:
             return []
         for taking in chosen[-2::-1]:
             freed = measure(taking)
-            if _may_be_spared(taking, chosen) and all(-a >= freed.get(name, 0) for name, a in left.items()):
+            if _may_be_spared(taking, [t.unit for t in chosen]) and all(
+                -a >= freed.get(name, 0) for name, a in left.items()
+            ):
                 chosen.remove(taking)
                 left = {name: amount + freed.get(name, 0) for name, amount in left.items()}
         return chosen
 
     def _without_needless(self) -> list[Taking]:
         """Spares every victim that the gang can do without, dearest first."""
-        kept = self._ledger.takings.copy()
-        for taking in sorted(kept, key=_cost, reverse=True):
+        kept = {taking.unit: taking for taking in self._ledger.takings}
+        for taking in sorted(kept.values(), key=_cost, reverse=True):
             if not _may_be_spared(taking, kept):
                 continue
-            rest = [other for other in kept if other is not taking]
+            del kept[taking.unit]
             self._free(taking, -1)
-            if self._problem.layout.fits(self.room) and not any(
-                self._still_lacks(queue, rest) for queue in self._problem.lacks
-            ):
-                kept = rest
-            else:
+            lacks_again = any(self._still_lacks(queue, kept.values()) for queue in self._problem.lacks)
+            if lacks_again or not self._problem.layout.fits(self.room):
+                kept[taking.unit] = taking
                 self._free(taking, 1)
-        return kept
+        return list(kept.values())
 
-    def _still_lacks(self, queue: Queue, takings: list[Taking]) -> dict[str, int]:
+    def _still_lacks(self, queue: Queue, takings: Iterable[Taking]) -> dict[str, int]:
         freed = Resources.total((amounts, 1) for amounts in map(_under(queue), takings))
         return dict(Resources(self._problem.lacks[queue]).less(freed))
 
@@ -208,6 +208,6 @@ def _under(queue: Queue) -> Measure:
     return lambda taking: taking.amounts if taking.unit.holder.is_under(queue) else NOTHING
 
 
-def _may_be_spared(taking: Taking, takings: list[Taking]) -> bool:
+def _may_be_spared(taking: Taking, taken: Container[Unit]) -> bool:
     """Not a single pod of a job that goes whole anyway."""
-    return taking.whole or not any(other.whole and other.run is taking.run for other in takings)
+    return taking.whole or Unit(taking.unit.holder, None) not in taken

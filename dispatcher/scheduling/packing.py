@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dispatcher.model.resources import CPU, MEMORY
-from dispatcher.scheduling.nodes import Ints, NodeTable, ShapeView
+from dispatcher.scheduling.nodes import Ints, Mask, NodeTable, ShapeView
 
 # What spare room is worth, in tenths of a CPU. A device outweighs a large node's CPUs, so work that
 # needs none goes elsewhere first. The scale is fixed, so that clusters can be compared.
@@ -18,19 +20,49 @@ _MOST_WASTE = 2**30
 
 _MOST_DEVICES = 64  # an extended resource that a node has more of is a quota, not a scarce device
 _STARVED_BELOW = 1 / 4  # a device is stranded with less than this much of its part of CPU or memory
+_ROUNDING = 1e-9
 
 _POSITION_BITS, _POOL_BITS = 20, 12
 
 
+class _Device:
+    """One kind of scarce resource."""
+
+    def __init__(self, allocatable: Ints, row: int, has_it: Mask, feeding: list[int]) -> None:
+        self._row = row
+        self._has_it = has_it
+        # For CPU and for memory, how many devices one unit of it keeps in use on each node.
+        self._feeds = {
+            other: allocatable[row] / _STARVED_BELOW / np.maximum(allocatable[other], 1) for other in feeding
+        }
+        self._unlisted = {other: np.where(allocatable[other] > 0, 0, _MOST_DEVICES) for other in feeding}
+
+    def waste(self, view: ShapeView, before: Ints, after: Ints, nodes: Ints) -> NDArray[np.float64]:
+        """For the devices that would be stranded now, or once their present holders have gone."""
+        feeds = [(row, self._feeds[row].take(nodes), self._unlisted[row].take(nodes)) for row in self._feeds]
+
+        def stranded(room: Ints) -> NDArray[np.float64]:
+            fed = reduce(np.minimum, [room[row] * each + unlisted for row, each, unlisted in feeds])
+            return np.maximum(room[self._row] - np.floor(fed + _ROUNDING), 0)
+
+        waste: NDArray[np.float64] = _STRANDED_DEVICE * np.maximum(stranded(after) - stranded(before), 0)
+        if not view.vector[self._row]:
+            waste += _DEVICE_WORTH
+        return waste * self._has_it.take(nodes)
+
+
 class Packer:
     def __init__(self, table: NodeTable) -> None:
-        self._table = table
         extended = np.array(["/" in name for name in table.resources], np.bool_)
-        self._is_device = extended[:, None] & (table.allocatable <= _MOST_DEVICES) & (table.allocatable > 0)
+        is_device = extended[:, None] & (table.allocatable <= _MOST_DEVICES) & (table.allocatable > 0)
         plain = np.array([_WORTH.get(name, 0.0) for name in table.resources])
-        self._worth = np.where(self._is_device, _DEVICE_WORTH, plain[:, None])
-        self._feeding_rows = np.flatnonzero(plain)
-        self._can_strand = bool(self._is_device.any() and len(self._feeding_rows))
+        self._worth = np.where(is_device, _DEVICE_WORTH, plain[:, None])
+        feeding = np.flatnonzero(plain).tolist()
+        self._devices = [
+            _Device(table.allocatable, row, is_device[row], feeding)
+            for row in np.flatnonzero(is_device.any(axis=1)).tolist()
+            if feeding
+        ]
         self.size = float(self.worth(table.allocatable).sum())
         self._pools = table.pools()
         self._has_pools = self._pools.max(initial=0) > 1
@@ -46,9 +78,8 @@ class Packer:
         waste = (self._worth.take(nodes, axis=1) * after).sum(axis=0)
         if view.discouraged is not None:
             waste += _DISCOURAGED * view.discouraged[nodes]
-        if self._can_strand:
-            newly_stranded = self._stranded(after, nodes) - self._stranded(before, nodes)
-            waste += _STRANDED_DEVICE * np.maximum(newly_stranded, 0)
+        for device in self._devices:
+            waste += device.waste(view, before, after, nodes)
         bounded: Ints = np.minimum(waste, _MOST_WASTE).astype(np.int64)
         return bounded
 
@@ -62,15 +93,6 @@ class Packer:
             place = np.bincount(self._pools, self.worth(room)).argsort(kind="stable").argsort()
             ranks += np.minimum(place, 2**_POOL_BITS - 1)[self._pools[nodes]]
         return distinct(ranks, nodes)
-
-    def _stranded(self, room: Ints, nodes: Ints) -> NDArray[np.float64]:
-        """The most devices of one kind on each node that are left without CPU or memory."""
-        whole = self._table.allocatable[:, nodes]
-        feeding = whole[self._feeding_rows]
-        left = np.where(feeding > 0, room[self._feeding_rows] / np.maximum(feeding, 1), 1).min(axis=0)
-        fed = np.floor(whole * left / _STARVED_BELOW)
-        stranded: NDArray[np.float64] = (np.maximum(room - fed, 0) * self._is_device[:, nodes]).max(axis=0)
-        return stranded
 
 
 def distinct(ranks: Ints, nodes: Ints) -> Ints:

@@ -126,7 +126,8 @@ class Prey:
                     or self._has_come((reach - attempt.admitted_at) / (WAIT_COUNTS - 1))
                     or attempt.state is AttemptState.CLAIMING
                 )
-                if (may_go_whole or len(attempt.pods) > attempt.terms.gang.min_pods) and run.site.usable:
+                has_grown = len(attempt.pods) > attempt.terms.gang.min_pods
+                if (may_go_whole or has_grown) and run.site.usable and self._is_past(attempt.admitted_at):
                     may_go_whole = may_go_whole and _may_lose(surplus, run.charged, rule)
                     yield self._holder(run, rule, branch, may_go_whole=may_go_whole)
 

@@ -89,11 +89,10 @@ def test_selectors_affinity_and_taints_bind_and_a_soft_taint_only_discourages():
     assert played.jobs["barred"].reason == "NeverFits"
 
 
-def test_work_without_gpus_stays_off_gpu_nodes():
-    played = Played(
-        [cluster("c", nodes("gpu", cpu=8, gpu=1), nodes("cpu", cpu=256))], [job("j", pods(cpu=8))]
-    )
-    assert played.nodes("j") == {"cpu-0": 1}
+@pytest.mark.parametrize("gpus_in_use", [0, 1])
+def test_work_without_gpus_stays_off_gpu_nodes(gpus_in_use):
+    fleet = cluster("c", nodes("gpu", cpu=8, gpu=1, used={"gpu": gpus_in_use}), nodes("cpu", cpu=256))
+    assert Played([fleet], [job("j", pods(cpu=8))]).nodes("j") == {"cpu-0": 1}
 
 
 def test_a_pod_avoids_the_tightest_node_if_it_would_take_the_cpus_of_its_other_gpus():
