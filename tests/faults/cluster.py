@@ -1,0 +1,169 @@
+"""A cluster in memory, whose pods and records outlive its agents. It keeps a backend's promises."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+from agent.backend import Backend, Memory
+from agent.local.facts import Ending, Exit, Facts, Plan, PlannedPod, Start
+from dispatcher.model import specs
+from dispatcher.model.resources import PODS, Resources
+from dispatcher.model.states import Outcome, PodState, Reason
+
+_STUCK_SECONDS = 140  # longer than the dispatcher waits for a pod to stop
+_REFUSALS = (Reason.UNSUITABLE, Reason.TEMPORARY, Reason.DISPLACED)
+
+
+class Cluster:
+    def __init__(self, world, witness, name, nodes):
+        self.name = name
+        self.nodes = {node.name: node for node in nodes}
+        self.records = {}  # facts by attempt
+        self.seen = None
+        self.on_change = lambda attempt: None
+        self._world = world
+        self._witness = witness
+        self._exits = {}  # the timer of each live pod, by attempt and serial
+        self._stopping = set()
+
+    def use_of(self, attempts, node):
+        facts = [self.records[attempt] for attempt in attempts if attempt in self.records]
+        pods = [each.planned[serial] for each in facts for serial in each.present]
+        return Resources.total((pod.requests, 1) for pod in pods if pod.node == node.name) + node.used
+
+    def plan(self, assignment):
+        """Returns the serials of the pods that are to start."""
+        facts = self.records.get(assignment.attempt, Facts())
+        if facts.ending:
+            return []
+        requests = {pods.name: pods.requests + {PODS: 1} for pods in assignment.spec.pod_sets}
+        pods = {
+            p.serial: PlannedPod(p.name, p.node, requests[p.set], not facts.plan) for p in assignment.pods
+        }
+        releasing = {pod.serial for pod in assignment.pods if pod.state is not PodState.BOOKED}
+        refused = not facts.starts and self._world.strikes("refusal")
+        self._record(
+            assignment.attempt,
+            plan=Plan(assignment.job, 0, {**pods, **facts.planned}),
+            released=facts.released | releasing,
+            ending=Ending(Outcome.REFUSED, self._world.random.choice(_REFUSALS)) if refused else None,
+        )
+        return sorted(pods.keys() - releasing - facts.starts.keys())
+
+    def start(self, attempt, serial):
+        facts = self.records[attempt]
+        if facts.ending or serial in facts.starts or serial in facts.released:
+            return
+        self._exit_in(self._world.seconds(0.1, 15), attempt, serial)
+        starts = {**facts.starts, serial: Start(0, self._world.now, ())}
+        self._record(attempt, starts=starts, supervised=facts.supervised | {serial})
+        self._witness.pod_started(self, facts.plan.job, attempt, serial)
+        node = self.nodes[facts.planned[serial].node]
+        self._world.require(
+            self.use_of(self.records, node).fits_in(node.allocatable),
+            f"{attempt} overfilled the node {node.name} of {self.name}",
+        )
+
+    def stop(self, attempt):
+        self._record(attempt, ending=self.records.get(attempt, Facts()).ending or Ending())
+
+    def forget(self, attempt):
+        self._witness.forgotten(attempt)
+        self.records.pop(attempt, None)
+
+    def lose(self, attempt):
+        """Its pods and its record vanish, as if someone had deleted them."""
+        for serial in sorted(self.records.pop(attempt).present):
+            self._exits.pop((attempt, serial)).cancel()
+            self._witness.pod_exited(attempt, serial)
+        self._witness.vanished.add(attempt)
+
+    def _record(self, attempt, **changes):
+        facts = replace(self.records.get(attempt, Facts()), **changes)
+        facts = self.records[attempt] = replace(facts, ending=facts.ending or facts.conclusion(None))
+        self._witness.endings[attempt] = facts.ending
+        for serial in sorted(facts.present):
+            if (facts.ending or serial in facts.released) and (attempt, serial) not in self._stopping:
+                self._stopping.add((attempt, serial))
+                self._exits[attempt, serial].cancel()
+                stuck = self._world.strikes("stuck pod")
+                self._exit_in(_STUCK_SECONDS if stuck else self._world.seconds(0.001, 5), attempt, serial)
+        self.on_change(attempt)
+
+    def _exit_in(self, seconds, attempt, serial):
+        self._exits[attempt, serial] = self._world.later(seconds, self._exit, attempt, serial)
+
+    def _exit(self, attempt, serial):
+        del self._exits[attempt, serial]
+        self._witness.pod_exited(attempt, serial)
+        facts, stopped = self.records[attempt], (attempt, serial) in self._stopping
+        failed = not stopped and self._world.strikes("failed pod")
+        self._record(
+            attempt,
+            exits={**facts.exits, serial: Exit(int(failed), stopped and bool(facts.ending), "")},
+            supervised=facts.supervised - {serial},
+            ending=Ending(Outcome.FAILED, Reason.POD_FAILED) if failed else facts.ending,
+        )
+
+
+class ClusterBackend(Backend):
+    """One agent process's hold on a cluster. Every call takes time, and may fail or be the agent's last."""
+
+    kind = specs.Backend.LOCAL
+    how_to_start_afresh = "delete the records"
+
+    def __init__(self, world, cluster, process):
+        self._world, self._cluster, self._process = world, cluster, process
+        self._unbooked = frozenset()
+
+    async def open(self, view):
+        self.view = view
+        self._cluster.on_change = self._publish
+        for attempt in self._cluster.records:
+            self._publish(attempt)
+        self._publish_nodes()
+        return Memory(f"records-of-{self._cluster.name}", self._cluster.seen)
+
+    async def close(self):
+        """Pods run on."""
+
+    async def remember(self, seen):
+        await self._do(setattr, self._cluster, "seen", seen)
+
+    async def run(self, assignment):
+        for serial in await self._do(self._cluster.plan, assignment):
+            await self._do(self._cluster.start, assignment.attempt, serial)
+        self._publish(assignment.attempt)
+
+    async def stop(self, attempt):
+        await self._do(self._cluster.stop, attempt)
+
+    async def forget(self, attempt):
+        await self._do(self._cluster.forget, attempt)
+
+    def set_unbooked(self, attempts):
+        self._unbooked = attempts
+        self._publish_nodes()
+
+    async def _do(self, action, *arguments):
+        world = self._world
+        await asyncio.sleep(world.seconds(0.1, 15) if world.strikes("slow backend") else 0.001)
+        self._survive()
+        result = action(*arguments)
+        self._survive()
+        return result
+
+    def _survive(self):
+        if not self._process.step():
+            raise asyncio.CancelledError
+        if self._world.strikes("backend error"):
+            raise OSError("the cluster did not answer")
+
+    def _publish(self, attempt):
+        self.view.set_report(self._cluster.records[attempt].report(attempt, Path()))
+        if attempt in self._unbooked:
+            self._publish_nodes()
+
+    def _publish_nodes(self):
+        for node in self._cluster.nodes.values():
+            self.view.set_node(replace(node, used=self._cluster.use_of(self._unbooked, node)))

@@ -1,0 +1,114 @@
+"""A seeded fleet, and people who use it through the real client."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+from dispatcher.client import AsyncClient
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import CPU, PODS, Resources
+from dispatcher.model.specs import JobSpec, PodSet
+from tests.faults.network import ADDRESS
+
+_QUEUES = ("default", "owner", "capped")
+
+
+def random_fleet(random):
+    """Small, so that jobs compete, and with room for any one job on any cluster."""
+    names = ("east", "west", "north")[: random.choice((1, 1, 2, 2, 3))]
+    return Fleet(
+        clusters=tuple(ClusterSpec(name, random.choice((1, 2)), random.choice((10, 900))) for name in names),
+        queues=(
+            QueueSpec("owner", weight=2, guarantee=_cpus(2)),
+            QueueSpec("capped", capability=_cpus(3), min_runtime=random.choice((0, 2))),
+        ),
+        nodes={name: _random_nodes(random) for name in names},
+    )
+
+
+def _random_nodes(random):
+    others = [_cpus(random.choice((0, 1))) for _ in range(random.choice((1, 2)))]
+    return tuple(
+        Node(f"node-{n}", _cpus(random.choice((2, 3))) + used + {PODS: 110}, used)
+        for n, used in enumerate(others)
+    )
+
+
+def _random_job(random, name):
+    def pods(name, count, least, cpus=1):
+        return PodSet(name, count, least, requests=_cpus(cpus), command=("work",))
+
+    single, large, gang = (pods("main", 1, 1),), (pods("main", 1, 1, cpus=2),), (pods("main", 2, 2),)
+    elastic, led = (pods("main", 4, 1),), (pods("leader", 1, 1), pods("worker", 3, 1))
+    return JobSpec(
+        name,
+        random.choice((single, large, gang, elastic, led)),
+        queue=random.choice(_QUEUES),
+        priority=random.choice((0, 0, 1, 2)),
+        time_limit=random.choice((None, None, None, 5)),
+        grace=5,
+        preemptible=random.random() < 0.9,
+        retries=random.choice((0, 1, 2)),
+        requeue_after_lost=random.choice((None, None, 1, 8)),
+        copies=random.choice((None, None, None, 2)),
+    )
+
+
+def _cpus(count):
+    return Resources({CPU: 1000 * count})
+
+
+class Users:
+    """They repeat a call until it is answered, so in the end they know the fate of each."""
+
+    def __init__(self, world, witness, fleet, token):
+        self.client = AsyncClient(ADDRESS, token, ca="", insecure=False, retry_for=math.inf)
+        self._world, self._random = world, world.random
+        self._witness = witness
+        self._fleet = fleet
+
+    async def work_for(self, seconds):
+        await self.client.apply(self._fleet)
+        errands = [self._use_job(f"job{n}", seconds) for n in range(self._random.randint(4, 7))]
+        errands += [self._maintain(seconds) for _ in range(self._random.choice((0, 0, 1, 2)))]
+        await asyncio.gather(*errands)
+
+    async def open_everything(self):
+        for status in await self.client.clusters():
+            if status.cluster.cordoned:
+                await self.client.uncordon(status.cluster.spec.name)
+        await self.client.release([job for job in await self.client.jobs() if job.reason == "Held"])
+
+    async def _use_job(self, name, seconds):
+        await asyncio.sleep(self._random.uniform(0, 0.5 * seconds))
+        spec = _random_job(self._random, name)
+        self._witness.specs.update(dict.fromkeys(spec.job_names(), spec))
+        jobs = await self.client.submit(spec, key=name)
+        self._witness.submitted(spec, jobs)
+        await asyncio.sleep(self._world.seconds(0.01, 0.3 * seconds))
+        with suppress(Conflict):  # it has started or finished
+            await self._follow_up(spec, jobs[0].id)
+
+    async def _follow_up(self, spec, job):
+        match self._random.randrange(8):
+            case 0 | 1:
+                await self.client.cancel(job)
+                self._witness.cancelled(job)
+            case 2:
+                await self.client.hold(job)
+                await asyncio.sleep(self._world.seconds(0.1, 5))
+                await self.client.release(job)
+            case 3:
+                await self.client.set_priority(job, priority=self._random.randrange(4))
+            case 4:
+                self._witness.submitted(spec, await self.client.submit(spec, key=spec.name))
+
+    async def _maintain(self, seconds):
+        await asyncio.sleep(self._random.uniform(0, seconds))
+        cluster = self._random.choice(self._fleet.clusters).name
+        with suppress(Conflict, NotFound):  # it still has jobs, or is deleted already
+            await self.client.drain(cluster, deadline=self._random.choice((None, 0, 2)))
+            await asyncio.sleep(self._world.seconds(1, 15))
+            await self._random.choice((self.client.uncordon, self.client.delete_cluster))(cluster)

@@ -1,0 +1,135 @@
+"""Sees every commit, every answer to a user and every pod, and holds the product to its promises."""
+
+from collections import defaultdict
+
+from dispatcher.model.states import Outcome
+from tests.faults.audit import Audit
+
+_JOBS = "SELECT id, name, state, live, reason, attempts, failures FROM jobs ORDER BY seq"
+_ATTEMPTS = """
+    SELECT id, job_id, number, cluster, state, outcome, reason, running_at, json_array_length(pods) AS pods
+    FROM attempts ORDER BY rowid
+"""
+_ATTEMPT_STATES = ("Claiming", "Starting", "Running", "Stopping", "Abandoned", "Ended")
+
+
+class Witness:
+    def __init__(self, world, database):
+        self.jobs, self.attempts = {}, {}  # as committed, by id
+        self.specs = {}  # by the name of a job, from when it was first sent
+        self.endings = {}  # as the clusters recorded them, by attempt
+        self.vanished = set()  # attempts whose records were deleted
+        self._world, self._require = world, world.require
+        self._database = database
+        self._audit = Audit(world.require)
+        self._sent_at = {}  # the commit that let each attempt start
+        self._written_off = set()  # attempts whose cluster was deleted
+        self._cancelled = {}  # how many attempts each job had when its cancel was acknowledged
+        self._started = set()
+        self._live_pods = defaultdict(set)  # by attempt
+
+    # The database.
+
+    def committed(self):
+        rows = self._database.rows
+        for decision in rows("SELECT * FROM decisions WHERE id > ? ORDER BY id", self._audit.last_id):
+            about = (decision[name] for name in ("job_id", "attempt_id", "cluster", "reason"))
+            self._world.note(decision["kind"], " ".join(filter(None, about)))
+            self._audit.replay(decision)
+            if decision["kind"] == "delete":
+                there = (id for id, row in self.attempts.items() if row["cluster"] == decision["cluster"])
+                self._written_off.update(there)
+        old_jobs, self.jobs = self.jobs, {row["id"]: row for row in rows(_JOBS)}
+        old_attempts, self.attempts = self.attempts, {row["id"]: row for row in rows(_ATTEMPTS)}
+        cordoned = {row["name"] for row in rows("SELECT name FROM clusters WHERE cordoned")}
+        self._audit.compare(self.jobs, self.attempts, cordoned)
+        self._require(old_jobs.keys() <= self.jobs.keys(), "a job was lost")
+        self._require(len({row["name"] for row in self.jobs.values()}) == len(self.jobs), "a job was doubled")
+        for id, attempt in self.attempts.items():
+            if attempt != old_attempts.get(id):
+                self._check_attempt(attempt, old_attempts.get(id))
+        for id, job in self.jobs.items():
+            if job != old_jobs.get(id):
+                self._check_job(job, old_jobs.get(id))
+
+    def _check_attempt(self, new, old):
+        id, state = new["id"], new["state"]
+        if old:
+            forwards = _ATTEMPT_STATES.index(old["state"]) <= _ATTEMPT_STATES.index(state)
+            self._require(forwards and old["state"] != "Ended", f"{id} went from {old['state']} to {state}")
+        if state != "Claiming" and id not in self._sent_at:
+            self._sent_at[id] = self._database.rows("SELECT commits FROM lease")[0]["commits"]
+        if state == "Abandoned":
+            self._world.note("abandoned", id)
+        if state == "Ended" and id not in self._written_off:
+            self._require(not self._live_pods[id], f"{id} has ended, and its pods are still there")
+        if new["outcome"] == "succeeded" or new["reason"] == "PodFailed":
+            ending = self.endings.get(id)
+            self._require(ending and ending.outcome == new["outcome"], f"{id} never {new['outcome']}")
+        if new["outcome"] == "failed" and new["reason"] == "Lost" and id not in self.vanished:
+            slow = self._world.happened.keys() & {"stuck pod", "slow backend", "backend error"}
+            self._require(slow, f"{id} was declared lost, and nothing had happened to it")
+
+    def _check_job(self, new, old):
+        id, spec = new["id"], self.specs[new["name"]]
+        self._require(not old or old["live"], f"{id} changed after it had finished")
+        self._require(new["attempts"] <= self._cancelled.get(id, new["attempts"]), f"{id} ran after a cancel")
+        mine = [row for row in self.attempts.values() if row["job_id"] == id and row["state"] != "Claiming"]
+        numbers = sorted(row["number"] for row in mine)
+        self._require(numbers == list(range(1, new["attempts"] + 1)), f"{id} has the attempts {numbers}")
+        failures = sum(row["outcome"] == "failed" for row in mine)
+        self._require(failures <= spec.retries + 1, f"{id} had more retries than it asked for")
+        if new["live"]:
+            return
+        last = max(mine, key=lambda row: row["number"], default=None)
+        outcome = last and last["outcome"]
+        self._require((new["state"] == "Succeeded") == (outcome == "succeeded"), f"{id} is {new['state']}")
+        if new["state"] == "Failed":
+            gave_up = outcome == "lost" and spec.requeue_after_lost is None
+            self._require(gave_up or failures > spec.retries, f"{id} failed before its retries were used")
+            self._require(id not in self._cancelled, f"{id} failed after it was cancelled")
+
+    # The users.
+
+    def submitted(self, spec, jobs):
+        stored = [self.jobs[job.id]["name"] for job in jobs if job.id in self.jobs]
+        self._require(stored == spec.job_names(), f"{spec.name} was acknowledged, and is not stored")
+
+    def cancelled(self, id):
+        job = self.jobs[id]
+        self._require(job["state"] in ("Stopping", "Cancelled", "Succeeded"), f"{id}'s cancel is not stored")
+        self._cancelled[id] = job["attempts"]
+
+    # The clusters.
+
+    def pod_started(self, cluster, job, attempt, serial):
+        self._world.note("pod started", f"{attempt}/{serial}")
+        self._require((attempt, serial) not in self._started, f"pod {serial} of {attempt} ran twice")
+        self._started.add((attempt, serial))
+        self._live_pods[attempt].add(serial)
+        row = self.attempts.get(attempt)
+        if not (attempt in self._sent_at and serial < row["pods"] and row["cluster"] == cluster.name):
+            self._require(False, f"pod {serial} of {attempt} started before that was committed")
+            return
+        self._require(
+            cluster.seen and cluster.seen.commit >= self._sent_at[attempt],
+            f"{attempt} started before its agent had recorded how far the database has come",
+        )
+        self._require(row["state"] != "Ended" or attempt in self._written_off, f"{attempt} ran after its end")
+        if self.specs[self.jobs[job]["name"]].requeue_after_lost is None:
+            for other in (id for id, row in self.attempts.items() if row["job_id"] == job and id != attempt):
+                self._require(not self._live_pods[other], f"{job} runs as both {other} and {attempt}")
+                self._require(not self._succeeded(other), f"{job} ran again after {other} had succeeded")
+
+    def pod_exited(self, attempt, serial):
+        self._world.note("pod exited", f"{attempt}/{serial}")
+        self._live_pods[attempt].remove(serial)
+
+    def forgotten(self, attempt):
+        row = self.attempts.get(attempt)
+        self._require(row and row["state"] == "Ended", f"{attempt} was forgotten before its end was stored")
+        self._require(not self._live_pods[attempt], f"{attempt} was forgotten with its pods still there")
+
+    def _succeeded(self, attempt):
+        ending = self.endings.get(attempt)
+        return ending and ending.outcome is Outcome.SUCCEEDED and attempt not in self.vanished
