@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.control_plane.fixtures"]
+pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgres"]

@@ -239,5 +239,6 @@ class Attempt:
                 reason=ending.reason,
                 message=ending.message or brief(self._message),
                 pods=progress.pod_reports(stored, self._pods(), self._gone),
+                job=self._ledger.facts.job,
             )
         )

@@ -109,6 +109,7 @@ class Facts:
                 self._pod_report(serial, serial not in present, logs)
                 for serial in sorted(self.starts.keys() | self.released)
             ),
+            job=self.plan.job if self.plan else "",
         )
 
     def log(self, serial: int, logs: Path) -> Path:

@@ -11,6 +11,7 @@ from dispatcher.model.errors import Invalid
 
 DEFAULT_ADDRESS = "127.0.0.1:7450"
 DEFAULT_WEB_ADDRESS = "127.0.0.1:7451"
+DATABASE_VARIABLE = "DISPATCHER_DATABASE"
 TOKEN_FILE = "token"  # in the home
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9._-]+)):(?P<port>[0-9]{1,5})")

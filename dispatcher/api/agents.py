@@ -253,6 +253,7 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
             )
             for pod in report.pods
         ],
+        job=report.job,
     )
 
 
@@ -265,6 +266,7 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         reason=_known_code(Reason, "reason", report.reason),
         message=report.message,
         pods=tuple(map(_pod_report_from_proto, report.pods)),
+        job=report.job,
     )
 
 

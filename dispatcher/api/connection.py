@@ -16,20 +16,24 @@ from dispatcher.model.errors import Invalid
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
-_KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),  # a watch can be quiet for days
-)
+
+def _keepalive(every_ms: int, patience_ms: int) -> tuple[tuple[str, int], ...]:
+    return (
+        ("grpc.keepalive_time_ms", every_ms),
+        ("grpc.keepalive_timeout_ms", patience_ms),
+        ("grpc.http2.ping_timeout_ms", patience_ms),
+        ("grpc.http2.max_pings_without_data", 0),  # a watch can be quiet for days
+    )
+
+
 SERVER_OPTIONS = (
-    *_KEEPALIVE,
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),  # or the clients' pings would end their streams
+    *_keepalive(10_000, 20_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 2_000),  # or the clients' pings would end their streams
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
 )
 _CHANNEL_OPTIONS = (
-    *_KEEPALIVE,
+    *_keepalive(4_000, 8_000),  # a frozen leader is left soon after its standby has taken over
     ("grpc.max_send_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_receive_message_length", -1),
     ("grpc.min_reconnect_backoff_ms", 3_000),  # despite its name, how long connecting may take

@@ -74,6 +74,7 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         backend=BACKENDS.to_proto(status.cluster.backend),
         nodes=status.nodes,
         jobs=status.jobs,
+        doubt=status.doubt,
         capacity=amounts_to_proto(status.capacity),
         available=amounts_to_proto(status.available),
         preemptable={
@@ -97,6 +98,7 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
         available=read_map(status.available),
         preemptable={p: Resources(status.preemptable[p].amounts) for p in sorted(status.preemptable)},
         jobs=status.jobs,
+        doubt=status.doubt,
     )
 
 

@@ -42,6 +42,9 @@ def clusters(as_json: bool) -> None:
         print_json(list(map(cluster_json, statuses)))
     else:
         say(*clusters_table(statuses))
+    for status in statuses:
+        if status.doubt:
+            warn(status.doubt)
 
 
 @click.command()
@@ -171,7 +174,7 @@ def _as_tree(statuses: Iterable[QueueStatus]) -> Iterator[tuple[int, QueueStatus
 
 
 def _cluster_state(status: ClusterStatus) -> str:
-    state = "connected" if status.connected else "disconnected"
+    state = "connected" if status.connected else "refused" if status.doubt else "disconnected"
     if not status.cluster.cordoned:
         return state
     return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 
@@ -69,6 +70,12 @@ labels_option = click.option(
     metavar="KEY=VALUE",
     callback=_labels,
     help="Only jobs with this label. Repeat it to require several.",
+)
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    envvar=DATABASE_VARIABLE,
+    help=f"SQLite or PostgreSQL. Default: {DATABASE_VARIABLE}, or else SQLite in DISPATCHER_HOME.",
 )
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
 jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...")

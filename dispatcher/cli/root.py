@@ -34,7 +34,14 @@ _SECTIONS = {
     "The fleet": dict.fromkeys(
         ("queues", "clusters", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
     ),
-    "The service": {"up": "service", "serve": "service", "token": "tokens", "simulate": "simulate"},
+    "The service": {
+        "up": "service",
+        "serve": "service",
+        "token": "tokens",
+        "migrate": "database",
+        "recover": "database",
+        "simulate": "simulate",
+    },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

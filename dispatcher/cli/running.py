@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from dispatcher.api.addresses import DEFAULT_ADDRESS, home, split_address
+from dispatcher.api.addresses import DATABASE_VARIABLE, DEFAULT_ADDRESS, home, split_address
 from dispatcher.cli.local_agents import LocalAgents
 from dispatcher.cli.output import note, print_json, printable, say, table, warn
 from dispatcher.client.files import InvalidFile
@@ -27,6 +27,7 @@ _FLEET_COPY = (
     "up-fleet.yaml"  # in the home: a restarted agent must not see later edits, and stdin is read once
 )
 _CONNECT_SECONDS = 60
+_DATABASE_SECRETS = (DATABASE_VARIABLE, "PGPASSWORD")
 _WILDCARDS = ("0.0.0.0", "::")
 _FIRST_JOB = (
     "echo '{name: hello, podSets: [{name: main, command: [echo, hello]}]}' | dispatcher submit - --wait",
@@ -44,7 +45,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
         stop = asyncio.Event()
         _on_signals(stop.set)
         async with _serving(config, web) as (server, web_address):
-            _announce(config, server.address, web_address, None, as_json)
+            _announce(server, web_address, None, as_json)
             await stop.wait()
 
     _start_logging(logging.INFO)
@@ -52,7 +53,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
 
 
 def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> None:
-    config = ServerConfig(home=home(), **options)
+    config = ServerConfig(home=home(), may_stand_by=False, **options)
     data = b"" if fleet_file is None else read_bytes(fleet_file)
     fleet = Fleet() if fleet_file is None else read_fleet(data, fleet_file, warn)
     clusters = _local_clusters(fleet)
@@ -72,7 +73,7 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
             for cluster in clusters:
                 agents.start(cluster, copy, _agent_environment(config, server, cluster))
             if await _all_connected(server, agents, clusters):
-                _announce(config, server.address, web_address, clusters, as_json)
+                _announce(server, web_address, clusters, as_json)
             await agents.stopping.wait()
 
     _start_logging(logging.WARNING)
@@ -104,7 +105,8 @@ def _local_clusters(fleet: Fleet) -> list[str]:
 
 def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> dict[str, str]:
     return {
-        **os.environ,
+        # Pods inherit from their agent.
+        **{name: value for name, value in os.environ.items() if name not in _DATABASE_SECRETS},
         "DISPATCHER_HOME": str(config.home),
         "DISPATCHER_ADDRESS": _dialled(server.address),
         "DISPATCHER_TOKEN": server.agent_token(cluster),
@@ -128,7 +130,7 @@ def _dialled(address: str) -> str:
 async def _all_connected(server: Server, agents: LocalAgents, clusters: list[str]) -> bool:
     """False if a signal came first."""
     give_up_at = asyncio.get_running_loop().time() + _CONNECT_SECONDS
-    while missing := [cluster for cluster in clusters if cluster not in server.connected_clusters()]:
+    while missing := sorted({*clusters} - server.connected_clusters() - server.doubted_clusters()):
         if agents.stopping.is_set():
             return False
         if failed := agents.failed.intersection(missing):
@@ -140,13 +142,23 @@ async def _all_connected(server: Server, agents: LocalAgents, clusters: list[str
     return True
 
 
-def _announce(
-    config: ServerConfig, address: str, web: str, clusters: list[str] | None, as_json: bool
-) -> None:
+def _announce(server: Server, web: str, clusters: list[str] | None, as_json: bool) -> None:
+    config, address, standby = server.config, server.address, server.standing_by()
     if as_json:
-        print_json({"address": address, "web": web, "home": str(config.home), "clusters": clusters or []})
+        print_json(
+            {
+                "address": address,
+                "web": web,
+                "home": str(config.home),
+                "clusters": clusters or [],
+                "standby": standby,
+            }
+        )
         return
     facts = [("Address:", address), ("Web:", web), ("Home:", str(config.home))]
+    if standby:
+        say("The dispatcher is standing by, and takes over when the leader goes.", *table((), facts, "  "))
+        return
     if clusters is not None:
         facts.append(("Clusters:", ", ".join(clusters) or "none here"))
     steps = [*_exports(config, address), *(_FIRST_AGENT if clusters is None else _FIRST_JOB)]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from dispatcher.api.addresses import DEFAULT_ADDRESS, DEFAULT_WEB_ADDRESS, split_address
-from dispatcher.cli.options import Parsed, output_option
+from dispatcher.cli.options import DURATION, Parsed, database_option, output_option
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -17,6 +17,12 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 def _address(text: str) -> str:
     split_address(text)
     return text
+
+
+def _retention(ctx: click.Context, param: click.Parameter, seconds: float | None) -> float | None:
+    if seconds == 0:
+        raise click.BadParameter("must be longer than 0; leave it out to keep jobs for ever")
+    return seconds
 
 
 _ADDRESS = Parsed("host:port", _address)
@@ -32,7 +38,13 @@ _SERVER_OPTIONS = (
         show_default=True,
         help="For HTTP. Port 0 is any free one.",
     ),
-    click.option("--database", metavar="URL", help="Default: SQLite in DISPATCHER_HOME."),
+    database_option,
+    click.option(
+        "--retention",
+        type=DURATION,
+        callback=_retention,
+        help="Delete jobs, and their audit, this long after they finish, such as 90d. Default: never.",
+    ),
     click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain."),
     click.option("--tls-key", type=_FILE, help="The certificate's private key."),
     click.option("--insecure", is_flag=True, help="Allow an address other than loopback without TLS."),
@@ -66,6 +78,7 @@ def serve(**options: Any) -> None:
     """Run a dispatcher, for agents to connect to.
 
     Stopping it stops no job. Its first start puts the admin's token in DISPATCHER_HOME/token.
+    On PostgreSQL, it stands by while another dispatcher leads.
     """
     from dispatcher.cli.running import run_serve
 

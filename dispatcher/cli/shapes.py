@@ -84,6 +84,7 @@ def cluster_json(status: ClusterStatus) -> Json:
         "cost": status.cluster.spec.cost,
         "nodes": status.nodes,
         "jobs": status.jobs,
+        "doubt": status.doubt or None,
     }
 
 

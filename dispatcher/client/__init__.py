@@ -7,7 +7,15 @@ from dispatcher.client.blocking import Client
 from dispatcher.client.results import Applied, Changed, Submission, Timeout
 from dispatcher.model.decisions import Candidate, Decision, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
-from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
+from dispatcher.model.fleet import (
+    Cluster,
+    ClusterSpec,
+    ClusterStatus,
+    Fleet,
+    QueueSpec,
+    QueueStatus,
+    Recovery,
+)
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
@@ -42,6 +50,7 @@ __all__ = [
     "PodSummary",
     "QueueSpec",
     "QueueStatus",
+    "Recovery",
     "Refusal",
     "Resources",
     "Scope",

@@ -20,7 +20,7 @@ from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
 from dispatcher.model.decisions import Decision
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
 
 
 class AsyncClient:
@@ -117,6 +117,9 @@ class AsyncClient:
 
     async def drain(self, cluster: str, *, deadline: float | None = None) -> None:
         await self._send(calls.drain(cluster, deadline))
+
+    async def recover(self) -> Recovery:
+        return await self._send(calls.recover())
 
     async def audit(
         self,

@@ -18,7 +18,7 @@ from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
 from dispatcher.model.decisions import Decision
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
 
 
 class Client:
@@ -132,6 +132,10 @@ class Client:
     def drain(self, cluster: str, *, deadline: float | None = None) -> None:
         """Cordons a cluster and returns at once. What is there after `deadline` seconds is requeued."""
         self._send(calls.drain(cluster, deadline))
+
+    def recover(self) -> Recovery:
+        """Accepts a database that was restored from a backup, and holds every waiting job for review."""
+        return self._send(calls.recover())
 
     def audit(
         self,

@@ -25,7 +25,7 @@ from dispatcher.client.results import Applied, Changed
 from dispatcher.model.checks import check_duration, check_fleet, check_priority
 from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -172,6 +172,11 @@ def drain(cluster: str, deadline: float | None) -> Call[None]:
     check_duration("deadline", deadline)
     request = fleet_pb2.DrainClusterRequest(name=cluster, deadline=duration_to_proto(deadline))
     return Call(FleetServiceStub, "DrainCluster", request, _nothing)
+
+
+def recover() -> Call[Recovery]:
+    request = fleet_pb2.RecoverRequest()
+    return Call(FleetServiceStub, "Recover", request, lambda r: Recovery(r.held, r.unconfirmed))
 
 
 def audit(

@@ -15,6 +15,7 @@ from dispatcher.model.errors import Refusal
 CALL_SECONDS = 300  # far more than any call takes; keepalive notices a dead dispatcher much sooner
 
 _PAUSE_SECONDS = 0.2
+_TAKEOVER_SECONDS = 15
 # A dispatcher that is shutting down cancels the calls that it has not finished.
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
@@ -59,7 +60,7 @@ class Retry(Generic[_Channel]):
     def restart(self, seconds: float) -> None:
         self.failures = 0
         self._seconds = seconds
-        self._give_up_at = 0.0
+        self._failing_since = 0.0
         self._errors: dict[Endpoint, grpc.RpcError] = {}  # the last of each
 
     def pause_after(
@@ -69,16 +70,21 @@ class Retry(Generic[_Channel]):
         if error.code() not in _PASSING:
             raise reword(refusal_from_error(error)) from None
         if not self.failures:
-            self._give_up_at = time.monotonic() + self._seconds
+            self._failing_since = time.monotonic()
         self.failures += 1
         self._errors[self.endpoint] = error
         endpoints = self._routes.endpoints
         self._index = self._routes.preferred = (self._index + 1) % len(endpoints)
         if self.failures % len(endpoints):
             return 0
-        if time.monotonic() >= self._give_up_at:
+        if time.monotonic() >= self._failing_since + self._patience():
             raise self._unavailable() from None
         return _PAUSE_SECONDS
+
+    def _patience(self) -> float:
+        """One of several that answers, and does not serve, is a standby that may be about to."""
+        standby = len(self._errors) > 1 and any(map(was_answered, self._errors.values()))
+        return max(self._seconds, _TAKEOVER_SECONDS) if standby and self._seconds else self._seconds
 
     def _unavailable(self) -> Unavailable:
         for endpoint, error in self._errors.items():

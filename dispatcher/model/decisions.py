@@ -33,6 +33,7 @@ class Kind(StrEnum):
     CONNECT = "connect"
     DISCONNECT = "disconnect"
     TOKEN = "token"
+    RECOVER = "recover"  # the database was doubted or recovered, or an agent has an attempt that it lacks
 
 
 class Verdict(StrEnum):

@@ -97,3 +97,10 @@ class ClusterStatus:
     available: Amounts  # likewise
     preemptable: Mapping[int, Resources]  # by the holders' priority
     jobs: int
+    doubt: str = ""  # why its agent will not work with the database; meanwhile nothing is scheduled
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    held: int  # jobs that were waiting
+    unconfirmed: int  # attempts that were live, and may have ended since the backup

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dispatcher.model.jobs import Pod
 from dispatcher.model.specs import JobSpec
@@ -50,3 +50,4 @@ class AttemptReport:
     reason: Reason | None = None
     message: str = ""  # the cause of the outcome or, before that, why it is stuck
     pods: tuple[PodReport, ...] = ()
+    job: str = field(default="", compare=False)  # if known; a restored database may lack the attempt

@@ -1,7 +1,21 @@
 """The dispatcher as a service: the loop around the engine, its gRPC services, and access to them."""
 
 from dispatcher.server.config import ServerConfig
-from dispatcher.server.offline import create_token_offline, list_tokens_offline, revoke_token_offline
+from dispatcher.server.offline import (
+    create_token_offline,
+    list_tokens_offline,
+    migrate_offline,
+    recover_offline,
+    revoke_token_offline,
+)
 from dispatcher.server.server import Server
 
-__all__ = ["Server", "ServerConfig", "create_token_offline", "list_tokens_offline", "revoke_token_offline"]
+__all__ = [
+    "Server",
+    "ServerConfig",
+    "create_token_offline",
+    "list_tokens_offline",
+    "migrate_offline",
+    "recover_offline",
+    "revoke_token_offline",
+]

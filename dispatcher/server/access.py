@@ -39,6 +39,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.FleetService/CordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/UncordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DrainCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/Recover": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/CreateToken": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/ListTokens": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/RevokeToken": Role.ADMIN,

@@ -9,12 +9,15 @@ import grpc
 from dispatcher.api.agents import Hello
 from dispatcher.api.errors import Unavailable
 from dispatcher.model.changes import Changes
+from dispatcher.model.decisions import Decision, Kind
 from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import AttemptState
 from dispatcher.server.calls import Hangup, Stream
 from dispatcher.server.core import Core
 from dispatcher.server.links import Link
-from dispatcher.store.lease import has_reached, position
+from dispatcher.server.state import State
+from dispatcher.server.trust import describe_doubt
+from dispatcher.store.doubts import Doubt, doubt_of
 
 log = logging.getLogger(__name__)
 
@@ -27,26 +30,28 @@ class Agents:
         core.on_fault.append(self.drop_all)
 
     async def attach(self, hello: Hello, stream: Stream) -> Link:
-        cluster = hello.cluster
-        doubt = await self._doubt(hello)
-        with self._core.changing() as state:
-            if state.records_ids.get(cluster, hello.records_id) != hello.records_id:
+        cluster, core = hello.cluster, self._core
+        doubt = await core.storage.read(doubt_of, cluster, hello.seen) if hello.seen else None
+        with core.changing() as state:
+            known = state.records_ids.get(cluster, hello.records_id) == hello.records_id
+            # An older copy may have the wrong records for the name too.
+            if doubt and not doubt.settled and (known or doubt.older_copy):
+                self._add_doubt(state, cluster, doubt)
+            elif known:
+                _drop_doubt(state, cluster)
+                core.roll_call.hear(cluster)
+            else:
                 raise Hangup(
                     grpc.StatusCode.ALREADY_EXISTS,
                     f"the cluster {cluster!r} belongs to an agent with other records; give this one another "
                     f"name or, if that one is gone for good, run `dispatcher delete cluster {cluster}`",
                 )
-        if doubt:
-            if cluster not in self._core.doubts:
-                log.error("no job will be admitted: %s", doubt)
-            self._core.doubts[cluster] = doubt
-            raise Conflict(
-                f"{doubt}. No job is admitted until the dispatcher is started on the right database"
-            )
-        self._core.doubts.pop(cluster, None)
+        if doubt and not doubt.settled:
+            await core.committed()
+            raise Conflict(describe_doubt(cluster, doubt))
         if older := self._links.get(cluster):
             self.detach(older, _replaced(older.hello, hello))
-        link = self._links[cluster] = Link(self._core, hello, stream)
+        link = self._links[cluster] = Link(core, hello, stream, recovered=doubt is not None)
         return link
 
     def connected(self) -> set[str]:
@@ -78,30 +83,37 @@ class Agents:
             try:
                 state.engine.delete_cluster(cluster, actor, self._core.clock.now())
             except NotFound:
-                if cluster not in self._core.doubts:
+                if cluster not in state.doubts:
                     raise
             state.unbind(cluster)
-        self._core.doubts.pop(cluster, None)
+            _drop_doubt(state, cluster)
         if link := self._links.pop(cluster, None):
             link.stream.end(
                 NotFound(f"the cluster {cluster!r} was deleted; start its agent to register it anew")
             )
 
-    async def _doubt(self, hello: Hello) -> str:
-        """Why the agent cannot be served from this database, if it cannot."""
-        read, seen = self._core.storage.read, hello.seen
-        if seen is None or await read(has_reached, seen):
-            return ""
-        agent = f"the agent of the cluster {hello.cluster!r}"
-        if seen.database_id != (await read(position)).database_id:
-            return f"{agent} has worked with another database than the dispatcher's"
-        return f"{agent} has seen commits that the database lacks; from an older copy, jobs could run twice"
+    def _add_doubt(self, state: State, cluster: str, doubt: Doubt) -> None:
+        earlier = state.doubts.get(cluster)
+        if earlier and (earlier.older_copy > doubt.older_copy or earlier == doubt):
+            return
+        state.doubts[cluster] = state.batch.doubts[cluster] = doubt
+        if not earlier:
+            message, now = describe_doubt(cluster, doubt), self._core.clock.now()
+            log.error("%s", message)
+            state.audit(Decision(now, Kind.RECOVER, cluster=cluster, reason="Doubted", message=message))
 
     def _note(self, changes: Changes) -> None:
         for attempt in changes.attempts.values():
             link = self._links.get(attempt.cluster)
             if link and attempt.state not in (AttemptState.CLAIMING, AttemptState.WITHDRAWN):
                 link.note(attempt.id)
+
+
+def _drop_doubt(state: State, cluster: str) -> None:
+    """An agent of another database can go away. That this one is an older copy stays true."""
+    if cluster in state.doubts and not state.doubts[cluster].older_copy:
+        del state.doubts[cluster]
+        state.batch.doubts[cluster] = None
 
 
 def _replaced(older: Hello, newer: Hello) -> Refusal:

@@ -60,7 +60,7 @@ class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, core: Core, tokens: Tokens) -> None:
         self._core = core
         self._tokens = tokens
-        self._streams: set[Stream] = set()
+        self._streams: dict[Stream, None] = {}
         core.on_fault.append(self.end_streams)
         tokens.on_revoke.append(self._end_streams_of)
 
@@ -83,6 +83,7 @@ class Gate(grpc.aio.ServerInterceptor):
         if handler is None or method in OPEN_CALLS:
             return handler
         try:
+            self._core.check_leading()
             token = await self._tokens.authenticate(_secret(handler_call_details))
             caller = admit(method, token, self._core.catalog)
         except Refusal as refusal:
@@ -129,13 +130,13 @@ class Gate(grpc.aio.ServerInterceptor):
         stream = Stream(current_caller().token)
         self._tokens.check_in_force(stream.token)
         _stream.set(stream)
-        self._streams.add(stream)
+        self._streams[stream] = None
         sending = asyncio.create_task(send())
         either: list[asyncio.Future[Any]] = [sending, stream.ending]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self._streams.remove(stream)
+            del self._streams[stream]
             sending.cancel()
             [outcome] = await asyncio.gather(sending, return_exceptions=True)
         if stream.ending.done():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dispatcher.api.addresses import is_loopback, split_address
@@ -14,16 +14,18 @@ from dispatcher.model.errors import Invalid
 class ServerConfig:
     home: Path
     listen: str
-    database: str | None = None  # None: SQLite, in the home
+    database: str | None = field(default=None, repr=False)  # None: SQLite, in the home
     insecure: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    heartbeat_seconds: float = 5
+    retention: float | None = None  # seconds for which a finished job is kept; None: for ever
+    may_stand_by: bool = True
+    heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four
 
     @property
     def silence_seconds(self) -> float:
         """An agent that has sent nothing for this long is silent."""
-        return 4 * self.heartbeat_seconds
+        return 8 * self.heartbeat_seconds
 
     def check_address(self, flag: str, address: str) -> None:
         split_address(address, flag)

@@ -3,6 +3,7 @@
 Calls and agents change the engine at any time, and wait for the commit before they answer. What
 arrives during a commit goes into the next, so that the busier it is, the more a commit holds.
 After a fault the engine is ahead of the database, so it is thrown away and built again from SQL.
+A standby is a dispatcher that has yet to get the lease, and so has no engine.
 """
 
 from __future__ import annotations
@@ -10,9 +11,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -26,9 +26,11 @@ from dispatcher.scheduling import Engine
 from dispatcher.server.catalog import Catalog
 from dispatcher.server.clock import Clock
 from dispatcher.server.ids import new_attempt_id
+from dispatcher.server.state import State
 from dispatcher.server.storage import Storage
-from dispatcher.store.batches import Batch, write_batch
-from dispatcher.store.database import describe_failure
+from dispatcher.server.trust import Pause, RollCall, pause_for
+from dispatcher.store.batches import write_batch
+from dispatcher.store.database import InUse, describe_failure
 from dispatcher.store.lease import Deposed
 from dispatcher.store.loading import load
 
@@ -37,27 +39,9 @@ log = logging.getLogger(__name__)
 _CYCLE_SECONDS = 0.05  # then calls get their turn
 _PROBE_SECONDS = 0.5
 _FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
+_STANDBY = "it is standing by, and another dispatcher leads; list both in DISPATCHER_ADDRESS"
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(slots=True)
-class State:
-    """All that may be ahead of the database."""
-
-    engine: Engine
-    last_seq: int
-    live_at_most: int  # jobs
-    records_ids: dict[str, str]  # by cluster
-    batch: Batch = field(default_factory=Batch)  # for the next commit
-
-    def bind(self, cluster: str, records_id: str) -> None:
-        if self.records_ids.get(cluster) != records_id:
-            self.records_ids[cluster] = self.batch.records_ids[cluster] = records_id
-
-    def unbind(self, cluster: str) -> None:
-        self.records_ids.pop(cluster, None)
-        self.batch.records_ids[cluster] = None
 
 
 class Core:
@@ -68,8 +52,12 @@ class Core:
         self.on_commit: list[Callable[[Changes], None]] = []
         self.on_fault: list[Callable[[Refusal], None]] = []
         self.health_changed = asyncio.Event()
-        # By cluster: why its agent doubts this database. While there is a doubt, no cycle runs.
-        self.doubts: dict[str, str] = {}
+        self.on_lead: list[Callable[[], Awaitable[None]]] = []
+        self.standing_by = False
+        self.roll_call = RollCall(until=0)
+        self._epoch = 0
+        self._paused: Pause | None = None  # at the last step
+        self._announced: Pause | None = None  # to watches
         self._await_clusters_for = await_clusters_for
         self._state: State | None = None
         self._wake = asyncio.Event()
@@ -79,15 +67,29 @@ class Core:
 
     @property
     def healthy(self) -> bool:
-        return self._state is not None
+        return self._state is not None and self.storage.leading
+
+    @property
+    def pause(self) -> Pause | None:
+        """Why no cycle runs, if none does."""
+        if self._state is None:
+            return None
+        return pause_for(self._state.doubts) or self.roll_call.pause(self.clock.now())
+
+    def check_leading(self) -> None:
+        """Only the leader hears of revoked tokens, so no other may answer even a read."""
+        if not self.storage.leading:
+            raise Unavailable(_STANDBY if self.standing_by else _FAULT)
 
     async def start(self) -> None:
-        await self._rebuild()
+        await self._resume()
         self._loop = asyncio.create_task(self._run())
+        self._watching = asyncio.create_task(self._watch_lock())
 
     async def stop(self) -> None:
         """Commits what is left."""
         self._stopping = True
+        self._watching.cancel()
         self._wake.set()
         await self._loop
 
@@ -134,6 +136,17 @@ class Core:
             self._fail(error)
             raise Unavailable(_FAULT) from None
 
+    async def rewrite(self, change: Callable[[Connection], _Result]) -> _Result:
+        """A transaction that changes what the engine holds. Streams end, and it is built again after."""
+        await self.committed()
+        with self.looking():
+            self._give_up_state(Unavailable("the dispatcher is reading its database again"))
+        try:
+            return await self.storage.write(change)  # ahead of the probe that leads to the rebuild
+        except (SQLAlchemyError, Deposed) as error:
+            log.error("a commit failed: %s", describe_failure(error))
+            raise Unavailable(_FAULT) from None
+
     async def _run(self) -> None:
         while not self._stopping:
             if self._state is None:
@@ -154,7 +167,8 @@ class Core:
     async def _step(self, state: State) -> None:
         self._wake.clear()
         pause_at = time.monotonic() + _CYCLE_SECONDS
-        if self.doubts or state.engine.schedule(self.clock.now(), lambda: time.monotonic() > pause_at):
+        self._paused = self.pause
+        if self._paused or state.engine.schedule(self.clock.now(), lambda: time.monotonic() > pause_at):
             await self._commit(state)
             self._cycle_done.set()
         else:
@@ -163,8 +177,10 @@ class Core:
             await self._commit(state)
 
     async def _commit(self, state: State) -> None:
-        changes = state.batch.changes = state.engine.take_changes()
-        batch, state.batch = state.batch, Batch()
+        batch = state.take_batch()
+        changes = batch.changes
+        changes.reasons_changed |= self._paused != self._announced
+        self._announced = self._paused
         commit, self._next_commit = self._next_commit, asyncio.Future()
         try:
             if not batch.empty:
@@ -181,22 +197,27 @@ class Core:
         await asyncio.sleep(0)  # calls get a turn, even between the parts of a cycle that commit nothing
         if self._state is None or self._stopping or self._wake.is_set():
             return
-        due = None if self.doubts else self._state.engine.next_wakeup()
+        due = self._paused.until if self._paused else self._state.engine.next_wakeup()
         with suppress(TimeoutError):
             async with asyncio.timeout(None if due is None else due - self.clock.now()):
                 await self._wake.wait()
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, SQLAlchemyError | Deposed):
+        if isinstance(error, Deposed):
+            log.error("this dispatcher no longer leads: %s", error)
+        elif isinstance(error, SQLAlchemyError):
             log.error(
                 "a commit failed, so changes are refused until one succeeds: %s", describe_failure(error)
             )
         else:
             log.error("an unexpected error; rebuilding from the database", exc_info=error)
+        self._give_up_state(Unavailable(_FAULT))
+
+    def _give_up_state(self, refusal: Refusal) -> None:
         self._drop_state()
         self._wake.set()
         for listener in self.on_fault:
-            listener(Unavailable(_FAULT))
+            listener(refusal)
 
     def _drop_state(self) -> None:
         self._state = None
@@ -209,12 +230,29 @@ class Core:
         while self._state is None and not self._stopping:
             await asyncio.sleep(_PROBE_SECONDS)
             try:
-                await self.storage.write(lambda connection: None)  # the lease's own update is the probe
-                await self._rebuild()
+                await self._resume()
             except Exception as error:
+                self.standing_by = False
                 if (failure := describe_failure(error)) != last_failure:
                     log.error("cannot resume yet, and will keep trying: %s", failure)
                 last_failure = failure
+
+    async def _resume(self) -> None:
+        try:
+            epoch = await self.storage.lead()
+        except InUse:
+            if not self.standing_by:
+                log.warning("standing by: another dispatcher leads")
+            self.standing_by = True
+            return
+        self.standing_by = False
+        if epoch != self._epoch:
+            log.info("leading, in epoch %d", epoch)
+            for step in self.on_lead:
+                await step()
+            self._epoch = epoch
+            self.roll_call = RollCall(self.clock.now() + self._await_clusters_for / 2)
+        await self._rebuild()
 
     async def _rebuild(self) -> None:
         loaded = await self.storage.read(load)
@@ -222,9 +260,21 @@ class Core:
         log.info(
             "read %d live jobs and %d clusters from the database", len(stored.jobs), len(stored.clusters)
         )
+        if doubted := pause_for(loaded.doubts):
+            log.error("%s", doubted.message)
         self.catalog = Catalog(stored.queues, stored.settings)
+        self.roll_call.expect(loaded)
         engine = await asyncio.to_thread(
             Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
         )
-        self._state = State(engine, loaded.last_seq, len(stored.jobs), loaded.records_ids)
+        self._state = State(
+            engine, loaded.last_seq, len(stored.jobs), loaded.records_ids, loaded.doubts, loaded.unconfirmed
+        )
         self.health_changed.set()
+
+    async def _watch_lock(self) -> None:
+        """An idle leader commits nothing, and so would not find out."""
+        while self.storage.allows_standby:
+            await asyncio.sleep(_PROBE_SECONDS)
+            if self._state is not None and not self.storage.leading:
+                self._fail(Deposed("its connection to the database broke, or was silent for too long"))

@@ -8,18 +8,23 @@ import tempfile
 from itertools import chain, count
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import URL, Connection
 
 from dispatcher.api.addresses import TOKEN_FILE
 from dispatcher.api.views import Scope
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.server.tokens import new_token
+from dispatcher.store.sqlite import sqlite_url
 from dispatcher.store.tokens import add_token, digest_of, find_token, list_tokens
 
 log = logging.getLogger(__name__)
 
 ADMIN = "admin"
-DATABASE_FILE = "dispatcher.db"
+_DATABASE_FILE = "dispatcher.db"
+
+
+def default_database(home: Path) -> URL:
+    return sqlite_url(home / _DATABASE_FILE)
 
 
 def ensure_home_token(connection: Connection, home: Path, now: float) -> None:

@@ -9,28 +9,32 @@ from itertools import islice
 
 from dispatcher.api.agents import Heartbeat, Hello, Orders, Update, Welcome
 from dispatcher.model import limits
-from dispatcher.model.checks import check_node, quoted
+from dispatcher.model.checks import check_node, check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.server.calls import Stream
-from dispatcher.server.core import Core, State
+from dispatcher.server.core import Core
+from dispatcher.server.recovery import audit_unknown, report_unconfirmed
+from dispatcher.server.state import State
 from dispatcher.store.assignments import live_attempt_ids, read_assignments
 from dispatcher.store.lease import position
 
 _ATTEMPTS_IN_READ = 200
+_MAX_ID_BYTES = 256
 
 
 class Link:
-    def __init__(self, core: Core, hello: Hello, stream: Stream) -> None:
+    def __init__(self, core: Core, hello: Hello, stream: Stream, recovered: bool) -> None:
         self.hello = hello
         self.stream = stream
         self.connected = False  # its full exchange is in, and the engine has been told
         self._core = core
+        self._recovered = recovered
         self._changed: dict[str, None] = {}  # attempts of which the agent has yet to be told
         self._news = asyncio.Event()
-        # Attempts that are over for the agent or for the engine, and whether they were reported gone.
-        self._unsettled: dict[str, bool] = {}
+        # The last reports of attempts that are over for the agent or for the engine.
+        self._unsettled: dict[str, AttemptReport] = {}
         self._first_nodes: dict[str, Node] = {}
         self._first_reports: dict[str, AttemptReport] = {}
         self._first_offers: frozenset[str] | None = None
@@ -42,7 +46,7 @@ class Link:
     async def outgoing(self, heartbeat_seconds: float) -> AsyncIterator[Welcome | Orders | Heartbeat]:
         read = self._core.storage.read
         told = await read(position)
-        yield Welcome(told, heartbeat_seconds)
+        yield Welcome(told, heartbeat_seconds, self._recovered)
         live = await read(live_attempt_ids, self.hello.cluster)
         for start in range(0, len(live), _ATTEMPTS_IN_READ):
             yield await self._orders(live[start : start + _ATTEMPTS_IN_READ])
@@ -67,12 +71,17 @@ class Link:
 
     async def _orders(self, ids: Sequence[str]) -> Orders:
         assigned = await self._core.storage.read(read_assignments, self.hello.cluster, ids)
-        over = [attempt for attempt in ids if attempt not in assigned.live and attempt in self._unsettled]
-        settled = tuple(attempt for attempt in over if self._unsettled[attempt])
+        over = [self._unsettled[a] for a in ids if a not in assigned.live and a in self._unsettled]
+        settled = tuple(report.attempt for report in over if report.gone)
         # What has ended here is stopped there. What was never known here is not ours to delete.
-        stops = [Assignment(a, run=False) for a in over if a in assigned.ended and not self._unsettled[a]]
+        stops = [Assignment(r.attempt, run=False) for r in over if r.attempt in assigned.ended and not r.gone]
         for attempt in settled:
             del self._unsettled[attempt]
+        if unknown := [report for report in over if report.attempt not in assigned.ended]:
+            with self._core.changing() as state:
+                for report in unknown:
+                    audit_unknown(state, self.hello.cluster, report, self._core.clock.now())
+            await self._core.committed()
         return Orders(assigned.position, (*assigned.live.values(), *stops), settled)
 
     def take(self, update: Update) -> None:
@@ -81,6 +90,9 @@ class Link:
                 check_node(node)
             except Invalid as error:
                 raise error.within(f"nodes[{quoted(node.name)}]") from None
+        for report in update.reports:
+            check_text("reports.attempt", report.attempt, _MAX_ID_BYTES)
+            check_text("reports.job", report.job, _MAX_ID_BYTES)
         if self.connected:
             self._take_changes(update)
         else:
@@ -122,9 +134,12 @@ class Link:
     def _report(self, state: State, report: AttemptReport, now: float) -> None:
         attempt = state.engine.attempt(report.attempt)
         if attempt is not None and attempt.cluster == self.hello.cluster:
-            state.engine.report(self.hello.cluster, report, now)
+            if attempt.id in state.unconfirmed:
+                report_unconfirmed(state, attempt, report, now)
+            else:
+                state.engine.report(self.hello.cluster, report, now)
             if report.gone:
-                self._unsettled[report.attempt] = True  # the commit of its end will bring it up
-        elif self._unsettled.get(report.attempt) != report.gone:
-            self._unsettled[report.attempt] = report.gone
+                self._unsettled[report.attempt] = report  # the commit of its end will bring it up
+        elif (earlier := self._unsettled.get(report.attempt)) is None or earlier.gone != report.gone:
+            self._unsettled[report.attempt] = report
             self.note(report.attempt)

@@ -1,21 +1,42 @@
-"""Managing tokens straight in the database, for an admin who has no dispatcher or no token."""
+"""Working straight on the database, for an admin who has no dispatcher or no token."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from pathlib import Path
 
+from sqlalchemy import URL
 from sqlalchemy.exc import DBAPIError
 
 from dispatcher.api.views import Scope
 from dispatcher.model.errors import Conflict, Refusal
+from dispatcher.model.fleet import Recovery
+from dispatcher.server.home import default_database
+from dispatcher.server.recovery import recover
 from dispatcher.server.tokens import new_token
-from dispatcher.store.database import Database, InUse, describe_failure, open_database
-from dispatcher.store.lease import leaseless_transaction
+from dispatcher.store.database import Database, describe_failure, open_database
+from dispatcher.store.lease import Deposed, Lease, leaseless_transaction
 from dispatcher.store.tokens import Token, add_token, list_tokens, remove_token
 
 _ACTOR = "(offline)"  # no token can have this name
+
+
+def migrate_offline(url: str | None, home: Path) -> tuple[str, str | None]:
+    """Creates or upgrades the database, and returns its name and its schema."""
+    if not url:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _opened(url or default_database(home)) as database:
+        return database.name, database.newest_schema
+
+
+def recover_offline(url: str | None, home: Path) -> tuple[str, Recovery]:
+    """A dispatcher that is running loses its lease to this, and so reads the database again."""
+    with _opened(url or default_database(home), create=False) as database:
+        now = time.time()
+        with Lease(database, now).transaction() as connection:
+            return database.name, recover(connection, _ACTOR, now)
 
 
 def create_token_offline(
@@ -23,34 +44,36 @@ def create_token_offline(
 ) -> str:
     """Returns the secret. A dispatcher that is running accepts it at once."""
     token, secret = new_token(name, Scope(admin, tuple(queues), cluster), time.time())
-    with _opened(url, beside_dispatcher=True) as database, leaseless_transaction(database) as connection:
+    with _opened(url) as database, leaseless_transaction(database) as connection:
         add_token(connection, token, _ACTOR)
     return secret
 
 
 def list_tokens_offline(url: str) -> list[Token]:
-    with _opened(url, beside_dispatcher=True) as database:
+    with _opened(url) as database:
         return database.read(list_tokens)
 
 
 def revoke_token_offline(url: str, name: str) -> None:
-    with _opened(url, beside_dispatcher=False) as database, leaseless_transaction(database) as connection:
-        remove_token(connection, name, _ACTOR, time.time())
+    with _opened(url) as database:
+        if not database.taken:
+            raise Conflict(
+                "a dispatcher is running on this database; "
+                "leave out --database, so that it closes the token's streams"
+            )
+        with leaseless_transaction(database) as connection:
+            remove_token(connection, name, _ACTOR, time.time())
 
 
 @contextmanager
-def _opened(url: str, *, beside_dispatcher: bool) -> Iterator[Database]:
-    with ExitStack() as stack:
+def _opened(url: str | URL, create: bool = True) -> Iterator[Database]:
+    with open_database(url, or_beside=True, create=create) as database:
         try:
-            database = stack.enter_context(open_database(url))
-        except InUse:
-            if not beside_dispatcher:
+            if database.schema() != database.newest_schema:
                 raise Conflict(
-                    "a dispatcher is running on this database; "
-                    "leave out --database, so that it closes the token's streams"
-                ) from None
-            database = stack.enter_context(open_database(url, exclusive=False))
-        try:
+                    f"a dispatcher is running on the database {database.name}, which it has not upgraded; "
+                    "if it is of an older release, stop it first"
+                )
             yield database
-        except DBAPIError as error:
+        except (DBAPIError, Deposed) as error:
             raise Refusal(f"cannot use the database: {describe_failure(error)}") from None

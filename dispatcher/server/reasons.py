@@ -30,9 +30,10 @@ def with_reasons(core: Core, jobs: Sequence[JobSummary]) -> list[JobSummary]:
     shown = list(jobs)
     if not core.healthy:
         return shown
+    pause = core.pause
     with core.looking() as state:
         for index, job in enumerate(jobs):
             if shares_reason(job):
-                reason, message = state.engine.why(job.id)
+                reason, message = pause[:2] if pause else state.engine.why(job.id)
                 shown[index] = replace(job, reason=reason, message=message)
     return shown

@@ -6,7 +6,7 @@ import asyncio
 import gc
 import logging
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 import grpc
@@ -29,8 +29,9 @@ from dispatcher.server.calls import Gate
 from dispatcher.server.clock import Clock
 from dispatcher.server.config import ServerConfig
 from dispatcher.server.core import Core
-from dispatcher.server.home import ADMIN, DATABASE_FILE, ensure_home_token
+from dispatcher.server.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.journal import log_decisions
+from dispatcher.server.retention import keep_pruning
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
@@ -38,8 +39,8 @@ from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.tokens import TokenService
 from dispatcher.server.storage import Storage
 from dispatcher.server.tokens import Tokens
-from dispatcher.store.database import describe_failure, open_database, sqlite_url
-from dispatcher.store.lease import Lease
+from dispatcher.store.database import InUse, describe_failure, open_database
+from dispatcher.store.lease import Deposed
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,16 @@ class Server:
     def healthy(self) -> bool:
         return self._core.healthy
 
+    def standing_by(self) -> bool:
+        return self._core.standing_by
+
+    def doubted_clusters(self) -> set[str]:
+        """Those whose agents are refused until the database is recovered."""
+        if not self._core.healthy:
+            return set()
+        with self._core.looking() as state:
+            return set(state.doubts)
+
     def connected_clusters(self) -> set[str]:
         """Those that a job submitted now would find connected."""
         return self._agents.connected()
@@ -75,7 +86,7 @@ class Server:
         async with AsyncExitStack() as stack:
             try:
                 await self._start(stack)
-            except (OSError, DBAPIError) as error:
+            except (OSError, DBAPIError, Deposed) as error:
                 raise Refusal(f"the dispatcher cannot start: {describe_failure(error)}") from None
             self._running = stack.pop_all()
         log.info("serving on %s", self.address)
@@ -89,10 +100,11 @@ class Server:
         config, clock = self.config, Clock()
         _tune_interpreter(stack)
         config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = stack.enter_context(
-            open_database(config.database or sqlite_url(config.home / DATABASE_FILE))
-        )
-        storage = Storage(database, Lease(database, clock.now()))
+        url = config.database or default_database(config.home)
+        database = stack.enter_context(open_database(url, or_beside=True))
+        if not (database.taken or (database.allows_standby and config.may_stand_by)):
+            raise InUse(database.name)
+        storage = Storage(database, clock)
         stack.callback(storage.close)
 
         core = self._core = Core(storage, clock, await_clusters_for=config.silence_seconds)
@@ -109,11 +121,18 @@ class Server:
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(_SERVICES, listener)
 
+        async def ensure_token_once() -> None:
+            await storage.write(ensure_home_token, config.home, clock.now())
+            core.on_lead.clear()  # or a revoked one would be replaced after any outage
+
+        self.address = self._bind(listener)  # before the token, which may be that of whoever has the port
+        core.on_lead.append(ensure_token_once)
         await core.start()
         stack.push_async_callback(core.stop)
-        await core.committed()
-        self.address = self._bind(listener)  # before the token, which may be that of whoever has the port
-        await storage.write(ensure_home_token, config.home, clock.now())
+        if core.healthy:
+            await core.committed()
+        if config.retention is not None:
+            stack.callback(asyncio.create_task(keep_pruning(core, config.retention)).cancel)
         reporting = asyncio.create_task(_report_health(core, status))
         await listener.start()
 
@@ -123,7 +142,9 @@ class Server:
             leaving = Unavailable("the dispatcher is shutting down")
             agents.drop_all(leaving)
             gate.end_streams(leaving)
-            await listener.stop(_GRACE_SECONDS)
+            # Even after the grace, gRPC waits for a frozen peer's full socket until that times out.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(listener.stop(_GRACE_SECONDS), _GRACE_SECONDS + 0.5)
 
         stack.push_async_callback(stop_serving)
 

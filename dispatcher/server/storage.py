@@ -12,8 +12,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from dispatcher.api.errors import Unavailable
+from dispatcher.server.clock import Clock
 from dispatcher.store.database import Database, describe_failure
-from dispatcher.store.lease import Lease
+from dispatcher.store.lease import Deposed, Lease
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +25,30 @@ _Result = TypeVar("_Result")
 
 
 class Storage:
-    def __init__(self, database: Database, lease: Lease) -> None:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self.allows_standby = database.allows_standby
         self._database = database
-        self._lease = lease
+        self._clock = clock
+        self._lease: Lease | None = None
         self._readers = ThreadPoolExecutor(_READERS, "reader")
         self._writer = ThreadPoolExecutor(1, "writer")
+
+    @property
+    def leading(self) -> bool:
+        return self._lease is not None and self._database.taken
+
+    async def lead(self) -> int:
+        """Proves that commits succeed, and returns the epoch. Raises `InUse` while another leads."""
+
+        def lead() -> int:
+            if not self.leading:
+                self._lease = None
+            self._database.take()
+            lease = self._lease = self._lease or Lease(self._database, self._clock.now())
+            self._commit(lambda connection: None)  # the lease's own update is the probe
+            return lease.epoch
+
+        return await asyncio.wrap_future(self._writer.submit(lead))
 
     async def read(
         self,
@@ -50,14 +70,22 @@ class Storage:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """One transaction, under the lease."""
-
-        def commit() -> _Result:
-            with self._lease.transaction() as connection:
-                return change(connection, *args, **kwargs)
-
-        return await asyncio.wrap_future(self._writer.submit(commit))
+        """One transaction, under the lease. Transactions run in the order of these calls."""
+        return await asyncio.wrap_future(
+            self._writer.submit(self._commit, lambda connection: change(connection, *args, **kwargs))
+        )
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown()
+
+    def _commit(self, change: Callable[[Connection], _Result]) -> _Result:
+        try:
+            if self._lease is None:
+                raise Deposed("this dispatcher does not lead")
+            with self._lease.transaction() as connection:
+                return change(connection)
+        except Deposed:
+            self._lease = None
+            self._database.release()
+            raise

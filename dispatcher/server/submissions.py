@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from weakref import WeakValueDictionary
 
 from dispatcher.api.errors import LimitReached
@@ -22,9 +21,10 @@ from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import Reason
 from dispatcher.server.access import Caller
 from dispatcher.server.catalog import Catalog
-from dispatcher.server.core import Core, State
+from dispatcher.server.core import Core
 from dispatcher.server.ids import new_job_id
 from dispatcher.server.reasons import explained
+from dispatcher.server.state import State
 from dispatcher.store.batches import Entry
 from dispatcher.store.jobs import jobs_in
 from dispatcher.store.keys import SubmissionKey, content_digest, find_key
@@ -82,7 +82,11 @@ class Submissions:
     async def _warnings(self, specs: Sequence[JobSpec], jobs: Sequence[JobSummary]) -> list[str]:
         named = any(spec.clusters or spec.prefer_clusters for spec in specs)
         clusters = await self._core.storage.read(cluster_names) if named else frozenset()
-        warnings = [f"no job will start for now: {doubt}" for doubt in islice(self._core.doubts.values(), 1)]
+        pause = self._core.pause
+        doubted = pause and pause.reason is Reason.AWAITING_RECOVERY
+        warnings = [f"no job will start for now: {pause.message}"] if pause and doubted else []
+        if len(jobs) != sum(spec.copies or 1 for spec in specs):
+            return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
         first = 0
         for spec in specs:
             warnings += _doubts_about(spec, jobs[first], clusters)

@@ -59,10 +59,11 @@ class Watch:
         if self._reasons_changed and loop.time() >= self._recheck_after:
             self._reasons_changed = False
             self._recheck_after = loop.time() + len(self._reasons) * _SECONDS_TO_RECHECK_ONE
+            pause = self._core.pause
             with self._core.looking() as state:
                 for job_id, sent in self._reasons.items():
                     # A job with no reason is about to change, and its commit will bring it here.
-                    if state.engine.why(job_id)[0] not in (sent, None):
+                    if (pause or state.engine.why(job_id))[0] not in (sent, None):
                         self._changed[job_id] = None
             return
         self._news.clear()
@@ -74,7 +75,7 @@ class Watch:
 class Watches:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._open: set[Watch] = set()
+        self._open: dict[Watch, None] = {}
         core.on_commit.append(self._note)
 
     @contextmanager
@@ -84,11 +85,11 @@ class Watches:
                 f"{limits.MAX_WATCHERS:,} watches are open, the limit; one watch can follow many jobs"
             )
         watch = Watch(self._core, ids)
-        self._open.add(watch)
+        self._open[watch] = None
         try:
             yield watch
         finally:
-            self._open.remove(watch)
+            del self._open[watch]
 
     def _note(self, changes: Changes) -> None:
         if changes.jobs or changes.reasons_changed:

@@ -34,6 +34,8 @@ def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
 
 def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> Assigned:
     """How these attempts stand. A claim, like another cluster's attempt, is neither live nor ended."""
+    if not ids:  # as at each heartbeat
+        return Assigned(position(connection), {}, set())
     query = select(attempts, jobs.c.name, jobs.c.seq, jobs.c.spec_id).join(jobs).where(attempts.c.id.in_(ids))
     found = [row for row in connection.execute(query.order_by(jobs.c.seq)) if row.cluster == cluster]
     spec_ids = {row.spec_id for row in found if row.state in _RUN}
@@ -57,5 +59,6 @@ def _run(row: AnyRow, spec: JobSpec) -> Assignment:
         copy=row.seq - row.spec_id,
         spec=spec,
         pods=tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE),
-        launched=row.running_at is not None,
+        # Since the backup, an unconfirmed one may have run, ended and been forgotten.
+        launched=row.running_at is not None or row.unconfirmed,
     )

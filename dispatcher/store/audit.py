@@ -49,7 +49,8 @@ def list_decisions(
     query = select(decisions).where(*_conditions(chosen)).order_by(*order).limit(limit)
     if after is not None:
         time = connection.scalar(select(decisions.c.time).where(decisions.c.id == after))
-        query = query.where(tuple_(*order) > (time or 0.0, after))
+        pruned = time is None
+        query = query.where(decisions.c.id > after if pruned else tuple_(*order) > (time, after))
     page = connection.execute(query).all()
     ids = [row.id for row in page]
     considered, evicted = _details(connection, candidates, ids), _details(connection, victims, ids)

@@ -15,6 +15,7 @@ from dispatcher.model.states import AttemptState
 from dispatcher.store import audit, bulk, rows, tables
 from dispatcher.store.codecs import to_json
 from dispatcher.store.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
+from dispatcher.store.doubts import Doubt, confirm_attempts, write_doubts
 from dispatcher.store.keys import SubmissionKey, add_keys
 
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitted_at")
@@ -37,6 +38,8 @@ class Batch:
     entries: list[Entry] = field(default_factory=list)
     keys: list[SubmissionKey] = field(default_factory=list)
     records_ids: dict[str, str | None] = field(default_factory=dict)  # by cluster; None unbinds it
+    doubts: dict[str, Doubt | None] = field(default_factory=dict)  # likewise
+    confirmed: list[str] = field(default_factory=list)  # attempts
 
     @property
     def empty(self) -> bool:
@@ -50,6 +53,8 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     _write_nodes(connection, changes)
     _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
     _write_attempts(connection, changes)
+    confirm_attempts(connection, batch.confirmed)
+    write_doubts(connection, batch.doubts)
     add_keys(connection, batch.keys)
     audit.add_decisions(connection, changes.decisions)
     if changes.settings is not None:

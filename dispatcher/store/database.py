@@ -1,37 +1,50 @@
-"""Opening a database: its settings, its lock and its migrations."""
+"""Opening a database: its URL, its lock and its migrations."""
 
 from __future__ import annotations
 
-import fcntl
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from dispatcher.model.errors import Conflict, Invalid, Refusal
+from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
+from dispatcher.store.dialect import Dialect
+from dispatcher.store.postgres import Postgres
+from dispatcher.store.sqlite import Sqlite
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
-_BUSY_SECONDS = 10  # how long a commit waits for another program that is writing
+_EXAMPLES = (
+    "write it like sqlite:////var/lib/dispatcher/dispatcher.db or postgresql://USER:PASSWORD@HOST/NAME"
+)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
 class InUse(Conflict):
-    """A dispatcher is running on the database."""
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"another dispatcher is running on the database {name}; "
+            "stop it, or give this one another DISPATCHER_HOME or --database"
+        )
 
 
 class Database:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, dialect: Dialect) -> None:
+        self.name = dialect.name
+        self.allows_standby = dialect.allows_standby
+        self._dialect = dialect
+        scripts = ScriptDirectory(str(_MIGRATIONS))
+        self.newest_schema = scripts.get_current_head()
+        self._known_schemas = {script.revision for script in scripts.walk_revisions()}
 
     def read(
         self,
@@ -40,39 +53,77 @@ class Database:
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         """Runs a query on one snapshot of what is committed. Any thread may call this."""
-        with self._engine.connect() as connection:
+        with self._dialect.reader.connect() as connection:
             return query(connection, *args, **kwargs)
 
     def transaction(self) -> AbstractContextManager[Connection]:
-        return self._engine.begin()
+        return self._dialect.writer.begin()
 
+    def schema(self) -> str | None:
+        """None for an empty database. One from a newer release is refused."""
+        schema = self.read(lambda connection: MigrationContext.configure(connection).get_current_revision())
+        if schema is not None and schema not in self._known_schemas:
+            raise Refusal(
+                f"the database {self.name} is from a newer release (its schema is {schema}), "
+                "and was left as it is; upgrade the dispatcher"
+            )
+        return schema
 
-def sqlite_url(path: Path) -> URL:
-    return URL.create("sqlite", database=str(path))
+    @property
+    def taken(self) -> bool:
+        return self._dialect.locked
+
+    def take(self) -> None:
+        """Keeps other dispatchers out, and creates or upgrades the tables. It may be repeated."""
+        if not self.taken:
+            self.release()
+            if not self._dialect.try_lock():
+                raise InUse(self.name)
+        try:
+            schema = self.schema()
+            self._dialect.prepare()
+            if schema != self.newest_schema:
+                with self.transaction() as connection:
+                    command.upgrade(alembic_config(connection), "head")
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        self._dialect.unlock()
+
+    def close(self) -> None:
+        self._dialect.writer.dispose()
+        self.release()
 
 
 def describe_failure(error: BaseException) -> str:
-    """The driver's own words, without the statement."""
-    return str(error.orig if isinstance(error, DBAPIError) else error).strip()
+    """The driver's own words, without the statement or the further lines in which it quotes rows."""
+    return str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
 
 
 @contextmanager
-def open_database(url: str | URL, *, exclusive: bool = True) -> Iterator[Database]:
-    """Creates or upgrades the database, and keeps other dispatchers out until the block ends.
+def open_database(url: str | URL, *, or_beside: bool = False, create: bool = True) -> Iterator[Database]:
+    """Takes the database until the block ends.
 
-    Without `exclusive` it takes no lock and migrates nothing, so it may be used beside a dispatcher.
+    If a dispatcher has it, this raises `InUse` or, with `or_beside`, yields it untaken and as it is.
     """
-    path = _sqlite_path(url)
-    with ExitStack() as stack:
-        engine = _sqlite_engine(path)
+    dialect = _dialect_for(url)
+    database = Database(dialect)
+    try:
         try:
-            if exclusive:
-                stack.enter_context(_locked(path))
-            stack.callback(engine.dispose)
-            _prepare(engine, path, exclusive)
+            absent = isinstance(dialect, Sqlite) and not Path(dialect.name).exists()
+            if (absent or database.schema() is None) and not create:
+                raise NotFound(f"no dispatcher has used the database {database.name}; check --database")
+            database.take()
+        except InUse:
+            if not or_beside:
+                raise
         except (OSError, DBAPIError, sqlite3.Error) as error:
-            raise Refusal(f"cannot open the database {path}: {describe_failure(error)}") from None
-        yield Database(engine)
+            raise Refusal(f"cannot open the database {database.name}: {describe_failure(error)}") from None
+        yield database
+    finally:
+        database.close()
 
 
 def alembic_config(connection: Connection) -> Config:
@@ -81,71 +132,20 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def _sqlite_path(url: str | URL) -> Path:
-    example = "write it like sqlite:////var/lib/dispatcher/dispatcher.db"
+def _dialect_for(url: str | URL) -> Dialect:
+    """No message repeats the URL, which may hold a password."""
     try:
-        parsed = make_url(url)
+        parsed = make_url(url.strip() if isinstance(url, str) else url)  # a Secret often ends in a newline
     except (ArgumentError, ValueError):
-        raise Invalid("database", f"this is not a database URL; {example}") from None
-    if parsed.get_backend_name() != "sqlite":
-        raise Invalid("database", f"{parsed.get_backend_name()} is not supported, only SQLite; {example}")
+        raise Invalid("database", f"this is not a database URL; {_EXAMPLES}") from None
+    kind = parsed.get_backend_name().lower()
+    if kind in ("postgres", "postgresql"):
+        # The rest of such a password would be taken for the host, and shown as one.
+        if isinstance(url, str) and url.count("@") > 1:
+            raise Invalid("database", f"write an @ in a name or a password as %40, and {_EXAMPLES}")
+        return Postgres(parsed)
+    if kind != "sqlite":
+        raise Invalid("database", f"{kind} is not supported, only SQLite and PostgreSQL; {_EXAMPLES}")
     if not parsed.database or parsed.database == ":memory:" or parsed.host or parsed.query:
-        raise Invalid("database", f"the URL must name a file, and nothing else; {example}")
-    return Path(parsed.database).expanduser().resolve()
-
-
-def _sqlite_engine(path: Path) -> Engine:
-    engine = create_engine(
-        sqlite_url(path),
-        # The driver would begin transactions only for writes, leaving out reads and migrations.
-        connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
-        hide_parameters=True,  # specs hold users' secrets
-        pool_size=8,
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA foreign_keys = ON")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    return engine
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    # A file of its own: closing any descriptor of the database would drop SQLite's locks on it.
-    with Path(f"{path}.lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InUse(
-                f"another dispatcher is running on the database {path}; "
-                "stop it, or give this one another DISPATCHER_HOME or --database"
-            ) from None
-        if not path.exists():
-            path.touch(mode=0o600)
-        yield
-
-
-def _prepare(engine: Engine, path: Path, may_migrate: bool) -> None:
-    with engine.connect() as connection:
-        scripts = ScriptDirectory.from_config(alembic_config(connection))
-        revision = MigrationContext.configure(connection).get_current_revision()
-    if revision is not None and revision not in {script.revision for script in scripts.walk_revisions()}:
-        raise Refusal(
-            f"the database {path} is from a newer release (its schema is {revision}), and was left as it is; "
-            "upgrade the dispatcher"
-        )
-    if may_migrate:
-        with closing(engine.raw_connection()) as raw:  # this cannot be set inside a transaction
-            raw.cursor().execute("PRAGMA journal_mode = WAL")
-    if revision == scripts.get_current_head():
-        return
-    if not may_migrate:
-        raise Refusal(f"a dispatcher of an older release is running on the database {path}; stop it first")
-    with engine.begin() as connection:
-        command.upgrade(alembic_config(connection), "head")
+        raise Invalid("database", f"the URL must name a file, and nothing else; {_EXAMPLES}")
+    return Sqlite(Path(parsed.database).expanduser().resolve())

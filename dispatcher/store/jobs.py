@@ -77,12 +77,18 @@ def jobs_by_id(connection: Connection, ids: Sequence[str]) -> list[JobSummary]:
 
 
 def job_details(connection: Connection, job_id: str) -> tuple[JobSummary, JobSpec, list[Attempt]]:
-    [summary] = jobs_by_id(connection, [job_id])
+    found = jobs_by_id(connection, [job_id])
+    if not found:
+        raise pruned(job_id)
     query = select(specs.c.spec, terms.c.terms).select_from(jobs.join(specs).join(terms))
     stored = connection.execute(query.where(jobs.c.id == job_id)).one()
     job_terms = TERMS.load(stored.terms)
     tried = connection.execute(select(attempts).filter_by(job_id=job_id).order_by(attempts.c.number))
-    return summary, JOB_SPEC.load(stored.spec), [rows.attempt_from(row, job_terms) for row in tried]
+    return found[0], JOB_SPEC.load(stored.spec), [rows.attempt_from(row, job_terms) for row in tried]
+
+
+def pruned(job_id: str) -> NotFound:
+    return NotFound(f"the job {job_id} has finished, and has just been pruned")
 
 
 def resolve(

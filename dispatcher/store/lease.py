@@ -1,6 +1,6 @@
 """Who may write, and how far the database's history has come.
 
-Every start of a dispatcher begins an epoch, and every transaction counts one commit. An agent
+A dispatcher that takes the lead begins an epoch, and every transaction counts one commit. An agent
 remembers the newest position that it saw, and so can tell when the database has been replaced.
 """
 
@@ -19,7 +19,7 @@ _COUNT_COMMIT = lease.update().values(commits=lease.c.commits + 1)
 
 
 class Deposed(Exception):
-    """Another dispatcher has taken the lease."""
+    """The lease is no longer ours."""
 
 
 class Lease:
@@ -33,14 +33,17 @@ class Lease:
             self.epoch = max(before.epoch + 1, int(now * 1000))
             connection.execute(lease.update().values(epoch=self.epoch))
             connection.execute(epochs.insert().values(epoch=self.epoch, commits_before=before.commit - 1))
+        self._commits_at_least = before.commit
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
+        ours = (lease.c.epoch == self.epoch, lease.c.commits >= self._commits_at_least)
         with self._database.transaction() as connection:
             # Reading the row would not fence: the lease could be taken between that and the commit.
-            if connection.execute(_COUNT_COMMIT.where(lease.c.epoch == self.epoch)).rowcount != 1:
-                raise Deposed("another dispatcher has taken over the database")
+            if connection.execute(_COUNT_COMMIT.where(*ours)).rowcount != 1:
+                raise Deposed("the database has been taken over, recovered, or replaced by an older copy")
             yield connection
+        self._commits_at_least += 1
 
 
 @contextmanager

@@ -10,7 +10,18 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.specs import Terms
 from dispatcher.store import rows
 from dispatcher.store.documents import QUEUE_SPEC, SETTINGS, TERMS
-from dispatcher.store.tables import attempts, clusters, jobs, nodes, queue_usage, queues, settings, terms
+from dispatcher.store.doubts import Doubt, load_doubts, unconfirmed_attempts
+from dispatcher.store.tables import (
+    attempts,
+    clusters,
+    jobs,
+    nodes,
+    queue_usage,
+    queues,
+    settings,
+    submission_keys,
+    terms,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +29,8 @@ class Loaded:
     stored: Stored
     last_seq: int
     records_ids: dict[str, str]  # by cluster
+    doubts: dict[str, Doubt]  # by cluster; those that are not settled
+    unconfirmed: set[str]  # attempts
 
 
 def load(connection: Connection) -> Loaded:
@@ -32,8 +45,13 @@ def load(connection: Connection) -> Loaded:
     stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
     return Loaded(
         stored,
-        last_seq=connection.scalar(select(func.max(jobs.c.seq))) or 0,
+        # A key may outlive its last jobs, and must never come to stand for others.
+        last_seq=max(
+            connection.scalar(select(func.max(seq))) or 0 for seq in (jobs.c.seq, submission_keys.c.last_seq)
+        ),
         records_ids={row.name: row.records_id for row in cluster_rows if row.records_id},
+        doubts={cluster: doubt for cluster, doubt in load_doubts(connection).items() if not doubt.settled},
+        unconfirmed=unconfirmed_attempts(connection),
     )
 
 

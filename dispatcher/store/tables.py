@@ -16,6 +16,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -38,6 +39,10 @@ def _required(name: str, *definition: Any) -> Column[Any]:
     return Column(name, *definition, nullable=False)
 
 
+def _flag(name: str) -> Column[Any]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
 lease = Table(
     "lease",
     metadata,
@@ -51,6 +56,16 @@ epochs = Table(
     metadata,
     _key("epoch", _ROW_ID),
     _required("commits_before", BigInteger),
+    _flag("recovered"),
+)
+
+doubts = Table(
+    "doubts",
+    metadata,
+    _key("cluster", Text),
+    _required("seen", JSON),
+    _required("older_copy", Boolean),
+    _required("settled", Boolean),
 )
 
 settings = Table(
@@ -143,6 +158,7 @@ submission_keys = Table(
     _required("digest", Text),
     _required("first_seq", BigInteger),
     _required("last_seq", BigInteger),
+    Index("submission_keys_by_seq", "last_seq"),
 )
 
 jobs = Table(
@@ -173,7 +189,14 @@ jobs = Table(
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_name", "name", "live", "seq"),
     Index("jobs_by_spec", "spec_id"),
+    Index("jobs_by_terms", "terms_id"),
     Index("jobs_by_live", "live", "seq"),
+    Index(
+        "jobs_by_finish",
+        "finished_at",
+        sqlite_where=text("finished_at IS NOT NULL"),
+        postgresql_where=text("finished_at IS NOT NULL"),
+    ),
     Index(
         "jobs_live_by_queue",
         "queue",
@@ -203,6 +226,7 @@ attempts = Table(
     Column("outcome", Text),
     Column("reason", Text),
     _required("message", Text),
+    _flag("unconfirmed"),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )

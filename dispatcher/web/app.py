@@ -37,7 +37,9 @@ async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
 
 
 async def _healthz(request: web.Request) -> web.Response:
-    """Needs no token, and tells nothing but whether changes are being accepted."""
-    if request.app[_SERVER].healthy():
-        return web.Response(text="ok\n")
-    return web.Response(status=503, text="unavailable\n")
+    """Needs no token, and tells little but whether changes are being accepted."""
+    server = request.app[_SERVER]
+    if not server.healthy():
+        return web.Response(status=503, text="standby\n" if server.standing_by() else "unavailable\n")
+    # Still 200: a probe that took it out of service would shut out `recover` too.
+    return web.Response(text="awaiting recovery\n" if server.doubted_clusters() else "ok\n")

@@ -48,9 +48,18 @@ def upgrade() -> None:
     op.create_index("decisions_by_queue", "decisions", ["queue", "time", "id"])
     op.create_index("decisions_by_time", "decisions", ["time", "id"])
     op.create_table(
+        "doubts",
+        sa.Column("cluster", sa.Text(), nullable=False),
+        sa.Column("seen", sa.JSON(), nullable=False),
+        sa.Column("older_copy", sa.Boolean(), nullable=False),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("cluster", name="doubts_pkey"),
+    )
+    op.create_table(
         "epochs",
         sa.Column("epoch", ROW_ID, autoincrement=False, nullable=False),
         sa.Column("commits_before", sa.BigInteger(), nullable=False),
+        sa.Column("recovered", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.PrimaryKeyConstraint("epoch", name="epochs_pkey"),
     )
     lease = op.create_table(
@@ -106,6 +115,7 @@ def upgrade() -> None:
         sa.Column("last_seq", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("user_name", "key", name="submission_keys_pkey"),
     )
+    op.create_index("submission_keys_by_seq", "submission_keys", ["last_seq"])
     op.create_table(
         "terms",
         sa.Column("id", sa.Text(), nullable=False),
@@ -162,10 +172,18 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["terms_id"], ["terms.id"], name="jobs_terms_id_fkey"),
         sa.PrimaryKeyConstraint("seq", name="jobs_pkey"),
     )
+    op.create_index(
+        "jobs_by_finish",
+        "jobs",
+        ["finished_at"],
+        sqlite_where=sa.text("finished_at IS NOT NULL"),
+        postgresql_where=sa.text("finished_at IS NOT NULL"),
+    )
     op.create_index("jobs_by_id", "jobs", ["id"], unique=True)
     op.create_index("jobs_by_live", "jobs", ["live", "seq"])
     op.create_index("jobs_by_name", "jobs", ["name", "live", "seq"])
     op.create_index("jobs_by_spec", "jobs", ["spec_id"])
+    op.create_index("jobs_by_terms", "jobs", ["terms_id"])
     op.create_index(
         "jobs_live_by_queue",
         "jobs",
@@ -215,6 +233,7 @@ def upgrade() -> None:
         sa.Column("outcome", sa.Text()),
         sa.Column("reason", sa.Text()),
         sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("unconfirmed", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="attempts_job_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="attempts_pkey"),
     )

@@ -1,7 +1,7 @@
 import grpc
 
 from dispatcher.server import access
-from tests.support.service import METHODS, Api, job, path_of, refused
+from tests.support.service import METHODS, Api, job, path_of, refused, until
 
 USERS, ADMIN = {"admin", "queue"}, {"admin"}
 ALLOWED = {
@@ -22,6 +22,7 @@ ALLOWED = {
     "CordonCluster": ADMIN,
     "UncordonCluster": ADMIN,
     "DrainCluster": ADMIN,
+    "Recover": ADMIN,
     "CreateToken": ADMIN,
     "ListTokens": ADMIN,
     "RevokeToken": ADMIN,
@@ -59,6 +60,7 @@ async def test_every_call_with_every_kind_of_token(service):
         for stranger in (Api(service, ""), Api(service, "dsp_wrong"), revoked):
             assert await answer(stranger, name) == "UNAUTHENTICATED", name
         for kind, api in holders.items():
+            await until(service.server.healthy)  # it is not, just after `Recover`
             expected = "admitted" if kind in ALLOWED[name] else "PERMISSION_DENIED"
             assert await answer(api, name) == expected, (name, kind)
 

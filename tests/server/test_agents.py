@@ -1,6 +1,4 @@
 import asyncio
-import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -82,11 +80,11 @@ async def test_a_name_is_bound_to_its_records_until_the_cluster_is_deleted(servi
 
 
 async def test_a_silent_agent_is_cut_off_and_its_job_stays(service):
-    await service.restart(heartbeat_seconds=0.35)
+    await service.restart(heartbeat_seconds=0.2)
     api, agent = service.admin, await service.attach()
     await api.submit(job())
     beats = 0
-    while beats < 5:  # longer than the silence that is allowed
+    while beats < 9:  # longer than the silence that is allowed
         await agent.send(Heartbeat())
         beats += isinstance(await agent.receive(), Heartbeat)
     with refused("UNAVAILABLE", "silent"):
@@ -151,36 +149,6 @@ async def test_a_bad_message_ends_its_stream_and_registers_nothing(service, mess
     with refused("INVALID_ARGUMENT", text):
         await agent.read_to_the_end()
     assert not (await service.admin.ListClusters()).clusters
-
-
-async def test_a_restored_backup_admits_nothing_once_an_agent_knows_better(service, tmp_path, expect_errors):
-    api, east = service.admin, await service.attach(cpus=1)
-    await api.submit(job("first"), job("second"))
-    service.sql("VACUUM INTO ?", str(tmp_path / "backup.db"))
-    await east.report((await east.told("run")).attempt, gone=True, outcome=Outcome.SUCCEEDED)
-    assert (await east.told("run")).job_name == "second"
-    await service.stop()
-    shutil.copy(tmp_path / "backup.db", service.database)
-    await service.start()
-    for _ in range(10):  # its count of commits catches up
-        await api.submit(job("later", cpus=100))
-    with refused("FAILED_PRECONDITION", "older copy"):
-        await service.greet(seen=east.position)
-    await service.attach("west")
-    assert "older copy" in (await api.SubmitJobs(jobs=[job()])).warnings[0]
-    assert service.sql("SELECT attempts FROM jobs WHERE name IN ('second', 'job')") == [(0,), (0,)]
-    assert "no job will be admitted" in expect_errors.text
-
-
-@pytest.mark.parametrize("cure", ["new records", "delete"])
-async def test_an_agent_of_another_database_stops_admissions_until_it_is_cured(service, cure, expect_errors):
-    api, west = service.admin, await service.attach("west")
-    with refused("FAILED_PRECONDITION", "another database"):
-        await service.greet(seen=replace(west.position, database_id="another"))
-    await api.submit(job())
-    assert await api.state("job") == "PENDING"
-    await (api.DeleteCluster(name="east") if cure == "delete" else service.greet(records="new"))
-    assert (await west.told("run")).job_name == "job"
 
 
 async def test_a_drain_requeues_at_its_deadline_and_the_job_moves(service):

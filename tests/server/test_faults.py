@@ -130,13 +130,16 @@ async def test_a_fault_in_the_engine_is_cured_by_rebuilding_it(service, monkeypa
     assert "half done" in expect_errors.text
 
 
-async def test_a_deposed_leader_changes_nothing(service, expect_errors):
-    service.sql("UPDATE lease SET epoch = epoch + 1")
+async def test_a_leader_that_has_lost_its_lease_commits_nothing_until_it_has_a_new_one(
+    service, expect_errors
+):
+    [(usurper,)] = service.sql("SELECT epoch + 1 FROM lease")
+    service.sql("UPDATE lease SET epoch = ?", usurper)
     with refused("UNAVAILABLE"):
         await service.admin.submit(job())
-    await until(lambda: "cannot resume yet" in expect_errors.text)
-    assert not service.server.healthy()
-    assert service.sql("SELECT count(*) FROM jobs") == [(0,)]
+    await until(service.server.healthy)
+    assert service.sql("SELECT epoch > ?, (SELECT count(*) FROM jobs) FROM lease", usurper) == [(1, 0)]
+    assert "no longer leads" in expect_errors.text
 
 
 async def test_a_cycle_that_is_cut_short_is_taken_up_again(service, monkeypatch):

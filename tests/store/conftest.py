@@ -1,13 +1,8 @@
 import pytest
 
 from dispatcher.store.batches import Batch, write_batch
-from dispatcher.store.database import open_database, sqlite_url
+from dispatcher.store.database import open_database
 from dispatcher.store.lease import Lease
-
-
-@pytest.fixture
-def url(tmp_path):
-    return sqlite_url(tmp_path / "test.db")
 
 
 @pytest.fixture

@@ -6,31 +6,14 @@ from sqlalchemy import event, func, select
 from sqlalchemy.exc import IntegrityError
 
 from dispatcher.model.changes import Changes, Stored
-from dispatcher.model.fleet import Usage
 from dispatcher.model.states import AttemptState, JobState
 from dispatcher.store import tables
 from dispatcher.store.audit import AuditFilter, list_decisions
-from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.batches import write_batch
 from dispatcher.store.jobs import job_details
 from dispatcher.store.loading import load
 from tests.support import stored
-from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_SPEC, TIME, spec_of, submission
-
-USAGE = Usage(1 / 3, TIME, 2 / 7)
-
-
-def full_batch():
-    changes = Changes(
-        jobs={FULL_JOB.id: FULL_JOB},
-        attempts={FULL_ATTEMPT.id: FULL_ATTEMPT},
-        queues={"vision": stored.FULL_QUEUE},
-        usage={"vision": USAGE},
-        clusters={"east": stored.FULL_CLUSTER},
-        nodes={("east", "gpu-0"): stored.FULL_NODE},
-        settings=stored.FULL_SETTINGS,
-        decisions=[stored.FULL_DECISION],
-    )
-    return Batch(changes, [Entry(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"})
+from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_SPEC, USAGE, full_batch, spec_of, submission
 
 
 def count(database, table):

@@ -10,7 +10,10 @@ from dispatcher.model.states import AttemptState, JobState, PodState
 from dispatcher.store.assignments import live_attempt_ids, read_assignments
 from dispatcher.store.audit import AuditFilter, list_decisions
 from dispatcher.store.jobs import JobFilter, list_jobs, resolve
+from dispatcher.store.keys import SubmissionKey
 from dispatcher.store.loading import load
+from dispatcher.store.retention import prune
+from tests.support.postgres import only_on
 from tests.support.stored import TIME, spec_of, submission
 
 
@@ -136,17 +139,20 @@ def test_audit_filters_and_pages(database, commit, chosen, ids):
         (list_decisions, (AuditFilter(since=TIME), None, 10)),
         (list_decisions, (AuditFilter(cluster="west"), None, 10)),
         (list_decisions, (AuditFilter(), 595, 10)),
+        (prune, (200, 1)),
     ],
 )
+@only_on("sqlite")
 def test_cost_does_not_follow_history(database, commit, jobs, query, arguments):
     history = submission(*(spec_of("again", labels={"n": str(n)}) for n in range(600)), first_seq=100)
     for job in history.changes.jobs.values():
-        job.state = JobState.FAILED
+        job.state, job.finished_at = JobState.FAILED, job.seq
         history.changes.decisions.append(
             Decision(job.seq, Kind.END, job=job.id, queue="default", cluster="east")
         )
         attempt = Attempt(f"a{job.id}", job.id, 1, "east", AttemptState.ENDED, job.terms, [], TIME)
         history.changes.attempts[attempt.id] = attempt
+        history.keys.append(SubmissionKey("ada", job.id, "", range(job.seq, job.seq + 1)))
     commit(history)
     steps = []
 

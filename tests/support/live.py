@@ -8,6 +8,7 @@ with LiveService(tmp_path) as service:
     assert service.json("wait", "train")[0]["state"] == "Succeeded"
 """
 
+import http.client
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,18 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def health(dispatcher):
+    """What a dispatcher's /healthz says, without TLS."""
+    with closing(http.client.HTTPConnection(dispatcher.ready["web"], timeout=PATIENCE)) as connection:
+        connection.request("GET", "/healthz")
+        response = connection.getresponse()
+        return response.status, response.read().decode().strip()
+
+
+def _addresses(listen):
+    return "--listen", listen, "--web", "127.0.0.1:0", "-o", "json"
 
 
 class Process(subprocess.Popen):
@@ -126,15 +139,26 @@ class LiveService:
         files = [] if fleet is None else [self.write("fleet.yaml", fleet)]
         return self._start_dispatcher("up", *files, *flags)
 
+    def standby(self):
+        """Starts a second dispatcher. `client`, and whatever is started later, is given both addresses."""
+        process = self._ready(self.start("serve", *_addresses("127.0.0.1:0")))
+        both = self.environment["DISPATCHER_ADDRESS"] = f"{self.address},{process.ready['address']}"
+        self.client.close()
+        self.client = Client(both, self.admin_token, ca="", insecure=False)
+        return process
+
     def agent(self, entry):
         """Starts an agent for a fleet file's cluster, with a token of its own, and waits for it."""
+        process = self.start_agent(entry)
+        self.wait_until_connected(entry["name"])
+        return process
+
+    def start_agent(self, entry, **variables):
         name, number = entry["name"], len(self._started)
         token = self.client.create_token(f"agent-{number}", Scope(cluster=name))
         fleet = self.write(f"agent-{number}.yaml", {"clusters": [entry]})
         command = (sys.executable, "-m", "agent", "--cluster", name, "--local", fleet)
-        process = self.spawn(command, {"DISPATCHER_TOKEN": token})
-        self.wait_until_connected(name)
-        return process
+        return self.spawn(command, {"DISPATCHER_TOKEN": token, **variables})
 
     def start(self, *arguments):
         """Runs a `dispatcher` command in the background."""
@@ -255,13 +279,15 @@ class LiveService:
         self._started.append(Process(command, self.folder, name, {**self.environment, **variables}))
         return self._started[-1]
 
-    def _start_dispatcher(self, *arguments):
-        addresses = ("--listen", self.address or "127.0.0.1:0", "--web", "127.0.0.1:0")
-        process = self.dispatcher = self.start(*arguments, *addresses, "-o", "json")
+    def _ready(self, process):
         wait_for(lambda: process.output.endswith("\n") or process.poll() is not None, "the dispatcher")
         assert process.poll() is None, process.log
-        ready = json.loads(process.output)
-        self.address, self.web = ready["address"], ready["web"]
+        process.ready = json.loads(process.output)
+        return process
+
+    def _start_dispatcher(self, *arguments):
+        process = self._ready(self.start(*arguments, *_addresses(self.address or "127.0.0.1:0")))
+        self.dispatcher, self.address, self.web = process, process.ready["address"], process.ready["web"]
         self.environment["DISPATCHER_ADDRESS"] = self.address
         self.admin_token = (self.home / "token").read_text().strip()
         ca = self.environment.get("DISPATCHER_CA", "")

@@ -111,7 +111,7 @@ class ScriptedAgent:
 
     def __init__(self, call):
         self.call = call
-        self.position = None
+        self.welcome = self.position = None
         self.orders = []
         self._unread = []
 
@@ -184,7 +184,8 @@ class Service:
             await agent.send(Hello(cluster, records, process, Backend.LOCAL, seen))
         except asyncio.InvalidStateError:  # refused before it could speak; reading tells why
             await agent.call.read()
-        assert isinstance(await agent.receive(), Welcome)
+        agent.welcome = await agent.receive()
+        assert isinstance(agent.welcome, Welcome)
         while not (await agent.receive()).complete:
             pass
         return agent

@@ -2,7 +2,7 @@
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
-from dispatcher.model.fleet import Cluster, ClusterSpec, QueueSpec, Settings
+from dispatcher.model.fleet import Cluster, ClusterSpec, QueueSpec, Settings, Usage
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.resources import Resources
@@ -103,6 +103,21 @@ FULL_DECISION = Decision(
     ),
     victims=(Victim("j-victim", "speech", -1, "east", Rule.FAIR_SHARE, 2, True),),
 )
+USAGE = Usage(1 / 3, TIME, 2 / 7)
+
+
+def full_batch():
+    changes = Changes(
+        jobs={FULL_JOB.id: FULL_JOB},
+        attempts={FULL_ATTEMPT.id: FULL_ATTEMPT},
+        queues={"vision": FULL_QUEUE},
+        usage={"vision": USAGE},
+        clusters={"east": FULL_CLUSTER},
+        nodes={("east", "gpu-0"): FULL_NODE},
+        settings=FULL_SETTINGS,
+        decisions=[FULL_DECISION],
+    )
+    return Batch(changes, [Entry(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"})
 
 
 def spec_of(name, **fields):

@@ -334,7 +334,9 @@ class Assignment(_message.Message):
     copy: _builtins.int
     """Which of the spec's copies the job is, from 0."""
     launched: _builtins.bool
-    """It was seen running. An agent with no record of it reports it lost, and does not run it again."""
+    """It was seen running, or may have been since the database's backup. An agent with no record of it
+    reports it lost, and does not run it again.
+    """
     @_builtins.property
     def spec(self) -> _types_pb2.JobSpec:
         """Always there when `run` is."""
@@ -492,6 +494,7 @@ class AttemptReport(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
     """Its minimum of pods has started, and none is being replaced."""
@@ -505,6 +508,8 @@ class AttemptReport(_message.Message):
     """The code for the outcome, such as `PodFailed`, `Invalid` or `Drained`; else empty."""
     message: _builtins.str
     """The cause of the outcome or, before that, why it is stuck."""
+    job: _builtins.str
+    """The job's id, if the agent knows it. A database that was restored may not know the attempt."""
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodReport]: ...
     def __init__(
@@ -517,10 +522,11 @@ class AttemptReport(_message.Message):
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         pods: _abc.Iterable[Global___PodReport] | None = ...,
+        job: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gone", b"gone", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

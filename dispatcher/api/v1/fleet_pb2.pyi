@@ -524,12 +524,15 @@ class ClusterStatus(_message.Message):
     CAPACITY_FIELD_NUMBER: _builtins.int
     AVAILABLE_FIELD_NUMBER: _builtins.int
     PREEMPTABLE_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
     connected: _builtins.bool
     cordoned: _builtins.bool
     backend: _types_pb2.Backend.ValueType
     """Unspecified until its agent has connected."""
     nodes: _builtins.int
     jobs: _builtins.int
+    doubt: _builtins.str
+    """Why its agent will not work with this database. While any cluster has one, nothing is scheduled."""
     @_builtins.property
     def spec(self) -> Global___ClusterSpec: ...
     @_builtins.property
@@ -559,10 +562,11 @@ class ClusterStatus(_message.Message):
         capacity: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         available: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         preemptable: _abc.Mapping[_builtins.int, Global___Amounts] | None = ...,
+        doubt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordoned", b"cordoned", "drain_at", b"drain_at", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordoned", b"cordoned", "doubt", b"doubt", "drain_at", b"drain_at", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -848,3 +852,42 @@ class DrainClusterResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DrainClusterResponse: _TypeAlias = DrainClusterResponse  # noqa: Y015
+
+@_typing.final
+class RecoverRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecoverRequest: _TypeAlias = RecoverRequest  # noqa: Y015
+
+@_typing.final
+class RecoverResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HELD_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_FIELD_NUMBER: _builtins.int
+    held: _builtins.int
+    """Jobs that were waiting."""
+    unconfirmed: _builtins.int
+    """Attempts that were live, and may have ended since the backup."""
+    def __init__(
+        self,
+        *,
+        held: _builtins.int = ...,
+        unconfirmed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "unconfirmed", b"unconfirmed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecoverResponse: _TypeAlias = RecoverResponse  # noqa: Y015

@@ -75,6 +75,11 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.FromString,
                 _registered_method=True)
+        self.Recover = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/Recover',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -137,6 +142,14 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Recover(self, request, context):
+        """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
+        may have run already, and lets in the agents that have seen more than the database has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -179,6 +192,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DrainCluster,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.SerializeToString,
+            ),
+            'Recover': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recover,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -398,6 +416,33 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/DrainCluster',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recover(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/Recover',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverResponse.FromString,
             options,
             channel_credentials,
             insecure,

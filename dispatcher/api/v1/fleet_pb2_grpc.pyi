@@ -49,6 +49,10 @@ class FleetServiceStub:
     """Ends a cordon or a drain."""
     DrainCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DrainClusterRequest, _fleet_pb2.DrainClusterResponse]
     """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+    Recover: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.RecoverRequest, _fleet_pb2.RecoverResponse]
+    """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
+    may have run already, and lets in the agents that have seen more than the database has.
+    """
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -71,6 +75,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Ends a cordon or a drain."""
     DrainCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DrainClusterRequest, _fleet_pb2.DrainClusterResponse]  # type: ignore[assignment]
     """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+    Recover: _aio.UnaryUnaryMultiCallable[_fleet_pb2.RecoverRequest, _fleet_pb2.RecoverResponse]  # type: ignore[assignment]
+    """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
+    may have run already, and lets in the agents that have seen more than the database has.
+    """
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """Shows and changes queues and clusters. Changes need an admin's token."""
@@ -138,5 +146,15 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DrainClusterResponse, _abc.Awaitable[_fleet_pb2.DrainClusterResponse]]:
         """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+
+    @_abc_1.abstractmethod
+    def Recover(
+        self,
+        request: _fleet_pb2.RecoverRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.RecoverResponse, _abc.Awaitable[_fleet_pb2.RecoverResponse]]:
+        """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
+        may have run already, and lets in the agents that have seen more than the database has.
+        """
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

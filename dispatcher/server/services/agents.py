@@ -9,7 +9,7 @@ from dispatcher.api.agents import Heartbeat, Hello, Update, decode_from_agent, e
 from dispatcher.api.errors import Unavailable
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
-from dispatcher.model.checks import check_name
+from dispatcher.model.checks import check_name, check_text
 from dispatcher.model.errors import Invalid
 from dispatcher.server.agents import Agents
 from dispatcher.server.calls import Context, current_caller, current_stream
@@ -33,6 +33,8 @@ class AgentService(AgentServiceServicer):
             raise Invalid("hello", "must be the first message of a stream")
         check_name("cluster", hello.cluster)
         check_name("recordsId", hello.records_id)
+        if hello.seen:
+            check_text("seen.databaseId", hello.seen.database_id)
         current_caller().check_cluster(hello.cluster)
         link = await self._agents.attach(hello, current_stream())
         receiving = asyncio.create_task(self._receive(link, incoming))

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dispatcher.api.fleet import cluster_status_to_proto, fleet_from_proto, queue_status_to_proto
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
-from dispatcher.model.fleet import Fleet
+from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents import Agents
 from dispatcher.server.calls import Context, current_caller
 from dispatcher.server.core import Core
+from dispatcher.server.recovery import recover
+from dispatcher.server.state import State
+from dispatcher.server.trust import describe_doubt
 
 
 async def apply_fleet(core: Core, fleet: Fleet, actor: str) -> None:
@@ -36,7 +41,7 @@ class FleetService(FleetServiceServicer):
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
         with self._core.looking() as state:
-            clusters = state.engine.clusters()
+            clusters = _clusters(state)
         await self._core.committed()
         return pb.ListClustersResponse(clusters=map(cluster_status_to_proto, clusters))
 
@@ -87,3 +92,17 @@ class FleetService(FleetServiceServicer):
             state.engine.drain(request.name, deadline, current_caller().name, self._now())
         await self._core.committed()
         return pb.DrainClusterResponse()
+
+    async def Recover(self, request: pb.RecoverRequest, context: Context) -> pb.RecoverResponse:
+        actor = current_caller().name
+        done = await self._core.rewrite(lambda connection: recover(connection, actor, self._now()))
+        return pb.RecoverResponse(held=done.held, unconfirmed=done.unconfirmed)
+
+
+def _clusters(state: State) -> list[ClusterStatus]:
+    """One whose agent doubts the database is listed even if the database has never heard of it."""
+    clusters = {status.cluster.spec.name: status for status in state.engine.clusters()}
+    for name, doubt in state.doubts.items():
+        status = clusters.get(name) or ClusterStatus(Cluster(ClusterSpec(name)), False, 0, {}, {}, {}, 0)
+        clusters[name] = replace(status, doubt=describe_doubt(name, doubt))
+    return list(clusters.values())

@@ -19,7 +19,7 @@ from dispatcher.server.reasons import explained, shares_reason, with_reasons
 from dispatcher.server.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
 from dispatcher.server.submissions import Submissions
 from dispatcher.server.watches import Watches
-from dispatcher.store.jobs import JobFilter, job_details, jobs_by_id, list_jobs
+from dispatcher.store.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
 
 _Change = Callable[[Engine, str, str, float], None]  # of a job's id, the actor and the time
 
@@ -125,6 +125,8 @@ def _result(
 ) -> JobResult:
     if isinstance(found, Refusal):
         return JobResult(target, refusal=found)
+    if found not in jobs:
+        return JobResult(target, refusal=pruned(found))
     job, refusal = jobs[found], refusals.get(found)
     if isinstance(refusal, NotFound):  # the engine forgets finished jobs
         refusal = None if job.state is done_in else Conflict(f"the job {job.id} has finished, as {job.state}")

@@ -1,0 +1,60 @@
+"""A database of every released schema opens, with nothing lost."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from dispatcher.api.agents import Position
+from dispatcher.model.changes import Stored
+from dispatcher.store.audit import AuditFilter, list_decisions
+from dispatcher.store.database import open_database
+from dispatcher.store.jobs import job_details
+from dispatcher.store.keys import find_key
+from dispatcher.store.lease import has_reached
+from dispatcher.store.loading import Loaded, load
+from dispatcher.store.tokens import list_tokens
+from tests.support import stored
+from tests.support.postgres import execute
+from tests.support.released import DOUBT, FOLDER, KEY, TOKEN
+
+SCHEMAS = sorted({dump.name.partition(".")[0] for dump in FOLDER.iterdir()})
+
+
+def test_the_newest_schema_is_among_them(database):
+    assert database.newest_schema in SCHEMAS
+
+
+@pytest.mark.parametrize("schema", SCHEMAS)
+def test_it_opens_whole(url, schema):
+    dialect, _, place = url.partition(":///" if url.startswith("sqlite") else "://")
+    dump = (FOLDER / f"{schema}.{dialect}.sql").read_text("utf-8")
+    if dialect == "sqlite":
+        with closing(sqlite3.connect(place)) as connection:
+            connection.executescript(dump)
+    else:
+        execute(url, dump)
+
+    with open_database(url) as database:
+        assert database.read(load) == Loaded(
+            Stored(
+                [stored.FULL_JOB],
+                [stored.FULL_ATTEMPT],
+                [stored.FULL_QUEUE],
+                {"vision": stored.USAGE},
+                [stored.FULL_CLUSTER],
+                {"east": [stored.FULL_NODE]},
+                stored.FULL_SETTINGS,
+            ),
+            last_seq=1,
+            records_ids={"east": "r1"},
+            doubts={"west": DOUBT},
+            unconfirmed={stored.FULL_ATTEMPT.id},
+        )
+        summary, spec, _ = database.read(job_details, stored.FULL_JOB.id)
+        assert (summary.labels, spec) == (stored.FULL_SPEC.job_labels(), stored.FULL_SPEC)
+        assert database.read(list_decisions, AuditFilter(cluster="east"), None, 9) == [
+            (1, stored.FULL_DECISION)
+        ]
+        assert (database.read(find_key, KEY.user, KEY.key), database.read(list_tokens)) == (KEY, [TOKEN])
+        assert database.read(has_reached, Position("released", int(stored.TIME * 1000), 2))
