@@ -77,6 +77,7 @@ class Reconciler:
         """Raises WrongHistory if the connection must end."""
         if welcome.recovered:
             self._seen.replace(welcome.position)
+            self._settled_at_this_commit.clear()  # a restored database may hold them as live
         else:
             self._advance(welcome.position)
 
@@ -185,8 +186,9 @@ class Reconciler:
                 await self._backend.stop(attempt)
             case _Goal.FORGET:
                 await self._backend.forget(attempt)
-                self._view.drop_report(attempt)
-                del self._wishes[attempt]
+                if attempt not in self._booked:  # else a restored database has yet to hear its result
+                    self._view.drop_report(attempt)
+                    del self._wishes[attempt]
 
     def _report_stuck(self, attempt: str, error: Exception) -> None:
         cause = str(error) or type(error).__name__

@@ -135,6 +135,32 @@ async def test_another_history_is_refused_until_it_is_recovered(position, cause)
     assert (backend.calls_for("a"), backend.seen) == (["run"], position)
 
 
+async def test_a_restored_database_is_answered_about_an_attempt_that_was_just_settled():
+    reconciler, _ = await connect(AttemptReport("a", gone=True))
+    await deliver(reconciler, 11, settled=("a",))
+
+    reconciler.hello()
+    reconciler.welcome(Welcome(at(5), 1, recovered=True))
+    update = await deliver(reconciler, 5, replace(RUN, launched=True), complete=True)
+    assert [(report.attempt, report.reason) for report in update.reports] == [("a", Reason.LOST)]
+
+
+async def test_a_restored_database_is_answered_about_an_attempt_that_is_being_forgotten():
+    result = AttemptReport("a", gone=True, outcome=Outcome.SUCCEEDED)
+    reconciler, backend = await connect(result)
+    backend.gates["a"] = asyncio.Event()
+    reconciler.receive(Orders(at(11), settled=("a",)))
+
+    reconciler.hello()
+    reconciler.welcome(Welcome(at(5), 1, recovered=True))
+    reconciler.receive(Orders(at(5), (replace(RUN, launched=True),)))
+    backend.gates["a"].set()
+    await reconciler.idle()
+    assert (await deliver(reconciler, 5, complete=True)).reports == (result,)
+    await deliver(reconciler, 6, settled=("a",))
+    assert (backend.view.reports, set(backend.calls_for("a"))) == ({}, {"forget"})
+
+
 @pytest.mark.parametrize("seed", range(50))
 async def test_late_and_repeated_orders_never_run_what_was_stopped(seed):
     chance = random.Random(seed)
