@@ -109,8 +109,12 @@ class _Channel:
 
         async def ask(request, metadata, **options):
             call = open_stream(metadata)
-            await call.write(request)
-            return await call.read()
+            try:
+                await call.write(request)
+                return await call.read()
+            except asyncio.CancelledError:
+                call.hang_up()
+                raise
 
         return open_stream if streams else ask
 

@@ -23,6 +23,7 @@ RATES = {
     "dropped message": 0.02,
     "late message": 0.02,
     "repeated message": 0.1,
+    "impatient user": 0.5,
     "failed commit": 0.02,
     "commit reported as failed": 0.02,
     "slow thread": 0.02,

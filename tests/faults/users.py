@@ -85,6 +85,9 @@ class Users:
         await asyncio.sleep(self._random.uniform(0, 0.5 * seconds))
         spec = _random_job(self._random, name)
         self._witness.specs.update(dict.fromkeys(spec.job_names(), spec))
+        if self._world.strikes("impatient user"):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.client.submit(spec, key=name), self._world.seconds(0.01, 0.1))
         jobs = await self.client.submit(spec, key=name)
         self._witness.submitted(spec, jobs)
         await asyncio.sleep(self._world.seconds(0.01, 0.3 * seconds))
