@@ -43,6 +43,10 @@ def simulate(scenario: str, until: float | None, report: Path | None, as_json: b
         raise click.BadParameter(
             f"there is no folder {report.parent}; create it first", param_hint="--report"
         )
+    if report and report.resolve() == Path(scenario).resolve():
+        raise click.BadParameter(
+            "that would overwrite the scenario; name another file", param_hint="--report"
+        )
     try:
         simulation = Simulation(read_scenario(read_bytes(scenario), scenario), sampled=bool(report))
     except Invalid as error:

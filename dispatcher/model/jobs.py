@@ -5,6 +5,7 @@ Only the engine changes these. Everyone else gets snapshots.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import NamedTuple
@@ -37,6 +38,10 @@ class Job:
     not_before: float | None = None  # the end of its backoff
     overtaken_at: float | None = None  # when a later job first started while this one had waited longest
     finished_at: float | None = None
+
+    def ends_by(self, start: float) -> float:
+        """When its time limit would stop it. Infinite if it has none."""
+        return math.inf if self.terms.time_limit is None else start + self.terms.time_limit
 
     def snapshot(self) -> Job:
         return Job(*_job_fields(self))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dispatcher.model.states import AttemptState, PodState
+from dispatcher.model.states import PodState
 from dispatcher.scheduling import lifecycle
 from dispatcher.scheduling.nodes import Ints, add_at
 from dispatcher.scheduling.sites import Run
@@ -36,9 +36,7 @@ def _trouble(state: State, run: Run) -> str:
     if ((table.later[:, booking.nodes] < 0) & (booking.amounts > 0)).any():
         return "a planned node no longer has the room"
     for victim in _victims_left(state, run):
-        if victim.attempt.state is AttemptState.ABANDONED or not (
-            victim.site.connected or victim.site.awaited
-        ):
+        if victim.stuck or not (victim.site.connected or victim.site.awaited):
             return f"the pods of job {victim.attempt.job} are not known to be going"
     return ""
 
@@ -57,7 +55,7 @@ def _still_stopping(victim: Run, claimed_at: float) -> bool:
 
 
 def _fits(run: Run, room: Ints) -> bool:
-    booking = run.booking or run.site.table.booking(run.attempt)
+    booking = run.booking or run.site.table.booking(run.attempt, run.attempt.pods)
     wanted = np.zeros_like(room)
     add_at(wanted, booking.nodes, booking.amounts)
     return bool((wanted <= np.maximum(room, 0)).all())

@@ -2,14 +2,14 @@
 
 Nodes are cleared one at a time, cheapest first, until the real placement fits. Going by node
 matters: a queue can lose only so much, and victims taken all over the cluster would use that up
-without freeing a single node.
+without freeing a single node. If that fails, victims are simply taken in order.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,18 +39,32 @@ class Problem(NamedTuple):
         return frozenset(self.shortage).union(*self.lacks.values())
 
 
-class Clearing:
+def victims_for(state: State, problem: Problem, holders: list[Holder]) -> tuple[list[Taking], Ints] | None:
+    """The victims, and the room that there is without them."""
+    for strategy in (_Clearing.node_by_node, _Clearing.cheapest_first, _Clearing.largest_first):
+        clearing = _Clearing(state, problem, holders)
+        strategy(clearing)
+        if clearing.is_enough():
+            return clearing.without_needless(), clearing.room
+        if not any(holder.branch for holder in holders) and strategy is _Clearing.cheapest_first:
+            break  # with no queue's limit in the way, that took everything
+    return None
+
+
+class _Clearing:
     def __init__(self, state: State, problem: Problem, holders: list[Holder]) -> None:
         self._problem = problem
+        self._tree = state.tree
         self._holders = holders
         self._ledger = Ledger(state, problem.short)
         self._room = problem.room.copy()
+        self._lacks = {queue: dict(lacks) for queue, lacks in problem.lacks.items()}
         self._on_node: defaultdict[int, list[Unit]] = defaultdict(list)
-        position = problem.site.table.position
+        position, is_open = problem.site.table.position, problem.open.tolist()
         for holder in holders:
             if holder.run.site is problem.site:
                 for node, unit in _units(holder):
-                    if node in position and problem.open[position[node]]:
+                    if node in position and is_open[position[node]]:
                         self._on_node[position[node]].append(unit)
 
     @property
@@ -58,66 +72,117 @@ class Clearing:
         room: Ints = np.maximum(self._room, 0) * self._problem.open
         return room
 
-    def solve(self) -> list[Taking] | None:
-        layout = self._problem.layout
-        for shapes, demand in enumerate(layout.demands, start=1):
-            self._clear_nodes(demand, shapes)
-        if not layout.fits(self.room):
-            return None
-        for queue in self._problem.lacks:
-            units = list(dict.fromkeys(unit for holder in self._holders for _, unit in _units(holder)))
-            chosen = self._cover(self._still_lacks(queue, self._ledger.takings), units, _under(queue))
-            if chosen is None:
-                return None
-            self._take(chosen)
-        return self._without_needless()
+    def is_enough(self) -> bool:
+        lacking = any(amount > 0 for lacks in self._lacks.values() for amount in lacks.values())
+        return not lacking and self._problem.layout.fits(self.room)
 
-    def _clear_nodes(self, demand: Demand, shapes: int) -> None:
-        """Clears room for one shape until it and the harder shapes fit, or nothing more can be done."""
+    def node_by_node(self) -> None:
         layout = self._problem.layout
-        if layout.fits(self.room, shapes):
-            return
-        missing = max(1, demand.pods - int(demand.view.copies(self.room).sum()))
-        could_hold = demand.view.copies(self._problem.site.table.capacity)
+        for shapes in range(1, len(layout.demands) + 1):
+            if not layout.fits(self.room, shapes) and not self._clear_nodes(shapes):
+                return
+        self._clear_capabilities()
+
+    def cheapest_first(self) -> None:
+        self._take_in_order(_cost)
+
+    def largest_first(self) -> None:
+        self._take_in_order(lambda taking: (-self._tree.fraction(taking.amounts), _cost(taking)))
+
+    def without_needless(self) -> list[Taking]:
+        """Spares every victim that the gang can do without, dearest first."""
+        kept = {taking.unit: taking for taking in self._ledger.takings}
+        for taking in sorted(kept.values(), key=_cost, reverse=True):
+            if _may_be_spared(taking, kept):
+                self._free(taking, -1)
+                if self.is_enough():
+                    del kept[taking.unit]
+                else:
+                    self._free(taking, 1)
+        return list(kept.values())
+
+    def _take_in_order(self, key: Callable[[Taking], tuple[object, ...]]) -> None:
+        """For when several shapes, or what a queue can lose, defeat going by node."""
+        units = dict.fromkeys(unit for units in self._on_node.values() for unit in units)
+        for taking in sorted(filter(None, map(self._ledger.preview, units)), key=key):
+            if self._problem.layout.fits(self.room):
+                break
+            self._take([taking])
+        self._clear_capabilities()
+
+    def _clear_capabilities(self) -> None:
+        for queue, lacks in self._lacks.items():
+            units = list(dict.fromkeys(unit for holder in self._holders for _, unit in _units(holder)))
+            lacking = {name: amount for name, amount in lacks.items() if amount > 0}
+            self._take(self._cover(lacking, units, _under(queue)))
+
+    def _clear_nodes(self, shapes: int) -> bool:
+        """Clears room for the last of that many shapes, beside the harder ones."""
+        layout = self._problem.layout
+        demand, harder = layout.demands[shapes - 1], layout.taken_by(self.room, shapes - 1)
+        missing = max(1, demand.pods - int(demand.view.copies(self.room - harder).sum()))
+        could_hold = demand.view.copies(self._problem.site.table.capacity).tolist()
+        # A node's victims are worked out only when the least that they could cost is the lowest.
+        rooms = (self._room - harder).T.tolist()
         offers = [
-            (offer[0], node)
+            (self._least_cost(node, self._lacking(demand, rooms[node])), node)
             for node in self._on_node
-            if could_hold[node] and (offer := self._one_more(demand, node, missing))
+            if could_hold[node]
         ]
         heapq.heapify(offers)
         while offers:
             _, node = heapq.heappop(offers)
-            if not (offer := self._one_more(demand, node, missing)):
+            lacking = self._lacking(demand, (self._room[:, node] - harder[:, node]).tolist())
+            if not (takings := self._cover(lacking, self._on_node[node], self._freed_on(node))):
                 continue
-            cost, takings = offer
-            if not offers or (cost, node) <= offers[0]:  # else earlier victims have made it dearer
+            cost = self._cost_for_each_pod(takings, demand, lacking, missing)
+            if not offers or (cost, node) <= offers[0]:
                 self._take(takings)
                 if layout.fits(self.room, shapes):
-                    return
+                    return True
             heapq.heappush(offers, (cost, node))
+        return False
 
-    def _one_more(self, demand: Demand, node: int, missing: int) -> tuple[Cost, list[Taking]] | None:
-        """The victims that make room on the node for one more pod, and their cost for each pod gained."""
-        table = self._problem.site.table
-        name = table.nodes[node].name
-        rows = zip(table.resources, demand.view.vector.tolist(), self._room[:, node].tolist(), strict=True)
-        amounts = [(resource, asked, free) for resource, asked, free in rows if asked]
-        pods = 1 + max(0, min(free // asked for _, asked, free in amounts))
-        lacking = {resource: pods * asked - free for resource, asked, free in amounts if pods * asked > free}
+    def _lacking(self, demand: Demand, room: list[int]) -> dict[str, int]:
+        """For one more pod than a node with that room takes."""
+        names, asked = self._problem.site.table.resources, demand.view.asked
+        pods = 1 + max(0, min(room[row] // amount for row, amount in asked))
+        return {names[row]: pods * amount - room[row] for row, amount in asked if pods * amount > room[row]}
 
-        def freed_here(taking: Taking) -> Resources:
-            here = [pod for pod in taking.pods if pod.node == name]
+    def _least_cost(self, node: int, lacking: dict[str, int]) -> Cost:
+        units = self._on_node[node]
+        if any(unit.pod for unit in units):
+            return False, min(unit.holder.run.job.priority for unit in units), 0, []
+        priority, age, latest = (
+            min(values)
+            for values in zip(*((h.run.job.priority, h.age, -h.run.job.seq) for h, _ in units), strict=True)
+        )
+        return True, priority, _rounded(age * self._tree.fraction(lacking)), [latest]
+
+    def _cost_for_each_pod(
+        self, takings: list[Taking], demand: Demand, lacking: dict[str, int], missing: int
+    ) -> Cost:
+        """A victim that is larger than one pod, or spans nodes, makes room for several."""
+        names = self._problem.site.table.resources
+        size = [(names[row], amount) for row, amount in demand.view.asked if names[row] in lacking]
+        work = sum(t.work / min(missing, max(1, min(t.amounts[r] // n for r, n in size))) for t in takings)
+        whole, _, _, *ties = max(map(_cost, takings))
+        priority = max(taking.run.job.priority for taking in takings)
+        return whole, priority, _rounded(work), ties[:1] if whole else ties
+
+    def _freed_on(self, node: int) -> Measure:
+        name = self._problem.site.table.nodes[node].name
+
+        def freed(taking: Taking) -> Resources:
+            if taking.pods is taking.unit.holder.pods:
+                here = taking.unit.holder.on_node[name]
+            else:
+                here = [pod for pod in taking.pods if pod.node == name]
             return taking.amounts if len(here) == len(taking.pods) else taking.run.requests(here)
 
-        takings = self._cover(lacking, self._on_node[node], freed_here)
-        if not takings:
-            return None
-        size = {resource: asked for resource, asked, _ in amounts if resource in lacking}
-        work = sum(t.work / min(missing, max(1, min(t.amounts[r] // size[r] for r in size))) for t in takings)
-        whole, _, _, *ties = max(map(_cost, takings))
-        return (whole, max(taking.run.job.priority for taking in takings), work, ties), takings
+        return freed
 
-    def _cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking] | None:
+    def _cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking]:
         """Cheap victims that free what is lacking. They are left untaken."""
         if not lacking:
             return []
@@ -132,7 +197,7 @@ class Clearing:
                 lacking, [unit for *_, unit in sorted(offers, key=key)], measure
             ):
                 return chosen
-        return None
+        return []
 
     def _first_that_cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking]:
         ledger, left = self._ledger, dict(lacking)
@@ -150,43 +215,30 @@ class Clearing:
         ledger.give_back(before)
         if max(left.values()) > 0:
             return []
+        kept = {taking.unit: taking for taking in chosen}
         for taking in chosen[-2::-1]:
-            freed = measure(taking)
-            if _may_be_spared(taking, [t.unit for t in chosen]) and all(
-                -a >= freed.get(name, 0) for name, a in left.items()
-            ):
-                chosen.remove(taking)
-                left = {name: amount + freed.get(name, 0) for name, amount in left.items()}
-        return chosen
-
-    def _without_needless(self) -> list[Taking]:
-        """Spares every victim that the gang can do without, dearest first."""
-        kept = {taking.unit: taking for taking in self._ledger.takings}
-        for taking in sorted(kept.values(), key=_cost, reverse=True):
-            if not _may_be_spared(taking, kept):
-                continue
-            del kept[taking.unit]
-            self._free(taking, -1)
-            lacks_again = any(self._still_lacks(queue, kept.values()) for queue in self._problem.lacks)
-            if lacks_again or not self._problem.layout.fits(self.room):
-                kept[taking.unit] = taking
-                self._free(taking, 1)
+            without = {name: amount + measure(taking).get(name, 0) for name, amount in left.items()}
+            if _may_be_spared(taking, kept) and max(without.values()) <= 0:
+                del kept[taking.unit]
+                left = without
         return list(kept.values())
-
-    def _still_lacks(self, queue: Queue, takings: Iterable[Taking]) -> dict[str, int]:
-        freed = Resources.total((amounts, 1) for amounts in map(_under(queue), takings))
-        return dict(Resources(self._problem.lacks[queue]).less(freed))
 
     def _take(self, takings: list[Taking]) -> None:
         for taking in filter(None, (self._ledger.take(taking.unit) for taking in takings)):
             self._free(taking, 1)
 
     def _free(self, taking: Taking, sign: int) -> None:
-        booking = taking.run.booking
-        if booking and taking.run.site is self._problem.site:
-            serials = {pod.serial for pod in taking.pods}
-            columns = [column for column, pod in enumerate(booking.pods) if pod.serial in serials]
-            add_at(self._room, booking.nodes[columns], sign * booking.amounts[:, columns])
+        for queue, lacks in self._lacks.items():
+            for name in lacks:
+                lacks[name] -= sign * _under(queue)(taking).get(name, 0)
+        if taking.run.site is self._problem.site:
+            booking = taking.run.site.table.booking(taking.run.attempt, taking.pods)
+            add_at(self._room, booking.nodes, sign * booking.amounts)
+
+
+def _rounded(work: float) -> float:
+    """So that equal work is equal, however it was added up."""
+    return float(f"{work:.9g}")
 
 
 def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
@@ -201,7 +253,7 @@ def _units(holder: Holder) -> Iterator[tuple[str, Unit]]:
     if holder.spare_pods:
         yield from ((pod.node, Unit(holder, pod)) for pod in holder.pods)
     if holder.may_go_whole:
-        yield from ((node, Unit(holder, None)) for node in dict.fromkeys(pod.node for pod in holder.pods))
+        yield from ((node, Unit(holder, None)) for node in holder.on_node)
 
 
 def _under(queue: Queue) -> Measure:

@@ -13,15 +13,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
-from dispatcher.scheduling import claims, growth, lifecycle, preemption
+from dispatcher.scheduling import claims, free_room, growth, lifecycle, preemption
 from dispatcher.scheduling.admission import admit
 from dispatcher.scheduling.order import Order
-from dispatcher.scheduling.placement import Placement
 from dispatcher.scheduling.plans import Plan, best
-from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.reasons import ReasonLog
 from dispatcher.scheduling.reservations import Reservations
 from dispatcher.scheduling.sites import Run
@@ -30,8 +27,6 @@ from dispatcher.scheduling.victims import Prey
 from dispatcher.scheduling.waiting import Group
 
 Pause = Callable[[], bool]
-
-_FURTHEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 
 
 class Cycle:
@@ -84,6 +79,7 @@ class Cycle:
             if not self._walk(reservations, pause):
                 return False
             anyone_waits, self._passed = bool(self._passed), {}
+            self._outdated = self._outdated or self._free_a_claim(reservations)
             # Under a load that outdates every walk, gangs would otherwise never grow.
             if (resumed or not self._outdated) and self._state.below_whole:
                 self._outdated |= growth.grow(self._state, reservations, self._started) and anyone_waits
@@ -103,72 +99,50 @@ class Cycle:
             if group in self._passed:  # it has had its turn, and only reserves again
                 self._passed[group] = reservations.reserve_for(group)
                 continue
-            job = group.first
-            ends = math.inf if job.terms.time_limit is None else state.now + job.terms.time_limit
-            plans, reason = self._in_free_room(group, ends, reservations)
-            if plans := plans or self._by_preemption(group, ends, reservations):
-                plan = best(job, plans)
-                self._started.add(admit(state, job, plan, plans))
-                self._outdated |= bool(self._passed or plan.takings)
-                for again in (group, *reservations.admitted(job, plan, ends)):
-                    if again.is_ready:
-                        order.push(again.queue, again.place, again)
-                for queue in (
-                    job.queue,
-                    *(taking.run.job.queue for taking in plan.takings if taking.run.owner),
-                ):
-                    order.charged(state.tree[queue])
-            else:
-                self._log.note(group, reason)
+            found = free_room.plans(state, group.first, group.prospects, reservations)
+            if plans := self._by_preemption(group, reservations) if isinstance(found, Reason) else found:
+                self._admit(group, plans, order, reservations)
+            elif isinstance(found, Reason):
+                self._log.note(group, found)
                 self._passed[group] = reservations.reserve_for(group)
             if order and pause():
                 return False
         return True
 
-    def _in_free_room(
-        self, group: Group, ends: float, reservations: Reservations
-    ) -> tuple[list[Plan], Reason]:
-        """The plans for the best way that has any, or else how far the job got."""
-        reasons = []
-        for way in group.prospects.ways:
-            plans, reason = _free_room(group, way, ends, reservations)
-            if plans:
-                return plans, reason
-            reasons.append(reason)
-        return [], min(reasons, key=_FURTHEST_FIRST.index)
-
-    def _by_preemption(self, group: Group, ends: float, reservations: Reservations) -> list[Plan]:
+    def _by_preemption(self, group: Group, reservations: Reservations) -> list[Plan]:
         state, job = self._state, group.first
         state.tree.refresh_shares()
-        reclaim = state.awaited_until is None
         for way in group.prospects.ways:
-            prey = Prey(state, job, way.minimum.requests, reclaim=reclaim)
+            prey = Prey(state, job, way.minimum.requests, reclaim=state.awaited_until is None)
             if prey.might_exist():
-                if plans := preemption.plans(state, job, ends, way, prey, reservations):
+                if plans := preemption.plans(state, job, way, prey, reservations):
                     return plans
                 self.wakeup = min(self.wakeup, prey.lifts_at)
         return []
 
+    def _admit(
+        self, group: Group, plans: list[Plan], order: Order[Group], reservations: Reservations
+    ) -> None:
+        state, job = self._state, group.first
+        plan = best(job, plans)
+        for queue in (job.queue, *(taking.run.job.queue for taking in plan.takings)):
+            order.charged(state.tree[queue])
+        self._started.add(admit(state, job, plan, plans))
+        self._outdated |= bool(self._passed or plan.takings)
+        for again in (group, *reservations.admitted(job, plan)):
+            if again.is_ready:
+                order.push(again.queue, again.place, again)
 
-def _free_room(group: Group, way: Way, ends: float, reservations: Reservations) -> tuple[list[Plan], Reason]:
-    job, minimum = group.first, way.minimum
-    if group.queue.lacks(minimum.requests):
-        return [], Reason.QUEUE_AT_CAPABILITY
-    plans = [
-        Plan(site, minimum, placement)
-        for site in (*way.sites, *way.undecided)
-        if isinstance(placement := minimum.place_now(site), Placement)
-    ]
-    if not plans:
-        return [], Reason.NO_ROOM
-    if reservations:
-        if group.queue.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends)):
-            return [], Reason.ROOM_RESERVED
-        plans = list(filter(None, (_around(plan, job, ends, reservations) for plan in plans)))
-    return plans, Reason.ROOM_RESERVED
-
-
-def _around(plan: Plan, job: Job, ends: float, reservations: Reservations) -> Plan | None:
-    kept = reservations.kept_on(plan.site, job, ends)
-    placement = plan.placement if kept is None else plan.minimum.place_around(plan.site, kept)
-    return Plan(plan.site, plan.minimum, placement) if isinstance(placement, Placement) else None
+    def _free_a_claim(self, reservations: Reservations) -> bool:
+        """A claim that cost nobody anything need not wait for its room, once other room is free."""
+        state = self._state
+        for run in sorted(state.claims, key=lambda run: run.job.seq):
+            job = run.job
+            if not run.attempt.awaits:
+                prospects = state.judge.prospects(
+                    job.terms.gang, state.tree[job.queue], job.avoid, state.sites.values()
+                )
+                if not isinstance(free_room.plans(state, job, prospects, reservations), Reason):
+                    lifecycle.withdraw(state, run, "other room has become free sooner")
+                    return True
+        return False

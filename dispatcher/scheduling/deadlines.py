@@ -35,7 +35,7 @@ def job_deadline(job: Job) -> float | None:
 
 
 def run_deadline(run: Run) -> tuple[float, Lapse] | None:
-    if run.owner is None or run.attempt.state is AttemptState.CLAIMING:
+    if run.stuck or run.attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN, AttemptState.ENDED):
         return None
     lapses = _while_connected(run) if run.site.connected else _while_silent(run)
     return min(lapses, key=lambda lapse: lapse[0], default=None)
@@ -62,6 +62,8 @@ def _while_connected(run: Run) -> Iterator[tuple[float, Lapse]]:
 def _while_silent(run: Run) -> Iterator[tuple[float, Lapse]]:
     """Unknown is not gone: a job moves only if it asked to. A cancelled one has nowhere to go, so it ends."""
     attempt = run.attempt
+    if run.owner is None:
+        return
     if attempt.terms.requeue_after_lost is not None and not run.site.awaited:
         yield run.site.since + attempt.terms.requeue_after_lost, Lapse.SILENCE
     if attempt.outcome is Outcome.CANCELLED and attempt.stop_at is not None:

@@ -102,6 +102,9 @@ def connect(
     site = state.sites.get(name) or _register(state, name)
     if not site.connected:
         site.connected, site.awaited, site.since = True, False, state.now
+        for run in [run for run in site.runs.values() if run.stuck]:
+            run.stuck = False  # it may only now be told to stop
+            site.rebook(run)
         state.audit(Kind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
     update_nodes(state, name, nodes, site.table.position.keys() - {node.name for node in nodes})
     _record(state, site, replace(site.record, backend=backend, offers=offers))

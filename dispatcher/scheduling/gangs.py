@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Gang
-from dispatcher.scheduling.nodes import Ints
+from dispatcher.scheduling.nodes import Ints, NodeTable
 from dispatcher.scheduling.placement import Layout, Placement
 from dispatcher.scheduling.search import Counts, Miss
 from dispatcher.scheduling.sites import Site
@@ -93,18 +93,28 @@ class Minimum:
 
 
 def minimums(gang: Gang, most: Counts) -> tuple[list[Counts], bool]:
-    """The choices of pods with no more than `most` of each set, best first, and whether that is all.
-
-    Where there are too many to try, the one made of the pods that fit most easily comes last.
-    """
+    """The best choices of pods with no more than `most` of each set, and whether that is all of them."""
     by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
     choices = list(islice(_choices(gang, most, by_priority), MOST_MINIMUMS + 1))
-    if len(choices) <= MOST_MINIMUMS:
-        return choices, True
-    largest = {name: max(s.shape.requests[name] for s in gang.sets) for name in gang.requests(gang.whole)}
-    sizes = [sum(amount / largest[name] for name, amount in s.shape.requests.items()) for s in gang.sets]
-    choices[-1] = next(_choices(gang, most, sorted(by_priority, key=sizes.__getitem__)))
-    return choices, False
+    return choices[:MOST_MINIMUMS], len(choices) <= MOST_MINIMUMS
+
+
+def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) -> Counts | None:
+    """Where there are too many to try: the choice that least strains the room and the queue's `spare`."""
+    views = [table.view(pods.shape) for pods in gang.sets]
+    most = np.array(
+        [min(pods.count, view.copies(room).sum()) for pods, view in zip(gang.sets, views, strict=True)]
+    )
+    offer = np.array([min(n, spare.get(name, n)) for name, n in table.totals(room).items()], np.float64)
+    strains = np.array([view.vector for view in views]) / offer.clip(1e-9)
+    counts = np.array([pods.min for pods in gang.sets])
+    if (most < counts).any() or most.sum() < gang.min_pods:
+        return None
+    while (missing := gang.min_pods - counts.sum()) > 0:
+        after = ((counts @ strains + strains) ** 4).sum(axis=1)  # the power makes the scarcest count most
+        index = np.where(counts < most, after, np.inf).argmin()
+        counts[index] += min(1 + missing // 64, most[index] - counts[index])
+    return tuple(counts.tolist())
 
 
 def _choices(gang: Gang, most: Counts, order: list[int]) -> Iterator[Counts]:

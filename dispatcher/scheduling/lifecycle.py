@@ -148,7 +148,11 @@ def _lapse(state: State, run: Run, lapse: Lapse) -> None:
             state, run, f"cluster {attempt.cluster} was silent for longer than the job's requeueAfterLost"
         )
     elif lapse is Lapse.STOPPING:
-        _abandon(state, run, f"cluster {attempt.cluster} did not confirm in time that its pods are gone")
+        run.stuck = True
+        if run.owner:
+            _abandon(state, run, f"cluster {attempt.cluster} did not confirm in time that its pods are gone")
+        else:
+            state.book(run)
     else:
         reason, message = _FAILURES[lapse]
         message += f": {attempt.message}" if attempt.message else ""

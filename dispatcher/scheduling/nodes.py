@@ -105,11 +105,10 @@ class NodeTable:
         self.capacity_stamp = self.stamp
         return True
 
-    def booking(self, attempt: Attempt) -> Booking:
+    def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
         """Pods on nodes that have vanished take no room."""
-        pods = [pod for pod in attempt.pods if pod.state is not PodState.GONE and pod.node in self.position]
-        vectors = {pods.name: self.view(pods.shape).vector for pods in attempt.terms.gang.sets}
-        stuck = attempt.state is AttemptState.ABANDONED
+        pods = [pod for pod in pods if pod.state is not PodState.GONE and pod.node in self.position]
+        vectors = {pod_set.name: self.view(pod_set.shape).vector for pod_set in attempt.terms.gang.sets}
         return Booking(
             pods,
             nodes=np.array([self.position[pod.node] for pod in pods], np.int64),

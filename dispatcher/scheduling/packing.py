@@ -21,6 +21,7 @@ _MOST_WASTE = 2**30
 _MOST_DEVICES = 64  # an extended resource that a node has more of is a quota, not a scarce device
 _STARVED_BELOW = 1 / 4  # a device is stranded with less than this much of its part of CPU or memory
 _ROUNDING = 1e-9
+_WHOLE_ABOVE = 0.9  # a node with this much of itself free is whole, but for the system's own pods
 
 _POSITION_BITS, _POOL_BITS = 20, 12
 
@@ -43,12 +44,14 @@ class _Device:
 
         def stranded(room: Ints) -> NDArray[np.float64]:
             fed = reduce(np.minimum, [room[row] * each + unlisted for row, each, unlisted in feeds])
-            return np.maximum(room[self._row] - np.floor(fed + _ROUNDING), 0)
+            unfed: NDArray[np.float64] = room[self._row] - np.floor(fed + _ROUNDING)
+            return np.maximum(unfed, 0)
 
         waste: NDArray[np.float64] = _STRANDED_DEVICE * np.maximum(stranded(after) - stranded(before), 0)
         if not view.vector[self._row]:
             waste += _DEVICE_WORTH
-        return waste * self._has_it.take(nodes)
+        waste *= self._has_it.take(nodes)
+        return waste
 
 
 class Packer:
@@ -63,6 +66,7 @@ class Packer:
             for row in np.flatnonzero(is_device.any(axis=1)).tolist()
             if feeding
         ]
+        self._whole = self.worth(table.allocatable) * _WHOLE_ABOVE
         self.size = float(self.worth(table.allocatable).sum())
         self._pools = table.pools()
         self._has_pools = self._pools.max(initial=0) > 1
@@ -71,11 +75,14 @@ class Packer:
         worth: NDArray[np.float64] = (self._worth * room).sum(axis=0)
         return worth
 
-    def waste(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
-        """What putting that many pods on each of `nodes` leaves behind there. Lower is better."""
-        before = room.take(nodes, axis=1)
+    def waste(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints, *, filled: bool = True) -> Ints:
+        """What putting that many pods on each of `nodes` leaves there, and spoils. Lower is better."""
+        before, worth = room.take(nodes, axis=1), self._worth.take(nodes, axis=1)
         after = before - view.vector[:, None] * pods
-        waste = (self._worth.take(nodes, axis=1) * after).sum(axis=0)
+        spare = (worth * before).sum(axis=0)
+        waste = ((worth * after).sum(axis=0) if filled else spare) + spare * (
+            spare >= self._whole.take(nodes)
+        )
         if view.discouraged is not None:
             waste += _DISCOURAGED * view.discouraged[nodes]
         for device in self._devices:
@@ -86,9 +93,10 @@ class Packer:
     def ranks(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
         """A distinct number for each of `nodes`, lowest for the best.
 
-        Among equals, the node in the fullest pool wins, which keeps other racks whole for gangs.
+        The fullest comes first, even if an emptier one would take more pods. Among equals, the node
+        in the fullest pool wins, which keeps other racks whole for gangs.
         """
-        ranks = self.waste(room, view, nodes, pods) << _POOL_BITS
+        ranks = self.waste(room, view, nodes, pods, filled=False) << _POOL_BITS
         if self._has_pools:
             place = np.bincount(self._pools, self.worth(room)).argsort(kind="stable").argsort()
             ranks += np.minimum(place, 2**_POOL_BITS - 1)[self._pools[nodes]]

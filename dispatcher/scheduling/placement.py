@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.model.specs import Gang, Shape
 from dispatcher.scheduling.nodes import Ints, Mask, NodeTable, ShapeView
 from dispatcher.scheduling.packing import Packer, distinct
@@ -85,6 +86,17 @@ class Layout:
             miss = found if found is Miss.UNDECIDED else miss
         return miss
 
+    def taken_by(self, room: Ints, shapes: int) -> Ints:
+        """What that many of the hardest shapes take of each node. They must fit."""
+        taken: Ints = np.zeros_like(room)
+        demands = self.demands[:shapes]
+        for domain_room in self._domain_rooms(room, demands) if demands else ():
+            if not isinstance(found := self._arrange(domain_room, demands, self._packer.ranks), Miss):
+                for demand, (nodes, pods) in zip(demands, found, strict=True):
+                    taken[:, nodes] += demand.view.vector[:, None] * pods
+                break
+        return taken
+
     def domains_that_might_fit(self, room: Ints) -> list[Mask]:
         if self._domains is None:
             return [np.ones(len(self._table), np.bool_)]
@@ -93,21 +105,28 @@ class Layout:
     def shortage(self, room: Ints) -> dict[str, int]:
         """The resources that the gang is short of, each with the least of it that must be freed.
 
-        They are those that by themselves keep it out or, if none does, all that some node lacks.
+        They are those that by themselves keep it out or, if none does, those of which some node has
+        less left than the gang could want there.
         """
-        alone: dict[str, int] = {}
-        somewhere: dict[str, int] = {}
-        for demand in [] if self.fits(room) else self.demands:
-            most = demand.view.copies(self._table.capacity)
-            for row, asked in demand.view.asked:
-                name, copies = self._table.resources[row], np.minimum(room[row] // asked, most)
-                lacking = copies < most
-                if (missing := demand.pods - int(copies.sum())) > 0:
-                    nearly = np.sort(room[row, lacking] % asked)[::-1][:missing].sum()
-                    alone[name] = max(alone.get(name, 0), missing * asked - int(nearly))
-                elif lacking.any():
-                    somewhere[name] = 0
-        return alone or somewhere
+        if self.fits(room):
+            return {}
+        table, usable = self._table, self.usable_nodes()
+        asked = sum(demand.view.vector.astype(object) * demand.pods for demand in self.demands)
+        least = (asked - room[:, usable].sum(axis=1)).tolist()
+        for demand in self.demands:
+            most = demand.view.copies(table.capacity)
+            for row, amount in demand.view.asked:
+                copies = np.minimum(room[row] // amount, most)
+                together = (
+                    copies.sum() if self._domains is None else np.bincount(self._domains, copies)[1:].max()
+                )
+                if (missing := demand.pods - int(together)) > 0:
+                    nearly = np.sort(room[row, copies < most] % amount)[::-1][:missing].sum()
+                    least[row] = max(least[row], missing * amount - int(nearly))
+        if max(least) > 0:
+            return {name: amount for name, amount in zip(table.resources, least, strict=True) if amount > 0}
+        lacking = room < np.minimum(table.capacity, np.minimum(asked, MAX_AMOUNT).astype(np.int64)[:, None])
+        return {table.resources[row]: 0 for row in np.flatnonzero(lacking[:, usable].any(axis=1))}
 
     def usable_nodes(self) -> Mask:
         """Those that could hold one of its pods if the dispatcher had nothing there."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dispatcher.model.jobs import Job
-from dispatcher.scheduling.clearing import Clearing, Problem
+from dispatcher.scheduling.clearing import Problem, victims_for
 from dispatcher.scheduling.gangs import Minimum
 from dispatcher.scheduling.nodes import Ints, add_at
 from dispatcher.scheduling.placement import Placement
@@ -18,11 +18,9 @@ from dispatcher.scheduling.state import State
 from dispatcher.scheduling.victims import Holder, Prey, most_obtainable
 
 
-def plans(
-    state: State, job: Job, ends: float, way: Way, prey: Prey, reservations: Reservations
-) -> list[Plan]:
+def plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> list[Plan]:
     """The best plan on each cluster that has one."""
-    leaf, minimum = state.tree[job.queue], way.minimum
+    leaf, minimum, ends = state.tree[job.queue], way.minimum, job.ends_by(state.now)
     lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
     found = []
     for site in way.sites:
@@ -32,7 +30,9 @@ def plans(
         if not _might_be_solved(problem, prey):
             continue  # before asking for reservations, which are dear to work out
         if (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
-            problem = _leaving(kept, problem, swap=leaf.is_guaranteed(minimum.requests))
+            problem = _leaving(
+                kept, problem, swap=leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
+            )
             if not _might_be_solved(problem, prey):
                 continue
         if on_site := list(_solutions(state, minimum, problem, prey.holders(problem.short))):
@@ -41,7 +41,7 @@ def plans(
 
 
 def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
-    """Where a reservation still waits for room, only a guarantee may put its job in a victim's place."""
+    """On a node that a reservation is still draining, only a `swap` puts the job in a victim's place."""
     room, rows = problem.room, [row for demand in problem.layout.demands for row in demand.view.rows]
     spare = np.minimum(room, np.maximum(room - kept, 0))
     open_nodes = problem.open & (swap | (kept <= np.maximum(room, 0))[rows].all(axis=0))
@@ -82,7 +82,7 @@ def _room_without(problem: Problem, holders: list[Holder]) -> Ints:
 def _solutions(state: State, minimum: Minimum, problem: Problem, holders: list[Holder]) -> Iterator[Plan]:
     for domain in problem.layout.domains_that_might_fit(_room_without(problem, holders)):
         within = problem._replace(open=problem.open & domain)
-        clearing = Clearing(state, within, holders)
-        takings = clearing.solve()
-        if takings is not None and isinstance(placement := problem.layout.place(clearing.room), Placement):
-            yield Plan(problem.site, minimum, placement, takings, in_free_room=False)
+        if found := victims_for(state, within, holders):
+            takings, room = found
+            if isinstance(placement := problem.layout.place(room), Placement):
+                yield Plan(problem.site, minimum, placement, takings, in_free_room=False)

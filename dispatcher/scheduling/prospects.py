@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from dispatcher.model.decisions import Verdict
 from dispatcher.model.resources import format_amount, format_amounts
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.gangs import Minimum, minimums
+from dispatcher.scheduling.gangs import Minimum, easiest_minimum, minimums
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.search import Counts, Miss
 from dispatcher.scheduling.sites import Site
@@ -33,6 +33,7 @@ class Prospects:
     ways: list[Way]  # best first
     obstacle: Reason | None = None  # NeverFits or NoUsableCluster
     explanation: str = ""
+    complete: bool = True  # false if there are more choices of minimum than were tried
 
 
 class Judge:
@@ -46,6 +47,10 @@ class Judge:
         ]
         sites = [site for site in known if not site.objection(gang)]
         choices, complete = minimums(gang, _most_of_each_set(gang, queue, sites))
+        if not complete:
+            limits = queue.capability_left(when_empty=True)
+            easiest = (easiest_minimum(gang, site.table, site.table.capacity, limits) for site in sites)
+            choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
         shared = [self._minimum(gang, counts) for counts in choices]
         allowed = [minimum for minimum in shared if not _over_capability(minimum, queue)]
         ways, elsewhere = [], set()
@@ -60,7 +65,7 @@ class Judge:
             if way.sites or way.undecided:
                 ways.append(way)
         if ways or (sites and not complete and not elsewhere):
-            return Prospects(ways)
+            return Prospects(ways, complete=complete)
         if elsewhere:
             states = [f"{s.name} {_why_unusable(s)}" for s in sites if s.name in elsewhere]
             return Prospects([], Reason.NO_USABLE_CLUSTER, f"it fits only where it cannot go: {_few(states)}")
@@ -68,6 +73,14 @@ class Judge:
         if excess or known:
             return Prospects([], Reason.NEVER_FITS, excess or _why_it_fits_nowhere(gang, known))
         return Prospects([], Reason.NO_USABLE_CLUSTER, "no cluster that it may use has reported any nodes")
+
+    def ways_for_now(self, gang: Gang, queue: Queue, prospects: Prospects) -> Iterator[Way]:
+        """Its ways and, if those are not all, one made to suit each cluster's present room."""
+        yield from prospects.ways
+        if not prospects.complete:
+            for site in dict.fromkeys(site for way in prospects.ways for site in way.sites):
+                if counts := easiest_minimum(gang, site.table, site.table.room, queue.capability_left()):
+                    yield Way(self._minimum(gang, counts), [site], [])
 
 
 def _new_minimum(gang: Gang, counts: Counts) -> Minimum:
@@ -78,15 +91,12 @@ def _most_of_each_set(gang: Gang, queue: Queue, sites: list[Site]) -> Counts:
     """Bounds that rule out hopeless choices of minimum before they are counted."""
     if len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets):
         return gang.whole
-    most = []
+    most, limits = [], queue.capability_left(when_empty=True)
     for pods in gang.sets:
         views = [(site.table.view(pods.shape), site.table.capacity) for site in sites]
         on_nodes = max((int(v.copies(room).sum()) for v, room in views), default=0)
         in_queue = [
-            limit // pods.shape.requests[name]
-            for above in queue.lineage
-            for name, limit in above.spec.capability.items()
-            if name in pods.shape.requests
+            left // pods.shape.requests[name] for name, left in limits.items() if name in pods.shape.requests
         ]
         most.append(min(pods.count, on_nodes, *in_queue))
     return tuple(most)

@@ -62,6 +62,9 @@ class Queue:
                 share = max(share, amount / deserved if deserved else math.inf)
         return share
 
+    def surplus(self, resource: str) -> int:
+        return self.allocated[resource] - self.deserved.get(resource, 0)
+
     def leaves(self) -> Iterator[Queue]:
         if not self.children:
             yield self
@@ -79,6 +82,14 @@ class Queue:
                 if name in requests and requests[name] > spare:
                     lacks.setdefault(queue, {})[name] = requests[name] - spare
         return lacks
+
+    def capability_left(self, *, when_empty: bool = False) -> dict[str, int]:
+        """The least from here up, of each resource that is limited."""
+        left: dict[str, int] = {}
+        for queue in self.lineage:
+            for name, most in queue.spec.capability.items():
+                left[name] = min(left.get(name, most), most if when_empty else most - queue.booked[name])
+        return left
 
     def is_guaranteed(self, requests: Amounts) -> bool:
         """Whether a guarantee from here up speaks of the requests, and has room for them."""

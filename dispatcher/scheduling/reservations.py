@@ -90,9 +90,9 @@ class Reservations:
             self._standing[group] = Reservation(self._state, job, None, wanted)
         return group in self._standing
 
-    def admitted(self, job: Job, plan: Plan, ends: float) -> list[Group]:
+    def admitted(self, job: Job, plan: Plan) -> list[Group]:
         """Drops all reservations, since the order may have changed, and returns whose they were."""
-        reservers = list(self._standing)
+        reservers, ends = list(self._standing), job.ends_by(self._state.now)
         kept = [*self._earlier.values(), *self._standing.values()]
         self._earlier = {r.way: r for r in kept if r.job is not job and not r.is_outdated_by(plan, ends)}
         self._standing, self._hardware = {}, {}
@@ -117,6 +117,10 @@ class Reservations:
                 amounts = room.whole if whole else room.held
                 kept = amounts if kept is None else np.maximum(kept, amounts)
         return kept
+
+    def are_all_below(self, job: Job) -> bool:
+        """Whether every job whose nodes it must leave has a lower priority."""
+        return all(r.job.priority < job.priority for r in self._binding(job) if r.way)
 
     def kept_under_capabilities(self, job: Job, ends: float) -> Lacks:
         kept: Lacks = {}

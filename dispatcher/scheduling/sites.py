@@ -38,6 +38,7 @@ class Run:
     attempt: Attempt
     site: Site
     owner: Job | None  # None once the attempt is abandoned
+    stuck: bool = False  # abandoned, and still there although its agent has had time to stop it
     booking: Booking | None = None
     account: Account | None = None
     whole: Resources = field(init=False)  # the request of all its job's pods
@@ -71,12 +72,8 @@ class Run:
     @property
     def ends_by(self) -> float:
         """When its time limit will stop it. Infinite if it has none, or is stuck."""
-        attempt = self.attempt
-        if attempt.terms.time_limit is None or self.owner is None:
-            return math.inf
-        return (
-            attempt.admitted_at if attempt.running_at is None else attempt.running_at
-        ) + attempt.terms.time_limit
+        began = self.attempt.admitted_at if self.attempt.running_at is None else self.attempt.running_at
+        return self.owner.ends_by(began) if self.owner else math.inf
 
 
 class Site:
@@ -134,6 +131,7 @@ class Site:
             self.rebook(run)
 
     def rebook(self, run: Run) -> None:
-        booking = None if run.attempt.state.final else self.table.booking(run.attempt)
+        attempt = run.attempt
+        booking = None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=run.stuck)
         self.table.rebook(run.booking, booking)
         run.booking = booking

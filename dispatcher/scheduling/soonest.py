@@ -1,9 +1,8 @@
 """Finds the room where a waiting gang could start soonest.
 
 Time limits say when that is, if enough of what is in the way has one. Otherwise it is a guess: a
-job that has run long tends to run long yet, so a node is as far from free as its pods' ages add up to.
-Ages are those of when the gang began to wait. So its nodes can only get closer to free, and the
-reservation cannot hop from node to node for ever, although nothing of it is stored.
+job that has run long tends to run long yet, so a node is as far from free as its pods' ages add up
+to, each weighed by its part of the node.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,8 @@ from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run, Site
 
-_LEAST_AGE = 3600.0  # younger jobs count alike, so among them the emptiest node is best
+_HOUR = 3600.0  # younger jobs count as this old, so among them the emptiest node is best
+_FAR_OFF = 86_400.0  # a time limit further off than this may lose to a guess
 _MOST_REMEMBERED = 64
 
 Floats = NDArray[np.float64]
@@ -34,7 +35,7 @@ Floats = NDArray[np.float64]
 class ReservedRoom:
     site: Site
     start: float | None  # None: something in the way has no time limit
-    guess: float  # of how far off it is, if there is no `start`
+    guess: float  # with no `start`, how far its nodes are from free, added up
     whole: Ints  # all that the gang will take of each node
     held: Ints  # the part that must be kept from now on; the rest will be freed by `start`
 
@@ -49,16 +50,22 @@ class Forecasts:
         self._by_site.pop(site.name, None)
 
     def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
-        rooms = (self._forecast(site).soonest(way.minimum, job.waiting_since) for site in way.sites)
-        return min(
-            filter(None, rooms),
-            key=lambda room: (
-                math.inf if room.start is None else max(now, room.start),
-                room.guess,
-                room.site.preference(job),
-            ),
+        forecasts = [self._forecast(site) for site in way.sites]
+        sure = min(
+            filter(None, (forecast.by_limits(way.minimum) for forecast in forecasts)),
+            key=lambda room: (max(now, room.start or now), room.site.preference(job)),
             default=None,
         )
+        ages_at = _last_reckoning(job.waiting_since, now)
+        sure_in = math.inf if sure is None or sure.start is None else sure.start - ages_at
+        if sure_in <= _FAR_OFF:
+            return sure
+        guessed = min(
+            filter(None, (forecast.by_guess(way.minimum, ages_at) for forecast in forecasts)),
+            key=lambda room: (room.guess, room.site.preference(job)),
+            default=None,
+        )
+        return guessed if guessed and guessed.guess < sure_in else sure
 
     def _forecast(self, site: Site) -> _Forecast:
         forecast = self._by_site.get(site.name)
@@ -85,13 +92,24 @@ def soonest_under_capability(
     return None, wanted
 
 
+def _last_reckoning(waiting_since: float, now: float) -> float:
+    """Ages are taken afresh only each time that the wait has doubled, from an hour on.
+
+    In between, the reserved nodes can only get closer to free. So a bad guess is revised, but the
+    reservation cannot hop from node to node for ever, although nothing of it is stored.
+    """
+    hours = (now - waiting_since) / _HOUR
+    return waiting_since + (_HOUR * 2.0 ** math.floor(math.log2(hours)) if hours >= 1 else 0)
+
+
 class _Forecast:
     """A cluster's pods, with when each must end and when it began."""
 
     def __init__(self, site: Site) -> None:
         self.stamp = site.table.stamp
         self._site = site
-        self._answers: dict[tuple[Minimum, float], ReservedRoom | None] = {}
+        self.by_limits = lru_cache(_MOST_REMEMBERED)(self._by_limits)
+        self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
         booked = [(run, run.booking) for run in site.runs.values() if run.booking]
         sizes = [len(booking.pods) for _, booking in booked]
         self._nodes = np.concatenate([np.empty(0, np.int64), *(booking.nodes for _, booking in booked)])
@@ -102,21 +120,13 @@ class _Forecast:
         self._ends: Floats = np.repeat([run.ends_by for run, _ in booked], sizes)
         staying = np.concatenate([np.empty(0, np.bool_), *(booking.staying for _, booking in booked)])
         if not staying.all():
-            pods = [(run, pod) for run, booking in booked for pod in booking.pods if run.owner]
+            pods = [(run, pod) for run, booking in booked for pod in booking.pods if not run.stuck]
             self._ends[~staying] = [
                 p.stop_at + r.attempt.terms.grace for r, p in pods if p.stop_at is not None
             ]
 
-    def soonest(self, minimum: Minimum, since: float) -> ReservedRoom | None:
-        if (minimum, since) not in self._answers:
-            if len(self._answers) >= _MOST_REMEMBERED:
-                self._answers.clear()
-            layout = minimum.layout(self._site)
-            self._answers[minimum, since] = self._by_limits(layout) or self._by_guess(layout, since)
-        return self._answers[minimum, since]
-
-    def _by_limits(self, layout: Layout) -> ReservedRoom | None:
-        table = self._site.table
+    def _by_limits(self, minimum: Minimum) -> ReservedRoom | None:
+        table, layout = self._site.table, minimum.layout(self._site)
         start = self._first_that_fits(layout, self._ends)
         if start is None:
             return None
@@ -128,14 +138,17 @@ class _Forecast:
         whole = layout.amounts(placement)
         return ReservedRoom(self._site, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
 
-    def _by_guess(self, layout: Layout, since: float) -> ReservedRoom | None:
-        ages = (since - self._began).clip(_LEAST_AGE).round()
-        guesses = _running_totals(self._nodes, ages)
+    def _by_guess(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
+        table, layout = self._site.table, minimum.layout(self._site)
+        rows = sorted({row for demand in layout.demands for row in demand.view.rows})
+        parts = (self._amounts[rows] / table.allocatable[rows].take(self._nodes, axis=1).clip(1)).max(axis=0)
+        ages = (ages_at - self._began).clip(_HOUR)
+        costs = np.where(np.isfinite(self._ends), (self._ends - ages_at).clip(0), ages * parts).round() + 1
+        guesses = _running_totals(self._nodes, np.lexsort((*self._amounts, costs, ages, self._nodes)), costs)
         enough = self._first_that_fits(layout, guesses)
         if enough is None:
             return None
-        table = self._site.table
-        far = np.bincount(self._nodes, ages * (guesses <= enough), len(table))
+        far = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
         far[np.any([demand.view.copies(table.room) for demand in layout.demands], axis=0)] = 0
         placement = layout.place(self._room_by(guesses, enough), far.astype(np.int64))
         if not isinstance(placement, Placement):
@@ -156,15 +169,9 @@ class _Forecast:
         return room
 
 
-def _running_totals(nodes: Ints, ages: Floats) -> Floats:
-    """For each pod, the sum of the ages on its node that are no greater than its own."""
-    order = np.lexsort((ages, nodes))
-    sorted_nodes, sorted_ages = nodes[order], ages[order]
-    totals = np.concatenate([[0], sorted_ages.cumsum()])
-    differs = (sorted_nodes[1:] != sorted_nodes[:-1]) | (sorted_ages[1:] != sorted_ages[:-1])
-    ties = np.concatenate([[0], differs.cumsum()])[: len(ages)]
-    running = np.empty_like(ages)
-    running[order] = (
-        totals[ties.searchsorted(ties, "right")] - totals[sorted_nodes.searchsorted(sorted_nodes)]
-    )
+def _running_totals(nodes: Ints, order: Ints, costs: Floats) -> Floats:
+    """For each pod, its cost and those before it on its node. `order` goes node by node."""
+    totals = np.concatenate([[0], costs[order].cumsum()])
+    running = np.empty_like(costs)
+    running[order] = totals[1:] - totals[nodes[order].searchsorted(nodes[order])]
     return running

@@ -85,7 +85,7 @@ def _check_nodes(site: Site) -> None:
             if pod.state is not PodState.GONE and pod.node in table.position:
                 node, amounts = table.position[pod.node], table.vector(run.requests([pod]))
                 now[:, node] -= amounts * (run.attempt.state is not AttemptState.CLAIMING)
-                later[:, node] -= amounts * (pod.state is PodState.BOOKED or run.owner is None)
+                later[:, node] -= amounts * (pod.state is PodState.BOOKED or run.stuck)
     room = np.maximum(np.minimum(now, later), 0)
     for kept, fresh in (
         (table.capacity, capacity),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ WAIT_COUNTS = 4  # each second that a claimant waits exposes work that is this m
 _NEXT_MOMENT = 1.0
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Holder:
     """A run that the claimant may take pods from."""
 
@@ -32,6 +33,13 @@ class Holder:
     may_go_whole: bool
     pods: list[Pod]  # those booked
     spare_pods: int  # above its minimum
+
+    @cached_property
+    def on_node(self) -> dict[str, list[Pod]]:
+        on_node: dict[str, list[Pod]] = {}
+        for pod in self.pods:
+            on_node.setdefault(pod.node, []).append(pod)
+        return on_node
 
     def is_under(self, queue: Queue) -> bool:
         return self.run.account is not None and queue in self.run.account.queue.lineage
@@ -91,7 +99,7 @@ class Prey:
             return bool(rules)
         others = [branch for ours, _ in rules if ours.parent for branch in ours.parent.children]
         return all(
-            sum(max(0, branch.allocated[name] - branch.deserved.get(name, 0)) for branch in others) >= amount
+            sum(max(0, branch.surplus(name)) for branch in others) >= amount
             for name, amount in amounts.items()
         )
 
@@ -112,10 +120,10 @@ class Prey:
         for ours in self._leaf.lineage if self._reclaim else ():
             if ours.parent and (rule := self._rule(ours, short)):
                 for branch in ours.parent.children:
-                    if max((surplus := _surplus(branch, short)).values()) > 0:
-                        yield from self._in_branch(branch, rule, surplus)
+                    if any(branch.surplus(name) > 0 for name in short):
+                        yield from self._in_branch(branch, rule, _Loss.none_yet(branch, short))
 
-    def _in_branch(self, branch: Queue, rule: Rule, surplus: dict[str, int]) -> Iterator[Holder | None]:
+    def _in_branch(self, branch: Queue, rule: Rule, loss: _Loss) -> Iterator[Holder | None]:
         for leaf in branch.leaves():
             # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
             reach = WAIT_COUNTS * self._job.waiting_since - leaf.reclaim_freely_for
@@ -128,7 +136,7 @@ class Prey:
                 )
                 has_grown = len(attempt.pods) > attempt.terms.gang.min_pods
                 if (may_go_whole or has_grown) and run.site.usable and self._is_past(attempt.admitted_at):
-                    may_go_whole = may_go_whole and _may_lose(surplus, run.charged, rule)
+                    may_go_whole = may_go_whole and loss.plus(run.charged).is_allowed(rule)
                     yield self._holder(run, rule, branch, may_go_whole=may_go_whole)
 
     def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
@@ -169,47 +177,85 @@ class Ledger:
         self._state = state
         self._short = short
         self.takings: list[Taking] = []
-        self._taken: dict[Holder, list[Taking]] = {}
-        self._lost: Counter[tuple[Queue | None, str]] = Counter()
+        self._taken: set[Unit] = set()
+        self._spare: dict[Holder, Counter[str | None]] = {}  # pods above the minimum: by set, and in all
+        self._losses: dict[Queue, list[_Loss]] = {}  # for each branch, as it stood after each taking
 
     def preview(self, unit: Unit) -> Taking | None:
         """What taking the unit would mean, or None if it may not be taken now."""
-        holder, earlier = unit.holder, self._taken.get(unit.holder, [])
-        if earlier and earlier[-1].whole:
+        holder, pod = unit
+        if unit in self._taken or Unit(holder, None) in self._taken:
             return None
-        gone = {pod.serial for taking in earlier for pod in taking.pods}
-        if unit.pod is None:
-            pods = [pod for pod in holder.pods if pod.serial not in gone]
-        elif unit.pod.serial not in gone and _is_spare(holder, unit.pod, gone):
-            pods = [unit.pod]
+        if pod is None:
+            untouched = holder not in self._spare
+            pods = (
+                holder.pods if untouched else [p for p in holder.pods if Unit(holder, p) not in self._taken]
+            )
+            age = holder.age
+        elif min(self._spare_of(holder)[key] for key in (pod.set, None)) > 0:
+            pods, age = [pod], min(holder.age, self._state.now - pod.booked_at)
         else:
             return None
         amounts = holder.run.requests(pods)
-        if holder.branch and not _may_lose(self._left_to_lose(holder.branch), amounts, holder.rule):
+        if holder.branch and not self._loss(holder.branch).plus(amounts).is_allowed(holder.rule):
             return None
-        age = holder.age if unit.pod is None else min(holder.age, self._state.now - unit.pod.booked_at)
         return Taking(unit, pods, amounts, self._state.tree.fraction(amounts) * age)
 
     def take(self, unit: Unit) -> Taking | None:
-        taking = self.preview(unit)
+        taking, (holder, pod) = self.preview(unit), unit
         if taking:
             self.takings.append(taking)
-            self._taken.setdefault(unit.holder, []).append(taking)
-            self._count(taking, 1)
+            self._taken.add(unit)
+            if pod:
+                self._spare[holder].subtract((pod.set, None))
+            if holder.branch:
+                self._losses[holder.branch].append(self._loss(holder.branch).plus(taking.amounts))
         return taking
 
     def give_back(self, keep: int) -> None:
         while len(self.takings) > keep:
-            taking = self.takings.pop()
-            self._taken[taking.unit.holder].pop()
-            self._count(taking, -1)
+            holder, pod = unit = self.takings.pop().unit
+            self._taken.remove(unit)
+            if pod:
+                self._spare[holder].update((pod.set, None))
+            if holder.branch:
+                self._losses[holder.branch].pop()
 
-    def _count(self, taking: Taking, sign: int) -> None:
-        for name in self._short:
-            self._lost[taking.unit.holder.branch, name] += sign * taking.amounts[name]
+    def _spare_of(self, holder: Holder) -> Counter[str | None]:
+        if holder not in self._spare:
+            spare = self._spare[holder] = Counter(pod.set for pod in holder.pods)
+            spare.subtract({pods.name: pods.min for pods in holder.run.attempt.terms.gang.sets})
+            spare[None] = holder.spare_pods
+        return self._spare[holder]
 
-    def _left_to_lose(self, branch: Queue) -> dict[str, int]:
-        return {name: n - self._lost[branch, name] for name, n in _surplus(branch, self._short).items()}
+    def _loss(self, branch: Queue) -> _Loss:
+        if branch not in self._losses:
+            self._losses[branch] = [_Loss.none_yet(branch, self._short)]
+        return self._losses[branch][-1]
+
+
+class _Loss(NamedTuple):
+    """What a branch has lost of each resource that the claimant is short of."""
+
+    rows: list[tuple[str, int, int, int]]  # resource, the branch's surplus, lost in all, lost to one victim
+
+    @staticmethod
+    def none_yet(branch: Queue, short: frozenset[str]) -> _Loss:
+        return _Loss([(name, branch.surplus(name), 0, 0) for name in short])
+
+    def plus(self, amounts: Resources) -> _Loss:
+        return _Loss(
+            [
+                (name, surplus, lost + amounts[name], max(most, amounts[name]))
+                for name, surplus, lost, most in self.rows
+            ]
+        )
+
+    def is_allowed(self, rule: Rule) -> bool:
+        """The branch must be above its deserved before each victim, so the largest counts as the last."""
+        return any(surplus > lost - most for _, surplus, lost, most in self.rows) and (
+            rule is Rule.GUARANTEE or all(lost <= max(0, surplus) for _, surplus, lost, _ in self.rows)
+        )
 
 
 def most_obtainable(holders: list[Holder], resource: str) -> int:
@@ -218,28 +264,9 @@ def most_obtainable(holders: list[Holder], resource: str) -> int:
     for holder in holders:
         held[holder.branch, holder.rule] += holder.run.charged[resource]
     return sum(
-        min(amount, max(0, _surplus(branch, [resource])[resource]))
-        if branch and rule is Rule.FAIR_SHARE
-        else amount
+        min(amount, max(0, branch.surplus(resource))) if branch and rule is Rule.FAIR_SHARE else amount
         for (branch, rule), amount in held.items()
     )
-
-
-def _surplus(branch: Queue, resources: Iterable[str]) -> dict[str, int]:
-    return {name: branch.allocated[name] - branch.deserved.get(name, 0) for name in resources}
-
-
-def _may_lose(surplus: dict[str, int], amounts: Resources, rule: Rule) -> bool:
-    if max(surplus.values()) <= 0:
-        return False
-    return rule is Rule.GUARANTEE or all(amounts[name] <= max(0, spare) for name, spare in surplus.items())
-
-
-def _is_spare(holder: Holder, pod: Pod, gone: set[int]) -> bool:
-    if len(gone) >= holder.spare_pods:
-        return False
-    least = next(pods.min for pods in holder.run.attempt.terms.gang.sets if pods.name == pod.set)
-    return sum(other.set == pod.set and other.serial not in gone for other in holder.pods) > least
 
 
 def harm(takings: list[Taking]) -> tuple[bool, float, float, int]:

@@ -11,6 +11,7 @@ from dispatcher.formats.scenario import Action, Scenario, ScenarioEvent
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
+from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.simulation.agents import VirtualAgents
@@ -89,28 +90,30 @@ class Simulation:
             self._happen(self._events.popleft(), now)
         while self._arrivals and self._arrivals[0].submit <= now:
             self._submit(self._arrivals.popleft(), now)
-        settled = False
-        while not settled:
+        while True:
             self.engine.schedule(now)
-            changes = self.engine.take_changes()
-            for job in changes.jobs.values():
-                story = self._submitted[job.seq]
-                story.state, story.reason = job.state, job.reason
-                self.finished += job.state.final
-            for attempt in changes.attempts.values():
-                self._agents.assign(attempt, self._submitted[int(attempt.job)], now)
-            settled = not self._deliver_reports(now)
-        for job_id in changes.jobs:
-            if (started := self.engine.job(job_id)) is not None:
-                self._submitted[started.seq].state = started.state
+            self._record_changes(now)
+            reports = self._deliver_reports(now)
+            # That a job has started changes no decision.
+            if not any(report.gone or report.outcome or report.pods for report in reports):
+                break
+        if reports:
+            self._record_changes(now)
 
-    def _deliver_reports(self, now: float) -> bool:
-        """Returns whether any could change a decision: that a job has started cannot."""
-        matters = False
-        for cluster, report in self._agents.take_reports():
+    def _record_changes(self, now: float) -> None:
+        changes = self.engine.take_changes()
+        for job in changes.jobs.values():
+            story = self._submitted[job.seq]
+            story.state, story.reason = job.state, job.reason
+            self.finished += job.state.final
+        for attempt in changes.attempts.values():
+            self._agents.assign(attempt, self._submitted[int(attempt.job)], now)
+
+    def _deliver_reports(self, now: float) -> list[AttemptReport]:
+        reports = list(self._agents.take_reports())
+        for cluster, report in reports:
             self.engine.report(cluster, report, now)
-            matters |= bool(report.gone or report.outcome or report.pods)
-        return matters
+        return [report for _, report in reports]
 
     def _submit(self, story: JobStory, now: float) -> None:
         seq = len(self._submitted)

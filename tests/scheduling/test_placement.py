@@ -97,8 +97,8 @@ def test_work_without_gpus_stays_off_gpu_nodes(gpus_in_use):
 
 def test_a_pod_avoids_the_tightest_node_if_it_would_take_the_cpus_of_its_other_gpus():
     fleet = cluster("c", nodes("lean", cpu=16, gpu=4), nodes("rich", cpu=128, gpu=8))
-    played = Played([fleet], [job("hungry", pods(cpu=16, gpu=1)), job("modest", pods(cpu=4, gpu=1))])
-    assert (played.nodes("hungry"), played.nodes("modest")) == ({"rich-0": 1}, {"lean-0": 1})
+    for cpus, node in ((16, "rich-0"), (4, "lean-0")):
+        assert Played([fleet], [job("j", pods(cpu=cpus, gpu=1))]).nodes("j") == {node: 1}
 
 
 def test_a_gang_takes_the_smallest_domain_and_other_jobs_leave_large_ones_whole():
@@ -208,3 +208,32 @@ def test_the_best_nodes_are_found_without_sorting_all_nodes(monkeypatch, count):
     found = Layout(table, packer, gang, gang.whole).place(table.room)
     tightest = sorted(cpu for cpu in cpus if cpu >= 12_000)[:count]
     assert sorted(cpus[node] for node in found.nodes) == tightest
+
+
+@pytest.mark.parametrize(("count", "size"), [(9, 1), (2, 4)])
+def test_a_gang_fills_broken_nodes_before_it_breaks_whole_ones(count, size):
+    fleet = cluster("c", nodes("broken", 2, used={"gpu": 3}, gpu=8), nodes("a", gpu=8))
+    assert set(Played([fleet], [job("j", pods(count=count, gpu=size))]).nodes("j")) == {
+        "broken-0",
+        "broken-1",
+    }
+
+
+def test_a_gang_takes_the_cluster_where_it_breaks_no_whole_node():
+    clusters = [cluster("a", nodes(gpu=8)), cluster("b", nodes(count=2, used={"gpu": 3}, gpu=8))]
+    assert Played(clusters, [job("j", pods(count=2, gpu=4))]).cluster("j") == "b"
+
+
+def test_among_very_many_choices_of_minimum_a_mixture_that_fits_is_found():
+    sizes = {"a": (3, 1), "b": (1, 3), "c": (3, 3), "d": (4, 3)}
+    sets = [
+        pods(name, 12, priority=cpu + gib, cpu=cpu, memory=f"{gib}Gi") for name, (cpu, gib) in sizes.items()
+    ]
+    played = Played([cluster("c", nodes(cpu=24, memory="24Gi"))], [job("j", *sets, minAvailable=12)], until=1)
+    assert played.pods("j") == {"a": 6, "b": 6}
+
+
+def test_among_very_many_choices_one_is_made_to_suit_the_room_that_is_left():
+    sets = pods("big", 100, priority=1, cpu=2), pods("small", 100, cpu=1)
+    jobs = [job("there", pods(cpu=100)), job("j", *sets, minAvailable=100)]
+    assert Played([cluster("c", nodes(cpu=200))], jobs, until=1).pods("j") == {"small": 100}

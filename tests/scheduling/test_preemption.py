@@ -229,3 +229,61 @@ def test_nothing_is_reclaimed_after_a_start_until_every_cluster_has_reported_or_
     assert (bench.decisions("evict"), bench.engine.next_wakeup()) == ([], 20)
     bench.step(15)
     assert [decision.reason for decision in bench.decisions("evict")] == ["Reclaimed"]
+
+
+@pytest.mark.parametrize(("low", "sets"), [(2, (3, 4)), (1, (4, 2))])
+def test_a_gang_whose_shapes_lack_room_only_together_preempts(low, sets):
+    gang = urgent(*(pods(f"s{cpu}", cpu=cpu) for cpu in sets))
+    played = Played([cluster("c", nodes(cpu=sum(sets) + low - 1))], [job("low", pods(cpu=low)), gang])
+    assert (played.start("urgent"), played.evicted) == (100, ["low"])
+
+
+def test_for_a_guarantee_the_largest_victim_counts_as_the_last():
+    """Its queue is 2 above its deserved, so it can lose 1 and then 4, but not 4 and then 1."""
+    jobs = [
+        job("pinned", pods(cpu=2), queue="a", preemptible=False),
+        job("small", pods(cpu=1), queue="a", priority=1),
+        job("large", pods(cpu=4), queue="a"),
+        urgent(pods(cpu=5), queue="b"),
+    ]
+    fleet = [cluster("c", nodes(cpu=7), nodes("spare", cpu=3, taints=[{"key": "x", "effect": "NoSchedule"}]))]
+    played = Played(fleet, jobs, [{"name": "a"}, {"name": "b", "guarantee": {"cpu": 5}}])
+    assert (played.start("urgent"), played.evicted) == (100, ["large", "small"])
+
+
+def test_the_pods_of_a_superseded_attempt_are_room_that_is_releasing():
+    clusters = [cluster("x", nodes(count=2, cpu=2)), cluster("y", nodes(cpu=2), cost=2)]
+    jobs = [
+        job("moves", pods(cpu=2), requeueAfterLost=10, grace=30),
+        job("low", pods(cpu=2)),
+        urgent(pods(cpu=2), clusters=["x"]),
+    ]
+    events = [
+        {"at": 5, "cluster": "x", "action": "disconnect"},
+        {"at": 90, "cluster": "x", "action": "reconnect"},
+    ]
+    played = Played(clusters, jobs, events=events)
+    assert (played.start("urgent"), played.evicted) == (120, [])
+
+
+def test_a_claim_with_no_victims_takes_room_that_is_free_sooner():
+    jobs = [
+        job("slow-to-stop", pods(cpu=2), timeLimit=50, grace=600),
+        job("brief", pods(cpu=2), runtime=150),
+        urgent(pods(cpu=2)),
+    ]
+    played = Played([cluster("c", nodes(count=2, cpu=2))], jobs)
+    assert (played.start("urgent"), played.evicted) == (150, [])
+
+
+def test_a_gang_is_short_only_of_what_no_domain_has_enough_of():
+    """Were it short of CPUs too, a guarantee of GPUs would not cover it."""
+    racks = [nodes(name, 2, {"rack": name}, cpu=4, gpu=1) for name in "pq"]
+    jobs = [job(name, pods(gpu=1, nodeSelector={"rack": name}), queue="a", runtime=90_000) for name in "pq"]
+    jobs += [
+        job("cpus", pods(cpu=4, nodeSelector={"rack": "q"}), queue="a", runtime=90_000),
+        job("more", pods(gpu=1), queue="b", copies=1, submit=9000, runtime=90_000, preemptible=False),
+        job("gang", pods(count=2, cpu=1, gpu=1), queue="b", sameDomain="rack", submit=9000, priority=1),
+    ]
+    played = Played([cluster("c", *racks)], jobs, [{"name": "a"}, {"name": "b", "guarantee": {GPU: 3}}])
+    assert played.start("gang") == 9000

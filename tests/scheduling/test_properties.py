@@ -152,7 +152,7 @@ class World:
         for name in spec.job_names():
             seq, now = next(self.numbers), self.now
             new = Job(name, seq, name, "ada", spec.queue, spec.priority, spec.terms(), now, now)
-            self.tell(lambda engine, new=new: engine.submit([new.snapshot()], now))
+            self.tell(lambda engine, new=new: engine.submit([new.snapshot()], self.now))
 
     def agents_catch_up(self):
         for attempt in self.attempts("Starting", "Running", "Stopping", "Abandoned"):

@@ -150,3 +150,34 @@ def test_whole_node_jobs_with_time_limits_wait_as_under_easy_backfill(seed):
     expected = easy_backfill(16, trace)
     assert mean(start - entry[0] for start, entry in zip(expected, trace, strict=True)) > 200
     assert [played.start(f"j{number}") for number in range(len(trace))] == expected
+
+
+@pytest.mark.parametrize("hog", [{}, {"timeLimit": 6 * DAY}])
+def test_a_reservation_drains_the_emptier_node_and_not_the_one_with_fewer_pods(hog):
+    jobs = [
+        job("hog", pods(gpu=8), runtime=50_000, **hog),
+        job("small", pods(gpu=1), copies=30, every=200, runtime=600),
+        job("whole", pods(gpu=8), submit=1010),
+    ]
+    assert Played([cluster("c", nodes(count=2, gpu=8))], jobs).start("whole") == 1600
+
+
+def test_a_bad_guess_is_revised_as_the_wait_grows():
+    jobs = [
+        job("endless", pods(gpu=2, nodeSelector={"is": "x"}), runtime=9 * DAY),
+        job("small", pods(gpu=1), copies=200, every=150, runtime=500),
+        job("whole", pods(gpu=4), submit=1000),
+    ]
+    fleet = cluster("c", nodes("x", labels={"is": "x"}, gpu=4), nodes("y", gpu=4))
+    assert Played([fleet], jobs, until=12_000).start("whole") is not None
+
+
+@pytest.mark.parametrize(("priority", "start"), [(9, 2000), (20, 9)])
+def test_on_a_reserved_node_only_a_job_above_the_reserver_takes_a_victims_place(priority, start):
+    jobs = [
+        job("pinned", pods(cpu=2), queue="b", preemptible=False),
+        job("low", pods(cpu=2), queue="b"),
+        job("wide", pods(cpu=4), queue="a", priority=10, submit=1),
+        job("urgent", pods(cpu=2), queue="b", priority=priority, submit=9),
+    ]
+    assert Played([cluster("c", nodes(cpu=4))], jobs, [{"name": "a"}, {"name": "b"}]).start("urgent") == start

@@ -164,3 +164,8 @@ def test_the_report_draws_what_happened_loads_nothing_and_keeps_names_as_text(si
 def test_a_scenario_in_which_nothing_runs_still_has_a_report(simulate, tmp_path, scenario):
     assert simulate(scenario, "--report", tmp_path / "r.html").exit_code == 0
     assert "Waits by job size" in Page((tmp_path / "r.html").read_text(encoding="utf-8")).text
+
+
+def test_the_report_never_overwrites_the_scenario(simulate, tmp_path):
+    assert simulate(PREEMPTION, "--report", tmp_path / "scenario.json").exit_code == 2
+    assert json.loads((tmp_path / "scenario.json").read_text()) == PREEMPTION
