@@ -88,7 +88,9 @@ class Facts:
             name = self.planned[min(lost)].name
             message = f"pod {name} is missing: the machine restarted, or the pod's supervisor was killed"
             return Ending(Outcome.FAILED, Reason.LOST, message)
-        if exits and len(exits) == len(booked) and all(e.code == 0 and not e.stopped for e in exits):
+        # A pod that was added and has not started may never be able to, and the gang is whole without it.
+        awaited = {s for s in booked if self.planned[s].initial or s in self.starts or s in self.supervised}
+        if exits and len(exits) == len(awaited) and all(e.code == 0 and not e.stopped for e in exits):
             return Ending(Outcome.SUCCEEDED)
         if wanted is None and any(e.stopped for e in exits):
             return Ending(Outcome.FAILED, Reason.LOST, "it was stopped by an agent that could not record why")

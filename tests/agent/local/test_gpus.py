@@ -3,9 +3,10 @@ import os
 import pytest
 
 from agent.local.gpus import DetectedGpus, Gpus
+from agent.local.host import NoRoom
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import Outcome, Reason
-from tests.support.assignments import WAIT_FOR_GO, assignment, line_in, until
+from tests.support.assignments import WAIT_FOR_GO, assignment, grown, line_in, until
 
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
@@ -93,3 +94,17 @@ async def test_a_gpu_taken_since_the_last_survey_displaces_the_attempt(open_clus
     assert (report.outcome, report.reason, report.pods) == (Outcome.REFUSED, Reason.DISPLACED, ())
     assert used(cluster) == 1
     assert (await cluster.finish(assignment("b", "true", gpus=2))).outcome is Outcome.SUCCEEDED
+
+
+async def test_an_added_pod_that_cannot_start_does_not_keep_its_gang_from_ending(
+    open_cluster, home, processes, tmp_path
+):
+    cluster = await open_cluster(gpus=DetectedGpus(home / "locks", None, survey_seconds=600))
+    job = assignment("a", WAIT_FOR_GO, tmp_path, gpus=2)
+    processes.write_text("GPU-cccc, 77\n")
+    await cluster.backend.run(job)
+    with pytest.raises(NoRoom):
+        await cluster.backend.run(grown(job, 1, 1))
+    (tmp_path / "go").touch()
+    report = await cluster.report("a", lambda report: report.pods[0].gone)
+    assert (report.outcome, report.gone, len(report.pods)) == (Outcome.SUCCEEDED, True, 1)
