@@ -25,6 +25,12 @@ def test_the_shell_example(service):
     assert re.search(r"east +Chosen", output)
 
 
+def test_the_readmes_first_job(service):
+    script = examples((DOCS.parent / "README.md").read_text(encoding="utf-8"), "sh")[2]
+    logs = re.findall(r"\S+\.log", service.shell(script))
+    assert [Path(log).read_text() for log in logs] == [f"hello from rank {rank} of 2\n" for rank in (0, 1)]
+
+
 def test_the_python_examples(service):
     blocking, asynchronous, refused = (
         service.shell(shlex.join([sys.executable, "-c", code])) for code in examples(API, "python")
