@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo demo-kubernetes control-plane test lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane test faults lint bench constraints
 
 install: $(READY)
 
@@ -25,6 +25,9 @@ control-plane:  # needs micromamba
 
 test: install
 	$(BIN)/pytest
+
+faults: install  # 10,000 seeds
+	$(BIN)/python -m tests.faults
 
 lint: install
 	$(BIN)/ruff check .
