@@ -28,6 +28,13 @@ class JobSummary:
     submitted_at: float
     finished_at: float | None
 
+    def with_reason(self, reason: str | None, message: str) -> JobSummary:
+        """Several times quicker than `dataclasses.replace`."""
+        return JobSummary(
+            *(self.id, self.name, self.queue, self.user, self.priority, self.state),
+            *(reason, message, self.cluster, self.labels, self.submitted_at, self.finished_at),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class PodSummary:

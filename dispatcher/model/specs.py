@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from operator import attrgetter
 
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import NOTHING, PODS, Resources
@@ -142,6 +143,13 @@ class JobSpec:
             self.gang(), self.time_limit, self.grace, self.preemptible, self.retries, self.requeue_after_lost
         )
 
+    def is_variant_of(self, other: JobSpec) -> bool:
+        """Whether it differs only as the jobs of a sweep do, and so has the same terms. Quick."""
+        return self._likeness() == other._likeness()
+
+    def _likeness(self) -> object:
+        return _job_likeness(self), [(_set_likeness(pods), bool(pods.command)) for pods in self.pod_sets]
+
     def _gang_set(self, pods: PodSet) -> GangSet:
         default_min = pods.count if self.min_available is None else 0
         shape = Shape(Resources({**pods.requests, PODS: 1}), pods.filter)
@@ -158,3 +166,7 @@ class JobSpec:
         if has_images == has_commands:
             return None
         return Backend.KUBERNETES if has_images else Backend.LOCAL
+
+
+_job_likeness = attrgetter(*(f.name for f in fields(JobSpec) if f.name not in ("name", "labels", "pod_sets")))
+_set_likeness = attrgetter(*(f.name for f in fields(PodSet) if f.name not in ("command", "env")))

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
@@ -22,6 +23,7 @@ from dispatcher.scheduling.cycle import Cycle
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.validation import validate
+from dispatcher.scheduling.waiting import Group
 
 
 class Engine:
@@ -189,6 +191,14 @@ class Engine:
 
     def why(self, job_id: str) -> tuple[Reason | None, str]:
         """Why a pending job waits, as a code and in words."""
+        return self._why(job_id, explain)
+
+    def why_each(self, job_ids: Iterable[str]) -> list[tuple[Reason | None, str]]:
+        """As `why`, but like jobs share the work."""
+        explain_once = cache(explain)
+        return [self._why(job_id, explain_once) for job_id in job_ids]
+
+    def _why(self, job_id: str, explain: Callable[[Group], str]) -> tuple[Reason | None, str]:
         job = self.job(job_id)
         if job is None or job.state is not JobState.PENDING:
             return None, ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.states import JobState
@@ -30,10 +29,10 @@ def with_reasons(core: Core, jobs: Sequence[JobSummary]) -> list[JobSummary]:
     shown = list(jobs)
     if not core.healthy:
         return shown
+    places = [index for index, job in enumerate(jobs) if shares_reason(job)]
     pause = core.pause
     with core.looking() as state:
-        for index, job in enumerate(jobs):
-            if shares_reason(job):
-                reason, message = pause[:2] if pause else state.engine.why(job.id)
-                shown[index] = replace(job, reason=reason, message=message)
+        whys = [pause[:2]] * len(places) if pause else state.engine.why_each(jobs[i].id for i in places)
+    for index, why in zip(places, whys, strict=True):
+        shown[index] = jobs[index].with_reason(*why)
     return shown

@@ -161,13 +161,17 @@ def _make_room(state: State, jobs: int, now: float) -> None:
 
 
 def _entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
-    entries = []
+    entries: list[Entry] = []
     shared: dict[Terms, Terms] = {}
     seq = state.last_seq + 1
     for spec in _each(specs, state.engine.vet):
         caller.check_queue(spec.queue)
-        terms = spec.terms()
-        entries.append(Entry(spec, shared.setdefault(terms, terms), range(seq, seq + (spec.copies or 1))))
+        if entries and spec.is_variant_of(entries[-1].spec):
+            terms = entries[-1].terms
+        else:
+            terms = spec.terms()
+            terms = shared.setdefault(terms, terms)
+        entries.append(Entry(spec, terms, range(seq, seq + (spec.copies or 1))))
         seq = entries[-1].seqs.stop
     return entries
 

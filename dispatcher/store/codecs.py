@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
@@ -52,13 +53,16 @@ class Record(Generic[_Value]):
         self.attributes = list(fields)
         self.codec = Codec(self.dump, self.load)
         self._fields = [(attribute, name, codec) for attribute, (name, codec) in fields.items()]
+        self._values = attrgetter(*fields)
+        self._writers = [(name, codec.dump, codec.empty) for name, codec in fields.values()]
         self._empty = {a: codec.empty for a, _, codec in self._fields if codec.empty is not _ALWAYS_WRITTEN}
 
     def dump(self, value: _Value) -> dict[str, Any]:
+        # Most fields are empty, and most of those are the very object, which is quick to see.
         return {
-            name: codec.dump(field)
-            for attribute, name, codec in self._fields
-            if (field := getattr(value, attribute)) != codec.empty
+            name: dump(field)
+            for (name, dump, empty), field in zip(self._writers, self._values(value), strict=True)
+            if field is not empty and (empty is _ALWAYS_WRITTEN or field != empty)
         }
 
     def load(self, stored: dict[str, Any]) -> _Value:
