@@ -89,8 +89,7 @@ def template_doubts(template: Field, scheduler: str = "") -> Iterator[Invalid]:
     for path, problem in _NOT_HONOURED.items():
         if field := spec.at(path):
             yield field.invalid(problem)
-    if spec["schedulerName"].text() not in ("", "default-scheduler", scheduler):
-        yield spec["schedulerName"].invalid("is ignored; no second scheduler may hold the job's pods")
+    yield from scheduler_doubts(spec["schedulerName"], scheduler)
     for container in containers(spec):
         for resource, field in _asked(container["resources"]).items():
             if doubt := doubt_about(resource, field.value or 0):
@@ -101,6 +100,11 @@ def template_doubts(template: Field, scheduler: str = "") -> Iterator[Invalid]:
         for port in container["ports"]:
             if port["hostPort"]:
                 yield port["hostPort"].invalid(_MAY_NOT_START)
+
+
+def scheduler_doubts(name: Field, kept: str) -> Iterator[Invalid]:
+    if name.text() not in ("", "default-scheduler", kept):
+        yield name.invalid("is ignored; no second scheduler may hold the job's pods")
 
 
 def toleration(key: str, operator: TolerationOperator, value: str, effect: Effect | None) -> Toleration:

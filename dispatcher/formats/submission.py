@@ -24,6 +24,7 @@ REDACTED = "(redacted)"
 
 _BLANK = JobSpec("", ())
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # holds a copy of its object
+_PUBLIC_IN_SECRET = frozenset({"apiVersion", "kind", "metadata", "type", "immutable"})
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # spell no words
 
 
@@ -126,8 +127,8 @@ def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:
 
 
 def _without_secrets(mapping: dict[str, Any]) -> dict[str, Any]:
-    if mapping.get("kind") == "Secret":
-        for key in mapping.keys() & {"data", "stringData"}:
+    if str(mapping.get("kind")).casefold() == "secret":
+        for key in mapping.keys() - _PUBLIC_IN_SECRET:  # data under a misspelt key is as secret
             data = mapping[key]
             mapping[key] = dict.fromkeys(data, REDACTED) if isinstance(data, dict) else REDACTED
     if _LAST_APPLIED in mapping:

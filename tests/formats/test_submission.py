@@ -22,10 +22,18 @@ from tests.support.manifests import (
     wrapper_v2,
 )
 
+APPARMOR = "container.apparmor.security.beta.kubernetes.io"
+POD_PATH = "template.spec.pod"
 HOLDERS = {
     "job": lambda pod: spec_of(batch_job(pod)),
     "old wrapper": lambda pod: spec_of(wrapper_v1({"generictemplate": batch_job(pod)})),
     "new wrapper": lambda pod: spec_of(wrapper_v2(batch_job(), ray_job(submitterPodTemplate=pod))),
+    "unknown kind": lambda pod: spec_of(
+        wrapper_v2(
+            {"template": manifest("example.com/v1", "Swarm", {"pod": pod}), "podSets": [{"path": POD_PATH}]}
+        )
+    ),
+    "list": lambda pod: spec_of({"apiVersion": "v1", "kind": "List", "items": [batch_job(pod)]}),
     "job file": lambda pod: job_from_mapping({"name": "a", "podSets": [{"template": pod}]}),
 }
 
@@ -43,6 +51,11 @@ HOLDERS = {
         ({"initContainers": [{"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}]}, "capabilities"),
         ({"initContainers": [{"ports": [{"hostPort": 22}]}]}, "ports[0].hostPort"),
         ({"securityContext": {"seccompProfile": {"type": "Unconfined"}}}, "seccompProfile"),
+        ({"securityContext": {"seLinuxOptions": {"type": "spc_t"}}}, "seLinuxOptions"),
+        ({"metadata": {"annotations": {f"{APPARMOR}/main": "unconfined"}}}, "annotations"),
+        ({"initContainers": [{"startupProbe": {"httpGet": {"host": "localhost"}}}]}, "httpGet"),
+        ({"ephemeralContainers": [{"securityContext": {"privileged": True}}]}, "privileged"),
+        ({"HostNetwork": True}, "HostNetwork"),
         ({"serviceAccountName": "admin"}, "serviceAccountName"),
         ({"serviceAccount": "admin"}, "serviceAccount"),
     ],
@@ -50,17 +63,19 @@ HOLDERS = {
 def test_access_needs_the_queues_leave(holder, spec, field):
     job = HOLDERS[holder](template(**spec))
     with pytest.raises(Invalid, match="does not allow") as caught:
-        prepared(job)
+        prepared(job, kinds=("Swarm",))
     assert caught.value.field.endswith(field)
-    assert prepared(job, privileged=True, service_accounts=("admin",)).name == job.name
+    assert prepared(job, kinds=("Swarm",), privileged=True, service_accounts=("admin",)).name == job.name
 
 
 def test_harmless_settings_need_no_leave():
     security = {"privileged": False, "capabilities": {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}}
     pod = template(
-        metadata={"labels": {"privileged": "x"}},
+        metadata={"labels": {"privileged": "x"}, "annotations": {f"{APPARMOR}/main": "runtime/default"}},
         hostNetwork=False,
-        initContainers=[{"securityContext": security}],
+        serviceAccountName="default",
+        securityContext={"seccompProfile": {"type": "RuntimeDefault"}, "seLinuxOptions": {"level": "s0"}},
+        initContainers=[{"securityContext": security, "startupProbe": {"httpGet": {"port": 80}}}],
     )
     assert (
         prepared(spec_of(batch_job(pod), manifest("v1", "ConfigMap") | {"data": {"nodeName": "n"}})).name
@@ -76,6 +91,7 @@ def test_harmless_settings_need_no_leave():
             "kind 'RoleBinding'",
             {"kinds": ("RoleBinding",)},
         ),
+        (manifest("v1", "List") | {"items": [manifest("v1", "Secret")]}, "kind 'List'", {"kinds": ("List",)}),
         (manifest("example.com/v1", "Secret"), "kind 'Secret'", {"kinds": ("Secret.example.com",)}),
         (
             manifest("v1", "Secret", namespace="kube-system"),
@@ -111,7 +127,8 @@ def test_every_wrapped_object_is_held_to_the_limits(extra, words, leave):
 def test_a_client_cannot_understate_its_pods_or_needs(holder):
     honest = HOLDERS[holder](template(8))
     sets = tuple(replace(pods, requests=NOTHING) for pods in honest.pod_sets)
-    assert prepared(replace(honest, pod_sets=sets, needs=frozenset({"x"}))) == prepared(honest)
+    modest = replace(honest, pod_sets=sets, needs=frozenset({"x"}))
+    assert prepared(modest, kinds=("Swarm",)) == prepared(honest, kinds=("Swarm",))
 
 
 def test_a_client_may_send_only_manifests():
@@ -180,6 +197,7 @@ def test_no_output_shows_a_secrets_data():
     secret = manifest("v1", "Secret", annotations=copy) | {
         "data": {"a": "hidden"},
         "stringData": {"key": "hidden"},
+        "stringdata": {"misspelt": "hidden"},
     }
     for spec in (spec_of(secret, batch_job()), spec_of(wrapper_v2(secret, batch_job(), annotations=copy))):
         assert "hidden" in repr(spec)

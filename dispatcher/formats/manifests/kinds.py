@@ -20,7 +20,7 @@ class Kind:
     resource: str  # its plural, in URLs and RBAC rules
     slots: Callable[[Field], Iterable[Slot]] | None = None  # None: it has no pods
     ending: EndingReader = endings.never
-    dropped: tuple[str, ...] = ()  # what would hold the object back, or make it delete itself
+    dropped: tuple[str, ...] = ()  # what would hold the object back, or make it change or delete itself
     doubts: Mapping[str, str] = field(default_factory=dict)  # the warning for each field that is not honoured
     queue: str = ""
     priority_class: str = ""
@@ -32,7 +32,8 @@ class Kind:
 _TTL = "spec.ttlSecondsAfterFinished"
 _HELD = ("spec.suspend", "spec.managedBy")
 _WHOLE = "is ignored; the job gets all of its replicas, and no more"
-_SCALING = "adds a container that is not counted, and workers beyond `replicas` never start"
+# KubeRay would let the autoscaler's pod, and so the job, rewrite its templates past its queue's limits.
+_AUTOSCALING = ("enableInTreeAutoscaling", "autoscalerOptions", "workerGroupSpecs.*.idleTimeoutSeconds")
 
 
 def _kubeflow(name: str) -> Kind:
@@ -79,8 +80,8 @@ KINDS = (
         "RayCluster",
         "rayclusters",
         slots.ray_cluster,
-        dropped=_HELD,
-        doubts={"spec.enableInTreeAutoscaling": _SCALING},
+        dropped=(*_HELD, *(f"spec.{path}" for path in _AUTOSCALING)),
+        doubts={"spec.enableInTreeAutoscaling": _WHOLE},
     ),
     Kind(
         "ray.io",
@@ -94,9 +95,9 @@ KINDS = (
             "spec.shutdownAfterJobFinishes",
             "spec.deletionPolicy",
             "spec.deletionStrategy",
-            "spec.rayClusterSpec.suspend",
+            *(f"spec.rayClusterSpec.{path}" for path in ("suspend", *_AUTOSCALING)),
         ),
-        doubts={"spec.rayClusterSpec.enableInTreeAutoscaling": _SCALING},
+        doubts={"spec.rayClusterSpec.enableInTreeAutoscaling": _WHOLE},
     ),
     Kind(
         "batch.volcano.sh",
@@ -107,6 +108,9 @@ KINDS = (
         dropped=(_TTL, "spec.networkTopology"),
         doubts={
             "spec.networkTopology": "is ignored; use the same-domain annotation to keep pods together",
+            "spec.tasks.*.dependsOn": (
+                "is not considered when pods are granted; let the job's minimum cover the tasks that it names"
+            ),
             "spec.tasks.*.partitionPolicy": "is not considered when nodes are chosen",
         },
         queue="spec.queue",

@@ -19,6 +19,7 @@ _Reader = Callable[[Any], object]
 _Source = tuple[str, _Reader, Field]  # a field of JobSpec, and how to read it from where
 _KUEUE = "kueue.x-k8s.io/"
 _APPWRAPPER = "workload.codeflare.dev.appwrapper/"
+_REQUEUINGS = "spec.schedulingSpec.requeuing.maxNumRequeuings"
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -50,7 +51,7 @@ _THEIRS: dict[str, tuple[str, _Reader]] = {
 }
 _WRAPPER_FIELDS: dict[str, tuple[str, _Reader]] = {
     "spec.priority": ("priority", scalars.integer),
-    "spec.schedulingSpec.requeuing.maxNumRequeuings": ("retries", scalars.integer),
+    _REQUEUINGS: ("retries", scalars.integer),
     "spec.schedulingSpec.dispatchDuration.limit": ("time_limit", parse_duration),
 }
 # Labels and annotations that start like this instruct a queueing system. None reaches a cluster.
@@ -140,6 +141,8 @@ def _own_fields(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
     elif is_wrapper(member):
         yield from ((*source, body.at(path)) for path, source in _WRAPPER_FIELDS.items())
         doubts += _ignored_in_wrapper(body["spec"])
+        if (requeuings := body.at(_REQUEUINGS)).value == 0:
+            doubts.append(requeuings.invalid("is 0, which here means no retries, not endless ones"))
 
 
 def _ignored_in_wrapper(spec: Field) -> Iterator[Invalid]:

@@ -14,8 +14,9 @@ from dispatcher.formats.manifests.workloads import Workload, read_workload
 from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.model.specs import JobSpec, PodSet
 
-# The rest is the API server's to set, or would tie the object's life to something else.
-_KEPT_METADATA = frozenset({"name", "generateName", "namespace", "labels", "annotations"})
+# The rest is the API server's to set, or would tie the object's life to something else. Only an object's own
+# namespace is put back: an operator might obey a template's, which no queue has allowed.
+_KEPT_METADATA = frozenset({"name", "generateName", "labels", "annotations"})
 # The dispatcher has applied these. A priority would evict other owners' pods, and a nodeName forbids a gate.
 _DECIDED = ("priorityClassName", "priority", "preemptionPolicy", "nodeName")
 
@@ -94,30 +95,36 @@ def clean_template(template: Field, scheduler: str = "") -> None:
     spec = template["spec"]
     for key in _DECIDED:
         spec[key].remove()
-    if spec["schedulerName"].text() != scheduler:
-        spec["schedulerName"].remove()
+    _keep_only(spec["schedulerName"], scheduler)
     if gates := spec["schedulingGates"]:
         spec.value["schedulingGates"] = [g.value for g in gates if not is_queueing_mark(g["name"].text())]
     template.value["metadata"] = template["metadata"].mapping()
 
 
 def _clean(member: Member, default_namespace: str) -> None:
-    body, kind = member.body, member.kind
+    body, kind, namespace = member.body, member.kind, member.namespace or default_namespace
     for metadata in member.metadata():
         _clean_metadata(metadata)
     for slot in member.slots:
         clean_template(slot.template, kind.scheduler if kind else "")
     if kind and kind.slots:
         _remove_marks(body.at("spec.selector.matchLabels"))  # it must still match its template
+    if kind and kind.scheduler:  # its pods inherit it
+        _keep_only(body.at("spec.schedulerName"), kind.scheduler)
     body["status"].remove()
     if kind:
         for path in filter(None, (*kind.dropped, kind.queue, kind.priority_class)):
             for field in body.each(path):
                 field.remove()
     own = body.value["metadata"] = body["metadata"].mapping()
-    own["namespace"] = member.namespace or default_namespace
+    own["namespace"] = namespace
     if not member.name:
         own["generateName"] = f"{member.kind_name.lower()}-"
+
+
+def _keep_only(field: Field, value: str) -> None:
+    if field.text() != value:
+        field.remove()
 
 
 def _clean_metadata(metadata: Field) -> None:

@@ -14,17 +14,23 @@ from dispatcher.model.fleet import QueueSpec
 
 _SERVICE_ACCOUNT_OF_SECRET = "kubernetes.io/service-account.name"
 _USERS_OWN_KEYS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector"})
+_APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
+_CONFINED = ("RuntimeDefault", "Localhost")
+_SELINUX_TYPES = ("container_t", "container_init_t", "container_kvm_t", "container_engine_t")
 
 
-def _adds_capabilities(value: Any) -> bool:
-    added = (
-        [item for key, item in value.items() if key.casefold() == "add"] if isinstance(value, dict) else []
+def _sets(**harmless: tuple[object, ...]) -> Callable[[Any], bool]:
+    """Whether a mapping gives one of these keys a value other than its harmless ones."""
+    return lambda value: (
+        isinstance(value, dict)
+        and any(item and item not in harmless.get(key.casefold(), (item,)) for key, item in value.items())
     )
-    return any(item not in (None, [], ["NET_BIND_SERVICE"]) for item in added)
 
 
-def _is_unconfined(value: Any) -> bool:
-    return isinstance(value, dict) and "Unconfined" in value.values()
+def _lifts_apparmor(annotations: Any) -> bool:
+    return isinstance(annotations, dict) and any(
+        key.startswith(_APPARMOR_ANNOTATION) and value == "unconfined" for key, value in annotations.items()
+    )
 
 
 # By key in lower case, since some controllers read JSON in any case.
@@ -38,10 +44,15 @@ _HOST_ACCESS: dict[str, Callable[[Any], bool]] = {
     "privileged": bool,
     "nodename": bool,
     "externalips": bool,
-    "capabilities": _adds_capabilities,
+    "capabilities": _sets(add=(["NET_BIND_SERVICE"],)),
     "procmount": lambda value: value not in (None, "Default"),
-    "seccompprofile": _is_unconfined,
-    "apparmorprofile": _is_unconfined,
+    "seccompprofile": _sets(type=_CONFINED),
+    "apparmorprofile": _sets(type=_CONFINED),
+    "annotations": _lifts_apparmor,
+    "selinuxoptions": _sets(type=_SELINUX_TYPES, user=(), role=()),
+    # The kubelet makes a probe's or a hook's call, from the host's network.
+    "httpget": _sets(host=()),
+    "tcpsocket": _sets(host=()),
 }
 
 

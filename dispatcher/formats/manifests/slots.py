@@ -42,7 +42,8 @@ def roles(job: Field) -> Iterator[Slot]:
     for key, specs in job["spec"].items():
         if key.endswith("ReplicaSpecs"):
             for name, role in specs.items():
-                yield Slot(name, role["template"], role["replicas"].count(1))
+                if role.value is not None:
+                    yield Slot(name, role["template"], role["replicas"].count(1))
 
 
 def volcano_tasks(job: Field) -> Iterator[Slot]:

@@ -12,7 +12,7 @@ from dispatcher.formats.manifests.members import Member, ObjectFault, read_membe
 from dispatcher.formats.manifests.options import read_options
 from dispatcher.formats.manifests.slots import discovered
 from dispatcher.formats.manifests.wrappers import is_wrapper, is_wrapper_kind, unwrapped
-from dispatcher.formats.pods import template_doubts
+from dispatcher.formats.pods import scheduler_doubts, template_doubts
 from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job
@@ -74,10 +74,11 @@ def _read_manifest(index: int, text: str) -> Member:
         raise ObjectFault(index, "", fault) from None
     member = read_member(index, body)
     with member.blamed():
-        if not member.name:
+        if member.kind is None and not is_wrapper(member):
+            if any(discovered(body)):
+                raise _not_a_workload(member)
+        elif not member.name:
             raise body.at("metadata.name").invalid("is required; add it, or a generateName")
-        if member.kind is None and not is_wrapper(member) and any(discovered(body)):
-            raise _not_a_workload(member)
     return member
 
 
@@ -123,11 +124,10 @@ def _gang(
         if classes is not None:
             priorities = task_priorities(head, classes)
             sets = [replace(pods, priority=each) for pods, each in zip(sets, priorities, strict=True)]
-    elif is_wrapper(head) and (stated := head.body.at("spec.schedulingSpec.minAvailable")).count(0) not in (
-        0,
-        total,
-    ):
-        doubts.append(stated.invalid(f"is ignored; all of the wrapper's {total} pods start together"))
+    elif is_wrapper(head):
+        stated = head.body.at("spec.schedulingSpec.minAvailable")
+        if stated.count(0) not in (0, total):
+            doubts.append(stated.invalid(f"is ignored; all of the wrapper's {total} pods start together"))
     return tuple(pods for pods in sets if pods.count), minimum
 
 
@@ -140,6 +140,8 @@ def _member_doubts(member: Member, wrapped: bool) -> Iterator[Invalid]:
         return
     for path, problem in kind.doubts.items():
         yield from (field.invalid(problem) for field in member.body.each(path) if field)
+    if kind.scheduler:
+        yield from scheduler_doubts(member.body.at("spec.schedulerName"), kind.scheduler)
     if wrapped and kind.minimum and (field := member.body.at(kind.minimum)):
         yield field.invalid("is ignored; all of a wrapper's pods start together")
 

@@ -10,6 +10,7 @@ from tests.support.manifests import (
     manifest,
     prepared,
     ray_job,
+    ray_spec,
     spec_of,
     template,
     volcano_job,
@@ -58,6 +59,27 @@ def test_a_volcano_job_keeps_its_scheduler_but_not_its_queue():
     (planned,) = plan_for(job).objects
     assert planned.templates["t0"]["spec"]["schedulerName"] == "volcano"
     assert "queue" not in planned.body["spec"]
+
+
+def test_a_volcano_job_cannot_hand_its_pods_to_another_scheduler():
+    for name, kept in (("volcano", "volcano"), ("other", None)):
+        (planned,) = plan_for(volcano_job([{"replicas": 1}], schedulerName=name)).objects
+        assert planned.body["spec"].get("schedulerName") == kept
+
+
+def test_no_ray_autoscaler_gets_the_right_to_change_its_cluster():
+    spec = ray_spec(idleTimeoutSeconds=5) | {"enableInTreeAutoscaling": True, "autoscalerOptions": {}}
+    for document in (manifest("ray.io/v1", "RayCluster", spec), ray_job(rayClusterSpec=spec)):
+        text = json.dumps(plan_for(document).objects[0].body).lower()
+        assert "autoscal" not in text and "idletimeout" not in text
+
+
+def test_a_template_cannot_name_a_namespace_of_its_own():
+    job = batch_job(template(metadata={"namespace": "kube-system"}), {"namespace": "lab"})
+    pod = manifest("v1", "Pod", template()["spec"], namespace="lab")
+    for planned in plan_for(wrapper_v2(job, pod), namespaces=("default", "lab")).objects:
+        assert planned.body["metadata"]["namespace"] == "lab"
+        assert "kube-system" not in json.dumps(planned.body)
 
 
 def test_a_ray_jobs_own_metadata_is_left_alone():

@@ -176,6 +176,24 @@ def test_what_is_not_honoured_is_named():
     ]
 
 
+def test_what_means_less_here_than_to_its_operator_is_named():
+    staged = volcano_job([{"replicas": 1}, {"replicas": 1, "dependsOn": {"name": ["t0"]}}], schedulerName="x")
+    assert warned(staged) == ["spec.tasks[1].dependsOn", "spec.schedulerName"]
+    endless = wrapper_v1(
+        {"generictemplate": batch_job()}, schedulingSpec={"requeuing": {"maxNumRequeuings": 0}}
+    )
+    assert warned(endless) == ["spec.schedulingSpec.requeuing.maxNumRequeuings"]
+
+
+def test_a_role_that_is_null_has_no_pods():
+    roles = {"Launcher": {"template": template()}, "Worker": None}
+    assert sets(manifest("kubeflow.org/v1", "MPIJob", {"mpiReplicaSpecs": roles})) == [("launcher", 1, 1000)]
+
+
+def test_an_unknown_kind_without_a_name_is_left_to_the_queue_to_judge():
+    assert warned({"apiVersion": "example.com/v1", "kind": "Step"}, batch_job()) == ["kind"]
+
+
 def test_objects_without_pods_join_the_one_workload():
     assert len(spec_of(CONFIG, batch_job(), manifest("v1", "Service")).manifests) == 3
     assert len(spec_of({"apiVersion": "v1", "kind": "List", "items": [CONFIG, batch_job()]}).manifests) == 2
