@@ -295,3 +295,13 @@ def test_a_queue_moves_with_its_accounts_and_only_an_empty_leaf_can_be_deleted()
     bench.engine.delete_queue("lab", "admin", 0)
     bench.step()
     assert bench.queue("dept").allocated["cpu"] == 4000
+
+
+def test_a_shrunk_pod_that_will_not_go_stops_its_whole_gang(bench):
+    bench.submit(job("j", pods(count=4, min=1, cpu=1), grace=10, clusters=["east"]))
+    bench.report("j", running=True)
+    bench.submit(job("urgent", pods(cpu=3), priority=1), after=1)
+    wake(bench)
+    assert (bench.now, bench.state("j")) == (11 + STOPPING_MARGIN, ("Stopping", "Lost"))
+    bench.let_go("j")
+    assert bench.job("urgent").state == "Starting"
