@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from agent.kubernetes import endings, marks, progress
@@ -22,7 +23,8 @@ from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment, AttemptReport
-from dispatcher.model.states import Outcome, Reason
+from dispatcher.model.resources import NOTHING, Resources
+from dispatcher.model.states import Outcome, PodState, Reason
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,8 @@ class Attempt:
         self.label = marks.token(id)
         self.changed = asyncio.Event()
         self.assignment: Assignment | None = None
+        self._shapes: dict[str, Resources] = {}  # of one pod, by its set's label
+        self._room: dict[str, Resources] = {}  # booked, by node
         self._cluster = cluster
         self._ledger = ledger
         self._objects = Objects(cluster, self.label)
@@ -62,7 +66,14 @@ class Attempt:
         self._task = asyncio.create_task(self._follow())
 
     def run(self, assignment: Assignment) -> None:
+        assert assignment.spec
         self.assignment = assignment
+        shapes = {pods.name: pods.shape.requests for pods in assignment.spec.gang().sets}
+        self._shapes = {marks.token(name): requests for name, requests in shapes.items()}
+        self._room = {}
+        counts = Counter((pod.node, pod.set) for pod in assignment.pods if pod.state is PodState.BOOKED)
+        for (node, name), count in counts.items():
+            self._room[node] = self._room.get(node, NOTHING) + shapes[name] * count
         self.changed.set()
 
     def stop(self) -> None:
@@ -76,6 +87,14 @@ class Attempt:
     def owns(self, pod: LivePod) -> bool:
         """Of a pod with its label, which someone else could have copied."""
         return pod.namespace in self._ledger.facts.namespaces
+
+    def booked_for(self, pod: LivePod) -> Resources:
+        """Until its assignment comes, a pod is taken to fit its booking."""
+        return self._shapes.get(pod.set, pod.requests)
+
+    def booked_on(self, node: str) -> Resources:
+        """The room that its pods may yet need."""
+        return NOTHING if self._stopping or self._ledger.facts.ending else self._room.get(node, NOTHING)
 
     async def _follow(self) -> None:
         pause = _FIRST_PAUSE

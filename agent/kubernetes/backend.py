@@ -23,6 +23,7 @@ from dispatcher.api.agents import Position
 from dispatcher.model import specs
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.reports import Assignment
+from dispatcher.model.resources import NOTHING, Resources
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class KubernetesBackend(Backend):
         client = await connect(self._kubeconfig)
         self._cleanup.push_async_callback(client.close)
         self._records = Records(client, self._namespace or client.namespace, self._name)
-        listeners = Listeners(self._is_booked, self._wake, self._wake_those_on)
+        listeners = Listeners(self, self._wake, self._wake_those_on)
         self._cluster = Cluster(client, view, listeners, self._job_namespaces)
         self._cleanup.push_async_callback(self._cluster.close)
         try:
@@ -97,7 +98,10 @@ class KubernetesBackend(Backend):
     async def run(self, assignment: Assignment) -> None:
         attempt = self._attempt(assignment.attempt)
         self._leave_nodes(attempt)
+        first = attempt.assignment is None
         attempt.run(assignment)
+        if first:
+            self._cluster.recount(attempt.label)
         for pod in assignment.pods:
             self._booked_on.setdefault(pod.node, set()).add(attempt)
 
@@ -114,6 +118,15 @@ class KubernetesBackend(Backend):
         changed, self._unbooked = self._unbooked ^ attempts, attempts
         for attempt in changed:
             self._cluster.recount(marks.token(attempt))
+
+    def booked_for(self, pod: LivePod) -> Resources:
+        attempt = self._attempts.get(pod.attempt)
+        if attempt and attempt.id not in self._unbooked and pod.serial is not None and attempt.owns(pod):
+            return attempt.booked_for(pod)
+        return NOTHING
+
+    def booked_on(self, node: str) -> Resources:
+        return Resources.total((attempt.booked_on(node), 1) for attempt in self._booked_on.get(node, ()))
 
     async def _open_records(self) -> tuple[Memory, dict[str, Facts]]:
         said = ""
@@ -153,12 +166,6 @@ class KubernetesBackend(Backend):
             self._booked_on[node].discard(attempt)
             if not self._booked_on[node]:
                 del self._booked_on[node]
-
-    def _is_booked(self, pod: LivePod) -> bool:
-        attempt = self._attempts.get(pod.attempt)
-        return bool(
-            attempt and attempt.id not in self._unbooked and pod.serial is not None and attempt.owns(pod)
-        )
 
     def _wake(self, label: str) -> None:
         if attempt := self._attempts.get(label):

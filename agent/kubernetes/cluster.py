@@ -13,7 +13,7 @@ from agent.kubernetes import marks
 from agent.kubernetes.client import Client
 from agent.kubernetes.events import Events
 from agent.kubernetes.informer import Informer
-from agent.kubernetes.nodes import Nodes, slim_node
+from agent.kubernetes.nodes import Bookings, Nodes, slim_node
 from agent.kubernetes.offers import Offers
 from agent.kubernetes.pods import LivePod, slim_pod
 from agent.kubernetes.resources import NODES, PODS, Resource, Served, discover
@@ -30,7 +30,7 @@ _OFFERS_SECONDS = 0.25  # offers are sent whole, so changes are gathered
 
 @dataclass(frozen=True, slots=True)
 class Listeners:
-    is_booked: Callable[[LivePod], bool]
+    bookings: Bookings
     attempt_changed: Callable[[str], None]  # a pod or an object with this label
     node_changed: Callable[[str], None]
 
@@ -41,7 +41,7 @@ class Cluster:
     ) -> None:
         """With no `job_namespaces`, jobs may use any."""
         self.client = client
-        self.nodes = Nodes(listeners.is_booked)
+        self.nodes = Nodes(listeners.bookings)
         self.events = Events(client, job_namespaces)
         self.served: Served = {}
         self.visible = asyncio.Event()
@@ -94,7 +94,7 @@ class Cluster:
         return self._labelled.get(label, {}).values()
 
     def recount(self, label: str) -> None:
-        """For when an attempt's pods have gained or lost their booking."""
+        """For when an attempt's pods have gained or lost their booking, or its size is first known."""
         self._publish_nodes({pod.node for pod in self.pods_of(label)})
 
     def follower(self, resource: Resource, namespace: str) -> Informer[Json]:

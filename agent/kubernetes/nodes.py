@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Protocol
 
 from agent.kubernetes.pods import LivePod
 from dispatcher.formats.quantities import parse_quantity
@@ -50,10 +51,16 @@ def _amount(resource: str, text: str) -> int:
         return MAX_AMOUNT
 
 
+class Bookings(Protocol):
+    def booked_for(self, pod: LivePod) -> Resources: ...
+
+    def booked_on(self, node: str) -> Resources: ...
+
+
 class Nodes:
-    def __init__(self, is_booked: Callable[[LivePod], bool]) -> None:
+    def __init__(self, bookings: Bookings) -> None:
         self.by_name: dict[str, Node] = {}  # without their use
-        self._is_booked = is_booked
+        self._bookings = bookings
         self._pods: dict[str, dict[str, LivePod]] = {}  # by node and UID; a node may be listed after its pods
 
     def move_pod(self, old: LivePod | None, new: LivePod | None) -> None:
@@ -68,13 +75,22 @@ class Nodes:
         """As the dispatcher is told of it: with the use of all but its own bookings."""
         if (node := self.by_name.get(name)) is None:
             return None
-        used = _total(pod for pod in self._pods.get(name, {}).values() if not self._is_booked(pod))
+        used = self._unbooked_use(name)
         return replace(node, used=Resources({each: min(used[each], MAX_AMOUNT) for each in node.allocatable}))
 
     def room(self, node: Node) -> Resources:
         """What the cluster's scheduler would find free."""
-        return node.allocatable.less(_total(self._pods.get(node.name, {}).values()))
+        return node.allocatable.less(_total(pod.requests for pod in self._pods.get(node.name, {}).values()))
+
+    def spare(self, node: Node) -> Resources:
+        """What is neither used nor promised."""
+        return node.allocatable.less(self._unbooked_use(node.name) + self._bookings.booked_on(node.name))
+
+    def _unbooked_use(self, name: str) -> Resources:
+        pods = self._pods.get(name, {}).values()
+        pairs = Counter((pod.requests, self._bookings.booked_for(pod)) for pod in pods)
+        return Resources.total((asked.less(booked), count) for (asked, booked), count in pairs.items())
 
 
-def _total(pods: Iterable[LivePod]) -> Resources:
-    return Resources.total(Counter(pod.requests for pod in pods).items())
+def _total(requests: Iterable[Resources]) -> Resources:
+    return Resources.total(Counter(requests).items())

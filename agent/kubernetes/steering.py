@@ -43,11 +43,11 @@ def steer(
         if booking and not (
             pod.gated or pod.node or pod.deleting or pod.finished
         ):  # pinned, and not yet bound
-            obstacle = room.take(booking, pod.requests)
+            obstacle = room.admit(pod, booking)
             if obstacle and pod.problem:  # the scheduler has the last word
                 steering.obstacles.append(obstacle)
     for pod, booking in pairs(booked, pods, facts):
-        if obstacle := _outgrown(work, pod, booking) or room.take(booking, pod.requests):
+        if obstacle := room.admit(pod, booking):
             steering.obstacles.append(obstacle)
         else:
             steering.ready.append((pod, booking))
@@ -91,6 +91,17 @@ class _Room:
         self._work = work
         self._nodes = nodes
         self._left: dict[str, Resources] = {}
+        self._spare: dict[str, Resources] = {}
+
+    def admit(self, pod: LivePod, booking: Pod) -> Refused | None:
+        """What admission or an operator added to a pod may use room that nobody was promised."""
+        excess = pod.requests.less(self._work.sets[booking.set].shape.requests)
+        if excess and (node := self._nodes.by_name.get(booking.node)):
+            spare = self._spare[node.name] if node.name in self._spare else self._nodes.spare(node)
+            if not excess.fits_in(spare):
+                return _outgrown(pod, booking, excess)
+            self._spare[node.name] = spare.less(excess)
+        return self.take(booking, pod.requests)
 
     def take(self, booking: Pod, requests: Resources) -> Refused | None:
         node = self._nodes.by_name.get(booking.node)
@@ -113,12 +124,11 @@ def _displaced(booking: Pod, how: str) -> Refused:
     return Refused(Reason.DISPLACED, f"the node {booking.node}, planned for pod {booking.name}, {how}")
 
 
-def _outgrown(work: Workload, pod: LivePod, booking: Pod) -> Refused | None:
-    if not (excess := pod.requests.less(work.sets[booking.set].shape.requests)):
-        return None
+def _outgrown(pod: LivePod, booking: Pod, excess: Resources) -> Refused:
     return Refused(
         Reason.UNSUITABLE,
-        f"as the cluster admitted it, pod {pod.name} asks for {format_amounts(excess)} more than was booked; "
+        f"as the cluster admitted it, pod {pod.name} asks for {format_amounts(excess)} more than was booked, "
+        f"which the node {booking.node} cannot spare; "
         "state in the job what a LimitRange, a RuntimeClass, a webhook or its operator adds",
     )
 

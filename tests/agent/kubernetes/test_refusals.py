@@ -79,12 +79,26 @@ async def test_a_refused_secret_is_not_quoted(site, caplog):
     assert "hunter2" not in everything and "aHVudGVyMg" not in everything
 
 
-async def test_a_request_that_admission_grows_is_unsuitable(site):
-    limits = [{"type": "Container", "defaultRequest": {"memory": "1Gi"}}]
+async def test_a_request_that_admission_grows_takes_only_spare_room(site):
+    limits = [{"type": "Container", "defaultRequest": {"memory": "6Gi"}}]  # a node has 16Gi
     site.create(manifest("v1", "LimitRange", {"limits": limits}))
-    for reason, message in await asyncio.gather(refusal(site, batch()), refusal(site, job_file(2))):
-        assert reason is Reason.UNSUITABLE and "asks for memory 1Gi more than was booked" in message
+    reason, message = await refusal(site, job_file(3), nodes=("node-0",))
+    assert reason is Reason.UNSUITABLE and "asks for memory 6Gi more than was booked" in message
+
+    pods = {"requests": {"memory": "12Gi"}}
+    role = {"template": {"spec": {"containers": [{"name": "main", "image": "work", "resources": pods}]}}}
+    unmade = manifest("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": {"Worker": role}})
+    await site.start(unmade, nodes=("node-0",))  # no operator makes its pod, but its room is promised
+    assert (await refusal(site, batch()))[0] is Reason.UNSUITABLE
     assert site.requests("patch", "pods") == []
+
+    job = await site.start(batch(parallelism=2), nodes=("node-1",))
+    await job.running()
+    assert site.view.nodes["node-1"].used == {"memory": 12 * 2**30}
+    await site.close()
+    await site.open()
+    await job.run()
+    assert site.view.nodes["node-1"].used == {"memory": 12 * 2**30}
 
 
 async def test_a_quota_refuses_our_pods_for_now_and_is_passed_on_from_controllers(site):
