@@ -29,7 +29,7 @@ def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
     started = [(serial, by_serial.get(serial)) for serial in sorted(launched) if facts.exits.get(serial) != 0]
     for _, pod in started:
         if pod and pod.failed and not (pod.deleting or pod.disrupted):
-            return _failure(f"pod {pod.name}: {pod.problem}", pod)
+            return _failure(f"pod {pod.name}: {pod.problem}", pod, pod.reason == _PAST_DEADLINE)
     for serial, pod in started:
         if pod is None or pod.deleting or (pod.disrupted and pod.finished):
             how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
@@ -47,7 +47,7 @@ def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tupl
 
 def culprit(pods: Sequence[LivePod]) -> LivePod | None:
     """The pod that best explains its controller's failure."""
-    failed = (pod for pod in pods if (pod.failed or pod.out_of_memory) and not pod.deleting)
+    failed = (pod for pod in pods if (pod.crashed or pod.out_of_memory) and not pod.deleting)
     return max(failed, key=lambda pod: (pod.out_of_memory, pod.created, pod.name), default=None)
 
 
@@ -57,7 +57,7 @@ def of_objects(
     """A state is None for an object that is gone, and empty for one that is not followed or not yet made."""
     plan = Plan(tuple(map(_planned, objects)), frozenset())
     if end := plan.ending([state or {} for state in states]):
-        return SUCCESS if end.succeeded else _failure(end.message, blamed)
+        return SUCCESS if end.succeeded else _failure(end.message, blamed, _PAST_DEADLINE in end.message)
     missing = (owned for owned, state in zip(objects, states, strict=True) if state is None)
     return next((_lost(f"{owned.title} was deleted") for owned in missing), None)
 
@@ -88,8 +88,8 @@ def _planned(owned: Owned) -> PlainObject:
     return PlainObject({}, kind, {}, owned.has_pods, owned.completion)
 
 
-def _failure(message: str, pod: LivePod | None) -> Ending:
-    if _PAST_DEADLINE in message:
+def _failure(message: str, pod: LivePod | None, past_deadline: bool) -> Ending:
+    if past_deadline:
         return Ending(Outcome.FAILED, Reason.TIME_LIMIT, message)
     if pod and pod.problem not in message:
         message += f"; pod {pod.name}: {pod.problem}"

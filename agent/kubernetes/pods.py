@@ -15,6 +15,7 @@ REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
+_LONGEST_LAST_WORDS = 400  # every pod of a large job may have some
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,8 @@ class LivePod:
     disrupted: bool = False  # the cluster ended it, through no fault of its own
     reason: str = ""  # the kubelet's, such as OutOfcpu
     exit_code: int | None = None  # once it has finished
-    out_of_memory: bool = False  # it failed for that, or waits to restart after it
+    crashed: bool = False  # it has failed, or waits to restart a container that did
+    out_of_memory: bool = False  # that was the cause
     problem: str = ""  # why it is stuck, or has failed
 
     @property
@@ -87,7 +89,10 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
     ends = _container_ends(pod)
-    worst = next((end for end in ends if end["exitCode"]), None) if live.failed else None
+    worst = next((end for end in ends if end["exitCode"]), None)
+    problem = _failure(status, worst) if live.failed else _obstacle(status, conditions, gates)
+    if problem and worst and not live.failed:
+        problem = f"{_exit(worst)}; {problem}"
     return replace(
         live,
         attempt=attempt,
@@ -101,9 +106,10 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         deleting="deletionTimestamp" in metadata,
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         reason=status.get("reason", ""),
-        exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst else None,
+        exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst and live.failed else None,
+        crashed=live.failed or bool(problem and worst),
         out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
-        problem=_failure(status, worst) if live.failed else _obstacle(status, conditions, gates),
+        problem=problem,
     )
 
 
@@ -124,13 +130,19 @@ def _container_statuses(status: Json) -> list[Json]:
 
 
 def _failure(status: Json, end: Json | None) -> str:
-    if status.get("reason") or not end:
-        return _words(status) or "it failed"
-    if end.get("reason") == "OOMKilled":
+    return _exit(end) if end and not status.get("reason") else _words(status) or "it failed"
+
+
+def _exit(end: Json) -> str:
+    """With the end of its termination message, which is all of its output that outlasts the pod."""
+    reason = end.get("reason") or "Error"
+    if reason == "OOMKilled":
         return "it ran out of memory"
-    # Any other message is the program's own, and may hold anything.
-    runtime = _words(end) if end.get("reason") in ("StartError", "ContainerCannotRun") else ""
-    return runtime or f"it exited with code {end['exitCode']}"
+    said = " ".join(end.get("message", "").split())
+    if len(said) > _LONGEST_LAST_WORDS:
+        said = f"...{said[-_LONGEST_LAST_WORDS:]}"
+    how = f"it exited with code {end['exitCode']}" if reason == "Error" else reason
+    return f"{how}: {said}" if said else how
 
 
 def _obstacle(status: Json, conditions: dict[str, Json], gates: list[str]) -> str:

@@ -84,7 +84,7 @@ def _pod_report(serial: int, facts: Facts, pod: LivePod | None, gone: bool) -> P
     if pod is None:
         log = "deleted with its pod" if serial in facts.launched else ""
         return PodReport(serial, gone or serial in facts.released, code, log)
-    log = f"kubectl logs --namespace {pod.namespace} {pod.name}"
+    log = f"kubectl logs --namespace {pod.namespace} {pod.name}" if serial in facts.launched else ""
     stopped = pod.deleting or serial in facts.released
     return PodReport(
         serial, serial in facts.released and not pod.present, code, log, "" if stopped else pod.problem

@@ -1,11 +1,12 @@
 """Records and pods' statuses, without a cluster."""
 
 import json
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.kubernetes import marks
+from agent.kubernetes import endings, marks
 from agent.kubernetes.facts import Ending, Facts, Owned, from_json, to_json
 from agent.kubernetes.nodes import slim_node
 from agent.kubernetes.pods import slim_pod
@@ -69,10 +70,29 @@ def test_a_sidecar_that_is_killed_at_the_end_is_not_the_cause():
     status = {
         "phase": "Failed",
         "initContainerStatuses": [ended("proxy", 137)],
-        "containerStatuses": [ended("main", 2, message="password=hunter2")],
+        "containerStatuses": [ended("main", 2)],
     }
     live = pod(status, initContainers=[{"name": "proxy", "restartPolicy": "Always"}])
     assert (live.exit_code, live.problem) == (2, "it exited with code 2")
+
+
+def test_a_failed_pod_keeps_the_end_of_its_termination_message():
+    failure = ended(
+        "main", 1, reason="Error", message="Traceback\n" * 400 + "  KeyError: 'DeadlineExceeded'\n"
+    )
+    live = replace(pod({"phase": "Failed", "containerStatuses": [failure]}), serial=0)
+    assert live.problem.startswith("it exited with code 1: ...") and len(live.problem) < 500
+    ending = endings.of_pods(Facts(booked={0}, launched={0}), [live])
+    assert ending.reason is Reason.POD_FAILED
+    assert ending.message.endswith("Traceback KeyError: 'DeadlineExceeded'")
+
+
+def test_a_pod_in_a_crash_loop_says_how_it_last_ended_and_is_blamed():
+    last = ended("main", 3, message="no data")["state"]
+    container = {"name": "main", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": last}
+    live = pod({"phase": "Running", "containerStatuses": [container]})
+    assert (live.exit_code, live.problem) == (None, "it exited with code 3: no data; CrashLoopBackOff")
+    assert endings.culprit([pod({"phase": "Running"}), live]) == live
 
 
 def test_a_command_that_cannot_start_says_why():
