@@ -3,7 +3,7 @@ import pytest
 from tests.support.kubernetes_fleet import KubernetesFleet
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def shared_fleet(first_plane, second_plane, tmp_path_factory):
     try:
         with KubernetesFleet(tmp_path_factory.mktemp("fleet")) as fleet:

@@ -116,6 +116,7 @@ def test_an_api_server_restart_stalls_no_other_cluster_and_loses_nothing(fleet, 
     try:
         meanwhile = fleet.submit(work("meanwhile", options={"clusters": "east"}))
         fleet.wait_until(fleet.submit(work("elsewhere", options={"clusters": "west"})), "Running")
+        eventually(lambda: not east.status().connected, "the agent to hang up")
     finally:
         east.plane.start_api_server()
 

@@ -1,5 +1,6 @@
 """Queues from Volcano's files, and the limits on what a queue's token may have created."""
 
+import base64
 import json
 
 import pytest
@@ -68,3 +69,17 @@ def test_an_admin_can_allow_a_queue_host_access(fleet, east):
     [job] = fleet.json("submit", file, "--queue", "trusted", DISPATCHER_TOKEN=token)
     fleet.wait_until(job["id"], "Running")
     assert east.pods()[0]["spec"]["volumes"][0]["hostPath"]["path"] == "/data"
+
+
+def test_a_wrapped_secret_reaches_its_cluster_and_no_output(fleet, east):
+    east.add_nodes("node")
+    secret = manifest("v1", "Secret", name="key") | {"stringData": {"password": "hunter2"}}
+    file = fleet.write("secret.yaml", wrapper_v2(secret, work("reader")))
+    submitted = fleet.json("submit", file)
+    job = fleet.wait_until(submitted[0]["id"], "Running")
+    encoded = east.api.get("Secret", "key", fleet.namespace)["data"]["password"]
+    assert base64.b64decode(encoded) == b"hunter2"
+
+    commands = ("inspect", file), ("show", job.id), ("audit",)
+    outputs = repr([submitted, job, east.agent.log, *(fleet.json(*each) for each in commands)])
+    assert "hunter2" not in outputs and encoded not in outputs
