@@ -8,9 +8,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from agent.ending import Ending
 from agent.kubernetes import endings, marks, progress
 from agent.kubernetes.cluster import Cluster
-from agent.kubernetes.facts import Ending
 from agent.kubernetes.launcher import Launcher
 from agent.kubernetes.ledger import Ledger, brief
 from agent.kubernetes.objects import Objects

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
-from agent.kubernetes.facts import Ending, Facts, Owned
+from agent.ending import Ending
+from agent.kubernetes.facts import Facts, Owned
 from agent.kubernetes.pods import LivePod
 from agent.kubernetes.steering import pairs
 from dispatcher.formats.manifests.kinds import find_kind

@@ -7,18 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from agent.ending import Ending
 from agent.kubernetes.resources import Resource
 from dispatcher.formats.raw import Json
 from dispatcher.model.states import Outcome, Reason
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """Once there is one, nothing more starts. With no outcome, the attempt was stopped on request."""
-
-    outcome: Outcome | None = None
-    reason: Reason | None = None
-    message: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from agent.ending import Ending
 from agent.kubernetes.client import ApiError
-from agent.kubernetes.facts import Ending, Facts
+from agent.kubernetes.facts import Facts
 from agent.kubernetes.records import Overtaken, Records
 
 _LONGEST_MESSAGE = 2000

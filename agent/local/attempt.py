@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from agent.local.facts import Ending, Facts
+from agent.ending import Ending
+from agent.local.facts import Facts
 from agent.local.folder import KILL, STOP
 from agent.local.host import Host, NoRoom
 from agent.local.launch import Launch, start_supervisor

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.backend import Backend, Memory
+from agent.ending import Ending
 from agent.local.accounts import Account
 from agent.local.attempt import LocalAttempt
-from agent.local.facts import Ending, Facts
+from agent.local.facts import Facts
 from agent.local.gpus import Gpus
 from agent.local.host import Host
 from agent.local.ports import Ports

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent.ending import Ending
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
@@ -38,15 +39,6 @@ class Exit:
     code: int | None  # None: its supervisor died first
     stopped: bool  # we had signalled it, so its code says nothing
     message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """Once there is one, nothing more starts. With no outcome, the attempt was stopped on request."""
-
-    outcome: Outcome | None = None
-    reason: Reason | None = None
-    message: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agent.backend import Memory
-from agent.local.facts import Ending, Exit, Facts, Plan, PlannedPod, Start
+from agent.ending import Ending
+from agent.local.facts import Exit, Facts, Plan, PlannedPod, Start
 from agent.local.folder import ENDING, EXITED, LOCK, PLAN, RELEASED, STARTED, Folder, serials
 from agent.local.locks import is_locked, take_lock, wait_until_unlocked
 from dispatcher.api.agents import Position

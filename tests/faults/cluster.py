@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.backend import Backend, Memory
-from agent.local.facts import Ending, Exit, Facts, Plan, PlannedPod, Start
+from agent.ending import Ending
+from agent.local.facts import Exit, Facts, Plan, PlannedPod, Start
 from dispatcher.model import specs
 from dispatcher.model.resources import PODS, Resources
 from dispatcher.model.states import Outcome, PodState, Reason

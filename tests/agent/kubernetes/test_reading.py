@@ -6,8 +6,9 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.ending import Ending
 from agent.kubernetes import endings, marks
-from agent.kubernetes.facts import Ending, Facts, Owned, from_json, to_json
+from agent.kubernetes.facts import Facts, Owned, from_json, to_json
 from agent.kubernetes.nodes import slim_node
 from agent.kubernetes.pods import slim_pod
 from agent.kubernetes.resources import JOBS, NAMESPACES
