@@ -85,11 +85,8 @@ class Host:
 
 def _runnable_sets(assignment: Assignment) -> dict[str, PodSet]:
     assert assignment.spec
-    if assignment.spec.manifests:
-        raise Invalid("", "a local cluster takes no Kubernetes manifests")
-    for index, pods in enumerate(assignment.spec.pod_sets):
-        if not pods.command:
-            raise Invalid(f"podSets[{index}].command", "is missing; a local cluster needs a command to run")
+    if problem := assignment.spec.why_not_local():
+        raise Invalid("", problem)
     return {pods.name: pods for pods in assignment.spec.pod_sets}
 
 

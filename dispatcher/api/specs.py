@@ -16,7 +16,7 @@ from dispatcher.api.v1 import types_pb2 as pb
 from dispatcher.api.values import EnumMap, duration_to_proto, read_duration, read_each, read_map
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import Resources
-from dispatcher.model.specs import DEFAULT_GRACE, Backend, JobSpec, PodSet
+from dispatcher.model.specs import DEFAULT_GRACE, DEFAULT_SET_NAME, Backend, JobSpec, PodSet
 
 BACKENDS: EnumMap[Backend, pb.Backend.ValueType] = EnumMap(Backend, pb.Backend, "BACKEND_")
 
@@ -91,7 +91,7 @@ def _pod_set_from_proto(pods: pb.PodSet) -> PodSet:
             tuple(read_each("nodeAffinity", affinity, term_from_proto)),
             tuple(read_each("tolerations", tolerations, toleration_from_proto)),
         )
-    return PodSet(values.pop("name", ""), filter=rules, **values)
+    return PodSet(values.pop("name", DEFAULT_SET_NAME), filter=rules, **values)
 
 
 def _read_fields(message: Message) -> dict[str, Any]:

@@ -31,9 +31,8 @@ from dispatcher.formats.schema import (
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import NodeFilter, Toleration
 from dispatcher.model.resources import Resources
-from dispatcher.model.specs import JobSpec, PodSet
+from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
-_DEFAULT_SET_NAME = "main"
 _ANY_NODE = NodeFilter()
 
 
@@ -65,7 +64,7 @@ class _PodSetEntry(TypedDict, total=False):
 
 
 def _pod_set(entry: dict[str, Any]) -> PodSet:
-    entry.setdefault("name", _DEFAULT_SET_NAME)
+    entry.setdefault("name", DEFAULT_SET_NAME)
     selector, tolerations = entry.pop("node_selector", {}), entry.pop("tolerations", ())
     rules = (
         NodeFilter(tuple(sorted(selector.items())), (), tolerations) if selector or tolerations else _ANY_NODE

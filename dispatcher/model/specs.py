@@ -9,8 +9,10 @@ from operator import attrgetter
 
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import NOTHING, PODS, Resources
+from dispatcher.model.templates import kubernetes_only_fields
 
 DEFAULT_QUEUE = "default"
+DEFAULT_SET_NAME = "main"
 DEFAULT_GRACE = 30.0
 SWEEP_LABEL = "sweep"
 
@@ -150,6 +152,27 @@ class JobSpec:
     def _likeness(self) -> object:
         return _job_likeness(self), [(_set_likeness(pods), bool(pods.command)) for pods in self.pod_sets]
 
+    def why_not_local(self) -> str:
+        """What of this job a local cluster cannot run. Empty if it can run all of it."""
+        if self.manifests:
+            return "a local cluster takes no Kubernetes manifests"
+        if field := self._kubernetes_only_field():
+            return f"a local cluster cannot honour {field}"
+        for index, pods in enumerate(self.pod_sets):
+            if not pods.command:
+                return f"a local cluster needs podSets[{index}].command"
+        return ""
+
+    def why_kubernetes(self) -> str:
+        """Empty unless the job goes only to Kubernetes clusters."""
+        return self.why_not_local() if self._backend() is Backend.KUBERNETES else ""
+
+    def _kubernetes_only_field(self) -> str:
+        for index, pods in enumerate(self.pod_sets):
+            if pods.template and (field := next(kubernetes_only_fields(pods.template), "")):
+                return f"podSets[{index}].template.{field}"
+        return ""
+
     def _gang_set(self, pods: PodSet) -> GangSet:
         default_min = pods.count if self.min_available is None else 0
         shape = Shape(Resources({**pods.requests, PODS: 1}), pods.filter)
@@ -159,7 +182,7 @@ class JobSpec:
 
     def _backend(self) -> Backend | None:
         """Kubernetes needs an image, and a local cluster a command. With neither, a job fails anywhere."""
-        if self.manifests:
+        if self.manifests or self._kubernetes_only_field():
             return Backend.KUBERNETES
         has_images = all(pods.image for pods in self.pod_sets)
         has_commands = all(pods.command for pods in self.pod_sets)

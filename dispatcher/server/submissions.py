@@ -180,6 +180,8 @@ def _doubts_about(spec: JobSpec, job: JobSummary, clusters: Collection[str]) -> 
     name = job.name if spec.copies is None else spec.name
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"
+        if cause := spec.why_kubernetes():
+            yield f"{name} needs a Kubernetes cluster: {cause}"
     for cluster in dict.fromkeys(spec.clusters + spec.prefer_clusters):
         if cluster not in clusters:
             yield f"{name} names the cluster {cluster!r}, which is not known; see `dispatcher clusters`"

@@ -158,8 +158,8 @@ def test_a_refused_result_keeps_its_type():
 
 
 def test_bare_messages_take_the_defaults():
-    spec = types_pb2.JobSpec(name="j", pod_sets=[{"name": "w"}])
-    assert specs.spec_from_proto(spec) == JobSpec("j", (PodSet("w"),))
+    spec = types_pb2.JobSpec(name="j", pod_sets=[{}])
+    assert specs.spec_from_proto(spec) == JobSpec("j", (PodSet("main"),))
     message = fleet_pb2.Fleet(clusters=[{"name": "c"}], queues=[{"name": "q"}])
     assert fleet.fleet_from_proto(message) == Fleet((ClusterSpec("c"),), (QueueSpec("q"),))
     node = nodes.node_from_proto(types_pb2.Node(name="n", taints=[{"key": "k"}]))

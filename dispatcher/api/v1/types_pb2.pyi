@@ -395,6 +395,7 @@ class PodSet(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """Default `main`."""
     count: _builtins.int
     """Default 1."""
     min: _builtins.int
