@@ -44,7 +44,7 @@ def read_duration(message: Message, field: str, default: float | None = None) ->
         return default
     value: Duration = getattr(message, field)
     if value.seconds not in _DURATIONS or abs(value.nanos) >= _NANOS or value.seconds * value.nanos < 0:
-        raise Invalid(_as_in_files(field), "is not a valid duration; give one of less than 10,000 years")
+        raise Invalid(as_in_files(field), "is not a valid duration; give one of less than 10,000 years")
     return (value.seconds * _NANOS + value.nanos) / _NANOS
 
 
@@ -67,7 +67,7 @@ def read_time(message: Message, field: str, default: float | None = None) -> flo
         return default
     value: Timestamp = getattr(message, field)
     if value.seconds not in _TIMES or not 0 <= value.nanos < _NANOS:
-        raise Invalid(_as_in_files(field), "is not a valid time; give one in the years 1 to 9999")
+        raise Invalid(as_in_files(field), "is not a valid time; give one in the years 1 to 9999")
     return value.seconds + value.nanos / _NANOS
 
 
@@ -120,6 +120,6 @@ class EnumMap(Generic[_Member, _Number]):
         return self.from_proto(number, field) if number else None
 
 
-def _as_in_files(field: str) -> str:
+def as_in_files(field: str) -> str:
     first, *rest = field.split("_")
     return first + "".join(word.capitalize() for word in rest)

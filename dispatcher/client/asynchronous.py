@@ -13,14 +13,14 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
 from dispatcher.client import calls, submitting
-from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import Call, FleetSource, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
 from dispatcher.client.results import Applied, Changed, Submission
 from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
 from dispatcher.model.decisions import Decision
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
 
 
 class AsyncClient:
@@ -90,7 +90,7 @@ class AsyncClient:
         return await self._send(calls.release(jobs, labels, check))
 
     async def set_priority(
-        self, *jobs: JobRefs, priority: int, labels: Labels = None, check: bool = True
+        self, *jobs: JobRefs | int, priority: int | None = None, labels: Labels = None, check: bool = True
     ) -> Changed:
         return await self._send(calls.set_priority(jobs, priority, labels, check))
 
@@ -100,7 +100,7 @@ class AsyncClient:
     async def clusters(self) -> list[ClusterStatus]:
         return await self._send(calls.clusters())
 
-    async def apply(self, fleet: Fleet | FilePath) -> Applied:
+    async def apply(self, fleet: FleetSource) -> Applied:
         return await self._send(await asyncio.to_thread(calls.apply, fleet))
 
     async def delete_queue(self, name: str) -> None:

@@ -11,14 +11,14 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
 from dispatcher.client import calls, submitting
-from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import Call, FleetSource, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
 from dispatcher.client.results import Applied, Changed, Submission
 from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
 from dispatcher.model.decisions import Decision
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
 
 
 class Client:
@@ -102,9 +102,9 @@ class Client:
         return self._send(calls.release(jobs, labels, check))
 
     def set_priority(
-        self, *jobs: JobRefs, priority: int, labels: Labels = None, check: bool = True
+        self, *jobs: JobRefs | int, priority: int | None = None, labels: Labels = None, check: bool = True
     ) -> Changed:
-        """Changes the priority of live jobs. Refusals are as for `cancel`."""
+        """Changes the priority of live jobs, to a number that follows them. Refusals are as for `cancel`."""
         return self._send(calls.set_priority(jobs, priority, labels, check))
 
     def queues(self) -> list[QueueStatus]:
@@ -113,7 +113,7 @@ class Client:
     def clusters(self) -> list[ClusterStatus]:
         return self._send(calls.clusters())
 
-    def apply(self, fleet: Fleet | FilePath) -> Applied:
+    def apply(self, fleet: FleetSource) -> Applied:
         """Replaces the queues and clusters that a fleet lists, all or none. It deletes nothing."""
         return self._send(calls.apply(fleet))
 

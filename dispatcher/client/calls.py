@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -20,6 +22,7 @@ from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
 from dispatcher.api.values import duration_to_proto, time_to_proto
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.client.arguments import check_type, several, wrong_type
 from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
 from dispatcher.client.results import Applied, Changed
 from dispatcher.model.checks import check_duration, check_fleet, check_priority
@@ -34,6 +37,7 @@ JobRef = str | JobSummary  # an id, a name, or an earlier result
 JobRefs = JobRef | Iterable[JobRef]
 Labels = Mapping[str, str] | None
 Time = datetime | float | None
+FleetSource = Fleet | Mapping[str, Any] | FilePath
 
 _PAGE_SIZE = 5_000
 
@@ -62,6 +66,7 @@ class Pages(Generic[Result]):
         read: Callable[[Any], Iterable[Result]],
         limit: int | None,
     ) -> None:
+        check_type("limit", limit, int | None)
         if limit is not None and limit < 1:
             raise Invalid("limit", f"must be 1 or more, not {limit}")
         self.call = Call(stub, method, request, self._add)
@@ -85,8 +90,8 @@ def selection(jobs: Sequence[JobRefs], labels: Labels) -> jobs_pb2.Selection:
     """Empty if the caller passed an empty list, which is no error and needs no call."""
     if bool(jobs) == bool(labels):
         raise Invalid("", "name some jobs or give some labels: one of the two")
-    groups = ([group] if isinstance(group, JobRef) else group for group in jobs)
-    return jobs_pb2.Selection(jobs=[_name(job) for group in groups for job in group], labels=labels)
+    check_type("labels", labels, Labels)
+    return jobs_pb2.Selection(jobs=[_name(job) for group in jobs for job in several(group)], labels=labels)
 
 
 def get(job: JobRef) -> Call[JobDetails]:
@@ -96,11 +101,12 @@ def get(job: JobRef) -> Call[JobDetails]:
 def jobs(
     queue: str | None, state: str | Iterable[str], labels: Labels, include_finished: bool, limit: int | None
 ) -> Pages[JobSummary]:
+    check_type("labels", labels, Labels)
     request = jobs_pb2.ListJobsRequest(
-        queue=queue or "",
-        states=[JOB_STATES.to_proto(_state(name)) for name in ([state] if isinstance(state, str) else state)],
+        queue=_text("queue", queue),
+        states=[JOB_STATES.to_proto(_state(name)) for name in several(state)],
         labels=labels,
-        include_finished=include_finished,
+        include_finished=bool(include_finished),
     )
     return Pages(JobServiceStub, "ListJobs", request, lambda page: map(job_from_proto, page.jobs), limit)
 
@@ -117,7 +123,12 @@ def release(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Change
     return _change("ReleaseJobs", jobs_pb2.ReleaseJobsRequest(selection=selection(jobs, labels)), check)
 
 
-def set_priority(jobs: Sequence[JobRefs], priority: int, labels: Labels, check: bool) -> Call[Changed]:
+def set_priority(jobs: Sequence[Any], priority: int | None, labels: Labels, check: bool) -> Call[Changed]:
+    if priority is None:
+        if not (jobs and isinstance(jobs[-1], Integral)):
+            raise Invalid("priority", "is missing; give a whole number after the jobs")
+        jobs, priority = jobs[:-1], int(jobs[-1])
+    check_type("priority", priority, int)
     check_priority("priority", priority)
     request = jobs_pb2.SetPriorityRequest(selection=selection(jobs, labels), priority=priority)
     return _change("SetPriority", request, check)
@@ -137,14 +148,15 @@ def clusters() -> Call[list[ClusterStatus]]:
     )
 
 
-def apply(source: Fleet | FilePath) -> Call[Applied]:
+def apply(source: FleetSource) -> Call[Applied]:
     warnings: list[str] = []
-    fleet = source if isinstance(source, Fleet) else read_fleet_file(source, warnings.append)
+    fleet = _fleet_of(source, warnings.append)
     check_fleet(fleet)
+    warnings += fleet.warnings()
     applied = Applied([q.name for q in fleet.queues], [c.name for c in fleet.clusters], warnings)
 
     def name_file(refusal: Refusal) -> Refusal:
-        if isinstance(refusal, Invalid) and not isinstance(source, Fleet):
+        if isinstance(refusal, Invalid) and not isinstance(source, Fleet | Mapping):
             return InvalidFile(source, refusal)
         return refusal
 
@@ -152,25 +164,43 @@ def apply(source: Fleet | FilePath) -> Call[Applied]:
     return Call(FleetServiceStub, "ApplyFleet", request, lambda _: applied, name_file)
 
 
+def _fleet_of(source: FleetSource, warn: Callable[[str], None]) -> Fleet:
+    if isinstance(source, str | os.PathLike):
+        return read_fleet_file(source, warn)
+    if isinstance(source, Mapping):
+        from dispatcher.formats.fleet import fleet_from_mapping
+
+        return fleet_from_mapping(source, warn)
+    check_type("", source, Fleet)
+    return source
+
+
 def delete_queue(name: str) -> Call[None]:
-    return Call(FleetServiceStub, "DeleteQueue", fleet_pb2.DeleteQueueRequest(name=name), _nothing)
+    request = fleet_pb2.DeleteQueueRequest(name=_text("name", name))
+    return Call(FleetServiceStub, "DeleteQueue", request, _nothing)
 
 
 def delete_cluster(name: str) -> Call[None]:
-    return Call(FleetServiceStub, "DeleteCluster", fleet_pb2.DeleteClusterRequest(name=name), _nothing)
+    request = fleet_pb2.DeleteClusterRequest(name=_text("name", name))
+    return Call(FleetServiceStub, "DeleteCluster", request, _nothing)
 
 
 def cordon(cluster: str) -> Call[None]:
-    return Call(FleetServiceStub, "CordonCluster", fleet_pb2.CordonClusterRequest(name=cluster), _nothing)
+    request = fleet_pb2.CordonClusterRequest(name=_text("cluster", cluster))
+    return Call(FleetServiceStub, "CordonCluster", request, _nothing)
 
 
 def uncordon(cluster: str) -> Call[None]:
-    return Call(FleetServiceStub, "UncordonCluster", fleet_pb2.UncordonClusterRequest(name=cluster), _nothing)
+    request = fleet_pb2.UncordonClusterRequest(name=_text("cluster", cluster))
+    return Call(FleetServiceStub, "UncordonCluster", request, _nothing)
 
 
 def drain(cluster: str, deadline: float | None) -> Call[None]:
+    check_type("deadline", deadline, float | None)
     check_duration("deadline", deadline)
-    request = fleet_pb2.DrainClusterRequest(name=cluster, deadline=duration_to_proto(deadline))
+    request = fleet_pb2.DrainClusterRequest(
+        name=_text("cluster", cluster), deadline=duration_to_proto(deadline)
+    )
     return Call(FleetServiceStub, "DrainCluster", request, _nothing)
 
 
@@ -184,10 +214,10 @@ def audit(
 ) -> Pages[Decision]:
     request = audit_pb2.ListDecisionsRequest(
         job=_name(job or ""),
-        queue=queue or "",
-        cluster=cluster or "",
-        since=time_to_proto(since.timestamp() if isinstance(since, datetime) else since),
-        until=time_to_proto(until.timestamp() if isinstance(until, datetime) else until),
+        queue=_text("queue", queue),
+        cluster=_text("cluster", cluster),
+        since=time_to_proto(_seconds("since", since)),
+        until=time_to_proto(_seconds("until", until)),
     )
     return Pages(
         AuditServiceStub,
@@ -199,7 +229,8 @@ def audit(
 
 
 def create_token(name: str, scope: Scope) -> Call[str]:
-    request = tokens_pb2.CreateTokenRequest(name=name, scope=scope_to_proto(scope))
+    check_type("scope", scope, Scope)
+    request = tokens_pb2.CreateTokenRequest(name=_text("name", name), scope=scope_to_proto(scope))
     return Call(TokenServiceStub, "CreateToken", request, lambda response: response.secret)
 
 
@@ -209,7 +240,8 @@ def tokens() -> Call[list[TokenSummary]]:
 
 
 def revoke_token(name: str) -> Call[None]:
-    return Call(TokenServiceStub, "RevokeToken", tokens_pb2.RevokeTokenRequest(name=name), _nothing)
+    request = tokens_pb2.RevokeTokenRequest(name=_text("name", name))
+    return Call(TokenServiceStub, "RevokeToken", request, _nothing)
 
 
 def _change(method: str, request: Any, check: bool) -> Call[Changed]:
@@ -225,12 +257,26 @@ def _change(method: str, request: Any, check: bool) -> Call[Changed]:
 
 
 def _name(job: JobRef) -> str:
+    if not isinstance(job, JobRef):
+        raise wrong_type("job", "an id, a name or an earlier result", job)
     return job if isinstance(job, str) else job.id
+
+
+def _text(field: str, text: str | None) -> str:
+    check_type(field, text, str | None)
+    return text or ""
+
+
+def _seconds(field: str, time: Time) -> float | None:
+    if isinstance(time, datetime):
+        return time.timestamp()
+    check_type(field, time, float | None)
+    return time
 
 
 def _state(name: str) -> JobState:
     try:
-        return JobState(name.capitalize())
+        return JobState(str(name).capitalize())
     except ValueError:
         raise Invalid("state", f"{name!r} is not one of {', '.join(JobState)}") from None
 

@@ -15,6 +15,7 @@ from dispatcher.api.jobs import job_from_proto
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.client.arguments import check_type, several
 from dispatcher.client.calls import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_job_file
 from dispatcher.client.results import Submission
@@ -32,11 +33,14 @@ _FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
 def submit(
     sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
 ) -> Call[Submission]:
+    check_type("queue", queue, str | None)
+    check_type("priority", priority, int | None)
+    check_type("key", key, str | None)
     if key == "":
         raise Invalid("key", "is empty; give some text, or leave it out")
     batch = _Batch(queue, priority, key or str(uuid.uuid4()))
     for group in sources:
-        for source in [group] if isinstance(group, JobSpec | Mapping | str | os.PathLike) else group:
+        for source in several(group):
             batch.add(source)
     if batch.request.ByteSize() > MAX_REQUEST_BYTES:
         raise Invalid("", f"the jobs take more than {MAX_REQUEST_BYTES >> 20} MiB; submit them in parts")
@@ -64,7 +68,7 @@ class _Batch:
                 self._add_spec(spec, source)
             return
         try:
-            self._add_spec(source if isinstance(source, JobSpec) else _from_mapping(source), None)
+            self._add_spec(_spec_of(source), None)
         except Invalid as fault:
             raise fault.within(f"jobs[{len(self._files)}]") from None
 
@@ -97,10 +101,14 @@ class _Batch:
         self._files.append(file)
 
 
-def _from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
+def _spec_of(source: JobSpec | Mapping[str, Any]) -> JobSpec:
+    if isinstance(source, JobSpec):
+        check_type("", source, JobSpec)
+        return source
+
     from dispatcher.formats.jobs import job_from_mapping
 
-    return job_from_mapping(mapping)
+    return job_from_mapping(source)
 
 
 def _working_directory() -> str:

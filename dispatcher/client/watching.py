@@ -12,6 +12,7 @@ from dispatcher.api.jobs import job_from_proto
 from dispatcher.api.v1.jobs_pb2 import Selection, WatchJobsRequest, WatchJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.views import JobSummary
+from dispatcher.client.arguments import check_type
 from dispatcher.client.results import Timeout
 from dispatcher.client.retrying import Retry
 
@@ -26,6 +27,7 @@ class Watch:
     """Until `done`: `open` a stream and `read` its messages, and if it fails, `pause_after` that."""
 
     def __init__(self, selection: Selection, timeout: float | None, retry: Retry[Any]) -> None:
+        check_type("timeout", timeout, float | None)
         self._selection = selection
         self._retry = retry
         self._deadline = None if timeout is None else time.monotonic() + timeout

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Required
 
 from pydantic import TypeAdapter, with_config
@@ -89,7 +89,19 @@ _FLEET: TypeAdapter[Any] = TypeAdapter(Annotated[FleetEntry, keys_of(FleetEntry)
 
 def read_fleet(data: bytes, source: str, warn: Callable[[str], None] | None = None) -> Fleet:
     """Also takes Volcano Queues; `warn` is told of each of their fields that is ignored."""
-    return fleet_of(read_documents(data, source), _fleet_entry, warn)
+    return fleet_of(read_documents(data, source), lambda document: _fleet_entry(document.value), warn)
+
+
+def fleet_from_mapping(mapping: Mapping[str, Any], warn: Callable[[str], None]) -> Fleet:
+    """One document of a fleet file. Raises `Invalid`."""
+    fleet, value = _FleetSoFar(), dict(mapping)
+    if is_manifest(value):
+        for doubt in fleet.add_manifest(value):
+            warn(str(doubt))
+    else:
+        _refuse_job_file(value)
+        fleet.add(_fleet_entry(value))
+    return fleet.whole()
 
 
 def fleet_of(
@@ -106,10 +118,8 @@ def fleet_of(
                     _refuse_job_file(document.value)
                     fleet.add(read_entry(document))
                     continue
-                body = Field(parse_json(json_text(document.value)))
-                fleet.add_queue(read_queue(body))
-                if warn:
-                    for doubt in queue_doubts(body):
+                for doubt in fleet.add_manifest(document.value):
+                    if warn:
                         warn(document.warning(doubt))
             except Invalid as fault:
                 raise document.error(fault) from None
@@ -124,10 +134,10 @@ def _refuse_job_file(value: object) -> None:
         )
 
 
-def _fleet_entry(document: Document) -> dict[str, Any]:
-    if isinstance(document.value, dict) and "jobs" in document.value:
+def _fleet_entry(value: object) -> dict[str, Any]:
+    if isinstance(value, dict) and "jobs" in value:
         raise Invalid("jobs", "this is a scenario, not a fleet file; run it with `dispatcher simulate`")
-    entry: dict[str, Any] = validated(_FLEET, document.value)
+    entry: dict[str, Any] = validated(_FLEET, value)
     return entry
 
 
@@ -161,9 +171,12 @@ class _FleetSoFar:
                 raise Invalid("usageHalfLife", "is in an earlier document too; keep one")
             self._half_life = part.usage_half_life
 
-    def add_queue(self, queue: QueueSpec | None) -> None:
-        if queue is not None:
+    def add_manifest(self, manifest: object) -> Iterable[Invalid]:
+        """Returns what is ignored of it."""
+        body = Field(parse_json(json_text(manifest)))
+        if queue := read_queue(body):
             _put(self._queues, queue.name, queue, "metadata.name")
+        return queue_doubts(body)
 
     def whole(self) -> Fleet:
         clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())

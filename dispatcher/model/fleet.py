@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import NOTHING, Amounts, Resources
+from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
 from dispatcher.model.specs import Backend
 
 DEFAULT_PODS_PER_NODE = 110
@@ -53,6 +53,16 @@ class Fleet:
     usage_half_life: float | None = None
     # By cluster, for local agents and the simulator. The dispatcher learns of nodes only from agents.
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+
+    def warnings(self) -> list[str]:
+        """What is valid, but probably not what was meant."""
+        return [
+            f"the queue {queue.name} is guaranteed {name} {format_amount(name, amount)}, but can never hold "
+            f"more than its capability of {format_amount(name, queue.capability[name])}"
+            for queue in self.queues
+            for name, amount in queue.guarantee.items()
+            if amount > queue.capability.get(name, amount)
+        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,3 +62,10 @@ def test_cordon_and_uncordon(run):
 @pytest.mark.parametrize("command", ["cordon", "uncordon", "drain", "delete cluster", "delete queue"])
 def test_an_unknown_name_is_exit_1(run, command):
     assert "nowhere" in run(*command.split(), "nowhere", code=1).stderr
+
+
+def test_a_guarantee_above_the_capability_is_warned_of(run):
+    fleet = "queues: [{name: odd, guarantee: {cpu: 4, memory: 1Gi, x: 1}, capability: {cpu: 2, memory: 1Gi}}]"
+    [warning] = run("apply", "-", input=fleet).stderr.splitlines()
+    assert "odd is guaranteed cpu 4" in warning
+    run("delete", "queue", "odd")
