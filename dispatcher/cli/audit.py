@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from dispatcher.cli.options import Parsed, connect, limit_option, output_option
-from dispatcher.cli.output import amounts_text, counted, joined, print_json, say, table, time_text
+from dispatcher.cli.output import amounts_text, counted, joined, print_json, say, table, time_text, warn
 from dispatcher.cli.shapes import decision_json
 from dispatcher.model.decisions import Decision, Victim
 
@@ -50,7 +50,13 @@ def audit(
         raise click.UsageError(
             f"--since ({time_text(since)}) is after --until ({time_text(until)}); swap them."
         )
-    decisions = connect().audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+    client = connect()
+    decisions = client.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+    if not decisions:  # a name that is not in the fleet is no error, since what was deleted has a history
+        if queue and queue not in {status.spec.name for status in client.queues()}:
+            warn(f"no queue is named {queue!r}; `dispatcher queues` lists them")
+        if cluster and cluster not in {status.cluster.spec.name for status in client.clusters()}:
+            warn(f"no cluster is named {cluster!r}; `dispatcher clusters` lists them")
     if as_json:
         print_json(list(map(decision_json, decisions)))
         return

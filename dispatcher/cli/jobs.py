@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary
+from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary
 from dispatcher.cli.options import (
-    DURATION,
     check_selection,
     connect,
     jobs_argument,
     labels_option,
     limit_option,
     output_option,
+    timeout_option,
 )
 from dispatcher.cli.output import (
     Exit,
@@ -34,7 +34,7 @@ from dispatcher.cli.output import (
     time_text,
 )
 from dispatcher.cli.shapes import details_json, job_json
-from dispatcher.model.states import JobState
+from dispatcher.model.states import AttemptState, JobState, PodState
 
 if TYPE_CHECKING:
     from dispatcher.client import Client
@@ -92,7 +92,7 @@ def show(job: str, as_json: bool) -> None:
 @click.command()
 @jobs_argument
 @labels_option
-@click.option("--timeout", type=DURATION, help="Give up after this long, such as 90s or 2h. The jobs run on.")
+@timeout_option
 @output_option
 def wait(names: tuple[str, ...], labels: dict[str, str], timeout: float | None, as_json: bool) -> None:
     """Wait until jobs have finished.
@@ -157,6 +157,7 @@ def _overview(job: JobDetails) -> list[str]:
         "Priority": str(job.priority),
         "User": job.user,
         "Cluster": job.cluster,
+        "Needs Kubernetes": spec.why_kubernetes(),
         "Submitted": time_text(job.submitted_at),
         "Finished": time_text(job.finished_at),
         "Time limit": None if spec.time_limit is None else duration_text(spec.time_limit),
@@ -181,8 +182,30 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
     if attempt.ended_at is not None:
         span += f", for {duration_text(attempt.ended_at - attempt.admitted_at)}"
     title = f"Attempt {attempt.number} on {attempt.cluster} ({span})"
-    rows = [(pod.name, pod.node, pod.state, pod.exit_code, pod.log, pod.message) for pod in attempt.pods]
+    latest = {pod.name: pod for pod in attempt.pods}  # a gang that shrinks and grows uses a name again
+    rows = [
+        (
+            pod.name if latest[pod.name] is pod else f"{pod.name} (earlier)",
+            pod.node,
+            _pod_state(pod, attempt),
+            pod.exit_code,
+            pod.log,
+            pod.message,
+        )
+        for pod in attempt.pods
+    ]
     return [
         joined(title, attempt.outcome or attempt.state, attempt.reason, attempt.message),
         *table(("POD", "NODE", "STATE", "EXIT", "LOG", "MESSAGE"), rows, "  "),
     ]
+
+
+def _pod_state(pod: PodSummary, attempt: AttemptSummary) -> str:
+    """What its process is doing. `pod.state` tells only what has become of its room."""
+    if pod.exit_code is not None:
+        return "Exited"
+    if pod.state is PodState.GONE:
+        return "Stopped"
+    if pod.state is PodState.BOOKED and attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
+        return attempt.state
+    return "Stopping"

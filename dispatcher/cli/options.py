@@ -77,6 +77,12 @@ database_option = click.option(
     envvar=DATABASE_VARIABLE,
     help=f"SQLite or PostgreSQL. Default: {DATABASE_VARIABLE}, or else SQLite in DISPATCHER_HOME.",
 )
+offline_option = click.option(
+    "--database", metavar="URL", help="Work on this database directly, with no dispatcher or token."
+)
+timeout_option = click.option(
+    "--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 2h. The jobs run on."
+)
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
 jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...")
 

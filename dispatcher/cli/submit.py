@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from dispatcher.cli.jobs import print_jobs, wait_for
-from dispatcher.cli.options import PRIORITY, connect, output_option
+from dispatcher.cli.options import PRIORITY, connect, output_option, timeout_option
 from dispatcher.cli.output import amounts_text, counted, note, print_json, say, table, warn
 from dispatcher.cli.shapes import size_json
 from dispatcher.model.specs import JobSpec
@@ -19,6 +19,7 @@ _files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE
 @click.option("--priority", type=PRIORITY, metavar="N", help="Likewise the priority. Higher goes first.")
 @click.option("--key", help="Makes it safe to repeat: the same key returns the first submission's jobs.")
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and exit as `dispatcher wait` does.")
+@timeout_option
 @output_option
 def submit(
     files: tuple[str, ...],
@@ -26,12 +27,15 @@ def submit(
     priority: int | None,
     key: str | None,
     wait: bool,
+    timeout: float | None,
     as_json: bool,
 ) -> None:
     """Submit all the jobs in some files, or none.
 
     A file is YAML or JSON, and `-` is standard input.
     """
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout limits the waiting; add --wait, or give the job a timeLimit.")
     client = connect()
     jobs = client.submit(files, queue=queue, priority=priority, key=key)
     for warning in jobs.warnings:
@@ -39,7 +43,7 @@ def submit(
     if wait:
         what = f"{jobs[0].name} ({jobs[0].id})" if len(jobs) == 1 else counted(len(jobs), "job")
         note(f"Submitted {what}. Waiting; Ctrl-C stops only the waiting.")
-        wait_for(client, [job.id for job in jobs], {}, None, as_json)
+        wait_for(client, [job.id for job in jobs], {}, timeout, as_json)
     else:
         print_jobs(jobs, as_json)
 

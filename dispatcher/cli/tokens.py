@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from dispatcher.api.views import Scope, TokenSummary
-from dispatcher.cli.options import connect, output_option
-from dispatcher.cli.output import note, print_done, print_json, print_table, time_text
+from dispatcher.cli.options import connect, offline_option, output_option
+from dispatcher.cli.output import note, print_done, print_json, print_table, time_text, warn
 from dispatcher.cli.shapes import token_json
+from dispatcher.model.errors import NotFound, Refusal
 
-_database_option = click.option(
-    "--database", metavar="URL", help="Work on this database directly, with no dispatcher or token."
-)
+
+class _CreateCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Reads `NAME --queue a b` as two queues. Where NAME does not come first, `b` could be the name."""
+        words = args[:1]
+        for word in args[1:]:
+            after_queue = words[-2:-1] == ["--queue"] or words[-1].startswith("--queue=")
+            is_queue = after_queue and not word.startswith("-") and not args[0].startswith("-")
+            words += ["--queue", word] if is_queue else [word]
+        return super().parse_args(ctx, words)
+
+
+def _queues(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...]:
+    names = (name.strip() for each in lists for name in each.split(","))
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 @click.group()
@@ -21,12 +35,14 @@ def token() -> None:
     """Create, list and revoke tokens."""
 
 
-@token.command()
+@token.command(cls=_CreateCommand)
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="It may do everything.")
-@click.option("--queue", "queues", multiple=True, help="It may use this queue. Repeat it for several.")
+@click.option(
+    "--queue", "queues", multiple=True, metavar="Q...", callback=_queues, help="It may use these queues."
+)
 @click.option("--cluster", default="", help="It may serve this cluster as its agent.")
-@_database_option
+@offline_option
 @output_option
 def create(
     name: str, admin: bool, queues: tuple[str, ...], cluster: str, database: str | None, as_json: bool
@@ -38,28 +54,20 @@ def create(
     if [admin, bool(queues), bool(cluster)].count(True) != 1:
         raise click.UsageError("Give exactly one of --admin, --queue and --cluster.")
     if database is None:
-        secret = connect().create_token(name, Scope(admin, queues, cluster))
+        secret = _create(name, Scope(admin, queues, cluster))
     else:
-        from dispatcher.server import create_token_offline
-
-        secret = create_token_offline(database, name, admin=admin, queues=queues, cluster=cluster)
+        secret = _create_offline(database, name, Scope(admin, queues, cluster))
     print_done(secret, {"name": name, "token": secret}, as_json)
     if not as_json:
         note("Its holder sets DISPATCHER_TOKEN to this. It cannot be shown again.")
 
 
 @token.command("list")
-@_database_option
+@offline_option
 @output_option
 def list_tokens(database: str | None, as_json: bool) -> None:
     """List the tokens that are in force, without their secrets."""
-    tokens: Sequence[TokenSummary]
-    if database is None:
-        tokens = connect().tokens()
-    else:
-        from dispatcher.server import list_tokens_offline
-
-        tokens = list_tokens_offline(database)
+    tokens = _tokens(database)
     if as_json:
         print_json(list(map(token_json, tokens)))
     else:
@@ -70,10 +78,11 @@ def list_tokens(database: str | None, as_json: bool) -> None:
 
 @token.command()
 @click.argument("name")
-@_database_option
+@offline_option
 @output_option
 def revoke(name: str, database: str | None, as_json: bool) -> None:
     """End a token. Its jobs run on."""
+    admins = [token.name for token in _tokens(database) if token.scope.admin]  # it may be the caller's own
     if database is None:
         connect().revoke_token(name)
     else:
@@ -81,6 +90,39 @@ def revoke(name: str, database: str | None, as_json: bool) -> None:
 
         revoke_token_offline(database, name)
     print_done(f"Revoked the token {name}.", {"name": name}, as_json)
+    if admins == [name]:
+        warn(
+            "that was the last admin token. To get another, start the dispatcher again, which writes one "
+            "to DISPATCHER_HOME/token, or run `dispatcher token create NAME --admin --database URL`."
+        )
+
+
+def _create(name: str, scope: Scope) -> str:
+    client = connect()
+    secret = client.create_token(name, scope)
+    with suppress(Refusal):  # no failure to warn may cost the secret
+        for queue in sorted({*scope.queues} - {status.spec.name for status in client.queues()}):
+            warn(f"no queue is named {queue!r} yet; the token can use it once `dispatcher apply` creates it")
+    return secret
+
+
+def _create_offline(database: str, name: str, scope: Scope) -> str:
+    from dispatcher.server import create_token_offline
+
+    try:
+        _tokens(database)
+    except NotFound as unused:
+        warn(f"{unused}. Setting it up as a new one.")
+    return create_token_offline(database, name, scope.admin, scope.queues, scope.cluster)
+
+
+def _tokens(database: str | None) -> Sequence[TokenSummary]:
+    if database is None:
+        return connect().tokens()
+
+    from dispatcher.server import list_tokens_offline
+
+    return list_tokens_offline(database)
 
 
 def _scope(scope: Scope) -> str:

@@ -76,7 +76,10 @@ class Caller:
     def check_queue(self, queue: str) -> None:
         if not self.sees(queue):
             own = ", ".join(self.token.scope.queues)
-            raise Forbidden(f"the token {self.name!r} is not for the queue {queue!r}; its queues are: {own}")
+            raise Forbidden(
+                f"the token {self.name!r} is not for the queue {queue!r}; "
+                f"use --queue to name one of its own: {own}"
+            )
 
     def check_cluster(self, cluster: str) -> None:
         scope = self.token.scope

@@ -50,12 +50,12 @@ def create_token_offline(
 
 
 def list_tokens_offline(url: str) -> list[Token]:
-    with _opened(url) as database:
+    with _opened(url, create=False) as database:
         return database.read(list_tokens)
 
 
 def revoke_token_offline(url: str, name: str) -> None:
-    with _opened(url) as database:
+    with _opened(url, create=False) as database:
         if not database.taken:
             raise Conflict(
                 "a dispatcher is running on this database; "

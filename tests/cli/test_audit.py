@@ -27,3 +27,9 @@ def test_since_and_until_divide_the_audit_at_a_time_that_it_printed(service, run
 def test_bad_times_are_exit_2(run):
     assert "--since" in run("audit", "--since", "whenever", code=2).stderr
     assert "swap" in run("audit", "--since", "1h", "--until", "2h", code=2).stderr
+
+
+def test_an_unknown_queue_or_cluster_is_warned_of(run):
+    assert "no queue is named 'nope'" in run("audit", "--queue", "nope").stderr
+    assert "no cluster is named 'nope'" in run("audit", "--cluster", "nope").stderr
+    assert not run("audit", "--queue", "speech", "--cluster", "east", "--until", "2001-01-01").stderr

@@ -164,3 +164,36 @@ def test_users_text_stays_text_and_whole(service, run):
     assert r"echo \x1b[2J" in shown
     assert run.json("show", job.id)["labels"] == {"note": label}
     assert run("show", "\x1b]0;x\x07", code=1).stderr.strip().isprintable()
+
+
+def test_a_template_that_a_local_cluster_cannot_honour_waits_and_says_why(run):
+    job = "{name: deep, podSets: [{template: {spec: {containers: [{command: [pwd], workingDir: /tmp}]}}}]}"
+    submitted = run("submit", "-", input=job)
+    assert "NeverFits" in submitted.stdout
+    for text in (submitted.stderr, run("show", "deep").stdout):
+        assert "cannot honour podSets[0].template.spec.containers[0].workingDir" in text
+
+
+def test_submit_stops_waiting_at_its_timeout(service, run):
+    job = json.dumps(service.job("slow", TOO_BIG))
+    assert "--wait" in run("submit", "-", "--timeout", "0", input=job, code=2).stderr
+    assert service.client.jobs() == []
+    [waiting] = run.json("submit", "-", "--wait", "--timeout", "0", input=job, code=124)
+    assert waiting["state"] == "Pending"
+
+
+def test_show_tells_what_each_pod_is_doing_and_which_was_replaced(service, run):
+    def pods():
+        rows = [line.split("  node-0") for line in run("show", "elastic").stdout.splitlines()]
+        return [(row[0].strip(), row[1].split()[0]) for row in rows if len(row) == 2]
+
+    service.client.submit(service.job("elastic", count=2, minAvailable=1, clusters=["east"]))
+    service.wait_until_running("elastic", pods=2)
+    assert pods() == [("main-0", "Running"), ("main-1", "Running")]
+    assert run.json("show", "elastic")["attempts"][0]["pods"][0]["state"] == "Booked"
+    service.client.wait(service.client.submit(service.job("u", script="true", priority=9, clusters=["east"])))
+    service.wait_until_running("elastic", pods=2)
+    assert pods() == [("main-0", "Running"), ("main-1 (earlier)", "Exited"), ("main-1", "Running")]
+    service.finish("elastic")
+    service.wait_until("elastic", "Succeeded")
+    assert [state for _, state in pods()] == ["Exited"] * 3

@@ -31,3 +31,53 @@ def test_tokens_are_managed_in_a_database_with_no_dispatcher(run, tmp_path):
     assert (token["name"], token["admin"], token["cluster"]) == ("edge", False, "far")
     run("token", "revoke", "edge", *database)
     assert run.json("token", "list", *database) == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "many --queue vision speech",
+        "many --queue=vision speech --queue vision",
+        "--queue vision,speech many",
+        "--queue vision many --queue speech",
+    ],
+)
+def test_several_queues_are_given_in_any_of_the_usual_ways(run, words):
+    assert not run("token", "create", *words.split(), "-o", "json").stderr
+    [token] = [token for token in run.json("token", "list") if token["name"] == "many"]
+    assert sorted(token["queues"]) == ["speech", "vision"]
+    run("token", "revoke", "many")
+
+
+def test_a_name_among_the_queues_is_not_guessed(run):
+    run("token", "create", "--queue", "vision", "speech", "who", code=2)
+
+
+def test_an_unknown_queue_is_warned_of(run):
+    assert "no queue is named 'nope'" in run("token", "create", "early", "--queue", "nope").stderr
+
+
+def test_a_job_outside_the_tokens_queues_is_told_to_name_one(service, run):
+    secret = run.json("token", "create", "bea", "--queue", "vision")["token"]
+    file = service.write("job.yaml", service.job("unqueued"))
+    assert (
+        "--queue to name one of its own: vision"
+        in run("submit", file, code=1, DISPATCHER_TOKEN=secret).stderr
+    )
+
+
+def test_a_mistyped_database_does_not_pass_silently(run, tmp_path):
+    database = ("--database", f"sqlite:///{tmp_path}/typo.db")
+    for command in (("list",), ("revoke", "first")):
+        assert "check --database" in run("token", *command, *database, code=1).stderr
+    assert list(tmp_path.iterdir()) == []
+    assert "a new one" in run("token", "create", "first", "--admin", *database).stderr
+    assert "a new one" not in run("token", "create", "second", "--admin", *database).stderr
+
+
+def test_revoking_the_last_admin_token_says_how_to_get_another(run, tmp_path):
+    database = ("--database", f"sqlite:///{tmp_path}/admins.db")
+    for name in ("first", "last"):
+        run("token", "create", name, "--admin", *database)
+    assert not run("token", "revoke", "first", *database).stderr
+    assert "token create NAME --admin --database" in run("token", "revoke", "last", *database).stderr
