@@ -37,22 +37,32 @@ def example(kind, name):
     return body
 
 
+async def polled(ask):
+    """Off the event loop, where so many jobs' questions would leave the backend no turn."""
+    async with asyncio.timeout(90):
+        while True:
+            if answer := await asyncio.to_thread(ask):
+                return answer
+            await asyncio.sleep(0.5)
+
+
 async def operate(job, owner):
     """Plays its operator, and checks that no pod could run before the agent had seen it."""
+    least = 0
     for stage in operators.stages(owner):
         assert not job.report.running
-        least = len(job.pods()) + len(stage)
-        for child in map(job.site.create, stage):
+        least += len(stage)
+        for child in await asyncio.to_thread(list, map(job.site.create, stage)):
             pod = child if child["kind"] == "Pod" else child["spec"]["template"]
             assert pod["spec"]["schedulingGates"] == [{"name": marks.GATE}]
-        await job.until(lambda least=least: len(job.pods("Running")) >= least)
+        await polled(lambda least=least: len(job.pods("Running")) >= least)
 
 
 async def live_through(site, kind, succeeds):
     body = example(kind, f"{kind.name.lower()}-{KINDS.index(kind)}-{'good' if succeeds else 'bad'}")
     full_kind = f"{body['apiVersion']}/{kind.name}"
     job = await site.start(body, nodes=("big-1", "big-0") if succeeds else ("big-0",))
-    (owner,) = await job.until(lambda: job.objects(full_kind))
+    (owner,) = await polled(lambda: job.objects(full_kind))
     if full_kind in operators.CUSTOM_KINDS:
         await operate(job, owner)
     await job.running()

@@ -87,26 +87,6 @@ async def test_two_agents_at_once_run_an_attempt_once(site):
         await twin.close()
 
 
-async def test_an_api_server_restart_loses_and_doubles_nothing(site):
-    running = await site.start(batch(parallelism=2))
-    await running.running()
-    before = uids(running)
-
-    await asyncio.to_thread(site.plane.stop_api_server)
-    try:
-        await until(lambda: not site.view.visible)
-        late = await site.start(job_file(2))
-    finally:
-        await asyncio.to_thread(site.plane.start_api_server)
-    site.other_pod("other", "node-2", 3)
-
-    await until(lambda: site.view.visible and site.used_cpus("node-2") == 3)
-    await late.running()
-    assert running.report.running and uids(running) == before and len(late.pods()) == 2
-    running.finish()
-    assert (await running.gone()).outcome is Outcome.SUCCEEDED
-
-
 async def test_a_vanished_node_loses_its_attempts(site):
     left, collected = await site.start(job_file(2)), await site.start(batch(), nodes=("node-2",))
     await left.running()

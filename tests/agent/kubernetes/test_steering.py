@@ -11,7 +11,7 @@ async def test_later_completions_take_the_bookings_of_finished_pods(site):
     await job.running()
     first = job.pod(1)
     job.finish(1)
-    await job.until(lambda: job.pod(1) and job.pod(1)["metadata"]["uid"] != first["metadata"]["uid"])
+    await job.until(lambda: (pod := job.pod(1)) and pod["metadata"]["uid"] != first["metadata"]["uid"])
     assert job.placement() == job.planned()
 
     job.finish(0)  # nothing follows it, and nothing is lost
