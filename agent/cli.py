@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.text import printable
 
 _THIS_MACHINE = ""
 
@@ -81,7 +82,7 @@ def main(**given: Any) -> None:
     try:
         _serve(options)
     except Refusal as refusal:
-        click.echo(f"Error: cluster {_printable(options.cluster)}: {_printable(str(refusal))}", err=True)
+        click.echo(printable(f"Error: cluster {options.cluster}: {refusal}"), err=True)
         sys.exit(2 if isinstance(refusal, Invalid) else 1)
 
 
@@ -111,11 +112,12 @@ def _serve(options: _Options) -> None:
     from agent.local.options import local_backend
     from agent.service import serve, serve_then_stop_pods
     from dispatcher.api.connection import find_endpoints
+    from dispatcher.api.logs import start_logging
     from dispatcher.model.checks import check_name
 
     cluster = options.cluster
     check_name("--cluster", cluster)
-    _start_logging(cluster)
+    start_logging("agent", logging.INFO, f"cluster {cluster}: ")
     endpoints = find_endpoints()
     if options.fleet_file is None:
         from agent.kubernetes.backend import KubernetesBackend
@@ -127,20 +129,3 @@ def _serve(options: _Options) -> None:
     else:
         local = local_backend(cluster, options.fleet_file or None, options.run_as)
         asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))
-
-
-def _start_logging(cluster: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(f"%(asctime)s %(levelname)s cluster {cluster}: %(message)s", "%F %T"))
-    logging.getLogger().addHandler(handler)
-    logging.getLogger("agent").setLevel(logging.INFO)
-
-
-class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return _printable(super().formatMessage(record))
-
-
-def _printable(text: str) -> str:
-    """Messages quote users' text, which must not start a line or steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

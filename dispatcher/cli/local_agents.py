@@ -28,14 +28,20 @@ class LocalAgents:
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
         self.failed: set[str] = set()  # clusters whose agent has exited by itself
+        self._leaving: dict[str, asyncio.Event] = {}  # set when that cluster's agent is to stop
+        self._retired: set[str] = set()
         self._processes: dict[str, asyncio.subprocess.Process] = {}
         self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def clusters(self) -> list[str]:
+        return [cluster for cluster in self._leaving if cluster not in self._retired]
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self.stopping.set()
+        self._stop_all()
         ended = asyncio.gather(*self._tasks)
         await asyncio.wait([ended], timeout=_PATIENCE_SECONDS)
         if not ended.done():
@@ -45,35 +51,49 @@ class LocalAgents:
     def start(self, cluster: str, fleet: Path | None, environment: Mapping[str, str]) -> None:
         local = ["--local"] if fleet is None else ["--local", str(fleet)]
         command = [sys.executable, "-P", "-m", "agent", "--cluster", cluster, *local, "--stop-pods-on-exit"]
-        self._tasks.append(asyncio.create_task(self._keep_running(cluster, command, environment)))
+        self._leaving[cluster] = asyncio.Event()
+        if not self.stopping.is_set():
+            self._tasks.append(asyncio.create_task(self._keep_running(cluster, command, environment)))
+
+    def retire(self, cluster: str) -> bool:
+        """Stops one agent for good. False if the cluster is not one of ours."""
+        if cluster not in self._leaving:
+            return False
+        self._retired.add(cluster)
+        self._leaving[cluster].set()
+        return True
 
     def stop(self) -> None:
         """The first time, pods get their grace. After that they are killed."""
         if not self.stopping.is_set():
-            self.stopping.set()
+            self._stop_all()
             return
         for process in self._processes.values():
             with suppress(ProcessLookupError):
                 process.terminate()
 
+    def _stop_all(self) -> None:
+        self.stopping.set()
+        for leaving in self._leaving.values():
+            leaving.set()
+
     async def _keep_running(self, cluster: str, command: list[str], environment: Mapping[str, str]) -> None:
         clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE_SECONDS
-        while not self.stopping.is_set():
+        leaving = self._leaving[cluster]
+        while not leaving.is_set():
             started = clock()
             code = await self._run(cluster, command, environment)
-            if self.stopping.is_set() and code == 0:
+            if cluster in self._retired or (leaving.is_set() and code == 0):
                 return
             self.failed.add(cluster)
             if clock() - started > _LONGEST_PAUSE_SECONDS:
                 pause = _FIRST_PAUSE_SECONDS
             _log.warning("The agent of %s exited with code %d.", cluster, code)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.stopping.wait(), pause)
+                await asyncio.wait_for(leaving.wait(), pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        if cluster in self.failed:
-            await self._run(
-                cluster, command, environment
-            )  # its pods outlived it, and only an agent can stop them
+        if cluster in self.failed:  # its pods outlived it, and only an agent can stop them
+            await self._run(cluster, command, environment)
 
     async def _run(self, cluster: str, command: list[str], environment: Mapping[str, str]) -> int:
         reading, writing = os.pipe()
@@ -82,7 +102,8 @@ class LocalAgents:
             process = self._processes[cluster] = await asyncio.create_subprocess_exec(
                 *command, env=environment, stdin=stdin, stdout=sys.stderr, start_new_session=True
             )
-            exited, stopping = asyncio.create_task(process.wait()), asyncio.create_task(self.stopping.wait())
+            exited = asyncio.create_task(process.wait())
+            stopping = asyncio.create_task(self._leaving[cluster].wait())
             await asyncio.wait([exited, stopping], return_when=asyncio.FIRST_COMPLETED)
             stopping.cancel()
             orders.write(b"stop\n")  # our own reading end is open, so this is harmless if it has exited

@@ -11,6 +11,7 @@ from enum import IntEnum
 import click
 
 from dispatcher.model.resources import PODS, Amounts, format_amounts
+from dispatcher.model.text import printable
 
 _GAP = "  "
 _EMPTY = "-"
@@ -66,12 +67,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
         for row in cells
     )
     return [indent + _GAP.join(row).rstrip() for row in padded]
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def amounts_text(amounts: Amounts) -> str:

@@ -9,11 +9,13 @@ import shlex
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from dispatcher.api.addresses import DATABASE_VARIABLE, DEFAULT_ADDRESS, home, split_address
+from dispatcher.api.logs import start_logging
 from dispatcher.cli.local_agents import LocalAgents
-from dispatcher.cli.output import note, print_json, printable, say, table, warn
+from dispatcher.cli.output import note, print_json, say, table, warn
 from dispatcher.client.files import InvalidFile
 from dispatcher.formats.documents import read_bytes
 from dispatcher.formats.fleet import read_fleet
@@ -23,9 +25,8 @@ from dispatcher.server import Server, ServerConfig
 from dispatcher.web import serve_web
 
 _THIS_MACHINE = "local"
-_FLEET_COPY = (
-    "up-fleet.yaml"  # in the home: a restarted agent must not see later edits, and stdin is read once
-)
+# Kept in the home, since a restarted agent must not see later edits, and stdin is read once.
+_FLEET_COPY = "up-fleet.yaml"
 _CONNECT_SECONDS = 60
 _DATABASE_SECRETS = (DATABASE_VARIABLE, "PGPASSWORD")
 _WILDCARDS = ("0.0.0.0", "::")
@@ -48,7 +49,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
             _announce(server, web_address, None, as_json)
             await stop.wait()
 
-    _start_logging(logging.INFO)
+    start_logging("dispatcher", logging.INFO)
     asyncio.run(serve())
 
 
@@ -56,6 +57,8 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
     config = ServerConfig(home=home(), may_stand_by=False, **options)
     data = b"" if fleet_file is None else read_bytes(fleet_file)
     fleet = Fleet() if fleet_file is None else read_fleet(data, fleet_file, warn)
+    for warning in fleet.warnings():
+        warn(warning)
     clusters = _local_clusters(fleet)
 
     async def up() -> None:
@@ -70,13 +73,14 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
             copy = config.home / _FLEET_COPY if fleet.clusters else None
             if copy:
                 copy.write_bytes(data)
+            server.on_cluster_deleted(partial(_keep_deleted, agents))
             for cluster in clusters:
                 agents.start(cluster, copy, _agent_environment(config, server, cluster))
-            if await _all_connected(server, agents, clusters):
-                _announce(server, web_address, clusters, as_json)
+            if await _all_connected(server, agents):
+                _announce(server, web_address, agents.clusters, as_json)
             await agents.stopping.wait()
 
-    _start_logging(logging.WARNING)
+    start_logging("dispatcher", logging.WARNING)
     asyncio.run(up())
 
 
@@ -127,14 +131,28 @@ def _dialled(address: str) -> str:
     return f"localhost:{port}" if host in _WILDCARDS else address
 
 
-async def _all_connected(server: Server, agents: LocalAgents, clusters: list[str]) -> bool:
+def _keep_deleted(agents: LocalAgents, cluster: str) -> None:
+    if agents.retire(cluster):
+        note(f"The cluster {cluster} was deleted. It has no agent until `dispatcher up` is started again.")
+
+
+async def _all_connected(server: Server, agents: LocalAgents) -> bool:
     """False if a signal came first."""
     give_up_at = asyncio.get_running_loop().time() + _CONNECT_SECONDS
-    while missing := sorted({*clusters} - server.connected_clusters() - server.doubted_clusters()):
+    while missing := sorted({*agents.clusters} - server.connected_clusters() - server.doubted_clusters()):
         if agents.stopping.is_set():
             return False
-        if failed := agents.failed.intersection(missing):
-            raise Conflict(f"the agent of {min(failed)} could not start; its message above says why")
+        for cluster in sorted(agents.failed.intersection(missing)):
+            if cluster not in server.bound_clusters():
+                raise Conflict(f"the agent of {cluster} could not start; its message above says why")
+            # If its records are gone, the cure needs a dispatcher, so this one must go on serving.
+            agents.failed.remove(cluster)
+            agents.retire(cluster)
+            warn(
+                f"running without the cluster {cluster}, whose agent could not start. If its records are "
+                f"gone for good, run `dispatcher delete cluster {cluster}` in another "
+                "terminal, and then start `dispatcher up` again."
+            )
         if asyncio.get_running_loop().time() > give_up_at:
             raise Conflict(f"the agent of {missing[0]} did not connect; its messages above say why")
         with suppress(TimeoutError):
@@ -179,15 +197,3 @@ def _exports(config: ServerConfig, address: str) -> list[str]:
         "DISPATCHER_CA": _trusted(config),
     }
     return [f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value]
-
-
-class _TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
-def _start_logging(level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("dispatcher").setLevel(level)

@@ -12,6 +12,7 @@ from typing import TypeVar
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_KEY_LENGTH
+from dispatcher.model.text import printable
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
@@ -34,13 +35,6 @@ class Null(Bare):
 
 def is_null(value: object) -> bool:
     return value is None or type(value) is Null
-
-
-def printable(words: str) -> str:
-    """Keys and file names are users' text, on its way to a terminal."""
-    if words.isprintable():
-        return words
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
 
 
 def field_name(path: Iterable[str | int]) -> str:

@@ -12,9 +12,10 @@ from typing import Any
 
 import yaml
 
-from dispatcher.formats.scalars import Bare, Null, printable
+from dispatcher.formats.scalars import Bare, Null
 from dispatcher.model.checks import quoted
 from dispatcher.model.limits import MAX_ALIAS_FACTOR, MAX_ALIASED_VALUES, MAX_NESTING
+from dispatcher.model.text import printable
 
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING} levels; flatten it"
 

@@ -6,6 +6,7 @@ import asyncio
 import gc
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -21,6 +22,7 @@ from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
 from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
+from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
 from dispatcher.server.access import CALLS, OPEN_CALLS
@@ -73,8 +75,21 @@ class Server:
         """Those that a job submitted now would find connected."""
         return self._agents.connected()
 
+    def bound_clusters(self) -> set[str]:
+        """Those whose names belong to some agent's records, until they are deleted."""
+        with self._core.looking() as state:
+            return set(state.records_ids)
+
+    def on_cluster_deleted(self, listener: Callable[[str], None]) -> None:
+        def tell(changes: Changes) -> None:
+            for name, cluster in changes.clusters.items():
+                if cluster is None:
+                    listener(name)
+
+        self._core.on_commit.append(tell)
+
     def agent_token(self, cluster: str) -> str:
-        """A token for an agent that ends with this server. It is never stored."""
+        """A token for an agent that ends with this server, or with its cluster. It is never stored."""
         return self._tokens.create_temporary(cluster)
 
     async def apply(self, fleet: Fleet) -> None:
@@ -111,6 +126,7 @@ class Server:
         core.on_commit.append(log_decisions)
         self._tokens = Tokens(core)
         agents = self._agents = Agents(core)
+        self.on_cluster_deleted(self._tokens.end_temporary)
         gate, status = Gate(core, self._tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
         add_JobServiceServicer_to_server(JobService(core), listener)

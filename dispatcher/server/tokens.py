@@ -71,6 +71,10 @@ class Tokens:
         self._temporary[token.digest] = token
         return secret
 
+    def end_temporary(self, cluster: str) -> None:
+        """So that an agent which was just starting cannot register a deleted cluster again."""
+        self._temporary = {key: t for key, t in self._temporary.items() if t.scope.cluster != cluster}
+
     async def revoke(self, name: str, actor: str) -> None:
         await asyncio.shield(self._revoke(name, actor))  # it must take effect even if the caller hangs up
 

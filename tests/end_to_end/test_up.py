@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 from http.client import HTTPConnection
@@ -97,6 +98,37 @@ def test_jobs_run_on_when_it_is_killed_outright_and_the_next_up_takes_them_up(fr
     assert fresh.live_pods("runs-on") == fresh.starts("runs-on")
     assert up.stop(signal.SIGINT) == 0
     assert fresh.processes() == []
+
+
+def test_a_deleted_cluster_stays_deleted_until_the_next_up(fresh):
+    fleet = {"clusters": [cluster("east"), cluster("west", cost=2)]}
+    up = fresh.up(fleet)
+    fresh.client.delete_cluster("west")
+    [east] = wait_for(lambda: len(left := agents(fresh)) == 1 and left)
+    east.kill()  # its return takes as long as that of `west` would have
+    wait_for(lambda: up.log.count("cluster east: connected") == 2)
+    assert [status.cluster.spec.name for status in fresh.client.clusters()] == ["east"]
+    assert len(agents(fresh)) == 1
+    assert "agent of west exited" not in up.log
+    assert up.stop() == 0
+    assert fresh.processes() == []
+    stamps = re.findall(r"^(.*) (INFO|WARNING) ", up.log, re.MULTILINE)
+    assert {level for _, level in stamps} == {"INFO", "WARNING"}  # of the agents, and of `up`
+    assert len({re.sub(r"\d", "0", stamp) for stamp, _ in stamps}) == 1
+
+    fresh.up(fleet)
+    assert [(s.cluster.spec.cost, s.connected) for s in fresh.client.clusters()] == [(1, True), (2, True)]
+
+
+def test_with_a_clusters_records_gone_it_serves_on_so_that_its_cure_can_be_followed(fresh):
+    fleet = {"clusters": [cluster("east"), cluster("west")]}
+    assert fresh.up(fleet).stop() == 0
+    shutil.rmtree(fresh.home / "clusters" / "west")
+    up = fresh.up(fleet)
+    assert up.ready["clusters"] == ["east"]
+    fresh.shell(re.search(r"Warning: .* run `(.*?)`", up.log)[1])
+    assert up.stop() == 0
+    assert fresh.up(fleet).ready["clusters"] == ["east", "west"]
 
 
 def test_with_tls_only_clients_that_trust_the_certificate_get_in(fresh):

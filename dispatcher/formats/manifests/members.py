@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from dispatcher.formats.manifests.kinds import Kind, find_kind
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.raw import Field
-from dispatcher.formats.scalars import printable
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import Resources
+from dispatcher.model.text import printable
 
 
 class ObjectFault(Invalid):
