@@ -54,7 +54,8 @@ def first_come_delays(timeline: Timeline) -> list[tuple[JobStory, float]]:
 
 def describe(delays: list[tuple[JobStory, float]]) -> str:
     large = [delay for story, delay in delays if gpus_of(story) >= LARGE]
-    return f"mean delay {fmean(delay for _, delay in delays):,.0f} s, of {LARGE}+ GPUs {fmean(large or [0]):,.0f} s"
+    mean = fmean(delay for _, delay in delays)
+    return f"mean delay {mean:,.0f} s, of {LARGE}+ GPUs {fmean(large or [0]):,.0f} s"
 
 
 def main() -> None:
@@ -71,9 +72,8 @@ def main() -> None:
         if any(story.state is not JobState.SUCCEEDED for story in timeline.jobs):
             sys.exit("Error: not every job succeeded, so delays cannot be compared")
         ours = describe([(story, story.attempts[-1].start - story.submit) for story in timeline.jobs])
-        print(
-            f"run {seed}: {ours}, {summarise(timeline).overall.lost_work:.2%} of work lost; took {seconds:.0f} s"
-        )
+        lost = summarise(timeline).overall.lost_work
+        print(f"run {seed}: {ours}, {lost:.2%} of work lost; took {seconds:.0f} s")
         print(f"  first come on one pool: {describe(first_come_delays(timeline))}")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
 

@@ -52,7 +52,7 @@ def audit_unknown(state: State, cluster: str, report: AttemptReport, now: float)
     """An attempt that began after the backup. It is the evidence for whoever reviews the held jobs."""
     job = state.engine.job(report.job)
     fate = f"has ended ({report.outcome or 'stopped'})" if report.gone else "is left to run"
-    logs = "".join(f"; its output is in {pod.log}" for pod in report.pods[:1] if pod.log)
+    logs = "".join(f"; log: {pod.log}" for pod in report.pods[:1] if pod.log)
     state.audit(
         Decision(
             now,
