@@ -183,7 +183,7 @@ async def test_an_attempt_that_the_database_lacks_is_left_to_run_and_audited(ser
         d.message for d in (await service.admin.ListDecisions(job="ran")).decisions if d.kind == "recover"
     ]
     assert [message.partition("not know ")[2] for message in told] == [
-        "is left to run; its output is in /logs/0",
+        "is left to run; log: /logs/0",
         "has ended (succeeded)",
     ]
     assert not any(page.assignments for page in east.orders)
