@@ -49,9 +49,14 @@ class Agents:
         if doubt and not doubt.settled:
             await core.committed()
             raise Conflict(describe_doubt(cluster, doubt))
+        link = Link(core, hello, stream, recovered=doubt is not None)
         if older := self._links.get(cluster):
-            self.detach(older, _replaced(older.hello, hello))
-        link = self._links[cluster] = Link(core, hello, stream, recovered=doubt is not None)
+            if older.hello.process_id == hello.process_id:
+                self.detach(older, Unavailable("the agent has opened a newer stream"))
+            else:
+                self._fence(older, "another agent has dialled in")
+                link.displaced = older.stream
+        self._links[cluster] = link
         return link
 
     def connected(self) -> set[str]:
@@ -62,11 +67,15 @@ class Agents:
 
     def detach(self, link: Link, cause: Exception) -> None:
         link.stream.end(cause)
-        if not self.serves(link):
-            return
+        if link.displaced:
+            link.displaced.end(Unavailable("another agent dialled in for this cluster, and has gone again"))
+        if self.serves(link):
+            self._fence(link, str(link.stream.ending.result()))
+
+    def _fence(self, link: Link, why: str) -> None:
         cluster = link.hello.cluster
         del self._links[cluster]
-        log.info("the stream of cluster=%s ended: %s", cluster, link.stream.ending.result())
+        log.info("the stream of cluster=%s ended: %s", cluster, why)
         if link.connected:
             with self._core.changing() as state:
                 state.engine.disconnect(cluster, self._core.clock.now())
@@ -114,9 +123,3 @@ def _drop_doubt(state: State, cluster: str) -> None:
     if cluster in state.doubts and not state.doubts[cluster].older_copy:
         del state.doubts[cluster]
         state.batch.doubts[cluster] = None
-
-
-def _replaced(older: Hello, newer: Hello) -> Refusal:
-    if older.process_id == newer.process_id:
-        return Unavailable("the agent has opened a newer stream")
-    return Hangup(grpc.StatusCode.ABORTED, f"another agent has connected for the cluster {newer.cluster!r}")

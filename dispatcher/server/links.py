@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+import grpc
+
 from dispatcher.api.agents import Heartbeat, Hello, Orders, Update, Welcome
 from dispatcher.model import limits
 from dispatcher.model.checks import check_node, check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
-from dispatcher.server.calls import Stream
+from dispatcher.server.calls import Hangup, Stream
 from dispatcher.server.core import Core
 from dispatcher.server.recovery import audit_unknown, report_unconfirmed
 from dispatcher.server.state import State
@@ -29,6 +31,8 @@ class Link:
         self.hello = hello
         self.stream = stream
         self.connected = False  # its full exchange is in, and the engine has been told
+        # Another process's stream, told to exit only once this one is known not to be a dead one's late dial.
+        self.displaced: Stream | None = None
         self._core = core
         self._recovered = recovered
         self._changed: dict[str, None] = {}  # attempts of which the agent has yet to be told
@@ -120,6 +124,11 @@ class Link:
             for report in self._first_reports.values():
                 self._report(state, report, now)
         self._first_nodes, self._first_reports = {}, {}
+        if self.displaced:
+            self.displaced.end(
+                Hangup(grpc.StatusCode.ABORTED, f"another agent has connected for the cluster {cluster!r}")
+            )
+            self.displaced = None
 
     def _take_changes(self, update: Update) -> None:
         cluster, now = self.hello.cluster, self._core.clock.now()

@@ -65,6 +65,15 @@ async def test_a_newer_stream_fences_the_older(service, process, code):
     assert (await newer.told("run")).job_name == "job"
 
 
+async def test_a_dead_agent_s_late_dial_does_not_make_its_successor_exit(service):
+    successor = await service.attach()
+    late = await service.greet(process="dead")
+    await service.admin.has_connected()
+    late.call.cancel()
+    with refused("UNAVAILABLE", "gone again"):
+        await successor.read_to_the_end()
+
+
 async def test_a_name_is_bound_to_its_records_until_the_cluster_is_deleted(service):
     await service.attach()
     await service.restart()

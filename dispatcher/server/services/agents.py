@@ -40,6 +40,9 @@ class AgentService(AgentServiceServicer):
         receiving = asyncio.create_task(self._receive(link, incoming))
         try:
             async for message in link.outgoing(self._config.heartbeat_seconds):
+                if not self._agents.serves(link):
+                    await asyncio.shield(link.stream.ending)
+                    return
                 for page in encode_for_agent(message):
                     yield page
         except Exception as error:
