@@ -64,6 +64,8 @@ def _recover_default() -> tuple[str, Recovery]:
         if not (url or all(is_loopback(endpoint.address) for endpoint in find_endpoints())):
             raise
         try:
-            return recover_offline(url, home())
+            name, done = recover_offline(url, home())
         except NotFound:
             raise unanswered from None
+        note(f"No dispatcher took the call, so this worked on {name} itself.")
+        return name, done

@@ -75,7 +75,7 @@ class Database:
 
     def take(self) -> None:
         """Keeps other dispatchers out, and creates or upgrades the tables. It may be repeated."""
-        if not self.taken:
+        if not (had_lock := self.taken):
             self.release()
             if not self._dialect.try_lock():
                 raise InUse(self.name)
@@ -86,7 +86,8 @@ class Database:
                 with self.transaction() as connection:
                     command.upgrade(alembic_config(connection), "head")
         except BaseException:
-            self.release()
+            if not had_lock:
+                self.release()  # another may be able to do better
             raise
 
     def release(self) -> None:

@@ -62,6 +62,19 @@ def test_an_older_backup_is_restored_and_no_job_runs_twice(service, request, hea
     assert health(dispatcher) == (200, "ok")
 
 
+def test_up_on_a_new_database_stays_up_to_be_recovered(service):
+    fleet = {"clusters": [cluster("east")]}
+    service.up(fleet)
+    service.client.wait(service.client.submit(service.job("first", script="true")))
+    service.dispatcher.stop()
+    service.client.close()
+    service.client = None
+    up = service.up(fleet, "--database", f"sqlite:///{service.folder}/new.db")
+    assert "dispatcher recover" in up.log
+    service.client.recover()
+    service.wait_until_connected("east")
+
+
 def test_migrate_retention_and_recover_find_the_home_s_database(service):
     url = f"sqlite:///{service.home}/dispatcher.db"
     assert service.json("migrate", "--database", "")["database"] == str(service.home / "dispatcher.db")

@@ -110,3 +110,12 @@ def test_a_batch_that_fails_leaves_nothing(database, commit):
         commit(batch)
     assert database.read(load).stored == Stored()
     assert count(database, tables.specs) == count(database, tables.decisions) == 0
+
+
+def test_whatever_a_pod_says_can_be_stored(database, commit):
+    batch, words = full_batch(), "\0 \U0001f4a5 %s \\"
+    pods = [stored.FULL_POD._replace(message=words)]
+    batch.changes.attempts[FULL_ATTEMPT.id] = replace(FULL_ATTEMPT, message=words, pods=pods)
+    commit(batch)
+    [attempt] = database.read(load).stored.attempts
+    assert (attempt.pods, attempt.message) == (pods, words.replace("\0", "\N{REPLACEMENT CHARACTER}"))
