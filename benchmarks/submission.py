@@ -34,13 +34,13 @@ class Row(NamedTuple):
 
 
 def start_latency(stamp: Path, start: Callable[[tuple[str, ...]], object]) -> float:
-    """From the call to the moment when the process creates a file."""
+    """From the call to the moment when the process reads the clock."""
     latencies = []
     for _ in range(STARTS):
         stamp.unlink(missing_ok=True)
         called_at = time.time()
-        start(("touch", str(stamp)))
-        latencies.append(stamp.stat().st_mtime - called_at)
+        start(("sh", "-c", 'date +%s.%N > "$0"', str(stamp)))
+        latencies.append(float(stamp.read_text()) - called_at)
     return median(latencies)
 
 
