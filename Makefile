@@ -24,7 +24,7 @@ control-plane:  # needs micromamba
 	@scripts/install_control_plane.sh
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 faults: install  # 10,000 seeds
 	$(BIN)/python -m tests.faults
