@@ -24,7 +24,7 @@ _BECAUSE = {
 
 def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
     """`rivals` has the plan for every cluster where there was one."""
-    site, queue = plan.site, state.tree[job.queue]
+    site = plan.site
     by_run: dict[Run, list[Taking]] = {}
     for taking in plan.takings:
         by_run.setdefault(taking.run, []).append(taking)
@@ -35,6 +35,24 @@ def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
         state.new_attempt_id(), job.id, job.attempts + 1, site.name, AttemptState.CLAIMING, job.terms, pods,
         admitted_at=state.now, awaits=awaits,
     )  # fmt: skip
+    if state.audited:
+        _audit(state, job, attempt, plan, rivals, tuple(victims.values()))
+    for run, victim in victims.items():
+        _evict(state, run, victim, by_run[run], job)
+    state.dequeue(job)
+    run = state.run_of[job.id] = Run(attempt, site, job)
+    if plan.in_free_room:
+        lifecycle.start(state, run)
+    elif not claims.start_if_ready(state, run):
+        job.reason, job.message = Reason.WAITING_FOR_VICTIMS, f"its room on {site.name} is being freed"
+        state.book(run)
+    return run
+
+
+def _audit(
+    state: State, job: Job, attempt: Attempt, plan: Plan, rivals: list[Plan], victims: tuple[Victim, ...]
+) -> None:
+    site, queue, pods = plan.site, state.tree[job.queue], attempt.pods
     plan_of = {rival.site: rival for rival in rivals}
     state.audit(
         Kind.ADMIT,
@@ -58,18 +76,8 @@ def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
             )
             for other in state.sites.values()
         ),
-        victims=tuple(victims.values()),
+        victims=victims,
     )
-    for run, victim in victims.items():
-        _evict(state, run, victim, by_run[run], job)
-    state.dequeue(job)
-    run = state.run_of[job.id] = Run(attempt, site, job)
-    if plan.in_free_room:
-        lifecycle.start(state, run)
-    elif not claims.start_if_ready(state, run):
-        job.reason, job.message = Reason.WAITING_FOR_VICTIMS, f"its room on {site.name} is being freed"
-        state.book(run)
-    return run
 
 
 def _victim(takings: list[Taking]) -> Victim:

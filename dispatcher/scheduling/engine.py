@@ -34,10 +34,16 @@ class Engine:
     """
 
     def __init__(
-        self, stored: Stored, now: float, new_attempt_id: Callable[[], str], *, await_clusters_for: float = 0
+        self,
+        stored: Stored,
+        now: float,
+        new_attempt_id: Callable[[], str],
+        *,
+        await_clusters_for: float = 0,
+        audited: bool = True,
     ) -> None:
         """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
-        state = self._state = State(stored, now, new_attempt_id)
+        state = self._state = State(stored, now, new_attempt_id, audited=audited)
         self._cycle = Cycle(state)
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)

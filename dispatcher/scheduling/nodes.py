@@ -44,7 +44,8 @@ class ShapeView:
         if not self.allowed_anywhere:
             return np.zeros(len(self.allowed), np.int64)
         # Row by row, since NumPy divides by one number far more quickly than by many.
-        copies: Ints = reduce(np.minimum, [room[row] // amount for row, amount in self.asked]) * self.allowed
+        by_row = [room[row] if amount == 1 else room[row] // amount for row, amount in self.asked]
+        copies: Ints = reduce(np.minimum, by_row) * self.allowed
         return copies
 
 

@@ -24,8 +24,10 @@ def plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservatio
     lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
     found = []
     for site in way.sites:
-        everywhere = np.ones(len(site.table), np.bool_)
         shortage = minimum.shortage(site)
+        if not prey.might_free(shortage, frozenset(shortage).union(*lacks.values())):
+            continue
+        everywhere = np.ones(len(site.table), np.bool_)
         problem = Problem(site, minimum.layout(site), site.table.later, everywhere, shortage, lacks)
         if not _might_be_solved(problem, prey):
             continue  # before asking for reservations, which are dear to work out
@@ -51,10 +53,7 @@ def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
 
 def _might_be_solved(problem: Problem, prey: Prey) -> bool:
     """Quick tests that most waiting jobs fail."""
-    short = problem.short
-    if short and not prey.might_free(problem.shortage, short):
-        return False
-    holders = prey.holders(short)
+    holders = prey.holders(problem.short)
     for queue, lacks in problem.lacks.items():
         under = [holder for holder in holders if holder.is_under(queue)]
         if any(most_obtainable(under, name) < amount for name, amount in lacks.items()):

@@ -72,6 +72,8 @@ class Run:
     @property
     def ends_by(self) -> float:
         """When its time limit will stop it. Infinite if it has none, or is stuck."""
+        if self.attempt.terms.time_limit is None:
+            return math.inf
         began = self.attempt.admitted_at if self.attempt.running_at is None else self.attempt.running_at
         return self.owner.ends_by(began) if self.owner else math.inf
 

@@ -111,13 +111,13 @@ class _Forecast:
         self.by_limits = lru_cache(_MOST_REMEMBERED)(self._by_limits)
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
         booked = [(run, run.booking) for run in site.runs.values() if run.booking]
-        sizes = [len(booking.pods) for _, booking in booked]
+        sizes = np.array([len(booking.pods) for _, booking in booked], np.int64)
         self._nodes = np.concatenate([np.empty(0, np.int64), *(booking.nodes for _, booking in booked)])
         self._amounts = np.concatenate([site.table.capacity[:, :0], *(b.amounts for _, b in booked)], axis=1)
         self._room_with_all = site.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
-        self._began = np.repeat([run.attempt.admitted_at for run, _ in booked], sizes)
-        self._ends: Floats = np.repeat([run.ends_by for run, _ in booked], sizes)
+        self._began = np.array([run.attempt.admitted_at for run, _ in booked]).repeat(sizes)
+        self._ends: Floats = np.array([run.ends_by for run, _ in booked]).repeat(sizes)
         staying = np.concatenate([np.empty(0, np.bool_), *(booking.staying for _, booking in booked)])
         if not staying.all():
             pods = [(run, pod) for run, booking in booked for pod in booking.pods if not run.stuck]

@@ -20,8 +20,11 @@ from dispatcher.scheduling.waiting import Waiting
 
 
 class State:
-    def __init__(self, stored: Stored, now: float, new_attempt_id: Callable[[], str]) -> None:
+    def __init__(
+        self, stored: Stored, now: float, new_attempt_id: Callable[[], str], *, audited: bool
+    ) -> None:
         self.now = now
+        self.audited = audited  # the simulator has no use for decisions, which are dear to spell out
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
@@ -106,6 +109,8 @@ class State:
         self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
 
     def audit(self, kind: Kind, job: Job | None = None, **facts: Any) -> None:
+        if not self.audited:
+            return
         if job:
             run = self.run_of.get(job.id)
             where = {"attempt": run.attempt.id, "cluster": run.site.name} if run else {}

@@ -31,8 +31,11 @@ class Holder:
     branch: Queue | None  # its side of the common ancestor; None within the claimant's own queue
     age: float
     may_go_whole: bool
-    pods: list[Pod]  # those booked
     spare_pods: int  # above its minimum
+
+    @cached_property
+    def pods(self) -> list[Pod]:
+        return self.run.booked
 
     @cached_property
     def on_node(self) -> dict[str, list[Pod]]:
@@ -77,6 +80,7 @@ class Prey:
         self._requests = requests
         self._reclaim = reclaim
         self._holders: dict[frozenset[str], list[Holder]] = {}
+        self._surplus: dict[frozenset[str], dict[str, float]] = {}
         self.lifts_at = math.inf
 
     def might_exist(self) -> bool:
@@ -94,14 +98,19 @@ class Prey:
         """A quick test on the queues' accounts alone: gentle reclaim frees no more than their surplus."""
         if self._has_lower_jobs():
             return True
-        rules = [(ours, rule) for ours in self._leaf.lineage if (rule := self._rule(ours, short))]
-        if not rules or any(rule is Rule.GUARANTEE for _, rule in rules):
-            return bool(rules)
-        others = [branch for ours, _ in rules if ours.parent for branch in ours.parent.children]
-        return all(
-            sum(max(0, branch.surplus(name)) for branch in others) >= amount
-            for name, amount in amounts.items()
-        )
+        if short not in self._surplus:
+            self._surplus[short] = self._surplus_within_reach(short)
+        surplus = self._surplus[short]
+        return all(surplus[name] >= amount for name, amount in amounts.items())
+
+    def _surplus_within_reach(self, short: frozenset[str]) -> dict[str, float]:
+        surplus: dict[str, float] = dict.fromkeys(short, 0)
+        for ours in self._leaf.lineage:
+            if ours.parent and (rule := self._rule(ours, short)):
+                for name in short:
+                    gentle = sum(max(0, branch.surplus(name)) for branch in ours.parent.children)
+                    surplus[name] += math.inf if rule is Rule.GUARANTEE else gentle
+        return surplus
 
     def _has_lower_jobs(self) -> bool:
         return any(priority < self._job.priority for priority in self._state.evictable.get(self._leaf, ()))
@@ -124,6 +133,7 @@ class Prey:
                         yield from self._in_branch(branch, rule, _Loss.none_yet(branch, short))
 
     def _in_branch(self, branch: Queue, rule: Rule, loss: _Loss) -> Iterator[Holder | None]:
+        may_lose: dict[Resources, bool] = {}
         for leaf in branch.leaves():
             # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
             reach = WAIT_COUNTS * self._job.waiting_since - leaf.reclaim_freely_for
@@ -136,8 +146,9 @@ class Prey:
                 )
                 has_grown = len(attempt.pods) > attempt.terms.gang.min_pods
                 if (may_go_whole or has_grown) and run.site.usable and self._is_past(attempt.admitted_at):
-                    may_go_whole = may_go_whole and loss.plus(run.charged).is_allowed(rule)
-                    yield self._holder(run, rule, branch, may_go_whole=may_go_whole)
+                    if may_go_whole and run.charged not in may_lose:
+                        may_lose[run.charged] = loss.plus(run.charged).is_allowed(rule)
+                    yield self._holder(run, rule, branch, may_go_whole=may_go_whole and may_lose[run.charged])
 
     def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
         """By which rule this branch may reclaim from its siblings."""
@@ -159,7 +170,7 @@ class Prey:
         if not self._is_past(began) or not self._has_come(began + min_runtime):
             return None
         age = self._state.now - began if has_begun else 0
-        return Holder(run, rule, branch, age, may_go_whole, run.booked, spare_pods)
+        return Holder(run, rule, branch, age, may_go_whole, spare_pods)
 
     def _is_past(self, moment: float) -> bool:
         return moment < self._state.now or self._has_come(moment + _NEXT_MOMENT)

@@ -25,7 +25,7 @@ class Simulation:
     def __init__(self, scenario: Scenario, *, sampled: bool = False) -> None:
         """Raises `Invalid` for what the service would refuse."""
         attempt_numbers = count()
-        self.engine = Engine(Stored(), 0, lambda: str(next(attempt_numbers)))
+        self.engine = Engine(Stored(), 0, lambda: str(next(attempt_numbers)), audited=False)
         self.engine.apply(scenario.fleet, _ACTOR, 0)
         self._nodes = scenario.fleet.nodes
         for cluster, nodes in self._nodes.items():
