@@ -53,12 +53,13 @@ def test_a_job_goes_only_where_its_kind_is_served(fleet, east, west):
     roles = {"paddleReplicaSpecs": {"Worker": {"template": template()}}}
     annotations = {"multicluster-dispatcher/prefer-clusters": "east"}
     job = fleet.submit(manifest("kubeflow.org/v1", "PaddleJob", roles, annotations=annotations))
-    assert job.state == "Pending"
+    # An agent may not have seen the removal yet, and then refuses the job.
+    refused = len(fleet.wait_until(job, "Pending", "NeverFits").attempts)
 
     west.plane.install_crds(kind)
     [created] = eventually(lambda: west.api.list(kind, fleet.namespace), "the PaddleJob")
     assert created["metadata"]["name"] == "work"
-    assert [attempt.cluster for attempt in fleet.client.get(job).attempts] == ["west"]
+    assert [attempt.cluster for attempt in fleet.client.get(job).attempts[refused:]] == ["west"]
 
     fleet.client.cancel(job)
     fleet.wait_until(job, "Cancelled")
