@@ -32,7 +32,7 @@ RATES = {
     "backend error": 0.03,
     "refusal": 0.1,
     "failed pod": 0.1,
-    "stuck pod": 0.03,
+    "stuck pod": 0.1,
     "vanished attempt": 0.5,
 }
 _FAULTY_SECONDS = 20

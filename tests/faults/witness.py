@@ -69,6 +69,8 @@ class Witness:
         if new["outcome"] == "failed" and new["reason"] == "Lost" and id not in self.vanished:
             slow = self._world.happened.keys() & {"stuck pod", "slow backend", "backend error"}
             self._require(slow, f"{id} was declared lost, and nothing had happened to it")
+        if new["outcome"] == "lost" and not self._may_move(new["job_id"]):
+            self._require(self._world.happened["stuck pod"], f"{id} was given up, and no pod was stuck")
 
     def _check_job(self, new, old):
         id, spec = new["id"], self.specs[new["name"]]
@@ -116,7 +118,7 @@ class Witness:
             f"{attempt} started before its agent had recorded how far the database has come",
         )
         self._require(row["state"] != "Ended" or attempt in self._written_off, f"{attempt} ran after its end")
-        if self.specs[self.jobs[job]["name"]].requeue_after_lost is None:
+        if not self._may_move(job):
             for other in (id for id, row in self.attempts.items() if row["job_id"] == job and id != attempt):
                 self._require(not self._live_pods[other], f"{job} runs as both {other} and {attempt}")
                 self._require(not self._succeeded(other), f"{job} ran again after {other} had succeeded")
@@ -129,6 +131,9 @@ class Witness:
         row = self.attempts.get(attempt)
         self._require(row and row["state"] == "Ended", f"{attempt} was forgotten before its end was stored")
         self._require(not self._live_pods[attempt], f"{attempt} was forgotten with its pods still there")
+
+    def _may_move(self, job):
+        return self.specs[self.jobs[job]["name"]].requeue_after_lost is not None
 
     def _succeeded(self, attempt):
         ending = self.endings.get(attempt)
