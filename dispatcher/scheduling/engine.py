@@ -11,7 +11,7 @@ from functools import cache
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus, Settings
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -177,23 +177,12 @@ class Engine:
 
     # Views. They show what is decided, which may not be committed yet.
 
-    @property
-    def settings(self) -> Settings:
-        return self._state.settings
-
     def job(self, job_id: str) -> Job | None:
         return self._state.jobs.get(job_id)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
         run = self._state.runs.get(attempt_id)
         return run.attempt if run else None
-
-    def attempts_on(self, cluster: str) -> list[Attempt]:
-        site = self._state.sites.get(cluster)
-        return [run.attempt for run in site.runs.values()] if site else []
-
-    def queue(self, name: str) -> QueueSpec:
-        return self._state.tree[name].spec
 
     def why(self, job_id: str) -> tuple[Reason | None, str]:
         """Why a pending job waits, as a code and in words."""
