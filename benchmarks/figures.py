@@ -1,0 +1,22 @@
+"""What a benchmark yields: a figure, what it is compared with, and its target."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    measure: str
+    result: str  # with its unit
+    against: str  # the peer or baseline of the same run, and the ratio to it
+    target: str
+    met: bool
+
+
+class WrongOutcome(Exception):
+    """What was measured did not do its job, so its figure means nothing."""
+
+
+def check(holds: object, outcome: str) -> None:
+    if not holds:
+        raise WrongOutcome(f"it is not so that {outcome}")
