@@ -7,7 +7,7 @@ import os
 import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE, home, is_loopback
-from dispatcher.cli.options import connect, database_option, output_option
+from dispatcher.cli.options import connect, database_option, offline_option, output_option
 from dispatcher.cli.output import counted, note, print_done
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import Recovery
@@ -29,9 +29,7 @@ def migrate(database: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.option(
-    "--database", metavar="URL", help="Work on this database directly, with no dispatcher or token."
-)
+@offline_option
 @output_option
 def recover(database: str | None, as_json: bool) -> None:
     """Resume after the database was restored from a backup.

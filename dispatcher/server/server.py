@@ -54,21 +54,23 @@ class Server:
     """`async with Server(config) as server` serves until the block ends. Jobs run on after that."""
 
     address: str  # as bound, so with the real port
+    core: Core
+    tokens: Tokens
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
 
     def healthy(self) -> bool:
-        return self._core.healthy
+        return self.core.healthy
 
     def standing_by(self) -> bool:
-        return self._core.standing_by
+        return self.core.standing_by
 
     def doubted_clusters(self) -> set[str]:
         """Those whose agents are refused until the database is recovered."""
-        if not self._core.healthy:
+        if not self.core.healthy:
             return set()
-        with self._core.looking() as state:
+        with self.core.looking() as state:
             return set(state.doubts)
 
     def connected_clusters(self) -> set[str]:
@@ -77,7 +79,7 @@ class Server:
 
     def bound_clusters(self) -> set[str]:
         """Those whose names belong to some agent's records, until they are deleted."""
-        with self._core.looking() as state:
+        with self.core.looking() as state:
             return set(state.records_ids)
 
     def on_cluster_deleted(self, listener: Callable[[str], None]) -> None:
@@ -86,14 +88,14 @@ class Server:
                 if cluster is None:
                     listener(name)
 
-        self._core.on_commit.append(tell)
+        self.core.on_commit.append(tell)
 
     def agent_token(self, cluster: str) -> str:
         """A token for an agent that ends with this server, or with its cluster. It is never stored."""
-        return self._tokens.create_temporary(cluster)
+        return self.tokens.create_temporary(cluster)
 
     async def apply(self, fleet: Fleet) -> None:
-        await apply_fleet(self._core, fleet, ADMIN)
+        await apply_fleet(self.core, fleet, ADMIN)
 
     async def __aenter__(self) -> Self:
         self.config.tls_context()
@@ -122,17 +124,17 @@ class Server:
         storage = Storage(database, clock)
         stack.callback(storage.close)
 
-        core = self._core = Core(storage, clock, await_clusters_for=config.silence_seconds)
+        core = self.core = Core(storage, clock, await_clusters_for=config.silence_seconds)
         core.on_commit.append(log_decisions)
-        self._tokens = Tokens(core)
+        self.tokens = Tokens(core)
         agents = self._agents = Agents(core)
-        self.on_cluster_deleted(self._tokens.end_temporary)
-        gate, status = Gate(core, self._tokens), health.aio.HealthServicer()
+        self.on_cluster_deleted(self.tokens.end_temporary)
+        gate, status = Gate(core, self.tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
         add_JobServiceServicer_to_server(JobService(core), listener)
         add_FleetServiceServicer_to_server(FleetService(core, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(core), listener)
-        add_TokenServiceServicer_to_server(TokenService(self._tokens, storage), listener)
+        add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(_SERVICES, listener)
