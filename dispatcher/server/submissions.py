@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from dispatcher.api.errors import LimitReached
-from dispatcher.api.specs import spec_from_proto
 from dispatcher.api.v1 import jobs_pb2 as pb
-from dispatcher.api.values import read_each
 from dispatcher.api.views import JobSummary
-from dispatcher.formats.submission import prepare
 from dispatcher.model import limits
 from dispatcher.model.checks import check_text, quoted
-from dispatcher.model.errors import Conflict, Invalid
-from dispatcher.model.jobs import Job
-from dispatcher.model.specs import JobSpec, Terms
+from dispatcher.model.errors import Conflict
+from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.access import Caller
-from dispatcher.server.catalog import Catalog
 from dispatcher.server.core import Core
-from dispatcher.server.ids import new_job_id
+from dispatcher.server.intake import new_jobs, prepare_specs, read_specs, vet_entries
 from dispatcher.server.reasons import explained
 from dispatcher.server.state import State
-from dispatcher.store.batches import Entry
 from dispatcher.store.jobs import jobs_in
 from dispatcher.store.keys import SubmissionKey, content_digest, find_key
 from dispatcher.store.loading import cluster_names
@@ -71,7 +65,7 @@ class Submissions:
         return earlier.seqs
 
     async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
-        specs = await asyncio.to_thread(_prepare, given, self._core.catalog)
+        specs = await asyncio.to_thread(prepare_specs, given, self._core.catalog)
         with self._core.changing() as state:
             seqs = _accept(state, caller, specs, self._core.clock.now())
             if key:
@@ -98,50 +92,16 @@ class Submissions:
 
 def _read(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], str]:
     """The specs as they were sent, and their digest."""
-    if not request.jobs:
-        raise Invalid("jobs", "is empty; give at least one job")
-    _check_count(len(request.jobs))
-    specs = read_each("jobs", request.jobs, spec_from_proto)
+    specs = read_specs(request.jobs)
     return specs, content_digest(specs) if request.key else ""
-
-
-def _prepare(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
-    specs = _each(given, lambda spec: prepare(spec, catalog.queues, catalog.settings))
-    _check_count(sum(spec.copies or 1 for spec in specs))
-    return specs
-
-
-def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], JobSpec]) -> list[JobSpec]:
-    """Takes each spec through the step, so that a refusal says which it was."""
-    done: list[JobSpec] = []
-    try:
-        for spec in specs:
-            done.append(step(spec))
-    except Invalid as error:
-        raise error.within(f"jobs[{len(done)}]") from None
-    return done
-
-
-def _check_count(jobs: int) -> None:
-    if jobs > limits.MAX_JOBS_IN_CALL:
-        raise Invalid(
-            "jobs", f"has {jobs:,} jobs; split it, the limit for a call is {limits.MAX_JOBS_IN_CALL:,}"
-        )
 
 
 def _accept(state: State, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
     """Hands the jobs to the engine, and returns their `seq`s."""
-    entries = _entries(state, caller, specs)
+    entries = vet_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
     _make_room(state, len(seqs), now)
-    jobs = [
-        Job(
-            new_job_id(), seq, name, caller.name, entry.spec.queue, entry.spec.priority, entry.terms, now, now
-        )
-        for entry in entries
-        for seq, name in zip(entry.seqs, entry.spec.job_names(), strict=True)
-    ]
-    state.engine.submit(jobs, now)
+    state.engine.submit(new_jobs(entries, caller.name, now), now)
     state.batch.entries += entries
     state.last_seq = seqs[-1]
     return seqs
@@ -158,22 +118,6 @@ def _make_room(state: State, jobs: int, now: float) -> None:
             )
         state.live_at_most = waiting + sum(queue.running for queue in roots)
     state.live_at_most += jobs
-
-
-def _entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
-    entries: list[Entry] = []
-    shared: dict[Terms, Terms] = {}
-    seq = state.last_seq + 1
-    for spec in _each(specs, state.engine.vet):
-        caller.check_queue(spec.queue)
-        if entries and spec.is_variant_of(entries[-1].spec):
-            terms = entries[-1].terms
-        else:
-            terms = spec.terms()
-            terms = shared.setdefault(terms, terms)
-        entries.append(Entry(spec, terms, range(seq, seq + (spec.copies or 1))))
-        seq = entries[-1].seqs.stop
-    return entries
 
 
 def _doubts_about(spec: JobSpec, job: JobSummary, clusters: Collection[str]) -> Iterator[str]:
