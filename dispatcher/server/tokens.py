@@ -13,7 +13,7 @@ from dispatcher.model.checks import check_name, check_range
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.model.errors import Invalid
 from dispatcher.server.core import Core
-from dispatcher.store.tokens import Token, add_token, digest_of, find_token, remove_token
+from dispatcher.store.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
 
 REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `dispatcher token create`"
 
@@ -56,6 +56,20 @@ class Tokens:
             self._stored[digest] = token
         self.check_in_force(token)
         return token
+
+    async def named(self, name: str) -> Token:
+        """For a caller who proves by other means that it was given the token."""
+        token = next((token for token in self._stored.values() if self._is_named(token, name)), None)
+        if token is None:
+            stored = await self._core.storage.read(list_tokens)
+            token = next((token for token in stored if self._is_named(token, name)), None)
+            if token is None:
+                raise Unauthenticated(REVOKED)
+            self._stored[token.digest] = token
+        return token
+
+    def _is_named(self, token: Token, name: str) -> bool:
+        return token.name == name and token.digest not in self._revoked  # a name may be used again
 
     def check_in_force(self, token: Token) -> None:
         if token.digest in self._revoked:

@@ -1,0 +1,48 @@
+"""Passes: what a browser holds in place of a token.
+
+A token can run commands, and a browser sends its cookies to every port of a host. So it gets only a
+pass, which opens the dashboard and nothing else. A pass is signed with its token's digest: it needs no
+storage, holds across restarts and standbys, and ends when the token is revoked.
+"""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import re
+
+from dispatcher.api.addresses import TOKEN_FILE
+from dispatcher.api.errors import Unauthenticated
+from dispatcher.server import Server
+from dispatcher.store.tokens import Token
+
+LINK_SECONDS = 86_400
+SESSION_SECONDS = 30 * 86_400  # from the last page that was shown
+
+_PASS = re.compile(r"([\w.-]{1,63})\.([0-9]{1,12})\.[\w-]{24}", re.ASCII)
+_NO_GOOD = "the link or the session has expired, or its token was revoked; sign in with a token"
+
+
+def make_pass(token: Token, until: float) -> str:
+    claim = f"{token.name}.{int(until)}"
+    signature = hmac.digest(token.digest.encode(), f"dashboard {claim}".encode(), "sha256")[:18]
+    return f"{claim}.{base64.urlsafe_b64encode(signature).decode()}"
+
+
+async def token_of_pass(server: Server, text: str) -> Token:
+    if not (match := _PASS.fullmatch(text)) or int(match[2]) < server.core.clock.now():
+        raise Unauthenticated(_NO_GOOD)
+    try:
+        token = await server.tokens.named(match[1])
+    except Unauthenticated:
+        raise Unauthenticated(_NO_GOOD) from None
+    if not hmac.compare_digest(text, make_pass(token, int(match[2]))):
+        raise Unauthenticated(_NO_GOOD)
+    return token
+
+
+async def sign_in_link(server: Server, address: str) -> str:
+    """Opens the dashboard at `address` as the home's token, without showing that token."""
+    token = await server.tokens.authenticate((server.config.home / TOKEN_FILE).read_text("utf-8-sig").strip())
+    scheme = "https" if server.config.tls_cert else "http"
+    return f"{scheme}://{address}/sign-in?pass={make_pass(token, server.core.clock.now() + LINK_SECONDS)}"
