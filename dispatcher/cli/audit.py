@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 import click
 
-from dispatcher.cli.options import Parsed, connect, limit_option, output_option
+from dispatcher.cli.completion import complete_clusters, complete_jobs
+from dispatcher.cli.options import (
+    check_period,
+    connect,
+    limit_option,
+    output_option,
+    queue_option,
+    since_option,
+    until_option,
+)
 from dispatcher.cli.output import amounts_text, counted, joined, print_json, say, table, time_text, warn
 from dispatcher.cli.shapes import decision_json
 from dispatcher.model.decisions import Decision, Victim
@@ -16,21 +24,12 @@ _INDENT = "    "
 _NODES_TOLD = 8
 
 
-def _time(text: str) -> float:
-    from dispatcher.cli.times import parse_time
-
-    return parse_time(text, time.time())
-
-
-_TIME = Parsed("time", _time)
-
-
 @click.command()
-@click.option("--job", help="Only decisions about this job, also as a victim.")
-@click.option("--queue", help="Only decisions about this queue.")
-@click.option("--cluster", help="Only decisions about this cluster.")
-@click.option("--since", type=_TIME, help="From a date, a time or a duration ago: 2026-03-01, 14:30, 2h.")
-@click.option("--until", type=_TIME, help="Before this. A date means its start.")
+@click.option("--job", shell_complete=complete_jobs, help="Only decisions about this job, also as a victim.")
+@queue_option(help="Only decisions about this queue.")
+@click.option("--cluster", shell_complete=complete_clusters, help="Only decisions about this cluster.")
+@since_option
+@until_option
 @limit_option
 @output_option
 def audit(
@@ -46,10 +45,7 @@ def audit(
 
     With --job, each admission also shows the queue's share, every cluster's verdict and the victims.
     """
-    if since is not None and until is not None and since > until:
-        raise click.UsageError(
-            f"--since ({time_text(since)}) is after --until ({time_text(until)}); swap them."
-        )
+    check_period(since, until)
     client = connect()
     decisions = client.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
     if not decisions:  # a name that is not in the fleet is no error, since what was deleted has a history

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatcher.cli.completion import complete_live_jobs
 from dispatcher.cli.jobs import print_jobs
 from dispatcher.cli.options import (
     PRIORITY,
@@ -60,7 +61,7 @@ def release(names: tuple[str, ...], labels: dict[str, str], as_json: bool) -> No
 
 # Unknown options are let through, or a negative priority would be taken for one.
 @click.command("set-priority", context_settings={"ignore_unknown_options": True})
-@click.argument("words", nargs=-1, metavar="[JOB]... PRIORITY")
+@click.argument("words", nargs=-1, metavar="[JOB]... PRIORITY", shell_complete=complete_live_jobs)
 @labels_option
 @click.option("--priority", type=PRIORITY, metavar="N", help="In place of PRIORITY.")
 @output_option

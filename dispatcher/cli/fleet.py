@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.cli.options import DURATION, connect, output_option
+from dispatcher.cli.completion import complete_clusters, complete_files, complete_queues
+from dispatcher.cli.options import DURATION, cluster_argument, connect, output_option
 from dispatcher.cli.output import amounts_text, counted, note, print_done, print_json, say, table, warn
 from dispatcher.cli.shapes import cluster_json, queue_json
 from dispatcher.model.errors import Conflict, NotFound
@@ -48,7 +49,7 @@ def clusters(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", shell_complete=complete_files)
 @output_option
 def apply(file: str, as_json: bool) -> None:
     """Set the queues and clusters that a fleet file lists.
@@ -65,9 +66,13 @@ def apply(file: str, as_json: bool) -> None:
     )
 
 
+def _complete_deleted(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    return (complete_queues if ctx.params["kind"] == "queue" else complete_clusters)(ctx, param, begun)
+
+
 @click.command()
 @click.argument("kind", type=click.Choice(["queue", "cluster"], case_sensitive=False))
-@click.argument("name")
+@click.argument("name", shell_complete=_complete_deleted)
 @output_option
 def delete(kind: str, name: str, as_json: bool) -> None:
     """Delete a queue or a cluster that has no live jobs."""
@@ -77,7 +82,7 @@ def delete(kind: str, name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("cluster")
+@cluster_argument
 @output_option
 def cordon(cluster: str, as_json: bool) -> None:
     """Send no more jobs to a cluster."""
@@ -90,7 +95,7 @@ def cordon(cluster: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("cluster")
+@cluster_argument
 @output_option
 def uncordon(cluster: str, as_json: bool) -> None:
     """Send jobs to a cluster again, after a cordon or a drain."""
@@ -100,7 +105,7 @@ def uncordon(cluster: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("cluster")
+@cluster_argument
 @click.option("--deadline", type=DURATION, help="After this long, requeue what is left. That uses no retry.")
 @output_option
 def drain(cluster: str, deadline: float | None, as_json: bool) -> None:

@@ -14,10 +14,12 @@ from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSumm
 from dispatcher.cli.options import (
     check_selection,
     connect,
+    job_argument,
     jobs_argument,
     labels_option,
     limit_option,
     output_option,
+    queue_option,
     timeout_option,
 )
 from dispatcher.cli.output import (
@@ -33,6 +35,7 @@ from dispatcher.cli.output import (
     table,
     time_text,
 )
+from dispatcher.cli.progress import follow
 from dispatcher.cli.shapes import details_json, job_json
 from dispatcher.model.states import AttemptState, JobState, PodState
 
@@ -43,7 +46,7 @@ _FAILURES_TOLD = 5
 
 
 @click.command()
-@click.option("--queue", help="Only jobs in this queue, or below it.")
+@queue_option(help="Only jobs in this queue, or below it.")
 @click.option(
     "--state",
     "states",
@@ -73,7 +76,7 @@ def jobs(
 
 
 @click.command()
-@click.argument("job")
+@job_argument
 @output_option
 def show(job: str, as_json: bool) -> None:
     """Show a job, with its attempts and each pod's exit code and log.
@@ -110,7 +113,7 @@ def wait_for(
     from dispatcher.client import Timeout
 
     try:
-        finished = client.wait(*names, labels=labels, timeout=timeout)
+        finished = follow(client.watch(*names, labels=labels, timeout=timeout))
     except Timeout as error:
         print_jobs(error.jobs, as_json)
         note(f"Error: {error}")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE
+from dispatcher.cli.completion import complete_clusters, complete_jobs, complete_live_jobs, complete_queues
+from dispatcher.cli.output import time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 
@@ -37,6 +41,12 @@ def _duration(text: str) -> float:
     return parse_duration(text)
 
 
+def _time(text: str) -> float:
+    from dispatcher.cli.times import parse_time
+
+    return parse_time(text, time.time())
+
+
 def _labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ...]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for selector in selectors:
@@ -51,6 +61,7 @@ def _labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ..
 
 
 DURATION = Parsed("duration", _duration)
+TIME = Parsed("time", _time)
 PRIORITY = click.IntRange(limits.MIN_PRIORITY, limits.MAX_PRIORITY)
 
 output_option = click.option(
@@ -84,7 +95,21 @@ timeout_option = click.option(
     "--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 2h. The jobs run on."
 )
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
-jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...")
+jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...", shell_complete=complete_live_jobs)
+job_argument = click.argument("job", shell_complete=complete_jobs)
+cluster_argument = click.argument("cluster", shell_complete=complete_clusters)
+queue_option = partial(click.option, "--queue", shell_complete=complete_queues)
+since_option = click.option(
+    "--since", type=TIME, help="From a date, a time or a duration ago: 2026-03-01, 14:30, 2h."
+)
+until_option = click.option("--until", type=TIME, help="Before this. A date means its start.")
+
+
+def check_period(since: float | None, until: float | None) -> None:
+    if since is not None and until is not None and since > until:
+        raise click.UsageError(
+            f"--since ({time_text(since)}) is after --until ({time_text(until)}); swap them."
+        )
 
 
 def check_selection(names: tuple[str, ...], labels: dict[str, str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from dispatcher.api.addresses import DEFAULT_ADDRESS, DEFAULT_WEB_ADDRESS, split_address
+from dispatcher.cli.completion import complete_files
 from dispatcher.cli.options import DURATION, Parsed, database_option, output_option
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -59,7 +60,7 @@ def _server_options(command: _Command) -> _Command:
 
 
 @click.command()
-@click.argument("fleet", required=False)
+@click.argument("fleet", required=False, shell_complete=complete_files)
 @_server_options
 def up(fleet: str | None, **options: Any) -> None:
     """Run a dispatcher and local clusters, until Ctrl-C.

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import click
 
+from dispatcher.cli.completion import complete_files
 from dispatcher.cli.jobs import print_jobs, wait_for
-from dispatcher.cli.options import PRIORITY, connect, output_option, timeout_option
+from dispatcher.cli.options import PRIORITY, connect, output_option, queue_option, timeout_option
 from dispatcher.cli.output import amounts_text, counted, note, print_json, say, table, warn
 from dispatcher.cli.shapes import size_json
 from dispatcher.model.specs import JobSpec
 
-_files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+_files_argument = click.argument(
+    "files", nargs=-1, required=True, metavar="FILE...", shell_complete=complete_files
+)
 
 
 @click.command()
 @_files_argument
-@click.option("--queue", help="The queue for every job, whatever its file says.")
+@queue_option(help="The queue for every job, whatever its file says.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Likewise the priority. Higher goes first.")
 @click.option("--key", help="Makes it safe to repeat: the same key returns the first submission's jobs.")
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and exit as `dispatcher wait` does.")

@@ -8,7 +8,8 @@ from contextlib import suppress
 import click
 
 from dispatcher.api.views import Scope, TokenSummary
-from dispatcher.cli.options import connect, offline_option, output_option
+from dispatcher.cli.completion import complete_clusters
+from dispatcher.cli.options import connect, offline_option, output_option, queue_option
 from dispatcher.cli.output import note, print_done, print_json, print_table, time_text, warn
 from dispatcher.cli.shapes import token_json
 from dispatcher.model.errors import NotFound, Refusal
@@ -38,10 +39,10 @@ def token() -> None:
 @token.command(cls=_CreateCommand)
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="It may do everything.")
+@queue_option("queues", multiple=True, metavar="Q...", callback=_queues, help="It may use these queues.")
 @click.option(
-    "--queue", "queues", multiple=True, metavar="Q...", callback=_queues, help="It may use these queues."
+    "--cluster", default="", shell_complete=complete_clusters, help="It may serve this cluster as its agent."
 )
-@click.option("--cluster", default="", help="It may serve this cluster as its agent.")
 @offline_option
 @output_option
 def create(
