@@ -1,0 +1,52 @@
+"""Resource-hours, for chargeback."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.limits import MAX_KEY_LENGTH
+from dispatcher.model.states import AttemptState
+
+LABEL_PREFIX = "label:"
+_GROUPINGS = ("queue", "user", "cluster")
+
+
+@dataclass(frozen=True, slots=True)
+class UsageRow:
+    name: str  # of the queue, user or cluster, or the label's value; empty for jobs without the label
+    jobs: int
+    resource_hours: Mapping[str, float]  # millicores, bytes or units, times hours
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReport:
+    by: str
+    since: float | None
+    until: float  # never in the future
+    rows: tuple[UsageRow, ...]  # by name
+    pruned_until: float | None = None  # set if jobs that finished in the window, by this time, are gone
+
+
+def check_grouping(by: str) -> None:
+    key = by.removeprefix(LABEL_PREFIX)
+    is_label = key != by and 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable() and "=" not in key
+    if not is_label and by not in _GROUPINGS:
+        raise Invalid("by", f"{quoted(by)} is not a grouping; use queue, user, cluster or label:KEY")
+
+
+def charges(attempt: Attempt, since: float, until: float) -> Iterator[tuple[str, float]]:
+    """Each resource's amount times seconds, from when a pod was sent until it ended or was told to stop."""
+    if attempt.state is AttemptState.CLAIMING:
+        return
+    since = max(since, attempt.admitted_at)  # a claim's pods were booked before that
+    spans = Counter((pod.set, pod.booked_at, pod.stop_at) for pod in attempt.pods)
+    requests = {pods.name: pods.shape.requests for pods in attempt.terms.gang.sets}
+    for (pod_set, booked_at, stop_at), pods in spans.items():
+        seconds = (until if stop_at is None else min(until, stop_at)) - max(since, booked_at)
+        if seconds > 0:
+            yield from ((name, amount * pods * seconds) for name, amount in requests[pod_set].items())
