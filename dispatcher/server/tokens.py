@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dispatcher.api.errors import Unauthenticated
 from dispatcher.api.views import Scope
@@ -57,19 +57,12 @@ class Tokens:
         self.check_in_force(token)
         return token
 
-    async def named(self, name: str) -> Token:
-        """For a caller who proves by other means that it was given the token."""
-        token = next((token for token in self._stored.values() if self._is_named(token, name)), None)
-        if token is None:
-            stored = await self._core.storage.read(list_tokens)
-            token = next((token for token in stored if self._is_named(token, name)), None)
-            if token is None:
-                raise Unauthenticated(REVOKED)
+    async def by_fingerprint(self, fingerprint: str) -> Token | None:
+        """The token in force whose digest starts so. This proves nothing: the caller must."""
+        token = _starting_with(fingerprint, self._stored.values())
+        if token := token or _starting_with(fingerprint, await self._core.storage.read(list_tokens)):
             self._stored[token.digest] = token
-        return token
-
-    def _is_named(self, token: Token, name: str) -> bool:
-        return token.name == name and token.digest not in self._revoked  # a name may be used again
+        return None if token is None or token.digest in self._revoked else token
 
     def check_in_force(self, token: Token) -> None:
         if token.digest in self._revoked:
@@ -98,3 +91,7 @@ class Tokens:
         self._revoked.add(token.digest)
         for listener in self.on_revoke:
             listener(token)
+
+
+def _starting_with(fingerprint: str, tokens: Iterable[Token]) -> Token | None:
+    return next((token for token in tokens if token.digest.startswith(fingerprint)), None)

@@ -19,12 +19,13 @@ from dispatcher.store.tokens import Token
 LINK_SECONDS = 86_400
 SESSION_SECONDS = 30 * 86_400  # from the last page that was shown
 
-_PASS = re.compile(r"([\w.-]{1,63})\.([0-9]{1,12})\.[\w-]{24}", re.ASCII)
+_FINGERPRINT = 12  # of the digest's 64 digits; the rest keep the signature's key secret
+_PASS = re.compile(rf"([0-9a-f]{{{_FINGERPRINT}}})\.([0-9]{{1,12}})\.[\w-]{{24}}", re.ASCII)
 _NO_GOOD = "the link or the session has expired, or its token was revoked; sign in with a token"
 
 
 def make_pass(token: Token, until: float) -> str:
-    claim = f"{token.name}.{int(until)}"
+    claim = f"{token.digest[:_FINGERPRINT]}.{int(until)}"
     signature = hmac.digest(token.digest.encode(), f"dashboard {claim}".encode(), "sha256")[:18]
     return f"{claim}.{base64.urlsafe_b64encode(signature).decode()}"
 
@@ -32,11 +33,8 @@ def make_pass(token: Token, until: float) -> str:
 async def token_of_pass(server: Server, text: str) -> Token:
     if not (match := _PASS.fullmatch(text)) or int(match[2]) < server.core.clock.now():
         raise Unauthenticated(_NO_GOOD)
-    try:
-        token = await server.tokens.named(match[1])
-    except Unauthenticated:
-        raise Unauthenticated(_NO_GOOD) from None
-    if not hmac.compare_digest(text, make_pass(token, int(match[2]))):
+    token = await server.tokens.by_fingerprint(match[1])
+    if token is None or not hmac.compare_digest(text, make_pass(token, int(match[2]))):
         raise Unauthenticated(_NO_GOOD)
     return token
 

@@ -1,0 +1,99 @@
+"""Each queue's allocated and deserved over time, kept in memory at a fixed size."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatcher.api.errors import Unavailable
+from dispatcher.model.fleet import QueueStatus
+from dispatcher.server.core import Core
+
+SPANS = {"15m": 900, "3h": 10_800, "1d": 86_400, "7d": 604_800}
+POINTS = 180  # in each span, and each the mean of its samples
+SAMPLE_SECONDS = min(SPANS.values()) / POINTS
+MAX_SERIES = 4_000  # pairs of a queue and a resource: 23 MB
+
+_Key = tuple[str, str]  # a queue and a resource
+
+
+class Series(NamedTuple):
+    """Each value holds from its time until the next. Nothing was sampled where one is NaN."""
+
+    times: list[float]
+    allocated: list[float]
+    deserved: list[float]
+
+
+class _Ring:
+    def __init__(self, span: float) -> None:
+        self.step = span / POINTS
+        self.steps = np.full(POINTS, -1)  # which step since 1970 each place holds
+        self.samples = np.zeros(POINTS)
+        self.sums = np.zeros((MAX_SERIES, 2, POINTS), np.float32)  # takes memory only as it is written
+
+    def add(self, now: float, values: np.ndarray) -> None:
+        step = int(now // self.step)
+        place = step % POINTS
+        if self.steps[place] != step:
+            self.steps[place], self.samples[place], self.sums[: len(values), :, place] = step, 0, 0
+        self.samples[place] += 1
+        self.sums[: len(values), :, place] += values
+
+    def series(self, row: int | None, since: float, now: float) -> Series:
+        last = int(now // self.step)
+        steps = np.arange(max(last - POINTS + 1, int(since // self.step)), last + 1)
+        places = steps % POINTS
+        sums = np.zeros((2, len(steps))) if row is None else self.sums[row][:, places]
+        means = sums / np.where(self.steps[places] == steps, self.samples[places], np.nan)
+        return Series(np.maximum(steps * self.step, since).tolist(), *means.tolist())
+
+
+class History:
+    def __init__(self, now: float) -> None:
+        self.since = now
+        self._rings = {name: _Ring(span) for name, span in SPANS.items()}
+        self._rows: dict[_Key, int] = {}
+        self._unused = list(reversed(range(MAX_SERIES)))
+
+    def add(self, now: float, queues: Sequence[QueueStatus]) -> None:
+        names = {queue.spec.name for queue in queues}
+        for key in [key for key in self._rows if key[0] not in names]:
+            self._forget(key)
+        values = np.zeros((MAX_SERIES, 2))
+        for queue in queues:
+            for resource in {*queue.allocated, *queue.deserved}:
+                key = (queue.spec.name, resource)
+                if key not in self._rows and self._unused:
+                    self._rows[key] = self._unused.pop()
+                if key in self._rows:
+                    values[self._rows[key]] = queue.allocated[resource], queue.deserved[resource]
+        used = max(self._rows.values(), default=-1) + 1
+        for ring in self._rings.values():
+            ring.add(now, values[:used])
+
+    def series(self, queue: str, resource: str, span: str, now: float) -> Series | None:
+        """None if there is no room to keep it."""
+        row = self._rows.get((queue, resource))
+        if row is None and not self._unused:
+            return None
+        return self._rings[span].series(row, self.since, now)
+
+    def _forget(self, key: _Key) -> None:
+        row = self._rows.pop(key)
+        self._unused.append(row)
+        for ring in self._rings.values():
+            ring.sums[row] = 0
+
+
+async def keep_sampling(core: Core, history: History) -> None:
+    while True:
+        with suppress(Unavailable), core.looking() as state:
+            now = core.clock.now()
+            history.add(now, state.engine.queues(now))
+        # In the middle of each of the shortest steps, so that drift skips none.
+        await asyncio.sleep(SAMPLE_SECONDS - (core.clock.now() - SAMPLE_SECONDS / 2) % SAMPLE_SECONDS)
