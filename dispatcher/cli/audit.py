@@ -16,7 +16,8 @@ from dispatcher.cli.options import (
     since_option,
     until_option,
 )
-from dispatcher.cli.output import amounts_text, counted, joined, print_json, say, table, time_text, warn
+from dispatcher.cli.output import print_json, say, table, warn
+from dispatcher.model.wording import amounts_text, counted, joined, time_text
 from dispatcher.cli.shapes import decision_json
 from dispatcher.model.decisions import Decision, Victim
 

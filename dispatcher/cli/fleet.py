@@ -11,7 +11,8 @@ import click
 
 from dispatcher.cli.completion import complete_clusters, complete_files, complete_queues
 from dispatcher.cli.options import DURATION, cluster_argument, connect, output_option
-from dispatcher.cli.output import amounts_text, counted, note, print_done, print_json, say, table, warn
+from dispatcher.cli.output import note, print_done, print_json, say, table, warn
+from dispatcher.model.wording import amounts_text, counted
 from dispatcher.cli.shapes import cluster_json, queue_json
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, QueueStatus

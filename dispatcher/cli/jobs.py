@@ -22,19 +22,8 @@ from dispatcher.cli.options import (
     queue_option,
     timeout_option,
 )
-from dispatcher.cli.output import (
-    Exit,
-    amounts_text,
-    counted,
-    duration_text,
-    joined,
-    note,
-    print_json,
-    print_table,
-    say,
-    table,
-    time_text,
-)
+from dispatcher.cli.output import Exit, note, print_json, print_table, say, table
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined, time_text
 from dispatcher.cli.progress import follow
 from dispatcher.cli.shapes import details_json, job_json
 from dispatcher.model.states import AttemptState, JobState, PodState

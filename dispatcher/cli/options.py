@@ -11,7 +11,7 @@ import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.cli.completion import complete_clusters, complete_jobs, complete_live_jobs, complete_queues
-from dispatcher.cli.output import time_text
+from dispatcher.model.wording import time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 
@@ -42,7 +42,7 @@ def _duration(text: str) -> float:
 
 
 def _time(text: str) -> float:
-    from dispatcher.cli.times import parse_time
+    from dispatcher.formats.times import parse_time
 
     return parse_time(text, time.time())
 

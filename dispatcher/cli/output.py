@@ -12,6 +12,8 @@ import click
 
 from dispatcher.model.resources import PODS, Amounts, format_amounts
 from dispatcher.model.text import printable
+from dispatcher.model.wording import counted as counted
+from dispatcher.model.wording import duration_text as duration_text
 
 _GAP = "  "
 _EMPTY = "-"
@@ -69,39 +71,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
     return [indent + _GAP.join(row).rstrip() for row in padded]
 
 
-def amounts_text(amounts: Amounts) -> str:
-    """Leaves out `pods` where there is anything else to say: every pod takes one, and few run out."""
-    return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
-
-
-def time_text(time: float | None) -> str:
-    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
-
-
 def time_json(time: float | None) -> str | None:
     """Rounded down, so that `audit --since` with a decision's printed time includes that decision."""
     if time is None:
         return None
     seconds, fraction = divmod(time, 1)
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{int(fraction * 10**6):06d}Z"
-
-
-def duration_text(seconds: float) -> str:
-    """Its two largest units, such as `1h30m`."""
-    if seconds < 10:
-        return f"{round(max(0, seconds), 1):g}s"
-    minutes, rest = divmod(round(seconds), 60)
-    parts = ((minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s"))
-    first = next(index for index, (count, _) in enumerate(parts) if count)
-    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
-
-
-def joined(*parts: str | None) -> str:
-    return ": ".join(filter(None, parts))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def _width(text: str) -> int:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from dispatcher.api.views import JobSummary
-from dispatcher.cli.output import duration_text, joined
+from dispatcher.model.wording import duration_text, joined
 from dispatcher.model.states import JobState
 from dispatcher.model.text import printable
 

@@ -22,7 +22,7 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Fleet
 from dispatcher.server import Server, ServerConfig
-from dispatcher.web import serve_web
+from dispatcher.web import serve_web, sign_in_link
 
 _THIS_MACHINE = "local"
 # Kept in the home, since a restarted agent must not see later edits, and stdin is read once.
@@ -46,7 +46,8 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
         stop = asyncio.Event()
         _on_signals(stop.set)
         async with _serving(config, web) as (server, web_address):
-            _announce(server, web_address, None, as_json)
+            scheme = "https" if config.tls_cert else "http"
+            _announce(server, web_address, f"{scheme}://{_dialled(web_address)}/", None, as_json)
             await stop.wait()
 
     start_logging("dispatcher", logging.INFO)
@@ -77,7 +78,8 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
             for cluster in clusters:
                 agents.start(cluster, copy, _agent_environment(config, server, cluster))
             if await _all_connected(server, agents):
-                _announce(server, web_address, agents.clusters, as_json)
+                link = await sign_in_link(server, _dialled(web_address))
+                _announce(server, web_address, link, agents.clusters, as_json)
             await agents.stopping.wait()
 
     start_logging("dispatcher", logging.WARNING)
@@ -160,20 +162,21 @@ async def _all_connected(server: Server, agents: LocalAgents) -> bool:
     return True
 
 
-def _announce(server: Server, web: str, clusters: list[str] | None, as_json: bool) -> None:
+def _announce(server: Server, web: str, dashboard: str, clusters: list[str] | None, as_json: bool) -> None:
     config, address, standby = server.config, server.address, server.standing_by()
     if as_json:
         print_json(
             {
                 "address": address,
                 "web": web,
+"dashboard": dashboard,
                 "home": str(config.home),
                 "clusters": clusters or [],
                 "standby": standby,
             }
         )
         return
-    facts = [("Address:", address), ("Web:", web), ("Home:", str(config.home))]
+    facts = [("Address:", address), ("Dashboard:", dashboard), ("Home:", str(config.home))]
     if standby:
         say("The dispatcher is standing by, and takes over when the leader goes.", *table((), facts, "  "))
         return

@@ -37,7 +37,7 @@ _SERVER_OPTIONS = (
         type=_ADDRESS,
         default=DEFAULT_WEB_ADDRESS,
         show_default=True,
-        help="For HTTP. Port 0 is any free one.",
+        help="For the dashboard and metrics. Port 0 is any free one.",
     ),
     database_option,
     click.option(

@@ -31,6 +31,7 @@ from dispatcher.server.calls import Gate
 from dispatcher.server.clock import Clock
 from dispatcher.server.config import ServerConfig
 from dispatcher.server.core import Core
+from dispatcher.server.explaining import Explainer
 from dispatcher.server.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.journal import log_decisions
 from dispatcher.server.retention import keep_pruning
@@ -56,6 +57,7 @@ class Server:
     address: str  # as bound, so with the real port
     core: Core
     tokens: Tokens
+    explainer: Explainer
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
@@ -127,6 +129,7 @@ class Server:
         core = self.core = Core(storage, clock, await_clusters_for=config.silence_seconds)
         core.on_commit.append(log_decisions)
         self.tokens = Tokens(core)
+        self.explainer = Explainer(core)
         agents = self._agents = Agents(core)
         self.on_cluster_deleted(self.tokens.end_temporary)
         gate, status = Gate(core, self.tokens), health.aio.HealthServicer()

@@ -1,6 +1,7 @@
 import pytest
 
-from dispatcher.cli.output import duration_text, table, time_json
+from dispatcher.cli.output import table, time_json
+from dispatcher.model.wording import duration_text
 
 
 def test_columns_line_up_with_wide_letters_and_empty_cells():

@@ -28,7 +28,7 @@ def test_with_no_fleet_it_serves_this_machine_and_says_what_to_type(fresh):
     steps = re.search(r"another terminal:\n(.*)Ctrl-C", up.output, re.DOTALL)[1]
     assert f"export DISPATCHER_ADDRESS={fresh.address}" in steps
     assert re.search(r"hello .* Succeeded .* local", fresh.shell(steps))
-    web = HTTPConnection(re.search(r"Web: +(\S+)", up.output)[1])
+    web = HTTPConnection(re.search(r"Dashboard: +http://(\S+)/sign-in", up.output)[1])
     web.request("GET", "/healthz")
     assert web.getresponse().status == 200
     web.close()

@@ -1,0 +1,38 @@
+"""Amounts, times and counts as people read them, in commands, pages and explanations alike."""
+
+from datetime import datetime
+
+from dispatcher.model.resources import PODS, Amounts, format_amounts
+
+
+def amounts_text(amounts: Amounts) -> str:
+    """Leaves out `pods` where there is anything else to say: every pod takes one, and few run out."""
+    return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
+
+
+
+def time_text(time: float | None) -> str:
+    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+
+
+
+def duration_text(seconds: float) -> str:
+    """Its two largest units, such as `1h30m`."""
+    if seconds < 10:
+        return f"{round(max(0, seconds), 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = ((minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s"))
+    first = next(index for index, (count, _) in enumerate(parts) if count)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+
+def joined(*parts: str | None) -> str:
+    return ": ".join(filter(None, parts))
+
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
