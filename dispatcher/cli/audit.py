@@ -17,9 +17,9 @@ from dispatcher.cli.options import (
     until_option,
 )
 from dispatcher.cli.output import print_json, say, table, warn
-from dispatcher.model.wording import amounts_text, counted, joined, time_text
 from dispatcher.cli.shapes import decision_json
 from dispatcher.model.decisions import Decision, Victim
+from dispatcher.model.wording import amounts_text, counted, joined, time_text
 
 _INDENT = "    "
 _NODES_TOLD = 8

@@ -9,9 +9,9 @@ import click
 from dispatcher.api.addresses import DATABASE_VARIABLE, home, is_loopback
 from dispatcher.cli.options import connect, database_option, offline_option, output_option
 from dispatcher.cli.output import note, print_done
-from dispatcher.model.wording import counted
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import Recovery
+from dispatcher.model.wording import counted
 
 
 @click.command()

@@ -12,11 +12,11 @@ import click
 from dispatcher.cli.completion import complete_clusters, complete_files, complete_queues
 from dispatcher.cli.options import DURATION, cluster_argument, connect, output_option
 from dispatcher.cli.output import note, print_done, print_json, say, table, warn
-from dispatcher.model.wording import amounts_text, counted
 from dispatcher.cli.shapes import cluster_json, queue_json
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import PODS, Resources, format_amount, format_amounts
+from dispatcher.model.wording import amounts_text, counted
 
 if TYPE_CHECKING:
     from dispatcher.client import Client

@@ -23,10 +23,10 @@ from dispatcher.cli.options import (
     timeout_option,
 )
 from dispatcher.cli.output import Exit, note, print_json, print_table, say, table
-from dispatcher.model.wording import amounts_text, counted, duration_text, joined, time_text
 from dispatcher.cli.progress import follow
 from dispatcher.cli.shapes import details_json, job_json
 from dispatcher.model.states import AttemptState, JobState, PodState
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined, time_text
 
 if TYPE_CHECKING:
     from dispatcher.client import Client

@@ -11,9 +11,9 @@ import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.cli.completion import complete_clusters, complete_jobs, complete_live_jobs, complete_queues
-from dispatcher.model.wording import time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
+from dispatcher.model.wording import time_text
 
 if TYPE_CHECKING:
     from dispatcher.client import Client

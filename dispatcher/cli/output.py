@@ -10,7 +10,6 @@ from enum import IntEnum
 
 import click
 
-from dispatcher.model.resources import PODS, Amounts, format_amounts
 from dispatcher.model.text import printable
 from dispatcher.model.wording import counted as counted
 from dispatcher.model.wording import duration_text as duration_text

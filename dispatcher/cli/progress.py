@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from dispatcher.api.views import JobSummary
-from dispatcher.model.wording import duration_text, joined
 from dispatcher.model.states import JobState
 from dispatcher.model.text import printable
+from dispatcher.model.wording import duration_text, joined
 
 _REASONS_TOLD = 2
 

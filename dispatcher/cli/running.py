@@ -169,7 +169,7 @@ def _announce(server: Server, web: str, dashboard: str, clusters: list[str] | No
             {
                 "address": address,
                 "web": web,
-"dashboard": dashboard,
+                "dashboard": dashboard,
                 "home": str(config.home),
                 "clusters": clusters or [],
                 "standby": standby,

@@ -8,9 +8,9 @@ from dispatcher.cli.completion import complete_files
 from dispatcher.cli.jobs import print_jobs, wait_for
 from dispatcher.cli.options import PRIORITY, connect, output_option, queue_option, timeout_option
 from dispatcher.cli.output import note, print_json, say, table, warn
-from dispatcher.model.wording import amounts_text, counted
 from dispatcher.cli.shapes import size_json
 from dispatcher.model.specs import JobSpec
+from dispatcher.model.wording import amounts_text, counted
 
 _files_argument = click.argument(
     "files", nargs=-1, required=True, metavar="FILE...", shell_complete=complete_files

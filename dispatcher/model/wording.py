@@ -10,10 +10,8 @@ def amounts_text(amounts: Amounts) -> str:
     return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
 
 
-
 def time_text(time: float | None) -> str:
     return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
-
 
 
 def duration_text(seconds: float) -> str:
@@ -26,13 +24,9 @@ def duration_text(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
 
 
-
 def joined(*parts: str | None) -> str:
     return ": ".join(filter(None, parts))
 
 
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
