@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, Required
 
-from pydantic import TypeAdapter, with_config
+from pydantic import BeforeValidator, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from dispatcher.formats.documents import Document, FileError, read_documents
@@ -44,6 +45,8 @@ class ScenarioJob:
     runtime: float
     submit: float = 0
     every: float = 0  # the time between its copies
+    cancel: float | None = None  # when it is cancelled, unless it has finished
+    recorded_wait: float | None = None  # how long it waited in the real fleet
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,21 +61,29 @@ class Scenario:
     fleet: Fleet
     jobs: tuple[ScenarioJob, ...] = ()  # as listed, and likewise the events
     events: tuple[ScenarioEvent, ...] = ()
+    until: float | None = None
 
 
 @with_config(CAMEL_CASE)
 class _JobEntry(JobEntry, total=False):
+    profile: Text
     runtime: Required[Duration]
     submit: Duration
     every: Duration
+    cancel: Duration
+    recorded_wait: Duration
 
 
-def _job(entry: dict[str, Any]) -> ScenarioJob:
-    times = entry.pop("runtime"), entry.pop("submit", 0.0), entry.pop("every", 0.0)
-    entry.setdefault("grace", 0.0)
-    spec = JobSpec(**entry)
-    check_job(spec)
-    return ScenarioJob(spec, *times)
+_TIMES = ("runtime", "submit", "every", "cancel", "recorded_wait")
+
+
+def _excuse_pod_sets(entry: dict[str, Any]) -> dict[str, Any]:
+    return {"podSets": (), **entry} if "profile" in entry else entry
+
+
+def _checked_profile(entry: dict[str, Any]) -> dict[str, Any]:
+    check_job(JobSpec(**entry))
+    return entry
 
 
 class _EventEntry(TypedDict):
@@ -83,7 +94,9 @@ class _EventEntry(TypedDict):
 
 @with_config(CAMEL_CASE)
 class _ScenarioEntry(FleetEntry, total=False):
-    jobs: ListOf[Annotated[_JobEntry, keys_of(_JobEntry), built_with(_job)]]
+    until: Duration
+    profiles: ListOf[Annotated[JobEntry, keys_of(JobEntry), built_with(_checked_profile)]]
+    jobs: ListOf[Annotated[_JobEntry, BeforeValidator(_excuse_pod_sets), keys_of(_JobEntry)]]
     events: ListOf[Annotated[_EventEntry, keys_of(_EventEntry)]]
 
 
@@ -100,20 +113,63 @@ def read_scenario(data: bytes, source: str) -> Scenario:
     fleet = fleet_of(read_documents(data, source), read_entry)
     clusters = {cluster.name for cluster in fleet.clusters}
     queues = {DEFAULT_QUEUE, *(queue.name for queue in fleet.queues)}
+    profiles: dict[str, dict[str, Any]] = {}
+    jobs: list[ScenarioJob] = []
+    events: list[ScenarioEvent] = []
+    until = None
     for document, entry in parts:
-        for index, job in enumerate(entry.get("jobs", ())):
-            if job.spec.queue not in queues:
-                raise document.error(_unknown(f"jobs[{index}].queue", "queue", job.spec.queue, queues))
-        for index, event in enumerate(entry.get("events", ())):
-            if event["cluster"] not in clusters:
-                raise document.error(
-                    _unknown(f"events[{index}].cluster", "cluster", event["cluster"], clusters)
-                )
-    jobs = tuple(job for _, entry in parts for job in entry.get("jobs", ()))
+        try:
+            _add_profiles(entry, profiles)
+            jobs += _jobs(entry, profiles, queues)
+            events += _events(entry, clusters)
+            if until is not None and "until" in entry:
+                raise Invalid("until", "is in an earlier document too; keep one")
+        except Invalid as fault:
+            raise document.error(fault) from None
+        until = entry.get("until", until)
     if sum(job.spec.copies or 1 for job in jobs) > MAX_JOBS_IN_SCENARIO:
         raise FileError(source, None, f"jobs: more than the limit of {MAX_JOBS_IN_SCENARIO:,}; list fewer")
-    events = tuple(ScenarioEvent(**event) for _, entry in parts for event in entry.get("events", ()))
-    return Scenario(fleet, jobs, events)
+    return Scenario(fleet, tuple(jobs), tuple(events), until)
+
+
+def _add_profiles(part: dict[str, Any], profiles: dict[str, dict[str, Any]]) -> None:
+    for index, profile in enumerate(part.get("profiles", ())):
+        if profiles.setdefault(profile["name"], profile) is not profile:
+            raise Invalid(f"profiles[{index}].name", f"{quoted(profile['name'])} is repeated; keep one")
+
+
+def _jobs(
+    part: dict[str, Any], profiles: Mapping[str, dict[str, Any]], queues: set[str]
+) -> Iterator[ScenarioJob]:
+    for index, entry in enumerate(part.get("jobs", ())):
+        try:
+            job = _job(entry, profiles)
+            if job.spec.queue not in queues:
+                raise _unknown("queue", "queue", job.spec.queue, queues)
+        except Invalid as fault:
+            raise fault.within(f"jobs[{index}]") from None
+        yield job
+
+
+def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> ScenarioJob:
+    if (name := entry.pop("profile", None)) is not None:
+        if name not in profiles:
+            raise _unknown("profile", "profile", name, set(profiles))
+        entry = profiles[name] | entry | {"pod_sets": entry["pod_sets"] or profiles[name]["pod_sets"]}
+    times = {key: entry.pop(key) for key in _TIMES if key in entry}
+    entry.setdefault("grace", 0.0)
+    job = ScenarioJob(JobSpec(**entry), **times)
+    check_job(job.spec)
+    if job.cancel is not None and job.cancel < job.submit + job.every * ((job.spec.copies or 1) - 1):
+        raise Invalid("cancel", "is before the job or its last copy is submitted; give a later time")
+    return job
+
+
+def _events(part: dict[str, Any], clusters: set[str]) -> Iterator[ScenarioEvent]:
+    for index, event in enumerate(part.get("events", ())):
+        if event["cluster"] not in clusters:
+            raise _unknown(f"events[{index}].cluster", "cluster", event["cluster"], clusters)
+        yield ScenarioEvent(**event)
 
 
 def _unknown(field: str, what: str, name: str, known: set[str]) -> Invalid:
