@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from itertools import count
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, Fleet, NodeStatus, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -43,7 +45,7 @@ class Engine:
         audited: bool = True,
     ) -> None:
         """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
-        state = self._state = State(stored, now, new_attempt_id, audited=audited)
+        state = self.state = State(stored, now, new_attempt_id, audited=audited)  # others only read it
         self._cycle = Cycle(state)
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
@@ -54,7 +56,7 @@ class Engine:
 
     def vet(self, spec: JobSpec) -> JobSpec:
         """Holds the spec to its queue's limits. One with no time limit gets the longest allowed."""
-        return vetting.vet(self._state.tree, spec)
+        return vetting.vet(self.state.tree, spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
@@ -143,7 +145,7 @@ class Engine:
         fleet.disconnect(self._event(now), cluster)
 
     def report(self, cluster: str, report: AttemptReport, now: float) -> None:
-        run = self._state.runs.get(report.attempt)
+        run = self.state.runs.get(report.attempt)
         if run and run.site.name == cluster and run.attempt.state is not AttemptState.CLAIMING:
             lifecycle.take_report(self._event(now), run, report)
 
@@ -151,14 +153,14 @@ class Engine:
 
     def schedule(self, now: float, pause: Callable[[], bool] | None = None) -> bool:
         """False if `pause` cut it short: call it again soon."""
-        self._state.now = now
-        if fleet.fire_deadlines(self._state):
+        self.state.now = now
+        if fleet.fire_deadlines(self.state):
             self._cycle.notice_event()
         return self._cycle.run(pause or (lambda: False))
 
     def next_wakeup(self) -> float | None:
         """When to call `schedule` if nothing else happens."""
-        state = self._state
+        state = self.state
         times = [
             state.run_timers.next(),
             state.job_timers.next(),
@@ -168,20 +170,43 @@ class Engine:
         return min((time for time in times if time is not None and time < math.inf), default=None)
 
     def take_changes(self) -> Changes:
-        changes, self._state.changes = self._state.changes, Changes()
+        changes, self.state.changes = self.state.changes, Changes()
         return replace(
             changes,
             jobs={job_id: job.snapshot() for job_id, job in changes.jobs.items()},
             attempts={attempt_id: attempt.snapshot() for attempt_id, attempt in changes.attempts.items()},
         )
 
+    # What if
+
+    @contextmanager
+    def trial(self, now: float) -> Iterator[Engine]:
+        """An engine to `submit` to and `schedule` at `now`, after which nothing has changed."""
+        yield self.fork()
+
+    def fork(self) -> Engine:
+        """A copy to throw away. It costs as much as a restart."""
+        state, numbers = self.state, count()
+        stored = Stored(
+            jobs=[job.snapshot() for job in state.jobs.values()],
+            attempts=[run.attempt.snapshot() for run in state.runs.values()],
+            queues=[queue.spec for queue in state.tree],
+            usage={queue.name: queue.usage for queue in state.tree},
+            clusters=[site.record for site in state.sites.values()],
+            nodes={site.name: site.table.nodes for site in state.sites.values()},
+            settings=state.settings,
+        )
+        fork = Engine(stored, state.now, lambda: f"fork-{next(numbers)}")
+        fleet.copy_connections(state, fork.state)
+        return fork
+
     # Views. They show what is decided, which may not be committed yet.
 
     def job(self, job_id: str) -> Job | None:
-        return self._state.jobs.get(job_id)
+        return self.state.jobs.get(job_id)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
-        run = self._state.runs.get(attempt_id)
+        run = self.state.runs.get(attempt_id)
         return run.attempt if run else None
 
     def why(self, job_id: str) -> tuple[Reason | None, str]:
@@ -199,14 +224,14 @@ class Engine:
             return None, ""
         if job.reason:
             return job.reason, job.message
-        group = self._state.waiting.group_of(job)
+        group = self.state.waiting.group_of(job)
         if group.reason is None:
             return None, "it has not had its first turn yet"
         return group.reason, explain(group) + (f" ({job.message})" if job.message else "")
 
     def queues(self, now: float) -> list[QueueStatus]:
         """Parents before their children."""
-        state, tree = self._state, self._state.tree
+        state, tree = self.state, self.state.tree
         tree.refresh_shares()
         started = Counter(run.job.queue for run in state.run_of.values() if run not in state.claims)
         statuses = []
@@ -232,19 +257,28 @@ class Engine:
                 preemptable=dict(sorted(site.preemptable.items())),
                 jobs=sum(run.owner is not None for run in site.runs.values()),
             )
-            for site in self._state.sites.values()
+            for site in self.state.sites.values()
         ]
+
+    def nodes(self, cluster: str) -> Iterator[NodeStatus]:
+        if cluster not in self.state.sites:
+            raise NotFound(f"there is no cluster {cluster!r}")
+        table = self.state.sites[cluster].table
+        return (
+            NodeStatus(node, dict(zip(table.resources, room, strict=True)))
+            for node, room in zip(table.nodes.copy(), table.room.T.tolist(), strict=True)
+        )
 
     def validate(self) -> None:
         """Works everything out afresh from the jobs and attempts, and compares. Slow; for tests."""
-        validate(self._state)
+        validate(self.state)
 
     def _event(self, now: float) -> State:
-        self._state.now = now
+        self.state.now = now
         self._cycle.notice_event()
-        return self._state
+        return self.state
 
     def _live(self, job_id: str) -> Job:
-        if job_id not in self._state.jobs:
+        if job_id not in self.state.jobs:
             raise NotFound(f"there is no live job {job_id}")
-        return self._state.jobs[job_id]
+        return self.state.jobs[job_id]
