@@ -1,0 +1,99 @@
+"""A process of many agents: the real stream and reconciler, each on a cluster that is only in memory."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import random
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
+
+from agent.backend import Backend, Memory
+from agent.service import serve
+from agent.view import ClusterView
+from benchmarks import workload
+from dispatcher.api.agents import Position
+from dispatcher.api.connection import find_endpoints
+from dispatcher.model import specs
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import Assignment, AttemptReport, PodReport
+from dispatcher.model.states import Outcome
+
+
+@dataclass(frozen=True)
+class Clusters:
+    count: int
+    nodes_each: int
+    runtime: float = 0  # the mean, in seconds; each attempt's is drawn from none to twice that
+    free_one_in: int = 1  # other owners fill the rest of the nodes
+
+    @property
+    def names(self) -> list[str]:
+        return [f"cluster-{index}" for index in range(self.count)]
+
+    def nodes(self, seed: int) -> list[Node]:
+        return [
+            replace(node, used=node.allocatable) if index % self.free_one_in else node
+            for index, node in enumerate(workload.nodes(self.nodes_each, seed))
+        ]
+
+
+class TimedBackend(Backend):
+    """Its pods do nothing, and succeed when their time is up."""
+
+    kind = specs.Backend.LOCAL
+    how_to_start_afresh = "run the benchmark again"
+
+    def __init__(self, clusters: Clusters, seed: int) -> None:
+        self._nodes = clusters.nodes(seed)
+        self._runtime = clusters.runtime
+        self._chance = random.Random(seed)
+
+    async def open(self, view: ClusterView) -> Memory:
+        self._view = view
+        for node in self._nodes:
+            view.set_node(node)
+        return Memory("records")
+
+    async def run(self, assignment: Assignment) -> None:
+        if assignment.attempt not in self._view.reports:
+            self._view.set_report(AttemptReport(assignment.attempt, running=True))
+            runtime = self._chance.uniform(0, 2 * self._runtime)
+            asyncio.get_running_loop().call_later(runtime, self._succeed, assignment)
+
+    async def stop(self, attempt: str) -> None:
+        report = self._view.reports.get(attempt, AttemptReport(attempt))
+        self._view.set_report(replace(report, running=False, gone=True))
+
+    async def close(self) -> None:
+        """It watches nothing."""
+
+    async def remember(self, seen: Position) -> None:
+        """It keeps no records."""
+
+    async def forget(self, attempt: str) -> None:
+        """It keeps no records."""
+
+    def set_unbooked(self, attempts: Set[str]) -> None:
+        """No database is restored here, so every attempt is booked."""
+
+    def _succeed(self, assignment: Assignment) -> None:
+        report = self._view.reports.get(assignment.attempt)
+        if report and not report.gone:
+            pods = tuple(PodReport(pod.serial, gone=True, exit_code=0) for pod in assignment.pods)
+            self._view.set_report(
+                AttemptReport(assignment.attempt, gone=True, outcome=Outcome.SUCCEEDED, pods=pods)
+            )
+
+
+def run_agents(clusters: Clusters, address: str, tokens: Mapping[str, str]) -> None:
+    """Until the process is killed."""
+    backends = {name: TimedBackend(clusters, seed) for seed, name in enumerate(clusters.names)}
+    gc.freeze()  # real agents would not each wait for a collection of all the others' nodes
+
+    async def run() -> None:
+        async with asyncio.TaskGroup() as agents:
+            for name, backend in backends.items():
+                agents.create_task(serve(name, backend, find_endpoints(address, tokens[name], "", False)))
+
+    asyncio.run(run())
