@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -51,6 +51,8 @@ class Reconciler:
         view: ClusterView,
         memory: Memory,
         first_pause: float = 0.1,
+        *,
+        before_forget: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         """`backend` is open already. `first_pause` is the wait after one of its calls has failed."""
         self._hello = Hello(cluster, memory.records_id, process_id, backend.kind)
@@ -58,6 +60,7 @@ class Reconciler:
         self._view = view
         self._seen = SeenPosition(backend, memory.seen)
         self._first_pause = first_pause
+        self._before_forget = before_forget
         self._wishes: dict[str, _Wish] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         # Orders from before the newest commit are refused whole, so only these could be run again.
@@ -185,6 +188,8 @@ class Reconciler:
             case _Goal.STOP:
                 await self._backend.stop(attempt)
             case _Goal.FORGET:
+                if self._before_forget:
+                    await self._before_forget(attempt)
                 await self._backend.forget(attempt)
                 if attempt not in self._booked:  # else a restored database has yet to hear its result
                     self._view.drop_report(attempt)

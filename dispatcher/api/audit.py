@@ -24,7 +24,7 @@ def decision_to_proto(decision: Decision) -> pb.Decision:
         allocated=amounts_to_proto(decision.allocated),
         nodes=decision.nodes,
         candidates=map(_candidate_to_proto, decision.candidates),
-        victims=map(_victim_to_proto, decision.victims),
+        victims=map(victim_to_proto, decision.victims),
     )
 
 
@@ -45,7 +45,7 @@ def decision_from_proto(decision: pb.Decision) -> Decision:
         allocated=read_map(decision.allocated),
         nodes=read_map(decision.nodes),
         candidates=tuple(map(_candidate_from_proto, decision.candidates)),
-        victims=tuple(map(_victim_from_proto, decision.victims)),
+        victims=tuple(map(victim_from_proto, decision.victims)),
     )
 
 
@@ -67,7 +67,7 @@ def _candidate_from_proto(candidate: pb.Candidate) -> Candidate:
     )
 
 
-def _victim_to_proto(victim: Victim) -> pb.Victim:
+def victim_to_proto(victim: Victim) -> pb.Victim:
     return pb.Victim(
         job=victim.job,
         queue=victim.queue,
@@ -79,6 +79,6 @@ def _victim_to_proto(victim: Victim) -> pb.Victim:
     )
 
 
-def _victim_from_proto(victim: pb.Victim) -> Victim:
+def victim_from_proto(victim: pb.Victim) -> Victim:
     rule = read_code(Rule, victim.rule)
     return Victim(victim.job, victim.queue, victim.priority, victim.cluster, rule, victim.pods, victim.whole)

@@ -51,6 +51,7 @@ class Core:
         self.catalog = Catalog((), Settings())
         self.on_commit: list[Callable[[Changes], None]] = []
         self.on_fault: list[Callable[[Refusal], None]] = []
+        self.on_timing: list[Callable[[str, float], None]] = []  # "cycle" or "commit", and its seconds
         self.health_changed = asyncio.Event()
         self.on_lead: list[Callable[[], Awaitable[None]]] = []
         self.standing_by = False
@@ -166,15 +167,27 @@ class Core:
 
     async def _step(self, state: State) -> None:
         self._wake.clear()
-        pause_at = time.monotonic() + _CYCLE_SECONDS
         self._paused = self.pause
-        if self._paused or state.engine.schedule(self.clock.now(), lambda: time.monotonic() > pause_at):
+        if self._paused or self._schedule(state):
             await self._commit(state)
             self._cycle_done.set()
         else:
             self._cycle_done.clear()
             self._wake.set()
             await self._commit(state)
+
+    def _schedule(self, state: State) -> bool:
+        """False if the cycle was cut short."""
+        pause_at = time.monotonic() + _CYCLE_SECONDS
+        with self._timed("cycle"):
+            return state.engine.schedule(self.clock.now(), lambda: time.monotonic() > pause_at)
+
+    @contextmanager
+    def _timed(self, what: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        for listener in self.on_timing:
+            listener(what, time.monotonic() - began)
 
     async def _commit(self, state: State) -> None:
         batch = state.take_batch()
@@ -184,7 +197,8 @@ class Core:
         commit, self._next_commit = self._next_commit, asyncio.Future()
         try:
             if not batch.empty:
-                await self.storage.write(write_batch, batch)
+                with self._timed("commit"):
+                    await self.storage.write(write_batch, batch)
         except BaseException:
             commit.set_result(False)
             raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from dispatcher.api.errors import LimitReached
@@ -35,15 +36,24 @@ class Receipt:
     warnings: list[str]
 
 
+class Judged(Protocol):
+    """A job after its first turn, real or tried."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def reason(self) -> str | None: ...
+    @property
+    def message(self) -> str: ...
+
+
 class Submissions:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> Receipt:
-        check_text("key", request.key, _MAX_KEY_BYTES)
-        # What needs no engine is done on a thread, so that a large request holds up no other call.
-        specs, digest = await asyncio.to_thread(_read, request)
+        specs, digest = await read_request(request)
         if request.key:
             seqs = await self._submit_once(caller, specs, request.key, digest)
         else:
@@ -52,17 +62,12 @@ class Submissions:
         jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
             caller.check_queue(queue)  # since a key was used, its user's name may have gone to other queues
-        return Receipt(jobs, await self._warnings(specs, jobs))
+        return Receipt(jobs, await warnings_for(self._core, specs, jobs))
 
     async def _submit_once(self, caller: Caller, specs: list[JobSpec], key: str, digest: str) -> range:
         async with self._key_locks.setdefault((caller.name, key), asyncio.Lock()):
-            await self._core.committed()  # an earlier call with this key may have hung up before its commit
-            earlier = await self._core.storage.read(find_key, caller.name, key)
-            if earlier is None:
-                return await self._submit(caller, specs, key, digest)
-        if earlier.digest != digest:
-            raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
-        return earlier.seqs
+            earlier = await earlier_submission(self._core, caller, key, digest)
+            return earlier or await self._submit(caller, specs, key, digest)
 
     async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
         specs = await asyncio.to_thread(prepare_specs, given, self._core.catalog)
@@ -73,41 +78,57 @@ class Submissions:
         await self._core.committed()
         return seqs
 
-    async def _warnings(self, specs: Sequence[JobSpec], jobs: Sequence[JobSummary]) -> list[str]:
-        named = any(spec.clusters or spec.prefer_clusters for spec in specs)
-        clusters = await self._core.storage.read(cluster_names) if named else frozenset()
-        pause = self._core.pause
-        doubted = pause and pause.reason is Reason.AWAITING_RECOVERY
-        warnings = [f"no job will start for now: {pause.message}"] if pause and doubted else []
-        if len(jobs) != sum(spec.copies or 1 for spec in specs):
-            return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
-        first = 0
-        for spec in specs:
-            warnings += _doubts_about(spec, jobs[first], clusters)
-            first += spec.copies or 1
-        if len(warnings) > _MAX_WARNINGS:
-            warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
-        return warnings
+
+async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], str]:
+    """The specs as they were sent, and their digest. It takes a thread, so as to hold up no other call."""
+
+    def read() -> tuple[list[JobSpec], str]:
+        specs = read_specs(request.jobs)
+        return specs, content_digest(specs) if request.key else ""
+
+    check_text("key", request.key, _MAX_KEY_BYTES)
+    return await asyncio.to_thread(read)
 
 
-def _read(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], str]:
-    """The specs as they were sent, and their digest."""
-    specs = read_specs(request.jobs)
-    return specs, content_digest(specs) if request.key else ""
+async def earlier_submission(core: Core, caller: Caller, key: str, digest: str) -> range | None:
+    """The `seq`s of the jobs that the key has made, if it has been used."""
+    await core.committed()  # an earlier call with this key may have hung up before its commit
+    earlier = await core.storage.read(find_key, caller.name, key)
+    if earlier and earlier.digest != digest:
+        raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
+    return earlier.seqs if earlier else None
+
+
+async def warnings_for(core: Core, specs: Sequence[JobSpec], jobs: Sequence[Judged]) -> list[str]:
+    named = any(spec.clusters or spec.prefer_clusters for spec in specs)
+    clusters = await core.storage.read(cluster_names) if named else frozenset()
+    pause = core.pause
+    doubted = pause and pause.reason is Reason.AWAITING_RECOVERY
+    warnings = [f"no job will start for now: {pause.message}"] if pause and doubted else []
+    if len(jobs) != sum(spec.copies or 1 for spec in specs):
+        return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
+    first = 0
+    for spec in specs:
+        warnings += _doubts_about(spec, jobs[first], clusters)
+        first += spec.copies or 1
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
+    return warnings
 
 
 def _accept(state: State, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
     """Hands the jobs to the engine, and returns their `seq`s."""
     entries = vet_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
-    _make_room(state, len(seqs), now)
+    check_room(state, len(seqs), now)
+    state.live_at_most += len(seqs)
     state.engine.submit(new_jobs(entries, caller.name, now), now)
     state.batch.entries += entries
     state.last_seq = seqs[-1]
     return seqs
 
 
-def _make_room(state: State, jobs: int, now: float) -> None:
+def check_room(state: State, jobs: int, now: float) -> None:
     if state.live_at_most + jobs > limits.MAX_WAITING_JOBS:  # counting is too slow for every call
         roots = [queue for queue in state.engine.queues(now) if not queue.spec.parent]
         waiting = sum(queue.waiting for queue in roots)
@@ -117,10 +138,9 @@ def _make_room(state: State, jobs: int, now: float) -> None:
                 "submit these when some have started, or cancel others"
             )
         state.live_at_most = waiting + sum(queue.running for queue in roots)
-    state.live_at_most += jobs
 
 
-def _doubts_about(spec: JobSpec, job: JobSummary, clusters: Collection[str]) -> Iterator[str]:
+def _doubts_about(spec: JobSpec, job: Judged, clusters: Collection[str]) -> Iterator[str]:
     name = job.name if spec.copies is None else spec.name
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"

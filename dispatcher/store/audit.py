@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, exists, func, select, tuple_, union
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_, union
 
-from dispatcher.model.decisions import Decision
+from dispatcher.model.decisions import Decision, Kind
 from dispatcher.store import bulk, rows
-from dispatcher.store.tables import candidates, decisions, victims
+from dispatcher.store.rooms import add_rooms, candidates_of
+from dispatcher.store.tables import decisions, victims
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +30,11 @@ def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
         return
     last_id = connection.scalar(select(func.max(decisions.c.id))) or 0
     numbered = list(enumerate(made, last_id + 1))
-    bulk.insert(connection, decisions, [rows.decision_row(*pair) for pair in numbered])
+    verdicts = iter(add_rooms(connection, [d.candidates for d in made if d.candidates]))
     bulk.insert(
         connection,
-        candidates,
-        [rows.candidate_row(n, *placed) for n, d in numbered for placed in enumerate(d.candidates)],
+        decisions,
+        [rows.decision_row(n, d, next(verdicts) if d.candidates else None) for n, d in numbered],
     )
     bulk.insert(
         connection,
@@ -46,18 +48,33 @@ def list_decisions(
 ) -> list[tuple[int, Decision]]:
     """A page of decisions and their ids, oldest first, that follows the one whose id is `after`."""
     order = (decisions.c.time, decisions.c.id)
-    query = select(decisions).where(*_conditions(chosen)).order_by(*order).limit(limit)
+    query = select(decisions).where(*audit_conditions(chosen)).order_by(*order).limit(limit)
     if after is not None:
         time = connection.scalar(select(decisions.c.time).where(decisions.c.id == after))
         pruned = time is None
         query = query.where(decisions.c.id > after if pruned else tuple_(*order) > (time, after))
+    return decisions_of(connection, query)
+
+
+def latest_decision(connection: Connection, job_id: str, kinds: Collection[Kind]) -> Decision | None:
+    """The newest of these kinds whose subject is the job."""
+    query = select(decisions).where(decisions.c.job_id == job_id, decisions.c.kind.in_(kinds))
+    found = decisions_of(connection, query.order_by(decisions.c.id.desc()).limit(1))
+    return found[0][1] if found else None
+
+
+def decisions_of(connection: Connection, query: Select[Any]) -> list[tuple[int, Decision]]:
+    """The ids and decisions of a query for whole rows of `decisions`."""
     page = connection.execute(query).all()
-    ids = [row.id for row in page]
-    considered, evicted = _details(connection, candidates, ids), _details(connection, victims, ids)
-    return [(row.id, rows.decision_from(row, considered[row.id], evicted[row.id])) for row in page]
+    considered = candidates_of(connection, [row.verdicts or {} for row in page])
+    evicted = _victims_of(connection, [row.id for row in page])
+    return [
+        (row.id, rows.decision_from(row, candidates, evicted[row.id]))
+        for row, candidates in zip(page, considered, strict=True)
+    ]
 
 
-def _conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
+def audit_conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = []
     if chosen.job is not None:
         about_job = union(
@@ -82,9 +99,9 @@ def _conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _details(connection: Connection, table: Table, ids: Sequence[int]) -> dict[int, list[rows.AnyRow]]:
-    details = defaultdict(list)
-    query = select(table).where(table.c.decision_id.in_(ids)).order_by(table.c.decision_id, table.c.place)
-    for row in connection.execute(query):
-        details[row.decision_id].append(row)
-    return details
+def _victims_of(connection: Connection, ids: Sequence[int]) -> dict[int, list[rows.AnyRow]]:
+    found = defaultdict(list)
+    query = select(victims).where(victims.c.decision_id.in_(ids))
+    for row in connection.execute(query.order_by(victims.c.decision_id, victims.c.place)):
+        found[row.decision_id].append(row)
+    return found

@@ -21,7 +21,7 @@ from dispatcher.store.tables import attempts, jobs, labels, specs, terms
 _NAMESAKES_SHOWN = 5
 _MAX_NAMES = 10_000  # each takes queries of its own
 
-_SUMMARIES = select(
+SUMMARIES = select(
     jobs.c.seq,
     jobs.c.spec_id,
     jobs.c.id,
@@ -51,19 +51,19 @@ def list_jobs(
     connection: Connection, chosen: JobFilter, after: int, limit: int
 ) -> list[tuple[int, JobSummary]]:
     """A page of jobs and their `seq`s, in the order of submission."""
-    query = _SUMMARIES.where(jobs.c.seq > after, *_conditions(chosen)).order_by(jobs.c.seq).limit(limit)
+    query = SUMMARIES.where(jobs.c.seq > after, *job_conditions(chosen)).order_by(jobs.c.seq).limit(limit)
     page = connection.execute(query).all()
-    return list(zip([row.seq for row in page], _summaries(connection, page), strict=True))
+    return list(zip([row.seq for row in page], summaries_of(connection, page), strict=True))
 
 
 def matching_ids(connection: Connection, chosen: JobFilter) -> list[str]:
-    query = select(jobs.c.id).where(*_conditions(chosen)).order_by(jobs.c.seq)
+    query = select(jobs.c.id).where(*job_conditions(chosen)).order_by(jobs.c.seq)
     return list(connection.scalars(query))
 
 
 def jobs_in(connection: Connection, seqs: range) -> list[JobSummary]:
-    query = _SUMMARIES.where(jobs.c.seq.between(seqs[0], seqs[-1])).order_by(jobs.c.seq)
-    return _summaries(connection, connection.execute(query).all())
+    query = SUMMARIES.where(jobs.c.seq.between(seqs[0], seqs[-1])).order_by(jobs.c.seq)
+    return summaries_of(connection, connection.execute(query).all())
 
 
 def jobs_by_id(connection: Connection, ids: Sequence[str]) -> list[JobSummary]:
@@ -71,9 +71,9 @@ def jobs_by_id(connection: Connection, ids: Sequence[str]) -> list[JobSummary]:
     found = {
         row.id: row
         for part in bulk.chunks(ids)
-        for row in connection.execute(_SUMMARIES.where(jobs.c.id.in_(part)))
+        for row in connection.execute(SUMMARIES.where(jobs.c.id.in_(part)))
     }
-    return _summaries(connection, [found[job_id] for job_id in ids if job_id in found])
+    return summaries_of(connection, [found[job_id] for job_id in ids if job_id in found])
 
 
 def job_details(connection: Connection, job_id: str) -> tuple[JobSummary, JobSpec, list[Attempt]]:
@@ -120,7 +120,7 @@ def _by_name(connection: Connection, name: str, queues: Collection[str] | None) 
     return job_id or NotFound(f"no job has the id or name {quoted(name)}; `dispatcher jobs --all` lists them")
 
 
-def _conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
+def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = []
     if chosen.only_live or (chosen.states and not any(state.final for state in chosen.states)):
         conditions.append(jobs.c.live)  # its index keeps history out of the query
@@ -135,7 +135,7 @@ def _conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _summaries(connection: Connection, found: Sequence[rows.AnyRow]) -> list[JobSummary]:
+def summaries_of(connection: Connection, found: Sequence[rows.AnyRow]) -> list[JobSummary]:
     labels_of: dict[int, dict[str, str]] = defaultdict(dict)
     for part in bulk.chunks(list({row.spec_id for row in found})):
         for spec_id, key, value in connection.execute(select(labels).where(labels.c.spec_id.in_(part))).all():

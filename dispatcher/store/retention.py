@@ -8,12 +8,14 @@ from typing import Any
 from sqlalchemy import Column, Connection, exists, func, select
 
 from dispatcher.store import bulk
+from dispatcher.store.rooms import release_rooms
 from dispatcher.store.tables import (
     attempts,
-    candidates,
     decisions,
     jobs,
     labels,
+    lease,
+    log_tails,
     specs,
     submission_keys,
     terms,
@@ -27,7 +29,7 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     last_seq = submission_keys.c.last_seq
     nearest_key = select(func.min(last_seq)).where(last_seq >= jobs.c.seq).scalar_subquery()
     old = connection.execute(
-        select(jobs.c.id, jobs.c.spec_id, jobs.c.terms_id, nearest_key.label("key"))
+        select(jobs.c.id, jobs.c.spec_id, jobs.c.terms_id, jobs.c.finished_at, nearest_key.label("key"))
         .where(jobs.c.finished_at < finished_before, ~holds_room)
         .order_by(jobs.c.finished_at)
         .limit(most)
@@ -36,8 +38,10 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
         return 0
     ids = [row.id for row in old]
     audit = select(decisions.c.id).where(decisions.c.job_id.in_(ids))
-    for details in (candidates, victims):
-        connection.execute(details.delete().where(details.c.decision_id.in_(audit)))
+    release_rooms(connection, filter(None, connection.scalars(audit.with_only_columns(decisions.c.verdicts))))
+    connection.execute(victims.delete().where(victims.c.decision_id.in_(audit)))
+    tried = select(attempts.c.id).where(attempts.c.job_id.in_(ids))
+    connection.execute(log_tails.delete().where(log_tails.c.attempt_id.in_(tried)))
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):
         bulk.delete(connection, job_id, ids)
 
@@ -48,7 +52,14 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     _delete_unused(connection, terms.c.id, {row.terms_id for row in old}, jobs.c.terms_id == terms.c.id)
     of_key = jobs.c.seq.between(submission_keys.c.first_seq, last_seq)
     _delete_unused(connection, last_seq, {row.key for row in old if row.key}, of_key)
+    until = max(old[-1].finished_at, pruned_until(connection) or 0)
+    connection.execute(lease.update().values(pruned_until=until))
     return len(old)
+
+
+def pruned_until(connection: Connection) -> float | None:
+    """When the newest job that has been pruned finished. History before that is incomplete."""
+    return connection.scalar(select(lease.c.pruned_until))
 
 
 def _delete_unused(connection: Connection, key: Column[Any], values: Collection[Any], uses: Any) -> None:

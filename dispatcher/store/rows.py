@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Row
 
-from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Victim
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
@@ -140,8 +140,8 @@ def node_row(cluster: str, node: Node) -> Values:
     return {
         "cluster": cluster,
         "name": node.name,
-        "allocatable": _amounts(node.allocatable),
-        "used": _amounts(node.used),
+        "allocatable": amounts_text(node.allocatable),
+        "used": amounts_text(node.used),
         "labels": to_json(dict(node.labels)),
         "taints": to_json([TAINT.dump(taint) for taint in node.taints]),
         "usable": node.usable,
@@ -167,7 +167,9 @@ def usage_from(row: AnyRow) -> Usage:
     return Usage(row.value, row.measured_at, row.rate)
 
 
-def decision_row(decision_id: int, decision: Decision) -> Values:
+def decision_row(
+    decision_id: int, decision: Decision, verdicts: Mapping[str, Sequence[int]] | None
+) -> Values:
     return {
         "id": decision_id,
         "time": decision.time,
@@ -180,14 +182,15 @@ def decision_row(decision_id: int, decision: Decision) -> Values:
         "reason": str(decision.reason),
         "message": _prose(decision.message),
         "claimant_id": decision.claimant,
-        "requests": _amounts(decision.requests),
-        "deserved": _amounts(decision.deserved),
-        "allocated": _amounts(decision.allocated),
-        "nodes": _amounts(decision.nodes),
+        "requests": amounts_text(decision.requests),
+        "deserved": amounts_text(decision.deserved),
+        "allocated": amounts_text(decision.allocated),
+        "nodes": amounts_text(decision.nodes),
+        "verdicts": verdicts and to_json(verdicts),
     }
 
 
-def decision_from(row: AnyRow, candidates: Iterable[AnyRow], victims: Iterable[AnyRow]) -> Decision:
+def decision_from(row: AnyRow, candidates: tuple[Candidate, ...], victims: Iterable[AnyRow]) -> Decision:
     return Decision(
         time=row.time,
         kind=Kind(row.kind),
@@ -203,24 +206,11 @@ def decision_from(row: AnyRow, candidates: Iterable[AnyRow], victims: Iterable[A
         deserved=row.deserved,
         allocated=row.allocated,
         nodes=row.nodes,
-        candidates=tuple(
-            Candidate(c.cluster, Verdict(c.verdict), c.available, c.preemptable) for c in candidates
-        ),
+        candidates=candidates,
         victims=tuple(
             Victim(v.job_id, v.queue, v.priority, v.cluster, Rule(v.rule), v.pods, v.whole) for v in victims
         ),
     )
-
-
-def candidate_row(decision_id: int, place: int, candidate: Candidate) -> Values:
-    return {
-        "decision_id": decision_id,
-        "place": place,
-        "cluster": candidate.cluster,
-        "verdict": candidate.verdict.value,
-        "available": _amounts(candidate.available),
-        "preemptable": _amounts(candidate.preemptable),
-    }
 
 
 def victim_row(decision_id: int, place: int, victim: Victim) -> Values:
@@ -237,7 +227,7 @@ def victim_row(decision_id: int, place: int, victim: Victim) -> Values:
     }
 
 
-def _amounts(amounts: Amounts) -> str:
+def amounts_text(amounts: Amounts) -> str:
     return to_json(dict(amounts.items())) if amounts else "{}"
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -43,12 +44,17 @@ def _flag(name: str) -> Column[Any]:
     return Column(name, Boolean, nullable=False, server_default=false())
 
 
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
 lease = Table(
     "lease",
     metadata,
     _key("database_id", Text),
     _required("epoch", BigInteger),
     _required("commits", BigInteger),
+    Column("pruned_until", Double),
 )
 
 epochs = Table(
@@ -191,12 +197,7 @@ jobs = Table(
     Index("jobs_by_spec", "spec_id"),
     Index("jobs_by_terms", "terms_id"),
     Index("jobs_by_live", "live", "seq"),
-    Index(
-        "jobs_by_finish",
-        "finished_at",
-        sqlite_where=text("finished_at IS NOT NULL"),
-        postgresql_where=text("finished_at IS NOT NULL"),
-    ),
+    _partial("jobs_by_finish", "finished_at", where="finished_at IS NOT NULL"),
     Index(
         "jobs_live_by_queue",
         "queue",
@@ -231,6 +232,16 @@ attempts = Table(
     Index("attempts_by_live", "live", "cluster"),
 )
 
+log_tails = Table(
+    "log_tails",
+    metadata,
+    _key("attempt_id", Text, ForeignKey("attempts.id")),
+    _key("pod", Text),
+    _required("data", LargeBinary),
+    _required("ends", JSON),
+    _required("cut", Boolean),
+)
+
 decisions = Table(
     "decisions",
     metadata,
@@ -249,20 +260,21 @@ decisions = Table(
     _required("deserved", JSON),
     _required("allocated", JSON),
     _required("nodes", JSON),
+    Column("verdicts", JSON),
     Index("decisions_by_time", "time", "id"),
     Index("decisions_by_job", "job_id"),
-    Index("decisions_by_claimant", "claimant_id"),
+    _partial("decisions_by_claimant", "claimant_id", where="claimant_id IS NOT NULL"),
+    _partial("decisions_of_fleet", "time", where="job_id IS NULL"),
     Index("decisions_by_queue", "queue", "time", "id"),
     Index("decisions_by_cluster", "cluster", "time", "id"),
 )
 
-candidates = Table(
-    "candidates",
+rooms = Table(
+    "rooms",
     metadata,
-    _key("decision_id", BigInteger, ForeignKey("decisions.id")),
-    _key("place", BigInteger),
+    _key("id", _ROW_ID),
+    _required("uses", BigInteger),
     _required("cluster", Text),
-    _required("verdict", Text),
     _required("available", JSON),
     _required("preemptable", JSON),
 )

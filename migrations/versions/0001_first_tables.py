@@ -10,6 +10,25 @@ down_revision = None
 
 ROW_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
+CANDIDATES = {
+    "sqlite": """
+        CREATE VIEW candidates AS
+        SELECT d.id AS decision_id, r.cluster, v.key AS verdict, r.available, r.preemptable
+        FROM decisions d, json_each(d.verdicts) v, json_each(v.value) room
+        JOIN rooms r ON r.id = room.value
+    """,
+    "postgresql": """
+        CREATE VIEW candidates AS
+        SELECT d.id AS decision_id, r.cluster, v.key AS verdict, r.available, r.preemptable
+        FROM decisions d, json_each(d.verdicts) v, json_array_elements_text(v.value) room
+        JOIN rooms r ON r.id = CAST(room.value AS bigint)
+    """,
+}
+
+
+def partial_index(name: str, table: str, columns: list[str], where: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
 
 def upgrade() -> None:
     op.create_table(
@@ -40,9 +59,11 @@ def upgrade() -> None:
         sa.Column("deserved", sa.JSON(), nullable=False),
         sa.Column("allocated", sa.JSON(), nullable=False),
         sa.Column("nodes", sa.JSON(), nullable=False),
+        sa.Column("verdicts", sa.JSON()),
         sa.PrimaryKeyConstraint("id", name="decisions_pkey"),
     )
-    op.create_index("decisions_by_claimant", "decisions", ["claimant_id"])
+    partial_index("decisions_by_claimant", "decisions", ["claimant_id"], "claimant_id IS NOT NULL")
+    partial_index("decisions_of_fleet", "decisions", ["time"], "job_id IS NULL")
     op.create_index("decisions_by_cluster", "decisions", ["cluster", "time", "id"])
     op.create_index("decisions_by_job", "decisions", ["job_id"])
     op.create_index("decisions_by_queue", "decisions", ["queue", "time", "id"])
@@ -67,6 +88,7 @@ def upgrade() -> None:
         sa.Column("database_id", sa.Text(), nullable=False),
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("commits", sa.BigInteger(), nullable=False),
+        sa.Column("pruned_until", sa.Double()),
         sa.PrimaryKeyConstraint("database_id", name="lease_pkey"),
     )
     op.create_table(
@@ -134,16 +156,15 @@ def upgrade() -> None:
     )
     op.create_index("tokens_by_digest", "tokens", ["digest"], unique=True)
     op.create_table(
-        "candidates",
-        sa.Column("decision_id", sa.BigInteger(), nullable=False),
-        sa.Column("place", sa.BigInteger(), nullable=False),
+        "rooms",
+        sa.Column("id", ROW_ID, autoincrement=False, nullable=False),
+        sa.Column("uses", sa.BigInteger(), nullable=False),
         sa.Column("cluster", sa.Text(), nullable=False),
-        sa.Column("verdict", sa.Text(), nullable=False),
         sa.Column("available", sa.JSON(), nullable=False),
         sa.Column("preemptable", sa.JSON(), nullable=False),
-        sa.ForeignKeyConstraint(["decision_id"], ["decisions.id"], name="candidates_decision_id_fkey"),
-        sa.PrimaryKeyConstraint("decision_id", "place", name="candidates_pkey"),
+        sa.PrimaryKeyConstraint("id", name="rooms_pkey"),
     )
+    op.execute(CANDIDATES[op.get_context().dialect.name])
     op.create_table(
         "jobs",
         sa.Column("seq", ROW_ID, autoincrement=False, nullable=False),
@@ -172,13 +193,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["terms_id"], ["terms.id"], name="jobs_terms_id_fkey"),
         sa.PrimaryKeyConstraint("seq", name="jobs_pkey"),
     )
-    op.create_index(
-        "jobs_by_finish",
-        "jobs",
-        ["finished_at"],
-        sqlite_where=sa.text("finished_at IS NOT NULL"),
-        postgresql_where=sa.text("finished_at IS NOT NULL"),
-    )
+    partial_index("jobs_by_finish", "jobs", ["finished_at"], "finished_at IS NOT NULL")
     op.create_index("jobs_by_id", "jobs", ["id"], unique=True)
     op.create_index("jobs_by_live", "jobs", ["live", "seq"])
     op.create_index("jobs_by_name", "jobs", ["name", "live", "seq"])
@@ -239,4 +254,14 @@ def upgrade() -> None:
     )
     op.create_index("attempts_by_job", "attempts", ["job_id"])
     op.create_index("attempts_by_live", "attempts", ["live", "cluster"])
+    op.create_table(
+        "log_tails",
+        sa.Column("attempt_id", sa.Text(), nullable=False),
+        sa.Column("pod", sa.Text(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.Column("ends", sa.JSON(), nullable=False),
+        sa.Column("cut", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="log_tails_attempt_id_fkey"),
+        sa.PrimaryKeyConstraint("attempt_id", "pod", name="log_tails_pkey"),
+    )
     op.bulk_insert(lease, [{"database_id": secrets.token_hex(16), "epoch": 0, "commits": 0}])

@@ -41,7 +41,8 @@ def test_everything_comes_back_exactly(database, commit):
     )
     assert (loaded.last_seq, loaded.records_ids) == (1, {"east": "r1"})
     assert database.read(job_details, FULL_JOB.id)[1:] == (FULL_SPEC, [FULL_ATTEMPT])
-    assert database.read(list_decisions, AuditFilter(), None, 10) == [(1, stored.FULL_DECISION)]
+    by_name = replace(stored.FULL_DECISION, candidates=stored.FULL_DECISION.candidates[::-1])
+    assert database.read(list_decisions, AuditFilter(), None, 10) == [(1, by_name)]
 
 
 def test_an_update_keeps_the_spec_and_the_bound_records(database, commit):

@@ -43,6 +43,7 @@ def test_the_migrations_make_exactly_the_tables(database):
         context = MigrationContext.configure(connection, opts={"compare_server_default": True})
         assert compare_metadata(context, tables.metadata) == []
         migrated = indexes(connection)
+        connection.execute(text("DROP VIEW candidates"))
         tables.metadata.drop_all(connection)
         tables.metadata.create_all(connection)
         assert indexes(connection) == migrated

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -53,8 +54,7 @@ def test_it_opens_whole(url, schema):
         )
         summary, spec, _ = database.read(job_details, stored.FULL_JOB.id)
         assert (summary.labels, spec) == (stored.FULL_SPEC.job_labels(), stored.FULL_SPEC)
-        assert database.read(list_decisions, AuditFilter(cluster="east"), None, 9) == [
-            (1, stored.FULL_DECISION)
-        ]
+        by_name = replace(stored.FULL_DECISION, candidates=stored.FULL_DECISION.candidates[::-1])
+        assert database.read(list_decisions, AuditFilter(cluster="east"), None, 9) == [(1, by_name)]
         assert (database.read(find_key, KEY.user, KEY.key), database.read(list_tokens)) == (KEY, [TOKEN])
         assert database.read(has_reached, Position("released", int(stored.TIME * 1000), 2))

@@ -10,7 +10,7 @@ from dispatcher.store.audit import AuditFilter, list_decisions
 from dispatcher.store.jobs import JobFilter, list_jobs
 from dispatcher.store.keys import SubmissionKey, find_key
 from dispatcher.store.loading import load
-from dispatcher.store.retention import prune
+from dispatcher.store.retention import prune, pruned_until
 from tests.support.stored import FULL_ATTEMPT, FULL_DECISION, spec_of, submission
 
 
@@ -50,7 +50,11 @@ def test_the_oldest_go_first_and_what_they_share_stays_for_the_rest(database, jo
 
 
 def test_nothing_is_left_of_them(database, jobs):
-    assert pruned(database, 100) == 4
+    with database.transaction() as connection:
+        tail = {"attempt_id": "a-1", "pod": "main-0", "data": b"x", "ends": [1], "cut": False}
+        connection.execute(tables.log_tails.insert(), tail)
+    assert database.read(pruned_until) is None
+    assert (pruned(database, 100), database.read(pruned_until)) == (4, 49)
     filled = {
         table.name
         for table in tables.metadata.sorted_tables

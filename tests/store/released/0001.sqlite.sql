@@ -26,18 +26,6 @@ CREATE TABLE attempts (
 	CONSTRAINT attempts_job_id_fkey FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
 INSERT INTO "attempts" VALUES('a-full','j-full',3,'east','Stopping',1,'[{"serial":7,"set":"worker","index":1,"rank":2,"node":"gpu-0","bookedAt":1700000000.3,"state":"Releasing","stopAt":1700000001.3,"exitCode":137,"log":"/logs/1","message":"killed"}]','["a-victim"]',1700000000.3,1700000001.3,1700000002.3,1700000003.3,1700000004.3,'failed','PodFailed','exit 137',1);
-CREATE TABLE candidates (
-	decision_id BIGINT NOT NULL, 
-	place BIGINT NOT NULL, 
-	cluster TEXT NOT NULL, 
-	verdict TEXT NOT NULL, 
-	available JSON NOT NULL, 
-	preemptable JSON NOT NULL, 
-	CONSTRAINT candidates_pkey PRIMARY KEY (decision_id, place), 
-	CONSTRAINT candidates_decision_id_fkey FOREIGN KEY(decision_id) REFERENCES decisions (id)
-);
-INSERT INTO "candidates" VALUES(1,0,'west','NoRoom','{"cpu":0}','{}');
-INSERT INTO "candidates" VALUES(1,1,'east','Chosen','{"cpu":5}','{"cpu":6}');
 CREATE TABLE clusters (
 	name TEXT NOT NULL, 
 	spec JSON NOT NULL, 
@@ -65,10 +53,11 @@ CREATE TABLE decisions (
 	deserved JSON NOT NULL, 
 	allocated JSON NOT NULL, 
 	nodes JSON NOT NULL, 
+	verdicts JSON, 
 	CONSTRAINT decisions_pkey PRIMARY KEY (id)
 );
-INSERT INTO "decisions" VALUES(1,1700000000.3,'admit','ada','j-full','a-full','vision','east','Chosen','it fits','j-claimant','{"cpu":1}','{"cpu":2}','{"cpu":3}','{"gpu-0":4}');
-INSERT INTO "decisions" VALUES(2,1700000000.3,'token','admin',NULL,NULL,NULL,NULL,'Created','created the token ada, for the queues vision',NULL,'{}','{}','{}','{}');
+INSERT INTO "decisions" VALUES(1,1700000000.3,'admit','ada','j-full','a-full','vision','east','Chosen','it fits','j-claimant','{"cpu":1}','{"cpu":2}','{"cpu":3}','{"gpu-0":4}','{"NoRoom":[1],"Chosen":[2]}');
+INSERT INTO "decisions" VALUES(2,1700000000.3,'token','admin',NULL,NULL,NULL,NULL,'Created','created the token ada, for the queues vision',NULL,'{}','{}','{}','{}',NULL);
 CREATE TABLE doubts (
 	cluster TEXT NOT NULL, 
 	seen JSON NOT NULL, 
@@ -125,9 +114,19 @@ CREATE TABLE lease (
 	database_id TEXT NOT NULL, 
 	epoch BIGINT NOT NULL, 
 	commits BIGINT NOT NULL, 
+	pruned_until DOUBLE, 
 	CONSTRAINT lease_pkey PRIMARY KEY (database_id)
 );
-INSERT INTO "lease" VALUES('released',1700000000300,2);
+INSERT INTO "lease" VALUES('released',1700000000300,2,NULL);
+CREATE TABLE log_tails (
+	attempt_id TEXT NOT NULL, 
+	pod TEXT NOT NULL, 
+	data BLOB NOT NULL, 
+	ends JSON NOT NULL, 
+	cut BOOLEAN NOT NULL, 
+	CONSTRAINT log_tails_pkey PRIMARY KEY (attempt_id, pod), 
+	CONSTRAINT log_tails_attempt_id_fkey FOREIGN KEY(attempt_id) REFERENCES attempts (id)
+);
 CREATE TABLE nodes (
 	cluster TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -153,6 +152,16 @@ CREATE TABLE queues (
 	CONSTRAINT queues_pkey PRIMARY KEY (name)
 );
 INSERT INTO "queues" VALUES('vision','{"name":"vision","parent":"research","weight":0.1,"guarantee":{"cpu":1},"capability":{"cpu":5,"nvidia.com/gpu":0},"minRuntime":60.0,"reclaimFreelyFor":0.0,"maxPriority":10,"maxTimeLimit":3600.0,"allowNonPreemptible":false,"namespaces":["ml"],"kinds":["Thing"],"privileged":true}');
+CREATE TABLE rooms (
+	id INTEGER NOT NULL, 
+	uses BIGINT NOT NULL, 
+	cluster TEXT NOT NULL, 
+	available JSON NOT NULL, 
+	preemptable JSON NOT NULL, 
+	CONSTRAINT rooms_pkey PRIMARY KEY (id)
+);
+INSERT INTO "rooms" VALUES(1,1,'west','{"cpu":0}','{}');
+INSERT INTO "rooms" VALUES(2,1,'east','{"cpu":5}','{"cpu":6}');
 CREATE TABLE settings (
 	id INTEGER NOT NULL, 
 	settings JSON NOT NULL, 
@@ -204,13 +213,18 @@ CREATE TABLE victims (
 	CONSTRAINT victims_decision_id_fkey FOREIGN KEY(decision_id) REFERENCES decisions (id)
 );
 INSERT INTO "victims" VALUES(1,0,'j-victim','speech',-1,'east','fair-share',2,1);
-CREATE INDEX decisions_by_claimant ON decisions (claimant_id);
+CREATE INDEX decisions_by_claimant ON decisions (claimant_id) WHERE claimant_id IS NOT NULL;
+CREATE INDEX decisions_of_fleet ON decisions (time) WHERE job_id IS NULL;
 CREATE INDEX decisions_by_cluster ON decisions (cluster, time, id);
 CREATE INDEX decisions_by_job ON decisions (job_id);
 CREATE INDEX decisions_by_queue ON decisions (queue, time, id);
 CREATE INDEX decisions_by_time ON decisions (time, id);
 CREATE INDEX submission_keys_by_seq ON submission_keys (last_seq);
 CREATE UNIQUE INDEX tokens_by_digest ON tokens (digest);
+CREATE VIEW candidates AS
+        SELECT d.id AS decision_id, r.cluster, v.key AS verdict, r.available, r.preemptable
+        FROM decisions d, json_each(d.verdicts) v, json_each(v.value) room
+        JOIN rooms r ON r.id = room.value;
 CREATE INDEX jobs_by_finish ON jobs (finished_at) WHERE finished_at IS NOT NULL;
 CREATE UNIQUE INDEX jobs_by_id ON jobs (id);
 CREATE INDEX jobs_by_live ON jobs (live, seq);
