@@ -18,8 +18,9 @@ from dispatcher.cli.options import (
 )
 from dispatcher.cli.output import print_json, say, table, warn
 from dispatcher.cli.shapes import decision_json
+from dispatcher.formats.times import time_text
 from dispatcher.model.decisions import Decision, Victim
-from dispatcher.model.wording import amounts_text, counted, joined, time_text
+from dispatcher.model.wording import amounts_text, counted, joined
 
 _INDENT = "    "
 _NODES_TOLD = 8

@@ -25,8 +25,9 @@ from dispatcher.cli.options import (
 from dispatcher.cli.output import Exit, note, print_json, print_table, say, table
 from dispatcher.cli.progress import follow
 from dispatcher.cli.shapes import details_json, job_json
+from dispatcher.formats.times import time_text
 from dispatcher.model.states import AttemptState, JobState, PodState
-from dispatcher.model.wording import amounts_text, counted, duration_text, joined, time_text
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined
 
 if TYPE_CHECKING:
     from dispatcher.client import Client

@@ -11,9 +11,10 @@ import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.cli.completion import complete_clusters, complete_jobs, complete_live_jobs, complete_queues
+from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.times import parse_time, time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
-from dispatcher.model.wording import time_text
 
 if TYPE_CHECKING:
     from dispatcher.client import Client
@@ -35,15 +36,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(error.problem, param, ctx)
 
 
-def _duration(text: str) -> float:
-    from dispatcher.formats.durations import parse_duration
-
-    return parse_duration(text)
-
-
 def _time(text: str) -> float:
-    from dispatcher.formats.times import parse_time
-
     return parse_time(text, time.time())
 
 
@@ -60,7 +53,7 @@ def _labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ..
     return labels
 
 
-DURATION = Parsed("duration", _duration)
+DURATION = Parsed("duration", parse_duration)
 TIME = Parsed("time", _time)
 PRIORITY = click.IntRange(limits.MIN_PRIORITY, limits.MAX_PRIORITY)
 

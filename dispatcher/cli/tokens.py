@@ -12,8 +12,8 @@ from dispatcher.cli.completion import complete_clusters
 from dispatcher.cli.options import connect, offline_option, output_option, queue_option
 from dispatcher.cli.output import note, print_done, print_json, print_table, warn
 from dispatcher.cli.shapes import token_json
+from dispatcher.formats.times import time_text
 from dispatcher.model.errors import NotFound, Refusal
-from dispatcher.model.wording import time_text
 
 
 class _CreateCommand(click.Command):

@@ -1,4 +1,4 @@
-"""Moments as people type them: a date, a time, or a duration ago. With no zone, they are local."""
+"""Moments as people read and type them: a date, a time, or a duration ago. With no zone, they are local."""
 
 from __future__ import annotations
 
@@ -22,6 +22,10 @@ _DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y"
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p", "%I%p")
 _ZONED_CLOCKS = (*_CLOCKS, *(f"{clock}%z" for clock in _CLOCKS))
 _FORMS = (*_DATES, *(f"{date} {clock}" for date, clock in product(_DATES, _ZONED_CLOCKS)))
+
+
+def time_text(time: float | None) -> str:
+    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
 
 
 def parse_time(text: str, now: float) -> float:

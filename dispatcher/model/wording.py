@@ -1,6 +1,4 @@
-"""Amounts, times and counts as people read them, in commands, pages and explanations alike."""
-
-from datetime import datetime
+"""Amounts, durations and counts as people read them, in commands, pages and explanations alike."""
 
 from dispatcher.model.resources import PODS, Amounts, format_amounts
 
@@ -8,10 +6,6 @@ from dispatcher.model.resources import PODS, Amounts, format_amounts
 def amounts_text(amounts: Amounts) -> str:
     """Leaves out `pods` where there is anything else to say: every pod takes one, and few run out."""
     return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
-
-
-def time_text(time: float | None) -> str:
-    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
 
 
 def duration_text(seconds: float) -> str:
