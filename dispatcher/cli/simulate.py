@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatcher.cli.completion import complete_files
 from dispatcher.cli.options import DURATION, output_option
-from dispatcher.cli.output import counted, duration_text, note, print_json, say, table
+from dispatcher.cli.output import note, print_json, say, table
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import PODS
 from dispatcher.model.states import JobState
+from dispatcher.model.wording import counted, duration_text
 
 if TYPE_CHECKING:
     from dispatcher.cli.shapes import Json
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("scenario")
+@click.argument("scenario", shell_complete=complete_files)
 @click.option("--until", type=DURATION, help="Stop at this time. Default: when nothing more can happen.")
 @click.option(
     "--report",

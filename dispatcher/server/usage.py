@@ -11,7 +11,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.server.access import Caller
 from dispatcher.server.core import Core
-from dispatcher.store.history import Record, Window, read_page, seqs_in
+from dispatcher.store.history import Record, Window, pruned_in, read_page, seqs_in
 
 
 async def usage_report(
@@ -64,7 +64,7 @@ class _Tally:
             UsageRow(name, self._jobs[name], dict(sorted(self._hours[name].items())))
             for name in sorted(self._hours)
         )
-        return UsageReport(self._by, since, self.window.until, rows)
+        return UsageReport(self._by, since, self.window.until, rows, pruned_in(connection, self.window))
 
     def _payer(self, record: Record, attempt: Attempt) -> str:
         names = {"queue": record.job.queue, "user": record.job.user, "cluster": attempt.cluster}

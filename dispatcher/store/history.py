@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
+from dispatcher.model.decisions import Kind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.store import rows
 from dispatcher.store.documents import TERMS
-from dispatcher.store.tables import attempts, jobs, labels, terms
+from dispatcher.store.retention import pruned_until
+from dispatcher.store.tables import attempts, decisions, jobs, labels, terms
 
 _JOBS_IN_PAGE = 500
 
@@ -78,3 +80,32 @@ def _label_values(connection: Connection, key: str, spec_ids: Iterable[int]) -> 
         labels.c.spec_id.in_(spec_ids), labels.c.key == key
     )
     return {row.spec_id: row.value for row in connection.execute(query)}
+
+
+def holds_of(connection: Connection, job_ids: Collection[str]) -> dict[str, list[tuple[float, bool]]]:
+    """When each was held (true) and released, in order."""
+    query = select(decisions.c.job_id, decisions.c.time, decisions.c.kind).where(
+        decisions.c.job_id.in_(job_ids), decisions.c.kind.in_([Kind.HOLD.value, Kind.RELEASE.value])
+    )
+    holds = defaultdict(list)
+    for job_id, time, kind in connection.execute(query.order_by(decisions.c.id)):
+        holds[job_id].append((time, kind == Kind.HOLD))
+    return holds
+
+
+def cluster_changes(
+    connection: Connection, kinds: Iterable[Kind], until: float
+) -> list[tuple[float, str, Kind]]:
+    query = select(decisions.c.time, decisions.c.cluster, decisions.c.kind).where(
+        decisions.c.job_id.is_(None),
+        decisions.c.time < until,
+        decisions.c.kind.in_([kind.value for kind in kinds]),
+    )
+    found = connection.execute(query.order_by(decisions.c.time, decisions.c.id))
+    return [(time, cluster, Kind(kind)) for time, cluster, kind in found if cluster]
+
+
+def pruned_in(connection: Connection, window: Window) -> float | None:
+    """When the last pruned job finished, if it may have been one of the window's."""
+    last = pruned_until(connection)
+    return last if last is not None and last >= window.since else None

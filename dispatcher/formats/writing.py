@@ -1,0 +1,184 @@
+"""The model's values as entries of a fleet file or a scenario, and entries as YAML."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from dispatcher.formats.scalars import Bare, is_null
+from dispatcher.formats.yaml_events import read_yaml
+from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, QueueSpec
+from dispatcher.model.nodes import Node, Requirement, Toleration
+from dispatcher.model.resources import CPU, PODS, Amounts, counts_bytes
+from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
+
+Entry = dict[str, Any]
+
+WARNING = "# Warning: "  # starts a line that says what a written file lacks
+
+# What every YAML reader takes for text without quotes.
+_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z][\w./-]*|[0-9]+[KMGTP]i", re.ASCII)
+_FIRST_OF_GROUP = re.compile(r"(.+)-0")
+
+
+def flow(value: object) -> str:
+    """YAML on one line, of printable characters only."""
+    if isinstance(value, str):
+        return value if _PLAIN.fullmatch(value) else f'"{"".join(map(_escaped, value))}"'
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{flow(key)}: {flow(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(flow, value))}]"
+    return repr(value).lower().removesuffix(".0")
+
+
+def as_one_value(text: str) -> Entry:
+    """Documents whose values `flow` wrote, as one for JSON. Their lists are joined."""
+    whole: Entry = {}
+    for document, _ in read_yaml(text):
+        for key, value in _typed(document).items():
+            whole[key] = whole[key] + value if key in whole else value
+    return whole
+
+
+def without_empty(**fields: object) -> Entry:
+    return {key: value for key, value in fields.items() if value}
+
+
+def queue_entry(queue: QueueSpec) -> Entry:
+    """What scheduling reads. Limits on what jobs may ask for are left out."""
+    entry = without_empty(
+        name=queue.name,
+        parent=queue.parent,
+        weight=queue.weight,
+        guarantee=_quantities(queue.guarantee),
+        capability=_quantities(queue.capability),
+        minRuntime=queue.min_runtime,
+    )
+    return entry | {"reclaimFreelyFor": queue.reclaim_freely_for}
+
+
+def cluster_entry(cluster: ClusterSpec) -> Entry:
+    return {"name": cluster.name, "cost": cluster.cost, "startTimeout": cluster.start_timeout}
+
+
+def node_entries(nodes: Iterable[Node], labels: Collection[str]) -> Iterator[Entry]:
+    """With only those labels. Like nodes that are numbered from 0 become one entry with a count."""
+    left = {n.name: replace(n, labels={k: v for k, v in n.labels.items() if k in labels}) for n in nodes}
+    for name in sorted(left):
+        if (node := left.pop(name, None)) is None:
+            continue
+        count = 1
+        if numbered := _FIRST_OF_GROUP.fullmatch(name):
+            while left.get(twin := f"{numbered[1]}-{count}") == replace(node, name=twin):
+                del left[twin]
+                count += 1
+            yield {"name": numbered[1], "count": count, **_node_fields(node)}
+        else:
+            yield {"name": name, **_node_fields(node)}
+
+
+def terms_entry(terms: Terms) -> Entry:
+    """A scenario's job that is scheduled alike. It has no command, image or variable, and no retries."""
+    gang = terms.gang
+    rigid = all(pods.min == pods.count for pods in gang.sets)
+    entry = without_empty(
+        podSets=[_pod_set(pods, explicit_min=not rigid) for pods in gang.sets],
+        minAvailable=gang.min_pods if gang.min_pods > sum(pods.min for pods in gang.sets) else None,
+        clusters=gang.clusters,
+        preferClusters=gang.prefer_clusters,
+        sameDomain=gang.same_domain,
+        timeLimit=terms.time_limit,
+        grace=terms.grace,
+    )
+    if terms.requeue_after_lost is not None:
+        entry["requeueAfterLost"] = terms.requeue_after_lost
+    return entry if terms.preemptible else entry | {"preemptible": False}
+
+
+def _typed(value: object) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if is_null(value):
+        return []
+    return json.loads(value) if type(value) is Bare and not _PLAIN.fullmatch(value) else value
+
+
+def _escaped(letter: str) -> str:
+    if not letter.isprintable():
+        return f"\\U{ord(letter):08x}"
+    return f"\\{letter}" if letter in '"\\' else letter
+
+
+def _quantities(amounts: Amounts) -> Entry:
+    return {resource: _quantity(resource, amount) for resource, amount in amounts.items()}
+
+
+def _quantity(resource: str, amount: int) -> str | float:
+    """Exact, as `format_amount` is not."""
+    if resource == CPU:
+        return amount / 1000
+    if counts_bytes(resource) and amount:
+        for power, suffix in zip(range(50, 0, -10), "PTGMK", strict=True):
+            if amount % 2**power == 0:
+                return f"{amount >> power}{suffix}i"
+    return amount
+
+
+def _node_fields(node: Node) -> Entry:
+    resources = _quantities({**node.allocatable, PODS: node.allocatable[PODS]})
+    if resources[PODS] == DEFAULT_PODS_PER_NODE:
+        del resources[PODS]
+    taints = [without_empty(key=t.key, value=t.value, effect=t.effect) for t in node.taints]
+    return {"resources": resources} | without_empty(
+        used=_quantities(node.used), labels=node.labels, taints=taints
+    )
+
+
+def _pod_set(pods: GangSet, *, explicit_min: bool) -> Entry:
+    rules = pods.shape.filter
+    requests = _quantities({name: amount for name, amount in pods.shape.requests.items() if name != PODS})
+    entry = without_empty(
+        name=pods.name != DEFAULT_SET_NAME and pods.name,
+        count=pods.count,
+        priority=pods.priority,
+        requests=not rules.affinity and requests,
+        template=rules.affinity and _template(requests, rules.affinity),
+        nodeSelector=dict(rules.selector),
+        tolerations=list(map(_toleration, rules.tolerations)),
+    )
+    return entry | {"min": pods.min} if explicit_min else entry
+
+
+def _toleration(toleration: Toleration) -> Entry:
+    operator = "Exists" if toleration.value is None else ""
+    return without_empty(
+        key=toleration.key, operator=operator, value=toleration.value, effect=toleration.effect
+    )
+
+
+def _template(requests: Entry, affinity: Iterable[tuple[Requirement, ...]]) -> Entry:
+    """Only a template can say a node affinity."""
+    terms = [
+        without_empty(
+            matchExpressions=[_requirement(each) for each in term if not each.on_name],
+            matchFields=[_requirement(each) for each in term if each.on_name],
+        )
+        for term in affinity
+    ]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {
+        "spec": {
+            "containers": [{"resources": {"requests": requests}}],
+            "affinity": {"nodeAffinity": required},
+        }
+    }
+
+
+def _requirement(requirement: Requirement) -> Entry:
+    return without_empty(key=requirement.key, operator=requirement.operator, values=requirement.values)

@@ -1,0 +1,223 @@
+"""A scenario made from a real fleet and its recorded jobs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import count
+from typing import NamedTuple
+
+from dispatcher.formats import writing
+from dispatcher.formats.writing import WARNING, Entry, flow
+from dispatcher.model.changes import Stored
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import QueueSpec
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.limits import MAX_FILE_BYTES
+from dispatcher.model.specs import Gang, Terms
+from dispatcher.model.wording import counted
+from dispatcher.scheduling.sites import Site
+from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events, replay_of
+
+_DIGITS = 3  # of a time
+_LEAST_BYTES_OF_JOB = 75
+_NAMES_SHOWN = 10
+
+
+@dataclass(slots=True)
+class _Profile:
+    name: str
+    time_limit: float | None
+    runs: int = 0  # to an end
+    seconds: float = 0  # that those took
+
+
+class _RecordedJob(NamedTuple):
+    name: str
+    queue: str
+    priority: int
+    profile: _Profile
+    replay: Replay
+
+
+class Recording:
+    """Give it the jobs in the order of submission, and then take its lines."""
+
+    def __init__(self, fleet: Stored, since: float, until: float, now: float) -> None:
+        self._fleet = fleet
+        self._since, self._until, self._now = since, until, now
+        self._sites = {cluster.spec.name: Site(cluster, (), now) for cluster in fleet.clusters}
+        self._jobs: list[_RecordedJob] = []
+        self._profiles: dict[str, _Profile] = {}  # by text, which is far smaller than terms are
+        self._labels: set[str] = set()  # of nodes; those that some job chooses by
+        self._ran_on: set[str] = set()
+        self._held = self._homeless = self._least_bytes = 0
+
+    def add(self, page: Iterable[tuple[Job, Sequence[Attempt], Sequence[tuple[float, bool]]]]) -> None:
+        profiles: dict[Terms, _Profile | None] = {}
+        for job, attempts, holds in page:
+            self._ran_on.update(attempt.cluster for attempt in attempts)
+            if job.terms not in profiles:
+                profiles[job.terms] = self._profile(job.terms)
+            if (profile := profiles[job.terms]) is None:
+                self._homeless += 1
+            elif replay := replay_of(job, attempts, holds, self._since, self._until, self._now):
+                self._jobs.append(_RecordedJob(job.name, job.queue, job.priority, profile, replay))
+                self._least_bytes += _LEAST_BYTES_OF_JOB + len(job.name)
+                if replay.complete and not replay.running_on:
+                    profile.runs += 1
+                    profile.seconds += replay.runtime
+            else:
+                self._held += 1
+        check_size(self._least_bytes)
+
+    def lines(self, changes: Iterable[ClusterChange], pruned_until: float | None) -> Iterator[str]:
+        origin = min((job.replay.arrival for job in self._jobs), default=self._until)
+        # What was already running takes its room before anything else happens.
+        opening = 10**-_DIGITS if any(job.replay.running_on for job in self._jobs) else 0
+
+        def at(time: float) -> float:
+            return max(round(time - origin, _DIGITS), opening)
+
+        queues, stand_ins = self._queues()
+        yield f"# {counted(len(self._jobs), 'job')}, from {_time(origin)} (time 0) to {_time(self._until)}."
+        yield from (WARNING + warning for warning in self._warnings(stand_ins, pruned_until))
+        yield f"until: {flow(at(self._until))}"
+        yield f"usageHalfLife: {flow(self._fleet.settings.usage_half_life)}"
+        yield from self._fleet_lines(queues)
+        events = cluster_events(changes, self._sites, origin)
+        yield from _listed(
+            "events", ({"at": at(e.at), "cluster": e.cluster, "action": e.action} for e in events)
+        )
+        yield "profiles:"
+        yield from (f"  - {{name: {profile.name}, {text[1:]}" for text, profile in self._profiles.items())
+        yield "jobs:"
+        for job in self._jobs:
+            replay = job.replay
+            entry = self._job_entry(job, stand_ins, 0 if replay.running_on else at(replay.arrival))
+            yield f"  - {flow(entry if replay.cancel is None else entry | {'cancel': at(replay.cancel)})}"
+
+    def _profile(self, terms: Terms) -> _Profile | None:
+        """None if no cluster would take the job."""
+        gang = terms.gang
+        takers = tuple(name for name, site in self._sites.items() if not site.objection(gang))
+        if not takers:
+            return None
+        if len(takers) < len(self._sites.keys() & (gang.clusters or self._sites)):
+            terms = replace(terms, gang=replace(gang, clusters=takers))  # simulated clusters take any job
+        text = flow(writing.terms_entry(terms))
+        if text not in self._profiles:
+            self._profiles[text] = _Profile(f"p{len(self._profiles) + 1}", terms.time_limit)
+            self._labels.update(_labels_read_by(gang))
+            self._least_bytes += len(text)
+        return self._profiles[text]
+
+    def _job_entry(self, job: _RecordedJob, stand_ins: dict[str, QueueSpec], submit: float) -> Entry:
+        replay, profile = job.replay, job.profile
+        runtime = replay.runtime
+        if not replay.complete:
+            longest = profile.time_limit or self._until - replay.arrival + 1
+            runtime = max(runtime, min(profile.seconds / profile.runs, longest) if profile.runs else longest)
+        runtime = round(runtime, _DIGITS)
+        return {
+            "name": job.name,
+            "profile": profile.name,
+            "queue": stand_ins[job.queue].name if job.queue in stand_ins else job.queue,
+            "submit": submit,
+            "runtime": runtime,
+            "recordedWait": round(replay.wait, _DIGITS),
+        } | writing.without_empty(
+            priority=job.priority,
+            preferClusters=replay.running_on and [replay.running_on],
+            # The real limit counted neither starting and stopping nor earlier attempts.
+            timeLimit=profile.time_limit and runtime > profile.time_limit and runtime,
+        )
+
+    def _queues(self) -> tuple[list[QueueSpec], dict[str, QueueSpec]]:
+        """All of them, and those that stand in for one that is deleted or no longer takes jobs."""
+        queues = {queue.name: queue for queue in self._fleet.queues}
+        parents, used = {queue.parent for queue in queues.values()}, {job.queue for job in self._jobs}
+        stand_ins = {name: QueueSpec(name) for name in sorted(used - queues.keys())}
+        queues |= stand_ins
+        for parent in sorted(used & parents):
+            stem = parent.encode()[:50].decode(errors="ignore")
+            name = next(name for n in count(1) if (name := f"{stem}-own-{n}") not in queues)
+            queues[name] = stand_ins[parent] = QueueSpec(name, parent)
+        return list(queues.values()), stand_ins
+
+    def _fleet_lines(self, queues: list[QueueSpec]) -> Iterator[str]:
+        """Names that differ only in letter case may not share a document."""
+        clusters = {name: site.record.spec for name, site in self._sites.items()}
+        specs = {queue.name: queue for queue in queues}
+        cluster_parts, queue_parts = _apart(clusters), _apart(specs)
+        for part in range(max(cluster_parts.keys() | queue_parts.keys(), default=0) + 1):
+            yield from ["---"] * (part > 0)
+            yield from _listed(
+                "queues", (writing.queue_entry(specs[name]) for name in queue_parts.get(part, ()))
+            )
+            yield "clusters:"
+            for name in cluster_parts.get(part, ()):
+                fields = writing.cluster_entry(clusters[name]).items()
+                yield from (
+                    f"  {' ' if n else '-'} {key}: {flow(value)}" for n, (key, value) in enumerate(fields)
+                )
+                usable = (node for node in self._fleet.nodes.get(name, ()) if node.usable)
+                yield from (
+                    f"    {line}" for line in _listed("nodes", writing.node_entries(usable, self._labels))
+                )
+
+    def _warnings(self, stand_ins: dict[str, QueueSpec], pruned_until: float | None) -> Iterator[str]:
+        if pruned_until is not None:
+            yield f"retention has pruned jobs that finished by {_time(pruned_until)}, so they are missing"
+        if deleted := self._ran_on - self._sites.keys():
+            yield f"jobs ran on clusters that are deleted, and whose nodes are unknown: {_some(deleted)}"
+        if deleted := {name for name, queue in stand_ins.items() if not queue.parent}:
+            yield f"these queues are deleted, and are listed with default settings: {_some(deleted)}"
+        if moved := {queue.name for queue in stand_ins.values() if queue.parent}:
+            yield f"these queues are added for the jobs of one that now has queues below it: {_some(moved)}"
+        if self._homeless:
+            yield f"left out {counted(self._homeless, 'job')} that none of today's clusters would take"
+        if self._held:
+            yield f"left out {counted(self._held, 'held job')}"
+        if unknown := sum(not job.replay.complete for job in self._jobs):
+            yield f"the runtime is an estimate for {counted(unknown, 'job')} that did not run to an end"
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Invalid(
+            "",
+            f"the scenario would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB; "
+            "export a shorter period, with --since and --until",
+        )
+
+
+def _labels_read_by(gang: Gang) -> Iterator[str]:
+    yield gang.same_domain
+    for pods in gang.sets:
+        yield from (key for key, _ in pods.shape.filter.selector)
+        yield from (requirement.key for term in pods.shape.filter.affinity for requirement in term)
+
+
+def _apart(names: Iterable[str]) -> dict[int, list[str]]:
+    seen: Counter[str] = Counter()
+    parts: dict[int, list[str]] = {}
+    for name in sorted(names):
+        parts.setdefault(seen[name.casefold()], []).append(name)
+        seen[name.casefold()] += 1
+    return parts
+
+
+def _listed(key: str, entries: Iterable[Entry]) -> Iterator[str]:
+    yield f"{key}:"
+    yield from (f"  - {flow(entry)}" for entry in entries)
+
+
+def _some(names: set[str]) -> str:
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
+
+
+def _time(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"

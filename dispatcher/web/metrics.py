@@ -1,0 +1,183 @@
+"""Metrics for Prometheus. Every label is a queue, a cluster, a resource that nodes have, or a code."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
+
+from prometheus_client import Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from dispatcher.model.changes import Changes
+from dispatcher.model.decisions import Kind
+from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.resources import CPU, NOTHING, Amounts
+from dispatcher.model.states import JobState, Reason
+from dispatcher.server.core import Core
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_WAITS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86_400, 7 * 86_400)
+_DURATIONS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_EVICTIONS = (Reason.PREEMPTED, Reason.RECLAIMED, Reason.DRAINED)
+_ENDINGS = tuple(state for state in JobState if state.final)
+
+_Status = TypeVar("_Status")
+
+
+class Metrics:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._admissions = Counter("dispatcher_admissions", "Jobs given room", ["queue"], registry=None)
+        self._evictions = Counter(
+            "dispatcher_evictions", "Jobs evicted whole", ["queue", "reason"], registry=None
+        )
+        self._endings = Counter("dispatcher_endings", "Jobs finished", ["queue", "state"], registry=None)
+        self._waits = Histogram(
+            "dispatcher_wait_seconds",
+            "From joining a queue to admission",
+            ["queue"],
+            buckets=_WAITS,
+            registry=None,
+        )
+        self._durations = {
+            step: Histogram(f"dispatcher_{step}_seconds", text, buckets=_DURATIONS, registry=None)
+            for step, text in (("cycle", "One stretch of scheduling"), ("commit", "One commit of changes"))
+        }
+        self._queues: Collection[str] = ()  # those that have series
+        core.on_commit.append(self._count)
+        core.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
+
+    def render_health(self) -> bytes:
+        """No more than /healthz tells."""
+        return generate_latest(_Collected(list(self._health())))
+
+    async def render(self, visible: Collection[str] | None) -> bytes:
+        """Series that name a queue are left out unless it is visible; None stands for all."""
+        with self._core.looking() as state:
+            queues, clusters = state.engine.queues(self._core.clock.now()), state.engine.clusters()
+            doubted = bool(state.doubts)
+        self._follow_queues()
+        families = [*self._health(), _flag("awaiting_recovery", "Scheduling waits for `recover`", doubted)]
+        return await asyncio.to_thread(self._text, families, queues, clusters, visible)
+
+    def _text(
+        self,
+        families: list[Metric],
+        queues: list[QueueStatus],
+        clusters: list[ClusterStatus],
+        visible: Collection[str] | None,
+    ) -> bytes:
+        families += [*_queue_gauges(queues, clusters), *_cluster_gauges(clusters)]
+        for metric in (
+            self._admissions,
+            self._evictions,
+            self._endings,
+            self._waits,
+            *self._durations.values(),
+        ):
+            families += metric.collect()
+        for family in families:
+            family.samples = [
+                sample
+                for sample in family.samples
+                if not sample.name.endswith("_created")
+                and (visible is None or "queue" not in sample.labels or sample.labels["queue"] in visible)
+            ]
+        return generate_latest(_Collected(families))
+
+    def _health(self) -> Iterator[Metric]:
+        yield _flag("healthy", "It leads, and accepts changes", self._core.healthy)
+        yield _flag("standby", "Another dispatcher leads", self._core.standing_by)
+
+    def _count(self, changes: Changes) -> None:
+        for decision in changes.decisions:
+            if decision.kind is Kind.ADMIT:
+                job = changes.jobs[decision.job or ""]
+                self._admissions.labels(job.queue).inc()
+                self._waits.labels(job.queue).observe(max(0, decision.time - job.waiting_since))
+            elif decision.kind is Kind.EVICT:
+                self._evictions.labels(decision.queue, decision.reason).inc()
+            elif decision.kind is Kind.END:
+                self._endings.labels(decision.queue, changes.jobs[decision.job or ""].state).inc()
+        self._follow_queues()
+
+    def _follow_queues(self) -> None:
+        """A series starts at zero, or Prometheus would miss its first step, and it goes with its queue."""
+        queues = self._core.catalog.queues
+        if queues is self._queues:
+            return
+        for queue in set(self._queues) ^ set(queues):
+            for metric, labels in (
+                (self._admissions, [queue]),
+                (self._waits, [queue]),
+                *((self._evictions, [queue, reason]) for reason in _EVICTIONS),
+                *((self._endings, [queue, state]) for state in _ENDINGS),
+            ):
+                (metric.labels if queue in queues else metric.remove)(*labels)
+        self._queues = queues
+
+
+@dataclass(frozen=True, eq=False)
+class _Collected(Collector):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def _flag(name: str, text: str, value: bool) -> Metric:
+    return GaugeMetricFamily(f"dispatcher_{name}", text, value)
+
+
+def _queue_gauges(statuses: list[QueueStatus], clusters: list[ClusterStatus]) -> Iterator[Metric]:
+    queues = {status.spec.name: status for status in statuses}
+    # A job may name any resource, so only those that nodes have become labels.
+    resources = sorted({resource for cluster in clusters for resource in cluster.capacity})
+    for name, text in (
+        ("demand", "What its live jobs ask for"),
+        ("deserved", "Its fair share"),
+        ("allocated", "What it holds on connected, uncordoned clusters"),
+    ):
+        family = GaugeMetricFamily(f"dispatcher_queue_{name}", text, labels=["queue", "resource"])
+        for queue, status in queues.items():
+            _add_amounts(family, queue, getattr(status, name), resources)
+        yield family
+    yield _gauge("queue", "waiting_jobs", "Jobs that wait", queues, attrgetter("waiting"))
+    yield _gauge("queue", "running_jobs", "Jobs that start, run or stop", queues, attrgetter("running"))
+
+
+def _cluster_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
+    clusters = {status.cluster.spec.name: status for status in statuses}
+    rooms: tuple[tuple[str, str, Callable[[ClusterStatus], Amounts]], ...] = (
+        ("capacity", "Allocatable, less other owners' use", attrgetter("capacity")),
+        ("available", "Free for a job to take", attrgetter("available")),
+        ("preemptable", "Held by preemptible jobs", lambda status: sum(status.preemptable.values(), NOTHING)),
+    )
+    for name, text, amounts in rooms:
+        family = GaugeMetricFamily(f"dispatcher_cluster_{name}", text, labels=["cluster", "resource"])
+        for cluster, status in clusters.items():
+            _add_amounts(family, cluster, amounts(status), status.capacity)
+        yield family
+    yield _gauge("cluster", "connected", "Its agent reports", clusters, attrgetter("connected"))
+    yield _gauge("cluster", "cordoned", "It takes no new jobs", clusters, attrgetter("cluster.cordoned"))
+    yield _gauge("cluster", "nodes", "Nodes that its agent last reported", clusters, attrgetter("nodes"))
+
+
+def _gauge(
+    label: str, name: str, text: str, statuses: Mapping[str, _Status], read: Callable[[_Status], int]
+) -> Metric:
+    family = GaugeMetricFamily(f"dispatcher_{label}_{name}", text, labels=[label])
+    for owner, status in statuses.items():
+        family.add_metric([owner], read(status))
+    return family
+
+
+def _add_amounts(family: GaugeMetricFamily, owner: str, amounts: Amounts, resources: Collection[str]) -> None:
+    """In Prometheus's base units: cores and bytes."""
+    for resource in resources:
+        family.add_metric([owner, resource], amounts.get(resource, 0) / (1000 if resource == CPU else 1))
