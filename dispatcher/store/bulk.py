@@ -12,11 +12,12 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, Table
+from sqlalchemy import JSON, Column, Connection, Select, Table, Text, cast, select
 
 Values = Mapping[str, Any]  # by column; a JSON column's value is its text
 
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535
+_ROWS_IN_FETCH = 5_000
 
 _Item = TypeVar("_Item")
 
@@ -44,6 +45,17 @@ def delete(connection: Connection, key: Column[Any], values: Sequence[Any], **al
     """Deletes the rows whose `key` is among `values`, and whose other columns are as in `also`."""
     for part in chunks(values):
         connection.execute(key.table.delete().filter_by(**also).where(key.in_(part)))
+
+
+def select_plain(table: Table) -> Select[*tuple[Any, ...]]:
+    """Whole rows with JSON left as text, for a reader that parses each distinct text only once."""
+    return select(*(cast(each, Text) if isinstance(each.type, JSON) else each for each in table.columns))
+
+
+def stream(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+    """Never holds all of the rows."""
+    result = connection.execute(query.execution_options(yield_per=_ROWS_IN_FETCH))
+    return chain.from_iterable(result.partitions())
 
 
 def chunks(items: Sequence[_Item], parameters_each: int = 1) -> Iterator[Sequence[_Item]]:

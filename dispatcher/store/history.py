@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.model.decisions import Kind
 from dispatcher.model.jobs import Attempt, Job
-from dispatcher.store import rows
+from dispatcher.store import bulk, rows
 from dispatcher.store.documents import TERMS
 from dispatcher.store.retention import pruned_until
 from dispatcher.store.tables import attempts, decisions, jobs, labels, terms
@@ -50,7 +50,7 @@ def read_page(
     connection: Connection, window: Window, seqs: range, label: str | None = None
 ) -> tuple[list[Record], range]:
     """The window's first jobs among `seqs`, and the `seqs` that are left."""
-    query = select(jobs).where(
+    query = bulk.select_plain(jobs).where(
         jobs.c.seq.between(seqs.start, seqs.stop - 1),
         func.coalesce(jobs.c.finished_at, window.since) >= window.since,
         jobs.c.submitted_at < window.until,
@@ -64,7 +64,7 @@ def read_page(
 
     stored = connection.execute(select(terms).where(terms.c.id.in_({row.terms_id for row in page})))
     shared = {row.id: TERMS.load(row.terms) for row in stored}
-    found = {row.id: rows.job_from(row, shared[row.terms_id]) for row in page}
+    found = {job.id: job for job in rows.jobs_from(page, shared)}
     tried = defaultdict(list)
     for row in connection.execute(
         select(attempts).where(attempts.c.job_id.in_(found)).order_by(attempts.c.number)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.model.changes import Stored
 from dispatcher.model.specs import Terms
-from dispatcher.store import rows
+from dispatcher.store import bulk, rows
 from dispatcher.store.documents import QUEUE_SPEC, SETTINGS, TERMS
 from dispatcher.store.doubts import Doubt, load_doubts, unconfirmed_attempts
 from dispatcher.store.tables import (
@@ -34,25 +34,30 @@ class Loaded:
 
 
 def load(connection: Connection) -> Loaded:
-    stored = Stored()
+    stored = load_fleet(connection)
     _load_jobs(connection, stored)
-    stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
-    stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}
-    cluster_rows = connection.execute(select(clusters)).all()
-    stored.clusters = [rows.cluster_from(row) for row in cluster_rows]
-    for row in connection.execute(select(nodes)):
-        stored.nodes.setdefault(row.cluster, []).append(rows.node_from(row))
-    stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
+    bound = select(clusters.c.name, clusters.c.records_id).where(clusters.c.records_id.is_not(None))
     return Loaded(
         stored,
         # A key may outlive its last jobs, and must never come to stand for others.
         last_seq=max(
             connection.scalar(select(func.max(seq))) or 0 for seq in (jobs.c.seq, submission_keys.c.last_seq)
         ),
-        records_ids={row.name: row.records_id for row in cluster_rows if row.records_id},
+        records_ids={row.name: row.records_id for row in connection.execute(bound)},
         doubts={cluster: doubt for cluster, doubt in load_doubts(connection).items() if not doubt.settled},
         unconfirmed=unconfirmed_attempts(connection),
     )
+
+
+def load_fleet(connection: Connection) -> Stored:
+    """All but the jobs and their attempts."""
+    stored = Stored()
+    stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
+    stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}
+    stored.clusters = [rows.cluster_from(row) for row in connection.execute(select(clusters))]
+    stored.nodes = rows.nodes_from(bulk.stream(connection, bulk.select_plain(nodes)))
+    stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
+    return stored
 
 
 def _load_jobs(connection: Connection, stored: Stored) -> None:
@@ -65,8 +70,7 @@ def _load_jobs(connection: Connection, stored: Stored) -> None:
         row.id: TERMS.load(row.terms)
         for row in connection.execute(select(terms).where(terms.c.id.in_(in_use)))
     }
-    live_jobs = connection.execute(select(jobs).where(jobs.c.live))
-    stored.jobs = [rows.job_from(row, shared[row.terms_id]) for row in live_jobs]
+    stored.jobs = rows.jobs_from(bulk.stream(connection, bulk.select_plain(jobs).where(jobs.c.live)), shared)
     stored.attempts = [
         rows.attempt_from(row, shared[row.terms_id]) for row in connection.execute(live_attempts)
     ]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import Row
@@ -11,7 +13,7 @@ from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Victim
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import Values
@@ -48,29 +50,23 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
     }
 
 
-def job_from(row: AnyRow, terms: Terms) -> Job:
-    return Job(
-        id=row.id,
-        seq=row.seq,
-        name=row.name,
-        user=row.user_name,
-        queue=row.queue,
-        priority=row.priority,
-        terms=terms,
-        submitted_at=row.submitted_at,
-        waiting_since=row.waiting_since,
-        state=JobState(row.state),
-        reason=row.reason and Reason(row.reason),
-        message=row.message,
-        cluster=row.cluster,
-        attempts=row.attempts,
-        failures=row.failures,
-        refusals=row.refusals,
-        avoid=tuple(row.avoid),
-        not_before=row.not_before,
-        overtaken_at=row.overtaken_at,
-        finished_at=row.finished_at,
-    )
+def jobs_from(plain: Iterable[Sequence[Any]], terms: Mapping[str, Terms]) -> list[Job]:
+    """From the rows of `select_plain`. There may be millions, so equal values become one object."""
+    once = lru_cache(maxsize=2**16, typed=True)(lambda value: value)
+    states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
+    names = cache(lambda text: tuple(json.loads(text)))
+    return [
+        Job(
+            job_id, seq, name, once(user), once(queue), priority, terms[terms_id], once(submitted_at),
+            once(waiting_since), states(state), reasons(reason), message, cluster, attempts, failures,
+            refusals, names(avoid), not_before, overtaken_at, finished_at,
+        )
+        for (
+            seq, job_id, name, user, _, terms_id, submitted_at, queue, priority, state, _, reason, message,
+            cluster, attempts, failures, refusals, avoid, waiting_since, not_before, overtaken_at,
+            finished_at,
+        ) in plain
+    ]  # fmt: skip
 
 
 def attempt_row(attempt: Attempt) -> Values:
@@ -148,15 +144,16 @@ def node_row(cluster: str, node: Node) -> Values:
     }
 
 
-def node_from(row: AnyRow) -> Node:
-    return Node(
-        name=row.name,
-        allocatable=Resources(row.allocatable),
-        used=Resources(row.used),
-        labels=row.labels,
-        taints=tuple(map(TAINT.load, row.taints)),
-        usable=row.usable,
-    )
+def nodes_from(plain: Iterable[Sequence[Any]]) -> dict[str, list[Node]]:
+    """By cluster, from the rows of `select_plain`. Nodes share the parts in which they are alike."""
+    amounts = cache(lambda text: Resources(json.loads(text)))
+    labels = cache(json.loads)
+    taints = cache(lambda text: tuple(map(TAINT.load, json.loads(text))))
+    found: dict[str, list[Node]] = {}
+    for cluster, name, allocatable, used, labelled, tainted, usable in plain:
+        node = Node(name, amounts(allocatable), amounts(used), labels(labelled), taints(tainted), usable)
+        found.setdefault(cluster, []).append(node)
+    return found
 
 
 def usage_row(queue: str, usage: Usage) -> Values:

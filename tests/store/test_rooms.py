@@ -10,9 +10,8 @@ from dispatcher.store.audit import AuditFilter, list_decisions
 from dispatcher.store.retention import prune
 from tests.support.stored import spec_of, submission
 
-VIEW = (
-    "SELECT decision_id, cluster, verdict, CAST(available AS text), CAST(preemptable AS text) FROM candidates"
-)
+VIEW = """SELECT decision_id, cluster, verdict, CAST(available AS text), CAST(preemptable AS text)
+    FROM candidates ORDER BY decision_id, cluster"""
 
 
 def admit(commit, seq, *admissions):
@@ -45,7 +44,7 @@ def test_each_admission_keeps_its_own_candidates_through_sharing_and_pruning(dat
             prune(connection, gone + 0.5, 100)
         kept = list(enumerate(made, 1))[gone:]
         assert [(n, d.candidates) for n, d in database.read(list_decisions, AuditFilter(), None, 99)] == kept
-        shown = database.read(lambda c: c.execute(text(f"{VIEW} ORDER BY 1, 2")).all())
+        shown = database.read(lambda c: c.execute(text(VIEW)).all())
         assert [(n, Candidate(c, v, *map(json.loads, texts))) for n, c, v, *texts in shown] == [
             (n, candidate) for n, candidates in kept for candidate in candidates
         ]
