@@ -13,7 +13,7 @@ from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Victim
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import Amounts
+from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import Values
