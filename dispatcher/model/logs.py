@@ -6,6 +6,7 @@ A position is a place in one log. Only the agent knows what it measures; it rise
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +14,10 @@ MAX_CHUNK_BYTES = 64 * 2**10
 MAX_TAIL_BYTES = 32 * 2**10
 MAX_TAIL_LINES = 500
 MAX_TAILS = 16  # for one attempt
+MAX_ATTEMPTS_IN_CALL = 500  # that stores tails
+MAX_LOG_NAME_BYTES = 256
+MAX_READERS = 500
+MAX_READERS_OF_CLUSTER = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +84,18 @@ class Tail:
     ends: tuple[int, ...]  # the position after each line
     cut: bool  # there was more before it
 
+    def lines_after(self, position: int) -> list[bytes]:
+        """With the whole of a line that was unfinished at that position."""
+        return [line for line, end in zip(split_lines(self.data), self.ends, strict=True) if end > position]
+
 
 def is_chosen(log: str, pod: str) -> bool:
     return pod in ("", log, log.partition("/")[0])
+
+
+def natural_order(name: str) -> list[str]:
+    """So that worker-2 comes before worker-10."""
+    return [part.zfill(10) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def split_lines(data: bytes) -> list[bytes]:
