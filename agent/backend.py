@@ -27,6 +27,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Set
 from dataclasses import dataclass
 
+from agent.logs import LogSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -43,6 +44,7 @@ class Memory:
 
 class Backend(ABC):
     kind: specs.Backend
+    logs: LogSource | None = None  # once it is open, if its pods have output
 
     @property
     @abstractmethod

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 
 from agent.backend import Backend
 from agent.local.backend import LocalBackend
+from agent.log_shipper import LogShipper
 from agent.reconciler import Reconciler
 from agent.stream import Stream
 from agent.view import ClusterView
@@ -61,9 +62,13 @@ async def _attach(
     cluster: str, backend: Backend, view: ClusterView, endpoints: Sequence[Endpoint]
 ) -> AsyncIterator[Stream]:
     try:
-        reconciler = Reconciler(cluster, uuid.uuid4().hex, backend, view, await backend.open(view))
+        memory = await backend.open(view)
+        logs = LogShipper(cluster, backend.logs) if backend.logs else None
+        # The attempt's record stays until its tails are stored, so a restart on either side loses none.
+        before_forget = logs.store_tails if logs else None
+        reconciler = Reconciler(cluster, uuid.uuid4().hex, backend, view, memory, before_forget=before_forget)
         try:
-            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh)
+            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs)
         finally:
             await reconciler.close()
     finally:

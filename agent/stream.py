@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import grpc
 
+from agent.log_shipper import LogShipper
 from agent.memory import WrongHistory
 from agent.reconciler import Reconciler
 from agent.view import ClusterView
@@ -60,12 +61,14 @@ class Stream:
         reconciler: Reconciler,
         view: ClusterView,
         how_to_start_afresh: str,
+        logs: LogShipper | None = None,
     ) -> None:
         self.connected = False
         self._endpoints = endpoints
         self._reconciler = reconciler
         self._view = view
         self._how_to_start_afresh = how_to_start_afresh
+        self._logs = logs
         self._logged_problems: dict[str, str] = {}  # by address
 
     async def run(self) -> NoReturn:
@@ -116,7 +119,9 @@ class Stream:
         self._logged_problems.clear()
         log.info("connected to %s", endpoint.address)
         await race(
-            self._listen(call, welcome.heartbeat_seconds), self._speak(call, welcome.heartbeat_seconds)
+            self._listen(call, welcome.heartbeat_seconds),
+            self._speak(call, welcome.heartbeat_seconds),
+            *([self._logs.serve(endpoint)] if self._logs else []),
         )
         raise _Broken("this agent cannot see its cluster")
 

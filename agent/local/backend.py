@@ -17,7 +17,9 @@ from agent.local.attempt import LocalAttempt
 from agent.local.facts import Facts
 from agent.local.gpus import Gpus
 from agent.local.host import Host
+from agent.local.logs import LocalLogs
 from agent.local.ports import Ports
+from agent.local.pruning import keep_pruning
 from agent.local.records import ClusterRecords
 from agent.view import ClusterView
 from agent.waiting import in_own_thread
@@ -47,6 +49,7 @@ class LocalBackend(Backend):
         self._gpus = gpus
         self._account = account
         self._attempts: dict[str, LocalAttempt] = {}
+        self.logs = LocalLogs(self._records, self._attempts)
         self._unbooked: Set[str] = frozenset()
         self._draining = False
         self._cleanup = ExitStack()
@@ -72,6 +75,7 @@ class LocalBackend(Backend):
             self._take_up(attempt, facts).resume()
         await self._gpus.survey()
         self._cleanup.callback(asyncio.create_task(self._gpus.watch(self._publish_nodes)).cancel)
+        self._cleanup.callback(asyncio.create_task(keep_pruning(self._records.logs, self._attempts)).cancel)
         self._publish_nodes()
         return memory
 

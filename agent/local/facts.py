@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.ending import Ending
+from agent.local.log_files import LOG
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
@@ -108,7 +109,7 @@ class Facts:
 
     def log(self, serial: int, logs: Path) -> Path:
         """A pod that is grown again adds to the log of its name."""
-        return logs / f"{self.planned[serial].name}.log"
+        return logs / f"{self.planned[serial].name}{LOG}"
 
     def _pod_report(self, serial: int, gone: bool, logs: Path) -> PodReport:
         log = str(self.log(serial, logs)) if serial in self.starts else ""

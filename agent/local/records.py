@@ -39,6 +39,7 @@ class ClusterRecords:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.memory_file = path / _CLUSTER
+        self.logs = path / "logs"
         self._folder = Folder(str(path))
         self._attempts = path / "attempts"
         self._trash = path / "trash"
@@ -81,7 +82,7 @@ class ClusterRecords:
     def attempt(self, attempt: str) -> AttemptRecords:
         if not _ATTEMPT_ID.fullmatch(attempt):
             raise Invalid("attempt", f"{quoted(attempt)} is not an attempt's id")
-        return AttemptRecords(self._attempts / attempt, self.path / "logs" / attempt)
+        return AttemptRecords(self._attempts / attempt, self.logs / attempt)
 
     def load(self) -> dict[str, Facts]:
         """Every attempt that is not settled."""

@@ -35,7 +35,8 @@ def find_programs():
 class PostgresServer:
     """Its databases belong to a role that is no superuser, and that needs a password."""
 
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._durable = durable
         self.programs = find_programs()
         self.password = f"pw{secrets.token_hex(8)}"
         self._numbers = count()
@@ -70,7 +71,7 @@ class PostgresServer:
 
     def start(self):
         host, port = self.address.split(":")
-        flags = ["-D", "data", "-h", host, "-p", port, "-k", "", "-c", "fsync=off"]
+        flags = ["-D", "data", "-h", host, "-p", port, "-k", "", "-c", f"fsync={'on' if self._durable else 'off'}"]
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 ["sh", "-c", _TETHER, "sh", self.programs / "postgres", *flags],

@@ -1,0 +1,116 @@
+"""The output of local pods, from their files, which outlast the attempt's records."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from agent.local import log_files
+from agent.local.attempt import LocalAttempt
+from agent.local.facts import Facts
+from agent.local.records import ClusterRecords
+from agent.logs import LogSource, Send
+from agent.waiting import wait_for_event
+from dispatcher.model.logs import (
+    MAX_CHUNK_BYTES,
+    MAX_TAILS,
+    LogRequest,
+    Output,
+    Tail,
+    is_chosen,
+    natural_order,
+)
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_REST_PER_LOOK = 10  # times as long as it took, so that following a large gang costs little
+_BYTES_IN_TURN = 2**20  # then a follower gets the other pods' output
+
+
+class LocalLogs(LogSource):
+    def __init__(self, records: ClusterRecords, attempts: Mapping[str, LocalAttempt]) -> None:
+        self._records = records
+        self._attempts = attempts
+
+    async def read(self, request: LogRequest, send: Send) -> bool:
+        folder = self._records.attempt(request.attempt).logs
+        if request.attempt not in self._attempts and not await asyncio.to_thread(folder.is_dir):
+            return False
+        reader = _Reader(folder, request, send)
+        # An attempt that has a folder and is not known has been forgotten, and so is gone.
+        attempt = self._attempts.get(request.attempt)
+        try:
+            while request.follow and attempt and not attempt.gone.is_set():
+                await wait_for_event(attempt.gone, await reader.send_news(last=False))
+            await reader.send_news(last=True)
+        except FileNotFoundError:  # pruned meanwhile
+            return False
+        return True
+
+    async def tails(self, attempt: str) -> list[Tail]:
+        known = self._attempts.get(attempt)
+        if not (known and known.facts.starts and known.gone.is_set()):
+            return []
+        try:
+            return await asyncio.to_thread(_tails, self._records.attempt(attempt).logs, known.facts)
+        except OSError as error:
+            log.warning("cannot keep the tails of attempt %s: %s", attempt, error)
+            return []
+
+
+def _tails(folder: Path, facts: Facts) -> list[Tail]:
+    failed = {facts.planned[serial].name for serial, e in facts.exits.items() if e.code and not e.stopped}
+    sizes = log_files.sizes(folder) or {}
+    pods = sorted(filter(sizes.get, sizes), key=lambda pod: (pod not in failed, natural_order(pod)))
+    return [tail for pod in pods[:MAX_TAILS] if (tail := log_files.tail(folder, pod, sizes[pod]))]
+
+
+class _Reader:
+    def __init__(self, folder: Path, request: LogRequest, send: Send) -> None:
+        self._folder = folder
+        self._request = request
+        self._send = send
+        self._tail = request.tail
+        self._positions = dict(request.after)
+        self._held: dict[str, int] = {}  # where an unfinished line began, at the last look
+
+    async def send_news(self, last: bool) -> float:
+        """Returns how long to wait before the next look."""
+        began = time.monotonic()
+        sizes = await asyncio.to_thread(self._look)
+        pause = max(_POLL_SECONDS, _REST_PER_LOOK * (time.monotonic() - began))
+        for pod, size in sizes.items():
+            end = size if last else min(size, self._positions[pod] + _BYTES_IN_TURN)
+            await self._copy(pod, end, last)
+            if end < size:
+                pause = 0
+        return pause
+
+    def _look(self) -> dict[str, int]:
+        """The sizes of the logs that have grown, in order."""
+        found = log_files.sizes(self._folder) or {}
+        sizes = {pod: size for pod, size in found.items() if is_chosen(pod, self._request.pod)}
+        for pod in sizes.keys() - self._positions.keys():
+            self._positions[pod] = (
+                0 if self._tail is None else log_files.start_of_last(self._folder, pod, self._tail, sizes[pod])
+            )
+        self._tail = None
+        grown = (pod for pod, size in sizes.items() if size > self._positions[pod])
+        return {pod: sizes[pod] for pod in sorted(grown, key=natural_order)}
+
+    async def _copy(self, pod: str, end: int, last: bool) -> None:
+        while (start := self._positions[pod]) < end:
+            stop = min(end, start + MAX_CHUNK_BYTES)
+            data = await asyncio.to_thread(log_files.read, self._folder, pod, start, stop)
+            data = data[: data.rfind(b"\n") + 1] or data
+            unfinished = len(data) < MAX_CHUNK_BYTES and not data.endswith(b"\n")
+            # The rest of a line has until the next look. After that it is shown, as a progress bar must be.
+            if not data or (unfinished and not last and self._held.get(pod) != start):
+                self._held[pod] = start
+                return
+            self._positions[pod] = start + len(data)
+            await self._send(Output(pod, data, self._positions[pod]))

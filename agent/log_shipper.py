@@ -1,0 +1,140 @@
+"""Takes pods' output to the dispatcher, on a connection of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
+
+import grpc
+
+from agent.logs import LogSource
+from agent.waiting import race
+from dispatcher.api.agent_logs import output_to_proto, request_from_proto, tails_to_proto
+from dispatcher.api.connection import Endpoint
+from dispatcher.api.v1 import agent_logs_pb2 as pb
+from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceStub
+from dispatcher.model.logs import MAX_ATTEMPTS_IN_CALL, LogRequest, Output
+
+if TYPE_CHECKING:
+    from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceAsyncStub
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1.0
+_STORE_SECONDS = 60.0
+_BYTES_IN_CALL = 2**20
+_READ_AT_ONCE = 500  # attempts whose tails are in memory on their way
+_HOPELESS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INTERNAL)
+
+
+class LogShipper:
+    def __init__(self, cluster: str, source: LogSource) -> None:
+        self._cluster = cluster
+        self._source = source
+        self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}  # each event is set once they are stored
+        self._news = asyncio.Event()
+        self._turns = asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def store_tails(self, attempt: str) -> None:
+        """Returns once the dispatcher has them, however long it is away."""
+        async with self._turns:
+            if tails := await self._source.tails(attempt):
+                stored = asyncio.Event()
+                self._unstored[stored] = tails_to_proto(attempt, tails)
+                self._news.set()
+                await stored.wait()
+
+    async def serve(self, endpoint: Endpoint) -> None:
+        """Until it is cancelled. Whether the dispatcher is still there is for the stream to judge."""
+        async with endpoint.async_channel() as channel:
+            stub = AgentLogServiceStub(channel)
+            await race(
+                _keep_trying(partial(self._answer_requests, stub, endpoint)),
+                _keep_trying(partial(self._store_all, stub, endpoint)),
+            )
+
+    async def _store_all(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> NoReturn:
+        """What arrives during a call goes into the next, so that many jobs share a commit."""
+        while True:
+            self._news.clear()
+            if not (batch := self._next_batch()):
+                await self._news.wait()
+                continue
+            request = pb.StoreLogTailsRequest(cluster=self._cluster, attempts=batch.values())
+            try:
+                await stub.StoreLogTails(request, metadata=endpoint.metadata(), timeout=_STORE_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                if error.code() not in _HOPELESS:
+                    raise
+                log.warning("the dispatcher refused the tails of %d job(s): %s", len(batch), error.details())
+            for stored in batch:
+                del self._unstored[stored]
+                stored.set()
+
+    def _next_batch(self) -> dict[asyncio.Event, pb.AttemptTails]:
+        batch, size = {}, 0
+        for stored, tails in self._unstored.items():
+            batch[stored] = tails
+            size += tails.ByteSize()
+            if size >= _BYTES_IN_CALL or len(batch) == MAX_ATTEMPTS_IN_CALL:
+                break
+        return batch
+
+    async def _answer_requests(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> None:
+        watch = pb.WatchLogRequestsRequest(cluster=self._cluster)
+        answers: set[asyncio.Task[None]] = set()
+        try:
+            async for request in stub.WatchLogRequests(watch, metadata=endpoint.metadata()):
+                answer = asyncio.create_task(self._answer(stub, endpoint, request))
+                answers.add(answer)
+                answer.add_done_callback(answers.discard)
+        finally:
+            for answer in answers:
+                answer.cancel()
+            await asyncio.gather(*answers, return_exceptions=True)
+
+    async def _answer(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint, asked: pb.LogRequest) -> None:
+        call, turn = stub.SendLogs(metadata=endpoint.metadata()), asyncio.Lock()
+
+        async def write(message: pb.SendLogsRequest) -> None:
+            async with turn:
+                try:
+                    await call.write(message)
+                except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
+                    await asyncio.Event().wait()  # the call has ended, which ends the race too
+
+        async def speak() -> None:
+            await write(pb.SendLogsRequest(request=asked.id))
+            whole = await self._read(request_from_proto(asked), write)
+            await write(pb.SendLogsRequest(whole=whole))
+            await listen()
+
+        async def listen() -> None:
+            await call.code()
+
+        try:
+            await race(speak(), listen())
+        finally:
+            call.cancel()
+
+    async def _read(self, request: LogRequest, write: Callable[[pb.SendLogsRequest], Awaitable[None]]) -> bool:
+        try:
+            whole = await self._source.read(request, lambda output: write(output_to_proto(output)))
+        except Exception as error:
+            log.warning("cannot read the logs of attempt %s: %s", request.attempt, error)
+            await write(output_to_proto(Output(note=f"the agent cannot read the logs: {error}")))
+            whole = False
+        if not whole:
+            await self.store_tails(request.attempt)
+        return whole
+
+
+async def _keep_trying(work: Callable[[], Awaitable[None]]) -> NoReturn:
+    while True:
+        with suppress(grpc.aio.AioRpcError):
+            await work()
+        await asyncio.sleep(_RETRY_SECONDS)

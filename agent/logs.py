@@ -1,0 +1,50 @@
+"""What the agent needs of a kind of cluster in order to pass on its pods' output."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from dispatcher.model.logs import MAX_TAIL_BYTES, MAX_TAIL_LINES, LogRequest, Output, Tail
+
+Send = Callable[[Output], Awaitable[None]]  # waits for the reader; calls may overlap
+
+
+class LogSource(ABC):
+    @abstractmethod
+    async def read(self, request: LogRequest, send: Send) -> bool:
+        """Sends what is asked for. False if the attempt is unknown, or some of it is no longer there."""
+
+    @abstractmethod
+    async def tails(self, attempt: str) -> list[Tail]:
+        """Of an attempt that is gone and not forgotten; else none. A log that is empty has none."""
+
+
+class LastLines:
+    """Keeps as much of a log's end as a tail may hold."""
+
+    def __init__(self, cut: bool = False) -> None:
+        self._cut = cut
+        self._lines: deque[tuple[bytes, int]] = deque()
+        self._size = 0
+
+    def add(self, piece: bytes, position: int) -> None:
+        """A line, or a part of one."""
+        if self._lines and not self._lines[-1][0].endswith(b"\n"):
+            start, _ = self._lines.pop()
+            self._size -= len(start)
+            piece = start + piece
+        self._cut |= len(piece) > MAX_TAIL_BYTES
+        piece = piece[-MAX_TAIL_BYTES:]
+        self._lines.append((piece, position))
+        self._size += len(piece)
+        while self._size > MAX_TAIL_BYTES or len(self._lines) > MAX_TAIL_LINES:
+            self._size -= len(self._lines.popleft()[0])
+            self._cut = True
+
+    def tail(self, pod: str) -> Tail | None:
+        if not self._lines:
+            return None
+        lines, ends = zip(*self._lines, strict=True)
+        return Tail(pod, b"".join(lines), ends, self._cut)
