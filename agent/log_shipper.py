@@ -121,7 +121,9 @@ class LogShipper:
         finally:
             call.cancel()
 
-    async def _read(self, request: LogRequest, write: Callable[[pb.SendLogsRequest], Awaitable[None]]) -> bool:
+    async def _read(
+        self, request: LogRequest, write: Callable[[pb.SendLogsRequest], Awaitable[None]]
+    ) -> bool:
         try:
             whole = await self._source.read(request, lambda output: write(output_to_proto(output)))
         except Exception as error:

@@ -96,7 +96,9 @@ class _Reader:
         sizes = {pod: size for pod, size in found.items() if is_chosen(pod, self._request.pod)}
         for pod in sizes.keys() - self._positions.keys():
             self._positions[pod] = (
-                0 if self._tail is None else log_files.start_of_last(self._folder, pod, self._tail, sizes[pod])
+                0
+                if self._tail is None
+                else log_files.start_of_last(self._folder, pod, self._tail, sizes[pod])
             )
         self._tail = None
         grown = (pod for pod, size in sizes.items() if size > self._positions[pod])

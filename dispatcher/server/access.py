@@ -44,6 +44,9 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.TokenService/ListTokens": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/RevokeToken": Role.ADMIN,
     "/dispatcher.api.v1.AgentService/Attach": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/SendLogs": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/StoreLogTails": Role.ADMIN | Role.CLUSTER,
 }
 
 # These need no token: probes carry none, and reflection tells no more than proto/ does.

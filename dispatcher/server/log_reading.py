@@ -47,7 +47,9 @@ _WHAT_IS_KEPT = (
 
 
 class Reading:
-    def __init__(self, core: Core, agents: Agents, suppliers: Suppliers, job_id: str, query: LogQuery) -> None:
+    def __init__(
+        self, core: Core, agents: Agents, suppliers: Suppliers, job_id: str, query: LogQuery
+    ) -> None:
         self.job_id = job_id
         self._read = core.storage.read
         self._agents = agents

@@ -95,7 +95,7 @@ class Suppliers:
         """Straight after `reach` has said yes. `news` is set whenever the supply has something new."""
         if self._readers[cluster] >= MAX_READERS_OF_CLUSTER:
             raise LimitReached(
-                f"{MAX_READERS_OF_CLUSTER} logs of the cluster {cluster!r} are being read, the limit; try later"
+                f"{MAX_READERS_OF_CLUSTER} logs of the cluster {cluster!r} are being read, the limit"
             )
         supply, supplier = Supply(cluster, request, news), self._suppliers[cluster][-1]
         self._supplies[supply.id] = supply

@@ -17,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from dispatcher.api.connection import SERVER_OPTIONS
 from dispatcher.api.errors import Unavailable
+from dispatcher.api.v1.agent_logs_pb2_grpc import add_AgentLogServiceServicer_to_server
 from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
 from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
@@ -34,7 +35,9 @@ from dispatcher.server.core import Core
 from dispatcher.server.explaining import Explainer
 from dispatcher.server.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.journal import log_decisions
+from dispatcher.server.logs import Logs
 from dispatcher.server.retention import keep_pruning
+from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
@@ -131,6 +134,7 @@ class Server:
         self.tokens = Tokens(core)
         self.explainer = Explainer(core)
         agents = self._agents = Agents(core)
+        self.logs = Logs(core, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
         gate, status = Gate(core, self.tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
@@ -139,6 +143,7 @@ class Server:
         add_AuditServiceServicer_to_server(AuditService(core), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
+        add_AgentLogServiceServicer_to_server(AgentLogService(core, self.logs.suppliers), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(_SERVICES, listener)
 

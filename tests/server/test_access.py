@@ -27,6 +27,9 @@ ALLOWED = {
     "ListTokens": ADMIN,
     "RevokeToken": ADMIN,
     "Attach": {"admin", "cluster"},
+    "WatchLogRequests": {"admin", "cluster"},
+    "SendLogs": {"admin", "cluster"},
+    "StoreLogTails": {"admin", "cluster"},
 }
 TREE = [{"name": "research"}, {"name": "vision", "parent": "research"}, {"name": "ads"}]
 

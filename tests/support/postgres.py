@@ -35,7 +35,7 @@ def find_programs():
 class PostgresServer:
     """Its databases belong to a role that is no superuser, and that needs a password."""
 
-    def __init__(self, durable=False):
+    def __init__(self, durable: bool = False) -> None:
         self._durable = durable
         self.programs = find_programs()
         self.password = f"pw{secrets.token_hex(8)}"
@@ -71,7 +71,18 @@ class PostgresServer:
 
     def start(self):
         host, port = self.address.split(":")
-        flags = ["-D", "data", "-h", host, "-p", port, "-k", "", "-c", f"fsync={'on' if self._durable else 'off'}"]
+        flags = [
+            "-D",
+            "data",
+            "-h",
+            host,
+            "-p",
+            port,
+            "-k",
+            "",
+            "-c",
+            f"fsync={'on' if self._durable else 'off'}",
+        ]
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 ["sh", "-c", _TETHER, "sh", self.programs / "postgres", *flags],
