@@ -38,6 +38,7 @@ class Kind(StrEnum):
 
 class Verdict(StrEnum):
     CHOSEN = "Chosen"
+    FITS = "Fits"  # only in an explanation: it has room, and something else holds the job back
     LESS_PREFERRED = "LessPreferred"  # it fits, but the chosen one comes earlier in `preferClusters`
     COSTLIER = "Costlier"
     PACKS_NO_BETTER = "PacksNoBetter"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
@@ -109,11 +108,6 @@ class ClusterStatus:
     preemptable: Mapping[int, Resources]  # by the holders' priority
     jobs: int
     doubt: str = ""  # why its agent will not work with the database; meanwhile nothing is scheduled
-
-
-class NodeStatus(NamedTuple):
-    node: Node
-    available: Amounts
 
 
 @dataclass(frozen=True, slots=True)

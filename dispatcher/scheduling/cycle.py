@@ -78,6 +78,7 @@ class Cycle:
             reservations = Reservations(self._state)
             if not self._walk(reservations, pause):
                 return False
+            self._state.reservations = reservations
             anyone_waits, self._passed = bool(self._passed), {}
             self._outdated = self._outdated or self._free_a_claim(reservations)
             # Under a load that outdates every walk, gangs would otherwise never grow.

@@ -13,7 +13,7 @@ from itertools import count
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.fleet import ClusterStatus, Fleet, NodeStatus, QueueSpec, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -22,6 +22,7 @@ from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
 from dispatcher.scheduling import fleet, lifecycle, vetting
 from dispatcher.scheduling.cycle import Cycle
+from dispatcher.scheduling.nodes import NodeRoom
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.validation import validate
@@ -260,14 +261,11 @@ class Engine:
             for site in self.state.sites.values()
         ]
 
-    def nodes(self, cluster: str) -> Iterator[NodeStatus]:
+    def nodes(self, cluster: str) -> NodeRoom:
         if cluster not in self.state.sites:
             raise NotFound(f"there is no cluster {cluster!r}")
         table = self.state.sites[cluster].table
-        return (
-            NodeStatus(node, dict(zip(table.resources, room, strict=True)))
-            for node, room in zip(table.nodes.copy(), table.room.T.tolist(), strict=True)
-        )
+        return NodeRoom(table.nodes.copy(), table.resources, table.allocatable, table.room.copy())
 
     def validate(self) -> None:
         """Works everything out afresh from the jobs and attempts, and compares. Slow; for tests."""

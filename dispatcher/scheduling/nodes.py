@@ -59,6 +59,15 @@ class Booking(NamedTuple):
     staying: Mask  # false for a pod that is releasing
 
 
+class NodeRoom(NamedTuple):
+    """How a cluster's nodes stand, which any thread may read."""
+
+    nodes: list[Node]
+    resources: list[str]
+    allocatable: Ints
+    available: Ints
+
+
 class NodeTable:
     """Keeps two views of each node's room, so that a claim can be booked on room that is releasing.
 

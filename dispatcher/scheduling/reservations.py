@@ -66,11 +66,11 @@ class Reservations:
         self._earlier: dict[Way | None, Reservation] = {}  # still good, should it reserve again
         self._hardware: dict[Site, int] = {}  # a bit for each node that some reserver could use
         self._longest: tuple[Group, Job, Way] | None = None
-        self._starving: Reservation | None = None
+        self.starving: Reservation | None = None
         self._find_longest_waiter()
 
     def __bool__(self) -> bool:
-        return bool(self._standing or self._starving)
+        return bool(self._standing or self.starving)
 
     def reserve_for(self, group: Group) -> bool:
         """The group's first job has had its turn, and cannot start. Returns whether it reserves."""
@@ -100,9 +100,9 @@ class Reservations:
             group, waiter, way = self._longest
             if job is waiter:
                 # The next longest waiter counts from the next pass.
-                self._longest = self._starving = None
-            elif self._starving:
-                self._starving = self._with_capabilities(group, way)
+                self._longest = self.starving = None
+            elif self.starving:
+                self.starving = self._with_capabilities(group, way)
             elif job.seq > waiter.seq and waiter.overtaken_at is None:
                 waiter.overtaken_at = self._state.now
                 self._state.changes.jobs[waiter.id] = waiter
@@ -111,7 +111,7 @@ class Reservations:
     def kept_on(self, site: Site, job: Job, ends: float, *, whole: bool = False) -> Ints | None:
         """What the job must leave on each node. A preemptor frees room early, so it leaves the `whole`."""
         kept = None
-        for reservation in self._binding(job):
+        for reservation in self.binding(job):
             room = reservation.room if reservation.way and site in reservation.way.sites else None
             if room and room.site is site and not _ends_in_time(ends, room.start):
                 amounts = room.whole if whole else room.held
@@ -120,12 +120,12 @@ class Reservations:
 
     def are_all_below(self, job: Job) -> bool:
         """Whether every job whose nodes it must leave has a lower priority."""
-        return all(r.job.priority < job.priority for r in self._binding(job) if r.way)
+        return all(r.job.priority < job.priority for r in self.binding(job) if r.way)
 
     def kept_under_capabilities(self, job: Job, ends: float) -> Lacks:
         kept: Lacks = {}
         lineage = self._state.tree[job.queue].lineage
-        for reservation in self._binding(job):
+        for reservation in self.binding(job):
             for queue in reservation.capabilities.keys() & lineage:
                 start, held = reservation.under_capabilities[queue]
                 if not _ends_in_time(ends, start):
@@ -133,8 +133,8 @@ class Reservations:
                     most.update({name: max(amount, most.get(name, 0)) for name, amount in held.items()})
         return kept
 
-    def _binding(self, job: Job) -> Iterator[Reservation]:
-        starving = self._starving
+    def binding(self, job: Job) -> Iterator[Reservation]:
+        starving = self.starving
         if starving and job is starving.job:
             # If each bound the other, neither would ever start.
             yield from (r for r in self._standing.values() if not self._gives_way(r.job, job))
@@ -158,7 +158,7 @@ class Reservations:
             group, job, way = self._longest
             overtaken_for = 0 if job.overtaken_at is None else self._state.now - job.overtaken_at
             if self._has_waited_long(job) and overtaken_for >= OVERTAKEN_TOO_LONG:
-                self._starving = self._with_capabilities(group, way)
+                self.starving = self._with_capabilities(group, way)
 
     def _has_waited_long(self, job: Job) -> bool:
         return self._state.now - job.waiting_since >= LONG_WAIT

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Decision, Kind
@@ -17,6 +17,9 @@ from dispatcher.scheduling.sites import Account, Run, Site
 from dispatcher.scheduling.soonest import Forecasts
 from dispatcher.scheduling.timers import Timers
 from dispatcher.scheduling.waiting import Waiting
+
+if TYPE_CHECKING:
+    from dispatcher.scheduling.reservations import Reservations
 
 
 class State:
@@ -40,6 +43,7 @@ class State:
         self.claims: dict[Run, None] = {}
         self.below_whole: dict[Run, None] = {}  # started, with pods still to add
         self.evictable: dict[Queue, dict[int, dict[Run, None]]] = {}  # by leaf and priority
+        self.reservations: Reservations | None = None  # of the last walk, for explanations
         self.job_timers = Timers()
         self.run_timers = Timers()
         self.changes = Changes()  # holds live objects until it is taken

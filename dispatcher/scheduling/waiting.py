@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
@@ -38,6 +38,10 @@ class Group:
     @property
     def is_ready(self) -> bool:
         return bool(self._ready)
+
+    @property
+    def ready(self) -> Collection[Job]:
+        return self._ready.values()
 
     @property
     def first(self) -> Job:
