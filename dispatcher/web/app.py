@@ -2,28 +2,64 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from dispatcher.api.addresses import split_address
-from dispatcher.model.errors import Conflict
+from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.server import Server
+from dispatcher.web import signing_in
+from dispatcher.web.guard import Page, add_headers, caller_of, guarded, refusals_as_pages, status_of
+from dispatcher.web.history import History, keep_sampling
+from dispatcher.web.metrics import CONTENT_TYPE, Metrics
+from dispatcher.web.pages import audit, fleet, jobs, queues, story
+from dispatcher.web.visits import HISTORY, SERVER
 
-_SERVER = web.AppKey("server", Server)
+_METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
+_MAX_FORM_BYTES = 2**14
+
+# Each page, with the call that shows the same, and so decides who may see it.
+_PAGES: dict[str, tuple[Page, str]] = {
+    "/": (fleet.fleet_page, "FleetService/ListClusters"),
+    "/clusters/{cluster:[^/]+}": (fleet.cluster_page, "FleetService/ListClusters"),
+    "/queues": (queues.queues_page, "FleetService/ListQueues"),
+    "/jobs": (jobs.jobs_page, "JobService/ListJobs"),
+    "/jobs/{job:[^/]+}": (story.story_page, "JobService/GetJob"),
+    "/jobs/{job:[^/]+}/logs": (story.logs_page, "LogService/ReadLogs"),
+    "/audit": (audit.audit_page, "AuditService/ListDecisions"),
+}
+
+
+def make_app(server: Server) -> web.Application:
+    app = web.Application(middlewares=[refusals_as_pages], client_max_size=_MAX_FORM_BYTES)
+    app[SERVER] = server
+    app[HISTORY] = History(server.core.clock.now())
+    app[_METRICS] = Metrics(server.core)
+    app.on_response_prepare.append(add_headers)
+    for path, (page, call) in _PAGES.items():
+        app.router.add_get(path, guarded(page, call))
+    app.router.add_get("/metrics", _metrics)
+    app.router.add_get("/healthz", _healthz)
+    app.router.add_get("/sign-in", signing_in.by_link)
+    app.router.add_post("/sign-in", signing_in.by_form)
+    app.router.add_post("/sign-out", signing_in.sign_out)
+    app.router.add_static("/static", Path(__file__).with_name("static"))
+    return app
 
 
 @asynccontextmanager
 async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
     """Yields the address as bound, so with the real port."""
     server.config.check_address("--web", listen)
-    app = web.Application()
-    app[_SERVER] = server
-    app.router.add_get("/healthz", _healthz)
+    app = make_app(server)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
+    sampling = asyncio.create_task(keep_sampling(server.core, app[HISTORY]))
     try:
         try:
             await web.TCPSite(runner, *split_address(listen), ssl_context=server.config.tls_context()).start()
@@ -33,12 +69,25 @@ async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
             ) from None
         yield f"{listen.rpartition(':')[0]}:{runner.addresses[0][1]}"
     finally:
+        sampling.cancel()
         await runner.cleanup()
+
+
+async def _metrics(request: web.Request) -> web.Response:
+    metrics, headers = request.app[_METRICS], {hdrs.CONTENT_TYPE: CONTENT_TYPE}
+    if not request.app[SERVER].healthy():  # it cannot check a token then, and must still be seen
+        return web.Response(body=metrics.render_health(), headers=headers)
+    try:
+        caller = await caller_of(request, "FleetService/ListQueues")
+        return web.Response(body=await metrics.render(caller.queues), headers=headers)
+    except Refusal as refusal:
+        message = str(refusal) or "send the header `Authorization: Bearer TOKEN`"
+        return web.Response(status=status_of(refusal), text=f"{message}\n")
 
 
 async def _healthz(request: web.Request) -> web.Response:
     """Needs no token, and tells little but whether changes are being accepted."""
-    server = request.app[_SERVER]
+    server = request.app[SERVER]
     if not server.healthy():
         return web.Response(status=503, text="standby\n" if server.standing_by() else "unavailable\n")
     # Still 200: a probe that took it out of service would shut out `recover` too.

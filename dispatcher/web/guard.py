@@ -1,0 +1,130 @@
+"""What surrounds every request: its token is checked, and a refusal becomes a page."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
+from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
+from dispatcher.server.access import Caller, admit
+from dispatcher.store.tokens import Token
+from dispatcher.web.passes import SESSION_SECONDS, make_pass, token_of_pass
+from dispatcher.web.rendering import render
+from dispatcher.web.visits import SERVER, Visit
+
+log = logging.getLogger(__name__)
+
+Page = Callable[[Visit], Awaitable[web.Response]]
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_STATUSES: dict[type[Refusal], int] = {
+    Invalid: 400,
+    Unauthenticated: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    LimitReached: 429,
+    Unavailable: 503,
+}
+
+
+def status_of(refusal: Refusal) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(refusal, kind)), 409)
+
+
+def guarded(page: Page, call: str) -> Handler:
+    """Opens the page to the tokens that may make the call."""
+
+    async def handle(request: web.Request) -> web.Response:
+        caller = await caller_of(request, call)
+        try:
+            response = await page(Visit(request, caller))
+        except Refusal as refusal:
+            response = _error_page(request, status_of(refusal), str(refusal), caller)
+        if hdrs.AUTHORIZATION not in request.headers:
+            start_session(request, response, caller.token)
+        return response
+
+    return handle
+
+
+async def caller_of(request: web.Request, call: str) -> Caller:
+    server = request.app[SERVER]
+    server.core.check_leading()
+    scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() == "bearer" and secret.isascii():
+        token = await server.tokens.authenticate(secret.strip())
+    elif session := request.cookies.get(_cookie_name(request)):
+        token = await token_of_pass(server, session)
+    else:
+        raise Unauthenticated("")
+    return admitted(request, token, call)
+
+
+def admitted(request: web.Request, token: Token, call: str) -> Caller:
+    if token.scope.cluster:
+        raise Forbidden("a cluster's token is only for its agent; use a queue's or an admin's")
+    return admit(f"/dispatcher.api.v1.{call}", token, request.app[SERVER].core.catalog)
+
+
+def start_session(request: web.Request, response: web.Response, token: Token) -> None:
+    response.set_cookie(
+        _cookie_name(request),
+        make_pass(token, request.app[SERVER].core.clock.now() + SESSION_SECONDS),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="Lax",  # so that a link in a chat opens its page; no page changes anything
+        secure=request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https",
+    )
+
+
+def end_session(request: web.Request, response: web.Response) -> None:
+    response.del_cookie(_cookie_name(request))
+
+
+def _cookie_name(request: web.Request) -> str:
+    """A host's ports share their cookies, and each may have a dispatcher of its own."""
+    port = request.host.rpartition(":")[2]
+    return f"dispatcher-{port}" if port.isascii() and port.isdigit() else "dispatcher"
+
+
+@web.middleware
+async def refusals_as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Unauthenticated as refusal:
+        destination = str(request.rel_url) if request.path != "/sign-in" else "/"
+        return render(request, "sign_in.html", 401, problem=str(refusal), destination=destination)
+    except Refusal as refusal:
+        status, message = status_of(refusal), str(refusal)
+    except web.HTTPNotFound:
+        status, message = 404, "there is no page at this address"
+    except web.HTTPException:
+        raise
+    except Exception:
+        log.exception("an unexpected error in the page %r", request.path)
+        status, message = 500, "an unexpected error; see the dispatcher's log"
+    return _error_page(request, status, message)
+
+
+def _error_page(
+    request: web.Request, status: int, message: str, viewer: Caller | None = None
+) -> web.Response:
+    return render(request, "error.html", status, code=status, message=message, viewer=viewer)
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    static = request.path.startswith("/static/")
+    response.headers[hdrs.CACHE_CONTROL] = "no-cache" if static else "no-store"

@@ -1,0 +1,1 @@
+"""A file for each page: it gathers what its template shows."""

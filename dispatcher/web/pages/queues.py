@@ -1,0 +1,52 @@
+"""The queue tree: allocated against deserved, now and over time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from aiohttp import web
+
+from dispatcher.model.fleet import QueueStatus
+from dispatcher.model.resources import CPU
+from dispatcher.web.charts import chart_of
+from dispatcher.web.history import SPANS
+from dispatcher.web.ordering import natural_order, shown_resources
+from dispatcher.web.visits import HISTORY, Visit
+
+_PAGE_SIZE = 50
+
+
+async def queues_page(visit: Visit) -> web.Response:
+    core, history, now = visit.core, visit.request.app[HISTORY], visit.core.clock.now()
+    with core.looking() as state:
+        queues, clusters = state.engine.queues(now), state.engine.clusters()
+    await core.committed()
+    resources = shown_resources([*(q.demand for q in queues), *(c.capacity for c in clusters)]) or [CPU]
+    in_demand = next((name for name in resources if any(q.demand[name] for q in queues)), resources[0])
+    resource = visit.text("resource") or in_demand
+    span = visit.choice("span", SPANS, default=next(iter(SPANS)))
+    shown = visit.slice(list(_depth_first(queues)), _PAGE_SIZE)
+    series = {q.spec.name: history.series(q.spec.name, resource, span, now) for _, q in shown.items}
+    return await visit.page(
+        "queues.html",
+        queues=shown,
+        charts={name: chart_of(values, now) for name, values in series.items() if values},
+        resources=resources,
+        resource=resource,
+        spans=SPANS,
+        span=span,
+        largest=max(max(q.allocated[resource], q.deserved[resource]) for q in queues),
+    )
+
+
+def _depth_first(queues: Sequence[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
+    """Each queue with its depth, and its children after it by name."""
+    children = defaultdict(list)
+    for queue in sorted(queues, key=lambda queue: natural_order(queue.spec.name), reverse=True):
+        children[queue.spec.parent].append(queue)
+    ahead = [(0, queue) for queue in children[""]]
+    while ahead:
+        depth, queue = ahead.pop()
+        yield depth, queue
+        ahead += [(depth + 1, child) for child in children[queue.spec.name]]

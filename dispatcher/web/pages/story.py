@@ -1,0 +1,86 @@
+"""One job: why it waits, what was decided about it, its attempts and its logs."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from aiohttp import web
+
+from dispatcher.api.errors import LimitReached
+from dispatcher.formats.submission import redacted
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.logs import LogQuery
+from dispatcher.server.selections import find_job
+from dispatcher.store.audit import AuditFilter
+from dispatcher.store.browsing import newest_decisions
+from dispatcher.store.jobs import job_details
+from dispatcher.web.pages.audit import names_in
+from dispatcher.web.visits import Visit
+
+_DECISIONS = 30
+_PODS = 16
+_LOG_LINES = 200
+_LOG_BYTES = 256 * 2**10
+
+
+async def story_page(visit: Visit) -> web.Response:
+    read, caller = visit.core.storage.read, visit.caller
+    job_id = await find_job(visit.core, caller, visit.request.match_info["job"])
+    why = await visit.server.explainer.why(caller, job_id)
+    job, spec, attempts = await read(job_details, job_id)
+    about_it = AuditFilter(job=job_id, concerning=caller.queues)
+    found, older = await read(newest_decisions, about_it, "", None, _DECISIONS)
+    decisions = {key: caller.view_of(decision) for key, decision in found}
+    attempt = _chosen(attempts, visit.number("attempt"))
+    # A pod that grew again has the name, and the log, of the one before it.
+    pods = visit.slice(list({pod.name: pod for pod in attempt.pods}.values()) if attempt else [], _PODS)
+    failed_first = sorted(pods.items, key=lambda pod: not (pod.exit_code and 0 < pod.exit_code < 128))
+    return await visit.page(
+        "story.html",
+        job=job,
+        spec=redacted(spec),
+        command_line=shlex.join,
+        why=why,
+        decisions=decisions,
+        older=older,
+        names=await names_in(visit, decisions.values()),
+        attempts=attempts,
+        attempt=attempt,
+        pods=pods,
+        pod=visit.text("pod") or next((pod.name for pod in failed_first), ""),
+    )
+
+
+async def logs_page(visit: Visit) -> web.Response:
+    """Apart from the story, which must not wait for an agent."""
+    job_id = await find_job(visit.core, visit.caller, visit.request.match_info["job"])
+    query = LogQuery(pod=visit.text("pod"), attempt=visit.number("attempt"), tail=_LOG_LINES)
+    logs: dict[str, bytes] = defaultdict(bytes)
+    notes = []
+    try:
+        async with aclosing(visit.server.logs.read(visit.caller, job_id, query)) as chunks:
+            async for chunk in chunks:
+                if chunk.note:
+                    notes.append(chunk.note)
+                    continue
+                logs[chunk.pod] += chunk.data
+                if sum(map(len, logs.values())) > _LOG_BYTES:
+                    notes.append(f"the rest is too long for a page; `dispatcher logs {job_id}` shows it")
+                    break
+    except (Conflict, LimitReached) as refusal:
+        notes.append(str(refusal))
+    texts = {name: data.decode(errors="replace") for name, data in logs.items()}
+    return await visit.page("logs.html", job=job_id, logs=texts, notes=notes, lines=_LOG_LINES)
+
+
+def _chosen(attempts: Sequence[Attempt], number: int | None) -> Attempt | None:
+    if number is None:
+        return attempts[-1] if attempts else None
+    for attempt in attempts:
+        if attempt.number == number:
+            return attempt
+    raise NotFound(f"the job has no attempt {number}")

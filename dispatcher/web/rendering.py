@@ -1,0 +1,85 @@
+"""The templates, and the filters by which they word values."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from dispatcher.formats.times import time_text
+from dispatcher.model.resources import CPU, GPU, MEMORY, format_amount
+from dispatcher.model.text import printable
+from dispatcher.model.wording import amounts_text, counted, duration_text
+
+_RESOURCE_NAMES = {CPU: "CPU", MEMORY: "Memory", GPU: "GPU"}
+
+
+def render(request: web.Request, template: str, status: int = 200, /, **values: object) -> web.Response:
+    text = _TEMPLATES.get_template(template).render(
+        path=request.path, query=request.query, link=partial(_link, request), **values
+    )
+    return web.Response(status=status, text=text, content_type="text/html")
+
+
+def _link(request: web.Request, **changes: object) -> str:
+    """This page, with other parameters. An empty one is left out."""
+    query = {name: str(value) for name, value in {**request.query, **changes}.items() if value}
+    return str(request.rel_url.with_query(query))
+
+
+def _as_text(value: Any) -> Any:
+    """Autoescaping sees to markup; this, to what is invisible or turns the writing's direction."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _log_text(text: str) -> Markup:
+    lines = re.split(r"\r\n|[\r\n]", text)
+    return Markup("\n").join(printable(line.expandtabs()) for line in lines)
+
+
+def _prose(message: str) -> Markup:
+    """One of our own messages as a sentence, with its commands set as code."""
+    parts = re.split(r"`([^`]+)`", printable(message[:1].upper() + message[1:]))
+    text = Markup().join(Markup("<code>%s</code>") % p if n % 2 else p for n, p in enumerate(parts))
+    return text if message.endswith(".") else text + "."
+
+
+def _short_amount(amount: float, resource: str) -> str:
+    """To about three figures, for where many stand side by side."""
+    number, unit = re.findall(r"([0-9.]+)(.*)", format_amount(resource, round(amount)))[0]
+    return (f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}") + unit
+
+
+def _percent(part: float, whole: float) -> float:
+    return round(100 * min(part / whole, 1), 1) if whole else 0
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    amount=_short_amount,
+    amounts=amounts_text,
+    counted=counted,
+    duration=lambda seconds: duration_text(round(seconds)),
+    figure="{:,}".format,
+    log_text=_log_text,
+    percent=_percent,
+    prose=_prose,
+    resource=lambda name: _RESOURCE_NAMES.get(name, name),
+    segment=partial(quote, safe=""),
+    time=time_text,
+    zone=lambda time: datetime.fromtimestamp(time).astimezone().tzname(),
+)

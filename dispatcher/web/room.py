@@ -1,0 +1,117 @@
+"""Clusters' room as pages show it: totals, and a map of the nodes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dispatcher.model.fleet import ClusterStatus
+from dispatcher.model.wording import counted
+from dispatcher.web.ordering import shown_resources
+
+_PITCH = 10  # of the map's squares, in its own units
+_LOADS = (0, 0.3, 0.6, 0.9)  # a square is a shade deeper for each that it is above
+
+
+class NodeRoom(NamedTuple):
+    nodes: list[Any]
+    resources: list[str]
+    allocatable: Any
+    available: Any
+
+
+def node_room(statuses: Any) -> NodeRoom:
+    statuses = list(statuses)
+    resources = list(statuses[0].available) if statuses else []
+    return NodeRoom(
+        [s.node for s in statuses],
+        resources,
+        np.array([[s.node.allocatable[r] for s in statuses] for r in resources]),
+        np.array([[s.available[r] for s in statuses] for r in resources]),
+    )
+
+
+class Room(NamedTuple):
+    resource: str
+    capacity: float
+    available: float
+    preemptable: float  # a part of what is used
+
+    @property
+    def used(self) -> float:
+        return self.capacity - self.available
+
+
+class NodeMap(NamedTuple):
+    width: int
+    height: int
+    nodes_in_square: int
+    paths: dict[str, str]  # by shade
+    titles: list[tuple[int, int, str]]  # each with its square's corner
+    summary: str
+
+
+def rooms_of(clusters: Sequence[ClusterStatus]) -> list[Room]:
+    """Their sums, for each resource."""
+    rooms = []
+    for name in shown_resources(cluster.capacity for cluster in clusters):
+        capacity = sum(cluster.capacity.get(name, 0) for cluster in clusters)
+        available = sum(cluster.available.get(name, 0) for cluster in clusters)
+        held = sum(amounts[name] for cluster in clusters for amounts in cluster.preemptable.values())
+        rooms.append(Room(name, capacity, available, min(held, capacity - available)))
+    return rooms
+
+
+def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = False) -> NodeMap | None:
+    """Shaded by the resource or, with none, by each node's fullest. A large one names its nodes."""
+    count = len(room.nodes)
+    if not count:
+        return None
+    step = math.ceil(count / most_squares)
+    starts = np.arange(0, count, step)
+    usable = np.array([node.usable for node in room.nodes])
+    loads, offering = _loads(room, resource)
+    counted_in = np.add.reduceat(usable & offering, starts, dtype=int)
+    means = np.add.reduceat(loads * usable, starts) / np.maximum(counted_in, 1)
+    shades = [f"load-{level}" for level in np.searchsorted(_LOADS, means).tolist()]
+    for square in np.flatnonzero(counted_in == 0).tolist():
+        shades[square] = "lacking" if usable[square * step : (square + 1) * step].any() else "unusable"
+
+    columns = max(40 if large else 16, math.ceil(math.sqrt(len(starts) * (6 if large else 4))))
+    corners = [(square % columns * _PITCH, square // columns * _PITCH) for square in range(len(starts))]
+    outlines = defaultdict(list)
+    for shade, (x, y) in zip(shades, corners, strict=True):
+        outlines[shade].append(f"M{x + 2} {y + 2}h6v6h-6z")
+    titles = [
+        (x, y, _title(room, start, min(start + step, count), shade, mean))
+        for (x, y), start, shade, mean in zip(corners, starts.tolist(), shades, means.tolist(), strict=True)
+        if large
+    ]
+    idle, unusable = np.count_nonzero(usable & offering & (loads == 0)), np.count_nonzero(~usable)
+    return NodeMap(
+        columns * _PITCH,
+        corners[-1][1] + _PITCH,
+        step,
+        {shade: "".join(parts) for shade, parts in outlines.items()},
+        titles,
+        f"{counted(count, 'node')}: {idle:,} idle, {unusable:,} not usable",
+    )
+
+
+def _loads(room: NodeRoom, resource: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """How full each node is, with other owners' use, and whether it has the resource at all."""
+    rows = [row for row, name in enumerate(room.resources) if resource in ("", name)]
+    whole, available = room.allocatable[rows], room.available[rows]
+    loads = ((whole - available) / np.maximum(whole, 1)).max(axis=0, initial=0)
+    return loads, whole.sum(axis=0) > 0
+
+
+def _title(room: NodeRoom, start: int, end: int, shade: str, load: float) -> str:
+    first, last = room.nodes[start].name, room.nodes[end - 1].name
+    standing = {"unusable": "not usable", "lacking": "has none"}.get(shade, f"{load:.0%} used")
+    return f"{first}: {standing}" if first == last else f"{first} to {last}: {standing}"

@@ -1,0 +1,69 @@
+"""One request for a page: who asks, what for, and the answer."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from aiohttp import web
+
+from dispatcher.model.checks import check_text, quoted
+from dispatcher.model.errors import Invalid
+from dispatcher.server import Server
+from dispatcher.server.access import Caller
+from dispatcher.web.history import History
+from dispatcher.web.rendering import render
+
+SERVER = web.AppKey("server", Server)
+HISTORY = web.AppKey("history", History)
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, slots=True)
+class Slice(Generic[_Item]):
+    """One page of a list that is all in memory."""
+
+    items: Sequence[_Item]
+    number: int  # from 1
+    pages: int
+    total: int
+
+
+class Visit:
+    def __init__(self, request: web.Request, caller: Caller) -> None:
+        self.request = request
+        self.caller = caller
+        self.server = request.app[SERVER]
+        self.core = self.server.core
+
+    def text(self, name: str) -> str:
+        text = self.request.query.get(name, "").strip()
+        check_text(name, text)
+        return text
+
+    def choice(self, name: str, choices: Collection[str], default: str = "") -> str:
+        text = self.text(name)
+        if text and text not in choices:
+            raise Invalid(name, f"{quoted(text)} is not one of {', '.join(choices) or 'those here'}")
+        return text or default
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        if text and not re.fullmatch(r"[1-9][0-9]{0,17}", text):
+            raise Invalid(name, f"{quoted(text)} is not a whole number from 1")
+        return int(text) if text else None
+
+    def slice(self, items: Sequence[_Item], size: int) -> Slice[_Item]:
+        """A list may shrink while its last page is shown, so a page past the end means the last."""
+        pages = max(1, -(-len(items) // size))
+        number = min(self.number("page") or 1, pages)
+        return Slice(items[(number - 1) * size : number * size], number, pages, len(items))
+
+    async def page(self, template: str, status: int = 200, /, **values: object) -> web.Response:
+        """Renders off the loop, so give it nothing that the engine changes."""
+        values.update(viewer=self.caller, now=self.core.clock.now())
+        return await asyncio.to_thread(render, self.request, template, status, **values)
