@@ -30,6 +30,7 @@ _SECTIONS = {
         "release": "changes",
         "set-priority": "changes",
         "audit": "audit",
+        "usage": "usage",
     },
     "The fleet": dict.fromkeys(
         ("queues", "clusters", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
@@ -41,6 +42,7 @@ _SECTIONS = {
         "migrate": "database",
         "recover": "database",
         "simulate": "simulate",
+        "export": "export",
     },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

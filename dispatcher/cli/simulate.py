@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("scenario", shell_complete=complete_files)
-@click.option("--until", type=DURATION, help="Stop at this time. Default: when nothing more can happen.")
+@click.option(
+    "--until",
+    type=DURATION,
+    help="Stop at this time. Default: the scenario's `until`, or when nothing more can happen.",
+)
 @click.option(
     "--report",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
@@ -50,9 +54,11 @@ def simulate(scenario: str, until: float | None, report: Path | None, as_json: b
             "that would overwrite the scenario; name another file", param_hint="--report"
         )
     try:
-        simulation = Simulation(read_scenario(read_bytes(scenario), scenario), sampled=bool(report))
+        content = read_scenario(read_bytes(scenario), scenario)
+        simulation = Simulation(content, sampled=bool(report))
     except Invalid as error:
         raise FileError(scenario, None, str(error)) from error
+    until = content.until if until is None else until
     timeline = _run_with_progress(simulation, until) if sys.stderr.isatty() else simulation.run(until)
     summary = summarise(timeline)
     if report:
@@ -97,6 +103,8 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
         "",
     ]
     lines += table([*header, *(f"USE OF {name}" for name in resources)], rows)
+    if overall.recorded_wait:
+        lines += ["", *_comparison_lines(summary)]
     waiting = [
         [job.name, job.queue, job.reason]
         for job in timeline.jobs
@@ -106,6 +114,21 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
         lines += ["", *table(["STILL WAITING", "QUEUE", "REASON"], waiting[:10])]
         lines += [f"and {len(waiting) - 10:,} more; -o json lists every job"] * (len(waiting) > 10)
     return lines
+
+
+def _comparison_lines(summary: Summary) -> list[str]:
+    rows = [
+        [
+            name,
+            *(
+                f"{duration_text(real)} -> {duration_text(simulated)}"
+                for real, simulated in zip(astuple(figures.recorded_wait), astuple(figures.wait), strict=True)
+            ),
+        ]
+        for name, figures in (*summary.queues.items(), ("(all)", summary.overall))
+        if figures.recorded_wait and figures.wait
+    ]
+    return ["Waits, recorded -> simulated:", *table(["QUEUE", "MEAN", "MEDIAN", "P95", "MAX"], rows)]
 
 
 def _timeline_json(timeline: Timeline, summary: Summary) -> Json:
@@ -128,6 +151,7 @@ def _story_json(story: JobStory) -> Json:
         "name": story.name,
         "queue": story.queue,
         "submit": story.submit,
+        "recordedWait": story.recorded_wait,
         "state": story.state,
         "reason": story.reason,
         "attempts": [
@@ -150,6 +174,7 @@ def _figures_json(figures: Figures) -> Json:
         "jobs": figures.jobs,
         "states": figures.states,
         "wait": figures.wait and asdict(figures.wait),
+        "recordedWait": figures.recorded_wait and asdict(figures.recorded_wait),
         "delay": figures.delay and asdict(figures.delay),
         "evictions": figures.evictions,
         "utilisation": figures.utilisation,

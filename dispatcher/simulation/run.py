@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import deque
 from collections.abc import Callable
@@ -34,6 +35,7 @@ class Simulation:
         self.finished = 0
         self._arrivals = deque(sorted(self.stories, key=lambda story: story.submit))
         self._events = deque(sorted(scenario.events, key=lambda event: event.at))
+        self._cancellations: list[tuple[float, str]] = []  # a heap
         self._agents = VirtualAgents()
         self._submitted: list[JobStory] = []  # a job's id is its place here
         self._samples: list[Sample] | None = [] if sampled else None
@@ -68,7 +70,14 @@ class Simulation:
             terms = spec.terms()
             stories += [
                 JobStory(
-                    name, spec.queue, spec.priority, terms, entry.submit + copy * entry.every, entry.runtime
+                    name,
+                    spec.queue,
+                    spec.priority,
+                    terms,
+                    entry.submit + copy * entry.every,
+                    entry.runtime,
+                    entry.cancel,
+                    entry.recorded_wait,
                 )
                 for copy, name in enumerate(spec.job_names())
             ]
@@ -78,10 +87,16 @@ class Simulation:
         times = (
             self._arrivals[0].submit if self._arrivals else None,
             self._events[0].at if self._events else None,
+            self._next_cancellation(),
             self._agents.next_change(),
             self.engine.next_wakeup(),
         )
         return min((time for time in times if time is not None), default=math.inf)
+
+    def _next_cancellation(self) -> float | None:
+        while self._cancellations and not self.engine.job(self._cancellations[0][1]):
+            heapq.heappop(self._cancellations)
+        return self._cancellations[0][0] if self._cancellations else None
 
     def _live_through(self, now: float) -> None:
         self._agents.advance(now)
@@ -90,6 +105,8 @@ class Simulation:
             self._happen(self._events.popleft(), now)
         while self._arrivals and self._arrivals[0].submit <= now:
             self._submit(self._arrivals.popleft(), now)
+        while (time := self._next_cancellation()) is not None and time <= now:
+            self.engine.cancel(heapq.heappop(self._cancellations)[1], _ACTOR, now)
         while True:
             self.engine.schedule(now)
             self._record_changes(now)
@@ -120,6 +137,8 @@ class Simulation:
         self._submitted.append(story)
         job = Job(str(seq), seq, story.name, _ACTOR, story.queue, story.priority, story.terms, now, now)
         self.engine.submit([job], now)
+        if story.cancel is not None:
+            heapq.heappush(self._cancellations, (story.cancel, job.id))
 
     def _happen(self, event: ScenarioEvent, now: float) -> None:
         match event.action:

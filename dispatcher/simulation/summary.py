@@ -25,7 +25,8 @@ class Spread:
 class Figures:
     jobs: int  # submitted by the end
     states: dict[JobState, int]
-    wait: Spread | None  # to the first start, or to the end for a job that never started
+    wait: Spread | None  # to the first start, or else to its cancellation or the end
+    recorded_wait: Spread | None  # in the real fleet, of the jobs that give one
     delay: Spread | None  # of the jobs that succeeded: all their time but the run that counted
     evictions: int
     utilisation: dict[str, float]  # of the whole fleet, over the whole run
@@ -54,7 +55,8 @@ def fleet_capacity(timeline: Timeline) -> Resources:
 
 
 def wait_of(story: JobStory, end: float) -> float:
-    return (story.attempts[0].start if story.attempts else end) - story.submit
+    gave_up = end if story.cancel is None else min(end, story.cancel)
+    return (story.attempts[0].start if story.attempts else gave_up) - story.submit
 
 
 def spread(values: Iterable[float]) -> Spread | None:
@@ -81,6 +83,7 @@ def _figures(stories: list[JobStory], end: float, capacity: Resources) -> Figure
         jobs=len(stories),
         states=dict(sorted(Counter(story.state for story in stories).items())),
         wait=spread(wait_of(story, end) for story in stories),
+        recorded_wait=spread(story.recorded_wait for story in stories if story.recorded_wait is not None),
         delay=spread(story.attempts[-1].start - story.submit for story in succeeded),
         evictions=sum(
             attempt.outcome is Outcome.PREEMPTED for story in stories for attempt in story.attempts

@@ -34,6 +34,8 @@ class JobStory:
     terms: Terms
     submit: float
     runtime: float
+    cancel: float | None = None
+    recorded_wait: float | None = None
     state: JobState = JobState.PENDING
     reason: Reason | None = None
     attempts: list[AttemptSpan] = field(default_factory=list)
