@@ -5,35 +5,18 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dispatcher.model.fleet import ClusterStatus
 from dispatcher.model.wording import counted
+from dispatcher.scheduling.nodes import NodeRoom
 from dispatcher.web.ordering import shown_resources
 
 _PITCH = 10  # of the map's squares, in its own units
 _LOADS = (0, 0.3, 0.6, 0.9)  # a square is a shade deeper for each that it is above
-
-
-class NodeRoom(NamedTuple):
-    nodes: list[Any]
-    resources: list[str]
-    allocatable: Any
-    available: Any
-
-
-def node_room(statuses: Any) -> NodeRoom:
-    statuses = list(statuses)
-    resources = list(statuses[0].available) if statuses else []
-    return NodeRoom(
-        [s.node for s in statuses],
-        resources,
-        np.array([[s.node.allocatable[r] for s in statuses] for r in resources]),
-        np.array([[s.available[r] for s in statuses] for r in resources]),
-    )
 
 
 class Room(NamedTuple):

@@ -13,7 +13,7 @@ from dispatcher.model.fleet import ClusterStatus
 from dispatcher.server.state import State
 from dispatcher.server.trust import describe_doubt
 from dispatcher.web.ordering import natural_order, shown_resources
-from dispatcher.web.room import node_map, node_room, rooms_of
+from dispatcher.web.room import node_map, rooms_of
 from dispatcher.web.visits import Visit
 
 _CLUSTERS = 100
@@ -27,7 +27,7 @@ async def fleet_page(visit: Visit) -> web.Response:
     with core.looking() as state:
         clusters = sorted(_clusters(state), key=lambda status: natural_order(status.cluster.spec.name))
         shown = visit.slice(clusters, _CLUSTERS)
-        rooms = [node_room(state.engine.nodes(status.cluster.spec.name)) for status in shown.items]
+        rooms = [state.engine.nodes(status.cluster.spec.name) for status in shown.items]
         roots = [queue for queue in state.engine.queues(core.clock.now()) if not queue.spec.parent]
     await core.committed()
     squares = min(_SQUARES_IN_MAP, _SQUARES_IN_PAGE // max(len(rooms), 1))
@@ -54,7 +54,7 @@ async def cluster_page(visit: Visit) -> web.Response:
         status = next((each for each in _clusters(state) if each.cluster.spec.name == name), None)
         if status is None:
             raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
-        room = node_room(state.engine.nodes(name))
+        room = state.engine.nodes(name)
     await core.committed()
     places = visit.slice(range(len(room.nodes)), _NODES)
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
