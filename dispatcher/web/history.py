@@ -47,6 +47,8 @@ class _Ring:
     def series(self, row: int | None, since: float, now: float) -> Series:
         last = int(now // self.step)
         steps = np.arange(max(last - POINTS + 1, int(since // self.step)), last + 1)
+        if len(steps) > 1 and self.steps[last % POINTS] != last:  # its sample is yet to come
+            steps = steps[:-1]
         places = steps % POINTS
         sums = np.zeros((2, len(steps))) if row is None else self.sums[row][:, places]
         means = sums / np.where(self.steps[places] == steps, self.samples[places], np.nan)

@@ -48,7 +48,7 @@ class Visit:
     def choice(self, name: str, choices: Collection[str], default: str = "") -> str:
         text = self.text(name)
         if text and text not in choices:
-            raise Invalid(name, f"{quoted(text)} is not one of {', '.join(choices) or 'those here'}")
+            raise Invalid(name, f"{quoted(text)} is not known here; give one of: {', '.join(choices)}")
         return text or default
 
     def number(self, name: str) -> int | None:

@@ -23,13 +23,15 @@ _SQUARES_IN_PAGE = 10_000
 
 
 async def fleet_page(visit: Visit) -> web.Response:
-    core, resource = visit.core, visit.text("resource")
+    core = visit.core
     with core.looking() as state:
         clusters = sorted(_clusters(state), key=lambda status: natural_order(status.cluster.spec.name))
         shown = visit.slice(clusters, _CLUSTERS)
         rooms = [state.engine.nodes(status.cluster.spec.name) for status in shown.items]
         roots = [queue for queue in state.engine.queues(core.clock.now()) if not queue.spec.parent]
     await core.committed()
+    resources = shown_resources(status.capacity for status in clusters)
+    resource = visit.choice("resource", resources)
     squares = min(_SQUARES_IN_MAP, _SQUARES_IN_PAGE // max(len(rooms), 1))
     maps = await asyncio.to_thread(lambda: [node_map(room, resource, squares) for room in rooms])
     usable = [status for status in clusters if status.connected and not status.cluster.cordoned]
@@ -43,19 +45,21 @@ async def fleet_page(visit: Visit) -> web.Response:
         running=sum(queue.running for queue in roots),
         waiting=sum(queue.waiting for queue in roots),
         pause=core.pause,
-        resources=shown_resources(status.capacity for status in clusters),
+        resources=resources,
         resource=resource,
     )
 
 
 async def cluster_page(visit: Visit) -> web.Response:
-    core, name, resource = visit.core, visit.request.match_info["cluster"], visit.text("resource")
+    core, name = visit.core, visit.request.match_info["cluster"]
     with core.looking() as state:
         status = next((each for each in _clusters(state) if each.cluster.spec.name == name), None)
         if status is None:
             raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
         room = state.engine.nodes(name)
     await core.committed()
+    resources = shown_resources([status.capacity])
+    resource = visit.choice("resource", resources)
     places = visit.slice(range(len(room.nodes)), _NODES)
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
     return await visit.page(
@@ -65,7 +69,7 @@ async def cluster_page(visit: Visit) -> web.Response:
         map=await asyncio.to_thread(node_map, room, resource, _SQUARES_IN_MAP, large=True),
         places=places,
         nodes=list(zip((room.nodes[n] for n in places.items), available, strict=True)),
-        resources=shown_resources([status.capacity]),
+        resources=resources,
         resource=resource,
     )
 

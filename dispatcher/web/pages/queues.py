@@ -24,7 +24,7 @@ async def queues_page(visit: Visit) -> web.Response:
     await core.committed()
     resources = shown_resources([*(q.demand for q in queues), *(c.capacity for c in clusters)]) or [CPU]
     in_demand = next((name for name in resources if any(q.demand[name] for q in queues)), resources[0])
-    resource = visit.text("resource") or in_demand
+    resource = visit.choice("resource", resources, default=in_demand)
     span = visit.choice("span", SPANS, default=next(iter(SPANS)))
     shown = visit.slice(list(_depth_first(queues)), _PAGE_SIZE)
     series = {q.spec.name: history.series(q.spec.name, resource, span, now) for _, q in shown.items}
