@@ -13,6 +13,7 @@ from agent.kubernetes import endings, marks, progress
 from agent.kubernetes.cluster import Cluster
 from agent.kubernetes.launcher import Launcher
 from agent.kubernetes.ledger import Ledger, brief
+from agent.kubernetes.logs import AttemptLogs
 from agent.kubernetes.objects import Objects
 from agent.kubernetes.pods import LivePod
 from agent.kubernetes.records import Overtaken
@@ -48,6 +49,7 @@ class Attempt:
         self.label = marks.token(id)
         self.changed = asyncio.Event()
         self.assignment: Assignment | None = None
+        self.logs = AttemptLogs(cluster.log_streams, self._pods)
         self._shapes: dict[str, Resources] = {}  # of one pod, by its set's label
         self._room: dict[str, Resources] = {}  # booked, by node
         self._cluster = cluster
@@ -60,6 +62,7 @@ class Attempt:
         self._running = ledger.stored.ran
         self._rest_running_since: float | None = None
         self._culprit: LivePod | None = None  # its controller may delete it before giving up
+        self._listed: Sequence[LivePod] = ()  # its pods at its end, if their watch was behind
         self._gone = False
         self._message = ""
         self._announce()
@@ -81,6 +84,7 @@ class Attempt:
         self.changed.set()
 
     async def close(self) -> None:
+        self.logs.close()
         self._task.cancel()
         await asyncio.wait([self._task])
 
@@ -111,6 +115,7 @@ class Attempt:
                 if (message := str(error) or type(error).__name__) != self._message:
                     log.warning("attempt %s is stuck, and will be tried again: %s", self.id, message)
                 self._message = message
+            self.logs.note_change(self._gone)
             self._announce()
             await asyncio.sleep(_REST_PER_POD * len(self._ledger.facts.booked))
             await (self.changed.wait() if self._is_steady() else wait_for_event(self.changed, pause))
@@ -192,6 +197,7 @@ class Attempt:
                 pods = await self._objects.list_pods(ledger.facts.namespaces)
                 ledger.note(exits=progress.exits(ledger.facts, pods))
                 ending = endings.of_objects(objects, states, endings.culprit(pods) or self._culprit)
+                self._listed = pods if ending else ()
         else:
             return None
         return ending if ending is endings.SUCCESS else misplaced or ending
@@ -243,6 +249,7 @@ class Attempt:
         self._gone = await self._remove()
 
     async def _remove(self) -> bool:
+        await self.logs.before_removal(self._listed or self._pods())
         facts = self._ledger.facts
         return await self._objects.remove(facts.objects, self._pods(), facts.namespaces)
 

@@ -16,6 +16,7 @@ from agent.kubernetes.client import ApiError, Unavailable, connect
 from agent.kubernetes.cluster import Cluster, Listeners
 from agent.kubernetes.facts import Facts
 from agent.kubernetes.ledger import Ledger
+from agent.kubernetes.logs import AttemptLogs, KubernetesLogs
 from agent.kubernetes.pods import LivePod
 from agent.kubernetes.records import Records
 from agent.view import ClusterView
@@ -58,6 +59,7 @@ class KubernetesBackend(Backend):
         self._attempts: dict[str, Attempt] = {}  # by label
         self._booked_on: dict[str, set[Attempt]] = {}  # by node
         self._unbooked: Set[str] = frozenset()
+        self.logs = KubernetesLogs(self._logs_of)
         self._cleanup = AsyncExitStack()
 
     @property
@@ -154,6 +156,10 @@ class KubernetesBackend(Backend):
 
     def _attempt(self, attempt: str) -> Attempt:
         return self._attempts.get(marks.token(attempt)) or self._take_up(attempt, Facts())
+
+    def _logs_of(self, attempt: str) -> AttemptLogs | None:
+        known = self._attempts.get(marks.token(attempt))
+        return known.logs if known else None
 
     def _take_up(self, id: str, facts: Facts) -> Attempt:
         ledger = Ledger(self._records, id, facts)

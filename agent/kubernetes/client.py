@@ -6,8 +6,8 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,6 +31,9 @@ _CALL_SECONDS = 65.0  # the server gives up after a minute, and says why
 _CONNECT_SECONDS = 10.0
 _WATCH_SECONDS = 60
 _CREDENTIALS_SECONDS = 60.0
+_STREAM_OPENING_SECONDS = 15.0
+_STREAM_BUFFER_BYTES = 2**16
+_NO_LIMITS = aiohttp.ClientTimeout(total=None)
 
 
 class ApiError(Exception):
@@ -57,10 +60,12 @@ class Client:
             "localhost",
         )
         self._transport = RESTClientObject(configuration)
+        self._streaming = _transport_for_streams(configuration)
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def close(self) -> None:
         await self._transport.close()
+        await self._streaming.close()
 
     async def get(self, path: str, accept: str = WHOLE, query: Mapping[str, str] | None = None) -> Json:
         return await self._call("GET", path, accept, query=query)
@@ -124,6 +129,18 @@ class Client:
         async with self._response("GET", path, accept, limits, query=query) as response:
             yield _events(response)
 
+    @asynccontextmanager
+    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[aiohttp.StreamReader]:
+        """Bytes, for as long as they come. Only the wait for the answer to begin is limited."""
+        with self._reaching():
+            async with asyncio.timeout(_STREAM_OPENING_SECONDS):
+                response = await self._send("GET", path, "*/*", _NO_LIMITS, query=query, by=self._streaming)
+                if not response.ok:
+                    async with response:
+                        raise await self._failure(response)
+            async with response:
+                yield response.content
+
     async def _call(
         self,
         method: str,
@@ -146,11 +163,16 @@ class Client:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
+        with self._reaching():
             async with await self._send(method, path, accept, limits, body, query) as response:
                 if not response.ok:
                     raise await self._failure(response)
                 yield response
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except (aiohttp.ClientError, OSError, ConfigException, json.JSONDecodeError) as error:
             cause = str(error) or "it did not answer in time"
             raise Unavailable(f"cannot reach the API server at {self._configuration.host}: {cause}") from None
@@ -163,6 +185,7 @@ class Client:
         limits: aiohttp.ClientTimeout,
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
+        by: RESTClientObject | None = None,
     ) -> aiohttp.ClientResponse:
         headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
         if method == "PATCH":
@@ -170,7 +193,7 @@ class Client:
         if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
             headers["Authorization"] = token.strip()
         url = f"{self._configuration.host}{path}"
-        response: aiohttp.ClientResponse = await self._transport.request(
+        response: aiohttp.ClientResponse = await (by or self._transport).request(
             method, url, dict(query or {}), headers, body, _preload_content=False, _request_timeout=limits
         )
         return response
@@ -186,6 +209,17 @@ class Client:
                 if not readiness.ok:
                     return Unavailable(f"the API server is not ready: {error}")
         return error
+
+
+def _transport_for_streams(configuration: Configuration) -> RESTClientObject:
+    """With connections of its own, so that no call waits for one, and buffers that suit slow readers."""
+    transport = RESTClientObject(configuration, maxsize=0)
+    connector = transport.pool_manager.connector
+    transport.pool_manager.detach()
+    transport.pool_manager = aiohttp.ClientSession(
+        connector=connector, trust_env=configuration.trust_env, read_bufsize=_STREAM_BUFFER_BYTES
+    )
+    return transport
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:

@@ -13,6 +13,7 @@ from agent.kubernetes import marks
 from agent.kubernetes.client import Client
 from agent.kubernetes.events import Events
 from agent.kubernetes.informer import Informer
+from agent.kubernetes.log_streams import LogStreams
 from agent.kubernetes.nodes import Bookings, Nodes, slim_node
 from agent.kubernetes.offers import Offers
 from agent.kubernetes.pods import LivePod, slim_pod
@@ -41,6 +42,7 @@ class Cluster:
     ) -> None:
         """With no `job_namespaces`, jobs may use any."""
         self.client = client
+        self.log_streams = LogStreams(client)
         self.nodes = Nodes(listeners.bookings)
         self.events = Events(client, job_namespaces)
         self.served: Served = {}

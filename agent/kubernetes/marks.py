@@ -7,11 +7,13 @@ import re
 
 from dispatcher.formats.manifests.options import PREFIX
 from dispatcher.formats.raw import Json
+from dispatcher.model.jobs import Pod
 
 ATTEMPT = f"{PREFIX}attempt"  # a label on all that an attempt creates
 JOB = f"{PREFIX}job"  # beside it, for people
 SET = f"{PREFIX}set"  # a label on pods
 SERIAL = f"{PREFIX}serial"  # an annotation: which of the attempt's bookings a pod has
+POD = f"{PREFIX}pod"  # beside it: that booking's name, such as worker-0
 GATE = f"{PREFIX}placement"
 RECORDS = f"{PREFIX}records"  # a label on the agent's records
 
@@ -26,6 +28,10 @@ def add(thing: Json, section: str, marks: dict[str, str]) -> None:
     """Adds `labels` or `annotations`."""
     metadata = thing["metadata"]
     metadata[section] = {**(metadata.get(section) or {}), **marks}
+
+
+def of_booking(pod: Pod) -> dict[str, str]:
+    return {SERIAL: str(pod.serial), POD: pod.name}
 
 
 def slug(text: str, length: int) -> str:

@@ -9,6 +9,7 @@ from agent.kubernetes import marks
 from dispatcher.formats.pods import pod_request
 from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
+from dispatcher.model.logs import MAX_LOG_NAME_BYTES
 from dispatcher.model.resources import MAX_AMOUNT, NOTHING, PODS, Resources
 
 REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -16,6 +17,13 @@ REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
 _LONGEST_LAST_WORDS = 400  # every pod of a large job may have some
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    restarts: int
+    running: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +39,9 @@ class LivePod:
     created: str = ""  # sorts by time
     set: str = ""  # empty for a helper that a controller made from no template of ours
     serial: int | None = None
+    booking: str = ""  # its name in the job, such as worker-0
+    containers: int = 0
+    started: tuple[Container, ...] = ()  # those that have a log
     gated: bool = False
     terms: tuple[Json, ...] = ()  # of its required node affinity, while it is gated
     deleting: bool = False
@@ -101,6 +112,9 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         created=metadata["creationTimestamp"],
         set=marks.label(pod, marks.SET),
         serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
+        booking=_booking(metadata),
+        containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
+        started=_started(status),
         gated=marks.GATE in gates,
         terms=tuple(required.get("nodeSelectorTerms") or ()) if marks.GATE in gates else (),
         deleting="deletionTimestamp" in metadata,
@@ -110,6 +124,20 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         crashed=live.failed or bool(problem and worst),
         out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
         problem=problem,
+    )
+
+
+def _booking(metadata: Json) -> str:
+    """Whoever may edit the pod could have written anything there."""
+    name = metadata.get("annotations", {}).get(marks.POD, "")
+    return name if name.isprintable() and len(name.encode()) < MAX_LOG_NAME_BYTES // 2 else ""
+
+
+def _started(status: Json) -> tuple[Container, ...]:
+    return tuple(
+        Container(each["name"], each.get("restartCount", 0), "running" in each.get("state", {}))
+        for each in _container_statuses(status)
+        if each.get("state", {}).keys() & {"running", "terminated"} or each.get("lastState")
     )
 
 

@@ -6,7 +6,6 @@ replacements and a Job's later completions are steered like the first pods.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from agent.kubernetes.refusals import Refused
 from agent.kubernetes.workload import Workload
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
+from dispatcher.model.logs import natural_order
 from dispatcher.model.resources import Resources, format_amounts
 from dispatcher.model.states import Reason
 
@@ -64,7 +64,9 @@ def pairs(booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts) -> l
             free[booking.set].append(booking)
     by_label = {marks.token(name): bookings for name, bookings in free.items()}
     found = []
-    for pod in sorted((p for p in pods if p.gated and not (p.deleting or p.finished)), key=_by_number):
+    for pod in sorted(
+        (p for p in pods if p.gated and not (p.deleting or p.finished)), key=lambda p: natural_order(p.name)
+    ):
         if pod.serial is None and by_label.get(pod.set):
             found.append((pod, by_label[pod.set].pop()))
         elif pod.serial is not None and pod.serial in booked:
@@ -78,7 +80,7 @@ def pin(pod: LivePod, booking: Pod) -> Json:
     terms: Iterable[Json] = pod.terms or [{}]
     required = {"nodeSelectorTerms": [{**t, "matchFields": [*t.get("matchFields", ()), only]} for t in terms]}
     return {
-        "metadata": {"uid": pod.uid, "annotations": {marks.SERIAL: str(booking.serial)}},
+        "metadata": {"uid": pod.uid, "annotations": marks.of_booking(booking)},
         "spec": {
             "affinity": {"nodeAffinity": {REQUIRED_AFFINITY: required}},
             "schedulingGates": [{"name": marks.GATE, "$patch": "delete"}],
@@ -131,8 +133,3 @@ def _outgrown(pod: LivePod, booking: Pod, excess: Resources) -> Refused:
         f"which the node {booking.node} cannot spare; "
         "state in the job what a LimitRange, a RuntimeClass, a webhook or its operator adds",
     )
-
-
-def _by_number(pod: LivePod) -> list[str]:
-    """So that worker-2 comes before worker-10."""
-    return [part.zfill(10) if part.isdigit() else part for part in re.split(r"(\d+)", pod.name)]

@@ -75,7 +75,7 @@ class Workload:
             ]
         metadata = {**template["metadata"], "name": name, "namespace": self.namespace}
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        marks.add(body, "annotations", {marks.SERIAL: str(pod.serial)})
+        marks.add(body, "annotations", marks.of_booking(pod))
         return body
 
     def _host(self, pod: Pod) -> Json:

@@ -77,6 +77,8 @@ class Reading:
                 async for chunk in chunks:
                     self._cursor.advance(chunk)
                     yield chunk
+            if attempt.state is AttemptState.STARTING and not (query.follow or self._cursor.positions):
+                yield LogChunk(attempt.number, note="the job is starting, and has no output yet")
             if query.attempt or not query.follow:
                 return
             number, self._tail = attempt.number + 1, None

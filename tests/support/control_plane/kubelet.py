@@ -7,7 +7,8 @@ A bound pod becomes `Running` and stays so, unless its command is `sleep SECONDS
     exit-code   what it exits with, at once unless `run-for` is given
     reason      of that exit, such as OOMKilled
     stuck       `pulling` or `terminating`
-    log         what it has printed
+    log         what each container has printed, unless there is a `log.CONTAINER`
+    last-words  what it prints as it ends
 
 A test may put those in a manifest, or change them later with `Kubelet.tell`.
 """
@@ -34,6 +35,7 @@ class Kubelet:
         self._api = api
         self._nodes: set[str] = set()  # those that are alive
         self._pods: dict[tuple[str, str], Json] = {}  # the bound ones
+        self._deleted: dict[tuple[str, str], Json] = {}  # a log that is open can be read to its end
         self._started: dict[str, float] = {}  # by UID
         self._closed = threading.Event()
         self._logs = LogServer(certificate, self._read_log)
@@ -99,6 +101,7 @@ class Kubelet:
                 version = listed["metadata"]["resourceVersion"]
                 for event in self._api.watch("/api/v1/pods", fieldSelector=bound, resourceVersion=version):
                     if event["type"] == "DELETED":
+                        self._deleted[_key(event["object"])] = event["object"]
                         self._pods.pop(_key(event["object"]), None)
                     elif event["type"] != "ERROR":
                         self._pods[_key(event["object"])] = event["object"]
@@ -141,9 +144,12 @@ class Kubelet:
             return None
         return statuses.exited(pod, int(_order(pod, "exit-code") or 0), _order(pod, "reason"))
 
-    def _read_log(self, namespace: str, name: str) -> tuple[str, bool]:
-        pod = self._pods.get((namespace, name))
-        return (_order(pod, "log"), not _has_ended(pod)) if pod else ("", False)
+    def _read_log(self, namespace: str, name: str, container: str) -> tuple[str, bool]:
+        live = self._pods.get((namespace, name))
+        if not (pod := live or self._deleted.get((namespace, name))):
+            return "", False
+        text, is_open = _order(pod, f"log.{container}") or _order(pod, "log"), live and not _has_ended(pod)
+        return (text, True) if is_open else (text + _order(pod, "last-words"), False)
 
 
 def _node(name: str) -> Json:

@@ -62,6 +62,9 @@ rules:
     resources: [pods]
     verbs: [patch]
   - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
 ---
