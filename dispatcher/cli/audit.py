@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import click
 
@@ -85,14 +85,12 @@ def _row(decision: Decision, *, with_verdicts: bool) -> tuple[str | None, ...]:
 
 
 def _admission(decision: Decision) -> Iterator[str]:
-    nodes = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in decision.nodes.items()]
-    more = f" and {len(nodes) - _NODES_TOLD:,} more" if len(nodes) > _NODES_TOLD else ""
     facts = [
         ("Requested:", amounts_text(decision.requests)),
         ("Queue deserved:", amounts_text(decision.deserved) or "nothing"),
         ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
-        ("Nodes:", ", ".join(nodes[:_NODES_TOLD]) + more),
-        *(("Victim:", _victim(victim)) for victim in decision.victims),
+        ("Nodes:", nodes_text(decision.nodes)),
+        *(("Victim:", victim_text(victim)) for victim in decision.victims),
     ]
     yield from table((), facts, _INDENT)
     yield from table(
@@ -105,8 +103,16 @@ def _admission(decision: Decision) -> Iterator[str]:
     )
 
 
-def _victim(victim: Victim) -> str:
-    loss = "was evicted" if victim.whole else f"lost {counted(victim.pods, 'pod')}"
+def nodes_text(pods_by_node: Mapping[str, int]) -> str:
+    nodes = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in pods_by_node.items()]
+    more = f" and {len(nodes) - _NODES_TOLD:,} more" if len(nodes) > _NODES_TOLD else ""
+    return ", ".join(nodes[:_NODES_TOLD]) + more
+
+
+def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost") -> str:
+    if not victim.pods:  # it is another queue's, of which the caller is told no more
+        return f"{victim.job} (queue {victim.queue}), by the rule {victim.rule}"
+    loss = evicted if victim.whole else f"{lost} {counted(victim.pods, 'pod')}"
     return (
         f"{victim.job} (queue {victim.queue}, priority {victim.priority}) {loss}, by the rule {victim.rule}"
     )

@@ -12,14 +12,15 @@ import click
 from dispatcher.cli.completion import complete_clusters, complete_files, complete_queues
 from dispatcher.cli.options import DURATION, cluster_argument, connect, output_option
 from dispatcher.cli.output import note, print_done, print_json, say, table, warn
-from dispatcher.cli.shapes import cluster_json, queue_json
+from dispatcher.cli.previews import fleet_preview
+from dispatcher.cli.shapes import cluster_json, queue_json, share_change_json
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import PODS, Resources, format_amount, format_amounts
 from dispatcher.model.wording import amounts_text, counted
 
 if TYPE_CHECKING:
-    from dispatcher.client import Client
+    from dispatcher.client import Client, FleetPreview
 
 _DRAIN_POLL_SECONDS = 0.25
 
@@ -51,12 +52,16 @@ def clusters(as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", shell_complete=complete_files)
+@click.option("--dry-run", is_flag=True, help="Only tell what each queue would then deserve.")
 @output_option
-def apply(file: str, as_json: bool) -> None:
+def apply(file: str, dry_run: bool, as_json: bool) -> None:
     """Set the queues and clusters that a fleet file lists.
 
     It replaces those entries, all or none, and deletes nothing. Nodes come from agents, not from here.
     """
+    if dry_run:
+        _print_preview(connect().preview_apply(file), as_json)
+        return
     applied = connect().apply(file)
     for warning in applied.warnings:
         warn(warning)
@@ -65,6 +70,17 @@ def apply(file: str, as_json: bool) -> None:
         {"queues": applied.queues, "clusters": applied.clusters},
         as_json,
     )
+
+
+def _print_preview(preview: FleetPreview, as_json: bool) -> None:
+    for warning in preview.warnings:
+        warn(warning)
+    if as_json:
+        shares = list(map(share_change_json, preview.shares))
+        print_json({"queues": preview.queues, "clusters": preview.clusters, "deserved": shares})
+    else:
+        say(*fleet_preview(preview))
+        note("This was a dry run: nothing was applied. A queue deserves no more than its jobs ask for.")
 
 
 def _complete_deleted(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:

@@ -24,8 +24,11 @@ from dispatcher.cli.options import (
 )
 from dispatcher.cli.output import Exit, note, print_json, print_table, say, table
 from dispatcher.cli.progress import follow
-from dispatcher.cli.shapes import details_json, job_json
+from dispatcher.cli.shapes import details_json, estimate_json, job_json
+from dispatcher.cli.why import estimate_text
 from dispatcher.formats.times import time_text
+from dispatcher.model.errors import Refusal
+from dispatcher.model.explanations import Estimate
 from dispatcher.model.states import AttemptState, JobState, PodState
 from dispatcher.model.wording import amounts_text, counted, duration_text, joined
 
@@ -73,11 +76,13 @@ def show(job: str, as_json: bool) -> None:
 
     JOB is an id or a name. A name means the live job of that name, else the newest.
     """
-    details = connect().get(job)
+    client = connect()
+    details = client.get(job)
+    estimate = _estimate(client, details) if details.state is JobState.PENDING else None
     if as_json:
-        print_json(details_json(details))
+        print_json({**details_json(details), "estimate": estimate and estimate_json(estimate)})
         return
-    say(*_overview(details), "", *_pod_sets(details))
+    say(*_overview(details, estimate), "", *_pod_sets(details))
     for attempt in details.attempts:
         say("", *_attempt(attempt))
 
@@ -112,7 +117,8 @@ def wait_for(
     if failed := [job for job in finished if job.state is not JobState.SUCCEEDED]:
         for job in failed[:_FAILURES_TOLD]:
             note(joined(job.name, job.state, job.message))
-        note(f"{counted(len(failed), 'job')} did not succeed. For more, run: dispatcher show {failed[0].id}")
+        hint = f"`dispatcher show {failed[0].id}` or `dispatcher logs {failed[0].id}`"
+        note(f"{counted(len(failed), 'job')} did not succeed. For more, run {hint}.")
         sys.exit(Exit.FAILED)
 
 
@@ -139,13 +145,21 @@ def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
     )
 
 
-def _overview(job: JobDetails) -> list[str]:
+def _estimate(client: Client, job: JobDetails) -> Estimate | None:
+    try:
+        return client.why(job).estimate
+    except Refusal as refusal:  # the rest is still worth showing
+        return Estimate(None, str(refusal))
+
+
+def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
     spec = job.spec
     facts = {
         "Name": job.name,
         "Id": job.id,
         "State": job.state,
         "Reason": joined(job.reason, job.message),
+        "Estimated start": estimate and estimate_text(estimate),
         "Queue": job.queue,
         "Priority": str(job.priority),
         "User": job.user,

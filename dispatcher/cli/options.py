@@ -19,7 +19,7 @@ from dispatcher.model.errors import Invalid
 if TYPE_CHECKING:
     from dispatcher.client import Client
 
-_RETRY_SECONDS = 2.5  # enough for a restart, and short enough for someone at a terminal
+RETRY_SECONDS = 2.5  # enough for a restart, and short enough for someone at a terminal
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -110,7 +110,7 @@ def check_selection(names: tuple[str, ...], labels: dict[str, str]) -> None:
         raise click.UsageError("Name the jobs or choose them with -l KEY=VALUE: one of the two.")
 
 
-def connect(retry_for: float = _RETRY_SECONDS) -> Client:
+def connect(retry_for: float = RETRY_SECONDS) -> Client:
     """A client that is closed when the command ends."""
     from dispatcher.client import Client
 

@@ -11,8 +11,6 @@ from enum import IntEnum
 import click
 
 from dispatcher.model.text import printable
-from dispatcher.model.wording import counted as counted
-from dispatcher.model.wording import duration_text as duration_text
 
 _GAP = "  "
 _EMPTY = "-"

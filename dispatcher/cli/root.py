@@ -20,10 +20,13 @@ _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 # By section of the help: each command, and the module that has a function of its name.
 _SECTIONS = {
     "Jobs": {
+        "run": "run",
         "submit": "submit",
         "inspect": "submit",
         "jobs": "jobs",
         "show": "jobs",
+        "why": "why",
+        "logs": "logs",
         "wait": "jobs",
         "cancel": "changes",
         "hold": "changes",
@@ -99,6 +102,10 @@ def root() -> None:
 
     Start with `dispatcher up`. Commands find the dispatcher at DISPATCHER_ADDRESS (default
     127.0.0.1:7450) and sign in with DISPATCHER_TOKEN. Each takes `-o json`.
+
+    \b
+    For completion in bash (likewise zsh):
+    eval "$(_DISPATCHER_COMPLETE=bash_source dispatcher)"
     """
 
 

@@ -6,8 +6,7 @@ import asyncio
 import logging
 import os
 import shlex
-import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from dispatcher.api.addresses import DATABASE_VARIABLE, DEFAULT_ADDRESS, home, s
 from dispatcher.api.logs import start_logging
 from dispatcher.cli.local_agents import LocalAgents
 from dispatcher.cli.output import note, print_json, say, table, warn
+from dispatcher.cli.signals import on_stop_signals
 from dispatcher.client.files import InvalidFile
 from dispatcher.formats.documents import read_bytes
 from dispatcher.formats.fleet import read_fleet
@@ -44,7 +44,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
 
     async def serve() -> None:
         stop = asyncio.Event()
-        _on_signals(stop.set)
+        on_stop_signals(lambda _: stop.set())
         async with _serving(config, web) as (server, web_address):
             scheme = "https" if config.tls_cert else "http"
             _announce(server, web_address, f"{scheme}://{_dialled(web_address)}/", None, as_json)
@@ -64,7 +64,7 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
 
     async def up() -> None:
         agents = LocalAgents()
-        _on_signals(agents.stop)
+        on_stop_signals(lambda _: agents.stop())
         async with _serving(config, web) as (server, web_address), agents:
             if fleet_file is not None:
                 try:
@@ -90,14 +90,6 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
 async def _serving(config: ServerConfig, web: str) -> AsyncIterator[tuple[Server, str]]:
     async with Server(config) as server, serve_web(server, web) as web_address:
         yield server, web_address
-
-
-def _on_signals(stop: Callable[[], None]) -> None:
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGINT, stop)
-    loop.add_signal_handler(signal.SIGTERM, stop)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as `nohup` leaves it
-        loop.add_signal_handler(signal.SIGHUP, stop)
 
 
 def _local_clusters(fleet: Fleet) -> list[str]:

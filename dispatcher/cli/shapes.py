@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, TokenSummary
 from dispatcher.cli.output import time_json
-from dispatcher.model.decisions import Decision
+from dispatcher.model.decisions import Decision, Victim
+from dispatcher.model.explanations import (
+    Estimate,
+    Eviction,
+    Explanation,
+    JobPreview,
+    OtherJob,
+    Remedy,
+    ShareChange,
+)
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import PODS, Amounts
 from dispatcher.model.specs import Gang, JobSpec
+from dispatcher.model.states import JobState
 
 Json = dict[str, Any]
 
@@ -33,6 +44,54 @@ def job_json(job: JobSummary) -> Json:
 
 def details_json(job: JobDetails) -> Json:
     return {**job_json(job), **size_json(job.spec), "attempts": list(map(_attempt_json, job.attempts))}
+
+
+def explanation_json(job: Explanation) -> Json:
+    return {
+        "id": job.id,
+        "name": job.name,
+        "queue": job.queue,
+        "state": job.state,
+        "reason": job.reason,
+        "cluster": job.cluster,
+        "message": job.message,
+        "candidates": [
+            {"cluster": c.cluster, "verdict": c.verdict, "message": c.message} for c in job.candidates
+        ],
+        "ahead": job.ahead,
+        "firstAhead": list(map(_other_json, job.first_ahead)),
+        "reservedFor": list(map(_other_json, job.reserved_for)),
+        "remedies": list(map(_remedy_json, job.remedies)),
+        "estimate": job.estimate and estimate_json(job.estimate),
+        "eviction": job.eviction and _eviction_json(job.eviction),
+    }
+
+
+def estimate_json(estimate: Estimate) -> Json:
+    return {
+        "start": time_json(estimate.start),
+        "cluster": estimate.cluster or None,
+        "message": estimate.message,
+    }
+
+
+def job_preview_json(job: JobPreview) -> Json:
+    return {
+        "id": None,
+        "name": job.name,
+        "queue": job.queue,
+        "state": JobState.PENDING if job.reason else JobState.STARTING,
+        "reason": job.reason,
+        "cluster": job.cluster,
+        "message": job.message,
+        "nodes": dict(job.nodes),
+        **_victims_json(job.victims),
+    }
+
+
+def share_change_json(change: ShareChange) -> Json:
+    before = None if change.before is None else dict(change.before)
+    return {"name": change.queue, "before": before, "after": dict(change.after)}
 
 
 def size_json(spec: JobSpec) -> Json:
@@ -113,19 +172,7 @@ def decision_json(decision: Decision) -> Json:
             }
             for candidate in decision.candidates
         ],
-        "victims": [victim.job for victim in decision.victims],
-        "victimDetails": [
-            {
-                "job": victim.job,
-                "queue": victim.queue,
-                "priority": victim.priority,
-                "cluster": victim.cluster,
-                "rule": victim.rule,
-                "pods": victim.pods,
-                "whole": victim.whole,
-            }
-            for victim in decision.victims
-        ],
+        **_victims_json(decision.victims),
     }
 
 
@@ -136,6 +183,50 @@ def token_json(token: TokenSummary) -> Json:
         "queues": token.scope.queues,
         "cluster": token.scope.cluster or None,
         "createdAt": time_json(token.created_at),
+    }
+
+
+def _victims_json(victims: Sequence[Victim]) -> Json:
+    return {
+        "victims": [victim.job for victim in victims],
+        "victimDetails": [
+            {
+                "job": victim.job,
+                "queue": victim.queue,
+                "priority": victim.priority,
+                "cluster": victim.cluster,
+                "rule": victim.rule,
+                "pods": victim.pods,
+                "whole": victim.whole,
+            }
+            for victim in victims
+        ],
+    }
+
+
+def _other_json(job: OtherJob) -> Json:
+    return {"id": job.id, "queue": job.queue, "name": job.name or None}
+
+
+def _remedy_json(remedy: Remedy) -> Json:
+    return {
+        "action": remedy.action,
+        "message": remedy.message,
+        "enough": remedy.enough,
+        "value": remedy.value,
+        "jobs": list(map(_other_json, remedy.jobs)),
+        "queue": remedy.queue or None,
+        "cluster": remedy.cluster or None,
+        "resources": dict(remedy.resources),
+    }
+
+
+def _eviction_json(eviction: Eviction) -> Json:
+    return {
+        "time": time_json(eviction.time),
+        "message": eviction.message,
+        "rule": eviction.rule or None,
+        "by": eviction.by and _other_json(eviction.by),
     }
 
 

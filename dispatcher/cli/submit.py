@@ -8,7 +8,9 @@ from dispatcher.cli.completion import complete_files
 from dispatcher.cli.jobs import print_jobs, wait_for
 from dispatcher.cli.options import PRIORITY, connect, output_option, queue_option, timeout_option
 from dispatcher.cli.output import note, print_json, say, table, warn
-from dispatcher.cli.shapes import size_json
+from dispatcher.cli.previews import submission_preview
+from dispatcher.cli.shapes import job_preview_json, size_json
+from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.wording import amounts_text, counted
 
@@ -24,6 +26,7 @@ _files_argument = click.argument(
 @click.option("--key", help="Makes it safe to repeat: the same key returns the first submission's jobs.")
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and exit as `dispatcher wait` does.")
 @timeout_option
+@click.option("--dry-run", is_flag=True, help="Only tell where each job would start, or why it would wait.")
 @output_option
 def submit(
     files: tuple[str, ...],
@@ -32,6 +35,7 @@ def submit(
     key: str | None,
     wait: bool,
     timeout: float | None,
+    dry_run: bool,
     as_json: bool,
 ) -> None:
     """Submit all the jobs in some files, or none.
@@ -40,7 +44,12 @@ def submit(
     """
     if timeout is not None and not wait:
         raise click.UsageError("--timeout limits the waiting; add --wait, or give the job a timeLimit.")
+    if dry_run and wait:
+        raise click.UsageError("--dry-run submits nothing, so there is nothing to --wait for; leave one out.")
     client = connect()
+    if dry_run:
+        _print_preview(client.preview_submit(files, queue=queue, priority=priority, key=key), as_json)
+        return
     jobs = client.submit(files, queue=queue, priority=priority, key=key)
     for warning in jobs.warnings:
         warn(warning)
@@ -71,6 +80,16 @@ def inspect(files: tuple[str, ...], as_json: bool) -> None:
         print_json([{"name": name, **size} for spec, size in sizes for name in spec.job_names()])
     else:
         say(*[line for spec in specs for line in ("", *_account(spec))][1:])
+
+
+def _print_preview(preview: SubmissionPreview, as_json: bool) -> None:
+    for warning in preview.warnings:
+        warn(warning)
+    if as_json:
+        print_json(list(map(job_preview_json, preview.jobs)))
+    else:
+        say(*submission_preview(preview.jobs))
+        note("This was a dry run: nothing was submitted.")
 
 
 def _account(spec: JobSpec) -> list[str]:

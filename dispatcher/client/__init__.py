@@ -4,9 +4,21 @@ from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unav
 from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, Scope, TokenSummary
 from dispatcher.client.asynchronous import AsyncClient
 from dispatcher.client.blocking import Client
-from dispatcher.client.results import Applied, Changed, Submission, Timeout
+from dispatcher.client.results import Applied, Changed, FleetPreview, Submission, Timeout
+from dispatcher.model.accounting import UsageReport, UsageRow
 from dispatcher.model.decisions import Candidate, Decision, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
+from dispatcher.model.explanations import (
+    ClusterVerdict,
+    Estimate,
+    Eviction,
+    Explanation,
+    JobPreview,
+    OtherJob,
+    Remedy,
+    ShareChange,
+    SubmissionPreview,
+)
 from dispatcher.model.fleet import (
     Cluster,
     ClusterSpec,
@@ -16,6 +28,7 @@ from dispatcher.model.fleet import (
     QueueStatus,
     Recovery,
 )
+from dispatcher.model.logs import LogChunk
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
@@ -32,19 +45,27 @@ __all__ = [
     "Cluster",
     "ClusterSpec",
     "ClusterStatus",
+    "ClusterVerdict",
     "Conflict",
     "Decision",
     "Effect",
+    "Estimate",
+    "Eviction",
+    "Explanation",
     "Fleet",
+    "FleetPreview",
     "Forbidden",
     "Invalid",
     "JobDetails",
+    "JobPreview",
     "JobSpec",
     "JobState",
     "JobSummary",
     "LimitReached",
+    "LogChunk",
     "NodeFilter",
     "NotFound",
+    "OtherJob",
     "PodSet",
     "PodState",
     "PodSummary",
@@ -52,13 +73,18 @@ __all__ = [
     "QueueStatus",
     "Recovery",
     "Refusal",
+    "Remedy",
     "Resources",
     "Scope",
+    "ShareChange",
     "Submission",
+    "SubmissionPreview",
     "Timeout",
     "TokenSummary",
     "Toleration",
     "Unauthenticated",
     "Unavailable",
+    "UsageReport",
+    "UsageRow",
     "Victim",
 ]

@@ -12,15 +12,20 @@ import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
-from dispatcher.client import calls, submitting
-from dispatcher.client.calls import Call, FleetSource, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client import applying, calls, submitting
+from dispatcher.client.applying import FleetSource
+from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
-from dispatcher.client.results import Applied, Changed, Submission
-from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
+from dispatcher.client.reading import LogReading
+from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
+from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
+from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
+from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
+from dispatcher.model.logs import LogChunk
 
 
 class AsyncClient:
@@ -53,6 +58,14 @@ class AsyncClient:
     ) -> Submission:
         return await self._send(await asyncio.to_thread(submitting.submit, jobs, queue, priority, key))
 
+    async def preview_submit(
+        self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
+    ) -> SubmissionPreview:
+        return await self._send(await asyncio.to_thread(submitting.preview, jobs, queue, priority, key))
+
+    async def why(self, job: JobRef) -> Explanation:
+        return await self._send(calls.why(job))
+
     async def get(self, job: JobRef) -> JobDetails:
         return await self._send(calls.get(job))
 
@@ -80,6 +93,17 @@ class AsyncClient:
             pass
         return watch.jobs
 
+    def logs(
+        self,
+        job: JobRef,
+        *,
+        follow: bool = False,
+        pod: str | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
+    ) -> AsyncIterator[LogChunk]:
+        return self._read(LogReading(job, follow, pod, attempt, tail, Retry(self._routes, self._retry_for)))
+
     async def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
         return await self._send(calls.cancel(jobs, labels, check))
 
@@ -101,7 +125,10 @@ class AsyncClient:
         return await self._send(calls.clusters())
 
     async def apply(self, fleet: FleetSource) -> Applied:
-        return await self._send(await asyncio.to_thread(calls.apply, fleet))
+        return await self._send(await asyncio.to_thread(applying.apply, fleet))
+
+    async def preview_apply(self, fleet: FleetSource) -> FleetPreview:
+        return await self._send(await asyncio.to_thread(applying.preview, fleet))
 
     async def delete_queue(self, name: str) -> None:
         await self._send(calls.delete_queue(name))
@@ -133,6 +160,12 @@ class AsyncClient:
     ) -> list[Decision]:
         return await self._gather(calls.audit(job, queue, cluster, since, until, limit))
 
+    async def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
+        return await self._send(calls.usage(by, since, until))
+
+    async def export(self, *, since: Time = None, until: Time = None) -> str:
+        return await self._send(calls.export(since, until))
+
     async def create_token(self, name: str, scope: Scope) -> str:
         return await self._send(calls.create_token(name, scope))
 
@@ -148,10 +181,8 @@ class AsyncClient:
         retry = Retry(self._routes, self._retry_for)
         while True:
             try:
-                send = call.on(retry.channel)
-                return call.read(
-                    await send(call.request, metadata=retry.endpoint.metadata(), timeout=CALL_SECONDS)
-                )
+                answer = call.start(retry)
+                return call.read([message async for message in answer] if call.streams else await answer)
             except grpc.RpcError as error:
                 await asyncio.sleep(retry.pause_after(error, call.reword))
 
@@ -159,6 +190,19 @@ class AsyncClient:
         while not pages.done:
             await self._send(pages.call)
         return pages.items
+
+    async def _read(self, reading: LogReading) -> AsyncIterator[LogChunk]:
+        while True:
+            stream = reading.open()
+            try:
+                async for message in stream:
+                    if chunk := reading.read(message):
+                        yield chunk
+                return
+            except grpc.RpcError as error:
+                await asyncio.sleep(reading.pause_after(error))
+            finally:
+                stream.cancel()
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, timeout: float | None) -> Watch:
         return Watch(calls.selection(jobs, labels), timeout, Retry(self._routes, self._retry_for))

@@ -10,15 +10,20 @@ import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
-from dispatcher.client import calls, submitting
-from dispatcher.client.calls import Call, FleetSource, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client import applying, calls, submitting
+from dispatcher.client.applying import FleetSource
+from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
-from dispatcher.client.results import Applied, Changed, Submission
-from dispatcher.client.retrying import CALL_SECONDS, Retry, Routes
+from dispatcher.client.reading import LogReading
+from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
+from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
+from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
+from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
+from dispatcher.model.logs import LogChunk
 
 
 class Client:
@@ -60,6 +65,16 @@ class Client:
         """
         return self._send(submitting.submit(jobs, queue, priority, key))
 
+    def preview_submit(
+        self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
+    ) -> SubmissionPreview:
+        """What `submit` would do now: where each job would start, or why not. It changes nothing."""
+        return self._send(submitting.preview(jobs, queue, priority, key))
+
+    def why(self, job: JobRef) -> Explanation:
+        """Why a job stands as it does and, if it waits, what would let it start and when it will."""
+        return self._send(calls.why(job))
+
     def get(self, job: JobRef) -> JobDetails:
         """One job, with its spec and its attempts."""
         return self._send(calls.get(job))
@@ -89,6 +104,18 @@ class Client:
             pass
         return watch.jobs
 
+    def logs(
+        self,
+        job: JobRef,
+        *,
+        follow: bool = False,
+        pod: str | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
+    ) -> Iterator[LogChunk]:
+        """Yields what the pods have written. With `follow`, it goes on until the job has ended."""
+        return self._read(LogReading(job, follow, pod, attempt, tail, Retry(self._routes, self._retry_for)))
+
     def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
         """Cancels each job that it can. Then it raises the first refusal, unless `check` is false."""
         return self._send(calls.cancel(jobs, labels, check))
@@ -115,7 +142,11 @@ class Client:
 
     def apply(self, fleet: FleetSource) -> Applied:
         """Replaces the queues and clusters that a fleet lists, all or none. It deletes nothing."""
-        return self._send(calls.apply(fleet))
+        return self._send(applying.apply(fleet))
+
+    def preview_apply(self, fleet: FleetSource) -> FleetPreview:
+        """What each queue would deserve after `apply`. It changes nothing."""
+        return self._send(applying.preview(fleet))
 
     def delete_queue(self, name: str) -> None:
         self._send(calls.delete_queue(name))
@@ -150,6 +181,14 @@ class Client:
         """Decisions, oldest first. `job` also finds those of which it was a victim."""
         return self._gather(calls.audit(job, queue, cluster, since, until, limit))
 
+    def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
+        """Resource-hours by `queue`, `user`, `cluster` or `label:KEY`."""
+        return self._send(calls.usage(by, since, until))
+
+    def export(self, *, since: Time = None, until: Time = None) -> str:
+        """The fleet and its recorded jobs, as the text of a scenario file."""
+        return self._send(calls.export(since, until))
+
     def create_token(self, name: str, scope: Scope) -> str:
         """Returns the secret, which cannot be had again."""
         return self._send(calls.create_token(name, scope))
@@ -166,8 +205,8 @@ class Client:
         retry = Retry(self._routes, self._retry_for)
         while True:
             try:
-                send = call.on(retry.channel)
-                return call.read(send(call.request, metadata=retry.endpoint.metadata(), timeout=CALL_SECONDS))
+                answer = call.start(retry)
+                return call.read(list(answer) if call.streams else answer)
             except grpc.RpcError as error:
                 time.sleep(retry.pause_after(error, call.reword))
 
@@ -175,6 +214,17 @@ class Client:
         while not pages.done:
             self._send(pages.call)
         return pages.items
+
+    def _read(self, reading: LogReading) -> Iterator[LogChunk]:
+        while True:
+            stream = reading.open()
+            try:
+                yield from filter(None, map(reading.read, stream))
+                return
+            except grpc.RpcError as error:
+                time.sleep(reading.pause_after(error))
+            finally:
+                stream.cancel()
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, timeout: float | None) -> Watch:
         return Watch(calls.selection(jobs, labels), timeout, Retry(self._routes, self._retry_for))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,24 +10,30 @@ from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from dispatcher.api.accounting import usage_from_pages
 from dispatcher.api.audit import decision_from_proto
-from dispatcher.api.fleet import cluster_status_from_proto, fleet_to_proto, queue_status_from_proto
+from dispatcher.api.explanations import explanation_from_proto
+from dispatcher.api.fleet import cluster_status_from_proto, queue_status_from_proto
 from dispatcher.api.jobs import JOB_STATES, details_from_proto, job_from_proto, result_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
-from dispatcher.api.v1 import audit_pb2, fleet_pb2, jobs_pb2, tokens_pb2
+from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
+from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
+from dispatcher.api.v1.history_pb2_grpc import HistoryServiceStub
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
 from dispatcher.api.values import duration_to_proto, time_to_proto
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
 from dispatcher.client.arguments import check_type, several, wrong_type
-from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
-from dispatcher.client.results import Applied, Changed
-from dispatcher.model.checks import check_duration, check_fleet, check_priority
+from dispatcher.client.results import Changed
+from dispatcher.client.retrying import CALL_SECONDS, Retry
+from dispatcher.model.accounting import UsageReport
+from dispatcher.model.checks import check_duration, check_priority
 from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
-from dispatcher.model.fleet import ClusterStatus, Fleet, QueueStatus, Recovery
+from dispatcher.model.explanations import Explanation
+from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -37,7 +42,6 @@ JobRef = str | JobSummary  # an id, a name, or an earlier result
 JobRefs = JobRef | Iterable[JobRef]
 Labels = Mapping[str, str] | None
 Time = datetime | float | None
-FleetSource = Fleet | Mapping[str, Any] | FilePath
 
 _PAGE_SIZE = 5_000
 
@@ -50,9 +54,13 @@ class Call(Generic[Result]):
     read: Callable[[Any], Result]
     reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
     foregone: Result | None = None  # the result, if there is no need to ask
+    streams: bool = False  # the answer is a list of messages, and has no deadline
 
-    def on(self, channel: object) -> Any:
-        return getattr(self.stub(channel), self.method)
+    def start(self, retry: Retry[Any]) -> Any:
+        send = getattr(self.stub(retry.channel), self.method)
+        return send(
+            self.request, metadata=retry.endpoint.metadata(), timeout=None if self.streams else CALL_SECONDS
+        )
 
 
 class Pages(Generic[Result]):
@@ -91,11 +99,16 @@ def selection(jobs: Sequence[JobRefs], labels: Labels) -> jobs_pb2.Selection:
     if bool(jobs) == bool(labels):
         raise Invalid("", "name some jobs or give some labels: one of the two")
     check_type("labels", labels, Labels)
-    return jobs_pb2.Selection(jobs=[_name(job) for group in jobs for job in several(group)], labels=labels)
+    return jobs_pb2.Selection(jobs=[job_name(job) for group in jobs for job in several(group)], labels=labels)
 
 
 def get(job: JobRef) -> Call[JobDetails]:
-    return Call(JobServiceStub, "GetJob", jobs_pb2.GetJobRequest(job=_name(job)), details_from_proto)
+    return Call(JobServiceStub, "GetJob", jobs_pb2.GetJobRequest(job=job_name(job)), details_from_proto)
+
+
+def why(job: JobRef) -> Call[Explanation]:
+    request = explanations_pb2.ExplainJobRequest(job=job_name(job))
+    return Call(ExplanationServiceStub, "ExplainJob", request, explanation_from_proto)
 
 
 def jobs(
@@ -148,33 +161,6 @@ def clusters() -> Call[list[ClusterStatus]]:
     )
 
 
-def apply(source: FleetSource) -> Call[Applied]:
-    warnings: list[str] = []
-    fleet = _fleet_of(source, warnings.append)
-    check_fleet(fleet)
-    warnings += fleet.warnings()
-    applied = Applied([q.name for q in fleet.queues], [c.name for c in fleet.clusters], warnings)
-
-    def name_file(refusal: Refusal) -> Refusal:
-        if isinstance(refusal, Invalid) and not isinstance(source, Fleet | Mapping):
-            return InvalidFile(source, refusal)
-        return refusal
-
-    request = fleet_pb2.ApplyFleetRequest(fleet=fleet_to_proto(fleet))
-    return Call(FleetServiceStub, "ApplyFleet", request, lambda _: applied, name_file)
-
-
-def _fleet_of(source: FleetSource, warn: Callable[[str], None]) -> Fleet:
-    if isinstance(source, str | os.PathLike):
-        return read_fleet_file(source, warn)
-    if isinstance(source, Mapping):
-        from dispatcher.formats.fleet import fleet_from_mapping
-
-        return fleet_from_mapping(source, warn)
-    check_type("", source, Fleet)
-    return source
-
-
 def delete_queue(name: str) -> Call[None]:
     request = fleet_pb2.DeleteQueueRequest(name=_text("name", name))
     return Call(FleetServiceStub, "DeleteQueue", request, _nothing)
@@ -213,11 +199,10 @@ def audit(
     job: JobRef | None, queue: str | None, cluster: str | None, since: Time, until: Time, limit: int | None
 ) -> Pages[Decision]:
     request = audit_pb2.ListDecisionsRequest(
-        job=_name(job or ""),
+        job=job_name(job or ""),
         queue=_text("queue", queue),
         cluster=_text("cluster", cluster),
-        since=time_to_proto(_seconds("since", since)),
-        until=time_to_proto(_seconds("until", until)),
+        **_period(since, until),
     )
     return Pages(
         AuditServiceStub,
@@ -226,6 +211,16 @@ def audit(
         lambda page: map(decision_from_proto, page.decisions),
         limit,
     )
+
+
+def usage(by: str, since: Time, until: Time) -> Call[UsageReport]:
+    request = history_pb2.GetUsageRequest(by=_text("by", by), **_period(since, until))
+    return Call(HistoryServiceStub, "GetUsage", request, usage_from_pages, streams=True)
+
+
+def export(since: Time, until: Time) -> Call[str]:
+    request = history_pb2.ExportScenarioRequest(**_period(since, until))
+    return Call(HistoryServiceStub, "ExportScenario", request, _joined_text, streams=True)
 
 
 def create_token(name: str, scope: Scope) -> Call[str]:
@@ -256,7 +251,7 @@ def _change(method: str, request: Any, check: bool) -> Call[Changed]:
     return Call(JobServiceStub, method, request, read, foregone=foregone)
 
 
-def _name(job: JobRef) -> str:
+def job_name(job: JobRef) -> str:
     if not isinstance(job, JobRef):
         raise wrong_type("job", "an id, a name or an earlier result", job)
     return job if isinstance(job, str) else job.id
@@ -265,6 +260,17 @@ def _name(job: JobRef) -> str:
 def _text(field: str, text: str | None) -> str:
     check_type(field, text, str | None)
     return text or ""
+
+
+def _period(since: Time, until: Time) -> dict[str, Any]:
+    return {
+        "since": time_to_proto(_seconds("since", since)),
+        "until": time_to_proto(_seconds("until", until)),
+    }
+
+
+def _joined_text(pieces: Iterable[history_pb2.ExportScenarioResponse]) -> str:
+    return "".join(piece.text for piece in pieces)
 
 
 def _seconds(field: str, time: Time) -> float | None:

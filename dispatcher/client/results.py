@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.errors import Refusal
+from dispatcher.model.explanations import ShareChange
 
 
 class Submission(list[JobSummary]):
@@ -32,6 +33,13 @@ class Applied:
     queues: list[str]
     clusters: list[str]
     warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class FleetPreview(Applied):
+    """What applying a fleet would do. `shares` has every queue, parents before their children."""
+
+    shares: list[ShareChange]
 
 
 class Timeout(TimeoutError):

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from dispatcher.api.connection import MAX_REQUEST_BYTES
+from dispatcher.api.explanations import preview_from_proto
 from dispatcher.api.jobs import job_from_proto
 from dispatcher.api.specs import spec_to_proto
+from dispatcher.api.v1.explanations_pb2 import PreviewJobsResponse
+from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.client.arguments import check_type, several
@@ -21,6 +24,7 @@ from dispatcher.client.files import FilePath, InvalidFile, read_job_file
 from dispatcher.client.results import Submission
 from dispatcher.model.checks import check_job, check_name, check_priority, check_text, quoted
 from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
 
@@ -33,6 +37,20 @@ _FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
 def submit(
     sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
 ) -> Call[Submission]:
+    batch = _gather(sources, queue, priority, key)
+    return Call(JobServiceStub, "SubmitJobs", batch.request, batch.read, batch.name_file)
+
+
+def preview(
+    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
+) -> Call[SubmissionPreview]:
+    batch = _gather(sources, queue, priority, key)
+    return Call(ExplanationServiceStub, "PreviewJobs", batch.request, batch.read_preview, batch.name_file)
+
+
+def _gather(
+    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
+) -> _Batch:
     check_type("queue", queue, str | None)
     check_type("priority", priority, int | None)
     check_type("key", key, str | None)
@@ -44,7 +62,7 @@ def submit(
             batch.add(source)
     if batch.request.ByteSize() > MAX_REQUEST_BYTES:
         raise Invalid("", f"the jobs take more than {MAX_REQUEST_BYTES >> 20} MiB; submit them in parts")
-    return Call(JobServiceStub, "SubmitJobs", batch.request, batch.read, batch.name_file)
+    return batch
 
 
 class _Batch:
@@ -74,6 +92,10 @@ class _Batch:
 
     def read(self, response: SubmitJobsResponse) -> Submission:
         return Submission(map(job_from_proto, response.jobs), [*self._warnings, *response.warnings])
+
+    def read_preview(self, response: PreviewJobsResponse) -> SubmissionPreview:
+        found = preview_from_proto(response)
+        return SubmissionPreview(found.jobs, (*self._warnings, *found.warnings))
 
     def name_file(self, refusal: Refusal) -> Refusal:
         if isinstance(refusal, Invalid) and (match := _FIELD_OF_JOB.fullmatch(refusal.field)):

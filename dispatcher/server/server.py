@@ -21,7 +21,9 @@ from dispatcher.api.v1.agent_logs_pb2_grpc import add_AgentLogServiceServicer_to
 from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
 from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
+from dispatcher.api.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
+from dispatcher.api.v1.logs_pb2_grpc import add_LogServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
@@ -41,7 +43,9 @@ from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
+from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
+from dispatcher.server.services.logs import LogService
 from dispatcher.server.services.tokens import TokenService
 from dispatcher.server.storage import Storage
 from dispatcher.server.tokens import Tokens
@@ -141,6 +145,8 @@ class Server:
         add_JobServiceServicer_to_server(JobService(core), listener)
         add_FleetServiceServicer_to_server(FleetService(core, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(core), listener)
+        add_HistoryServiceServicer_to_server(HistoryService(core), listener)
+        add_LogServiceServicer_to_server(LogService(core, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
         add_AgentLogServiceServicer_to_server(AgentLogService(core, self.logs.suppliers), listener)

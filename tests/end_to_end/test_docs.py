@@ -21,7 +21,8 @@ def examples(page, language):
 def test_the_shell_example(service):
     [script] = examples(COMMANDS, "sh")
     output = service.shell(script)
-    assert Path(re.search(r"\S+\.log", output)[0]).read_text() == "this is copy 0\n"
+    assert "\nthis is copy 0\n" in output
+    assert "[main-1] rank 1 of 2\n" in output
     assert re.search(r"east +Chosen", output)
 
 
@@ -35,9 +36,9 @@ def test_the_python_examples(service):
     blocking, asynchronous, refused = (
         service.shell(shlex.join([sys.executable, "-c", code])) for code in examples(API, "python")
     )
-    assert [line.split()[:3] for line in blocking.splitlines()] == [
-        ["greet-0", "Succeeded", "0"],
-        ["greet-1", "Succeeded", "0"],
+    assert [line.split() for line in blocking.splitlines()] == [
+        ["greet-0", "Succeeded", "0", "hello"],
+        ["greet-1", "Succeeded", "0", "hello"],
     ]
     assert asynchronous.endswith("nap Cancelled\n")
     assert refused.startswith("jobs[0].queue - ")

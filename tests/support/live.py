@@ -178,6 +178,25 @@ class LiveService:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "-o", "json", **options).stdout)
 
+    def on_terminal(self, *arguments, meanwhile=lambda screen: None):
+        """Runs a `dispatcher` command on a terminal, and returns its exit code and what it wrote there."""
+        assert self.address
+        ours, theirs = os.openpty()
+        environment = {**self.environment, "TERM": "xterm", "COLUMNS": "200"}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs}
+        process = subprocess.Popen((*DISPATCHER, *arguments), cwd=self.folder, env=environment, **streams)
+        os.close(theirs)
+        screen = b""
+        # Reading fails, and does not merely end, once the command has gone.
+        with (
+            os.fdopen(ours, "rb", buffering=0) as terminal,
+            suppress(OSError),
+        ):
+            while written := terminal.read(65_536):
+                screen += written
+                meanwhile(screen)
+        return process.wait(PATIENCE), screen
+
     def shell(self, script):
         """Runs commands as a user types them, stopping at the first that fails, and returns their output."""
         assert self.address

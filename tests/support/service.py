@@ -12,7 +12,16 @@ from google.protobuf.message_factory import GetMessageClass
 from dispatcher.api import agents
 from dispatcher.api.agents import Hello, Orders, Update, Welcome
 from dispatcher.api.specs import spec_to_proto
-from dispatcher.api.v1 import agent_logs_pb2, agent_pb2, audit_pb2, fleet_pb2, jobs_pb2, tokens_pb2
+from dispatcher.api.v1 import (
+    agent_logs_pb2,
+    agent_pb2,
+    audit_pb2,
+    fleet_pb2,
+    history_pb2,
+    jobs_pb2,
+    logs_pb2,
+    tokens_pb2,
+)
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
@@ -24,7 +33,16 @@ PATIENCE = 20  # seconds
 
 METHODS = {
     method.name: method
-    for module in (agent_logs_pb2, agent_pb2, audit_pb2, fleet_pb2, jobs_pb2, tokens_pb2)
+    for module in (
+        agent_logs_pb2,
+        agent_pb2,
+        audit_pb2,
+        fleet_pb2,
+        history_pb2,
+        jobs_pb2,
+        logs_pb2,
+        tokens_pb2,
+    )
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }

@@ -1,0 +1,58 @@
+"""What a dry run prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from dispatcher.cli.audit import nodes_text, victim_text
+from dispatcher.cli.output import table
+from dispatcher.model.explanations import JobPreview
+from dispatcher.model.resources import PODS, format_amount
+from dispatcher.model.wording import amounts_text, counted, joined
+
+if TYPE_CHECKING:
+    from dispatcher.client import FleetPreview
+
+
+def submission_preview(jobs: Sequence[JobPreview]) -> Iterator[str]:
+    """Neighbours that would fare alike, such as the end of a sweep, share a line."""
+    for _, group in groupby(jobs, key=lambda job: (job.queue, _fate(job), job.victims)):
+        first, *rest = group
+        names = f"{first.name} to {rest[-1].name} ({counted(len(rest) + 1, 'job')})" if rest else first.name
+        yield f"{names} {_fate(first)}"
+        yield from (
+            f"  Victim: {victim_text(victim, 'would be evicted', 'would lose')}" for victim in first.victims
+        )
+
+
+def fleet_preview(preview: FleetPreview) -> list[str]:
+    return table(
+        ("QUEUE", "DESERVES NOW", "WOULD DESERVE", "CHANGE"),
+        (
+            (
+                share.queue,
+                "(new)" if share.before is None else amounts_text(share.before),
+                amounts_text(share.after),
+                _difference(share.before or {}, share.after),
+            )
+            for share in preview.shares
+        ),
+    )
+
+
+def _fate(job: JobPreview) -> str:
+    if job.cluster:
+        when = " once its victims are gone" if job.reason else ""
+        return joined(f"would start on {job.cluster}{when}", nodes_text(job.nodes))
+    return joined("would wait", job.reason, job.message)
+
+
+def _difference(before: Mapping[str, int], after: Mapping[str, int]) -> str:
+    changes = {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*before, *after} - {PODS})}
+    return ", ".join(
+        f"{name} {'+' if change > 0 else '-'}{format_amount(name, abs(change))}"
+        for name, change in changes.items()
+        if change
+    )

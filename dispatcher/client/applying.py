@@ -1,0 +1,65 @@
+"""From a fleet, a mapping or a file to the call that applies it, or tries it out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from dispatcher.api.explanations import share_change_from_proto
+from dispatcher.api.fleet import fleet_to_proto
+from dispatcher.api.v1.explanations_pb2 import PreviewFleetResponse
+from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
+from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
+from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
+from dispatcher.client.arguments import check_type
+from dispatcher.client.calls import Call
+from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
+from dispatcher.client.results import Applied, FleetPreview
+from dispatcher.model.checks import check_fleet
+from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.fleet import Fleet
+
+FleetSource = Fleet | Mapping[str, Any] | FilePath
+
+
+def apply(source: FleetSource) -> Call[Applied]:
+    request, applied = _prepare(source)
+    return Call(FleetServiceStub, "ApplyFleet", request, lambda _: applied, partial(_name_file, source))
+
+
+def preview(source: FleetSource) -> Call[FleetPreview]:
+    request, applied = _prepare(source)
+
+    def read(response: PreviewFleetResponse) -> FleetPreview:
+        shares = list(map(share_change_from_proto, response.queues))
+        return FleetPreview(applied.queues, applied.clusters, applied.warnings, shares)
+
+    return Call(ExplanationServiceStub, "PreviewFleet", request, read, partial(_name_file, source))
+
+
+def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
+    warnings: list[str] = []
+    fleet = _fleet_of(source, warnings.append)
+    check_fleet(fleet)
+    warnings += fleet.warnings()
+    applied = Applied([q.name for q in fleet.queues], [c.name for c in fleet.clusters], warnings)
+    return ApplyFleetRequest(fleet=fleet_to_proto(fleet)), applied
+
+
+def _name_file(source: FleetSource, refusal: Refusal) -> Refusal:
+    if isinstance(refusal, Invalid) and not isinstance(source, Fleet | Mapping):
+        return InvalidFile(source, refusal)
+    return refusal
+
+
+def _fleet_of(source: FleetSource, warn: Callable[[str], None]) -> Fleet:
+    if isinstance(source, str | os.PathLike):
+        return read_fleet_file(source, warn)
+    if isinstance(source, Mapping):
+        from dispatcher.formats.fleet import fleet_from_mapping
+
+        return fleet_from_mapping(source, warn)
+    check_type("", source, Fleet)
+    return source

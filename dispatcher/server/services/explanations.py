@@ -1,0 +1,30 @@
+"""ExplanationService."""
+
+from __future__ import annotations
+
+import asyncio
+
+from dispatcher.api.explanations import explanation_to_proto, preview_to_proto, share_change_to_proto
+from dispatcher.api.fleet import fleet_from_proto
+from dispatcher.api.v1 import explanations_pb2 as pb
+from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceServicer
+from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
+from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
+from dispatcher.server.calls import Context, current_caller
+from dispatcher.server.explaining import Explainer
+
+
+class ExplanationService(ExplanationServiceServicer):
+    def __init__(self, explainer: Explainer) -> None:
+        self._explainer = explainer
+
+    async def ExplainJob(self, request: pb.ExplainJobRequest, context: Context) -> pb.ExplainJobResponse:
+        return explanation_to_proto(await self._explainer.why(current_caller(), request.job))
+
+    async def PreviewJobs(self, request: SubmitJobsRequest, context: Context) -> pb.PreviewJobsResponse:
+        preview = await self._explainer.preview_submission(current_caller(), request)
+        return await asyncio.to_thread(preview_to_proto, preview)  # it may list 100,000 jobs
+
+    async def PreviewFleet(self, request: ApplyFleetRequest, context: Context) -> pb.PreviewFleetResponse:
+        changes = await self._explainer.preview_fleet(fleet_from_proto(request.fleet))
+        return pb.PreviewFleetResponse(queues=map(share_change_to_proto, changes))

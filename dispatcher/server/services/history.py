@@ -1,0 +1,35 @@
+"""HistoryService."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from dispatcher.api.accounting import usage_page, usage_row_to_proto
+from dispatcher.api.v1 import history_pb2 as pb
+from dispatcher.api.v1.history_pb2_grpc import HistoryServiceServicer
+from dispatcher.api.values import read_time
+from dispatcher.server import paging
+from dispatcher.server.calls import Context, current_caller
+from dispatcher.server.core import Core
+from dispatcher.server.export import export_scenario
+from dispatcher.server.usage import usage_report
+
+
+class HistoryService(HistoryServiceServicer):
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def GetUsage(
+        self, request: pb.GetUsageRequest, context: Context
+    ) -> AsyncIterator[pb.GetUsageResponse]:
+        since, until = read_time(request, "since"), read_time(request, "until")
+        report = await usage_report(self._core, current_caller(), request.by, since, until)
+        for rows in paging.by_bytes(map(usage_row_to_proto, report.rows)) if report.rows else [[]]:
+            yield usage_page(report, rows)
+
+    async def ExportScenario(
+        self, request: pb.ExportScenarioRequest, context: Context
+    ) -> AsyncIterator[pb.ExportScenarioResponse]:
+        since, until = read_time(request, "since"), read_time(request, "until")
+        for text in await export_scenario(self._core, since, until):
+            yield pb.ExportScenarioResponse(text=text)
