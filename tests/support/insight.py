@@ -1,0 +1,167 @@
+"""Asks a hand-driven engine why and when, does what it suggests, and makes random fleets to ask about."""
+
+import random
+from dataclasses import replace
+
+from dispatcher.model.explanations import Action
+from dispatcher.model.fleet import Fleet
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import JobState, Outcome, PodState
+from dispatcher.scheduling.insight.diagnosis import diagnose
+from dispatcher.scheduling.insight.estimates import Outlook
+from dispatcher.scheduling.insight.naming import Naming
+from dispatcher.scheduling.insight.snapshots import Snapshot
+from dispatcher.scheduling.insight.trials import tried, worth_saying
+from tests.support.engine import Bench
+from tests.support.scenarios import cluster, job, nodes, pods
+
+EVERYONE = Naming(lambda queue: True)
+
+
+def never():
+    return False
+
+
+def finish(work):
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value
+
+
+class Desk(Bench):
+    """Its pods start at once, and a second passes before each submission."""
+
+    def __init__(self, clusters, queues=()):
+        self.entries = {}
+        super().__init__(clusters, queues)
+
+    def put(self, *entries):
+        self.entries.update((entry["name"], entry) for entry in entries)
+        self.submit(*entries, after=1)
+        for name in [name for name, row in self.rows.jobs.items() if row.state is JobState.STARTING]:
+            self.report(name, running=True)
+
+    def diagnosis(self, name, naming=EVERYONE):
+        return diagnose(self.engine, self.engine.job(name), self.now, naming)
+
+    def why(self, name, naming=EVERYONE):
+        found, snapshot = self.diagnosis(name, naming), Snapshot(self.engine.state, self.now)
+        remedies = [finish(tried(remedy, name, snapshot, naming, never)) for remedy in found.remedies]
+        estimate = found.estimate or finish(Outlook(snapshot, never).estimate(name, naming, self.now, never))
+        return replace(found, remedies=worth_saying(remedies), estimate=estimate)
+
+    def starts_after(self, remedy, name):
+        """Does as a user or an admin would, and lets any victims go."""
+        name = self._follow(remedy, name) or name
+        self.step()
+        if self.state(name)[1] == "WaitingForVictims" and remedy.action != Action.WAIT:
+            self.let_all_go(within=float("inf"))
+        return self.job(name).attempts > 0 and self.job(name).state is not JobState.PENDING
+
+    def let_all_go(self, within):
+        for run in list(self.engine.state.run_of.values()):
+            told = [pod.stop_at for pod in run.attempt.pods if pod.state is PodState.RELEASING]
+            if told and max(told) + run.attempt.terms.grace <= within:
+                self.let_go(run.attempt.job)
+
+    def _follow(self, remedy, name):
+        engine, entry, now = self.engine, self.entries[name], self.now
+        match remedy.action:
+            case Action.RELEASE:
+                engine.release(name, "ada", now)
+            case Action.WAIT:
+                self.now += remedy.value
+                self.let_all_go(within=self.now)
+            case Action.END_JOBS:
+                self._end([other.id for other in remedy.jobs])
+            case Action.SET_PRIORITY:
+                engine.set_priority(name, remedy.value, "ada", now)
+            case Action.SET_TIME_LIMIT:
+                return self._again(entry, timeLimit=remedy.value)
+            case Action.FEWER_PODS:
+                return self._again(
+                    entry, podSets=[{**entry["podSets"][0], "count": remedy.value, "min": None}]
+                )
+            case Action.ALLOW_CLUSTER:
+                return self._again(entry, clusters=[*entry["clusters"], remedy.cluster])
+            case Action.RAISE_CAPABILITY:
+                spec = self.queue(remedy.queue).spec
+                raised = replace(spec, capability={**spec.capability, **remedy.resources})
+                engine.apply(Fleet(queues=(raised,)), "admin", now)
+            case Action.ADD_NODES:
+                labels = {"rack": "new", **entry["podSets"][0].get("nodeSelector", {})}
+                new = [
+                    Node(f"new-{n}", Resources(remedy.resources), labels=labels) for n in range(remedy.value)
+                ]
+                target = remedy.cluster or "new"
+                engine.connect(target, [*self.nodes.get(target, ()), *new], now)
+            case Action.UNCORDON:
+                engine.uncordon(remedy.cluster, "admin", now)
+            case Action.CONNECT:
+                engine.connect(remedy.cluster, self.nodes[remedy.cluster], now)
+        return None
+
+    def _end(self, names):
+        for name in names:
+            if self.job(name).state is JobState.PENDING:
+                self.engine.cancel(name, "ada", self.now)
+            else:
+                attempt = self.attempt(name)
+                report = AttemptReport(attempt.id, gone=True, outcome=Outcome.SUCCEEDED)
+                self.engine.report(attempt.cluster, report, self.now)
+
+    def _again(self, entry, **changes):
+        self.engine.cancel(entry["name"], "ada", self.now)
+        self.add({**entry, **changes, "name": "again"})
+        return "again"
+
+
+def random_fleet(chance):
+    clusters = [
+        cluster(
+            name,
+            *(
+                nodes(rack, chance.randint(1, 2), {"rack": rack}, cpu=8, gpu=chance.choice([0, 4, 4]))
+                for rack in "ab"
+            ),
+            cost=chance.randint(1, 2),
+        )
+        for name in ("east", "west")[: chance.randint(1, 2)]
+    ]
+    queues = [
+        {"name": "lab", "weight": 2, "capability": chance.choice([{}, {"cpu": 20}])},
+        {"name": "vision", "parent": "lab", "guarantee": chance.choice([{}, {"cpu": 8}])},
+        {"name": "speech", "parent": "lab", "minRuntime": chance.choice([0, 50])},
+        {"name": "ads", "capability": chance.choice([{}, {"cpu": 10}])},
+    ]
+    return clusters, queues
+
+
+def random_job(chance, name, limited=0.7):
+    count = chance.choice([1, 1, 2, 3, 4])
+    sets = [pods("p", count, cpu=chance.choice([1, 2, 4, 8]), gpu=chance.choice([0, 0, 1, 4]))]
+    if chance.random() < 0.2:
+        sets[0]["min"] = 1
+    if chance.random() < 0.2:
+        sets.append(pods("q", cpu=2))
+    fields = {"queue": chance.choice(["vision", "speech", "ads"]), "priority": chance.choice([0, 0, 5])}
+    fields["grace"] = chance.choice([5, 30])
+    if chance.random() < limited:
+        fields["timeLimit"] = chance.randrange(100, 5000)
+    extras = {"sameDomain": "rack", "clusters": ["east"], "preemptible": False, "retries": 1}
+    return job(
+        name, *sets, **fields, **{key: value for key, value in extras.items() if chance.random() < 0.15}
+    )
+
+
+def random_desk(seed, jobs=12):
+    chance = random.Random(seed)
+    desk = Desk(*random_fleet(chance))
+    for number in range(jobs):
+        desk.let_all_go(within=desk.now + 20)
+        desk.put(random_job(chance, f"j{number}"))
+    return desk
