@@ -22,6 +22,7 @@ from dispatcher.scheduling.sites import Run
 
 MOST_JOBS_LISTED = 1_000
 _MOST_CLUSTERS = 2  # to uncordon or connect
+_HOPELESS = (Verdict.NEVER_FITS, Verdict.NOT_ALLOWED, Verdict.UNSUITABLE)
 _TIME_TO_ACT = 0.1  # the part of a gap that is left for submitting the job again
 
 
@@ -113,7 +114,8 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
 
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
-    if situation.ways or any(f.verdict not in _HOPELESS and len(f.site.table) for f in situation.footings):
+    could_hold_it = any(f.verdict not in _HOPELESS and len(f.site.table) for f in situation.footings)
+    if situation.ways or situation.job.avoid or could_hold_it:
         return
     small = [f for f in situation.footings if f.verdict is Verdict.NEVER_FITS and f.site.usable]
     footing = max(small, key=lambda footing: footing.part_held, default=None)
@@ -123,7 +125,8 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
         nodes -= pods_held(gang, sets[0][0], footing.site.table, footing.site.table.capacity)
     names = {name for pods, _ in sets for name in pods.shape.requests}
     each = Resources({name: max(pods.shape.requests[name] for pods, _ in sets) for name in names})
-    what = f"{counted(nodes, 'more node' if footing else 'node')} that it may use, of at least {amounts_text(each)}"
+    what = counted(nodes, "more node" if footing else "node")
+    what += f" that it may use, of at least {amounts_text(each)}"
     what += f", in one {gang.same_domain}" if gang.same_domain else ""
     if footing:
         name = footing.site.name
@@ -136,9 +139,6 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
         yield Remedy(
             Action.ADD_NODES, f"have an admin connect a {kind} with {what}", None, nodes, resources=each
         )
-
-
-_HOPELESS = (Verdict.NEVER_FITS, Verdict.NOT_ALLOWED, Verdict.UNSUITABLE)
 
 
 def _shorten(situation: Situation) -> Iterator[Remedy]:

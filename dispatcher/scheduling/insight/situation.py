@@ -23,6 +23,8 @@ from dispatcher.scheduling.placement import Placement
 from dispatcher.scheduling.reservations import Reservation
 from dispatcher.scheduling.sites import Run, Site
 
+_NEARLY = 0.999  # a cluster that lacks room comes after those that have it
+
 
 class Keeper(NamedTuple):
     """A job for which room is kept, and when time limits say that it can start."""
@@ -147,7 +149,7 @@ class Situation:
             lacks = [(shortfall(self.gang, m.counts, site.table, site.table.room), m) for m in minimums]
             (part, message), minimum = max(lacks, key=lambda lack: lack[0].part_held)
             return Footing(site, Verdict.NO_ROOM, message, minimum, min(part, _NEARLY))
-        keepers = tuple(Keeper(r.job, r.room.start) for r in self._reservations_on(site) if r.room)
+        keepers = tuple(self._keeper(r, r.room.start) for r in self._reservations_on(site) if r.room)
         if keepers and not any(minimum.layout(site).fits(self.room_for_it(site)) for minimum in fitting):
             message = f"has room for it, but {self._kept_text(list(keepers))}"
             return Footing(site, Verdict.ROOM_RESERVED, message, fitting[0], 1, keepers)
@@ -189,10 +191,11 @@ class Situation:
                 if queue in reservation.capabilities:
                     start, held = reservation.under_capabilities[queue]
                     if not self._ends_by(start) and any(self.leaf.lacks(r, {queue: held}) for r in within):
-                        yield Keeper(reservation.job, start)
+                        yield self._keeper(reservation, start)
+
+    def _keeper(self, reservation: Reservation, start: float | None) -> Keeper:
+        """A start that has passed says nothing: something other than time holds that job up."""
+        return Keeper(reservation.job, start if start is not None and start > self.now else None)
 
     def _ends_by(self, start: float | None) -> bool:
         return start is not None and self.job.ends_by(self.now) <= start
-
-
-_NEARLY = 0.999  # a cluster that lacks room comes after those that have it

@@ -77,6 +77,7 @@ def test_a_copy_is_of_the_moment_of_its_snapshot_whatever_the_engine_does_next()
     desk.put(job("sweep", pods(count=2, cpu=8), timeLimit=100, grace=0, copies=3))
     snapshot = Snapshot(desk.engine.state, desk.now)
     desk.engine.cancel("sweep-0", "ada", desk.now)
+    desk.step()
     desk.let_go("sweep-0")
     assert desk.state("sweep-1")[0] == "Starting"
     assert finish(Outlook(snapshot, never).estimate("sweep-2", EVERYONE, desk.now, never)).start == 201

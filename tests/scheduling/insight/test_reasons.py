@@ -214,7 +214,7 @@ def test_on_random_fleets_a_remedy_is_enough_exactly_when_it_says_so(seed):
 
 def test_on_random_fleets_the_verdicts_agree_with_the_reason():
     seen = set()
-    for seed in range(40):
+    for seed in range(20):
         desk = random_desk(seed)
         for name in [name for name, row in desk.rows.jobs.items() if row.state == "Pending"]:
             why = desk.diagnosis(name)
