@@ -10,7 +10,6 @@ from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.limits import MAX_KEY_LENGTH
-from dispatcher.model.states import AttemptState
 
 LABEL_PREFIX = "label:"
 _GROUPINGS = ("queue", "user", "cluster")
@@ -41,9 +40,7 @@ def check_grouping(by: str) -> None:
 
 def charges(attempt: Attempt, since: float, until: float) -> Iterator[tuple[str, float]]:
     """Each resource's amount times seconds, from when a pod was sent until it ended or was told to stop."""
-    if attempt.state is AttemptState.CLAIMING:
-        return
-    since = max(since, attempt.admitted_at)  # a claim's pods were booked before that
+    since = max(since, attempt.admitted_at)  # if it had victims, its pods were booked before that
     spans = Counter((pod.set, pod.booked_at, pod.stop_at) for pod in attempt.pods)
     requests = {pods.name: pods.shape.requests for pods in attempt.terms.gang.sets}
     for (pod_set, booked_at, stop_at), pods in spans.items():

@@ -9,7 +9,7 @@ from dispatcher.server.usage import settled_span
 from dispatcher.simulation.recording import Recording, check_size
 from dispatcher.simulation.replays import CLUSTER_CHANGES
 from dispatcher.store import history
-from dispatcher.store.history import Window
+from dispatcher.store.history import Pages, Window
 from dispatcher.store.loading import load_fleet
 
 _LETTERS_IN_PIECE = 2**18  # each of at most four bytes
@@ -19,9 +19,9 @@ async def export_scenario(core: Core, since: float | None, until: float | None) 
     """In pieces of at most 1 MiB. All the work is done on readers' threads."""
     window = Window(*await settled_span(core, since, until))
     recording = await core.storage.read(_begin, window, core.clock.now())
-    seqs = await core.storage.read(history.seqs_in, window)
-    while seqs:
-        seqs = await core.storage.read(_add_page, recording, window, seqs)
+    pages = Pages(window)
+    while pages.more:
+        await core.storage.read(_add_page, recording, pages)
     return await core.storage.read(_finish, recording, window)
 
 
@@ -29,11 +29,10 @@ def _begin(connection: Connection, window: Window, now: float) -> Recording:
     return Recording(load_fleet(connection), window.since, window.until, now)
 
 
-def _add_page(connection: Connection, recording: Recording, window: Window, seqs: range) -> range:
-    records, left = history.read_page(connection, window, seqs)
+def _add_page(connection: Connection, recording: Recording, pages: Pages) -> None:
+    records = pages.read(connection)
     holds = history.holds_of(connection, [record.job.id for record in records])
     recording.add((record.job, record.attempts, holds.get(record.job.id, ())) for record in records)
-    return left
 
 
 def _finish(connection: Connection, recording: Recording, window: Window) -> list[str]:

@@ -11,7 +11,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.server.access import Caller
 from dispatcher.server.core import Core
-from dispatcher.store.history import Record, Window, pruned_in, read_page, seqs_in
+from dispatcher.store.history import Pages, Record, Window, pruned_in
 
 
 async def usage_report(
@@ -20,9 +20,8 @@ async def usage_report(
     check_grouping(by)
     start, end = await settled_span(core, since, until)
     tally = _Tally(Window(start, end, caller.queues, only_started=True), by)
-    seqs = await core.storage.read(seqs_in, tally.window)
-    while seqs:
-        seqs = await core.storage.read(tally.add_page, seqs)
+    while tally.pages.more:
+        await core.storage.read(tally.add_page)
     return await core.storage.read(tally.report, since)
 
 
@@ -41,30 +40,28 @@ class _Tally:
     """Its methods run on a reader's thread, one after another."""
 
     def __init__(self, window: Window, by: str) -> None:
-        self.window = window
+        self._window = window
         self._by = by
-        self._label = by.removeprefix(LABEL_PREFIX) if by.startswith(LABEL_PREFIX) else None
+        self.pages = Pages(window, by.removeprefix(LABEL_PREFIX) if by.startswith(LABEL_PREFIX) else None)
         self._jobs: Counter[str] = Counter()
         self._hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
 
-    def add_page(self, connection: Connection, seqs: range) -> range:
-        records, left = read_page(connection, self.window, seqs, self._label)
-        for record in records:
+    def add_page(self, connection: Connection) -> None:
+        for record in self.pages.read(connection):
             charged = set()
             for attempt in record.attempts:
                 name = self._payer(record, attempt)
-                for resource, amount_seconds in charges(attempt, self.window.since, self.window.until):
+                for resource, amount_seconds in charges(attempt, self._window.since, self._window.until):
                     self._hours[name][resource] += amount_seconds / 3600
                     charged.add(name)
             self._jobs.update(charged)
-        return left
 
     def report(self, connection: Connection, since: float | None) -> UsageReport:
         rows = tuple(
             UsageRow(name, self._jobs[name], dict(sorted(self._hours[name].items())))
             for name in sorted(self._hours)
         )
-        return UsageReport(self._by, since, self.window.until, rows, pruned_in(connection, self.window))
+        return UsageReport(self._by, since, self._window.until, rows, pruned_in(connection, self._window))
 
     def _payer(self, record: Record, attempt: Attempt) -> str:
         names = {"queue": record.job.queue, "user": record.job.user, "cluster": attempt.cluster}

@@ -24,6 +24,7 @@ from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events,
 _DIGITS = 3  # of a time
 _LEAST_BYTES_OF_JOB = 75
 _NAMES_SHOWN = 10
+_TERMS_KEPT = 5_000
 
 
 @dataclass(slots=True)
@@ -51,17 +52,19 @@ class Recording:
         self._sites = {cluster.spec.name: Site(cluster, (), now) for cluster in fleet.clusters}
         self._jobs: list[_RecordedJob] = []
         self._profiles: dict[str, _Profile] = {}  # by text, which is far smaller than terms are
+        self._recent: dict[Terms, _Profile | None] = {}
         self._labels: set[str] = set()  # of nodes; those that some job chooses by
         self._ran_on: set[str] = set()
         self._held = self._homeless = self._least_bytes = 0
 
     def add(self, page: Iterable[tuple[Job, Sequence[Attempt], Sequence[tuple[float, bool]]]]) -> None:
-        profiles: dict[Terms, _Profile | None] = {}
+        if len(self._recent) > _TERMS_KEPT:
+            self._recent.clear()
         for job, attempts, holds in page:
             self._ran_on.update(attempt.cluster for attempt in attempts)
-            if job.terms not in profiles:
-                profiles[job.terms] = self._profile(job.terms)
-            if (profile := profiles[job.terms]) is None:
+            if job.terms not in self._recent:
+                self._recent[job.terms] = self._profile(job.terms)
+            if (profile := self._recent[job.terms]) is None:
                 self._homeless += 1
             elif replay := replay_of(job, attempts, holds, self._since, self._until, self._now):
                 self._jobs.append(_RecordedJob(job.name, job.queue, job.priority, profile, replay))

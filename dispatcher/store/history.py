@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Select, func, select
 
 from dispatcher.model.decisions import Kind
 from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.specs import Terms
+from dispatcher.model.states import AttemptState
 from dispatcher.store import bulk, rows
 from dispatcher.store.documents import TERMS
 from dispatcher.store.retention import pruned_until
 from dispatcher.store.tables import attempts, decisions, jobs, labels, terms
 
 _JOBS_IN_PAGE = 500
+_TERMS_KEPT = 5_000  # from page to page
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +39,50 @@ class Record:
     label: str  # the value of the label that was asked for
 
 
-def seqs_in(connection: Connection, window: Window) -> range:
-    """All of its jobs are among these. Pages go by `seq`, so a job that ends meanwhile is still read once."""
+class Pages:
+    """They go by `seq`, so a job that ends between two of them is still read exactly once."""
+
+    def __init__(self, window: Window, label: str | None = None) -> None:
+        self.more = True
+        self._window = window
+        self._label = label
+        self._seqs: range | None = None  # those that are left
+        self._terms: dict[str, Terms] = {}
+
+    def read(self, connection: Connection) -> list[Record]:
+        seqs = self._seqs or _seqs_in(connection, self._window)
+        page = connection.execute(_jobs_among(seqs, self._window).limit(_JOBS_IN_PAGE)).all()
+        self._seqs = range(page[-1].seq + 1 if len(page) == _JOBS_IN_PAGE else seqs.stop, seqs.stop)
+        self.more = bool(self._seqs)
+
+        self._load_terms(connection, {row.terms_id for row in page})
+        found = {job.id: job for job in rows.jobs_from(page, self._terms)}
+        tried = defaultdict(list)
+        query = select(attempts).where(attempts.c.job_id.in_(found)).order_by(attempts.c.number)
+        for row in connection.execute(query):
+            if row.state != AttemptState.CLAIMING:
+                tried[row.job_id].append(rows.attempt_from(row, found[row.job_id].terms))
+        values = _label_values(connection, self._label, {row.spec_id for row in page}) if self._label else {}
+        return [Record(found[row.id], tried[row.id], values.get(row.spec_id, "")) for row in page]
+
+    def _load_terms(self, connection: Connection, ids: set[str]) -> None:
+        if len(self._terms) > _TERMS_KEPT:
+            self._terms.clear()
+        stored = connection.execute(select(terms).where(terms.c.id.in_(ids - self._terms.keys())))
+        self._terms.update((row.id, TERMS.load(row.terms)) for row in stored)
+
+
+def _seqs_in(connection: Connection, window: Window) -> range:
+    """All of its jobs are among these."""
     # Adding 0 keeps the planner from walking all of history in the order of `seq`.
     finished = select(func.min(jobs.c.seq + 0)).where(jobs.c.finished_at >= window.since)
-    firsts = [
-        connection.scalar(query) for query in (select(func.min(jobs.c.seq)).where(jobs.c.live), finished)
-    ]
+    live = select(func.min(jobs.c.seq)).where(jobs.c.live)
+    firsts = [connection.scalar(query) for query in (live, finished)]
     end = (connection.scalar(select(func.max(jobs.c.seq))) or 0) + 1
     return range(min((first for first in firsts if first is not None), default=end), end)
 
 
-def read_page(
-    connection: Connection, window: Window, seqs: range, label: str | None = None
-) -> tuple[list[Record], range]:
-    """The window's first jobs among `seqs`, and the `seqs` that are left."""
+def _jobs_among(seqs: range, window: Window) -> Select[*tuple[Any, ...]]:
     query = bulk.select_plain(jobs).where(
         jobs.c.seq.between(seqs.start, seqs.stop - 1),
         func.coalesce(jobs.c.finished_at, window.since) >= window.since,
@@ -59,20 +92,7 @@ def read_page(
         query = query.where(jobs.c.queue.in_(window.queues))
     if window.only_started:
         query = query.where(jobs.c.attempts > 0)
-    page = connection.execute(query.order_by(jobs.c.seq).limit(_JOBS_IN_PAGE)).all()
-    left = range(page[-1].seq + 1 if len(page) == _JOBS_IN_PAGE else seqs.stop, seqs.stop)
-
-    stored = connection.execute(select(terms).where(terms.c.id.in_({row.terms_id for row in page})))
-    shared = {row.id: TERMS.load(row.terms) for row in stored}
-    found = {job.id: job for job in rows.jobs_from(page, shared)}
-    tried = defaultdict(list)
-    for row in connection.execute(
-        select(attempts).where(attempts.c.job_id.in_(found)).order_by(attempts.c.number)
-    ):
-        if row.number <= found[row.job_id].attempts:
-            tried[row.job_id].append(rows.attempt_from(row, found[row.job_id].terms))
-    values = {} if label is None else _label_values(connection, label, {row.spec_id for row in page})
-    return [Record(found[row.id], tried[row.id], values.get(row.spec_id, "")) for row in page], left
+    return query.order_by(jobs.c.seq)
 
 
 def _label_values(connection: Connection, key: str, spec_ids: Iterable[int]) -> dict[int, str]:
