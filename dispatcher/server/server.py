@@ -20,6 +20,7 @@ from dispatcher.api.errors import Unavailable
 from dispatcher.api.v1.agent_logs_pb2_grpc import add_AgentLogServiceServicer_to_server
 from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
+from dispatcher.api.v1.explanations_pb2_grpc import add_ExplanationServiceServicer_to_server
 from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from dispatcher.api.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
@@ -42,6 +43,7 @@ from dispatcher.server.retention import keep_pruning
 from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
+from dispatcher.server.services.explanations import ExplanationService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
 from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
@@ -145,6 +147,7 @@ class Server:
         add_JobServiceServicer_to_server(JobService(core), listener)
         add_FleetServiceServicer_to_server(FleetService(core, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(core), listener)
+        add_ExplanationServiceServicer_to_server(ExplanationService(self.explainer), listener)
         add_HistoryServiceServicer_to_server(HistoryService(core), listener)
         add_LogServiceServicer_to_server(LogService(core, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)

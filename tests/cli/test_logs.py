@@ -45,7 +45,7 @@ def test_following_waits_for_the_job_and_goes_on_into_its_next_attempt(service, 
     assert run("logs", "moved", "--attempt", 1).stdout == "attempt 1\n"
 
 
-@pytest.mark.parametrize("command", ["logs"])
+@pytest.mark.parametrize("command", ["logs", "why"])
 def test_an_unknown_job_is_one_line_and_exit_1(run, command):
     result = run(command, "no-such-job", code=1)
     [line] = result.stderr.splitlines()

@@ -74,3 +74,16 @@ async def test_a_wait_can_be_cancelled(service, client):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(client.wait(jobs), 0.1)
     assert (await client.get(jobs[0])).state == "Pending"
+
+
+async def test_jobs_are_foretold_explained_read_and_accounted_for(service, client):
+    job = service.job("told", script="echo one; echo two", labels={"project": "async"})
+    assert (await client.preview_submit(job)).jobs[0].cluster == "east"
+    [job] = await client.submit(job)
+    assert b"".join([chunk.data async for chunk in client.logs(job, follow=True)]) == b"one\ntwo\n"
+    assert (await client.why(job)).state == "Succeeded"
+    rows = {row.name: row for row in (await client.usage("label:project")).rows}
+    assert rows["async"].jobs == 1 and rows["async"].resource_hours["cpu"] > 0
+    assert "told" in await client.export(since=job.submitted_at)
+    preview = await client.preview_apply({"queues": [{"name": "unborn"}]})
+    assert [share.queue for share in preview.shares if share.before is None] == preview.queues == ["unborn"]

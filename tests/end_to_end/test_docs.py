@@ -21,7 +21,7 @@ def examples(page, language):
 def test_the_shell_example(service):
     [script] = examples(COMMANDS, "sh")
     output = service.shell(script)
-    assert "\nthis is copy 0\n" in output
+    assert "would start on east" in output and "\nthis is copy 0\n" in output
     assert "[main-1] rank 1 of 2\n" in output
     assert re.search(r"east +Chosen", output)
 
@@ -33,7 +33,7 @@ def test_the_readmes_first_job(service):
 
 
 def test_the_python_examples(service):
-    blocking, asynchronous, refused = (
+    blocking, asynchronous, explained, refused = (
         service.shell(shlex.join([sys.executable, "-c", code])) for code in examples(API, "python")
     )
     assert [line.split() for line in blocking.splitlines()] == [
@@ -41,6 +41,7 @@ def test_the_python_examples(service):
         ["greet-1", "Succeeded", "0", "hello"],
     ]
     assert asynchronous.endswith("nap Cancelled\n")
+    assert explained.startswith("NeverFits NeverFits\n") and "\nadd-nodes - " in explained
     assert refused.startswith("jobs[0].queue - ")
 
 
