@@ -41,31 +41,41 @@ async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
         [job] = submission = await client.submit(spec)
         for warning in submission.warnings:
             warn(warning)
-        output = PodOutput(stream, prefixed=spec.pod_sets[0].count > 1)
-        ending = asyncio.gather(_tell_changes(client, job), _pass_on_output(client, job, output))
-        either: list[asyncio.Future[Any]] = [ending, signalled]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if signalled.done():
-            await _cancel(client, job)
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
-            note(f"Cancelled {_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
         try:
-            await ending
-        except OSError:  # nobody reads its output any more
-            await _cancel(client, job)
+            await _see_out(client, job, PodOutput(stream, prefixed=spec.pod_sets[0].count > 1), signalled)
+        except Refusal:
+            note(f"{_title(job)} may still be live. To cancel it, run: dispatcher cancel {job.id}")
             raise
         return await client.get(job), signalled.result() if signalled.done() else None
 
 
-async def _cancel(client: AsyncClient, job: JobSummary) -> None:
+async def _see_out(
+    client: AsyncClient, job: JobSummary, output: PodOutput, signalled: asyncio.Future[int]
+) -> None:
+    following = asyncio.gather(_tell_changes(client, job), _pass_on_output(client, job, output))
+    either: list[asyncio.Future[Any]] = [following, signalled]
+    try:
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if signalled.done() and await _cancel(client, job):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            note(f"Cancelled {_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
+        await following
+    except OSError:  # nobody reads its output any more
+        await _cancel(client, job)
+        raise
+    finally:
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
+
+
+async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
+    """False if it had finished already."""
     try:
         await client.cancel(job)
     except Conflict:
-        pass  # it has just finished
-    except Refusal:
-        note(f"{_title(job)} may still be live. To cancel it, run: dispatcher cancel {job.id}")
-        raise
+        return False
+    return True
 
 
 async def _tell_changes(client: AsyncClient, submitted: JobSummary) -> None:
@@ -84,7 +94,7 @@ async def _tell_changes(client: AsyncClient, submitted: JobSummary) -> None:
 
 async def _pass_on_output(client: AsyncClient, job: JobSummary, output: PodOutput) -> None:
     try:
-        async for chunk in client.logs(job, follow=True):
+        async for chunk in client.logs(job, follow=True, from_start=True):
             await asyncio.to_thread(output.write, chunk)  # a full pipe must not hold up Ctrl-C
     except Refusal as refusal:
         warn(f"the output stops here, though the job may not: {refusal}")

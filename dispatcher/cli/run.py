@@ -36,8 +36,9 @@ def _amount(resource: str, text: str) -> int:
     from dispatcher.formats.quantities import doubt_about, parse_quantity
 
     amount = parse_quantity(resource, text)
-    if doubt := doubt_about(resource, text):
-        warn(doubt)
+    doubt = doubt_about(resource, text)
+    if doubt and not click.get_current_context().resilient_parsing:  # as it is for completion
+        warn(f"{resource}: {doubt}")
     return amount
 
 

@@ -30,10 +30,7 @@ _FLEET_COPY = "up-fleet.yaml"
 _CONNECT_SECONDS = 60
 _DATABASE_SECRETS = (DATABASE_VARIABLE, "PGPASSWORD")
 _WILDCARDS = ("0.0.0.0", "::")
-_FIRST_JOB = (
-    "echo '{name: hello, podSets: [{name: main, command: [echo, hello]}]}' | dispatcher submit - --wait",
-    "dispatcher show hello",
-)
+_FIRST_JOB = ("dispatcher run --name hello -- echo hello", "dispatcher jobs --all")
 _FIRST_AGENT = (
     "DISPATCHER_TOKEN=$(dispatcher token create lab --cluster lab) dispatcher-agent --cluster lab --local",
 )

@@ -16,7 +16,7 @@ from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
-from dispatcher.client.reading import LogReading
+from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
@@ -101,8 +101,10 @@ class AsyncClient:
         pod: str | None = None,
         attempt: int | None = None,
         tail: int | None = None,
+        from_start: bool = False,
     ) -> AsyncIterator[LogChunk]:
-        return self._read(LogReading(job, follow, pod, attempt, tail, Retry(self._routes, self._retry_for)))
+        query = log_query(follow, pod, attempt, tail, from_start)
+        return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
     async def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
         return await self._send(calls.cancel(jobs, labels, check))

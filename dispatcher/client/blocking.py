@@ -14,7 +14,7 @@ from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
-from dispatcher.client.reading import LogReading
+from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
@@ -112,9 +112,14 @@ class Client:
         pod: str | None = None,
         attempt: int | None = None,
         tail: int | None = None,
+        from_start: bool = False,
     ) -> Iterator[LogChunk]:
-        """Yields what the pods have written. With `follow`, it goes on until the job has ended."""
-        return self._read(LogReading(job, follow, pod, attempt, tail, Retry(self._routes, self._retry_for)))
+        """Yields what the pods have written. With `follow`, it goes on until the job has ended.
+
+        It begins with the latest attempt, or with `from_start` the first, unless one is chosen.
+        """
+        query = log_query(follow, pod, attempt, tail, from_start)
+        return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
     def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
         """Cancels each job that it can. Then it raises the first refusal, unless `check` is false."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -19,26 +20,24 @@ from dispatcher.model.logs import LogChunk, LogCursor, LogQuery
 _MAX_INT32 = 2**31 - 1
 
 
+def log_query(
+    follow: bool, pod: str | None, attempt: int | None, tail: int | None, from_start: bool
+) -> LogQuery:
+    check_type("pod", pod, str | None)
+    for field, number, least in (("attempt", attempt, 1), ("tail", tail, 0)):
+        check_type(field, number, int | None)
+        if number is not None:
+            check_range(field, number, least, _MAX_INT32)
+    return LogQuery(pod or "", attempt, tail, bool(follow), LogCursor(attempt=1) if from_start else None)
+
+
 class LogReading:
     """Until a stream ends well: `open` one and `read` its messages, and if it fails, `pause_after` that."""
 
-    def __init__(
-        self,
-        job: JobRef,
-        follow: bool,
-        pod: str | None,
-        attempt: int | None,
-        tail: int | None,
-        retry: Retry[Any],
-    ) -> None:
-        check_type("pod", pod, str | None)
-        for field, number, least in (("attempt", attempt, 1), ("tail", tail, 0)):
-            check_type(field, number, int | None)
-            if number is not None:
-                check_range(field, number, least, _MAX_INT32)
+    def __init__(self, job: JobRef, query: LogQuery, retry: Retry[Any]) -> None:
         self._job = job_name(job)
-        self._cursor = LogCursor()
-        self._query = LogQuery(pod or "", attempt, tail, bool(follow), self._cursor)
+        self._cursor = query.after or LogCursor()
+        self._query = replace(query, after=self._cursor)
         self._retry = retry
 
     def open(self) -> Any:

@@ -43,6 +43,7 @@ def test_following_waits_for_the_job_and_goes_on_into_its_next_attempt(service, 
     assert (following.wait(PATIENCE), following.output) == (0, "attempt 1\nattempt 2\n")
     assert run("logs", "moved").stdout == "attempt 2\n"
     assert run("logs", "moved", "--attempt", 1).stdout == "attempt 1\n"
+    assert [chunk.attempt for chunk in service.client.logs("moved", follow=True, from_start=True)] == [1, 2]
 
 
 @pytest.mark.parametrize("command", ["logs", "why"])

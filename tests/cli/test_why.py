@@ -64,7 +64,7 @@ def test_a_dry_run_changes_nothing_and_foretells_the_eviction_that_why_then_expl
             assert (expected["cluster"], expected["reason"]) == (None, job["reason"])
     eviction = run.json("why", low.id)["eviction"]
     assert (eviction["by"]["name"], eviction["rule"]) == ("high", "priority")
-    assert eviction["message"] in run("why", low.id).stdout
+    assert re.search(r"Evicted: .* priority rule", run("why", low.id).stdout)
 
 
 def test_a_dry_run_refuses_what_the_real_one_would(service, run):

@@ -47,7 +47,7 @@ class LogCursor(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     POSITIONS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
-    """That of the last chunk with data."""
+    """That of the last chunk with data. To follow a job from its start, give 1."""
     @_builtins.property
     def positions(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The last `position` of each log of that attempt."""
