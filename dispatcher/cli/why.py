@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Iterator
 
 import click
@@ -13,7 +12,7 @@ from dispatcher.cli.shapes import explanation_json
 from dispatcher.formats.times import time_text
 from dispatcher.model.explanations import Estimate, Explanation, OtherJob
 from dispatcher.model.states import JobState
-from dispatcher.model.wording import counted, duration_text, joined
+from dispatcher.model.wording import counted, joined
 
 
 @click.command()
@@ -32,16 +31,12 @@ def why(job: str, as_json: bool) -> None:
 
 
 def estimate_text(estimate: Estimate) -> str:
-    if estimate.start is None:
-        return joined("none", estimate.message)
-    return joined(
-        f"{time_text(estimate.start)}, in {duration_text(estimate.start - time.time())}", estimate.message
-    )
+    return joined(time_text(estimate.start), estimate.message)
 
 
 def _account(job: Explanation) -> Iterator[str]:
-    place = f" on {job.cluster}" if job.cluster else ""
-    yield joined(f"{job.name} ({job.id}) is {job.state}{place}", job.reason, job.message)
+    yield joined(f"{job.name} ({job.id}) is {job.state}", job.reason)
+    yield f"  {job.message}"
     facts = {
         "Evicted": job.eviction and joined(time_text(job.eviction.time), job.eviction.message),
         "Ahead of it": job.ahead and _ahead(job),

@@ -6,6 +6,8 @@ from datetime import datetime
 
 import pytest
 
+from dispatcher.client import Scope
+
 EAST = {"cpu": 2, "clusters": ["east"]}  # all of it
 
 
@@ -25,7 +27,7 @@ def test_why_tells_the_reason_the_jobs_ahead_the_remedies_and_the_estimate(servi
     text = run("why", "last").stdout
     assert all(part["message"] in text for part in [told, *told["candidates"], *told["remedies"]])
     assert told["remedies"] and "next in default" in text
-    assert re.search(r"Estimated start: +\d{4}-.*, in (2h|1h59m)", run("show", "last").stdout)
+    assert re.search(r"Estimated start: +\d{4}-.* in (2h|1h59m)", run("show", "last").stdout)
     assert run.json("show", "hog")["estimate"] is None
 
 
@@ -106,3 +108,16 @@ def test_a_terminal_shows_progress_while_it_waits(service):
         "wait", "-l", "sweep=step", "--timeout", "30s", meanwhile=let_them_finish
     )
     assert (code, screen.count(b"Succeeded")) == (0, 3)
+
+
+def test_a_queues_token_learns_only_the_id_and_queue_of_anothers_job(service, run):
+    [theirs] = service.client.submit(service.job("secret-plan", queue="vision", **EAST))
+    service.wait_until_running("secret-plan")
+    token = {"DISPATCHER_TOKEN": service.client.create_token("talker", Scope(queues=("speech",)))}
+    run("submit", service.write("own.yaml", service.job("own", queue="speech", **EAST)), **token)
+    told = run("why", "own", "-o", "json", **token).stdout
+    assert theirs.id in told and "secret-plan" not in told
+    for command in ("why", "logs"):
+        assert (
+            run(command, theirs.id, code=1, **token).stderr == run("show", theirs.id, code=1, **token).stderr
+        )
