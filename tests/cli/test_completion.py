@@ -3,11 +3,14 @@ import socket
 
 import pytest
 
-from tests.support.live import closed_address
+from dispatcher.cli import completion
+from tests.support.live import PATIENCE, closed_address
 
 
 @pytest.fixture
-def offered(run):
+def offered(run, monkeypatch):
+    monkeypatch.setattr(completion, "_PATIENCE_SECONDS", PATIENCE)
+
     def complete(line, **variables):
         words = line.split(" ")
         result = run(
@@ -27,6 +30,7 @@ def test_commands_queues_clusters_and_files_are_offered(offered):
     assert offered("jobs --queue ") == ["default", "research", "speech", "vision"]
     assert offered("drain ") == offered("delete cluster ") == ["east", "west"]
     assert offered("delete queue v") == ["vision"]
+    assert offered("run --memory 512 --queue s") == ["speech"]
     assert offered("submit jo") == ["file,jo"]
 
 
@@ -40,19 +44,20 @@ def test_jobs_are_offered_unless_the_shell_would_interpret_their_names(service, 
     assert offered(f"why {live.id[:-1]}") == [live.id]
 
 
-def test_nothing_is_offered_or_said_without_a_dispatcher_that_answers(offered):
+def test_nothing_is_offered_or_said_without_a_dispatcher_that_answers(offered, monkeypatch):
     with closed_address() as closed:
         assert offered("show ", DISPATCHER_ADDRESS=closed) == []
+    assert offered("drain ", DISPATCHER_TOKEN="wrong") == []
+    monkeypatch.setattr(completion, "_PATIENCE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         assert offered("show ", DISPATCHER_ADDRESS=f"127.0.0.1:{mute.getsockname()[1]}") == []
-    assert offered("drain ", DISPATCHER_TOKEN="wrong") == []
 
 
 def test_bash_itself_completes(service):
     script = """
         eval "$(_DISPATCHER_COMPLETE=bash_source dispatcher)"
-        COMP_WORDS=(dispatcher cordon e) COMP_CWORD=2
+        COMP_WORDS=(dispatcher cord) COMP_CWORD=1
         _dispatcher_completion dispatcher
         echo "${COMPREPLY[@]}"
     """
-    assert service.shell(shlex.join(["bash", "-c", script])) == "east\n"
+    assert service.shell(shlex.join(["bash", "-c", script])) == "cordon\n"
