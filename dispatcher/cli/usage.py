@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -55,7 +55,7 @@ def usage(by: str, since: float | None, until: float | None, output: str) -> Non
     elif output == "csv":
         click.echo(_csv(report), nl=False)
     else:
-        header, *rows = _cells(report, "{:,.2f}")
+        header, *rows = _cells(report, lambda hours: f"{hours:.4f}" if 0 < hours < 1 else f"{hours:,.2f}")
         print_table([printable(title.upper()) for title in header], rows)
         if not rows:
             note("No job ran in that time.")
@@ -77,7 +77,7 @@ def _csv(report: UsageReport) -> str:
     text = io.StringIO()
     # Quoted, so that a spreadsheet which splits at semicolons finds no second cell in a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerows(map(_inert, row) for row in _cells(report, "{:.6f}"))
+    writer.writerows(map(_inert, row) for row in _cells(report, "{:.6f}".format))
     return text.getvalue()
 
 
@@ -86,7 +86,7 @@ def _inert(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
-def _cells(report: UsageReport, number: str) -> Iterator[list[str]]:
+def _cells(report: UsageReport, number: Callable[[float], str]) -> Iterator[list[str]]:
     """The header, and then the rows."""
     resources = sorted(
         {name for row in report.rows for name in row.resource_hours}, key=lambda n: (n == PODS, n)
@@ -94,7 +94,7 @@ def _cells(report: UsageReport, number: str) -> Iterator[list[str]]:
     yield [report.by.removeprefix(LABEL_PREFIX), "jobs", *(f"{name} {_unit(name)[0]}" for name in resources)]
     for row in report.rows:
         hours = (row.resource_hours.get(name, 0) / _unit(name)[1] for name in resources)
-        yield [row.name, str(row.jobs), *map(number.format, hours)]
+        yield [row.name, str(row.jobs), *map(number, hours)]
 
 
 def _unit(resource: str) -> tuple[str, int]:

@@ -10,12 +10,13 @@ from itertools import count
 from typing import NamedTuple
 
 from dispatcher.formats import writing
+from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.writing import WARNING, Entry, flow
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.jobs import Attempt, Job
-from dispatcher.model.limits import MAX_FILE_BYTES
+from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.sites import Site
@@ -110,8 +111,12 @@ class Recording:
             return None
         if len(takers) < len(self._sites.keys() & (gang.clusters or self._sites)):
             terms = replace(terms, gang=replace(gang, clusters=takers))  # simulated clusters take any job
-        text = flow(writing.terms_entry(terms))
+        text = flow(entry := writing.terms_entry(terms))
         if text not in self._profiles:
+            try:
+                job_from_mapping({"name": "profile", **entry})
+            except Invalid:  # files refuse some slips that the API lets wait for ever, such as `CPU`
+                return None
             self._profiles[text] = _Profile(f"p{len(self._profiles) + 1}", terms.time_limit)
             self._labels.update(_labels_read_by(gang))
             self._least_bytes += len(text)
@@ -125,7 +130,7 @@ class Recording:
             runtime = max(runtime, min(profile.seconds / profile.runs, longest) if profile.runs else longest)
         runtime = round(runtime, _DIGITS)
         return {
-            "name": job.name,
+            "name": job.name[:MAX_LONG_NAME_LENGTH].rstrip(),  # a copy's number may take it past the limit
             "profile": profile.name,
             "queue": stand_ins[job.queue].name if job.queue in stand_ins else job.queue,
             "submit": submit,

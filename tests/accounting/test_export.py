@@ -10,7 +10,8 @@ from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.formats.writing import as_one_value, flow
 from dispatcher.model.errors import Invalid
-from dispatcher.model.specs import Backend
+from dispatcher.model.resources import Resources
+from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.simulation import recording
 from dispatcher.simulation.run import Simulation
@@ -194,6 +195,16 @@ async def test_all_that_scheduling_reads_comes_back_and_nothing_else(past):
     assert (
         read_scenario(json.dumps(as_one_value(export.text)).encode(), "").jobs[1] == export.scenario.jobs[1]
     )
+
+
+@only_on("sqlite")
+async def test_a_job_that_no_file_could_list_does_not_spoil_the_scenario(past):
+    past.apply(cluster("east", nodes(cpu=1)))
+    slip = JobSpec("slip", (PodSet("main", requests=Resources({"CPU": 1})),))
+    past.submit(slip, job("n" * 253, pods(cpu=1), copies=2))
+    export = await exported(past, until=1)
+    assert export.waits == export.recorded == [0, 1]
+    assert "left out 1 job" in export.text
 
 
 @only_on("sqlite")
