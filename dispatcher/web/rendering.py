@@ -53,7 +53,7 @@ def _prose(message: str) -> Markup:
 def _short_amount(amount: float, resource: str) -> str:
     """To about three figures, for where many stand side by side."""
     number, unit = re.findall(r"([0-9.]+)(.*)", format_amount(resource, round(amount)))[0]
-    return (f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}") + unit
+    return (f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}") + str(unit)
 
 
 def _percent(part: float, whole: float) -> float:

@@ -4,6 +4,7 @@ import re
 from html import unescape
 
 from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
 from tests.support.service import job
 
@@ -55,7 +56,7 @@ async def test_jobs_are_filtered_and_paged(site):
     await site.admin.submit(job("bad"))
     attempt = (await agent.told("run")).attempt
     await agent.report(attempt, gone=True, outcome=Outcome.FAILED, reason=Reason.POD_FAILED, message="exit 3")
-    await site.admin.reaches("bad", "Failed")
+    await site.admin.reaches("bad", "FAILED")
     ada = await site.token("ada", queues=["vision"])
     [own] = await ada.submit(job("own", queue="vision", labels={"team": "a=b&c"}))
     await site.admin.submit(job("sweep", cpus=9, copies=110))
@@ -83,17 +84,19 @@ async def test_jobs_are_filtered_and_paged(site):
 
 
 async def test_a_queue_s_token_sees_only_the_id_and_queue_of_the_job_that_evicted_its_own(site):
-    await site.server.apply(Fleet(queues=(QueueSpec("vision"), QueueSpec("speech", weight=9))))
+    await site.server.apply(
+        Fleet(queues=(QueueSpec("vision"), QueueSpec("speech", guarantee=Resources({"cpu": 2000}))))
+    )
     agent = await site.attach("east")
     ada, bob = await site.token("ada", queues=["vision"]), await site.token("secret-user", queues=["speech"])
     [victim] = await ada.submit(job("victim", cpus=2, queue="vision"))
     await agent.report((await agent.told("run")).attempt, running=True)
-    [claimant] = await bob.submit(job("secret-name", queue="speech", labels={"secret-key": "x"}))
+    [claimant] = await bob.submit(job("secret-name", cpus=2, queue="speech", labels={"secret-key": "x"}))
     await agent.report((await agent.told("stop")).attempt, gone=True)
-    await site.admin.reaches(claimant.id, "Starting")
+    await site.admin.reaches(claimant.id, "STARTING")
 
     assert "its room went to job secret-name of queue speech" in text_of(await site.page("/jobs/victim"))
-    assert "victim of vision was evicted, by the rule fair-share" in text_of(
+    assert "victim of vision was evicted, by the rule guarantee" in text_of(
         await site.page("/jobs/secret-name")
     )
     assert f"its room went to job {claimant.id} of queue speech" in text_of(

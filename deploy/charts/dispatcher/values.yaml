@@ -8,6 +8,7 @@ service:
   # Agents in other clusters need a way in, such as LoadBalancer.
   type: ClusterIP
   port: 7450
+  # The dashboard, /metrics and /healthz.
   webPort: 7451
   annotations: {}
   loadBalancerSourceRanges: []
