@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from dispatcher.formats.times import time_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, format_amount
@@ -50,6 +51,17 @@ def _prose(message: str) -> Markup:
     return text if message.endswith(".") else text + "."
 
 
+def _with_links(message: str, names: Mapping[str, str]) -> Markup:
+    """Each id that is among `names` becomes a link to its job."""
+
+    def link(word: re.Match[str]) -> str:
+        if word[0] not in names:
+            return word[0]
+        return Markup('<a href="/jobs/{0}" title="{0}">{1}</a>').format(word[0], printable(names[word[0]]))
+
+    return Markup(re.sub(r"\w+-\w+", link, escape(_as_text(message))))
+
+
 def _short_amount(amount: float, resource: str) -> str:
     """To about three figures, for where many stand side by side."""
     number, unit = re.findall(r"([0-9.]+)(.*)", format_amount(resource, round(amount)))[0]
@@ -81,5 +93,6 @@ _TEMPLATES.filters.update(
     resource=lambda name: _RESOURCE_NAMES.get(name, name),
     segment=partial(quote, safe=""),
     time=time_text,
+    with_links=_with_links,
     zone=lambda time: datetime.fromtimestamp(time).astimezone().tzname(),
 )

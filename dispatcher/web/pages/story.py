@@ -12,7 +12,7 @@ from aiohttp import web
 from dispatcher.api.errors import LimitReached
 from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.jobs import Attempt
+from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery
 from dispatcher.server.selections import find_job
 from dispatcher.store.audit import AuditFilter
@@ -36,22 +36,21 @@ async def story_page(visit: Visit) -> web.Response:
     found, older = await read(newest_decisions, about_it, "", None, _DECISIONS)
     decisions = {key: caller.view_of(decision) for key, decision in found}
     attempt = _chosen(attempts, visit.number("attempt"))
-    # A pod that grew again has the name, and the log, of the one before it.
-    pods = visit.slice(list({pod.name: pod for pod in attempt.pods}.values()) if attempt else [], _PODS)
-    failed_first = sorted(pods.items, key=lambda pod: not (pod.exit_code and 0 < pod.exit_code < 128))
+    pods = visit.slice(_pods_of(attempt) if attempt else [], _PODS)
     return await visit.page(
         "story.html",
         job=job,
         spec=redacted(spec),
         command_line=shlex.join,
         why=why,
+        in_the_way={other.id: other.id for remedy in why.remedies for other in remedy.jobs if other.name},
         decisions=decisions,
         older=older,
         names=await names_in(visit, decisions.values()),
         attempts=attempts,
         attempt=attempt,
         pods=pods,
-        pod=visit.text("pod") or next((pod.name for pod in failed_first), ""),
+        pod=visit.text("pod") or next((pod.name for pod in pods.items), ""),
     )
 
 
@@ -75,6 +74,12 @@ async def logs_page(visit: Visit) -> web.Response:
         notes.append(str(refusal))
     texts = {name: data.decode(errors="replace") for name, data in logs.items()}
     return await visit.page("logs.html", job=job_id, logs=texts, notes=notes, lines=_LOG_LINES)
+
+
+def _pods_of(attempt: Attempt) -> list[Pod]:
+    """First any that its message blames. One that grew again has the name and the log of the one before."""
+    blamed = set(attempt.message.split())
+    return sorted({pod.name: pod for pod in attempt.pods}.values(), key=lambda pod: pod.name not in blamed)
 
 
 def _chosen(attempts: Sequence[Attempt], number: int | None) -> Attempt | None:
