@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import create_engine, text
+from sqlalchemy import NullPool, create_engine, text
 
 from benchmarks import workload
 from benchmarks.figures import check
@@ -43,8 +43,7 @@ class Service:
         self.address = "127.0.0.1:0"
         self._stack = stack
         self._tokens: dict[str, str] = {}
-        self._sql = create_engine(self.database.replace("postgresql:", "postgresql+psycopg:"))
-        stack.callback(self._sql.dispose)
+        self._sql = create_engine(self.database.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
         self.start()
         self.token = (self.home / "token").read_text().strip()
         self.client = stack.enter_context(

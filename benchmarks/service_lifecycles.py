@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from benchmarks import workload
 from benchmarks.figures import Figure, check
 from benchmarks.service import Service, batches, serving, wait_until
 from benchmarks.service_agents import Clusters
+from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
 from tests.support.postgres import PostgresServer
 
 TARGET = 1_000
 CLUSTERS = Clusters(count=20, nodes_each=500)
 
 
-def run_to_the_end(service: Service, jobs: int) -> float:
+def run_to_the_end(service: Service, requests: Sequence[SubmitJobsRequest]) -> float:
     """Returns the seconds from the first submission until the database has no live job."""
-    requests = batches(workload.jobs(), jobs)
     began = time.perf_counter()
-    service.send(requests)
+    jobs = service.send(requests)
     wait_until(lambda: not service.value("SELECT count(*) FROM jobs WHERE live"), "every job has finished")
     seconds = time.perf_counter() - began
     for rows, outcome in (
@@ -35,7 +35,7 @@ def run_to_the_end(service: Service, jobs: int) -> float:
 
 def rate(jobs: int, database: str | None = None) -> float:
     with serving(database) as service, service.agents(CLUSTERS):
-        return jobs / run_to_the_end(service, jobs)
+        return jobs / run_to_the_end(service, batches(workload.jobs(), jobs))
 
 
 def measure(jobs: int = 15_000) -> Iterator[Figure]:

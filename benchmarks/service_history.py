@@ -1,0 +1,95 @@
+"""Building a large database quickly: real jobs go through the service, and SQL then multiplies their rows."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from benchmarks import workload
+from benchmarks.service import Service, batches
+from benchmarks.service_agents import Clusters
+from benchmarks.service_lifecycles import run_to_the_end
+from dispatcher.model.specs import JobSpec
+from dispatcher.store.tables import metadata
+
+PROJECTS = 200
+_REAL_FINISHED = 1_000
+_REAL_WAITING = 10_000
+_NODES_EACH = 200  # enough for the largest gang
+
+
+def labelled_jobs(seed: int) -> Iterator[JobSpec]:
+    for index, spec in enumerate(workload.jobs(seed)):
+        yield replace(spec, labels={"project": f"project-{index % PROJECTS}"})
+
+
+def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
+    """The finished jobs have their attempts and their audit. It leaves the dispatcher stopped."""
+    with service.agents(Clusters(clusters, _NODES_EACH)):
+        run_to_the_end(service, batches(labelled_jobs(1), _REAL_FINISHED))
+    service.await_connected(0)
+    service.send(batches(labelled_jobs(2), _REAL_WAITING))
+    service.kill()
+    with closing(sqlite3.connect(service.home / "dispatcher.db")) as database:
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -999999")
+        indexes = database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL")
+        creations = dict(indexes.fetchall())
+        for name in creations:
+            database.execute(f"DROP INDEX {name}")
+        _multiply(database, finished, waiting)
+        for creation in creations.values():
+            database.execute(creation)
+        database.commit()
+
+
+def _multiply(database: sqlite3.Connection, finished: int, waiting: int) -> None:
+    """History comes first. Each copy of a waiting job is in another queue, so that there are as many kinds."""
+    for table in ("jobs", "specs", "labels", "attempts", "decisions"):
+        database.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
+        database.execute(f"DELETE FROM {table}")
+    database.execute("DELETE FROM submission_keys")
+    [(decisions,)] = database.execute("SELECT max(id) FROM real_decisions")
+
+    copies = finished // _REAL_FINISHED
+    database.execute(f"UPDATE rooms SET uses = uses * {copies}")
+    later, ago = f"+ copy * {_REAL_FINISHED}", f"- ({copies} - copy) * 600"
+    job_id = "job_id || '-' || copy"
+    changes = _job_changes(later) | {time: f"{time} {ago}" for time in ("submitted_at", "finished_at")}
+    _copy(database, "jobs", copies, "NOT live", changes)
+    _copy(database, "specs", copies, f"id <= {_REAL_FINISHED}", {"id": f"id {later}"})
+    _copy(database, "labels", copies, f"spec_id <= {_REAL_FINISHED}", {"spec_id": f"spec_id {later}"})
+    changes = {time: f"{time} {ago}" for time in ("admitted_at", "running_at", "ended_at")}
+    _copy(database, "attempts", copies, "1", changes | {"id": "printf('%04d', copy) || id", "job_id": job_id})
+    changes = {"id": f"id + copy * {decisions}", "time": f"time {ago}", "job_id": job_id}
+    changes["attempt_id"] = "printf('%04d', copy) || attempt_id"
+    _copy(database, "decisions", copies, "kind IN ('admit', 'end')", changes)
+
+    copies = waiting // _REAL_WAITING
+    later = f"+ {finished - _REAL_FINISHED} + copy * {_REAL_WAITING}"
+    queue = f"'team-' || ((substr({{}}, 6) + copy) % {workload.QUEUES})"
+    _copy(database, "jobs", copies, "live", _job_changes(later) | {"queue": queue.format("queue")})
+    spec = "json_set(spec, '$.queue', {})".format(queue.format("json_extract(spec, '$.queue')"))
+    _copy(database, "specs", copies, f"id > {_REAL_FINISHED}", {"id": f"id {later}", "spec": spec})
+    _copy(database, "labels", copies, f"spec_id > {_REAL_FINISHED}", {"spec_id": f"spec_id {later}"})
+
+
+def _job_changes(later: str) -> dict[str, str]:
+    return {
+        "seq": f"seq {later}",
+        "spec_id": f"spec_id {later}",
+        "id": "id || '-' || copy",
+        "name": f"'job-' || (seq {later})",
+    }
+
+
+def _copy(database: sqlite3.Connection, table: str, copies: int, where: str, changes: Mapping[str, str]) -> None:
+    """Inserts that many copies of the real rows. `changes` has SQL for the columns that differ by `copy`."""
+    columns = metadata.tables[table].columns.keys()
+    database.execute(f"""
+        WITH RECURSIVE copies(copy) AS (SELECT 0 UNION ALL SELECT copy + 1 FROM copies WHERE copy + 1 < {copies})
+        INSERT INTO {table} ({", ".join(columns)})
+        SELECT {", ".join(changes.get(column, column) for column in columns)}
+        FROM copies CROSS JOIN (SELECT * FROM real_{table} WHERE {where} LIMIT -1)
+    """)
