@@ -1,4 +1,4 @@
-"""What the service's benchmarks share: a `dispatcher serve` process, its agents, and a client that probes it."""
+"""What the service's benchmarks share: a `dispatcher serve` process, its agents, and a probing client."""
 
 from __future__ import annotations
 
@@ -43,7 +43,9 @@ class Service:
         self.address = "127.0.0.1:0"
         self._stack = stack
         self._tokens: dict[str, str] = {}
-        self._sql = create_engine(self.database.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+        self._sql = create_engine(
+            self.database.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool
+        )
         self.start()
         self.token = (self.home / "token").read_text().strip()
         self.client = stack.enter_context(
@@ -107,11 +109,11 @@ class Service:
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
 
     @contextmanager
-    def probed(self, job_id: str) -> Iterator[list[float]]:
-        """Another process looks at the job again and again. After the block, the list has its waits."""
+    def probed(self) -> Iterator[list[float]]:
+        """Another process lists a few jobs again and again. After the block, the list has its waits."""
         ours, theirs = _PROCESSES.Pipe()
         waits: list[float] = []
-        with _in_process(_probe, self.address, self.token, job_id, theirs):
+        with _in_process(_probe, self.address, self.token, theirs):
             theirs.close()
             ours.recv()
             yield waits
@@ -156,13 +158,13 @@ def _in_process(work: Callable[..., None], *args: Any) -> Iterator[multiprocessi
         process.join()
 
 
-def _probe(address: str, token: str, job_id: str, parent: Connection) -> None:
+def _probe(address: str, token: str, parent: Connection) -> None:
     waits = []
     with Client(address, token, ca="") as client:
-        client.get(job_id)
+        client.jobs(limit=10)
         parent.send("ready")
         while not parent.poll(0.02):
             began = time.perf_counter()
-            client.get(job_id)
+            client.jobs(limit=10)
             waits.append(time.perf_counter() - began)
     parent.send(waits)

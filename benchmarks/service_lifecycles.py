@@ -18,6 +18,7 @@ CLUSTERS = Clusters(count=20, nodes_each=500)
 
 def run_to_the_end(service: Service, requests: Sequence[SubmitJobsRequest]) -> float:
     """Returns the seconds from the first submission until the database has no live job."""
+    earlier = service.value("SELECT count(*) FROM jobs")
     began = time.perf_counter()
     jobs = service.send(requests)
     wait_until(lambda: not service.value("SELECT count(*) FROM jobs WHERE live"), "every job has finished")
@@ -27,9 +28,9 @@ def run_to_the_end(service: Service, requests: Sequence[SubmitJobsRequest]) -> f
         ("attempts WHERE outcome = 'succeeded'", "every job succeeded once"),
         ("decisions WHERE kind = 'end'", "every end was audited"),
     ):
-        check(service.value(f"SELECT count(*) FROM {rows}") == jobs, outcome)
+        check(service.value(f"SELECT count(*) FROM {rows}") == earlier + jobs, outcome)
     admitted = service.value("SELECT count(DISTINCT decision_id) FROM candidates WHERE verdict = 'Chosen'")
-    check(admitted >= jobs, "every admission was audited with its candidates")
+    check(admitted >= earlier + jobs, "every admission was audited with its candidates")
     return seconds
 
 

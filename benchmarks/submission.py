@@ -1,36 +1,79 @@
-"""How soon a job's process starts, and how long a large submission takes, on real processes.
-
-Run from the repository's root: `python -m benchmarks.submission`. It exits with 1 if a target is missed.
-"""
+"""How many submissions are acknowledged a second, how long a large one takes, and how soon a job starts."""
 
 from __future__ import annotations
 
-import json
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
-from sqlalchemy import Column, Integer, MetaData, Table, Text, create_engine
+from sqlalchemy import select
 
-from dispatcher.client import Client, JobSpec, JobState, PodSet, Resources
+from benchmarks import workload
+from benchmarks.figures import Figure, check
+from benchmarks.service import Service, batches, serving
+from dispatcher.client import JobSpec, JobState, PodSet
+from dispatcher.store import tables
+from dispatcher.store.database import open_database
 from examples.stage import staged
 
 STARTS = 20
-JOBS = 10_000
 ROUNDS = 3
+JOBS_IN_BATCH = 1_000
+JOBS_IN_LARGE_CALL = 10_000
 
 
-class Row(NamedTuple):
-    measure: str
-    seconds: float
-    target: float
-    baseline: str
-    baseline_seconds: float
+def distinct_jobs() -> Iterator[JobSpec]:
+    """The mixed work, each job with a command of its own."""
+    for spec in workload.jobs():
+        yield replace(spec, pod_sets=(replace(spec.pod_sets[0], command=("train", spec.name)),))
+
+
+def submission_rates(jobs: int) -> tuple[float, float]:
+    """Ours and the baseline's. No cluster is connected, so that no admission is measured."""
+    with serving() as service:
+        requests = batches(distinct_jobs(), jobs, JOBS_IN_BATCH)
+        began = time.perf_counter()
+        acknowledged = service.send(requests)
+        seconds = time.perf_counter() - began
+        service.kill()
+        check(acknowledged == jobs == service.value("SELECT count(*) FROM jobs"), "every job survived a kill")
+        return jobs / seconds, jobs / bare_insert_seconds(service)
+
+
+def bare_insert_seconds(service: Service) -> float:
+    """Core alone inserts the same rows, already made, into the same tables: a durable commit a batch."""
+    with open_database(service.database) as ours:
+        terms, specs, jobs = (
+            ours.read(lambda connection, query: [row._asdict() for row in connection.execute(query)], query)
+            for query in map(select, (tables.terms, tables.specs, tables.jobs))
+        )
+    with open_database(f"sqlite:///{service.home / 'bare.db'}") as bare:
+        began = time.perf_counter()
+        for start in range(0, len(jobs), JOBS_IN_BATCH):
+            with bare.transaction() as connection:
+                if not start:
+                    connection.execute(tables.terms.insert(), terms)
+                connection.execute(tables.specs.insert(), specs[start : start + JOBS_IN_BATCH])
+                connection.execute(tables.jobs.insert(), jobs[start : start + JOBS_IN_BATCH])
+        return time.perf_counter() - began
+
+
+def large_call_seconds(specs: list[JobSpec]) -> float:
+    """Through the Python client, whose own work is counted."""
+    times = []
+    with serving() as service:
+        for _ in range(ROUNDS):
+            began = time.perf_counter()
+            jobs = service.client.submit(specs)
+            times.append(time.perf_counter() - began)
+            check(len({job.id for job in jobs}) == JOBS_IN_LARGE_CALL, "every job has an id of its own")
+            check(service.client.get(jobs[-1]).state is JobState.PENDING, "the last job waits")
+    return median(times)
 
 
 def start_latency(stamp: Path, start: Callable[[tuple[str, ...]], object]) -> float:
@@ -44,61 +87,29 @@ def start_latency(stamp: Path, start: Callable[[tuple[str, ...]], object]) -> fl
     return median(latencies)
 
 
-def submit_time(client: Client, specs: list[JobSpec]) -> float:
-    times = []
-    for _ in range(ROUNDS):
-        began = time.perf_counter()
-        jobs = client.submit(specs)
-        times.append(time.perf_counter() - began)
-        if len({job.id for job in jobs}) != JOBS or client.get(jobs[-1]).state is not JobState.PENDING:
-            sys.exit("Error: the submission was not stored whole")
-        client.cancel(jobs)
-    return median(times)
-
-
-def bare_insert_time(folder: Path) -> float:
-    """One durable commit of a row for each job, with no API, checks, scheduling or audit."""
-    engine = create_engine(f"sqlite:///{folder / 'bare.db'}")
-    table = Table("jobs", MetaData(), Column("seq", Integer, primary_key=True), Column("spec", Text))
-    table.create(engine)
-    began = time.perf_counter()
-    with engine.begin() as connection:
-        specs = ({"name": f"job-{n}", "command": ["echo", str(n)], "cpu": 1000} for n in range(JOBS))
-        connection.execute(table.insert(), [{"spec": json.dumps(spec)} for spec in specs])
-    return time.perf_counter() - began
-
-
-def waiting_job(name: str, copies: int | None = None) -> JobSpec:
-    """It is too large for any machine, so that the pods' own load is not measured."""
-    pods = PodSet("main", requests=Resources({"cpu": 10**8}), command=("echo", name))
-    return JobSpec(name, (pods,), copies=copies)
-
-
-def measure(client: Client, folder: Path) -> Iterator[Row]:
-    def through_dispatcher(command: tuple[str, ...]) -> None:
-        client.wait(client.submit(JobSpec("start", (PodSet("main", command=command),))))
-
-    ours, bare = (start_latency(folder / "stamp", start) for start in (through_dispatcher, subprocess.run))
-    yield Row("submit call to process start", ours, 0.2, "subprocess.run", bare)
-    bare = bare_insert_time(folder)
-    for name, specs in (
-        ("copies", [waiting_job("sweep", JOBS)]),
-        ("distinct jobs", [waiting_job(f"job-{number}") for number in range(JOBS)]),
-    ):
-        yield Row(f"one call, {JOBS:,} {name}", submit_time(client, specs), 3, "a bare insert", bare)
-
-
-def main() -> None:
+def start_figure() -> Figure:
     with tempfile.TemporaryDirectory() as folder, staged(Path(folder)) as stage:
         stage.start_dispatcher("dispatcher up")
-        rows = list(measure(stage.client, Path(folder)))
-    for row in rows:
-        ratio = (
-            f"{row.seconds / row.baseline_seconds:.0f} times {row.baseline} ({row.baseline_seconds:.3f} s)"
-        )
-        print(f"{row.measure:32} {row.seconds:6.3f} s  target {row.target:3} s  {ratio}")
-    sys.exit(any(row.seconds > row.target for row in rows))
+
+        def through_dispatcher(command: tuple[str, ...]) -> None:
+            stage.client.wait(stage.client.submit(JobSpec("start", (PodSet("main", command=command),))))
+
+        stamp = Path(folder) / "stamp"
+        ours, bare = (start_latency(stamp, start) for start in (through_dispatcher, subprocess.run))
+    against = f"subprocess.run: {bare * 1000:.0f} ms"
+    return Figure(
+        "a submit call to its process's start", f"{ours * 1000:.0f} ms", against, "200 ms", ours < 0.2
+    )
 
 
-if __name__ == "__main__":
-    main()
+def measure(jobs: int = 30_000) -> Iterator[Figure]:
+    ours, bare = map(median, zip(*(submission_rates(jobs) for _ in range(ROUNDS)), strict=True))
+    against = f"{ours / bare:.0%} of bare SQLAlchemy Core's {bare:,.0f}/s"
+    yield Figure("acknowledged submissions", f"{ours:,.0f}/s", against, "50%", ours / bare >= 0.5)
+    for name, specs in (
+        ("copies", [replace(next(distinct_jobs()), copies=JOBS_IN_LARGE_CALL)]),
+        ("distinct jobs", list(islice(distinct_jobs(), JOBS_IN_LARGE_CALL))),
+    ):
+        seconds = large_call_seconds(specs)
+        yield Figure(f"one call of {JOBS_IN_LARGE_CALL:,} {name}", f"{seconds:.1f} s", "", "3 s", seconds < 3)
+    yield start_figure()

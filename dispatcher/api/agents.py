@@ -217,7 +217,7 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         number=assignment.number,
         copy=assignment.copy,
         spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
-        pods=tuple(map(_pod_from_proto, assignment.pods)),
+        pods=tuple(map(_pod_from_proto, assignment.pods[:])),
         launched=assignment.launched,
     )
 
@@ -265,7 +265,7 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         outcome=_known_code(Outcome, "outcome", report.outcome),
         reason=_known_code(Reason, "reason", report.reason),
         message=report.message,
-        pods=tuple(map(_pod_report_from_proto, report.pods)),
+        pods=tuple(map(_pod_report_from_proto, report.pods[:])),
         job=report.job,
     )
 

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
 from dispatcher.api.v1 import audit_pb2 as pb
 from dispatcher.api.values import amounts_to_proto, read_code, read_map, read_time, time_to_proto
 from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
 
 
 def decision_to_proto(decision: Decision) -> pb.Decision:
+    return _decision_to_proto(decision, map(_candidate_to_proto, decision.candidates))
+
+
+def decisions_to_proto(decisions: Sequence[Decision]) -> Iterator[pb.Decision]:
+    """Quicker than one by one, where they share candidates."""
+    shared = {id(candidate): candidate for decision in decisions for candidate in decision.candidates}
+    converted = cache(lambda identity: _candidate_to_proto(shared[identity]))
+    return (_decision_to_proto(each, map(converted, map(id, each.candidates))) for each in decisions)
+
+
+def _decision_to_proto(decision: Decision, candidates: Iterable[pb.Candidate]) -> pb.Decision:
     return pb.Decision(
         time=time_to_proto(decision.time),
         kind=decision.kind,
@@ -23,7 +37,7 @@ def decision_to_proto(decision: Decision) -> pb.Decision:
         deserved=amounts_to_proto(decision.deserved),
         allocated=amounts_to_proto(decision.allocated),
         nodes=decision.nodes,
-        candidates=map(_candidate_to_proto, decision.candidates),
+        candidates=candidates,
         victims=map(victim_to_proto, decision.victims),
     )
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dispatcher.api.v1 import types_pb2 as pb
-from dispatcher.api.values import EnumMap, read_each, read_map
+from dispatcher.api.values import EnumMap, read_each, read_map, read_resources
 from dispatcher.model.nodes import Effect, Node, Operator, Requirement, Taint, Toleration
-from dispatcher.model.resources import Resources
 
 _EFFECTS: EnumMap[Effect, pb.Effect.ValueType] = EnumMap(Effect, pb.Effect, "EFFECT_")
 _OPERATORS: EnumMap[Operator, pb.Operator.ValueType] = EnumMap(Operator, pb.Operator, "OPERATOR_")
@@ -25,10 +24,10 @@ def node_to_proto(node: Node) -> pb.Node:
 def node_from_proto(node: pb.Node) -> Node:
     return Node(
         name=node.name,
-        allocatable=Resources(read_map(node.allocatable)),
-        used=Resources(read_map(node.used)),
+        allocatable=read_resources(node.allocatable),
+        used=read_resources(node.used),
         labels=read_map(node.labels),
-        taints=tuple(read_each("taints", node.taints, _taint_from_proto)),
+        taints=tuple(read_each("taints", node.taints[:], _taint_from_proto)),
         usable=not node.unusable,
     )
 

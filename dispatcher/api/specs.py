@@ -13,9 +13,15 @@ from google.protobuf.message import Message
 
 from dispatcher.api.nodes import term_from_proto, term_to_proto, toleration_from_proto, toleration_to_proto
 from dispatcher.api.v1 import types_pb2 as pb
-from dispatcher.api.values import EnumMap, duration_to_proto, read_duration, read_each, read_map
+from dispatcher.api.values import (
+    EnumMap,
+    duration_to_proto,
+    read_duration,
+    read_each,
+    read_map,
+    read_resources,
+)
 from dispatcher.model.nodes import NodeFilter
-from dispatcher.model.resources import Resources
 from dispatcher.model.specs import DEFAULT_GRACE, DEFAULT_SET_NAME, Backend, JobSpec, PodSet
 
 BACKENDS: EnumMap[Backend, pb.Backend.ValueType] = EnumMap(Backend, pb.Backend, "BACKEND_")
@@ -26,7 +32,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     # Iterating a repeated field without the slice ends in a costly exception.
     **dict.fromkeys(("clusters", "prefer_clusters", "manifests", "command"), lambda items: tuple(items[:])),
     **dict.fromkeys(("labels", "env", "node_selector"), read_map),
-    "requests": lambda amounts: Resources(read_map(amounts)),
+    "requests": read_resources,
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast, overload
 
 from google.protobuf.duration_pb2 import Duration
@@ -11,7 +12,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from dispatcher.model.errors import Invalid
-from dispatcher.model.resources import Amounts
+from dispatcher.model.resources import Amounts, Resources
 
 _NANOS = 10**9
 _MAX_INT64 = 2**63 - 1
@@ -79,6 +80,19 @@ def amounts_to_proto(amounts: Amounts) -> dict[str, int]:
 def read_map(entries: Mapping[str, _Value]) -> dict[str, _Value]:
     """Sorted, since a protobuf map has another order in every process."""
     return {key: entries[key] for key in sorted(entries)} if entries else {}
+
+
+def read_resources(amounts: Amounts) -> Resources:
+    """Equal ones are mostly one object, which saves a large call's time and a large fleet's memory."""
+    names = sorted(amounts)
+    entries = [(name, amounts[name]) for name in names]
+    # They are unchecked as yet, so a large one is not kept.
+    return _shared_resources(*entries) if len("".join(names)) < 1_000 else Resources(dict(entries))
+
+
+@lru_cache(maxsize=4096)
+def _shared_resources(*entries: tuple[str, int]) -> Resources:
+    return Resources(dict(entries))
 
 
 def read_each(field: str, messages: Iterable[_Message], read: Callable[[_Message], _Value]) -> list[_Value]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from dispatcher.model import limits
@@ -23,12 +24,16 @@ _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _KEY = re.compile(rf"[^\s=]{{1,{limits.MAX_KEY_LENGTH}}}")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
+# A call repeats a few names thousands of times. Only those that pass are kept, and those are short.
+_remembered = lru_cache(maxsize=4096)
+
 
 def quoted(text: str) -> str:
     """A user's text, short and harmless enough for a message."""
     return repr(text) if len(text) <= 70 else f"{text[:60]!r}..."
 
 
+@_remembered
 def check_name(field: str, name: str) -> None:
     """The name of a cluster, queue, pod set or token, which must be safe as a file's name."""
     if not _NAME.fullmatch(name):
@@ -74,8 +79,9 @@ def check_job(spec: JobSpec) -> None:
     check_name("queue", spec.queue)
     check_priority("priority", spec.priority)
     _check_pods(spec)
-    _check_names("clusters", spec.clusters, check_name)
-    _check_names("preferClusters", spec.prefer_clusters, check_name)
+    if spec.clusters or spec.prefer_clusters:
+        _check_names("clusters", spec.clusters, check_name)
+        _check_names("preferClusters", spec.prefer_clusters, check_name)
     check_duration("timeLimit", spec.time_limit, zero=False)
     check_duration("grace", spec.grace)
     check_duration("requeueAfterLost", spec.requeue_after_lost)
@@ -237,6 +243,7 @@ def _check_labels(field: str, labels: Mapping[str, str]) -> None:
         check_text(f"{field}.{key}", value)
 
 
+@_remembered
 def _check_key(field: str, key: str) -> None:
     if not (_KEY.fullmatch(key) and key.isprintable()):
         raise Invalid(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import lru_cache
 from operator import attrgetter
+from typing import Any
 
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import NOTHING, PODS, Resources
@@ -129,28 +131,11 @@ class JobSpec:
         return self.labels if self.copies is None else {**self.labels, SWEEP_LABEL: self.name}
 
     def gang(self) -> Gang:
-        sets = tuple(map(self._gang_set, self.pod_sets))
-        return Gang(
-            sets=sets,
-            min_pods=max(1, self.min_available or 0, sum(pods.min for pods in sets)),
-            clusters=self.clusters,
-            prefer_clusters=self.prefer_clusters,
-            same_domain=self.same_domain,
-            backend=self._backend(),
-            needs=self.needs,
-        )
+        return self.terms().gang
 
     def terms(self) -> Terms:
-        return Terms(
-            self.gang(), self.time_limit, self.grace, self.preemptible, self.retries, self.requeue_after_lost
-        )
-
-    def is_variant_of(self, other: JobSpec) -> bool:
-        """Whether it differs only as the jobs of a sweep do, and so has the same terms. Quick."""
-        return self._likeness() == other._likeness()
-
-    def _likeness(self) -> object:
-        return _job_likeness(self), [(_set_likeness(pods), bool(pods.command)) for pods in self.pod_sets]
+        """Like jobs mostly get the same object, which is quick to compare."""
+        return _terms(tuple(map(_set_terms, self.pod_sets)), self._backend(), *_job_terms(self))
 
     def why_not_local(self) -> str:
         """What of this job a local cluster cannot run. Empty if it can run all of it."""
@@ -173,13 +158,6 @@ class JobSpec:
                 return f"podSets[{index}].template.{field}"
         return ""
 
-    def _gang_set(self, pods: PodSet) -> GangSet:
-        default_min = pods.count if self.min_available is None else 0
-        shape = Shape(Resources({**pods.requests, PODS: 1}), pods.filter)
-        return GangSet(
-            pods.name, shape, pods.count, default_min if pods.min is None else pods.min, pods.priority
-        )
-
     def _backend(self) -> Backend | None:
         """Kubernetes needs an image, and a local cluster a command. With neither, a job fails anywhere."""
         if self.manifests or self._kubernetes_only_field():
@@ -191,5 +169,28 @@ class JobSpec:
         return Backend.KUBERNETES if has_images else Backend.LOCAL
 
 
-_job_likeness = attrgetter(*(f.name for f in fields(JobSpec) if f.name not in ("name", "labels", "pod_sets")))
-_set_likeness = attrgetter(*(f.name for f in fields(PodSet) if f.name not in ("command", "env")))
+_set_terms = attrgetter("name", "requests", "filter", "count", "min", "priority")
+_job_terms = attrgetter(
+    *("min_available", "clusters", "prefer_clusters", "same_domain", "needs"),
+    *("time_limit", "grace", "preemptible", "retries", "requeue_after_lost"),
+)
+
+
+@lru_cache(maxsize=4096)
+def _terms(
+    pod_sets: tuple[tuple[str, Resources, NodeFilter, int, int | None, int], ...],
+    backend: Backend | None,
+    min_available: int | None,
+    clusters: tuple[str, ...],
+    prefer_clusters: tuple[str, ...],
+    same_domain: str,
+    needs: frozenset[str],
+    *rest: Any,
+) -> Terms:
+    sets = []
+    for name, requests, rules, count, least, priority in pod_sets:
+        default_min = count if min_available is None else 0
+        shape = Shape(Resources({**requests, PODS: 1}), rules)
+        sets.append(GangSet(name, shape, count, default_min if least is None else least, priority))
+    min_pods = max(1, min_available or 0, sum(pods.min for pods in sets))
+    return Terms(Gang(tuple(sets), min_pods, clusters, prefer_clusters, same_domain, backend, needs), *rest)

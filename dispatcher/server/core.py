@@ -25,6 +25,7 @@ from dispatcher.model.fleet import Settings
 from dispatcher.scheduling import Engine
 from dispatcher.server.catalog import Catalog
 from dispatcher.server.clock import Clock
+from dispatcher.server.garbage import building_to_last
 from dispatcher.server.ids import new_attempt_id
 from dispatcher.server.state import State
 from dispatcher.server.storage import Storage
@@ -63,8 +64,10 @@ class Core:
         self._state: State | None = None
         self._wake = asyncio.Event()
         self._cycle_done = asyncio.Event()
+        self._cycle_done.set()
         self._next_commit: asyncio.Future[bool] = asyncio.Future()
         self._stopping = False
+        self._cycle_took = 0.0  # seconds, at the last step
 
     @property
     def healthy(self) -> bool:
@@ -122,6 +125,11 @@ class Core:
         if not await asyncio.shield(self._next_commit):
             raise Unavailable(_FAULT)
 
+    @property
+    def behind(self) -> bool:
+        """Whether a cycle is under way that one step was not enough for."""
+        return not self._cycle_done.is_set()
+
     async def cycle_finished(self, most_seconds: float) -> None:
         """A long cycle takes several commits. This waits for its last."""
         with suppress(TimeoutError):
@@ -178,16 +186,16 @@ class Core:
 
     def _schedule(self, state: State) -> bool:
         """False if the cycle was cut short."""
-        pause_at = time.monotonic() + _CYCLE_SECONDS
-        with self._timed("cycle"):
-            return state.engine.schedule(self.clock.now(), lambda: time.monotonic() > pause_at)
-
-    @contextmanager
-    def _timed(self, what: str) -> Iterator[None]:
         began = time.monotonic()
-        yield
+        finished = state.engine.schedule(self.clock.now(), lambda: time.monotonic() > began + _CYCLE_SECONDS)
+        self._cycle_took = self._note_time("cycle", began)
+        return finished
+
+    def _note_time(self, what: str, began: float) -> float:
+        seconds = time.monotonic() - began
         for listener in self.on_timing:
-            listener(what, time.monotonic() - began)
+            listener(what, seconds)
+        return seconds
 
     async def _commit(self, state: State) -> None:
         batch = state.take_batch()
@@ -197,8 +205,9 @@ class Core:
         commit, self._next_commit = self._next_commit, asyncio.Future()
         try:
             if not batch.empty:
-                with self._timed("commit"):
-                    await self.storage.write(write_batch, batch)
+                began = time.monotonic()
+                await self.storage.write(write_batch, batch)
+                self._note_time("commit", began)
         except BaseException:
             commit.set_result(False)
             raise
@@ -209,6 +218,7 @@ class Core:
 
     async def _sleep(self) -> None:
         await asyncio.sleep(0)  # calls get a turn, even between the parts of a cycle that commit nothing
+        await self.storage.let_reads_finish(self._cycle_took)  # they get no more time than it had
         if self._state is None or self._stopping or self._wake.is_set():
             return
         due = self._paused.until if self._paused else self._state.engine.next_wakeup()
@@ -266,7 +276,8 @@ class Core:
                 await step()
             self._epoch = epoch
             self.roll_call = RollCall(self.clock.now() + self._await_clusters_for / 2)
-        await self._rebuild()
+        with building_to_last():
+            await self._rebuild()
 
     async def _rebuild(self) -> None:
         loaded = await self.storage.read(load)

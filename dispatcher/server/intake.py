@@ -11,7 +11,7 @@ from dispatcher.formats.submission import prepare
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
-from dispatcher.model.specs import JobSpec, Terms
+from dispatcher.model.specs import JobSpec
 from dispatcher.server.access import Caller
 from dispatcher.server.catalog import Catalog
 from dispatcher.server.ids import new_job_id
@@ -37,16 +37,10 @@ def prepare_specs(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
 def vet_entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
     """Prepared specs, held to their queues' limits and numbered after the last job."""
     entries: list[Entry] = []
-    shared: dict[Terms, Terms] = {}
     seq = state.last_seq + 1
     for spec in _each(specs, state.engine.vet):
         caller.check_queue(spec.queue)
-        if entries and spec.is_variant_of(entries[-1].spec):
-            terms = entries[-1].terms
-        else:
-            terms = spec.terms()
-            terms = shared.setdefault(terms, terms)
-        entries.append(Entry(spec, terms, range(seq, seq + (spec.copies or 1))))
+        entries.append(Entry(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
         seq = entries[-1].seqs.stop
     return entries
 

@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
@@ -30,6 +31,9 @@ class Storage:
         self._database = database
         self._clock = clock
         self._lease: Lease | None = None
+        self._reads = 0  # under way
+        self._no_reads = asyncio.Event()
+        self._no_reads.set()
         self._readers = ThreadPoolExecutor(_READERS, "reader")
         self._writer = ThreadPoolExecutor(1, "writer")
 
@@ -56,6 +60,8 @@ class Storage:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
+        self._reads += 1
+        self._no_reads.clear()
         try:
             return await asyncio.wrap_future(
                 self._readers.submit(lambda: self._database.read(query, *args, **kwargs))
@@ -63,6 +69,17 @@ class Storage:
         except SQLAlchemyError as error:
             log.error("cannot read the database: %s", describe_failure(error))
             raise Unavailable("the dispatcher cannot read its database; its log has the cause") from None
+        finally:
+            self._reads -= 1
+            if not self._reads:
+                self._no_reads.set()
+
+    async def let_reads_finish(self, most_seconds: float) -> None:
+        """SQLite's driver gives up the interpreter at every row, and so crawls beside a busy loop."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(most_seconds):
+                while self._reads:  # a call's next read begins as its last one ends
+                    await self._no_reads.wait()
 
     async def write(
         self,

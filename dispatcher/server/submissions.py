@@ -27,7 +27,8 @@ from dispatcher.store.loading import cluster_names
 
 _MAX_KEY_BYTES = 256
 _MAX_WARNINGS = 20
-_CYCLE_WAIT_SECONDS = 0.5
+_CYCLE_WAIT_SECONDS = 0.1  # for each spec
+_LONGEST_CYCLE_WAIT = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +55,14 @@ class Submissions:
 
     async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> Receipt:
         specs, digest = await read_request(request)
+        behind = self._core.behind
         if request.key:
-            seqs = await self._submit_once(caller, specs, request.key, digest)
+            # If the caller hangs up, the key stays locked until its commit, for a retry to find.
+            seqs = await asyncio.shield(self._submit_once(caller, specs, request.key, digest))
         else:
             seqs = await self._submit(caller, specs)
-        await self._core.cycle_finished(_CYCLE_WAIT_SECONDS)
+        if not behind:  # else their first turn may be far off, and the answer does not wait for it
+            await self._core.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
         jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
             caller.check_queue(queue)  # since a key was used, its user's name may have gone to other queues
@@ -92,7 +96,6 @@ async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], st
 
 async def earlier_submission(core: Core, caller: Caller, key: str, digest: str) -> range | None:
     """The `seq`s of the jobs that the key has made, if it has been used."""
-    await core.committed()  # an earlier call with this key may have hung up before its commit
     earlier = await core.storage.read(find_key, caller.name, key)
     if earlier and earlier.digest != digest:
         raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")

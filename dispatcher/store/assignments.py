@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, bindparam, case, cast, or_, select
 
 from dispatcher.api.agents import Position
 from dispatcher.model.reports import Assignment
@@ -18,6 +20,18 @@ from dispatcher.store.tables import attempts, jobs, specs
 
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)
 _STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
+_TO_RUN = or_(*(attempts.c.state == state for state in _RUN))
+_ATTEMPTS = (
+    select(
+        *attempts.c["id", "job_id", "number", "cluster", "state", "running_at", "unconfirmed"],
+        *jobs.c["name", "seq", "spec_id"],
+        case((_TO_RUN, attempts.c.pods)).label("pods"),
+        case((_TO_RUN, cast(specs.c.spec, Text))).label("spec"),
+    )
+    .select_from(attempts.join(jobs).join(specs))
+    .where(attempts.c.id.in_(bindparam("ids")))
+    .order_by(jobs.c.seq)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +50,10 @@ def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -
     """How these attempts stand. A claim, like another cluster's attempt, is neither live nor ended."""
     if not ids:  # as at each heartbeat
         return Assigned(position(connection), {}, set())
-    query = select(attempts, jobs.c.name, jobs.c.seq, jobs.c.spec_id).join(jobs).where(attempts.c.id.in_(ids))
-    found = [row for row in connection.execute(query.order_by(jobs.c.seq)) if row.cluster == cluster]
-    spec_ids = {row.spec_id for row in found if row.state in _RUN}
-    specs_by_id = {
-        row.id: JOB_SPEC.load(row.spec)
-        for row in connection.execute(select(specs).where(specs.c.id.in_(spec_ids)))
-    }
+    found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
+    load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
     stops = {row.id: Assignment(row.id, run=False) for row in found if row.state in _STOP}
-    runs = {row.id: _run(row, specs_by_id[row.spec_id]) for row in found if row.state in _RUN}
+    runs = {row.id: _run(row, load_spec(row.spec)) for row in found if row.state in _RUN}
     ended = {row.id for row in found if row.state == AttemptState.ENDED}
     return Assigned(position(connection), stops | runs, ended)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_, union
@@ -48,12 +48,19 @@ def list_decisions(
 ) -> list[tuple[int, Decision]]:
     """A page of decisions and their ids, oldest first, that follows the one whose id is `after`."""
     order = (decisions.c.time, decisions.c.id)
-    query = select(decisions).where(*audit_conditions(chosen)).order_by(*order).limit(limit)
+    query = select(decisions).order_by(*order).limit(limit)
     if after is not None:
         time = connection.scalar(select(decisions.c.time).where(decisions.c.id == after))
         pruned = time is None
         query = query.where(decisions.c.id > after if pruned else tuple_(*order) > (time, after))
-    return decisions_of(connection, query)
+    if chosen.concerning is None or chosen.job is not None:
+        return decisions_of(connection, query.where(*audit_conditions(chosen)))
+    # An index serves each way of concerning a queue, but none serves both.
+    ids = query.with_only_columns(decisions.c.id).where(*audit_conditions(replace(chosen, concerning=None)))
+    as_victim = select(victims.c.decision_id).where(victims.c.queue.in_(chosen.concerning))
+    ways = decisions.c.queue.in_(chosen.concerning), decisions.c.id.in_(as_victim)
+    either = union(*(select(ids.where(way).subquery()) for way in ways))
+    return decisions_of(connection, query.where(decisions.c.id.in_(either)))
 
 
 def latest_decision(connection: Connection, job_id: str, kinds: Collection[Kind]) -> Decision | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from sqlalchemy import Connection
 
@@ -95,23 +96,26 @@ def _write_nodes(connection: Connection, changes: Changes) -> None:
 
 def _write_entries(connection: Connection, entries: Sequence[Entry]) -> dict[int, tuple[int, str]]:
     """Returns the ids of each new job's spec and terms, by its `seq`."""
-    terms_ids: dict[int, str] = {}  # by identity, as like entries share one object and its hash is slow
     references: dict[int, tuple[int, str]] = {}
-    specs, labels, terms = [], [], []
+    specs, labels, terms = [], [], {}
     for entry in entries:
         spec_id = entry.seqs[0]
-        terms_id = terms_ids.get(id(entry.terms))
-        if terms_id is None:
-            text = to_json(TERMS.dump(entry.terms))
-            terms_id = terms_ids[id(entry.terms)] = hashlib.sha256(text.encode()).hexdigest()[:32]
-            terms.append({"id": terms_id, "terms": text})
+        terms_id, text = _stored_terms(entry.terms)
+        terms[terms_id] = text
         specs.append({"id": spec_id, "spec": to_json(JOB_SPEC.dump(entry.spec))})
         labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]
         references.update(dict.fromkeys(entry.seqs, (spec_id, terms_id)))
-    bulk.insert_missing(connection, tables.terms, terms)
+    bulk.insert_missing(connection, tables.terms, [{"id": key, "terms": text} for key, text in terms.items()])
     bulk.insert(connection, tables.specs, specs)
     bulk.insert(connection, tables.labels, labels)
     return references
+
+
+@lru_cache(maxsize=4096)
+def _stored_terms(terms: Terms) -> tuple[str, str]:
+    """Their id and their JSON."""
+    text = to_json(TERMS.dump(terms))
+    return hashlib.sha256(text.encode()).hexdigest()[:32], text
 
 
 def _write_jobs(connection: Connection, jobs: Sequence[Job], new: dict[int, tuple[int, str]]) -> None:

@@ -94,6 +94,7 @@ class Database:
         self._dialect.unlock()
 
     def close(self) -> None:
+        self._dialect.reader.dispose()
         self._dialect.writer.dispose()
         self.release()
 

@@ -51,7 +51,10 @@ def list_jobs(
     connection: Connection, chosen: JobFilter, after: int, limit: int
 ) -> list[tuple[int, JobSummary]]:
     """A page of jobs and their `seq`s, in the order of submission."""
-    query = SUMMARIES.where(jobs.c.seq > after, *job_conditions(chosen)).order_by(jobs.c.seq).limit(limit)
+    query = SUMMARIES.where(jobs.c.seq > after, *job_conditions(chosen))
+    if chosen.labels:
+        query = query.order_by(jobs.c.spec_id)  # the same order, and the one in which they are found
+    query = query.order_by(jobs.c.seq).limit(limit)
     page = connection.execute(query).all()
     return list(zip([row.seq for row in page], summaries_of(connection, page), strict=True))
 
@@ -111,7 +114,7 @@ def resolve(
 def _by_name(connection: Connection, name: str, queues: Collection[str] | None) -> str | Refusal:
     named = select(jobs.c.id).where(jobs.c.name == name).order_by(jobs.c.seq.desc())
     if queues is not None:
-        named = named.where(jobs.c.queue.in_(queues))
+        named = named.where((jobs.c.queue + "").in_(queues))  # or the index of queues would be used
     live: Sequence[str] = connection.scalars(named.where(jobs.c.live).limit(_NAMESAKES_SHOWN + 1)).all()
     if len(live) > 1:
         ids = ", ".join(live[:_NAMESAKES_SHOWN]) + (" and more" if len(live) > _NAMESAKES_SHOWN else "")
@@ -121,13 +124,17 @@ def _by_name(connection: Connection, name: str, queues: Collection[str] | None) 
 
 
 def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
+    """SQLite knows no counts, so these are written to leave it one index: the labels', queues' or states'."""
     conditions: list[ColumnElement[bool]] = []
-    if chosen.only_live or (chosen.states and not any(state.final for state in chosen.states)):
-        conditions.append(jobs.c.live)  # its index keeps history out of the query
-    if chosen.states:
-        conditions.append(jobs.c.state.in_([state.value for state in chosen.states]))
+    # No index serves an expression.
+    state, queue = (column + "" if chosen.labels else column for column in (jobs.c.state, jobs.c.queue))
+    if chosen.only_live or chosen.states or chosen.queues is not None:
+        states = [each.value for each in chosen.states or JobState if not (chosen.only_live and each.final)]
+        if len(states) == 1 and chosen.queues is not None:
+            states *= 2  # for a single one it would walk the index of states, to save sorting
+        conditions.append(state.in_(states))
     if chosen.queues is not None:
-        conditions.append(jobs.c.queue.in_(chosen.queues))
+        conditions.append(queue.in_(chosen.queues))
     if chosen.user is not None:
         conditions.append(jobs.c.user_name == chosen.user)
     for key, value in chosen.labels.items():

@@ -16,6 +16,7 @@ from dispatcher.store.database import Database
 from dispatcher.store.tables import epochs, lease
 
 _COUNT_COMMIT = lease.update().values(commits=lease.c.commits + 1)
+_POSITION = select(lease.c.database_id, lease.c.epoch, lease.c.commits)
 
 
 class Deposed(Exception):
@@ -55,7 +56,7 @@ def leaseless_transaction(database: Database) -> Iterator[Connection]:
 
 
 def position(connection: Connection) -> Position:
-    return Position(*connection.execute(select(lease.c.database_id, lease.c.epoch, lease.c.commits)).one())
+    return Position(*connection.execute(_POSITION).one())
 
 
 def has_reached(connection: Connection, seen: Position) -> bool:

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 _BUSY_SECONDS = 10  # how long a commit waits for another program that is writing
 
@@ -23,21 +23,9 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._lock: IO[str] | None = None
-        self.writer = self.reader = create_engine(
-            sqlite_url(path),
-            # The driver would begin transactions only for writes, leaving out reads and migrations.
-            connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
-            hide_parameters=True,  # specs hold users' secrets
-            pool_size=8,
-        )
-
-        @event.listens_for(self.writer, "do_connect")
-        def create_privately(*_: Any) -> None:
-            if not path.exists():
-                path.touch(mode=0o600)
-
-        event.listen(self.writer, "connect", _configure)
-        event.listen(self.writer, "begin", _begin)
+        # Another connection's commit empties a cache, so the writer keeps one of its own.
+        self.writer = _engine(path, connections=1, cache_kib=64_000)
+        self.reader = _engine(path, connections=8, cache_kib=2_000)
 
     @property
     def locked(self) -> bool:
@@ -64,9 +52,29 @@ class Sqlite:
             raw.cursor().execute("PRAGMA journal_mode = WAL")
 
 
-def _configure(connection: sqlite3.Connection, _: Any) -> None:
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA foreign_keys = ON")
+def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
+    engine = create_engine(
+        sqlite_url(path),
+        # The driver would begin transactions only for writes, leaving out reads and migrations.
+        connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
+        hide_parameters=True,  # specs hold users' secrets
+        pool_size=connections,
+    )
+
+    @event.listens_for(engine, "do_connect")
+    def create_privately(*_: Any) -> None:
+        if not path.exists():
+            path.touch(mode=0o600)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA temp_store = MEMORY")  # a statement of many rows keeps a journal there
+        connection.execute(f"PRAGMA cache_size = -{cache_kib}")
+
+    event.listen(engine, "begin", _begin)
+    return engine
 
 
 def _begin(connection: Connection) -> None:

@@ -147,6 +147,7 @@ labels = Table(
     _key("key", Text),
     _required("value", Text),
     Index("labels_by_value", "value", postgresql_using="hash"),  # its B-trees refuse long values
+    sqlite_with_rowid=False,  # so that the index has all three columns
 )
 
 terms = Table(
@@ -198,14 +199,8 @@ jobs = Table(
     Index("jobs_by_terms", "terms_id"),
     Index("jobs_by_live", "live", "seq"),
     _partial("jobs_by_finish", "finished_at", where="finished_at IS NOT NULL"),
-    Index(
-        "jobs_live_by_queue",
-        "queue",
-        "live",
-        "seq",
-        sqlite_where=text("live = 1"),
-        postgresql_where=text("live"),
-    ),
+    Index("jobs_by_state", "state", "seq"),
+    Index("jobs_by_queue", "queue", "state", "seq"),
 )
 
 attempts = Table(
@@ -292,4 +287,5 @@ victims = Table(
     _required("pods", BigInteger),
     _required("whole", Boolean),
     Index("victims_by_job", "job_id"),
+    Index("victims_by_queue", "queue", "decision_id"),
 )

@@ -199,13 +199,8 @@ def upgrade() -> None:
     op.create_index("jobs_by_name", "jobs", ["name", "live", "seq"])
     op.create_index("jobs_by_spec", "jobs", ["spec_id"])
     op.create_index("jobs_by_terms", "jobs", ["terms_id"])
-    op.create_index(
-        "jobs_live_by_queue",
-        "jobs",
-        ["queue", "live", "seq"],
-        sqlite_where=sa.text("live = 1"),
-        postgresql_where=sa.text("live"),
-    )
+    op.create_index("jobs_by_state", "jobs", ["state", "seq"])
+    op.create_index("jobs_by_queue", "jobs", ["queue", "state", "seq"])
     op.create_table(
         "labels",
         sa.Column("spec_id", sa.BigInteger(), nullable=False),
@@ -213,6 +208,7 @@ def upgrade() -> None:
         sa.Column("value", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["spec_id"], ["specs.id"], name="labels_spec_id_fkey"),
         sa.PrimaryKeyConstraint("spec_id", "key", name="labels_pkey"),
+        sqlite_with_rowid=False,
     )
     op.create_index("labels_by_value", "labels", ["value"], postgresql_using="hash")
     op.create_table(
@@ -230,6 +226,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("decision_id", "place", name="victims_pkey"),
     )
     op.create_index("victims_by_job", "victims", ["job_id"])
+    op.create_index("victims_by_queue", "victims", ["queue", "decision_id"])
     op.create_table(
         "attempts",
         sa.Column("id", sa.Text(), nullable=False),

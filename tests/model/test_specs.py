@@ -4,7 +4,7 @@ from dispatcher.model.specs import JobSpec, PodSet
 from tests.support.stored import FULL_SPEC
 
 
-def test_variants_have_the_same_terms():
+def test_terms_are_shared_unless_a_field_that_scheduling_reads_differs():
     base = replace(FULL_SPEC, manifests=())
     [pods] = base.pod_sets
     blank, blank_pods = JobSpec("other", (PodSet("other"),)), PodSet("other")
@@ -17,6 +17,8 @@ def test_variants_have_the_same_terms():
         changed[f"set's {field.name}"] = replace(base, pod_sets=(other,))
     changed["arguments"] = replace(base, pod_sets=(replace(pods, command=("other",)),))
 
-    variants = {name: spec for name, spec in changed.items() if spec.is_variant_of(base)}
-    assert variants.keys() == {"name", "labels", "set's env", "arguments"}
-    assert {spec.terms() for spec in variants.values()} == {base.terms()}
+    same = {name for name, spec in changed.items() if spec.terms() is base.terms()}
+    assert same == {
+        *("name", "queue", "priority", "copies", "namespace", "labels", "working_directory"),
+        *("priority_class", "arguments", "set's env", "set's template"),
+    }

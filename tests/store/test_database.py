@@ -52,7 +52,8 @@ def test_the_migrations_make_exactly_the_tables(database):
 @only_on("sqlite")
 def test_commits_are_durable_and_the_file_is_private(database):
     def pragma(name):
-        return database.read(lambda connection: connection.scalar(text(f"PRAGMA {name}")))
+        with database.transaction() as connection:
+            return connection.scalar(text(f"PRAGMA {name}"))
 
     assert (pragma("journal_mode"), pragma("synchronous"), pragma("foreign_keys")) == ("wal", 2, 1)
     assert Path(database.name).stat().st_mode & 0o777 == 0o600

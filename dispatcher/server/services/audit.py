@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dispatcher.api.audit import decision_to_proto
+from dispatcher.api.audit import decisions_to_proto
 from dispatcher.api.v1 import audit_pb2 as pb
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceServicer
 from dispatcher.api.values import read_time
@@ -13,7 +13,7 @@ from dispatcher.server.core import Core
 from dispatcher.server.selections import find_job, queues_under
 from dispatcher.store.audit import AuditFilter, list_decisions
 
-_MAX_PAGE_SIZE = 200  # an admission has a row for each cluster
+_MAX_PAGE_SIZE = 200  # an admission has a candidate for each cluster
 
 
 class AuditService(AuditServiceServicer):
@@ -37,6 +37,6 @@ class AuditService(AuditServiceServicer):
         found = await self._core.storage.read(
             list_decisions, chosen, paging.key_in(request.page_token), size + 1
         )
-        shown = (decision_to_proto(caller.view_of(decision)) for _, decision in found)
+        shown = decisions_to_proto([caller.view_of(decision) for _, decision in found])
         page, token = paging.first_page(shown, [key for key, _ in found], size)
         return pb.ListDecisionsResponse(decisions=page, next_page_token=token)

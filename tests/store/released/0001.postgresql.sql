@@ -248,13 +248,15 @@ CREATE INDEX jobs_by_finish ON jobs USING btree (finished_at) WHERE (finished_at
 CREATE UNIQUE INDEX jobs_by_id ON jobs USING btree (id);
 CREATE INDEX jobs_by_live ON jobs USING btree (live, seq);
 CREATE INDEX jobs_by_name ON jobs USING btree (name, live, seq);
+CREATE INDEX jobs_by_queue ON jobs USING btree (queue, state, seq);
 CREATE INDEX jobs_by_spec ON jobs USING btree (spec_id);
+CREATE INDEX jobs_by_state ON jobs USING btree (state, seq);
 CREATE INDEX jobs_by_terms ON jobs USING btree (terms_id);
-CREATE INDEX jobs_live_by_queue ON jobs USING btree (queue, live, seq) WHERE live;
 CREATE INDEX labels_by_value ON labels USING hash (value);
 CREATE INDEX submission_keys_by_seq ON submission_keys USING btree (last_seq);
 CREATE UNIQUE INDEX tokens_by_digest ON tokens USING btree (digest);
 CREATE INDEX victims_by_job ON victims USING btree (job_id);
+CREATE INDEX victims_by_queue ON victims USING btree (queue, decision_id);
 ALTER TABLE ONLY attempts
     ADD CONSTRAINT attempts_job_id_fkey FOREIGN KEY (job_id) REFERENCES jobs(id);
 ALTER TABLE ONLY jobs

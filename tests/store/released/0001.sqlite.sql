@@ -107,9 +107,12 @@ CREATE TABLE labels (
 	value TEXT NOT NULL, 
 	CONSTRAINT labels_pkey PRIMARY KEY (spec_id, "key"), 
 	CONSTRAINT labels_spec_id_fkey FOREIGN KEY(spec_id) REFERENCES specs (id)
-);
-INSERT INTO "labels" VALUES(1,'project','x');
+)
+ WITHOUT ROWID
+
+;
 INSERT INTO "labels" VALUES(1,'sweep','träin');
+INSERT INTO "labels" VALUES(1,'project','x');
 CREATE TABLE lease (
 	database_id TEXT NOT NULL, 
 	epoch BIGINT NOT NULL, 
@@ -231,9 +234,11 @@ CREATE INDEX jobs_by_live ON jobs (live, seq);
 CREATE INDEX jobs_by_name ON jobs (name, live, seq);
 CREATE INDEX jobs_by_spec ON jobs (spec_id);
 CREATE INDEX jobs_by_terms ON jobs (terms_id);
-CREATE INDEX jobs_live_by_queue ON jobs (queue, live, seq) WHERE live = 1;
+CREATE INDEX jobs_by_state ON jobs (state, seq);
+CREATE INDEX jobs_by_queue ON jobs (queue, state, seq);
 CREATE INDEX labels_by_value ON labels (value);
 CREATE INDEX victims_by_job ON victims (job_id);
+CREATE INDEX victims_by_queue ON victims (queue, decision_id);
 CREATE INDEX attempts_by_job ON attempts (job_id);
 CREATE INDEX attempts_by_live ON attempts (live, cluster);
 COMMIT;

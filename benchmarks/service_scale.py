@@ -1,0 +1,113 @@
+"""A million waiting jobs and as many finished, on 100,000 nodes: memory, a restart, and single calls."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sized
+from statistics import median, quantiles
+
+from benchmarks import workload
+from benchmarks.figures import Figure, check
+from benchmarks.service import Service, serving, wait_until
+from benchmarks.service_agents import Clusters
+from benchmarks.service_history import PROJECTS, fill, labelled_jobs
+from dispatcher.api.views import Scope
+from dispatcher.client import Client
+
+# Other owners fill most nodes, or the jobs would not wait. On the rest, jobs end and start all the while.
+FLEET = Clusters(count=100, nodes_each=1_000, runtime=120, free_one_in=100)
+PAGE = 100
+MOST_BYTES = 1.5e9
+RESTART_SECONDS = 20
+CALL_SECONDS = 0.25
+
+_LAST_DECISION = "SELECT max(id) FROM decisions"
+
+
+def admissions_after(service: Service, decision: int) -> int:
+    return int(service.value(f"SELECT count(*) FROM decisions WHERE id > {decision} AND kind = 'admit'"))
+
+
+def restart_seconds(service: Service) -> float:
+    """From the start of a new process, after a kill, until it has committed an admission."""
+    service.kill()
+    last, began = service.value(_LAST_DECISION), time.perf_counter()
+    service.start()
+    wait_until(lambda: admissions_after(service, last), "a job is admitted after the restart")
+    return time.perf_counter() - began
+
+
+def call_times(service: Service, member: Client, jobs: int, rounds: int) -> dict[str, list[float]]:
+    """One call after another, with a page under each filter in turn. `member` has one queue's token."""
+    admin, chance, specs = service.client, random.Random(0), labelled_jobs(3)
+    busiest = max(admin.clusters(), key=lambda cluster: cluster.jobs).cluster.spec.name
+
+    def queue() -> str:
+        return workload.queue_name(chance.randrange(workload.QUEUES))
+
+    def project() -> dict[str, str]:
+        return {"project": f"project-{chance.randrange(PROJECTS)}"}
+
+    job_pages: list[Callable[[], Sized]] = [
+        lambda: admin.jobs(limit=PAGE),
+        lambda: admin.jobs(limit=PAGE, include_finished=True),
+        lambda: admin.jobs(limit=PAGE, queue=queue()),
+        lambda: admin.jobs(limit=PAGE, queue=queue(), include_finished=True),
+        lambda: admin.jobs(limit=PAGE, state="Running"),
+        lambda: admin.jobs(limit=PAGE, labels=project()),
+        lambda: member.jobs(limit=PAGE),
+    ]
+    audit_pages: list[Callable[[], Sized]] = [
+        lambda: admin.audit(limit=PAGE),
+        lambda: admin.audit(limit=PAGE, queue=queue()),
+        lambda: admin.audit(limit=PAGE, cluster=busiest),
+        lambda: admin.audit(limit=PAGE, since=time.time() - 3600),
+        lambda: admin.audit(limit=PAGE, job=f"job-{chance.randrange(jobs // 2, jobs)}"),
+        lambda: member.audit(limit=PAGE),
+    ]
+    calls: dict[str, Callable[[int], object]] = {
+        "one submit": lambda _: admin.submit(next(specs)),
+        "show": lambda _: admin.get(f"job-{chance.randrange(jobs // 2, 2 * jobs)}"),
+        f"a page of {PAGE} jobs": lambda turn: job_pages[turn % len(job_pages)](),
+        f"a page of {PAGE} decisions": lambda turn: audit_pages[turn % len(audit_pages)](),
+    }
+    times = defaultdict(list)
+    for turn in range(rounds):
+        for name, call in calls.items():
+            began = time.perf_counter()
+            answer = call(turn)
+            times[name].append(time.perf_counter() - began)
+            check(answer, f"{name} is answered with something")
+    return times
+
+
+def under_load(service: Service, fleet: Clusters, jobs: int, rounds: int) -> Iterator[Figure]:
+    load = f"{jobs:,} waiting, {jobs:,} finished, {fleet.count * fleet.nodes_each:,} nodes"
+    first = service.value(_LAST_DECISION)
+    token = service.client.create_token("member", Scope(queues=(workload.queue_name(1),)))
+    with service.agents(fleet), Client(service.address, token, ca="") as member:
+        wait_until(lambda: admissions_after(service, first) >= 5 * fleet.count, "the free nodes are filling")
+        before = service.value(_LAST_DECISION)
+        times = call_times(service, member, jobs, rounds)
+        check(admissions_after(service, before), "jobs were admitted during the calls")
+        peak = service.peak_bytes()
+        seconds = restart_seconds(service)
+        service.await_connected(fleet.count)
+        peak = max(peak, service.peak_bytes())
+        check(sum(each.nodes for each in service.client.clusters()) == fleet.count * fleet.nodes_each, load)
+        check(sum(queue.waiting for queue in service.client.queues()) > 0.9 * jobs, load)
+    yield Figure(f"peak memory: {load}", f"{peak / 1e9:.2f} GB", "", "1.5 GB", peak <= MOST_BYTES)
+    yield Figure("scheduling again after a kill", f"{seconds:.1f} s", "", "20 s", seconds <= RESTART_SECONDS)
+    for name, each in times.items():
+        p99 = quantiles(each, n=100, method="inclusive")[-1]
+        result = f"p99 {p99 * 1000:.0f} ms (median {median(each) * 1000:.0f})"
+        yield Figure(f"{name}, under that load", result, "", "p99 250 ms", p99 < CALL_SECONDS)
+
+
+def measure(jobs: int = 1_000_000, fleet: Clusters = FLEET, rounds: int = 100) -> Iterator[Figure]:
+    with serving() as service:
+        fill(service, fleet.count, finished=jobs, waiting=jobs)
+        service.start()
+        yield from under_load(service, fleet, jobs, rounds)
