@@ -18,6 +18,7 @@ PROJECTS = 200
 _REAL_FINISHED = 1_000
 _REAL_WAITING = 10_000
 _NODES_EACH = 200  # enough for the largest gang
+_INDEXES = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL"
 
 
 def labelled_jobs(seed: int) -> Iterator[JobSpec]:
@@ -33,9 +34,9 @@ def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
     service.send(batches(labelled_jobs(2), _REAL_WAITING))
     service.kill()
     with closing(sqlite3.connect(service.home / "dispatcher.db")) as database:
-        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -999999")
-        indexes = database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL")
-        creations = dict(indexes.fetchall())
+        for setting in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -999999", "threads = 2"):
+            database.execute(f"PRAGMA {setting}")
+        creations = dict(database.execute(_INDEXES))
         for name in creations:
             database.execute(f"DROP INDEX {name}")
         _multiply(database, finished, waiting)
@@ -45,7 +46,7 @@ def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
 
 
 def _multiply(database: sqlite3.Connection, finished: int, waiting: int) -> None:
-    """History comes first. Each copy of a waiting job is in another queue, so that there are as many kinds."""
+    """History comes first. Each copy of a waiting job is in another queue, to keep the work mixed."""
     for table in ("jobs", "specs", "labels", "attempts", "decisions"):
         database.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
         database.execute(f"DELETE FROM {table}")
@@ -84,11 +85,13 @@ def _job_changes(later: str) -> dict[str, str]:
     }
 
 
-def _copy(database: sqlite3.Connection, table: str, copies: int, where: str, changes: Mapping[str, str]) -> None:
+def _copy(
+    database: sqlite3.Connection, table: str, copies: int, where: str, changes: Mapping[str, str]
+) -> None:
     """Inserts that many copies of the real rows. `changes` has SQL for the columns that differ by `copy`."""
     columns = metadata.tables[table].columns.keys()
     database.execute(f"""
-        WITH RECURSIVE copies(copy) AS (SELECT 0 UNION ALL SELECT copy + 1 FROM copies WHERE copy + 1 < {copies})
+        WITH RECURSIVE copies(copy) AS (SELECT 0 UNION ALL SELECT copy + 1 FROM copies LIMIT {copies})
         INSERT INTO {table} ({", ".join(columns)})
         SELECT {", ".join(changes.get(column, column) for column in columns)}
         FROM copies CROSS JOIN (SELECT * FROM real_{table} WHERE {where} LIMIT -1)

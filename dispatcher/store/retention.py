@@ -59,7 +59,8 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
 
 def pruned_until(connection: Connection) -> float | None:
     """When the newest job that has been pruned finished. History before that is incomplete."""
-    return connection.scalar(select(lease.c.pruned_until))
+    until: float | None = connection.scalar(select(lease.c.pruned_until))
+    return until
 
 
 def _delete_unused(connection: Connection, key: Column[Any], values: Collection[Any], uses: Any) -> None:
