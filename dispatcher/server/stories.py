@@ -10,7 +10,7 @@ from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Candidate, Decision, Kind, Verdict
 from dispatcher.model.explanations import ClusterVerdict, Eviction, Explanation, OtherJob
 from dispatcher.model.states import JobState
-from dispatcher.model.wording import amounts_text, duration_text, joined
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined
 from dispatcher.server.access import Caller
 from dispatcher.store.audit import AuditFilter, latest_decision, list_decisions
 from dispatcher.store.jobs import jobs_by_id
@@ -83,4 +83,6 @@ def _verdict(candidate: Candidate, admission: Decision) -> ClusterVerdict:
     if candidate.verdict in _OF_ROOM:
         free = amounts_text({name: candidate.available.get(name, 0) for name in admission.requests})
         message += f": the job needed {amounts_text(admission.requests)}, and {free} was free in all"
+    if candidate.verdict is Verdict.CHOSEN and admission.victims:
+        message += f", so it took room from {counted(len(admission.victims), 'job')}"
     return ClusterVerdict(candidate.cluster, candidate.verdict, message)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from itertools import accumulate
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def has_no_end(run: Run) -> bool:
 def time_limits_free_no_room(situation: Situation) -> bool:
     """Whether it lacks room on every cluster until some job ends that has no time limit."""
     return situation.reason is Reason.NO_ROOM and not any(
-        way.minimum.layout(site).fits(_room_without(site, ending))
+        way.minimum.layout(site).fits(_Leaving(site, ending).room_after(len(ending)))
         for way in situation.ways
         for site in way.sites
         if (ending := [run for run in _endable(site) if not has_no_end(run)])
@@ -51,9 +52,11 @@ def _on_nodes(site: Site, minimum: Minimum) -> list[Run]:
     layout = minimum.layout(site)
     # Among equals, node by node, so that a large pod finds a whole one.
     runs = sorted(_endable(site), key=lambda run: (_ends_at(run), int(_booking(run).nodes[0]), run.job.seq))
-    enough = bisect_left(range(len(runs) + 1), True, key=lambda n: layout.fits(_room_without(site, runs[:n])))
-    runs = runs[:enough]
-    room = _room_without(site, runs)
+    if not runs:
+        return []
+    leaving = _Leaving(site, runs)
+    enough = bisect_left(range(len(runs)), True, key=lambda count: layout.fits(leaving.room_after(count)))
+    runs, room = runs[:enough], leaving.room_after(enough)
     busy = np.all([demand.view.copies(site.table.room) == 0 for demand in layout.demands], axis=0)
     placement = layout.place(room, busy.astype(np.int64))
     if not isinstance(placement, Placement):
@@ -85,16 +88,25 @@ def _under_capabilities(situation: Situation, minimum: Minimum, ending: list[Run
     return chosen[len(ending) :]
 
 
-def _room_without(site: Site, runs: list[Run]) -> Ints:
-    now, later = site.table.now.copy(), site.table.later.copy()
-    if bookings := [_booking(run) for run in runs]:
-        nodes = np.concatenate([booking.nodes for booking in bookings])
+class _Leaving:
+    """Some of a cluster's runs, at least one, in the order in which they go."""
+
+    def __init__(self, site: Site, runs: list[Run]) -> None:
+        bookings = [_booking(run) for run in runs]
+        sizes = [len(booking.nodes) for booking in bookings]
         amounts = np.concatenate([booking.amounts for booking in bookings], axis=1)
-        present = np.repeat([booking.present for booking in bookings], [len(b.nodes) for b in bookings])
-        add_at(now, nodes, amounts * present)
-        add_at(later, nodes, amounts * np.concatenate([booking.staying for booking in bookings]))
-    room: Ints = np.minimum(now, later).clip(0)
-    return room
+        self._table = site.table
+        self._pods_after = [0, *accumulate(sizes)]
+        self._nodes = np.concatenate([booking.nodes for booking in bookings])
+        self._present = amounts * np.repeat([booking.present for booking in bookings], sizes)
+        self._staying = amounts * np.concatenate([booking.staying for booking in bookings])
+
+    def room_after(self, runs: int) -> Ints:
+        now, later, pods = self._table.now.copy(), self._table.later.copy(), self._pods_after[runs]
+        add_at(now, self._nodes[:pods], self._present[:, :pods])
+        add_at(later, self._nodes[:pods], self._staying[:, :pods])
+        room: Ints = np.minimum(now, later).clip(0)
+        return room
 
 
 def _booking(run: Run) -> Booking:

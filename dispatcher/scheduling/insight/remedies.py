@@ -27,7 +27,7 @@ _TIME_TO_ACT = 0.1  # the part of a gap that is left for submitting the job agai
 
 
 def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Run]) -> list[Remedy]:
-    """The first answers its reason, and the others are ways around it."""
+    """Those that answer its reason come before the ways around it."""
     job = situation.job
     if situation.reason is Reason.HELD:
         return [Remedy(Action.RELEASE, f"release it with `dispatcher release {job.id}`")]
@@ -35,11 +35,11 @@ def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Run]) -> list[
         return list(_wait(situation))
     return [
         *_raise_capability(situation),
+        *_shorten(situation),
         *_end_jobs(situation, in_the_way),
         *_wait(situation),
         *_open_clusters(situation),
         *_add_nodes(situation),
-        *_shorten(situation),
         *_raise_priority(situation, ahead),
         *_allow_cluster(situation),
         *_fewer_pods(situation),

@@ -120,13 +120,13 @@ CASES = {
         "RoomReserved",
         "the room is kept for large (large), which can start in 1h59m",
         ["RoomReserved"],
-        ["end-jobs", "set-time-limit", "set-priority"],
+        ["set-time-limit", "end-jobs", "set-priority"],
     ),
     capability_reserved: (
         "RoomReserved",
         "the room is kept for large (large)",
         ["Fits"],
-        ["end-jobs", "set-time-limit", "set-priority"],
+        ["set-time-limit", "end-jobs", "set-priority"],
     ),
     at_capability: (
         "QueueAtCapability",
