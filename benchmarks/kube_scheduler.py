@@ -15,12 +15,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import CPU, MEMORY, PODS, Amounts, Resources
-from tests.support.control_plane import Api, ControlPlane, eventually
+from tests.support.control_plane import Api, ControlPlane
 from tests.support.control_plane.programs import Daemon, free_ports
 
 _METRIC = "scheduler_scheduling_algorithm_duration_seconds"
 # Twice its default. It binds in the background, and at more the API server would compete for its cores.
 _REQUESTS_A_SECOND = 100
+_PATIENCE = 120  # seconds
 
 
 def seconds_for_each_pod(nodes: list[Node], pods: list[Resources]) -> float:
@@ -31,18 +32,25 @@ def seconds_for_each_pod(nodes: list[Node], pods: list[Resources]) -> float:
             list(pool.map(partial(_add_node, plane.api), nodes))
             list(pool.map(partial(_add_pod, plane.api, namespace), range(len(pods)), pods))
         scheduler, endpoint = _start_scheduler(plane, stack)
-        time.sleep(len(pods) / _REQUESTS_A_SECOND)  # it cannot be done much sooner, and asking would slow it
-
-        def all_bound() -> bool:
-            scheduler.check()
-            return all(pod["spec"].get("nodeName") for pod in plane.api.list("Pod", namespace))
-
-        eventually(all_bound, "kube-scheduler to bind every pod")
+        _await_binding(plane.api, namespace, scheduler, len(pods))
         families = text_string_to_metric_families(endpoint.request("GET", "/metrics"))
         totals = {s.name: s.value for family in families if family.name == _METRIC for s in family.samples}
     if (runs := totals[f"{_METRIC}_count"]) < len(pods):
         raise RuntimeError(f"kube-scheduler timed only {runs:g} of {len(pods)} pods")
     return totals[f"{_METRIC}_sum"] / runs
+
+
+def _await_binding(api: Api, namespace: str, scheduler: Daemon, pods: int) -> None:
+    """Asks late, seldom and for little, since answering takes the scheduler's cores."""
+    time.sleep(pods / _REQUESTS_A_SECOND)
+    for _ in range(_PATIENCE):
+        scheduler.check()
+        if not api.request("GET", f"{api.path('Pod', namespace)}?fieldSelector=spec.nodeName%3D&limit=1")[
+            "items"
+        ]:
+            return
+        time.sleep(1)
+    raise RuntimeError("kube-scheduler has not bound every pod")
 
 
 def _start_scheduler(plane: ControlPlane, stack: ExitStack) -> tuple[Daemon, Api]:
