@@ -66,7 +66,8 @@ class Service:
         self._stack.enter_context(self.process)
         self._stack.callback(self.process.kill)
         assert self.process.stdout
-        self.address = json.loads(self.process.stdout.readline())["address"]
+        ready = json.loads(self.process.stdout.readline())
+        self.address, self.web = ready["address"], ready["web"]
 
     def kill(self) -> None:
         self.process.kill()
