@@ -16,7 +16,7 @@ from dispatcher.web.ordering import natural_order, shown_resources
 from dispatcher.web.room import node_map, rooms_of
 from dispatcher.web.visits import Visit
 
-_CLUSTERS = 100
+_CLUSTERS = 48
 _NODES = 50
 _SQUARES_IN_MAP = 2_048
 _SQUARES_IN_PAGE = 10_000

@@ -14,6 +14,7 @@ from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery
+from dispatcher.model.states import JobState
 from dispatcher.server.selections import find_job
 from dispatcher.store.audit import AuditFilter
 from dispatcher.store.browsing import newest_decisions
@@ -30,8 +31,9 @@ _LOG_BYTES = 256 * 2**10
 async def story_page(visit: Visit) -> web.Response:
     read, caller = visit.core.storage.read, visit.caller
     job_id = await find_job(visit.core, caller, visit.request.match_info["job"])
-    why = await visit.server.explainer.why(caller, job_id)
     job, spec, attempts = await read(job_details, job_id)
+    why = await visit.server.explainer.why(caller, job_id) if job.state is JobState.PENDING else None
+    in_the_way = [other for remedy in why.remedies for other in remedy.jobs] if why else []
     about_it = AuditFilter(job=job_id, concerning=caller.queues)
     found, older = await read(newest_decisions, about_it, "", None, _DECISIONS)
     decisions = {key: caller.view_of(decision) for key, decision in found}
@@ -43,7 +45,7 @@ async def story_page(visit: Visit) -> web.Response:
         spec=redacted(spec),
         command_line=shlex.join,
         why=why,
-        in_the_way={other.id: other.id for remedy in why.remedies for other in remedy.jobs if other.name},
+        in_the_way={other.id: other.id for other in in_the_way if other.name},
         decisions=decisions,
         older=older,
         names=await names_in(visit, decisions.values()),
