@@ -73,12 +73,14 @@ class Reading:
         if not self._attempts:
             self._tail = None  # all that it will write is new
         while attempt := await self._attempt(number):
+            silent = True
             async with aclosing(self._of_attempt(attempt)) as chunks:
                 async for chunk in chunks:
+                    silent = False
                     self._cursor.advance(chunk)
                     yield chunk
-            if attempt.state is AttemptState.STARTING and not (query.follow or self._cursor.positions):
-                yield LogChunk(attempt.number, note="the job is starting, and has no output yet")
+            if silent and not (query.follow or query.after or query.tail == 0):
+                yield LogChunk(attempt.number, note=_silence(attempt, query.pod))
             if query.attempt or not query.follow:
                 return
             number, self._tail = attempt.number + 1, None
@@ -180,8 +182,9 @@ class Reading:
         if not tails:
             if attempt.state not in _OVER:
                 return []
-            why = f"only this is kept: {_WHAT_IS_KEPT}" if len(attempt.pods) > MAX_TAILS else "it has no tail"
-            return [LogChunk(number, note=f"the pods of attempt {number} are gone, and {why}")]
+            rule = f"; only this is kept: {_WHAT_IS_KEPT}" if len(attempt.pods) > MAX_TAILS else ""
+            note = f"the pods are gone, and no output{_of(query.pod)} was stored for attempt {number}{rule}"
+            return [LogChunk(number, note=note)]
         chunks = [chunk for tail in tails if (chunk := self._rest(number, tail, positions.get(tail.pod)))]
         gap = any(tail.cut and positions.get(tail.pod, 0) < tail.ends[0] for tail in tails)
         if query.follow and not gap and (query.pod or len(attempt.pods) <= MAX_TAILS):
@@ -204,6 +207,14 @@ class Reading:
         with suppress(TimeoutError):
             async with asyncio.timeout(most_seconds):
                 await self._news.wait()
+
+
+def _silence(attempt: Attempt, pod: str) -> str:
+    return f"attempt {attempt.number} has no output{_of(pod)}{'' if attempt.state in _OVER else ' yet'}"
+
+
+def _of(pod: str) -> str:
+    return f" of {quoted(pod)}" if pod else ""
 
 
 def _away(attempt: Attempt) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import aclosing
 
 from dispatcher.model.logs import LogCursor, LogRequest
+from dispatcher.server.access import Caller
 from tests.support.assignments import until
 
 
@@ -71,9 +72,20 @@ class Collected:
             cursor.advance(chunk)
         return cursor
 
-    async def has(self, logs):
+    async def has(self, logs, leave=False):
         await until(lambda: self.logs == logs or self._task.done())
         assert self.logs == logs, await self
+        if leave:
+            await self.leave()
+
+
+async def chunks_for(service, job, query, api=None):
+    """As the dispatcher gives them to the holder of a token, which is by default the admin's."""
+    token = await service.server.tokens.authenticate((api or service.admin).token)
+    caller = Caller(token, None if token.scope.admin else frozenset(token.scope.queues))
+    async with aclosing(service.server.logs.read(caller, job, query)) as chunks:
+        async for chunk in chunks:
+            yield chunk
 
 
 def numbered(first, last):
