@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1.0
 _STORE_SECONDS = 60.0
 _BYTES_IN_CALL = 2**20
+_BYTES_AHEAD = 512 * 2**10
 _READ_AT_ONCE = 500  # attempts whose tails are in memory on their way
 _HOPELESS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INTERNAL)
 
@@ -98,41 +99,54 @@ class LogShipper:
             await asyncio.gather(*answers, return_exceptions=True)
 
     async def _answer(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint, asked: pb.LogRequest) -> None:
-        call, turn = stub.SendLogs(metadata=endpoint.metadata()), asyncio.Lock()
-
-        async def write(message: pb.SendLogsRequest) -> None:
-            async with turn:
-                try:
-                    await call.write(message)
-                except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
-                    await asyncio.Event().wait()  # the call has ended, which ends the race too
-
-        async def speak() -> None:
-            await write(pb.SendLogsRequest(request=asked.id))
-            whole = await self._read(request_from_proto(asked), write)
-            await write(pb.SendLogsRequest(whole=whole))
-            await listen()
-
-        async def listen() -> None:
-            await call.code()
-
+        call = stub.SendLogs(metadata=endpoint.metadata())
+        answer = _Answer(call)
         try:
-            await race(speak(), listen())
+            await race(answer.listen(), self._speak(answer, asked.id, request_from_proto(asked)))
         finally:
             call.cancel()
 
-    async def _read(
-        self, request: LogRequest, write: Callable[[pb.SendLogsRequest], Awaitable[None]]
-    ) -> bool:
+    async def _speak(self, answer: _Answer, id: str, request: LogRequest) -> None:
+        await answer.write(pb.SendLogsRequest(request=id))
         try:
-            whole = await self._source.read(request, lambda output: write(output_to_proto(output)))
+            whole = await self._source.read(request, answer.send)
         except Exception as error:
             log.warning("cannot read the logs of attempt %s: %s", request.attempt, error)
-            await write(output_to_proto(Output(note=f"the agent cannot read the logs: {error}")))
+            await answer.send(Output(note=f"the agent cannot read the logs: {error}"))
             whole = False
         if not whole:
             await self.store_tails(request.attempt)
-        return whole
+        await answer.write(pb.SendLogsRequest(whole=whole))
+        await asyncio.Event().wait()  # hanging up first would lose what is on its way
+
+
+class _Answer:
+    def __init__(self, call: grpc.aio.StreamStreamCall[pb.SendLogsRequest, pb.SendLogsResponse]) -> None:
+        self._call = call
+        self._turn = asyncio.Lock()
+        self._untaken = 0  # bytes
+        self._receipt = asyncio.Event()
+
+    async def listen(self) -> None:
+        """Until the dispatcher ends the call."""
+        with suppress(grpc.aio.AioRpcError):
+            async for receipt in self._call:
+                self._untaken -= receipt.taken
+                self._receipt.set()
+
+    async def send(self, output: Output) -> None:
+        async with self._turn:
+            while self._untaken + len(output.data) > _BYTES_AHEAD:
+                self._receipt.clear()
+                await self._receipt.wait()
+            self._untaken += len(output.data)
+            await self.write(output_to_proto(output))
+
+    async def write(self, message: pb.SendLogsRequest) -> None:
+        try:
+            await self._call.write(message)
+        except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
+            await asyncio.Event().wait()  # the call has ended, and `listen` is about to
 
 
 async def _keep_trying(work: Callable[[], Awaitable[None]]) -> NoReturn:

@@ -103,3 +103,30 @@ async def test_a_reader_that_leaves_ends_the_agent_s_call_and_frees_its_place(se
             await read(service)
         await reader.leave()
         assert (await call.code()).name == "NOT_FOUND"
+
+
+async def test_a_follower_is_told_of_a_lost_agent_and_goes_on_with_the_next_attempt(service):
+    east = await service.attach()
+    await service.admin.submit(job(requeue_after_lost=0.01))
+    await east.report((await east.told("run")).attempt, running=True)
+    await service.admin.reaches("job", "RUNNING")
+    watch = service.admin.WatchLogRequests(cluster="east")
+    reader = read(service, follow=True)
+    output = {"pod": "main-0", "data": b"first\n", "position": 100}
+    _left_open = await answer(service.admin, await watch.read(), {"output": output})
+    await reader.has({"main-0": b"first\n"})
+
+    east.call.cancel()
+    (await answer(service.admin, await watch.read())).cancel()
+    west = await service.attach("west")
+    second = (await west.told("run")).attempt
+    watch = service.admin.WatchLogRequests(cluster="west")
+    request = await watch.read()
+    assert (request.attempt, request.after) == (second, {})
+    output = {"pod": "main-0", "data": b"second\n", "position": 7}
+    _call = await answer(service.admin, request, {"output": output}, {"whole": True})
+    await west.succeed(second)
+
+    await reader
+    assert reader.logs == {"main-0": b"first\nsecond\n"}
+    assert ["'east' cannot be reached" in note for note in reader.notes] == [True]

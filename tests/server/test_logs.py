@@ -106,10 +106,12 @@ async def test_a_follower_carries_on_through_restarts_of_the_agent_and_the_dispa
     await follower.has({"worker-0": b"a\nb\n", "worker-1": b"a\nb\n"})
     await follower.leave()
 
-    address = site.service.server.address
+    await site.kill_agent()
     await site.service.stop()
     (site.folder / "on").touch()
-    await site.service.start(listen=address)
+    await until(lambda: len(list(site.records.glob("attempts/*/*.exited.json"))) == 2)
+    await site.service.start()
+    await site.start_agent()
     rest = await site.read("train", follow=True, after=follower.cursor)
     assert (rest.logs, rest.notes) == ({"worker-0": b"c\n", "worker-1": b"c\n"}, [])
     await site.settled("train")
@@ -160,6 +162,7 @@ async def test_a_reader_that_stalls_on_a_huge_log_holds_up_nobody_and_little_mem
     [file] = site.records.glob("logs/*/worker-0.log")
     os.truncate(file, size)  # sparse, and one line
     agent = psutil.Process(site.agent.pid)
+    at_first = agent.io_counters().read_chars
 
     async with aclosing(chunks_for(site.service, "huge", LogQuery())) as stalled:
         assert (await anext(stalled)).data == bytes(MAX_CHUNK_BYTES)
@@ -172,5 +175,5 @@ async def test_a_reader_that_stalls_on_a_huge_log_holds_up_nobody_and_little_mem
             return agent.io_counters().read_chars - before < MAX_CHUNK_BYTES
 
         await until(agent_has_stopped_reading)
-        assert agent.io_counters().read_chars < 100 * 2**20
+        assert agent.io_counters().read_chars - at_first < 3 * 2**20  # with what its pod read
         assert (await anext(stalled)).position == 2 * MAX_CHUNK_BYTES

@@ -5,7 +5,7 @@ How pods' output gets from an agent to the dispatcher.
 
 The agent dials out, on a connection apart from that of AgentService.Attach, so that no log can
 delay an order or a report. It keeps WatchLogRequests open while it is attached, and answers each
-request with a SendLogs call of its own, which flow control holds to the pace of whoever reads.
+request with a SendLogs call of its own, at the pace of whoever reads.
 
 A log is named after its pod, as `worker-0`, or as `worker-0/proxy` if the pod has several
 containers. A position is a place in one log. It is above 0 and below 2^63, and rises as the log
@@ -154,16 +154,23 @@ Global___SendLogsRequest: _TypeAlias = SendLogsRequest  # noqa: Y015
 
 @_typing.final
 class SendLogsResponse(_message.Message):
-    """Never sent."""
+    """The reader has taken more. It is sent for every 128 KiB, and the agent stays at most 512 KiB ahead:
+    gRPC's own flow control would let several MiB gather in the dispatcher for each slow reader.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    TAKEN_FIELD_NUMBER: _builtins.int
+    taken: _builtins.int
+    """How many bytes of `data` since the last response."""
     def __init__(
         self,
+        *,
+        taken: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["taken", b"taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

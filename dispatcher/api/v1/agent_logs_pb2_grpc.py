@@ -64,7 +64,7 @@ class AgentLogServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SendLogs(self, request_iterator, context):
-        """Answers one request. The dispatcher sends nothing, and ends the call when the reader has left.
+        """Answers one request. The dispatcher ends the call when the reader has left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

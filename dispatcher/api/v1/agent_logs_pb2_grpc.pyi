@@ -5,7 +5,7 @@ How pods' output gets from an agent to the dispatcher.
 
 The agent dials out, on a connection apart from that of AgentService.Attach, so that no log can
 delay an order or a report. It keeps WatchLogRequests open while it is attached, and answers each
-request with a SendLogs call of its own, which flow control holds to the pace of whoever reads.
+request with a SendLogs call of its own, at the pace of whoever reads.
 
 A log is named after its pod, as `worker-0`, or as `worker-0/proxy` if the pod has several
 containers. A position is a place in one log. It is above 0 and below 2^63, and rises as the log
@@ -45,7 +45,7 @@ class AgentLogServiceStub:
     WatchLogRequests: _grpc.UnaryStreamMultiCallable[_agent_logs_pb2.WatchLogRequestsRequest, _agent_logs_pb2.LogRequest]
     """Requests go to the newest of a cluster's open calls."""
     SendLogs: _grpc.StreamStreamMultiCallable[_agent_logs_pb2.SendLogsRequest, _agent_logs_pb2.SendLogsResponse]
-    """Answers one request. The dispatcher sends nothing, and ends the call when the reader has left."""
+    """Answers one request. The dispatcher ends the call when the reader has left."""
     StoreLogTails: _grpc.UnaryUnaryMultiCallable[_agent_logs_pb2.StoreLogTailsRequest, _agent_logs_pb2.StoreLogTailsResponse]
     """Returns once the tails are committed. It may be repeated. The agent calls it before it forgets an
     attempt that had output.
@@ -59,7 +59,7 @@ class AgentLogServiceAsyncStub(AgentLogServiceStub):
     WatchLogRequests: _aio.UnaryStreamMultiCallable[_agent_logs_pb2.WatchLogRequestsRequest, _agent_logs_pb2.LogRequest]  # type: ignore[assignment]
     """Requests go to the newest of a cluster's open calls."""
     SendLogs: _aio.StreamStreamMultiCallable[_agent_logs_pb2.SendLogsRequest, _agent_logs_pb2.SendLogsResponse]  # type: ignore[assignment]
-    """Answers one request. The dispatcher sends nothing, and ends the call when the reader has left."""
+    """Answers one request. The dispatcher ends the call when the reader has left."""
     StoreLogTails: _aio.UnaryUnaryMultiCallable[_agent_logs_pb2.StoreLogTailsRequest, _agent_logs_pb2.StoreLogTailsResponse]  # type: ignore[assignment]
     """Returns once the tails are committed. It may be repeated. The agent calls it before it forgets an
     attempt that had output.
@@ -82,7 +82,7 @@ class AgentLogServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_logs_pb2.SendLogsRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_logs_pb2.SendLogsResponse], _abc.AsyncIterator[_agent_logs_pb2.SendLogsResponse]]:
-        """Answers one request. The dispatcher sends nothing, and ends the call when the reader has left."""
+        """Answers one request. The dispatcher ends the call when the reader has left."""
 
     @_abc_1.abstractmethod
     def StoreLogTails(

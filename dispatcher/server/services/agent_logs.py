@@ -15,6 +15,8 @@ from dispatcher.server.core import Core
 from dispatcher.server.log_suppliers import Suppliers
 from dispatcher.store.log_tails import add_tails
 
+_BYTES_FOR_RECEIPT = 128 * 2**10
+
 
 class AgentLogService(AgentLogServiceServicer):
     def __init__(self, core: Core, suppliers: Suppliers) -> None:
@@ -40,6 +42,7 @@ class AgentLogService(AgentLogServiceServicer):
         supply = self._suppliers.unanswered(first.request)
         current_caller().check_cluster(supply.cluster)
         supply.stream = current_stream()
+        taken = 0
         try:
             async for message in incoming:
                 if message.HasField("whole"):
@@ -47,10 +50,12 @@ class AgentLogService(AgentLogServiceServicer):
                     break
                 if message.output.data or message.note:
                     await supply.give(output_from_proto(message))
+                    taken += len(message.output.data)
+                if taken >= _BYTES_FOR_RECEIPT:
+                    yield pb.SendLogsResponse(taken=taken)
+                    taken = 0
         finally:
             supply.end()
-        return
-        yield  # as a stream of answers, it ends when its token is revoked
 
     async def StoreLogTails(
         self, request: pb.StoreLogTailsRequest, context: Context
