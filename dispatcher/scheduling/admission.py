@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 
-from dispatcher.model.decisions import Candidate, Kind, Rule, Verdict, Victim
+from dispatcher.model.decisions import Kind, Rule, Verdict, Victim
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.scheduling import claims, lifecycle
-from dispatcher.scheduling.plans import Plan
+from dispatcher.scheduling.plans import Choice, Plan
 from dispatcher.scheduling.pods import with_more_pods
 from dispatcher.scheduling.search import Miss
 from dispatcher.scheduling.sites import Run, Site
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.victims import Taking, harm
+from dispatcher.scheduling.victims import Taking
 
 _BECAUSE = {
     Rule.PRIORITY: "which has a higher priority",
@@ -22,9 +22,8 @@ _BECAUSE = {
 }
 
 
-def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
-    """`rivals` has the plan for every cluster where there was one."""
-    site = plan.site
+def admit(state: State, job: Job, choice: Choice) -> Run:
+    plan, site = choice.plan, choice.plan.site
     by_run: dict[Run, list[Taking]] = {}
     for taking in plan.takings:
         by_run.setdefault(taking.run, []).append(taking)
@@ -36,7 +35,7 @@ def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
         admitted_at=state.now, awaits=awaits,
     )  # fmt: skip
     if state.audited:
-        _audit(state, job, attempt, plan, rivals, tuple(victims.values()))
+        _audit(state, job, attempt, choice, tuple(victims.values()))
     for run, victim in victims.items():
         _evict(state, run, victim, by_run[run], job)
     state.dequeue(job)
@@ -49,11 +48,9 @@ def admit(state: State, job: Job, plan: Plan, rivals: list[Plan]) -> Run:
     return run
 
 
-def _audit(
-    state: State, job: Job, attempt: Attempt, plan: Plan, rivals: list[Plan], victims: tuple[Victim, ...]
-) -> None:
-    site, queue, pods = plan.site, state.tree[job.queue], attempt.pods
-    plan_of = {rival.site: rival for rival in rivals}
+def _audit(state: State, job: Job, attempt: Attempt, choice: Choice, victims: tuple[Victim, ...]) -> None:
+    plan, site, queue, pods = choice.plan, choice.plan.site, state.tree[job.queue], attempt.pods
+    verdicts = _verdicts(state, job, choice)
     state.audit(
         Kind.ADMIT,
         job,
@@ -67,15 +64,7 @@ def _audit(
         deserved=dict(queue.deserved),
         allocated=dict(queue.allocated),
         nodes=Counter(pod.node for pod in pods),
-        candidates=tuple(
-            Candidate(
-                other.name,
-                _verdict(job, other, plan_of.get(other), plan),
-                other.available,
-                other.preemptable_below(job.priority),
-            )
-            for other in state.sites.values()
-        ),
+        candidates=tuple([other.as_candidate(verdict, job.priority) for other, verdict in verdicts.items()]),
         victims=victims,
     )
 
@@ -101,27 +90,48 @@ def _evict(state: State, run: Run, victim: Victim, takings: list[Taking], claima
         lifecycle.shrink(state, run, [pod.serial for taking in takings for pod in taking.pods])
 
 
-def _verdict(job: Job, site: Site, plan: Plan | None, chosen: Plan) -> Verdict:
-    if plan is None:
-        return _why_no_plan(job, site, chosen)
-    if plan is chosen:
-        return Verdict.CHOSEN
-    if harm(plan.takings) > harm(chosen.takings):
-        return Verdict.COSTLIER_VICTIMS
-    (place, cost), (best_place, best_cost) = site.preference(job), chosen.site.preference(job)
-    if place > best_place:
-        return Verdict.LESS_PREFERRED
-    return Verdict.COSTLIER if cost > best_cost else Verdict.PACKS_NO_BETTER
+def _verdicts(state: State, job: Job, choice: Choice) -> dict[Site, Verdict]:
+    chosen, possible = choice.plan, set(choice.possible)
+    verdicts = dict.fromkeys(state.sites.values(), Verdict.PACKS_NO_BETTER)
+    would_fit, might_ever = (
+        _fits(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
+    )
+    best_place, best_cost = chosen.site.preference(job)
+    for site in verdicts:
+        if site not in possible:
+            verdicts[site] = _objection(job, site) or (
+                Verdict.ROOM_RESERVED
+                if site in would_fit
+                else Verdict.NO_ROOM
+                if site in might_ever
+                else Verdict.NEVER_FITS
+            )
+        elif site in choice.harder_on_victims:
+            verdicts[site] = Verdict.COSTLIER_VICTIMS
+        elif job.terms.gang.prefer_clusters and site.preference(job)[0] > best_place:
+            verdicts[site] = Verdict.LESS_PREFERRED
+        elif site.record.spec.cost > best_cost:
+            verdicts[site] = Verdict.COSTLIER
+    verdicts[chosen.site] = Verdict.CHOSEN
+    return verdicts
 
 
-def _why_no_plan(job: Job, site: Site, chosen: Plan) -> Verdict:
+def _objection(job: Job, site: Site) -> Verdict | None:
     if objection := site.objection(job.terms.gang):
         return objection
     if not site.usable:
         return Verdict.CORDONED if site.connected else Verdict.DISCONNECTED
-    if site.name in job.avoid:
-        return Verdict.UNSUITABLE
-    if chosen.minimum.miss_when_empty(site) is Miss.NO:
-        return Verdict.NEVER_FITS
-    would_fit = chosen.in_free_room and not isinstance(chosen.minimum.place_now(site), Miss)
-    return Verdict.ROOM_RESERVED if would_fit else Verdict.NO_ROOM
+    return Verdict.UNSUITABLE if site.name in job.avoid else None
+
+
+def _fits(state: State, job: Job, chosen: Plan, possible: set[Site]) -> tuple[set[Site], set[Site]]:
+    """Where it would fit now but for reservations, and where it might if the cluster were idle."""
+    census, minimum = state.census, chosen.minimum
+    ever = set(census.grid.chosen(minimum.might_fit(census, census.when_empty)))
+    now = set(census.grid.chosen(minimum.might_fit(census, census.now))) if chosen.in_free_room else set()
+    if minimum.is_plain:
+        return now, ever
+    ever = {
+        s for s in ever - possible if not _objection(job, s) and minimum.miss_when_empty(s) is not Miss.NO
+    }
+    return {site for site in now & ever if not isinstance(minimum.place_now(site), Miss)}, ever

@@ -8,21 +8,23 @@ without freeing a single node. If that fails, victims are simply taken in order.
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from dispatcher.model.jobs import Pod
 from dispatcher.model.resources import NOTHING, Amounts, Resources
+from dispatcher.scheduling.least_costs import Cost, least_costs, rounded
 from dispatcher.scheduling.nodes import Ints, Mask, add_at
 from dispatcher.scheduling.placement import Demand, Layout
+from dispatcher.scheduling.prey import Holders
 from dispatcher.scheduling.queues import Lacks, Queue
 from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.victims import Holder, Ledger, Taking, Unit
 
-Cost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
+_UNKNOWN: Cost = False, -(2**62), 0, []  # a node whose room has changed is tried again at once
 Measure = Callable[[Taking], Amounts]  # what a taking frees of what is lacking
 
 
@@ -39,33 +41,28 @@ class Problem(NamedTuple):
         return frozenset(self.shortage).union(*self.lacks.values())
 
 
-def victims_for(state: State, problem: Problem, holders: list[Holder]) -> tuple[list[Taking], Ints] | None:
+def victims_for(state: State, problem: Problem, holders: Holders) -> tuple[list[Taking], Ints] | None:
     """The victims, and the room that there is without them."""
     for strategy in (_Clearing.node_by_node, _Clearing.cheapest_first, _Clearing.largest_first):
         clearing = _Clearing(state, problem, holders)
         strategy(clearing)
         if clearing.is_enough():
             return clearing.without_needless(), clearing.room
-        if not any(holder.branch for holder in holders) and strategy is _Clearing.cheapest_first:
+        if not holders.in_other_queues and strategy is _Clearing.cheapest_first:
             break  # with no queue's limit in the way, that took everything
     return None
 
 
 class _Clearing:
-    def __init__(self, state: State, problem: Problem, holders: list[Holder]) -> None:
+    def __init__(self, state: State, problem: Problem, holders: Holders) -> None:
         self._problem = problem
         self._tree = state.tree
         self._holders = holders
         self._ledger = Ledger(state, problem.short)
         self._room = problem.room.copy()
         self._lacks = {queue: dict(lacks) for queue, lacks in problem.lacks.items()}
-        self._on_node: defaultdict[int, list[Unit]] = defaultdict(list)
-        position, is_open = problem.site.table.position, problem.open.tolist()
-        for holder in holders:
-            if holder.run.site is problem.site:
-                for node, unit in _units(holder):
-                    if node in position and is_open[position[node]]:
-                        self._on_node[position[node]].append(unit)
+        pods = holders.pods_on(problem.site)
+        self._pods = pods if problem.open.all() else pods.only(problem.open[pods.nodes])
 
     @property
     def room(self) -> Ints:
@@ -103,7 +100,9 @@ class _Clearing:
 
     def _take_in_order(self, key: Callable[[Taking], tuple[object, ...]]) -> None:
         """For when several shapes, or what a queue can lose, defeat going by node."""
-        units = dict.fromkeys(unit for units in self._on_node.values() for unit in units)
+        units = dict.fromkeys(
+            unit for node in np.unique(self._pods.nodes).tolist() for unit in self._on(node)
+        )
         for taking in sorted(filter(None, map(self._ledger.preview, units)), key=key):
             if self._problem.layout.fits(self.room):
                 break
@@ -112,7 +111,9 @@ class _Clearing:
 
     def _clear_capabilities(self) -> None:
         for queue, lacks in self._lacks.items():
-            units = list(dict.fromkeys(unit for holder in self._holders for _, unit in _units(holder)))
+            units = list(
+                dict.fromkeys(unit for holder in self._holders for unit in _units(holder, holder.pods))
+            )
             lacking = {name: amount for name, amount in lacks.items() if amount > 0}
             self._take(self._cover(lacking, units, _under(queue)))
 
@@ -121,43 +122,38 @@ class _Clearing:
         layout = self._problem.layout
         demand, harder = layout.demands[shapes - 1], layout.taken_by(self.room, shapes - 1)
         missing = max(1, demand.pods - int(demand.view.copies(self.room - harder).sum()))
-        could_hold = demand.view.copies(self._problem.site.table.capacity).tolist()
+        could_hold = demand.view.copies(self._problem.site.table.capacity) > 0
+        pods = self._pods.only(could_hold[self._pods.nodes])
         # A node's victims are worked out only when the least that they could cost is the lowest.
-        rooms = (self._room - harder).T.tolist()
-        offers = [
-            (self._least_cost(node, self._lacking(demand, rooms[node])), node)
-            for node in self._on_node
-            if could_hold[node]
-        ]
-        heapq.heapify(offers)
-        while offers:
-            _, node = heapq.heappop(offers)
+        untried = least_costs(
+            self._problem.site, self._holders, pods, demand.view, self._room - harder, missing
+        )
+        offers = _Offers(untried)
+        while (node := offers.pop()) is not None:
             lacking = self._lacking(demand, (self._room[:, node] - harder[:, node]).tolist())
-            if not (takings := self._cover(lacking, self._on_node[node], self._freed_on(node))):
+            if not (takings := self._cover(lacking, self._on(node), self._freed_on(node))):
                 continue
             cost = self._cost_for_each_pod(takings, demand, lacking, missing)
-            if not offers or (cost, node) <= offers[0]:
-                self._take(takings)
+            if not offers.has_better(cost, node):
+                freed = self._take(takings)
                 if layout.fits(self.room, shapes):
                     return True
-            heapq.heappush(offers, (cost, node))
+                for other in freed[could_hold[freed]].tolist():
+                    offers.push(_UNKNOWN, other)
+            else:
+                offers.push(cost, node)
         return False
+
+    def _on(self, node: int) -> list[Unit]:
+        name, pods = self._problem.site.table.nodes[node].name, self._pods
+        holders = map(self._holders.holder, dict.fromkeys(pods.holders[pods.nodes == node].tolist()))
+        return [unit for holder in holders for unit in _units(holder, holder.on_node[name])]
 
     def _lacking(self, demand: Demand, room: list[int]) -> dict[str, int]:
         """For one more pod than a node with that room takes."""
         names, asked = self._problem.site.table.resources, demand.view.asked
         pods = 1 + max(0, min(room[row] // amount for row, amount in asked))
         return {names[row]: pods * amount - room[row] for row, amount in asked if pods * amount > room[row]}
-
-    def _least_cost(self, node: int, lacking: dict[str, int]) -> Cost:
-        units = self._on_node[node]
-        if any(unit.pod for unit in units):
-            return False, min(unit.holder.run.job.priority for unit in units), 0, []
-        priority, age, latest = (
-            min(values)
-            for values in zip(*((h.run.job.priority, h.age, -h.run.job.seq) for h, _ in units), strict=True)
-        )
-        return True, priority, _rounded(age * self._tree.fraction(lacking)), [latest]
 
     def _cost_for_each_pod(
         self, takings: list[Taking], demand: Demand, lacking: dict[str, int], missing: int
@@ -168,7 +164,7 @@ class _Clearing:
         work = sum(t.work / min(missing, max(1, min(t.amounts[r] // n for r, n in size))) for t in takings)
         whole, _, _, *ties = max(map(_cost, takings))
         priority = max(taking.run.job.priority for taking in takings)
-        return whole, priority, _rounded(work), ties[:1] if whole else ties
+        return whole, priority, float(rounded(work)), ties[:1] if whole else ties
 
     def _freed_on(self, node: int) -> Measure:
         name = self._problem.site.table.nodes[node].name
@@ -223,22 +219,51 @@ class _Clearing:
                 left = without
         return list(kept.values())
 
-    def _take(self, takings: list[Taking]) -> None:
-        for taking in filter(None, (self._ledger.take(taking.unit) for taking in takings)):
-            self._free(taking, 1)
+    def _take(self, takings: list[Taking]) -> Ints:
+        """Returns the nodes where that frees room."""
+        taken = filter(None, (self._ledger.take(taking.unit) for taking in takings))
+        return np.unique(np.concatenate([np.empty(0, np.int64), *(self._free(t, 1) for t in taken)]))
 
-    def _free(self, taking: Taking, sign: int) -> None:
+    def _free(self, taking: Taking, sign: int) -> Ints:
         for queue, lacks in self._lacks.items():
             for name in lacks:
                 lacks[name] -= sign * _under(queue)(taking).get(name, 0)
-        if taking.run.site is self._problem.site:
-            booking = taking.run.site.table.booking(taking.run.attempt, taking.pods)
-            add_at(self._room, booking.nodes, sign * booking.amounts)
+        if taking.run.site is not self._problem.site:
+            return np.empty(0, np.int64)
+        booking = taking.run.site.table.booking(taking.run.attempt, taking.pods)
+        add_at(self._room, booking.nodes, sign * booking.amounts)
+        return booking.nodes
 
 
-def _rounded(work: float) -> float:
-    """So that equal work is equal, however it was added up."""
-    return float(f"{work:.9g}")
+class _Offers:
+    """Nodes, cheapest first: those that have been tried by their cost, and the others by their least."""
+
+    def __init__(self, untried: Iterator[tuple[Cost, int]]) -> None:
+        self._untried = untried
+        self._next = next(untried, None)
+        self._tried: list[tuple[Cost, int]] = []  # a heap
+        self._costs: dict[int, Cost | None] = {}  # the latest, for a node that is in the heap
+
+    def push(self, cost: Cost, node: int) -> None:
+        self._costs[node] = cost
+        heapq.heappush(self._tried, (cost, node))
+
+    def has_better(self, cost: Cost, node: int) -> bool:
+        first = self._first()
+        return first is not None and first < (cost, node)
+
+    def pop(self) -> int | None:
+        first = self._first()
+        if first:
+            self._costs[first[1]] = None
+        return first[1] if first else None
+
+    def _first(self) -> tuple[Cost, int] | None:
+        while self._next and self._next[1] in self._costs:
+            self._next = next(self._untried, None)
+        while self._tried and self._costs[self._tried[0][1]] != self._tried[0][0]:
+            heapq.heappop(self._tried)
+        return min(filter(None, (self._next, *self._tried[:1])), default=None)
 
 
 def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
@@ -248,12 +273,12 @@ def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int
     return taking.whole, job.priority, taking.work / useful, -job.seq, set_priority, -pod.serial
 
 
-def _units(holder: Holder) -> Iterator[tuple[str, Unit]]:
-    """Each thing that can be taken from the holder, once for each node where it frees room."""
+def _units(holder: Holder, pods: list[Pod]) -> Iterator[Unit]:
+    """Each thing that can be taken from the holder, and frees the room of some of those pods."""
     if holder.spare_pods:
-        yield from ((pod.node, Unit(holder, pod)) for pod in holder.pods)
+        yield from (Unit(holder, pod) for pod in pods)
     if holder.may_go_whole:
-        yield from ((node, Unit(holder, None)) for node in holder.on_node)
+        yield Unit(holder, None)
 
 
 def _under(queue: Queue) -> Measure:

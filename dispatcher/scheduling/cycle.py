@@ -13,20 +13,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
-from dispatcher.scheduling import claims, free_room, growth, lifecycle, preemption
+from dispatcher.scheduling import claims, free_room, growth, judging, lifecycle, preemption
 from dispatcher.scheduling.admission import admit
-from dispatcher.scheduling.order import Order
-from dispatcher.scheduling.plans import Plan, best
+from dispatcher.scheduling.plans import Choice
+from dispatcher.scheduling.prey import Prey
 from dispatcher.scheduling.reasons import ReasonLog
 from dispatcher.scheduling.reservations import Reservations
+from dispatcher.scheduling.sieve import Sieve
 from dispatcher.scheduling.sites import Run
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.victims import Prey
+from dispatcher.scheduling.turns import Turns
 from dispatcher.scheduling.waiting import Group
 
 Pause = Callable[[], bool]
+
+SIEVE_ABOVE = 24  # fewer groups are tried more quickly one by one
+
+
+class _Walk:
+    def __init__(self, state: State) -> None:
+        self.turns = Turns(state)
+        self.passed: dict[Group, bool] = {}  # those that could not start, and whether they reserved
+        self.sieved = False
 
 
 class Cycle:
@@ -35,7 +44,7 @@ class Cycle:
     def __init__(self, state: State) -> None:
         self._state = state
         self._log = ReasonLog(state)
-        self._passed: dict[Group, bool] = {}  # in this walk, and whether it reserved
+        self._paused: _Walk | None = None
         self._outdated = False  # since this walk began, something happened that could help a passed job
         self._started: set[Run] = set()
         self.wakeup = math.inf  # when time alone lifts a victim's protection
@@ -43,96 +52,83 @@ class Cycle:
     def notice_event(self) -> None:
         self._outdated = True
 
-    def run(self, pause: Pause) -> bool:
+    def run(self, pause: Pause, *, deadlines: bool = True) -> bool:
         state = self._state
-        if lifecycle.fire_deadlines(state):
+        if deadlines and lifecycle.fire_deadlines(state):
             self.notice_event()
-        self._started = set(claims.settle(state))
+        self._started = set(claims.settle(state)) if deadlines else set()
         finished = self._walk_until_settled(pause)
+        if finished:
+            self._log.audit()
         state.changes.usage.update(state.tree.refresh_usage(state.now))
         return finished
 
-    def _judge(self, pause: Pause) -> bool:
-        state = self._state
-        if state.fleet_changed:
-            state.fleet_changed = False
-            usable = [site.table for site in state.sites.values() if site.usable]
-            state.tree.set_capacity(dict(Resources.total((t.totals(t.capacity), 1) for t in usable)))
-            state.waiting.doubt_all()
-        for group in list(state.waiting.unjudged):
-            prospects = state.judge.prospects(
-                group.terms.gang, group.queue, group.avoid, state.sites.values()
-            )
-            state.waiting.judged(group, prospects)
-            if not prospects.ways:
-                self._log.note(group, prospects.obstacle or Reason.NO_ROOM)
-            if state.waiting.unjudged and pause():
-                return False
-        return True
-
     def _walk_until_settled(self, pause: Pause) -> bool:
-        resumed = bool(self._passed)
-        while self._judge(pause):
-            if not self._passed:
-                self._outdated, self.wakeup = False, math.inf
-            reservations = Reservations(self._state)
-            if not self._walk(reservations, pause):
+        state, resumed = self._state, self._paused is not None
+        while judging.judge(state, self._log, pause):
+            if not self._paused:
+                self._outdated, self.wakeup = state.capacity_changed, math.inf
+            walk, reservations = self._paused or _Walk(state), Reservations(state)
+            self._paused = None
+            if not self._walk(reservations, walk, pause):
+                self._paused = walk if walk.passed else None
                 return False
-            self._state.reservations = reservations
-            anyone_waits, self._passed = bool(self._passed), {}
+            state.reservations = reservations
             self._outdated = self._outdated or self._free_a_claim(reservations)
             # Under a load that outdates every walk, gangs would otherwise never grow.
-            if (resumed or not self._outdated) and self._state.below_whole:
-                self._outdated |= growth.grow(self._state, reservations, self._started) and anyone_waits
+            if (resumed or not self._outdated) and state.below_whole:
+                self._outdated |= growth.grow(state, reservations, self._started) and bool(walk.passed)
             if not self._outdated:
                 return True
+            if resumed:
+                self._log.audit()
             resumed = False
         return False
 
-    def _walk(self, reservations: Reservations, pause: Pause) -> bool:
-        state = self._state
-        order: Order[Group] = Order(state.tree, state.now)
-        for group in state.waiting:
-            if group.is_ready and group.prospects.ways and self._passed.get(group, True):
-                order.push(group.queue, group.place, group)
-        while order:
-            group = order.pop()
-            if group in self._passed:  # it has had its turn, and only reserves again
-                self._passed[group] = reservations.reserve_for(group)
-                continue
-            found = free_room.plans(state, group.first, group.prospects, reservations)
-            if plans := self._by_preemption(group, reservations) if isinstance(found, Reason) else found:
-                self._admit(group, plans, order, reservations)
-            elif isinstance(found, Reason):
-                self._log.note(group, found)
-                self._passed[group] = reservations.reserve_for(group)
-            if order and pause():
+    def _walk(self, reservations: Reservations, walk: _Walk, pause: Pause) -> bool:
+        state, sieve, turns = self._state, None, walk.turns
+        resumed = bool(walk.passed)
+        turns.resume(group for group, reserved in walk.passed.items() if reserved)
+        turn = turns.next(sieve)
+        while turn:
+            group, only_reserves = turn
+            if only_reserves:
+                walk.passed[group] = reservations.reserve_for(group)
+            elif isinstance(choice := self._choose(group, reservations), Choice):
+                self._admit(group, choice, walk, reservations)
+                sieve = None
+            else:
+                self._log.note(group, choice)
+                walk.passed[group] = reservations.reserve_for(group)
+                if len(state.waiting) > SIEVE_ABOVE:
+                    sieve, walk.sieved = sieve or Sieve(state, reservations), True
+                    sieve.learn(group, choice)
+            if not only_reserves and state.waiting.lines and pause():
                 return False
+            turn = turns.next(sieve)
+        if walk.sieved and (resumed or not self._outdated) and state.waiting.lines:
+            reasons = (sieve or Sieve(state, reservations)).reasons()
+            self._log.note_held_back(reasons, walk.passed, settled=not self._outdated)
         return True
 
-    def _by_preemption(self, group: Group, reservations: Reservations) -> list[Plan]:
+    def _choose(self, group: Group, reservations: Reservations) -> Choice | Reason:
         state, job = self._state, group.first
-        state.tree.refresh_shares()
+        found = free_room.choose(state, job, group.prospects, reservations)
+        if isinstance(found, Choice):
+            return found
         for way in group.prospects.ways:
             prey = Prey(state, job, way.minimum.requests, reclaim=state.awaited_until is None)
             if prey.might_exist():
-                if plans := preemption.plans(state, job, way, prey, reservations):
-                    return plans
+                if choice := preemption.choose(state, job, way, prey, reservations):
+                    return choice
                 self.wakeup = min(self.wakeup, prey.lifts_at)
-        return []
+        return found
 
-    def _admit(
-        self, group: Group, plans: list[Plan], order: Order[Group], reservations: Reservations
-    ) -> None:
-        state, job = self._state, group.first
-        plan = best(job, plans)
-        for queue in (job.queue, *(taking.run.job.queue for taking in plan.takings)):
-            order.charged(state.tree[queue])
-        self._started.add(admit(state, job, plan, plans))
-        self._outdated |= bool(self._passed or plan.takings)
-        for again in (group, *reservations.admitted(job, plan)):
-            if again.is_ready:
-                order.push(again.queue, again.place, again)
+    def _admit(self, group: Group, choice: Choice, walk: _Walk, reservations: Reservations) -> None:
+        job = group.first
+        self._started.add(admit(self._state, job, choice))
+        self._outdated |= bool(walk.passed or choice.plan.takings)
+        walk.turns.recall(reservations.admitted(job, choice.plan))
 
     def _free_a_claim(self, reservations: Reservations) -> bool:
         """A claim that cost nobody anything need not wait for its room, once other room is free."""
@@ -140,10 +136,8 @@ class Cycle:
         for run in sorted(state.claims, key=lambda run: run.job.seq):
             job = run.job
             if not run.attempt.awaits:
-                prospects = state.judge.prospects(
-                    job.terms.gang, state.tree[job.queue], job.avoid, state.sites.values()
-                )
-                if not isinstance(free_room.plans(state, job, prospects, reservations), Reason):
+                prospects = state.judge.prospects(job.terms.gang, state.tree[job.queue], job.avoid)
+                if isinstance(free_room.choose(state, job, prospects, reservations), Choice):
                     lifecycle.withdraw(state, run, "other room has become free sooner")
                     return True
         return False

@@ -61,9 +61,10 @@ class Engine:
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
+        jobs = list(jobs)
         for job in jobs:
             state.add_job(job)
-            state.enqueue(job)
+        state.enqueue(*jobs)
 
     def cancel(self, job_id: str, actor: str, now: float) -> None:
         lifecycle.cancel(self._event(now), self._live(job_id), actor)
@@ -253,7 +254,7 @@ class Engine:
                 site.record,
                 site.connected,
                 nodes=len(site.table),
-                capacity=site.table.totals(site.table.capacity),
+                capacity=site.capacity,
                 available=site.available,
                 preemptable=dict(sorted(site.preemptable.items())),
                 jobs=sum(run.owner is not None for run in site.runs.values()),

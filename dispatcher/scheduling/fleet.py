@@ -21,6 +21,7 @@ def apply(state: State, entries: Fleet, actor: str) -> None:
         spec for spec in entries.queues if spec.name not in state.tree or state.tree[spec.name].spec != spec
     ]
     state.tree.put(entries.queues)  # the only step that can refuse
+    state.waiting.requeue({leaf for queue in changed for leaf in state.tree[queue.name].leaves()})
     state.fleet_changed = True
     for queue in changed:
         state.changes.queues[queue.name] = queue
@@ -124,8 +125,8 @@ def update_nodes(state: State, name: str, nodes: list[Node], removed: set[str]) 
     removed = removed & known.keys()
     changed = [node for node in nodes if node.name not in known or site.table.nodes[known[node.name]] != node]
     if changed or removed:
-        site.change_nodes(changed, removed)
-        state.fleet_changed = True
+        state.fleet_changed |= site.change_nodes(changed, removed)
+        state.capacity_changed = True
         state.changes.nodes.update({(name, node.name): node for node in changed})
         state.changes.nodes.update(dict.fromkeys((name, node) for node in removed))
 
@@ -189,9 +190,7 @@ def _requeue_all(state: State, site: Site) -> None:
 
 
 def _register(state: State, name: str) -> Site:
-    site = Site(Cluster(ClusterSpec(name)), (), state.now)
-    state.add_site(site)
-    return site
+    return state.add_site(Cluster(ClusterSpec(name)))
 
 
 def _record(state: State, site: Site, record: Cluster) -> None:

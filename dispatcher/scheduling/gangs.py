@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import islice
 
 import numpy as np
 
 from dispatcher.model.resources import Amounts, Resources
-from dispatcher.model.specs import Gang
-from dispatcher.scheduling.nodes import Ints, NodeTable
+from dispatcher.model.specs import Gang, Shape
+from dispatcher.scheduling.census import Census
+from dispatcher.scheduling.nodes import Ints, Mask, NodeTable
 from dispatcher.scheduling.placement import Layout, Placement
 from dispatcher.scheduling.search import Counts, Miss
 from dispatcher.scheduling.sites import Site
@@ -26,7 +30,7 @@ class _Known:
     layout: Layout
     when_empty: tuple[int, Miss | None] = -1, None
     placement: tuple[int, Placement | Miss] = -1, Miss.NO
-    around: tuple[int, Ints | None, Placement | Miss] = -1, None, Miss.NO
+    around: tuple[int, weakref.ref[Ints], Placement | Miss] | None = None
     shortage: tuple[int, dict[str, int]] = -1, {}
     usable_nodes: tuple[int, int] = -1, 0
 
@@ -38,7 +42,23 @@ class Minimum:
     gang: Gang
     counts: Counts
     requests: Resources
+    needs: list[tuple[Shape, int]] = field(init=False)  # its pods of each shape
+    is_plain: bool = field(init=False)  # it fits wherever there are that many copies of its one shape
     _known: dict[str, _Known] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        needs: Counter[Shape] = Counter()
+        for pods, count in zip(self.gang.sets, self.counts, strict=True):
+            needs[pods.shape] += count
+        self.needs = [(shape, count) for shape, count in needs.items() if count]
+        self.is_plain = len(self.needs) == 1 and not self.gang.same_domain
+
+    def might_fit(self, census: Census, copies: Callable[[], Ints]) -> Mask:
+        """The clusters where each of its shapes fits by itself."""
+        rows = [(census.row(shape), count) for shape, count in self.needs]  # first, since this may add some
+        counted = copies()
+        fits: Mask = reduce(np.logical_and, [counted[row] >= count for row, count in rows])
+        return fits
 
     def layout(self, site: Site) -> Layout:
         return self._on(site).layout
@@ -62,11 +82,11 @@ class Minimum:
     def place_around(self, site: Site, kept: Ints) -> Placement | Miss:
         """Like `place_now`, with some of each node's room kept for others."""
         known, table = self._on(site), site.table
-        if known.around[0] != table.stamp or known.around[1] is not kept:
+        if not known.around or known.around[0] != table.stamp or known.around[1]() is not kept:
             found = self.place_now(site)
             if isinstance(found, Placement) and kept.take(found.nodes, axis=1).any():
                 found = known.layout.place(np.maximum(table.room - kept, 0))
-            known.around = table.stamp, kept, found
+            known.around = table.stamp, weakref.ref(kept), found
         return known.around[2]
 
     def shortage(self, site: Site) -> dict[str, int]:
@@ -80,7 +100,9 @@ class Minimum:
         """A bit for each node that could hold one of its pods."""
         known, table = self._on(site), site.table
         if known.usable_nodes[0] != table.capacity_stamp:
-            bits = int.from_bytes(np.packbits(known.layout.usable_nodes()).tobytes())
+            bits = int.from_bytes(
+                np.packbits(known.layout.usable_nodes(), bitorder="little").tobytes(), "little"
+            )
             known.usable_nodes = table.capacity_stamp, bits
         return known.usable_nodes[1]
 

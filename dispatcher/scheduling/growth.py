@@ -13,6 +13,7 @@ from dispatcher.scheduling.nodes import Ints
 from dispatcher.scheduling.order import Order
 from dispatcher.scheduling.placement import Layout, Placement
 from dispatcher.scheduling.pods import ranked_in_set_order, with_more_pods
+from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.reservations import Reservations
 from dispatcher.scheduling.sites import Run
 from dispatcher.scheduling.state import State
@@ -22,19 +23,22 @@ _STEP = 16  # while queues compete, a gang grows by this fraction at a turn, so 
 
 def grow(state: State, reservations: Reservations, unsent: Collection[Run]) -> bool:
     """`unsent` are the runs that started in this cycle. Returns whether any pod was added."""
-    order: Order[Run] = Order(state.tree, state.now)
-    for run in state.below_whole:
+    lines: dict[Queue, list[Run]] = {}  # last first
+    for run in sorted(state.below_whole, key=lambda run: (run.job.priority, -run.job.seq)):
         if run.site.usable:
-            order.push(state.tree[run.job.queue], (-run.job.priority, run.job.seq), run)
+            lines.setdefault(state.tree[run.job.queue], []).append(run)
+    order = Order(state.tree, state.now, lines)
     sizes: dict[Run, int] = {}
     while order:
-        alone = order.leaves == 1
-        run = order.pop()
-        job, size = run.job, len(run.attempt.pods)
-        if _add_pods(state, run, reservations, None if alone else 1 + len(run.booked) // _STEP):
+        leaf = order.first()
+        run = lines[leaf][-1]
+        size = len(run.attempt.pods)
+        if _add_pods(state, run, reservations, None if order.leaves == 1 else 1 + len(run.booked) // _STEP):
             sizes.setdefault(run, size)
-            order.push(state.tree[job.queue], (-job.priority, job.seq), run)
-            order.charged(state.tree[job.queue])
+        else:
+            lines[leaf].pop()
+            if not lines[leaf]:
+                order.drop(leaf)
     for run, size in sizes.items():
         added = run.attempt.pods[size:]
         message = f"{len(added)} more pod(s); it has {len(run.booked)} of {sum(run.job.terms.gang.whole)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count
@@ -19,6 +19,7 @@ from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
 
 Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _MOST_CACHED = 2048  # shapes or filters for one cluster
@@ -43,10 +44,22 @@ class ShapeView:
         """How many such pods each node takes. `room` is not negative."""
         if not self.allowed_anywhere:
             return np.zeros(len(self.allowed), np.int64)
-        # Row by row, since NumPy divides by one number far more quickly than by many.
-        by_row = [room[row] if amount == 1 else room[row] // amount for row, amount in self.asked]
-        copies: Ints = reduce(np.minimum, by_row) * self.allowed
+        copies: Ints = self.copies_anywhere(room) * self.allowed
         return copies
+
+    def copies_anywhere(self, room: Ints) -> Ints:
+        """Whether or not the pod may use those nodes."""
+        # Row by row, since NumPy divides by one number far more quickly than by many.
+        copies: Ints = reduce(np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked])
+        return copies
+
+
+def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: Mask | None) -> ShapeView:
+    amounts = [shape.requests[name] for name in resources]
+    asked = [(row, amount) for row, amount in enumerate(amounts) if amount]
+    if len(asked) < len(shape.requests):
+        allowed = np.zeros_like(allowed)
+    return ShapeView(np.array(amounts, np.int64), asked, allowed, bool(allowed.any()), discouraged)
 
 
 class Booking(NamedTuple):
@@ -92,9 +105,10 @@ class NodeTable:
         self.gain_stamp = self.layout_stamp  # when `room` grows anywhere,
         self.stamp = self.layout_stamp  # and with everything
         self._shapes: dict[Shape, ShapeView] = {}
-        self._filters: dict[NodeFilter, tuple[Mask, Mask]] = {}
+        self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
         self._copies: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
+        self._tainted = [position for position, node in enumerate(self.nodes) if node.taints]
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -144,18 +158,24 @@ class NodeTable:
         if view is None:
             if len(self._shapes) >= _MOST_CACHED:
                 self._shapes.clear()
-                self._filters.clear()
                 self._copies.clear()
-            allowed, discouraged = self._masks(shape.filter)
-            vector = self.vector(shape.requests)
-            if not all(name in self.resources for name in shape.requests):
-                allowed = np.zeros(len(self), np.bool_)
-            asked = [(row, amount) for row, amount in enumerate(vector.tolist()) if amount]
-            view = ShapeView(
-                vector, asked, allowed, bool(allowed.any()), discouraged if discouraged.any() else None
-            )
-            self._shapes[shape] = view
+            view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.filter))
         return view
+
+    def masks(self, wish: NodeFilter) -> tuple[Mask, Mask | None]:
+        """The nodes that it allows, and those where a PreferNoSchedule taint discourages it, if any."""
+        if wish not in self._filters:
+            if len(self._filters) >= _MOST_CACHED:
+                self._filters.clear()
+            allowed, discouraged = np.ones(len(self), np.bool_), np.zeros(len(self), np.bool_)
+            asks_each = wish.selector or wish.affinity
+            for position in range(len(self)) if asks_each else self._tainted:
+                allowed[position] = wish.admits(self.nodes[position])
+            for position in self._tainted:
+                soft = (t for t in self.nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
+                discouraged[position] = not all(map(wish.tolerates, soft))
+            self._filters[wish] = allowed, discouraged if discouraged.any() else None
+        return self._filters[wish]
 
     def copies_in_room(self, view: ShapeView) -> int:
         """Counted once for all the gangs that have this shape."""
@@ -187,16 +207,6 @@ class NodeTable:
     def _matrix(self, columns: list[Mapping[str, int]]) -> Ints:
         rows = [[amounts.get(name, 0) for amounts in columns] for name in self.resources]
         return np.array(rows, np.int64).reshape(len(self.resources), len(columns))
-
-    def _masks(self, wish: NodeFilter) -> tuple[Mask, Mask]:
-        if wish not in self._filters:
-            discouraged = [
-                any(t.effect is Effect.PREFER_NO_SCHEDULE and not wish.tolerates(t) for t in node.taints)
-                for node in self.nodes
-            ]
-            allowed = [wish.admits(node) for node in self.nodes]
-            self._filters[wish] = np.array(allowed, np.bool_), np.array(discouraged, np.bool_)
-        return self._filters[wish]
 
     def _refresh_room(self, nodes: Ints) -> None:
         room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)

@@ -1,62 +1,63 @@
-"""Whose turn it is: down the tree by lowest share, usage and name, then by place in the leaf."""
+"""Whose turn it is: down the tree by lowest share, then usage, then name."""
 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
-from typing import Generic, TypeVar
+from collections.abc import Iterable
 
 from dispatcher.scheduling.queues import Queue, QueueTree
 
-Item = TypeVar("Item")
+Standing = tuple[float, float, str, Queue]
 
 
-class Order(Generic[Item]):
-    def __init__(self, tree: QueueTree, now: float) -> None:
+class Order:
+    """The leaves that have something to try."""
+
+    def __init__(self, tree: QueueTree, now: float, leaves: Iterable[Queue]) -> None:
         self._tree = tree
         self._now = now
-        self._has_begun = False
-        self._items: defaultdict[Queue, list[tuple[tuple[int, int], Item]]] = defaultdict(list)
-        self._busy: defaultdict[Queue | None, set[Queue]] = defaultdict(set)  # children that have items
-        self._standings: dict[Queue, tuple[float, float, str]] = {}
+        self._busy: dict[Queue | None, dict[Queue, Standing]] = {}  # by parent
+        self._heaps: dict[Queue | None, list[Standing]] = {}  # outdated entries go when they surface
+        self.leaves = 0
+        for leaf in leaves:
+            if not self.leaves:  # shares are worked out only if anything waits
+                tree.refresh_shares()
+                tree.reranked.clear()
+            self.add(leaf)
 
     def __bool__(self) -> bool:
-        return bool(self._items)
+        return bool(self.leaves)
 
-    @property
-    def leaves(self) -> int:
-        return len(self._items)
+    def first(self) -> Queue:
+        tree = self._tree
+        tree.refresh_shares()
+        while tree.reranked:
+            queue = tree.reranked.pop()
+            if queue in self._busy.get(queue.parent, ()):
+                self._rank(queue)
+        queue = tree.root
+        while queue.children:
+            heap, busy = self._heaps[queue], self._busy[queue]
+            while busy.get(heap[0][-1]) != heap[0]:
+                heapq.heappop(heap)
+            queue = heap[0][-1]
+        return queue
 
-    def push(self, leaf: Queue, place: tuple[int, int], item: Item) -> None:
-        """`place` is distinct within the leaf."""
-        if not self._has_begun:  # shares are worked out once, and only if anything waits
-            self._has_begun = True
-            self._tree.refresh_shares()
-        heapq.heappush(self._items[leaf], (place, item))
+    def add(self, leaf: Queue) -> None:
         for queue in leaf.lineage:
-            self._busy[queue.parent].add(queue)
+            if queue in self._busy.setdefault(queue.parent, {}):
+                break
+            self.leaves += queue is leaf
+            self._rank(queue)
 
-    def pop(self) -> Item:
-        leaf = self._tree.root
-        while leaf.children:
-            busy = self._busy[leaf]
-            leaf = min(busy, key=self._standing) if len(busy) > 1 else next(iter(busy))
-        _, item = heapq.heappop(self._items[leaf])
-        if not self._items[leaf]:
-            del self._items[leaf]
-            for queue in leaf.lineage:
-                self._busy[queue.parent].remove(queue)
-                if self._busy[queue.parent]:
-                    break
-        return item
-
-    def charged(self, leaf: Queue) -> None:
-        """The leaf's allocation has changed."""
+    def drop(self, leaf: Queue) -> None:
+        self.leaves -= 1
         for queue in leaf.lineage:
-            self._standings.pop(queue, None)
+            del self._busy[queue.parent][queue]
+            if self._busy[queue.parent]:
+                break
 
-    def _standing(self, queue: Queue) -> tuple[float, float, str]:
-        standing = self._standings.get(queue)
-        if standing is None:
-            standing = self._standings[queue] = queue.share, self._tree.usage(queue, self._now), queue.name
-        return standing
+    def _rank(self, queue: Queue) -> None:
+        standing = queue.share, self._tree.usage(queue, self._now), queue.name, queue
+        self._busy[queue.parent][queue] = standing
+        heapq.heappush(self._heaps.setdefault(queue.parent, []), standing)

@@ -214,7 +214,7 @@ class Layout:
         parts: list[Part] = []
         waste = np.zeros(len(self._table), np.int64)
         for demand, (nodes, pods) in zip(self.demands, found, strict=True):
-            waste[nodes] = self._packer.waste(room, demand.view, nodes, pods)
+            waste[nodes] = self._packer.waste(room.take(nodes, axis=1), demand.view, nodes, pods)
             parts += _share_out(demand, nodes, pods)
             if demand is not self.demands[-1]:
                 room = _less(room, demand.view, nodes, pods)

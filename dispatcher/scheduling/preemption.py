@@ -11,22 +11,30 @@ from dispatcher.scheduling.clearing import Problem, victims_for
 from dispatcher.scheduling.gangs import Minimum
 from dispatcher.scheduling.nodes import Ints, add_at
 from dispatcher.scheduling.placement import Placement
-from dispatcher.scheduling.plans import Plan, best
+from dispatcher.scheduling.plans import Choice, Plan, best
+from dispatcher.scheduling.prey import Holders, Prey
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.reservations import Reservations
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.victims import Holder, Prey, most_obtainable
+from dispatcher.scheduling.victims import harm
 
 
-def plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> list[Plan]:
+def choose(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> Choice | None:
+    plans = _plans(state, job, way, prey, reservations)
+    if not plans:
+        return None
+    chosen = best(job, plans)
+    harder = {plan.site for plan in plans if harm(plan.takings) > harm(chosen.takings)}
+    return Choice(chosen, [plan.site for plan in plans], harder)
+
+
+def _plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> list[Plan]:
     """The best plan on each cluster that has one."""
     leaf, minimum, ends = state.tree[job.queue], way.minimum, job.ends_by(state.now)
     lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
     found = []
-    for site in way.sites:
+    for site in prey.within_reach(way):
         shortage = minimum.shortage(site)
-        if not prey.might_free(shortage, frozenset(shortage).union(*lacks.values())):
-            continue
         everywhere = np.ones(len(site.table), np.bool_)
         problem = Problem(site, minimum.layout(site), site.table.later, everywhere, shortage, lacks)
         if not _might_be_solved(problem, prey):
@@ -55,30 +63,28 @@ def _might_be_solved(problem: Problem, prey: Prey) -> bool:
     """Quick tests that most waiting jobs fail."""
     holders = prey.holders(problem.short)
     for queue, lacks in problem.lacks.items():
-        under = [holder for holder in holders if holder.is_under(queue)]
-        if any(most_obtainable(under, name) < amount for name, amount in lacks.items()):
+        if any(
+            holders.most_obtainable(name, holders.under(queue)) < amount for name, amount in lacks.items()
+        ):
             return False
     if not problem.shortage:
         return True
-    here = [holder for holder in holders if holder.run.site is problem.site]
+    here = holders.on(problem.site)
     return (
-        bool(here)
-        and all(most_obtainable(here, name) >= amount for name, amount in problem.shortage.items())
-        and problem.layout.fits(_room_without(problem, here))
+        bool(here.any())
+        and all(holders.most_obtainable(name, here) >= amount for name, amount in problem.shortage.items())
+        and problem.layout.fits(_room_without(problem, holders))
     )
 
 
-def _room_without(problem: Problem, holders: list[Holder]) -> Ints:
-    room = problem.room.copy()
-    bookings = [h.run.booking for h in holders if h.run.site is problem.site and h.run.booking]
-    if bookings:
-        amounts = np.concatenate([booking.amounts * booking.staying for booking in bookings], axis=1)
-        add_at(room, np.concatenate([booking.nodes for booking in bookings]), amounts)
+def _room_without(problem: Problem, holders: Holders) -> Ints:
+    room, pods = problem.room.copy(), holders.pods_on(problem.site)
+    add_at(room, pods.nodes, pods.amounts)
     open_room: Ints = np.maximum(room, 0) * problem.open
     return open_room
 
 
-def _solutions(state: State, minimum: Minimum, problem: Problem, holders: list[Holder]) -> Iterator[Plan]:
+def _solutions(state: State, minimum: Minimum, problem: Problem, holders: Holders) -> Iterator[Plan]:
     for domain in problem.layout.domains_that_might_fit(_room_without(problem, holders)):
         within = problem._replace(open=problem.open & domain)
         if found := victims_for(state, within, holders):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Usage
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
-from dispatcher.scheduling.shares import Claimant, divide
+from dispatcher.scheduling.shares import Claimant, Division
 
 MOST_LEVELS = 32
 _WEIGHT_SCALE = 1_000_000  # weights are counted in millionths
@@ -19,7 +20,8 @@ _WEIGHT_SCALE = 1_000_000  # weights are counted in millionths
 class Queue:
     """A leaf or a parent. Its accounts include everything below it."""
 
-    def __init__(self, spec: QueueSpec, usage: Usage) -> None:
+    def __init__(self, spec: QueueSpec, usage: Usage, number: int = 0) -> None:
+        self.number = number  # no other queue's, in this tree
         self.spec = spec
         self.name = spec.name
         self.usage = usage
@@ -35,25 +37,26 @@ class Queue:
         self.booked: Counter[str] = Counter()
         self.demand: dict[str, int] = {}
         self.deserved: dict[str, int] = {}
-        self.was_short = False  # its children wanted more than it could hand down
-        self.overdrawn: set[str] | None = None  # see `overdrawn_below`
+        self.evictable: Counter[int] = Counter()  # in a leaf, how many runs of each priority
+        # For each resource of which its children want more than it has: who wants it, and their parts.
+        self.divisions: dict[str, tuple[dict[Queue, int], Division]] = {}
+        self.overdrawn: dict[str, list[Queue]] | None = None  # see `overdrawn_below`
 
     @property
     def weight(self) -> int:
         return max(1, round(self.spec.weight * _WEIGHT_SCALE))
 
-    def overdrawn_below(self) -> set[str]:
-        """The resources of which some child has more than it deserves."""
+    def overdrawn_below(self) -> dict[str, list[Queue]]:
+        """By resource, the children that have more than they deserve."""
         if self.overdrawn is None:
-            self.overdrawn = {
-                name
-                for child in self.children
-                for name, amount in child.allocated.items()
-                if amount > child.deserved.get(name, 0)
-            }
+            self.overdrawn = {}
+            for child in self.children:
+                for name, amount in child.allocated.items():
+                    if amount > child.deserved.get(name, 0):
+                        self.overdrawn.setdefault(name, []).append(child)
         return self.overdrawn
 
-    @property
+    @cached_property
     def share(self) -> float:
         share = 0.0
         for name, amount in self.allocated.items():
@@ -61,6 +64,10 @@ class Queue:
                 deserved = self.deserved.get(name)
                 share = max(share, amount / deserved if deserved else math.inf)
         return share
+
+    def claim(self, resource: str) -> Claimant:
+        demand = self.demand.get(resource, 0)
+        return Claimant(self.weight, self.guarantee[resource], demand, self.allocated[resource])
 
     def surplus(self, resource: str) -> int:
         return self.allocated[resource] - self.deserved.get(resource, 0)
@@ -111,7 +118,12 @@ class QueueTree:
         self.root = Queue(QueueSpec(""), Usage())
         self.half_life = half_life
         self.capacity: Amounts = {}
-        self._queues = {spec.name: Queue(spec, usage.get(spec.name, Usage())) for spec in specs}
+        self.numbers = 1  # how many have been given out
+        self.links = 0  # goes up when the tree's shape or settings change
+        # Queues whose allocated or deserved has changed. Each set has one reader, who empties it.
+        self.reranked: set[Queue] = set()
+        self.rebalanced: set[Queue] = set()
+        self._queues = {spec.name: self._new_queue(spec, usage.get(spec.name, Usage())) for spec in specs}
         self._shares_stale: set[Queue] = set()  # those whose own figures changed, and all above them
         self._rates_stale: set[Queue] = set()
         self._link()
@@ -134,7 +146,8 @@ class QueueTree:
         specs = list(specs)
         self._check(specs)
         for spec in specs:
-            self._queues.setdefault(spec.name, Queue(spec, Usage())).spec = spec
+            self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
+            self._queues[spec.name].spec = spec
         self._link()
 
     def remove(self, name: str) -> None:
@@ -157,19 +170,22 @@ class QueueTree:
             _add(queue.booked, amounts, sign)
             if counts_in_shares:
                 _add(queue.allocated, amounts, sign)
+                self._moved(queue)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
     def refresh_shares(self) -> None:
-        """Costs only what changed, unless the fleet is short of something."""
-        stale, self._shares_stale = self._shares_stale, set()
-        if stale:
-            for queue in sorted(stale - {self.root}, key=lambda queue: -len(queue.lineage)):
+        """Costs only what changed, unless that moves the level of something that is scarce."""
+        if self._shares_stale:
+            stale, self._shares_stale = self._shares_stale - {self.root}, set()
+            by_parent: dict[Queue | None, list[Queue]] = {}
+            for queue in sorted(stale, key=lambda queue: -len(queue.lineage)):
                 _refresh_demand(queue)
+                by_parent.setdefault(queue.parent, []).append(queue)
             root = self.root
             root.demand = dict(root.asked)
             root.deserved = {name: min(n, self.capacity.get(name, 0)) for name, n in root.demand.items()}
-            _hand_down(root, stale)
+            self._hand_down(root, by_parent)
 
     def fraction(self, amounts: Amounts) -> float:
         """The largest part of the fleet's capacity that the amounts take."""
@@ -190,6 +206,33 @@ class QueueTree:
                 changed[queue.name] = queue.usage = Usage(self._decayed(queue.usage, now), now, rate)
         self._rates_stale.clear()
         return changed
+
+    def _new_queue(self, spec: QueueSpec, usage: Usage) -> Queue:
+        self.numbers += 1
+        return Queue(spec, usage, self.numbers - 1)
+
+    def _moved(self, queue: Queue) -> None:
+        vars(queue).pop("share", None)
+        self.reranked.add(queue)
+        self.rebalanced.add(queue)
+
+    def _hand_down(self, parent: Queue, stale: dict[Queue | None, list[Queue]]) -> None:
+        scarce = {name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)}
+        changed = dict.fromkeys(stale.get(parent, ()))
+        for name in parent.divisions.keys() - scarce:
+            changed |= dict.fromkeys(parent.divisions.pop(name)[0])
+        for child in changed:
+            deserved = child.deserved
+            child.deserved = {r: deserved.get(r, 0) if r in scarce else n for r, n in child.demand.items()}
+        for name in scarce:
+            for child, part in _divide(parent, name, stale.get(parent, ())):
+                if child.deserved[name] != part:
+                    child.deserved[name], changed[child] = part, None
+        for child in changed:
+            self._moved(child)
+            if child.children:
+                self._hand_down(child, stale)
+        parent.overdrawn = None
 
     def _decayed(self, usage: Usage, now: float) -> float:
         kept = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
@@ -216,7 +259,7 @@ class QueueTree:
 
     def _link(self) -> None:
         for queue in (self.root, *self._queues.values()):
-            queue.children = []
+            queue.children, queue.divisions = [], {}
         for name in sorted(self._queues):
             queue = self._queues[name]
             queue.parent = self._queues.get(queue.spec.parent, self.root)
@@ -237,6 +280,7 @@ class QueueTree:
                 queue.allocated = sum((child.allocated for child in queue.children), Counter())
                 queue.booked = sum((child.booked for child in queue.children), Counter())
         self.root.asked = Counter()
+        self.links += 1
         self._shares_stale = set(queues)
         self._rates_stale = set(queues)
 
@@ -257,21 +301,20 @@ def _refresh_demand(queue: Queue) -> None:
     queue.demand = demand
 
 
-def _hand_down(parent: Queue, stale: set[Queue]) -> None:
-    scarce = [name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)]
-    children = parent.children if scarce or parent.was_short else [c for c in parent.children if c in stale]
-    parent.was_short = bool(scarce)
-    for child in children:
-        child.deserved = child.demand.copy()
-    for name in scarce:
-        wanting = [child for child in children if name in child.demand]
-        claimants = [
-            Claimant(child.weight, child.guarantee[name], child.demand[name], child.allocated[name])
-            for child in wanting
-        ]
-        for child, part in zip(wanting, divide(parent.deserved.get(name, 0), claimants), strict=True):
-            child.deserved[name] = part
-    for child in children:
-        if child.children:
-            _hand_down(child, stale)
-    parent.overdrawn = None
+def _divide(parent: Queue, resource: str, stale: Iterable[Queue]) -> Iterable[tuple[Queue, int]]:
+    """The parts of the children, or at least of those whose parts may have changed."""
+    amount = parent.deserved.get(resource, 0)
+    places, division = parent.divisions.get(resource, ({}, None))
+    if division and division.amount == amount:
+        before = division.parts
+        if all(
+            division.absorb(places[child], child.claim(resource))
+            if child in places
+            else resource not in child.demand
+            for child in stale
+        ):
+            return () if division.parts is before else zip(places, division.parts, strict=True)
+    wanting = [child for child in parent.children if resource in child.demand]
+    division = Division(amount, [child.claim(resource) for child in wanting])
+    parent.divisions[resource] = {child: place for place, child in enumerate(wanting)}, division
+    return zip(wanting, division.parts, strict=True)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dispatcher.model.decisions import Kind
 from dispatcher.model.resources import PODS, format_amount, format_amounts
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.nodes import Ints
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.waiting import Group
+from dispatcher.scheduling.waiting import REASONS, Group
 
 _MINUTE = 60.0
 MOST_ROWS_A_MINUTE = 200  # and one a minute for any one group
@@ -19,20 +22,35 @@ class ReasonLog:
         self._rows = 0
 
     def note(self, group: Group, reason: Reason) -> None:
-        state = self._state
         if reason is not group.reason:
-            group.reason = reason
-            state.changes.reasons_changed = True
-        audited, when = group.audited
-        if reason is audited or not group.is_ready or (audited and state.now < when + _MINUTE):
-            return
+            self._state.waiting.columns.put(group.row, reason=REASONS.index(reason))
+            self._state.changes.reasons_changed = True
+
+    def note_held_back(self, reasons: Ints, had_turns: Iterable[Group], *, settled: bool) -> None:
+        """Unless the walk is `settled`, room may have appeared since a group was passed over."""
+        groups = self._state.waiting.columns
+        changed = groups["listed"] & (groups["reason"] != reasons)
+        changed[[group.row for group in had_turns if group.listed_at]] = False
+        if not settled:
+            changed &= reasons != REASONS.index(Reason.ROOM_RESERVED)
+        groups["reason"][changed] = reasons[changed]
+        self._state.changes.reasons_changed |= bool(changed.any())
+
+    def audit(self) -> None:
+        state, groups = self._state, self._state.waiting.columns
         if state.now >= self._minute_began + _MINUTE:
             self._minute_began, self._rows = state.now, 0
-        if self._rows < MOST_ROWS_A_MINUTE:
-            self._rows += 1
-            group.audited = reason, state.now
-            others = f" ({group.size - 1} like it wait too)" if group.size > 1 else ""
-            state.audit(Kind.WAIT, group.first, reason=reason, message=explain(group) + others)
+        if not state.audited or not groups.items or self._rows == MOST_ROWS_A_MINUTE:
+            return
+        due = (groups["audited"] == 0) | (groups["audited_at"] <= state.now - _MINUTE)
+        for row in (due & (groups["reason"] != groups["audited"])).nonzero()[0]:
+            if (group := groups.item(row)).is_ready and group.reason:
+                groups.put(row, audited=groups["reason"][row], audited_at=state.now)
+                others = f" ({group.size - 1} like it wait too)" if group.size > 1 else ""
+                state.audit(Kind.WAIT, group.first, reason=group.reason, message=explain(group) + others)
+                self._rows += 1
+                if self._rows == MOST_ROWS_A_MINUTE:
+                    break
 
 
 def explain(group: Group) -> str:

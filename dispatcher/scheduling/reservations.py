@@ -14,7 +14,7 @@ from dispatcher.scheduling.plans import Plan
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Lacks, Queue
 from dispatcher.scheduling.sites import Site
-from dispatcher.scheduling.soonest import ReservedRoom, soonest_under_capability
+from dispatcher.scheduling.soonest import MOST_GUESSED, ReservedRoom, soonest_under_capability
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.waiting import Group
 
@@ -45,7 +45,7 @@ class Reservation:
         }
 
     def is_outdated_by(self, plan: Plan, ends: float) -> bool:
-        if plan.takings or self.capabilities:
+        if plan.takings or self.capabilities or (self.way and len(self.way.sites) > MOST_GUESSED):
             return True
         room = self.room if self.room_is_known else None
         if room is None or room.site is not plan.site:
@@ -62,40 +62,56 @@ class Reservations:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._standing: dict[Group, Reservation] = {}
-        self._earlier: dict[Way | None, Reservation] = {}  # still good, should it reserve again
-        self._hardware: dict[Site, int] = {}  # a bit for each node that some reserver could use
+        self.standing: dict[Group, Reservation] = {}
+        self._earlier: dict[str, Reservation] = {}  # by job: still good, should it reserve again
+        self._ways: list[Way] = []  # of those that keep nodes
         self._longest: tuple[Group, Job, Way] | None = None
         self.starving: Reservation | None = None
         self._find_longest_waiter()
 
     def __bool__(self) -> bool:
-        return bool(self._standing or self.starving)
+        return bool(self.standing or self.starving)
+
+    @property
+    def node_keepers(self) -> int:
+        return len(self._ways)
+
+    @property
+    def long_waiter(self) -> Group | None:
+        return self._longest[0] if self._longest and self._has_waited_long(self._longest[1]) else None
 
     def reserve_for(self, group: Group) -> bool:
         """The group's first job has had its turn, and cannot start. Returns whether it reserves."""
         job = group.first
         if way := _way_to_reserve(group):
-            hardware = {site: way.minimum.usable_nodes(site) for site in way.sites}
             if self._longest and self._longest[1] is job and self._has_waited_long(job):
-                self._standing[group] = self._with_capabilities(group, way)
-            elif any(nodes & self._hardware.get(site, 0) for site, nodes in hardware.items()):
+                self.standing[group] = self._with_capabilities(group, way)
+            elif self._contested(way):
                 return False
             else:
-                earlier = self._earlier.get(way)
-                self._standing[group] = earlier or Reservation(self._state, job, way, {})
-            for site, nodes in hardware.items():
-                self._hardware[site] = self._hardware.get(site, 0) | nodes
+                earlier = self._earlier.get(job.id)
+                self.standing[group] = earlier or Reservation(self._state, job, way, {})
+            self._ways.append(way)
         elif wanted := self._unreserved_lacks(group):
-            self._standing[group] = Reservation(self._state, job, None, wanted)
-        return group in self._standing
+            self.standing[group] = Reservation(self._state, job, None, wanted)
+        return group in self.standing
+
+    def contested_node(self, group: Group) -> tuple[Site, int] | None:
+        """The largest node that both the group and a reserver could use, on some cluster that has any."""
+        way = _way_to_reserve(group)
+        if not way or not (contested := self._contested(way)):
+            return None
+        site, bits = contested
+        packed = np.frombuffer(bits.to_bytes((len(site.table) + 7) // 8, "little"), np.uint8)
+        nodes = np.unpackbits(packed, bitorder="little").nonzero()[0]
+        return site, int(nodes[site.packer.worth(site.table.capacity)[nodes].argmax()])
 
     def admitted(self, job: Job, plan: Plan) -> list[Group]:
         """Drops all reservations, since the order may have changed, and returns whose they were."""
-        reservers, ends = list(self._standing), job.ends_by(self._state.now)
-        kept = [*self._earlier.values(), *self._standing.values()]
-        self._earlier = {r.way: r for r in kept if r.job is not job and not r.is_outdated_by(plan, ends)}
-        self._standing, self._hardware = {}, {}
+        reservers, ends = list(self.standing), job.ends_by(self._state.now)
+        kept = [*self._earlier.values(), *self.standing.values()]
+        self._earlier = {r.job.id: r for r in kept if r.job is not job and not r.is_outdated_by(plan, ends)}
+        self.standing, self._ways = {}, []
         if self._longest:
             group, waiter, way = self._longest
             if job is waiter:
@@ -107,6 +123,10 @@ class Reservations:
                 waiter.overtaken_at = self._state.now
                 self._state.changes.jobs[waiter.id] = waiter
         return reservers
+
+    def sites_kept_from(self, job: Job, sites: list[Site]) -> list[Site]:
+        rooms = [r.room for r in self.binding(job) if r.way and not set(sites).isdisjoint(r.way.sites)]
+        return list(dict.fromkeys(room.site for room in rooms if room and room.site in sites))
 
     def kept_on(self, site: Site, job: Job, ends: float, *, whole: bool = False) -> Ints | None:
         """What the job must leave on each node. A preemptor frees room early, so it leaves the `whole`."""
@@ -129,17 +149,30 @@ class Reservations:
             for queue in reservation.capabilities.keys() & lineage:
                 start, held = reservation.under_capabilities[queue]
                 if not _ends_in_time(ends, start):
-                    most = kept.setdefault(queue, {})
-                    most.update({name: max(amount, most.get(name, 0)) for name, amount in held.items()})
+                    _keep_most(kept.setdefault(queue, {}), held)
         return kept
+
+    def kept_from_all_in(self, leaf: Queue) -> tuple[Lacks, float]:
+        """What is kept under capabilities, and the latest that a job may end and use some of it."""
+        kept: Lacks = {}
+        latest = -math.inf
+        for reservation in self.standing.values():
+            for queue in reservation.capabilities.keys() & leaf.lineage:
+                start, held = reservation.under_capabilities[queue]
+                latest = latest if start is None else max(latest, start)
+                _keep_most(kept.setdefault(queue, {}), held)
+        return kept, latest
+
+    def is_reserved_under(self, queue: Queue, resource: str) -> bool:
+        return any(resource in r.capabilities.get(queue, ()) for r in self.standing.values())
 
     def binding(self, job: Job) -> Iterator[Reservation]:
         starving = self.starving
         if starving and job is starving.job:
             # If each bound the other, neither would ever start.
-            yield from (r for r in self._standing.values() if not self._gives_way(r.job, job))
+            yield from (r for r in self.standing.values() if not self._gives_way(r.job, job))
             return
-        yield from self._standing.values()
+        yield from self.standing.values()
         if starving and self._gives_way(job, starving.job):
             yield starving
 
@@ -147,13 +180,32 @@ class Reservations:
         gang, leaf = job.terms.gang, self._state.tree[job.queue]
         return job.priority <= starving.priority and not leaf.is_guaranteed(gang.requests(gang.minimum))
 
+    def _contested(self, way: Way) -> tuple[Site, int] | None:
+        """A cluster, and a bit for each node there that both this way and a reserver could use."""
+        for earlier in self._ways:
+            for site in self._state.census.grid.chosen(way.where & earlier.where):
+                if both := way.minimum.usable_nodes(site) & earlier.minimum.usable_nodes(site):
+                    return site, both
+        return None
+
+    def _longest_waiter(self) -> tuple[Group, Job, Way] | None:
+        waiting = self._state.waiting
+        groups = waiting.columns
+        since = np.where(groups["listed"], groups["since"], math.inf)
+        while waiting.lines and (earliest := since.min()) < math.inf:
+            rows = (since == earliest).nonzero()[0]
+            group = groups.item(rows[groups["seq"][rows].argmin()])
+            if way := _way_to_reserve(group):
+                return group, group.first, way
+            since[group.row] = math.inf
+            kinds, rows = waiting.kinds.described(), (groups["leaf"] == group.queue.number).nonzero()[0]
+            rows = rows[groups["listed"][rows]]
+            over = waiting.kinds.exceed(groups["kind"][rows], group.queue.capability_left())
+            since[rows[over | ~kinds["reserves"][groups["kind"][rows]]]] = math.inf
+        return None
+
     def _find_longest_waiter(self) -> None:
-        earliest = math.inf, 0
-        for group in self._state.waiting:
-            if group.is_ready:
-                job = group.first
-                if (job.waiting_since, job.seq) < earliest and (way := _way_to_reserve(group)):
-                    self._longest, earliest = (group, job, way), (job.waiting_since, job.seq)
+        self._longest = self._longest_waiter()
         if self._longest:
             group, job, way = self._longest
             overtaken_for = 0 if job.overtaken_at is None else self._state.now - job.overtaken_at
@@ -180,8 +232,8 @@ class Reservations:
             return {}
         wanted: Lacks = {}
         for queue, lacks in group.queue.lacks(way.minimum.requests).items():
-            taken = {name for r in self._standing.values() for name in r.capabilities.get(queue, ())}
-            if amounts := {name: way.minimum.requests[name] for name in lacks if name not in taken}:
+            unreserved = [name for name in lacks if not self.is_reserved_under(queue, name)]
+            if amounts := {name: way.minimum.requests[name] for name in unreserved}:
                 wanted[queue] = amounts
         return wanted
 
@@ -190,6 +242,10 @@ def _way_to_reserve(group: Group) -> Way | None:
     """Its best way that lacks only room on nodes."""
     ways = group.prospects.ways
     return next((way for way in ways if way.sites and not group.queue.lacks(way.minimum.requests)), None)
+
+
+def _keep_most(kept: dict[str, int], held: dict[str, int]) -> None:
+    kept.update({name: max(amount, kept.get(name, 0)) for name, amount in held.items()})
 
 
 def _ends_in_time(ends: float, start: float | None) -> bool:

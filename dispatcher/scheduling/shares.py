@@ -19,20 +19,42 @@ def divide(amount: int, claimants: Sequence[Claimant]) -> list[int]:
     The parts add up to `amount`, or to the demands if those are less.
     """
     demands = [claimant.demand for claimant in claimants]
-    if sum(demands) <= amount:
-        return demands
-    floors = [min(claimant.guarantee, claimant.demand) for claimant in claimants]
-    if sum(floors) >= amount:
-        bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(claimants, floors, strict=True)]
-    else:
-        bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(claimants, floors, strict=True)]
-    parts, remainders = _fill(amount, bands)
-    # A unit that cannot be split stays with whoever has it, so rounding never causes an eviction.
-    rounded_down = [index for index, remainder in enumerate(remainders) if remainder]
-    rounded_down.sort(key=lambda index: (claimants[index].allocated <= parts[index], -remainders[index]))
-    for index in rounded_down[: amount - sum(parts)]:
-        parts[index] += 1
-    return parts
+    return demands if sum(demands) <= amount else Division(amount, claimants).parts
+
+
+class Division:
+    """Of an amount that is less than the demands. Under a backlog, most changes leave the level alone."""
+
+    def __init__(self, amount: int, claimants: Sequence[Claimant]) -> None:
+        self.amount = amount
+        self._claimants = list(claimants)
+        floors = [min(claimant.guarantee, claimant.demand) for claimant in claimants]
+        if sum(floors) >= amount:
+            bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(claimants, floors, strict=True)]
+        else:
+            bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(claimants, floors, strict=True)]
+        self._whole, remainders = _fill(amount, bands)
+        self._rounded_down = [index for index, remainder in enumerate(remainders) if remainder]
+        self._rounded_down.sort(key=lambda index: -remainders[index])
+        self._round()
+
+    def absorb(self, index: int, new: Claimant) -> bool:
+        """Takes a change of demand or allocation. False if the level may move, and it is no longer of use."""
+        old, whole = self._claimants[index], self._whole[index]
+        if new.demand != old.demand and min(new.demand, old.demand) <= max(whole, new.guarantee - 1):
+            return False
+        self._claimants[index] = new
+        if (old.allocated > whole) != (new.allocated > whole):
+            self._round()
+        return True
+
+    def _round(self) -> None:
+        """A unit that cannot be split stays with whoever has it, so rounding never causes an eviction."""
+        parts, claimants = self._whole.copy(), self._claimants
+        in_turn = sorted(self._rounded_down, key=lambda index: claimants[index].allocated <= parts[index])
+        for index in in_turn[: self.amount - sum(parts)]:
+            parts[index] += 1
+        self.parts = parts
 
 
 class _Band(NamedTuple):

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dispatcher.model.decisions import Verdict
+import numpy as np
+
+from dispatcher.model.decisions import Candidate, Verdict
 from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import PodState
-from dispatcher.scheduling.nodes import Booking, NodeTable
+from dispatcher.scheduling.holdings import Tenancy
+from dispatcher.scheduling.nodes import Booking, Ints, NodeTable
 from dispatcher.scheduling.packing import Packer
 from dispatcher.scheduling.queues import Queue
 
@@ -41,6 +44,7 @@ class Run:
     stuck: bool = False  # abandoned, and still there although its agent has had time to stop it
     booking: Booking | None = None
     account: Account | None = None
+    row: int = -1  # in `Holdings`
     whole: Resources = field(init=False)  # the request of all its job's pods
 
     def __post_init__(self) -> None:
@@ -79,31 +83,53 @@ class Run:
 
 
 class Site:
-    def __init__(self, record: Cluster, nodes: Iterable[Node], now: float) -> None:
+    def __init__(self, record: Cluster, nodes: Iterable[Node], now: float, number: int = 0) -> None:
+        self.number = number  # no other cluster's, in this engine
         self.record = record
         self.name = record.spec.name
         self.connected = False
         self.awaited = False  # the dispatcher has just started, and has not judged it silent yet
         self.since = now  # when it last connected or fell silent
         self.runs: dict[str, Run] = {}  # by attempt
+        self.ending: set[str] = set()  # attempts with a time limit, or with pods that are releasing
         self.preemptable: dict[int, Resources] = {}  # by priority
-        self.table = NodeTable(nodes)
-        self.packer = Packer(self.table)
-        self._available: tuple[int, dict[str, int]] = -1, {}
+        self._candidates: dict[tuple[Verdict, int], Candidate] = {}
+        self._lay_out(nodes)
 
     @property
     def usable(self) -> bool:
         return self.connected and not self.record.cordoned
 
     @property
+    def capacity(self) -> dict[str, int]:
+        return self._totals("capacity", self.table.capacity_stamp, lambda: self.table.capacity)
+
+    @property
     def available(self) -> dict[str, int]:
-        if self._available[0] != self.table.stamp:
-            self._available = self.table.stamp, self.table.totals(self.table.room)
-        return self._available[1]
+        return self._totals("now", self.table.stamp, lambda: self.table.room)
+
+    @property
+    def available_later(self) -> dict[str, int]:
+        """Once what is releasing has gone."""
+        return self._totals("later", self.table.stamp, lambda: np.maximum(self.table.later, 0))
 
     def preemptable_below(self, priority: int) -> Resources:
         below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
         return Resources.total(below) if below else NOTHING
+
+    def hold(self, priority: int, amounts: Resources, sign: int) -> None:
+        """Adds to what is preemptable, or takes from it."""
+        self._candidates.clear()
+        if held := Resources.total([(self.preemptable.pop(priority, NOTHING), 1), (amounts, sign)]):
+            self.preemptable[priority] = held
+
+    def as_candidate(self, verdict: Verdict, priority: int) -> Candidate:
+        """The same object while nothing changes here, since every admission lists every cluster."""
+        candidate = self._candidates.get((verdict, priority))
+        if candidate is None:
+            candidate = Candidate(self.name, verdict, self.available, self.preemptable_below(priority))
+            self._candidates[verdict, priority] = candidate
+        return candidate
 
     def preference(self, job: Job) -> tuple[int, float]:
         """Lowest is best: the earliest of the job's preferred clusters, then the cheapest."""
@@ -121,19 +147,36 @@ class Site:
             return Verdict.UNSUITABLE
         return None
 
-    def change_nodes(self, changed: list[Node], removed: set[str]) -> None:
+    def change_nodes(self, changed: list[Node], removed: set[str]) -> bool:
+        """Returns whether it needed a new table."""
         table = self.table
+        self._candidates.clear()
         if not removed and all(map(table.update, changed)):
-            return
-        nodes = {node.name: node for node in (*table.nodes, *changed) if node.name not in removed}
-        self.table = NodeTable(nodes.values())
-        self.packer = Packer(self.table)
+            return False
+        self._lay_out({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
         for run in self.runs.values():
             run.booking = None
             self.rebook(run)
+        return True
 
     def rebook(self, run: Run) -> None:
         attempt = run.attempt
         booking = None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=run.stuck)
         self.table.rebook(run.booking, booking)
         run.booking = booking
+        self.tenancy.note(run)
+        ends = booking and (attempt.terms.time_limit is not None or not booking.staying.all())
+        (self.ending.add if ends else self.ending.discard)(attempt.id)
+        self._candidates.clear()
+
+    def _lay_out(self, nodes: Iterable[Node]) -> None:
+        table = self.table = NodeTable(nodes)
+        self.packer = Packer(table.resources, table.allocatable, table.pools())
+        self.tenancy = Tenancy(len(table.resources))
+        self._summed: dict[str, tuple[int, dict[str, int]]] = {}
+
+    def _totals(self, name: str, stamp: int, matrix: Callable[[], Ints]) -> dict[str, int]:
+        known = self._summed.get(name)
+        if known is None or known[0] != stamp:
+            known = self._summed[name] = stamp, self.table.totals(matrix())
+        return known[1]

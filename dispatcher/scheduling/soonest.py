@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dispatcher.model.jobs import Job
+from dispatcher.scheduling.census import Census
 from dispatcher.scheduling.gangs import Minimum
-from dispatcher.scheduling.nodes import Ints, add_at
+from dispatcher.scheduling.holdings import Holdings
+from dispatcher.scheduling.nodes import Floats, Ints, add_at
 from dispatcher.scheduling.placement import Layout, Placement
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Queue
@@ -27,8 +28,7 @@ from dispatcher.scheduling.sites import Run, Site
 _HOUR = 3600.0  # younger jobs count as this old, so among them the emptiest node is best
 _FAR_OFF = 86_400.0  # a time limit further off than this may lose to a guess
 _MOST_REMEMBERED = 64
-
-Floats = NDArray[np.float64]
+MOST_GUESSED = 4  # clusters; a guess is not worth going through every pod of a large fleet
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,34 +43,56 @@ class ReservedRoom:
 class Forecasts:
     """Keeps each cluster's answers until something there changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, holdings: Holdings, census: Census) -> None:
+        self._holdings = holdings
+        self._census = census
         self._by_site: dict[str, _Forecast] = {}
 
     def forget(self, site: Site) -> None:
         self._by_site.pop(site.name, None)
 
     def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
-        forecasts = [self._forecast(site) for site in way.sites]
-        sure = min(
-            filter(None, (forecast.by_limits(way.minimum) for forecast in forecasts)),
-            key=lambda room: (max(now, room.start or now), room.site.preference(job)),
-            default=None,
-        )
+        sure = self._by_limits(job, way, now)
         ages_at = _last_reckoning(job.waiting_since, now)
         sure_in = math.inf if sure is None or sure.start is None else sure.start - ages_at
         if sure_in <= _FAR_OFF:
             return sure
         guessed = min(
-            filter(None, (forecast.by_guess(way.minimum, ages_at) for forecast in forecasts)),
+            filter(
+                None,
+                (self._forecast(site).by_guess(way.minimum, ages_at) for site in self._nearest(job, way)),
+            ),
             key=lambda room: (room.guess, room.site.preference(job)),
             default=None,
         )
         return guessed if guessed and guessed.guess < sure_in else sure
 
+    def _by_limits(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
+        soonest: tuple[float, ReservedRoom] | None = None
+        census, minimum = self._census, way.minimum
+        roomy = set(census.grid.chosen(minimum.might_fit(census, census.now)))
+        hopeful = [site for site in way.sites if site.ending or site in roomy]
+        for site in sorted(hopeful, key=lambda site: site.preference(job)):
+            if soonest and (soonest[0] == now or not self._forecast(site).fits_before(minimum, soonest[0])):
+                continue
+            if room := self._forecast(site).by_limits(minimum):
+                soonest = max(now, room.start or now), room
+        return soonest[1] if soonest else None
+
+    def _nearest(self, job: Job, way: Way) -> list[Site]:
+        """The clusters that have room for the largest part of the gang."""
+        if len(way.sites) <= MOST_GUESSED:
+            return way.sites
+        census, place = self._census, self._census.grid.place
+        rows = [(census.row(shape), count) for shape, count in way.minimum.needs]
+        parts = np.sum([np.minimum(census.now()[row] / count, 1) for row, count in rows], axis=0).tolist()
+        nearest = sorted(way.sites, key=lambda site: (-parts[place[site]], site.preference(job)))
+        return sorted(nearest[:MOST_GUESSED], key=place.__getitem__)
+
     def _forecast(self, site: Site) -> _Forecast:
         forecast = self._by_site.get(site.name)
         if forecast is None or forecast.stamp != site.table.stamp:
-            forecast = self._by_site[site.name] = _Forecast(site)
+            forecast = self._by_site[site.name] = _Forecast(site, self._holdings)
         return forecast
 
 
@@ -105,25 +127,20 @@ def _last_reckoning(waiting_since: float, now: float) -> float:
 class _Forecast:
     """A cluster's pods, with when each must end and when it began."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, holdings: Holdings) -> None:
         self.stamp = site.table.stamp
         self._site = site
         self.by_limits = lru_cache(_MOST_REMEMBERED)(self._by_limits)
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
-        booked = [(run, run.booking) for run in site.runs.values() if run.booking]
-        sizes = np.array([len(booking.pods) for _, booking in booked], np.int64)
-        self._nodes = np.concatenate([np.empty(0, np.int64), *(booking.nodes for _, booking in booked)])
-        self._amounts = np.concatenate([site.table.capacity[:, :0], *(b.amounts for _, b in booked)], axis=1)
+        pods = site.tenancy.tenants()
+        self._nodes, self._amounts = pods.nodes, pods.amounts
         self._room_with_all = site.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
-        self._began = np.array([run.attempt.admitted_at for run, _ in booked]).repeat(sizes)
-        self._ends: Floats = np.array([run.ends_by for run, _ in booked]).repeat(sizes)
-        staying = np.concatenate([np.empty(0, np.bool_), *(booking.staying for _, booking in booked)])
-        if not staying.all():
-            pods = [(run, pod) for run, booking in booked for pod in booking.pods if not run.stuck]
-            self._ends[~staying] = [
-                p.stop_at + r.attempt.terms.grace for r, p in pods if p.stop_at is not None
-            ]
+        self._began = holdings["began"][pods.runs]
+        self._ends: Floats = np.where(pods.staying, holdings["ends_by"][pods.runs], pods.since)
+
+    def fits_before(self, minimum: Minimum, time: float) -> bool:
+        return minimum.layout(self._site).fits(self._room_by(self._ends, math.nextafter(time, -math.inf)))
 
     def _by_limits(self, minimum: Minimum) -> ReservedRoom | None:
         table, layout = self._site.table, minimum.layout(self._site)

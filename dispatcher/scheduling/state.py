@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Decision, Kind
+from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Job
-from dispatcher.model.resources import NOTHING, PODS, Resources
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import NOTHING, PODS
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
+from dispatcher.scheduling.census import Census
 from dispatcher.scheduling.deadlines import job_deadline, run_deadline
+from dispatcher.scheduling.holdings import Holdings
+from dispatcher.scheduling.outlook import Outlook
 from dispatcher.scheduling.prospects import Judge
 from dispatcher.scheduling.queues import Queue, QueueTree
+from dispatcher.scheduling.reach import Balances, Reach
 from dispatcher.scheduling.sites import Account, Run, Site
 from dispatcher.scheduling.soonest import Forecasts
 from dispatcher.scheduling.timers import Timers
@@ -31,26 +39,52 @@ class State:
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
-        self.waiting = Waiting(self.tree)
-        self.judge = Judge()
-        self.forecasts = Forecasts()
+        self.balances = Balances(self.tree)
+        self.census = Census()
+        self.holdings = Holdings()
+        self.waiting = Waiting(self.tree, self.census)
+        self.judge = Judge(self.census, self.tree.root, lambda: self.sites.values())
+        self.forecasts = Forecasts(self.holdings, self.census)
+        self._outlook = Outlook(self.census.grid)
+        self._reach: Reach | None = None
+        self._site_numbers = count()
         self.sites: dict[str, Site] = {}  # in the order of their names
         self.fleet_changed = True
+        self.capacity_changed = False  # no more than some nodes' readiness, or other owners' use
         self.awaited_until: float | None = None  # see `Site.awaited`
         self.jobs: dict[str, Job] = {}
         self.runs: dict[str, Run] = {}  # by attempt
         self.run_of: dict[str, Run] = {}  # by job
         self.claims: dict[Run, None] = {}
         self.below_whole: dict[Run, None] = {}  # started, with pods still to add
-        self.evictable: dict[Queue, dict[int, dict[Run, None]]] = {}  # by leaf and priority
         self.reservations: Reservations | None = None  # of the last walk, for explanations
         self.job_timers = Timers()
         self.run_timers = Timers()
         self.changes = Changes()  # holds live objects until it is taken
         self._restore(stored)
 
-    def add_site(self, site: Site) -> None:
+    @property
+    def outlook(self) -> Outlook:
+        if self._outlook.grid is not self.census.grid:
+            self._outlook = Outlook(self.census.grid)
+        return self._outlook
+
+    @property
+    def reach(self) -> Reach:
+        self._reach = self._reach or Reach(self.census.grid, self.holdings, self.balances)
+        return self._reach
+
+    @property
+    def evictable(self) -> dict[Queue, Counter[int]]:
+        return {queue: queue.evictable for queue in self.tree}
+
+    def forget_reach(self) -> None:
+        self._reach = None
+
+    def add_site(self, record: Cluster, nodes: Iterable[Node] = ()) -> Site:
+        site = Site(record, nodes, self.now, next(self._site_numbers))
         self.sites = dict(sorted({**self.sites, site.name: site}.items()))
+        return site
 
     def site_changed(self, site: Site) -> None:
         """Its connection, cordon or settings did, and with them what its runs count for."""
@@ -66,12 +100,10 @@ class State:
         del self.jobs[job.id]
         self.tree[job.queue].jobs -= 1
 
-    def enqueue(self, job: Job) -> None:
-        """For a pending job with no claim, when it is new or has been changed."""
-        self.changes.jobs[job.id] = job
-        if job.reason is not Reason.HELD:
-            self.waiting.add(job)
-            self.job_timers.set(job.id, job_deadline(job))
+    def enqueue(self, *jobs: Job) -> None:
+        """For pending jobs with no claim, when they are new or have been changed."""
+        self.changes.jobs.update({job.id: job for job in jobs})
+        self._line_up(jobs)
 
     def dequeue(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
@@ -82,12 +114,16 @@ class State:
     def book(self, run: Run) -> None:
         """Makes the nodes and the accounts match the attempt as it now is. Call it after any change."""
         attempt = run.attempt
+        if run.row < 0:
+            run.row = self.holdings.add(run)
         run.site.rebook(run)
         if attempt.state.final:
             del self.runs[attempt.id], run.site.runs[attempt.id]
         else:
             self.runs[attempt.id] = run.site.runs[attempt.id] = run
         self.reckon(run)
+        if attempt.state.final:
+            self.holdings.remove(run.row)
         self.changes.attempts[attempt.id] = attempt
 
     def reckon(self, run: Run) -> None:
@@ -98,6 +134,8 @@ class State:
                 if entry:
                     self._post(run, entry, sign)
             run.account = account
+        self.holdings.note(run)
+        self._reach = None
         attempt = run.attempt
         started = attempt.state in (AttemptState.STARTING, AttemptState.RUNNING)
         pods = account.charged[PODS] if account else 0
@@ -109,6 +147,7 @@ class State:
         """The part of `book` that follows from the attempt's times alone."""
         if run.attempt.terms.time_limit is not None:
             self.forecasts.forget(run.site)
+        self.holdings.put(run.row, ends_by=run.ends_by)
         deadline = run_deadline(run)
         self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
 
@@ -120,6 +159,13 @@ class State:
             where = {"attempt": run.attempt.id, "cluster": run.site.name} if run else {}
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
+
+    def _line_up(self, jobs: Iterable[Job]) -> None:
+        jobs = [job for job in jobs if job.reason is not Reason.HELD]
+        self.waiting.add(jobs)
+        for job in jobs:
+            if job.not_before is not None or job.avoid:
+                self.job_timers.set(job.id, job_deadline(job))
 
     def _account(self, run: Run) -> Account | None:
         job, attempt = run.owner, run.attempt
@@ -140,20 +186,16 @@ class State:
             return
         self.tree.charge(account.queue, account.charged, sign, counts_in_shares=account.counts_in_shares)
         if account.preemptable:
-            held = run.site.preemptable.pop(account.priority, NOTHING)
-            if held := Resources.total([(held, 1), (account.preemptable, sign)]):
-                run.site.preemptable[account.priority] = held
+            run.site.hold(account.priority, account.preemptable, sign)
         if run.attempt.terms.preemptible:
-            by_priority = self.evictable.setdefault(account.queue, {})
-            _keep_if(by_priority.setdefault(account.priority, {}), run, sign > 0)
-            if not by_priority[account.priority]:
-                del by_priority[account.priority]
-            if not by_priority:
-                del self.evictable[account.queue]
+            evictable = account.queue.evictable
+            evictable[account.priority] += sign
+            if not evictable[account.priority]:
+                del evictable[account.priority]
 
     def _restore(self, stored: Stored) -> None:
-        for record in sorted(stored.clusters, key=lambda record: record.spec.name):
-            self.sites[record.spec.name] = Site(record, stored.nodes.get(record.spec.name, ()), self.now)
+        for record in stored.clusters:
+            self.add_site(record, stored.nodes.get(record.spec.name, ()))
         for job in stored.jobs:
             self.add_job(job)
         for attempt in stored.attempts:
@@ -162,9 +204,7 @@ class State:
             if owner:
                 self.run_of[owner.id] = run
             self.book(run)
-        for job in stored.jobs:
-            if job.id not in self.run_of:
-                self.enqueue(job)
+        self._line_up(job for job in stored.jobs if job.id not in self.run_of)
         self.changes = Changes()
 
 

@@ -11,6 +11,7 @@ from dispatcher.model.states import AttemptState, JobState, PodState, Reason
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run, Site
 from dispatcher.scheduling.state import State
+from dispatcher.scheduling.waiting import Group
 
 _JOB_STATE = {
     AttemptState.CLAIMING: JobState.PENDING,
@@ -30,6 +31,9 @@ def validate(state: State) -> None:
         _check_gang(run)
     for site in state.sites.values():
         _check_nodes(site)
+        _check_tenants(state, site)
+    _check_census(state)
+    _check_lines(state)
     state.tree.refresh_shares()
     for queue in (state.tree.root, *state.tree):
         _check_shares(queue)
@@ -100,6 +104,43 @@ def _check_nodes(site: Site) -> None:
         if run.owner and run.job.terms.preemptible and run.job.state is not JobState.PENDING and run.booked:
             preemptable[run.job.priority] = run.requests(run.booked) + preemptable.get(run.job.priority, {})
     _require(preemptable == site.preemptable, f"the preemptable of {site.name} does not match its attempts")
+
+
+def _check_tenants(state: State, site: Site) -> None:
+    tenants, table = site.tenancy.tenants(), site.table
+    kept = Counter(
+        (state.holdings.item(row), table.nodes[node].name, tuple(amounts))
+        for row, node, amounts in zip(tenants.runs, tenants.nodes, tenants.amounts.T.tolist(), strict=True)
+    )
+    fresh = Counter(
+        (run, pod.node, tuple(table.vector(run.requests([pod])).tolist()))
+        for run in site.runs.values()
+        for pod in run.attempt.pods
+        if pod.state is not PodState.GONE and pod.node in table.position
+    )
+    _require(kept == fresh, f"the list of pods on {site.name} does not match its attempts")
+
+
+def _check_census(state: State) -> None:
+    census = state.census
+    if state.fleet_changed or state.capacity_changed:
+        return  # the next cycle surveys it
+    for shape in {pods.shape for kind in state.waiting.kinds for pods in kind.case.gang.sets}:
+        row = census.row(shape)
+        for place, table in enumerate(census.grid.tables):
+            counted = census.when_empty()[row, place], census.now()[row, place]
+            fresh = tuple(table.view(shape).copies(room).sum() for room in (table.capacity, table.room))
+            _require(counted == fresh, "the census has miscounted a shape")
+
+
+def _check_lines(state: State) -> None:
+    listed = [group for group in state.waiting if group.is_ready and group.prospects.ways]
+    lines: dict[Queue, list[Group]] = {}
+    for group in sorted(listed, key=lambda group: group.place):
+        lines.setdefault(group.queue, []).append(group)
+    _require(lines == {leaf: line.groups for leaf, line in state.waiting.lines.items()}, "a line is wrong")
+    rows = state.waiting.columns["listed"].nonzero()[0].tolist()
+    _require(rows == sorted(group.row for group in listed), "the groups' columns are wrong")
 
 
 def _check_accounts(state: State, queue: Queue) -> None:

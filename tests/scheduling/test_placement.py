@@ -149,7 +149,7 @@ def layout_of(rooms, sets):
     table = NodeTable(Node(f"n{n}", Resources({"a": a, "b": b, "pods": 9})) for n, (a, b) in enumerate(rooms))
     shapes = [(Shape(Resources({"a": a, "b": b, "pods": 1})), count) for a, b, count in sets]
     gang = Gang(tuple(GangSet(f"s{n}", shape, count, count) for n, (shape, count) in enumerate(shapes)), 1)
-    return Layout(table, Packer(table), gang, gang.whole), table
+    return Layout(table, Packer(table.resources, table.allocatable, table.pools()), gang, gang.whole), table
 
 
 def fits_by_trying_everything(rooms, sets):
@@ -203,7 +203,7 @@ def test_the_best_nodes_are_found_without_sorting_all_nodes(monkeypatch, count):
     cpus = rng.sample(range(10_000, 20_000, 100), 100)
     table = NodeTable(Node(f"n{n}", Resources({"cpu": cpu, "pods": 1})) for n, cpu in enumerate(cpus))
     gang = Gang((GangSet("p", Shape(Resources({"cpu": 12_000, "pods": 1})), count, count),), count)
-    packer, ranks = Packer(table), Packer.ranks
+    packer, ranks = Packer(table.resources, table.allocatable, table.pools()), Packer.ranks
     monkeypatch.setattr(Packer, "ranks", lambda *args: ranks(*args).view(Unsortable))
     found = Layout(table, packer, gang, gang.whole).place(table.room)
     tightest = sorted(cpu for cpu in cpus if cpu >= 12_000)[:count]

@@ -264,14 +264,15 @@ def needless_victims(state, claimant, plan):
 def test_the_rules_hold_after_every_event(seed, monkeypatch):
     admit, walk, walks = cycle.admit, cycle.Cycle._walk, []
 
-    def checked_admit(state, claimant, plan, rivals):
+    def checked_admit(state, claimant, choice):
+        plan = choice.plan
         for taking in plan.takings:
             victim = taking.run.job
             assert victim.terms.preemptible and taking.run.attempt.admitted_at < state.now
             assert victim.queue != claimant.queue or victim.priority < claimant.priority
         # A reservation may be why room that looks free could not be used.
         assert walks[-1] or not list(needless_victims(state, claimant, plan))
-        return admit(state, claimant, plan, rivals)
+        return admit(state, claimant, choice)
 
     monkeypatch.setattr(cycle, "admit", checked_admit)
     monkeypatch.setattr(cycle.Cycle, "_walk", lambda *args: walks.append(args[1]) or walk(*args))

@@ -1,0 +1,69 @@
+"""An engine driven directly, with the audit on, as the server drives it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from benchmarks import workload
+from dispatcher.model.changes import Changes, Stored
+from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.specs import JobSpec, Terms
+from dispatcher.model.states import AttemptState, Outcome
+from dispatcher.scheduling import Engine
+
+
+class Driven:
+    def __init__(self, clusters: int, nodes_in_each: int, queues: Sequence[QueueSpec]) -> None:
+        self.now = 0.0
+        self._numbers = count()
+        self._terms: dict[object, Terms] = {}
+        self.engine = Engine(Stored(), 0, lambda: f"attempt-{next(self._numbers)}")
+        self.engine.apply(Fleet(queues=tuple(queues)), "admin", 0)
+        for number in range(clusters):
+            self.engine.connect(f"cluster-{number}", workload.nodes(nodes_in_each, seed=number), 0)
+        self.live: dict[str, Attempt] = {}
+        self.cycle()
+
+    def jobs(self, specs: Iterable[JobSpec]) -> list[Job]:
+        jobs = []
+        for spec in specs:
+            [pods], seq = spec.pod_sets, next(self._numbers)
+            kind = pods.count, pods.requests
+            terms = self._terms[kind] = self._terms.get(kind) or spec.terms()
+            jobs.append(
+                Job(str(seq), seq, spec.name, "ada", spec.queue, spec.priority, terms, self.now, self.now)
+            )
+        return jobs
+
+    def cycle(self, submit: Sequence[Job] = (), end: Sequence[Attempt] = ()) -> tuple[float, Changes]:
+        """A second later. Returns the time that the engine took for the events and the cycle."""
+        self.now += 1
+        reports = [
+            (a.cluster, AttemptReport(a.id, gone=True, outcome=None if a.outcome else Outcome.SUCCEEDED))
+            for a in end
+        ]
+        began = time.process_time()
+        self.engine.submit(submit, self.now)
+        for cluster, report in reports:
+            self.engine.report(cluster, report, self.now)
+        self.engine.schedule(self.now)
+        changes = self.engine.take_changes()
+        took = time.process_time() - began
+        for attempt in changes.attempts.values():
+            self.live[attempt.id] = attempt
+            if attempt.state.final:
+                del self.live[attempt.id]
+            elif attempt.state is AttemptState.STARTING:
+                self.engine.report(attempt.cluster, AttemptReport(attempt.id, running=True), self.now)
+        self.engine.take_changes()
+        return took, changes
+
+    def settle(self) -> None:
+        """Lets victims go, until there are no more."""
+        self.cycle()
+        while victims := [attempt for attempt in self.live.values() if attempt.outcome]:
+            self.cycle(end=victims)

@@ -1,0 +1,219 @@
+"""Who may be preempted for a waiting job. The rules are applied to all of the fleet's runs at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatcher.model.decisions import Rule
+from dispatcher.model.jobs import Job
+from dispatcher.model.resources import Resources
+from dispatcher.scheduling.columns import Column
+from dispatcher.scheduling.nodes import Floats, Ints, Mask
+from dispatcher.scheduling.prospects import Way
+from dispatcher.scheduling.queues import Queue
+from dispatcher.scheduling.sites import Site
+from dispatcher.scheduling.state import State
+from dispatcher.scheduling.victims import Holder
+
+WAIT_COUNTS = 4  # each second that a claimant waits exposes work that is this many seconds older
+_NEXT_MOMENT = 1.0
+
+
+class Source(NamedTuple):
+    branch: Queue | None  # its side of the common ancestor; None for the claimant's own queue
+    rule: Rule
+
+
+class HeldPods(NamedTuple):
+    """As `Tenants`, but only holders' pods that are not releasing."""
+
+    holders: Ints
+    nodes: Ints
+    amounts: Ints
+    booked_at: Floats
+
+    def only(self, which: Mask) -> HeldPods:
+        return self if which.all() else HeldPods(*(array.compress(which, axis=-1) for array in self))
+
+
+class Holders:
+    """The runs that one claimant may take from, numbered from zero. Few ever become a `Holder`."""
+
+    def __init__(
+        self, state: State, rows: Ints, sources: list[Source], source: Ints, may_go_whole: Mask
+    ) -> None:
+        self.state = state
+        self._rows = rows
+        self._sources = sources
+        self._source = source
+        self.may_go_whole = may_go_whole
+        self.in_other_queues = bool(source.any())
+        self.age: Floats = np.where(self["claiming"], 0, state.now - self["began"])
+        self._made: dict[int, Holder] = {}
+        self._pods: dict[Site, HeldPods] = {}
+
+    def __getitem__(self, column: str) -> Column:
+        return self.state.holdings[column].take(self._rows)
+
+    def __iter__(self) -> Iterator[Holder]:
+        return map(self.holder, range(len(self._rows)))
+
+    def column(self, name: str, holders: Ints) -> Ints:
+        return self.state.holdings[name].take(self._rows.take(holders))
+
+    def charged(self, resource: str, holders: Ints) -> Ints:
+        return self.state.holdings.amounts("charged", resource).take(self._rows.take(holders))
+
+    def holder(self, number: int) -> Holder:
+        if number not in self._made:
+            holdings, row = self.state.holdings, self._rows[number]
+            branch, rule = self._sources[self._source[number]]
+            facts = float(self.age[number]), bool(self.may_go_whole[number]), int(holdings["spare_pods"][row])
+            self._made[number] = Holder(holdings.item(row), rule, branch, *facts)
+        return self._made[number]
+
+    def on(self, site: Site) -> Mask:
+        here: Mask = self._sites == site.number
+        return here
+
+    def under(self, queue: Queue) -> Mask:
+        return np.isin(self["leaf"], [leaf.number for leaf in queue.leaves()])
+
+    def pods_on(self, site: Site) -> HeldPods:
+        if site not in self._pods:
+            pods = site.tenancy.tenants()
+            holders = self._numbers.take(pods.runs)
+            every = HeldPods(holders, pods.nodes, pods.amounts, pods.since)
+            self._pods[site] = every.only((holders >= 0) & pods.staying)
+        return self._pods[site]
+
+    def most_obtainable(self, resource: str, among: Mask) -> float:
+        """No choice of victims among those holders frees more."""
+        holders = among.nonzero()[0]
+        held = np.bincount(self._source[holders], self.charged(resource, holders), len(self._sources))
+        limits = [
+            max(0, branch.surplus(resource)) if branch and rule is Rule.FAIR_SHARE else math.inf
+            for branch, rule in self._sources
+        ]
+        return float(np.minimum(held, np.array(limits, np.float64)).sum()) * (1 + 1e-12)
+
+    @cached_property
+    def _sites(self) -> Ints:
+        return self["site"]
+
+    @cached_property
+    def _numbers(self) -> Ints:
+        numbers = np.full(len(self.state.holdings.items), -1)
+        numbers[self._rows] = np.arange(len(self._rows))
+        return numbers
+
+
+class Prey:
+    """What one claimant may take. `lifts_at` is when time alone will add to it."""
+
+    def __init__(self, state: State, job: Job, requests: Resources, *, reclaim: bool) -> None:
+        self._state = state
+        self._job = job
+        self._leaf = state.tree[job.queue]
+        self._requests = requests
+        self._reclaim = reclaim
+        self._holders: dict[frozenset[str], Holders] = {}
+        self.lifts_at = math.inf
+
+    def might_exist(self) -> bool:
+        """A quick test, made before anything is known of what the job is short of."""
+        return bool(self._rules) or any(priority < self._job.priority for priority in self._leaf.evictable)
+
+    def within_reach(self, way: Way) -> list[Site]:
+        """A quick test on each cluster's totals."""
+        if Rule.GUARANTEE in self._rules:
+            return way.sites
+        state, gently = self._state, bool(self._rules)
+        enough = state.reach.sites(self._leaf, self._job.priority, self._requests, gently=gently)
+        return state.census.grid.chosen(enough & way.where)
+
+    def holders(self, short: frozenset[str]) -> Holders:
+        if short not in self._holders:
+            self._holders[short] = self._find(short)
+        return self._holders[short]
+
+    @cached_property
+    def _rules(self) -> set[Rule]:
+        """By which it might reclaim."""
+        rules = (
+            self._rule(queue, frozenset([name]))
+            for queue in self._leaf.lineage
+            if self._reclaim and queue.parent
+            for name in queue.parent.overdrawn_below()
+            if name in self._requests
+        )
+        return set(filter(None, rules))
+
+    def _find(self, short: frozenset[str]) -> Holders:
+        holdings, (sources, source_of) = self._state.holdings, self._sources(short)
+        source = source_of.take(holdings["leaf"])
+        may = np.where(
+            source == 0, holdings["priority"] < self._job.priority, holdings["in_shares"] & (source > 0)
+        )
+        rows = (may & holdings["evictable"]).nonzero()[0]
+        source, leaves, began = source[rows], holdings["leaf"][rows], holdings["began"][rows]
+        claiming, balances = holdings["claiming"][rows], self._state.balances
+        gentle = np.array([rule is Rule.FAIR_SHARE for _, rule in sources])[source]
+        # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
+        reach = WAIT_COUNTS * self._job.waiting_since - balances["reclaim_freely_for"][leaves]
+        may_lose = self._may_lose(sources, source, rows, short, gentle)
+        old = gentle & may_lose & ~claiming
+        whole = may_lose & ~self._yet_to_come((reach - began) / (WAIT_COUNTS - 1), old)
+        min_runtime = balances["min_runtime"][leaves]
+        may = (whole | (holdings["spare_pods"][rows] > 0)) & ~(claiming & (min_runtime > 0))
+        may &= ~self._yet_to_come(began + _NEXT_MOMENT, may & (began >= self._state.now))
+        may &= ~self._yet_to_come(began + min_runtime, may)
+        return Holders(self._state, rows[may], sources, source[may], whole[may])
+
+    def _sources(self, short: frozenset[str]) -> tuple[list[Source], Ints]:
+        """And for each leaf, its place among them or -1."""
+        sources, source_of = [Source(None, Rule.PRIORITY)], np.full(self._state.tree.numbers, -1)
+        if not short:
+            return sources, source_of
+        source_of[self._leaf.number] = 0
+        for ours in self._leaf.lineage if self._reclaim else ():
+            if ours.parent and (rule := self._rule(ours, short)):
+                overdrawn = ours.parent.overdrawn_below()
+                for branch in dict.fromkeys(
+                    branch for name in sorted(short) for branch in overdrawn.get(name, ())
+                ):
+                    for leaf in branch.leaves():
+                        source_of[leaf.number] = len(sources)
+                    sources.append(Source(branch, rule))
+        return sources, source_of
+
+    def _may_lose(
+        self, sources: list[Source], source: Ints, rows: Ints, short: frozenset[str], gentle: Mask
+    ) -> Mask:
+        """Gentle reclaim takes no whole job that would leave its branch below deserved."""
+        may = np.ones(len(rows), np.bool_)
+        for name in short if gentle.any() else ():
+            surplus = np.array(
+                [min(max(0, branch.surplus(name)), 2**62) if branch else 0 for branch, _ in sources]
+            )
+            may &= ~gentle | (self._state.holdings.amounts("charged", name)[rows] <= surplus[source])
+        return may
+
+    def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
+        """By which rule this branch may reclaim from its siblings."""
+        requests = self._requests
+        if not ours.stays_within(ours.deserved, requests, short):
+            return None
+        if ours.stays_within(ours.guarantee, requests, short):
+            return Rule.GUARANTEE
+        return Rule.FAIR_SHARE if ours.stays_within(ours.deserved, requests, requests) else None
+
+    def _yet_to_come(self, times: Floats, among: Mask) -> Mask:
+        future: Mask = among & (times > self._state.now)
+        self.lifts_at = min(self.lifts_at, float(times.min(where=future, initial=math.inf)))
+        return future

@@ -1,0 +1,144 @@
+"""Each shortcut that makes the engine quick is played against the plain scan that it stands for.
+
+`SEEDS=0:300 pytest tests/scheduling/test_shortcuts.py` runs more seeds.
+"""
+
+import math
+import os
+import random
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome
+from dispatcher.scheduling import clearing, cycle, free_room, judging
+from dispatcher.scheduling.kinds import Kinds
+from dispatcher.scheduling.prey import Prey
+from dispatcher.scheduling.shares import Division
+from tests.support.engine import Bench
+from tests.support.scenarios import GPU, cluster, job, nodes, pods
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:6").split(":")))
+LEAVES = ["x", "y", "z", "w", "default"]
+
+
+@contextmanager
+def every_shortcut():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cycle, "SIEVE_ABOVE", 0)
+        patch.setattr(free_room, "SCAN_ABOVE", 0)
+        patch.setattr(judging, "_SPARE_SHAPES", 0)
+        yield
+
+
+@contextmanager
+def no_shortcut():
+    def every_node(site, holders, held, *problem):
+        return ((clearing._UNKNOWN, node) for node in np.unique(held.nodes).tolist())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cycle, "SIEVE_ABOVE", math.inf)
+        patch.setattr(free_room, "SCAN_ABOVE", math.inf)
+        patch.setattr(clearing, "least_costs", every_node)
+        patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
+        patch.setattr(Division, "absorb", lambda *change: False)
+        patch.setattr(Kinds, "doubt_those_near", lambda kinds, steady: kinds.doubt_all())
+        yield
+
+
+def random_fleet(rng):
+    def some(name, **resources):
+        labels = {"rack": rng.choice("pq"), "kind": name}
+        return nodes(name, rng.randint(1, 4), labels, used={"cpu": rng.choice([0, 0, 1])}, **resources)
+
+    def soft_tainted():
+        return {**some("spot", cpu=16, memory="64Gi"), "taints": [{"key": "s", "effect": "PreferNoSchedule"}]}
+
+    kinds = [
+        lambda: some("big", cpu=32, memory="128Gi", gpu=8),
+        lambda: some("small", cpu=12, memory="64Gi", gpu=2),
+        lambda: some("cpu", cpu=16, memory="32Gi"),
+        soft_tainted,
+    ]
+    clusters = [
+        cluster(
+            name, *(kind() for kind in rng.sample(kinds, rng.randint(1, 3))), cost=rng.choice([1, 1, 1, 2])
+        )
+        for name in "abcdef"[: rng.randint(1, 6)]
+    ]
+    maybe = lambda **setting: setting if rng.random() < 0.4 else {}  # noqa: E731
+    queues = [
+        {"name": "lab", "weight": rng.randint(1, 3), **maybe(capability={GPU: 20})},
+        {"name": "x", "parent": "lab", **maybe(guarantee={GPU: 6}), **maybe(capability={"cpu": 40})},
+        {"name": "y", "parent": "lab", **maybe(minRuntime=40), "weight": 2},
+        {"name": "z", **maybe(capability={"cpu": 30, GPU: 8}), **maybe(guarantee={"cpu": 20})},
+        {"name": "w", **maybe(reclaimFreelyFor="30d")},
+    ]
+    return clusters, queues
+
+
+def random_job(rng, name, priorities):
+    least = rng.choice([1, 1, 1, 2, 3, 6])
+    size = {
+        "cpu": rng.choice([1, 3, 7]),
+        "memory": rng.choice(["2Gi", "20Gi"]),
+        "gpu": rng.choice([0, 0, 1, 2, 4]),
+    }
+    selector = {"nodeSelector": {"kind": rng.choice(["big", "cpu"])}} if rng.random() < 0.15 else {}
+    sets = [{**pods("work", least + rng.choice([0, 0, 0, 0, 3]), min=least, **size), **selector}]
+    options = {"clusters": [rng.choice("ab")], "sameDomain": "rack", "preemptible": False, "copies": 3}
+    options |= {"timeLimit": rng.randint(50, 4000), "preferClusters": ["b", "c"]}
+    chosen = {
+        key: value for key, value in options.items() if rng.random() < (0.4 if key == "timeLimit" else 0.1)
+    }
+    if rng.random() < 0.12:
+        sets.append(pods("help", 2, min=0, cpu=rng.randint(1, 4)))
+        chosen["minAvailable"] = least + 1
+    return job(name, *sets, queue=rng.choice(LEAVES), priority=rng.choice(priorities), **chosen)
+
+
+def play(seed):
+    """Yields all that the engine has decided and said, after each of many cycles under a backlog."""
+    rng = random.Random(seed)
+    bench, priorities = Bench(*random_fleet(rng)), rng.choice([[0], [0, 0, 1, 5]])
+    engine = bench.engine
+    for step in range(30):
+        bench.now += rng.choices([1, 20, 400, 50_000], [9, 9, 3, 1])[0]
+        for number in range(rng.choice([0, 1, 3, 15])):
+            bench.add(random_job(rng, f"j{step}-{number}", priorities))
+        for attempt in [a for a in bench.rows.attempts.values() if a.state in ("Starting", "Stopping")]:
+            if rng.random() < (0.7 if attempt.outcome else 0.1):
+                ending = None if attempt.outcome else Outcome.SUCCEEDED
+                engine.report(
+                    attempt.cluster, AttemptReport(attempt.id, gone=True, outcome=ending), bench.now
+                )
+        name = rng.choice(list(bench.nodes))
+        node, roll = rng.choice(bench.nodes[name]), rng.random()
+        if roll < 0.3:
+            engine.update_nodes(
+                name, [replace(node, used=Resources({"cpu": rng.choice([0, 9000])}))], [], bench.now
+            )
+        elif roll < 0.4:
+            engine.update_nodes(name, [replace(node, name=f"new-{step}")], [], bench.now)
+        elif roll < 0.6:
+            (engine.cordon if roll < 0.45 else engine.uncordon)(name, "admin", bench.now)
+        bench.step()
+        reasons = {name: engine.why(name) for name in bench.rows.jobs}
+        yield [d for d in bench.rows.decisions if d.kind != "wait"], reasons
+        bench.rows.decisions.clear()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_they_change_no_decision_verdict_or_reason(seed):
+    with every_shortcut():
+        quick = list(play(seed))
+    with no_shortcut():
+        for (decisions, reasons), (plain_decisions, plain_reasons) in zip(quick, play(seed), strict=True):
+            assert decisions == plain_decisions
+            assert reasons == plain_reasons
+    assert Counter(d.kind for decisions, _ in quick for d in decisions)["admit"] > 3
