@@ -124,14 +124,15 @@ class Reading:
     async def _of_attempt(self, attempt: Attempt) -> _Chunks:
         pause, told = _FIRST_PAUSE, False
         while True:
-            follow = self._query.follow and self._attempts[attempt.number].state not in _OVER
+            follow = self._query.follow and not self._is_over(attempt)
             async with aclosing(self._from_agent(attempt, follow)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             if self._whole or not follow:
                 break
             # The agent is away, or has yet to hear of the attempt, or the attempt is just ending.
-            if self._whole is None and not told and attempt.cluster not in self._agents.connected():
+            away = self._whole is None and attempt.cluster not in self._agents.connected()
+            if away and not told and not self._is_over(attempt):
                 told = True
                 yield LogChunk(attempt.number, note=f"{_away(attempt)}; waiting for it")
             self._news.clear()
@@ -141,7 +142,7 @@ class Reading:
         if not self._whole:
             for chunk in await self._from_store(self._attempts[attempt.number]):
                 yield chunk
-        while self._query.follow and self._attempts[attempt.number].state not in _OVER:
+        while self._query.follow and not self._is_over(attempt):
             await self._wait(0 if self._stale else None)
             self._news.clear()
             await self._refresh()
@@ -199,6 +200,9 @@ class Reading:
         elif self._tail is not None:
             lines = lines[max(0, len(lines) - self._tail) :]
         return LogChunk(number, tail.pod, b"".join(lines), tail.ends[-1]) if lines else None
+
+    def _is_over(self, attempt: Attempt) -> bool:
+        return self._attempts[attempt.number].state in _OVER
 
     def _positions(self, attempt: Attempt) -> dict[str, int]:
         return dict(self._cursor.positions) if self._cursor.attempt == attempt.number else {}

@@ -11,6 +11,7 @@ from tests.support.log_reading import Collected, chunks_for
 from tests.support.service import job, refused
 
 TAIL = {"pod": "main-0", "data": b"b\nc\n", "ends": [4, 6], "cut": True}
+AWAY = "the agent of the cluster 'east' cannot be reached"
 
 
 def read(service, api=None, **query):
@@ -22,6 +23,13 @@ async def answer(api, request, *messages):
     for message in ({"request": request.id}, *messages):
         await call.write(pb.SendLogsRequest(**message))
     return call
+
+
+async def break_off(api, request):
+    """An answer with no last word. One that is cancelled may never arrive, and is then waited for."""
+    call = await answer(api, request)
+    await call.done_writing()
+    await call.code()
 
 
 @pytest.fixture
@@ -117,7 +125,7 @@ async def test_a_follower_is_told_of_a_lost_agent_and_goes_on_with_the_next_atte
     await reader.has({"main-0": b"first\n"})
 
     east.call.cancel()
-    (await answer(service.admin, await watch.read())).cancel()
+    await break_off(service.admin, await watch.read())
     west = await service.attach("west")
     second = (await west.told("run")).attempt
     watch = service.admin.WatchLogRequests(cluster="west")
@@ -129,4 +137,17 @@ async def test_a_follower_is_told_of_a_lost_agent_and_goes_on_with_the_next_atte
 
     await reader
     assert reader.logs == {"main-0": b"first\nsecond\n"}
-    assert ["'east' cannot be reached" in note for note in reader.notes] == [True]
+    assert reader.notes == [f"{AWAY}, and no tail of attempt 1 is stored"]
+
+
+async def test_a_follower_says_once_that_it_waits_for_an_absent_agent(service, east):
+    east.call.cancel()
+    await service.admin.has_connected()
+    reader = read(service, follow=True)
+    for _ in range(3):
+        await break_off(east.api, await east.requests.read())
+    output = {"pod": "main-0", "data": b"back\n", "position": 5}
+    _call = await answer(east.api, await east.requests.read(), {"output": output})
+    await reader.has({"main-0": b"back\n"})
+    assert reader.notes == [f"{AWAY}; waiting for it"]
+    await reader.leave()
