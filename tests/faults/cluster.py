@@ -82,7 +82,7 @@ class Cluster:
     def _record(self, attempt, **changes):
         facts = replace(self.records.get(attempt, Facts()), **changes)
         facts = self.records[attempt] = replace(facts, ending=facts.ending or facts.conclusion(None))
-        self._witness.endings[attempt] = facts.ending
+        self._witness.recorded(attempt, facts.ending)
         for serial in sorted(facts.present):
             if (facts.ending or serial in facts.released) and (attempt, serial) not in self._stopping:
                 self._stopping.add((attempt, serial))

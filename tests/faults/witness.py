@@ -127,6 +127,11 @@ class Witness:
         self._world.note("pod exited", f"{attempt}/{serial}")
         self._live_pods[attempt].remove(serial)
 
+    def recorded(self, attempt, ending):
+        # The first stands: a stop writes a blank one over a record that vanished after it was reported.
+        if ending:
+            self.endings.setdefault(attempt, ending)
+
     def forgotten(self, attempt):
         row = self.attempts.get(attempt)
         self._require(row and row["state"] == "Ended", f"{attempt} was forgotten before its end was stored")
