@@ -120,7 +120,8 @@ def test_from_helm_install_to_a_first_job(control_plane, tmp_path, stack):
     selector = api.get("Service", "dispatcher", site.namespace)["spec"]["selector"]
     assert selector.items() <= pod["metadata"]["labels"].items()
     dispatcher = server.start(stack)
-    address, web = eventually(lambda: re.findall(r"(?:Address|Web): +(\S+)", dispatcher.output))
+    announced = r"Address: +(\S+)\s+Dashboard: +https://(\S+)/\n"
+    address, web = eventually(lambda: re.search(announced, dispatcher.output)).groups()
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert passes_over_https(server, probe, web, authority.certificate)
 
