@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.live import cluster, health, wait_for
-from tests.support.postgres import give_up
+from tests.support.missing import give_up
 
 PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text("utf-8")
 

@@ -14,13 +14,10 @@ import psycopg
 import pytest
 
 from tests.support.live import PATIENCE, closed_address, wait_for
+from tests.support.missing import give_up
 
 # Our end of stdin closes however this process ends, and the server is then told to quit.
 _TETHER = 'exec 3<&0; (read _ <&3; kill -s QUIT 0) & exec "$@" </dev/null 3<&-'
-
-
-def give_up(why):
-    (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(why)
 
 
 def find_programs():

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from dispatcher.client import Scope
 from tests.support.live import GATED, PATIENCE, LiveService, cluster
-from tests.support.postgres import give_up
+from tests.support.missing import give_up
 
 QUIET = (
     "--disable-gpu",

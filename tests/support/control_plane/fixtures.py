@@ -4,13 +4,13 @@
 `first_plane` or `second_plane` must `reset` it.
 """
 
-import os
 from collections.abc import Iterator
 
 import pytest
 
 from tests.support.control_plane.plane import ControlPlane
 from tests.support.control_plane.programs import MissingPrograms, find_programs
+from tests.support.missing import give_up
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,6 @@ def kubernetes_programs() -> dict[str, str]:
     try:
         return find_programs()
     except MissingPrograms as error:
-        give_up = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
         give_up(str(error))
 
 
