@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
 
 from benchmarks import workload
 from dispatcher.model.changes import Changes, Stored
@@ -12,8 +12,10 @@ from dispatcher.model.fleet import Fleet, QueueSpec
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.specs import JobSpec, Terms
-from dispatcher.model.states import AttemptState, Outcome
+from dispatcher.model.states import AttemptState, JobState, Outcome
 from dispatcher.scheduling import Engine
+
+_BATCH = 500
 
 
 class Driven:
@@ -61,6 +63,17 @@ class Driven:
                 self.engine.report(attempt.cluster, AttemptReport(attempt.id, running=True), self.now)
         self.engine.take_changes()
         return took, changes
+
+    def fill(self, specs: Iterator[JobSpec]) -> None:
+        """Submits jobs until half of a batch find no room, and cancels those that wait."""
+        waiting: list[Job] = []
+        while len(waiting) < _BATCH / 2:
+            jobs = self.jobs(islice(specs, _BATCH))
+            self.cycle(submit=jobs)
+            self.settle()
+            waiting = [job for job in self.engine.state.jobs.values() if job.state is JobState.PENDING]
+            for job in waiting:
+                self.engine.cancel(job.id, "admin", self.now)
 
     def settle(self) -> None:
         """Lets victims go, until there are no more."""

@@ -1,0 +1,117 @@
+"""The engine alone, with its audit: placing pods, a cycle under a backlog, and planning a preemption."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from statistics import fmean, median
+
+from benchmarks import kube_scheduler, workload
+from benchmarks.driven import Driven
+from benchmarks.figures import Figure, check
+from dispatcher.model.decisions import Kind
+from dispatcher.model.resources import CPU, GPU, Resources
+from dispatcher.model.specs import JobSpec, PodSet
+from dispatcher.server.garbage import building_to_last
+
+NODES, PODS = 1_000, 3_000
+ROUNDS = 5
+ENDINGS = 200
+PREEMPTIONS = 30
+
+
+def jobs_with(pods: int) -> list[JobSpec]:
+    """Half of the mixed work wants GPUs. That many pods of it fit on 1,000 nodes."""
+    specs = []
+    for spec in workload.jobs():
+        if spec.pod_sets[0].count <= pods:
+            specs.append(spec)
+            pods -= spec.pod_sets[0].count
+        if not pods:
+            break
+    return specs
+
+
+def seconds_for_each_pod(clusters: int) -> float:
+    """From the submission to the changes that would be committed, on a fleet that has just connected."""
+    with building_to_last():
+        driven = Driven(clusters, NODES, workload.queues())
+    seconds, changes = driven.cycle(submit=driven.jobs(jobs_with(PODS)))
+    check(sum(len(attempt.pods) for attempt in changes.attempts.values()) == PODS, "every pod was placed")
+    driven.engine.validate()
+    return seconds / PODS
+
+
+def placing() -> Iterator[Figure]:
+    small, large = (median(seconds_for_each_pod(clusters) for _ in range(ROUNDS)) for clusters in (1, 100))
+    pods = [pods.requests for spec in jobs_with(PODS) for pods in spec.pod_sets for _ in range(pods.count)]
+    theirs = kube_scheduler.seconds_for_each_pod(workload.nodes(NODES), pods)
+    yield Figure(
+        f"placing a pod: {NODES:,} nodes, {PODS:,} pods",
+        f"{small * 1e6:,.0f} µs",
+        f"{theirs / small:.1f} times quicker than kube-scheduler's {theirs * 1e6:,.0f} µs",
+        "20 times",
+        theirs / small >= 20,
+    )
+    yield Figure(
+        f"placing a pod: {100 * NODES:,} nodes in 100 clusters",
+        f"{large * 1e6:,.0f} µs",
+        f"{large / small:.1f} times the time on {NODES:,} nodes",
+        "5 times",
+        large / small <= 5,
+    )
+
+
+def seconds_after_an_ending(waiting: int) -> float:
+    """The mean, so that cycles which start several jobs count in full."""
+    chance, specs = random.Random(0), workload.jobs()
+    with building_to_last():
+        driven = Driven(1, NODES, workload.queues())
+        while (missing := waiting + len(driven.live) - len(driven.engine.state.jobs)) > 0:
+            driven.cycle(submit=driven.jobs(islice(specs, missing)))
+            driven.settle()
+    times, started = [], 0
+    for _ in range(ENDINGS):
+        seconds, changes = driven.cycle(end=[chance.choice(list(driven.live.values()))])
+        times.append(seconds)
+        started += sum(decision.kind is Kind.ADMIT for decision in changes.decisions)
+        driven.settle()
+    check(started >= ENDINGS / 4, "waiting jobs took the room")
+    check(len(driven.engine.state.jobs) - len(driven.live) > 0.9 * waiting, f"{waiting:,} jobs waited")
+    return fmean(times)
+
+
+def backlog() -> Figure:
+    few, many = seconds_after_an_ending(10_000), seconds_after_an_ending(1_000_000)
+    against = f"{many / few:.1f} times the {few * 1000:.1f} ms with 10,000 waiting"
+    name = "a cycle after a job ends, 1,000,000 waiting"
+    return Figure(name, f"{many * 1000:.1f} ms", against, "2 times", many / few <= 2)
+
+
+def preempting(clusters: int) -> Figure:
+    """Jobs arrive until a thousand find no room. Then gangs of a higher priority come, one at a time."""
+    specs = workload.jobs()
+    with building_to_last():
+        driven = Driven(clusters, 10_000 // clusters, workload.queues())
+        driven.fill(specs)
+        driven.fill(spec for spec in specs if GPU not in spec.pod_sets[0].requests)
+    gang = PodSet("main", 8, requests=Resources({CPU: 8000, GPU: 1}), command=("true",))
+    times = []
+    for spec in islice(specs, PREEMPTIONS):
+        seconds, changes = driven.cycle(submit=driven.jobs([replace(spec, pod_sets=(gang,), priority=10)]))
+        times += [seconds for decision in changes.decisions if decision.victims]
+        driven.settle()
+    check(len(times) > PREEMPTIONS / 2, "the gangs preempted")
+    driven.engine.validate()
+    name = f"a preemption for a gang of 8: 10,000 full nodes in {clusters}"
+    result = f"{median(times) * 1000:.0f} ms; slowest of {len(times)}, {max(times) * 1000:.0f} ms"
+    return Figure(name, result, "", "50 ms", median(times) <= 0.05)
+
+
+def measure() -> Iterator[Figure]:
+    yield from placing()
+    yield backlog()
+    yield preempting(clusters=10)
+    yield preempting(clusters=1)
