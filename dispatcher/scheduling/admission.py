@@ -36,7 +36,9 @@ def admit(state: State, job: Job, choice: Choice) -> Run:
     )  # fmt: skip
     if state.audited:
         _audit(state, job, attempt, choice, tuple(victims.values()))
+    state.will_change(job)
     for run, victim in victims.items():
+        state.will_change(run.job)
         _evict(state, run, victim, by_run[run], job)
     state.dequeue(job)
     run = state.run_of[job.id] = Run(attempt, site, job)

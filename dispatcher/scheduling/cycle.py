@@ -52,11 +52,16 @@ class Cycle:
     def notice_event(self) -> None:
         self._outdated = True
 
-    def run(self, pause: Pause, *, deadlines: bool = True) -> bool:
+    def start_afresh(self) -> None:
+        self._paused = None
+
+    def run(self, pause: Pause) -> bool:
         state = self._state
-        if deadlines and lifecycle.fire_deadlines(state):
+        if state.undo:  # a trial only walks
+            return self._walk_until_settled(pause)
+        if lifecycle.fire_deadlines(state):
             self.notice_event()
-        self._started = set(claims.settle(state)) if deadlines else set()
+        self._started = set(claims.settle(state))
         finished = self._walk_until_settled(pause)
         if finished:
             self._log.audit()
@@ -80,7 +85,7 @@ class Cycle:
                 self._outdated |= growth.grow(state, reservations, self._started) and bool(walk.passed)
             if not self._outdated:
                 return True
-            if resumed:
+            if resumed and not state.undo:
                 self._log.audit()
             resumed = False
         return False
@@ -138,6 +143,7 @@ class Cycle:
             if not run.attempt.awaits:
                 prospects = state.judge.prospects(job.terms.gang, state.tree[job.queue], job.avoid)
                 if isinstance(free_room.choose(state, job, prospects, reservations), Choice):
+                    state.will_change(job)
                     lifecycle.withdraw(state, run, "other room has become free sooner")
                     return True
         return False

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from itertools import count
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
@@ -25,6 +24,7 @@ from dispatcher.scheduling.cycle import Cycle
 from dispatcher.scheduling.nodes import NodeRoom
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
+from dispatcher.scheduling.undo import Undo
 from dispatcher.scheduling.validation import validate
 from dispatcher.scheduling.waiting import Group
 
@@ -156,7 +156,7 @@ class Engine:
     def schedule(self, now: float, pause: Callable[[], bool] | None = None) -> bool:
         """False if `pause` cut it short: call it again soon."""
         self.state.now = now
-        if fleet.fire_deadlines(self.state):
+        if not self.state.undo and fleet.fire_deadlines(self.state):
             self._cycle.notice_event()
         return self._cycle.run(pause or (lambda: False))
 
@@ -183,24 +183,17 @@ class Engine:
 
     @contextmanager
     def trial(self, now: float) -> Iterator[Engine]:
-        """An engine to `submit` to and `schedule` at `now`, after which nothing has changed."""
-        yield self.fork()
-
-    def fork(self) -> Engine:
-        """A copy to throw away. It costs as much as a restart."""
-        state, numbers = self.state, count()
-        stored = Stored(
-            jobs=[job.snapshot() for job in state.jobs.values()],
-            attempts=[run.attempt.snapshot() for run in state.runs.values()],
-            queues=[queue.spec for queue in state.tree],
-            usage={queue.name: queue.usage for queue in state.tree},
-            clusters=[site.record for site in state.sites.values()],
-            nodes={site.name: site.table.nodes for site in state.sites.values()},
-            settings=state.settings,
-        )
-        fork = Engine(stored, state.now, lambda: f"fork-{next(numbers)}")
-        fleet.copy_connections(state, fork.state)
-        return fork
+        """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed."""
+        state, real = self.state, self._cycle
+        undo = state.undo = Undo(state)
+        state.now, self._cycle = now, Cycle(state)
+        try:
+            yield self
+        finally:
+            state.undo, self._cycle = None, real
+            undo.restore()
+            if undo.moved_others:
+                real.start_afresh()
 
     # Views. They show what is decided, which may not be committed yet.
 

@@ -145,19 +145,6 @@ def await_clusters(state: State, until: float) -> None:
         state.site_changed(site)
 
 
-def copy_connections(source: State, copy: State) -> None:
-    """They are not stored."""
-    copy.awaited_until = source.awaited_until
-    for name, site in copy.sites.items():
-        original = source.sites[name]
-        site.connected, site.awaited, site.since = original.connected, original.awaited, original.since
-        for attempt, run in site.runs.items():
-            if original.runs[attempt].stuck:
-                run.stuck = True
-                site.rebook(run)
-        copy.site_changed(site)
-
-
 def deadlines(state: State) -> Iterator[float | None]:
     yield state.awaited_until
     yield from (site.record.drain_at for site in state.sites.values())

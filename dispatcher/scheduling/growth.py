@@ -69,6 +69,7 @@ def _add_pods(state: State, run: Run, reservations: Reservations, most: int | No
             counts = tuple(count if other == index else 0 for other in range(len(gang.sets)))
             placement = Layout(site.table, site.packer, gang, counts).place(room)
             assert isinstance(placement, Placement)
+            state.will_change(job)
             run.attempt.pods = with_more_pods(run.attempt.pods, gang, placement, site.table, state.now)
             state.book(run)
             return True

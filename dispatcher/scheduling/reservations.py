@@ -120,6 +120,7 @@ class Reservations:
             elif self.starving:
                 self.starving = self._with_capabilities(group, way)
             elif job.seq > waiter.seq and waiter.overtaken_at is None:
+                self._state.will_change(waiter)
                 waiter.overtaken_at = self._state.now
                 self._state.changes.jobs[waiter.id] = waiter
         return reservers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ from dispatcher.scheduling.deadlines import job_deadline, run_deadline
 from dispatcher.scheduling.holdings import Holdings
 from dispatcher.scheduling.outlook import Outlook
 from dispatcher.scheduling.prospects import Judge
-from dispatcher.scheduling.queues import Queue, QueueTree
+from dispatcher.scheduling.queues import QueueTree
 from dispatcher.scheduling.reach import Balances, Reach
 from dispatcher.scheduling.sites import Account, Run, Site
 from dispatcher.scheduling.soonest import Forecasts
@@ -28,6 +27,7 @@ from dispatcher.scheduling.waiting import Waiting
 
 if TYPE_CHECKING:
     from dispatcher.scheduling.reservations import Reservations
+    from dispatcher.scheduling.undo import Undo
 
 
 class State:
@@ -58,6 +58,7 @@ class State:
         self.claims: dict[Run, None] = {}
         self.below_whole: dict[Run, None] = {}  # started, with pods still to add
         self.reservations: Reservations | None = None  # of the last walk, for explanations
+        self.undo: Undo | None = None  # during a trial
         self.job_timers = Timers()
         self.run_timers = Timers()
         self.changes = Changes()  # holds live objects until it is taken
@@ -73,10 +74,6 @@ class State:
     def reach(self) -> Reach:
         self._reach = self._reach or Reach(self.census.grid, self.holdings, self.balances)
         return self._reach
-
-    @property
-    def evictable(self) -> dict[Queue, Counter[int]]:
-        return {queue: queue.evictable for queue in self.tree}
 
     def forget_reach(self) -> None:
         self._reach = None
@@ -95,6 +92,13 @@ class State:
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.tree[job.queue].jobs += 1
+        if self.undo:
+            self.undo.added(job)
+
+    def will_change(self, job: Job) -> None:
+        """A walk calls this before it changes a job or its attempt, so that a trial can be undone."""
+        if self.undo:
+            self.undo.keep(job)
 
     def forget_job(self, job: Job) -> None:
         del self.jobs[job.id]

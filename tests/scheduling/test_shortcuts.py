@@ -13,6 +13,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dispatcher.formats.jobs import job_from_mapping
+from dispatcher.model.jobs import Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
@@ -102,7 +104,7 @@ def random_job(rng, name, priorities):
     return job(name, *sets, queue=rng.choice(LEAVES), priority=rng.choice(priorities), **chosen)
 
 
-def play(seed):
+def play(seed, before_cycle=lambda bench: None):
     """Yields all that the engine has decided and said, after each of many cycles under a backlog."""
     rng = random.Random(seed)
     bench, priorities = Bench(*random_fleet(rng)), rng.choice([[0], [0, 0, 1, 5]])
@@ -127,6 +129,7 @@ def play(seed):
             engine.update_nodes(name, [replace(node, name=f"new-{step}")], [], bench.now)
         elif roll < 0.6:
             (engine.cordon if roll < 0.45 else engine.uncordon)(name, "admin", bench.now)
+        before_cycle(bench)
         bench.step()
         reasons = {name: engine.why(name) for name in bench.rows.jobs}
         yield [d for d in bench.rows.decisions if d.kind != "wait"], reasons
@@ -142,3 +145,23 @@ def test_they_change_no_decision_verdict_or_reason(seed):
             assert decisions == plain_decisions
             assert reasons == plain_reasons
     assert Counter(d.kind for decisions, _ in quick for d in decisions)["admit"] > 3
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed):
+    rng, admitted = random.Random(seed), []
+
+    def try_some(bench):
+        specs = [job_from_mapping(random_job(rng, f"tried-{n}", [0, 9])) for n in range(3)]
+        jobs = [
+            Job(s.name, 10**6 + n, s.name, "ada", s.queue, s.priority, s.terms(), bench.now, bench.now)
+            for n, s in enumerate(specs)
+        ]
+        with bench.engine.trial(bench.now) as engine:
+            engine.submit(jobs, bench.now)
+            engine.schedule(bench.now, lambda: rng.random() < 0.02)
+            admitted.extend(engine.take_changes().attempts)
+
+    with every_shortcut():
+        assert list(play(seed, try_some)) == list(play(seed))
+    assert admitted

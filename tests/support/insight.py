@@ -63,7 +63,7 @@ class Desk(Bench):
         return self.job(name).attempts > 0 and self.job(name).state is not JobState.PENDING
 
     def let_all_go(self, within):
-        for run in list(self.engine.state.run_of.values()):
+        for run in sorted(self.engine.state.run_of.values(), key=lambda run: run.job.seq):
             told = [pod.stop_at for pod in run.attempt.pods if pod.state is PodState.RELEASING]
             if told and max(told) + run.attempt.terms.grace <= within:
                 self.let_go(run.attempt.job)

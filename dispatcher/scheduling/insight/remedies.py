@@ -160,7 +160,7 @@ def _raise_priority(situation: Situation, ahead: Ahead) -> Iterator[Remedy]:
     job, leaf = situation.job, situation.leaf
     rivals = [] if ahead.top_priority is None else [ahead.top_priority]
     if situation.reason is not Reason.ROOM_RESERVED:
-        rivals += situation.state.evictable.get(leaf, ())
+        rivals += leaf.evictable
     limits = [queue.spec.max_priority for queue in leaf.lineage if queue.spec.max_priority is not None]
     if rivals and job.priority < (priority := max(rivals) + 1) <= min(limits, default=MAX_PRIORITY):
         message = f"put it first in its queue with `dispatcher set-priority {job.id} {priority}`"
