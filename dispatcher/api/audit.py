@@ -10,12 +10,8 @@ from dispatcher.api.values import amounts_to_proto, read_code, read_map, read_ti
 from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
 
 
-def decision_to_proto(decision: Decision) -> pb.Decision:
-    return _decision_to_proto(decision, map(_candidate_to_proto, decision.candidates))
-
-
 def decisions_to_proto(decisions: Sequence[Decision]) -> Iterator[pb.Decision]:
-    """Quicker than one by one, where they share candidates."""
+    """A candidate that several share is converted once."""
     shared = {id(candidate): candidate for decision in decisions for candidate in decision.candidates}
     converted = cache(lambda identity: _candidate_to_proto(shared[identity]))
     return (_decision_to_proto(each, map(converted, map(id, each.candidates))) for each in decisions)

@@ -96,6 +96,10 @@ DECISION = Decision(
 JOB = JobSummary("j", "n", "q", "u", 3, JobState.FAILED, "PodFailed", "m", "c", {"a": "b"}, 1.25, 2.5)
 
 
+def decision_to_proto(decision):
+    return next(audit.decisions_to_proto([decision]))
+
+
 @pytest.mark.parametrize(
     ("value", "to_proto", "from_proto"),
     [
@@ -112,8 +116,8 @@ JOB = JobSummary("j", "n", "q", "u", 3, JobState.FAILED, "PodFailed", "m", "c", 
             fleet.cluster_status_to_proto,
             fleet.cluster_status_from_proto,
         ),
-        (DECISION, audit.decision_to_proto, audit.decision_from_proto),
-        (Decision(0, Kind.APPLY), audit.decision_to_proto, audit.decision_from_proto),
+        (DECISION, decision_to_proto, audit.decision_from_proto),
+        (Decision(0, Kind.APPLY), decision_to_proto, audit.decision_from_proto),
         *((replace(JOB, state=state), jobs.job_to_proto, jobs.job_from_proto) for state in JobState),
         (replace(JOB, reason=None, cluster=None, finished_at=None), jobs.job_to_proto, jobs.job_from_proto),
         (JobResult("n", JOB), jobs.result_to_proto, jobs.result_from_proto),
@@ -191,7 +195,7 @@ def test_a_sum_past_64_bits_is_clamped():
 
 
 def test_codes_of_a_later_release_are_read_as_text():
-    message = audit.decision_to_proto(DECISION)
+    message = decision_to_proto(DECISION)
     message.kind = message.candidates[0].verdict = message.victims[0].rule = "new"
     decision = audit.decision_from_proto(message)
     assert decision.kind == decision.candidates[0].verdict == decision.victims[0].rule == "new"
