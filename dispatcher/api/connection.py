@@ -86,6 +86,8 @@ class Endpoint:
 
     def explain(self, details: str) -> str:
         """gRPC's account of a failure to reach it, as a cause and, where there is one, a cure."""
+        if "http1.x server" in details:
+            return "it is a web server, perhaps the dashboard; commands use the port of --listen"
         if not details.startswith("failed to connect"):
             return details
         if "certificate has expired" in details:

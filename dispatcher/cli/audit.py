@@ -109,10 +109,10 @@ def nodes_text(pods_by_node: Mapping[str, int]) -> str:
     return ", ".join(nodes[:_NODES_TOLD]) + more
 
 
-def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost") -> str:
+def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost", name: str = "") -> str:
     if not victim.pods:  # it is another queue's, of which the caller is told no more
         return f"{victim.job} (queue {victim.queue}), by the rule {victim.rule}"
+    facts = f"queue {victim.queue}, priority {victim.priority}"
+    job = f"{name} ({victim.job}, {facts})" if name else f"{victim.job} ({facts})"
     loss = evicted if victim.whole else f"{lost} {counted(victim.pods, 'pod')}"
-    return (
-        f"{victim.job} (queue {victim.queue}, priority {victim.priority}) {loss}, by the rule {victim.rule}"
-    )
+    return f"{job} {loss}, by the rule {victim.rule}"

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 
 import click
 
+from dispatcher.api.views import JobDetails
 from dispatcher.cli.options import connect, job_argument, output_option
 from dispatcher.cli.output import note, print_json
 from dispatcher.cli.pod_output import PodOutput
 from dispatcher.cli.shapes import Json
 from dispatcher.model.logs import LogChunk
-from dispatcher.model.states import JobState
+from dispatcher.model.states import AttemptState, JobState
 from dispatcher.model.wording import joined
 
 
@@ -37,6 +38,8 @@ def logs(
     chunks = client.logs(found, follow=follow, pod=pod, attempt=attempt, tail=tail)
     if follow and attempt is None and found.state is JobState.PENDING:
         note(joined(f"Waiting for {found.name} to start", found.reason, found.message))
+    if attempt is None and not follow:
+        _point_to_the_rest(found)
     if as_json:
         print_json(_gathered(chunks))
         return
@@ -46,6 +49,14 @@ def logs(
             output.write(chunk)
     finally:
         output.finish()
+
+
+def _point_to_the_rest(job: JobDetails) -> None:
+    started = [attempt.number for attempt in job.attempts if attempt.state is not AttemptState.CLAIMING]
+    if len(started) > 1:
+        note(f"This is attempt {started[-1]}. For the one before, add --attempt {started[-2]}.")
+    if job.state is JobState.PENDING:
+        note(f"{job.name} is waiting. Add -f to wait with it, or run `dispatcher why {job.id}`.")
 
 
 def _gathered(chunks: Iterable[LogChunk]) -> list[Json]:

@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from contextlib import suppress
+from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
 from dispatcher.cli.audit import nodes_text, victim_text
 from dispatcher.cli.output import table
+from dispatcher.model.errors import NotFound
 from dispatcher.model.explanations import JobPreview
 from dispatcher.model.resources import PODS, format_amount
 from dispatcher.model.wording import amounts_text, counted, joined
 
 if TYPE_CHECKING:
-    from dispatcher.client import FleetPreview
+    from dispatcher.client import Client, FleetPreview
+
+_MOST_VICTIMS_NAMED = 20  # each takes a call
 
 
-def submission_preview(jobs: Sequence[JobPreview]) -> Iterator[str]:
+def victims_names(client: Client, jobs: Sequence[JobPreview]) -> dict[str, str]:
+    """By id, for the first of those that the caller may see."""
+    names = {}
+    visible = (victim.job for job in jobs for victim in job.victims if victim.pods)
+    for job_id in islice(visible, _MOST_VICTIMS_NAMED):
+        with suppress(NotFound):
+            names[job_id] = client.get(job_id).name
+    return names
+
+
+def submission_preview(jobs: Sequence[JobPreview], names_by_id: Mapping[str, str]) -> Iterator[str]:
     """Neighbours that would fare alike, such as the end of a sweep, share a line."""
     for _, group in groupby(jobs, key=lambda job: (job.queue, _fate(job), job.victims)):
         first, *rest = group
         names = f"{first.name} to {rest[-1].name} ({counted(len(rest) + 1, 'job')})" if rest else first.name
         yield f"{names} {_fate(first)}"
-        yield from (
-            f"  Victim: {victim_text(victim, 'would be evicted', 'would lose')}" for victim in first.victims
-        )
+        for victim in first.victims:
+            name = names_by_id.get(victim.job, "")
+            yield f"  Victim: {victim_text(victim, 'would be evicted', 'would lose', name)}"
 
 
 def fleet_preview(preview: FleetPreview) -> list[str]:

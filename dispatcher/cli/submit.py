@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 from dispatcher.cli.completion import complete_files
 from dispatcher.cli.jobs import print_jobs, wait_for
 from dispatcher.cli.options import PRIORITY, connect, output_option, queue_option, timeout_option
 from dispatcher.cli.output import note, print_json, say, table, warn
-from dispatcher.cli.previews import submission_preview
+from dispatcher.cli.previews import submission_preview, victims_names
 from dispatcher.cli.shapes import job_preview_json, size_json
 from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.wording import amounts_text, counted
+
+if TYPE_CHECKING:
+    from dispatcher.client import Client
 
 _files_argument = click.argument(
     "files", nargs=-1, required=True, metavar="FILE...", shell_complete=complete_files
@@ -48,7 +53,7 @@ def submit(
         raise click.UsageError("--dry-run submits nothing, so there is nothing to --wait for; leave one out.")
     client = connect()
     if dry_run:
-        _print_preview(client.preview_submit(files, queue=queue, priority=priority, key=key), as_json)
+        _print_preview(client, client.preview_submit(files, queue=queue, priority=priority, key=key), as_json)
         return
     jobs = client.submit(files, queue=queue, priority=priority, key=key)
     for warning in jobs.warnings:
@@ -82,13 +87,13 @@ def inspect(files: tuple[str, ...], as_json: bool) -> None:
         say(*[line for spec in specs for line in ("", *_account(spec))][1:])
 
 
-def _print_preview(preview: SubmissionPreview, as_json: bool) -> None:
+def _print_preview(client: Client, preview: SubmissionPreview, as_json: bool) -> None:
     for warning in preview.warnings:
         warn(warning)
     if as_json:
         print_json(list(map(job_preview_json, preview.jobs)))
     else:
-        say(*submission_preview(preview.jobs))
+        say(*submission_preview(preview.jobs, victims_names(client, preview.jobs)))
         note("This was a dry run: nothing was submitted.")
 
 

@@ -40,7 +40,7 @@ def _account(job: Explanation) -> Iterator[str]:
     facts = {
         "Evicted": job.eviction and joined(time_text(job.eviction.time), job.eviction.message),
         "Ahead of it": job.ahead and _ahead(job),
-        "Room is reserved for": _listed(job.reserved_for),
+        "Room is reserved for": _listed(job.reserved_for, job.queue),
         "Estimated start": job.estimate and estimate_text(job.estimate),
     }
     if known := [(f"{name}:", value) for name, value in facts.items() if value]:
@@ -56,12 +56,17 @@ def _account(job: Explanation) -> Iterator[str]:
         yield ""
         yield "What would let it start:"
         yield from (f"  - {remedy.message}" for remedy in job.remedies)
+    if job.state is JobState.FAILED and job.cluster:
+        yield ""
+        yield f"For what its pods wrote, run `dispatcher logs {job.id}`."
 
 
 def _ahead(job: Explanation) -> str:
     more = ", …" if 0 < len(job.first_ahead) < job.ahead else ""
-    return joined(counted(job.ahead, "job"), _listed(job.first_ahead)) + more
+    return joined(counted(job.ahead, "job"), _listed(job.first_ahead, job.queue)) + more
 
 
-def _listed(jobs: Iterable[OtherJob]) -> str:
-    return ", ".join(f"{job.name or job.id} in {job.queue}" for job in jobs)
+def _listed(jobs: Iterable[OtherJob], own_queue: str) -> str:
+    return ", ".join(
+        (job.name or job.id) + ("" if job.queue == own_queue else f" in {job.queue}") for job in jobs
+    )

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+
+from sqlalchemy import Connection
 
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.model.checks import check_name, check_text, quoted
 from dispatcher.model.errors import Invalid, NotFound, Refusal
+from dispatcher.model.specs import SWEEP_LABEL
 from dispatcher.server.access import Caller
 from dispatcher.server.core import Core
-from dispatcher.store.jobs import JobFilter, matching_ids, resolve
+from dispatcher.store.jobs import JobFilter, list_jobs, matching_ids, resolve
 
 _MAX_LABELS = 100
+_MOST_SWEEPS_SOUGHT = 10  # each takes a query
 
 
 async def find_job(core: Core, caller: Caller, target: str) -> str:
     check_text("job", target)
-    found = (await core.storage.read(resolve, [target], caller.queues))[target]
+    found = (await core.storage.read(_resolve, [target], caller.queues))[target]
     if isinstance(found, Refusal):
         raise found
     return found
@@ -34,7 +39,23 @@ async def select_jobs(
         return {job_id: job_id for job_id in await core.storage.read(matching_ids, chosen)}
     for target in selection.jobs:
         check_text("selection.jobs", target)
-    return await core.storage.read(resolve, list(selection.jobs), caller.queues)
+    return await core.storage.read(_resolve, list(selection.jobs), caller.queues)
+
+
+def _resolve(
+    connection: Connection, targets: Sequence[str], queues: Collection[str] | None
+) -> dict[str, str | Refusal]:
+    """The name in a file with `copies` is no job's, but it is the one that people try first."""
+    found = resolve(connection, targets, queues)
+    unknown = [target for target, job in found.items() if isinstance(job, NotFound)]
+    for name in unknown[:_MOST_SWEEPS_SOUGHT]:
+        for _, copy in list_jobs(connection, JobFilter(queues, labels={SWEEP_LABEL: name}), 0, 1):
+            label = shlex.quote(f"{SWEEP_LABEL}={name}")
+            found[name] = NotFound(
+                f"{quoted(name)} is a sweep; name one of its jobs, such as {quoted(copy.name)}, or choose "
+                f"them all with `-l {label}`, as `jobs`, `wait` and `cancel` can"
+            )
+    return found
 
 
 def check_labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -9,8 +9,10 @@ from sqlalchemy import Connection
 from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Candidate, Decision, Kind, Verdict
 from dispatcher.model.explanations import ClusterVerdict, Eviction, Explanation, OtherJob
+from dispatcher.model.resources import PODS
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import amounts_text, counted, duration_text, joined
+from dispatcher.scheduling.insight.naming import name_of
 from dispatcher.server.access import Caller
 from dispatcher.store.audit import AuditFilter, latest_decision, list_decisions
 from dispatcher.store.jobs import jobs_by_id
@@ -62,6 +64,8 @@ def latest_eviction(connection: Connection, job_id: str, caller: Caller, now: fl
             if victim.job == job_id and admission.job and admission.job == decision.claimant:
                 visible = jobs_by_id(connection, [admission.job]) if caller.sees(admission.queue) else []
                 by = OtherJob(admission.job, admission.queue or "", visible[0].name if visible else "")
+                if by.name:
+                    message = message.replace(by.id, name_of(by))
                 return Eviction(decision.time, f"{message} (the {victim.rule} rule)", victim.rule, by)
     return Eviction(decision.time, message)
 
@@ -80,7 +84,10 @@ def _what_became_of(job: JobSummary, admission: Decision | None, now: float) -> 
 
 def _verdict(candidate: Candidate, admission: Decision) -> ClusterVerdict:
     message = _VERDICTS[candidate.verdict]
-    if candidate.verdict in _OF_ROOM:
+    if candidate.verdict in _OF_ROOM and set(admission.requests) == {PODS}:
+        pods, room = counted(admission.requests[PODS], "pod"), candidate.available.get(PODS, 0)
+        message += f": the job had {pods} with no requests, and there was room for {room:,}"
+    elif candidate.verdict in _OF_ROOM:
         free = amounts_text({name: candidate.available.get(name, 0) for name in admission.requests})
         message += f": the job needed {amounts_text(admission.requests)}, and {free} was free in all"
     if candidate.verdict is Verdict.CHOSEN and admission.victims:

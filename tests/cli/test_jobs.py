@@ -3,6 +3,8 @@ from datetime import datetime
 
 import pytest
 
+from dispatcher.client import Scope
+
 TOO_BIG = 99  # CPUs: such a job waits until it is cancelled
 
 ELASTIC = """\
@@ -197,3 +199,12 @@ def test_show_tells_what_each_pod_is_doing_and_which_was_replaced(service, run):
     service.finish("elastic")
     service.wait_until("elastic", "Succeeded")
     assert [state for _, state in pods()] == ["Exited"] * 3
+
+
+def test_a_sweeps_name_leads_to_its_jobs_for_those_who_may_see_them(service, run):
+    service.client.submit(service.job("grid", cpu=99, copies=2))
+    for command in ("why", "logs", "wait", "cancel"):
+        told = run(command, "grid", code=1).stderr
+        assert "'grid-0'" in told and "`-l sweep=grid`" in told
+    stranger = service.client.create_token("stranger", Scope(queues=("speech",)))
+    assert "no job has" in run("why", "grid", code=1, DISPATCHER_TOKEN=stranger).stderr

@@ -33,6 +33,7 @@ def test_following_waits_for_the_job_and_goes_on_into_its_next_attempt(service, 
     east = {"cpu": 2, "clusters": ["east"]}
     service.client.cordon("east")
     service.client.submit(service.job("moved", script=f"echo attempt $DISPATCHER_ATTEMPT; {GATED}", **east))
+    assert "Add -f" in run("logs", "moved").stderr
     following = service.start("logs", "-f", "moved")
     wait_for(lambda: following.log)
     service.client.uncordon("east")
@@ -41,7 +42,8 @@ def test_following_waits_for_the_job_and_goes_on_into_its_next_attempt(service, 
     wait_for(lambda: "attempt 2" in following.output)
     service.finish("moved")
     assert (following.wait(PATIENCE), following.output) == (0, "attempt 1\nattempt 2\n")
-    assert run("logs", "moved").stdout == "attempt 2\n"
+    latest = run("logs", "moved")
+    assert latest.stdout == "attempt 2\n" and "add --attempt 1" in latest.stderr
     assert run("logs", "moved", "--attempt", 1).stdout == "attempt 1\n"
     assert [chunk.attempt for chunk in service.client.logs("moved", follow=True, from_start=True)] == [1, 2]
 

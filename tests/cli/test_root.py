@@ -69,3 +69,7 @@ def test_ctrl_c_stops_the_waiting_and_not_the_job(service):
     assert waiting.stop(signal.SIGINT) == 130
     assert len(waiting.log.splitlines()) == 1
     assert service.client.get("endless").state == "Running"
+
+
+def test_the_dashboards_port_is_told_from_the_dispatchers(service, run):
+    assert "perhaps the dashboard" in run("jobs", code=3, DISPATCHER_ADDRESS=service.web).stderr

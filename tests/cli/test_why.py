@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from dispatcher.client import Scope
+from tests.support.live import PATIENCE
 
 EAST = {"cpu": 2, "clusters": ["east"]}  # all of it
 
@@ -26,7 +27,7 @@ def test_why_tells_the_reason_the_jobs_ahead_the_remedies_and_the_estimate(servi
         assert datetime.fromisoformat(estimate["start"]).timestamp() == pytest.approx(began + 7200, abs=1)
     text = run("why", "last").stdout
     assert all(part["message"] in text for part in [told, *told["candidates"], *told["remedies"]])
-    assert told["remedies"] and "next in default" in text
+    assert told["remedies"] and "1 job: next\n" in text
     assert re.search(r"Estimated start: +\d{4}-.* in (2h|1h59m)", run("show", "last").stdout)
     assert run.json("show", "hog")["estimate"] is None
 
@@ -50,7 +51,7 @@ def test_a_dry_run_changes_nothing_and_foretells_the_eviction_that_why_then_expl
     assert everything() == before
     assert lines[:3] == [
         "high would start on east once its victims are gone: node-0",
-        f"  Victim: {low.id} (queue default, priority 0) would be evicted, by the rule priority",
+        f"  Victim: low ({low.id}, queue default, priority 0) would be evicted, by the rule priority",
         "small-0 would start on west: node-0",
     ]
     assert lines[3].startswith("small-1 to small-2 (2 jobs) would wait: NoRoom: ")
@@ -66,7 +67,15 @@ def test_a_dry_run_changes_nothing_and_foretells_the_eviction_that_why_then_expl
             assert (expected["cluster"], expected["reason"]) == (None, job["reason"])
     eviction = run.json("why", low.id)["eviction"]
     assert (eviction["by"]["name"], eviction["rule"]) == ("high", "priority")
-    assert re.search(r"Evicted: .* priority rule", run("why", low.id).stdout)
+    assert re.search(r"Evicted: .* high \(j-.* priority rule", run("why", low.id).stdout)
+
+
+def test_why_of_a_failed_job_leads_to_its_logs(service, run):
+    service.client.submit(service.job("broken", cpu=0, count=2, script="false"))
+    [job] = service.client.wait("broken", timeout=PATIENCE)
+    told = run("why", "broken").stdout
+    assert "2 pods with no requests, and there was room for 110" in told
+    assert f"`dispatcher logs {job.id}`" in told
 
 
 def test_a_dry_run_refuses_what_the_real_one_would(service, run):
