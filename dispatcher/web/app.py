@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
 
 from dispatcher.api.addresses import split_address
 from dispatcher.model.errors import Conflict, Refusal
@@ -35,6 +37,15 @@ _PAGES: dict[str, tuple[Page, str]] = {
 }
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback, and with its bytes, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_log = logging.getLogger(__name__)
+_log.addFilter(_is_our_fault)
+
+
 def make_app(server: Server) -> web.Application:
     app = web.Application(middlewares=[refusals_as_pages], client_max_size=_MAX_FORM_BYTES)
     app[SERVER] = server
@@ -57,7 +68,7 @@ async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
     """Yields the address as bound, so with the real port."""
     server.config.check_address("--web", listen)
     app = make_app(server)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE_SECONDS)
+    runner = web.AppRunner(app, access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
     sampling = asyncio.create_task(keep_sampling(server.core, app[HISTORY]))
     try:

@@ -73,3 +73,4 @@ def test_ctrl_c_stops_the_waiting_and_not_the_job(service):
 
 def test_the_dashboards_port_is_told_from_the_dispatchers(service, run):
     assert "perhaps the dashboard" in run("jobs", code=3, DISPATCHER_ADDRESS=service.web).stderr
+    assert "Traceback" not in service.dispatcher.log
