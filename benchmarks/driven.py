@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
@@ -76,7 +77,10 @@ class Driven:
                 self.engine.cancel(job.id, "admin", self.now)
 
     def settle(self) -> None:
-        """Lets victims go, until there are no more."""
-        self.cycle()
-        while victims := [attempt for attempt in self.live.values() if attempt.outcome]:
-            self.cycle(end=victims)
+        """Lets victims go, until there are no more and the engine has nothing to do next second."""
+        while self.victims or (self.engine.next_wakeup() or math.inf) <= self.now + 1:
+            self.cycle(end=self.victims)
+
+    @property
+    def victims(self) -> list[Attempt]:
+        return [attempt for attempt in self.live.values() if attempt.outcome]

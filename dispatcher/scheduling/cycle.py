@@ -10,7 +10,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from dispatcher.model.states import Reason
@@ -18,6 +17,7 @@ from dispatcher.scheduling import claims, free_room, growth, judging, lifecycle,
 from dispatcher.scheduling.admission import admit
 from dispatcher.scheduling.plans import Choice
 from dispatcher.scheduling.prey import Prey
+from dispatcher.scheduling.ration import Ration
 from dispatcher.scheduling.reasons import ReasonLog
 from dispatcher.scheduling.reservations import Reservations
 from dispatcher.scheduling.sieve import Sieve
@@ -41,16 +41,17 @@ class _Walk:
 class Cycle:
     """A walk that is paused goes on where it stopped, so that jobs deep in the order get their turn."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, ration: Ration) -> None:
         self._state = state
+        self.ration = ration
         self._log = ReasonLog(state)
         self._paused: _Walk | None = None
         self._outdated = False  # since this walk began, something happened that could help a passed job
         self._started: set[Run] = set()
-        self.wakeup = math.inf  # when time alone lifts a victim's protection
 
     def notice_event(self) -> None:
         self._outdated = True
+        self.ration.notice_change()
 
     def start_afresh(self) -> None:
         self._paused = None
@@ -72,7 +73,8 @@ class Cycle:
         state, resumed = self._state, self._paused is not None
         while judging.judge(state, self._log, pause):
             if not self._paused:
-                self._outdated, self.wakeup = state.capacity_changed, math.inf
+                self._outdated = state.capacity_changed
+                self.ration.begin_walk(state.now)
             walk, reservations = self._paused or _Walk(state), Reservations(state)
             self._paused = None
             if not self._walk(reservations, walk, pause):
@@ -83,6 +85,9 @@ class Cycle:
             # Under a load that outdates every walk, gangs would otherwise never grow.
             if (resumed or not self._outdated) and state.below_whole:
                 self._outdated |= growth.grow(state, reservations, self._started) and bool(walk.passed)
+            if self._outdated:
+                self.ration.notice_change()
+            self.ration.end_walk(state.now)
             if not self._outdated:
                 return True
             if resumed and not state.undo:
@@ -106,13 +111,13 @@ class Cycle:
                 self._log.note(group, choice)
                 walk.passed[group] = reservations.reserve_for(group)
                 if len(state.waiting) > SIEVE_ABOVE:
-                    sieve, walk.sieved = sieve or Sieve(state, reservations), True
+                    sieve, walk.sieved = sieve or Sieve(state, reservations, self.ration), True
                     sieve.learn(group, choice)
             if not only_reserves and state.waiting.lines and pause():
                 return False
             turn = turns.next(sieve)
         if walk.sieved and (resumed or not self._outdated) and state.waiting.lines:
-            reasons = (sieve or Sieve(state, reservations)).reasons()
+            reasons = (sieve or Sieve(state, reservations, self.ration)).reasons()
             self._log.note_held_back(reasons, walk.passed, settled=not self._outdated)
         return True
 
@@ -121,13 +126,21 @@ class Cycle:
         found = free_room.choose(state, job, group.prospects, reservations)
         if isinstance(found, Choice):
             return found
+        return self._preempt(group, reservations) or found
+
+    def _preempt(self, group: Group, reservations: Reservations) -> Choice | None:
+        state, job, groups = self._state, group.first, self._state.waiting.columns
+        mark, lifts = groups["failed_in"][group.row], []
         for way in group.prospects.ways:
             prey = Prey(state, job, way.minimum.requests, reclaim=state.awaited_until is None)
-            if prey.might_exist():
+            if prey.might_exist() and (prey.by_guarantee or self.ration.allows(mark)):
                 if choice := preemption.choose(state, job, way, prey, reservations):
                     return choice
-                self.wakeup = min(self.wakeup, prey.lifts_at)
-        return found
+                lifts.append(prey.lifts_at)
+        if lifts:
+            mark = self.ration.failed(mark, len(state.runs), state.now, min(lifts))
+            groups.put(group.row, failed_in=mark)
+        return None
 
     def _admit(self, group: Group, choice: Choice, walk: _Walk, reservations: Reservations) -> None:
         job = group.first

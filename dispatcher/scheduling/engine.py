@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import cache
 
@@ -22,6 +23,7 @@ from dispatcher.model.states import AttemptState, JobState, Reason
 from dispatcher.scheduling import fleet, lifecycle, vetting
 from dispatcher.scheduling.cycle import Cycle
 from dispatcher.scheduling.nodes import NodeRoom
+from dispatcher.scheduling.ration import Ration
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.undo import Undo
@@ -47,7 +49,7 @@ class Engine:
     ) -> None:
         """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
         state = self.state = State(stored, now, new_attempt_id, audited=audited)  # others only read it
-        self._cycle = Cycle(state)
+        self._cycle = Cycle(state, Ration())
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
             state.tree.put([default])
@@ -166,7 +168,7 @@ class Engine:
         times = [
             state.run_timers.next(),
             state.job_timers.next(),
-            self._cycle.wakeup,
+            self._cycle.ration.wakeup,
             *fleet.deadlines(state),
         ]
         return min((time for time in times if time is not None and time < math.inf), default=None)
@@ -186,7 +188,7 @@ class Engine:
         """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed."""
         state, real = self.state, self._cycle
         undo = state.undo = Undo(state)
-        state.now, self._cycle = now, Cycle(state)
+        state.now, self._cycle = now, Cycle(state, copy(real.ration))
         try:
             yield self
         finally:

@@ -128,6 +128,12 @@ class Layout:
         lacking = room < np.minimum(table.capacity, np.minimum(asked, MAX_AMOUNT).astype(np.int64)[:, None])
         return {table.resources[row]: 0 for row in np.flatnonzero(lacking[:, usable].any(axis=1))}
 
+    def fits_with_all_of(self, resource: str, room: Ints) -> bool:
+        """If the dispatcher's jobs held none of that one resource."""
+        row, room = self._table.resources.index(resource), room.copy()
+        room[row] = self._table.capacity[row]
+        return self.fits(room)
+
     def usable_nodes(self) -> Mask:
         """Those that could hold one of its pods if the dispatcher had nothing there."""
         usable: Mask = np.any([demand.view.copies(self._table.capacity) for demand in self.demands], axis=0)

@@ -37,17 +37,31 @@ def _plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservati
         shortage = minimum.shortage(site)
         everywhere = np.ones(len(site.table), np.bool_)
         problem = Problem(site, minimum.layout(site), site.table.later, everywhere, shortage, lacks)
-        if not _might_be_solved(problem, prey):
+        if not any(_might_be_solved(reading, prey) for reading in _readings(problem, prey)):
             continue  # before asking for reservations, which are dear to work out
         if (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
             problem = _leaving(
                 kept, problem, swap=leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
             )
-            if not _might_be_solved(problem, prey):
-                continue
-        if on_site := list(_solutions(state, minimum, problem, prey.holders(problem.short))):
-            found.append(best(job, on_site))
+        for reading in _readings(problem, prey):
+            if _might_be_solved(reading, prey) and (
+                on_site := list(_solutions(state, minimum, reading, prey.holders(reading.short)))
+            ):
+                found.append(best(job, on_site))
+                break
     return found
+
+
+def _readings(problem: Problem, prey: Prey) -> Iterator[Problem]:
+    """Where nodes lack different resources, the job also counts as short of just one, if that one would do.
+
+    Otherwise one node that is out of memory would stop all reclaim of CPUs.
+    """
+    yield problem
+    if len(problem.shortage) > 1 and not any(problem.shortage.values()):
+        for name in filter(prey.might_reclaim, problem.shortage):
+            if problem.layout.fits_with_all_of(name, np.maximum(problem.room, 0) * problem.open):
+                yield problem._replace(shortage={name: 0})
 
 
 def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:

@@ -22,11 +22,7 @@ from dispatcher.scheduling.victims import Holder
 
 WAIT_COUNTS = 4  # each second that a claimant waits exposes work that is this many seconds older
 _NEXT_MOMENT = 1.0
-
-
-class Source(NamedTuple):
-    branch: Queue | None  # its side of the common ancestor; None for the claimant's own queue
-    rule: Rule
+_OWN, _NONE = 0, -1  # in place of a branch: the claimant's own queue, and a queue that it may not take from
 
 
 class HeldPods(NamedTuple):
@@ -44,15 +40,13 @@ class HeldPods(NamedTuple):
 class Holders:
     """The runs that one claimant may take from, numbered from zero. Few ever become a `Holder`."""
 
-    def __init__(
-        self, state: State, rows: Ints, sources: list[Source], source: Ints, may_go_whole: Mask
-    ) -> None:
+    def __init__(self, state: State, rows: Ints, branch: Ints, gentle: Mask, may_go_whole: Mask) -> None:
         self.state = state
         self._rows = rows
-        self._sources = sources
-        self._source = source
+        self._branch = branch  # for each holder, its side of the common ancestor
+        self._gentle = gentle  # by branch: whether the rule is fair share
         self.may_go_whole = may_go_whole
-        self.in_other_queues = bool(source.any())
+        self.in_other_queues = bool(branch.any())
         self.age: Floats = np.where(self["claiming"], 0, state.now - self["began"])
         self._made: dict[int, Holder] = {}
         self._pods: dict[Site, HeldPods] = {}
@@ -72,7 +66,10 @@ class Holders:
     def holder(self, number: int) -> Holder:
         if number not in self._made:
             holdings, row = self.state.holdings, self._rows[number]
-            branch, rule = self._sources[self._source[number]]
+            branch = self.state.balances.queues.get(self._branch[number])
+            rule = Rule.PRIORITY
+            if branch:
+                rule = Rule.FAIR_SHARE if self._gentle[branch.number] else Rule.GUARANTEE
             facts = float(self.age[number]), bool(self.may_go_whole[number]), int(holdings["spare_pods"][row])
             self._made[number] = Holder(holdings.item(row), rule, branch, *facts)
         return self._made[number]
@@ -95,12 +92,9 @@ class Holders:
     def most_obtainable(self, resource: str, among: Mask) -> float:
         """No choice of victims among those holders frees more."""
         holders = among.nonzero()[0]
-        held = np.bincount(self._source[holders], self.charged(resource, holders), len(self._sources))
-        limits = [
-            max(0, branch.surplus(resource)) if branch and rule is Rule.FAIR_SHARE else math.inf
-            for branch, rule in self._sources
-        ]
-        return float(np.minimum(held, np.array(limits, np.float64)).sum()) * (1 + 1e-12)
+        held = np.bincount(self._branch[holders], self.charged(resource, holders), len(self._gentle))
+        limits = np.where(self._gentle, self.state.balances.spare(resource), math.inf)
+        return float(np.minimum(held, limits).sum()) * (1 + 1e-12)
 
     @cached_property
     def _sites(self) -> Ints:
@@ -129,9 +123,16 @@ class Prey:
         """A quick test, made before anything is known of what the job is short of."""
         return bool(self._rules) or any(priority < self._job.priority for priority in self._leaf.evictable)
 
+    @property
+    def by_guarantee(self) -> bool:
+        return any(Rule.GUARANTEE in rules for rules in self._rules.values())
+
+    def might_reclaim(self, resource: str) -> bool:
+        return resource in self._rules
+
     def within_reach(self, way: Way) -> list[Site]:
         """A quick test on each cluster's totals."""
-        if Rule.GUARANTEE in self._rules:
+        if self.by_guarantee:
             return way.sites
         state, gently = self._state, bool(self._rules)
         enough = state.reach.sites(self._leaf, self._job.priority, self._requests, gently=gently)
@@ -143,65 +144,63 @@ class Prey:
         return self._holders[short]
 
     @cached_property
-    def _rules(self) -> set[Rule]:
-        """By which it might reclaim."""
-        rules = (
-            self._rule(queue, frozenset([name]))
-            for queue in self._leaf.lineage
-            if self._reclaim and queue.parent
-            for name in queue.parent.overdrawn_below()
-            if name in self._requests
-        )
-        return set(filter(None, rules))
+    def _rules(self) -> dict[str, set[Rule]]:
+        """By which it might reclaim each resource."""
+        rules: dict[str, set[Rule]] = {}
+        for queue in self._leaf.lineage if self._reclaim else ():
+            for name in queue.parent.overdrawn_below() if queue.parent else ():
+                if name in self._requests and (rule := self._rule(queue, frozenset([name]))):
+                    rules.setdefault(name, set()).add(rule)
+        return rules
 
     def _find(self, short: frozenset[str]) -> Holders:
-        holdings, (sources, source_of) = self._state.holdings, self._sources(short)
-        source = source_of.take(holdings["leaf"])
-        may = np.where(
-            source == 0, holdings["priority"] < self._job.priority, holdings["in_shares"] & (source > 0)
+        holdings, balances, (branch_of, gentle) = (
+            self._state.holdings,
+            self._state.balances,
+            self._branches(short),
+        )
+        branch = branch_of.take(holdings["leaf"])
+        may = (holdings["in_shares"] & (branch > _OWN)) | (
+            (branch == _OWN) & (holdings["priority"] < self._job.priority)
         )
         rows = (may & holdings["evictable"]).nonzero()[0]
-        source, leaves, began = source[rows], holdings["leaf"][rows], holdings["began"][rows]
-        claiming, balances = holdings["claiming"][rows], self._state.balances
-        gentle = np.array([rule is Rule.FAIR_SHARE for _, rule in sources])[source]
+        may_lose = self._may_lose(branch[rows], gentle, rows, short)
+        if not may_lose.all():
+            some = may_lose | (holdings["spare_pods"][rows] > 0)
+            rows, may_lose = rows[some], may_lose[some]
+        branch, leaves, began = branch[rows], holdings["leaf"][rows], holdings["began"][rows]
+        claiming = holdings["claiming"][rows]
         # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
         reach = WAIT_COUNTS * self._job.waiting_since - balances["reclaim_freely_for"][leaves]
-        may_lose = self._may_lose(sources, source, rows, short, gentle)
-        old = gentle & may_lose & ~claiming
+        old = gentle[branch] & may_lose & ~claiming
         whole = may_lose & ~self._yet_to_come((reach - began) / (WAIT_COUNTS - 1), old)
         min_runtime = balances["min_runtime"][leaves]
         may = (whole | (holdings["spare_pods"][rows] > 0)) & ~(claiming & (min_runtime > 0))
         may &= ~self._yet_to_come(began + _NEXT_MOMENT, may & (began >= self._state.now))
         may &= ~self._yet_to_come(began + min_runtime, may)
-        return Holders(self._state, rows[may], sources, source[may], whole[may])
+        return Holders(self._state, rows[may], branch[may], gentle, whole[may])
 
-    def _sources(self, short: frozenset[str]) -> tuple[list[Source], Ints]:
-        """And for each leaf, its place among them or -1."""
-        sources, source_of = [Source(None, Rule.PRIORITY)], np.full(self._state.tree.numbers, -1)
+    def _branches(self, short: frozenset[str]) -> tuple[Ints, Mask]:
+        """For each leaf, the branch as which it loses; and for each branch, whether only gently."""
+        balances, queues = self._state.balances, self._state.tree.numbers
+        branch_of, gentle = np.full(queues, _NONE), np.zeros(queues, np.bool_)
         if not short:
-            return sources, source_of
-        source_of[self._leaf.number] = 0
+            return branch_of, gentle
+        branch_of[self._leaf.number] = _OWN
         for ours in self._leaf.lineage if self._reclaim else ():
             if ours.parent and (rule := self._rule(ours, short)):
-                overdrawn = ours.parent.overdrawn_below()
-                for branch in dict.fromkeys(
-                    branch for name in sorted(short) for branch in overdrawn.get(name, ())
-                ):
-                    for leaf in branch.leaves():
-                        source_of[leaf.number] = len(sources)
-                    sources.append(Source(branch, rule))
-        return sources, source_of
+                below = balances.branches_below(ours.parent)
+                overdrawn = np.any([balances.spare(name) for name in short], axis=0)[below]
+                branch_of[overdrawn] = below[overdrawn]
+                gentle[below[overdrawn]] = rule is Rule.FAIR_SHARE
+        return branch_of, gentle
 
-    def _may_lose(
-        self, sources: list[Source], source: Ints, rows: Ints, short: frozenset[str], gentle: Mask
-    ) -> Mask:
+    def _may_lose(self, branch: Ints, gentle: Mask, rows: Ints, short: frozenset[str]) -> Mask:
         """Gentle reclaim takes no whole job that would leave its branch below deserved."""
         may = np.ones(len(rows), np.bool_)
         for name in short if gentle.any() else ():
-            surplus = np.array(
-                [min(max(0, branch.surplus(name)), 2**62) if branch else 0 for branch, _ in sources]
-            )
-            may &= ~gentle | (self._state.holdings.amounts("charged", name)[rows] <= surplus[source])
+            most = np.where(gentle, self._state.balances.spare(name), 2**63 - 1)
+            may &= self._state.holdings.amounts("charged", name)[rows] <= most[branch]
         return may
 
     def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:

@@ -22,8 +22,10 @@ class Balances:
     def __init__(self, tree: QueueTree) -> None:
         self._tree = tree
         self._links = -1
+        self.queues: dict[int, Queue] = {}  # by number
         self._columns: Columns[None] = Columns()
         self._lineages: Ints = np.zeros((0, 0), np.int64)
+        self._branches: dict[Queue, Ints] = {}
 
     def __getitem__(self, name: str) -> Column:
         return self._current()[name]
@@ -32,6 +34,19 @@ class Balances:
         """The most over each queue's lineage, of its `headroom`, its `surplus` or its room `guaranteed`."""
         best: Ints = self._current().amounts(account, resource)[self._lineages].max(axis=0)
         return best
+
+    def spare(self, resource: str) -> Ints:
+        """What each queue holds above its deserved."""
+        spare: Ints = np.maximum(self._current().amounts("surplus", resource), 0)
+        return spare
+
+    def branches_below(self, parent: Queue) -> Ints:
+        """For each queue, the child of `parent` that it is or is under. Zero if there is none."""
+        self._current()
+        if parent not in self._branches:
+            children = np.isin(self._lineages, [child.number for child in parent.children])
+            self._branches[parent] = (self._lineages * children).max(axis=0)
+        return self._branches[parent]
 
     def _current(self) -> Columns[None]:
         tree = self._tree
@@ -44,6 +59,8 @@ class Balances:
 
     def _lay_out(self) -> None:
         queues, self._links = list(self._tree), self._tree.links
+        self._branches = {}
+        self.queues = {queue.number: queue for queue in queues}
         self._columns = Columns(capped=False, guaranteed=False, min_runtime=0.0, reclaim_freely_for=0.0)
         for _ in range(self._tree.numbers):
             self._columns.add(None)

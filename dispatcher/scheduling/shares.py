@@ -13,17 +13,12 @@ class Claimant(NamedTuple):
     allocated: int = 0
 
 
-def divide(amount: int, claimants: Sequence[Claimant]) -> list[int]:
+class Division:
     """Each gets its weight times a common level, but at least its guarantee and at most its demand.
 
-    The parts add up to `amount`, or to the demands if those are less.
+    The parts add up to `amount`, or to the demands if those are less. Under a backlog, most changes leave
+    the level alone.
     """
-    demands = [claimant.demand for claimant in claimants]
-    return demands if sum(demands) <= amount else Division(amount, claimants).parts
-
-
-class Division:
-    """Of an amount that is less than the demands. Under a backlog, most changes leave the level alone."""
 
     def __init__(self, amount: int, claimants: Sequence[Claimant]) -> None:
         self.amount = amount

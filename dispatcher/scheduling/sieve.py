@@ -15,6 +15,7 @@ import numpy as np
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.nodes import Ints, Mask
 from dispatcher.scheduling.queues import Queue
+from dispatcher.scheduling.ration import Ration
 from dispatcher.scheduling.reservations import Reservation, Reservations
 from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
@@ -22,9 +23,10 @@ from dispatcher.scheduling.waiting import REASONS, Group, Place
 
 
 class Sieve:
-    def __init__(self, state: State, reservations: Reservations) -> None:
+    def __init__(self, state: State, reservations: Reservations, ration: Ration) -> None:
         self._state = state
         self._reservations = reservations
+        self._ration = ration
         self._groups = state.waiting.columns
         self._kinds = state.waiting.kinds.described()
         self._fits = state.waiting.kinds.might_fit(state.census.now())  # by kind
@@ -33,7 +35,7 @@ class Sieve:
         self._rows: Ints = self._groups["listed"].nonzero()[0]
         self._leaves: set[int] = set()
         self._line: tuple[Queue | None, Ints] = None, self._rows  # the leaf that is being walked
-        self._reservers = -1  # how many kept nodes when `_rows` was sifted
+        self._sifted_for: object = None  # what `_rows` depends on
 
     @property
     def is_spent(self) -> bool:
@@ -83,13 +85,13 @@ class Sieve:
 
     def _sift(self) -> None:
         """The coarse pass, over all queues at once. Capabilities are left to the fine one."""
-        if self._reservers == self._reservations.node_keepers:
+        if self._sifted_for == (conditions := (self._reservations.node_keepers, self._ration.left)):
             return
-        rows, first = self._rows, self._reservers < 0
-        self._reservers = self._reservations.node_keepers
+        rows, first, self._sifted_for = self._rows, self._sifted_for is None, conditions
         kinds, leaves = self._groups["kind"].take(rows), self._groups["leaf"].take(rows)
-        keep = self._may_start_or_reserve(rows, kinds) | self._may_reclaim(kinds, leaves)
-        keep |= self._groups["priority"].take(rows) > self._lowest_running.take(leaves)
+        may_search = self._ration.allows(self._groups["failed_in"].take(rows))
+        keep = self._may_start_or_reserve(rows, kinds) | self._may_reclaim(kinds, leaves, may_search)
+        keep |= may_search & (self._groups["priority"].take(rows) > self._lowest_running.take(leaves))
         keep |= self._state.balances["capped"].take(leaves)
         self._rows = rows[keep | (rows == self._longest_waiter)]
         left = set(np.bincount(self._groups["leaf"][self._rows]).nonzero()[0].tolist())
@@ -100,15 +102,20 @@ class Sieve:
         deserve = self._may_start_or_reserve(rows, kinds)
         if self._state.balances["capped"][leaf.number]:
             deserve = self._under_capabilities(leaf, rows, kinds, deserve)
-        deserve |= self._may_reclaim(kinds, np.full(len(rows), leaf.number)) | (rows == self._longest_waiter)
-        priorities = self._groups["priority"][rows]
-        for priority in set(priorities[priorities > self._lowest_running[leaf.number]].tolist()):
+        may_search, priorities = (
+            self._ration.allows(self._groups["failed_in"][rows]),
+            self._groups["priority"][rows],
+        )
+        deserve |= self._may_reclaim(kinds, np.full(len(rows), leaf.number), may_search)
+        deserve |= rows == self._longest_waiter
+        outranks = may_search & (priorities > self._lowest_running[leaf.number])
+        for priority in set(priorities[outranks].tolist()):
             gently = self._state.awaited_until is None
             reach = {
                 name: self._state.reach.at_most(name, leaf, priority, gently=gently).max()
                 for name in self._kinds.resources("least")
             }
-            deserve |= (priorities == priority) & ~self._state.waiting.kinds.exceed(kinds, reach)
+            deserve |= outranks & (priorities == priority) & ~self._state.waiting.kinds.exceed(kinds, reach)
         return deserve
 
     def _may_start_or_reserve(self, rows: Ints, kinds: Ints) -> Mask:
@@ -170,7 +177,7 @@ class Sieve:
         )
         return may
 
-    def _may_reclaim(self, kinds: Ints, leaves: Ints) -> Mask:
+    def _may_reclaim(self, kinds: Ints, leaves: Ints, may_search: Mask) -> Mask:
         may = np.zeros(len(kinds), np.bool_)
         if not self._overdrawn:
             return may
@@ -181,7 +188,9 @@ class Sieve:
                 unsure = ~self._kinds["one_way"].take(kinds)
                 asked = least("least", name).take(kinds)
                 may |= (room > 0) & (asked <= room) & ((asked > 0) | unsure)
-        places = self._within_gentle_reach.take(kinds).nonzero()[0]
+        if not may_search.any():
+            return may
+        places = (may_search & self._within_gentle_reach.take(kinds)).nonzero()[0]
         for name in self._kinds.resources("least") if len(places) else ():
             asked, headroom = least("least", name), np.maximum(balances.at_best("headroom", name), 0)
             places = places[asked.take(kinds[places]) <= headroom.take(leaves[places])]

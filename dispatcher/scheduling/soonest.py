@@ -8,7 +8,6 @@ to, each weighed by its part of the node.
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -134,6 +133,7 @@ class _Forecast:
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
         pods = site.tenancy.tenants()
         self._nodes, self._amounts = pods.nodes, pods.amounts
+        self._sizes = (1 + np.arange(len(pods.amounts))) @ pods.amounts  # breaks ties, whatever their order
         self._room_with_all = site.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
         self._began = holdings["began"][pods.runs]
@@ -161,7 +161,7 @@ class _Forecast:
         parts = (self._amounts[rows] / table.allocatable[rows].take(self._nodes, axis=1).clip(1)).max(axis=0)
         ages = (ages_at - self._began).clip(_HOUR)
         costs = np.where(np.isfinite(self._ends), (self._ends - ages_at).clip(0), ages * parts).round() + 1
-        guesses = _running_totals(self._nodes, np.lexsort((*self._amounts, costs, ages, self._nodes)), costs)
+        guesses = _running_totals(self._nodes, np.lexsort((self._sizes, costs, ages, self._nodes)), costs)
         enough = self._first_that_fits(layout, guesses)
         if enough is None:
             return None
@@ -175,9 +175,20 @@ class _Forecast:
 
     def _first_that_fits(self, layout: Layout, times: Floats) -> float | None:
         """The earliest of the pods' times by which enough of them have gone."""
-        steps: list[float] = sorted({-math.inf, *times[np.isfinite(times)].tolist()})
-        first = bisect_left(steps, True, key=lambda step: layout.fits(self._room_by(times, step)))
-        return steps[first] if first < len(steps) else None
+        order = times.argsort()
+        steps = np.unique(np.append(times[np.isfinite(times)], -math.inf))
+        gone_by = times[order].searchsorted(steps, "right")
+        # A bisection that keeps the room at its lower end, so that each step adds half as many pods.
+        low, high, room, gone = 0, len(steps), self._room_with_all, 0
+        while low < high:
+            middle = (low + high) // 2
+            pods, more = order[gone : gone_by[middle]], room.copy()
+            add_at(more, self._nodes[pods], self._amounts.take(pods, axis=1))
+            if layout.fits(np.maximum(more, 0)):
+                high = middle
+            else:
+                low, room, gone = middle + 1, more, gone_by[middle]
+        return float(steps[low]) if low < len(steps) else None
 
     def _room_by(self, times: Floats, time: float) -> Ints:
         room: Ints = self._room_with_all.copy()

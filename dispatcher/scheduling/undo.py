@@ -16,7 +16,7 @@ from dispatcher.scheduling.sites import Run
 if TYPE_CHECKING:
     from dispatcher.scheduling.state import State
 
-_NOTES = ("reason", "audited", "audited_at")  # of a waiting group
+_NOTES = ("reason", "audited", "audited_at", "failed_in")  # of a waiting group
 
 
 class _Before(NamedTuple):

@@ -16,6 +16,7 @@ from dispatcher.scheduling.columns import Columns
 from dispatcher.scheduling.kinds import Kind, Kinds
 from dispatcher.scheduling.prospects import Case, Prospects
 from dispatcher.scheduling.queues import Queue, QueueTree
+from dispatcher.scheduling.ration import NEVER_FAILED
 
 Place = tuple[int, int]  # within a queue; lowest goes first
 REASONS: list[Reason | None] = [None, *Reason]  # the column `reason` holds places in this list
@@ -115,6 +116,7 @@ class Waiting:
             reason=0,
             audited=0,  # the reason that the audit has,
             audited_at=0.0,  # and since when
+            failed_in=NEVER_FAILED,  # see `Ration`
         )
 
     def __iter__(self) -> Iterator[Group]:
@@ -144,7 +146,7 @@ class Waiting:
         if not group.size:
             del self._groups[likeness]
             self.kinds.leave(group, group.kind)
-            self.columns.put(group.row, reason=0, audited=0)
+            self.columns.put(group.row, reason=0, audited=0, failed_in=NEVER_FAILED)
             self.columns.remove(group.row)
 
     def judged(self, kind: Kind, prospects: Prospects) -> None:

@@ -287,3 +287,18 @@ def test_a_gang_is_short_only_of_what_no_domain_has_enough_of():
     ]
     played = Played([cluster("c", *racks)], jobs, [{"name": "a"}, {"name": "b", "guarantee": {GPU: 3}}])
     assert played.start("gang") == 9000
+
+
+def test_a_node_that_lacks_something_else_does_not_stop_reclaim_of_cpus():
+    groups = (
+        nodes("plain", cpu=4, memory="8Gi"),
+        nodes("starved", 1, {"kind": "starved"}, cpu=2, memory="8Gi"),
+    )
+    jobs = [
+        job("memory", pods(memory="8Gi", nodeSelector={"kind": "starved"}), queue="c"),
+        job("cpus", pods(cpu=1, memory="1Gi"), queue="a", copies=4),
+        job("claimant", pods(cpu=1, memory="1Gi"), queue="b", submit=10),
+        job("more", pods(cpu=1, memory="1Gi"), queue="b", submit=10, copies=9),
+    ]
+    played = Played([cluster("c", *groups)], jobs, [*TWO_QUEUES, {"name": "c"}])
+    assert (played.start("claimant"), played.evicted) == (10, ["cpus-3"])

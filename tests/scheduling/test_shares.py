@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.scheduling.shares import Claimant, divide
+from dispatcher.scheduling.shares import Claimant, Division
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
@@ -16,7 +16,7 @@ seeded = settings(derandomize=True, max_examples=400, deadline=None, database=No
 @seeded
 @given(amount, claimants)
 def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_more(total, queues):
-    parts = divide(total, queues)
+    parts = Division(total, queues).parts
     assert sum(parts) == min(total, sum(queue.demand for queue in queues))
     assert all(0 <= part <= queue.demand for part, queue in zip(parts, queues, strict=True))
 
@@ -24,7 +24,7 @@ def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_mor
 @seeded
 @given(amount, claimants)
 def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
-    parts = divide(total, queues)
+    parts = Division(total, queues).parts
     floors = [min(queue.guarantee, queue.demand) for queue in queues]
     if sum(floors) > total:
         assert all(part <= floor for part, floor in zip(parts, floors, strict=True))
@@ -46,7 +46,7 @@ def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
     ],
 )
 def test_worked_examples(total, queues, parts):
-    assert divide(total, [Claimant(*queue) for queue in queues]) == parts
+    assert Division(total, [Claimant(*queue) for queue in queues]).parts == parts
 
 
 def test_the_odd_unit_stays_with_its_holder_so_two_queues_take_turns_on_one_gpu():

@@ -18,7 +18,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
-from dispatcher.scheduling import clearing, cycle, free_room, judging
+from dispatcher.scheduling import clearing, cycle, free_room, judging, ration
 from dispatcher.scheduling.kinds import Kinds
 from dispatcher.scheduling.prey import Prey
 from dispatcher.scheduling.shares import Division
@@ -35,6 +35,7 @@ def every_shortcut():
         patch.setattr(cycle, "SIEVE_ABOVE", 0)
         patch.setattr(free_room, "SCAN_ABOVE", 0)
         patch.setattr(judging, "_SPARE_SHAPES", 0)
+        patch.setattr(ration, "MOST_FAILURES", math.inf)
         yield
 
 
@@ -46,6 +47,7 @@ def no_shortcut():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cycle, "SIEVE_ABOVE", math.inf)
         patch.setattr(free_room, "SCAN_ABOVE", math.inf)
+        patch.setattr(ration, "MOST_FAILURES", math.inf)  # a plain walk would spend it on hopeless jobs
         patch.setattr(clearing, "least_costs", every_node)
         patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
         patch.setattr(Division, "absorb", lambda *change: False)
