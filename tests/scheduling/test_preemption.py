@@ -296,7 +296,7 @@ def test_a_node_that_lacks_something_else_does_not_stop_reclaim_of_cpus():
     )
     jobs = [
         job("memory", pods(memory="8Gi", nodeSelector={"kind": "starved"}), queue="c"),
-        job("cpus", pods(cpu=1, memory="1Gi"), queue="a", copies=4),
+        job("cpus", pods(cpu=1, memory="1Gi"), queue="a", copies=4, submit=1),
         job("claimant", pods(cpu=1, memory="1Gi"), queue="b", submit=10),
         job("more", pods(cpu=1, memory="1Gi"), queue="b", submit=10, copies=9),
     ]
