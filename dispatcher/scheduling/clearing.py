@@ -25,6 +25,7 @@ from dispatcher.scheduling.state import State
 from dispatcher.scheduling.victims import Holder, Ledger, Taking, Unit
 
 _UNKNOWN: Cost = False, -(2**62), 0, []  # a node whose room has changed is tried again at once
+MOST_COMPARED = 8  # nodes, before the cheapest of them is cleared; they are tried from the most promising
 Measure = Callable[[Taking], Amounts]  # what a taking frees of what is lacking
 
 
@@ -103,10 +104,12 @@ class _Clearing:
         units = dict.fromkeys(
             unit for node in np.unique(self._pods.nodes).tolist() for unit in self._on(node)
         )
+        changed = True
         for taking in sorted(filter(None, map(self._ledger.preview, units)), key=key):
-            if self._problem.layout.fits(self.room):
+            if changed and self._problem.layout.fits(self.room):
                 break
-            self._take([taking])
+            if changed := self._ledger.preview(taking.unit) is not None:
+                self._take([taking])
         self._clear_capabilities()
 
     def _clear_capabilities(self) -> None:
@@ -136,6 +139,7 @@ class _Clearing:
             cost = self._cost_for_each_pod(takings, demand, lacking, missing)
             if not offers.has_better(cost, node):
                 freed = self._take(takings)
+                offers.compared = 0
                 if layout.fits(self.room, shapes):
                     return True
                 for other in freed[could_hold[freed]].tolist():
@@ -243,6 +247,7 @@ class _Offers:
         self._next = next(untried, None)
         self._tried: list[tuple[Cost, int]] = []  # a heap
         self._costs: dict[int, Cost | None] = {}  # the latest, for a node that is in the heap
+        self.compared = 0  # untried nodes that were given out
 
     def push(self, cost: Cost, node: int) -> None:
         self._costs[node] = cost
@@ -256,6 +261,7 @@ class _Offers:
         first = self._first()
         if first:
             self._costs[first[1]] = None
+            self.compared += first is self._next
         return first[1] if first else None
 
     def _first(self) -> tuple[Cost, int] | None:
@@ -263,6 +269,8 @@ class _Offers:
             self._next = next(self._untried, None)
         while self._tried and self._costs[self._tried[0][1]] != self._tried[0][0]:
             heapq.heappop(self._tried)
+        if self._tried and self.compared >= MOST_COMPARED:
+            return self._tried[0]
         return min(filter(None, (self._next, *self._tried[:1])), default=None)
 
 

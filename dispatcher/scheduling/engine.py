@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
 from functools import cache
 
@@ -188,7 +187,7 @@ class Engine:
         """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed."""
         state, real = self.state, self._cycle
         undo = state.undo = Undo(state)
-        state.now, self._cycle = now, Cycle(state, copy(real.ration))
+        state.now, self._cycle = now, Cycle(state, real.ration.for_trial())
         try:
             yield self
         finally:

@@ -8,6 +8,7 @@ wait for the round. Nothing here is stored, and a restart only begins a new roun
 from __future__ import annotations
 
 import math
+from copy import copy
 
 from dispatcher.scheduling.nodes import Ints, Mask
 
@@ -34,6 +35,13 @@ class Ration:
     @property
     def wakeup(self) -> float:
         return min(self._lifts_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
+
+    def for_trial(self) -> Ration:
+        """A dry run does not go on with a round: it would take long, for the sake of other jobs."""
+        trial = copy(self)
+        if self._is_split:
+            trial._retries, trial._rest_until = 0, math.inf
+        return trial
 
     def allows(self, marks: Ints) -> Mask:
         first_tries, retries = self.left

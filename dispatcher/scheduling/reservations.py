@@ -14,7 +14,7 @@ from dispatcher.scheduling.plans import Plan
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.queues import Lacks, Queue
 from dispatcher.scheduling.sites import Site
-from dispatcher.scheduling.soonest import MOST_GUESSED, ReservedRoom, soonest_under_capability
+from dispatcher.scheduling.soonest import MOST_GUESSED, ReservedRoom, needs_no_guess, soonest_under_capability
 from dispatcher.scheduling.state import State
 from dispatcher.scheduling.waiting import Group
 
@@ -45,9 +45,15 @@ class Reservation:
         }
 
     def is_outdated_by(self, plan: Plan, ends: float) -> bool:
-        if plan.takings or self.capabilities or (self.way and len(self.way.sites) > MOST_GUESSED):
+        if plan.takings or self.capabilities:
             return True
         room = self.room if self.room_is_known else None
+        if (
+            self.way
+            and len(self.way.sites) > MOST_GUESSED
+            and not needs_no_guess(room, self.job, self._state.now)
+        ):
+            return True  # other clusters may be the nearest now
         if room is None or room.site is not plan.site:
             return False
         return _ends_in_time(ends, room.start) or bool(room.whole[:, plan.placement.nodes].any())

@@ -52,10 +52,10 @@ class Forecasts:
 
     def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
         sure = self._by_limits(job, way, now)
+        if needs_no_guess(sure, job, now):
+            return sure
         ages_at = _last_reckoning(job.waiting_since, now)
         sure_in = math.inf if sure is None or sure.start is None else sure.start - ages_at
-        if sure_in <= _FAR_OFF:
-            return sure
         guessed = min(
             filter(
                 None,
@@ -93,6 +93,11 @@ class Forecasts:
         if forecast is None or forecast.stamp != site.table.stamp:
             forecast = self._by_site[site.name] = _Forecast(site, self._holdings)
         return forecast
+
+
+def needs_no_guess(room: ReservedRoom | None, job: Job, now: float) -> bool:
+    start = math.inf if room is None or room.start is None else room.start
+    return start - _last_reckoning(job.waiting_since, now) <= _FAR_OFF
 
 
 def soonest_under_capability(

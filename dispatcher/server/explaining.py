@@ -91,6 +91,7 @@ class Explainer:
             found = [JobPreview(job.name, job.queue, pause.reason, pause.message) for job in jobs]
         else:
             naming = Naming(caller.sees)
+            await core.cycle_finished(_FIRST_TURN_SECONDS)  # or the trial would have that work to do too
             found = self._try_in_place(jobs, naming) or await self._try_on_a_copy(jobs, naming)
         await core.committed()
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)

@@ -35,6 +35,7 @@ def every_shortcut():
         patch.setattr(cycle, "SIEVE_ABOVE", 0)
         patch.setattr(free_room, "SCAN_ABOVE", 0)
         patch.setattr(judging, "_SPARE_SHAPES", 0)
+        patch.setattr(clearing, "MOST_COMPARED", math.inf)
         patch.setattr(ration, "MOST_FAILURES", math.inf)
         yield
 
@@ -48,6 +49,7 @@ def no_shortcut():
         patch.setattr(cycle, "SIEVE_ABOVE", math.inf)
         patch.setattr(free_room, "SCAN_ABOVE", math.inf)
         patch.setattr(ration, "MOST_FAILURES", math.inf)  # a plain walk would spend it on hopeless jobs
+        patch.setattr(clearing, "MOST_COMPARED", math.inf)
         patch.setattr(clearing, "least_costs", every_node)
         patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
         patch.setattr(Division, "absorb", lambda *change: False)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.waiting import Group
 
 MOST_LISTED = 5
 
@@ -26,14 +25,12 @@ def ahead_of(state: State, job: Job, now: float) -> Ahead:
     own = state.tree[job.queue]
     state.tree.refresh_shares()
     leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _standing(state, leaf, now))
-    groups: defaultdict[Queue, list[Group]] = defaultdict(list)
-    for group in state.waiting:
-        if group.prospects.ways:
-            groups[group.queue].append(group)
+    groups = defaultdict(list, {leaf: line.groups for leaf, line in state.waiting.lines.items()})
     count, first = 0, list[Job]()
     for leaf in leaves[: leaves.index(own)]:
         count += sum(len(group.ready) for group in groups[leaf])
-        first += _first((other for group in groups[leaf] for other in group.ready), MOST_LISTED - len(first))
+        early = (other for group in groups[leaf][:MOST_LISTED] for other in group.ready)
+        first += _first(early, MOST_LISTED - len(first))
     in_own = [
         other
         for group in groups[own]
