@@ -36,8 +36,8 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_api.py --check
 
-bench: install
-	$(BIN)/python -m benchmarks.submission
+bench: install control-plane
+	$(BIN)/python -m benchmarks
 
 constraints:  # pins what `make install` installs
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \

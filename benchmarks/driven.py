@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
@@ -77,8 +76,9 @@ class Driven:
                 self.engine.cancel(job.id, "admin", self.now)
 
     def settle(self) -> None:
-        """Lets victims go, until there are no more and the engine has nothing to do next second."""
-        while self.victims or (self.engine.next_wakeup() or math.inf) <= self.now + 1:
+        """Lets victims go, until there are no more."""
+        self.cycle()
+        while self.victims:
             self.cycle(end=self.victims)
 
     @property

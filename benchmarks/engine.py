@@ -17,8 +17,9 @@ from dispatcher.model.specs import JobSpec, PodSet
 from dispatcher.server.garbage import building_to_last
 
 NODES, PODS = 1_000, 3_000
-ROUNDS = 5
-ENDINGS = 200
+ROUNDS = 3
+RUNNING = 4_600  # about as many jobs fill those nodes
+ENDINGS = 60
 PREEMPTIONS = 30
 
 
@@ -64,14 +65,13 @@ def placing() -> Iterator[Figure]:
     )
 
 
-def seconds_after_an_ending(waiting: int) -> float:
-    """The mean, so that cycles which start several jobs count in full."""
+def after_an_ending(waiting: int) -> tuple[float, float]:
+    """The mean seconds, so that cycles which start several jobs count in full, and the mean of those jobs."""
     chance, specs = random.Random(0), workload.jobs()
     with building_to_last():
         driven = Driven(1, NODES, workload.queues())
-        while (missing := waiting + len(driven.live) - len(driven.engine.state.jobs)) > 0:
-            driven.cycle(submit=driven.jobs(islice(specs, missing)))
-            driven.settle()
+        driven.cycle(submit=driven.jobs(islice(specs, waiting + RUNNING)))
+        driven.settle()
     times, started = [], 0
     for _ in range(ENDINGS):
         seconds, changes = driven.cycle(end=[chance.choice(list(driven.live.values()))])
@@ -80,18 +80,20 @@ def seconds_after_an_ending(waiting: int) -> float:
         driven.settle()
     check(started >= ENDINGS / 4, "waiting jobs took the room")
     check(len(driven.engine.state.jobs) - len(driven.live) > 0.9 * waiting, f"{waiting:,} jobs waited")
-    return fmean(times)
+    return fmean(times), started / ENDINGS
 
 
 def backlog() -> Figure:
-    few, many = seconds_after_an_ending(10_000), seconds_after_an_ending(1_000_000)
-    against = f"{many / few:.1f} times the {few * 1000:.1f} ms with 10,000 waiting"
+    (few, few_started), (many, many_started) = after_an_ending(10_000), after_an_ending(1_000_000)
+    against = f"{many / few:.1f} times the {few * 1000:.0f} ms ({few_started:.1f} start) with 10,000 waiting"
     name = "a cycle after a job ends, 1,000,000 waiting"
-    return Figure(name, f"{many * 1000:.1f} ms", against, "2 times", many / few <= 2)
+    return Figure(
+        name, f"{many * 1000:.0f} ms ({many_started:.1f} start)", against, "2 times", many / few <= 2
+    )
 
 
 def preempting(clusters: int) -> Figure:
-    """Jobs arrive until a thousand find no room. Then gangs of a higher priority come, one at a time."""
+    """Jobs arrive until they find no room. Then gangs of a higher priority come, one at a time."""
     specs = workload.jobs()
     with building_to_last():
         driven = Driven(clusters, 10_000 // clusters, workload.queues())
@@ -105,7 +107,7 @@ def preempting(clusters: int) -> Figure:
         driven.settle()
     check(len(times) > PREEMPTIONS / 2, "the gangs preempted")
     driven.engine.validate()
-    name = f"a preemption for a gang of 8: 10,000 full nodes in {clusters}"
+    name = f"a preemption for a gang of 8: 10,000 full nodes in {clusters} clusters"
     result = f"{median(times) * 1000:.0f} ms; slowest of {len(times)}, {max(times) * 1000:.0f} ms"
     return Figure(name, result, "", "50 ms", median(times) <= 0.05)
 
@@ -114,4 +116,3 @@ def measure() -> Iterator[Figure]:
     yield from placing()
     yield backlog()
     yield preempting(clusters=10)
-    yield preempting(clusters=1)

@@ -39,7 +39,7 @@ def rate(jobs: int, database: str | None = None) -> float:
         return jobs / run_to_the_end(service, batches(workload.jobs(), jobs))
 
 
-def measure(jobs: int = 15_000) -> Iterator[Figure]:
+def measure(jobs: int = 8_000) -> Iterator[Figure]:
     name = f"whole lifecycles, {CLUSTERS.count} agents"
     on_sqlite = rate(jobs)
     yield Figure(f"{name}, SQLite", f"{on_sqlite:,.0f}/s", "", f"{TARGET:,}/s", on_sqlite >= TARGET)

@@ -254,7 +254,7 @@ class _Offers:
         heapq.heappush(self._tried, (cost, node))
 
     def has_better(self, cost: Cost, node: int) -> bool:
-        first = self._first()
+        first = self._first(has_one=True)
         return first is not None and first < (cost, node)
 
     def pop(self) -> int | None:
@@ -264,14 +264,13 @@ class _Offers:
             self.compared += first is self._next
         return first[1] if first else None
 
-    def _first(self) -> tuple[Cost, int] | None:
+    def _first(self, *, has_one: bool = False) -> tuple[Cost, int] | None:
         while self._next and self._next[1] in self._costs:
             self._next = next(self._untried, None)
         while self._tried and self._costs[self._tried[0][1]] != self._tried[0][0]:
             heapq.heappop(self._tried)
-        if self._tried and self.compared >= MOST_COMPARED:
-            return self._tried[0]
-        return min(filter(None, (self._next, *self._tried[:1])), default=None)
+        enough = self.compared >= MOST_COMPARED and (has_one or self._tried)
+        return min(filter(None, (None if enough else self._next, *self._tried[:1])), default=None)
 
 
 def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int, int]:

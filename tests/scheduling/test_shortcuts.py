@@ -169,3 +169,18 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed):
     with every_shortcut():
         assert list(play(seed, try_some)) == list(play(seed))
     assert admitted
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_under_the_tightest_bounds_victims_are_still_found_and_the_state_is_valid(seed, monkeypatch):
+    offered, pop = Counter(), clearing._Offers.pop
+
+    def counted(offers):
+        offered[offers] += 1
+        assert offered[offers] < 1000, "the search goes round in circles"
+        return pop(offers)
+
+    monkeypatch.setattr(clearing._Offers, "pop", counted)
+    monkeypatch.setattr(clearing, "MOST_COMPARED", 1)
+    monkeypatch.setattr(ration, "MOST_FAILURES", 1)
+    assert [decision for decisions, _ in play(seed) for decision in decisions if decision.victims]

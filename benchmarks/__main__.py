@@ -1,0 +1,55 @@
+"""Runs the benchmarks and prints one table: `python -m benchmarks [NAME ...]`."""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from benchmarks.figures import Figure
+
+NAMES = (
+    "engine",
+    "submission",
+    "service_lifecycles",
+    "service_scale",
+    "service_stalls",
+    "answers",
+    "simulator",
+)
+
+
+def figures_of(name: str) -> list[Figure]:
+    return list(import_module(f"benchmarks.{name}").measure())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; all by default")
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names).difference(NAMES):
+        parser.error(f"there is no benchmark {unknown.pop()!r}; choose among {', '.join(NAMES)}")
+    table = Table("Measure", "Result", "Against", "Target", box=box.MARKDOWN)
+    try:
+        for name in names:
+            began = time.monotonic()
+            # A process for each, so that none works among another's leftovers.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                for figure in process.submit(figures_of, name).result():
+                    target = figure.target if figure.met else f"{figure.target}: MISSED"
+                    table.add_row(*map(Text, (figure.measure, figure.result, figure.against, target)))
+            print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    finally:
+        Console(width=None if sys.stdout.isatty() else 250).print(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""How the simulator's time grows with ten times the clusters, nodes, queues and jobs."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from benchmarks import workload
+from benchmarks.figures import Figure, check
+from dispatcher.formats.scenario import Scenario, ScenarioJob
+from dispatcher.model.fleet import ClusterSpec, Fleet
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import JobState
+from dispatcher.server.garbage import building_to_last
+from dispatcher.simulation.run import Simulation
+
+CLUSTERS, NODES, QUEUES, JOBS = 4, 1_000, 10, 5_000
+OVERLOAD = 3
+MEAN_RUNTIME = 3600
+MOST_TIMES = 15
+
+
+def scenario(scale: int) -> Scenario:
+    """Work arrives at three times the rate at which the scarcest resource can serve it."""
+    chance, queues = random.Random(0), QUEUES * scale
+    nodes = {f"cluster-{n}": tuple(workload.nodes(NODES // CLUSTERS, n)) for n in range(CLUSTERS * scale)}
+    specs = list(islice(workload.jobs(queues=queues), JOBS * scale))
+    capacity = Resources.total((node.allocatable, 1) for some in nodes.values() for node in some)
+    asked = Resources.total((pods.requests, pods.count) for spec in specs for pods in spec.pod_sets)
+    span = max(asked[name] / capacity[name] for name in asked) * MEAN_RUNTIME / OVERLOAD
+    jobs = (
+        ScenarioJob(
+            spec, runtime=chance.randrange(60, 2 * MEAN_RUNTIME - 60), submit=round(chance.uniform(0, span))
+        )
+        for spec in specs
+    )
+    fleet = Fleet(clusters=tuple(map(ClusterSpec, nodes)), queues=tuple(workload.queues(queues)), nodes=nodes)
+    return Scenario(fleet, tuple(jobs))
+
+
+def seconds(scale: int) -> float:
+    with building_to_last():
+        given = scenario(scale)
+    began = time.process_time()
+    timeline = Simulation(given).run()
+    took = time.process_time() - began
+    check(all(story.state is JobState.SUCCEEDED for story in timeline.jobs), "every job succeeded")
+    return took
+
+
+def measure() -> Iterator[Figure]:
+    small, large = seconds(1), seconds(10)
+    name = f"`simulate`: {10 * JOBS:,} jobs, {10 * NODES:,} nodes, {10 * CLUSTERS} clusters"
+    against = f"{large / small:.1f} times the {small:.0f} s of a tenth of each"
+    yield Figure(name, f"{large:.0f} s", against, f"{MOST_TIMES} times", large / small <= MOST_TIMES)
