@@ -18,7 +18,7 @@ from dispatcher.simulation.run import Simulation
 
 CLUSTERS, NODES, QUEUES, JOBS = 4, 1_000, 10, 5_000
 OVERLOAD = 3
-MEAN_RUNTIME = 3600
+MEAN_RUNTIME = 600
 MOST_TIMES = 15
 
 

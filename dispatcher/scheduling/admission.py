@@ -7,6 +7,7 @@ from collections import Counter
 from dispatcher.model.decisions import Kind, Rule, Verdict, Victim
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState, Outcome, Reason
+from dispatcher.model.wording import counted
 from dispatcher.scheduling import claims, lifecycle
 from dispatcher.scheduling.plans import Choice, Plan
 from dispatcher.scheduling.pods import with_more_pods
@@ -16,9 +17,9 @@ from dispatcher.scheduling.state import State
 from dispatcher.scheduling.victims import Taking
 
 _BECAUSE = {
-    Rule.PRIORITY: "which has a higher priority",
-    Rule.GUARANTEE: "whose queue is within its guarantee",
-    Rule.FAIR_SHARE: "whose queue has less than it deserves",
+    Rule.PRIORITY: "where it has a higher priority",
+    Rule.GUARANTEE: "which is within its guarantee",
+    Rule.FAIR_SHARE: "which has less than it deserves",
 }
 
 
@@ -61,7 +62,7 @@ def _audit(state: State, job: Job, attempt: Attempt, choice: Choice, victims: tu
         cluster=site.name,
         reason="Preempts" if victims else "Fits",
         message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {site.name}"
-        + (f", taking room from {len(victims)} other job(s)" if victims else ""),
+        + (f", taking room from {counted(len(victims), 'other job')}" if victims else ""),
         requests=plan.minimum.requests,
         deserved=dict(queue.deserved),
         allocated=dict(queue.allocated),

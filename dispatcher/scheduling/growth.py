@@ -9,6 +9,7 @@ import numpy as np
 
 from dispatcher.model.decisions import Kind
 from dispatcher.model.states import PodState
+from dispatcher.model.wording import counted
 from dispatcher.scheduling.nodes import Ints
 from dispatcher.scheduling.order import Order
 from dispatcher.scheduling.placement import Layout, Placement
@@ -41,7 +42,9 @@ def grow(state: State, reservations: Reservations, unsent: Collection[Run]) -> b
                 order.drop(leaf)
     for run, size in sizes.items():
         added = run.attempt.pods[size:]
-        message = f"{len(added)} more pod(s); it has {len(run.booked)} of {sum(run.job.terms.gang.whole)}"
+        message = (
+            f"{counted(len(added), 'more pod')}; it has {len(run.booked)} of {sum(run.job.terms.gang.whole)}"
+        )
         nodes = Counter(pod.node for pod in added)
         state.audit(Kind.GROW, run.job, message=message, requests=run.requests(added), nodes=nodes)
         if run in unsent:

@@ -77,16 +77,11 @@ def _might_be_solved(problem: Problem, prey: Prey) -> bool:
     """Quick tests that most waiting jobs fail."""
     holders = prey.holders(problem.short)
     for queue, lacks in problem.lacks.items():
-        if any(
-            holders.most_obtainable(name, holders.under(queue)) < amount for name, amount in lacks.items()
-        ):
+        if any(holders.most_under(queue, name) < amount for name, amount in lacks.items()):
             return False
-    if not problem.shortage:
-        return True
-    here = holders.on(problem.site)
-    return (
-        bool(here.any())
-        and all(holders.most_obtainable(name, here) >= amount for name, amount in problem.shortage.items())
+    return not problem.shortage or (
+        problem.site.number in holders.sites
+        and all(holders.most_on(problem.site, name) >= amount for name, amount in problem.shortage.items())
         and problem.layout.fits(_room_without(problem, holders))
     )
 

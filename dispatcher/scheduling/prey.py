@@ -50,6 +50,7 @@ class Holders:
         self.age: Floats = np.where(self["claiming"], 0, state.now - self["began"])
         self._made: dict[int, Holder] = {}
         self._pods: dict[Site, HeldPods] = {}
+        self._by_site: dict[str, dict[int, float]] = {}  # by resource
 
     def __getitem__(self, column: str) -> Column:
         return self.state.holdings[column].take(self._rows)
@@ -74,13 +75,6 @@ class Holders:
             self._made[number] = Holder(holdings.item(row), rule, branch, *facts)
         return self._made[number]
 
-    def on(self, site: Site) -> Mask:
-        here: Mask = self._sites == site.number
-        return here
-
-    def under(self, queue: Queue) -> Mask:
-        return np.isin(self["leaf"], [leaf.number for leaf in queue.leaves()])
-
     def pods_on(self, site: Site) -> HeldPods:
         if site not in self._pods:
             pods = site.tenancy.tenants()
@@ -89,16 +83,30 @@ class Holders:
             self._pods[site] = every.only((holders >= 0) & pods.staying)
         return self._pods[site]
 
-    def most_obtainable(self, resource: str, among: Mask) -> float:
-        """No choice of victims among those holders frees more."""
-        holders = among.nonzero()[0]
-        held = np.bincount(self._branch[holders], self.charged(resource, holders), len(self._gentle))
-        limits = np.where(self._gentle, self.state.balances.spare(resource), math.inf)
-        return float(np.minimum(held, limits).sum()) * (1 + 1e-12)
+    def most_on(self, site: Site, resource: str) -> float:
+        """No choice of victims on that cluster frees more."""
+        if resource not in self._by_site:
+            self._by_site[resource] = self._most_by(self["site"], resource)
+        return self._by_site[resource].get(site.number, 0)
+
+    def most_under(self, queue: Queue, resource: str) -> float:
+        under = np.isin(self["leaf"], [leaf.number for leaf in queue.leaves()])
+        return self._most_by(under.astype(np.int64), resource).get(1, 0)
+
+    def _most_by(self, parts: Ints, resource: str) -> dict[int, float]:
+        """For each part that holders belong to. Within it, no branch gently loses more than its surplus."""
+        charged = self.state.holdings.amounts("charged", resource).take(self._rows)
+        if self.in_other_queues:
+            pairs, pair = np.unique(parts * len(self._gentle) + self._branch, return_inverse=True)
+            parts, branches = np.divmod(pairs, len(self._gentle))
+            limits = np.where(self._gentle, self.state.balances.spare(resource), math.inf)
+            charged = np.minimum(np.bincount(pair, charged), limits[branches])
+        return dict(enumerate((np.bincount(parts, charged) * (1 + 1e-12)).tolist()))
 
     @cached_property
-    def _sites(self) -> Ints:
-        return self["site"]
+    def sites(self) -> set[int]:
+        """The numbers of the clusters where there are any."""
+        return set(np.bincount(self["site"]).nonzero()[0].tolist())
 
     @cached_property
     def _numbers(self) -> Ints:
