@@ -3,53 +3,80 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.clearing import Problem, victims_for
 from dispatcher.scheduling.gangs import Minimum
+from dispatcher.scheduling.least_harm import LeastHarm
 from dispatcher.scheduling.nodes import Ints, add_at
 from dispatcher.scheduling.placement import Placement
 from dispatcher.scheduling.plans import Choice, Plan, best
 from dispatcher.scheduling.prey import Holders, Prey
 from dispatcher.scheduling.prospects import Way
 from dispatcher.scheduling.reservations import Reservations
+from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.victims import harm
+from dispatcher.scheduling.victims import Harm, harm
+
+
+class _Hope(NamedTuple):
+    """A cluster that passes the quick tests."""
+
+    least_harm: Harm
+    readings: list[Problem]
 
 
 def choose(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> Choice | None:
-    plans = _plans(state, job, way, prey, reservations)
+    hopes = _hopes(state, job, way, prey, reservations)
+    plans: list[Plan] = []
+    for hope in sorted(hopes.values(), key=lambda hope: hope.least_harm):
+        if plans and _is_outdone(hope, plans):
+            break
+        for reading in hope.readings:
+            if found := list(_solutions(state, way.minimum, reading, prey.holders(reading.short))):
+                plans.append(best(job, found))
+                break
     if not plans:
         return None
     chosen = best(job, plans)
-    harder = {plan.site for plan in plans if harm(plan.takings) > harm(chosen.takings)}
-    return Choice(chosen, [plan.site for plan in plans], harder)
+    harms = {site: hope.least_harm for site, hope in hopes.items()} | {p.site: harm(p.takings) for p in plans}
+    harder = {site for site, each in harms.items() if each > harms[chosen.site]}
+    return Choice(chosen, harder.union(plan.site for plan in plans), harder)
 
 
-def _plans(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> list[Plan]:
-    """The best plan on each cluster that has one."""
+def _is_outdone(hope: _Hope, plans: list[Plan]) -> bool:
+    return any(harm(plan.takings) < hope.least_harm for plan in plans)
+
+
+def _hopes(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> dict[Site, _Hope]:
     leaf, minimum, ends = state.tree[job.queue], way.minimum, job.ends_by(state.now)
     lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
-    found = []
+    passed: dict[Site, list[Problem]] = {}
     for site in prey.within_reach(way):
-        shortage = minimum.shortage(site)
         everywhere = np.ones(len(site.table), np.bool_)
-        problem = Problem(site, minimum.layout(site), site.table.later, everywhere, shortage, lacks)
-        if not any(_might_be_solved(reading, prey) for reading in _readings(problem, prey)):
-            continue  # before asking for reservations, which are dear to work out
-        if (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
-            problem = _leaving(
-                kept, problem, swap=leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
-            )
-        for reading in _readings(problem, prey):
-            if _might_be_solved(reading, prey) and (
-                on_site := list(_solutions(state, minimum, reading, prey.holders(reading.short)))
-            ):
-                found.append(best(job, on_site))
-                break
-    return found
+        problem = Problem(
+            site, minimum.layout(site), site.table.later, everywhere, minimum.shortage(site), lacks
+        )
+        readings = [each for each in _readings(problem, prey) if _might_be_solved(each, prey)]
+        # Reservations are dear to work out, so they come second.
+        if readings and (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
+            swap = leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
+            problem = _leaving(kept, problem, swap=swap)
+            readings = [each for each in _readings(problem, prey) if _might_be_solved(each, prey)]
+        if readings:
+            passed[site] = readings
+    bounds = cache(LeastHarm)
+
+    def least_harm(problem: Problem) -> Harm:
+        if len(passed) == 1 or not problem.shortage:
+            return harm([])
+        return bounds(prey.holders(problem.short)).on(problem.site, problem.shortage)
+
+    return {site: _Hope(min(map(least_harm, readings)), readings) for site, readings in passed.items()}
 
 
 def _readings(problem: Problem, prey: Prey) -> Iterator[Problem]:

@@ -15,6 +15,8 @@ from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sites import Run
 from dispatcher.scheduling.state import State
 
+Harm = tuple[bool, float, float, int]  # see `harm`
+
 
 @dataclass(eq=False)
 class Holder:
@@ -152,7 +154,7 @@ class _Loss(NamedTuple):
         )
 
 
-def harm(takings: list[Taking]) -> tuple[bool, float, float, int]:
+def harm(takings: list[Taking]) -> Harm:
     """Lowest is best: no whole job, then the lowest highest priority, then the least work lost."""
     if not takings:
         return False, -math.inf, 0, 0

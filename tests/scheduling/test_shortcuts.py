@@ -18,7 +18,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
-from dispatcher.scheduling import clearing, cycle, free_room, judging, ration
+from dispatcher.scheduling import clearing, cycle, free_room, judging, preemption, ration
 from dispatcher.scheduling.kinds import Kinds
 from dispatcher.scheduling.prey import Prey
 from dispatcher.scheduling.shares import Division
@@ -52,6 +52,7 @@ def no_shortcut():
         patch.setattr(clearing, "MOST_COMPARED", math.inf)
         patch.setattr(clearing, "least_costs", every_node)
         patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
+        patch.setattr(preemption, "_is_outdone", lambda hope, plans: False)
         patch.setattr(Division, "absorb", lambda *change: False)
         patch.setattr(Kinds, "doubt_those_near", lambda kinds, steady: kinds.doubt_all())
         yield
