@@ -20,7 +20,7 @@ from dispatcher.api.views import Scope
 from dispatcher.model.fleet import Fleet, QueueSpec
 
 TARGET_SECONDS = 0.5
-CLUSTERS = Clusters(count=10, nodes_each=200, runtime=300)
+CLUSTERS = Clusters(count=10, nodes_each=200, runtime=3600)
 TIMES = 7
 
 

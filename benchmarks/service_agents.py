@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import random
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
@@ -89,6 +90,7 @@ class TimedBackend(Backend):
 def run_agents(clusters: Clusters, address: str, tokens: Mapping[str, str]) -> None:
     """Until the process is killed."""
     backends = {name: TimedBackend(clusters, seed) for seed, name in enumerate(clusters.names)}
+    logging.disable(logging.WARNING)  # a benchmark that kills the dispatcher expects them to complain
     gc.freeze()  # real agents would not each wait for a collection of all the others' nodes
 
     async def run() -> None:

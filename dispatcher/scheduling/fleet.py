@@ -11,6 +11,7 @@ from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
 from dispatcher.model.states import AttemptState, Outcome, PodState, Reason, moved
+from dispatcher.model.wording import counted
 from dispatcher.scheduling import lifecycle
 from dispatcher.scheduling.sites import Site
 from dispatcher.scheduling.state import State
@@ -52,7 +53,9 @@ def delete_queue(state: State, name: str, actor: str) -> None:
     if queue.children:
         raise Conflict(f"queue {name} has queues below it; delete or move those first")
     if queue.jobs:
-        raise Conflict(f"queue {name} has {queue.jobs} live job(s); wait for them or cancel them first")
+        raise Conflict(
+            f"queue {name} has {counted(queue.jobs, 'live job')}; wait for them or cancel them first"
+        )
     state.tree.remove(name)
     state.changes.queues[name] = None
     state.changes.usage.pop(name, None)
@@ -62,7 +65,7 @@ def delete_queue(state: State, name: str, actor: str) -> None:
 def delete_cluster(state: State, name: str, actor: str) -> None:
     site = _site(state, name)
     if jobs := sum(run.owner is not None for run in site.runs.values()):
-        raise Conflict(f"cluster {name} has {jobs} live job(s); drain it or cancel them first")
+        raise Conflict(f"cluster {name} has {counted(jobs, 'live job')}; drain it or cancel them first")
     for run in list(site.runs.values()):  # abandoned ones, of which nothing more will be heard
         attempt = run.attempt
         attempt.state, attempt.ended_at = moved(attempt.state, AttemptState.ENDED), state.now
