@@ -18,6 +18,7 @@ from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.access import Caller
 from dispatcher.server.core import Core
+from dispatcher.server.hangups import despite_hangup
 from dispatcher.server.intake import new_jobs, prepare_specs, read_specs, vet_entries
 from dispatcher.server.reasons import explained
 from dispatcher.server.state import State
@@ -58,7 +59,7 @@ class Submissions:
         behind = self._core.behind
         if request.key:
             # If the caller hangs up, the key stays locked until its commit, for a retry to find.
-            seqs = await asyncio.shield(self._submit_once(caller, specs, request.key, digest))
+            seqs = await despite_hangup(self._submit_once(caller, specs, request.key, digest))
         else:
             seqs = await self._submit(caller, specs)
         if not behind:  # else their first turn may be far off, and the answer does not wait for it

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import secrets
 from collections.abc import Callable, Iterable
 
@@ -13,6 +12,7 @@ from dispatcher.model.checks import check_name, check_range
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.model.errors import Invalid
 from dispatcher.server.core import Core
+from dispatcher.server.hangups import despite_hangup
 from dispatcher.store.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
 
 REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `dispatcher token create`"
@@ -83,7 +83,7 @@ class Tokens:
         self._temporary = {key: t for key, t in self._temporary.items() if t.scope.cluster != cluster}
 
     async def revoke(self, name: str, actor: str) -> None:
-        await asyncio.shield(self._revoke(name, actor))  # it must take effect even if the caller hangs up
+        await despite_hangup(self._revoke(name, actor))  # or a committed revocation might not take effect
 
     async def _revoke(self, name: str, actor: str) -> None:
         now = self._core.clock.now()
