@@ -7,14 +7,13 @@ import multiprocessing
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from benchmarks.figures import Figure
+from benchmarks.figures import figures_of
 
 NAMES = (
     "engine",
@@ -25,10 +24,6 @@ NAMES = (
     "answers",
     "simulator",
 )
-
-
-def figures_of(name: str) -> list[Figure]:
-    return list(import_module(f"benchmarks.{name}").measure())
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import NamedTuple
 
 
@@ -20,3 +21,7 @@ class WrongOutcome(Exception):
 def check(holds: object, outcome: str) -> None:
     if not holds:
         raise WrongOutcome(f"it is not so that {outcome}")
+
+
+def figures_of(name: str) -> list[Figure]:
+    return list(import_module(f"benchmarks.{name}").measure())
