@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
-from itertools import count
+from itertools import count, islice
 
 from benchmarks import workload
 from benchmarks.figures import Figure, check
@@ -18,6 +18,7 @@ from benchmarks.service_agents import Clusters
 from dispatcher.api.errors import LimitReached
 from dispatcher.api.views import Scope
 from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.specs import JobSpec
 
 TARGET_SECONDS = 0.5
 CLUSTERS = Clusters(count=10, nodes_each=200, runtime=3600)
@@ -55,10 +56,20 @@ def measure(jobs: int = 100_000) -> Iterator[Figure]:
             "the audit's page": lambda: page("/audit", "decision-"),
             "the audit's page, for one queue's token": lambda: _page(service, user, "/audit", "decision-"),
         }
+        for name, ask in islice(questions.items(), 2):
+            yield _figure(f"{name}, just after {jobs:,} jobs came", ask, plain)
+        wait_until(lambda: _has_caught_up(service, next(specs)), "the engine caught up")
+        waiting, running = _some(service, "Pending"), _some(service, "Running")
         for name, ask in questions.items():
             yield _figure(f"{name}, {jobs:,} live jobs", ask, plain)
         check(ended() > ended_before, "jobs went on ending meanwhile")
         check(ended() <= spare, f"{jobs:,} jobs stayed live")
+
+
+def _has_caught_up(service: Service, spec: JobSpec) -> bool:
+    """With the preemptions that follow such a flood. Until then, a dry run warns that it was hurried."""
+    time.sleep(2)  # asking takes the engine's time
+    return not service.client.preview_submit(spec).warnings
 
 
 def _some(service: Service, state: str) -> Iterator[str]:

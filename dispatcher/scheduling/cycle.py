@@ -32,8 +32,8 @@ SIEVE_ABOVE = 24  # fewer groups are tried more quickly one by one
 
 
 class _Walk:
-    def __init__(self, state: State) -> None:
-        self.turns = Turns(state)
+    def __init__(self, turns: Turns) -> None:
+        self.turns = turns
         self.passed: dict[Group, bool] = {}  # those that could not start, and whether they reserved
         self.sieved = False
 
@@ -41,8 +41,9 @@ class _Walk:
 class Cycle:
     """A walk that is paused goes on where it stopped, so that jobs deep in the order get their turn."""
 
-    def __init__(self, state: State, ration: Ration) -> None:
+    def __init__(self, state: State, ration: Ration, turns: Callable[[State], Turns] = Turns) -> None:
         self._state = state
+        self._new_turns = turns
         self.ration = ration
         self._log = ReasonLog(state)
         self._paused: _Walk | None = None
@@ -75,7 +76,7 @@ class Cycle:
             if not self._paused:
                 self._outdated = state.capacity_changed
                 self.ration.begin_walk(state.now)
-            walk, reservations = self._paused or _Walk(state), Reservations(state)
+            walk, reservations = self._paused or _Walk(self._new_turns(state)), Reservations(state)
             self._paused = None
             if not self._walk(reservations, walk, pause):
                 self._paused = walk if walk.passed else None
@@ -110,7 +111,7 @@ class Cycle:
             else:
                 self._log.note(group, choice)
                 walk.passed[group] = reservations.reserve_for(group)
-                if len(state.waiting) > SIEVE_ABOVE:
+                if turns.take_in_all and len(state.waiting) > SIEVE_ABOVE:
                     sieve, walk.sieved = sieve or Sieve(state, reservations, self.ration), True
                     sieve.learn(group, choice)
             if not only_reserves and state.waiting.lines and pause():

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
@@ -25,6 +25,7 @@ from dispatcher.scheduling.nodes import NodeRoom
 from dispatcher.scheduling.ration import Ration
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
+from dispatcher.scheduling.turns import FewTurns
 from dispatcher.scheduling.undo import Undo
 from dispatcher.scheduling.validation import validate
 from dispatcher.scheduling.waiting import Group
@@ -183,11 +184,21 @@ class Engine:
     # What if
 
     @contextmanager
-    def trial(self, now: float) -> Iterator[Engine]:
-        """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed."""
+    def trial(self, now: float, only: Collection[str] = ()) -> Iterator[Engine]:
+        """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed.
+
+        With `only`, the ids of what will be submitted, unlike jobs get no turn. Those that reserved still do.
+        """
         state, real = self.state, self._cycle
+        if only:
+            reservers = (
+                [each.job for each in state.reservations.standing.values()] if state.reservations else []
+            )
+            cycle = Cycle(state, real.ration.unspent(), partial(FewTurns, job_ids=only, reservers=reservers))
+        else:
+            cycle = Cycle(state, real.ration.for_trial())
         undo = state.undo = Undo(state)
-        state.now, self._cycle = now, Cycle(state, real.ration.for_trial())
+        state.now, self._cycle = now, cycle
         try:
             yield self
         finally:

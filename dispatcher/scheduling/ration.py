@@ -43,6 +43,12 @@ class Ration:
             trial._retries, trial._rest_until = 0, math.inf
         return trial
 
+    def unspent(self) -> Ration:
+        """For a dry run in which no other job searches."""
+        fresh = Ration()
+        fresh._round = self._round
+        return fresh
+
     def allows(self, marks: Ints) -> Mask:
         first_tries, retries = self.left
         never = marks == NEVER_FAILED

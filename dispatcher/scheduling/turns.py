@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import JobState
 from dispatcher.scheduling.order import Order
 from dispatcher.scheduling.queues import Queue
 from dispatcher.scheduling.sieve import Sieve
@@ -15,6 +17,8 @@ _END: Place = (2**62, 0)
 
 class Turns:
     """Each group has one turn, and another whenever its first job starts. A pause loses nothing."""
+
+    take_in_all = True
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -43,10 +47,34 @@ class Turns:
             if recalled := self._reservers.pop(leaf, None):
                 self._reservers.update({leaf: recalled[:-1]} if len(recalled) > 1 else {})
                 return recalled[-1], True
-            line, reached = self._state.waiting.lines.get(leaf), self._reached.get(leaf)
-            if line and (group := sieve.next_in(leaf, reached) if sieve else line.after(reached)):
-                self._reached[leaf] = group.place
-                return group, False
+            if turn := self._next_in(leaf, self._reached.get(leaf), sieve):
+                self._reached[leaf] = turn[0].place
+                return turn
             self._reached[leaf] = _END
             self._order.drop(leaf)
         return None
+
+    def _next_in(self, leaf: Queue, reached: Place | None, sieve: Sieve | None) -> tuple[Group, bool] | None:
+        line = self._state.waiting.lines.get(leaf)
+        group = line and (sieve.next_in(leaf, reached) if sieve else line.after(reached))
+        return (group, False) if group else None
+
+
+class FewTurns(Turns):
+    """For a hurried dry run: only these jobs' groups are tried, and the reservers only reserve."""
+
+    take_in_all = False
+
+    def __init__(self, state: State, job_ids: Iterable[str], reservers: Iterable[Job]) -> None:
+        super().__init__(state)
+        self._only_reserves: dict[Queue, dict[Group, bool]] = {}
+        for jobs, only_reserves in (reservers, True), (map(state.jobs.__getitem__, job_ids), False):
+            for job in jobs:
+                if job.state is JobState.PENDING and job.reason is None:
+                    group = state.waiting.group_of(job)
+                    self._only_reserves.setdefault(group.queue, {})[group] = only_reserves
+
+    def _next_in(self, leaf: Queue, reached: Place | None, sieve: Sieve | None) -> tuple[Group, bool] | None:
+        turns = self._only_reserves.get(leaf, {}).items()
+        left = (turn for turn in turns if turn[0].listed_at and (not reached or turn[0].place > reached))
+        return min(left, key=lambda turn: turn[0].place, default=None)

@@ -38,6 +38,7 @@ from dispatcher.store.loading import load
 log = logging.getLogger(__name__)
 
 _CYCLE_SECONDS = 0.05  # then calls get their turn
+_FAR_BEHIND_STEPS = 10
 _PROBE_SECONDS = 0.5
 _FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
 _STANDBY = "it is standing by, and another dispatcher leads; list both in DISPATCHER_ADDRESS"
@@ -67,6 +68,7 @@ class Core:
         self._cycle_done.set()
         self._next_commit: asyncio.Future[bool] = asyncio.Future()
         self._stopping = False
+        self._steps_behind = 0
         self._cycle_took = 0.0  # seconds, at the last step
 
     @property
@@ -130,6 +132,11 @@ class Core:
         """Whether a cycle is under way that one step was not enough for."""
         return not self._cycle_done.is_set()
 
+    @property
+    def far_behind(self) -> bool:
+        """Whether that cycle has gone on for so long that its end is not worth waiting for."""
+        return self._steps_behind >= _FAR_BEHIND_STEPS
+
     async def cycle_finished(self, most_seconds: float) -> None:
         """A long cycle takes several commits. This waits for its last."""
         with suppress(TimeoutError):
@@ -177,9 +184,11 @@ class Core:
         self._wake.clear()
         self._paused = self.pause
         if self._paused or self._schedule(state):
+            self._steps_behind = 0
             await self._commit(state)
             self._cycle_done.set()
         else:
+            self._steps_behind += 1
             self._cycle_done.clear()
             self._wake.set()
             await self._commit(state)

@@ -42,10 +42,14 @@ from dispatcher.server.trust import Pause
 from dispatcher.store.jobs import jobs_by_id, jobs_in, pruned
 
 _FIRST_TURN_SECONDS = 0.2
+_CYCLE_WAIT_SECONDS = 0.1
 _ON_THE_LOOP_SECONDS = 0.15  # a dry run that needs longer goes to a copy,
 _MOST_JOBS_ON_THE_LOOP = 1_000  # and so does a large one
 _ON_A_COPY_SECONDS = 20
 _SLICE_SECONDS = 0.02
+_HURRIED = (
+    "the dispatcher is busy, so this dry run gave other waiting jobs no turn; they may take the room first"
+)
 
 
 class Explainer:
@@ -87,15 +91,14 @@ class Explainer:
             entries = vet_entries(state, caller, specs)
             check_room(state, sum(len(entry.seqs) for entry in entries), core.clock.now())
         jobs = await asyncio.to_thread(new_jobs, entries, caller.name, core.clock.now())
+        doubts: list[str] = []
         if pause := core.pause:
             found = [JobPreview(job.name, job.queue, pause.reason, pause.message) for job in jobs]
         else:
-            naming = Naming(caller.sees)
-            await core.cycle_finished(_FIRST_TURN_SECONDS)  # or the trial would have that work to do too
-            found = self._try_in_place(jobs, naming) or await self._try_on_a_copy(jobs, naming)
+            found, doubts = await self._try(jobs, Naming(caller.sees))
         await core.committed()
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
-        return SubmissionPreview(shown, tuple(await warnings_for(core, given, found)))
+        return SubmissionPreview(shown, (*doubts, *await warnings_for(core, given, found)))
 
     async def preview_fleet(self, fleet: Fleet) -> list[ShareChange]:
         """Every queue, parents before their children."""
@@ -145,11 +148,24 @@ class Explainer:
         )
         return SubmissionPreview(tuple(shown), ("this key was used before, so nothing would be submitted",))
 
-    def _try_in_place(self, jobs: Sequence[Job], naming: Naming) -> list[JobPreview] | None:
+    async def _try(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
+        """What would become of the jobs, and any doubt about that."""
+        if not self._core.far_behind:
+            await self._core.cycle_finished(_CYCLE_WAIT_SECONDS)  # or the trial has that work to do too
+        large = snapshots.is_large(self._engine().state)
+        if not (large and self._core.behind) and (found := self._try_in_place(jobs, naming)):
+            return found, []
+        if large and (found := self._try_in_place(jobs, naming, only=[job.id for job in jobs])):
+            return found, [_HURRIED]
+        return await self._try_on_a_copy(jobs, naming), []
+
+    def _try_in_place(
+        self, jobs: Sequence[Job], naming: Naming, only: Sequence[str] = ()
+    ) -> list[JobPreview] | None:
         if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
             return None
         now, ends = self._core.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
-        with self._core.looking() as state, state.engine.trial(now) as engine:
+        with self._core.looking() as state, state.engine.trial(now, only) as engine:
             _put_last(jobs, state.last_seq)
             try:
                 next(previews.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))

@@ -16,7 +16,7 @@ from dispatcher.model.wording import duration_text
 from dispatcher.scheduling.insight.estimates import Outlook, no_estimate
 from dispatcher.scheduling.insight.naming import Naming
 from dispatcher.scheduling.insight.sandbox import Work
-from dispatcher.scheduling.insight.snapshots import Snapshot
+from dispatcher.scheduling.insight.snapshots import Snapshot, is_large
 from dispatcher.scheduling.insight.trials import tried
 from dispatcher.server.core import Core
 
@@ -81,6 +81,11 @@ class Foresight:
 
     async def estimate(self, job_id: str, naming: Naming) -> Estimate:
         now = self._core.clock.now()
+        with self._core.looking() as state:
+            large = is_large(state.engine.state)
+        if large and self._core.far_behind and self._shared is None:
+            # A copy would spend its time on the same work, and slow the engine.
+            return no_estimate("the dispatcher is busy starting jobs; ask again in a minute")
         shared = self._outlook(now)
         age = now - shared.outlook.taken_at if shared.is_outdated else 0
 
@@ -90,10 +95,12 @@ class Foresight:
         def is_needless() -> bool:
             return is_spent() or self._shared is not shared or not self._core.healthy
 
-        try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                found = await self.run(shared.outlook.estimate(job_id, naming, now, is_spent), shared)
-        except TimeoutError:
+        found = None
+        if not large or shared.outlook.has_reached(job_id) or (shared.onward and shared.onward.done()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WAIT_SECONDS):
+                    found = await self.run(shared.outlook.estimate(job_id, naming, now, is_spent), shared)
+        if found is None:
             if shared.onward is None:
                 shared.onward = asyncio.create_task(self.run(shared.outlook.onward(is_needless), shared))
             return no_estimate("it is still being worked out; ask again in a few seconds")

@@ -162,7 +162,7 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed):
             Job(s.name, 10**6 + n, s.name, "ada", s.queue, s.priority, s.terms(), bench.now, bench.now)
             for n, s in enumerate(specs)
         ]
-        with bench.engine.trial(bench.now) as engine:
+        with bench.engine.trial(bench.now, rng.choice([(), [job.id for job in jobs]])) as engine:
             engine.submit(jobs, bench.now)
             engine.schedule(bench.now, lambda: rng.random() < 0.02)
             admitted.extend(engine.take_changes().attempts)

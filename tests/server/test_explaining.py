@@ -5,6 +5,7 @@ import pytest
 
 from dispatcher.api.agents import Position
 from dispatcher.model import limits
+from dispatcher.scheduling import Engine
 from dispatcher.scheduling.insight.snapshots import Snapshot
 from dispatcher.server import explaining, foresight
 from tests.support.service import PATIENCE, job, refused, until
@@ -156,6 +157,33 @@ async def test_a_dry_run_is_refused_as_the_submission_is(service, monkeypatch):
             await bob.submit(spec)
         with refused(code, real.value.details()):
             await bob.PreviewJobs(jobs=[spec])
+
+
+async def test_a_large_engine_that_is_behind_is_not_copied_and_the_answers_say_so(
+    service, copies, monkeypatch
+):
+    monkeypatch.setattr(explaining.snapshots, "_SMALL", 0)
+    monkeypatch.setattr(explaining.snapshots, "_LARGE", 0)
+    api, agent, schedule = service.admin, await service.attach(), Engine.schedule
+    await running(api, agent, job("first", time_limit=1000))
+    await api.submit(job("wide", cpus=2, time_limit=1000))
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "schedule", lambda engine, *args: engine.state.undo and schedule(engine, *args))
+        await api.submit(job("unseen", time_limit=10))
+        await until(lambda: service.server.core.far_behind)
+        preview = await api.PreviewJobs(jobs=[job("long", time_limit=5000), job("short", time_limit=20)])
+        assert [(each.cluster, bool(each.reason)) for each in preview.jobs] == [("", True), ("east", False)]
+        assert ["may take the room first" in warning for warning in preview.warnings] == [True]
+        assert "busy starting jobs" in (await api.ExplainJob(job="wide")).estimate.message
+        assert not copies
+    await api.reaches("unseen", "STARTING")
+
+    async def estimated():
+        return (await api.ExplainJob(job="wide")).estimate.cluster
+
+    assert await until(estimated) == "east"
+    preview = await api.PreviewJobs(jobs=[job("short", time_limit=20)])
+    assert preview.jobs[0].reason == "NoRoom" and not preview.warnings
 
 
 async def test_a_dry_run_that_takes_too_long_says_so(service, copies, monkeypatch):

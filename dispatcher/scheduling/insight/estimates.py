@@ -44,8 +44,11 @@ class Outlook:
         self._steps = self._play(snapshot, pause)
         self._waited: set[str] = set()
 
+    def has_reached(self, job_id: str) -> bool:
+        return bool(self._sandbox and (job_id not in self._waited or job_id in self._sandbox.starts))
+
     def estimate(self, job_id: str, naming: Naming, now: float, is_spent: Pause) -> Work[Estimate]:
-        while self._sandbox is None or (job_id in self._waited and job_id not in self._sandbox.starts):
+        while not (self._sandbox and self.has_reached(job_id)):
             if self._sandbox and is_spent():
                 reach = duration_text(self._sandbox.now - now)
                 return no_estimate(

@@ -14,12 +14,18 @@ from dispatcher.scheduling.state import State
 
 MOST_JOBS = 250_000  # a copy takes as much memory as the engine
 MOST_RUNS = 25_000  # these are copied while the engine waits
+_LARGE = 20_000  # jobs
 _SMALL = 5_000  # jobs and nodes
 
 
 def is_small(state: State) -> bool:
     """Whether several copies can be made and run while a caller waits."""
     return len(state.jobs) + sum(len(site.table) for site in state.sites.values()) <= _SMALL
+
+
+def is_large(state: State) -> bool:
+    """Whether even one copy takes longer to make than a caller should wait."""
+    return len(state.jobs) > _LARGE
 
 
 def can_be_copied(state: State) -> bool:

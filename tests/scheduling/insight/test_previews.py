@@ -26,6 +26,12 @@ def in_place(desk, entries):
         return finish(previews.submitted(engine, new_jobs(desk, entries), desk.now, EVERYONE, never))
 
 
+def hurried(desk, entries):
+    jobs = new_jobs(desk, entries)
+    with desk.engine.trial(desk.now, only=[job.id for job in jobs]) as engine:
+        return finish(previews.submitted(engine, jobs, desk.now, EVERYONE, never))
+
+
 def on_a_copy(desk, entries):
     engine = Snapshot(desk.engine.state, desk.now).engine(audited=True)
     return finish(previews.submitted(engine, new_jobs(desk, entries), desk.now, EVERYONE, never))
@@ -42,6 +48,24 @@ def outcome(desk, name):
 
 def history(desk):
     return [(d.time, d.kind, d.job, d.cluster, d.reason, d.nodes, d.victims) for d in desk.rows.decisions]
+
+
+def test_on_a_settled_fleet_a_hurried_dry_run_nearly_always_says_the_same():
+    """It can differ where the new job's demand changes the order, or lets another job start."""
+    agreed = Counter()
+    for seed in range(25):
+        chance = random.Random(seed)
+        desk = Desk(*random_fleet(chance))
+        for turn in range(10):
+            desk.now += 40
+            desk.let_all_go(within=desk.now)
+            desk.step()
+            entries = [random_job(chance, f"j{turn}")]
+            [quick], [exact] = hurried(desk, entries), in_place(desk, entries)
+            agreed[exact.reason if quick == exact else "differed"] += 1
+            desk.submit(*entries)
+    assert agreed["differed"] <= agreed.total() / 50
+    assert all(agreed[reason] for reason in (None, "NoRoom", "RoomReserved", "WaitingForVictims"))
 
 
 def test_a_dry_run_matches_the_submission_that_follows_and_changes_no_later_decision():
