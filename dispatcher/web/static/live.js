@@ -99,7 +99,8 @@ async function refreshPage() {
 async function refreshPart() {
   const part = document.querySelector("[data-source]");
   const page = part && (await fetchPage(part.dataset.source).catch(() => null));
-  if (page) update(part, page.querySelector("[data-part]"));
+  const fresh = page?.querySelector("[data-part]"); // a refusal has none, nor has an answer that was cut off
+  if (fresh) update(part, fresh);
 }
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
