@@ -129,8 +129,11 @@ class Reconciler:
         attempt = assignment.attempt
         if attempt in self._settled_at_this_commit:
             return
-        self._booked.add(attempt)
-        self._unbooked.discard(attempt)
+        if assignment.run or not self._orders_complete:
+            self._booked.add(attempt)
+            self._unbooked.discard(attempt)
+        elif attempt not in self._booked:
+            self._unbooked.add(attempt)  # the dispatcher has ended it, but its pods hold room until they go
         wish = self._wishes.get(attempt)
         if wish is None:
             missing = assignment.launched and attempt not in self._view.reports

@@ -91,6 +91,16 @@ async def test_an_attempt_without_a_booking_runs_on_as_another_owners():
     assert backend.calls_for("a") == backend.calls_for("b") == ["run"]
 
 
+async def test_an_attempt_without_a_booking_keeps_its_room_while_it_is_stopped():
+    reconciler, backend = await connect(AttemptReport("a"), AttemptReport("b"), complete=False)
+    await deliver(reconciler, 10, Assignment("b", run=False), complete=True)
+    await deliver(reconciler, 11, STOP, Assignment("b", run=False))
+    assert backend.calls_for("a") == ["stop"]
+    assert backend.unbooked == {"a"}
+    await deliver(reconciler, 12, settled=("a",))
+    assert backend.unbooked == set()
+
+
 async def test_a_slow_attempt_holds_up_no_other_and_gets_only_its_newest_wish():
     reconciler, backend = await connect()
     backend.gates["a"] = asyncio.Event()
