@@ -153,7 +153,8 @@ def test_they_change_no_decision_verdict_or_reason(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed):
+@pytest.mark.parametrize("hurried", [False, True])
+def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, hurried):
     rng, admitted = random.Random(seed), []
 
     def try_some(bench):
@@ -162,7 +163,7 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed):
             Job(s.name, 10**6 + n, s.name, "ada", s.queue, s.priority, s.terms(), bench.now, bench.now)
             for n, s in enumerate(specs)
         ]
-        with bench.engine.trial(bench.now, rng.choice([(), [job.id for job in jobs]])) as engine:
+        with bench.engine.trial(bench.now, [job.id for job in jobs] if hurried else ()) as engine:
             engine.submit(jobs, bench.now)
             engine.schedule(bench.now, lambda: rng.random() < 0.02)
             admitted.extend(engine.take_changes().attempts)

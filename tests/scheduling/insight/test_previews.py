@@ -21,14 +21,9 @@ def new_jobs(desk, entries):
     ]
 
 
-def in_place(desk, entries):
-    with desk.engine.trial(desk.now) as engine:
-        return finish(previews.submitted(engine, new_jobs(desk, entries), desk.now, EVERYONE, never))
-
-
-def hurried(desk, entries):
+def in_place(desk, entries, *, hurried=False):
     jobs = new_jobs(desk, entries)
-    with desk.engine.trial(desk.now, only=[job.id for job in jobs]) as engine:
+    with desk.engine.trial(desk.now, [job.id for job in jobs] if hurried else ()) as engine:
         return finish(previews.submitted(engine, jobs, desk.now, EVERYONE, never))
 
 
@@ -61,7 +56,7 @@ def test_on_a_settled_fleet_a_hurried_dry_run_nearly_always_says_the_same():
             desk.let_all_go(within=desk.now)
             desk.step()
             entries = [random_job(chance, f"j{turn}")]
-            [quick], [exact] = hurried(desk, entries), in_place(desk, entries)
+            [quick], [exact] = in_place(desk, entries, hurried=True), in_place(desk, entries)
             agreed[exact.reason if quick == exact else "differed"] += 1
             desk.submit(*entries)
     assert agreed["differed"] <= agreed.total() / 50
