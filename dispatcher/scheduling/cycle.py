@@ -10,7 +10,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 
 from dispatcher.model.states import Reason
 from dispatcher.scheduling import claims, free_room, growth, judging, lifecycle, preemption
@@ -23,7 +24,7 @@ from dispatcher.scheduling.reservations import Reservations
 from dispatcher.scheduling.sieve import Sieve
 from dispatcher.scheduling.sites import Run
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.turns import Turns
+from dispatcher.scheduling.turns import FewTurns, Turns
 from dispatcher.scheduling.waiting import Group
 
 Pause = Callable[[], bool]
@@ -49,6 +50,14 @@ class Cycle:
         self._paused: _Walk | None = None
         self._outdated = False  # since this walk began, something happened that could help a passed job
         self._started: set[Run] = set()
+
+    def for_trial(self, only: Collection[str]) -> Cycle:
+        state = self._state
+        if not only:
+            return Cycle(state, self.ration.for_trial())
+        # Listed now, since the trial's own walks replace the reservations.
+        reservers = [each.job for each in state.reservations.standing.values()] if state.reservations else []
+        return Cycle(state, self.ration.unspent(), partial(FewTurns, job_ids=only, reservers=reservers))
 
     def notice_event(self) -> None:
         self._outdated = True

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Kind
@@ -25,7 +25,6 @@ from dispatcher.scheduling.nodes import NodeRoom
 from dispatcher.scheduling.ration import Ration
 from dispatcher.scheduling.reasons import explain
 from dispatcher.scheduling.state import State
-from dispatcher.scheduling.turns import FewTurns
 from dispatcher.scheduling.undo import Undo
 from dispatcher.scheduling.validation import validate
 from dispatcher.scheduling.waiting import Group
@@ -190,15 +189,8 @@ class Engine:
         With `only`, the ids of what will be submitted, unlike jobs get no turn. Those that reserved still do.
         """
         state, real = self.state, self._cycle
-        if only:
-            reservers = (
-                [each.job for each in state.reservations.standing.values()] if state.reservations else []
-            )
-            cycle = Cycle(state, real.ration.unspent(), partial(FewTurns, job_ids=only, reservers=reservers))
-        else:
-            cycle = Cycle(state, real.ration.for_trial())
         undo = state.undo = Undo(state)
-        state.now, self._cycle = now, cycle
+        state.now, self._cycle = now, real.for_trial(only)
         try:
             yield self
         finally:

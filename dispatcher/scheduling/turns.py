@@ -68,11 +68,15 @@ class FewTurns(Turns):
     def __init__(self, state: State, job_ids: Iterable[str], reservers: Iterable[Job]) -> None:
         super().__init__(state)
         self._only_reserves: dict[Queue, dict[Group, bool]] = {}
-        for jobs, only_reserves in (reservers, True), (map(state.jobs.__getitem__, job_ids), False):
-            for job in jobs:
-                if job.state is JobState.PENDING and job.reason is None:
-                    group = state.waiting.group_of(job)
-                    self._only_reserves.setdefault(group.queue, {})[group] = only_reserves
+        for job in reservers:
+            self._add(job, only_reserves=True)
+        for job_id in job_ids:  # last, so that a reserver's group is tried if one of these has joined it
+            self._add(state.jobs[job_id], only_reserves=False)
+
+    def _add(self, job: Job, *, only_reserves: bool) -> None:
+        if job.state is JobState.PENDING and job.reason is None:
+            group = self._state.waiting.group_of(job)
+            self._only_reserves.setdefault(group.queue, {})[group] = only_reserves
 
     def _next_in(self, leaf: Queue, reached: Place | None, sieve: Sieve | None) -> tuple[Group, bool] | None:
         turns = self._only_reserves.get(leaf, {}).items()

@@ -43,8 +43,8 @@ from dispatcher.store.jobs import jobs_by_id, jobs_in, pruned
 
 _FIRST_TURN_SECONDS = 0.2
 _CYCLE_WAIT_SECONDS = 0.1
-_ON_THE_LOOP_SECONDS = 0.15  # a dry run that needs longer goes to a copy,
-_MOST_JOBS_ON_THE_LOOP = 1_000  # and so does a large one
+_ON_THE_LOOP_SECONDS = 0.15  # a dry run that needs longer is hurried or goes to a copy
+_MOST_JOBS_ON_THE_LOOP = 1_000  # more go to a copy
 _ON_A_COPY_SECONDS = 20
 _SLICE_SECONDS = 0.02
 _HURRIED = (

@@ -99,7 +99,7 @@ async function refreshPage() {
 async function refreshPart() {
   const part = document.querySelector("[data-source]");
   const page = part && (await fetchPage(part.dataset.source).catch(() => null));
-  const fresh = page?.querySelector("[data-part]"); // a refusal has none, nor has an answer that was cut off
+  const fresh = page?.querySelector("[data-part]"); // a proxy's page has none, nor has one that was cut off
   if (fresh) update(part, fresh);
 }
 
