@@ -11,10 +11,10 @@ from statistics import fmean, median
 from benchmarks import kube_scheduler, workload
 from benchmarks.driven import Driven
 from benchmarks.figures import Figure, check
-from dispatcher.model.decisions import Kind
+from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.resources import CPU, GPU, Resources
 from dispatcher.model.specs import JobSpec, PodSet
-from dispatcher.server.garbage import building_to_last
+from dispatcher.server.runtime.gc_tuning import building_to_last
 
 NODES, PODS = 1_000, 3_000
 ROUNDS = 3
@@ -76,7 +76,7 @@ def after_an_ending(waiting: int) -> tuple[float, float]:
     for _ in range(ENDINGS):
         seconds, changes = driven.cycle(end=[chance.choice(list(driven.live.values()))])
         times.append(seconds)
-        started += sum(decision.kind is Kind.ADMIT for decision in changes.decisions)
+        started += sum(decision.kind is DecisionKind.ADMIT for decision in changes.decisions)
         driven.settle()
     check(started >= ENDINGS / 4, "waiting jobs took the room")
     check(len(driven.engine.state.jobs) - len(driven.live) > 0.9 * waiting, f"{waiting:,} jobs waited")

@@ -12,7 +12,7 @@ from benchmarks.service import Service, batches
 from benchmarks.service_agents import Clusters
 from benchmarks.service_lifecycles import run_to_the_end
 from dispatcher.model.specs import JobSpec
-from dispatcher.store.tables import metadata
+from dispatcher.store.schema.tables import metadata
 
 PROJECTS = 200
 _REAL_FINISHED = 1_000

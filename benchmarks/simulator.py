@@ -13,7 +13,7 @@ from dispatcher.formats.scenario import Scenario, ScenarioJob
 from dispatcher.model.fleet import ClusterSpec, Fleet
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import JobState
-from dispatcher.server.garbage import building_to_last
+from dispatcher.server.runtime.gc_tuning import building_to_last
 from dispatcher.simulation.run import Simulation
 
 CLUSTERS, NODES, QUEUES, JOBS = 4, 1_000, 10, 5_000

@@ -17,8 +17,8 @@ from benchmarks import workload
 from benchmarks.figures import Figure, check
 from benchmarks.service import Service, batches, serving
 from dispatcher.client import JobSpec, JobState, PodSet
-from dispatcher.store import tables
-from dispatcher.store.database import open_database
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.schema import tables
 from examples.stage import staged
 
 STARTS = 20

@@ -1,8 +1,8 @@
-"""Alembic runs this inside the transaction that `dispatcher.store.database` gives it."""
+"""Alembic runs this inside the transaction that `dispatcher.store.connection.database` gives it."""
 
 from alembic import context
 
-from dispatcher.store.tables import metadata
+from dispatcher.store.schema.tables import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

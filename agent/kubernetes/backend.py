@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from agent.backend import Backend, Memory
-from agent.kubernetes import marks
-from agent.kubernetes.attempt import Attempt
-from agent.kubernetes.client import ApiError, Unavailable, connect
-from agent.kubernetes.cluster import Cluster, Listeners
-from agent.kubernetes.facts import Facts
-from agent.kubernetes.ledger import Ledger
-from agent.kubernetes.logs import AttemptLogs, KubernetesLogs
-from agent.kubernetes.pods import LivePod
-from agent.kubernetes.records import Records
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.client import ApiError, Unavailable, connect
+from agent.kubernetes.attempts.attempt import Attempt
+from agent.kubernetes.cache.cluster import Cluster, Listeners
+from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.logs.pod_logs import AttemptLogs, KubernetesLogs
+from agent.kubernetes.records.config_maps import Records
+from agent.kubernetes.records.facts import Facts
+from agent.kubernetes.records.ledger import Ledger
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -111,7 +111,7 @@ class KubernetesBackend(Backend):
         self._attempt(attempt).stop()
 
     async def forget(self, attempt: str) -> None:
-        if known := self._attempts.pop(marks.token(attempt), None):
+        if known := self._attempts.pop(labels.token(attempt), None):
             self._leave_nodes(known)
             await known.close()
         await self._records.delete(attempt)
@@ -119,7 +119,7 @@ class KubernetesBackend(Backend):
     def set_unbooked(self, attempts: Set[str]) -> None:
         changed, self._unbooked = self._unbooked ^ attempts, attempts
         for attempt in changed:
-            self._cluster.recount(marks.token(attempt))
+            self._cluster.recount(labels.token(attempt))
 
     def booked_for(self, pod: LivePod) -> Resources:
         attempt = self._attempts.get(pod.attempt)
@@ -155,10 +155,10 @@ class KubernetesBackend(Backend):
         self._cleanup.callback(asyncio.create_task(beat()).cancel)
 
     def _attempt(self, attempt: str) -> Attempt:
-        return self._attempts.get(marks.token(attempt)) or self._take_up(attempt, Facts())
+        return self._attempts.get(labels.token(attempt)) or self._take_up(attempt, Facts())
 
     def _logs_of(self, attempt: str) -> AttemptLogs | None:
-        known = self._attempts.get(marks.token(attempt))
+        known = self._attempts.get(labels.token(attempt))
         return known.logs if known else None
 
     def _take_up(self, id: str, facts: Facts) -> Attempt:

@@ -7,7 +7,7 @@ from functools import cache
 
 from dispatcher.api.v1 import audit_pb2 as pb
 from dispatcher.api.values import amounts_to_proto, read_code, read_map, read_time, time_to_proto
-from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
 
 
 def decisions_to_proto(decisions: Sequence[Decision]) -> Iterator[pb.Decision]:
@@ -41,7 +41,7 @@ def _decision_to_proto(decision: Decision, candidates: Iterable[pb.Candidate]) -
 def decision_from_proto(decision: pb.Decision) -> Decision:
     return Decision(
         time=read_time(decision, "time", 0),
-        kind=read_code(Kind, decision.kind),
+        kind=read_code(DecisionKind, decision.kind),
         actor=decision.actor,
         job=decision.job or None,
         attempt=decision.attempt or None,

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from dispatcher.cli import INTERRUPTED
-from dispatcher.cli.output import Exit, note
+from dispatcher.cli.terminal.output import Exit, note
 from dispatcher.model.errors import Invalid, Refusal
 
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
@@ -28,10 +28,10 @@ _SECTIONS = {
         "why": "why",
         "logs": "logs",
         "wait": "jobs",
-        "cancel": "changes",
-        "hold": "changes",
-        "release": "changes",
-        "set-priority": "changes",
+        "cancel": "job_control",
+        "hold": "job_control",
+        "release": "job_control",
+        "set-priority": "job_control",
         "audit": "audit",
         "usage": "usage",
     },
@@ -110,7 +110,7 @@ def root() -> None:
 
 
 def _load(name: str) -> click.Command:
-    module = importlib.import_module(f"dispatcher.cli.{_MODULES[name]}")
+    module = importlib.import_module(f"dispatcher.cli.commands.{_MODULES[name]}")
     command: click.Command = getattr(module, name.replace("-", "_"))
     return command
 

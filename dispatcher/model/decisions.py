@@ -11,7 +11,7 @@ from dispatcher.model.resources import Amounts
 SYSTEM = "dispatcher"  # the actor of what nobody asked for
 
 
-class Kind(StrEnum):
+class DecisionKind(StrEnum):
     ADMIT = "admit"  # room was booked; with victims, the job starts when they are gone
     WITHDRAW = "withdraw"  # a claim was given up before it started
     EVICT = "evict"
@@ -82,7 +82,7 @@ class Victim:
 @dataclass(frozen=True, slots=True)
 class Decision:
     time: float
-    kind: Kind
+    kind: DecisionKind
     actor: str = SYSTEM  # for an admission, the user who submitted the job
     job: str | None = None
     attempt: str | None = None

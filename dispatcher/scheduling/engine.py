@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 from dispatcher.model.changes import Changes, Stored
-from dispatcher.model.decisions import Kind
+from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
@@ -19,15 +19,16 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
-from dispatcher.scheduling import fleet, lifecycle, vetting
-from dispatcher.scheduling.cycle import Cycle
-from dispatcher.scheduling.nodes import NodeRoom
-from dispatcher.scheduling.ration import Ration
-from dispatcher.scheduling.reasons import explain
-from dispatcher.scheduling.state import State
-from dispatcher.scheduling.undo import Undo
-from dispatcher.scheduling.validation import validate
-from dispatcher.scheduling.waiting import Group
+from dispatcher.scheduling.cycle.scheduling_cycle import Cycle
+from dispatcher.scheduling.pending.job_groups import Group
+from dispatcher.scheduling.placement.node_table import NodeRoom
+from dispatcher.scheduling.preemption.search_budget import Ration
+from dispatcher.scheduling.quota import submit_limits
+from dispatcher.scheduling.state import fleet_events, lifecycle
+from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.invariants import validate
+from dispatcher.scheduling.state.undo_log import Undo
+from dispatcher.scheduling.state.wait_reasons import explain
 
 
 class Engine:
@@ -52,13 +53,13 @@ class Engine:
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
             state.tree.put([default])
-        fleet.await_clusters(state, now + await_clusters_for)
+        fleet_events.await_clusters(state, now + await_clusters_for)
 
     # Jobs
 
     def vet(self, spec: JobSpec) -> JobSpec:
         """Holds the spec to its queue's limits. One with no time limit gets the longest allowed."""
-        return vetting.vet(self.state.tree, spec)
+        return submit_limits.vet(self.state.tree, spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
@@ -79,7 +80,7 @@ class Engine:
                 lifecycle.withdraw(state, claim, f"held by {actor}", actor)
             state.dequeue(job)
             job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
-            state.audit(Kind.HOLD, job, actor=actor)
+            state.audit(DecisionKind.HOLD, job, actor=actor)
 
     def release(self, job_id: str, actor: str, now: float) -> None:
         state, job = self._event(now), self._live(job_id)
@@ -87,14 +88,14 @@ class Engine:
             # Time spent held is no wait: it would entitle the job to evict old work at once.
             job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", now, None
             state.enqueue(job)
-            state.audit(Kind.RELEASE, job, actor=actor)
+            state.audit(DecisionKind.RELEASE, job, actor=actor)
 
     def set_priority(self, job_id: str, priority: int, actor: str, now: float) -> None:
         state, job = self._event(now), self._live(job_id)
-        vetting.check_priority(state.tree[job.queue], priority)
+        submit_limits.check_priority(state.tree[job.queue], priority)
         if priority == job.priority:
             return
-        state.audit(Kind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
+        state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
         if run := state.run_of.get(job_id):
             job.priority = priority
             state.changes.jobs[job_id] = job
@@ -107,23 +108,23 @@ class Engine:
     # The fleet
 
     def apply(self, entries: Fleet, actor: str, now: float) -> None:
-        fleet.apply(self._event(now), entries, actor)
+        fleet_events.apply(self._event(now), entries, actor)
 
     def delete_queue(self, name: str, actor: str, now: float) -> None:
-        fleet.delete_queue(self._event(now), name, actor)
+        fleet_events.delete_queue(self._event(now), name, actor)
 
     def delete_cluster(self, name: str, actor: str, now: float) -> None:
-        fleet.delete_cluster(self._event(now), name, actor)
+        fleet_events.delete_cluster(self._event(now), name, actor)
 
     def cordon(self, cluster: str, actor: str, now: float) -> None:
-        fleet.cordon(self._event(now), cluster, actor)
+        fleet_events.cordon(self._event(now), cluster, actor)
 
     def uncordon(self, cluster: str, actor: str, now: float) -> None:
-        fleet.uncordon(self._event(now), cluster, actor)
+        fleet_events.uncordon(self._event(now), cluster, actor)
 
     def drain(self, cluster: str, deadline: float | None, actor: str, now: float) -> None:
         """Cordons the cluster and, `deadline` seconds from now, requeues what is still there."""
-        fleet.drain(self._event(now), cluster, deadline, actor)
+        fleet_events.drain(self._event(now), cluster, deadline, actor)
 
     # Agents
 
@@ -136,16 +137,16 @@ class Engine:
         offers: frozenset[str] | None = None,
     ) -> None:
         """Registers the cluster if it is new. Report its attempts before the next `schedule`."""
-        fleet.connect(self._event(now), cluster, list(nodes), backend, offers)
+        fleet_events.connect(self._event(now), cluster, list(nodes), backend, offers)
 
     def update_nodes(self, cluster: str, changed: Iterable[Node], removed: Iterable[str], now: float) -> None:
-        fleet.update_nodes(self._event(now), cluster, list(changed), set(removed))
+        fleet_events.update_nodes(self._event(now), cluster, list(changed), set(removed))
 
     def set_offers(self, cluster: str, offers: frozenset[str] | None, now: float) -> None:
-        fleet.set_offers(self._event(now), cluster, offers)
+        fleet_events.set_offers(self._event(now), cluster, offers)
 
     def disconnect(self, cluster: str, now: float) -> None:
-        fleet.disconnect(self._event(now), cluster)
+        fleet_events.disconnect(self._event(now), cluster)
 
     def report(self, cluster: str, report: AttemptReport, now: float) -> None:
         run = self.state.runs.get(report.attempt)
@@ -157,7 +158,7 @@ class Engine:
     def schedule(self, now: float, pause: Callable[[], bool] | None = None) -> bool:
         """False if `pause` cut it short: call it again soon."""
         self.state.now = now
-        if not self.state.undo and fleet.fire_deadlines(self.state):
+        if not self.state.undo and fleet_events.fire_deadlines(self.state):
             self._cycle.notice_event()
         return self._cycle.run(pause or (lambda: False))
 
@@ -168,7 +169,7 @@ class Engine:
             state.run_timers.next(),
             state.job_timers.next(),
             self._cycle.ration.wakeup,
-            *fleet.deadlines(state),
+            *fleet_events.deadlines(state),
         ]
         return min((time for time in times if time is not None and time < math.inf), default=None)
 

@@ -1,6 +1,5 @@
 """The dispatcher as a service: the loop around the engine, its gRPC services, and access to them."""
 
-from dispatcher.server.config import ServerConfig
 from dispatcher.server.offline import (
     create_token_offline,
     list_tokens_offline,
@@ -8,6 +7,7 @@ from dispatcher.server.offline import (
     recover_offline,
     revoke_token_offline,
 )
+from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.server.server import Server
 
 __all__ = [

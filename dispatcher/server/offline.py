@@ -13,12 +13,12 @@ from sqlalchemy.exc import DBAPIError
 from dispatcher.api.views import Scope
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Recovery
-from dispatcher.server.home import default_database
-from dispatcher.server.recovery import recover
-from dispatcher.server.tokens import new_token
-from dispatcher.store.database import Database, describe_failure, open_database
-from dispatcher.store.lease import Deposed, Lease, leaseless_transaction
-from dispatcher.store.tokens import Token, add_token, list_tokens, remove_token
+from dispatcher.server.auth.home import default_database
+from dispatcher.server.auth.tokens import new_token
+from dispatcher.server.leader.recovery import recover
+from dispatcher.store.connection.database import Database, describe_failure, open_database
+from dispatcher.store.queries.lease import Deposed, Lease, leaseless_transaction
+from dispatcher.store.queries.tokens import Token, add_token, list_tokens, remove_token
 
 _ACTOR = "(offline)"  # no token can have this name
 

@@ -29,17 +29,19 @@ from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
-from dispatcher.server.access import CALLS, OPEN_CALLS
-from dispatcher.server.agents import Agents
-from dispatcher.server.calls import Gate
-from dispatcher.server.clock import Clock
-from dispatcher.server.config import ServerConfig
-from dispatcher.server.core import Core
-from dispatcher.server.explaining import Explainer
-from dispatcher.server.home import ADMIN, default_database, ensure_home_token
-from dispatcher.server.journal import log_decisions
-from dispatcher.server.logs import Logs
-from dispatcher.server.retention import keep_pruning
+from dispatcher.server.agents.registry import Agents
+from dispatcher.server.auth.access import CALLS, OPEN_CALLS
+from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
+from dispatcher.server.auth.tokens import Tokens
+from dispatcher.server.explain.explainer import Explainer
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.journal import log_decisions
+from dispatcher.server.leader.retention import keep_pruning
+from dispatcher.server.leader.storage import Storage
+from dispatcher.server.logs.job_logs import Logs
+from dispatcher.server.rpc.interceptor import Gate
+from dispatcher.server.runtime.clock import Clock
+from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
@@ -49,10 +51,8 @@ from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
 from dispatcher.server.services.tokens import TokenService
-from dispatcher.server.storage import Storage
-from dispatcher.server.tokens import Tokens
-from dispatcher.store.database import InUse, describe_failure, open_database
-from dispatcher.store.lease import Deposed
+from dispatcher.store.connection.database import InUse, describe_failure, open_database
+from dispatcher.store.queries.lease import Deposed
 
 log = logging.getLogger(__name__)
 

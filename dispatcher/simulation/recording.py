@@ -19,7 +19,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
-from dispatcher.scheduling.sites import Site
+from dispatcher.scheduling.cache.cluster_info import Site
 from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events, replay_of
 
 _DIGITS = 3  # of a time

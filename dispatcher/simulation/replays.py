@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from dispatcher.formats.scenario import Action, ScenarioEvent
-from dispatcher.model.decisions import Kind
+from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import JobState, Outcome
 
@@ -15,17 +15,17 @@ from dispatcher.model.states import JobState, Outcome
 _CUT_SHORT = (Outcome.PREEMPTED, Outcome.LOST, Outcome.REFUSED)
 
 _ACTIONS = {
-    Kind.CONNECT: [Action.RECONNECT],
-    Kind.DISCONNECT: [Action.DISCONNECT],
-    Kind.CORDON: [Action.CORDON],
-    Kind.DRAIN: [Action.CORDON],
-    Kind.UNCORDON: [Action.UNCORDON],
-    Kind.DELETE: [Action.DISCONNECT, Action.UNCORDON],
+    DecisionKind.CONNECT: [Action.RECONNECT],
+    DecisionKind.DISCONNECT: [Action.DISCONNECT],
+    DecisionKind.CORDON: [Action.CORDON],
+    DecisionKind.DRAIN: [Action.CORDON],
+    DecisionKind.UNCORDON: [Action.UNCORDON],
+    DecisionKind.DELETE: [Action.DISCONNECT, Action.UNCORDON],
 }
 _UNDOES = {Action.RECONNECT: Action.DISCONNECT, Action.UNCORDON: Action.CORDON}
 CLUSTER_CHANGES = tuple(_ACTIONS)
 
-ClusterChange = tuple[float, str, Kind]
+ClusterChange = tuple[float, str, DecisionKind]
 
 
 class Replay(NamedTuple):

@@ -13,11 +13,13 @@ from dispatcher.model.changes import Changes
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
-from dispatcher.store import audit, bulk, rows, tables
-from dispatcher.store.codecs import to_json
-from dispatcher.store.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
-from dispatcher.store.doubts import Doubt, confirm_attempts, write_doubts
-from dispatcher.store.keys import SubmissionKey, add_keys
+from dispatcher.store.connection import bulk
+from dispatcher.store.queries import audit
+from dispatcher.store.queries.restore_checks import Doubt, confirm_attempts, write_doubts
+from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
+from dispatcher.store.schema import rows, tables
+from dispatcher.store.schema.codecs import to_json
+from dispatcher.store.schema.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
 
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitted_at")
 

@@ -10,8 +10,8 @@ from aiohttp.typedefs import Handler
 
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
-from dispatcher.server.access import Caller, admit
-from dispatcher.store.tokens import Token
+from dispatcher.server.auth.access import Caller, admit
+from dispatcher.store.queries.tokens import Token
 from dispatcher.web.passes import SESSION_SECONDS, make_pass, token_of_pass
 from dispatcher.web.rendering import render
 from dispatcher.web.visits import SERVER, Visit

@@ -13,11 +13,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dispatcher.model.changes import Changes
-from dispatcher.model.decisions import Kind
+from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
-from dispatcher.server.core import Core
+from dispatcher.server.leader.commit_loop import Core
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -96,13 +96,13 @@ class Metrics:
 
     def _count(self, changes: Changes) -> None:
         for decision in changes.decisions:
-            if decision.kind is Kind.ADMIT:
+            if decision.kind is DecisionKind.ADMIT:
                 job = changes.jobs[decision.job or ""]
                 self._admissions.labels(job.queue).inc()
                 self._waits.labels(job.queue).observe(max(0, decision.time - job.waiting_since))
-            elif decision.kind is Kind.EVICT:
+            elif decision.kind is DecisionKind.EVICT:
                 self._evictions.labels(decision.queue, decision.reason).inc()
-            elif decision.kind is Kind.END:
+            elif decision.kind is DecisionKind.END:
                 self._endings.labels(decision.queue, changes.jobs[decision.job or ""].state).inc()
         self._follow_queues()
 

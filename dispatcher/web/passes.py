@@ -14,7 +14,7 @@ import re
 from dispatcher.api.addresses import TOKEN_FILE
 from dispatcher.api.errors import Unauthenticated
 from dispatcher.server import Server
-from dispatcher.store.tokens import Token
+from dispatcher.store.queries.tokens import Token
 
 LINK_SECONDS = 86_400
 SESSION_SECONDS = 30 * 86_400  # from the last page that was shown

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dispatcher.model.fleet import ClusterStatus
 from dispatcher.model.wording import counted
-from dispatcher.scheduling.nodes import NodeRoom
+from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.web.ordering import shown_resources
 
 _PITCH = 10  # of the map's squares, in its own units

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from aiohttp import hdrs, web
 
 from dispatcher.api.errors import Forbidden, Unauthenticated
-from dispatcher.store.tokens import Token
+from dispatcher.store.queries.tokens import Token
 from dispatcher.web.guard import admitted, end_session, start_session, status_of
 from dispatcher.web.passes import token_of_pass
 from dispatcher.web.rendering import render

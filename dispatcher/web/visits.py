@@ -13,7 +13,7 @@ from aiohttp import web
 from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.server import Server
-from dispatcher.server.access import Caller
+from dispatcher.server.auth.access import Caller
 from dispatcher.web.history import History
 from dispatcher.web.rendering import render
 

@@ -16,7 +16,7 @@ from dispatcher.model.states import Outcome, Reason
 from dispatcher.simulation import recording
 from dispatcher.simulation.run import Simulation
 from dispatcher.simulation.summary import wait_of
-from dispatcher.store import history
+from dispatcher.store.queries import history
 from tests.support.past import HOUR, hour
 from tests.support.postgres import only_on
 from tests.support.scenarios import cluster, job, nodes, pods

@@ -6,8 +6,8 @@ from dispatcher.api.errors import Forbidden
 from dispatcher.client import Scope
 from dispatcher.model.errors import Invalid
 from dispatcher.model.states import Outcome, Reason
-from dispatcher.store import history
-from dispatcher.store.retention import prune
+from dispatcher.store.queries import history
+from dispatcher.store.queries.retention import prune
 from tests.support.past import HOUR, hour
 from tests.support.postgres import only_on
 from tests.support.scenarios import cluster, job, nodes, pods

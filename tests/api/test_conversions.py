@@ -8,7 +8,7 @@ from dispatcher.api import audit, fleet, jobs, nodes, specs, tokens
 from dispatcher.api.v1 import fleet_pb2, types_pb2
 from dispatcher.api.values import read_each
 from dispatcher.api.views import AttemptSummary, JobResult, JobSummary, PodSummary, Scope, TokenSummary
-from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
@@ -77,7 +77,7 @@ CLUSTER = ClusterSpec("east", cost=0, start_timeout=5)
 FLEET = Fleet((CLUSTER,), (QUEUE,), {"high": 9}, usage_half_life=7)
 DECISION = Decision(
     1_800_000_000.123456,
-    Kind.ADMIT,
+    DecisionKind.ADMIT,
     actor="ann",
     job="j",
     attempt="a",
@@ -117,7 +117,7 @@ def decision_to_proto(decision):
             fleet.cluster_status_from_proto,
         ),
         (DECISION, decision_to_proto, audit.decision_from_proto),
-        (Decision(0, Kind.APPLY), decision_to_proto, audit.decision_from_proto),
+        (Decision(0, DecisionKind.APPLY), decision_to_proto, audit.decision_from_proto),
         *((replace(JOB, state=state), jobs.job_to_proto, jobs.job_from_proto) for state in JobState),
         (replace(JOB, reason=None, cluster=None, finished_at=None), jobs.job_to_proto, jobs.job_from_proto),
         (JobResult("n", JOB), jobs.result_to_proto, jobs.result_from_proto),

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from dispatcher.cli import completion
+from dispatcher.cli.arguments import completion
 from tests.support.live import PATIENCE, closed_address
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.cli.output import table, time_json
+from dispatcher.cli.terminal.output import table, time_json
 from dispatcher.model.wording import duration_text
 
 

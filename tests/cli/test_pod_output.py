@@ -3,7 +3,7 @@ import io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.cli.pod_output import PodOutput
+from dispatcher.cli.terminal.pod_output import PodOutput
 from dispatcher.model.logs import LogChunk
 
 

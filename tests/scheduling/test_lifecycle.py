@@ -8,8 +8,8 @@ from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome, Reason
-from dispatcher.scheduling.deadlines import STOPPING_MARGIN
-from dispatcher.scheduling.lifecycle import MOST_TEMPORARY_REFUSALS
+from dispatcher.scheduling.cache.deadlines import STOPPING_MARGIN
+from dispatcher.scheduling.state.lifecycle import MOST_TEMPORARY_REFUSALS
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
 

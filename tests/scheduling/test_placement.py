@@ -7,10 +7,10 @@ import pytest
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Gang, GangSet, Shape
-from dispatcher.scheduling import placement, search
-from dispatcher.scheduling.nodes import NodeTable
-from dispatcher.scheduling.packing import Packer
-from dispatcher.scheduling.placement import Layout, Placement
+from dispatcher.scheduling.placement import backtracking
+from dispatcher.scheduling.placement.gang_placer import Layout, Placement
+from dispatcher.scheduling.placement.node_scoring import Packer
+from dispatcher.scheduling.placement.node_table import NodeTable
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
 
@@ -165,7 +165,7 @@ def fits_by_trying_everything(rooms, sets):
 def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets(monkeypatch):
     searches = []
     monkeypatch.setattr(
-        placement, "search", lambda *args: searches.append(search.search(*args)) or searches[-1]
+        gang_placer, "search", lambda *args: searches.append(backtracking.search(*args)) or searches[-1]
     )
     for seed in range(120):
         rng = random.Random(seed)
@@ -179,11 +179,11 @@ def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets
             if expected:
                 assert (layout.amounts(found) <= table.room).all()
                 assert sum(part.pods.sum() for part in found.parts) == sum(count for *_, count in sets)
-    assert {type(outcome) for outcome in searches} == {list, search.Miss}, "the search was never needed"
+    assert {type(outcome) for outcome in searches} == {list, backtracking.Miss}, "the search was never needed"
 
 
 def test_a_search_that_reaches_its_bound_says_not_now_and_blocks_nobody(monkeypatch):
-    monkeypatch.setattr(search, "MOST_STEPS", 0)
+    monkeypatch.setattr(backtracking, "MOST_STEPS", 0)
     jobs = [job("knot", pods("a", 2, cpu=7), pods("b", 1, cpu=4)), job("after", pods(count=2, cpu=10))]
     played = Played([cluster("c", nodes(count=2, cpu=10))], jobs)
     assert (played.jobs["knot"].reason, played.start("after")) == ("NoRoom", 0)

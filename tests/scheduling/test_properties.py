@@ -16,8 +16,9 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
-from dispatcher.scheduling import Engine, cycle
-from dispatcher.scheduling.validation import Inconsistent
+from dispatcher.scheduling import Engine
+from dispatcher.scheduling.cycle import scheduling_cycle
+from dispatcher.scheduling.state.invariants import Inconsistent
 from tests.support.engine import Bench, Rows
 from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
 
@@ -262,7 +263,7 @@ def needless_victims(state, claimant, plan):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_rules_hold_after_every_event(seed, monkeypatch):
-    admit, walk, walks = cycle.admit, cycle.Cycle._walk, []
+    admit, walk, walks = scheduling_cycle.admit, scheduling_cycle.Cycle._walk, []
 
     def checked_admit(state, claimant, choice):
         plan = choice.plan
@@ -274,8 +275,8 @@ def test_the_rules_hold_after_every_event(seed, monkeypatch):
         assert walks[-1] or not list(needless_victims(state, claimant, plan))
         return admit(state, claimant, choice)
 
-    monkeypatch.setattr(cycle, "admit", checked_admit)
-    monkeypatch.setattr(cycle.Cycle, "_walk", lambda *args: walks.append(args[1]) or walk(*args))
+    monkeypatch.setattr(scheduling_cycle, "admit", checked_admit)
+    monkeypatch.setattr(scheduling_cycle.Cycle, "_walk", lambda *args: walks.append(args[1]) or walk(*args))
     world = World(seed)
     for _ in range(50):
         world.step()

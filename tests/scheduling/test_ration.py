@@ -2,8 +2,8 @@
 
 import pytest
 
-from dispatcher.scheduling import preemption
-from dispatcher.scheduling.ration import MOST_FAILURES, REST
+from dispatcher.scheduling.actions import preempt
+from dispatcher.scheduling.preemption.search_budget import MOST_FAILURES, REST
 from tests.support.engine import Bench
 from tests.support.scenarios import cluster, job, nodes, pods
 
@@ -12,13 +12,13 @@ HOPELESS = 5 * MOST_FAILURES
 
 @pytest.fixture
 def searches(monkeypatch):
-    made, choose = [], preemption.choose
+    made, choose = [], preempt.choose
 
     def noted(state, claimant, *rest):
         made.append(claimant.name)
         return choose(state, claimant, *rest)
 
-    monkeypatch.setattr(preemption, "choose", noted)
+    monkeypatch.setattr(preempt, "choose", noted)
     return made
 
 

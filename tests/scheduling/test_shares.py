@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.scheduling.shares import Claimant, Division
+from dispatcher.scheduling.quota.fair_share import Claimant, Division
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 

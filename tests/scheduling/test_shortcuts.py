@@ -18,10 +18,12 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
-from dispatcher.scheduling import clearing, cycle, free_room, judging, preemption, ration
-from dispatcher.scheduling.kinds import Kinds
-from dispatcher.scheduling.prey import Prey
-from dispatcher.scheduling.shares import Division
+from dispatcher.scheduling.actions import allocate, preempt, refresh_feasibility
+from dispatcher.scheduling.cycle import scheduling_cycle
+from dispatcher.scheduling.pending.gang_classes import Kinds
+from dispatcher.scheduling.preemption import search_budget, victim_selection
+from dispatcher.scheduling.preemption.policy import Prey
+from dispatcher.scheduling.quota.fair_share import Division
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
@@ -32,27 +34,27 @@ LEAVES = ["x", "y", "z", "w", "default"]
 @contextmanager
 def every_shortcut():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cycle, "SIEVE_ABOVE", 0)
-        patch.setattr(free_room, "SCAN_ABOVE", 0)
-        patch.setattr(judging, "_SPARE_SHAPES", 0)
-        patch.setattr(clearing, "MOST_COMPARED", math.inf)
-        patch.setattr(ration, "MOST_FAILURES", math.inf)
+        patch.setattr(scheduling_cycle, "SIEVE_ABOVE", 0)
+        patch.setattr(allocate, "SCAN_ABOVE", 0)
+        patch.setattr(refresh_feasibility, "_SPARE_SHAPES", 0)
+        patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
+        patch.setattr(search_budget, "MOST_FAILURES", math.inf)
         yield
 
 
 @contextmanager
 def no_shortcut():
     def every_node(site, holders, held, *problem):
-        return ((clearing._UNKNOWN, node) for node in np.unique(held.nodes).tolist())
+        return ((victim_selection._UNKNOWN, node) for node in np.unique(held.nodes).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cycle, "SIEVE_ABOVE", math.inf)
-        patch.setattr(free_room, "SCAN_ABOVE", math.inf)
-        patch.setattr(ration, "MOST_FAILURES", math.inf)  # a plain walk would spend it on hopeless jobs
-        patch.setattr(clearing, "MOST_COMPARED", math.inf)
-        patch.setattr(clearing, "least_costs", every_node)
+        patch.setattr(scheduling_cycle, "SIEVE_ABOVE", math.inf)
+        patch.setattr(allocate, "SCAN_ABOVE", math.inf)
+        patch.setattr(search_budget, "MOST_FAILURES", math.inf)  # hopeless jobs would use it up
+        patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
+        patch.setattr(victim_selection, "least_costs", every_node)
         patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
-        patch.setattr(preemption, "_is_outdone", lambda hope, plans: False)
+        patch.setattr(preempt, "_is_outdone", lambda hope, plans: False)
         patch.setattr(Division, "absorb", lambda *change: False)
         patch.setattr(Kinds, "doubt_those_near", lambda kinds, steady: kinds.doubt_all())
         yield
@@ -174,14 +176,14 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, h
 
 
 def test_under_the_tightest_bounds_victims_are_still_found_and_the_state_is_valid(monkeypatch):
-    offered, pop = Counter(), clearing._Offers.pop
+    offered, pop = Counter(), victim_selection._Offers.pop
 
     def counted(offers):
         offered[offers] += 1
         assert offered[offers] < 1000, "the search goes round in circles"
         return pop(offers)
 
-    monkeypatch.setattr(clearing._Offers, "pop", counted)
-    monkeypatch.setattr(clearing, "MOST_COMPARED", 1)
-    monkeypatch.setattr(ration, "MOST_FAILURES", 1)
+    monkeypatch.setattr(victim_selection._Offers, "pop", counted)
+    monkeypatch.setattr(victim_selection, "MOST_COMPARED", 1)
+    monkeypatch.setattr(search_budget, "MOST_FAILURES", 1)
     assert sum(bool(d.victims) for seed in SEEDS for decisions, _ in play(seed) for d in decisions) > 5

@@ -1,6 +1,6 @@
 import grpc
 
-from dispatcher.server import access
+from dispatcher.server.auth import access
 from tests.support.service import METHODS, Api, job, path_of, refused, until
 
 USERS, ADMIN = {"admin", "queue"}, {"admin"}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from dispatcher.model.decisions import Kind
-from dispatcher.store.tables import metadata
+from dispatcher.model.decisions import DecisionKind
+from dispatcher.store.schema.tables import metadata
 from tests.support.service import job
 
 PAGE = (Path(__file__).parents[2] / "docs/database.md").read_text("utf-8")
@@ -17,7 +17,7 @@ def test_every_table_column_and_kind_is_described():
         for table, section in re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", PAGE, re.MULTILINE | re.DOTALL)
     }
     assert described == {name: set(table.columns.keys()) for name, table in metadata.tables.items()}
-    assert [kind for kind in Kind if f"`{kind}`" not in PAGE] == []
+    assert [kind for kind in DecisionKind if f"`{kind}`" not in PAGE] == []
 
 
 @pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 38), reason="the examples use ->>")

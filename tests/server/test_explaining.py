@@ -6,8 +6,8 @@ import pytest
 from dispatcher.api.agents import Position
 from dispatcher.model import limits
 from dispatcher.scheduling import Engine
-from dispatcher.scheduling.insight.snapshots import Snapshot
-from dispatcher.server import explaining, foresight
+from dispatcher.scheduling.explain.snapshot import Snapshot
+from dispatcher.server.explain import estimator, explainer
 from tests.support.service import PATIENCE, job, refused, until
 
 SHARED = {"queues": [{"name": "ads"}, {"name": "vision", "guarantee": {"cpu": 2000}}]}
@@ -15,7 +15,7 @@ SHARED = {"queues": [{"name": "ads"}, {"name": "vision", "guarantee": {"cpu": 20
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(foresight, "WAIT_SECONDS", PATIENCE)
+    monkeypatch.setattr(estimator, "WAIT_SECONDS", PATIENCE)
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ async def test_a_job_that_does_not_wait_is_explained_by_its_admission(service):
 
 
 async def test_callers_share_an_estimate_until_something_changes(service, copies, monkeypatch):
-    monkeypatch.setattr(explaining.snapshots, "_SMALL", 0)  # so that no remedy is tried
+    monkeypatch.setattr(explainer.snapshots, "_SMALL", 0)  # so that no remedy is tried
     api, agent = service.admin, await service.attach()
     first, _ = await running(api, agent, job("first", cpus=2, time_limit=1000, grace=0))
     await api.submit(job("second", cpus=2, time_limit=500, grace=0), job("third", cpus=2))
@@ -106,7 +106,7 @@ async def test_callers_share_an_estimate_until_something_changes(service, copies
 
 
 async def test_a_slow_estimate_holds_up_neither_the_answer_nor_scheduling(service, copies, monkeypatch):
-    monkeypatch.setattr(foresight, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(estimator, "WAIT_SECONDS", 0.01)
     api, agent = service.admin, await service.attach()
     await running(api, agent, job("first", time_limit=1000))
     await api.submit(job("second", cpus=2))
@@ -125,7 +125,7 @@ async def test_a_slow_estimate_holds_up_neither_the_answer_nor_scheduling(servic
 async def test_a_dry_run_answers_as_the_submission_does_and_stores_nothing(
     service, monkeypatch, most_in_place
 ):
-    monkeypatch.setattr(explaining, "_MOST_JOBS_ON_THE_LOOP", most_in_place)
+    monkeypatch.setattr(explainer, "_MOST_JOBS_ON_THE_LOOP", most_in_place)
     api = service.admin
     await service.attach()
     request = {"jobs": [job("sweep", copies=3), job("huge", cpus=9, prefer_clusters=("mars",))], "key": "k"}
@@ -162,8 +162,8 @@ async def test_a_dry_run_is_refused_as_the_submission_is(service, monkeypatch):
 async def test_a_large_engine_that_is_behind_is_not_copied_and_the_answers_say_so(
     service, copies, monkeypatch
 ):
-    monkeypatch.setattr(explaining.snapshots, "_SMALL", 0)
-    monkeypatch.setattr(explaining.snapshots, "_LARGE", 0)
+    monkeypatch.setattr(explainer.snapshots, "_SMALL", 0)
+    monkeypatch.setattr(explainer.snapshots, "_LARGE", 0)
     api, agent, schedule = service.admin, await service.attach(), Engine.schedule
     await running(api, agent, job("first", time_limit=1000))
     await api.submit(job("wide", cpus=2, time_limit=1000))
@@ -187,8 +187,8 @@ async def test_a_large_engine_that_is_behind_is_not_copied_and_the_answers_say_s
 
 
 async def test_a_dry_run_that_takes_too_long_says_so(service, copies, monkeypatch):
-    monkeypatch.setattr(explaining, "_MOST_JOBS_ON_THE_LOOP", 0)
-    monkeypatch.setattr(explaining, "_ON_A_COPY_SECONDS", 0.01)
+    monkeypatch.setattr(explainer, "_MOST_JOBS_ON_THE_LOOP", 0)
+    monkeypatch.setattr(explainer, "_ON_A_COPY_SECONDS", 0.01)
     copies.gate.clear()
     with refused("RESOURCE_EXHAUSTED", "takes too long"):
         await service.admin.PreviewJobs(jobs=[job()])

@@ -8,14 +8,15 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
-from dispatcher.server import ServerConfig, core
-from dispatcher.server.clock import Clock
+from dispatcher.server import ServerConfig
+from dispatcher.server.leader import commit_loop
+from dispatcher.server.runtime.clock import Clock
 from tests.support.service import job, refused, until
 
 
 @pytest.fixture(autouse=True)
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(core, "_PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(commit_loop, "_PROBE_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ async def test_a_leader_that_has_lost_its_lease_commits_nothing_until_it_has_a_n
 
 async def test_a_cycle_that_is_cut_short_is_taken_up_again(service, monkeypatch):
     await service.attach(cpus=10)
-    monkeypatch.setattr(core, "_CYCLE_SECONDS", 0)
+    monkeypatch.setattr(commit_loop, "_CYCLE_SECONDS", 0)
     await service.admin.submit(job(copies=10))
     await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
 

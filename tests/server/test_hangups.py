@@ -4,7 +4,7 @@ import gc
 import pytest
 
 from dispatcher.api.errors import Unavailable
-from dispatcher.server.hangups import despite_hangup
+from dispatcher.server.runtime.shielding import despite_hangup
 
 
 @pytest.mark.parametrize(("error", "logged"), [(Unavailable, 0), (ZeroDivisionError, 1)])
@@ -25,4 +25,6 @@ async def test_work_outlives_its_caller_and_only_a_fault_is_logged(error, logged
     go_on.set()
     await ended.wait()
     gc.collect()  # which is when asyncio reports an error that nobody took
-    assert [record.name for record in expect_errors.records] == ["dispatcher.server.hangups"] * logged
+    assert [record.name for record in expect_errors.records] == [
+        "dispatcher.server.runtime.shielding"
+    ] * logged

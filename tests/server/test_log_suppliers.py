@@ -6,7 +6,7 @@ from dispatcher.api.errors import LimitReached
 from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.model.errors import NotFound
 from dispatcher.model.logs import MAX_TAIL_BYTES, MAX_TAILS, LogCursor, LogQuery
-from dispatcher.server import log_suppliers
+from dispatcher.server.logs import relay
 from tests.support.log_reading import Collected, chunks_for
 from tests.support.service import job, refused
 
@@ -101,7 +101,7 @@ async def test_the_stored_tail_takes_over_where_a_follower_was(service, east, se
 
 
 async def test_a_reader_that_leaves_ends_the_agent_s_call_and_frees_its_place(service, east, monkeypatch):
-    monkeypatch.setattr(log_suppliers, "MAX_READERS_OF_CLUSTER", 1)
+    monkeypatch.setattr(relay, "MAX_READERS_OF_CLUSTER", 1)
     for _ in range(2):
         reader = read(service, follow=True)
         output = {"pod": "main-0", "data": b"a\n", "position": 2}

@@ -1,8 +1,8 @@
 import pytest
 
 from dispatcher.store.batches import Batch, write_batch
-from dispatcher.store.database import open_database
-from dispatcher.store.lease import Lease
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries.lease import Lease
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from sqlalchemy.exc import IntegrityError
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.states import AttemptState, JobState
-from dispatcher.store import tables
-from dispatcher.store.audit import AuditFilter, list_decisions
 from dispatcher.store.batches import write_batch
-from dispatcher.store.jobs import job_details
-from dispatcher.store.loading import load
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.jobs import job_details
+from dispatcher.store.queries.loading import load
+from dispatcher.store.schema import tables
 from tests.support import stored
 from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_SPEC, USAGE, full_batch, spec_of, submission
 

@@ -1,11 +1,11 @@
 import pytest
 
 from dispatcher.model.changes import Changes
-from dispatcher.model.decisions import Decision, Kind
-from dispatcher.store import browsing
-from dispatcher.store.audit import AuditFilter
-from dispatcher.store.browsing import JobSearch, job_names, newest_decisions, newest_jobs
-from dispatcher.store.jobs import JobFilter
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.store.queries import browsing
+from dispatcher.store.queries.audit import AuditFilter
+from dispatcher.store.queries.browsing import JobSearch, job_names, newest_decisions, newest_jobs
+from dispatcher.store.queries.jobs import JobFilter
 from tests.support.stored import spec_of, submission
 
 
@@ -30,7 +30,7 @@ def test_a_search_of_jobs_goes_only_so_far_on_each_page_and_misses_none(database
 
 
 def test_a_search_of_decisions_goes_only_so_far_on_each_page_and_misses_none(database, commit):
-    kinds = [Kind.HOLD] * 3 + [Kind.END] * 9 + [Kind.HOLD]
+    kinds = [DecisionKind.HOLD] * 3 + [DecisionKind.END] * 9 + [DecisionKind.HOLD]
     commit(Changes(decisions=[Decision(n // 2, kind, message=str(n)) for n, kind in enumerate(kinds)]))
 
     def messages(chosen, kind):

@@ -10,9 +10,9 @@ from sqlalchemy import create_engine, inspect, select, text
 
 from dispatcher.api.agents import Position
 from dispatcher.model.errors import Invalid, NotFound, Refusal
-from dispatcher.store import tables
-from dispatcher.store.database import InUse, open_database
-from dispatcher.store.lease import Deposed, Lease, has_reached, position
+from dispatcher.store.connection.database import InUse, open_database
+from dispatcher.store.queries.lease import Deposed, Lease, has_reached, position
+from dispatcher.store.schema import tables
 from tests.support.postgres import only_on
 
 

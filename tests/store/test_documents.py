@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from dispatcher.model.nodes import Toleration
-from dispatcher.store import documents
-from dispatcher.store.codecs import Record, to_json
-from dispatcher.store.keys import content_digest
+from dispatcher.store.queries.submission_keys import content_digest
+from dispatcher.store.schema import documents
+from dispatcher.store.schema.codecs import Record, to_json
 from tests.support import stored
 
 RECORDS = {name: record for name, record in vars(documents).items() if isinstance(record, Record)}

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from dispatcher.model.logs import Tail
 from dispatcher.model.states import AttemptState, JobState
-from dispatcher.store.log_tails import add_tails, read_tails
-from dispatcher.store.retention import prune
+from dispatcher.store.queries.log_tails import add_tails, read_tails
+from dispatcher.store.queries.retention import prune
 from tests.support.stored import FULL_ATTEMPT, spec_of, submission
 
 

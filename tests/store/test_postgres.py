@@ -3,9 +3,9 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from dispatcher.model.errors import Refusal
-from dispatcher.store import postgres as dialect
-from dispatcher.store.database import describe_failure, open_database
-from dispatcher.store.lease import Deposed, Lease
+from dispatcher.store.connection import postgres as dialect
+from dispatcher.store.connection.database import describe_failure, open_database
+from dispatcher.store.queries.lease import Deposed, Lease
 from tests.support.live import closed_address, wait_for
 from tests.support.postgres import execute, only_on
 

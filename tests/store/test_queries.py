@@ -3,16 +3,16 @@ from dataclasses import replace
 import pytest
 
 from dispatcher.model.changes import Changes
-from dispatcher.model.decisions import Decision, Kind, Rule, Victim
+from dispatcher.model.decisions import Decision, DecisionKind, Rule, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.states import AttemptState, JobState, PodState
-from dispatcher.store.assignments import live_attempt_ids, read_assignments
-from dispatcher.store.audit import AuditFilter, list_decisions
-from dispatcher.store.jobs import JobFilter, list_jobs, resolve
-from dispatcher.store.keys import SubmissionKey
-from dispatcher.store.loading import load
-from dispatcher.store.retention import prune
+from dispatcher.store.queries.assignments import live_attempt_ids, read_assignments
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.jobs import JobFilter, list_jobs, resolve
+from dispatcher.store.queries.loading import load
+from dispatcher.store.queries.retention import prune
+from dispatcher.store.queries.submission_keys import SubmissionKey
 from tests.support.postgres import only_on
 from tests.support.stored import TIME, spec_of, submission
 
@@ -110,11 +110,11 @@ def test_an_agent_is_told_only_of_its_own_attempts_and_never_of_claims(database,
 )
 def test_audit_filters_and_pages(database, commit, chosen, ids):
     victim = Victim("victim", "a", 0, "east", Rule.GUARANTEE, 1, True)
-    commit(Changes(decisions=[Decision(10, Kind.ADMIT, job="victim", queue="a")]))
+    commit(Changes(decisions=[Decision(10, DecisionKind.ADMIT, job="victim", queue="a")]))
     later = [
-        Decision(20, Kind.EVICT, job="victim", queue="a", claimant="claimant"),
-        Decision(20, Kind.ADMIT, job="claimant", queue="b", victims=(victim,)),
-        Decision(30, Kind.CORDON, cluster="west"),
+        Decision(20, DecisionKind.EVICT, job="victim", queue="a", claimant="claimant"),
+        Decision(20, DecisionKind.ADMIT, job="claimant", queue="b", victims=(victim,)),
+        Decision(30, DecisionKind.CORDON, cluster="west"),
     ]
     commit(Changes(decisions=later))
     listed = []
@@ -153,7 +153,7 @@ def test_cost_does_not_follow_history(database, commit, jobs, query, arguments):
     for job in history.changes.jobs.values():
         job.state, job.finished_at = JobState.FAILED, job.seq
         history.changes.decisions.append(
-            Decision(job.seq, Kind.END, job=job.id, queue="default", cluster="east")
+            Decision(job.seq, DecisionKind.END, job=job.id, queue="default", cluster="east")
         )
         attempt = Attempt(f"a{job.id}", job.id, 1, "east", AttemptState.ENDED, job.terms, [], TIME)
         history.changes.attempts[attempt.id] = attempt

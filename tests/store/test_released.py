@@ -8,13 +8,13 @@ import pytest
 
 from dispatcher.api.agents import Position
 from dispatcher.model.changes import Stored
-from dispatcher.store.audit import AuditFilter, list_decisions
-from dispatcher.store.database import open_database
-from dispatcher.store.jobs import job_details
-from dispatcher.store.keys import find_key
-from dispatcher.store.lease import has_reached
-from dispatcher.store.loading import Loaded, load
-from dispatcher.store.tokens import list_tokens
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.jobs import job_details
+from dispatcher.store.queries.lease import has_reached
+from dispatcher.store.queries.loading import Loaded, load
+from dispatcher.store.queries.submission_keys import find_key
+from dispatcher.store.queries.tokens import list_tokens
 from tests.support import stored
 from tests.support.postgres import execute
 from tests.support.released import DOUBT, FOLDER, KEY, TOKEN

@@ -5,12 +5,12 @@ from sqlalchemy import func, select
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.states import AttemptState, JobState
-from dispatcher.store import tables
-from dispatcher.store.audit import AuditFilter, list_decisions
-from dispatcher.store.jobs import JobFilter, list_jobs
-from dispatcher.store.keys import SubmissionKey, find_key
-from dispatcher.store.loading import load
-from dispatcher.store.retention import prune, pruned_until
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.jobs import JobFilter, list_jobs
+from dispatcher.store.queries.loading import load
+from dispatcher.store.queries.retention import prune, pruned_until
+from dispatcher.store.queries.submission_keys import SubmissionKey, find_key
+from dispatcher.store.schema import tables
 from tests.support.stored import FULL_ATTEMPT, FULL_DECISION, spec_of, submission
 
 

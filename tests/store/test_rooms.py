@@ -3,11 +3,11 @@ import random
 
 from sqlalchemy import func, select, text
 
-from dispatcher.model.decisions import Candidate, Decision, Kind, Verdict
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Verdict
 from dispatcher.model.states import JobState
-from dispatcher.store import tables
-from dispatcher.store.audit import AuditFilter, list_decisions
-from dispatcher.store.retention import prune
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.retention import prune
+from dispatcher.store.schema import tables
 from tests.support.stored import spec_of, submission
 
 VIEW = """SELECT decision_id, cluster, verdict, CAST(available AS text), CAST(preemptable AS text)
@@ -19,7 +19,9 @@ def admit(commit, seq, *admissions):
     batch = submission(spec_of("job", copies=len(admissions)), first_seq=seq)
     for job, candidates in zip(batch.changes.jobs.values(), admissions, strict=True):
         job.state, job.finished_at = JobState.SUCCEEDED, job.seq
-        batch.changes.decisions.append(Decision(job.seq, Kind.ADMIT, job=job.id, candidates=candidates))
+        batch.changes.decisions.append(
+            Decision(job.seq, DecisionKind.ADMIT, job=job.id, candidates=candidates)
+        )
     commit(batch)
 
 

@@ -9,11 +9,11 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import JobState, Outcome, PodState
-from dispatcher.scheduling.insight.diagnosis import diagnose
-from dispatcher.scheduling.insight.estimates import Outlook
-from dispatcher.scheduling.insight.naming import Naming
-from dispatcher.scheduling.insight.snapshots import Snapshot
-from dispatcher.scheduling.insight.trials import tried, worth_saying
+from dispatcher.scheduling.explain.diagnosis import diagnose
+from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.remedy_checks import tried, worth_saying
+from dispatcher.scheduling.explain.snapshot import Snapshot
+from dispatcher.scheduling.explain.start_estimates import Outlook
 from tests.support.engine import Bench
 from tests.support.scenarios import cluster, job, nodes, pods
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import yaml
 
-from agent.kubernetes import marks
+from agent.kubernetes.api import labels
 from agent.kubernetes.backend import KubernetesBackend
 from agent.view import ClusterView
 from dispatcher.model.jobs import Pod
@@ -100,7 +100,7 @@ class Site:
         ]
 
     def records(self):
-        return self.api.list("ConfigMap", self.home, labels=marks.RECORDS)
+        return self.api.list("ConfigMap", self.home, labels=labels.RECORDS)
 
 
 class Job:
@@ -149,7 +149,7 @@ class Job:
         assert self.report.outcome is None
 
     def objects(self, kind):
-        return self.site.api.list(kind, self.site.namespace, labels=f"{marks.ATTEMPT}={self.attempt}")
+        return self.site.api.list(kind, self.site.namespace, labels=f"{labels.ATTEMPT}={self.attempt}")
 
     def pods(self, phase=None):
         return [pod for pod in self.objects("Pod") if phase in (None, pod["status"]["phase"])]
@@ -168,7 +168,7 @@ class Job:
     def placement(self):
         """Of the running pods, in the form of `planned`."""
         return {
-            serial_of(pod): (pod["metadata"]["labels"][marks.SET], pod["spec"]["nodeName"])
+            serial_of(pod): (pod["metadata"]["labels"][labels.SET], pod["spec"]["nodeName"])
             for pod in self.pods("Running")
         }
 
@@ -180,4 +180,4 @@ class Job:
 
 
 def serial_of(pod):
-    return int(pod["metadata"]["annotations"][marks.SERIAL])
+    return int(pod["metadata"]["annotations"][labels.SERIAL])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import aclosing
 
 from dispatcher.model.logs import LogCursor, LogRequest
-from dispatcher.server.access import Caller
+from dispatcher.server.auth.access import Caller
 from tests.support.assignments import until
 
 

@@ -14,8 +14,8 @@ from dispatcher.model.states import AttemptState, Outcome, PodState
 from dispatcher.scheduling import Engine
 from dispatcher.server import Server, ServerConfig
 from dispatcher.store.batches import Batch, Entry, write_batch
-from dispatcher.store.database import open_database
-from dispatcher.store.lease import Lease
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries.lease import Lease
 from tests.support.scenarios import as_bytes
 
 HOUR = 3600

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from dispatcher.api.agents import Position
 from dispatcher.api.views import Scope
-from dispatcher.store import tables
 from dispatcher.store.batches import Batch, write_batch
-from dispatcher.store.database import open_database
-from dispatcher.store.doubts import Doubt, mark_recovered
-from dispatcher.store.keys import SubmissionKey
-from dispatcher.store.lease import Lease
-from dispatcher.store.tokens import Token, add_token
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries.lease import Lease
+from dispatcher.store.queries.restore_checks import Doubt, mark_recovered
+from dispatcher.store.queries.submission_keys import SubmissionKey
+from dispatcher.store.queries.tokens import Token, add_token
+from dispatcher.store.schema import tables
 from tests.support.postgres import PostgresServer
 from tests.support.stored import TIME, full_batch
 

@@ -1,7 +1,7 @@
 """Values for the store's tests. The full ones leave no field at its default."""
 
 from dispatcher.model.changes import Changes
-from dispatcher.model.decisions import Candidate, Decision, Kind, Rule, Verdict, Victim
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
 from dispatcher.model.fleet import Cluster, ClusterSpec, QueueSpec, Settings, Usage
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
@@ -92,7 +92,18 @@ FULL_NODE = Node(
 )
 FULL_SETTINGS = Settings(3600, {"high": 100})
 FULL_DECISION = Decision(
-    *(TIME, Kind.ADMIT, "ada", "j-full", "a-full", "vision", "east", "Chosen", "it fits", "j-claimant"),
+    *(
+        TIME,
+        DecisionKind.ADMIT,
+        "ada",
+        "j-full",
+        "a-full",
+        "vision",
+        "east",
+        "Chosen",
+        "it fits",
+        "j-claimant",
+    ),
     requests={"cpu": 1},
     deserved={"cpu": 2},
     allocated={"cpu": 3},

@@ -8,7 +8,7 @@ import numpy as np
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Resources
-from dispatcher.scheduling.nodes import NodeRoom
+from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.web import history as history_module
 from dispatcher.web.charts import chart_of
 from dispatcher.web.history import POINTS, History, Series

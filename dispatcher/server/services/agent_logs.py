@@ -10,10 +10,10 @@ from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceServicer
 from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Invalid
-from dispatcher.server.calls import Context, current_caller, current_stream
-from dispatcher.server.core import Core
-from dispatcher.server.log_suppliers import Suppliers
-from dispatcher.store.log_tails import add_tails
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.logs.relay import Suppliers
+from dispatcher.server.rpc.interceptor import Context, current_caller, current_stream
+from dispatcher.store.queries.log_tails import add_tails
 
 _BYTES_FOR_RECEIPT = 128 * 2**10
 

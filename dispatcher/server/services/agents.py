@@ -11,10 +11,10 @@ from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
 from dispatcher.model.checks import check_name, check_text
 from dispatcher.model.errors import Invalid
-from dispatcher.server.agents import Agents
-from dispatcher.server.calls import Context, current_caller, current_stream
-from dispatcher.server.config import ServerConfig
-from dispatcher.server.links import Link
+from dispatcher.server.agents.registry import Agents
+from dispatcher.server.agents.session import Link
+from dispatcher.server.rpc.interceptor import Context, current_caller, current_stream
+from dispatcher.server.runtime.config import ServerConfig
 
 _HUNG_UP = "the agent hung up"
 

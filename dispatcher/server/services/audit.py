@@ -7,11 +7,11 @@ from dispatcher.api.v1 import audit_pb2 as pb
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.model.checks import check_name
-from dispatcher.server import paging
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.core import Core
-from dispatcher.server.selections import find_job, queues_under
-from dispatcher.store.audit import AuditFilter, list_decisions
+from dispatcher.server.jobs.selections import find_job, queues_under
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.runtime import paging
+from dispatcher.store.queries.audit import AuditFilter, list_decisions
 
 _MAX_PAGE_SIZE = 200  # an admission has a candidate for each cluster
 

@@ -10,8 +10,8 @@ from dispatcher.api.v1 import explanations_pb2 as pb
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceServicer
 from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.explaining import Explainer
+from dispatcher.server.explain.explainer import Explainer
+from dispatcher.server.rpc.interceptor import Context, current_caller
 
 
 class ExplanationService(ExplanationServiceServicer):

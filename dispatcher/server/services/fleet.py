@@ -10,12 +10,12 @@ from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
-from dispatcher.server.agents import Agents
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.core import Core
-from dispatcher.server.recovery import recover
-from dispatcher.server.state import State
-from dispatcher.server.trust import describe_doubt
+from dispatcher.server.agents.registry import Agents
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.recovery import recover
+from dispatcher.server.leader.restore_guard import describe_doubt
+from dispatcher.server.leader.state import State
+from dispatcher.server.rpc.interceptor import Context, current_caller
 
 
 async def apply_fleet(core: Core, fleet: Fleet, actor: str) -> None:

@@ -8,11 +8,11 @@ from dispatcher.api.accounting import usage_page, usage_row_to_proto
 from dispatcher.api.v1 import history_pb2 as pb
 from dispatcher.api.v1.history_pb2_grpc import HistoryServiceServicer
 from dispatcher.api.values import read_time
-from dispatcher.server import paging
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.core import Core
-from dispatcher.server.export import export_scenario
-from dispatcher.server.usage import usage_report
+from dispatcher.server.history.export import export_scenario
+from dispatcher.server.history.usage import usage_report
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.runtime import paging
 
 
 class HistoryService(HistoryServiceServicer):

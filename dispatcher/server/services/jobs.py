@@ -12,14 +12,14 @@ from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
-from dispatcher.server import paging
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.core import Core
-from dispatcher.server.reasons import explained, shares_reason, with_reasons
-from dispatcher.server.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
-from dispatcher.server.submissions import Submissions
-from dispatcher.server.watches import Watches
-from dispatcher.store.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
+from dispatcher.server.jobs.reasons import explained, shares_reason, with_reasons
+from dispatcher.server.jobs.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
+from dispatcher.server.jobs.submissions import Submissions
+from dispatcher.server.jobs.watches import Watches
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.runtime import paging
+from dispatcher.store.queries.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
 
 _Change = Callable[[Engine, str, str, float], None]  # of a job's id, the actor and the time
 

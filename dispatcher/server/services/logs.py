@@ -8,10 +8,10 @@ from contextlib import aclosing
 from dispatcher.api.log_streams import chunk_to_proto, query_from_proto
 from dispatcher.api.v1 import logs_pb2 as pb
 from dispatcher.api.v1.logs_pb2_grpc import LogServiceServicer
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.core import Core
-from dispatcher.server.logs import Logs
-from dispatcher.server.selections import find_job
+from dispatcher.server.jobs.selections import find_job
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.logs.job_logs import Logs
+from dispatcher.server.rpc.interceptor import Context, current_caller
 
 
 class LogService(LogServiceServicer):

@@ -6,10 +6,10 @@ from dispatcher.api.tokens import scope_from_proto, token_to_proto
 from dispatcher.api.v1 import tokens_pb2 as pb
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceServicer
 from dispatcher.model.checks import check_name
-from dispatcher.server.calls import Context, current_caller
-from dispatcher.server.storage import Storage
-from dispatcher.server.tokens import Tokens
-from dispatcher.store.tokens import list_tokens
+from dispatcher.server.auth.tokens import Tokens
+from dispatcher.server.leader.storage import Storage
+from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.store.queries.tokens import list_tokens
 
 
 class TokenService(TokenServiceServicer):

@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from dispatcher.formats.times import parse_time
-from dispatcher.model.decisions import Decision, Kind
+from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Invalid, Refusal
-from dispatcher.server.selections import find_job, queues_under
-from dispatcher.store.audit import AuditFilter
-from dispatcher.store.browsing import job_names, newest_decisions
+from dispatcher.server.jobs.selections import find_job, queues_under
+from dispatcher.store.queries.audit import AuditFilter
+from dispatcher.store.queries.browsing import job_names, newest_decisions
 from dispatcher.web.guard import status_of
 from dispatcher.web.visits import Visit
 
 _PAGE_SIZE = 50
-_KINDS = sorted(Kind)
+_KINDS = sorted(DecisionKind)
 
 
 async def audit_page(visit: Visit) -> web.Response:

@@ -10,8 +10,8 @@ from aiohttp import web
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus
-from dispatcher.server.state import State
-from dispatcher.server.trust import describe_doubt
+from dispatcher.server.leader.restore_guard import describe_doubt
+from dispatcher.server.leader.state import State
 from dispatcher.web.ordering import natural_order, shown_resources
 from dispatcher.web.room import node_map, rooms_of
 from dispatcher.web.visits import Visit

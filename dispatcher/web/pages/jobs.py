@@ -7,10 +7,10 @@ from aiohttp import web
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
-from dispatcher.server.reasons import with_reasons
-from dispatcher.server.selections import check_labels, queues_under
-from dispatcher.store.browsing import JobSearch, newest_jobs
-from dispatcher.store.jobs import JobFilter
+from dispatcher.server.jobs.reasons import with_reasons
+from dispatcher.server.jobs.selections import check_labels, queues_under
+from dispatcher.store.queries.browsing import JobSearch, newest_jobs
+from dispatcher.store.queries.jobs import JobFilter
 from dispatcher.web.guard import status_of
 from dispatcher.web.visits import Visit
 

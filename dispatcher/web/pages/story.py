@@ -15,10 +15,10 @@ from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery
 from dispatcher.model.states import JobState
-from dispatcher.server.selections import find_job
-from dispatcher.store.audit import AuditFilter
-from dispatcher.store.browsing import newest_decisions
-from dispatcher.store.jobs import job_details
+from dispatcher.server.jobs.selections import find_job
+from dispatcher.store.queries.audit import AuditFilter
+from dispatcher.store.queries.browsing import newest_decisions
+from dispatcher.store.queries.jobs import job_details
 from dispatcher.web.pages.audit import names_in
 from dispatcher.web.visits import Visit
 

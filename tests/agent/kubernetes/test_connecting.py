@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from agent.kubernetes import client
+from agent.kubernetes.api import client
 from agent.kubernetes.backend import KubernetesBackend
 from agent.view import ClusterView
 from dispatcher.formats.manifests import needs

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 
-from agent.kubernetes import marks
+from agent.kubernetes.api import labels
 from dispatcher.formats.manifests.kinds import KINDS
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
@@ -54,7 +54,7 @@ async def operate(job, owner):
         least += len(stage)
         for child in await asyncio.to_thread(list, map(job.site.create, stage)):
             pod = child if child["kind"] == "Pod" else child["spec"]["template"]
-            assert pod["spec"]["schedulingGates"] == [{"name": marks.GATE}]
+            assert pod["spec"]["schedulingGates"] == [{"name": labels.GATE}]
         await polled(lambda least=least: len(job.pods("Running")) >= least)
 
 

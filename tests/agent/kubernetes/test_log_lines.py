@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.kubernetes.log_lines import StampedLines, since
+from agent.kubernetes.logs.lines import StampedLines, since
 from dispatcher.model.logs import MAX_CHUNK_BYTES
 
 STAMP = b"2026-01-01T00:00:01.000000500Z "

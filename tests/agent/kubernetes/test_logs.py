@@ -2,7 +2,7 @@
 
 import socket
 
-from agent.kubernetes import log_reader, logs
+from agent.kubernetes.logs import pod_logs, reader
 from dispatcher.model.logs import MAX_TAIL_LINES
 from tests.support.kubernetes_agent import batch, job_file
 from tests.support.log_reading import Collected, numbered
@@ -59,8 +59,8 @@ async def test_a_follower_gets_all_of_a_job_that_ends_at_once(site):
 
 
 async def test_a_large_gang_keeps_its_failed_pod_s_tail_and_is_followed_in_part(site, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_TAILS", 2)
-    monkeypatch.setattr(log_reader, "_MAX_FOLLOWED", 2)
+    monkeypatch.setattr(pod_logs, "MAX_TAILS", 2)
+    monkeypatch.setattr(reader, "_MAX_FOLLOWED", 2)
     job = await site.start({"name": "train", "podSets": [prints(log="hello\n") | {"count": 4}]})
     await job.placed()
     await job.running()
@@ -106,8 +106,8 @@ async def test_a_follower_goes_on_into_the_pod_that_replaces_one(site):
 
 
 async def test_a_kubelet_that_does_not_answer_cannot_keep_a_job_from_ending(site, monkeypatch):
-    monkeypatch.setattr(logs, "_HOLD_SECONDS", 0.2)
-    monkeypatch.setattr(logs, "_LAST_WORDS_SECONDS", 0.1)
+    monkeypatch.setattr(pod_logs, "_HOLD_SECONDS", 0.2)
+    monkeypatch.setattr(pod_logs, "_LAST_WORDS_SECONDS", 0.1)
     job = await site.start(job_file())
     await job.running()
     node = site.api.get("Node", job.pod(0)["spec"]["nodeName"])

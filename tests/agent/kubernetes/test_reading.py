@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.ending import Ending
-from agent.kubernetes import endings, marks
-from agent.kubernetes.facts import Facts, Owned, from_json, to_json
-from agent.kubernetes.nodes import slim_node
-from agent.kubernetes.pods import slim_pod
-from agent.kubernetes.resources import JOBS, NAMESPACES
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.resources import JOBS, NAMESPACES
+from agent.kubernetes.attempts import endings
+from agent.kubernetes.cache.nodes import slim_node
+from agent.kubernetes.cache.pods import slim_pod
+from agent.kubernetes.records.facts import Facts, Owned, from_json, to_json
 from dispatcher.model.resources import MAX_AMOUNT, PODS
 from dispatcher.model.states import Outcome, Reason
 
@@ -24,7 +25,7 @@ def pod(status, **spec):
         "namespace": "n",
         "name": "p",
         "creationTimestamp": "",
-        "labels": {marks.ATTEMPT: "a"},
+        "labels": {labels.ATTEMPT: "a"},
     }
     return slim_pod(
         {"metadata": metadata, "spec": {"containers": [{"name": "main"}], **spec}, "status": status}

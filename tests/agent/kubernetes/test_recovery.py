@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent.kubernetes import marks
+from agent.kubernetes.api import labels
 from dispatcher.api.agents import Position
 from dispatcher.model.errors import Conflict
 from dispatcher.model.states import Outcome, Reason
@@ -142,7 +142,7 @@ async def test_a_deleted_namespace_loses_its_attempts_although_the_agents_rights
 
 async def test_records_that_cannot_be_read_stop_the_agent(site):
     await site.close()
-    record = manifest("v1", "ConfigMap", name="dispatcher.a", labels={marks.RECORDS: "east"})
+    record = manifest("v1", "ConfigMap", name="dispatcher.a", labels={labels.RECORDS: "east"})
     created = site.api.create(record, site.home)
     for text, cause in (
         ('{"format": 2}', "written by a newer agent"),

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from agent.kubernetes.client import connect
-from agent.kubernetes.informer import Informer
-from agent.kubernetes.resources import Resource
+from agent.kubernetes.api.client import connect
+from agent.kubernetes.api.informer import Informer
+from agent.kubernetes.api.resources import Resource
 from dispatcher.formats.manifests import needs
 from dispatcher.model.nodes import Effect, Taint
 from dispatcher.model.resources import CPU, GPU, MAX_AMOUNT, PODS

@@ -1,9 +1,9 @@
 import random
 
 from dispatcher.formats.scenario import read_scenario
-from dispatcher.scheduling.insight import snapshots
-from dispatcher.scheduling.insight.estimates import Outlook
-from dispatcher.scheduling.insight.snapshots import Snapshot
+from dispatcher.scheduling.explain import snapshot
+from dispatcher.scheduling.explain.snapshot import Snapshot
+from dispatcher.scheduling.explain.start_estimates import Outlook
 from dispatcher.simulation.run import Simulation
 from tests.support.insight import EVERYONE, Desk, finish, never, random_fleet, random_job
 from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
@@ -84,11 +84,11 @@ def test_a_copy_is_of_the_moment_of_its_snapshot_whatever_the_engine_does_next()
 
 
 def test_a_large_fleet_is_copied_only_if_time_limits_can_free_the_room_and_within_bounds(monkeypatch):
-    monkeypatch.setattr(snapshots, "_SMALL", 0)
+    monkeypatch.setattr(snapshot, "_SMALL", 0)
     desk = Desk([EAST])
     desk.put(job("endless", pods(cpu=8)), job("limited", pods(cpu=8), timeLimit=100))
     desk.put(job("large", pods(count=2, cpu=8)), job("small", pods(cpu=8)))
     assert "endless (endless), in its way" in desk.diagnosis("large").estimate.message
     assert desk.diagnosis("small").estimate is None
-    monkeypatch.setattr(snapshots, "MOST_JOBS", 3)
+    monkeypatch.setattr(snapshot, "MOST_JOBS", 3)
     assert "more than 3 jobs are live" in desk.diagnosis("small").estimate.message

@@ -7,8 +7,8 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
-from dispatcher.scheduling.insight import previews
-from dispatcher.scheduling.insight.snapshots import Snapshot
+from dispatcher.scheduling.explain import dry_run
+from dispatcher.scheduling.explain.snapshot import Snapshot
 from tests.support.insight import EVERYONE, Desk, finish, never, random_desk, random_fleet, random_job
 from tests.support.scenarios import as_bytes
 
@@ -24,12 +24,12 @@ def new_jobs(desk, entries):
 def in_place(desk, entries, *, hurried=False):
     jobs = new_jobs(desk, entries)
     with desk.engine.trial(desk.now, [job.id for job in jobs] if hurried else ()) as engine:
-        return finish(previews.submitted(engine, jobs, desk.now, EVERYONE, never))
+        return finish(dry_run.submitted(engine, jobs, desk.now, EVERYONE, never))
 
 
 def on_a_copy(desk, entries):
     engine = Snapshot(desk.engine.state, desk.now).engine(audited=True)
-    return finish(previews.submitted(engine, new_jobs(desk, entries), desk.now, EVERYONE, never))
+    return finish(dry_run.submitted(engine, new_jobs(desk, entries), desk.now, EVERYONE, never))
 
 
 def outcome(desk, name):
@@ -118,7 +118,7 @@ def test_a_dry_run_of_a_fleet_file_gives_what_each_queue_then_deserves():
             {"name": "new", "capability": {"cpu": chance.choice([4, 99])}},
         )
         before = deserved(desk)
-        said = finish(previews.applied(desk.engine.state, fleet, lambda: True))
+        said = finish(dry_run.applied(desk.engine.state, fleet, lambda: True))
         assert deserved(desk) == before
         assert {change.queue: change.before for change in said} == {**before, "new": None}
         desk.engine.apply(fleet, "admin", desk.now)
@@ -131,4 +131,4 @@ def test_a_dry_run_of_a_fleet_file_gives_what_each_queue_then_deserves():
 def test_a_dry_run_of_a_fleet_file_refuses_what_applying_it_would():
     desk = random_desk(0)
     with pytest.raises(Invalid, match="'vision' has live jobs"):
-        finish(previews.applied(desk.engine.state, fleet_of({"name": "new", "parent": "vision"}), never))
+        finish(dry_run.applied(desk.engine.state, fleet_of({"name": "new", "parent": "vision"}), never))

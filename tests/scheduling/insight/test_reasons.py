@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.model.explanations import OtherJob
 from dispatcher.model.states import Outcome, Reason
-from dispatcher.scheduling.insight.naming import Naming
+from dispatcher.scheduling.explain.job_names import Naming
 from tests.support.insight import Desk, random_desk
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 

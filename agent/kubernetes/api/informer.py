@@ -1,0 +1,101 @@
+"""Keeps slim copies of one kind's objects current: a paged list, and then a watch."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Mapping
+from typing import Generic, NoReturn, TypeVar
+
+from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError, Client
+from agent.kubernetes.api.resources import Resource
+from dispatcher.formats.raw import Json
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, str]  # a namespace and a name
+_Slim = TypeVar("_Slim")
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 3.0
+_EXPIRED = 410
+
+
+class Informer(Generic[_Slim]):
+    def __init__(
+        self,
+        resource: Resource,
+        slim: Callable[[Json], _Slim | None],
+        on_change: Callable[[_Slim | None, _Slim | None], None],
+        query: Mapping[str, str] | None = None,
+        *,
+        namespace: str = "",
+        metadata_only: bool = False,
+    ) -> None:
+        """`slim` gives None for an object of no interest. `on_change` gets the old copy and the new."""
+        self.items: dict[Key, _Slim] = {}
+        self.current = False
+        self.problem: Exception | None = None  # why it is not current, unless it has only just begun
+        self._path = resource.path(namespace)
+        self._slim = slim
+        self._on_change = on_change
+        self._query = query or {}
+        self._item_form, self._list_form = (METADATA, METADATA_LIST) if metadata_only else (WHOLE, WHOLE)
+
+    @property
+    def forbidden(self) -> bool:
+        return isinstance(self.problem, ApiError) and self.problem.code in (401, 403)
+
+    async def run(self, client: Client, on_health: Callable[[], None]) -> NoReturn:
+        """After any failure it lists again, since a restarted server may have lost the watch's place."""
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                version = await self._list(client)
+                while True:
+                    version = await self._watch(client, version, on_health)
+                    pause = _FIRST_PAUSE
+            except Exception as error:
+                if not (isinstance(error, ApiError) and error.code == _EXPIRED):
+                    if self.problem is None:
+                        log.warning("cannot watch %s, and still trying: %s", self._path, error)
+                    self.current, self.problem = False, error
+                    on_health()
+            await asyncio.sleep(random.uniform(0.5, 1) * pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _list(self, client: Client) -> str:
+        vanished = set(self.items)
+        async for page in client.pages(self._path, self._list_form, self._query):
+            for thing in page["items"]:
+                vanished.discard(key := _key(thing))
+                self._put(key, self._slim(thing))
+        for key in vanished:
+            self._put(key, None)
+        return str(page["metadata"]["resourceVersion"])
+
+    async def _watch(self, client: Client, version: str, on_health: Callable[[], None]) -> str:
+        async with client.watch(self._path, self._item_form, self._query, version) as events:
+            if not self.current:
+                self.current, self.problem = True, None
+                on_health()
+            async for event in events:
+                thing = event["object"]
+                version = thing["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._put(_key(thing), None if event["type"] == "DELETED" else self._slim(thing))
+        return version
+
+    def _put(self, key: Key, new: _Slim | None) -> None:
+        old = self.items.get(key)
+        if new != old:
+            if new is None:
+                del self.items[key]
+            else:
+                self.items[key] = new
+            self._on_change(old, new)
+
+
+def _key(thing: Json) -> Key:
+    return thing["metadata"].get("namespace", ""), thing["metadata"]["name"]

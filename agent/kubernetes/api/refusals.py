@@ -1,0 +1,41 @@
+"""Whose fault it is when a cluster will not take an object."""
+
+from __future__ import annotations
+
+import re
+
+from agent.kubernetes.api.client import ApiError
+from agent.kubernetes.api.resources import SECRETS, Resource
+from dispatcher.model.states import Reason
+
+_TEMPORARY = re.compile(r"exceeded quota|status unknown for quota|failed calling webhook")
+# These come with the codes of a bad object, but another cluster may take it.
+_THIS_CLUSTER = re.compile(r"denied (the )?request|already allocated|failed to allocate")
+
+
+class Refused(Exception):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def judge(error: ApiError, resource: Resource, name: str) -> Exception:
+    """A `Refused`, or else an error after which the same request is worth making again."""
+    cause = _without_values(error) if resource == SECRETS else str(error)
+    message = f"the cluster refused {resource.kind} {name}: {cause}"
+    if _TEMPORARY.search(str(error)):
+        return Refused(Reason.TEMPORARY, message)
+    if _THIS_CLUSTER.search(str(error)) or error.code in (403, 404, 405):
+        return Refused(Reason.UNSUITABLE, message)
+    if error.code in (400, 413, 422):
+        return Refused(Reason.INVALID, message)
+    return ApiError(error.code, {"message": message})
+
+
+def _without_values(error: ApiError) -> str:
+    """The server's words, and a webhook's, may quote a Secret's data."""
+    known = _TEMPORARY.search(str(error)) or _THIS_CLUSTER.search(str(error))
+    causes = (error.status.get("details") or {}).get("causes") or ()
+    fields = ", ".join(cause["field"] for cause in causes if cause.get("field"))
+    summary = known[0] if known else f"HTTP {error.code}"
+    return f"{summary}{fields and f' for {fields}'} (the full text is withheld, as it may quote the data)"

@@ -1,0 +1,1 @@
+"""Creating, placing, observing and deleting an attempt's objects."""

@@ -1,0 +1,102 @@
+"""How an attempt has ended by itself, if it has. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+
+from agent.ending import Ending
+from agent.kubernetes.attempts.steering import pairs
+from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.records.facts import Facts, Owned
+from dispatcher.formats.manifests.kinds import find_kind
+from dispatcher.formats.manifests.plan import PlainObject, Plan
+from dispatcher.formats.raw import Json
+from dispatcher.model.jobs import Pod
+from dispatcher.model.states import Outcome, Reason
+
+SUCCESS = Ending(Outcome.SUCCEEDED)
+
+_PAST_DEADLINE = "DeadlineExceeded"  # for an activeDeadlineSeconds
+
+
+def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
+    """A job file's: it has no controller, so nothing is replaced and its first failure ends it.
+
+    Its first pods are launched together. One that it was growing by is not worth starting alone.
+    """
+    by_serial = {pod.serial: pod for pod in pods}
+    launched = facts.launched & facts.booked
+    started = [(serial, by_serial.get(serial)) for serial in sorted(launched) if facts.exits.get(serial) != 0]
+    for _, pod in started:
+        if pod and pod.failed and not (pod.deleting or pod.disrupted):
+            return _failure(f"pod {pod.name}: {pod.problem}", pod, pod.reason == _PAST_DEADLINE)
+    for serial, pod in started:
+        if pod is None or pod.deleting or (pod.disrupted and pod.finished):
+            how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
+            return _lost(f"pod {facts.pod_name(serial)} {how}")
+    return SUCCESS if launched and not started else None
+
+
+def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tuple[Owned, ...]:
+    ends = [_planned(owned).ending(state or {}) for owned, state in zip(objects, states, strict=True)]
+    return tuple(
+        replace(owned, final=state) if end and end.succeeded else owned
+        for owned, state, end in zip(objects, states, ends, strict=True)
+    )
+
+
+def culprit(pods: Sequence[LivePod]) -> LivePod | None:
+    """The pod that best explains its controller's failure."""
+    failed = (pod for pod in pods if (pod.crashed or pod.out_of_memory) and not pod.deleting)
+    return max(failed, key=lambda pod: (pod.out_of_memory, pod.created, pod.name), default=None)
+
+
+def of_objects(
+    objects: Sequence[Owned], states: Sequence[Json | None], blamed: LivePod | None
+) -> Ending | None:
+    """A state is None for an object that is gone, and empty for one that is not followed or not yet made."""
+    plan = Plan(tuple(map(_planned, objects)), frozenset())
+    if end := plan.ending([state or {} for state in states]):
+        return SUCCESS if end.succeeded else _failure(end.message, blamed, _PAST_DEADLINE in end.message)
+    missing = (owned for owned, state in zip(objects, states, strict=True) if state is None)
+    return next((_lost(f"{owned.title} was deleted") for owned in missing), None)
+
+
+def of_placement(
+    facts: Facts, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Container[str]
+) -> Ending | None:
+    """What no controller can make good, since a booking never moves."""
+    for pod in pods:
+        if pod.set and pod.serial is None and not (pod.gated or pod.deleting or facts.ran):
+            message = (
+                f"pod {pod.name} was made without its template's scheduling gate, so it cannot be placed"
+            )
+            return Ending(Outcome.REFUSED, Reason.INVALID, f"{message}; its operator may be too old")
+        if pod.failed and pod.reason.startswith("OutOf") and not facts.begun:  # the kubelet found no room
+            return Ending(Outcome.REFUSED, Reason.DISPLACED, f"pod {pod.name}: {pod.problem}")
+        if pod.node and pod.node not in nodes and pod.serial in facts.booked and not pod.finished:
+            return _lost(f"the node {pod.node} has vanished, with pod {pod.name}")
+    if facts.begun and not all(booking.node in nodes for booking in booked.values()):
+        for _, booking in pairs(booked, pods, facts):
+            if booking.node not in nodes and booking.serial in facts.launched:
+                return _lost(f"the node {booking.node} has vanished, with the place of pod {booking.name}")
+    return None
+
+
+def _planned(owned: Owned) -> PlainObject:
+    kind = find_kind(owned.resource.api_version, owned.resource.kind)
+    return PlainObject({}, kind, {}, owned.has_pods, owned.completion)
+
+
+def _failure(message: str, pod: LivePod | None, past_deadline: bool) -> Ending:
+    if past_deadline:
+        return Ending(Outcome.FAILED, Reason.TIME_LIMIT, message)
+    if pod and pod.problem not in message:
+        message += f"; pod {pod.name}: {pod.problem}"
+    reason = Reason.OUT_OF_MEMORY if pod and pod.out_of_memory else Reason.POD_FAILED
+    return Ending(Outcome.FAILED, reason, message)
+
+
+def _lost(message: str) -> Ending:
+    return Ending(Outcome.FAILED, Reason.LOST, message)

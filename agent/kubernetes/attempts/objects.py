@@ -1,0 +1,177 @@
+"""Creates, reads and deletes one attempt's objects, and never another owner's."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from itertools import islice, product
+from typing import TypeVar
+
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError
+from agent.kubernetes.api.refusals import Refused, judge
+from agent.kubernetes.api.resources import PODS, Resource
+from agent.kubernetes.cache.cluster import Cluster, slim_object
+from agent.kubernetes.cache.pods import LivePod, slim_pod
+from agent.kubernetes.records.facts import Owned
+from dispatcher.formats.manifests.kinds import find_kind
+from dispatcher.formats.raw import Json
+from dispatcher.model.states import Reason
+
+_Item = TypeVar("_Item")
+
+_AT_ONCE = 16
+_OUTDATED = {"volcano.sh/job-version": "-1"}
+
+
+async def for_each(
+    items: Iterable[_Item], act: Callable[[_Item], Awaitable[object]], until: Callable[[], bool] = bool
+) -> None:
+    """A few at a time, so that a large job leaves turns for others. No call outlives an error."""
+    rest = iter(items)
+    while not until() and (batch := list(islice(rest, _AT_ONCE))):
+        for result in await asyncio.gather(*map(act, batch), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+
+class Objects:
+    def __init__(self, cluster: Cluster, label: str) -> None:
+        self._cluster = cluster
+        self._client = cluster.client
+        self._label = label
+        self._removed: set[str] = set()  # paths
+        self._deleted_pods: set[str] = set()  # UIDs; the watch is a little behind
+
+    async def create(self, resource: Resource, body: Json) -> str:
+        """Returns its UID, also if an earlier call made it."""
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        try:
+            return str((await self._client.create(resource.path(namespace), body))["metadata"]["uid"])
+        except ApiError as error:
+            failure = judge(error, resource, name)
+            # Admission comes first, so a full quota hides that the name is taken, perhaps by us.
+            if error.code not in (403, 409):
+                raise failure from None
+            taken = error.status.get("reason") == "AlreadyExists"
+        existing = await self._find(Owned(resource, namespace, name), METADATA)
+        if existing and labels.label(existing, labels.ATTEMPT) == self._label:
+            return str(existing["metadata"]["uid"])
+        if taken:
+            place = f" in the namespace {namespace}" if resource.namespaced else ""
+            raise Refused(Reason.UNSUITABLE, f"the name of {resource.kind} {name} is in use{place}")
+        raise failure
+
+    async def state(self, owned: Owned) -> Json | None:
+        """None if it is gone or going. The watch may be behind, so only the server can say that."""
+        live = self._cluster.follower(owned.resource, owned.namespace).items.get(
+            (owned.namespace, owned.name)
+        )
+        if not (live and live["metadata"]["uid"] == owned.uid and self.is_watched(owned)):
+            whole = await self._find(owned, WHOLE)
+            live = whole and slim_object(owned.resource, whole)
+        if live and live["metadata"]["uid"] == owned.uid and "deletionTimestamp" not in live["metadata"]:
+            return live
+        return None
+
+    def is_watched(self, owned: Owned) -> bool:
+        return self._cluster.follower(owned.resource, owned.namespace).current
+
+    async def list_pods(self, namespaces: Collection[str]) -> list[LivePod]:
+        """As the server has them now."""
+        return [
+            pod
+            for namespace in namespaces
+            async for page in self._client.pages(PODS.path(namespace), WHOLE, self._selector)
+            for pod in map(slim_pod, page["items"])
+            if pod
+        ]
+
+    async def search(self, namespaces: Collection[str]) -> tuple[Owned, ...]:
+        """For an attempt whose record is lost: its objects of the kinds in the table."""
+        known = {
+            (kind.group, kind.name): (resource, kind.slots is not None)
+            for resource in self._cluster.served.values()
+            if resource != PODS and (kind := find_kind(resource.api_version, resource.kind))
+        }
+        found = []
+        for (resource, has_pods), namespace in product(known.values(), namespaces):
+            try:
+                async for page in self._client.pages(resource.path(namespace), METADATA_LIST, self._selector):
+                    for metadata in (thing["metadata"] for thing in page["items"]):
+                        found.append(
+                            Owned(resource, namespace, metadata["name"], has_pods, uid=metadata["uid"])
+                        )
+            except ApiError as error:
+                if error.code != 403:  # we cannot have made one of a kind that is forbidden
+                    raise
+        return tuple(found)
+
+    async def shrink(self, pod: LivePod, of_volcano: bool) -> None:
+        """Volcano applies no policy, such as restarting the job, to the pod of an earlier version."""
+        if of_volcano and not pod.deleting and pod.uid not in self._deleted_pods:
+            await self.patch_pod(pod, {"metadata": {"uid": pod.uid, "annotations": _OUTDATED}})
+        await self._delete_pod(pod)
+
+    async def patch_pod(self, pod: LivePod, patch: Json) -> None:
+        """The patch must state the pod's UID. A pod that is gone or replaced needs none."""
+        path = PODS.path(pod.namespace, pod.name)
+        try:
+            await self._client.patch(path, patch)
+        except ApiError as error:
+            now = await self._client.find(path, METADATA)
+            if now and now["metadata"]["uid"] == pod.uid:
+                raise judge(error, PODS, pod.name) from None
+
+    async def remove(
+        self, objects: Sequence[Owned], pods: Sequence[LivePod], namespaces: Collection[str]
+    ) -> bool:
+        """Takes removal one step further, and returns whether all is gone.
+
+        Owners go first, or they would replace the pods. What pods may use during their grace goes last.
+        """
+        owners_gone = await self._delete([each for each in objects if each.has_pods])
+        if owners_gone and not pods:
+            pods = await self.list_pods(namespaces)
+        await for_each(pods, self._delete_pod)
+        return (
+            owners_gone and not pods and await self._delete([each for each in objects if not each.has_pods])
+        )
+
+    async def _delete(self, objects: Sequence[Owned]) -> bool:
+        await for_each([each for each in objects if each.path not in self._removed], self._delete_object)
+        return all(each.path in self._removed for each in objects)
+
+    async def _delete_object(self, owned: Owned) -> None:
+        live = await self._find(owned, METADATA)
+        metadata = live["metadata"] if live else {}
+        ours = live and (metadata["uid"] == owned.uid or labels.label(live, labels.ATTEMPT) == self._label)
+        if not ours:
+            self._removed.add(owned.path)
+        elif "deletionTimestamp" not in metadata:
+            # In the foreground, an owner lasts as long as anything that it made, which could make a pod.
+            policy = "Foreground" if owned.has_pods and owned.resource != PODS else "Background"
+            await self._client.delete(owned.path, metadata["uid"], propagationPolicy=policy)
+
+    async def _delete_pod(self, pod: LivePod) -> None:
+        path = PODS.path(pod.namespace, pod.name)
+        if pod.node and pod.node not in self._cluster.nodes.by_name:  # no kubelet is left to confirm it
+            await self._client.delete(path, pod.uid, gracePeriodSeconds=0)
+        elif not pod.deleting and pod.uid not in self._deleted_pods:
+            await self._client.delete(path, pod.uid)
+        self._deleted_pods.add(pod.uid)
+
+    async def _find(self, owned: Owned, accept: str) -> Json | None:
+        try:
+            return await self._client.find(owned.path, accept)
+        except ApiError as error:
+            # We cannot have made what the server will not discuss, and our rights go with their namespace.
+            never_made = not owned.uid and error.code in (400, 403, 405)
+            doomed = owned.namespace and not self._cluster.offers.has_namespace(owned.namespace)
+            if never_made or (doomed and error.code == 403):
+                return None
+            raise
+
+    @property
+    def _selector(self) -> dict[str, str]:
+        return {"labelSelector": f"{labels.ATTEMPT}={self._label}"}

@@ -1,0 +1,91 @@
+"""Whether an attempt is running, and what to say of its pods. No I/O."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from agent.kubernetes.attempts.workload import Workload
+from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.records.facts import Facts
+from dispatcher.formats.raw import Json
+from dispatcher.model.jobs import Pod
+from dispatcher.model.reports import PodReport
+
+
+def exits(facts: Facts, pods: Sequence[LivePod]) -> dict[int, int]:
+    """With those of the pods that have finished by themselves."""
+    found = dict(facts.exits)
+    for pod in sorted(pods, key=_age):
+        ended_alone = not (pod.deleting or pod.disrupted) and pod.serial not in facts.released
+        if ended_alone and pod.serial is not None and pod.exit_code is not None:
+            found[pod.serial] = pod.exit_code
+    return found
+
+
+def unmade_sets(booked: Mapping[int, Pod], facts: Facts) -> set[str]:
+    """The sets of which no pod was ever let run."""
+    return {b.set for b in booked.values()} - {b.set for b in booked.values() if b.serial in facts.launched}
+
+
+def has_minimum(
+    work: Workload, booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts, excused: set[str]
+) -> bool:
+    """A pod that finished by itself is not lost: what follows it is its controller's business."""
+    placed = [
+        (booked[pod.serial].set, pod) for pod in pods if pod.serial is not None and pod.serial in booked
+    ]
+    granted = Counter(booking.set for booking in booked.values())
+    stuck = Counter(name for name, pod in placed if pod.phase == "Pending" and pod.problem)
+    started = Counter(name for name, pod in placed if pod.running)
+    started.update(booking.set for booking in booked.values() if booking.serial in facts.exits)
+    served = {
+        name: granted[name]
+        if name in excused or name in work.room_only
+        else min(started[name], granted[name] - stuck[name])
+        for name in work.sets
+    }
+    enough = all(served[name] >= pods.min for name, pods in work.sets.items())
+    templateless = all(name in work.room_only for name in work.sets)
+    return enough and sum(served.values()) >= work.gang.min_pods and (bool(started) or templateless)
+
+
+def trouble(facts: Facts, pods: Sequence[LivePod]) -> str:
+    stuck = [pod for pod in pods if pod.problem and not pod.finished and pod.serial not in facts.released]
+    first = min(stuck, key=lambda pod: pod.name, default=None)
+    return f"pod {first.name}: {first.problem}" if first else ""
+
+
+def replica_failure(states: Iterable[Json]) -> str:
+    """A Deployment's events are its ReplicaSet's, but it repeats them in a condition."""
+    for state in states:
+        if state["kind"] == "Deployment" and isinstance(state["status"], dict):
+            for condition in state["status"].get("conditions") or ():
+                if condition.get("type") == "ReplicaFailure" and condition.get("status") == "True":
+                    return f"Deployment {state['metadata']['name']}: {condition.get('message')}"
+    return ""
+
+
+def pod_reports(facts: Facts, pods: Sequence[LivePod], gone: bool) -> tuple[PodReport, ...]:
+    latest = {pod.serial: pod for pod in sorted(pods, key=_age)}
+    return tuple(
+        _pod_report(serial, facts, latest.get(serial), gone)
+        for serial in sorted(facts.launched | facts.released)
+    )
+
+
+def _age(pod: LivePod) -> tuple[bool, str, bool, str]:
+    """Orders the pods that have had one booking. Times are in whole seconds, so a failure wins a tie."""
+    return not pod.finished, pod.created, pod.failed, pod.name
+
+
+def _pod_report(serial: int, facts: Facts, pod: LivePod | None, gone: bool) -> PodReport:
+    code = facts.exits.get(serial)
+    if pod is None:
+        log = "deleted with its pod" if serial in facts.launched else ""
+        return PodReport(serial, gone or serial in facts.released, code, log)
+    log = f"kubectl logs --namespace {pod.namespace} {pod.name}" if serial in facts.launched else ""
+    stopped = pod.deleting or serial in facts.released
+    return PodReport(
+        serial, serial in facts.released and not pod.present, code, log, "" if stopped else pod.problem
+    )

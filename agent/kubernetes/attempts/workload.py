@@ -1,0 +1,100 @@
+"""What an attempt creates: its job's objects, named, labelled and gated. No I/O."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.refusals import Refused
+from agent.kubernetes.api.resources import Served
+from agent.kubernetes.attempts import native
+from agent.kubernetes.records.facts import Owned
+from dispatcher.formats.manifests.plan import PlainObject, plan
+from dispatcher.formats.raw import Json
+from dispatcher.model.jobs import Pod
+from dispatcher.model.reports import Assignment
+from dispatcher.model.specs import DEFAULT_GRACE, JobSpec
+from dispatcher.model.states import PodState, Reason
+
+_GRACE = "terminationGracePeriodSeconds"
+_LONGEST_PREFIX = 58  # as the API server cuts a generateName
+
+
+class Workload:
+    """The same assignment always gives the same names, so a restarted agent finds what it had created."""
+
+    def __init__(self, assignment: Assignment, spec: JobSpec) -> None:
+        self.spec = spec
+        self.gang = spec.gang()
+        self.sets = {pods.name: pods for pods in self.gang.sets}
+        self.namespace = spec.namespace or "default"
+        self.pod_stem = "" if spec.manifests else native.stem(assignment)
+        self.room_only: Collection[str] = ()
+        self.objects: tuple[PlainObject, ...] = ()
+        self._labels = {
+            labels.ATTEMPT: labels.token(assignment.attempt),
+            labels.JOB: labels.token(assignment.job),
+        }
+        if spec.manifests:
+            planned = plan(spec)
+            self.objects, self.room_only = planned.objects, planned.room_only
+            self._templates = {name: t for each in self.objects for name, t in each.templates.items()}
+        else:
+            self._templates = {pods.name: native.template(pods) for pods in spec.pod_sets}
+            if sum(self.gang.whole) > 1:
+                service = native.peers_service(self.pod_stem, self.namespace, self._labels[labels.ATTEMPT])
+                self.objects = (PlainObject(service, None, {}, has_pods=False),)
+        self._mark(assignment.attempt)
+
+    def owned(self, served: Served) -> tuple[Owned, ...]:
+        owned = []
+        for each in self.objects:
+            api_version, kind, metadata = each.body["apiVersion"], each.body["kind"], each.body["metadata"]
+            if (resource := served.get((api_version, kind))) is None:
+                raise Refused(Reason.UNSUITABLE, f"the cluster does not serve {kind} of {api_version}")
+            namespace = metadata["namespace"] if resource.namespaced else ""
+            owned.append(Owned(resource, namespace, metadata["name"], each.has_pods, each.completion))
+        return tuple(owned)
+
+    def pods(self, assignment: Assignment, names: Mapping[Pod, str]) -> list[Json]:
+        """A job file's pods for these bookings."""
+        booked = [pod for pod in assignment.pods if pod.state is PodState.BOOKED]
+        first = min(booked, key=lambda pod: pod.rank)
+        master = "{hostname}.{subdomain}.{namespace}.svc".format(
+            namespace=self.namespace, **self._host(first)
+        )
+        address = master if self.objects else "127.0.0.1"
+        return [self._pod(assignment, pod, name, len(booked), address) for pod, name in names.items()]
+
+    def _pod(self, assignment: Assignment, pod: Pod, name: str, world_size: int, master: str) -> Json:
+        template = self._templates[pod.set]
+        spec = {**template["spec"], **(self._host(pod) if self.objects else {})}
+        for key in ("initContainers", "containers"):
+            spec[key] = [
+                native.with_variables(c, assignment, pod, world_size, master) for c in spec.get(key) or ()
+            ]
+        metadata = {**template["metadata"], "name": name, "namespace": self.namespace}
+        body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        labels.add(body, "annotations", labels.of_booking(pod))
+        return body
+
+    def _host(self, pod: Pod) -> Json:
+        return native.host(self._templates[pod.set]["spec"], pod.rank, self.pod_stem)
+
+    def _mark(self, attempt: str) -> None:
+        for position, each in enumerate(self.objects):
+            labels.add(each.body, "labels", self._labels)
+            metadata = each.body["metadata"]
+            prefix = metadata.pop("generateName", "")[:_LONGEST_PREFIX]
+            metadata["name"] = metadata.get("name") or prefix + labels.digest(f"{attempt}/{position}", 5)
+        specs = [template["spec"] for template in self._templates.values()]
+        graces = [DEFAULT_GRACE if spec.get(_GRACE) is None else spec[_GRACE] for spec in specs]
+        keep_graces = max(graces, default=None) == self.spec.grace  # the job's was read from them
+        for name, template in self._templates.items():
+            labels.add(template, "labels", {**self._labels, labels.SET: labels.token(name)})
+            spec = template["spec"]
+            spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": labels.GATE}]
+            if not keep_graces:
+                # With 0, a pod leaves the API before its processes have left its node.
+                spec[_GRACE] = max(1, math.ceil(self.spec.grace))

@@ -1,0 +1,1 @@
+"""The cluster's nodes, pods and events, kept current by watches."""

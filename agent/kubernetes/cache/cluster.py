@@ -1,0 +1,185 @@
+"""All that the agent sees of its cluster, kept current, and written into the view."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.client import Client
+from agent.kubernetes.api.informer import Informer
+from agent.kubernetes.api.resources import NODES, PODS, Resource, Served, discover
+from agent.kubernetes.cache.events import Events
+from agent.kubernetes.cache.nodes import Bookings, Nodes, slim_node
+from agent.kubernetes.cache.offers import Offers
+from agent.kubernetes.cache.pods import LivePod, slim_pod
+from agent.kubernetes.logs.streams import LogStreams
+from agent.view import ClusterView
+from dispatcher.formats.raw import Json
+from dispatcher.model.errors import Refusal
+from dispatcher.model.nodes import Node
+
+log = logging.getLogger(__name__)
+
+_DISCOVERY_SECONDS = 3.0
+_OFFERS_SECONDS = 0.25  # offers are sent whole, so changes are gathered
+
+
+@dataclass(frozen=True, slots=True)
+class Listeners:
+    bookings: Bookings
+    attempt_changed: Callable[[str], None]  # a pod or an object with this label
+    node_changed: Callable[[str], None]
+
+
+class Cluster:
+    def __init__(
+        self, client: Client, view: ClusterView, listeners: Listeners, job_namespaces: Collection[str]
+    ) -> None:
+        """With no `job_namespaces`, jobs may use any."""
+        self.client = client
+        self.log_streams = LogStreams(client)
+        self.nodes = Nodes(listeners.bookings)
+        self.events = Events(client, job_namespaces)
+        self.served: Served = {}
+        self.visible = asyncio.Event()
+        self._view = view
+        self._namespaced = bool(job_namespaces)
+        self._listeners = listeners
+        self._offers_changed = asyncio.Event()
+        self.offers = Offers(job_namespaces, self._offers_changed.set)
+        self._essential: list[Informer[Any]] = [
+            Informer(NODES, slim_node, self._node_changed),
+            Informer(PODS, slim_pod, self._pod_changed),
+        ]
+        self._followers: dict[tuple[Resource, str], Informer[Json]] = {}
+        self._labelled: dict[str, dict[str, LivePod]] = {}  # by attempt and UID
+        self._discovery_problem: Exception | None = None
+        self._health_changed = asyncio.Event()
+        self._publishing = False
+        self._tasks: list[asyncio.Task[NoReturn]] = []
+
+    async def open(self) -> None:
+        """Returns once everything has been listed. Raises what shows that it never will be.
+
+        Jobs' namespaces come and go with their rights, so one that is forbidden is only logged.
+        """
+        others: list[Informer[Any]] = [*self.offers.informers, *self.events.informers]
+        for informer in (*self._essential, *others):
+            self._spawn(informer.run(self.client, self._judge_health))
+        self._spawn(self._keep_discovering())
+        while not (self.visible.is_set() and all(each.current or each.forbidden for each in others)):
+            self._health_changed.clear()
+            await self._health_changed.wait()
+            if isinstance(self._discovery_problem, Refusal):
+                raise self._discovery_problem
+            for informer in self._essential:
+                if informer.problem and informer.forbidden:
+                    raise informer.problem
+
+    def start_publishing(self) -> None:
+        self._publishing = True
+        self._publish_nodes(self.nodes.by_name)
+        self._view.set_offers(self.offers.names(self.served))
+        self._spawn(self._keep_publishing_offers())
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def pods_of(self, label: str) -> Iterable[LivePod]:
+        return self._labelled.get(label, {}).values()
+
+    def recount(self, label: str) -> None:
+        """For when an attempt's pods have gained or lost their booking, or its size is first known."""
+        self._publish_nodes({pod.node for pod in self.pods_of(label)})
+
+    def follower(self, resource: Resource, namespace: str) -> Informer[Json]:
+        """Our objects of one kind. A kind is watched from when a job first has it."""
+        key = resource, namespace if self._namespaced else ""
+        if key not in self._followers:
+            slim, ours = partial(slim_object, resource), {"labelSelector": labels.ATTEMPT}
+            self._followers[key] = Informer(resource, slim, self._object_changed, ours, namespace=key[1])
+            self._spawn(self._followers[key].run(self.client, lambda: None))
+        return self._followers[key]
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if new:
+            self.nodes.by_name[new.name] = new
+        elif old:
+            del self.nodes.by_name[old.name]
+        self._publish_nodes({node.name for node in (old, new) if node})
+
+    def _pod_changed(self, old: LivePod | None, new: LivePod | None) -> None:
+        self.nodes.move_pod(old, new)
+        if old and old.attempt:
+            del self._labelled[old.attempt][old.uid]
+            if not self._labelled[old.attempt]:
+                del self._labelled[old.attempt]
+            self._listeners.attempt_changed(old.attempt)
+        if new and new.attempt:
+            self._labelled.setdefault(new.attempt, {})[new.uid] = new
+            self._listeners.attempt_changed(new.attempt)
+        self._publish_nodes({pod.node for pod in (old, new) if pod})
+
+    def _object_changed(self, old: Json | None, new: Json | None) -> None:
+        for thing in filter(None, (old, new)):
+            self._listeners.attempt_changed(labels.label(thing, labels.ATTEMPT))
+
+    def _publish_nodes(self, names: Iterable[str]) -> None:
+        for name in names if self._publishing else ():
+            node = self.nodes.with_use(name)
+            if node == self._view.nodes.get(name):
+                continue
+            if node:
+                self._view.set_node(node)
+            else:
+                self._view.remove_node(name)
+            self._listeners.node_changed(name)
+
+    async def _keep_publishing_offers(self) -> NoReturn:
+        while True:
+            await self._offers_changed.wait()
+            self._offers_changed.clear()
+            self._view.set_offers(self.offers.names(self.served))
+            await asyncio.sleep(_OFFERS_SECONDS)
+
+    async def _keep_discovering(self) -> NoReturn:
+        """This also notices a server that has gone without closing the watches."""
+        while True:
+            try:
+                served, self._discovery_problem = await discover(self.client), None
+                if served != self.served:
+                    self.served = served
+                    self._offers_changed.set()
+            except Exception as error:
+                self._discovery_problem = error
+            self._judge_health()
+            await asyncio.sleep(_DISCOVERY_SECONDS)
+
+    def _judge_health(self) -> None:
+        problem = next(filter(None, (self._discovery_problem, *(i.problem for i in self._essential))), None)
+        visible = not problem and bool(self.served) and all(informer.current for informer in self._essential)
+        if self._publishing and visible and not self._view.visible:
+            log.info("the cluster can be seen again")
+        elif self._publishing and not visible and self._view.visible:
+            log.warning("silent until the cluster can be seen again: %s", problem)
+        (self.visible.set if visible else self.visible.clear)()
+        self._view.set_visible(visible)
+        self._health_changed.set()
+
+    def _spawn(self, work: Coroutine[None, None, NoReturn]) -> None:
+        self._tasks.append(asyncio.create_task(work))
+
+
+def slim_object(resource: Resource, thing: Json) -> Json:
+    """Enough to read its ending."""
+    whole = thing["metadata"]
+    metadata = {key: whole[key] for key in ("name", "uid", "deletionTimestamp") if key in whole}
+    metadata["labels"] = {labels.ATTEMPT: labels.label(thing, labels.ATTEMPT)}
+    return {"kind": resource.kind, "metadata": metadata, "status": thing.get("status")}

@@ -1,0 +1,73 @@
+"""Why pods are not being made or started, where only the cluster's events say so."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from agent.kubernetes.api.client import METADATA, Client
+from agent.kubernetes.api.informer import Informer
+from agent.kubernetes.api.resources import EVENTS, JOBS
+from dispatcher.formats.raw import Json
+
+# FailedCreate is Kubernetes's and Volcano's; Kubeflow, KubeRay and JobSet spell it their own ways.
+_OBSTACLE = re.compile(r"Failed(To)?Create|CreationFailed|FailedMount|FailedAttachVolume")
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    uid: str  # this, and the next three, are of the object that it is about
+    kind: str
+    namespace: str
+    name: str
+    time: str
+    message: str
+
+
+class Events:
+    def __init__(self, client: Client, job_namespaces: Collection[str]) -> None:
+        self.informers = [
+            Informer(EVENTS, _slim, self._index, {"fieldSelector": "type=Warning"}, namespace=namespace)
+            for namespace in job_namespaces or [""]
+        ]
+        self._client = client
+        self._about: dict[str, set[_Event]] = {}
+        self._jobs: dict[str, _Event] = {}  # the batch Jobs among those, by UID
+        self._owners: dict[str, set[str]] = {}  # of those Jobs that were looked up
+
+    def latest(self, uids: Iterable[str]) -> str:
+        events = [event for uid in uids for event in self._about.get(uid, ())]
+        last = max(events, key=lambda event: (event.time, event.message), default=None)
+        return f"{last.kind} {last.name}: {last.message}" if last else ""
+
+    async def jobs_of(self, owners: Collection[str], namespaces: Collection[str]) -> list[str]:
+        """The troubled Jobs that these objects made, as JobSets, MPIJobs and RayJobs do. All are UIDs."""
+        nearby = [job for job in self._jobs.values() if job.namespace in namespaces and job.uid not in owners]
+        for job in nearby:
+            if job.uid not in self._owners:
+                live = await self._client.find(JOBS.path(job.namespace, job.name), METADATA)
+                same = live["metadata"] if live and live["metadata"]["uid"] == job.uid else {}
+                self._owners[job.uid] = {owner["uid"] for owner in same.get("ownerReferences", ())}
+        return [job.uid for job in nearby if self._owners.get(job.uid, set()).intersection(owners)]
+
+    def _index(self, old: _Event | None, new: _Event | None) -> None:
+        if new:
+            self._about.setdefault(new.uid, set()).add(new)
+            if new.kind == JOBS.kind:
+                self._jobs[new.uid] = new
+        if old and (events := self._about.get(old.uid)):
+            events.discard(old)
+            if not events:
+                for index in (self._about, self._jobs, self._owners):
+                    index.pop(old.uid, None)
+
+
+def _slim(event: Json) -> _Event | None:
+    if not _OBSTACLE.search(event.get("reason", "")):
+        return None
+    uid, kind, namespace, name = (
+        event["involvedObject"].get(key, "") for key in ("uid", "kind", "namespace", "name")
+    )
+    time = event.get("lastTimestamp") or event.get("eventTime") or ""
+    return _Event(uid, kind, namespace, name, time, event.get("message", ""))

@@ -1,0 +1,96 @@
+"""Nodes, and what takes their room."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol
+
+from agent.kubernetes.cache.pods import LivePod
+from dispatcher.formats.quantities import parse_quantity
+from dispatcher.formats.raw import Json
+from dispatcher.model.checks import check_node
+from dispatcher.model.errors import Invalid
+from dispatcher.model.nodes import Effect, Node, Taint
+from dispatcher.model.resources import MAX_AMOUNT, Resources
+
+log = logging.getLogger(__name__)
+
+# These say what `usable` says. As taints, they would make a job that must only wait seem never to fit.
+_PASSING_TAINTS = frozenset(
+    f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")
+)
+
+
+def slim_node(raw: Json) -> Node:
+    metadata, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
+    taints = [Taint(t["key"], t.get("value", ""), Effect(t["effect"])) for t in spec.get("taints", ())]
+    lasting = tuple(taint for taint in taints if taint.key not in _PASSING_TAINTS)
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+    node = Node(
+        metadata["name"],
+        Resources({name: _amount(name, text) for name, text in status.get("allocatable", {}).items()}),
+        labels=metadata.get("labels", {}),
+        taints=lasting,
+        usable=ready and len(lasting) == len(taints) and not spec.get("unschedulable"),
+    )
+    try:
+        check_node(node)
+    except Invalid as fault:  # the dispatcher would refuse the whole cluster for it
+        log.warning("node %s gets no pods: %s", node.name, fault)
+        return Node(node.name, Resources(), usable=False)
+    return node
+
+
+def _amount(resource: str, text: str) -> int:
+    try:
+        return parse_quantity(resource, text)
+    except Invalid:  # the server has checked its form, so it is only too large
+        return MAX_AMOUNT
+
+
+class Bookings(Protocol):
+    def booked_for(self, pod: LivePod) -> Resources: ...
+
+    def booked_on(self, node: str) -> Resources: ...
+
+
+class Nodes:
+    def __init__(self, bookings: Bookings) -> None:
+        self.by_name: dict[str, Node] = {}  # without their use
+        self._bookings = bookings
+        self._pods: dict[str, dict[str, LivePod]] = {}  # by node and UID; a node may be listed after its pods
+
+    def move_pod(self, old: LivePod | None, new: LivePod | None) -> None:
+        if old and (pods := self._pods.get(old.node)):
+            pods.pop(old.uid, None)
+            if not pods:
+                del self._pods[old.node]
+        if new and new.node and not new.finished:
+            self._pods.setdefault(new.node, {})[new.uid] = new
+
+    def with_use(self, name: str) -> Node | None:
+        """As the dispatcher is told of it: with the use of all but its own bookings."""
+        if (node := self.by_name.get(name)) is None:
+            return None
+        used = self._unbooked_use(name)
+        return replace(node, used=Resources({each: min(used[each], MAX_AMOUNT) for each in node.allocatable}))
+
+    def room(self, node: Node) -> Resources:
+        """What the cluster's scheduler would find free."""
+        return node.allocatable.less(_total(pod.requests for pod in self._pods.get(node.name, {}).values()))
+
+    def spare(self, node: Node) -> Resources:
+        """What is neither used nor promised."""
+        return node.allocatable.less(self._unbooked_use(node.name) + self._bookings.booked_on(node.name))
+
+    def _unbooked_use(self, name: str) -> Resources:
+        pods = self._pods.get(name, {}).values()
+        pairs = Counter((pod.requests, self._bookings.booked_for(pod)) for pod in pods)
+        return Resources.total((asked.less(booked), count) for (asked, booked), count in pairs.items())
+
+
+def _total(requests: Iterable[Resources]) -> Resources:
+    return Resources.total(Counter(requests).items())

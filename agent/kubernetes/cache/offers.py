@@ -1,0 +1,49 @@
+"""The names of what jobs may need on this cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import partial
+from itertools import product
+
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.informer import Informer
+from agent.kubernetes.api.resources import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS, Resource, Served
+from dispatcher.formats.manifests import needs
+from dispatcher.formats.raw import Json
+
+# What one job brings goes when it ends, so no other may count on it.
+_NOT_OURS = {"labelSelector": f"!{labels.ATTEMPT},!{labels.RECORDS}"}
+
+
+class Offers:
+    def __init__(self, job_namespaces: Collection[str], on_change: Callable[[], None]) -> None:
+        self._job_namespaces = job_namespaces
+        places = [(NAMESPACES, ""), *product((CLAIMS, SECRETS, CONFIG_MAPS), job_namespaces or [""])]
+        self.informers = [
+            Informer(
+                resource,
+                partial(self._offer, resource),
+                lambda *_: on_change(),
+                _NOT_OURS,
+                namespace=namespace,
+                metadata_only=True,
+            )
+            for resource, namespace in places
+        ]
+
+    def names(self, served: Served) -> frozenset[str]:
+        kinds = frozenset(needs.served_kind(*key) for key in served)
+        return kinds.union(*(informer.items.values() for informer in self.informers))
+
+    def has_namespace(self, name: str) -> bool:
+        return ("", name) in self.informers[0].items
+
+    def _offer(self, resource: Resource, thing: Json) -> str | None:
+        metadata = thing["metadata"]
+        if "deletionTimestamp" in metadata:
+            return None
+        if resource is not NAMESPACES:
+            return needs.existing_object(resource.kind, metadata["namespace"], metadata["name"])
+        for_jobs = not self._job_namespaces or metadata["name"] in self._job_namespaces
+        return needs.existing_namespace(metadata["name"]) if for_jobs else None

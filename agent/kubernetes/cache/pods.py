@@ -1,0 +1,188 @@
+"""What the agent keeps of a live pod."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from agent.kubernetes.api import labels
+from dispatcher.formats.pods import pod_request
+from dispatcher.formats.raw import Json
+from dispatcher.model.errors import Invalid
+from dispatcher.model.logs import MAX_LOG_NAME_BYTES
+from dispatcher.model.resources import MAX_AMOUNT, NOTHING, PODS, Resources
+
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_FINISHED = ("Succeeded", "Failed")
+_ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
+_LONGEST_LAST_WORDS = 400  # every pod of a large job may have some
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    restarts: int
+    running: bool
+
+
+@dataclass(frozen=True, slots=True)
+class LivePod:
+    uid: str
+    node: str  # empty until it is bound
+    requests: Resources  # includes one of `pods`
+    phase: str
+    # The rest is kept only for a pod with an attempt's label.
+    attempt: str = ""
+    namespace: str = ""
+    name: str = ""
+    created: str = ""  # sorts by time
+    set: str = ""  # empty for a helper that a controller made from no template of ours
+    serial: int | None = None
+    booking: str = ""  # its name in the job, such as worker-0
+    containers: int = 0
+    started: tuple[Container, ...] = ()  # those that have a log
+    gated: bool = False
+    terms: tuple[Json, ...] = ()  # of its required node affinity, while it is gated
+    deleting: bool = False
+    disrupted: bool = False  # the cluster ended it, through no fault of its own
+    reason: str = ""  # the kubelet's, such as OutOfcpu
+    exit_code: int | None = None  # once it has finished
+    crashed: bool = False  # it has failed, or waits to restart a container that did
+    out_of_memory: bool = False  # that was the cause
+    problem: str = ""  # why it is stuck, or has failed
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINISHED
+
+    @property
+    def present(self) -> bool:
+        """It takes room, or may yet."""
+        return self.deleting or not self.finished
+
+    @property
+    def running(self) -> bool:
+        return self.phase == "Running" and not self.deleting
+
+    @property
+    def failed(self) -> bool:
+        return self.phase == "Failed"
+
+
+def slim_pod(pod: Json) -> LivePod | None:
+    """None for another owner's pod that takes no room."""
+    spec, status = pod["spec"], pod.get("status", {})
+    node, phase = spec.get("nodeName", ""), status.get("phase", "Pending")
+    attempt = labels.label(pod, labels.ATTEMPT)
+    if not attempt and (not node or phase in _FINISHED):
+        return None
+    live = LivePod(pod["metadata"]["uid"], node, NOTHING if phase in _FINISHED else _requests(spec), phase)
+    return _with_details(live, attempt, pod) if attempt else live
+
+
+def _requests(spec: Json) -> Resources:
+    try:
+        return _with_its_place(pod_request(spec))
+    except Invalid:  # it asks for more than can be counted, so it fills any node
+        return Resources({PODS: MAX_AMOUNT})
+
+
+@lru_cache(maxsize=4096)  # like pods then share one object
+def _with_its_place(requests: Resources) -> Resources:
+    return requests + {PODS: 1}
+
+
+def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
+    serial = metadata.get("annotations", {}).get(labels.SERIAL, "")
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
+    ends = _container_ends(pod)
+    worst = next((end for end in ends if end["exitCode"]), None)
+    problem = _failure(status, worst) if live.failed else _obstacle(status, conditions, gates)
+    if problem and worst and not live.failed:
+        problem = f"{_exit(worst)}; {problem}"
+    return replace(
+        live,
+        attempt=attempt,
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        created=metadata["creationTimestamp"],
+        set=labels.label(pod, labels.SET),
+        serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
+        booking=_booking(metadata),
+        containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
+        started=_started(status),
+        gated=labels.GATE in gates,
+        terms=tuple(required.get("nodeSelectorTerms") or ()) if labels.GATE in gates else (),
+        deleting="deletionTimestamp" in metadata,
+        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        reason=status.get("reason", ""),
+        exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst and live.failed else None,
+        crashed=live.failed or bool(problem and worst),
+        out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
+        problem=problem,
+    )
+
+
+def _booking(metadata: Json) -> str:
+    """Whoever may edit the pod could have written anything there."""
+    name = metadata.get("annotations", {}).get(labels.POD, "")
+    return name if name.isprintable() and len(name.encode()) < MAX_LOG_NAME_BYTES // 2 else ""
+
+
+def _started(status: Json) -> tuple[Container, ...]:
+    return tuple(
+        Container(each["name"], each.get("restartCount", 0), "running" in each.get("state", {}))
+        for each in _container_statuses(status)
+        if each.get("state", {}).keys() & {"running", "terminated"} or each.get("lastState")
+    )
+
+
+def _container_ends(pod: Json) -> list[Json]:
+    """Of those that are not running, in order. Sidecars are left out: they are killed when the rest ends."""
+    spec = pod["spec"]
+    states = {
+        each["name"]: each.get("lastState" if "waiting" in each.get("state", {}) else "state", {})
+        for each in _container_statuses(pod.get("status", {}))
+    }
+    first = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") != "Always"]
+    ends = (states.get(each["name"], {}).get("terminated") for each in (*first, *spec["containers"]))
+    return [end for end in ends if end]
+
+
+def _container_statuses(status: Json) -> list[Json]:
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _failure(status: Json, end: Json | None) -> str:
+    return _exit(end) if end and not status.get("reason") else _words(status) or "it failed"
+
+
+def _exit(end: Json) -> str:
+    """With the end of its termination message, which is all of its output that outlasts the pod."""
+    reason = end.get("reason") or "Error"
+    if reason == "OOMKilled":
+        return "it ran out of memory"
+    said = " ".join(end.get("message", "").split())
+    if len(said) > _LONGEST_LAST_WORDS:
+        said = f"...{said[-_LONGEST_LAST_WORDS:]}"
+    how = f"it exited with code {end['exitCode']}" if reason == "Error" else reason
+    return f"{how}: {said}" if said else how
+
+
+def _obstacle(status: Json, conditions: dict[str, Json], gates: list[str]) -> str:
+    if gates:
+        return "" if labels.GATE in gates else f"the scheduling gate {gates[0]} holds it"
+    if (scheduled := conditions.get("PodScheduled", {})).get("status") == "False":
+        return "" if scheduled.get("reason") == "SchedulingGated" else _words(scheduled)
+    for container in _container_statuses(status):
+        if (waiting := container.get("state", {}).get("waiting", {})).get("reason") not in _ROUTINE_WAITS:
+            return _words(waiting)
+    return ""
+
+
+def _words(state: Json) -> str:
+    return ": ".join(filter(None, (state.get("reason"), state.get("message"))))

@@ -1,0 +1,115 @@
+"""The output of Kubernetes pods, which goes when they are deleted. So their tails are taken just before."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from agent.kubernetes.api.client import ApiError, Unavailable
+from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.logs.reader import Reader
+from agent.kubernetes.logs.streams import KubeletError, LogStreams, Run, runs_by_log
+from agent.logs import LastLines, LogSource, Send
+from dispatcher.model.logs import MAX_TAIL_LINES, MAX_TAILS, LogRequest, Tail
+
+log = logging.getLogger(__name__)
+
+_HOLD_SECONDS = 3.0  # the most that logs may delay the deletion of pods
+_LAST_WORDS_SECONDS = 2.0  # for what is still on its way when the pods are gone
+_RECHECK_SECONDS = 0.01
+
+
+class AttemptLogs:
+    def __init__(self, streams: LogStreams, pods: Callable[[], Sequence[LivePod]]) -> None:
+        self._streams = streams
+        self._pods = pods
+        self._readers: dict[Reader, bool] = {}  # and whether each follows
+        self._gone = asyncio.Event()
+        self._removing = False
+        self._known_runs: dict[str, list[Run]] | None = None  # they stay as they were when removal began
+        self._last_lines: dict[str, LastLines] = {}  # by log
+        self._captures: dict[str, asyncio.Task[None]] = {}
+        self._unsafe: set[str] = set()  # the captures that a deletion would spoil
+
+    def note_change(self, gone: bool = False) -> None:
+        if gone:
+            self._gone.set()
+        if not self._removing:
+            self._known_runs = None
+        for reader in self._readers:
+            reader.changed.set()
+
+    async def read(self, request: LogRequest, send: Send) -> bool:
+        in_time = not self._removing
+        reader = Reader(self._streams, self._runs, self._gone, request, send)
+        self._readers[reader] = request.follow
+        try:
+            return await reader.read() and in_time
+        finally:
+            del self._readers[reader]
+
+    async def before_removal(self, pods: Sequence[LivePod]) -> None:
+        """Opens the logs that are wanted. A running pod's is read on, since its last words matter most."""
+        if self._removing:
+            return
+        self._removing, self._known_runs = True, runs_by_log(pods)
+        self.note_change()
+        chosen = {
+            name: next((r for r in runs[::-1] if r.pod.crashed), runs[-1])
+            for name, runs in self._runs().items()
+        }
+        for name in sorted(chosen, key=lambda name: not chosen[name].pod.crashed)[:MAX_TAILS]:
+            self._unsafe.add(name)
+            self._captures[name] = asyncio.create_task(self._capture(name, chosen[name]))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HOLD_SECONDS):
+                while self._unsafe or not all(r.holds_all for r, follows in self._readers.items() if follows):  # noqa: ASYNC110
+                    await asyncio.sleep(_RECHECK_SECONDS)
+
+    async def tails(self) -> list[Tail]:
+        if not (self._gone.is_set() and self._captures):
+            return []
+        await asyncio.wait(self._captures.values(), timeout=_LAST_WORDS_SECONDS)
+        self.close()
+        return [tail for name, lines in self._last_lines.items() if (tail := lines.tail(name))]
+
+    def close(self) -> None:
+        for capture in self._captures.values():
+            capture.cancel()
+
+    def _runs(self) -> dict[str, list[Run]]:
+        if self._known_runs is None:
+            self._known_runs = runs_by_log(self._pods())
+        return self._known_runs
+
+    async def _capture(self, name: str, run: Run) -> None:
+        lines = self._last_lines[name] = LastLines()
+        try:
+            with self._streams.place_to_follow() as granted:
+                until = self._gone.is_set if granted and run.running else None
+                # One line too many, which tells whether there were more.
+                async with self._streams.open(run, 0, MAX_TAIL_LINES + 1, until) as batches:
+                    if until:
+                        self._unsafe.discard(name)
+                    async for pieces in batches:
+                        for piece in pieces:
+                            lines.add(*piece)
+        except (ApiError, Unavailable, KubeletError) as error:
+            log.warning("cannot keep the end of the log of pod %s: %s", run.pod.name, error)
+        finally:
+            self._unsafe.discard(name)
+
+
+class KubernetesLogs(LogSource):
+    def __init__(self, find: Callable[[str], AttemptLogs | None]) -> None:
+        self._find = find
+
+    async def read(self, request: LogRequest, send: Send) -> bool:
+        logs = self._find(request.attempt)
+        return logs is not None and await logs.read(request, send)
+
+    async def tails(self, attempt: str) -> list[Tail]:
+        logs = self._find(attempt)
+        return await logs.tails() if logs else []

@@ -1,0 +1,100 @@
+"""Containers' logs, through the API server's pods/log."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from agent.kubernetes.api.client import Client
+from agent.kubernetes.api.resources import PODS
+from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.logs.lines import Piece, StampedLines, since
+from dispatcher.model.logs import MAX_CHUNK_BYTES, natural_order
+
+_OPENED_AT_ONCE = 32
+_MAX_FOLLOWED = 500  # each is a connection, and a process may have only 1,024 files
+_SILENCE_SECONDS = 20.0
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One run of one container. A log goes on through restarts, and through pods that share a booking."""
+
+    uid: str
+    container: str
+    restarts: int
+    pod: LivePod = field(compare=False)
+    running: bool = field(compare=False)
+
+
+def runs_by_log(pods: Iterable[LivePod]) -> dict[str, list[Run]]:
+    """The logs in order, each with its oldest run first."""
+    found: dict[str, list[Run]] = {}
+    for pod in sorted(pods, key=lambda p: (natural_order(p.booking), not p.finished, p.created, p.name)):
+        for each in pod.started if pod.booking else ():
+            name = f"{pod.booking}/{each.name}" if pod.containers > 1 else pod.booking
+            found.setdefault(name, []).append(Run(pod.uid, each.name, each.restarts, pod, each.running))
+    return found
+
+
+class KubeletError(Exception):
+    """It began to answer, and then could not read the log."""
+
+
+class LogStreams:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._openings = asyncio.Semaphore(_OPENED_AT_ONCE)
+        self._followed = 0
+
+    @contextmanager
+    def place_to_follow(self) -> Iterator[bool]:
+        """Whether there is one. It is kept until the block ends."""
+        granted = self._followed < _MAX_FOLLOWED
+        self._followed += granted
+        try:
+            yield granted
+        finally:
+            self._followed -= granted
+
+    @asynccontextmanager
+    async def open(
+        self, run: Run, after: int, tail: int | None, follow_until: Callable[[], bool] | None
+    ) -> AsyncIterator[AsyncIterator[list[Piece]]]:
+        """A followed log ends with its container, or when it is silent although `follow_until` holds."""
+        query = {"container": run.container, "timestamps": "true"}
+        if follow_until:
+            query["follow"] = "true"
+        if after:
+            query["sinceTime"] = since(after)
+        elif tail is not None:
+            query["tailLines"] = str(tail)
+        async with AsyncExitStack() as stack:
+            async with self._openings:
+                path = f"{PODS.path(run.pod.namespace, run.pod.name)}/log"
+                content = await stack.enter_async_context(self._client.stream(path, query))
+            yield _pieces(content, after, follow_until or (lambda: True))
+
+
+async def _pieces(
+    content: aiohttp.StreamReader, after: int, should_end: Callable[[], bool]
+) -> AsyncIterator[list[Piece]]:
+    lines = StampedLines()
+    while True:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                data = await content.read(MAX_CHUNK_BYTES)
+        except TimeoutError:
+            if should_end():
+                raise
+            continue
+        yield [piece for piece in lines.feed(data) if piece[1] > after]
+        if not data:
+            break
+        await asyncio.sleep(0)  # a read that finds data waiting gives nobody else a turn
+    if lines.complaint:
+        raise KubeletError(lines.complaint)

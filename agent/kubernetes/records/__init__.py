@@ -1,0 +1,1 @@
+"""What the agent must remember across restarts."""

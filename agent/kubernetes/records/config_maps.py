@@ -1,0 +1,141 @@
+"""The agent's memory and its attempts' facts, as ConfigMaps in its namespace.
+
+A record is created only if there is none, and changed only from the version last read. So of two agent
+processes, only one can be the first to launch a pod or to end an attempt.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Callable
+from typing import TypeVar
+
+from agent.backend import Memory
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.client import METADATA, WHOLE, ApiError, Client
+from agent.kubernetes.api.resources import CONFIG_MAPS
+from agent.kubernetes.records import facts
+from agent.kubernetes.records.facts import Facts
+from dispatcher.api.agents import Position
+from dispatcher.formats.raw import Json
+from dispatcher.model.errors import Conflict
+
+_Content = TypeVar("_Content")
+
+_FORMAT = 1
+_MEMORY = "memory.json"
+_ATTEMPT = "attempt.json"
+
+
+class Overtaken(Exception):
+    """A record is not as it was last read: another agent wrote it, or a write's answer was lost."""
+
+
+class Records:
+    def __init__(self, client: Client, namespace: str, cluster: str) -> None:
+        self.namespace = namespace
+        self.memory_name = f"dispatcher-{labels.token(cluster)}"
+        self._client = client
+        self._label = labels.token(cluster)
+        self._versions: dict[str, str] = {}  # by name
+        self._records_id = ""
+
+    async def open(self) -> tuple[Memory, dict[str, Facts]]:
+        memory, attempts = None, {}
+        ours = {"labelSelector": f"{labels.RECORDS}={self._label}"}
+        async for page in self._client.pages(self._path(), WHOLE, ours):
+            for record in page["items"]:
+                if record["metadata"]["name"] == self.memory_name:
+                    memory = self._read(record, _MEMORY, _memory)
+                else:
+                    attempt, known = self._read(record, _ATTEMPT, _attempt)
+                    attempts[attempt] = known
+        if memory is None:
+            memory = Memory(uuid.uuid4().hex)
+            try:
+                await self._write(self.memory_name, _MEMORY, {"recordsId": memory.records_id, "seen": None})
+            except Overtaken:
+                raise Conflict(
+                    f"the ConfigMap {self.namespace}/{self.memory_name} is someone else's; "
+                    "choose another --namespace"
+                ) from None
+        self._records_id = memory.records_id
+        return memory, attempts
+
+    async def remember(self, seen: Position) -> None:
+        position = {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
+        content = {"recordsId": self._records_id, "seen": position}
+        try:
+            await self._write(self.memory_name, _MEMORY, content)
+        except Overtaken:
+            stored = await self._reread(self.memory_name, _MEMORY, _memory)
+            if stored and stored.records_id != self._records_id:
+                raise Conflict("this agent's records were replaced while it ran; restart it") from None
+            await self._write(self.memory_name, _MEMORY, content)
+
+    async def save(self, attempt: str, known: Facts) -> None:
+        """After `Overtaken`, `load` must come before another try."""
+        await self._write(_name(attempt), _ATTEMPT, {"attempt": attempt, **facts.to_json(known)})
+
+    async def load(self, attempt: str) -> Facts | None:
+        stored = await self._reread(_name(attempt), _ATTEMPT, _attempt)
+        return stored and stored[1]
+
+    async def delete(self, attempt: str) -> None:
+        path = self._path(_name(attempt))
+        record = await self._client.find(path, METADATA)
+        if record and labels.label(record, labels.RECORDS) == self._label:
+            await self._client.delete(path, record["metadata"]["uid"])
+        self._versions.pop(_name(attempt), None)
+
+    async def _write(self, name: str, key: str, content: Json) -> None:
+        metadata: Json = {"name": name, "labels": {labels.RECORDS: self._label}}
+        data = {key: json.dumps({"format": _FORMAT, **content}, separators=(",", ":"))}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        try:
+            if name in self._versions:
+                metadata["resourceVersion"] = self._versions[name]
+                written = await self._client.replace(self._path(name), body)
+            else:
+                written = await self._client.create(self._path(), body)
+        except ApiError as error:
+            if error.code == 409 or (error.code == 404 and name in self._versions):
+                raise Overtaken(f"the record {name} was changed meanwhile") from None
+            raise
+        self._versions[name] = written["metadata"]["resourceVersion"]
+
+    async def _reread(self, name: str, key: str, parse: Callable[[Json], _Content]) -> _Content | None:
+        if record := await self._client.find(self._path(name)):
+            return self._read(record, key, parse)
+        self._versions.pop(name, None)
+        return None
+
+    def _read(self, record: Json, key: str, parse: Callable[[Json], _Content]) -> _Content:
+        name = record["metadata"]["name"]
+        title = f"the ConfigMap {self.namespace}/{name}"
+        try:
+            data = json.loads(record["data"][key])
+            if data["format"] > _FORMAT:
+                raise Conflict(f"{title} was written by a newer agent; run that version or a later one")
+            content = parse(data)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise Conflict(f"{title} is not a record that can be read; restore it, or delete it") from None
+        self._versions[name] = record["metadata"]["resourceVersion"]
+        return content
+
+    def _path(self, name: str = "") -> str:
+        return CONFIG_MAPS.path(self.namespace, name)
+
+
+def _name(attempt: str) -> str:
+    return f"dispatcher.{labels.token(attempt)}"  # no cluster's token has a dot, so none can clash with it
+
+
+def _memory(data: Json) -> Memory:
+    seen = data["seen"]
+    return Memory(data["recordsId"], seen and Position(seen["databaseId"], seen["epoch"], seen["commit"]))
+
+
+def _attempt(data: Json) -> tuple[str, Facts]:
+    return data["attempt"], facts.from_json(data)

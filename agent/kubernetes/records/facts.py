@@ -1,0 +1,134 @@
+"""What must be remembered of an attempt across restarts, and its form as JSON. No I/O."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from agent.ending import Ending
+from agent.kubernetes.api.resources import Resource
+from dispatcher.formats.raw import Json
+from dispatcher.model.states import Outcome, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Owned:
+    """One of an attempt's objects. It is recorded before it is created, so that none can be forgotten."""
+
+    resource: Resource
+    namespace: str
+    name: str
+    has_pods: bool = False
+    completion: tuple[str, ...] = ()
+    uid: str = ""  # empty: it may or may not have been created
+    final: Json | None = None  # its state when it succeeded, which outlasts the object
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.namespace, self.name)
+
+    @property
+    def title(self) -> str:
+        return f"{self.resource.kind} {self.name}"
+
+    @property
+    def followed(self) -> bool:
+        return self.has_pods or bool(self.completion)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """Pods are named by their bookings' serials."""
+
+    job: str = ""
+    namespaces: frozenset[str] = frozenset()  # empty until the attempt is first assigned
+    objects: tuple[Owned, ...] = ()
+    pod_stem: str = ""  # of the names of a job file's pods; empty for manifests
+    booked: frozenset[int] = frozenset()
+    launched: frozenset[int] = frozenset()  # recorded just before a pod is let run on that booking
+    released: frozenset[int] = frozenset()  # given back, and never to be used again
+    exits: Mapping[int, int] = field(default_factory=dict)  # of the last pod that finished by itself there
+    ran: bool = False  # its minimum was once running
+    ending: Ending | None = None
+
+    @property
+    def begun(self) -> bool:
+        """It has done work that a new attempt would repeat, so it can no longer be refused."""
+        return self.ran or bool(self.exits)
+
+    def pod_name(self, serial: int) -> str:
+        return f"{self.pod_stem}-{serial}"
+
+
+def to_json(facts: Facts) -> Json:
+    by_code = defaultdict(list)
+    for serial, code in facts.exits.items():
+        by_code[str(code)].append(serial)
+    end = facts.ending
+    return {
+        "job": facts.job,
+        "namespaces": sorted(facts.namespaces),
+        "objects": [_object_to_json(owned) for owned in facts.objects],
+        "podStem": facts.pod_stem,
+        "booked": _ranges(facts.booked),
+        "launched": _ranges(facts.launched),
+        "released": _ranges(facts.released),
+        "exits": {code: _ranges(serials) for code, serials in by_code.items()},
+        "ran": facts.ran,
+        "ending": end and {"outcome": end.outcome, "reason": end.reason, "message": end.message},
+    }
+
+
+def from_json(data: Json) -> Facts:
+    end = data["ending"]
+    return Facts(
+        job=data["job"],
+        namespaces=frozenset(data["namespaces"]),
+        objects=tuple(map(_object_from_json, data["objects"])),
+        pod_stem=data["podStem"],
+        booked=_serials(data["booked"]),
+        launched=_serials(data["launched"]),
+        released=_serials(data["released"]),
+        exits={serial: int(code) for code, ranges in data["exits"].items() for serial in _serials(ranges)},
+        ran=data["ran"],
+        ending=end
+        and Ending(
+            end["outcome"] and Outcome(end["outcome"]),
+            end["reason"] and Reason(end["reason"]),
+            end["message"],
+        ),
+    )
+
+
+def _object_to_json(owned: Owned) -> Json:
+    return {
+        "apiVersion": owned.resource.api_version,
+        "kind": owned.resource.kind,
+        "resource": owned.resource.plural,
+        "namespace": owned.namespace,
+        "name": owned.name,
+        "hasPods": owned.has_pods,
+        "completion": owned.completion,
+        "uid": owned.uid,
+        "final": owned.final,
+    }
+
+
+def _object_from_json(data: Json) -> Owned:
+    resource = Resource(data["apiVersion"], data["kind"], data["resource"], bool(data["namespace"]))
+    completion = tuple(data["completion"])
+    return Owned(
+        resource, data["namespace"], data["name"], data["hasPods"], completion, data["uid"], data["final"]
+    )
+
+
+def _ranges(serials: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each run, so that the largest job's record stays small."""
+    runs = (list(run) for _, run in groupby(enumerate(sorted(serials)), key=lambda pair: pair[1] - pair[0]))
+    return [(run[0][1], run[-1][1]) for run in runs]
+
+
+def _serials(ranges: Iterable[tuple[int, int]]) -> frozenset[int]:
+    return frozenset(serial for first, last in ranges for serial in range(first, last + 1))

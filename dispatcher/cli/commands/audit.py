@@ -1,0 +1,118 @@
+"""The command that tells what was decided, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import click
+
+from dispatcher.cli.arguments.completion import complete_clusters, complete_jobs
+from dispatcher.cli.arguments.options import (
+    check_period,
+    connect,
+    limit_option,
+    output_option,
+    queue_option,
+    since_option,
+    until_option,
+)
+from dispatcher.cli.terminal.json_output import decision_json
+from dispatcher.cli.terminal.output import print_json, say, table, warn
+from dispatcher.formats.times import time_text
+from dispatcher.model.decisions import Decision, Victim
+from dispatcher.model.wording import amounts_text, counted, joined
+
+_INDENT = "    "
+_NODES_TOLD = 8
+
+
+@click.command()
+@click.option("--job", shell_complete=complete_jobs, help="Only decisions about this job, also as a victim.")
+@queue_option(help="Only decisions about this queue.")
+@click.option("--cluster", shell_complete=complete_clusters, help="Only decisions about this cluster.")
+@since_option
+@until_option
+@limit_option
+@output_option
+def audit(
+    job: str | None,
+    queue: str | None,
+    cluster: str | None,
+    since: float | None,
+    until: float | None,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List decisions and their reasons, oldest first.
+
+    With --job, each admission also shows the queue's share, every cluster's verdict and the victims.
+    """
+    check_period(since, until)
+    client = connect()
+    decisions = client.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+    if not decisions:  # a name that is not in the fleet is no error, since what was deleted has a history
+        if queue and queue not in {status.spec.name for status in client.queues()}:
+            warn(f"no queue is named {queue!r}; `dispatcher queues` lists them")
+        if cluster and cluster not in {status.cluster.spec.name for status in client.clusters()}:
+            warn(f"no cluster is named {cluster!r}; `dispatcher clusters` lists them")
+    if as_json:
+        print_json(list(map(decision_json, decisions)))
+        return
+    header, *rows = table(
+        ("TIME", "KIND", "ACTOR", "JOB", "QUEUE", "CLUSTER", "WHY"),
+        (_row(decision, with_verdicts=not job) for decision in decisions),
+    )
+    lines = [header]
+    for decision, row in zip(decisions, rows, strict=True):
+        lines.append(row)
+        if job and decision.candidates:
+            lines += _admission(decision)
+    say(*lines)
+
+
+def _row(decision: Decision, *, with_verdicts: bool) -> tuple[str | None, ...]:
+    verdicts = ", ".join(f"{candidate.cluster} {candidate.verdict}" for candidate in decision.candidates)
+    why = joined(decision.reason, decision.message)
+    return (
+        time_text(decision.time),
+        decision.kind,
+        decision.actor,
+        decision.job,
+        decision.queue,
+        decision.cluster,
+        f"{why} ({verdicts})".strip() if verdicts and with_verdicts else why,
+    )
+
+
+def _admission(decision: Decision) -> Iterator[str]:
+    facts = [
+        ("Requested:", amounts_text(decision.requests)),
+        ("Queue deserved:", amounts_text(decision.deserved) or "nothing"),
+        ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
+        ("Nodes:", nodes_text(decision.nodes)),
+        *(("Victim:", victim_text(victim)) for victim in decision.victims),
+    ]
+    yield from table((), facts, _INDENT)
+    yield from table(
+        ("CANDIDATE", "VERDICT", "AVAILABLE", "PREEMPTABLE"),
+        (
+            (c.cluster, c.verdict, amounts_text(c.available), amounts_text(c.preemptable))
+            for c in decision.candidates
+        ),
+        _INDENT,
+    )
+
+
+def nodes_text(pods_by_node: Mapping[str, int]) -> str:
+    nodes = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in pods_by_node.items()]
+    more = f" and {len(nodes) - _NODES_TOLD:,} more" if len(nodes) > _NODES_TOLD else ""
+    return ", ".join(nodes[:_NODES_TOLD]) + more
+
+
+def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost", name: str = "") -> str:
+    if not victim.pods:  # it is another queue's, of which the caller is told no more
+        return f"{victim.job} (queue {victim.queue}), by the rule {victim.rule}"
+    facts = f"queue {victim.queue}, priority {victim.priority}"
+    job = f"{name} ({victim.job}, {facts})" if name else f"{victim.job} ({facts})"
+    loss = evicted if victim.whole else f"{lost} {counted(victim.pods, 'pod')}"
+    return f"{job} {loss}, by the rule {victim.rule}"

@@ -1,0 +1,217 @@
+"""Commands for queues and clusters."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_queues
+from dispatcher.cli.arguments.options import DURATION, cluster_argument, connect, output_option
+from dispatcher.cli.commands.dry_run import fleet_preview
+from dispatcher.cli.terminal.json_output import cluster_json, queue_json, share_change_json
+from dispatcher.cli.terminal.output import note, print_done, print_json, say, table, warn
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.resources import PODS, Resources, format_amount, format_amounts
+from dispatcher.model.wording import amounts_text, counted
+
+if TYPE_CHECKING:
+    from dispatcher.client import Client, FleetPreview
+
+_DRAIN_POLL_SECONDS = 0.25
+
+
+@click.command()
+@output_option
+def queues(as_json: bool) -> None:
+    """Show the tree of queues, with what each deserves and has."""
+    statuses = connect().queues()
+    if as_json:
+        print_json(list(map(queue_json, statuses)))
+    else:
+        say(*queues_table(statuses))
+
+
+@click.command()
+@output_option
+def clusters(as_json: bool) -> None:
+    """Show the clusters, with what is available and preemptable on each."""
+    statuses = connect().clusters()
+    if as_json:
+        print_json(list(map(cluster_json, statuses)))
+    else:
+        say(*clusters_table(statuses))
+    for status in statuses:
+        if status.doubt:
+            warn(status.doubt)
+
+
+@click.command()
+@click.argument("file", shell_complete=complete_files)
+@click.option("--dry-run", is_flag=True, help="Only tell what each queue would then deserve.")
+@output_option
+def apply(file: str, dry_run: bool, as_json: bool) -> None:
+    """Set the queues and clusters that a fleet file lists.
+
+    It replaces those entries, all or none, and deletes nothing. Nodes come from agents, not from here.
+    """
+    if dry_run:
+        _print_preview(connect().preview_apply(file), as_json)
+        return
+    applied = connect().apply(file)
+    for warning in applied.warnings:
+        warn(warning)
+    print_done(
+        f"Applied {counted(len(applied.queues), 'queue')} and {counted(len(applied.clusters), 'cluster')}.",
+        {"queues": applied.queues, "clusters": applied.clusters},
+        as_json,
+    )
+
+
+def _print_preview(preview: FleetPreview, as_json: bool) -> None:
+    for warning in preview.warnings:
+        warn(warning)
+    if as_json:
+        shares = list(map(share_change_json, preview.shares))
+        print_json({"queues": preview.queues, "clusters": preview.clusters, "deserved": shares})
+    else:
+        say(*fleet_preview(preview))
+        note("This was a dry run: nothing was applied. A queue deserves no more than its jobs ask for.")
+
+
+def _complete_deleted(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    return (complete_queues if ctx.params["kind"] == "queue" else complete_clusters)(ctx, param, begun)
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["queue", "cluster"], case_sensitive=False))
+@click.argument("name", shell_complete=_complete_deleted)
+@output_option
+def delete(kind: str, name: str, as_json: bool) -> None:
+    """Delete a queue or a cluster that has no live jobs."""
+    client = connect()
+    (client.delete_queue if kind == "queue" else client.delete_cluster)(name)
+    print_done(f"Deleted the {kind} {name}.", {"kind": kind, "name": name}, as_json)
+
+
+@click.command()
+@cluster_argument
+@output_option
+def cordon(cluster: str, as_json: bool) -> None:
+    """Send no more jobs to a cluster."""
+    client = connect()
+    client.cordon(cluster)
+    status = _status(client, cluster)
+    print_done(
+        f"Cordoned {cluster}, with {counted(status.jobs, 'job')} still there.", cluster_json(status), as_json
+    )
+
+
+@click.command()
+@cluster_argument
+@output_option
+def uncordon(cluster: str, as_json: bool) -> None:
+    """Send jobs to a cluster again, after a cordon or a drain."""
+    client = connect()
+    client.uncordon(cluster)
+    print_done(f"Uncordoned {cluster}.", cluster_json(_status(client, cluster)), as_json)
+
+
+@click.command()
+@cluster_argument
+@click.option("--deadline", type=DURATION, help="After this long, requeue what is left. That uses no retry.")
+@output_option
+def drain(cluster: str, deadline: float | None, as_json: bool) -> None:
+    """Cordon a cluster, and wait until no job is left on it.
+
+    Ctrl-C stops only the waiting. `uncordon` ends the drain.
+    """
+    from dispatcher.client.watching import OUTAGE_SECONDS
+
+    connect().drain(cluster, deadline=deadline)
+    client, told = connect(OUTAGE_SECONDS), ""
+    while (status := _status(client, cluster)).jobs:
+        if not status.cluster.cordoned:
+            raise Conflict(f"{cluster} was uncordoned before it was empty")
+        silence = "" if status.connected else ", which is disconnected"
+        if (progress := f"Waiting for {counted(status.jobs, 'job')} on {cluster}{silence}.") != told:
+            note(told := progress)
+        time.sleep(_DRAIN_POLL_SECONDS)
+    print_done(f"Drained {cluster}. It takes jobs again after `uncordon`.", cluster_json(status), as_json)
+
+
+def queues_table(statuses: Iterable[QueueStatus]) -> list[str]:
+    return table(
+        ("QUEUE", "WEIGHT", "RUNNING", "WAITING", "DESERVED", "ALLOCATED", "GUARANTEE", "CAPABILITY"),
+        (
+            (
+                "  " * depth + queue.spec.name,
+                f"{queue.spec.weight:g}",
+                queue.running,
+                queue.waiting,
+                amounts_text(queue.deserved),
+                amounts_text(queue.allocated),
+                format_amounts(queue.spec.guarantee),
+                format_amounts(queue.spec.capability),
+            )
+            for depth, queue in _as_tree(statuses)
+        ),
+    )
+
+
+def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
+    return table(
+        ("CLUSTER", "STATE", "COST", "NODES", "JOBS", "AVAILABLE/CAPACITY", "PREEMPTABLE"),
+        (
+            (
+                status.cluster.spec.name,
+                _cluster_state(status),
+                f"{status.cluster.spec.cost:g}",
+                status.nodes,
+                status.jobs,
+                _room(status),
+                amounts_text(Resources.total((held, 1) for held in status.preemptable.values())),
+            )
+            for status in statuses
+        ),
+    )
+
+
+def _as_tree(statuses: Iterable[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
+    """Each queue after its parent. A queue's token may not be shown the parent, and then it is a root."""
+    by_name = {status.spec.name: status for status in statuses}
+    children: defaultdict[str, list[str]] = defaultdict(list)
+    for name in sorted(by_name, reverse=True):
+        parent = by_name[name].spec.parent
+        children[parent if parent in by_name else ""].append(name)
+    stack = [(0, name) for name in children[""]]
+    while stack:
+        depth, name = stack.pop()
+        yield depth, by_name[name]
+        stack += [(depth + 1, child) for child in children[name]]
+
+
+def _cluster_state(status: ClusterStatus) -> str:
+    state = "connected" if status.connected else "refused" if status.doubt else "disconnected"
+    if not status.cluster.cordoned:
+        return state
+    return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"
+
+
+def _room(status: ClusterStatus) -> str:
+    return ", ".join(
+        f"{name} {format_amount(name, status.available.get(name, 0))}/{format_amount(name, capacity)}"
+        for name, capacity in status.capacity.items()
+        if capacity and name != PODS
+    )
+
+
+def _status(client: Client, cluster: str) -> ClusterStatus:
+    for status in client.clusters():
+        if status.cluster.spec.name == cluster:
+            return status
+    raise NotFound(f"the cluster {cluster} has been deleted")

@@ -1,0 +1,218 @@
+"""Commands that look at jobs."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary
+from dispatcher.cli.arguments.options import (
+    check_selection,
+    connect,
+    job_argument,
+    jobs_argument,
+    labels_option,
+    limit_option,
+    output_option,
+    queue_option,
+    timeout_option,
+)
+from dispatcher.cli.commands.why import estimate_text
+from dispatcher.cli.terminal.json_output import details_json, estimate_json, job_json
+from dispatcher.cli.terminal.output import Exit, note, print_json, print_table, say, table
+from dispatcher.cli.terminal.progress import follow
+from dispatcher.formats.times import time_text
+from dispatcher.model.errors import Refusal
+from dispatcher.model.explanations import Estimate
+from dispatcher.model.states import AttemptState, JobState, PodState
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined
+
+if TYPE_CHECKING:
+    from dispatcher.client import Client
+
+_FAILURES_TOLD = 5
+
+
+@click.command()
+@queue_option(help="Only jobs in this queue, or below it.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice([state.value for state in JobState], case_sensitive=False),
+    help="Only jobs in this state. Repeat it to allow several.",
+)
+@labels_option
+@click.option("--all", "include_finished", is_flag=True, help="Include finished jobs.")
+@limit_option
+@output_option
+def jobs(
+    queue: str | None,
+    states: tuple[str, ...],
+    labels: dict[str, str],
+    include_finished: bool,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List jobs, in the order of submission."""
+    found = connect().jobs(
+        queue=queue, state=states, labels=labels, include_finished=include_finished, limit=limit
+    )
+    print_jobs(found, as_json)
+    if not (found or as_json or include_finished or states):
+        note("No live jobs. With --all, finished ones are listed too.")
+
+
+@click.command()
+@job_argument
+@output_option
+def show(job: str, as_json: bool) -> None:
+    """Show a job, with its attempts and each pod's exit code and log.
+
+    JOB is an id or a name. A name means the live job of that name, else the newest.
+    """
+    client = connect()
+    details = client.get(job)
+    estimate = _estimate(client, details) if details.state is JobState.PENDING else None
+    if as_json:
+        print_json({**details_json(details), "estimate": estimate and estimate_json(estimate)})
+        return
+    say(*_overview(details, estimate), "", *_pod_sets(details))
+    for attempt in details.attempts:
+        say("", *_attempt(attempt))
+
+
+@click.command()
+@jobs_argument
+@labels_option
+@timeout_option
+@output_option
+def wait(names: tuple[str, ...], labels: dict[str, str], timeout: float | None, as_json: bool) -> None:
+    """Wait until jobs have finished.
+
+    Exits 0 if all succeeded, 1 if any failed or was cancelled, and 124 at the timeout.
+    With -l, jobs that have finished already count too.
+    """
+    check_selection(names, labels)
+    wait_for(connect(), names, labels, timeout, as_json)
+
+
+def wait_for(
+    client: Client, names: Sequence[str], labels: dict[str, str], timeout: float | None, as_json: bool
+) -> None:
+    from dispatcher.client import Timeout
+
+    try:
+        finished = follow(client.watch(*names, labels=labels, timeout=timeout))
+    except Timeout as error:
+        print_jobs(error.jobs, as_json)
+        note(f"Error: {error}")
+        sys.exit(Exit.TIMEOUT)
+    print_jobs(finished, as_json)
+    if failed := [job for job in finished if job.state is not JobState.SUCCEEDED]:
+        for job in failed[:_FAILURES_TOLD]:
+            note(joined(job.name, job.state, job.message))
+        hint = f"`dispatcher show {failed[0].id}` or `dispatcher logs {failed[0].id}`"
+        note(f"{counted(len(failed), 'job')} did not succeed. For more, run {hint}.")
+        sys.exit(Exit.FAILED)
+
+
+def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
+    if as_json:
+        print_json(list(map(job_json, jobs)))
+        return
+    now = time.time()
+    print_table(
+        ("ID", "NAME", "QUEUE", "PRIORITY", "STATE", "REASON", "CLUSTER", "AGE"),
+        (
+            (
+                j.id,
+                j.name,
+                j.queue,
+                j.priority,
+                j.state,
+                j.reason,
+                j.cluster,
+                duration_text(now - j.submitted_at),
+            )
+            for j in jobs
+        ),
+    )
+
+
+def _estimate(client: Client, job: JobDetails) -> Estimate | None:
+    try:
+        return client.why(job).estimate
+    except Refusal as refusal:  # the rest is still worth showing
+        return Estimate(None, str(refusal))
+
+
+def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
+    spec = job.spec
+    facts = {
+        "Name": job.name,
+        "Id": job.id,
+        "State": job.state,
+        "Reason": joined(job.reason, job.message),
+        "Estimated start": estimate and estimate_text(estimate),
+        "Queue": job.queue,
+        "Priority": str(job.priority),
+        "User": job.user,
+        "Cluster": job.cluster,
+        "Needs Kubernetes": spec.why_kubernetes(),
+        "Submitted": time_text(job.submitted_at),
+        "Finished": time_text(job.finished_at),
+        "Time limit": None if spec.time_limit is None else duration_text(spec.time_limit),
+        "Retries": spec.retries,
+        "Preemptible": None if spec.preemptible else "no",
+        "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),
+        "Directory": spec.working_directory,
+    }
+    return table((), [(f"{name}:", value) for name, value in facts.items() if value])
+
+
+def _pod_sets(job: JobDetails) -> list[str]:
+    rows = [
+        (pods.name, pods.count, pods.min, amounts_text(pods.shape.requests), shlex.join(written.command))
+        for pods, written in zip(job.spec.gang().sets, job.spec.pod_sets, strict=True)
+    ]
+    return table(("SET", "COUNT", "MIN", "EACH POD", "COMMAND"), rows)
+
+
+def _attempt(attempt: AttemptSummary) -> list[str]:
+    span = time_text(attempt.admitted_at)
+    if attempt.ended_at is not None:
+        span += f", for {duration_text(attempt.ended_at - attempt.admitted_at)}"
+    title = f"Attempt {attempt.number} on {attempt.cluster} ({span})"
+    latest = {pod.name: pod for pod in attempt.pods}  # a gang that shrinks and grows uses a name again
+    rows = [
+        (
+            pod.name if latest[pod.name] is pod else f"{pod.name} (earlier)",
+            pod.node,
+            _pod_state(pod, attempt),
+            pod.exit_code,
+            pod.log,
+            pod.message,
+        )
+        for pod in attempt.pods
+    ]
+    return [
+        joined(title, attempt.outcome or attempt.state, attempt.reason, attempt.message),
+        *table(("POD", "NODE", "STATE", "EXIT", "LOG", "MESSAGE"), rows, "  "),
+    ]
+
+
+def _pod_state(pod: PodSummary, attempt: AttemptSummary) -> str:
+    """What its process is doing. `pod.state` tells only what has become of its room."""
+    if pod.exit_code is not None:
+        return "Exited"
+    if pod.state is PodState.GONE:
+        return "Stopped"
+    if pod.state is PodState.BOOKED and attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
+        return attempt.state
+    return "Stopping"

@@ -1,0 +1,130 @@
+"""The command that runs one job in the foreground."""
+
+from __future__ import annotations
+
+import re
+import sys
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import click
+
+from dispatcher.cli.arguments.completion import complete_clusters, complete_files
+from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
+from dispatcher.cli.terminal.output import warn
+from dispatcher.model import limits
+from dispatcher.model.errors import Invalid
+from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
+from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
+
+# By the start of a field's path, as a refusal gives it.
+_FLAGS = {
+    "name": "--name",
+    "queue": "--queue",
+    "priority": "--priority",
+    "clusters": "--cluster",
+    "timeLimit": "--time-limit",
+    "labels": "--label",
+    "podSets[0].command": "COMMAND",
+    "podSets[0].image": "--image",
+    "podSets[0].env": "--env",
+}
+
+
+def _amount(resource: str, text: str) -> int:
+    from dispatcher.formats.quantities import doubt_about, parse_quantity
+
+    amount = parse_quantity(resource, text)
+    doubt = doubt_about(resource, text)
+    if doubt and not click.get_current_context().resilient_parsing:  # as it is for completion
+        warn(f"{resource}: {doubt}")
+    return amount
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise Invalid("", f"{text!r} is not KEY=VALUE; write it like EPOCHS=3")
+    return key, value
+
+
+_PAIR = Parsed("key=value", _pair)
+_CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resource in (CPU, MEMORY, GPU))
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, shell_complete=complete_files)
+@click.option(
+    "--pods",
+    type=click.IntRange(1, limits.MAX_PODS_IN_JOB),
+    default=1,
+    metavar="N",
+    help="Start this many together. Each gets RANK and WORLD_SIZE.",
+)
+@click.option("--cpu", type=_CPU, help="For each pod, such as 2 or 500m.")
+@click.option("--memory", type=_MEMORY, help="For each pod, such as 32Gi.")
+@click.option("--gpus", type=_GPUS, metavar="N", help="For each pod.")
+@click.option("--image", default="", help="A Kubernetes cluster needs one; a local one ignores it.")
+@click.option("--env", type=_PAIR, multiple=True, help="Set a variable. Your own are not passed on.")
+@click.option("--name", help="The job's name. Default: the program's.")
+@queue_option(help="Default: `default`.")
+@click.option("--priority", type=PRIORITY, metavar="N", help="Higher goes first.")
+@click.option(
+    "--cluster",
+    "clusters",
+    multiple=True,
+    shell_complete=complete_clusters,
+    help="Only there. It may be repeated.",
+)
+@click.option("--time-limit", type=DURATION, help="Stop it after this long, such as 90s or 2h.")
+@click.option("--retries", type=click.IntRange(0, limits.MAX_RETRIES), metavar="N", help="After a failure.")
+@click.option("-l", "--label", "labels", type=_PAIR, multiple=True, help="Give the job a label.")
+@output_option
+def run(
+    command: tuple[str, ...],
+    pods: int,
+    cpu: int | None,
+    memory: int | None,
+    gpus: int | None,
+    image: str,
+    env: tuple[tuple[str, str], ...],
+    name: str | None,
+    labels: tuple[tuple[str, str], ...],
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Run a command as a job, and show its output until it ends.
+
+    Exits with the code of the first pod that fails. Ctrl-C cancels the job.
+
+    \b
+    dispatcher run --pods 2 --cpu 1 -- sh -c 'echo rank $RANK of $WORLD_SIZE'
+    """
+    from dispatcher.cli.processes.foreground_job import run_in_foreground
+
+    requests = {
+        resource: amount for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus)) if amount
+    }
+    pod_set = PodSet(
+        DEFAULT_SET_NAME,
+        count=pods,
+        requests=Resources(requests),
+        image=image,
+        # In a job's command `$$` stands for `$`, but whoever types it here means the shell's process id.
+        command=tuple(word.replace("$$", "$$$$") for word in command),
+        env=dict(env),
+    )
+    given = {field: value for field, value in fields.items() if value is not None}
+    spec = JobSpec(_name_for(command[0]) if name is None else name, (pod_set,), labels=dict(labels), **given)
+    try:
+        sys.exit(run_in_foreground(spec, as_json))
+    except Invalid as fault:
+        field = fault.field.removeprefix("jobs[0].")
+        flag = next((flag for start, flag in _FLAGS.items() if field.startswith(start)), field)
+        raise Invalid(flag, fault.problem) from None
+
+
+def _name_for(program: str) -> str:
+    word = re.search(r"\w[\w.-]{0,62}", PurePath(program).name)
+    return word[0] if word else "run"

@@ -1,0 +1,182 @@
+"""`simulate`: a scenario on a virtual clock."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.cli.arguments.completion import complete_files
+from dispatcher.cli.arguments.options import DURATION, output_option
+from dispatcher.cli.terminal.output import note, print_json, say, table
+from dispatcher.model.errors import Invalid
+from dispatcher.model.resources import PODS
+from dispatcher.model.states import JobState
+from dispatcher.model.wording import counted, duration_text
+
+if TYPE_CHECKING:
+    from dispatcher.cli.terminal.json_output import Json
+    from dispatcher.simulation.run import Simulation
+    from dispatcher.simulation.summary import Figures, Summary
+    from dispatcher.simulation.timeline import JobStory, Timeline
+
+
+@click.command()
+@click.argument("scenario", shell_complete=complete_files)
+@click.option(
+    "--until",
+    type=DURATION,
+    help="Stop at this time. Default: the scenario's `until`, or when nothing more can happen.",
+)
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="FILE.html",
+    help="Also write a page of charts.",
+)
+@output_option
+def simulate(scenario: str, until: float | None, report: Path | None, as_json: bool) -> None:
+    """Run a scenario on a virtual clock, with no server."""
+    from dispatcher.formats.documents import FileError, read_bytes
+    from dispatcher.formats.scenario import read_scenario
+    from dispatcher.simulation.run import Simulation
+    from dispatcher.simulation.summary import summarise
+
+    if report and not report.parent.is_dir():
+        raise click.BadParameter(
+            f"there is no folder {report.parent}; create it first", param_hint="--report"
+        )
+    if report and report.resolve() == Path(scenario).resolve():
+        raise click.BadParameter(
+            "that would overwrite the scenario; name another file", param_hint="--report"
+        )
+    try:
+        content = read_scenario(read_bytes(scenario), scenario)
+        simulation = Simulation(content, sampled=bool(report))
+    except Invalid as error:
+        raise FileError(scenario, None, str(error)) from error
+    until = content.until if until is None else until
+    timeline = _run_with_progress(simulation, until) if sys.stderr.isatty() else simulation.run(until)
+    summary = summarise(timeline)
+    if report:
+        from dispatcher.simulation.report import render
+
+        report.write_text(render(Path(scenario).name, timeline, summary), encoding="utf-8", errors="replace")
+        note(f"Wrote {report}")
+    if as_json:
+        print_json(_timeline_json(timeline, summary))
+    else:
+        say(*_summary_lines(timeline, summary))
+
+
+def _run_with_progress(simulation: Simulation, until: float | None) -> Timeline:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Jobs finished", total=len(simulation.stories))
+        return simulation.run(until, lambda: progress.update(task, completed=simulation.finished))
+
+
+def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
+    overall = summary.overall
+    states = ", ".join(f"{count:,} {state}" for state, count in overall.states.items())
+    resources = [name for name in overall.utilisation if name != PODS]
+    header = ["QUEUE", "JOBS", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "EVICTIONS", "LOST WORK"]
+    rows = [
+        [
+            name,
+            figures.jobs,
+            *(map(duration_text, (wait.mean, wait.p95, wait.max)) if (wait := figures.wait) else [""] * 3),
+            figures.evictions,
+            f"{figures.lost_work:.2%}",
+            *(f"{figures.utilisation[resource]:.1%}" for resource in resources),
+        ]
+        for name, figures in (*summary.queues.items(), ("(all)", overall))
+    ]
+    lines = [
+        f"{counted(overall.jobs, 'job')} in {duration_text(summary.duration)}" + (states and f": {states}"),
+        "",
+    ]
+    lines += table([*header, *(f"USE OF {name}" for name in resources)], rows)
+    if overall.recorded_wait:
+        lines += ["", *_comparison_lines(summary)]
+    waiting = [
+        [job.name, job.queue, job.reason]
+        for job in timeline.jobs
+        if job.state is JobState.PENDING and job.reason
+    ]
+    if waiting:
+        lines += ["", *table(["STILL WAITING", "QUEUE", "REASON"], waiting[:10])]
+        lines += [f"and {len(waiting) - 10:,} more; -o json lists every job"] * (len(waiting) > 10)
+    return lines
+
+
+def _comparison_lines(summary: Summary) -> list[str]:
+    rows = [
+        [
+            name,
+            *(
+                f"{duration_text(real)} -> {duration_text(simulated)}"
+                for real, simulated in zip(astuple(figures.recorded_wait), astuple(figures.wait), strict=True)
+            ),
+        ]
+        for name, figures in (*summary.queues.items(), ("(all)", summary.overall))
+        if figures.recorded_wait and figures.wait
+    ]
+    return ["Waits, recorded -> simulated:", *table(["QUEUE", "MEAN", "MEDIAN", "P95", "MAX"], rows)]
+
+
+def _timeline_json(timeline: Timeline, summary: Summary) -> Json:
+    from dispatcher.cli.terminal.json_output import cluster_json, queue_json
+
+    return {
+        "jobs": list(map(_story_json, timeline.jobs)),
+        "queues": list(map(queue_json, timeline.last.queues)),
+        "clusters": list(map(cluster_json, timeline.last.clusters)),
+        "summary": {
+            "duration": summary.duration,
+            **_figures_json(summary.overall),
+            "queues": [{"name": name, **_figures_json(figures)} for name, figures in summary.queues.items()],
+        },
+    }
+
+
+def _story_json(story: JobStory) -> Json:
+    return {
+        "name": story.name,
+        "queue": story.queue,
+        "submit": story.submit,
+        "recordedWait": story.recorded_wait,
+        "state": story.state,
+        "reason": story.reason,
+        "attempts": [
+            {
+                "cluster": attempt.cluster,
+                "start": attempt.start,
+                "end": attempt.end,
+                "outcome": attempt.outcome,
+                "pods": [
+                    {"set": p.set, "node": p.node, "start": p.start, "end": p.end} for p in attempt.pods
+                ],
+            }
+            for attempt in story.attempts
+        ],
+    }
+
+
+def _figures_json(figures: Figures) -> Json:
+    return {
+        "jobs": figures.jobs,
+        "states": figures.states,
+        "wait": figures.wait and asdict(figures.wait),
+        "recordedWait": figures.recorded_wait and asdict(figures.recorded_wait),
+        "delay": figures.delay and asdict(figures.delay),
+        "evictions": figures.evictions,
+        "utilisation": figures.utilisation,
+        "lostWork": figures.lost_work,
+    }

@@ -1,0 +1,115 @@
+"""The life of `run`: submit, say why the job waits, pass on its output, and end as it ends."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import sys
+from typing import Any, TextIO
+
+from dispatcher.cli.arguments.options import RETRY_SECONDS
+from dispatcher.cli.terminal.json_output import details_json
+from dispatcher.cli.terminal.output import Exit, note, print_json, warn
+from dispatcher.cli.terminal.pod_output import PodOutput
+from dispatcher.cli.terminal.signals import on_stop_signals
+from dispatcher.client import AsyncClient, Conflict, JobDetails, JobSpec, JobState, JobSummary, Refusal
+from dispatcher.model.states import Reason
+from dispatcher.model.wording import joined
+
+_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+
+
+def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
+    """Returns the code to exit with."""
+    job, number = asyncio.run(_run(spec, sys.stderr if as_json else sys.stdout))
+    if as_json:
+        print_json(details_json(job))
+    if number:
+        return _SIGNALLED + number
+    if job.state is JobState.SUCCEEDED:
+        return 0
+    note(joined(_title(job), job.state, job.reason, job.message))
+    return _first_failing_code(job) or Exit.FAILED
+
+
+async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
+    """The job as it ended, and the signal that cancelled it."""
+    signalled: asyncio.Future[int] = asyncio.Future()
+    # Already now, or a Ctrl-C during the submission would leave a job whose id nobody knows.
+    on_stop_signals(lambda number: None if signalled.done() else signalled.set_result(number))
+    async with AsyncClient(retry_for=RETRY_SECONDS) as client:
+        [job] = submission = await client.submit(spec)
+        for warning in submission.warnings:
+            warn(warning)
+        try:
+            await _see_out(client, job, PodOutput(stream, prefixed=spec.pod_sets[0].count > 1), signalled)
+        except Refusal:
+            note(f"{_title(job)} may still be live. To cancel it, run: dispatcher cancel {job.id}")
+            raise
+        return await client.get(job), signalled.result() if signalled.done() else None
+
+
+async def _see_out(
+    client: AsyncClient, job: JobSummary, output: PodOutput, signalled: asyncio.Future[int]
+) -> None:
+    following = asyncio.gather(_tell_changes(client, job), _pass_on_output(client, job, output))
+    either: list[asyncio.Future[Any]] = [following, signalled]
+    try:
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if signalled.done() and await _cancel(client, job):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            note(f"Cancelled {_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
+        await following
+    except OSError:  # nobody reads its output any more
+        await _cancel(client, job)
+        raise
+    finally:
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
+
+
+async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
+    """False if it had finished already."""
+    try:
+        await client.cancel(job)
+    except Conflict:
+        return False
+    return True
+
+
+async def _tell_changes(client: AsyncClient, submitted: JobSummary) -> None:
+    """Says nothing of a job that starts at once and runs to its end."""
+    told, has_waited = "", False
+    async for job in client.watch(submitted):
+        news = told
+        if job.state is JobState.PENDING and job.reason:
+            news, has_waited = joined("is waiting", job.reason, job.message), True
+            news += f". For more, run: dispatcher why {job.id}"
+        elif job.state in (JobState.STARTING, JobState.RUNNING) and (has_waited or job.message):
+            news = joined(f"has its room on {job.cluster}", job.message)
+        if news != told:
+            note(f"{_title(job)} {(told := news)}")
+
+
+async def _pass_on_output(client: AsyncClient, job: JobSummary, output: PodOutput) -> None:
+    try:
+        async for chunk in client.logs(job, follow=True, from_start=True):
+            await asyncio.to_thread(output.write, chunk)  # a full pipe must not hold up Ctrl-C
+    except Refusal as refusal:
+        warn(f"the output stops here, though the job may not: {refusal}")
+    output.finish()
+
+
+def _first_failing_code(job: JobDetails) -> int | None:
+    """The pods that were stopped after it may have codes too, but the attempt's message names the first."""
+    if job.reason not in (Reason.POD_FAILED, Reason.OUT_OF_MEMORY):
+        return None
+    attempt = job.attempts[-1]
+    failed = [pod for pod in attempt.pods if pod.exit_code]
+    named = [pod for pod in failed if attempt.message.startswith(f"pod {pod.name} ")]
+    return next((pod.exit_code for pod in named + failed), None)
+
+
+def _title(job: JobSummary) -> str:
+    return f"{job.name} ({job.id})"

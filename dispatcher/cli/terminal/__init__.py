@@ -1,0 +1,1 @@
+"""What commands print, and the signals that stop them."""

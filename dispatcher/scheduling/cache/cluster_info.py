@@ -1,0 +1,182 @@
+"""A cluster as the engine sees it, and the attempts that are booked there."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatcher.model.decisions import Candidate, Verdict
+from dispatcher.model.fleet import Cluster
+from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import NOTHING, Resources
+from dispatcher.model.specs import Gang
+from dispatcher.model.states import PodState
+from dispatcher.scheduling.cache.allocation_table import Tenancy
+from dispatcher.scheduling.placement.node_scoring import Packer
+from dispatcher.scheduling.placement.node_table import Booking, Ints, NodeTable
+from dispatcher.scheduling.quota.queue_tree import Queue
+
+
+class Account(NamedTuple):
+    """What a run has put on the books, kept so that exactly that can be taken off again."""
+
+    queue: Queue
+    priority: int
+    charged: Resources  # its pods that are booked and not told to stop
+    asked: Resources  # its part of the queue's demand
+    counts_in_shares: bool
+    preemptable: Resources
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """An attempt that holds room."""
+
+    attempt: Attempt
+    site: Site
+    owner: Job | None  # None once the attempt is abandoned
+    stuck: bool = False  # abandoned, and still there although its agent has had time to stop it
+    booking: Booking | None = None
+    account: Account | None = None
+    row: int = -1  # in `Holdings`
+    whole: Resources = field(init=False)  # the request of all its job's pods
+
+    def __post_init__(self) -> None:
+        gang = self.attempt.terms.gang
+        self.whole = gang.requests(gang.whole)
+
+    @property
+    def job(self) -> Job:
+        assert self.owner, "an abandoned attempt has no job"
+        return self.owner
+
+    @property
+    def charged(self) -> Resources:
+        return self.account.charged if self.account else NOTHING
+
+    @property
+    def booked(self) -> list[Pod]:
+        return [pod for pod in self.attempt.pods if pod.state is PodState.BOOKED]
+
+    def requests(self, pods: list[Pod]) -> Resources:
+        sets = self.attempt.terms.gang.sets
+        if not pods:
+            return NOTHING
+        if len(pods) == sum(pod_set.count for pod_set in sets):
+            return self.whole
+        counts = Counter(pod.set for pod in pods)
+        return Resources.total((pod_set.shape.requests, counts[pod_set.name]) for pod_set in sets)
+
+    @property
+    def ends_by(self) -> float:
+        """When its time limit will stop it. Infinite if it has none, or is stuck."""
+        if self.attempt.terms.time_limit is None:
+            return math.inf
+        began = self.attempt.admitted_at if self.attempt.running_at is None else self.attempt.running_at
+        return self.owner.ends_by(began) if self.owner else math.inf
+
+
+class Site:
+    def __init__(self, record: Cluster, nodes: Iterable[Node], now: float, number: int = 0) -> None:
+        self.number = number  # no other cluster's, in this engine
+        self.record = record
+        self.name = record.spec.name
+        self.connected = False
+        self.awaited = False  # the dispatcher has just started, and has not judged it silent yet
+        self.since = now  # when it last connected or fell silent
+        self.runs: dict[str, Run] = {}  # by attempt
+        self.ending: set[str] = set()  # attempts with a time limit, or with pods that are releasing
+        self.preemptable: dict[int, Resources] = {}  # by priority
+        self._candidates: dict[tuple[Verdict, int], Candidate] = {}
+        self._lay_out(nodes)
+
+    @property
+    def usable(self) -> bool:
+        return self.connected and not self.record.cordoned
+
+    @property
+    def capacity(self) -> dict[str, int]:
+        return self._totals("capacity", self.table.capacity_stamp, lambda: self.table.capacity)
+
+    @property
+    def available(self) -> dict[str, int]:
+        return self._totals("now", self.table.stamp, lambda: self.table.room)
+
+    @property
+    def available_later(self) -> dict[str, int]:
+        """Once what is releasing has gone."""
+        return self._totals("later", self.table.stamp, lambda: np.maximum(self.table.later, 0))
+
+    def preemptable_below(self, priority: int) -> Resources:
+        below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
+        return Resources.total(below) if below else NOTHING
+
+    def hold(self, priority: int, amounts: Resources, sign: int) -> None:
+        """Adds to what is preemptable, or takes from it."""
+        self._candidates.clear()
+        if held := Resources.total([(self.preemptable.pop(priority, NOTHING), 1), (amounts, sign)]):
+            self.preemptable[priority] = held
+
+    def as_candidate(self, verdict: Verdict, priority: int) -> Candidate:
+        """The same object while nothing changes here, since every admission lists every cluster."""
+        candidate = self._candidates.get((verdict, priority))
+        if candidate is None:
+            candidate = Candidate(self.name, verdict, self.available, self.preemptable_below(priority))
+            self._candidates[verdict, priority] = candidate
+        return candidate
+
+    def preference(self, job: Job) -> tuple[int, float]:
+        """Lowest is best: the earliest of the job's preferred clusters, then the cheapest."""
+        preferred = job.terms.gang.prefer_clusters
+        return preferred.index(self.name) if self.name in preferred else len(preferred), self.record.spec.cost
+
+    def objection(self, gang: Gang) -> Verdict | None:
+        """Why the gang may not go here, whatever the nodes."""
+        if gang.clusters and self.name not in gang.clusters:
+            return Verdict.NOT_ALLOWED
+        backend, offers = self.record.backend, self.record.offers
+        if (backend and gang.backend and backend != gang.backend) or (
+            offers is not None and gang.needs - offers
+        ):
+            return Verdict.UNSUITABLE
+        return None
+
+    def change_nodes(self, changed: list[Node], removed: set[str]) -> bool:
+        """Returns whether it needed a new table."""
+        table = self.table
+        self._candidates.clear()
+        if not removed and all(map(table.update, changed)):
+            return False
+        self._lay_out({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
+        for run in self.runs.values():
+            run.booking = None
+            self.rebook(run)
+        return True
+
+    def rebook(self, run: Run) -> None:
+        attempt = run.attempt
+        booking = None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=run.stuck)
+        self.table.rebook(run.booking, booking)
+        run.booking = booking
+        self.tenancy.note(run)
+        ends = booking and (attempt.terms.time_limit is not None or not booking.staying.all())
+        (self.ending.add if ends else self.ending.discard)(attempt.id)
+        self._candidates.clear()
+
+    def _lay_out(self, nodes: Iterable[Node]) -> None:
+        table = self.table = NodeTable(nodes)
+        self.packer = Packer(table.resources, table.allocatable, table.pools())
+        self.tenancy = Tenancy(len(table.resources))
+        self._summed: dict[str, tuple[int, dict[str, int]]] = {}
+
+    def _totals(self, name: str, stamp: int, matrix: Callable[[], Ints]) -> dict[str, int]:
+        known = self._summed.get(name)
+        if known is None or known[0] != stamp:
+            known = self._summed[name] = stamp, self.table.totals(matrix())
+        return known[1]

@@ -1,0 +1,70 @@
+"""When each wait is over. Deadlines are worked out from state, so none needs to be stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import AttemptState, JobState, Outcome, PodState
+from dispatcher.scheduling.cache.cluster_info import Run
+
+STOPPING_MARGIN = 120.0  # beyond a pod's grace, before it counts as stuck
+LONGEST_BACKOFF = 300.0
+
+
+class Lapse(Enum):
+    START = auto()
+    TIME_LIMIT = auto()
+    REPLACEMENT = auto()
+    SHRINKING = auto()
+    STOPPING = auto()
+    SILENCE = auto()
+
+
+def backoff(times: int) -> float:
+    """One second the first time, and then twice as long each time."""
+    return min(LONGEST_BACKOFF, 2.0 ** min(times - 1, 30))
+
+
+def job_deadline(job: Job) -> float | None:
+    """The end of its backoff, or of avoiding the clusters that refused it."""
+    if job.state is not JobState.PENDING or job.not_before is not None:
+        return job.not_before
+    return job.waiting_since + backoff(job.attempts + 2) if job.avoid else None
+
+
+def run_deadline(run: Run) -> tuple[float, Lapse] | None:
+    if run.stuck or run.attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN, AttemptState.ENDED):
+        return None
+    lapses = _while_connected(run) if run.site.connected else _while_silent(run)
+    return min(lapses, key=lambda lapse: lapse[0], default=None)
+
+
+def _while_connected(run: Run) -> Iterator[tuple[float, Lapse]]:
+    attempt, since = run.attempt, run.site.since  # time that the cluster was silent is not held against it
+    start_timeout = run.site.record.spec.start_timeout
+    to_stop = attempt.terms.grace + STOPPING_MARGIN
+    if attempt.stop_at is not None:
+        yield max(attempt.stop_at, since) + to_stop, Lapse.STOPPING
+        return
+    if attempt.running_at is None:
+        yield max(attempt.admitted_at, since) + start_timeout, Lapse.START
+    elif attempt.terms.time_limit is not None:
+        yield attempt.running_at + attempt.terms.time_limit, Lapse.TIME_LIMIT
+    if attempt.unready_since is not None:
+        yield max(attempt.unready_since, since) + start_timeout, Lapse.REPLACEMENT
+    for pod in attempt.pods:
+        if pod.state is PodState.RELEASING and pod.stop_at is not None:
+            yield max(pod.stop_at, since) + to_stop, Lapse.SHRINKING
+
+
+def _while_silent(run: Run) -> Iterator[tuple[float, Lapse]]:
+    """Unknown is not gone: a job moves only if it asked to. A cancelled one has nowhere to go, so it ends."""
+    attempt = run.attempt
+    if run.owner is None:
+        return
+    if attempt.terms.requeue_after_lost is not None and not run.site.awaited:
+        yield run.site.since + attempt.terms.requeue_after_lost, Lapse.SILENCE
+    if attempt.outcome is Outcome.CANCELLED and attempt.stop_at is not None:
+        yield max(attempt.stop_at, run.site.since) + attempt.terms.grace + STOPPING_MARGIN, Lapse.STOPPING

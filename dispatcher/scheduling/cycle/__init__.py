@@ -1,0 +1,1 @@
+"""The scheduling cycle, which gives each waiting job its turn."""

@@ -1,0 +1,34 @@
+"""All that can be said of a waiting job without looking ahead."""
+
+from __future__ import annotations
+
+from dispatcher.model.explanations import ClusterVerdict, Explanation
+from dispatcher.model.jobs import Job
+from dispatcher.scheduling.engine import Engine
+from dispatcher.scheduling.explain.blocking_jobs import in_the_way
+from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.jobs_ahead import Ahead, ahead_of
+from dispatcher.scheduling.explain.remedies import remedies
+from dispatcher.scheduling.explain.situation import Situation
+from dispatcher.scheduling.explain.start_estimates import none_to_be_had
+
+
+def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanation:
+    """Its remedies are untried, and it has an `estimate` only to say why there can be none."""
+    situation = Situation(engine, job, now, naming)
+    ahead = ahead_of(engine.state, job, now) if situation.takes_turns else Ahead(0, [], None)
+    obstacles = in_the_way(situation)
+    return Explanation(
+        job.id,
+        job.name,
+        job.queue,
+        job.state,
+        situation.reason,
+        situation.message,
+        candidates=tuple(ClusterVerdict(f.site.name, f.verdict, f.message) for f in situation.footings),
+        ahead=ahead.jobs,
+        first_ahead=naming.others(ahead.first),
+        reserved_for=naming.others([keeper.job for keeper in situation.keepers]),
+        remedies=tuple(remedies(situation, ahead, obstacles)),
+        estimate=none_to_be_had(situation, obstacles),
+    )

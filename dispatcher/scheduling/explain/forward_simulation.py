@@ -1,0 +1,100 @@
+"""A throw-away copy of the engine, with clusters in which every job runs to its time limit."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.states import AttemptState, PodState
+from dispatcher.scheduling.explain.snapshot import Snapshot
+
+Pause = Callable[[], bool]  # true when the present step has been long enough
+Steps = Iterator[None]
+
+_Result = TypeVar("_Result")
+Work = Generator[None, None, _Result]  # steps with a result
+
+
+class Start(NamedTuple):
+    time: float
+    cluster: str
+
+
+class Sandbox:
+    """Pods start at once, and take all of their grace to stop. A silent cluster stays silent."""
+
+    def __init__(self, snapshot: Snapshot, pause: Pause, *, audited: bool = False) -> None:
+        self.engine = snapshot.engine(audited=audited)
+        self.now = snapshot.now
+        self.starts: dict[str, Start] = {}  # each job's first since the snapshot
+        self.admissions: list[Decision] = []  # if it is audited
+        self._pause = pause
+        self._due: list[tuple[float, str]] = []  # a heap of when an attempt has something to report
+
+    def play(self, until: float = math.inf) -> Steps:
+        """Ends when nothing more can happen by then. A step ends with each moment, or sooner."""
+        self.engine.take_changes()
+        self._heed(run.attempt for run in self.engine.state.runs.values())
+        while True:
+            yield from self._live_through_moment()
+            yield
+            wakeup = self.engine.next_wakeup()
+            following = min(
+                self._due[0][0] if self._due else math.inf, math.inf if wakeup is None else wakeup
+            )
+            if following == math.inf or following > until:
+                return
+            self.now = max(self.now, following)
+
+    def _live_through_moment(self) -> Steps:
+        self._report()
+        while True:
+            while not self.engine.schedule(self.now, self._pause):
+                yield
+            changes = self.engine.take_changes()
+            self.admissions += [
+                decision for decision in changes.decisions if decision.kind is DecisionKind.ADMIT
+            ]
+            attempts = changes.attempts.values()
+            for attempt in attempts:
+                if attempt.state is AttemptState.STARTING:
+                    self.starts.setdefault(attempt.job, Start(self.now, attempt.cluster))
+            self._heed(attempts)
+            if not self._report():
+                return
+
+    def _heed(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            times = {gone for _, gone in _stopping(attempt)}
+            if attempt.state is AttemptState.STARTING or attempt.unready_since is not None:
+                times.add(self.now)
+            for time in times:
+                heapq.heappush(self._due, (time, attempt.id))
+
+    def _report(self) -> bool:
+        """Returns whether any pod has gone."""
+        freed = False
+        while self._due and self._due[0][0] <= self.now:
+            run = self.engine.state.runs.get(heapq.heappop(self._due)[1])
+            if run is None or run.stuck or not run.site.connected:
+                continue
+            attempt, stopping = run.attempt, _stopping(run.attempt)
+            pods = tuple(PodReport(serial, gone=True) for serial, time in stopping if time <= self.now)
+            gone = attempt.stop_at is not None and len(pods) == len(stopping)
+            self.engine.report(attempt.cluster, AttemptReport(attempt.id, True, gone, pods=pods), self.now)
+            freed |= bool(pods)
+        return freed
+
+
+def _stopping(attempt: Attempt) -> list[tuple[int, float]]:
+    """The serial of each pod that was told to stop, and when its grace is over."""
+    return [
+        (pod.serial, pod.stop_at + attempt.terms.grace)
+        for pod in attempt.pods
+        if pod.state is PodState.RELEASING and pod.stop_at is not None
+    ]

@@ -1,0 +1,60 @@
+"""The waiting jobs whose turn comes before a job's own, as the queues stand now."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dispatcher.model.jobs import Job
+from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.state.engine_state import State
+
+MOST_LISTED = 5
+
+
+class Ahead(NamedTuple):
+    jobs: int
+    first: list[Job]
+    top_priority: int | None  # of those in its own queue
+
+
+def ahead_of(state: State, job: Job, now: float) -> Ahead:
+    """Jobs that are held, backing off or unable to start anywhere take no turn."""
+    own = state.tree[job.queue]
+    state.tree.refresh_shares()
+    leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _standing(state, leaf, now))
+    groups = defaultdict(list, {leaf: line.groups for leaf, line in state.waiting.lines.items()})
+    count, first = 0, list[Job]()
+    for leaf in leaves[: leaves.index(own)]:
+        count += sum(len(group.ready) for group in groups[leaf])
+        early = (other for group in groups[leaf][:MOST_LISTED] for other in group.ready)
+        first += _first(early, MOST_LISTED - len(first))
+    in_own = [
+        other
+        for group in groups[own]
+        if group.priority >= job.priority
+        for other in group.ready
+        if other.seq < job.seq or group.priority > job.priority
+    ]
+    first += _first(in_own, MOST_LISTED - len(first))
+    return Ahead(count + len(in_own), first, max((other.priority for other in in_own), default=None))
+
+
+def goes_before(state: State, job: Job, other: Job, now: float) -> bool:
+    state.tree.refresh_shares()
+    ours, theirs = ((_standing(state, state.tree[j.queue], now), _place(j)) for j in (job, other))
+    return ours < theirs
+
+
+def _standing(state: State, leaf: Queue, now: float) -> list[tuple[float, float, str]]:
+    return [(queue.share, state.tree.usage(queue, now), queue.name) for queue in reversed(leaf.lineage)]
+
+
+def _place(job: Job) -> tuple[int, int]:
+    return -job.priority, job.seq
+
+
+def _first(jobs: Iterable[Job], most: int) -> list[Job]:
+    return heapq.nsmallest(most, jobs, key=_place) if most else []

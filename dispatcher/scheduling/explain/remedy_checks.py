@@ -1,0 +1,130 @@
+"""Does what a remedy says to a copy of the engine, to see whether the job then starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dispatcher.model.decisions import SYSTEM
+from dispatcher.model.explanations import Action, Remedy
+from dispatcher.model.fleet import Fleet
+from dispatcher.model.jobs import Job
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.specs import Terms
+from dispatcher.model.states import Reason
+from dispatcher.scheduling.engine import Engine
+from dispatcher.scheduling.explain.forward_simulation import Pause, Sandbox, Work
+from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.snapshot import Snapshot
+
+_MOST_NODES_ADDED = 1_000
+_AGAIN = "submitted-again"  # an id
+_WAYS_AROUND = (Action.SET_PRIORITY, Action.SET_TIME_LIMIT, Action.FEWER_PODS, Action.ALLOW_CLUSTER)
+
+
+def tried(remedy: Remedy, job_id: str, snapshot: Snapshot, naming: Naming, pause: Pause) -> Work[Remedy]:
+    """The remedy with `enough` filled in, where a copy can tell."""
+    sandbox = Sandbox(snapshot, pause, audited=True)
+    engine, now = sandbox.engine, sandbox.now
+    job, had_claim = engine.state.jobs[job_id], job_id in engine.state.run_of
+    if terms := _other_terms(remedy, job.terms):
+        job = _submit_again(engine, job, terms, now)
+    elif not _carry_out(remedy, engine, job, now):
+        return remedy
+    yield from sandbox.play(now + remedy.value * (remedy.action == Action.WAIT))
+
+    def named(ids: Iterable[str | None]) -> str:
+        return naming.text([engine.state.jobs[i] for i in dict.fromkeys(ids) if i in engine.state.jobs])
+
+    if job.id in sandbox.starts or (job.id in engine.state.run_of and not had_claim):
+        victims = named(victim.job for d in sandbox.admissions if d.job == job.id for victim in d.victims)
+        cost = f", but takes room from {victims}" if victims else ""
+        return replace(remedy, enough=True, message=f"{remedy.message} (that starts it{cost})")
+    reason, then = engine.why(job.id)
+    if reason is not Reason.NEVER_FITS and (others := named(d.job for d in sandbox.admissions)):
+        then = f"{others} would start first"
+    return replace(remedy, enough=False, message=f"{remedy.message} (not enough by itself: {then})")
+
+
+def worth_saying(remedies: list[Remedy]) -> tuple[Remedy, ...]:
+    """Those that are enough. Failing that, those that may be, and the steps that are needed anyway."""
+    if enough := [remedy for remedy in remedies if remedy.enough]:
+        return tuple(enough + [_unsure(remedy) for remedy in remedies if remedy.enough is None])
+    return tuple(
+        _unsure(remedy) if remedy.enough is None else remedy
+        for remedy in remedies
+        if remedy.enough is None or remedy.action not in _WAYS_AROUND
+    )
+
+
+def _unsure(remedy: Remedy) -> Remedy:
+    return replace(remedy, message=f"{remedy.message} (not tried, and may not be enough)")
+
+
+def _other_terms(remedy: Remedy, terms: Terms) -> Terms | None:
+    """For a remedy that is to submit the job again."""
+    gang = terms.gang
+    match remedy.action:
+        case Action.SET_TIME_LIMIT:
+            return replace(terms, time_limit=remedy.value)
+        case Action.FEWER_PODS:
+            pods = replace(gang.sets[0], count=remedy.value, min=remedy.value)
+            return replace(terms, gang=replace(gang, sets=(pods,), min_pods=remedy.value))
+        case Action.ALLOW_CLUSTER:
+            return replace(terms, gang=replace(gang, clusters=(*gang.clusters, remedy.cluster)))
+    return None
+
+
+def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
+    """False if it cannot be done to a copy."""
+    match remedy.action:
+        case Action.RELEASE:
+            engine.release(job.id, SYSTEM, now)
+        case Action.END_JOBS:
+            for other in remedy.jobs:
+                _end(engine, other.id, now)
+        case Action.SET_PRIORITY:
+            engine.set_priority(job.id, remedy.value, SYSTEM, now)
+        case Action.RAISE_CAPABILITY:
+            spec = engine.state.tree[remedy.queue].spec
+            raised = replace(spec, capability={**spec.capability, **remedy.resources})
+            engine.apply(Fleet(queues=(raised,)), SYSTEM, now)
+        case Action.ADD_NODES:
+            if not remedy.cluster or not (nodes := _nodes_for(job, remedy)):
+                return False
+            engine.update_nodes(remedy.cluster, nodes, (), now)
+        case Action.UNCORDON:
+            engine.uncordon(remedy.cluster, SYSTEM, now)
+        case Action.CONNECT:
+            site = engine.state.sites[remedy.cluster]
+            if not len(site.table):
+                return False
+            engine.connect(site.name, site.table.nodes, now, site.record.backend, site.record.offers)
+    return True
+
+
+def _end(engine: Engine, job_id: str, now: float) -> None:
+    engine.cancel(job_id, SYSTEM, now)
+    if run := engine.state.run_of.get(job_id):
+        engine.report(run.site.name, AttemptReport(run.attempt.id, gone=True), now)
+
+
+def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:
+    seq = max(other.seq for other in engine.state.jobs.values()) + 1
+    again = Job(_AGAIN, seq, job.name, job.user, job.queue, job.priority, terms, now, now)
+    engine.cancel(job.id, SYSTEM, now)
+    engine.submit([again], now)
+    return again
+
+
+def _nodes_for(job: Job, remedy: Remedy) -> list[Node]:
+    """Empty unless its selectors say all that such nodes need."""
+    gang = job.terms.gang
+    labels = {gang.same_domain: "added"} if gang.same_domain else {}
+    labels.update(label for pods in gang.sets for label in pods.shape.filter.selector)
+    node = Node("", Resources(remedy.resources), labels=labels)
+    if remedy.value > _MOST_NODES_ADDED or not all(pods.shape.filter.admits(node) for pods in gang.sets):
+        return []
+    return [replace(node, name=f"added node {number}") for number in range(remedy.value)]

@@ -1,0 +1,70 @@
+"""How much of a gang some room would hold, and what it lacks for the rest."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatcher.model.resources import format_amount
+from dispatcher.model.specs import Gang, GangSet
+from dispatcher.model.wording import amounts_text, counted
+from dispatcher.scheduling.explain.job_names import listed
+from dispatcher.scheduling.placement.backtracking import Counts
+from dispatcher.scheduling.placement.node_table import Ints, NodeTable
+
+
+class Shortfall(NamedTuple):
+    part_held: float  # of the set that is furthest from fitting; 1 if each set fits by itself
+    message: str
+
+
+def shortfall(gang: Gang, counts: Counts, table: NodeTable, room: Ints) -> Shortfall:
+    """For a gang that does not fit."""
+    sets = [(pods, count) for pods, count in zip(gang.sets, counts, strict=True) if count]
+    held, pods, count = min(
+        ((pods_held(gang, pods, table, room), pods, count) for pods, count in sets),
+        key=lambda entry: entry[0] / entry[2],
+    )
+    where = f" in one {gang.same_domain}" if gang.same_domain and sum(counts) > 1 else ""
+    if held >= count:
+        whole = amounts_text(gang.requests(counts))
+        together = f"no way was found to place all {sum(counts):,} pods together{where} ({whole})"
+        return Shortfall(1, f"has room for each pod set by itself, but {together}")
+    needs = f"the {_pods_text(gang, pods, count)}"
+    message = f"has room for {held or 'none'} of {needs}" if count > 1 else f"has no room for {needs}"
+    cause = _cause(gang, pods, count, table, room)
+    return Shortfall(held / count, message + where + (f": {cause}" if cause else ""))
+
+
+def pods_held(gang: Gang, pods: GangSet, table: NodeTable, room: Ints) -> int:
+    """How many pods of the set the room would hold by themselves."""
+    copies = table.view(pods.shape).copies(room)
+    if gang.same_domain:
+        return int(np.bincount(table.domains(gang.same_domain), copies)[1:].max(initial=0))
+    return int(copies.sum())
+
+
+def _pods_text(gang: Gang, pods: GangSet, count: int) -> str:
+    noun = "pod" if len(gang.sets) == 1 else f"{pods.name} pod"
+    asked = amounts_text(pods.shape.requests)
+    return f"{noun} ({asked})" if count == 1 else f"{counted(count, noun)} ({asked} each)"
+
+
+def _cause(gang: Gang, pods: GangSet, count: int, table: NodeTable, room: Ints) -> str:
+    requests, allowed = pods.shape.requests, table.view(pods.shape).allowed
+    if absent := [name for name in requests if name not in table.resources]:
+        return f"no node has any {' or '.join(absent)}"
+    if not allowed.any():
+        return "the job's selectors and tolerations allow no node"
+    if gang.same_domain and not table.domains(gang.same_domain)[allowed].any():
+        return f"no node that the job may use has the label {gang.same_domain}"
+    scarce = []
+    for name, amount in requests.items():
+        free = room[table.resources.index(name), allowed]
+        if (free // amount).sum() < count:
+            total, most = (format_amount(name, int(n)) for n in (free.sum(), free.max()))
+            is_scattered = int(free.sum()) >= amount * count
+            scarce.append(f"{name} {total}" + (f" (at most {most} on one)" if is_scattered else ""))
+    nodes = counted(int(allowed.sum()), "node") + ("" if allowed.all() else " that the job may use")
+    return f"free on {nodes} is {listed(scarce)}" if scarce else ""

@@ -1,0 +1,83 @@
+"""The engine's state at one moment, from which copies can be built on another thread."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+
+from dispatcher.model.changes import Stored
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import JobState, Reason
+from dispatcher.scheduling.engine import Engine
+from dispatcher.scheduling.state.engine_state import State
+
+MOST_JOBS = 250_000  # a copy takes as much memory as the engine
+MOST_RUNS = 25_000  # these are copied while the engine waits
+_LARGE = 20_000  # jobs
+_SMALL = 5_000  # jobs and nodes
+
+
+def is_small(state: State) -> bool:
+    """Whether several copies can be made and run while a caller waits."""
+    return len(state.jobs) + sum(len(site.table) for site in state.sites.values()) <= _SMALL
+
+
+def is_large(state: State) -> bool:
+    """Whether even one copy takes longer to make than a caller should wait."""
+    return len(state.jobs) > _LARGE
+
+
+def can_be_copied(state: State) -> bool:
+    return len(state.jobs) <= MOST_JOBS and len(state.runs) <= MOST_RUNS
+
+
+class Snapshot:
+    def __init__(self, state: State, now: float) -> None:
+        """Quick, since the waiting jobs are only listed here."""
+        self.now = now
+        self._jobs = list(state.jobs.values())
+        self._placed = {job_id: run.job.snapshot() for job_id, run in state.run_of.items()}
+        self._attempts = [run.attempt.snapshot() for run in state.runs.values()]
+        self._stuck = [attempt for attempt, run in state.runs.items() if run.stuck]
+        self._connections = {name: (s.connected, s.awaited, s.since) for name, s in state.sites.items()}
+        self._awaited_until = state.awaited_until
+        self._fleet = Stored(
+            queues=[queue.spec for queue in state.tree],
+            usage={queue.name: queue.usage for queue in state.tree},
+            clusters=[site.record for site in state.sites.values()],
+            nodes={name: site.table.nodes.copy() for name, site in state.sites.items()},
+            settings=state.settings,
+        )
+
+    def engine(self, *, audited: bool = False) -> Engine:
+        """A new one each time. It costs as much as a restart."""
+        stored = replace(
+            self._fleet,
+            jobs=[job.snapshot() for job in (*self._placed.values(), *self._waiting)],
+            attempts=[attempt.snapshot() for attempt in self._attempts],
+        )
+        numbers = count()
+        engine = Engine(stored, self.now, lambda: f"copy-{next(numbers)}", audited=audited)
+        state = engine.state
+        state.awaited_until = self._awaited_until
+        for attempt in self._stuck:
+            run = state.runs[attempt]
+            run.stuck = True
+            run.site.rebook(run)
+        for name, site in state.sites.items():
+            site.connected, site.awaited, site.since = self._connections[name]
+            state.site_changed(site)
+        return engine
+
+    @cached_property
+    def _waiting(self) -> list[Job]:
+        return [_as_waiting(job.snapshot()) for job in self._jobs if job.id not in self._placed]
+
+
+def _as_waiting(job: Job) -> Job:
+    """The engine may have started or ended it since it was listed."""
+    job.state, job.cluster, job.finished_at = JobState.PENDING, None, None
+    if job.reason is not Reason.HELD:
+        job.reason = None if job.not_before is None else Reason.BACKOFF
+    return job

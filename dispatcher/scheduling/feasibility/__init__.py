@@ -1,0 +1,1 @@
+"""Which clusters could hold a gang, now or once they are idle."""

@@ -1,0 +1,1 @@
+"""Chooses the nodes for a gang's pods on one cluster."""

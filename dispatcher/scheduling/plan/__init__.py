@@ -1,0 +1,1 @@
+"""Decisions that have been worked out and not yet carried out."""

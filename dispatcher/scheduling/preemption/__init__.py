@@ -1,0 +1,1 @@
+"""Who may be evicted for a waiting job, and which of them are."""

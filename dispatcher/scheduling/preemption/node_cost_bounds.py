@@ -1,0 +1,118 @@
+"""For every node at once, no more than what it would cost in victims to make room for one more pod."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dispatcher.scheduling.cache.cluster_info import Site
+from dispatcher.scheduling.placement.node_table import Floats, Ints, Mask, ShapeView
+from dispatcher.scheduling.preemption.policy import HeldPods, Holders
+
+Cost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
+
+_WHOLE = 2**40  # a level is a priority, and this much more for whole jobs
+_MOST_LEVELS = 8  # those above count as one
+_NEVER = 2**62
+
+
+class _Units(NamedTuple):
+    """What can be taken on each node: pods above a minimum, and whole jobs."""
+
+    nodes: Ints
+    levels: Ints
+    seqs: Ints
+    ages: Floats
+    freed: Ints  # on that node; resources x units
+    sizes: Ints  # on all nodes
+
+
+def least_costs(
+    site: Site, holders: Holders, pods: HeldPods, view: ShapeView, room: Ints, missing: int
+) -> Iterator[tuple[Cost, int]]:
+    """Lowest first. Nodes where all the holders would not make room are left out."""
+    if not len(pods.nodes):
+        return
+    units, count = _units(site, holders, pods), room.shape[1]
+    lacking = np.maximum(view.vector[:, None] * (np.maximum(view.copies_anywhere(room), 0) + 1) - room, 0)
+    rows = [row for row in view.rows if lacking[row].any()]
+    if len(present := np.unique(units.levels)) > _MOST_LEVELS:
+        units = units._replace(levels=np.minimum(units.levels, present[_MOST_LEVELS]))
+    levels = _lowest_levels(units, lacking, rows, present[: _MOST_LEVELS + 1].tolist())
+    units = _Units(*(array.compress(levels[units.nodes] < _NEVER, axis=-1) for array in units))
+    usable = units.levels <= levels[units.nodes]
+    lacks = lacking.take(units.nodes, axis=1)
+    prices = _prices(site, holders, units, view, lacks, missing)
+    work, latest = np.zeros(count), np.zeros(count, np.int64)
+    for row in rows:
+        useful, cheapest = usable & (np.minimum(units.freed[row], lacks[row]) > 0), np.full(count, np.inf)
+        each = prices[useful] * lacks[row, useful] / np.minimum(units.freed[row], lacks[row])[useful]
+        np.minimum.at(cheapest, units.nodes[useful], each)
+        work = np.where(np.isfinite(cheapest), np.maximum(work, cheapest), work)
+    np.maximum.at(latest, units.nodes[usable], units.seqs[usable])
+    nodes = (levels < _NEVER).nonzero()[0]
+    work = rounded(work)
+    for node in nodes[np.lexsort((-latest[nodes], work[nodes], levels[nodes]))].tolist():
+        whole = bool(levels[node] > _WHOLE // 2)
+        yield (whole, int(levels[node]) - whole * _WHOLE, float(work[node]), [-int(latest[node])]), node
+
+
+def rounded(work: ArrayLike) -> Floats:
+    """So that equal work is equal, however it was added up."""
+    mantissa, exponent = np.frexp(work)
+    near: Floats = np.ldexp(np.rint(mantissa * 2**30), exponent - 30)
+    return near
+
+
+def _units(site: Site, holders: Holders, pods: HeldPods) -> _Units:
+    first = np.ones(len(pods.nodes), np.bool_)
+    first[1:] = (pods.nodes[1:] != pods.nodes[:-1]) | (pods.holders[1:] != pods.holders[:-1])
+    starts = first.nonzero()[0]
+    jobs, elastic = pods.holders[starts], holders.column("spare_pods", pods.holders) > 0
+    wholes = _Units(
+        pods.nodes[starts],
+        holders.column("priority", jobs) + _WHOLE,
+        holders.column("seq", jobs),
+        holders.age[jobs] * ~elastic[starts],  # it costs less once some of its pods have gone one by one
+        np.add.reduceat(pods.amounts, starts, axis=1),
+        np.array([holders.charged(name, jobs) for name in site.table.resources]),
+    )
+    may = holders.may_go_whole[jobs]
+    wholes = wholes if may.all() else _Units(*(array.compress(may, axis=-1) for array in wholes))
+    if not elastic.any():
+        return wholes
+    pods = pods.only(elastic)
+    ages = np.minimum(holders.age[pods.holders], holders.state.now - pods.booked_at)
+    priorities, seqs = holders.column("priority", pods.holders), holders.column("seq", pods.holders)
+    singles = _Units(pods.nodes, priorities, seqs, ages, pods.amounts, pods.amounts)
+    return _Units(*(np.concatenate(arrays, axis=-1) for arrays in zip(wholes, singles, strict=True)))
+
+
+def _lowest_levels(units: _Units, lacking: Ints, rows: list[int], present: list[int]) -> Ints:
+    """For each node, the lowest level up to which its units free what it lacks."""
+
+    def covered(among: Mask) -> Mask:
+        freed = [np.bincount(units.nodes, units.freed[row] * among, lacking.shape[1]) for row in rows]
+        enough: Mask = np.logical_and.reduce(np.array(freed) * (1 + 1e-12) >= lacking[rows])
+        return enough
+
+    levels = np.full(lacking.shape[1], _NEVER)
+    for level in present:
+        levels[(levels == _NEVER) & covered(units.levels <= level)] = level
+    return levels
+
+
+def _prices(
+    site: Site, holders: Holders, units: _Units, view: ShapeView, lacks: Ints, missing: int
+) -> Floats:
+    """The work that each unit loses, over the number of pods that it could make room for."""
+    capacity = [holders.state.tree.capacity.get(name) or np.inf for name in site.table.resources]
+    fraction = (units.sizes / np.array(capacity, np.float64)[:, None]).max(axis=0, initial=0)
+    pods = np.full(len(fraction), missing)
+    for row, amount in view.asked:
+        np.minimum(pods, units.sizes[row] // amount, out=pods, where=lacks[row] > 0)
+    prices: Floats = fraction * units.ages / np.maximum(pods, 1)
+    return prices

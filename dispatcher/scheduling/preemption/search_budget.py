@@ -1,0 +1,85 @@
+"""Bounds the searches for victims that find none, since no quick test rules them all out.
+
+While few fail, every job searches in every walk. Beyond that, groups take turns over several walks, a
+second apart: a round. Those that have never searched have a ration of their own, so a new job does not
+wait for the round. Nothing here is stored, and a restart only begins a new round.
+"""
+
+from __future__ import annotations
+
+import math
+from copy import copy
+
+from dispatcher.scheduling.placement.node_table import Ints, Mask
+
+MOST_FAILURES = 32  # of each sort, before a rest
+REST = 1.0
+_RUNS_IN_A_SEARCH = 10_000  # among more, a search counts as several
+NEVER_FAILED = 0  # a group's mark is this, or the round in which it last failed
+
+
+class Ration:
+    def __init__(self) -> None:
+        self._round = 1
+        self._first_tries = self._retries = MOST_FAILURES  # that may still fail
+        self._rest_until = -math.inf
+        self._is_split = False  # this round has taken more than one walk
+        self._is_stale = False  # something has happened since it began
+        self._lifts_at = math.inf  # when time alone lifts a victim's protection
+        self._next_round_at = math.inf
+
+    @property
+    def left(self) -> tuple[bool, bool]:
+        return self._first_tries > 0, self._retries > 0
+
+    @property
+    def wakeup(self) -> float:
+        return min(self._lifts_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
+
+    def for_trial(self) -> Ration:
+        """A dry run does not go on with a round: it would take long, for the sake of other jobs."""
+        trial = copy(self)
+        if self._is_split:
+            trial._retries, trial._rest_until = 0, math.inf
+        return trial
+
+    def unspent(self) -> Ration:
+        """For a dry run in which no other job searches."""
+        fresh = Ration()
+        fresh._round = self._round
+        return fresh
+
+    def allows(self, marks: Ints) -> Mask:
+        first_tries, retries = self.left
+        never = marks == NEVER_FAILED
+        allowed: Mask = (never & first_tries) | (~never & (marks != self._round) & retries)
+        return allowed
+
+    def notice_change(self) -> None:
+        self._is_stale = True
+
+    def begin_walk(self, now: float) -> None:
+        if now >= self._rest_until:
+            self._first_tries = self._retries = MOST_FAILURES
+        if not self._is_split:
+            self._round += 1
+            self._is_stale, self._lifts_at, self._next_round_at = False, math.inf, math.inf
+        elif self._lifts_at <= now:
+            self._is_stale, self._lifts_at = True, math.inf
+
+    def failed(self, mark: int, runs: int, now: float, lifts_at: float) -> int:
+        """A search among that many runs. Returns the group's new mark."""
+        self._lifts_at = min(self._lifts_at, lifts_at)
+        cost = 1 + runs // _RUNS_IN_A_SEARCH
+        if mark == NEVER_FAILED:
+            self._first_tries -= cost
+        else:
+            self._retries -= cost
+        if not all(self.left) and self._rest_until <= now:
+            self._rest_until = now + REST
+        return self._round
+
+    def end_walk(self, now: float) -> None:
+        was_split, self._is_split = self._is_split, self._retries <= 0
+        if was_split and not self._is_split and self._is_stale:
+            self._next_round_at = now + REST

@@ -1,0 +1,320 @@
+"""The queue tree and its accounts: demand, deserved, allocated and usage."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from dispatcher.model.errors import Invalid
+from dispatcher.model.fleet import QueueSpec, Usage
+from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.specs import DEFAULT_QUEUE
+from dispatcher.scheduling.quota.fair_share import Claimant, Division
+
+MOST_LEVELS = 32
+_WEIGHT_SCALE = 1_000_000  # weights are counted in millionths
+
+
+class Queue:
+    """A leaf or a parent. Its accounts include everything below it."""
+
+    def __init__(self, spec: QueueSpec, usage: Usage, number: int = 0) -> None:
+        self.number = number  # no other queue's, in this tree
+        self.spec = spec
+        self.name = spec.name
+        self.usage = usage
+        self.parent: Queue | None = None
+        self.children: list[Queue] = []
+        self.lineage: list[Queue] = []  # itself and those above it, without the root
+        self.guarantee: Resources = spec.guarantee  # no less than its children's together
+        self.min_runtime = spec.min_runtime  # the longest from here up
+        self.reclaim_freely_for = spec.reclaim_freely_for  # the nearest from here up that is not the default
+        self.jobs = 0  # live ones, in a leaf
+        self.asked: Counter[str] = Counter()  # its demand, before it is cut to its own capability
+        self.allocated: Counter[str] = Counter()
+        self.booked: Counter[str] = Counter()
+        self.demand: dict[str, int] = {}
+        self.deserved: dict[str, int] = {}
+        self.evictable: Counter[int] = Counter()  # in a leaf, how many runs of each priority
+        # For each resource of which its children want more than it has: who wants it, and their parts.
+        self.divisions: dict[str, tuple[dict[Queue, int], Division]] = {}
+        self.overdrawn: dict[str, list[Queue]] | None = None  # see `overdrawn_below`
+
+    @property
+    def weight(self) -> int:
+        return max(1, round(self.spec.weight * _WEIGHT_SCALE))
+
+    def overdrawn_below(self) -> dict[str, list[Queue]]:
+        """By resource, the children that have more than they deserve."""
+        if self.overdrawn is None:
+            self.overdrawn = {}
+            for child in self.children:
+                for name, amount in child.allocated.items():
+                    if amount > child.deserved.get(name, 0):
+                        self.overdrawn.setdefault(name, []).append(child)
+        return self.overdrawn
+
+    @cached_property
+    def share(self) -> float:
+        share = 0.0
+        for name, amount in self.allocated.items():
+            if amount:
+                deserved = self.deserved.get(name)
+                share = max(share, amount / deserved if deserved else math.inf)
+        return share
+
+    def claim(self, resource: str) -> Claimant:
+        demand = self.demand.get(resource, 0)
+        return Claimant(self.weight, self.guarantee[resource], demand, self.allocated[resource])
+
+    def surplus(self, resource: str) -> int:
+        return self.allocated[resource] - self.deserved.get(resource, 0)
+
+    def leaves(self) -> Iterator[Queue]:
+        if not self.children:
+            yield self
+        for child in self.children:
+            yield from child.leaves()
+
+    def lacks(self, requests: Amounts, kept: Mapping[Queue, Amounts] | None = None) -> Lacks:
+        """What the requests lack under each capability from here up, with some room `kept` for others."""
+        lacks: Lacks = {}
+        for queue in self.lineage:
+            for name, most in queue.spec.capability.items():
+                spare = most - queue.booked[name]
+                if kept and spare > 0:
+                    spare = max(0, spare - kept.get(queue, {}).get(name, 0))
+                if name in requests and requests[name] > spare:
+                    lacks.setdefault(queue, {})[name] = requests[name] - spare
+        return lacks
+
+    def capability_left(self, *, when_empty: bool = False) -> dict[str, int]:
+        """The least from here up, of each resource that is limited."""
+        left: dict[str, int] = {}
+        for queue in self.lineage:
+            for name, most in queue.spec.capability.items():
+                left[name] = min(left.get(name, most), most if when_empty else most - queue.booked[name])
+        return left
+
+    def is_guaranteed(self, requests: Amounts) -> bool:
+        """Whether a guarantee from here up speaks of the requests, and has room for them."""
+        return any(
+            (named := [name for name in queue.guarantee if name in requests])
+            and queue.stays_within(queue.guarantee, requests, named)
+            for queue in self.lineage
+        )
+
+    def stays_within(self, limit: Amounts, requests: Amounts, resources: Iterable[str]) -> bool:
+        return all(self.allocated[name] + requests[name] <= limit.get(name, 0) for name in resources)
+
+
+Lacks = dict[Queue, dict[str, int]]
+
+
+class QueueTree:
+    def __init__(self, specs: Iterable[QueueSpec], usage: Mapping[str, Usage], half_life: float) -> None:
+        self.root = Queue(QueueSpec(""), Usage())
+        self.half_life = half_life
+        self.capacity: Amounts = {}
+        self.numbers = 1  # how many have been given out
+        self.links = 0  # goes up when the tree's shape or settings change
+        # Queues whose allocated or deserved has changed. Each set has one reader, who empties it.
+        self.reranked: set[Queue] = set()
+        self.rebalanced: set[Queue] = set()
+        self._queues = {spec.name: self._new_queue(spec, usage.get(spec.name, Usage())) for spec in specs}
+        self._shares_stale: set[Queue] = set()  # those whose own figures changed, and all above them
+        self._rates_stale: set[Queue] = set()
+        self._link()
+
+    def __getitem__(self, name: str) -> Queue:
+        return self._queues[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._queues
+
+    def __iter__(self) -> Iterator[Queue]:
+        """Parents before their children, and siblings by name."""
+        stack = self.root.children[::-1]
+        while stack:
+            queue = stack.pop()
+            yield queue
+            stack += queue.children[::-1]
+
+    def put(self, specs: Iterable[QueueSpec]) -> None:
+        specs = list(specs)
+        self._check(specs)
+        for spec in specs:
+            self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
+            self._queues[spec.name].spec = spec
+        self._link()
+
+    def remove(self, name: str) -> None:
+        del self._queues[name]
+        self._link()
+
+    def set_capacity(self, capacity: Amounts) -> None:
+        if capacity != self.capacity:
+            self.capacity = capacity
+            self._shares_stale.add(self.root)
+            self._rates_stale.update(self._queues.values())
+
+    def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
+        if amounts and times:
+            _add(leaf.asked, amounts, times)
+            self._shares_stale.update(leaf.lineage)
+
+    def charge(self, leaf: Queue, amounts: Amounts, sign: int, *, counts_in_shares: bool) -> None:
+        for queue in leaf.lineage:
+            _add(queue.booked, amounts, sign)
+            if counts_in_shares:
+                _add(queue.allocated, amounts, sign)
+                self._moved(queue)
+        self._rates_stale.update(leaf.lineage)
+        self._shares_stale.update(leaf.lineage)
+
+    def refresh_shares(self) -> None:
+        """Costs only what changed, unless that moves the level of something that is scarce."""
+        if self._shares_stale:
+            stale, self._shares_stale = self._shares_stale - {self.root}, set()
+            by_parent: dict[Queue | None, list[Queue]] = {}
+            for queue in sorted(stale, key=lambda queue: -len(queue.lineage)):
+                _refresh_demand(queue)
+                by_parent.setdefault(queue.parent, []).append(queue)
+            root = self.root
+            root.demand = dict(root.asked)
+            root.deserved = {name: min(n, self.capacity.get(name, 0)) for name, n in root.demand.items()}
+            self._hand_down(root, by_parent)
+
+    def fraction(self, amounts: Amounts) -> float:
+        """The largest part of the fleet's capacity that the amounts take."""
+        return max(
+            (amount / whole for name, amount in amounts.items() if (whole := self.capacity.get(name))),
+            default=0.0,
+        )
+
+    def usage(self, queue: Queue, now: float) -> float:
+        return self._decayed(queue.usage, now) / queue.spec.weight
+
+    def refresh_usage(self, now: float) -> dict[str, Usage]:
+        """Starts a new stretch for each queue whose part of the fleet has changed, and returns those."""
+        changed = {}
+        for queue in self._rates_stale:
+            rate = self.fraction(queue.allocated)
+            if rate != queue.usage.rate:
+                changed[queue.name] = queue.usage = Usage(self._decayed(queue.usage, now), now, rate)
+        self._rates_stale.clear()
+        return changed
+
+    def _new_queue(self, spec: QueueSpec, usage: Usage) -> Queue:
+        self.numbers += 1
+        return Queue(spec, usage, self.numbers - 1)
+
+    def _moved(self, queue: Queue) -> None:
+        vars(queue).pop("share", None)
+        self.reranked.add(queue)
+        self.rebalanced.add(queue)
+
+    def _hand_down(self, parent: Queue, stale: dict[Queue | None, list[Queue]]) -> None:
+        scarce = {name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)}
+        changed = dict.fromkeys(stale.get(parent, ()))
+        for name in parent.divisions.keys() - scarce:
+            changed |= dict.fromkeys(parent.divisions.pop(name)[0])
+        for child in changed:
+            deserved = child.deserved
+            child.deserved = {r: deserved.get(r, 0) if r in scarce else n for r, n in child.demand.items()}
+        for name in scarce:
+            for child, part in _divide(parent, name, stale.get(parent, ())):
+                if child.deserved[name] != part:
+                    child.deserved[name], changed[child] = part, None
+        for child in changed:
+            self._moved(child)
+            if child.children:
+                self._hand_down(child, stale)
+        parent.overdrawn = None
+
+    def _decayed(self, usage: Usage, now: float) -> float:
+        kept = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
+        return usage.value * kept + usage.rate * self.half_life / math.log(2) * (1 - kept)
+
+    def _check(self, specs: list[QueueSpec]) -> None:
+        parents = {name: queue.spec.parent for name, queue in self._queues.items()}
+        parents.update((spec.name, spec.parent) for spec in specs)
+        for index, spec in enumerate(specs):
+            field = f"queues[{index}].parent"
+            if spec.parent and spec.parent not in parents:
+                raise Invalid(field, f"there is no queue {spec.parent!r}; list it too")
+            if spec.parent == DEFAULT_QUEUE:
+                raise Invalid(field, f"{DEFAULT_QUEUE!r} always takes jobs, so choose another parent")
+            if spec.parent in self._queues and self._queues[spec.parent].jobs:
+                raise Invalid(field, f"{spec.parent!r} has live jobs; finish or cancel them first")
+        for name in parents:
+            above = name
+            for _ in range(MOST_LEVELS):
+                above = parents.get(above, "")
+            if above:
+                problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
+                raise Invalid("queues", f"{problem}; let a queue above it have no parent")
+
+    def _link(self) -> None:
+        for queue in (self.root, *self._queues.values()):
+            queue.children, queue.divisions = [], {}
+        for name in sorted(self._queues):
+            queue = self._queues[name]
+            queue.parent = self._queues.get(queue.spec.parent, self.root)
+            queue.parent.children.append(queue)
+        queues = list(self)
+        for queue in queues:
+            above = queue.parent or self.root
+            queue.lineage = [queue, *above.lineage]
+            queue.min_runtime = max(queue.spec.min_runtime, above.min_runtime)
+            inherits = queue.spec.reclaim_freely_for == self.root.reclaim_freely_for
+            queue.reclaim_freely_for = (above if inherits else queue.spec).reclaim_freely_for
+        for queue in reversed(queues):
+            queue.demand = {}
+            below = Resources.total((child.guarantee, 1) for child in queue.children)
+            queue.guarantee = queue.spec.guarantee + below.less(queue.spec.guarantee)
+            if not queue.jobs:
+                queue.asked = Counter()
+                queue.allocated = sum((child.allocated for child in queue.children), Counter())
+                queue.booked = sum((child.booked for child in queue.children), Counter())
+        self.root.asked = Counter()
+        self.links += 1
+        self._shares_stale = set(queues)
+        self._rates_stale = set(queues)
+
+
+def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
+    for name, amount in amounts.items():
+        account[name] += amount * times
+        if not account[name]:
+            account.pop(name)
+
+
+def _refresh_demand(queue: Queue) -> None:
+    most = queue.spec.capability
+    demand = {name: min(amount, most.get(name, amount)) for name, amount in queue.asked.items()}
+    if queue.parent and demand != queue.demand:
+        _add(queue.parent.asked, queue.demand, -1)
+        _add(queue.parent.asked, demand, 1)
+    queue.demand = demand
+
+
+def _divide(parent: Queue, resource: str, stale: Iterable[Queue]) -> Iterable[tuple[Queue, int]]:
+    """The parts of the children, or at least of those whose parts may have changed."""
+    amount = parent.deserved.get(resource, 0)
+    places, division = parent.divisions.get(resource, ({}, None))
+    if division and division.amount == amount:
+        before = division.parts
+        if all(
+            division.absorb(places[child], child.claim(resource))
+            if child in places
+            else resource not in child.demand
+            for child in stale
+        ):
+            return () if division.parts is before else zip(places, division.parts, strict=True)
+    wanting = [child for child in parent.children if resource in child.demand]
+    division = Division(amount, [child.claim(resource) for child in wanting])
+    parent.divisions[resource] = {child: place for place, child in enumerate(wanting)}, division
+    return zip(wanting, division.parts, strict=True)

@@ -1,0 +1,1 @@
+"""All that the engine knows, and the events that change it."""

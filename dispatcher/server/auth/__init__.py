@@ -1,0 +1,1 @@
+"""Tokens, and what each of them may do."""

@@ -1,0 +1,136 @@
+"""Who may do what. This is the only place that reads a token's scope."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+
+from dispatcher.api.errors import Forbidden
+from dispatcher.api.views import JobSummary
+from dispatcher.model.decisions import Decision, Victim
+from dispatcher.server.leader.catalog import Catalog
+from dispatcher.store.queries.tokens import Token
+
+
+class Role(Flag):
+    ADMIN = auto()
+    QUEUE = auto()
+    CLUSTER = auto()
+
+
+_USERS = Role.ADMIN | Role.QUEUE
+
+# A call that is in neither table is closed to everyone.
+CALLS: dict[str, Role] = {
+    "/dispatcher.api.v1.JobService/SubmitJobs": _USERS,
+    "/dispatcher.api.v1.JobService/GetJob": _USERS,
+    "/dispatcher.api.v1.JobService/ListJobs": _USERS,
+    "/dispatcher.api.v1.JobService/WatchJobs": _USERS,
+    "/dispatcher.api.v1.JobService/CancelJobs": _USERS,
+    "/dispatcher.api.v1.JobService/HoldJobs": _USERS,
+    "/dispatcher.api.v1.JobService/ReleaseJobs": _USERS,
+    "/dispatcher.api.v1.JobService/SetPriority": _USERS,
+    "/dispatcher.api.v1.LogService/ReadLogs": _USERS,
+    "/dispatcher.api.v1.AuditService/ListDecisions": _USERS,
+    "/dispatcher.api.v1.ExplanationService/ExplainJob": _USERS,
+    "/dispatcher.api.v1.ExplanationService/PreviewJobs": _USERS,
+    "/dispatcher.api.v1.ExplanationService/PreviewFleet": Role.ADMIN,
+    "/dispatcher.api.v1.HistoryService/GetUsage": _USERS,
+    "/dispatcher.api.v1.HistoryService/ExportScenario": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/ListQueues": _USERS,
+    "/dispatcher.api.v1.FleetService/ListClusters": _USERS,
+    "/dispatcher.api.v1.FleetService/ApplyFleet": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DeleteQueue": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DeleteCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/CordonCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/UncordonCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DrainCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/Recover": Role.ADMIN,
+    "/dispatcher.api.v1.TokenService/CreateToken": Role.ADMIN,
+    "/dispatcher.api.v1.TokenService/ListTokens": Role.ADMIN,
+    "/dispatcher.api.v1.TokenService/RevokeToken": Role.ADMIN,
+    "/dispatcher.api.v1.AgentService/Attach": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/SendLogs": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentLogService/StoreLogTails": Role.ADMIN | Role.CLUSTER,
+}
+
+# These need no token: probes carry none, and reflection tells no more than proto/ does.
+OPEN_CALLS = frozenset(
+    {
+        "/grpc.health.v1.Health/Check",
+        "/grpc.health.v1.Health/Watch",
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    token: Token
+    queues: frozenset[str] | None  # whose jobs it sees; None: all
+
+    @property
+    def name(self) -> str:
+        return self.token.name
+
+    @property
+    def only_jobs_of(self) -> str | None:
+        """The user whose jobs it may change; None: anyone's."""
+        return None if self.token.scope.admin else self.name
+
+    def sees(self, queue: str | None) -> bool:
+        return self.queues is None or queue in self.queues
+
+    def check_queue(self, queue: str) -> None:
+        if not self.sees(queue):
+            own = ", ".join(self.token.scope.queues)
+            raise Forbidden(
+                f"the token {self.name!r} is not for the queue {queue!r}; "
+                f"use --queue to name one of its own: {own}"
+            )
+
+    def check_cluster(self, cluster: str) -> None:
+        scope = self.token.scope
+        if not scope.admin and scope.cluster != cluster:
+            raise Forbidden(
+                f"the token {self.name!r} is for the cluster {scope.cluster!r}, not {cluster!r}; "
+                f"make one with `dispatcher token create NAME --cluster {cluster}`"
+            )
+
+    def check_may_change(self, job: JobSummary) -> None:
+        if self.only_jobs_of not in (None, job.user):
+            raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
+
+    def view_of(self, decision: Decision) -> Decision:
+        """Of a job in another queue, only the id and the queue are left."""
+        victims = tuple(
+            victim if self.sees(victim.queue) else _anonymous(victim) for victim in decision.victims
+        )
+        if self.sees(decision.queue):
+            return replace(decision, victims=victims)
+        return Decision(
+            decision.time,
+            decision.kind,
+            actor="",
+            job=decision.job,
+            queue=decision.queue,
+            cluster=decision.cluster,  # its victim was there
+            victims=victims,
+        )
+
+
+def admit(method: str, token: Token, catalog: Catalog) -> Caller:
+    scope = token.scope
+    role = Role.ADMIN if scope.admin else Role.CLUSTER if scope.cluster else Role.QUEUE
+    if role not in CALLS.get(method, Role(0)):
+        kind = str(role.name).lower()
+        raise Forbidden(
+            f"the {kind} token {token.name!r} may not call {method.rpartition('/')[2]}; ask an admin"
+        )
+    return Caller(token, None if scope.admin else catalog.with_descendants(scope.queues))
+
+
+def _anonymous(victim: Victim) -> Victim:
+    """The cluster and the rule stay, as they are the claimant's own."""
+    return replace(victim, priority=0, pods=0, whole=False)

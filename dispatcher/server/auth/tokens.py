@@ -1,0 +1,97 @@
+"""Making tokens, and knowing them again."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterable
+
+from dispatcher.api.errors import Unauthenticated
+from dispatcher.api.views import Scope
+from dispatcher.model import limits
+from dispatcher.model.checks import check_name, check_range
+from dispatcher.model.decisions import SYSTEM
+from dispatcher.model.errors import Invalid
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.runtime.shielding import despite_hangup
+from dispatcher.store.queries.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
+
+REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `dispatcher token create`"
+
+
+def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
+    """A token, not yet stored, and its secret."""
+    check_name("name", name)
+    if name == SYSTEM:
+        raise Invalid("name", f"the audit uses {SYSTEM!r} for the dispatcher itself; choose another name")
+    if [scope.admin, bool(scope.queues), bool(scope.cluster)].count(True) != 1:
+        raise Invalid("scope", "give exactly one of admin, queues and cluster")
+    check_range("scope.queues", len(scope.queues), 0, limits.MAX_ENTRIES)
+    for index, queue in enumerate(scope.queues):
+        check_name(f"scope.queues[{index}]", queue)
+    if scope.cluster:
+        check_name("scope.cluster", scope.cluster)
+    secret = f"dsp_{secrets.token_urlsafe(32)}"
+    return Token(name, scope, now, digest_of(secret)), secret
+
+
+class Tokens:
+    """A token that has been seen is kept in memory, which holds as long as all revoking is done here."""
+
+    def __init__(self, core: Core) -> None:
+        self.on_revoke: list[Callable[[Token], None]] = []
+        self._core = core
+        self._stored: dict[str, Token] = {}  # by digest
+        self._temporary: dict[str, Token] = {}
+        self._revoked: set[str] = set()  # a lookup may have been under way at the time
+        # A revocation that seemed to fail may have been committed.
+        core.on_fault.append(lambda refusal: self._stored.clear())
+
+    async def authenticate(self, secret: str) -> Token:
+        digest = digest_of(secret)
+        token = self._stored.get(digest) or self._temporary.get(digest)
+        if token is None:
+            token = await self._core.storage.read(find_token, digest)
+            if token is None:
+                raise Unauthenticated(REVOKED)
+            self._stored[digest] = token
+        self.check_in_force(token)
+        return token
+
+    async def by_fingerprint(self, fingerprint: str) -> Token | None:
+        """The token in force whose digest starts so. This proves nothing: the caller must."""
+        token = _starting_with(fingerprint, self._stored.values())
+        if token := token or _starting_with(fingerprint, await self._core.storage.read(list_tokens)):
+            self._stored[token.digest] = token
+        return None if token is None or token.digest in self._revoked else token
+
+    def check_in_force(self, token: Token) -> None:
+        if token.digest in self._revoked:
+            raise Unauthenticated(REVOKED)
+
+    async def create(self, name: str, scope: Scope, actor: str) -> str:
+        token, secret = new_token(name, scope, self._core.clock.now())
+        await self._core.write(lambda connection: add_token(connection, token, actor))
+        return secret
+
+    def create_temporary(self, cluster: str) -> str:
+        token, secret = new_token("local-agent", Scope(cluster=cluster), self._core.clock.now())
+        self._temporary[token.digest] = token
+        return secret
+
+    def end_temporary(self, cluster: str) -> None:
+        """So that an agent which was just starting cannot register a deleted cluster again."""
+        self._temporary = {key: t for key, t in self._temporary.items() if t.scope.cluster != cluster}
+
+    async def revoke(self, name: str, actor: str) -> None:
+        await despite_hangup(self._revoke(name, actor))  # or a committed revocation might not take effect
+
+    async def _revoke(self, name: str, actor: str) -> None:
+        now = self._core.clock.now()
+        token = await self._core.write(lambda connection: remove_token(connection, name, actor, now))
+        self._revoked.add(token.digest)
+        for listener in self.on_revoke:
+            listener(token)
+
+
+def _starting_with(fingerprint: str, tokens: Iterable[Token]) -> Token | None:
+    return next((token for token in tokens if token.digest.startswith(fingerprint)), None)

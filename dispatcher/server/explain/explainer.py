@@ -1,0 +1,227 @@
+"""Answers why, when and what if, within what the caller may see. Nothing here changes anything."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dispatcher.api.errors import LimitReached
+from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.model.checks import check_fleet
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.explanations import (
+    Action,
+    Explanation,
+    JobPreview,
+    Remedy,
+    ShareChange,
+    SubmissionPreview,
+)
+from dispatcher.model.fleet import Fleet
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import JobState, Reason
+from dispatcher.scheduling import Engine
+from dispatcher.scheduling.explain import dry_run, snapshot
+from dispatcher.scheduling.explain.diagnosis import diagnose
+from dispatcher.scheduling.explain.forward_simulation import Work
+from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.remedy_checks import worth_saying
+from dispatcher.scheduling.explain.start_estimates import no_estimate
+from dispatcher.server.auth.access import Caller
+from dispatcher.server.explain.estimator import Foresight
+from dispatcher.server.explain.job_history import latest_eviction, story_of
+from dispatcher.server.jobs.intake import new_jobs, prepare_specs, vet_entries
+from dispatcher.server.jobs.reasons import explained
+from dispatcher.server.jobs.selections import find_job
+from dispatcher.server.jobs.submissions import check_room, earlier_submission, read_request, warnings_for
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.restore_guard import Pause
+from dispatcher.store.queries.jobs import jobs_by_id, jobs_in, pruned
+
+_FIRST_TURN_SECONDS = 0.2
+_CYCLE_WAIT_SECONDS = 0.1
+_ON_THE_LOOP_SECONDS = 0.15  # a dry run that needs longer is hurried or goes to a copy
+_MOST_JOBS_ON_THE_LOOP = 1_000  # more go to a copy
+_ON_A_COPY_SECONDS = 20
+_SLICE_SECONDS = 0.02
+_HURRIED = (
+    "the dispatcher is busy, so this dry run gave other waiting jobs no turn; they may take the room first"
+)
+
+
+class Explainer:
+    """A server has one, so that its callers share the work."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._foresight = Foresight(core)
+        self._copying = asyncio.Lock()  # a copy takes as much memory as the engine
+
+    async def why(self, caller: Caller, target: str) -> Explanation:
+        """`target` is an id or a name."""
+        core, job_id = self._core, await find_job(self._core, caller, target)
+        if self._waiting(job_id) and self._engine().why(job_id)[0] is None:
+            await core.committed()
+            await core.cycle_finished(_FIRST_TURN_SECONDS)
+        while (job := self._waiting(job_id)) is None:
+            await core.committed()
+            rows = await core.storage.read(jobs_by_id, [job_id])
+            if not rows:
+                raise pruned(job_id)
+            if rows[0].state is not JobState.PENDING:
+                return await core.storage.read(story_of, rows[0], caller, core.clock.now())
+        has_run = job.attempts > 0
+        explanation = await self._why_waiting(job, Naming(caller.sees))
+        await core.committed()
+        if has_run:
+            eviction = await core.storage.read(latest_eviction, job_id, caller, core.clock.now())
+            return replace(explanation, eviction=eviction)
+        return explanation
+
+    async def preview_submission(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionPreview:
+        core = self._core
+        given, digest = await read_request(request)
+        if request.key and (earlier := await earlier_submission(core, caller, request.key, digest)):
+            return await self._preview_repeat(caller, earlier)
+        specs = await asyncio.to_thread(prepare_specs, given, core.catalog)
+        with core.looking() as state:
+            entries = vet_entries(state, caller, specs)
+            check_room(state, sum(len(entry.seqs) for entry in entries), core.clock.now())
+        jobs = await asyncio.to_thread(new_jobs, entries, caller.name, core.clock.now())
+        doubts: list[str] = []
+        if pause := core.pause:
+            found = [JobPreview(job.name, job.queue, pause.reason, pause.message) for job in jobs]
+        else:
+            found, doubts = await self._try(jobs, Naming(caller.sees))
+        await core.committed()
+        shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
+        return SubmissionPreview(shown, (*doubts, *await warnings_for(core, given, found)))
+
+    async def preview_fleet(self, fleet: Fleet) -> list[ShareChange]:
+        """Every queue, parents before their children."""
+        check_fleet(fleet)
+        work = dry_run.applied(self._engine().state, fleet, lambda: time.monotonic() > slice_ends)
+        try:
+            while True:
+                slice_ends = time.monotonic() + _SLICE_SECONDS
+                next(work)
+                await asyncio.sleep(0)
+        except StopIteration as end:
+            changes: list[ShareChange] = end.value
+        await self._core.committed()
+        return changes
+
+    def _engine(self) -> Engine:
+        """For reading only: an error of ours in that is no cause to rebuild the engine."""
+        with self._core.looking() as state:
+            return state.engine
+
+    def _waiting(self, job_id: str) -> Job | None:
+        job = self._engine().job(job_id)
+        return job if job and job.state is JobState.PENDING else None
+
+    async def _why_waiting(self, job: Job, naming: Naming) -> Explanation:
+        engine, now = self._engine(), self._core.clock.now()
+        if (pause := self._core.pause) and job.reason is None:
+            return _paused(job, pause, now)
+        explanation = diagnose(engine, job, now, naming)
+        remedies, estimate = list(explanation.remedies), explanation.estimate
+        if pause:
+            return replace(explanation, estimate=no_estimate("nothing is scheduled for now"))
+        async with asyncio.TaskGroup() as both:
+            if remedies and snapshot.is_small(engine.state):
+                taken = snapshot.Snapshot(engine.state, now)
+                both.create_task(self._foresight.try_out(remedies, job.id, taken, naming))
+            estimate = estimate or await self._foresight.estimate(job.id, naming)
+        return replace(explanation, remedies=worth_saying(remedies), estimate=estimate)
+
+    async def _preview_repeat(self, caller: Caller, seqs: range) -> SubmissionPreview:
+        jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
+        for queue in {job.queue for job in jobs}:
+            caller.check_queue(queue)
+        shown = (
+            JobPreview(j.name, j.queue, j.reason, f"it was submitted as {j.id}, and is {j.state}", j.cluster)
+            for j in jobs
+        )
+        return SubmissionPreview(tuple(shown), ("this key was used before, so nothing would be submitted",))
+
+    async def _try(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
+        """What would become of the jobs, and any doubt about that."""
+        if not self._core.far_behind:
+            await self._core.cycle_finished(_CYCLE_WAIT_SECONDS)  # or the trial has that work to do too
+        large = snapshot.is_large(self._engine().state)
+        if not (large and self._core.behind) and (found := self._try_in_place(jobs, naming)):
+            return found, []
+        if large and (found := self._try_in_place(jobs, naming, only=[job.id for job in jobs])):
+            return found, [_HURRIED]
+        return await self._try_on_a_copy(jobs, naming), []
+
+    def _try_in_place(
+        self, jobs: Sequence[Job], naming: Naming, only: Sequence[str] = ()
+    ) -> list[JobPreview] | None:
+        if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
+            return None
+        now, ends = self._core.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
+        with self._core.looking() as state, state.engine.trial(now, only) as engine:
+            _put_last(jobs, state.last_seq)
+            try:
+                next(dry_run.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))
+            except StopIteration as end:
+                found: list[JobPreview] = end.value
+                return found
+        return None
+
+    async def _try_on_a_copy(self, jobs: Sequence[Job], naming: Naming) -> list[JobPreview]:
+        def work(snapshot: snapshot.Snapshot, last_seq: int) -> Work[list[JobPreview]]:
+            _put_last(jobs, last_seq)
+            engine = snapshot.engine(audited=True)
+            return (yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._foresight.pause))
+
+        too_long = LimitReached(
+            "this dry run takes too long with the jobs that are live now; try it with fewer jobs, or later"
+        )
+        try:
+            async with asyncio.timeout(_ON_A_COPY_SECONDS), self._copying:
+                with self._core.looking() as state:
+                    if not snapshot.can_be_copied(state.engine.state):
+                        raise too_long
+                    steps = work(
+                        snapshot.Snapshot(state.engine.state, self._core.clock.now()), state.last_seq
+                    )
+                return await self._foresight.run(steps)
+        except TimeoutError:
+            raise too_long from None
+
+
+def _as_seen_by(caller: Caller, job: JobPreview) -> JobPreview:
+    admission = Decision(0, DecisionKind.ADMIT, queue=job.queue, victims=job.victims)
+    return replace(job, victims=caller.view_of(admission).victims)
+
+
+def _put_last(jobs: Sequence[Job], last_seq: int) -> None:
+    """Real submissions may have taken their numbers meanwhile."""
+    for seq, job in enumerate(jobs, last_seq + 1):
+        job.seq = seq
+
+
+def _paused(job: Job, pause: Pause, now: float) -> Explanation:
+    if pause.reason is Reason.AWAITING_RECOVERY:
+        message = "have an admin run `dispatcher recover`, which holds waiting jobs, and then release it"
+        remedy = Remedy(Action.RECOVER, message)
+    else:
+        seconds = math.ceil((pause.until or now) - now)
+        remedy = Remedy(Action.WAIT, f"wait at most {seconds}s for scheduling to begin", value=seconds)
+    estimate = no_estimate("nothing is scheduled for now")
+    return Explanation(
+        job.id,
+        job.name,
+        job.queue,
+        job.state,
+        pause.reason,
+        pause.message,
+        remedies=(remedy,),
+        estimate=estimate,
+    )

@@ -1,0 +1,95 @@
+"""What the audit says of a job: why it went where it did, and who took its room."""
+
+from __future__ import annotations
+
+import math
+
+from sqlalchemy import Connection
+
+from dispatcher.api.views import JobSummary
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Verdict
+from dispatcher.model.explanations import ClusterVerdict, Eviction, Explanation, OtherJob
+from dispatcher.model.resources import PODS
+from dispatcher.model.states import JobState
+from dispatcher.model.wording import amounts_text, counted, duration_text, joined
+from dispatcher.scheduling.explain.job_names import name_of
+from dispatcher.server.auth.access import Caller
+from dispatcher.store.queries.audit import AuditFilter, latest_decision, list_decisions
+from dispatcher.store.queries.jobs import jobs_by_id
+
+_MOST_DECISIONS_AT_ONCE = 100  # about one job
+
+_VERDICTS = {
+    Verdict.CHOSEN: "was chosen",
+    Verdict.LESS_PREFERRED: "had room, but comes later in the job's preferClusters",
+    Verdict.COSTLIER: "had room, but costs more",
+    Verdict.PACKS_NO_BETTER: "had room, but the job packed no better there",
+    Verdict.COSTLIER_VICTIMS: "could have made room, but with more harm to other jobs",
+    Verdict.NO_ROOM: "had no room for it",
+    Verdict.ROOM_RESERVED: "had room, but kept it for another job",
+    Verdict.NEVER_FITS: "could not hold it even when idle",
+    Verdict.NOT_ALLOWED: "is not among the job's clusters",
+    Verdict.UNSUITABLE: "could not run this kind of job, or had refused it",
+    Verdict.CORDONED: "was cordoned",
+    Verdict.DISCONNECTED: "was not connected",
+}
+_OF_ROOM = (Verdict.CHOSEN, Verdict.NO_ROOM)
+
+
+def story_of(connection: Connection, job: JobSummary, caller: Caller, now: float) -> Explanation:
+    """For a job that does not wait."""
+    admission = latest_decision(connection, job.id, [DecisionKind.ADMIT])
+    return Explanation(
+        job.id,
+        job.name,
+        job.queue,
+        job.state,
+        job.reason,
+        joined(_what_became_of(job, admission, now), job.message),
+        job.cluster,
+        tuple(_verdict(candidate, admission) for candidate in admission.candidates) if admission else (),
+        latest_eviction(connection, job.id, caller, now),
+    )
+
+
+def latest_eviction(connection: Connection, job_id: str, caller: Caller, now: float) -> Eviction | None:
+    decision = latest_decision(connection, job_id, [DecisionKind.EVICT, DecisionKind.SHRINK])
+    if decision is None:
+        return None
+    what = "was evicted from" if decision.kind is DecisionKind.EVICT else "lost pods on"
+    message = f"it {what} {decision.cluster} {duration_text(now - decision.time)} ago: {decision.message}"
+    moment = AuditFilter(job=job_id, since=decision.time, until=math.nextafter(decision.time, math.inf))
+    for _, admission in list_decisions(connection, moment, None, _MOST_DECISIONS_AT_ONCE):
+        for victim in admission.victims:
+            if victim.job == job_id and admission.job and admission.job == decision.claimant:
+                visible = jobs_by_id(connection, [admission.job]) if caller.sees(admission.queue) else []
+                by = OtherJob(admission.job, admission.queue or "", visible[0].name if visible else "")
+                if by.name:
+                    message = message.replace(by.id, name_of(by))
+                return Eviction(decision.time, f"{message} (the {victim.rule} rule)", victim.rule, by)
+    return Eviction(decision.time, message)
+
+
+def _what_became_of(job: JobSummary, admission: Decision | None, now: float) -> str:
+    where = f" on {job.cluster}" if job.cluster else ""
+    if job.finished_at is not None:
+        ended = "was cancelled" if job.state is JobState.CANCELLED else job.state.lower()
+        return f"it {ended}{where} {duration_text(now - job.finished_at)} ago"
+    text = f"it is {job.state.lower()}{where}"
+    if admission and job.state is not JobState.STOPPING:
+        ago, waited = duration_text(now - admission.time), duration_text(admission.time - job.submitted_at)
+        text += f", where it was admitted {ago} ago, {waited} after it was submitted"
+    return text
+
+
+def _verdict(candidate: Candidate, admission: Decision) -> ClusterVerdict:
+    message = _VERDICTS[candidate.verdict]
+    if candidate.verdict in _OF_ROOM and set(admission.requests) == {PODS}:
+        pods, room = counted(admission.requests[PODS], "pod"), candidate.available.get(PODS, 0)
+        message += f": the job had {pods} with no requests, and there was room for {room:,}"
+    elif candidate.verdict in _OF_ROOM:
+        free = amounts_text({name: candidate.available.get(name, 0) for name in admission.requests})
+        message += f": the job needed {amounts_text(admission.requests)}, and {free} was free in all"
+    if candidate.verdict is Verdict.CHOSEN and admission.victims:
+        message += f", so it took room from {counted(len(admission.victims), 'job')}"
+    return ClusterVerdict(candidate.cluster, candidate.verdict, message)

@@ -1,0 +1,1 @@
+"""Reports on past jobs: usage, and export as a scenario."""

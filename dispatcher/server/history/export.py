@@ -1,0 +1,42 @@
+"""The fleet and its recorded jobs as a scenario file."""
+
+from __future__ import annotations
+
+from sqlalchemy import Connection
+
+from dispatcher.server.history.usage import settled_span
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.simulation.recording import Recording, check_size
+from dispatcher.simulation.replays import CLUSTER_CHANGES
+from dispatcher.store.queries import history
+from dispatcher.store.queries.history import Pages, Window
+from dispatcher.store.queries.loading import load_fleet
+
+_LETTERS_IN_PIECE = 2**18  # each of at most four bytes
+
+
+async def export_scenario(core: Core, since: float | None, until: float | None) -> list[str]:
+    """In pieces of at most 1 MiB. All the work is done on readers' threads."""
+    window = Window(*await settled_span(core, since, until))
+    recording = await core.storage.read(_begin, window, core.clock.now())
+    pages = Pages(window)
+    while pages.more:
+        await core.storage.read(_add_page, recording, pages)
+    return await core.storage.read(_finish, recording, window)
+
+
+def _begin(connection: Connection, window: Window, now: float) -> Recording:
+    return Recording(load_fleet(connection), window.since, window.until, now)
+
+
+def _add_page(connection: Connection, recording: Recording, pages: Pages) -> None:
+    records = pages.read(connection)
+    holds = history.holds_of(connection, [record.job.id for record in records])
+    recording.add((record.job, record.attempts, holds.get(record.job.id, ())) for record in records)
+
+
+def _finish(connection: Connection, recording: Recording, window: Window) -> list[str]:
+    changes = history.cluster_changes(connection, CLUSTER_CHANGES, window.until)
+    text = "".join(f"{line}\n" for line in recording.lines(changes, history.pruned_in(connection, window)))
+    check_size(len(text.encode()))
+    return [text[start : start + _LETTERS_IN_PIECE] for start in range(0, len(text), _LETTERS_IN_PIECE)]

@@ -1,0 +1,68 @@
+"""Adding up resource-hours from the stored attempts."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from sqlalchemy import Connection
+
+from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, UsageRow, charges, check_grouping
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Attempt
+from dispatcher.server.auth.access import Caller
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.store.queries.history import Pages, Record, Window, pruned_in
+
+
+async def usage_report(
+    core: Core, caller: Caller, by: str, since: float | None, until: float | None
+) -> UsageReport:
+    check_grouping(by)
+    start, end = await settled_span(core, since, until)
+    tally = _Tally(Window(start, end, caller.queues, only_started=True), by)
+    while tally.pages.more:
+        await core.storage.read(tally.add_page)
+    return await core.storage.read(tally.report, since)
+
+
+async def settled_span(core: Core, since: float | None, until: float | None) -> tuple[float, float]:
+    """Ends now at the latest, and all that happened in it is committed."""
+    now = core.clock.now()
+    if since is not None and until is not None and since > until:
+        raise Invalid("since", "is after `until`; swap them")
+    if since is not None and since > now:
+        raise Invalid("since", "is in the future; give a time that has passed")
+    await core.committed()
+    return since or 0, now if until is None else min(until, now)
+
+
+class _Tally:
+    """Its methods run on a reader's thread, one after another."""
+
+    def __init__(self, window: Window, by: str) -> None:
+        self._window = window
+        self._by = by
+        self.pages = Pages(window, by.removeprefix(LABEL_PREFIX) if by.startswith(LABEL_PREFIX) else None)
+        self._jobs: Counter[str] = Counter()
+        self._hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add_page(self, connection: Connection) -> None:
+        for record in self.pages.read(connection):
+            charged = set()
+            for attempt in record.attempts:
+                name = self._payer(record, attempt)
+                for resource, amount_seconds in charges(attempt, self._window.since, self._window.until):
+                    self._hours[name][resource] += amount_seconds / 3600
+                    charged.add(name)
+            self._jobs.update(charged)
+
+    def report(self, connection: Connection, since: float | None) -> UsageReport:
+        rows = tuple(
+            UsageRow(name, self._jobs[name], dict(sorted(self._hours[name].items())))
+            for name in sorted(self._hours)
+        )
+        return UsageReport(self._by, since, self._window.until, rows, pruned_in(connection, self._window))
+
+    def _payer(self, record: Record, attempt: Attempt) -> str:
+        names = {"queue": record.job.queue, "user": record.job.user, "cluster": attempt.cluster}
+        return names.get(self._by, record.label)

@@ -1,0 +1,1 @@
+"""Submitting, selecting and watching jobs."""

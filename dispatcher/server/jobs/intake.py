@@ -1,0 +1,71 @@
+"""From a request to jobs that the engine may be given. Nothing here changes anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from dispatcher.api.specs import spec_from_proto
+from dispatcher.api.v1 import types_pb2 as pb
+from dispatcher.api.values import read_each
+from dispatcher.formats.submission import prepare
+from dispatcher.model import limits
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Job
+from dispatcher.model.specs import JobSpec
+from dispatcher.server.auth.access import Caller
+from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.state import State
+from dispatcher.server.runtime.ids import new_job_id
+from dispatcher.store.batches import Entry
+
+
+def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
+    """The specs as they were sent. Any thread may call this."""
+    if not messages:
+        raise Invalid("jobs", "is empty; give at least one job")
+    _check_count(len(messages))
+    return read_each("jobs", messages, spec_from_proto)
+
+
+def prepare_specs(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
+    """The specs checked, and with their defaults. Any thread may call this."""
+    specs = _each(given, lambda spec: prepare(spec, catalog.queues, catalog.settings))
+    _check_count(sum(spec.copies or 1 for spec in specs))
+    return specs
+
+
+def vet_entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
+    """Prepared specs, held to their queues' limits and numbered after the last job."""
+    entries: list[Entry] = []
+    seq = state.last_seq + 1
+    for spec in _each(specs, state.engine.vet):
+        caller.check_queue(spec.queue)
+        entries.append(Entry(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
+        seq = entries[-1].seqs.stop
+    return entries
+
+
+def new_jobs(entries: Iterable[Entry], user: str, now: float) -> list[Job]:
+    return [
+        Job(new_job_id(), seq, name, user, entry.spec.queue, entry.spec.priority, entry.terms, now, now)
+        for entry in entries
+        for seq, name in zip(entry.seqs, entry.spec.job_names(), strict=True)
+    ]
+
+
+def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], JobSpec]) -> list[JobSpec]:
+    """Takes each spec through the step, so that a refusal says which it was."""
+    done: list[JobSpec] = []
+    try:
+        for spec in specs:
+            done.append(step(spec))
+    except Invalid as error:
+        raise error.within(f"jobs[{len(done)}]") from None
+    return done
+
+
+def _check_count(jobs: int) -> None:
+    if jobs > limits.MAX_JOBS_IN_CALL:
+        raise Invalid(
+            "jobs", f"has {jobs:,} jobs; split it, the limit for a call is {limits.MAX_JOBS_IN_CALL:,}"
+        )

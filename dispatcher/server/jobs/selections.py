@@ -1,0 +1,79 @@
+"""From what a call names to the jobs and queues that it means, among those that its caller may see."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.model.checks import check_name, check_text, quoted
+from dispatcher.model.errors import Invalid, NotFound, Refusal
+from dispatcher.model.specs import SWEEP_LABEL
+from dispatcher.server.auth.access import Caller
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.store.queries.jobs import JobFilter, list_jobs, matching_ids, resolve
+
+_MAX_LABELS = 100
+_MOST_SWEEPS_SOUGHT = 10  # each takes a query
+
+
+async def find_job(core: Core, caller: Caller, target: str) -> str:
+    check_text("job", target)
+    found = (await core.storage.read(_resolve, [target], caller.queues))[target]
+    if isinstance(found, Refusal):
+        raise found
+    return found
+
+
+async def select_jobs(
+    core: Core, caller: Caller, selection: pb.Selection, for_labels: JobFilter
+) -> Mapping[str, str | Refusal]:
+    """For each id or name, its job's id or why it has none. Labels choose among the jobs of `for_labels`."""
+    if bool(selection.jobs) == bool(selection.labels):
+        raise Invalid("selection", "give either jobs or labels")
+    if selection.labels:
+        chosen = replace(for_labels, queues=caller.queues, labels=check_labels(selection.labels))
+        return {job_id: job_id for job_id in await core.storage.read(matching_ids, chosen)}
+    for target in selection.jobs:
+        check_text("selection.jobs", target)
+    return await core.storage.read(_resolve, list(selection.jobs), caller.queues)
+
+
+def _resolve(
+    connection: Connection, targets: Sequence[str], queues: Collection[str] | None
+) -> dict[str, str | Refusal]:
+    """The name in a file with `copies` is no job's, but it is the one that people try first."""
+    found = resolve(connection, targets, queues)
+    unknown = [target for target, job in found.items() if isinstance(job, NotFound)]
+    for name in unknown[:_MOST_SWEEPS_SOUGHT]:
+        for _, copy in list_jobs(connection, JobFilter(queues, labels={SWEEP_LABEL: name}), 0, 1):
+            label = shlex.quote(f"{SWEEP_LABEL}={name}")
+            found[name] = NotFound(
+                f"{quoted(name)} is a sweep; name one of its jobs, such as {quoted(copy.name)}, or choose "
+                f"them all with `-l {label}`, as `jobs`, `wait` and `cancel` can"
+            )
+    return found
+
+
+def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > _MAX_LABELS:
+        raise Invalid("labels", f"has {len(labels):,} entries; the limit for choosing jobs is {_MAX_LABELS}")
+    for text in (*labels, *labels.values()):
+        check_text("labels", text)
+    return dict(labels)
+
+
+def queues_under(core: Core, caller: Caller, queue: str) -> frozenset[str]:
+    """The queue and those below it. It may have been deleted, and still have a history."""
+    check_name("queue", queue)
+    visible = frozenset(filter(caller.sees, core.catalog.with_descendants([queue])))
+    if not visible:
+        caller.check_queue(queue)
+    return visible
+
+
+def unknown_queue(queue: str) -> NotFound:
+    return NotFound(f"no queue is named {quoted(queue)}; `dispatcher queues` lists them")

@@ -1,0 +1,97 @@
+"""Following jobs. A watch holds only the ids that have changed, so a slow reader costs and delays nobody."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from dispatcher.api.errors import LimitReached
+from dispatcher.api.views import JobSummary
+from dispatcher.model import limits
+from dispatcher.model.changes import Changes
+from dispatcher.server.jobs.reasons import shares_reason, with_reasons
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.runtime.paging import MAX_PAGE_SIZE
+from dispatcher.store.queries.jobs import jobs_by_id
+
+_SECONDS_TO_RECHECK_ONE = 50e-6  # so a watch of many waiting jobs looks at their reasons less often
+
+
+class Watch:
+    def __init__(self, core: Core, ids: Sequence[str]) -> None:
+        self._core = core
+        self._unfinished = set(ids)
+        self._changed = dict.fromkeys(ids)
+        self._reasons: dict[str, str | None] = {}  # as last sent, of the jobs whose rows have none
+        self._reasons_changed = False
+        self._recheck_after = 0.0
+        self._news = asyncio.Event()
+
+    def note(self, changes: Changes) -> None:
+        fewer, more = sorted((self._unfinished, changes.jobs), key=len)
+        self._changed.update(dict.fromkeys(job_id for job_id in fewer if job_id in more))
+        self._reasons_changed |= changes.reasons_changed
+        if self._changed or self._reasons_changed:
+            self._news.set()
+
+    async def pages(self) -> AsyncIterator[list[JobSummary]]:
+        """Every job as it stands, and again when it has changed, until all are final."""
+        while self._unfinished:
+            if not self._changed:
+                await self._wait()
+                continue
+            ids = list(islice(self._changed, MAX_PAGE_SIZE))
+            for job_id in ids:
+                del self._changed[job_id]
+            stored = await self._core.storage.read(jobs_by_id, [i for i in ids if i in self._unfinished])
+            self._unfinished -= set(ids) - {job.id for job in stored if not job.state.final}
+            shown = with_reasons(self._core, stored)
+            for row, job in zip(stored, shown, strict=True):
+                self._reasons.pop(job.id, None)
+                if shares_reason(row):
+                    self._reasons[job.id] = job.reason
+            yield shown
+
+    async def _wait(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._reasons_changed and loop.time() >= self._recheck_after:
+            self._reasons_changed = False
+            self._recheck_after = loop.time() + len(self._reasons) * _SECONDS_TO_RECHECK_ONE
+            pause = self._core.pause
+            with self._core.looking() as state:
+                for job_id, sent in self._reasons.items():
+                    # A job with no reason is about to change, and its commit will bring it here.
+                    if (pause or state.engine.why(job_id))[0] not in (sent, None):
+                        self._changed[job_id] = None
+            return
+        self._news.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._recheck_after if self._reasons_changed else None):
+                await self._news.wait()
+
+
+class Watches:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._open: dict[Watch, None] = {}
+        core.on_commit.append(self._note)
+
+    @contextmanager
+    def open(self, ids: Sequence[str]) -> Iterator[Watch]:
+        if len(self._open) >= limits.MAX_WATCHERS:
+            raise LimitReached(
+                f"{limits.MAX_WATCHERS:,} watches are open, the limit; one watch can follow many jobs"
+            )
+        watch = Watch(self._core, ids)
+        self._open[watch] = None
+        try:
+            yield watch
+        finally:
+            del self._open[watch]
+
+    def _note(self, changes: Changes) -> None:
+        if changes.jobs or changes.reasons_changed:
+            for watch in self._open:
+                watch.note(changes)

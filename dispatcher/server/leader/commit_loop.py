@@ -1,0 +1,314 @@
+"""The loop around the engine: a cycle, then one commit of all that has changed since the last.
+
+Calls and agents change the engine at any time, and wait for the commit before they answer. What
+arrives during a commit goes into the next, so that the busier it is, the more a commit holds.
+After a fault the engine is ahead of the database, so it is thrown away and built again from SQL.
+A standby is a dispatcher that has yet to get the lease, and so has no engine.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from dispatcher.api.errors import Unavailable
+from dispatcher.model.changes import Changes
+from dispatcher.model.errors import Refusal
+from dispatcher.model.fleet import Settings
+from dispatcher.scheduling import Engine
+from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.restore_guard import Pause, RollCall, pause_for
+from dispatcher.server.leader.state import State
+from dispatcher.server.leader.storage import Storage
+from dispatcher.server.runtime.clock import Clock
+from dispatcher.server.runtime.gc_tuning import building_to_last
+from dispatcher.server.runtime.ids import new_attempt_id
+from dispatcher.store.batches import write_batch
+from dispatcher.store.connection.database import InUse, describe_failure
+from dispatcher.store.queries.lease import Deposed
+from dispatcher.store.queries.loading import load
+
+log = logging.getLogger(__name__)
+
+_CYCLE_SECONDS = 0.05  # then calls get their turn
+_FAR_BEHIND_STEPS = 10
+_PROBE_SECONDS = 0.5
+_FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
+_STANDBY = "it is standing by, and another dispatcher leads; list both in DISPATCHER_ADDRESS"
+
+_Result = TypeVar("_Result")
+
+
+class Core:
+    def __init__(self, storage: Storage, clock: Clock, await_clusters_for: float) -> None:
+        self.storage = storage
+        self.clock = clock
+        self.catalog = Catalog((), Settings())
+        self.on_commit: list[Callable[[Changes], None]] = []
+        self.on_fault: list[Callable[[Refusal], None]] = []
+        self.on_timing: list[Callable[[str, float], None]] = []  # "cycle" or "commit", and its seconds
+        self.health_changed = asyncio.Event()
+        self.on_lead: list[Callable[[], Awaitable[None]]] = []
+        self.standing_by = False
+        self.roll_call = RollCall(until=0)
+        self._epoch = 0
+        self._paused: Pause | None = None  # at the last step
+        self._announced: Pause | None = None  # to watches
+        self._await_clusters_for = await_clusters_for
+        self._state: State | None = None
+        self._wake = asyncio.Event()
+        self._cycle_done = asyncio.Event()
+        self._cycle_done.set()
+        self._next_commit: asyncio.Future[bool] = asyncio.Future()
+        self._stopping = False
+        self._steps_behind = 0
+        self._cycle_took = 0.0  # seconds, at the last step
+
+    @property
+    def healthy(self) -> bool:
+        return self._state is not None and self.storage.leading
+
+    @property
+    def pause(self) -> Pause | None:
+        """Why no cycle runs, if none does."""
+        if self._state is None:
+            return None
+        return pause_for(self._state.doubts) or self.roll_call.pause(self.clock.now())
+
+    def check_leading(self) -> None:
+        """Only the leader hears of revoked tokens, so no other may answer even a read."""
+        if not self.storage.leading:
+            raise Unavailable(_STANDBY if self.standing_by else _FAULT)
+
+    async def start(self) -> None:
+        await self._resume()
+        self._loop = asyncio.create_task(self._run())
+        self._watching = asyncio.create_task(self._watch_lock())
+
+    async def stop(self) -> None:
+        """Commits what is left."""
+        self._stopping = True
+        self._watching.cancel()
+        self._wake.set()
+        await self._loop
+
+    @contextmanager
+    def looking(self) -> Iterator[State]:
+        """Show nothing that is stored before `committed` returns. Do not await inside the block."""
+        if self._state is None:
+            raise Unavailable(_FAULT)
+        try:
+            yield self._state
+        except Refusal:
+            raise
+        except Exception as error:
+            self._fail(error)
+            raise Unavailable(_FAULT) from None
+
+    @contextmanager
+    def changing(self) -> Iterator[State]:
+        """As `looking`, and a cycle follows. Await nothing else before `committed`."""
+        self._wake.set()
+        with self.looking() as state:
+            yield state
+
+    async def committed(self) -> None:
+        """Returns once all that has been changed so far is in the database."""
+        if self._state is None:
+            raise Unavailable(_FAULT)
+        self._wake.set()
+        if not await asyncio.shield(self._next_commit):
+            raise Unavailable(_FAULT)
+
+    @property
+    def behind(self) -> bool:
+        """Whether a cycle is under way that one step was not enough for."""
+        return not self._cycle_done.is_set()
+
+    @property
+    def far_behind(self) -> bool:
+        """Whether that cycle has gone on for so long that its end is not worth waiting for."""
+        return self._steps_behind >= _FAR_BEHIND_STEPS
+
+    async def cycle_finished(self, most_seconds: float) -> None:
+        """A long cycle takes several commits. This waits for its last."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._cycle_done.wait(), most_seconds)
+
+    async def write(self, change: Callable[[Connection], _Result]) -> _Result:
+        """A transaction of its own, for what the engine has no part in."""
+        if self._state is None:
+            raise Unavailable(_FAULT)
+        try:
+            return await self.storage.write(change)
+        except (SQLAlchemyError, Deposed) as error:
+            self._fail(error)
+            raise Unavailable(_FAULT) from None
+
+    async def rewrite(self, change: Callable[[Connection], _Result]) -> _Result:
+        """A transaction that changes what the engine holds. Streams end, and it is built again after."""
+        await self.committed()
+        with self.looking():
+            self._give_up_state(Unavailable("the dispatcher is reading its database again"))
+        try:
+            return await self.storage.write(change)  # ahead of the probe that leads to the rebuild
+        except (SQLAlchemyError, Deposed) as error:
+            log.error("a commit failed: %s", describe_failure(error))
+            raise Unavailable(_FAULT) from None
+
+    async def _run(self) -> None:
+        while not self._stopping:
+            if self._state is None:
+                await self._recover()
+                continue
+            try:
+                await self._step(self._state)
+                await self._sleep()
+            except Exception as error:
+                self._fail(error)
+        try:
+            if self._state is not None:
+                await self._commit(self._state)
+        except Exception as error:
+            self._fail(error)
+        self._drop_state()
+
+    async def _step(self, state: State) -> None:
+        self._wake.clear()
+        self._paused = self.pause
+        if self._paused or self._schedule(state):
+            self._steps_behind = 0
+            await self._commit(state)
+            self._cycle_done.set()
+        else:
+            self._steps_behind += 1
+            self._cycle_done.clear()
+            self._wake.set()
+            await self._commit(state)
+
+    def _schedule(self, state: State) -> bool:
+        """False if the cycle was cut short."""
+        began = time.monotonic()
+        finished = state.engine.schedule(self.clock.now(), lambda: time.monotonic() > began + _CYCLE_SECONDS)
+        self._cycle_took = self._note_time("cycle", began)
+        return finished
+
+    def _note_time(self, what: str, began: float) -> float:
+        seconds = time.monotonic() - began
+        for listener in self.on_timing:
+            listener(what, seconds)
+        return seconds
+
+    async def _commit(self, state: State) -> None:
+        batch = state.take_batch()
+        changes = batch.changes
+        changes.reasons_changed |= self._paused != self._announced
+        self._announced = self._paused
+        commit, self._next_commit = self._next_commit, asyncio.Future()
+        try:
+            if not batch.empty:
+                began = time.monotonic()
+                await self.storage.write(write_batch, batch)
+                self._note_time("commit", began)
+        except BaseException:
+            commit.set_result(False)
+            raise
+        commit.set_result(True)
+        self.catalog = self.catalog.after(changes)
+        for listener in self.on_commit:
+            listener(changes)
+
+    async def _sleep(self) -> None:
+        await asyncio.sleep(0)  # calls get a turn, even between the parts of a cycle that commit nothing
+        await self.storage.let_reads_finish(self._cycle_took)  # they get no more time than it had
+        if self._state is None or self._stopping or self._wake.is_set():
+            return
+        due = self._paused.until if self._paused else self._state.engine.next_wakeup()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if due is None else due - self.clock.now()):
+                await self._wake.wait()
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, Deposed):
+            log.error("this dispatcher no longer leads: %s", error)
+        elif isinstance(error, SQLAlchemyError):
+            log.error(
+                "a commit failed, so changes are refused until one succeeds: %s", describe_failure(error)
+            )
+        else:
+            log.error("an unexpected error; rebuilding from the database", exc_info=error)
+        self._give_up_state(Unavailable(_FAULT))
+
+    def _give_up_state(self, refusal: Refusal) -> None:
+        self._drop_state()
+        self._wake.set()
+        for listener in self.on_fault:
+            listener(refusal)
+
+    def _drop_state(self) -> None:
+        self._state = None
+        self._next_commit.set_result(False)
+        self._next_commit = asyncio.Future()
+        self.health_changed.set()
+
+    async def _recover(self) -> None:
+        last_failure = ""
+        while self._state is None and not self._stopping:
+            await asyncio.sleep(_PROBE_SECONDS)
+            try:
+                await self._resume()
+            except Exception as error:
+                self.standing_by = False
+                if (failure := describe_failure(error)) != last_failure:
+                    log.error("cannot resume yet, and will keep trying: %s", failure)
+                last_failure = failure
+
+    async def _resume(self) -> None:
+        try:
+            epoch = await self.storage.lead()
+        except InUse:
+            if not self.standing_by:
+                log.warning("standing by: another dispatcher leads")
+            self.standing_by = True
+            return
+        self.standing_by = False
+        if epoch != self._epoch:
+            log.info("leading, in epoch %d", epoch)
+            for step in self.on_lead:
+                await step()
+            self._epoch = epoch
+            self.roll_call = RollCall(self.clock.now() + self._await_clusters_for / 2)
+        with building_to_last():
+            await self._rebuild()
+
+    async def _rebuild(self) -> None:
+        loaded = await self.storage.read(load)
+        stored = loaded.stored
+        log.info(
+            "read %d live jobs and %d clusters from the database", len(stored.jobs), len(stored.clusters)
+        )
+        if doubted := pause_for(loaded.doubts):
+            log.error("%s", doubted.message)
+        self.catalog = Catalog(stored.queues, stored.settings)
+        self.roll_call.expect(loaded)
+        engine = await asyncio.to_thread(
+            Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
+        )
+        self._state = State(
+            engine, loaded.last_seq, len(stored.jobs), loaded.records_ids, loaded.doubts, loaded.unconfirmed
+        )
+        self.health_changed.set()
+
+    async def _watch_lock(self) -> None:
+        """An idle leader commits nothing, and so would not find out."""
+        while self.storage.allows_standby:
+            await asyncio.sleep(_PROBE_SECONDS)
+            if self._state is not None and not self.storage.leading:
+                self._fail(Deposed("its connection to the database broke, or was silent for too long"))

@@ -1,0 +1,69 @@
+"""Going on from a restored database, in which any live job may be further on than it seems."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.fleet import Recovery
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
+from dispatcher.scheduling import Engine
+from dispatcher.server.leader.state import State
+from dispatcher.server.runtime.ids import new_attempt_id
+from dispatcher.store.batches import Batch, write_batch
+from dispatcher.store.queries.loading import load
+from dispatcher.store.queries.restore_checks import mark_recovered
+
+_HOLDER = "(recover)"  # no token can have this name
+_NO_RECORD = "its cluster has no record of it: since the backup it has either finished, or never started"
+
+
+def recover(connection: Connection, actor: str, now: float) -> Recovery:
+    stored = load(connection).stored
+    waiting = [j.id for j in stored.jobs if j.state is JobState.PENDING and j.reason is not Reason.HELD]
+    engine = Engine(stored, now, new_attempt_id)
+    for job_id in waiting:
+        engine.hold(job_id, _HOLDER, now)
+    changes = engine.take_changes()
+    message = f"accepted the database as it is, and held {len(waiting):,} waiting job(s) for review"
+    changes.decisions.insert(
+        0, Decision(now, DecisionKind.RECOVER, actor, reason="Recovered", message=message)
+    )
+    write_batch(connection, Batch(changes))
+    return Recovery(len(waiting), unconfirmed=mark_recovered(connection))
+
+
+def report_unconfirmed(state: State, attempt: Attempt, report: AttemptReport, now: float) -> None:
+    """Its job goes on if the attempt is still running. It does not start again without a review."""
+    if attempt.state is AttemptState.STARTING and report.reason is Reason.LOST:
+        report = replace(report, outcome=Outcome.REFUSED, reason=Reason.TEMPORARY, message=_NO_RECORD)
+    state.engine.report(attempt.cluster, report, now)
+    job = state.engine.job(attempt.job)
+    if report.gone and job and job.state is JobState.PENDING and job.attempts == attempt.number:
+        state.engine.hold(job.id, _HOLDER, now)
+    if report.gone or (report.running and attempt.state is AttemptState.RUNNING):
+        state.unconfirmed.remove(attempt.id)
+        state.batch.confirmed.append(attempt.id)
+
+
+def audit_unknown(state: State, cluster: str, report: AttemptReport, now: float) -> None:
+    """An attempt that began after the backup. It is the evidence for whoever reviews the held jobs."""
+    job = state.engine.job(report.job)
+    fate = f"has ended ({report.outcome or 'stopped'})" if report.gone else "is left to run"
+    logs = "".join(f"; log: {pod.log}" for pod in report.pods[:1] if pod.log)
+    state.audit(
+        Decision(
+            now,
+            DecisionKind.RECOVER,
+            job=report.job or None,
+            attempt=report.attempt,
+            queue=job.queue if job else None,
+            cluster=cluster,
+            reason="UnknownAttempt",
+            message=f"an attempt that the database does not know {fate}{logs}",
+        )
+    )

@@ -1,0 +1,108 @@
+"""The store, as the event loop uses it: one thread writes and others read, so the loop never waits."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from dispatcher.api.errors import Unavailable
+from dispatcher.server.runtime.clock import Clock
+from dispatcher.store.connection.database import Database, describe_failure
+from dispatcher.store.queries.lease import Deposed, Lease
+
+log = logging.getLogger(__name__)
+
+_READERS = 4
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Storage:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self.allows_standby = database.allows_standby
+        self._database = database
+        self._clock = clock
+        self._lease: Lease | None = None
+        self._reads = 0  # under way
+        self._no_reads = asyncio.Event()
+        self._no_reads.set()
+        self._readers = ThreadPoolExecutor(_READERS, "reader")
+        self._writer = ThreadPoolExecutor(1, "writer")
+
+    @property
+    def leading(self) -> bool:
+        return self._lease is not None and self._database.taken
+
+    async def lead(self) -> int:
+        """Proves that commits succeed, and returns the epoch. Raises `InUse` while another leads."""
+
+        def lead() -> int:
+            if not self.leading:
+                self._lease = None
+            self._database.take()
+            lease = self._lease = self._lease or Lease(self._database, self._clock.now())
+            self._commit(lambda connection: None)  # the lease's own update is the probe
+            return lease.epoch
+
+        return await asyncio.wrap_future(self._writer.submit(lead))
+
+    async def read(
+        self,
+        query: Callable[Concatenate[Connection, _Arguments], _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        self._reads += 1
+        self._no_reads.clear()
+        try:
+            return await asyncio.wrap_future(
+                self._readers.submit(lambda: self._database.read(query, *args, **kwargs))
+            )
+        except SQLAlchemyError as error:
+            log.error("cannot read the database: %s", describe_failure(error))
+            raise Unavailable("the dispatcher cannot read its database; its log has the cause") from None
+        finally:
+            self._reads -= 1
+            if not self._reads:
+                self._no_reads.set()
+
+    async def let_reads_finish(self, most_seconds: float) -> None:
+        """SQLite's driver gives up the interpreter at every row, and so crawls beside a busy loop."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(most_seconds):
+                while self._reads:  # a call's next read begins as its last one ends
+                    await self._no_reads.wait()
+
+    async def write(
+        self,
+        change: Callable[Concatenate[Connection, _Arguments], _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        """One transaction, under the lease. Transactions run in the order of these calls."""
+        return await asyncio.wrap_future(
+            self._writer.submit(self._commit, lambda connection: change(connection, *args, **kwargs))
+        )
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._writer.shutdown()
+
+    def _commit(self, change: Callable[[Connection], _Result]) -> _Result:
+        try:
+            if self._lease is None:
+                raise Deposed("this dispatcher does not lead")
+            with self._lease.transaction() as connection:
+                return change(connection)
+        except Deposed:
+            self._lease = None
+            self._database.release()
+            raise

@@ -1,0 +1,1 @@
+"""Pods' output, on its way from an agent to a caller."""

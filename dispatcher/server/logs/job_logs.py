@@ -1,0 +1,63 @@
+"""A job's logs, for any caller: from its agent while that has them, and else from the stored tails."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from dispatcher.api.errors import LimitReached
+from dispatcher.model import limits
+from dispatcher.model.changes import Changes
+from dispatcher.model.checks import check_range, check_text
+from dispatcher.model.logs import MAX_LOG_NAME_BYTES, MAX_READERS, LogChunk, LogQuery
+from dispatcher.server.agents.registry import Agents
+from dispatcher.server.auth.access import Caller
+from dispatcher.server.jobs.selections import find_job
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.logs.reading import Reading
+from dispatcher.server.logs.relay import Suppliers
+
+_MAX_NUMBER = 2**31 - 1
+
+
+class Logs:
+    def __init__(self, core: Core, agents: Agents) -> None:
+        self.suppliers = Suppliers()
+        self._core = core
+        self._agents = agents
+        self._open: dict[Reading, None] = {}
+        core.on_commit.append(self._note)
+
+    async def read(self, caller: Caller, job: str, query: LogQuery) -> AsyncGenerator[LogChunk, None]:
+        """The agent sends only as fast as this is read. Close it when leaving early."""
+        _check(query)
+        job_id = await find_job(self._core, caller, job)
+        if len(self._open) >= MAX_READERS:
+            raise LimitReached(f"{MAX_READERS} logs are being read, the limit; try later")
+        reading = Reading(self._core, self._agents, self.suppliers, job_id, query)
+        self._open[reading] = None
+        try:
+            async with aclosing(reading.chunks()) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            del self._open[reading]
+
+    def _note(self, changes: Changes) -> None:
+        if changes.jobs:
+            for reading in self._open:
+                if reading.job_id in changes.jobs:
+                    reading.note_change()
+
+
+def _check(query: LogQuery) -> None:
+    check_text("pod", query.pod, MAX_LOG_NAME_BYTES)
+    if query.attempt is not None:
+        check_range("attempt", query.attempt, 1, _MAX_NUMBER)
+    if query.tail is not None:
+        check_range("tail", query.tail, 0, _MAX_NUMBER)
+    if query.after:
+        check_range("after.positions", len(query.after.positions), 0, 4 * limits.MAX_PODS_IN_JOB)
+        for log, position in query.after.positions.items():
+            check_text("after.positions", log, MAX_LOG_NAME_BYTES)
+            check_range("after.positions", position, 0, 2**63 - 1)

@@ -1,0 +1,225 @@
+"""One caller's way through a job's logs, attempt by attempt.
+
+Every source is asked for what comes after the cursor. So the agent may be asked again, or the stored
+tail take over from it, and nothing is repeated.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from dispatcher.model.checks import quoted
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.logs import (
+    MAX_TAIL_BYTES,
+    MAX_TAIL_LINES,
+    MAX_TAILS,
+    LogChunk,
+    LogCursor,
+    LogQuery,
+    LogRequest,
+    Tail,
+    is_chosen,
+    natural_order,
+    split_lines,
+)
+from dispatcher.model.states import AttemptState
+from dispatcher.server.agents.registry import Agents
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.logs.relay import Suppliers
+from dispatcher.store.queries.jobs import job_details
+from dispatcher.store.queries.log_tails import read_tails
+
+_Chunks = AsyncGenerator[LogChunk, None]
+
+_DIAL_SECONDS = 3.0  # for an agent that is connecting, as all are after a restart
+_ANSWER_SECONDS = 10.0
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 1.0
+_OVER = (AttemptState.ENDED, AttemptState.ABANDONED)
+_WHAT_IS_KEPT = (
+    f"the last {MAX_TAIL_LINES} lines or {MAX_TAIL_BYTES // 2**10} KiB of at most {MAX_TAILS} pods, "
+    "failed ones first"
+)
+
+
+class Reading:
+    def __init__(
+        self, core: Core, agents: Agents, suppliers: Suppliers, job_id: str, query: LogQuery
+    ) -> None:
+        self.job_id = job_id
+        self._read = core.storage.read
+        self._agents = agents
+        self._suppliers = suppliers
+        self._query = query
+        self._tail = query.tail
+        after = query.after or LogCursor()
+        self._cursor = LogCursor(after.attempt, dict(after.positions))
+        self._news = asyncio.Event()
+        self._stale = True
+        self._whole: bool | None = None  # how the agent's last answer ended; None if it did not
+
+    def note_change(self) -> None:
+        self._stale = True
+        self._news.set()
+
+    async def chunks(self) -> _Chunks:
+        query = self._query
+        await self._refresh()
+        number = self._first_attempt()
+        if not self._attempts:
+            self._tail = None  # all that it will write is new
+        while attempt := await self._attempt(number):
+            silent = True
+            async with aclosing(self._of_attempt(attempt)) as chunks:
+                async for chunk in chunks:
+                    silent = False
+                    self._cursor.advance(chunk)
+                    yield chunk
+            if silent and not (query.follow or query.after or query.tail == 0):
+                yield LogChunk(attempt.number, note=_silence(attempt, query.pod))
+            if query.attempt or not query.follow:
+                return
+            number, self._tail = attempt.number + 1, None
+        if not (self._attempts or query.follow):
+            yield LogChunk(0, note=f"the job {'never started' if self._final else 'has not started'}")
+
+    async def _refresh(self) -> None:
+        if self._stale:
+            self._stale = False
+            job, self._spec, attempts = await self._read(job_details, self.job_id)
+            self._final = job.state.final
+            self._attempts = {a.number: a for a in attempts if a.state is not AttemptState.CLAIMING}
+
+    def _first_attempt(self) -> int:
+        query, last = self._query, max(self._attempts, default=0)
+        if query.attempt and query.attempt not in self._attempts:
+            had = f"its last is {last}" if last else "it has not started"
+            raise NotFound(f"the job {self.job_id} has no attempt {query.attempt}; {had}")
+        if query.pod:
+            self._check_pod(query.pod.partition("/")[0])
+        return query.attempt or self._cursor.attempt or last
+
+    def _check_pod(self, pod: str) -> None:
+        counts = {pods.name: pods.count for pods in self._spec.gang().sets}
+        name = pod.rpartition("-")[0]
+        if pod not in (f"{name}-{index}" for index in range(counts.get(name, 0))):
+            ranges = [f"{s}-0 to {s}-{n - 1}" if n > 1 else f"{s}-0" for s, n in counts.items()]
+            raise NotFound(f"the job {self.job_id} has no pod {quoted(pod)}; it has {', '.join(ranges)}")
+
+    async def _attempt(self, number: int) -> Attempt | None:
+        """The first from that number on. A follower waits until there is one, or can be none."""
+        while True:
+            self._news.clear()
+            await self._refresh()
+            if later := [each for each in self._attempts if each >= number]:
+                return self._attempts[min(later)]
+            if self._final or not self._query.follow:
+                return None
+            await self._news.wait()
+
+    async def _of_attempt(self, attempt: Attempt) -> _Chunks:
+        pause, told = _FIRST_PAUSE, False
+        while True:
+            follow = self._query.follow and not self._is_over(attempt)
+            async with aclosing(self._from_agent(attempt, follow)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            if self._whole or not follow:
+                break
+            # The agent is away, or has yet to hear of the attempt, or the attempt is just ending.
+            away = self._whole is None and attempt.cluster not in self._agents.connected()
+            if away and not told and not self._is_over(attempt):
+                told = True
+                yield LogChunk(attempt.number, note=f"{_away(attempt)}; waiting for it")
+            self._news.clear()
+            await self._wait(0 if self._stale else pause)
+            await self._refresh()
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        if not self._whole:
+            for chunk in await self._from_store(self._attempts[attempt.number]):
+                yield chunk
+        while self._query.follow and not self._is_over(attempt):
+            await self._wait(0 if self._stale else None)
+            self._news.clear()
+            await self._refresh()
+
+    async def _from_agent(self, attempt: Attempt, follow: bool) -> _Chunks:
+        self._whole = None
+        expected = self._query.follow or attempt.cluster in self._agents.connected()
+        if not await self._suppliers.reach(attempt.cluster, _DIAL_SECONDS if expected else 0):
+            return
+        request = LogRequest(attempt.id, self._query.pod, self._tail, follow, self._positions(attempt))
+        loop = asyncio.get_running_loop()
+        answer_by = loop.time() + _ANSWER_SECONDS
+        with self._suppliers.ask(attempt.cluster, request, self._news) as supply:
+            while True:
+                self._news.clear()
+                if follow and self._stale:
+                    await self._refresh()
+                    if self._attempts[attempt.number].state is AttemptState.ABANDONED:
+                        return  # its pods may never go
+                if output := supply.take():
+                    yield LogChunk(attempt.number, output.pod, output.data, output.position, output.note)
+                elif supply.ended or (not supply.stream and loop.time() >= answer_by):
+                    break
+                else:
+                    await self._wait(None if supply.stream else answer_by - loop.time())
+        self._whole = supply.whole
+
+    async def _from_store(self, attempt: Attempt) -> list[LogChunk]:
+        number, query, positions = attempt.number, self._query, self._positions(attempt)
+        stored = await self._read(read_tails, attempt.id)
+        tails = sorted((t for t in stored if is_chosen(t.pod, query.pod)), key=lambda t: natural_order(t.pod))
+        away = self._whole is None
+        if away and not tails:
+            problem = f"{_away(attempt)}, and no tail of attempt {number} is stored"
+            if query.follow:
+                return [LogChunk(number, note=problem)]
+            raise Conflict(f"{problem}; try again when `dispatcher clusters` shows it connected")
+        if not tails:
+            if attempt.state not in _OVER:
+                return []
+            rule = f"; only this is kept: {_WHAT_IS_KEPT}" if len(attempt.pods) > MAX_TAILS else ""
+            note = f"the pods are gone, and no output{_of(query.pod)} was stored for attempt {number}{rule}"
+            return [LogChunk(number, note=note)]
+        chunks = [chunk for tail in tails if (chunk := self._rest(number, tail, positions.get(tail.pod)))]
+        gap = any(tail.cut and positions.get(tail.pod, 0) < tail.ends[0] for tail in tails)
+        if query.follow and not gap and (query.pod or len(attempt.pods) <= MAX_TAILS):
+            return chunks
+        cause = _away(attempt) if away else f"its cluster no longer has the logs of attempt {number}"
+        return [LogChunk(number, note=f"{cause}, so this is the stored tail: {_WHAT_IS_KEPT}"), *chunks]
+
+    def _rest(self, number: int, tail: Tail, after: int | None) -> LogChunk | None:
+        lines = split_lines(tail.data)
+        if after is not None:
+            lines = tail.lines_after(after)
+        elif self._tail is not None:
+            lines = lines[max(0, len(lines) - self._tail) :]
+        return LogChunk(number, tail.pod, b"".join(lines), tail.ends[-1]) if lines else None
+
+    def _is_over(self, attempt: Attempt) -> bool:
+        return self._attempts[attempt.number].state in _OVER
+
+    def _positions(self, attempt: Attempt) -> dict[str, int]:
+        return dict(self._cursor.positions) if self._cursor.attempt == attempt.number else {}
+
+    async def _wait(self, most_seconds: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(most_seconds):
+                await self._news.wait()
+
+
+def _silence(attempt: Attempt, pod: str) -> str:
+    return f"attempt {attempt.number} has no output{_of(pod)}{'' if attempt.state in _OVER else ' yet'}"
+
+
+def _of(pod: str) -> str:
+    return f" of {quoted(pod)}" if pod else ""
+
+
+def _away(attempt: Attempt) -> str:
+    return f"the agent of the cluster {attempt.cluster!r} cannot be reached"

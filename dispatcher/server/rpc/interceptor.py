@@ -1,0 +1,163 @@
+"""What surrounds every call: its token is checked, and a refusal becomes a status."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import grpc
+
+from dispatcher.api.errors import Unauthenticated, refusal_to_status
+from dispatcher.model.errors import Refusal
+from dispatcher.server.auth.access import OPEN_CALLS, Caller, admit
+from dispatcher.server.auth.tokens import REVOKED, Tokens
+from dispatcher.server.leader.commit_loop import Core
+from dispatcher.store.queries.tokens import Token
+
+log = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_Handler = Any  # grpc.RpcMethodHandler, which is a named tuple
+
+_caller: ContextVar[Caller] = ContextVar("caller")
+_stream: ContextVar[Stream] = ContextVar("stream")
+
+
+class Hangup(Refusal):
+    """Ends a stream with a code that only agents are given."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Stream:
+    """A streaming call, which anyone may end, even while it waits for a peer that has stopped reading."""
+
+    def __init__(self, token: Token) -> None:
+        self.token = token
+        self.ending: asyncio.Future[Exception] = asyncio.Future()
+
+    def end(self, cause: Exception) -> None:
+        if not self.ending.done():
+            self.ending.set_result(cause)
+
+
+def current_caller() -> Caller:
+    return _caller.get()
+
+
+def current_stream() -> Stream:
+    return _stream.get()
+
+
+class Gate(grpc.aio.ServerInterceptor):
+    def __init__(self, core: Core, tokens: Tokens) -> None:
+        self._core = core
+        self._tokens = tokens
+        self._streams: dict[Stream, None] = {}
+        core.on_fault.append(self.end_streams)
+        tokens.on_revoke.append(self._end_streams_of)
+
+    def end_streams(self, refusal: Refusal) -> None:
+        for stream in self._streams:
+            stream.end(refusal)
+
+    def _end_streams_of(self, token: Token) -> None:
+        for stream in self._streams:
+            if stream.token.digest == token.digest:
+                stream.end(Unauthenticated(REVOKED))
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[_Handler]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> _Handler:
+        method = handler_call_details.method
+        handler = await continuation(handler_call_details)
+        if handler is None or method in OPEN_CALLS:
+            return handler
+        try:
+            self._core.check_leading()
+            token = await self._tokens.authenticate(_secret(handler_call_details))
+            caller = admit(method, token, self._core.catalog)
+        except Refusal as refusal:
+            # As a stream, so that a stranger's request is never parsed.
+            return grpc.stream_stream_rpc_method_handler(partial(_refuse, refusal))
+        kind = "_".join(
+            "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
+        )
+        behaviour = getattr(handler, kind)
+        if handler.response_streaming:
+            behaviour = partial(self._stream, behaviour)
+        return handler._replace(**{kind: partial(self._call, method, caller, behaviour)})
+
+    async def _call(
+        self,
+        method: str,
+        caller: Caller,
+        behaviour: Callable[..., Awaitable[Any]],
+        request: Any,
+        context: Context,
+    ) -> Any:
+        _caller.set(caller)
+        try:
+            self._tokens.check_in_force(caller.token)  # the request may have been slow to arrive
+            return await behaviour(request, context)
+        except Refusal as refusal:
+            await _refuse(refusal, request, context)
+        except grpc.aio.InternalError:  # the peer has gone, and a read or a write found out first
+            raise asyncio.CancelledError from None
+        except Exception:
+            log.exception("an unexpected error in %s", method)
+            await context.abort(grpc.StatusCode.INTERNAL, "an unexpected error; see the dispatcher's log")
+
+    async def _stream(
+        self, behaviour: Callable[..., AsyncGenerator[Any, None]], request: Any, context: Context
+    ) -> None:
+        async def send() -> None:
+            async with aclosing(behaviour(request, context)) as messages:
+                async for message in messages:
+                    await context.write(message)
+
+        # The headers would go with the first message, and gRPC cannot send a status while that is under way.
+        await context.send_initial_metadata(())
+        stream = Stream(current_caller().token)
+        self._tokens.check_in_force(stream.token)
+        _stream.set(stream)
+        self._streams[stream] = None
+        sending = asyncio.create_task(send())
+        either: list[asyncio.Future[Any]] = [sending, stream.ending]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._streams[stream]
+            sending.cancel()
+            [outcome] = await asyncio.gather(sending, return_exceptions=True)
+        if stream.ending.done():
+            raise stream.ending.result()
+        if outcome is not None:
+            raise outcome
+
+
+def _secret(details: grpc.HandlerCallDetails) -> str:
+    header = next((value for key, value in details.invocation_metadata or () if key == "authorization"), "")
+    scheme, _, secret = str(header).partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Unauthenticated(
+            "the call has no token; set DISPATCHER_TOKEN, or send the metadata `authorization: Bearer TOKEN`"
+        )
+    return secret.strip()
+
+
+async def _refuse(refusal: Refusal, request: Any, context: Context) -> None:
+    status = refusal_to_status(refusal)
+    with suppress(grpc.aio.InternalError):  # the peer has gone
+        if isinstance(refusal, Hangup):
+            await context.abort(refusal.code, str(refusal))
+        await context.abort(status.code, status.details, status.trailing_metadata)

@@ -1,0 +1,1 @@
+"""Settings and small helpers that the rest of the server shares."""

@@ -1,0 +1,73 @@
+"""What a cluster should be running. Agents are told only what is read from here, and so committed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from sqlalchemy import Connection, Text, bindparam, case, cast, or_, select
+
+from dispatcher.api.agents import Position
+from dispatcher.model.reports import Assignment
+from dispatcher.model.specs import JobSpec
+from dispatcher.model.states import AttemptState, PodState
+from dispatcher.store.queries.lease import position
+from dispatcher.store.schema.documents import JOB_SPEC, POD
+from dispatcher.store.schema.rows import AnyRow
+from dispatcher.store.schema.tables import attempts, jobs, specs
+
+_RUN = (AttemptState.STARTING, AttemptState.RUNNING)
+_STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
+_TO_RUN = or_(*(attempts.c.state == state for state in _RUN))
+_ATTEMPTS = (
+    select(
+        *attempts.c["id", "job_id", "number", "cluster", "state", "running_at", "unconfirmed"],
+        *jobs.c["name", "seq", "spec_id"],
+        case((_TO_RUN, attempts.c.pods)).label("pods"),
+        case((_TO_RUN, cast(specs.c.spec, Text))).label("spec"),
+    )
+    .select_from(attempts.join(jobs).join(specs))
+    .where(attempts.c.id.in_(bindparam("ids")))
+    .order_by(jobs.c.seq)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Assigned:
+    position: Position
+    live: dict[str, Assignment]  # by attempt
+    ended: set[str]
+
+
+def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
+    query = select(attempts.c.id).where(attempts.c.live, attempts.c.cluster == cluster)
+    return list(connection.scalars(query.order_by(attempts.c.admitted_at)))
+
+
+def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> Assigned:
+    """How these attempts stand. A claim, like another cluster's attempt, is neither live nor ended."""
+    if not ids:  # as at each heartbeat
+        return Assigned(position(connection), {}, set())
+    found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
+    load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
+    stops = {row.id: Assignment(row.id, run=False) for row in found if row.state in _STOP}
+    runs = {row.id: _run(row, load_spec(row.spec)) for row in found if row.state in _RUN}
+    ended = {row.id for row in found if row.state == AttemptState.ENDED}
+    return Assigned(position(connection), stops | runs, ended)
+
+
+def _run(row: AnyRow, spec: JobSpec) -> Assignment:
+    return Assignment(
+        attempt=row.id,
+        run=True,
+        job=row.job_id,
+        job_name=row.name,
+        number=row.number,
+        copy=row.seq - row.spec_id,
+        spec=spec,
+        pods=tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE),
+        # Since the backup, an unconfirmed one may have run, ended and been forgotten.
+        launched=row.running_at is not None or row.unconfirmed,
+    )

@@ -1,0 +1,115 @@
+"""Writing and reading decisions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_, union
+
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.store.connection import bulk
+from dispatcher.store.queries.candidates import add_rooms, candidates_of
+from dispatcher.store.schema import rows
+from dispatcher.store.schema.tables import decisions, victims
+
+
+@dataclass(frozen=True, slots=True)
+class AuditFilter:
+    job: str | None = None  # also as a victim, and as the claimant of another job's room
+    queues: Collection[str] | None = None
+    cluster: str | None = None
+    since: float | None = None
+    until: float | None = None
+    concerning: Collection[str] | None = None  # queues whose job is the subject or a victim
+
+
+def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
+    if not made:
+        return
+    last_id = connection.scalar(select(func.max(decisions.c.id))) or 0
+    numbered = list(enumerate(made, last_id + 1))
+    verdicts = iter(add_rooms(connection, [d.candidates for d in made if d.candidates]))
+    bulk.insert(
+        connection,
+        decisions,
+        [rows.decision_row(n, d, next(verdicts) if d.candidates else None) for n, d in numbered],
+    )
+    bulk.insert(
+        connection,
+        victims,
+        [rows.victim_row(n, *placed) for n, d in numbered for placed in enumerate(d.victims)],
+    )
+
+
+def list_decisions(
+    connection: Connection, chosen: AuditFilter, after: int | None, limit: int
+) -> list[tuple[int, Decision]]:
+    """A page of decisions and their ids, oldest first, that follows the one whose id is `after`."""
+    order = (decisions.c.time, decisions.c.id)
+    query = select(decisions).order_by(*order).limit(limit)
+    if after is not None:
+        time = connection.scalar(select(decisions.c.time).where(decisions.c.id == after))
+        pruned = time is None
+        query = query.where(decisions.c.id > after if pruned else tuple_(*order) > (time, after))
+    if chosen.concerning is None or chosen.job is not None:
+        return decisions_of(connection, query.where(*audit_conditions(chosen)))
+    # An index serves each way of concerning a queue, but none serves both.
+    ids = query.with_only_columns(decisions.c.id).where(*audit_conditions(replace(chosen, concerning=None)))
+    as_victim = select(victims.c.decision_id).where(victims.c.queue.in_(chosen.concerning))
+    ways = decisions.c.queue.in_(chosen.concerning), decisions.c.id.in_(as_victim)
+    either = union(*(select(ids.where(way).subquery()) for way in ways))
+    return decisions_of(connection, query.where(decisions.c.id.in_(either)))
+
+
+def latest_decision(connection: Connection, job_id: str, kinds: Collection[DecisionKind]) -> Decision | None:
+    """The newest of these kinds whose subject is the job."""
+    query = select(decisions).where(decisions.c.job_id == job_id, decisions.c.kind.in_(kinds))
+    found = decisions_of(connection, query.order_by(decisions.c.id.desc()).limit(1))
+    return found[0][1] if found else None
+
+
+def decisions_of(connection: Connection, query: Select[Any]) -> list[tuple[int, Decision]]:
+    """The ids and decisions of a query for whole rows of `decisions`."""
+    page = connection.execute(query).all()
+    considered = candidates_of(connection, [row.verdicts or {} for row in page])
+    evicted = _victims_of(connection, [row.id for row in page])
+    return [
+        (row.id, rows.decision_from(row, candidates, evicted[row.id]))
+        for row, candidates in zip(page, considered, strict=True)
+    ]
+
+
+def audit_conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
+    conditions: list[ColumnElement[bool]] = []
+    if chosen.job is not None:
+        about_job = union(
+            select(decisions.c.id).where(decisions.c.job_id == chosen.job).correlate(None),
+            select(decisions.c.id).where(decisions.c.claimant_id == chosen.job).correlate(None),
+            select(victims.c.decision_id).where(victims.c.job_id == chosen.job),
+        )
+        conditions.append(decisions.c.id.in_(about_job))
+    if chosen.queues is not None:
+        conditions.append(decisions.c.queue.in_(chosen.queues))
+    if chosen.cluster is not None:
+        conditions.append(decisions.c.cluster == chosen.cluster)
+    if chosen.since is not None:
+        conditions.append(decisions.c.time >= chosen.since)
+    if chosen.until is not None:
+        conditions.append(decisions.c.time < chosen.until)
+    if chosen.concerning is not None:
+        as_victim = exists().where(
+            victims.c.decision_id == decisions.c.id, victims.c.queue.in_(chosen.concerning)
+        )
+        conditions.append(decisions.c.queue.in_(chosen.concerning) | as_victim)
+    return conditions
+
+
+def _victims_of(connection: Connection, ids: Sequence[int]) -> dict[int, list[rows.AnyRow]]:
+    found = defaultdict(list)
+    query = select(victims).where(victims.c.decision_id.in_(ids))
+    for row in connection.execute(query.order_by(victims.c.decision_id, victims.c.place)):
+        found[row.decision_id].append(row)
+    return found

@@ -1,0 +1,81 @@
+"""Jobs and decisions for the dashboard: newest first, and at a cost that history does not raise.
+
+Each list comes with the key before which its next page starts, or None at the end. Where no index
+serves a filter, a page searches only so far back, and may then be short although more follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select, tuple_
+
+from dispatcher.api.views import JobSummary
+from dispatcher.model.decisions import Decision
+from dispatcher.store.connection import bulk
+from dispatcher.store.queries.audit import AuditFilter, audit_conditions, decisions_of
+from dispatcher.store.queries.jobs import SUMMARIES, JobFilter, job_conditions, summaries_of
+from dispatcher.store.schema.tables import decisions, jobs
+
+ROWS_SEARCHED = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class JobSearch:
+    chosen: JobFilter
+    name: str = ""  # a part of it, or the whole id
+    cluster: str = ""
+
+
+def newest_jobs(
+    connection: Connection, search: JobSearch, before: int | None, limit: int
+) -> tuple[list[JobSummary], int | None]:
+    end = (connection.scalar(select(func.max(jobs.c.seq))) or 0) + 1
+    end = min(before or end, end)
+    only_live = search.chosen.states and not any(state.final for state in search.chosen.states)
+    start = 0 if only_live else end - ROWS_SEARCHED
+    query = SUMMARIES.where(jobs.c.seq >= start, jobs.c.seq < end, *job_conditions(search.chosen))
+    if search.name:
+        query = query.where(jobs.c.name.icontains(search.name, autoescape=True) | (jobs.c.id == search.name))
+    if search.cluster:
+        query = query.where(jobs.c.cluster == search.cluster)
+    found = connection.execute(query.order_by(jobs.c.seq.desc()).limit(limit + 1)).all()
+    if len(found) > limit:
+        return summaries_of(connection, found[:limit]), found[limit - 1].seq
+    unsearched = connection.execute(select(jobs.c.seq).where(jobs.c.seq < start).limit(1)).first()
+    return summaries_of(connection, found), start if unsearched else None
+
+
+def newest_decisions(
+    connection: Connection, chosen: AuditFilter, kind: str, before: int | None, limit: int
+) -> tuple[list[tuple[int, Decision]], int | None]:
+    key, order = tuple_(decisions.c.time, decisions.c.id), (decisions.c.time.desc(), decisions.c.id.desc())
+    period = audit_conditions(AuditFilter(since=chosen.since, until=chosen.until))
+    if before is not None:
+        time = connection.scalar(select(decisions.c.time).where(decisions.c.id == before))
+        pruned = time is None
+        period.append(decisions.c.id < before if pruned else key < (time, before))
+    query = select(decisions).where(*period, *audit_conditions(chosen))
+    if kind:
+        query = query.where(decisions.c.kind == kind)
+    edge = None
+    if chosen.job is None and (kind or chosen.concerning is not None):
+        keys = select(decisions.c.time, decisions.c.id).where(*period).order_by(*order)
+        if edge := connection.execute(keys.offset(ROWS_SEARCHED).limit(1)).first():
+            query = query.where(key >= tuple(edge))
+    found = decisions_of(connection, query.order_by(*order).limit(limit + 1))
+    if len(found) > limit:
+        return found[:limit], found[limit - 1][0]
+    return found, edge.id if edge else None
+
+
+def job_names(connection: Connection, ids: Sequence[str], queues: Collection[str] | None) -> dict[str, str]:
+    """By id, of those among the jobs of `queues`."""
+    named = select(jobs.c.id, jobs.c.name, jobs.c.queue)
+    return {
+        job_id: name
+        for part in bulk.chunks(ids)
+        for job_id, name, queue in connection.execute(named.where(jobs.c.id.in_(part)))
+        if queues is None or queue in queues
+    }

@@ -1,0 +1,106 @@
+"""An admission's candidates. Most clusters are as they were at the one before, so the two share their rows.
+
+A row of `rooms` is a cluster's amounts at some time, and counts the admissions that name it. The view
+`candidates` puts the two together again for plain SQL.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Text, cast, func, select
+
+from dispatcher.model.decisions import Candidate, Verdict
+from dispatcher.store.connection import bulk
+from dispatcher.store.schema.rows import amounts_text
+from dispatcher.store.schema.tables import decisions, rooms
+
+Verdicts = Mapping[str, Sequence[int]]  # the ids of the rooms that got each verdict
+
+_LOOK_BACK = 10_000  # decisions; an admission further back is not worth the search
+
+
+class _Room(NamedTuple):
+    cluster: str
+    available: str
+    preemptable: str
+
+
+def add_rooms(connection: Connection, admissions: Sequence[Sequence[Candidate]]) -> list[Verdicts]:
+    if not admissions:
+        return []
+    stored, uses = _read(connection, _ids_in([_last_verdicts(connection)]))
+    ids = {room: room_id for room_id, room in stored.items()}
+    last_id = connection.scalar(select(func.max(rooms.c.id))) or 0
+    # By identity: the engine gives the same amounts again while a cluster has not changed.
+    known: dict[tuple[str, int, int], int] = {}
+    added: list[Verdicts] = []
+    for candidates in admissions:
+        verdicts: dict[str, list[int]] = defaultdict(list)
+        for each in candidates:
+            key = each.cluster, id(each.available), id(each.preemptable)
+            if key not in known:
+                room = _Room(each.cluster, amounts_text(each.available), amounts_text(each.preemptable))
+                if room not in ids:
+                    last_id += 1
+                    ids[room], stored[last_id] = last_id, room
+                known[key] = ids[room]
+            verdicts[each.verdict].append(known[key])
+        added.append(verdicts)
+    uses.update(_ids_in(added))
+    _write(connection, stored, uses)
+    return added
+
+
+def release_rooms(connection: Connection, deleted: Iterable[Verdicts]) -> None:
+    """For admissions that are being deleted. A room goes with the last that names it."""
+    released = Counter(_ids_in(deleted))
+    stored, uses = _read(connection, released)
+    uses -= released
+    _write(connection, stored, uses)
+    bulk.delete(connection, rooms.c.id, [room_id for room_id in stored if room_id not in uses])
+
+
+def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> list[tuple[Candidate, ...]]:
+    """Each admission's, in the order of the clusters' names. Equal ones are one object."""
+    found = {
+        row.id: row
+        for part in bulk.chunks(list(set(_ids_in(admissions))))
+        for row in connection.execute(select(rooms).where(rooms.c.id.in_(part)))
+    }
+    judged = [[(room, verdict) for verdict, ids in each.items() for room in ids] for each in admissions]
+    shared = {
+        (room, verdict): Candidate(row.cluster, Verdict(verdict), row.available, row.preemptable)
+        for room, verdict in set(chain.from_iterable(judged))
+        for row in [found[room]]
+    }
+    return [tuple(sorted(map(shared.__getitem__, each), key=lambda c: c.cluster)) for each in judged]
+
+
+def _ids_in(admissions: Iterable[Verdicts]) -> Iterable[int]:
+    return chain.from_iterable(ids for verdicts in admissions for ids in verdicts.values())
+
+
+def _last_verdicts(connection: Connection) -> Verdicts:
+    recent = decisions.c.id > select(func.max(decisions.c.id) - _LOOK_BACK).correlate(None).scalar_subquery()
+    query = select(decisions.c.verdicts).where(recent, decisions.c.verdicts.is_not(None))
+    return connection.scalar(query.order_by(decisions.c.id.desc()).limit(1)) or {}
+
+
+def _read(connection: Connection, ids: Iterable[int]) -> tuple[dict[int, _Room], Counter[int]]:
+    texts = cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
+    query = select(rooms.c.id, rooms.c.uses, rooms.c.cluster, *texts)
+    stored: dict[int, _Room] = {}
+    uses: Counter[int] = Counter()
+    for part in bulk.chunks(list(ids)):
+        for room_id, count, *room in connection.execute(query.where(rooms.c.id.in_(part))).all():
+            stored[room_id], uses[room_id] = _Room(*room), count
+    return stored, uses
+
+
+def _write(connection: Connection, stored: Mapping[int, _Room], uses: Mapping[int, int]) -> None:
+    rows = [{"id": room_id, "uses": count, **stored[room_id]._asdict()} for room_id, count in uses.items()]
+    bulk.upsert(connection, rooms, rows, keep=_Room._fields)

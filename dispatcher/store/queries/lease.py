@@ -1,0 +1,73 @@
+"""Who may write, and how far the database's history has come.
+
+A dispatcher that takes the lead begins an epoch, and every transaction counts one commit. An agent
+remembers the newest position that it saw, and so can tell when the database has been replaced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, select
+
+from dispatcher.api.agents import Position
+from dispatcher.store.connection.database import Database
+from dispatcher.store.schema.tables import epochs, lease
+
+_COUNT_COMMIT = lease.update().values(commits=lease.c.commits + 1)
+_POSITION = select(lease.c.database_id, lease.c.epoch, lease.c.commits)
+
+
+class Deposed(Exception):
+    """The lease is no longer ours."""
+
+
+class Lease:
+    """The right to write. Taking it fences whoever held it before."""
+
+    def __init__(self, database: Database, now: float) -> None:
+        self._database = database
+        with leaseless_transaction(database) as connection:
+            before = position(connection)
+            # From the clock, so that a restored copy does not repeat the epochs that it lost.
+            self.epoch = max(before.epoch + 1, int(now * 1000))
+            connection.execute(lease.update().values(epoch=self.epoch))
+            connection.execute(epochs.insert().values(epoch=self.epoch, commits_before=before.commit - 1))
+        self._commits_at_least = before.commit
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        ours = (lease.c.epoch == self.epoch, lease.c.commits >= self._commits_at_least)
+        with self._database.transaction() as connection:
+            # Reading the row would not fence: the lease could be taken between that and the commit.
+            if connection.execute(_COUNT_COMMIT.where(*ours)).rowcount != 1:
+                raise Deposed("the database has been taken over, recovered, or replaced by an older copy")
+            yield connection
+        self._commits_at_least += 1
+
+
+@contextmanager
+def leaseless_transaction(database: Database) -> Iterator[Connection]:
+    """Takes its turn among the leader's transactions, without deposing the leader."""
+    with database.transaction() as connection:
+        connection.execute(_COUNT_COMMIT)
+        yield connection
+
+
+def position(connection: Connection) -> Position:
+    return Position(*connection.execute(_POSITION).one())
+
+
+def has_reached(connection: Connection, seen: Position) -> bool:
+    """Whether `seen` is in this database's past. The count alone would not do: a copy's catches up."""
+    current = position(connection)
+    if seen.database_id != current.database_id or seen.epoch > current.epoch:
+        return False
+    since = connection.execute(
+        select(epochs).where(epochs.c.epoch >= seen.epoch).order_by(epochs.c.epoch).limit(2)
+    ).all()
+    if since[0].epoch != seen.epoch:
+        return False
+    last_of_epoch: int = since[1].commits_before if len(since) > 1 else current.commit
+    return seen.commit <= last_of_epoch

@@ -1,0 +1,81 @@
+"""What a start reads: live jobs and the fleet, but no spec and no history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+
+from dispatcher.model.changes import Stored
+from dispatcher.model.specs import Terms
+from dispatcher.store.connection import bulk
+from dispatcher.store.queries.restore_checks import Doubt, load_doubts, unconfirmed_attempts
+from dispatcher.store.schema import rows
+from dispatcher.store.schema.documents import QUEUE_SPEC, SETTINGS, TERMS
+from dispatcher.store.schema.tables import (
+    attempts,
+    clusters,
+    jobs,
+    nodes,
+    queue_usage,
+    queues,
+    settings,
+    submission_keys,
+    terms,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    stored: Stored
+    last_seq: int
+    records_ids: dict[str, str]  # by cluster
+    doubts: dict[str, Doubt]  # by cluster; those that are not settled
+    unconfirmed: set[str]  # attempts
+
+
+def load(connection: Connection) -> Loaded:
+    stored = load_fleet(connection)
+    _load_jobs(connection, stored)
+    bound = select(clusters.c.name, clusters.c.records_id).where(clusters.c.records_id.is_not(None))
+    return Loaded(
+        stored,
+        # A key may outlive its last jobs, and must never come to stand for others.
+        last_seq=max(
+            connection.scalar(select(func.max(seq))) or 0 for seq in (jobs.c.seq, submission_keys.c.last_seq)
+        ),
+        records_ids={row.name: row.records_id for row in connection.execute(bound)},
+        doubts={cluster: doubt for cluster, doubt in load_doubts(connection).items() if not doubt.settled},
+        unconfirmed=unconfirmed_attempts(connection),
+    )
+
+
+def load_fleet(connection: Connection) -> Stored:
+    """All but the jobs and their attempts."""
+    stored = Stored()
+    stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
+    stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}
+    stored.clusters = [rows.cluster_from(row) for row in connection.execute(select(clusters))]
+    stored.nodes = rows.nodes_from(bulk.stream(connection, bulk.select_plain(nodes)))
+    stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
+    return stored
+
+
+def _load_jobs(connection: Connection, stored: Stored) -> None:
+    live_attempts = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.live)
+    # An abandoned attempt can outlive its job.
+    in_use = (
+        select(jobs.c.terms_id).where(jobs.c.live).union(live_attempts.with_only_columns(jobs.c.terms_id))
+    )
+    shared: dict[str, Terms] = {
+        row.id: TERMS.load(row.terms)
+        for row in connection.execute(select(terms).where(terms.c.id.in_(in_use)))
+    }
+    stored.jobs = rows.jobs_from(bulk.stream(connection, bulk.select_plain(jobs).where(jobs.c.live)), shared)
+    stored.attempts = [
+        rows.attempt_from(row, shared[row.terms_id]) for row in connection.execute(live_attempts)
+    ]
+
+
+def cluster_names(connection: Connection) -> frozenset[str]:
+    return frozenset(connection.scalars(select(clusters.c.name)))

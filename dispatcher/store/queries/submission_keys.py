@@ -1,0 +1,52 @@
+"""Submission keys, which make it safe to repeat a submission."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from dispatcher.model.specs import JobSpec
+from dispatcher.store.connection import bulk
+from dispatcher.store.schema.codecs import to_json
+from dispatcher.store.schema.documents import JOB_SPEC
+from dispatcher.store.schema.tables import submission_keys
+
+
+@dataclass(frozen=True, slots=True)
+class SubmissionKey:
+    user: str
+    key: str
+    digest: str
+    seqs: range  # of the jobs that it made
+
+
+def content_digest(specs: Iterable[JobSpec]) -> str:
+    """Equal for the same jobs, whichever folder they are submitted from."""
+    documents = [JOB_SPEC.dump(spec) for spec in specs]
+    for document in documents:
+        document.pop("workingDirectory", None)
+    return hashlib.sha256(to_json(documents).encode()).hexdigest()
+
+
+def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:
+    rows = [
+        {
+            "user_name": k.user,
+            "key": k.key,
+            "digest": k.digest,
+            "first_seq": k.seqs[0],
+            "last_seq": k.seqs[-1],
+        }
+        for k in keys
+    ]
+    bulk.insert(connection, submission_keys, rows)
+
+
+def find_key(connection: Connection, user: str, key: str) -> SubmissionKey | None:
+    row = connection.execute(select(submission_keys).filter_by(user_name=user, key=key)).first()
+    return (
+        None if row is None else SubmissionKey(user, key, row.digest, range(row.first_seq, row.last_seq + 1))
+    )

@@ -1,0 +1,75 @@
+"""Tokens. Only a digest of each secret is kept."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from dispatcher.api.views import Scope, TokenSummary
+from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.store.queries.audit import add_decisions
+from dispatcher.store.schema.rows import AnyRow
+from dispatcher.store.schema.tables import tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Token(TokenSummary):
+    digest: str
+
+
+def digest_of(secret: str) -> str:
+    """Secrets are long and random, so a fast hash with no salt is enough."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def add_token(connection: Connection, token: Token, actor: str) -> None:
+    if connection.execute(select(tokens.c.name).filter_by(name=token.name)).first():
+        raise Conflict(f"a token named {token.name!r} exists; revoke it first, or choose another name")
+    connection.execute(
+        tokens.insert().values(
+            name=token.name,
+            digest=token.digest,
+            admin=token.scope.admin,
+            queues=token.scope.queues,
+            cluster=token.scope.cluster or None,
+            created_at=token.created_at,
+        )
+    )
+    _audit(connection, token, "Created", actor, token.created_at)
+
+
+def remove_token(connection: Connection, name: str, actor: str, now: float) -> Token:
+    row = connection.execute(select(tokens).filter_by(name=name)).first()
+    if row is None:
+        # The name is not repeated, in case it is the secret itself.
+        raise NotFound("no token has that name; `dispatcher token list` shows the names")
+    connection.execute(tokens.delete().filter_by(name=name))
+    token = _token_from(row)
+    _audit(connection, token, "Revoked", actor, now)
+    return token
+
+
+def find_token(connection: Connection, digest: str) -> Token | None:
+    row = connection.execute(select(tokens).filter_by(digest=digest)).first()
+    return None if row is None else _token_from(row)
+
+
+def list_tokens(connection: Connection) -> list[Token]:
+    return [_token_from(row) for row in connection.execute(select(tokens).order_by(tokens.c.name))]
+
+
+def _token_from(row: AnyRow) -> Token:
+    return Token(row.name, Scope(row.admin, tuple(row.queues), row.cluster or ""), row.created_at, row.digest)
+
+
+def _audit(connection: Connection, token: Token, reason: str, actor: str, now: float) -> None:
+    scope = token.scope
+    if scope.admin:
+        reach = "an admin"
+    else:
+        reach = f"the cluster {scope.cluster}" if scope.cluster else f"the queues {', '.join(scope.queues)}"
+    message = f"{reason.lower()} the token {token.name}, for {reach}"
+    add_decisions(connection, [Decision(now, DecisionKind.TOKEN, actor, reason=reason, message=message)])

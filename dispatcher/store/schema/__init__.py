@@ -1,0 +1,1 @@
+"""The tables, and how the model's values are stored in them."""

@@ -1,0 +1,237 @@
+"""The model's values as rows, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from sqlalchemy import Row
+
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Victim
+from dispatcher.model.fleet import Cluster, Usage
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.specs import Backend, Terms
+from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
+from dispatcher.store.connection.bulk import Values
+from dispatcher.store.schema.codecs import to_json
+from dispatcher.store.schema.documents import CLUSTER_SPEC, POD, TAINT
+
+AnyRow = Row[*tuple[Any, ...]]
+
+
+def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
+    return {
+        "seq": job.seq,
+        "id": job.id,
+        "name": job.name,
+        "user_name": job.user,
+        "spec_id": spec_id,
+        "terms_id": terms_id,
+        "submitted_at": job.submitted_at,
+        "queue": job.queue,
+        "priority": job.priority,
+        "state": job.state.value,
+        "live": not job.state.final,
+        "reason": job.reason and job.reason.value,
+        "message": _prose(job.message),
+        "cluster": job.cluster,
+        "attempts": job.attempts,
+        "failures": job.failures,
+        "refusals": job.refusals,
+        "avoid": _list(job.avoid),
+        "waiting_since": job.waiting_since,
+        "not_before": job.not_before,
+        "overtaken_at": job.overtaken_at,
+        "finished_at": job.finished_at,
+    }
+
+
+def jobs_from(plain: Iterable[Sequence[Any]], terms: Mapping[str, Terms]) -> list[Job]:
+    """From the rows of `select_plain`. There may be millions, so equal values become one object."""
+    once = lru_cache(maxsize=2**16, typed=True)(lambda value: value)
+    states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
+    names = cache(lambda text: tuple(json.loads(text)))
+    return [
+        Job(
+            job_id, seq, name, once(user), once(queue), priority, terms[terms_id], once(submitted_at),
+            once(waiting_since), states(state), reasons(reason), message, cluster, attempts, failures,
+            refusals, names(avoid), not_before, overtaken_at, finished_at,
+        )
+        for (
+            seq, job_id, name, user, _, terms_id, submitted_at, queue, priority, state, _, reason, message,
+            cluster, attempts, failures, refusals, avoid, waiting_since, not_before, overtaken_at,
+            finished_at,
+        ) in plain
+    ]  # fmt: skip
+
+
+def attempt_row(attempt: Attempt) -> Values:
+    return {
+        "id": attempt.id,
+        "job_id": attempt.job,
+        "number": attempt.number,
+        "cluster": attempt.cluster,
+        "state": attempt.state.value,
+        "live": not attempt.state.final,
+        "pods": to_json([POD.dump(pod) for pod in attempt.pods]),
+        "awaits": _list(attempt.awaits),
+        "admitted_at": attempt.admitted_at,
+        "running_at": attempt.running_at,
+        "unready_since": attempt.unready_since,
+        "stop_at": attempt.stop_at,
+        "ended_at": attempt.ended_at,
+        "outcome": attempt.outcome and attempt.outcome.value,
+        "reason": attempt.reason and attempt.reason.value,
+        "message": _prose(attempt.message),
+    }
+
+
+def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
+    return Attempt(
+        id=row.id,
+        job=row.job_id,
+        number=row.number,
+        cluster=row.cluster,
+        state=AttemptState(row.state),
+        terms=terms,
+        pods=[POD.load(pod) for pod in row.pods],
+        admitted_at=row.admitted_at,
+        awaits=tuple(row.awaits),
+        running_at=row.running_at,
+        unready_since=row.unready_since,
+        stop_at=row.stop_at,
+        ended_at=row.ended_at,
+        outcome=row.outcome and Outcome(row.outcome),
+        reason=row.reason and Reason(row.reason),
+        message=row.message,
+    )
+
+
+def cluster_row(cluster: Cluster) -> Values:
+    return {
+        "name": cluster.spec.name,
+        "spec": to_json(CLUSTER_SPEC.dump(cluster.spec)),
+        "cordoned": cluster.cordoned,
+        "drain_at": cluster.drain_at,
+        "backend": cluster.backend and cluster.backend.value,
+        "offers": None if cluster.offers is None else to_json(sorted(cluster.offers)),
+    }
+
+
+def cluster_from(row: AnyRow) -> Cluster:
+    return Cluster(
+        spec=CLUSTER_SPEC.load(row.spec),
+        cordoned=row.cordoned,
+        drain_at=row.drain_at,
+        backend=row.backend and Backend(row.backend),
+        offers=None if row.offers is None else frozenset(row.offers),
+    )
+
+
+def node_row(cluster: str, node: Node) -> Values:
+    return {
+        "cluster": cluster,
+        "name": node.name,
+        "allocatable": amounts_text(node.allocatable),
+        "used": amounts_text(node.used),
+        "labels": to_json(dict(node.labels)),
+        "taints": to_json([TAINT.dump(taint) for taint in node.taints]),
+        "usable": node.usable,
+    }
+
+
+def nodes_from(plain: Iterable[Sequence[Any]]) -> dict[str, list[Node]]:
+    """By cluster, from the rows of `select_plain`. Nodes share the parts in which they are alike."""
+    amounts = cache(lambda text: Resources(json.loads(text)))
+    labels = cache(json.loads)
+    taints = cache(lambda text: tuple(map(TAINT.load, json.loads(text))))
+    found: dict[str, list[Node]] = {}
+    for cluster, name, allocatable, used, labelled, tainted, usable in plain:
+        node = Node(name, amounts(allocatable), amounts(used), labels(labelled), taints(tainted), usable)
+        found.setdefault(cluster, []).append(node)
+    return found
+
+
+def usage_row(queue: str, usage: Usage) -> Values:
+    return {"queue": queue, "value": usage.value, "measured_at": usage.at, "rate": usage.rate}
+
+
+def usage_from(row: AnyRow) -> Usage:
+    return Usage(row.value, row.measured_at, row.rate)
+
+
+def decision_row(
+    decision_id: int, decision: Decision, verdicts: Mapping[str, Sequence[int]] | None
+) -> Values:
+    return {
+        "id": decision_id,
+        "time": decision.time,
+        "kind": decision.kind.value,
+        "actor": decision.actor,
+        "job_id": decision.job,
+        "attempt_id": decision.attempt,
+        "queue": decision.queue,
+        "cluster": decision.cluster,
+        "reason": str(decision.reason),
+        "message": _prose(decision.message),
+        "claimant_id": decision.claimant,
+        "requests": amounts_text(decision.requests),
+        "deserved": amounts_text(decision.deserved),
+        "allocated": amounts_text(decision.allocated),
+        "nodes": amounts_text(decision.nodes),
+        "verdicts": verdicts and to_json(verdicts),
+    }
+
+
+def decision_from(row: AnyRow, candidates: tuple[Candidate, ...], victims: Iterable[AnyRow]) -> Decision:
+    return Decision(
+        time=row.time,
+        kind=DecisionKind(row.kind),
+        actor=row.actor,
+        job=row.job_id,
+        attempt=row.attempt_id,
+        queue=row.queue,
+        cluster=row.cluster,
+        reason=row.reason,
+        message=row.message,
+        claimant=row.claimant_id,
+        requests=row.requests,
+        deserved=row.deserved,
+        allocated=row.allocated,
+        nodes=row.nodes,
+        candidates=candidates,
+        victims=tuple(
+            Victim(v.job_id, v.queue, v.priority, v.cluster, Rule(v.rule), v.pods, v.whole) for v in victims
+        ),
+    )
+
+
+def victim_row(decision_id: int, place: int, victim: Victim) -> Values:
+    return {
+        "decision_id": decision_id,
+        "place": place,
+        "job_id": victim.job,
+        "queue": victim.queue,
+        "priority": victim.priority,
+        "cluster": victim.cluster,
+        "rule": victim.rule.value,
+        "pods": victim.pods,
+        "whole": victim.whole,
+    }
+
+
+def amounts_text(amounts: Amounts) -> str:
+    return to_json(dict(amounts.items())) if amounts else "{}"
+
+
+def _list(names: tuple[str, ...]) -> str:
+    return to_json(names) if names else "[]"
+
+
+def _prose(text: str) -> str:
+    """A message may quote a pod, and PostgreSQL would fail the whole commit for a NUL in it."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
