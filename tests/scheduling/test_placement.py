@@ -7,7 +7,7 @@ import pytest
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Gang, GangSet, Shape
-from dispatcher.scheduling.placement import backtracking
+from dispatcher.scheduling.placement import backtracking, gang_placer
 from dispatcher.scheduling.placement.gang_placer import Layout, Placement
 from dispatcher.scheduling.placement.node_scoring import Packer
 from dispatcher.scheduling.placement.node_table import NodeTable
