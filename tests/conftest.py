@@ -4,17 +4,22 @@ import pytest
 
 pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgres"]
 
-_SHARE_CONTROL_PLANES = {"kubernetes", "deploy"}
+_TESTS = Path(__file__).parent
+_CONTROL_PLANES = {"first_plane", "second_plane"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share servers go to one worker, so that those are started once."""
+    """Sends tests that share servers to one worker, so that those servers are started only once."""
     for item in items:
-        folder = item.path.parent
-        group = (
-            "kubernetes"
-            if folder.name in _SHARE_CONTROL_PLANES
-            else folder.relative_to(Path(__file__).parent)
-        )
-        item.add_marker(pytest.mark.xdist_group(str(group)))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _group(item):
+    """A control plane is shared across folders, and a top folder's fixtures with its sub-folders."""
+    if _CONTROL_PLANES.intersection(item.fixturenames):
+        return "control-planes"
+    folder = item.path.parent.relative_to(_TESTS)
+    if folder.parts and (_TESTS / folder.parts[0] / "conftest.py").exists():
+        return folder.parts[0]
+    return str(folder)
