@@ -1,4 +1,4 @@
-# Example rules for Prometheus; see docs/monitoring.md. They expect a scrape job named `dispatcher`.
+# Example rules for Prometheus; see docs/reference/metrics.md. They expect a scrape job named `dispatcher`.
 groups:
   - name: dispatcher
     rules:

@@ -1,1 +1,1 @@
-"""The local backend: pods are processes on the agent's machine. docs/local-clusters.md describes it."""
+"""The local backend: pods are processes on the agent's machine. See docs/reference/local-clusters.md."""

@@ -1,6 +1,6 @@
 """A local cluster's records on disk. Every release must read what earlier ones wrote.
 
-docs/local-clusters.md describes the format. All of this blocks.
+docs/reference/local-clusters.md describes the format. All of this blocks.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The Python client. What `__all__` lists is public, under these names only; docs/api.md describes it."""
+"""The Python client. What `__all__` lists is public, under these names only; see docs/reference/api.md."""
 
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, Scope, TokenSummary

@@ -1,4 +1,4 @@
-"""The stated limits. Each is well above real use; docs/files.md lists them for users."""
+"""The stated limits. Each is well above real use; docs/reference/files.md lists them for users."""
 
 # Files.
 MAX_FILE_BYTES = 64 * 2**20

@@ -1,4 +1,4 @@
-"""The steps of docs/install.md, with a real `helm install`. The charts' pods then run as local processes."""
+"""The steps of docs/tutorials/install-on-kubernetes.md, with a real `helm install`."""
 
 import base64
 import http.client

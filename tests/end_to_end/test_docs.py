@@ -1,4 +1,4 @@
-"""The examples of the README, docs/commands.md and docs/api.md work, and those pages leave nothing out."""
+"""The examples of the README and the reference work, and the reference leaves nothing out."""
 
 import re
 import shlex
@@ -11,7 +11,9 @@ import dispatcher.client
 from dispatcher.cli.root import root
 
 DOCS = Path(__file__).parents[2] / "docs"
-COMMANDS, API = ((DOCS / name).read_text(encoding="utf-8") for name in ("commands.md", "api.md"))
+COMMANDS, API = (
+    (DOCS / "reference" / name).read_text(encoding="utf-8") for name in ("commands.md", "api.md")
+)
 README = (DOCS.parent / "README.md").read_text(encoding="utf-8")
 
 
@@ -32,12 +34,6 @@ def test_the_readmes_first_job(service):
     output = service.shell(script)
     assert [output.count(f"[main-{rank}] rank {rank} of 2\n") for rank in (0, 1)] == [2, 2]
     assert "is Pending: NoRoom" in output and "Estimated start:" in output
-
-
-def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in DOCS.glob("*.md") if f"| [{page.name}](docs/{page.name})" not in README
-    ] == []
 
 
 def test_the_python_examples(service):

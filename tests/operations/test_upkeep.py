@@ -1,4 +1,4 @@
-"""Backup, restore, migration and retention, as docs/operations.md gives them."""
+"""Backup, restore, migration and retention, as docs/how-to/back-up-and-restore.md gives them."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 from tests.support.live import cluster, health, wait_for
 from tests.support.missing import give_up
 
-PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/back-up-and-restore.md").read_text("utf-8")
 
 
 def documented(heading):

@@ -1,4 +1,4 @@
-"""The worked examples of docs/scheduling.md, read from the page."""
+"""The worked examples of docs/concepts/shares.md, read from the page."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
-PAGE = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/concepts/shares.md").read_text(encoding="utf-8")
 
 
 def test_the_example_of_shares():

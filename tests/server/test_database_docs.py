@@ -8,7 +8,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.store.schema.tables import metadata
 from tests.support.service import job
 
-PAGE = (Path(__file__).parents[2] / "docs/database.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/database.md").read_text("utf-8")
 
 
 def test_every_table_column_and_kind_is_described():

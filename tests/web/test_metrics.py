@@ -111,5 +111,5 @@ async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
     [group] = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
     in_alerts = {name for rule in group["rules"] for name in re.findall(r"dispatcher_\w+", rule["expr"])}
     assert in_alerts and in_alerts <= names
-    documented = set(re.findall(r"`(dispatcher_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(re.findall(r"`(dispatcher_\w+)`", (ROOT / "docs/reference/metrics.md").read_text()))
     assert documented == {re.sub("_(bucket|sum|count)$", "", name) for name in names}

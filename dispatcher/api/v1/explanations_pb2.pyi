@@ -81,7 +81,7 @@ Global___ClusterVerdict: _TypeAlias = ClusterVerdict  # noqa: Y015
 
 @_typing.final
 class Remedy(_message.Message):
-    """Something that would let a job start. docs/waiting.md says which fields go with each action."""
+    """Something that would let a job start. docs/reference/waiting.md says which fields go with each action."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -1,4 +1,4 @@
-"""The tables, as docs/database.md describes them. A change here needs a migration."""
+"""The tables, as docs/reference/database.md describes them. A change here needs a migration."""
 
 from __future__ import annotations
 
