@@ -1,6 +1,6 @@
 """The engine: events and the time go in, changes and the decisions behind them come out.
 
-Start at `engine.py` for the events, and at `cycle.py` for how a decision is made.
+Start at `engine.py` for the events, and at `cycle/scheduling_cycle.py` for how a decision is made.
 """
 
 from dispatcher.scheduling.engine import Engine

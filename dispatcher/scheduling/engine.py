@@ -19,16 +19,19 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
+from dispatcher.scheduling.backfill.reservations import Reservations
+from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cycle.scheduling_cycle import Cycle
-from dispatcher.scheduling.pending.job_groups import Group
+from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
-from dispatcher.scheduling.preemption.search_budget import Ration
+from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import fleet_events, lifecycle
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
-from dispatcher.scheduling.state.undo_log import Undo
+from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.wait_reasons import explain
+from dispatcher.scheduling.structures.stepping import ShouldYield
 
 
 class Engine:
@@ -48,8 +51,8 @@ class Engine:
         audited: bool = True,
     ) -> None:
         """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
-        state = self.state = State(stored, now, new_attempt_id, audited=audited)  # others only read it
-        self._cycle = Cycle(state, Ration())
+        state = self.state = EngineState(stored, now, new_attempt_id, audited=audited)  # others only read it
+        self._cycle = Cycle(state, SearchBudget(), StartForecasts(state.allocation_table, state.fit_counts))
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
             state.tree.put([default])
@@ -57,9 +60,9 @@ class Engine:
 
     # Jobs
 
-    def vet(self, spec: JobSpec) -> JobSpec:
+    def check_spec(self, spec: JobSpec) -> JobSpec:
         """Holds the spec to its queue's limits. One with no time limit gets the longest allowed."""
-        return submit_limits.vet(self.state.tree, spec)
+        return submit_limits.check_spec(self.state.tree, spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
@@ -76,7 +79,7 @@ class Engine:
         if job.state is not JobState.PENDING:
             raise Conflict(f"job {job_id} is {job.state}, and only a waiting job can be held")
         if job.reason is not Reason.HELD:
-            if claim := state.run_of.get(job_id):
+            if claim := state.allocation_of.get(job_id):
                 lifecycle.withdraw(state, claim, f"held by {actor}", actor)
             state.dequeue(job)
             job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
@@ -96,10 +99,10 @@ class Engine:
         if priority == job.priority:
             return
         state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
-        if run := state.run_of.get(job_id):
+        if allocation := state.allocation_of.get(job_id):
             job.priority = priority
             state.changes.jobs[job_id] = job
-            state.reckon(run)
+            state.update_accounts(allocation)
         else:
             state.dequeue(job)
             job.priority = priority
@@ -149,26 +152,30 @@ class Engine:
         fleet_events.disconnect(self._event(now), cluster)
 
     def report(self, cluster: str, report: AttemptReport, now: float) -> None:
-        run = self.state.runs.get(report.attempt)
-        if run and run.site.name == cluster and run.attempt.state is not AttemptState.CLAIMING:
-            lifecycle.take_report(self._event(now), run, report)
+        allocation = self.state.allocations.get(report.attempt)
+        if (
+            allocation
+            and allocation.cluster.name == cluster
+            and allocation.attempt.state is not AttemptState.CLAIMING
+        ):
+            lifecycle.take_report(self._event(now), allocation, report)
 
     # Deciding
 
-    def schedule(self, now: float, pause: Callable[[], bool] | None = None) -> bool:
-        """False if `pause` cut it short: call it again soon."""
+    def schedule(self, now: float, should_yield: ShouldYield | None = None) -> bool:
+        """False if `should_yield` cut it short: call it again soon."""
         self.state.now = now
-        if not self.state.undo and fleet_events.fire_deadlines(self.state):
-            self._cycle.notice_event()
-        return self._cycle.run(pause or (lambda: False))
+        # A dry run acts on no deadline and starts no claim, since those changes could not be undone.
+        steps = self._cycle.run_passes if self.state.undo else self._cycle.run
+        return steps(should_yield or (lambda: False))
 
     def next_wakeup(self) -> float | None:
         """When to call `schedule` if nothing else happens."""
         state = self.state
         times = [
-            state.run_timers.next(),
+            state.allocation_timers.next(),
             state.job_timers.next(),
-            self._cycle.ration.wakeup,
+            self._cycle.budget.wakeup,
             *fleet_events.deadlines(state),
         ]
         return min((time for time in times if time is not None and time < math.inf), default=None)
@@ -184,30 +191,35 @@ class Engine:
     # What if
 
     @contextmanager
-    def trial(self, now: float, only: Collection[str] = ()) -> Iterator[Engine]:
+    def dry_run(self, now: float, only: Collection[str] = ()) -> Iterator[Engine]:
         """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed.
 
         With `only`, the ids of what will be submitted, unlike jobs get no turn. Those that reserved still do.
         """
         state, real = self.state, self._cycle
-        undo = state.undo = Undo(state)
-        state.now, self._cycle = now, real.for_trial(only)
+        undo = state.undo = UndoLog(state)
+        state.now, self._cycle = now, real.for_dry_run(only)
         try:
             yield self
         finally:
             state.undo, self._cycle = None, real
             undo.restore()
             if undo.moved_others:
-                real.start_afresh()
+                real.drop_paused_pass()
 
     # Views. They show what is decided, which may not be committed yet.
+
+    @property
+    def reservations(self) -> Reservations | None:
+        """Those that the last whole pass made."""
+        return self._cycle.reservations
 
     def job(self, job_id: str) -> Job | None:
         return self.state.jobs.get(job_id)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
-        run = self.state.runs.get(attempt_id)
-        return run.attempt if run else None
+        allocation = self.state.allocations.get(attempt_id)
+        return allocation.attempt if allocation else None
 
     def why(self, job_id: str) -> tuple[Reason | None, str]:
         """Why a pending job waits, as a code and in words."""
@@ -218,13 +230,13 @@ class Engine:
         explain_once = cache(explain)
         return [self._why(job_id, explain_once) for job_id in job_ids]
 
-    def _why(self, job_id: str, explain: Callable[[Group], str]) -> tuple[Reason | None, str]:
+    def _why(self, job_id: str, explain: Callable[[JobGroup], str]) -> tuple[Reason | None, str]:
         job = self.job(job_id)
         if job is None or job.state is not JobState.PENDING:
             return None, ""
         if job.reason:
             return job.reason, job.message
-        group = self.state.waiting.group_of(job)
+        group = self.state.pending.group_of(job)
         if group.reason is None:
             return None, "it has not had its first turn yet"
         return group.reason, explain(group) + (f" ({job.message})" if job.message else "")
@@ -233,7 +245,11 @@ class Engine:
         """Parents before their children."""
         state, tree = self.state, self.state.tree
         tree.refresh_shares()
-        started = Counter(run.job.queue for run in state.run_of.values() if run not in state.claims)
+        started = Counter(
+            allocation.job.queue
+            for allocation in state.allocation_of.values()
+            if allocation not in state.claims
+        )
         statuses = []
         for queue in tree:
             running = sum(started[leaf.name] for leaf in queue.leaves())
@@ -249,28 +265,28 @@ class Engine:
     def clusters(self) -> list[ClusterStatus]:
         return [
             ClusterStatus(
-                site.record,
-                site.connected,
-                nodes=len(site.table),
-                capacity=site.capacity,
-                available=site.available,
-                preemptable=dict(sorted(site.preemptable.items())),
-                jobs=sum(run.owner is not None for run in site.runs.values()),
+                cluster.record,
+                cluster.connected,
+                nodes=len(cluster.table),
+                capacity=cluster.capacity,
+                available=cluster.available,
+                preemptable=dict(sorted(cluster.preemptable.items())),
+                jobs=sum(allocation.owner is not None for allocation in cluster.allocations.values()),
             )
-            for site in self.state.sites.values()
+            for cluster in self.state.clusters.values()
         ]
 
     def nodes(self, cluster: str) -> NodeRoom:
-        if cluster not in self.state.sites:
+        if cluster not in self.state.clusters:
             raise NotFound(f"there is no cluster {cluster!r}")
-        table = self.state.sites[cluster].table
+        table = self.state.clusters[cluster].table
         return NodeRoom(table.nodes.copy(), table.resources, table.allocatable, table.room.copy())
 
     def validate(self) -> None:
         """Works everything out afresh from the jobs and attempts, and compares. Slow; for tests."""
         validate(self.state)
 
-    def _event(self, now: float) -> State:
+    def _event(self, now: float) -> EngineState:
         self.state.now = now
         self._cycle.notice_event()
         return self.state

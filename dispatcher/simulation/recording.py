@@ -19,7 +19,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
-from dispatcher.scheduling.cache.cluster_info import Site
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events, replay_of
 
 _DIGITS = 3  # of a time
@@ -50,7 +50,7 @@ class Recording:
     def __init__(self, fleet: Stored, since: float, until: float, now: float) -> None:
         self._fleet = fleet
         self._since, self._until, self._now = since, until, now
-        self._sites = {cluster.spec.name: Site(cluster, (), now) for cluster in fleet.clusters}
+        self._clusters = {cluster.spec.name: ClusterInfo(cluster, (), now) for cluster in fleet.clusters}
         self._jobs: list[_RecordedJob] = []
         self._profiles: dict[str, _Profile] = {}  # by text, which is far smaller than terms are
         self._recent: dict[Terms, _Profile | None] = {}
@@ -91,7 +91,7 @@ class Recording:
         yield f"until: {flow(at(self._until))}"
         yield f"usageHalfLife: {flow(self._fleet.settings.usage_half_life)}"
         yield from self._fleet_lines(queues)
-        events = cluster_events(changes, self._sites, origin)
+        events = cluster_events(changes, self._clusters, origin)
         yield from _listed(
             "events", ({"at": at(e.at), "cluster": e.cluster, "action": e.action} for e in events)
         )
@@ -106,10 +106,10 @@ class Recording:
     def _profile(self, terms: Terms) -> _Profile | None:
         """None if no cluster would take the job."""
         gang = terms.gang
-        takers = tuple(name for name, site in self._sites.items() if not site.objection(gang))
+        takers = tuple(name for name, site in self._clusters.items() if not site.objection(gang))
         if not takers:
             return None
-        if len(takers) < len(self._sites.keys() & (gang.clusters or self._sites)):
+        if len(takers) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
             terms = replace(terms, gang=replace(gang, clusters=takers))  # simulated clusters take any job
         text = flow(entry := writing.terms_entry(terms))
         if text not in self._profiles:
@@ -157,7 +157,7 @@ class Recording:
 
     def _fleet_lines(self, queues: list[QueueSpec]) -> Iterator[str]:
         """Names that differ only in letter case may not share a document."""
-        clusters = {name: site.record.spec for name, site in self._sites.items()}
+        clusters = {name: site.record.spec for name, site in self._clusters.items()}
         specs = {queue.name: queue for queue in queues}
         cluster_parts, queue_parts = _apart(clusters), _apart(specs)
         for part in range(max(cluster_parts.keys() | queue_parts.keys(), default=0) + 1):
@@ -179,7 +179,7 @@ class Recording:
     def _warnings(self, stand_ins: dict[str, QueueSpec], pruned_until: float | None) -> Iterator[str]:
         if pruned_until is not None:
             yield f"retention has pruned jobs that finished by {_time(pruned_until)}, so they are missing"
-        if deleted := self._ran_on - self._sites.keys():
+        if deleted := self._ran_on - self._clusters.keys():
             yield f"jobs ran on clusters that are deleted, and whose nodes are unknown: {_some(deleted)}"
         if deleted := {name for name, queue in stand_ins.items() if not queue.parent}:
             yield f"these queues are deleted, and are listed with default settings: {_some(deleted)}"

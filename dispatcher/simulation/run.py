@@ -64,7 +64,7 @@ class Simulation:
         stories = []
         for index, entry in enumerate(scenario.jobs):
             try:
-                spec = self.engine.vet(entry.spec)
+                spec = self.engine.check_spec(entry.spec)
             except Invalid as error:
                 raise error.within(f"jobs[{index}]") from error
             terms = spec.terms()

@@ -17,7 +17,7 @@ from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.scheduling import Engine
-from dispatcher.scheduling.cycle import scheduling_cycle
+from dispatcher.scheduling.cycle import scheduling_pass
 from dispatcher.scheduling.state.invariants import Inconsistent
 from tests.support.engine import Bench, Rows
 from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
@@ -241,20 +241,20 @@ class World:
 
 def needless_victims(state, claimant, plan):
     """Those without whom the pods would still go where they went, within every capability."""
-    table, leaf = plan.site.table, state.tree[claimant.queue]
-    wanted = plan.minimum.layout(plan.site).amounts(plan.placement)
-    for spared in plan.takings:
-        rest = [t for t in plan.takings if t is not spared]
-        if not spared.whole and any(t.whole and t.run is spared.run for t in rest):
+    table, leaf = plan.cluster.table, state.tree[claimant.queue]
+    wanted = plan.minimum.placer(plan.cluster).amounts(plan.placement)
+    for spared in plan.evictions:
+        rest = [t for t in plan.evictions if t is not spared]
+        if not spared.whole and any(t.whole and t.allocation is spared.allocation for t in rest):
             continue
         room = table.later.copy()
-        for taking in rest:
-            for pod in taking.pods:
-                if taking.run.site is plan.site and pod.node in table.position:
-                    room[:, table.position[pod.node]] += table.vector(taking.run.requests([pod]))
+        for eviction in rest:
+            for pod in eviction.pods:
+                if eviction.allocation.cluster is plan.cluster and pod.node in table.position:
+                    room[:, table.position[pod.node]] += table.vector(eviction.allocation.requests([pod]))
         within_capabilities = all(
-            sum(t.amounts[name] for t in rest if t.unit.holder.is_under(queue)) >= amount
-            for queue, lacks in leaf.lacks(plan.minimum.requests).items()
+            sum(t.amounts[name] for t in rest if t.unit.preemptee.is_under(queue)) >= amount
+            for queue, lacks in leaf.capability_gaps(plan.minimum.requests).items()
             for name, amount in lacks.items()
         )
         if within_capabilities and (wanted <= room.clip(0)).all():
@@ -263,20 +263,20 @@ def needless_victims(state, claimant, plan):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_rules_hold_after_every_event(seed, monkeypatch):
-    admit, walk, walks = scheduling_cycle.admit, scheduling_cycle.Cycle._walk, []
+    admit, walk, walks = scheduling_pass.admit, scheduling_pass.Pass.run, []
 
     def checked_admit(state, claimant, choice):
         plan = choice.plan
-        for taking in plan.takings:
-            victim = taking.run.job
-            assert victim.terms.preemptible and taking.run.attempt.admitted_at < state.now
+        for eviction in plan.evictions:
+            victim = eviction.allocation.job
+            assert victim.terms.preemptible and eviction.allocation.attempt.admitted_at < state.now
             assert victim.queue != claimant.queue or victim.priority < claimant.priority
         # A reservation may be why room that looks free could not be used.
         assert walks[-1] or not list(needless_victims(state, claimant, plan))
         return admit(state, claimant, choice)
 
-    monkeypatch.setattr(scheduling_cycle, "admit", checked_admit)
-    monkeypatch.setattr(scheduling_cycle.Cycle, "_walk", lambda *args: walks.append(args[1]) or walk(*args))
+    monkeypatch.setattr(scheduling_pass, "admit", checked_admit)
+    monkeypatch.setattr(scheduling_pass.Pass, "run", lambda *args: walks.append(args[1]) or walk(*args))
     world = World(seed)
     for _ in range(50):
         world.step()

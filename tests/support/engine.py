@@ -72,7 +72,7 @@ class Bench:
         self.rows.commit(self.engine.take_changes())
 
     def add(self, entry):
-        spec = self.engine.vet(job_from_mapping(entry))
+        spec = self.engine.check_spec(job_from_mapping(entry))
         for name in spec.job_names():
             seq, now = next(self._numbers), self.now
             job = Job(name, seq, name, "ada", spec.queue, spec.priority, spec.terms(), now, now)

@@ -54,7 +54,7 @@ class Past:
 
     def submit(self, *entries, user="ada"):
         for entry in entries:
-            spec = self.engine.vet(job_from_mapping(entry) if isinstance(entry, dict) else entry)
+            spec = self.engine.check_spec(job_from_mapping(entry) if isinstance(entry, dict) else entry)
             terms, first, now = spec.terms(), self._seq, self.now
             for name in spec.job_names():
                 job = Job(f"j-{self._seq}", self._seq, name, user, spec.queue, spec.priority, terms, now, now)

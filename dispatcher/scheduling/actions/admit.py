@@ -9,13 +9,13 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.actions import start_claims
-from dispatcher.scheduling.cache.cluster_info import Run, Site
-from dispatcher.scheduling.placement.backtracking import Miss
+from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.placement.pod_ranks import with_more_pods
-from dispatcher.scheduling.plan.evictions import Taking
+from dispatcher.scheduling.plan.evictions import PlannedEviction
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.state import lifecycle
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
 
 _BECAUSE = {
     Rule.PRIORITY: "where it has a higher priority",
@@ -24,45 +24,58 @@ _BECAUSE = {
 }
 
 
-def admit(state: State, job: Job, choice: Choice) -> Run:
-    plan, site = choice.plan, choice.plan.site
-    by_run: dict[Run, list[Taking]] = {}
-    for taking in plan.takings:
-        by_run.setdefault(taking.run, []).append(taking)
-    victims = {run: _victim(takings) for run, takings in by_run.items()}
-    pods = with_more_pods([], job.terms.gang, plan.placement, site.table, state.now)
-    awaits = tuple(run.attempt.id for run in victims if run.attempt.state is not AttemptState.CLAIMING)
+def admit(state: EngineState, job: Job, choice: Choice) -> Allocation:
+    plan, cluster = choice.plan, choice.plan.cluster
+    by_allocation: dict[Allocation, list[PlannedEviction]] = {}
+    for eviction in plan.evictions:
+        by_allocation.setdefault(eviction.allocation, []).append(eviction)
+    victims = {allocation: _victim(evictions) for allocation, evictions in by_allocation.items()}
+    pods = with_more_pods([], job.terms.gang, plan.placement, cluster.table, state.now)
+    awaits = tuple(
+        allocation.attempt.id
+        for allocation in victims
+        if allocation.attempt.state is not AttemptState.CLAIMING
+    )
     attempt = Attempt(
-        state.new_attempt_id(), job.id, job.attempts + 1, site.name, AttemptState.CLAIMING, job.terms, pods,
-        admitted_at=state.now, awaits=awaits,
-    )  # fmt: skip
+        id=state.new_attempt_id(),
+        job=job.id,
+        number=job.attempts + 1,
+        cluster=cluster.name,
+        state=AttemptState.CLAIMING,
+        terms=job.terms,
+        pods=pods,
+        admitted_at=state.now,
+        awaits=awaits,
+    )
     if state.audited:
         _audit(state, job, attempt, choice, tuple(victims.values()))
     state.will_change(job)
-    for run, victim in victims.items():
-        state.will_change(run.job)
-        _evict(state, run, victim, by_run[run], job)
+    for allocation, victim in victims.items():
+        state.will_change(allocation.job)
+        _evict(state, allocation, victim, by_allocation[allocation], job)
     state.dequeue(job)
-    run = state.run_of[job.id] = Run(attempt, site, job)
+    allocation = state.allocation_of[job.id] = Allocation(attempt, cluster, job)
     if plan.in_free_room:
-        lifecycle.start(state, run)
-    elif not start_claims.start_if_ready(state, run):
-        job.reason, job.message = Reason.WAITING_FOR_VICTIMS, f"its room on {site.name} is being freed"
-        state.book(run)
-    return run
+        lifecycle.start(state, allocation)
+    elif not start_claims.start_if_ready(state, allocation):
+        job.reason, job.message = Reason.WAITING_FOR_VICTIMS, f"its room on {cluster.name} is being freed"
+        state.book(allocation)
+    return allocation
 
 
-def _audit(state: State, job: Job, attempt: Attempt, choice: Choice, victims: tuple[Victim, ...]) -> None:
-    plan, site, queue, pods = choice.plan, choice.plan.site, state.tree[job.queue], attempt.pods
+def _audit(
+    state: EngineState, job: Job, attempt: Attempt, choice: Choice, victims: tuple[Victim, ...]
+) -> None:
+    plan, cluster, queue, pods = choice.plan, choice.plan.cluster, state.tree[job.queue], attempt.pods
     verdicts = _verdicts(state, job, choice)
     state.audit(
         DecisionKind.ADMIT,
         job,
         actor=job.user,
         attempt=attempt.id,
-        cluster=site.name,
+        cluster=cluster.name,
         reason="Preempts" if victims else "Fits",
-        message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {site.name}"
+        message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {cluster.name}"
         + (f", taking room from {counted(len(victims), 'other job')}" if victims else ""),
         requests=plan.minimum.requests,
         deserved=dict(queue.deserved),
@@ -73,69 +86,92 @@ def _audit(state: State, job: Job, attempt: Attempt, choice: Choice, victims: tu
     )
 
 
-def _victim(takings: list[Taking]) -> Victim:
-    run, rule = takings[0].run, takings[0].unit.holder.rule
-    pods, whole = sum(len(taking.pods) for taking in takings), any(taking.whole for taking in takings)
-    return Victim(run.job.id, run.job.queue, run.job.priority, run.site.name, rule, pods, whole)
+def _victim(evictions: list[PlannedEviction]) -> Victim:
+    allocation, rule = evictions[0].allocation, evictions[0].unit.preemptee.rule
+    pods, whole = (
+        sum(len(eviction.pods) for eviction in evictions),
+        any(eviction.whole for eviction in evictions),
+    )
+    return Victim(
+        allocation.job.id,
+        allocation.job.queue,
+        allocation.job.priority,
+        allocation.cluster.name,
+        rule,
+        pods,
+        whole,
+    )
 
 
-def _evict(state: State, run: Run, victim: Victim, takings: list[Taking], claimant: Job) -> None:
+def _evict(
+    state: EngineState,
+    allocation: Allocation,
+    victim: Victim,
+    evictions: list[PlannedEviction],
+    claimant: Job,
+) -> None:
     reason = Reason.PREEMPTED if victim.rule is Rule.PRIORITY else Reason.RECLAIMED
     what = "its room" if victim.whole else f"the room of {victim.pods} of its pods"
     message = f"{what} went to job {claimant.id} of queue {claimant.queue}, {_BECAUSE[victim.rule]}"
-    if run.attempt.state is AttemptState.CLAIMING:
-        lifecycle.withdraw(state, run, message)
+    if allocation.attempt.state is AttemptState.CLAIMING:
+        lifecycle.withdraw(state, allocation, message)
         return
     kind = DecisionKind.EVICT if victim.whole else DecisionKind.SHRINK
-    state.audit(kind, run.job, reason=reason, message=message, claimant=claimant.id)
+    state.audit(kind, allocation.job, reason=reason, message=message, claimant=claimant.id)
     if victim.whole:
-        lifecycle.stop(state, run, Outcome.PREEMPTED, reason, message)
+        lifecycle.stop(state, allocation, Outcome.PREEMPTED, reason, message)
     else:
-        lifecycle.shrink(state, run, [pod.serial for taking in takings for pod in taking.pods])
+        lifecycle.shrink(state, allocation, [pod.serial for eviction in evictions for pod in eviction.pods])
 
 
-def _verdicts(state: State, job: Job, choice: Choice) -> dict[Site, Verdict]:
+def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
     chosen, possible = choice.plan, set(choice.possible)
-    verdicts = dict.fromkeys(state.sites.values(), Verdict.PACKS_NO_BETTER)
+    verdicts = dict.fromkeys(state.clusters.values(), Verdict.PACKS_NO_BETTER)
     would_fit, might_ever = (
         _fits(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
     )
-    best_place, best_cost = chosen.site.preference(job)
-    for site in verdicts:
-        if site not in possible:
-            verdicts[site] = _objection(job, site) or (
+    best_place, best_cost = chosen.cluster.preference(job)
+    for cluster in verdicts:
+        if cluster not in possible:
+            verdicts[cluster] = _objection(job, cluster) or (
                 Verdict.ROOM_RESERVED
-                if site in would_fit
+                if cluster in would_fit
                 else Verdict.NO_ROOM
-                if site in might_ever
+                if cluster in might_ever
                 else Verdict.NEVER_FITS
             )
-        elif site in choice.harder_on_victims:
-            verdicts[site] = Verdict.COSTLIER_VICTIMS
-        elif job.terms.gang.prefer_clusters and site.preference(job)[0] > best_place:
-            verdicts[site] = Verdict.LESS_PREFERRED
-        elif site.record.spec.cost > best_cost:
-            verdicts[site] = Verdict.COSTLIER
-    verdicts[chosen.site] = Verdict.CHOSEN
+        elif cluster in choice.with_costlier_victims:
+            verdicts[cluster] = Verdict.COSTLIER_VICTIMS
+        elif job.terms.gang.prefer_clusters and cluster.preference(job)[0] > best_place:
+            verdicts[cluster] = Verdict.LESS_PREFERRED
+        elif cluster.record.spec.cost > best_cost:
+            verdicts[cluster] = Verdict.COSTLIER
+    verdicts[chosen.cluster] = Verdict.CHOSEN
     return verdicts
 
 
-def _objection(job: Job, site: Site) -> Verdict | None:
-    if objection := site.objection(job.terms.gang):
+def _objection(job: Job, cluster: ClusterInfo) -> Verdict | None:
+    if objection := cluster.objection(job.terms.gang):
         return objection
-    if not site.usable:
-        return Verdict.CORDONED if site.connected else Verdict.DISCONNECTED
-    return Verdict.UNSUITABLE if site.name in job.avoid else None
+    if not cluster.usable:
+        return Verdict.CORDONED if cluster.connected else Verdict.DISCONNECTED
+    return Verdict.UNSUITABLE if cluster.name in job.avoid else None
 
 
-def _fits(state: State, job: Job, chosen: Plan, possible: set[Site]) -> tuple[set[Site], set[Site]]:
+def _fits(
+    state: EngineState, job: Job, chosen: Plan, possible: set[ClusterInfo]
+) -> tuple[set[ClusterInfo], set[ClusterInfo]]:
     """Where it would fit now but for reservations, and where it might if the cluster were idle."""
-    census, minimum = state.census, chosen.minimum
-    ever = set(census.grid.chosen(minimum.might_fit(census, census.when_empty)))
-    now = set(census.grid.chosen(minimum.might_fit(census, census.now))) if chosen.in_free_room else set()
+    fit_counts, minimum = state.fit_counts, chosen.minimum
+    ever = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.when_empty)))
+    now = (
+        set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now)))
+        if chosen.in_free_room
+        else set()
+    )
     if minimum.is_plain:
         return now, ever
     ever = {
-        s for s in ever - possible if not _objection(job, s) and minimum.miss_when_empty(s) is not Miss.NO
+        s for s in ever - possible if not _objection(job, s) and minimum.no_fit_when_empty(s) is not NoFit.NO
     }
-    return {site for site in now & ever if not isinstance(minimum.place_now(site), Miss)}, ever
+    return {cluster for cluster in now & ever if not isinstance(minimum.place_now(cluster), NoFit)}, ever

@@ -11,79 +11,95 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.states import PodState
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.backfill.reservations import Reservations
-from dispatcher.scheduling.cache.cluster_info import Run
-from dispatcher.scheduling.placement.gang_placer import Layout, Placement
-from dispatcher.scheduling.placement.node_table import Ints
+from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.placement.pod_ranks import ranked_in_set_order, with_more_pods
-from dispatcher.scheduling.quota.queue_order import Order
+from dispatcher.scheduling.quota.queue_order import QueueOrder
 from dispatcher.scheduling.quota.queue_tree import Queue
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints
 
 _STEP = 16  # while queues compete, a gang grows by this fraction at a turn, so large ones take few turns
 
 
-def grow(state: State, reservations: Reservations, unsent: Collection[Run]) -> bool:
+def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allocation]) -> bool:
     """`unsent` are the runs that started in this cycle. Returns whether any pod was added."""
-    lines: dict[Queue, list[Run]] = {}  # last first
-    for run in sorted(state.below_whole, key=lambda run: (run.job.priority, -run.job.seq)):
-        if run.site.usable:
-            lines.setdefault(state.tree[run.job.queue], []).append(run)
-    order = Order(state.tree, state.now, lines)
-    sizes: dict[Run, int] = {}
+    lines: dict[Queue, list[Allocation]] = {}  # last first
+    for allocation in sorted(
+        state.growable, key=lambda allocation: (allocation.job.priority, -allocation.job.seq)
+    ):
+        if allocation.cluster.usable:
+            lines.setdefault(state.tree[allocation.job.queue], []).append(allocation)
+    order = QueueOrder(state.tree, state.now, lines)
+    sizes: dict[Allocation, int] = {}
     while order:
         leaf = order.first()
-        run = lines[leaf][-1]
-        size = len(run.attempt.pods)
-        if _add_pods(state, run, reservations, None if order.leaves == 1 else 1 + len(run.booked) // _STEP):
-            sizes.setdefault(run, size)
+        allocation = lines[leaf][-1]
+        size = len(allocation.attempt.pods)
+        if _add_pods(
+            state,
+            allocation,
+            reservations,
+            None if order.leaves == 1 else 1 + len(allocation.booked) // _STEP,
+        ):
+            sizes.setdefault(allocation, size)
         else:
             lines[leaf].pop()
             if not lines[leaf]:
                 order.drop(leaf)
-    for run, size in sizes.items():
-        added = run.attempt.pods[size:]
-        message = (
-            f"{counted(len(added), 'more pod')}; it has {len(run.booked)} of {sum(run.job.terms.gang.whole)}"
-        )
+    for allocation, size in sizes.items():
+        added = allocation.attempt.pods[size:]
+        whole = sum(allocation.job.terms.gang.whole)
+        message = f"{counted(len(added), 'more pod')}; it has {len(allocation.booked)} of {whole}"
         nodes = Counter(pod.node for pod in added)
-        state.audit(DecisionKind.GROW, run.job, message=message, requests=run.requests(added), nodes=nodes)
-        if run in unsent:
-            run.attempt.pods = ranked_in_set_order(run.attempt.pods, run.job.terms.gang)
+        state.audit(
+            DecisionKind.GROW,
+            allocation.job,
+            message=message,
+            requests=allocation.requests(added),
+            nodes=nodes,
+        )
+        if allocation in unsent:
+            allocation.attempt.pods = ranked_in_set_order(allocation.attempt.pods, allocation.job.terms.gang)
     return bool(sizes)
 
 
-def _add_pods(state: State, run: Run, reservations: Reservations, most: int | None) -> bool:
+def _add_pods(
+    state: EngineState, allocation: Allocation, reservations: Reservations, most: int | None
+) -> bool:
     """Adds pods of the set of highest priority that has room for any."""
-    job, site = run.job, run.site
-    gang, leaf, ends = job.terms.gang, state.tree[job.queue], run.ends_by
-    live = Counter(pod.set for pod in run.attempt.pods if pod.state is not PodState.GONE)
+    job, cluster = allocation.job, allocation.cluster
+    gang, leaf, ends = job.terms.gang, state.tree[job.queue], allocation.ends_by
+    live = Counter(pod.set for pod in allocation.attempt.pods if pod.state is not PodState.GONE)
     for index, pods in sorted(enumerate(gang.sets), key=lambda entry: -entry[1].priority):
-        view = site.table.view(pods.shape)
-        if live[pods.name] == pods.count or not site.table.copies_in_room(view):
+        view = cluster.table.view(pods.shape)
+        if live[pods.name] == pods.count or not cluster.table.fit_count_in_room(view):
             continue
-        room = _room_for(run, reservations.kept_on(site, job, ends))
-        count = min(pods.count - live[pods.name], most or pods.count, int(view.copies(room).sum()))
+        room = _room_for(allocation, reservations.reserved_on(cluster, job, ends))
+        count = min(pods.count - live[pods.name], most or pods.count, int(view.fit_count(room).sum()))
         requests = pods.shape.requests
-        lacks = leaf.lacks(requests * count, reservations.kept_under_capabilities(job, ends))
+        gaps = leaf.capability_gaps(requests * count, reservations.reserved_under_capabilities(job, ends))
         count += min(
-            (-n // requests[name] for under in lacks.values() for name, n in under.items()), default=0
+            (-n // requests[name] for under in gaps.values() for name, n in under.items()), default=0
         )
         if count > 0:
             counts = tuple(count if other == index else 0 for other in range(len(gang.sets)))
-            placement = Layout(site.table, site.packer, gang, counts).place(room)
+            placement = GangPlacer(cluster.table, cluster.scorer, gang, counts).place(room)
             assert isinstance(placement, Placement)
             state.will_change(job)
-            run.attempt.pods = with_more_pods(run.attempt.pods, gang, placement, site.table, state.now)
-            state.book(run)
+            allocation.attempt.pods = with_more_pods(
+                allocation.attempt.pods, gang, placement, cluster.table, state.now
+            )
+            state.book(allocation)
             return True
     return False
 
 
-def _room_for(run: Run, kept: Ints | None) -> Ints:
-    table, label = run.site.table, run.job.terms.gang.same_domain
+def _room_for(allocation: Allocation, kept: Ints | None) -> Ints:
+    table, label = allocation.cluster.table, allocation.job.terms.gang.same_domain
     room: Ints = table.room if kept is None else np.maximum(table.room - kept, 0)
     if label:
         domains = table.domains(label)
-        ours = domains[run.booking.nodes[0]] if run.booking and run.booking.pods else 0
+        ours = domains[allocation.booking.nodes[0]] if allocation.booking and allocation.booking.pods else 0
         room = room * ((domains == ours) & (domains > 0))
     return room

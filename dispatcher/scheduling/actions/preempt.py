@@ -10,120 +10,133 @@ import numpy as np
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.backfill.reservations import Reservations
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.feasibility.checker import Way
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
-from dispatcher.scheduling.placement.node_table import Ints, add_at
-from dispatcher.scheduling.plan.evictions import Harm, harm
+from dispatcher.scheduling.plan.evictions import PlanCost, plan_cost
 from dispatcher.scheduling.plan.plans import Choice, Plan, best
-from dispatcher.scheduling.preemption.cluster_cost_bounds import LeastHarm
-from dispatcher.scheduling.preemption.policy import Holders, Prey
-from dispatcher.scheduling.preemption.victim_selection import Problem, victims_for
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.preemption.cluster_cost_bounds import ClusterCostBounds
+from dispatcher.scheduling.preemption.policy import EvictionPolicy
+from dispatcher.scheduling.preemption.preemptees import Preemptees
+from dispatcher.scheduling.preemption.victim_selection import PreemptionProblem, victims_for
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
-class _Hope(NamedTuple):
+class _Prospect(NamedTuple):
     """A cluster that passes the quick tests."""
 
-    least_harm: Harm
-    readings: list[Problem]
+    lowest_cost: PlanCost
+    problems: list[PreemptionProblem]
 
 
-def choose(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> Choice | None:
-    hopes = _hopes(state, job, way, prey, reservations)
+def choose(
+    state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
+) -> Choice | None:
+    prospects = _prospects(state, job, option, policy, reservations)
     plans: list[Plan] = []
-    for hope in sorted(hopes.values(), key=lambda hope: hope.least_harm):
-        if plans and _is_outdone(hope, plans):
+    for prospect in sorted(prospects.values(), key=lambda prospect: prospect.lowest_cost):
+        if plans and _is_outdone(prospect, plans):
             break
-        for reading in hope.readings:
-            if found := list(_solutions(state, way.minimum, reading, prey.holders(reading.short))):
+        for problem in prospect.problems:
+            if found := list(_solutions(state, option.minimum, problem, policy.preemptees(problem.short))):
                 plans.append(best(job, found))
                 break
     if not plans:
         return None
     chosen = best(job, plans)
-    harms = {site: hope.least_harm for site, hope in hopes.items()} | {p.site: harm(p.takings) for p in plans}
-    harder = {site for site, each in harms.items() if each > harms[chosen.site]}
-    return Choice(chosen, harder.union(plan.site for plan in plans), harder)
+    costs = {cluster: prospect.lowest_cost for cluster, prospect in prospects.items()} | {
+        p.cluster: plan_cost(p.evictions) for p in plans
+    }
+    harder = {cluster for cluster, each in costs.items() if each > costs[chosen.cluster]}
+    return Choice(chosen, harder.union(plan.cluster for plan in plans), harder)
 
 
-def _is_outdone(hope: _Hope, plans: list[Plan]) -> bool:
-    return any(harm(plan.takings) < hope.least_harm for plan in plans)
+def _is_outdone(prospect: _Prospect, plans: list[Plan]) -> bool:
+    return any(plan_cost(plan.evictions) < prospect.lowest_cost for plan in plans)
 
 
-def _hopes(state: State, job: Job, way: Way, prey: Prey, reservations: Reservations) -> dict[Site, _Hope]:
-    leaf, minimum, ends = state.tree[job.queue], way.minimum, job.ends_by(state.now)
-    lacks = leaf.lacks(minimum.requests, reservations.kept_under_capabilities(job, ends))
-    passed: dict[Site, list[Problem]] = {}
-    for site in prey.within_reach(way):
-        everywhere = np.ones(len(site.table), np.bool_)
-        problem = Problem(
-            site, minimum.layout(site), site.table.later, everywhere, minimum.shortage(site), lacks
+def _prospects(
+    state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
+) -> dict[ClusterInfo, _Prospect]:
+    leaf, minimum, ends = state.tree[job.queue], option.minimum, job.ends_by(state.now)
+    gaps = leaf.capability_gaps(minimum.requests, reservations.reserved_under_capabilities(job, ends))
+    passed: dict[ClusterInfo, list[PreemptionProblem]] = {}
+    for cluster in policy.within_reach(option):
+        everywhere = np.ones(len(cluster.table), np.bool_)
+        problem = PreemptionProblem(
+            cluster, minimum.placer(cluster), cluster.table.later, everywhere, minimum.shortage(cluster), gaps
         )
-        readings = [each for each in _readings(problem, prey) if _might_be_solved(each, prey)]
+        problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
         # Reservations are dear to work out, so they come second.
-        if readings and (kept := reservations.kept_on(site, job, ends, whole=True)) is not None:
+        if problems and (kept := reservations.reserved_on(cluster, job, ends, whole=True)) is not None:
             swap = leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
             problem = _leaving(kept, problem, swap=swap)
-            readings = [each for each in _readings(problem, prey) if _might_be_solved(each, prey)]
-        if readings:
-            passed[site] = readings
-    bounds = cache(LeastHarm)
+            problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
+        if problems:
+            passed[cluster] = problems
+    bounds = cache(ClusterCostBounds)
 
-    def least_harm(problem: Problem) -> Harm:
+    def lowest_cost(problem: PreemptionProblem) -> PlanCost:
         if len(passed) == 1 or not problem.shortage:
-            return harm([])
-        return bounds(prey.holders(problem.short)).on(problem.site, problem.shortage)
+            return plan_cost([])
+        return bounds(policy.preemptees(problem.short)).on(problem.cluster, problem.shortage)
 
-    return {site: _Hope(min(map(least_harm, readings)), readings) for site, readings in passed.items()}
+    return {
+        cluster: _Prospect(min(map(lowest_cost, problems)), problems) for cluster, problems in passed.items()
+    }
 
 
-def _readings(problem: Problem, prey: Prey) -> Iterator[Problem]:
+def _variants(problem: PreemptionProblem, policy: EvictionPolicy) -> Iterator[PreemptionProblem]:
     """Where nodes lack different resources, the job also counts as short of just one, if that one would do.
 
     Otherwise one node that is out of memory would stop all reclaim of CPUs.
     """
     yield problem
     if len(problem.shortage) > 1 and not any(problem.shortage.values()):
-        for name in filter(prey.might_reclaim, problem.shortage):
-            if problem.layout.fits_with_all_of(name, np.maximum(problem.room, 0) * problem.open):
+        for name in filter(policy.might_reclaim, problem.shortage):
+            if problem.placer.fits_with_all_of(name, np.maximum(problem.room, 0) * problem.open):
                 yield problem._replace(shortage={name: 0})
 
 
-def _leaving(kept: Ints, problem: Problem, *, swap: bool) -> Problem:
+def _leaving(kept: Ints, problem: PreemptionProblem, *, swap: bool) -> PreemptionProblem:
     """On a node that a reservation is still draining, only a `swap` puts the job in a victim's place."""
-    room, rows = problem.room, [row for demand in problem.layout.demands for row in demand.view.rows]
+    room, rows = problem.room, [row for shape_pods in problem.placer.by_shape for row in shape_pods.view.rows]
     spare = np.minimum(room, np.maximum(room - kept, 0))
     open_nodes = problem.open & (swap | (kept <= np.maximum(room, 0))[rows].all(axis=0))
-    shortage = problem.layout.shortage(np.maximum(spare, 0) * open_nodes)
+    shortage = problem.placer.shortage(np.maximum(spare, 0) * open_nodes)
     return problem._replace(room=spare, open=open_nodes, shortage=shortage)
 
 
-def _might_be_solved(problem: Problem, prey: Prey) -> bool:
+def _might_be_solved(problem: PreemptionProblem, policy: EvictionPolicy) -> bool:
     """Quick tests that most waiting jobs fail."""
-    holders = prey.holders(problem.short)
-    for queue, lacks in problem.lacks.items():
-        if any(holders.most_under(queue, name) < amount for name, amount in lacks.items()):
+    preemptees = policy.preemptees(problem.short)
+    for queue, gaps in problem.gaps.items():
+        if any(preemptees.most_under(queue, name) < amount for name, amount in gaps.items()):
             return False
     return not problem.shortage or (
-        problem.site.number in holders.sites
-        and all(holders.most_on(problem.site, name) >= amount for name, amount in problem.shortage.items())
-        and problem.layout.fits(_room_without(problem, holders))
+        problem.cluster.number in preemptees.clusters
+        and all(
+            preemptees.most_on(problem.cluster, name) >= amount for name, amount in problem.shortage.items()
+        )
+        and problem.placer.fits(_room_without(problem, preemptees))
     )
 
 
-def _room_without(problem: Problem, holders: Holders) -> Ints:
-    room, pods = problem.room.copy(), holders.pods_on(problem.site)
+def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
+    room, pods = problem.room.copy(), preemptees.pods_on(problem.cluster)
     add_at(room, pods.nodes, pods.amounts)
     open_room: Ints = np.maximum(room, 0) * problem.open
     return open_room
 
 
-def _solutions(state: State, minimum: Minimum, problem: Problem, holders: Holders) -> Iterator[Plan]:
-    for domain in problem.layout.domains_that_might_fit(_room_without(problem, holders)):
+def _solutions(
+    state: EngineState, minimum: Minimum, problem: PreemptionProblem, preemptees: Preemptees
+) -> Iterator[Plan]:
+    for domain in problem.placer.domains_that_might_fit(_room_without(problem, preemptees)):
         within = problem._replace(open=problem.open & domain)
-        if found := victims_for(state, within, holders):
-            takings, room = found
-            if isinstance(placement := problem.layout.place(room), Placement):
-                yield Plan(problem.site, minimum, placement, takings, in_free_room=False)
+        if found := victims_for(state, within, preemptees):
+            evictions, room = found
+            if isinstance(placement := problem.placer.place(room), Placement):
+                yield Plan(problem.cluster, minimum, placement, evictions, in_free_room=False)

@@ -2,51 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
+from dispatcher.scheduling.structures.stepping import ShouldYield
 
 _SPARE_SHAPES = 1024  # that the census keeps counting although no job waits with them
 
 
-def judge(state: State, log: ReasonLog, pause: Callable[[], bool]) -> bool:
-    """False if `pause` cut it short."""
-    kinds = state.waiting.kinds
-    state.forget_reach()
-    if len(state.census) > _SPARE_SHAPES and len(state.census) > _SPARE_SHAPES + _shapes_at_most(state):
-        state.census.forget_shapes()
+def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bool:
+    """False if `should_yield` cut it short."""
+    gang_classes = state.pending.gang_classes
+    if len(state.fit_counts) > _SPARE_SHAPES and len(state.fit_counts) > _SPARE_SHAPES + _shapes_at_most(
+        state
+    ):
+        state.fit_counts.forget_shapes()
         state.fleet_changed = True
     # Other owners' use changes all the time. Judging afresh at each pause, one might never finish.
-    if state.fleet_changed or (state.capacity_changed and not kinds.half_judged):
-        _survey(state)
-    for kind in list(kinds.unjudged):
-        prospects = state.judge.of(kind.case)
-        state.waiting.judged(kind, prospects)
-        if not prospects.ways:
-            for group in kind.groups:
-                log.note(group, prospects.obstacle or Reason.NO_ROOM)
-        if kinds.unjudged and pause():
-            kinds.half_judged = True
+    if state.fleet_changed or (state.capacity_changed and not gang_classes.check_paused):
+        _refresh_fleet(state)
+    for gang_class in list(gang_classes.unchecked):
+        feasibility = state.checker.of(gang_class.key)
+        state.pending.set_feasibility(gang_class, feasibility)
+        if not feasibility.options:
+            for group in gang_class.groups:
+                log.note(group, feasibility.obstacle or Reason.NO_ROOM)
+        if gang_classes.unchecked and should_yield():
+            gang_classes.check_paused = True
             return False
-    kinds.half_judged = False
+    gang_classes.check_paused = False
     return True
 
 
-def _shapes_at_most(state: State) -> int:
-    return sum(len(kind.case.gang.sets) for kind in state.waiting.kinds)
+def _shapes_at_most(state: EngineState) -> int:
+    return sum(len(gang_class.key.gang.sets) for gang_class in state.pending.gang_classes)
 
 
-def _survey(state: State) -> None:
-    state.judge.forget()
-    state.census.survey(state.sites.values())
-    steady = state.census.take_steady()
-    usable = [site for site in state.sites.values() if site.usable]
-    state.tree.set_capacity(dict(Resources.total((site.capacity, 1) for site in usable)))
+def _refresh_fleet(state: EngineState) -> None:
+    state.checker.forget()
+    state.fit_counts.refresh(state.clusters.values())
+    unchanged_up_to = state.fit_counts.take_unchanged_up_to()
+    usable = [cluster for cluster in state.clusters.values() if cluster.usable]
+    state.tree.set_capacity(dict(Resources.total((cluster.capacity, 1) for cluster in usable)))
     if state.fleet_changed:
-        state.waiting.kinds.doubt_all()
+        state.pending.gang_classes.recheck_all()
     else:
-        state.waiting.kinds.doubt_those_near(steady)
+        state.pending.gang_classes.recheck_affected(unchanged_up_to)
     state.fleet_changed = state.capacity_changed = False

@@ -5,48 +5,74 @@ from __future__ import annotations
 import numpy as np
 
 from dispatcher.model.states import PodState
-from dispatcher.scheduling.cache.cluster_info import Run
-from dispatcher.scheduling.placement.node_table import Ints, add_at
+from dispatcher.scheduling.actions import allocate
+from dispatcher.scheduling.backfill.reservations import Reservations
+from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
-def settle(state: State) -> list[Run]:
+def start_or_withdraw(state: EngineState) -> list[Allocation]:
     """Returns the runs that started."""
-    claims = sorted(state.claims, key=lambda run: (run.attempt.admitted_at, run.job.seq))
-    for run in reversed(claims):  # where two no longer fit, the earlier keeps its room
-        if not run.site.awaited and (trouble := _trouble(state, run)):
-            lifecycle.withdraw(state, run, trouble)
-    return [run for run in claims if run in state.claims and start_if_ready(state, run)]
+    claims = sorted(state.claims, key=lambda allocation: (allocation.attempt.admitted_at, allocation.job.seq))
+    for allocation in reversed(claims):  # where two no longer fit, the earlier keeps its room
+        if not allocation.cluster.awaited and (trouble := _trouble(state, allocation)):
+            lifecycle.withdraw(state, allocation, trouble)
+    return [
+        allocation
+        for allocation in claims
+        if allocation in state.claims and start_if_ready(state, allocation)
+    ]
 
 
-def start_if_ready(state: State, run: Run) -> bool:
-    if not run.site.usable or _victims_left(state, run) or not _fits(run, run.site.table.now):
+def start_if_ready(state: EngineState, allocation: Allocation) -> bool:
+    if (
+        not allocation.cluster.usable
+        or _victims_left(state, allocation)
+        or not _fits(allocation, allocation.cluster.table.now)
+    ):
         return False
-    lifecycle.start(state, run)
+    lifecycle.start(state, allocation)
     return True
 
 
-def _trouble(state: State, run: Run) -> str:
-    booking, table = run.booking, run.site.table
-    if not run.site.usable:
-        return f"cluster {run.site.name} takes no new jobs"
-    if not booking or len(booking.pods) < len(run.attempt.pods):
+def withdraw_one_with_free_room(state: EngineState, reservations: Reservations) -> bool:
+    """A claim that evicted nobody need not wait for stopping pods, once other room is free."""
+    for allocation in sorted(state.claims, key=lambda allocation: allocation.job.seq):
+        job = allocation.job
+        if not allocation.attempt.awaits:
+            feasibility = state.checker.feasibility(job.terms.gang, state.tree[job.queue], job.avoid)
+            if isinstance(allocate.choose(state, job, feasibility, reservations), Choice):
+                state.will_change(job)
+                lifecycle.withdraw(state, allocation, "other room has become free sooner")
+                return True
+    return False
+
+
+def _trouble(state: EngineState, allocation: Allocation) -> str:
+    booking, table = allocation.booking, allocation.cluster.table
+    if not allocation.cluster.usable:
+        return f"cluster {allocation.cluster.name} takes no new jobs"
+    if not booking or len(booking.pods) < len(allocation.attempt.pods):
         return "a planned node has gone"
     if ((table.later[:, booking.nodes] < 0) & (booking.amounts > 0)).any():
         return "a planned node no longer has the room"
-    for victim in _victims_left(state, run):
-        if victim.stuck or not (victim.site.connected or victim.site.awaited):
+    for victim in _victims_left(state, allocation):
+        if victim.stuck or not (victim.cluster.connected or victim.cluster.awaited):
             return f"the pods of job {victim.attempt.job} are not known to be going"
     return ""
 
 
-def _victims_left(state: State, run: Run) -> list[Run]:
-    victims = (state.runs[attempt] for attempt in run.attempt.awaits if attempt in state.runs)
-    return [victim for victim in victims if _still_stopping(victim, run.attempt.admitted_at)]
+def _victims_left(state: EngineState, allocation: Allocation) -> list[Allocation]:
+    victims = (
+        state.allocations[attempt] for attempt in allocation.attempt.awaits if attempt in state.allocations
+    )
+    return [victim for victim in victims if _still_stopping(victim, allocation.attempt.admitted_at)]
 
 
-def _still_stopping(victim: Run, claimed_at: float) -> bool:
+def _still_stopping(victim: Allocation, claimed_at: float) -> bool:
     """Pods that it lost later, to some other claim, are not waited for."""
     attempt = victim.attempt
     return attempt.stop_at == claimed_at or any(
@@ -54,8 +80,10 @@ def _still_stopping(victim: Run, claimed_at: float) -> bool:
     )
 
 
-def _fits(run: Run, room: Ints) -> bool:
-    booking = run.booking or run.site.table.booking(run.attempt, run.attempt.pods)
+def _fits(allocation: Allocation, room: Ints) -> bool:
+    booking = allocation.booking or allocation.cluster.table.booking(
+        allocation.attempt, allocation.attempt.pods
+    )
     wanted = np.zeros_like(room)
     add_at(wanted, booking.nodes, booking.amounts)
     return bool((wanted <= np.maximum(room, 0)).all())

@@ -15,14 +15,14 @@ from functools import lru_cache
 import numpy as np
 
 from dispatcher.model.jobs import Job
-from dispatcher.scheduling.cache.allocation_table import Holdings
-from dispatcher.scheduling.cache.cluster_info import Run, Site
-from dispatcher.scheduling.feasibility.checker import Way
-from dispatcher.scheduling.feasibility.fit_counts import Census
+from dispatcher.scheduling.cache.allocation_table import AllocationTable
+from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.feasibility.checker import StartOption
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.minimums import Minimum
-from dispatcher.scheduling.placement.gang_placer import Layout, Placement
-from dispatcher.scheduling.placement.node_table import Floats, Ints, add_at
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.structures.arrays import Floats, Ints, add_at
 
 _HOUR = 3600.0  # younger jobs count as this old, so among them the emptiest node is best
 _FAR_OFF = 86_400.0  # a time limit further off than this may lose to a guess
@@ -32,83 +32,93 @@ MOST_GUESSED = 4  # clusters; a guess is not worth going through every pod of a 
 
 @dataclass(frozen=True, slots=True)
 class ReservedRoom:
-    site: Site
+    cluster: ClusterInfo
     start: float | None  # None: something in the way has no time limit
     guess: float  # with no `start`, how far its nodes are from free, added up
     whole: Ints  # all that the gang will take of each node
     held: Ints  # the part that must be kept from now on; the rest will be freed by `start`
 
 
-class Forecasts:
+class StartForecasts:
     """Keeps each cluster's answers until something there changes."""
 
-    def __init__(self, holdings: Holdings, census: Census) -> None:
-        self._holdings = holdings
-        self._census = census
-        self._by_site: dict[str, _Forecast] = {}
+    def __init__(self, allocation_table: AllocationTable, fit_counts: FitCounts) -> None:
+        self._allocation_table = allocation_table
+        self._fit_counts = fit_counts
+        self._by_cluster: dict[str, _Forecast] = {}
 
-    def forget(self, site: Site) -> None:
-        self._by_site.pop(site.name, None)
-
-    def soonest_room(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
-        sure = self._by_limits(job, way, now)
+    def soonest_room(self, job: Job, option: StartOption, now: float) -> ReservedRoom | None:
+        sure = self._by_limits(job, option, now)
         if needs_no_guess(sure, job, now):
             return sure
-        ages_at = _last_reckoning(job.waiting_since, now)
+        ages_at = _last_revision(job.waiting_since, now)
         sure_in = math.inf if sure is None or sure.start is None else sure.start - ages_at
         guessed = min(
             filter(
                 None,
-                (self._forecast(site).by_guess(way.minimum, ages_at) for site in self._nearest(job, way)),
+                (
+                    self._forecast(cluster).by_guess(option.minimum, ages_at)
+                    for cluster in self._nearest(job, option)
+                ),
             ),
-            key=lambda room: (room.guess, room.site.preference(job)),
+            key=lambda room: (room.guess, room.cluster.preference(job)),
             default=None,
         )
         return guessed if guessed and guessed.guess < sure_in else sure
 
-    def _by_limits(self, job: Job, way: Way, now: float) -> ReservedRoom | None:
+    def _by_limits(self, job: Job, option: StartOption, now: float) -> ReservedRoom | None:
         soonest: tuple[float, ReservedRoom] | None = None
-        census, minimum = self._census, way.minimum
-        roomy = set(census.grid.chosen(minimum.might_fit(census, census.now)))
-        hopeful = [site for site in way.sites if site.ending or site in roomy]
-        for site in sorted(hopeful, key=lambda site: site.preference(job)):
-            if soonest and (soonest[0] == now or not self._forecast(site).fits_before(minimum, soonest[0])):
+        fit_counts, minimum = self._fit_counts, option.minimum
+        roomy = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now)))
+        hopeful = [cluster for cluster in option.clusters if cluster.ending or cluster in roomy]
+        for cluster in sorted(hopeful, key=lambda cluster: cluster.preference(job)):
+            if soonest and (
+                soonest[0] == now or not self._forecast(cluster).fits_before(minimum, soonest[0])
+            ):
                 continue
-            if room := self._forecast(site).by_limits(minimum):
+            if room := self._forecast(cluster).by_limits(minimum):
                 soonest = max(now, room.start or now), room
         return soonest[1] if soonest else None
 
-    def _nearest(self, job: Job, way: Way) -> list[Site]:
+    def _nearest(self, job: Job, option: StartOption) -> list[ClusterInfo]:
         """The clusters that have room for the largest part of the gang."""
-        if len(way.sites) <= MOST_GUESSED:
-            return way.sites
-        census, place = self._census, self._census.grid.place
-        rows = [(census.row(shape), count) for shape, count in way.minimum.needs]
-        parts = np.sum([np.minimum(census.now()[row] / count, 1) for row, count in rows], axis=0).tolist()
-        nearest = sorted(way.sites, key=lambda site: (-parts[place[site]], site.preference(job)))
+        if len(option.clusters) <= MOST_GUESSED:
+            return option.clusters
+        fit_counts, place = self._fit_counts, self._fit_counts.fleet.place
+        rows = [(fit_counts.row(shape), count) for shape, count in option.minimum.needs]
+        parts = np.sum([np.minimum(fit_counts.now()[row] / count, 1) for row, count in rows], axis=0).tolist()
+        nearest = sorted(
+            option.clusters, key=lambda cluster: (-parts[place[cluster]], cluster.preference(job))
+        )
         return sorted(nearest[:MOST_GUESSED], key=place.__getitem__)
 
-    def _forecast(self, site: Site) -> _Forecast:
-        forecast = self._by_site.get(site.name)
-        if forecast is None or forecast.stamp != site.table.stamp:
-            forecast = self._by_site[site.name] = _Forecast(site, self._holdings)
+    def _forecast(self, cluster: ClusterInfo) -> _Forecast:
+        forecast = self._by_cluster.get(cluster.name)
+        if forecast is None or forecast.version != _version(cluster):
+            forecast = self._by_cluster[cluster.name] = _Forecast(cluster, self._allocation_table)
         return forecast
+
+
+def _version(cluster: ClusterInfo) -> tuple[int, int]:
+    return cluster.table.version, cluster.time_limits_version
 
 
 def needs_no_guess(room: ReservedRoom | None, job: Job, now: float) -> bool:
     start = math.inf if room is None or room.start is None else room.start
-    return start - _last_reckoning(job.waiting_since, now) <= _FAR_OFF
+    return start - _last_revision(job.waiting_since, now) <= _FAR_OFF
 
 
 def soonest_under_capability(
-    queue: Queue, wanted: dict[str, int], runs: Iterable[Run]
+    queue: Queue, wanted: dict[str, int], allocations: Iterable[Allocation]
 ) -> tuple[float | None, dict[str, int]]:
     """When there will be that much room, if time limits say, and how much must be kept until then."""
     spare = {name: queue.spec.capability[name] - queue.booked[name] for name in wanted}
     endings = sorted(
-        (run.ends_by, run.job.seq, run.account.charged)
-        for run in runs
-        if run.account and run.job.terms.time_limit is not None and queue in run.account.queue.lineage
+        (allocation.ends_by, allocation.job.seq, allocation.account.charged)
+        for allocation in allocations
+        if allocation.account
+        and allocation.job.terms.time_limit is not None
+        and queue in allocation.account.queue.lineage
     )
     held = wanted
     for end, _, charged in endings:
@@ -118,7 +128,7 @@ def soonest_under_capability(
     return None, wanted
 
 
-def _last_reckoning(waiting_since: float, now: float) -> float:
+def _last_revision(waiting_since: float, now: float) -> float:
     """Ages are taken afresh only each time that the wait has doubled, from an hour on.
 
     In between, the reserved nodes can only get closer to free. So a bad guess is revised, but the
@@ -131,54 +141,54 @@ def _last_reckoning(waiting_since: float, now: float) -> float:
 class _Forecast:
     """A cluster's pods, with when each must end and when it began."""
 
-    def __init__(self, site: Site, holdings: Holdings) -> None:
-        self.stamp = site.table.stamp
-        self._site = site
+    def __init__(self, cluster: ClusterInfo, allocation_table: AllocationTable) -> None:
+        self.version = _version(cluster)
+        self._cluster = cluster
         self.by_limits = lru_cache(_MOST_REMEMBERED)(self._by_limits)
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
-        pods = site.tenancy.tenants()
+        pods = cluster.pod_table.rows()
         self._nodes, self._amounts = pods.nodes, pods.amounts
         self._sizes = (1 + np.arange(len(pods.amounts))) @ pods.amounts  # breaks ties, whatever their order
-        self._room_with_all = site.table.capacity.copy()
+        self._room_with_all = cluster.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
-        self._began = holdings["began"][pods.runs]
-        self._ends: Floats = np.where(pods.staying, holdings["ends_by"][pods.runs], pods.since)
+        self._began = allocation_table.began[pods.allocations]
+        self._ends: Floats = np.where(pods.staying, allocation_table.ends_by[pods.allocations], pods.since)
 
     def fits_before(self, minimum: Minimum, time: float) -> bool:
-        return minimum.layout(self._site).fits(self._room_by(self._ends, math.nextafter(time, -math.inf)))
+        return minimum.placer(self._cluster).fits(self._room_by(self._ends, math.nextafter(time, -math.inf)))
 
     def _by_limits(self, minimum: Minimum) -> ReservedRoom | None:
-        table, layout = self._site.table, minimum.layout(self._site)
-        start = self._first_that_fits(layout, self._ends)
+        table, placer = self._cluster.table, minimum.placer(self._cluster)
+        start = self._first_that_fits(placer, self._ends)
         if start is None:
             return None
         room = self._room_by(self._ends, start)
         # The busiest nodes that will do by then, which leaves the idle ones to others.
-        placement = layout.place(room, self._site.packer.worth(table.room).astype(np.int64))
+        placement = placer.place(room, self._cluster.scorer.worth(table.room).astype(np.int64))
         if not isinstance(placement, Placement):
             return None
-        whole = layout.amounts(placement)
-        return ReservedRoom(self._site, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
+        whole = placer.amounts(placement)
+        return ReservedRoom(self._cluster, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
 
     def _by_guess(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
-        table, layout = self._site.table, minimum.layout(self._site)
-        rows = sorted({row for demand in layout.demands for row in demand.view.rows})
+        table, placer = self._cluster.table, minimum.placer(self._cluster)
+        rows = sorted({row for shape_pods in placer.by_shape for row in shape_pods.view.rows})
         parts = (self._amounts[rows] / table.allocatable[rows].take(self._nodes, axis=1).clip(1)).max(axis=0)
         ages = (ages_at - self._began).clip(_HOUR)
         costs = np.where(np.isfinite(self._ends), (self._ends - ages_at).clip(0), ages * parts).round() + 1
         guesses = _running_totals(self._nodes, np.lexsort((self._sizes, costs, ages, self._nodes)), costs)
-        enough = self._first_that_fits(layout, guesses)
+        enough = self._first_that_fits(placer, guesses)
         if enough is None:
             return None
         far = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
-        far[np.any([demand.view.copies(table.room) for demand in layout.demands], axis=0)] = 0
-        placement = layout.place(self._room_by(guesses, enough), far.astype(np.int64))
+        far[np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.by_shape], axis=0)] = 0
+        placement = placer.place(self._room_by(guesses, enough), far.astype(np.int64))
         if not isinstance(placement, Placement):
             return None
-        whole = layout.amounts(placement)
-        return ReservedRoom(self._site, None, float(far[placement.nodes].sum()), whole, whole)
+        whole = placer.amounts(placement)
+        return ReservedRoom(self._cluster, None, float(far[placement.nodes].sum()), whole, whole)
 
-    def _first_that_fits(self, layout: Layout, times: Floats) -> float | None:
+    def _first_that_fits(self, placer: GangPlacer, times: Floats) -> float | None:
         """The earliest of the pods' times by which enough of them have gone."""
         order = times.argsort()
         steps = np.unique(np.append(times[np.isfinite(times)], -math.inf))
@@ -189,7 +199,7 @@ class _Forecast:
             middle = (low + high) // 2
             pods, more = order[gone : gone_by[middle]], room.copy()
             add_at(more, self._nodes[pods], self._amounts.take(pods, axis=1))
-            if layout.fits(np.maximum(more, 0)):
+            if placer.fits(np.maximum(more, 0)):
                 high = middle
             else:
                 low, room, gone = middle + 1, more, gone_by[middle]

@@ -17,10 +17,11 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import PodState
-from dispatcher.scheduling.cache.allocation_table import Tenancy
-from dispatcher.scheduling.placement.node_scoring import Packer
-from dispatcher.scheduling.placement.node_table import Booking, Ints, NodeTable
+from dispatcher.scheduling.cache.pod_table import PodTable
+from dispatcher.scheduling.placement.node_scoring import NodeScorer
+from dispatcher.scheduling.placement.node_table import Booking, NodeTable
 from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.structures.arrays import Ints
 
 
 class Account(NamedTuple):
@@ -35,16 +36,16 @@ class Account(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Run:
+class Allocation:
     """An attempt that holds room."""
 
     attempt: Attempt
-    site: Site
+    cluster: ClusterInfo
     owner: Job | None  # None once the attempt is abandoned
     stuck: bool = False  # abandoned, and still there although its agent has had time to stop it
     booking: Booking | None = None
     account: Account | None = None
-    row: int = -1  # in `Holdings`
+    row: int = -1  # in `AllocationTable`
     whole: Resources = field(init=False)  # the request of all its job's pods
 
     def __post_init__(self) -> None:
@@ -82,7 +83,7 @@ class Run:
         return self.owner.ends_by(began) if self.owner else math.inf
 
 
-class Site:
+class ClusterInfo:
     def __init__(self, record: Cluster, nodes: Iterable[Node], now: float, number: int = 0) -> None:
         self.number = number  # no other cluster's, in this engine
         self.record = record
@@ -90,9 +91,10 @@ class Site:
         self.connected = False
         self.awaited = False  # the dispatcher has just started, and has not judged it silent yet
         self.since = now  # when it last connected or fell silent
-        self.runs: dict[str, Run] = {}  # by attempt
+        self.allocations: dict[str, Allocation] = {}  # by attempt
         self.ending: set[str] = set()  # attempts with a time limit, or with pods that are releasing
         self.preemptable: dict[int, Resources] = {}  # by priority
+        self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
         self._lay_out(nodes)
 
@@ -102,16 +104,16 @@ class Site:
 
     @property
     def capacity(self) -> dict[str, int]:
-        return self._totals("capacity", self.table.capacity_stamp, lambda: self.table.capacity)
+        return self._totals("capacity", self.table.capacity_version, lambda: self.table.capacity)
 
     @property
     def available(self) -> dict[str, int]:
-        return self._totals("now", self.table.stamp, lambda: self.table.room)
+        return self._totals("now", self.table.version, lambda: self.table.room)
 
     @property
     def available_later(self) -> dict[str, int]:
         """Once what is releasing has gone."""
-        return self._totals("later", self.table.stamp, lambda: np.maximum(self.table.later, 0))
+        return self._totals("later", self.table.version, lambda: np.maximum(self.table.later, 0))
 
     def preemptable_below(self, priority: int) -> Resources:
         below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
@@ -154,29 +156,33 @@ class Site:
         if not removed and all(map(table.update, changed)):
             return False
         self._lay_out({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
-        for run in self.runs.values():
-            run.booking = None
-            self.rebook(run)
+        for allocation in self.allocations.values():
+            allocation.booking = None
+            self.rebook(allocation)
         return True
 
-    def rebook(self, run: Run) -> None:
-        attempt = run.attempt
-        booking = None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=run.stuck)
-        self.table.rebook(run.booking, booking)
-        run.booking = booking
-        self.tenancy.note(run)
+    def rebook(self, allocation: Allocation) -> None:
+        attempt = allocation.attempt
+        booking = (
+            None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=allocation.stuck)
+        )
+        self.table.rebook(allocation.booking, booking)
+        allocation.booking = booking
+        self.pod_table.update(
+            allocation.row, booking, grace=None if allocation.stuck else attempt.terms.grace
+        )
         ends = booking and (attempt.terms.time_limit is not None or not booking.staying.all())
         (self.ending.add if ends else self.ending.discard)(attempt.id)
         self._candidates.clear()
 
     def _lay_out(self, nodes: Iterable[Node]) -> None:
         table = self.table = NodeTable(nodes)
-        self.packer = Packer(table.resources, table.allocatable, table.pools())
-        self.tenancy = Tenancy(len(table.resources))
+        self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
+        self.pod_table = PodTable(len(table.resources))
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}
 
-    def _totals(self, name: str, stamp: int, matrix: Callable[[], Ints]) -> dict[str, int]:
+    def _totals(self, name: str, version: int, matrix: Callable[[], Ints]) -> dict[str, int]:
         known = self._summed.get(name)
-        if known is None or known[0] != stamp:
-            known = self._summed[name] = stamp, self.table.totals(matrix())
+        if known is None or known[0] != version:
+            known = self._summed[name] = version, self.table.totals(matrix())
         return known[1]

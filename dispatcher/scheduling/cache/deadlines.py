@@ -7,13 +7,13 @@ from enum import Enum, auto
 
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState
-from dispatcher.scheduling.cache.cluster_info import Run
+from dispatcher.scheduling.cache.cluster_info import Allocation
 
 STOPPING_MARGIN = 120.0  # beyond a pod's grace, before it counts as stuck
 LONGEST_BACKOFF = 300.0
 
 
-class Lapse(Enum):
+class DeadlineKind(Enum):
     START = auto()
     TIME_LIMIT = auto()
     REPLACEMENT = auto()
@@ -34,37 +34,47 @@ def job_deadline(job: Job) -> float | None:
     return job.waiting_since + backoff(job.attempts + 2) if job.avoid else None
 
 
-def run_deadline(run: Run) -> tuple[float, Lapse] | None:
-    if run.stuck or run.attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN, AttemptState.ENDED):
+def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | None:
+    if allocation.stuck or allocation.attempt.state in (
+        AttemptState.CLAIMING,
+        AttemptState.WITHDRAWN,
+        AttemptState.ENDED,
+    ):
         return None
-    lapses = _while_connected(run) if run.site.connected else _while_silent(run)
-    return min(lapses, key=lambda lapse: lapse[0], default=None)
+    deadlines = _while_connected(allocation) if allocation.cluster.connected else _while_silent(allocation)
+    return min(deadlines, key=lambda deadline_kind: deadline_kind[0], default=None)
 
 
-def _while_connected(run: Run) -> Iterator[tuple[float, Lapse]]:
-    attempt, since = run.attempt, run.site.since  # time that the cluster was silent is not held against it
-    start_timeout = run.site.record.spec.start_timeout
+def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
+    attempt, since = (
+        allocation.attempt,
+        allocation.cluster.since,
+    )  # time that the cluster was silent is not held against it
+    start_timeout = allocation.cluster.record.spec.start_timeout
     to_stop = attempt.terms.grace + STOPPING_MARGIN
     if attempt.stop_at is not None:
-        yield max(attempt.stop_at, since) + to_stop, Lapse.STOPPING
+        yield max(attempt.stop_at, since) + to_stop, DeadlineKind.STOPPING
         return
     if attempt.running_at is None:
-        yield max(attempt.admitted_at, since) + start_timeout, Lapse.START
+        yield max(attempt.admitted_at, since) + start_timeout, DeadlineKind.START
     elif attempt.terms.time_limit is not None:
-        yield attempt.running_at + attempt.terms.time_limit, Lapse.TIME_LIMIT
+        yield attempt.running_at + attempt.terms.time_limit, DeadlineKind.TIME_LIMIT
     if attempt.unready_since is not None:
-        yield max(attempt.unready_since, since) + start_timeout, Lapse.REPLACEMENT
+        yield max(attempt.unready_since, since) + start_timeout, DeadlineKind.REPLACEMENT
     for pod in attempt.pods:
         if pod.state is PodState.RELEASING and pod.stop_at is not None:
-            yield max(pod.stop_at, since) + to_stop, Lapse.SHRINKING
+            yield max(pod.stop_at, since) + to_stop, DeadlineKind.SHRINKING
 
 
-def _while_silent(run: Run) -> Iterator[tuple[float, Lapse]]:
+def _while_silent(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
     """Unknown is not gone: a job moves only if it asked to. A cancelled one has nowhere to go, so it ends."""
-    attempt = run.attempt
-    if run.owner is None:
+    attempt = allocation.attempt
+    if allocation.owner is None:
         return
-    if attempt.terms.requeue_after_lost is not None and not run.site.awaited:
-        yield run.site.since + attempt.terms.requeue_after_lost, Lapse.SILENCE
+    if attempt.terms.requeue_after_lost is not None and not allocation.cluster.awaited:
+        yield allocation.cluster.since + attempt.terms.requeue_after_lost, DeadlineKind.SILENCE
     if attempt.outcome is Outcome.CANCELLED and attempt.stop_at is not None:
-        yield max(attempt.stop_at, run.site.since) + attempt.terms.grace + STOPPING_MARGIN, Lapse.STOPPING
+        yield (
+            max(attempt.stop_at, allocation.cluster.since) + attempt.terms.grace + STOPPING_MARGIN,
+            DeadlineKind.STOPPING,
+        )

@@ -10,21 +10,22 @@ import numpy as np
 
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.specs import Shape
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.placement.node_scoring import Packer
-from dispatcher.scheduling.placement.node_table import Ints, Mask, ShapeView, view_of
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.placement.node_scoring import NodeScorer
+from dispatcher.scheduling.placement.node_table import ShapeView, view_of
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 _MOST_CACHED = 256
 
 
-class Grid:
+class FleetNodes:
     """It lasts until a cluster or a node is added, removed or relabelled."""
 
-    def __init__(self, sites: Iterable[Site]) -> None:
-        self.sites = list(sites)
-        self.tables = [site.table for site in self.sites]
-        self.place = {site: place for place, site in enumerate(self.sites)}
-        self.numbers = np.array([site.number for site in self.sites], np.int64)
+    def __init__(self, clusters: Iterable[ClusterInfo]) -> None:
+        self.clusters = list(clusters)
+        self.tables = [cluster.table for cluster in self.clusters]
+        self.place = {cluster: place for place, cluster in enumerate(self.clusters)}
+        self.numbers = np.array([cluster.number for cluster in self.clusters], np.int64)
         self.resources = sorted({name for table in self.tables for name in table.resources})
         self.edges = np.cumsum([0, *map(len, self.tables)])  # each cluster's first node, and the end
         self.spans = list(map(slice, self.edges[:-1].tolist(), self.edges[1:].tolist()))
@@ -32,15 +33,15 @@ class Grid:
         self._inhabited = np.flatnonzero(np.diff(self.edges))
         self._masks = lru_cache(_MOST_CACHED)(self._joined_masks)
 
-    def lists(self, sites: Iterable[Site]) -> bool:
-        return [site.table for site in sites] == self.tables
+    def lists(self, clusters: Iterable[ClusterInfo]) -> bool:
+        return [cluster.table for cluster in clusters] == self.tables
 
-    def chosen(self, mask: Mask) -> list[Site]:
-        return list(compress(self.sites, mask.tolist()))
+    def chosen(self, mask: Mask) -> list[ClusterInfo]:
+        return list(compress(self.clusters, mask.tolist()))
 
-    def mask(self, sites: Iterable[Site]) -> Mask:
-        mask = np.zeros(len(self.sites), np.bool_)
-        mask[[self.place[site] for site in sites]] = True
+    def mask(self, clusters: Iterable[ClusterInfo]) -> Mask:
+        mask = np.zeros(len(self.clusters), np.bool_)
+        mask[[self.place[cluster] for cluster in clusters]] = True
         return mask
 
     def widened(self, place: int, matrix: Ints) -> Ints:
@@ -55,9 +56,9 @@ class Grid:
         parts = [self.widened(place, matrix) for place, matrix in enumerate(matrices)]
         return np.concatenate([np.zeros((len(self.resources), 0), np.int64), *parts], axis=1)
 
-    def by_site(self, values: Ints) -> Ints:
+    def by_cluster(self, values: Ints) -> Ints:
         """Adds up each cluster's nodes."""
-        totals = np.zeros(len(self.sites), np.int64)
+        totals = np.zeros(len(self.clusters), np.int64)
         if len(self._inhabited):
             totals[self._inhabited] = np.add.reduceat(values, self.edges[self._inhabited])
         return totals
@@ -66,12 +67,12 @@ class Grid:
         return view_of(shape, self.resources, *self._masks(shape.filter))
 
     @cached_property
-    def packer(self) -> Packer:
+    def scorer(self) -> NodeScorer:
         """It tells waste as each cluster's own does, but knows of no pools."""
-        return Packer(self.resources, self.joined(table.allocatable for table in self.tables))
+        return NodeScorer(self.resources, self.joined(table.allocatable for table in self.tables))
 
-    def _joined_masks(self, wish: NodeFilter) -> tuple[Mask, Mask | None]:
-        masks = [table.masks(wish) for table in self.tables]
+    def _joined_masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
+        masks = [table.masks(node_filter) for table in self.tables]
         allowed = np.concatenate([np.zeros(0, np.bool_), *(allowed for allowed, _ in masks)])
         if all(discouraged is None for _, discouraged in masks):
             return allowed, None

@@ -25,10 +25,10 @@ def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanatio
         job.state,
         situation.reason,
         situation.message,
-        candidates=tuple(ClusterVerdict(f.site.name, f.verdict, f.message) for f in situation.footings),
+        candidates=tuple(ClusterVerdict(f.cluster.name, f.verdict, f.message) for f in situation.fits),
         ahead=ahead.jobs,
         first_ahead=naming.others(ahead.first),
-        reserved_for=naming.others([keeper.job for keeper in situation.keepers]),
+        reserved_for=naming.others([reserver.job for reserver in situation.reservers]),
         remedies=tuple(remedies(situation, ahead, obstacles)),
         estimate=none_to_be_had(situation, obstacles),
     )

@@ -12,51 +12,53 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import counted
-from dispatcher.scheduling.cache.cluster_info import Run
+from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.engine import Engine
-from dispatcher.scheduling.explain.forward_simulation import Pause, Work
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
 _MOST_IN_DETAIL = 10  # groups of like jobs; the others get the engine's shorter message
 
 
 def submitted(
-    engine: Engine, jobs: Sequence[Job], now: float, naming: Naming, pause: Pause
+    engine: Engine, jobs: Sequence[Job], now: float, naming: Naming, should_yield: ShouldYield
 ) -> Work[list[JobPreview]]:
     """Really submits the jobs, so give it an engine that is to be thrown away."""
     engine.submit([job.snapshot() for job in jobs], now)
-    while not engine.schedule(now, pause):
+    while not engine.schedule(now, should_yield):
         yield
     admissions = {d.attempt: d for d in engine.take_changes().decisions if d.kind is DecisionKind.ADMIT}
     in_detail: dict[object, str] = {}
     previews = []
     for job, (reason, summary) in zip(jobs, engine.why_each(job.id for job in jobs), strict=True):
-        if run := engine.state.run_of.get(job.id):
-            previews.append(_placed(run, admissions[run.attempt.id]))
+        if allocation := engine.state.allocation_of.get(job.id):
+            previews.append(_placed(allocation, admissions[allocation.attempt.id]))
             continue
-        likeness = job.queue, job.priority, id(job.terms)
-        if likeness not in in_detail and len(in_detail) < _MOST_IN_DETAIL:
-            in_detail[likeness] = Situation(engine, engine.state.jobs[job.id], now, naming).message
-        previews.append(JobPreview(job.name, job.queue, reason, in_detail.get(likeness, summary)))
+        group_key = job.queue, job.priority, id(job.terms)
+        if group_key not in in_detail and len(in_detail) < _MOST_IN_DETAIL:
+            in_detail[group_key] = Situation(engine, engine.state.jobs[job.id], now, naming).message
+        previews.append(JobPreview(job.name, job.queue, reason, in_detail.get(group_key, summary)))
     return previews
 
 
-def _placed(run: Run, admission: Decision) -> JobPreview:
-    job, nodes = run.job, Counter(pod.node for pod in run.attempt.pods)
+def _placed(allocation: Allocation, admission: Decision) -> JobPreview:
+    job, nodes = allocation.job, Counter(pod.node for pod in allocation.attempt.pods)
     whole = sum(job.terms.gang.whole)
     pods = counted(whole, "pod") if nodes.total() == whole else f"{nodes.total():,} of its {whole:,} pods"
-    message = f"it would start on {run.site.name}, with {pods} on {counted(len(nodes), 'node')}"
+    message = f"it would start on {allocation.cluster.name}, with {pods} on {counted(len(nodes), 'node')}"
     if admission.victims:
         message += f", after taking room from {counted(len(admission.victims), 'job')}"
     elif job.reason is Reason.WAITING_FOR_VICTIMS:
         message += ", once pods that are stopping there have gone"
-    return JobPreview(job.name, job.queue, job.reason, message, run.site.name, dict(nodes), admission.victims)
+    return JobPreview(
+        job.name, job.queue, job.reason, message, allocation.cluster.name, dict(nodes), admission.victims
+    )
 
 
-def applied(state: State, fleet: Fleet, pause: Pause) -> Work[list[ShareChange]]:
+def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work[list[ShareChange]]:
     """Works on a copy of the queues' accounts alone. The engine may go on between the steps."""
     state.tree.refresh_shares()
     before = {queue.name: Resources(queue.deserved) for queue in state.tree}
@@ -68,13 +70,15 @@ def applied(state: State, fleet: Fleet, pause: Pause) -> Work[list[ShareChange]]
         if (old := _ceiling(leaf)) != (new := _ceiling(tree[leaf.name]))
     }
     # Jobs that can never fit add nothing to demand, and a capability decides which those are.
-    groups = [(g, g.size, bool(g.prospects.ways)) for g in state.waiting if g.queue in limits]
+    groups = [(g, g.size, bool(g.feasibility.options)) for g in state.pending if g.queue in limits]
     for group, size, counted_before in groups:
         if any(group.whole[name] > most for limit in limits[group.queue] for name, most in limit.items()):
             leaf = tree[group.queue.name]
-            ways = state.judge.prospects(group.terms.gang, leaf, group.avoid, state.sites.values()).ways
-            tree.ask(leaf, group.whole, size * (bool(ways) - counted_before))
-        if pause():
+            options = state.checker.feasibility(
+                group.terms.gang, leaf, group.avoid, state.clusters.values()
+            ).options
+            tree.ask(leaf, group.whole, size * (bool(options) - counted_before))
+        if should_yield():
             yield
     tree.refresh_shares()
     return [ShareChange(queue.name, before.get(queue.name), Resources(queue.deserved)) for queue in tree]

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling.explain.snapshot import Snapshot
-
-Pause = Callable[[], bool]  # true when the present step has been long enough
-Steps = Iterator[None]
-
-_Result = TypeVar("_Result")
-Work = Generator[None, None, _Result]  # steps with a result
+from dispatcher.scheduling.structures.stepping import ShouldYield, Steps
 
 
 class Start(NamedTuple):
@@ -25,21 +20,21 @@ class Start(NamedTuple):
     cluster: str
 
 
-class Sandbox:
+class ForwardSimulation:
     """Pods start at once, and take all of their grace to stop. A silent cluster stays silent."""
 
-    def __init__(self, snapshot: Snapshot, pause: Pause, *, audited: bool = False) -> None:
+    def __init__(self, snapshot: Snapshot, should_yield: ShouldYield, *, audited: bool = False) -> None:
         self.engine = snapshot.engine(audited=audited)
         self.now = snapshot.now
         self.starts: dict[str, Start] = {}  # each job's first since the snapshot
         self.admissions: list[Decision] = []  # if it is audited
-        self._pause = pause
+        self._should_yield = should_yield
         self._due: list[tuple[float, str]] = []  # a heap of when an attempt has something to report
 
     def play(self, until: float = math.inf) -> Steps:
         """Ends when nothing more can happen by then. A step ends with each moment, or sooner."""
         self.engine.take_changes()
-        self._heed(run.attempt for run in self.engine.state.runs.values())
+        self._heed(allocation.attempt for allocation in self.engine.state.allocations.values())
         while True:
             yield from self._live_through_moment()
             yield
@@ -54,7 +49,7 @@ class Sandbox:
     def _live_through_moment(self) -> Steps:
         self._report()
         while True:
-            while not self.engine.schedule(self.now, self._pause):
+            while not self.engine.schedule(self.now, self._should_yield):
                 yield
             changes = self.engine.take_changes()
             self.admissions += [
@@ -80,10 +75,10 @@ class Sandbox:
         """Returns whether any pod has gone."""
         freed = False
         while self._due and self._due[0][0] <= self.now:
-            run = self.engine.state.runs.get(heapq.heappop(self._due)[1])
-            if run is None or run.stuck or not run.site.connected:
+            allocation = self.engine.state.allocations.get(heapq.heappop(self._due)[1])
+            if allocation is None or allocation.stuck or not allocation.cluster.connected:
                 continue
-            attempt, stopping = run.attempt, _stopping(run.attempt)
+            attempt, stopping = allocation.attempt, _stopping(allocation.attempt)
             pods = tuple(PodReport(serial, gone=True) for serial, time in stopping if time <= self.now)
             gone = attempt.stop_at is not None and len(pods) == len(stopping)
             self.engine.report(attempt.cluster, AttemptReport(attempt.id, True, gone, pods=pods), self.now)

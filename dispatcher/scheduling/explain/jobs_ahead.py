@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.quota.queue_tree import Queue
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
 
 MOST_LISTED = 5
 
@@ -20,12 +20,12 @@ class Ahead(NamedTuple):
     top_priority: int | None  # of those in its own queue
 
 
-def ahead_of(state: State, job: Job, now: float) -> Ahead:
+def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
     """Jobs that are held, backing off or unable to start anywhere take no turn."""
     own = state.tree[job.queue]
     state.tree.refresh_shares()
-    leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _standing(state, leaf, now))
-    groups = defaultdict(list, {leaf: line.groups for leaf, line in state.waiting.lines.items()})
+    leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _rank(state, leaf, now))
+    groups = defaultdict(list, {leaf: line.groups for leaf, line in state.pending.lines.items()})
     count, first = 0, list[Job]()
     for leaf in leaves[: leaves.index(own)]:
         count += sum(len(group.ready) for group in groups[leaf])
@@ -42,13 +42,13 @@ def ahead_of(state: State, job: Job, now: float) -> Ahead:
     return Ahead(count + len(in_own), first, max((other.priority for other in in_own), default=None))
 
 
-def goes_before(state: State, job: Job, other: Job, now: float) -> bool:
+def goes_before(state: EngineState, job: Job, other: Job, now: float) -> bool:
     state.tree.refresh_shares()
-    ours, theirs = ((_standing(state, state.tree[j.queue], now), _place(j)) for j in (job, other))
+    ours, theirs = ((_rank(state, state.tree[j.queue], now), _place(j)) for j in (job, other))
     return ours < theirs
 
 
-def _standing(state: State, leaf: Queue, now: float) -> list[tuple[float, float, str]]:
+def _rank(state: EngineState, leaf: Queue, now: float) -> list[tuple[float, float, str]]:
     return [(queue.share, state.tree.usage(queue, now), queue.name) for queue in reversed(leaf.lineage)]
 
 

@@ -13,11 +13,11 @@ from dispatcher.model.resources import Resources, format_amounts
 from dispatcher.model.specs import GangSet
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text
-from dispatcher.scheduling.cache.cluster_info import Run
+from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import job_deadline
 from dispatcher.scheduling.explain.jobs_ahead import Ahead
 from dispatcher.scheduling.explain.shortfalls import pods_held
-from dispatcher.scheduling.explain.situation import Footing, Situation
+from dispatcher.scheduling.explain.situation import ClusterFit, Situation
 from dispatcher.scheduling.placement.gang_placer import Placement
 
 MOST_JOBS_LISTED = 1_000
@@ -26,7 +26,7 @@ _HOPELESS = (Verdict.NEVER_FITS, Verdict.NOT_ALLOWED, Verdict.UNSUITABLE)
 _TIME_TO_ACT = 0.1  # the part of a gap that is left for submitting the job again
 
 
-def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Run]) -> list[Remedy]:
+def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) -> list[Remedy]:
     """Those that answer its reason come before the ways around it."""
     job = situation.job
     if situation.reason is Reason.HELD:
@@ -49,14 +49,15 @@ def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Run]) -> list[
 def _wait(situation: Situation) -> Iterator[Remedy]:
     job, claim = situation.job, situation.claim
     if claim:
-        runs = {*claim.site.runs.values(), *situation.victims}
+        allocations = {*claim.cluster.allocations.values(), *situation.victims}
         planned = {pod.node for pod in claim.attempt.pods}
         ends = [
-            pod.stop_at + run.attempt.terms.grace
-            for run in runs
-            if run.booking and not run.booking.staying.all()
-            for pod in run.booking.pods
-            if pod.stop_at is not None and (pod.node in planned or run.attempt.id in claim.attempt.awaits)
+            pod.stop_at + allocation.attempt.terms.grace
+            for allocation in allocations
+            if allocation.booking and not allocation.booking.staying.all()
+            for pod in allocation.booking.pods
+            if pod.stop_at is not None
+            and (pod.node in planned or allocation.attempt.id in claim.attempt.awaits)
         ]
         until, what = max(ends, default=situation.now), "for the grace of those pods to end"
     elif (deadline := job_deadline(job)) is not None:
@@ -78,23 +79,23 @@ def _raise_capability(situation: Situation) -> Iterator[Remedy]:
         return
     gang = situation.gang
     requests = nearest.minimum.requests if nearest and nearest.minimum else gang.requests(gang.minimum)
-    for queue, lacks in leaf.lacks(requests).items():
+    for queue, gaps in leaf.capability_gaps(requests).items():
         if situation.reason is Reason.NEVER_FITS and all(
-            requests[n] <= queue.spec.capability[n] for n in lacks
+            requests[n] <= queue.spec.capability[n] for n in gaps
         ):
             continue
-        raised = {name: queue.booked[name] + requests[name] for name in lacks}
+        raised = {name: queue.booked[name] + requests[name] for name in gaps}
         message = f"have an admin raise the capability of queue {queue.name} to {format_amounts(raised)}"
         yield Remedy(Action.RAISE_CAPABILITY, message, queue=queue.name, resources=raised)
 
 
-def _end_jobs(situation: Situation, in_the_way: list[Run]) -> Iterator[Remedy]:
+def _end_jobs(situation: Situation, in_the_way: list[Allocation]) -> Iterator[Remedy]:
     naming = situation.naming
     if situation.reason is Reason.ROOM_RESERVED:
-        jobs = [keeper.job for keeper in situation.keepers]
+        jobs = [reserver.job for reserver in situation.reservers]
         message = f"have {naming.text(jobs)} cancelled, so that the room is no longer kept"
     else:
-        jobs = [run.job for run in in_the_way]
+        jobs = [allocation.job for allocation in in_the_way]
         message = f"wait for {naming.text(jobs)} to end"
     if 0 < len(jobs) <= MOST_JOBS_LISTED:
         yield Remedy(Action.END_JOBS, message, jobs=naming.others(jobs))
@@ -103,10 +104,10 @@ def _end_jobs(situation: Situation, in_the_way: list[Run]) -> Iterator[Remedy]:
 def _open_clusters(situation: Situation) -> Iterator[Remedy]:
     if situation.reason is Reason.QUEUE_AT_CAPABILITY:
         return
-    closed = [f for f in situation.footings if f.verdict in (Verdict.CORDONED, Verdict.DISCONNECTED)]
-    for footing in closed[:_MOST_CLUSTERS]:
-        name = footing.site.name
-        if footing.verdict is Verdict.CORDONED:
+    closed = [f for f in situation.fits if f.verdict in (Verdict.CORDONED, Verdict.DISCONNECTED)]
+    for fit in closed[:_MOST_CLUSTERS]:
+        name = fit.cluster.name
+        if fit.verdict is Verdict.CORDONED:
             yield Remedy(Action.UNCORDON, f"have an admin run `dispatcher uncordon {name}`", cluster=name)
         else:
             yield Remedy(Action.CONNECT, f"have the agent of cluster {name} connect", cluster=name)
@@ -114,22 +115,22 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
 
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
-    could_hold_it = any(f.verdict not in _HOPELESS and len(f.site.table) for f in situation.footings)
-    if situation.ways or situation.job.avoid or could_hold_it:
+    could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.fits)
+    if situation.options or situation.job.avoid or could_hold_it:
         return
-    small = [f for f in situation.footings if f.verdict is Verdict.NEVER_FITS and f.site.usable]
-    footing = max(small, key=lambda footing: footing.part_held, default=None)
+    small = [f for f in situation.fits if f.verdict is Verdict.NEVER_FITS and f.cluster.usable]
+    fit = max(small, key=lambda fit: fit.part_held, default=None)
     sets = [(pods, count) for pods, count in zip(gang.sets, gang.minimum, strict=True) if count]
     nodes = gang.min_pods
-    if footing and len(sets) == 1 and not gang.same_domain:
-        nodes -= pods_held(gang, sets[0][0], footing.site.table, footing.site.table.capacity)
+    if fit and len(sets) == 1 and not gang.same_domain:
+        nodes -= pods_held(gang, sets[0][0], fit.cluster.table, fit.cluster.table.capacity)
     names = {name for pods, _ in sets for name in pods.shape.requests}
     each = Resources({name: max(pods.shape.requests[name] for pods, _ in sets) for name in names})
-    what = counted(nodes, "more node" if footing else "node")
+    what = counted(nodes, "more node" if fit else "node")
     what += f" that it may use, of at least {amounts_text(each)}"
     what += f", in one {gang.same_domain}" if gang.same_domain else ""
-    if footing:
-        name = footing.site.name
+    if fit:
+        name = fit.cluster.name
         message = f"have an admin give cluster {name} {what}"
         yield Remedy(Action.ADD_NODES, message, value=nodes, cluster=name, resources=each)
     else:
@@ -142,7 +143,7 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
 
 
 def _shorten(situation: Situation) -> Iterator[Remedy]:
-    starts = [keeper.start for keeper in situation.keepers if keeper.start is not None]
+    starts = [reserver.start for reserver in situation.reservers if reserver.start is not None]
     if situation.reason is Reason.ROOM_RESERVED and starts:
         gap = (min(starts) - situation.now) * (1 - _TIME_TO_ACT)
         unit = next((unit for unit in (3600, 60) if gap >= 10 * unit), 1)  # so that the text is exact
@@ -169,12 +170,12 @@ def _raise_priority(situation: Situation, ahead: Ahead) -> Iterator[Remedy]:
 
 def _allow_cluster(situation: Situation) -> Iterator[Remedy]:
     anywhere = replace(situation.gang, clusters=())
-    left_out = [footing.site for footing in situation.footings if footing.verdict is Verdict.NOT_ALLOWED]
-    for way in situation.state.judge.prospects(anywhere, situation.leaf, (), left_out).ways:
-        for site in way.sites:
-            if isinstance(way.minimum.place_now(site), Placement):
-                message = f"submit it again with {site.name} among its clusters"
-                yield Remedy(Action.ALLOW_CLUSTER, message, cluster=site.name)
+    left_out = [fit.cluster for fit in situation.fits if fit.verdict is Verdict.NOT_ALLOWED]
+    for option in situation.state.checker.feasibility(anywhere, situation.leaf, (), left_out).options:
+        for cluster in option.clusters:
+            if isinstance(option.minimum.place_now(cluster), Placement):
+                message = f"submit it again with {cluster.name} among its clusters"
+                yield Remedy(Action.ALLOW_CLUSTER, message, cluster=cluster.name)
                 return
 
 
@@ -183,15 +184,15 @@ def _fewer_pods(situation: Situation) -> Iterator[Remedy]:
     if len(gang.sets) > 1 or gang.min_pods == 1:
         return
     [pods] = gang.sets
-    most = max((_pods_now(situation, pods, footing) for footing in situation.footings), default=0)
+    most = max((_pods_now(situation, pods, fit) for fit in situation.fits), default=0)
     for name, left in situation.leaf.capability_left().items():
         most = min(most, left // pods.shape.requests[name]) if name in pods.shape.requests else most
     if 0 < most < gang.min_pods:
         yield Remedy(Action.FEWER_PODS, f"submit it again with {counted(most, 'pod')}", value=most)
 
 
-def _pods_now(situation: Situation, pods: GangSet, footing: Footing) -> int:
-    site = footing.site
-    if not site.usable or site.objection(situation.gang) or not len(site.table):
+def _pods_now(situation: Situation, pods: GangSet, fit: ClusterFit) -> int:
+    cluster = fit.cluster
+    if not cluster.usable or cluster.objection(situation.gang) or not len(cluster.table):
         return 0
-    return pods_held(situation.gang, pods, site.table, situation.room_for_it(site))
+    return pods_held(situation.gang, pods, cluster.table, situation.room_for_it(cluster))

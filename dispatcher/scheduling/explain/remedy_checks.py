@@ -15,35 +15,38 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.engine import Engine
-from dispatcher.scheduling.explain.forward_simulation import Pause, Sandbox, Work
+from dispatcher.scheduling.explain.forward_simulation import ForwardSimulation
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.snapshot import Snapshot
+from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
 _MOST_NODES_ADDED = 1_000
 _AGAIN = "submitted-again"  # an id
-_WAYS_AROUND = (Action.SET_PRIORITY, Action.SET_TIME_LIMIT, Action.FEWER_PODS, Action.ALLOW_CLUSTER)
+_WORKAROUNDS = (Action.SET_PRIORITY, Action.SET_TIME_LIMIT, Action.FEWER_PODS, Action.ALLOW_CLUSTER)
 
 
-def tried(remedy: Remedy, job_id: str, snapshot: Snapshot, naming: Naming, pause: Pause) -> Work[Remedy]:
+def tried(
+    remedy: Remedy, job_id: str, snapshot: Snapshot, naming: Naming, should_yield: ShouldYield
+) -> Work[Remedy]:
     """The remedy with `enough` filled in, where a copy can tell."""
-    sandbox = Sandbox(snapshot, pause, audited=True)
-    engine, now = sandbox.engine, sandbox.now
-    job, had_claim = engine.state.jobs[job_id], job_id in engine.state.run_of
+    simulation = ForwardSimulation(snapshot, should_yield, audited=True)
+    engine, now = simulation.engine, simulation.now
+    job, had_claim = engine.state.jobs[job_id], job_id in engine.state.allocation_of
     if terms := _other_terms(remedy, job.terms):
         job = _submit_again(engine, job, terms, now)
     elif not _carry_out(remedy, engine, job, now):
         return remedy
-    yield from sandbox.play(now + remedy.value * (remedy.action == Action.WAIT))
+    yield from simulation.play(now + remedy.value * (remedy.action == Action.WAIT))
 
     def named(ids: Iterable[str | None]) -> str:
         return naming.text([engine.state.jobs[i] for i in dict.fromkeys(ids) if i in engine.state.jobs])
 
-    if job.id in sandbox.starts or (job.id in engine.state.run_of and not had_claim):
-        victims = named(victim.job for d in sandbox.admissions if d.job == job.id for victim in d.victims)
+    if job.id in simulation.starts or (job.id in engine.state.allocation_of and not had_claim):
+        victims = named(victim.job for d in simulation.admissions if d.job == job.id for victim in d.victims)
         cost = f", but takes room from {victims}" if victims else ""
         return replace(remedy, enough=True, message=f"{remedy.message} (that starts it{cost})")
     reason, then = engine.why(job.id)
-    if reason is not Reason.NEVER_FITS and (others := named(d.job for d in sandbox.admissions)):
+    if reason is not Reason.NEVER_FITS and (others := named(d.job for d in simulation.admissions)):
         then = f"{others} would start first"
     return replace(remedy, enough=False, message=f"{remedy.message} (not enough by itself: {then})")
 
@@ -55,7 +58,7 @@ def worth_saying(remedies: list[Remedy]) -> tuple[Remedy, ...]:
     return tuple(
         _unsure(remedy) if remedy.enough is None else remedy
         for remedy in remedies
-        if remedy.enough is None or remedy.action not in _WAYS_AROUND
+        if remedy.enough is None or remedy.action not in _WORKAROUNDS
     )
 
 
@@ -98,17 +101,19 @@ def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
         case Action.UNCORDON:
             engine.uncordon(remedy.cluster, SYSTEM, now)
         case Action.CONNECT:
-            site = engine.state.sites[remedy.cluster]
-            if not len(site.table):
+            cluster = engine.state.clusters[remedy.cluster]
+            if not len(cluster.table):
                 return False
-            engine.connect(site.name, site.table.nodes, now, site.record.backend, site.record.offers)
+            engine.connect(
+                cluster.name, cluster.table.nodes, now, cluster.record.backend, cluster.record.offers
+            )
     return True
 
 
 def _end(engine: Engine, job_id: str, now: float) -> None:
     engine.cancel(job_id, SYSTEM, now)
-    if run := engine.state.run_of.get(job_id):
-        engine.report(run.site.name, AttemptReport(run.attempt.id, gone=True), now)
+    if allocation := engine.state.allocation_of.get(job_id):
+        engine.report(allocation.cluster.name, AttemptReport(allocation.attempt.id, gone=True), now)
 
 
 def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:

@@ -11,7 +11,8 @@ from dispatcher.model.specs import Gang, GangSet
 from dispatcher.model.wording import amounts_text, counted
 from dispatcher.scheduling.explain.job_names import listed
 from dispatcher.scheduling.placement.backtracking import Counts
-from dispatcher.scheduling.placement.node_table import Ints, NodeTable
+from dispatcher.scheduling.placement.node_table import NodeTable
+from dispatcher.scheduling.structures.arrays import Ints
 
 
 class Shortfall(NamedTuple):
@@ -39,10 +40,10 @@ def shortfall(gang: Gang, counts: Counts, table: NodeTable, room: Ints) -> Short
 
 def pods_held(gang: Gang, pods: GangSet, table: NodeTable, room: Ints) -> int:
     """How many pods of the set the room would hold by themselves."""
-    copies = table.view(pods.shape).copies(room)
+    fit_count = table.view(pods.shape).fit_count(room)
     if gang.same_domain:
-        return int(np.bincount(table.domains(gang.same_domain), copies)[1:].max(initial=0))
-    return int(copies.sum())
+        return int(np.bincount(table.domains(gang.same_domain), fit_count)[1:].max(initial=0))
+    return int(fit_count.sum())
 
 
 def _pods_text(gang: Gang, pods: GangSet, count: int) -> str:

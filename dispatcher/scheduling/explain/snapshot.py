@@ -10,43 +10,45 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling.engine import Engine
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.state.engine_state import EngineState
 
 MOST_JOBS = 250_000  # a copy takes as much memory as the engine
-MOST_RUNS = 25_000  # these are copied while the engine waits
+MOST_ALLOCATIONS = 25_000  # these are copied while the engine waits
 _LARGE = 20_000  # jobs
 _SMALL = 5_000  # jobs and nodes
 
 
-def is_small(state: State) -> bool:
+def is_small(state: EngineState) -> bool:
     """Whether several copies can be made and run while a caller waits."""
-    return len(state.jobs) + sum(len(site.table) for site in state.sites.values()) <= _SMALL
+    return len(state.jobs) + sum(len(cluster.table) for cluster in state.clusters.values()) <= _SMALL
 
 
-def is_large(state: State) -> bool:
+def is_large(state: EngineState) -> bool:
     """Whether even one copy takes longer to make than a caller should wait."""
     return len(state.jobs) > _LARGE
 
 
-def can_be_copied(state: State) -> bool:
-    return len(state.jobs) <= MOST_JOBS and len(state.runs) <= MOST_RUNS
+def can_be_copied(state: EngineState) -> bool:
+    return len(state.jobs) <= MOST_JOBS and len(state.allocations) <= MOST_ALLOCATIONS
 
 
 class Snapshot:
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, state: EngineState, now: float) -> None:
         """Quick, since the waiting jobs are only listed here."""
         self.now = now
         self._jobs = list(state.jobs.values())
-        self._placed = {job_id: run.job.snapshot() for job_id, run in state.run_of.items()}
-        self._attempts = [run.attempt.snapshot() for run in state.runs.values()]
-        self._stuck = [attempt for attempt, run in state.runs.items() if run.stuck]
-        self._connections = {name: (s.connected, s.awaited, s.since) for name, s in state.sites.items()}
+        self._placed = {
+            job_id: allocation.job.snapshot() for job_id, allocation in state.allocation_of.items()
+        }
+        self._attempts = [allocation.attempt.snapshot() for allocation in state.allocations.values()]
+        self._stuck = [attempt for attempt, allocation in state.allocations.items() if allocation.stuck]
+        self._connections = {name: (s.connected, s.awaited, s.since) for name, s in state.clusters.items()}
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
             queues=[queue.spec for queue in state.tree],
             usage={queue.name: queue.usage for queue in state.tree},
-            clusters=[site.record for site in state.sites.values()],
-            nodes={name: site.table.nodes.copy() for name, site in state.sites.items()},
+            clusters=[cluster.record for cluster in state.clusters.values()],
+            nodes={name: cluster.table.nodes.copy() for name, cluster in state.clusters.items()},
             settings=state.settings,
         )
 
@@ -62,12 +64,12 @@ class Snapshot:
         state = engine.state
         state.awaited_until = self._awaited_until
         for attempt in self._stuck:
-            run = state.runs[attempt]
-            run.stuck = True
-            run.site.rebook(run)
-        for name, site in state.sites.items():
-            site.connected, site.awaited, site.since = self._connections[name]
-            state.site_changed(site)
+            allocation = state.allocations[attempt]
+            allocation.stuck = True
+            allocation.cluster.rebook(allocation)
+        for name, cluster in state.clusters.items():
+            cluster.connected, cluster.awaited, cluster.since = self._connections[name]
+            state.cluster_changed(cluster)
         return engine
 
     @cached_property

@@ -5,28 +5,29 @@ from __future__ import annotations
 from dispatcher.model.explanations import Estimate
 from dispatcher.model.states import JobState, Reason
 from dispatcher.model.wording import duration_text
-from dispatcher.scheduling.cache.cluster_info import Run
+from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.explain import snapshot
 from dispatcher.scheduling.explain.blocking_jobs import has_no_end, in_the_way, time_limits_free_no_room
-from dispatcher.scheduling.explain.forward_simulation import Pause, Sandbox, Steps, Work
+from dispatcher.scheduling.explain.forward_simulation import ForwardSimulation
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.situation import Situation
+from dispatcher.scheduling.structures.stepping import ShouldYield, Steps, Work
 
 
-def none_to_be_had(situation: Situation, runs_in_the_way: list[Run]) -> Estimate | None:
+def none_to_be_had(situation: Situation, blockers: list[Allocation]) -> Estimate | None:
     """Why there is no estimate, where that is plain without looking ahead."""
     state = situation.state
     if situation.reason is Reason.HELD:
         return no_estimate("it is held")
-    if not (situation.ways or situation.claim or situation.job.avoid):
+    if not (situation.options or situation.claim or situation.job.avoid):
         return no_estimate("no cluster can take it until the job, its queue or the fleet changes")
     # It might yet reclaim its room, but in a large fleet that is too dear to find out for every job.
     if not snapshot.is_small(state) and time_limits_free_no_room(situation):
-        return no_estimate(_endless(situation, runs_in_the_way) or "time limits free no room for it")
+        return no_estimate(_endless(situation, blockers) or "time limits free no room for it")
     if not snapshot.can_be_copied(state):
         return no_estimate(
             f"none is worked out while more than {snapshot.MOST_JOBS:,} jobs are live "
-            f"or more than {snapshot.MOST_RUNS:,} run"
+            f"or more than {snapshot.MOST_ALLOCATIONS:,} run"
         )
     return None
 
@@ -35,56 +36,56 @@ def no_estimate(cause: str) -> Estimate:
     return Estimate(None, f"there is no estimate, since {cause}")
 
 
-class Outlook:
+class StartEstimator:
     """One run forward serves every job, and goes only as far as is asked for."""
 
-    def __init__(self, snapshot: snapshot.Snapshot, pause: Pause) -> None:
+    def __init__(self, snapshot: snapshot.Snapshot, should_yield: ShouldYield) -> None:
         self.taken_at = snapshot.now
-        self._sandbox: Sandbox | None = None
-        self._steps = self._play(snapshot, pause)
+        self._simulation: ForwardSimulation | None = None
+        self._steps = self._play(snapshot, should_yield)
         self._waited: set[str] = set()
 
     def has_reached(self, job_id: str) -> bool:
-        return bool(self._sandbox and (job_id not in self._waited or job_id in self._sandbox.starts))
+        return bool(self._simulation and (job_id not in self._waited or job_id in self._simulation.starts))
 
-    def estimate(self, job_id: str, naming: Naming, now: float, is_spent: Pause) -> Work[Estimate]:
-        while not (self._sandbox and self.has_reached(job_id)):
-            if self._sandbox and is_spent():
-                reach = duration_text(self._sandbox.now - now)
+    def estimate(self, job_id: str, naming: Naming, now: float, is_spent: ShouldYield) -> Work[Estimate]:
+        while not (self._simulation and self.has_reached(job_id)):
+            if self._simulation and is_spent():
+                reach = duration_text(self._simulation.now - now)
                 return no_estimate(
                     f"it does not start in the next {reach}, and looking further takes too long"
                 )
             if next(self._steps, _ENDED) is _ENDED:
                 return self._never(job_id, naming)
             yield
-        start = self._sandbox.starts.get(job_id)
+        start = self._simulation.starts.get(job_id)
         if start is None:
             return no_estimate("it was not waiting when the last one was worked out; ask again in a minute")
         when = f"in {duration_text(start.time - now)}" if start.time > now else "at any moment"
         message = f"it starts {when} on {start.cluster}, if jobs run to their time limits and no more arrive"
         return Estimate(max(start.time, now), message, start.cluster)
 
-    def onward(self, is_spent: Pause) -> Work[None]:
+    def onward(self, is_spent: ShouldYield) -> Work[None]:
         """Goes on for whoever asks next."""
         while not is_spent() and next(self._steps, _ENDED) is not _ENDED:
             yield
 
-    def _play(self, snapshot: snapshot.Snapshot, pause: Pause) -> Steps:
-        sandbox = Sandbox(snapshot, pause)
-        jobs = sandbox.engine.state.jobs.values()
+    def _play(self, snapshot: snapshot.Snapshot, should_yield: ShouldYield) -> Steps:
+        simulation = ForwardSimulation(snapshot, should_yield)
+        jobs = simulation.engine.state.jobs.values()
         self._waited = {j.id for j in jobs if j.state is JobState.PENDING and j.reason is not Reason.HELD}
-        self._sandbox = sandbox
-        yield from sandbox.play()
+        self._simulation = simulation
+        yield from simulation.play()
 
     def _never(self, job_id: str, naming: Naming) -> Estimate:
         """Nothing more can happen, so what is in its way by then has no end."""
-        assert self._sandbox
-        engine = self._sandbox.engine
-        situation = Situation(engine, engine.state.jobs[job_id], self._sandbox.now, naming)
-        if situation.reason is Reason.ROOM_RESERVED and situation.keepers:
-            keeper = Situation(engine, situation.keepers[0].job, situation.now, naming)
-            cause = _endless(keeper, in_the_way(keeper)) or "no time limit says when it can start"
-            return no_estimate(f"the room is kept for {naming.text([keeper.job])}, and {cause}")
+        assert self._simulation
+        engine = self._simulation.engine
+        situation = Situation(engine, engine.state.jobs[job_id], self._simulation.now, naming)
+        if situation.reason is Reason.ROOM_RESERVED and situation.reservers:
+            reserver = Situation(engine, situation.reservers[0].job, situation.now, naming)
+            cause = _endless(reserver, in_the_way(reserver)) or "no time limit says when it can start"
+            return no_estimate(f"the room is kept for {naming.text([reserver.job])}, and {cause}")
         cause = _endless(situation, in_the_way(situation))
         return no_estimate(cause or f"even when all time limits have passed, {situation.message}")
 
@@ -92,8 +93,8 @@ class Outlook:
 _ENDED = object()
 
 
-def _endless(situation: Situation, runs: list[Run]) -> str:
-    jobs = [run.job for run in runs if has_no_end(run)]
+def _endless(situation: Situation, allocations: list[Allocation]) -> str:
+    jobs = [allocation.job for allocation in allocations if has_no_end(allocation)]
     if not jobs:
         return ""
     return f"{situation.naming.text(jobs)}, in its way, {'has' if len(jobs) == 1 else 'have'} no timeLimit"

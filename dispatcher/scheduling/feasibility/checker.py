@@ -13,31 +13,31 @@ from dispatcher.model.decisions import Verdict
 from dispatcher.model.resources import NOTHING, format_amount, format_amounts
 from dispatcher.model.specs import Gang, Shape
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.feasibility.fit_counts import Census
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.minimums import Minimum, easiest_minimum, minimums
-from dispatcher.scheduling.placement.backtracking import Counts, Miss
-from dispatcher.scheduling.placement.node_table import Mask
+from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.structures.arrays import Mask
 
 _MOST_CLUSTERS_NAMED = 5
 _MOST_REMEMBERED = 2048
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Way:
+class StartOption:
     """A minimum that is within every capability, and the usable clusters that could hold it."""
 
     minimum: Minimum
-    sites: list[Site]  # where it fits once there is room
-    undecided: list[Site]  # where the search could not tell
-    where: Mask  # `sites`, on the grid
+    clusters: list[ClusterInfo]  # where it fits once there is room
+    undecided: list[ClusterInfo]  # where the search could not tell
+    where: Mask  # `clusters`, on the grid
     anywhere: Mask  # with `undecided`
 
 
 @dataclass(frozen=True, slots=True)
-class Prospects:
-    ways: list[Way]  # best first
+class Feasibility:
+    options: list[StartOption]  # best first
     obstacle: Reason | None = None  # NeverFits or NoUsableCluster
     explain: Callable[[], str] = str
     complete: bool = True  # false if there are more choices of minimum than were tried
@@ -48,7 +48,7 @@ class Prospects:
         return self.explain()
 
 
-class Case(NamedTuple):
+class FeasibilityKey(NamedTuple):
     """All that prospects depend on, besides the fleet."""
 
     gang: Gang
@@ -56,24 +56,28 @@ class Case(NamedTuple):
     queue: Queue | None  # if a capability is too low for the whole gang
 
     @staticmethod
-    def of(gang: Gang, queue: Queue, avoid: tuple[str, ...]) -> Case:
+    def of(gang: Gang, queue: Queue, avoid: tuple[str, ...]) -> FeasibilityKey:
         limits = queue.capability_left(when_empty=True)
         whole = gang.requests(gang.whole) if limits else NOTHING
-        return Case(gang, avoid, queue if any(whole[name] > most for name, most in limits.items()) else None)
+        return FeasibilityKey(
+            gang, avoid, queue if any(whole[name] > most for name, most in limits.items()) else None
+        )
 
 
 class _Eligible(NamedTuple):
-    known: list[Site]  # it is allowed there, and they have nodes
+    known: list[ClusterInfo]  # it is allowed there, and they have nodes
     suitable: Mask
     open: Mask  # usable, and not avoided
 
 
-class Judge:
+class FeasibilityChecker:
     """It takes the fleet as the census last surveyed it. Call `forget` when that has changed."""
 
-    def __init__(self, census: Census, root: Queue, fleet: Callable[[], Iterable[Site]]) -> None:
-        self._fleet = fleet
-        self._census = census
+    def __init__(
+        self, fit_counts: FitCounts, root: Queue, all_clusters: Callable[[], Iterable[ClusterInfo]]
+    ) -> None:
+        self._all_clusters = all_clusters
+        self._fit_counts = fit_counts
         self._root = root
         # A minimum is shared by all groups with the same gang, and with it what is known of each cluster.
         self._minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
@@ -84,82 +88,88 @@ class Judge:
         self.of.cache_clear()
         self._eligible.clear()
 
-    def prospects(
-        self, gang: Gang, queue: Queue, avoid: tuple[str, ...], among: Iterable[Site] | None = None
-    ) -> Prospects:
+    def feasibility(
+        self, gang: Gang, queue: Queue, avoid: tuple[str, ...], among: Iterable[ClusterInfo] | None = None
+    ) -> Feasibility:
         """Between cycles, name the clusters to judge it `among`."""
-        case = Case.of(gang, queue, avoid)
+        key = FeasibilityKey.of(gang, queue, avoid)
         if among is None:
-            return self.of(case)
-        self._census.survey(self._fleet())
-        return self._judge(case, self._eligible_among(case, among))
+            return self.of(key)
+        self._fit_counts.refresh(self._all_clusters())
+        return self._check(key, self._eligible_among(key, among))
 
-    def ways_for_now(self, gang: Gang, queue: Queue, prospects: Prospects) -> Iterator[Way]:
+    def options_for_now(self, gang: Gang, queue: Queue, feasibility: Feasibility) -> Iterator[StartOption]:
         """Its ways and, if those are not all, one made to suit each cluster's present room."""
-        yield from prospects.ways
-        if not prospects.complete:
-            for site in dict.fromkeys(site for way in prospects.ways for site in way.sites):
-                if counts := easiest_minimum(gang, site.table, site.table.room, queue.capability_left()):
-                    there = self._census.grid.mask([site])
-                    yield Way(self._minimum(gang, counts), [site], [], there, there)
+        yield from feasibility.options
+        if not feasibility.complete:
+            for cluster in dict.fromkeys(
+                cluster for option in feasibility.options for cluster in option.clusters
+            ):
+                if counts := easiest_minimum(
+                    gang, cluster.table, cluster.table.room, queue.capability_left()
+                ):
+                    there = self._fit_counts.fleet.mask([cluster])
+                    yield StartOption(self._minimum(gang, counts), [cluster], [], there, there)
 
-    def _of(self, case: Case) -> Prospects:
-        key = case.gang.clusters, case.gang.backend, case.gang.needs, case.avoid
-        if key not in self._eligible:
+    def _of(self, key: FeasibilityKey) -> Feasibility:
+        scope = key.gang.clusters, key.gang.backend, key.gang.needs, key.avoid
+        if scope not in self._eligible:
             if len(self._eligible) >= _MOST_REMEMBERED:
                 self._eligible.clear()
-            self._eligible[key] = self._eligible_among(case, self._census.grid.sites)
-        return self._judge(case, self._eligible[key])
+            self._eligible[scope] = self._eligible_among(key, self._fit_counts.fleet.clusters)
+        return self._check(key, self._eligible[scope])
 
-    def _eligible_among(self, case: Case, sites: Iterable[Site]) -> _Eligible:
-        gang, grid = case.gang, self._census.grid
-        known = [s for s in sites if s.objection(gang) is not Verdict.NOT_ALLOWED and len(s.table)]
-        suitable = grid.mask(site for site in known if not site.objection(gang))
+    def _eligible_among(self, key: FeasibilityKey, clusters: Iterable[ClusterInfo]) -> _Eligible:
+        gang, fleet = key.gang, self._fit_counts.fleet
+        known = [s for s in clusters if s.objection(gang) is not Verdict.NOT_ALLOWED and len(s.table)]
+        suitable = fleet.mask(cluster for cluster in known if not cluster.objection(gang))
         return _Eligible(
-            known, suitable, grid.mask(s for s in known if s.usable and s.name not in case.avoid)
+            known, suitable, fleet.mask(s for s in known if s.usable and s.name not in key.avoid)
         )
 
-    def _judge(self, case: Case, eligible: _Eligible) -> Prospects:
-        gang, queue, grid = case.gang, case.queue or self._root, self._census.grid
-        sites = grid.chosen(eligible.suitable)
-        choices, complete = minimums(gang, _most_of_each_set(gang, queue, sites))
+    def _check(self, key: FeasibilityKey, eligible: _Eligible) -> Feasibility:
+        gang, queue, fleet = key.gang, key.queue or self._root, self._fit_counts.fleet
+        clusters = fleet.chosen(eligible.suitable)
+        choices, complete = minimums(gang, _most_of_each_set(gang, queue, clusters))
         if not complete:
             limits = queue.capability_left(when_empty=True)
-            easiest = (easiest_minimum(gang, site.table, site.table.capacity, limits) for site in sites)
+            easiest = (
+                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits) for cluster in clusters
+            )
             choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
         shared = [self._minimum(gang, counts) for counts in choices]
         allowed = [minimum for minimum in shared if not _over_capability(minimum, queue)]
         has_one_choice = len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets)
         need = shared[0].needs[0] if has_one_choice and shared and shared[0].is_plain else None
-        ways, elsewhere = [], np.zeros_like(eligible.open)
+        options, elsewhere = [], np.zeros_like(eligible.open)
         for minimum in allowed:
             sure, possible = self._when_empty(minimum, eligible.suitable)
             elsewhere |= possible & ~eligible.open
             sure, possible = sure & eligible.open, possible & eligible.open
             if np.count_nonzero(possible):
-                undecided = [] if minimum.is_plain else grid.chosen(possible & ~sure)
-                ways.append(Way(minimum, grid.chosen(sure), undecided, sure, possible))
-        if ways or (sites and not complete and not elsewhere.any()):
-            return Prospects(ways, complete=complete, only_need=need)
+                undecided = [] if minimum.is_plain else fleet.chosen(possible & ~sure)
+                options.append(StartOption(minimum, fleet.chosen(sure), undecided, sure, possible))
+        if options or (clusters and not complete and not elsewhere.any()):
+            return Feasibility(options, complete=complete, only_need=need)
         if elsewhere.any():
-            return Prospects(
-                [], Reason.NO_USABLE_CLUSTER, partial(_only_on, grid.chosen(elsewhere)), True, need
+            return Feasibility(
+                [], Reason.NO_USABLE_CLUSTER, partial(_only_on, fleet.chosen(elsewhere)), True, need
             )
         if not allowed and _over_capability(least := self._minimum(gang, gang.minimum), queue):
-            return Prospects([], Reason.NEVER_FITS, partial(_over_capability, least, queue), True, need)
+            return Feasibility([], Reason.NEVER_FITS, partial(_over_capability, least, queue), True, need)
         if eligible.known:
             explain = partial(_why_it_fits_nowhere, gang, eligible.known)
-            return Prospects([], Reason.NEVER_FITS, explain, True, need)
+            return Feasibility([], Reason.NEVER_FITS, explain, True, need)
         nowhere = "no cluster that it may use has reported any nodes"
-        return Prospects([], Reason.NO_USABLE_CLUSTER, lambda: nowhere, True, need)
+        return Feasibility([], Reason.NO_USABLE_CLUSTER, lambda: nowhere, True, need)
 
     def _when_empty(self, minimum: Minimum, suitable: Mask) -> tuple[Mask, Mask]:
         """Where it would surely fit, and where it might."""
-        possible = minimum.might_fit(self._census, self._census.when_empty) & suitable
+        possible = minimum.might_fit(self._fit_counts, self._fit_counts.when_empty) & suitable
         sure = possible if minimum.is_plain else possible.copy()
         for place in () if minimum.is_plain else possible.nonzero()[0].tolist():
-            miss = minimum.miss_when_empty(self._census.grid.sites[place])
-            sure[place], possible[place] = miss is None, miss is not Miss.NO
+            miss = minimum.no_fit_when_empty(self._fit_counts.fleet.clusters[place])
+            sure[place], possible[place] = miss is None, miss is not NoFit.NO
         return sure, possible
 
 
@@ -167,14 +177,14 @@ def _new_minimum(gang: Gang, counts: Counts) -> Minimum:
     return Minimum(gang, counts, gang.requests(counts))
 
 
-def _most_of_each_set(gang: Gang, queue: Queue, sites: list[Site]) -> Counts:
+def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> Counts:
     """Bounds that rule out hopeless choices of minimum before they are counted."""
     if len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets):
         return gang.whole
     most, limits = [], queue.capability_left(when_empty=True)
     for pods in gang.sets:
-        views = [(site.table.view(pods.shape), site.table.capacity) for site in sites]
-        on_nodes = max((int(v.copies(room).sum()) for v, room in views), default=0)
+        views = [(cluster.table.view(pods.shape), cluster.table.capacity) for cluster in clusters]
+        on_nodes = max((int(v.fit_count(room).sum()) for v, room in views), default=0)
         in_queue = [
             left // pods.shape.requests[name] for name, left in limits.items() if name in pods.shape.requests
         ]
@@ -191,33 +201,41 @@ def _over_capability(minimum: Minimum, leaf: Queue) -> str:
     return ""
 
 
-def _only_on(sites: list[Site]) -> str:
-    return f"it fits only where it cannot go: {_few([f'{s.name} {_why_unusable(s)}' for s in sites])}"
+def _only_on(clusters: list[ClusterInfo]) -> str:
+    return f"it fits only where it cannot go: {_few([f'{s.name} {_why_unusable(s)}' for s in clusters])}"
 
 
-def _why_unusable(site: Site) -> str:
+def _why_unusable(cluster: ClusterInfo) -> str:
     return (
-        "has refused it for now" if site.usable else "is cordoned" if site.connected else "is not connected"
+        "has refused it for now"
+        if cluster.usable
+        else "is cordoned"
+        if cluster.connected
+        else "is not connected"
     )
 
 
-def _why_it_fits_nowhere(gang: Gang, sites: list[Site]) -> str:
-    causes = [f"{site.name} {_shortfall(gang, site)}" for site in sites[: _MOST_CLUSTERS_NAMED + 1]]
+def _why_it_fits_nowhere(gang: Gang, clusters: list[ClusterInfo]) -> str:
+    causes = [
+        f"{cluster.name} {_shortfall(gang, cluster)}" for cluster in clusters[: _MOST_CLUSTERS_NAMED + 1]
+    ]
     return f"it would fit on no cluster, even an idle one: {_few(causes)}"
 
 
-def _shortfall(gang: Gang, site: Site) -> str:
-    if gang.backend and site.record.backend not in (None, gang.backend):
-        return f"is a {site.record.backend} cluster, and the job can run only on a {gang.backend} one"
-    if site.objection(gang):
-        return f"lacks {', '.join(sorted(gang.needs - (site.record.offers or set())))}"
+def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
+    if gang.backend and cluster.record.backend not in (None, gang.backend):
+        return f"is a {cluster.record.backend} cluster, and the job can run only on a {gang.backend} one"
+    if cluster.objection(gang):
+        return f"lacks {', '.join(sorted(gang.needs - (cluster.record.offers or set())))}"
     for pods, count in zip(gang.sets, gang.minimum, strict=True):
-        view = site.table.view(pods.shape)
-        copies = int(view.copies(site.table.capacity).sum())
-        if copies < count:
-            if not any(map(pods.shape.filter.admits, site.table.nodes)):
+        view = cluster.table.view(pods.shape)
+        fit_count = int(view.fit_count(cluster.table.capacity).sum())
+        if fit_count < count:
+            if not any(map(pods.shape.filter.admits, cluster.table.nodes)):
                 return f"has no node that the selectors and tolerations of set {pods.name} allow"
-            return f"could hold {copies} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
+            return (
+                f"could hold {fit_count} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
+            )
     return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
 
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Gang, Shape
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.feasibility.fit_counts import Census
-from dispatcher.scheduling.placement.backtracking import Counts, Miss
-from dispatcher.scheduling.placement.gang_placer import Layout, Placement
-from dispatcher.scheduling.placement.node_table import Ints, Mask, NodeTable
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.placement.backtracking import Counts, NoFit
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
+from dispatcher.scheduling.placement.node_table import NodeTable
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 MOST_MINIMUMS = 64
 
@@ -26,11 +27,11 @@ MOST_MINIMUMS = 64
 class _Known:
     """Each answer has the table's stamp from when it was found."""
 
-    layout_stamp: int
-    layout: Layout
-    when_empty: tuple[int, Miss | None] = -1, None
-    placement: tuple[int, Placement | Miss] = -1, Miss.NO
-    around: tuple[int, weakref.ref[Ints], Placement | Miss] | None = None
+    table_version: int
+    placer: GangPlacer
+    when_empty: tuple[int, NoFit | None] = -1, None
+    placement: tuple[int, Placement | NoFit] = -1, NoFit.NO
+    around: tuple[int, weakref.ref[Ints], Placement | NoFit] | None = None
     shortage: tuple[int, dict[str, int]] = -1, {}
     usable_nodes: tuple[int, int] = -1, 0
 
@@ -53,64 +54,66 @@ class Minimum:
         self.needs = [(shape, count) for shape, count in needs.items() if count]
         self.is_plain = len(self.needs) == 1 and not self.gang.same_domain
 
-    def might_fit(self, census: Census, copies: Callable[[], Ints]) -> Mask:
+    def might_fit(self, fit_counts: FitCounts, fit_count: Callable[[], Ints]) -> Mask:
         """The clusters where each of its shapes fits by itself."""
-        rows = [(census.row(shape), count) for shape, count in self.needs]  # first, since this may add some
-        counted = copies()
+        rows = [
+            (fit_counts.row(shape), count) for shape, count in self.needs
+        ]  # first, since this may add some
+        counted = fit_count()
         fits: Mask = reduce(np.logical_and, [counted[row] >= count for row, count in rows])
         return fits
 
-    def layout(self, site: Site) -> Layout:
-        return self._on(site).layout
+    def placer(self, cluster: ClusterInfo) -> GangPlacer:
+        return self._on(cluster).placer
 
-    def miss_when_empty(self, site: Site) -> Miss | None:
+    def no_fit_when_empty(self, cluster: ClusterInfo) -> NoFit | None:
         """None if it would fit with no job of the dispatcher's there."""
-        known, table = self._on(site), site.table
-        if known.when_empty[0] != table.capacity_stamp:
-            found = None if known.layout.fits(table.capacity) else known.layout.place(table.capacity)
-            known.when_empty = table.capacity_stamp, found if isinstance(found, Miss) else None
+        known, table = self._on(cluster), cluster.table
+        if known.when_empty[0] != table.capacity_version:
+            found = None if known.placer.fits(table.capacity) else known.placer.place(table.capacity)
+            known.when_empty = table.capacity_version, found if isinstance(found, NoFit) else None
         return known.when_empty[1]
 
-    def place_now(self, site: Site) -> Placement | Miss:
-        known, table = self._on(site), site.table
-        stamp, found = known.placement
+    def place_now(self, cluster: ClusterInfo) -> Placement | NoFit:
+        known, table = self._on(cluster), cluster.table
+        version, found = known.placement
         # A gang that did not fit is not tried again until room appears.
-        if stamp < (table.gain_stamp if found is Miss.NO else table.stamp):
-            known.placement = table.stamp, known.layout.place(table.room)
+        if version < (table.gain_version if found is NoFit.NO else table.version):
+            known.placement = table.version, known.placer.place(table.room)
         return known.placement[1]
 
-    def place_around(self, site: Site, kept: Ints) -> Placement | Miss:
+    def place_around(self, cluster: ClusterInfo, kept: Ints) -> Placement | NoFit:
         """Like `place_now`, with some of each node's room kept for others."""
-        known, table = self._on(site), site.table
-        if not known.around or known.around[0] != table.stamp or known.around[1]() is not kept:
-            found = self.place_now(site)
+        known, table = self._on(cluster), cluster.table
+        if not known.around or known.around[0] != table.version or known.around[1]() is not kept:
+            found = self.place_now(cluster)
             if isinstance(found, Placement) and kept.take(found.nodes, axis=1).any():
-                found = known.layout.place(np.maximum(table.room - kept, 0))
-            known.around = table.stamp, weakref.ref(kept), found
+                found = known.placer.place(np.maximum(table.room - kept, 0))
+            known.around = table.version, weakref.ref(kept), found
         return known.around[2]
 
-    def shortage(self, site: Site) -> dict[str, int]:
+    def shortage(self, cluster: ClusterInfo) -> dict[str, int]:
         """Once what is releasing has gone."""
-        known, table = self._on(site), site.table
-        if known.shortage[0] != table.stamp:
-            known.shortage = table.stamp, known.layout.shortage(np.maximum(table.later, 0))
+        known, table = self._on(cluster), cluster.table
+        if known.shortage[0] != table.version:
+            known.shortage = table.version, known.placer.shortage(np.maximum(table.later, 0))
         return known.shortage[1]
 
-    def usable_nodes(self, site: Site) -> int:
+    def usable_nodes(self, cluster: ClusterInfo) -> int:
         """A bit for each node that could hold one of its pods."""
-        known, table = self._on(site), site.table
-        if known.usable_nodes[0] != table.capacity_stamp:
+        known, table = self._on(cluster), cluster.table
+        if known.usable_nodes[0] != table.capacity_version:
             bits = int.from_bytes(
-                np.packbits(known.layout.usable_nodes(), bitorder="little").tobytes(), "little"
+                np.packbits(known.placer.usable_nodes(), bitorder="little").tobytes(), "little"
             )
-            known.usable_nodes = table.capacity_stamp, bits
+            known.usable_nodes = table.capacity_version, bits
         return known.usable_nodes[1]
 
-    def _on(self, site: Site) -> _Known:
-        known = self._known.get(site.name)
-        if known is None or known.layout_stamp != site.table.layout_stamp:
-            layout = Layout(site.table, site.packer, self.gang, self.counts)
-            known = self._known[site.name] = _Known(site.table.layout_stamp, layout)
+    def _on(self, cluster: ClusterInfo) -> _Known:
+        known = self._known.get(cluster.name)
+        if known is None or known.table_version != cluster.table.table_version:
+            placer = GangPlacer(cluster.table, cluster.scorer, self.gang, self.counts)
+            known = self._known[cluster.name] = _Known(cluster.table.table_version, placer)
         return known
 
 
@@ -125,7 +128,7 @@ def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) ->
     """Where there are too many to try: the choice that least strains the room and the queue's `spare`."""
     views = [table.view(pods.shape) for pods in gang.sets]
     most = np.array(
-        [min(pods.count, view.copies(room).sum()) for pods, view in zip(gang.sets, views, strict=True)]
+        [min(pods.count, view.fit_count(room).sum()) for pods, view in zip(gang.sets, views, strict=True)]
     )
     offer = np.array([min(n, spare.get(name, n)) for name, n in table.totals(room).items()], np.float64)
     strains = np.array([view.vector for view in views]) / offer.clip(1e-9)

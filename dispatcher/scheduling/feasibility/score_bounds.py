@@ -12,50 +12,53 @@ from functools import reduce
 import numpy as np
 
 from dispatcher.model.specs import Shape
-from dispatcher.scheduling.cache.fleet_nodes import Grid
+from dispatcher.scheduling.cache.fleet_nodes import FleetNodes
 from dispatcher.scheduling.placement.node_scoring import TIE_BITS
-from dispatcher.scheduling.placement.node_table import Ints, Mask, ShapeView
+from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 _SPARE_NODES = 12  # looked at beyond one for each pod, in case some have a penalty
 _LAST = 2**62
 
 
-class Outlook:
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
+class ScoreBounds:
+    def __init__(self, fleet: FleetNodes) -> None:
+        self.fleet = fleet
         self._orders: dict[tuple[str, ...], _Order] = {}  # by the devices that a shape wants
 
-    def least_waste(self, shape: Shape, pods: int) -> Ints:
+    def lowest_scores(self, shape: Shape, pods: int) -> Ints:
         """For each cluster, no more than the waste of the placement there in free room."""
-        grid, view = self.grid, self.grid.view(shape)
-        order = self._order(tuple(name for name in grid.packer.devices if name in shape.requests))
+        fleet, view = self.fleet, self.fleet.view(shape)
+        order = self._order(tuple(name for name in fleet.scorer.devices if name in shape.requests))
         fitting = order.fitting(view)
         if not len(fitting):
-            return np.zeros(len(grid.sites), np.int64)
+            return np.zeros(len(fleet.clusters), np.int64)
         # Clusters x the first nodes that fit. The last column only says how good the others can be.
-        edges = fitting.searchsorted(grid.edges)
+        edges = fitting.searchsorted(fleet.edges)
         picks = edges[:-1, None] + np.arange(pods + _SPARE_NODES + 1)
         real = picks < edges[1:, None]
         places = fitting.take(picks, mode="clip")
         least = np.where(real, order.ranks[places], _LAST)
         nodes, room = order.nodes[places].ravel(), order.room.take(places.ravel(), axis=1)
-        copies = np.minimum(view.copies_anywhere(room), pods)
-        ranks = grid.packer.waste(room, view, nodes, copies, filled=False).reshape(picks.shape) << TIE_BITS
+        fit_count = np.minimum(view.fit_count_anywhere(room), pods)
+        ranks = (
+            fleet.scorer.waste(room, view, nodes, fit_count, filled=False).reshape(picks.shape) << TIE_BITS
+        )
         ranks = np.where(real, ranks + (least & (2**TIE_BITS - 1)), _LAST)
 
         best = ranks.argsort(axis=1)[:, :pods] + np.arange(0, ranks.size, ranks.shape[1])[:, None]
-        offered = (copies * real.ravel())[best]
+        offered = (fit_count * real.ravel())[best]
         taken = np.minimum(offered, np.maximum(pods - offered.cumsum(axis=1) + offered, 0))
-        site, column = taken.nonzero()
-        used = best[site, column]
-        waste = grid.packer.waste(room.take(used, axis=1), view, nodes[used], taken[site, column])
-        totals = np.bincount(site, waste, len(grid.sites)).astype(np.int64)
-        totals[site[ranks.ravel()[used] > least[site, -1]]] = 0
+        cluster, column = taken.nonzero()
+        used = best[cluster, column]
+        waste = fleet.scorer.waste(room.take(used, axis=1), view, nodes[used], taken[cluster, column])
+        totals = np.bincount(cluster, waste, len(fleet.clusters)).astype(np.int64)
+        totals[cluster[ranks.ravel()[used] > least[cluster, -1]]] = 0
         return totals
 
     def _order(self, devices: tuple[str, ...]) -> _Order:
         if devices not in self._orders:
-            self._orders[devices] = _Order(self.grid, devices)
+            self._orders[devices] = _Order(self.fleet, devices)
         order = self._orders[devices]
         order.catch_up()
         return order
@@ -64,23 +67,23 @@ class Outlook:
 class _Order:
     """The fleet's nodes, cluster by cluster, and within each from the least rank that it can have."""
 
-    def __init__(self, grid: Grid, devices: tuple[str, ...]) -> None:
-        self._grid = grid
+    def __init__(self, fleet: FleetNodes, devices: tuple[str, ...]) -> None:
+        self._fleet = fleet
         self._devices = devices
-        self._stamps = [-1] * len(grid.sites)
-        self.nodes = np.zeros(grid.edges[-1], np.int64)
+        self._versions = [-1] * len(fleet.clusters)
+        self.nodes = np.zeros(fleet.edges[-1], np.int64)
         self.ranks = np.zeros_like(self.nodes)
-        self.room = np.zeros((len(grid.resources), len(self.nodes)), np.int64)
+        self.room = np.zeros((len(fleet.resources), len(self.nodes)), np.int64)
 
     def catch_up(self) -> None:
-        grid = self._grid
-        for place, table in enumerate(grid.tables):
-            if table.stamp != self._stamps[place]:
-                self._stamps[place], span = table.stamp, grid.spans[place]
-                ranks = grid.sites[place].packer.least_ranks(table.room, self._devices)
+        fleet = self._fleet
+        for place, table in enumerate(fleet.tables):
+            if table.version != self._versions[place]:
+                self._versions[place], span = table.version, fleet.spans[place]
+                ranks = fleet.clusters[place].scorer.least_ranks(table.room, self._devices)
                 nodes = ranks.argsort()
                 self.nodes[span], self.ranks[span] = nodes + span.start, ranks[nodes]
-                self.room[:, span] = grid.widened(place, table.room.take(nodes, axis=1))
+                self.room[:, span] = fleet.widened(place, table.room.take(nodes, axis=1))
 
     def fitting(self, view: ShapeView) -> Ints:
         fits: Mask = reduce(np.logical_and, (self.room[row] >= amount for row, amount in view.asked))

@@ -3,145 +3,155 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.feasibility.checker import Case, Prospects
-from dispatcher.scheduling.feasibility.fit_counts import Census
-from dispatcher.scheduling.placement.node_table import Ints, Mask
-from dispatcher.scheduling.structures.column_store import Columns
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.structures.arrays import Ints, Mask
+from dispatcher.scheduling.structures.column_store import AmountColumns, ColumnStore, bool_column, int_column
 
-if TYPE_CHECKING:
-    from dispatcher.scheduling.pending.job_groups import Group
+Member = TypeVar("Member")
 
 
-class Kind:
-    def __init__(self, case: Case) -> None:
-        self.case = case
-        self.whole = case.gang.requests(case.gang.whole)
-        self.prospects = Prospects([])
-        self.groups: dict[Group, None] = {}
+class GangClass(Generic[Member]):
+    def __init__(self, key: FeasibilityKey) -> None:
+        self.key = key
+        self.whole = key.gang.requests(key.gang.whole)
+        self.feasibility = Feasibility([])
+        self.groups: dict[Member, None] = {}
         self.row = -1
 
 
-class Kinds:
+class GangClassTable(ColumnStore[GangClass[Member]]):
+    """What every option of a class needs, and so what rules out the whole class."""
+
+    # It needs `count` pods of the shape in row `shape` of the `FitCounts`, on one of its `clusters`.
+    shape = int_column()
+    count = int_column()
+    clusters = bool_column()  # a value for each cluster
+    plain = bool_column()  # It has one option, and the fit counts alone say where that fits.
+    one_option = bool_column()
+    any_node = bool_column()  # It need not keep to one domain.
+    reserves = bool_column()  # It is known to fit some cluster, so it can reserve nodes.
+    reserves_on = bool_column()  # a value for each cluster
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.least = AmountColumns(self)  # the least that any of its options requests
+
+
+class GangClasses(Generic[Member]):
     """The columns say what every way of a kind needs, and so what rules the whole kind out.
 
-    That is the account `least`, and `count` pods of the census's `shape` on one of its `sites`.
+    That is the account `least`, and `count` pods of the census's `shape` on one of its `clusters`.
     """
 
-    def __init__(self, census: Census) -> None:
-        self._census = census
-        self._by_case: dict[Case, Kind] = {}
-        self.unjudged: dict[Kind, None] = {}
-        self.columns: Columns[Kind] = Columns(
-            shape=0,
-            count=0,
-            plain=False,  # it has one way, and the census alone says where that fits
-            one_way=False,
-            any_node=False,  # it need not keep to a domain
-            reserves=False,
-        )
-        self.half_judged = False  # a pause came while they were being judged
-        self._undescribed: dict[Kind, None] = {}
-        self.doubt_all()
+    def __init__(self, fit_counts: FitCounts) -> None:
+        self._fit_counts = fit_counts
+        self._by_key: dict[FeasibilityKey, GangClass[Member]] = {}
+        self.unchecked: dict[GangClass[Member], None] = {}
+        self.columns: GangClassTable[Member] = GangClassTable()
+        self.check_paused = False  # a pause came while they were being judged
+        self._undescribed: dict[GangClass[Member], None] = {}
+        self.recheck_all()
 
     def __len__(self) -> int:
-        return len(self._by_case)
+        return len(self._by_key)
 
-    def __iter__(self) -> Iterator[Kind]:
-        return iter(self._by_case.values())
+    def __iter__(self) -> Iterator[GangClass[Member]]:
+        return iter(self._by_key.values())
 
-    def join(self, group: Group, case: Case) -> Kind:
-        kind = self._by_case.get(case)
-        if kind is None:
-            kind = self._by_case[case] = Kind(case)
-            kind.row = self.columns.add(kind)
-            self.unjudged[kind] = None
-        kind.groups[group] = None
-        return kind
+    def join(self, group: Member, key: FeasibilityKey) -> GangClass[Member]:
+        gang_class = self._by_key.get(key)
+        if gang_class is None:
+            gang_class = self._by_key[key] = GangClass(key)
+            gang_class.row = self.columns.add(gang_class)
+            self.unchecked[gang_class] = None
+        gang_class.groups[group] = None
+        return gang_class
 
-    def leave(self, group: Group, kind: Kind) -> None:
-        del kind.groups[group]
-        if not kind.groups:
-            del self._by_case[kind.case]
-            self.unjudged.pop(kind, None)
-            self._undescribed.pop(kind, None)
-            self.columns.remove(kind.row)
+    def leave(self, group: Member, gang_class: GangClass[Member]) -> None:
+        del gang_class.groups[group]
+        if not gang_class.groups:
+            del self._by_key[gang_class.key]
+            self.unchecked.pop(gang_class, None)
+            self._undescribed.pop(gang_class, None)
+            self.columns.remove(gang_class.row)
 
-    def doubt_all(self) -> None:
-        self.unjudged.update(dict.fromkeys(self))
-        nowhere = np.zeros(len(self._census.grid.sites), np.bool_)
-        self.columns.define(sites=nowhere, reserves_on=nowhere, shape=0)
+    def recheck_all(self) -> None:
+        self.unchecked.update(dict.fromkeys(self))
+        clusters = len(self._fit_counts.fleet.clusters)
+        self.columns.reset(GangClassTable.clusters, width=clusters)
+        self.columns.reset(GangClassTable.reserves_on, width=clusters)
+        self.columns.reset(GangClassTable.shape)
 
-    def doubt_those_near(self, steady: Ints) -> None:
-        """Capacity has changed, but each shape's copies only where there are at least `steady`."""
-        for kind in self:
-            need = kind.prospects.only_need
-            row = self._census.row(need[0]) if need else len(steady)
-            if not need or row >= len(steady) or need[1] > steady[row]:
-                self.unjudged[kind] = None
+    def recheck_affected(self, unchanged_up_to: Ints) -> None:
+        """Capacity has changed, but each shape's copies only where there are at least `unchanged_up_to`."""
+        for gang_class in self:
+            need = gang_class.feasibility.only_need
+            row = self._fit_counts.row(need[0]) if need else len(unchanged_up_to)
+            if not need or row >= len(unchanged_up_to) or need[1] > unchanged_up_to[row]:
+                self.unchecked[gang_class] = None
 
-    def judged(self, kind: Kind, prospects: Prospects) -> None:
-        del self.unjudged[kind]
-        kind.prospects = prospects
-        self._undescribed[kind] = None
+    def set_feasibility(self, gang_class: GangClass[Member], feasibility: Feasibility) -> None:
+        del self.unchecked[gang_class]
+        gang_class.feasibility = feasibility
+        self._undescribed[gang_class] = None
 
-    def described(self) -> Columns[Kind]:
+    def described(self) -> GangClassTable[Member]:
         """Kinds that start at once are never written to the columns."""
-        for kind in self._undescribed:
-            if kind.prospects.ways:
-                self._describe(kind)
+        for gang_class in self._undescribed:
+            if gang_class.feasibility.options:
+                self._describe(gang_class)
         self._undescribed.clear()
         return self.columns
 
-    def might_fit(self, copies: Ints) -> Mask:
+    def might_fit(self, fit_count: Ints) -> Mask:
         """By kind, given each shape's copies on each cluster."""
         columns = self.described()
-        shape, count, sites = columns["shape"], columns["count"], columns["sites"]
-        roomiest = copies.argmax(axis=1)[shape]
-        fits: Mask = copies[shape, roomiest] >= count
-        rows = (fits & ~sites[np.arange(len(fits)), roomiest]).nonzero()[0]
-        fits[rows] = ((copies[shape[rows]] >= count[rows, None]) & sites[rows]).any(axis=1)
+        shape, count, clusters = columns.shape, columns.count, columns.clusters
+        roomiest = fit_count.argmax(axis=1)[shape]
+        fits: Mask = fit_count[shape, roomiest] >= count
+        rows = (fits & ~clusters[np.arange(len(fits)), roomiest]).nonzero()[0]
+        fits[rows] = ((fit_count[shape[rows]] >= count[rows, None]) & clusters[rows]).any(axis=1)
         return fits
 
-    def exceed(self, kinds: Ints, limits: Mapping[str, float]) -> Mask:
+    def exceed(self, gang_classes: Ints, limits: Mapping[str, float]) -> Mask:
         """Whether each of those kinds asks for more than some limit, in every way."""
-        over = np.zeros(len(kinds), np.bool_)
+        over = np.zeros(len(gang_classes), np.bool_)
         for name, most in limits.items():
-            over |= self.described().amounts("least", name)[kinds] > min(max(0, most), MAX_AMOUNT)
+            over |= self.described().least[name][gang_classes] > min(max(0, most), MAX_AMOUNT)
         return over
 
-    def surely_use(self, site: Site, node: int) -> Mask:
+    def surely_use(self, cluster: ClusterInfo, node: int) -> Mask:
         """The kinds whose reservation could take that node."""
         columns, nodes = self.described(), np.array([node])
-        fits = self._census.count(site, nodes, site.table.capacity[:, nodes]) > 0
-        there = columns["reserves_on"][:, self._census.grid.place[site]]
-        use: Mask = fits[columns["shape"]] & (columns["count"] > 0) & columns["any_node"] & there
+        fits = self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
+        there = columns.reserves_on[:, self._fit_counts.fleet.place[cluster]]
+        use: Mask = fits[columns.shape] & (columns.count > 0) & columns.any_node & there
         return use
 
-    def _describe(self, kind: Kind) -> None:
-        prospects, gang = kind.prospects, kind.case.gang
-        ways = prospects.ways
-        one_way = prospects.complete and len(ways) == 1
-        choices = [way.minimum.counts for way in ways] if prospects.complete else []
+    def _describe(self, gang_class: GangClass[Member]) -> None:
+        feasibility, gang = gang_class.feasibility, gang_class.key.gang
+        options = feasibility.options
+        one_option = feasibility.complete and len(options) == 1
+        choices = [option.minimum.counts for option in options] if feasibility.complete else []
         counts = tuple(map(min, zip(*choices, strict=True))) or tuple(pods.min for pods in gang.sets)
         count, pods = max(zip(counts, gang.sets, strict=True), key=lambda entry: entry[0])
-        shape, count = prospects.only_need or (pods.shape, count)
-        reserving = next((way for way in ways if way.sites), None)
-        self.columns.put(
-            kind.row,
-            shape=self._census.row(shape),
-            count=count,
-            plain=prospects.only_need is not None,
-            one_way=one_way,
-            any_node=not gang.same_domain,
-            reserves=reserving is not None,
-            sites=np.any([way.anywhere for way in ways], axis=0),
-            reserves_on=reserving.where if reserving else False,
-        )
+        shape, count = feasibility.only_need or (pods.shape, count)
+        reserving = next((option for option in options if option.clusters), None)
+        columns, row = self.columns, gang_class.row
+        columns.shape[row] = self._fit_counts.row(shape)
+        columns.count[row] = count
+        columns.plain[row] = feasibility.only_need is not None
+        columns.one_option[row] = one_option
+        columns.any_node[row] = not gang.same_domain
+        columns.reserves[row] = reserving is not None
+        columns.clusters[row] = np.any([option.anywhere for option in options], axis=0)
+        columns.reserves_on[row] = reserving.where if reserving else False
         least = {name: min(amount, MAX_AMOUNT) for name, amount in gang.requests(counts).items()}
-        self.columns.put_amounts(kind.row, "least", least)
+        self.columns.least.put(gang_class.row, least)

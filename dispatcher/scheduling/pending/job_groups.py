@@ -11,47 +11,56 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.feasibility.checker import Case, Prospects
-from dispatcher.scheduling.feasibility.fit_counts import Census
-from dispatcher.scheduling.pending.gang_classes import Kind, Kinds
-from dispatcher.scheduling.preemption.search_budget import NEVER_FAILED
+from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
 from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
-from dispatcher.scheduling.structures.column_store import Columns
+from dispatcher.scheduling.structures.column_store import ColumnStore, bool_column, float_column, int_column
 
-Place = tuple[int, int]  # within a queue; lowest goes first
+Position = tuple[int, int]  # within a queue; lowest goes first
 REASONS: list[Reason | None] = [None, *Reason]  # the column `reason` holds places in this list
-_Likeness = tuple[str, int, Terms, tuple[str, ...]]  # queue, priority, terms and the clusters to avoid
+_GroupKey = tuple[str, int, Terms, tuple[str, ...]]  # queue, priority, terms and the clusters to avoid
 
 
-class Group:
+class JobGroup:
     __slots__ = (
-        "_columns", "_order", "_ready", "avoid", "in_demand", "kind", "listed_at", "priority", "queue", "row",
-        "size", "terms",
-    )  # fmt: skip
-    kind: Kind
+        "_columns",
+        "_order",
+        "_ready",
+        "avoid",
+        "gang_class",
+        "in_demand",
+        "position_in_line",
+        "priority",
+        "queue",
+        "row",
+        "size",
+        "terms",
+    )
+    gang_class: GangClass[JobGroup]
 
-    def __init__(self, queue: Queue, likeness: _Likeness, columns: Columns[Group]) -> None:
+    def __init__(self, queue: Queue, group_key: _GroupKey, columns: GroupTable) -> None:
         self.queue = queue
-        _, self.priority, self.terms, self.avoid = likeness
+        _, self.priority, self.terms, self.avoid = group_key
         self.size = 0  # includes jobs in backoff, which add to demand but are not tried
         self.in_demand = 0  # how many of them the queue's demand counts
-        self.listed_at: Place | None = None  # in its queue's line
+        self.position_in_line: Position | None = None  # in its queue's line
         self.row = columns.add(self)
         self._columns = columns
         self._ready: dict[int, Job] = {}  # by `seq`
         self._order: list[int] = []  # a heap; entries of jobs that left are dropped when they surface
 
     @property
-    def prospects(self) -> Prospects:
-        return self.kind.prospects
+    def feasibility(self) -> Feasibility:
+        return self.gang_class.feasibility
 
     @property
     def whole(self) -> Resources:
-        return self.kind.whole
+        return self.gang_class.whole
 
     @property
     def reason(self) -> Reason | None:
-        return REASONS[int(self._columns["reason"][self.row])]
+        return REASONS[int(self._columns.reason[self.row])]
 
     @property
     def is_ready(self) -> bool:
@@ -68,7 +77,7 @@ class Group:
         return self._ready[self._order[0]]
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Position:
         return -self.priority, self.first.seq
 
     def add(self, job: Job) -> None:
@@ -85,127 +94,134 @@ class Group:
             self._order = sorted(self._ready)
 
 
+class GroupTable(ColumnStore[JobGroup]):
+    listed = bool_column()  # It is in its queue's line: it could start, and has a job that is not in backoff.
+    gang_class = int_column()  # `GangClass.row`
+    leaf = int_column()  # `Queue.number`
+    priority = int_column()
+    time_limit = float_column(math.inf)
+    seq = int_column()  # of its first job
+    since = float_column()  # when its first job began to wait
+    reason = int_column()  # why it waits, as an index into `REASONS`
+    audited = int_column()  # the reason that the audit last recorded
+    audited_at = float_column()
+    failed_in = int_column()  # The last round in which it found no victims, or zero. See `SearchBudget`.
+
+
 class Line:
     """A leaf's groups that could start, in order."""
 
     def __init__(self) -> None:
-        self.places: list[Place] = []
-        self.groups: list[Group] = []
+        self.places: list[Position] = []
+        self.groups: list[JobGroup] = []
 
-    def after(self, place: Place | None) -> Group | None:
+    def after(self, place: Position | None) -> JobGroup | None:
         index = 0 if place is None else bisect_right(self.places, place)
         return self.groups[index] if index < len(self.groups) else None
 
 
-class Waiting:
+class PendingJobs:
     """Holds every pending job that is not held and has no claim. Remove a job before changing it."""
 
-    def __init__(self, tree: QueueTree, census: Census) -> None:
+    def __init__(self, tree: QueueTree, fit_counts: FitCounts) -> None:
         self._tree = tree
-        self._groups: dict[_Likeness, Group] = {}
-        self.kinds = Kinds(census)
+        self._groups: dict[_GroupKey, JobGroup] = {}
+        self.gang_classes: GangClasses[JobGroup] = GangClasses(fit_counts)
         self.lines: dict[Queue, Line] = {}  # none is empty
-        self.columns: Columns[Group] = Columns(
-            listed=False,
-            kind=0,
-            leaf=0,
-            priority=0,
-            time_limit=math.inf,
-            seq=0,  # this and `since` are its first job's
-            since=0.0,
-            reason=0,
-            audited=0,  # the reason that the audit has,
-            audited_at=0.0,  # and since when
-            failed_in=NEVER_FAILED,  # see `Ration`
-        )
+        self.columns = GroupTable()
 
-    def __iter__(self) -> Iterator[Group]:
+    def __iter__(self) -> Iterator[JobGroup]:
         return iter(self._groups.values())
 
     def __len__(self) -> int:
         return len(self._groups)
 
-    def group_of(self, job: Job) -> Group:
-        return self._groups[_likeness(job)]
+    def group_of(self, job: Job) -> JobGroup:
+        return self._groups[_group_key(job)]
 
     def add(self, jobs: Iterable[Job]) -> None:
-        touched: dict[Group, None] = {}
+        touched: dict[JobGroup, None] = {}
         for job in jobs:
-            likeness = _likeness(job)
-            group = self._groups.get(likeness) or self._new_group(likeness)
+            group_key = _group_key(job)
+            group = self._groups.get(group_key) or self._new_group(group_key)
             group.add(job)
             touched[group] = None
         for group in touched:
             self._refresh(group)
 
     def remove(self, job: Job) -> None:
-        likeness = _likeness(job)
-        group = self._groups[likeness]
+        group_key = _group_key(job)
+        group = self._groups[group_key]
         group.remove(job)
         self._refresh(group)
         if not group.size:
-            del self._groups[likeness]
-            self.kinds.leave(group, group.kind)
-            self.columns.put(group.row, reason=0, audited=0, failed_in=NEVER_FAILED)
+            del self._groups[group_key]
+            self.gang_classes.leave(group, group.gang_class)
+            for column in (self.columns.reason, self.columns.audited, self.columns.failed_in):
+                column[group.row] = 0
             self.columns.remove(group.row)
 
-    def judged(self, kind: Kind, prospects: Prospects) -> None:
-        could_start = bool(kind.prospects.ways)
-        self.kinds.judged(kind, prospects)
-        if could_start != bool(prospects.ways):
-            for group in kind.groups:
+    def set_feasibility(self, gang_class: GangClass[JobGroup], feasibility: Feasibility) -> None:
+        could_start = bool(gang_class.feasibility.options)
+        self.gang_classes.set_feasibility(gang_class, feasibility)
+        if could_start != bool(feasibility.options):
+            for group in gang_class.groups:
                 self._refresh(group)
 
     def requeue(self, leaves: Collection[Queue]) -> None:
         """Their capabilities may have changed."""
         for group in [group for group in self if group.queue in leaves] if leaves else ():
-            if (case := _case(group)) != group.kind.case:
-                self.kinds.leave(group, group.kind)
-                self._join(group, case)
+            if (key := _feasibility_key(group)) != group.gang_class.key:
+                self.gang_classes.leave(group, group.gang_class)
+                self._join(group, key)
                 self._refresh(group)
 
-    def _new_group(self, likeness: _Likeness) -> Group:
-        group = self._groups[likeness] = Group(self._tree[likeness[0]], likeness, self.columns)
+    def _new_group(self, group_key: _GroupKey) -> JobGroup:
+        group = self._groups[group_key] = JobGroup(self._tree[group_key[0]], group_key, self.columns)
         limit = math.inf if group.terms.time_limit is None else group.terms.time_limit
-        self.columns.put(group.row, leaf=group.queue.number, priority=group.priority, time_limit=limit)
-        self._join(group, _case(group))
+        self.columns.leaf[group.row] = group.queue.number
+        self.columns.priority[group.row] = group.priority
+        self.columns.time_limit[group.row] = limit
+        self._join(group, _feasibility_key(group))
         return group
 
-    def _join(self, group: Group, case: Case) -> None:
-        group.kind = self.kinds.join(group, case)
-        self.columns.put(group.row, kind=group.kind.row)
-        if obstacle := group.prospects.obstacle:
-            self.columns.put(group.row, reason=REASONS.index(obstacle))
+    def _join(self, group: JobGroup, key: FeasibilityKey) -> None:
+        group.gang_class = self.gang_classes.join(group, key)
+        self.columns.gang_class[group.row] = group.gang_class.row
+        if obstacle := group.feasibility.obstacle:
+            self.columns.reason[group.row] = REASONS.index(obstacle)
 
-    def _refresh(self, group: Group) -> None:
-        could_start = bool(group.kind.prospects.ways)
+    def _refresh(self, group: JobGroup) -> None:
+        could_start = bool(group.gang_class.feasibility.options)
         in_demand = group.size if could_start else 0
-        self._tree.ask(group.queue, group.kind.whole, in_demand - group.in_demand)
+        self._tree.ask(group.queue, group.gang_class.whole, in_demand - group.in_demand)
         group.in_demand = in_demand
         place = group.place if could_start and group.is_ready else None
-        if place != group.listed_at:
+        if place != group.position_in_line:
             self._relist(group, place)
 
-    def _relist(self, group: Group, place: Place | None) -> None:
+    def _relist(self, group: JobGroup, place: Position | None) -> None:
         line = self.lines.get(group.queue) or self.lines.setdefault(group.queue, Line())
-        if group.listed_at:
-            index = bisect_left(line.places, group.listed_at)
+        if group.position_in_line:
+            index = bisect_left(line.places, group.position_in_line)
             del line.places[index], line.groups[index]
-        group.listed_at = place
+        group.position_in_line = place
         if place:
             index = bisect_left(line.places, place)
             line.places.insert(index, place)
             line.groups.insert(index, group)
-            self.columns.put(group.row, listed=True, seq=place[1], since=group.first.waiting_since)
+            self.columns.listed[group.row] = True
+            self.columns.seq[group.row] = group.first.seq
+            self.columns.since[group.row] = group.first.waiting_since
         else:
-            self.columns.put(group.row, listed=False)
+            self.columns.listed[group.row] = False
             if not line.places:
                 del self.lines[group.queue]
 
 
-def _likeness(job: Job) -> _Likeness:
+def _group_key(job: Job) -> _GroupKey:
     return job.queue, job.priority, job.terms, job.avoid
 
 
-def _case(group: Group) -> Case:
-    return Case.of(group.terms.gang, group.queue, group.avoid)
+def _feasibility_key(group: JobGroup) -> FeasibilityKey:
+    return FeasibilityKey.of(group.terms.gang, group.queue, group.avoid)

@@ -7,14 +7,15 @@ from enum import Enum
 
 import numpy as np
 
-from dispatcher.scheduling.placement.node_table import Ints, ShapeView
+from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.structures.arrays import Ints
 
 MOST_STEPS = 20_000
 
 Counts = tuple[int, ...]
 
 
-class Miss(Enum):
+class NoFit(Enum):
     NO = "does not fit"
     UNDECIDED = "the search reached its bound"
 
@@ -23,12 +24,12 @@ class _OutOfSteps(Exception):
     pass
 
 
-def search(room: Ints, views: Sequence[ShapeView], counts: Counts) -> list[tuple[int, Counts]] | Miss:
+def search(room: Ints, views: Sequence[ShapeView], counts: Counts) -> list[tuple[int, Counts]] | NoFit:
     """Returns nodes, each with its number of pods of every shape."""
     try:
         return _Search(room, views, counts).run()
     except _OutOfSteps:
-        return Miss.UNDECIDED
+        return NoFit.UNDECIDED
 
 
 class _Search:
@@ -38,20 +39,20 @@ class _Search:
     """
 
     def __init__(self, room: Ints, views: Sequence[ShapeView], counts: Counts) -> None:
-        copies = np.minimum([view.copies(room) for view in views], np.array(counts)[:, None])
-        useful = np.flatnonzero(copies.any(axis=0))
-        nodes = useful[np.argsort(-copies[:, useful].sum(axis=0), kind="stable")]
+        fit_count = np.minimum([view.fit_count(room) for view in views], np.array(counts)[:, None])
+        useful = np.flatnonzero(fit_count.any(axis=0))
+        nodes = useful[np.argsort(-fit_count[:, useful].sum(axis=0), kind="stable")]
         self._counts = counts
         self._nodes: list[int] = nodes.tolist()
         self._requests: list[list[int]] = [view.vector.tolist() for view in views]
         self._rooms: list[list[int]] = room[:, nodes].T.tolist()
-        self._copies: list[list[int]] = copies[:, nodes].T.tolist()
-        self._copies_from: list[list[int]] = copies[:, nodes[::-1]].cumsum(axis=1).T[::-1].tolist()
+        self._fit_count: list[list[int]] = fit_count[:, nodes].T.tolist()
+        self._fit_count_from: list[list[int]] = fit_count[:, nodes[::-1]].cumsum(axis=1).T[::-1].tolist()
         self._steps = 0
 
-    def run(self) -> list[tuple[int, Counts]] | Miss:
+    def run(self) -> list[tuple[int, Counts]] | NoFit:
         if not self._nodes:
-            return Miss.NO
+            return NoFit.NO
         seen: set[tuple[int, Counts]] = set()
         path: list[Counts] = []
         stack = [(self._counts, self._fillings(0, self._counts))]
@@ -69,13 +70,13 @@ class _Search:
             if self._could_hold(depth, left) and (depth, left) not in seen:
                 seen.add((depth, left))
                 stack.append((left, self._fillings(depth, left)))
-        return Miss.NO
+        return NoFit.NO
 
     def _could_hold(self, depth: int, left: Counts) -> bool:
-        return depth < len(self._nodes) and all(map(int.__le__, left, self._copies_from[depth]))
+        return depth < len(self._nodes) and all(map(int.__le__, left, self._fit_count_from[depth]))
 
     def _fillings(self, depth: int, left: Counts) -> Iterator[Counts]:
-        most = list(map(min, left, self._copies[depth]))
+        most = list(map(min, left, self._fit_count[depth]))
         for filling, room in self._fill(self._rooms[depth], most, 0):
             if not any(n < most[shape] and self._fit(room, shape) for shape, n in enumerate(filling)):
                 yield filling

@@ -10,12 +10,13 @@ import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.model.specs import Gang, Shape
-from dispatcher.scheduling.placement.backtracking import Counts, Miss, search
-from dispatcher.scheduling.placement.node_scoring import Packer, distinct
-from dispatcher.scheduling.placement.node_table import Ints, Mask, NodeTable, ShapeView
+from dispatcher.scheduling.placement.backtracking import Counts, NoFit, search
+from dispatcher.scheduling.placement.node_scoring import NodeScorer, distinct
+from dispatcher.scheduling.placement.node_table import NodeTable, ShapeView
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and their pods
-Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `Packer.ranks`
+Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `NodeScorer.ranks`
 
 
 class Part(NamedTuple):
@@ -26,7 +27,7 @@ class Part(NamedTuple):
 
 class Placement(NamedTuple):
     parts: list[Part]
-    waste: int  # see `Packer.waste`
+    waste: int  # see `NodeScorer.waste`
     domain_worth: float  # of all the room in its domain, if it must keep to one: the fullest is best
 
     @property
@@ -39,7 +40,7 @@ class Placement(NamedTuple):
 
 
 @dataclass(slots=True)
-class Demand:
+class ShapePods:
     """A gang's pods of one shape, whatever their sets."""
 
     view: ShapeView
@@ -47,60 +48,60 @@ class Demand:
     sets: list[tuple[int, int]]  # each set and its pods
 
 
-class Layout:
+class GangPlacer:
     """Some of a gang's pods in one table's terms, to be tried on any room of that table."""
 
-    def __init__(self, table: NodeTable, packer: Packer, gang: Gang, counts: Counts) -> None:
+    def __init__(self, table: NodeTable, scorer: NodeScorer, gang: Gang, counts: Counts) -> None:
         self._table = table
-        self._packer = packer
+        self._scorer = scorer
         self._domains = table.domains(gang.same_domain) if gang.same_domain else None
-        by_shape: dict[Shape, Demand] = {}
+        merged: dict[Shape, ShapePods] = {}
         for index, (pods, count) in enumerate(zip(gang.sets, counts, strict=True)):
             if count:
-                demand = by_shape.setdefault(pods.shape, Demand(table.view(pods.shape), 0, []))
-                demand.pods += count
-                demand.sets.append((index, count))
-        self.demands = list(by_shape.values())
-        if len(self.demands) > 1:
-            self.demands.sort(key=self._hardest_first)
-        self._possible = all(demand.view.allowed_anywhere for demand in self.demands)
+                shape_pods = merged.setdefault(pods.shape, ShapePods(table.view(pods.shape), 0, []))
+                shape_pods.pods += count
+                shape_pods.sets.append((index, count))
+        self.by_shape = list(merged.values())
+        if len(self.by_shape) > 1:
+            self.by_shape.sort(key=self._hardest_first)
+        self._possible = all(shape_pods.view.allowed_anywhere for shape_pods in self.by_shape)
 
     def fits(self, room: Ints, shapes: int | None = None) -> bool:
         """Quicker than `place`. With `shapes`, only that many of the hardest shapes need fit."""
-        demands = self.demands[:shapes]
+        by_shape = self.by_shape[:shapes]
         return any(
-            len(demands) == 1
-            or self._greedy(domain_room, demands, _by_position)
-            or not isinstance(self._arrange(domain_room, demands, self._packer.ranks), Miss)
-            for domain_room in self._domain_rooms(room, demands)
+            len(by_shape) == 1
+            or self._greedy(domain_room, by_shape, _by_position)
+            or not isinstance(self._arrange(domain_room, by_shape, self._scorer.ranks), NoFit)
+            for domain_room in self._domain_rooms(room, by_shape)
         )
 
-    def place(self, room: Ints, preference: Ints | None = None) -> Placement | Miss:
+    def place(self, room: Ints, preference: Ints | None = None) -> Placement | NoFit:
         """`preference`, a number for each node and lowest for the best, takes the place of packing."""
-        rank = self._packer.ranks if preference is None else _by_preference(preference)
-        miss = Miss.NO
-        for domain_room in self._domain_rooms(room, self.demands):
-            found = self._arrange(domain_room, self.demands, rank)
-            if not isinstance(found, Miss):
+        rank = self._scorer.ranks if preference is None else _by_preference(preference)
+        miss = NoFit.NO
+        for domain_room in self._domain_rooms(room, self.by_shape):
+            found = self._arrange(domain_room, self.by_shape, rank)
+            if not isinstance(found, NoFit):
                 return self._placement(domain_room, found)
-            miss = found if found is Miss.UNDECIDED else miss
+            miss = found if found is NoFit.UNDECIDED else miss
         return miss
 
     def taken_by(self, room: Ints, shapes: int) -> Ints:
         """What that many of the hardest shapes take of each node. They must fit."""
         taken: Ints = np.zeros_like(room)
-        demands = self.demands[:shapes]
-        for domain_room in self._domain_rooms(room, demands) if demands else ():
-            if not isinstance(found := self._arrange(domain_room, demands, self._packer.ranks), Miss):
-                for demand, (nodes, pods) in zip(demands, found, strict=True):
-                    taken[:, nodes] += demand.view.vector[:, None] * pods
+        by_shape = self.by_shape[:shapes]
+        for domain_room in self._domain_rooms(room, by_shape) if by_shape else ():
+            if not isinstance(found := self._arrange(domain_room, by_shape, self._scorer.ranks), NoFit):
+                for shape_pods, (nodes, pods) in zip(by_shape, found, strict=True):
+                    taken[:, nodes] += shape_pods.view.vector[:, None] * pods
                 break
         return taken
 
     def domains_that_might_fit(self, room: Ints) -> list[Mask]:
         if self._domains is None:
             return [np.ones(len(self._table), np.bool_)]
-        return [self._domains == domain for domain in self._promising(room, self.demands, self._domains)]
+        return [self._domains == domain for domain in self._promising(room, self.by_shape, self._domains)]
 
     def shortage(self, room: Ints) -> dict[str, int]:
         """The resources that the gang is short of, each with the least of it that must be freed.
@@ -111,17 +112,19 @@ class Layout:
         if self.fits(room):
             return {}
         table, usable = self._table, self.usable_nodes()
-        asked = sum(demand.view.vector.astype(object) * demand.pods for demand in self.demands)
+        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in self.by_shape)
         least = (asked - room[:, usable].sum(axis=1)).tolist()
-        for demand in self.demands:
-            most = demand.view.copies(table.capacity)
-            for row, amount in demand.view.asked:
-                copies = np.minimum(room[row] // amount, most)
+        for shape_pods in self.by_shape:
+            most = shape_pods.view.fit_count(table.capacity)
+            for row, amount in shape_pods.view.asked:
+                fit_count = np.minimum(room[row] // amount, most)
                 together = (
-                    copies.sum() if self._domains is None else np.bincount(self._domains, copies)[1:].max()
+                    fit_count.sum()
+                    if self._domains is None
+                    else np.bincount(self._domains, fit_count)[1:].max()
                 )
-                if (missing := demand.pods - int(together)) > 0:
-                    nearly = np.sort(room[row, copies < most] % amount)[::-1][:missing].sum()
+                if (missing := shape_pods.pods - int(together)) > 0:
+                    nearly = np.sort(room[row, fit_count < most] % amount)[::-1][:missing].sum()
                     least[row] = max(least[row], missing * amount - int(nearly))
         if max(least) > 0:
             return {name: amount for name, amount in zip(table.resources, least, strict=True) if amount > 0}
@@ -136,94 +139,102 @@ class Layout:
 
     def usable_nodes(self) -> Mask:
         """Those that could hold one of its pods if the dispatcher had nothing there."""
-        usable: Mask = np.any([demand.view.copies(self._table.capacity) for demand in self.demands], axis=0)
+        usable: Mask = np.any(
+            [shape_pods.view.fit_count(self._table.capacity) for shape_pods in self.by_shape], axis=0
+        )
         if self._domains is not None:
             usable &= self._domains > 0
         return usable
 
     def amounts(self, placement: Placement) -> Ints:
         """What the placement takes of every node."""
-        vectors = {index: demand.view.vector for demand in self.demands for index, _ in demand.sets}
+        vectors = {
+            index: shape_pods.view.vector for shape_pods in self.by_shape for index, _ in shape_pods.sets
+        }
         amounts: Ints = np.zeros_like(self._table.capacity)
         for part in placement.parts:
             amounts[:, part.nodes] += vectors[part.set][:, None] * part.pods
         return amounts
 
-    def _hardest_first(self, demand: Demand) -> tuple[int, list[int], bytes]:
+    def _hardest_first(self, shape_pods: ShapePods) -> tuple[int, list[int], bytes]:
         """Depends on the shape alone, so that the order of a job's sets does not matter."""
-        view = demand.view
-        places = int(view.copies(self._table.allocatable).sum())
+        view = shape_pods.view
+        places = int(view.fit_count(self._table.allocatable).sum())
         return places, (-view.vector).tolist(), view.allowed.tobytes()
 
-    def _arrange(self, room: Ints, demands: list[Demand], rank: Rank) -> Arrangement | Miss:
+    def _arrange(self, room: Ints, by_shape: list[ShapePods], rank: Rank) -> Arrangement | NoFit:
         return (
-            self._greedy(room, demands, rank)
-            or self._greedy(room, demands, _by_position)
-            or self._search(room, demands)
+            self._greedy(room, by_shape, rank)
+            or self._greedy(room, by_shape, _by_position)
+            or self._search(room, by_shape)
         )
 
-    def _domain_rooms(self, room: Ints, demands: list[Demand]) -> Iterator[Ints]:
+    def _domain_rooms(self, room: Ints, by_shape: list[ShapePods]) -> Iterator[Ints]:
         """The room of each domain where every shape fits by itself, fullest first."""
         if not self._possible:
             return
         if self._domains is not None:
-            for domain in self._promising(room, demands, self._domains):
+            for domain in self._promising(room, by_shape, self._domains):
                 yield room * (self._domains == domain)
-        elif all(self._copies(demand.view, room) >= demand.pods for demand in demands):
+        elif all(self._fit_count(shape_pods.view, room) >= shape_pods.pods for shape_pods in by_shape):
             yield room
 
-    def _copies(self, view: ShapeView, room: Ints) -> int:
-        return self._table.copies_in_room(view) if room is self._table.room else int(view.copies(room).sum())
+    def _fit_count(self, view: ShapeView, room: Ints) -> int:
+        return (
+            self._table.fit_count_in_room(view)
+            if room is self._table.room
+            else int(view.fit_count(room).sum())
+        )
 
-    def _promising(self, room: Ints, demands: list[Demand], domains: Ints) -> list[int]:
-        enough = np.all([np.bincount(domains, d.view.copies(room)) >= d.pods for d in demands], axis=0)
+    def _promising(self, room: Ints, by_shape: list[ShapePods], domains: Ints) -> list[int]:
+        enough = np.all([np.bincount(domains, d.view.fit_count(room)) >= d.pods for d in by_shape], axis=0)
         enough[0] = False
         promising = np.flatnonzero(enough)
-        worth = np.bincount(domains, self._packer.worth(room))[promising]
+        worth = np.bincount(domains, self._scorer.worth(room))[promising]
         return list(promising[worth.argsort(kind="stable")])
 
-    def _greedy(self, room: Ints, demands: list[Demand], rank: Rank) -> Arrangement | None:
+    def _greedy(self, room: Ints, by_shape: list[ShapePods], rank: Rank) -> Arrangement | None:
         found = []
-        for demand in demands:
-            copies = demand.view.copies(room)
-            nodes = copies.nonzero()[0]
+        for shape_pods in by_shape:
+            fit_count = shape_pods.view.fit_count(room)
+            nodes = fit_count.nonzero()[0]
             if not len(nodes):
                 return None
-            copies = np.minimum(copies[nodes], demand.pods)
-            places = _best(rank(room, demand.view, nodes, copies), demand.pods)
-            nodes, pods = nodes[places], copies[places]
-            if demand.pods > 1:
+            fit_count = np.minimum(fit_count[nodes], shape_pods.pods)
+            places = _best(rank(room, shape_pods.view, nodes, fit_count), shape_pods.pods)
+            nodes, pods = nodes[places], fit_count[places]
+            if shape_pods.pods > 1:
                 total = pods.cumsum()
-                if total[-1] < demand.pods:
+                if total[-1] < shape_pods.pods:
                     return None
-                last = total.searchsorted(demand.pods)
+                last = total.searchsorted(shape_pods.pods)
                 nodes, pods = nodes[: last + 1], pods[: last + 1]
-                pods[last] -= total[last] - demand.pods
+                pods[last] -= total[last] - shape_pods.pods
             found.append((nodes, pods))
-            if demand is not demands[-1]:
-                room = _less(room, demand.view, nodes, pods)
+            if shape_pods is not by_shape[-1]:
+                room = _less(room, shape_pods.view, nodes, pods)
         return found
 
-    def _search(self, room: Ints, demands: list[Demand]) -> Arrangement | Miss:
-        usable = np.any([demand.view.copies(room) for demand in demands], axis=0)
-        asked = sum(demand.view.vector.astype(object) * demand.pods for demand in demands)
+    def _search(self, room: Ints, by_shape: list[ShapePods]) -> Arrangement | NoFit:
+        usable = np.any([shape_pods.view.fit_count(room) for shape_pods in by_shape], axis=0)
+        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in by_shape)
         if (asked > room[:, usable].sum(axis=1)).any():
-            return Miss.NO
-        fillings = search(room, [demand.view for demand in demands], tuple(d.pods for d in demands))
-        if isinstance(fillings, Miss):
+            return NoFit.NO
+        fillings = search(room, [shape_pods.view for shape_pods in by_shape], tuple(d.pods for d in by_shape))
+        if isinstance(fillings, NoFit):
             return fillings
         nodes = np.array([node for node, _ in fillings])
         return [(nodes[pods > 0], pods[pods > 0]) for pods in np.array([pods for _, pods in fillings]).T]
 
     def _placement(self, room: Ints, found: Arrangement) -> Placement:
-        domain_worth = 0 if self._domains is None else float(self._packer.worth(room).sum())
+        domain_worth = 0 if self._domains is None else float(self._scorer.worth(room).sum())
         parts: list[Part] = []
         waste = np.zeros(len(self._table), np.int64)
-        for demand, (nodes, pods) in zip(self.demands, found, strict=True):
-            waste[nodes] = self._packer.waste(room.take(nodes, axis=1), demand.view, nodes, pods)
-            parts += _share_out(demand, nodes, pods)
-            if demand is not self.demands[-1]:
-                room = _less(room, demand.view, nodes, pods)
+        for shape_pods, (nodes, pods) in zip(self.by_shape, found, strict=True):
+            waste[nodes] = self._scorer.waste(room.take(nodes, axis=1), shape_pods.view, nodes, pods)
+            parts += _share_out(shape_pods, nodes, pods)
+            if shape_pods is not self.by_shape[-1]:
+                room = _less(room, shape_pods.view, nodes, pods)
         return Placement(sorted(parts, key=lambda part: part.set), int(waste.sum()), domain_worth)
 
 
@@ -249,12 +260,12 @@ def _less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
     return room
 
 
-def _share_out(demand: Demand, nodes: Ints, pods: Ints) -> Iterator[Part]:
+def _share_out(shape_pods: ShapePods, nodes: Ints, pods: Ints) -> Iterator[Part]:
     """Deals a shape's places to the sets that have that shape."""
-    if len(demand.sets) == 1:
-        yield Part(demand.sets[0][0], nodes, pods)
+    if len(shape_pods.sets) == 1:
+        yield Part(shape_pods.sets[0][0], nodes, pods)
         return
     places = nodes.repeat(pods)
-    for index, wanted in demand.sets:
+    for index, wanted in shape_pods.sets:
         yield Part(index, *np.unique(places[:wanted], return_counts=True))
         places = places[wanted:]

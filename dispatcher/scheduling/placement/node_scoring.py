@@ -7,7 +7,8 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from dispatcher.model.resources import CPU, MEMORY
-from dispatcher.scheduling.placement.node_table import Floats, Ints, Mask, ShapeView
+from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
 # What spare room is worth, in tenths of a CPU. A device outweighs a large node's CPUs, so work that
 # needs none goes elsewhere first. The scale is fixed, so that clusters can be compared.
@@ -22,8 +23,8 @@ _STARVED_BELOW = 1 / 4  # a device is stranded with less than this much of its p
 _ROUNDING = 1e-9
 _WHOLE_ABOVE = 0.9  # a node with this much of itself free is whole, but for the system's own pods
 
-_POSITION_BITS, _POOL_BITS = 20, 12
-TIE_BITS = _POSITION_BITS + _POOL_BITS  # a rank is the waste, and then these
+_POSITION_BITS, _GROUP_BITS = 20, 12
+TIE_BITS = _POSITION_BITS + _GROUP_BITS  # a rank is the waste, and then these
 
 
 class _Device:
@@ -55,8 +56,8 @@ class _Device:
         return waste
 
 
-class Packer:
-    def __init__(self, resources: Sequence[str], allocatable: Ints, pools: Ints | None = None) -> None:
+class NodeScorer:
+    def __init__(self, resources: Sequence[str], allocatable: Ints, label_groups: Ints | None = None) -> None:
         extended = np.array(["/" in name for name in resources], np.bool_)
         is_device = extended[:, None] & (allocatable <= _MOST_DEVICES) & (allocatable > 0)
         plain = np.array([_WORTH.get(name, 0.0) for name in resources])
@@ -69,7 +70,9 @@ class Packer:
         }
         self._whole = self.worth(allocatable) * _WHOLE_ABOVE
         self.size = float(self.worth(allocatable).sum())
-        self._pools = pools if pools is not None and pools.max(initial=0) > 1 else None
+        self._label_groups = (
+            label_groups if label_groups is not None and label_groups.max(initial=0) > 1 else None
+        )
 
     def worth(self, room: Ints) -> Floats:
         worth: Floats = (self._worth * room).sum(axis=0)
@@ -108,10 +111,10 @@ class Packer:
         return self._ranked(_bounded(waste), room, np.arange(len(waste)))
 
     def _ranked(self, waste: Ints, room: Ints, nodes: Ints) -> Ints:
-        ranks = waste << _POOL_BITS
-        if self._pools is not None:
-            place = np.bincount(self._pools, self.worth(room)).argsort(kind="stable").argsort()
-            ranks += np.minimum(place, 2**_POOL_BITS - 1)[self._pools[nodes]]
+        ranks = waste << _GROUP_BITS
+        if self._label_groups is not None:
+            place = np.bincount(self._label_groups, self.worth(room)).argsort(kind="stable").argsort()
+            ranks += np.minimum(place, 2**_GROUP_BITS - 1)[self._label_groups[nodes]]
         return distinct(ranks, nodes)
 
 

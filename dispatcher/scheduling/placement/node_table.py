@@ -7,23 +7,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter
 from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
-
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
+from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
 _MOST_CACHED = 2048  # shapes or filters for one cluster
-_stamps = count()  # shared by all tables, so that a rebuilt one never matches an old one's cache entry
+_versions = count()  # shared by all tables, so that a rebuilt one never matches an old one's cache entry
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,18 +36,20 @@ class ShapeView:
     def rows(self) -> list[int]:
         return [row for row, _ in self.asked]
 
-    def copies(self, room: Ints) -> Ints:
+    def fit_count(self, room: Ints) -> Ints:
         """How many such pods each node takes. `room` is not negative."""
         if not self.allowed_anywhere:
             return np.zeros(len(self.allowed), np.int64)
-        copies: Ints = self.copies_anywhere(room) * self.allowed
-        return copies
+        fit_count: Ints = self.fit_count_anywhere(room) * self.allowed
+        return fit_count
 
-    def copies_anywhere(self, room: Ints) -> Ints:
+    def fit_count_anywhere(self, room: Ints) -> Ints:
         """Whether or not the pod may use those nodes."""
         # Row by row, since NumPy divides by one number far more quickly than by many.
-        copies: Ints = reduce(np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked])
-        return copies
+        fit_count: Ints = reduce(
+            np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked]
+        )
+        return fit_count
 
 
 def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: Mask | None) -> ShapeView:
@@ -100,13 +98,13 @@ class NodeTable:
         self.now = self.capacity.copy()
         self.later = self.capacity.copy()
         self.room = self.capacity.copy()
-        self.layout_stamp = next(_stamps)
-        self.capacity_stamp = self.layout_stamp  # changes with `capacity`,
-        self.gain_stamp = self.layout_stamp  # when `room` grows anywhere,
-        self.stamp = self.layout_stamp  # and with everything
+        self.table_version = next(_versions)
+        self.capacity_version = self.table_version  # changes with `capacity`,
+        self.gain_version = self.table_version  # when `room` grows anywhere,
+        self.version = self.table_version  # and with everything
         self._shapes: dict[Shape, ShapeView] = {}
         self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
-        self._copies: dict[ShapeView, int] = {}
+        self._fit_count: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
         self._tainted = [position for position, node in enumerate(self.nodes) if node.taints]
 
@@ -126,7 +124,7 @@ class NodeTable:
         for array in (self.capacity, self.now, self.later):
             array[:, position] += change
         self._refresh_room(np.array([position]))
-        self.capacity_stamp = self.stamp
+        self.capacity_version = self.version
         return True
 
     def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
@@ -158,30 +156,30 @@ class NodeTable:
         if view is None:
             if len(self._shapes) >= _MOST_CACHED:
                 self._shapes.clear()
-                self._copies.clear()
+                self._fit_count.clear()
             view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.filter))
         return view
 
-    def masks(self, wish: NodeFilter) -> tuple[Mask, Mask | None]:
+    def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         """The nodes that it allows, and those where a PreferNoSchedule taint discourages it, if any."""
-        if wish not in self._filters:
+        if node_filter not in self._filters:
             if len(self._filters) >= _MOST_CACHED:
                 self._filters.clear()
             allowed, discouraged = np.ones(len(self), np.bool_), np.zeros(len(self), np.bool_)
-            asks_each = wish.selector or wish.affinity
+            asks_each = node_filter.selector or node_filter.affinity
             for position in range(len(self)) if asks_each else self._tainted:
-                allowed[position] = wish.admits(self.nodes[position])
+                allowed[position] = node_filter.admits(self.nodes[position])
             for position in self._tainted:
                 soft = (t for t in self.nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
-                discouraged[position] = not all(map(wish.tolerates, soft))
-            self._filters[wish] = allowed, discouraged if discouraged.any() else None
-        return self._filters[wish]
+                discouraged[position] = not all(map(node_filter.tolerates, soft))
+            self._filters[node_filter] = allowed, discouraged if discouraged.any() else None
+        return self._filters[node_filter]
 
-    def copies_in_room(self, view: ShapeView) -> int:
+    def fit_count_in_room(self, view: ShapeView) -> int:
         """Counted once for all the gangs that have this shape."""
-        if view not in self._copies:
-            self._copies[view] = int(view.copies(self.room).sum())
-        return self._copies[view]
+        if view not in self._fit_count:
+            self._fit_count[view] = int(view.fit_count(self.room).sum())
+        return self._fit_count[view]
 
     def domains(self, label: str) -> Ints:
         """For each node, a number that stands for its value of the label. Zero: it has none."""
@@ -191,7 +189,7 @@ class NodeTable:
             self._domains[label] = _numbered(node.labels.get(label) for node in self.nodes)
         return self._domains[label]
 
-    def pools(self) -> Ints:
+    def label_groups(self) -> Ints:
         """Numbers the groups of nodes with the same labels, leaving aside a node's own (its host name)."""
         sharers = Counter(label for node in self.nodes for label in node.labels.items())
         return _numbered(
@@ -210,20 +208,11 @@ class NodeTable:
 
     def _refresh_room(self, nodes: Ints) -> None:
         room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)
-        self.stamp = next(_stamps)
-        self._copies.clear()
+        self.version = next(_versions)
+        self._fit_count.clear()
         if np.count_nonzero(room > self.room.take(nodes, axis=1)):
-            self.gain_stamp = self.stamp
+            self.gain_version = self.version
         self.room[:, nodes] = room
-
-
-def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
-    """Adds each column of `amounts` to its node. A node may be named more than once."""
-    if len(nodes) == 1:
-        matrix[:, nodes[0]] += amounts[:, 0]
-        return
-    for row in range(len(matrix)):
-        np.add.at(matrix[row], nodes, amounts[row])  # far quicker row by row than on the matrix
 
 
 def _numbered(values: Iterable[object]) -> Ints:

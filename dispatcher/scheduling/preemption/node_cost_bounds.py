@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.placement.node_table import Floats, Ints, Mask, ShapeView
-from dispatcher.scheduling.preemption.policy import HeldPods, Holders
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.preemption.preemptees import PreempteePods, Preemptees
+from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-Cost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
+NodeCost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
 
 _WHOLE = 2**40  # a level is a priority, and this much more for whole jobs
 _MOST_LEVELS = 8  # those above count as one
@@ -30,26 +31,31 @@ class _Units(NamedTuple):
     sizes: Ints  # on all nodes
 
 
-def least_costs(
-    site: Site, holders: Holders, pods: HeldPods, view: ShapeView, room: Ints, missing: int
-) -> Iterator[tuple[Cost, int]]:
+def node_cost_bounds(
+    cluster: ClusterInfo,
+    preemptees: Preemptees,
+    pods: PreempteePods,
+    view: ShapeView,
+    room: Ints,
+    missing: int,
+) -> Iterator[tuple[NodeCost, int]]:
     """Lowest first. Nodes where all the holders would not make room are left out."""
     if not len(pods.nodes):
         return
-    units, count = _units(site, holders, pods), room.shape[1]
-    lacking = np.maximum(view.vector[:, None] * (np.maximum(view.copies_anywhere(room), 0) + 1) - room, 0)
+    units, count = _units(cluster, preemptees, pods), room.shape[1]
+    lacking = np.maximum(view.vector[:, None] * (np.maximum(view.fit_count_anywhere(room), 0) + 1) - room, 0)
     rows = [row for row in view.rows if lacking[row].any()]
     if len(present := np.unique(units.levels)) > _MOST_LEVELS:
         units = units._replace(levels=np.minimum(units.levels, present[_MOST_LEVELS]))
     levels = _lowest_levels(units, lacking, rows, present[: _MOST_LEVELS + 1].tolist())
     units = _Units(*(array.compress(levels[units.nodes] < _NEVER, axis=-1) for array in units))
     usable = units.levels <= levels[units.nodes]
-    lacks = lacking.take(units.nodes, axis=1)
-    prices = _prices(site, holders, units, view, lacks, missing)
+    gaps = lacking.take(units.nodes, axis=1)
+    prices = _prices(cluster, preemptees, units, view, gaps, missing)
     work, latest = np.zeros(count), np.zeros(count, np.int64)
     for row in rows:
-        useful, cheapest = usable & (np.minimum(units.freed[row], lacks[row]) > 0), np.full(count, np.inf)
-        each = prices[useful] * lacks[row, useful] / np.minimum(units.freed[row], lacks[row])[useful]
+        useful, cheapest = usable & (np.minimum(units.freed[row], gaps[row]) > 0), np.full(count, np.inf)
+        each = prices[useful] * gaps[row, useful] / np.minimum(units.freed[row], gaps[row])[useful]
         np.minimum.at(cheapest, units.nodes[useful], each)
         work = np.where(np.isfinite(cheapest), np.maximum(work, cheapest), work)
     np.maximum.at(latest, units.nodes[usable], units.seqs[usable])
@@ -67,26 +73,29 @@ def rounded(work: ArrayLike) -> Floats:
     return near
 
 
-def _units(site: Site, holders: Holders, pods: HeldPods) -> _Units:
+def _units(cluster: ClusterInfo, preemptees: Preemptees, pods: PreempteePods) -> _Units:
     first = np.ones(len(pods.nodes), np.bool_)
-    first[1:] = (pods.nodes[1:] != pods.nodes[:-1]) | (pods.holders[1:] != pods.holders[:-1])
+    first[1:] = (pods.nodes[1:] != pods.nodes[:-1]) | (pods.preemptees[1:] != pods.preemptees[:-1])
     starts = first.nonzero()[0]
-    jobs, elastic = pods.holders[starts], holders.column("spare_pods", pods.holders) > 0
+    jobs, elastic = pods.preemptees[starts], preemptees.spare_pods[pods.preemptees] > 0
     wholes = _Units(
         pods.nodes[starts],
-        holders.column("priority", jobs) + _WHOLE,
-        holders.column("seq", jobs),
-        holders.age[jobs] * ~elastic[starts],  # it costs less once some of its pods have gone one by one
+        preemptees.priority[jobs] + _WHOLE,
+        preemptees.seq[jobs],
+        preemptees.age[jobs] * ~elastic[starts],  # it costs less once some of its pods have gone one by one
         np.add.reduceat(pods.amounts, starts, axis=1),
-        np.array([holders.charged(name, jobs) for name in site.table.resources]),
+        np.array([preemptees.charged(name)[jobs] for name in cluster.table.resources]),
     )
-    may = holders.may_go_whole[jobs]
+    may = preemptees.may_go_whole[jobs]
     wholes = wholes if may.all() else _Units(*(array.compress(may, axis=-1) for array in wholes))
     if not elastic.any():
         return wholes
     pods = pods.only(elastic)
-    ages = np.minimum(holders.age[pods.holders], holders.state.now - pods.booked_at)
-    priorities, seqs = holders.column("priority", pods.holders), holders.column("seq", pods.holders)
+    ages = np.minimum(preemptees.age[pods.preemptees], preemptees.state.now - pods.booked_at)
+    priorities, seqs = (
+        preemptees.priority[pods.preemptees],
+        preemptees.seq[pods.preemptees],
+    )
     singles = _Units(pods.nodes, priorities, seqs, ages, pods.amounts, pods.amounts)
     return _Units(*(np.concatenate(arrays, axis=-1) for arrays in zip(wholes, singles, strict=True)))
 
@@ -106,13 +115,13 @@ def _lowest_levels(units: _Units, lacking: Ints, rows: list[int], present: list[
 
 
 def _prices(
-    site: Site, holders: Holders, units: _Units, view: ShapeView, lacks: Ints, missing: int
+    cluster: ClusterInfo, preemptees: Preemptees, units: _Units, view: ShapeView, gaps: Ints, missing: int
 ) -> Floats:
     """The work that each unit loses, over the number of pods that it could make room for."""
-    capacity = [holders.state.tree.capacity.get(name) or np.inf for name in site.table.resources]
+    capacity = [preemptees.state.tree.capacity.get(name) or np.inf for name in cluster.table.resources]
     fraction = (units.sizes / np.array(capacity, np.float64)[:, None]).max(axis=0, initial=0)
     pods = np.full(len(fraction), missing)
     for row, amount in view.asked:
-        np.minimum(pods, units.sizes[row] // amount, out=pods, where=lacks[row] > 0)
+        np.minimum(pods, units.sizes[row] // amount, out=pods, where=gaps[row] > 0)
     prices: Floats = fraction * units.ages / np.maximum(pods, 1)
     return prices

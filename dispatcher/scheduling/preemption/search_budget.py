@@ -10,22 +10,22 @@ from __future__ import annotations
 import math
 from copy import copy
 
-from dispatcher.scheduling.placement.node_table import Ints, Mask
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 MOST_FAILURES = 32  # of each sort, before a rest
 REST = 1.0
-_RUNS_IN_A_SEARCH = 10_000  # among more, a search counts as several
+_ALLOCATIONS_PER_SEARCH = 10_000  # among more, a search counts as several
 NEVER_FAILED = 0  # a group's mark is this, or the round in which it last failed
 
 
-class Ration:
+class SearchBudget:
     def __init__(self) -> None:
         self._round = 1
         self._first_tries = self._retries = MOST_FAILURES  # that may still fail
         self._rest_until = -math.inf
         self._is_split = False  # this round has taken more than one walk
         self._is_stale = False  # something has happened since it began
-        self._lifts_at = math.inf  # when time alone lifts a victim's protection
+        self._retry_at = math.inf  # when time alone lifts a victim's protection
         self._next_round_at = math.inf
 
     @property
@@ -34,18 +34,18 @@ class Ration:
 
     @property
     def wakeup(self) -> float:
-        return min(self._lifts_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
+        return min(self._retry_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
 
-    def for_trial(self) -> Ration:
+    def for_dry_run(self) -> SearchBudget:
         """A dry run does not go on with a round: it would take long, for the sake of other jobs."""
-        trial = copy(self)
+        dry_run = copy(self)
         if self._is_split:
-            trial._retries, trial._rest_until = 0, math.inf
-        return trial
+            dry_run._retries, dry_run._rest_until = 0, math.inf
+        return dry_run
 
-    def unspent(self) -> Ration:
+    def unspent(self) -> SearchBudget:
         """For a dry run in which no other job searches."""
-        fresh = Ration()
+        fresh = SearchBudget()
         fresh._round = self._round
         return fresh
 
@@ -58,19 +58,19 @@ class Ration:
     def notice_change(self) -> None:
         self._is_stale = True
 
-    def begin_walk(self, now: float) -> None:
+    def begin_pass(self, now: float) -> None:
         if now >= self._rest_until:
             self._first_tries = self._retries = MOST_FAILURES
         if not self._is_split:
             self._round += 1
-            self._is_stale, self._lifts_at, self._next_round_at = False, math.inf, math.inf
-        elif self._lifts_at <= now:
-            self._is_stale, self._lifts_at = True, math.inf
+            self._is_stale, self._retry_at, self._next_round_at = False, math.inf, math.inf
+        elif self._retry_at <= now:
+            self._is_stale, self._retry_at = True, math.inf
 
-    def failed(self, mark: int, runs: int, now: float, lifts_at: float) -> int:
+    def failed(self, mark: int, allocations: int, *, now: float, retry_at: float) -> int:
         """A search among that many runs. Returns the group's new mark."""
-        self._lifts_at = min(self._lifts_at, lifts_at)
-        cost = 1 + runs // _RUNS_IN_A_SEARCH
+        self._retry_at = min(self._retry_at, retry_at)
+        cost = 1 + allocations // _ALLOCATIONS_PER_SEARCH
         if mark == NEVER_FAILED:
             self._first_tries -= cost
         else:
@@ -79,7 +79,7 @@ class Ration:
             self._rest_until = now + REST
         return self._round
 
-    def end_walk(self, now: float) -> None:
+    def end_pass(self, now: float) -> None:
         was_split, self._is_split = self._is_split, self._retries <= 0
         if was_split and not self._is_split and self._is_stale:
             self._next_round_at = now + REST

@@ -15,54 +15,57 @@ import numpy as np
 
 from dispatcher.model.jobs import Pod
 from dispatcher.model.resources import NOTHING, Amounts, Resources
-from dispatcher.scheduling.cache.cluster_info import Site
-from dispatcher.scheduling.placement.gang_placer import Demand, Layout
-from dispatcher.scheduling.placement.node_table import Ints, Mask, add_at
-from dispatcher.scheduling.plan.evictions import Holder, Ledger, Taking, Unit
-from dispatcher.scheduling.preemption.node_cost_bounds import Cost, least_costs, rounded
-from dispatcher.scheduling.preemption.policy import Holders
-from dispatcher.scheduling.quota.queue_tree import Lacks, Queue
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, ShapePods
+from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
+from dispatcher.scheduling.preemption.node_cost_bounds import NodeCost, node_cost_bounds, rounded
+from dispatcher.scheduling.preemption.preemptees import Preemptees
+from dispatcher.scheduling.preemption.victim_set import VictimSet
+from dispatcher.scheduling.quota.queue_tree import CapabilityGaps, Queue
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
-_UNKNOWN: Cost = False, -(2**62), 0, []  # a node whose room has changed is tried again at once
+_UNKNOWN: NodeCost = False, -(2**62), 0, []  # a node whose room has changed is tried again at once
 MOST_COMPARED = 8  # nodes, before the cheapest of them is cleared; they are tried from the most promising
-Measure = Callable[[Taking], Amounts]  # what a taking frees of what is lacking
+Measure = Callable[[PlannedEviction], Amounts]  # what a taking frees of what is lacking
 
 
-class Problem(NamedTuple):
-    site: Site
-    layout: Layout
+class PreemptionProblem(NamedTuple):
+    cluster: ClusterInfo
+    placer: GangPlacer
     room: Ints  # once what is releasing has gone; may be below zero
     open: Mask  # the nodes that the gang may use
-    shortage: dict[str, int]  # see `Layout.shortage`
-    lacks: Lacks
+    shortage: dict[str, int]  # see `GangPlacer.shortage`
+    gaps: CapabilityGaps
 
     @property
     def short(self) -> frozenset[str]:
-        return frozenset(self.shortage).union(*self.lacks.values())
+        return frozenset(self.shortage).union(*self.gaps.values())
 
 
-def victims_for(state: State, problem: Problem, holders: Holders) -> tuple[list[Taking], Ints] | None:
+def victims_for(
+    state: EngineState, problem: PreemptionProblem, preemptees: Preemptees
+) -> tuple[list[PlannedEviction], Ints] | None:
     """The victims, and the room that there is without them."""
-    for strategy in (_Clearing.node_by_node, _Clearing.cheapest_first, _Clearing.largest_first):
-        clearing = _Clearing(state, problem, holders)
-        strategy(clearing)
-        if clearing.is_enough():
-            return clearing.without_needless(), clearing.room
-        if not holders.in_other_queues and strategy is _Clearing.cheapest_first:
+    for strategy in (_VictimSearch.node_by_node, _VictimSearch.cheapest_first, _VictimSearch.largest_first):
+        search = _VictimSearch(state, problem, preemptees)
+        strategy(search)
+        if search.is_enough():
+            return search.without_needless(), search.room
+        if not preemptees.in_other_queues and strategy is _VictimSearch.cheapest_first:
             break  # with no queue's limit in the way, that took everything
     return None
 
 
-class _Clearing:
-    def __init__(self, state: State, problem: Problem, holders: Holders) -> None:
+class _VictimSearch:
+    def __init__(self, state: EngineState, problem: PreemptionProblem, preemptees: Preemptees) -> None:
         self._problem = problem
         self._tree = state.tree
-        self._holders = holders
-        self._ledger = Ledger(state, problem.short)
+        self._preemptees = preemptees
+        self._victim_set = VictimSet(state, problem.short)
         self._room = problem.room.copy()
-        self._lacks = {queue: dict(lacks) for queue, lacks in problem.lacks.items()}
-        pods = holders.pods_on(problem.site)
+        self._gaps = {queue: dict(gaps) for queue, gaps in problem.gaps.items()}
+        pods = preemptees.pods_on(problem.cluster)
         self._pods = pods if problem.open.all() else pods.only(problem.open[pods.nodes])
 
     @property
@@ -71,13 +74,13 @@ class _Clearing:
         return room
 
     def is_enough(self) -> bool:
-        lacking = any(amount > 0 for lacks in self._lacks.values() for amount in lacks.values())
-        return not lacking and self._problem.layout.fits(self.room)
+        lacking = any(amount > 0 for gaps in self._gaps.values() for amount in gaps.values())
+        return not lacking and self._problem.placer.fits(self.room)
 
     def node_by_node(self) -> None:
-        layout = self._problem.layout
-        for shapes in range(1, len(layout.demands) + 1):
-            if not layout.fits(self.room, shapes) and not self._clear_nodes(shapes):
+        placer = self._problem.placer
+        for shapes in range(1, len(placer.by_shape) + 1):
+            if not placer.fits(self.room, shapes) and not self._clear_nodes(shapes):
                 return
         self._clear_capabilities()
 
@@ -85,62 +88,64 @@ class _Clearing:
         self._take_in_order(_cost)
 
     def largest_first(self) -> None:
-        self._take_in_order(lambda taking: (-self._tree.fraction(taking.amounts), _cost(taking)))
+        self._take_in_order(lambda eviction: (-self._tree.fraction(eviction.amounts), _cost(eviction)))
 
-    def without_needless(self) -> list[Taking]:
+    def without_needless(self) -> list[PlannedEviction]:
         """Spares every victim that the gang can do without, dearest first."""
-        kept = {taking.unit: taking for taking in self._ledger.takings}
-        for taking in sorted(kept.values(), key=_cost, reverse=True):
-            if _may_be_spared(taking, kept):
-                self._free(taking, -1)
+        kept = {eviction.unit: eviction for eviction in self._victim_set.evictions}
+        for eviction in sorted(kept.values(), key=_cost, reverse=True):
+            if _may_be_spared(eviction, kept):
+                self._free(eviction, -1)
                 if self.is_enough():
-                    del kept[taking.unit]
+                    del kept[eviction.unit]
                 else:
-                    self._free(taking, 1)
+                    self._free(eviction, 1)
         return list(kept.values())
 
-    def _take_in_order(self, key: Callable[[Taking], tuple[object, ...]]) -> None:
+    def _take_in_order(self, key: Callable[[PlannedEviction], tuple[object, ...]]) -> None:
         """For when several shapes, or what a queue can lose, defeat going by node."""
         units = dict.fromkeys(
             unit for node in np.unique(self._pods.nodes).tolist() for unit in self._on(node)
         )
         changed = True
-        for taking in sorted(filter(None, map(self._ledger.preview, units)), key=key):
-            if changed and self._problem.layout.fits(self.room):
+        for eviction in sorted(filter(None, map(self._victim_set.preview, units)), key=key):
+            if changed and self._problem.placer.fits(self.room):
                 break
-            if changed := self._ledger.preview(taking.unit) is not None:
-                self._take([taking])
+            if changed := self._victim_set.preview(eviction.unit) is not None:
+                self._take([eviction])
         self._clear_capabilities()
 
     def _clear_capabilities(self) -> None:
-        for queue, lacks in self._lacks.items():
+        for queue, gaps in self._gaps.items():
             units = list(
-                dict.fromkeys(unit for holder in self._holders for unit in _units(holder, holder.pods))
+                dict.fromkeys(
+                    unit for preemptee in self._preemptees for unit in _units(preemptee, preemptee.pods)
+                )
             )
-            lacking = {name: amount for name, amount in lacks.items() if amount > 0}
+            lacking = {name: amount for name, amount in gaps.items() if amount > 0}
             self._take(self._cover(lacking, units, _under(queue)))
 
     def _clear_nodes(self, shapes: int) -> bool:
         """Clears room for the last of that many shapes, beside the harder ones."""
-        layout = self._problem.layout
-        demand, harder = layout.demands[shapes - 1], layout.taken_by(self.room, shapes - 1)
-        missing = max(1, demand.pods - int(demand.view.copies(self.room - harder).sum()))
-        could_hold = demand.view.copies(self._problem.site.table.capacity) > 0
+        placer = self._problem.placer
+        shape_pods, harder = placer.by_shape[shapes - 1], placer.taken_by(self.room, shapes - 1)
+        missing = max(1, shape_pods.pods - int(shape_pods.view.fit_count(self.room - harder).sum()))
+        could_hold = shape_pods.view.fit_count(self._problem.cluster.table.capacity) > 0
         pods = self._pods.only(could_hold[self._pods.nodes])
         # A node's victims are worked out only when the least that they could cost is the lowest.
-        untried = least_costs(
-            self._problem.site, self._holders, pods, demand.view, self._room - harder, missing
+        untried = node_cost_bounds(
+            self._problem.cluster, self._preemptees, pods, shape_pods.view, self._room - harder, missing
         )
-        offers = _Offers(untried)
+        offers = _NodeHeap(untried)
         while (node := offers.pop()) is not None:
-            lacking = self._lacking(demand, (self._room[:, node] - harder[:, node]).tolist())
-            if not (takings := self._cover(lacking, self._on(node), self._freed_on(node))):
+            lacking = self._lacking(shape_pods, (self._room[:, node] - harder[:, node]).tolist())
+            if not (evictions := self._cover(lacking, self._on(node), self._freed_on(node))):
                 continue
-            cost = self._cost_for_each_pod(takings, demand, lacking, missing)
+            cost = self._cost_for_each_pod(evictions, shape_pods, lacking, missing)
             if not offers.has_better(cost, node):
-                freed = self._take(takings)
+                freed = self._take(evictions)
                 offers.compared = 0
-                if layout.fits(self.room, shapes):
+                if placer.fits(self.room, shapes):
                     return True
                 for other in freed[could_hold[freed]].tolist():
                     offers.push(_UNKNOWN, other)
@@ -148,49 +153,53 @@ class _Clearing:
                 offers.push(cost, node)
         return False
 
-    def _on(self, node: int) -> list[Unit]:
-        name, pods = self._problem.site.table.nodes[node].name, self._pods
-        holders = map(self._holders.holder, dict.fromkeys(pods.holders[pods.nodes == node].tolist()))
-        return [unit for holder in holders for unit in _units(holder, holder.on_node[name])]
+    def _on(self, node: int) -> list[EvictionUnit]:
+        name, pods = self._problem.cluster.table.nodes[node].name, self._pods
+        preemptees = map(
+            self._preemptees.preemptee, dict.fromkeys(pods.preemptees[pods.nodes == node].tolist())
+        )
+        return [unit for preemptee in preemptees for unit in _units(preemptee, preemptee.on_node[name])]
 
-    def _lacking(self, demand: Demand, room: list[int]) -> dict[str, int]:
+    def _lacking(self, shape_pods: ShapePods, room: list[int]) -> dict[str, int]:
         """For one more pod than a node with that room takes."""
-        names, asked = self._problem.site.table.resources, demand.view.asked
+        names, asked = self._problem.cluster.table.resources, shape_pods.view.asked
         pods = 1 + max(0, min(room[row] // amount for row, amount in asked))
         return {names[row]: pods * amount - room[row] for row, amount in asked if pods * amount > room[row]}
 
     def _cost_for_each_pod(
-        self, takings: list[Taking], demand: Demand, lacking: dict[str, int], missing: int
-    ) -> Cost:
+        self, evictions: list[PlannedEviction], shape_pods: ShapePods, lacking: dict[str, int], missing: int
+    ) -> NodeCost:
         """A victim that is larger than one pod, or spans nodes, makes room for several."""
-        names = self._problem.site.table.resources
-        size = [(names[row], amount) for row, amount in demand.view.asked if names[row] in lacking]
-        work = sum(t.work / min(missing, max(1, min(t.amounts[r] // n for r, n in size))) for t in takings)
-        whole, _, _, *ties = max(map(_cost, takings))
-        priority = max(taking.run.job.priority for taking in takings)
+        names = self._problem.cluster.table.resources
+        size = [(names[row], amount) for row, amount in shape_pods.view.asked if names[row] in lacking]
+        work = sum(t.work / min(missing, max(1, min(t.amounts[r] // n for r, n in size))) for t in evictions)
+        whole, _, _, *ties = max(map(_cost, evictions))
+        priority = max(eviction.allocation.job.priority for eviction in evictions)
         return whole, priority, float(rounded(work)), ties[:1] if whole else ties
 
     def _freed_on(self, node: int) -> Measure:
-        name = self._problem.site.table.nodes[node].name
+        name = self._problem.cluster.table.nodes[node].name
 
-        def freed(taking: Taking) -> Resources:
-            if taking.pods is taking.unit.holder.pods:
-                here = taking.unit.holder.on_node[name]
+        def freed(eviction: PlannedEviction) -> Resources:
+            if eviction.pods is eviction.unit.preemptee.pods:
+                here = eviction.unit.preemptee.on_node[name]
             else:
-                here = [pod for pod in taking.pods if pod.node == name]
-            return taking.amounts if len(here) == len(taking.pods) else taking.run.requests(here)
+                here = [pod for pod in eviction.pods if pod.node == name]
+            return eviction.amounts if len(here) == len(eviction.pods) else eviction.allocation.requests(here)
 
         return freed
 
-    def _cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking]:
+    def _cover(
+        self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
+    ) -> list[PlannedEviction]:
         """Cheap victims that free what is lacking. They are left untaken."""
         if not lacking:
             return []
         offers = []
-        for taking in filter(None, map(self._ledger.preview, units)):
-            freed = measure(taking)
+        for eviction in filter(None, map(self._victim_set.preview, units)):
+            freed = measure(eviction)
             if useful := sum(min(freed.get(name, 0), amount) / amount for name, amount in lacking.items()):
-                offers.append((useful, _cost(taking, useful), taking.unit))
+                offers.append((useful, _cost(eviction, useful), eviction.unit))
         # The cheapest may use up what their queue can lose, where one larger victim would do.
         for key in (lambda offer: offer[1], lambda offer: (-offer[0], offer[1])):
             if chosen := self._first_that_cover(
@@ -199,61 +208,63 @@ class _Clearing:
                 return chosen
         return []
 
-    def _first_that_cover(self, lacking: dict[str, int], units: list[Unit], measure: Measure) -> list[Taking]:
-        ledger, left = self._ledger, dict(lacking)
-        before = len(ledger.takings)
+    def _first_that_cover(
+        self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
+    ) -> list[PlannedEviction]:
+        victim_set, left = self._victim_set, dict(lacking)
+        before = len(victim_set.evictions)
         for unit in units:
-            taking = ledger.take(unit)
-            freed = measure(taking) if taking else NOTHING
-            if taking and not any(freed.get(name, 0) for name, amount in left.items() if amount > 0):
-                ledger.give_back(len(ledger.takings) - 1)
+            eviction = victim_set.take(unit)
+            freed = measure(eviction) if eviction else NOTHING
+            if eviction and not any(freed.get(name, 0) for name, amount in left.items() if amount > 0):
+                victim_set.give_back(len(victim_set.evictions) - 1)
                 continue
             left = {name: amount - freed.get(name, 0) for name, amount in left.items()}
             if max(left.values()) <= 0:
                 break
-        chosen = ledger.takings[before:]
-        ledger.give_back(before)
+        chosen = victim_set.evictions[before:]
+        victim_set.give_back(before)
         if max(left.values()) > 0:
             return []
-        kept = {taking.unit: taking for taking in chosen}
-        for taking in chosen[-2::-1]:
-            without = {name: amount + measure(taking).get(name, 0) for name, amount in left.items()}
-            if _may_be_spared(taking, kept) and max(without.values()) <= 0:
-                del kept[taking.unit]
+        kept = {eviction.unit: eviction for eviction in chosen}
+        for eviction in chosen[-2::-1]:
+            without = {name: amount + measure(eviction).get(name, 0) for name, amount in left.items()}
+            if _may_be_spared(eviction, kept) and max(without.values()) <= 0:
+                del kept[eviction.unit]
                 left = without
         return list(kept.values())
 
-    def _take(self, takings: list[Taking]) -> Ints:
+    def _take(self, evictions: list[PlannedEviction]) -> Ints:
         """Returns the nodes where that frees room."""
-        taken = filter(None, (self._ledger.take(taking.unit) for taking in takings))
+        taken = filter(None, (self._victim_set.take(eviction.unit) for eviction in evictions))
         return np.unique(np.concatenate([np.empty(0, np.int64), *(self._free(t, 1) for t in taken)]))
 
-    def _free(self, taking: Taking, sign: int) -> Ints:
-        for queue, lacks in self._lacks.items():
-            for name in lacks:
-                lacks[name] -= sign * _under(queue)(taking).get(name, 0)
-        if taking.run.site is not self._problem.site:
+    def _free(self, eviction: PlannedEviction, sign: int) -> Ints:
+        for queue, gaps in self._gaps.items():
+            for name in gaps:
+                gaps[name] -= sign * _under(queue)(eviction).get(name, 0)
+        if eviction.allocation.cluster is not self._problem.cluster:
             return np.empty(0, np.int64)
-        booking = taking.run.site.table.booking(taking.run.attempt, taking.pods)
+        booking = eviction.allocation.cluster.table.booking(eviction.allocation.attempt, eviction.pods)
         add_at(self._room, booking.nodes, sign * booking.amounts)
         return booking.nodes
 
 
-class _Offers:
+class _NodeHeap:
     """Nodes, cheapest first: those that have been tried by their cost, and the others by their least."""
 
-    def __init__(self, untried: Iterator[tuple[Cost, int]]) -> None:
+    def __init__(self, untried: Iterator[tuple[NodeCost, int]]) -> None:
         self._untried = untried
         self._next = next(untried, None)
-        self._tried: list[tuple[Cost, int]] = []  # a heap
-        self._costs: dict[int, Cost | None] = {}  # the latest, for a node that is in the heap
+        self._tried: list[tuple[NodeCost, int]] = []  # a heap
+        self._costs: dict[int, NodeCost | None] = {}  # the latest, for a node that is in the heap
         self.compared = 0  # untried nodes that were given out
 
-    def push(self, cost: Cost, node: int) -> None:
+    def push(self, cost: NodeCost, node: int) -> None:
         self._costs[node] = cost
         heapq.heappush(self._tried, (cost, node))
 
-    def has_better(self, cost: Cost, node: int) -> bool:
+    def has_better(self, cost: NodeCost, node: int) -> bool:
         first = self._first(has_one=True)
         return first is not None and first < (cost, node)
 
@@ -264,7 +275,7 @@ class _Offers:
             self.compared += first is self._next
         return first[1] if first else None
 
-    def _first(self, *, has_one: bool = False) -> tuple[Cost, int] | None:
+    def _first(self, *, has_one: bool = False) -> tuple[NodeCost, int] | None:
         while self._next and self._next[1] in self._costs:
             self._next = next(self._untried, None)
         while self._tried and self._costs[self._tried[0][1]] != self._tried[0][0]:
@@ -273,25 +284,25 @@ class _Offers:
         return min(filter(None, (None if enough else self._next, *self._tried[:1])), default=None)
 
 
-def _cost(taking: Taking, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
+def _cost(eviction: PlannedEviction, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
     """Among equals the latest job goes first, and of its pods the least important."""
-    job, pod = taking.run.job, taking.pods[0]
+    job, pod = eviction.allocation.job, eviction.pods[0]
     set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
-    return taking.whole, job.priority, taking.work / useful, -job.seq, set_priority, -pod.serial
+    return eviction.whole, job.priority, eviction.work / useful, -job.seq, set_priority, -pod.serial
 
 
-def _units(holder: Holder, pods: list[Pod]) -> Iterator[Unit]:
+def _units(preemptee: Preemptee, pods: list[Pod]) -> Iterator[EvictionUnit]:
     """Each thing that can be taken from the holder, and frees the room of some of those pods."""
-    if holder.spare_pods:
-        yield from (Unit(holder, pod) for pod in pods)
-    if holder.may_go_whole:
-        yield Unit(holder, None)
+    if preemptee.spare_pods:
+        yield from (EvictionUnit(preemptee, pod) for pod in pods)
+    if preemptee.may_go_whole:
+        yield EvictionUnit(preemptee, None)
 
 
 def _under(queue: Queue) -> Measure:
-    return lambda taking: taking.amounts if taking.unit.holder.is_under(queue) else NOTHING
+    return lambda eviction: eviction.amounts if eviction.unit.preemptee.is_under(queue) else NOTHING
 
 
-def _may_be_spared(taking: Taking, taken: Container[Unit]) -> bool:
+def _may_be_spared(eviction: PlannedEviction, taken: Container[EvictionUnit]) -> bool:
     """Not a single pod of a job that goes whole anyway."""
-    return taking.whole or Unit(taking.unit.holder, None) not in taken
+    return eviction.whole or EvictionUnit(eviction.unit.preemptee, None) not in taken

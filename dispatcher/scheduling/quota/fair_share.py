@@ -6,47 +6,47 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Claimant(NamedTuple):
+class Sibling(NamedTuple):
     weight: int
     guarantee: int
     demand: int
     allocated: int = 0
 
 
-class Division:
+class FairShareSplit:
     """Each gets its weight times a common level, but at least its guarantee and at most its demand.
 
     The parts add up to `amount`, or to the demands if those are less. Under a backlog, most changes leave
     the level alone.
     """
 
-    def __init__(self, amount: int, claimants: Sequence[Claimant]) -> None:
+    def __init__(self, amount: int, siblings: Sequence[Sibling]) -> None:
         self.amount = amount
-        self._claimants = list(claimants)
-        floors = [min(claimant.guarantee, claimant.demand) for claimant in claimants]
+        self._siblings = list(siblings)
+        floors = [min(sibling.guarantee, sibling.demand) for sibling in siblings]
         if sum(floors) >= amount:
-            bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(claimants, floors, strict=True)]
+            bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(siblings, floors, strict=True)]
         else:
-            bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(claimants, floors, strict=True)]
+            bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(siblings, floors, strict=True)]
         self._whole, remainders = _fill(amount, bands)
         self._rounded_down = [index for index, remainder in enumerate(remainders) if remainder]
         self._rounded_down.sort(key=lambda index: -remainders[index])
         self._round()
 
-    def absorb(self, index: int, new: Claimant) -> bool:
+    def absorb(self, index: int, new: Sibling) -> bool:
         """Takes a change of demand or allocation. False if the level may move, and it is no longer of use."""
-        old, whole = self._claimants[index], self._whole[index]
+        old, whole = self._siblings[index], self._whole[index]
         if new.demand != old.demand and min(new.demand, old.demand) <= max(whole, new.guarantee - 1):
             return False
-        self._claimants[index] = new
+        self._siblings[index] = new
         if (old.allocated > whole) != (new.allocated > whole):
             self._round()
         return True
 
     def _round(self) -> None:
         """A unit that cannot be split stays with whoever has it, so rounding never causes an eviction."""
-        parts, claimants = self._whole.copy(), self._claimants
-        in_turn = sorted(self._rounded_down, key=lambda index: claimants[index].allocated <= parts[index])
+        parts, siblings = self._whole.copy(), self._siblings
+        in_turn = sorted(self._rounded_down, key=lambda index: siblings[index].allocated <= parts[index])
         for index in in_turn[: self.amount - sum(parts)]:
             parts[index] += 1
         self.parts = parts

@@ -7,17 +7,17 @@ from collections.abc import Iterable
 
 from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 
-Standing = tuple[float, float, str, Queue]
+QueueRank = tuple[float, float, str, Queue]
 
 
-class Order:
+class QueueOrder:
     """The leaves that have something to try."""
 
     def __init__(self, tree: QueueTree, now: float, leaves: Iterable[Queue]) -> None:
         self._tree = tree
         self._now = now
-        self._busy: dict[Queue | None, dict[Queue, Standing]] = {}  # by parent
-        self._heaps: dict[Queue | None, list[Standing]] = {}  # outdated entries go when they surface
+        self._busy: dict[Queue | None, dict[Queue, QueueRank]] = {}  # by parent
+        self._heaps: dict[Queue | None, list[QueueRank]] = {}  # outdated entries go when they surface
         self.leaves = 0
         for leaf in leaves:
             if not self.leaves:  # shares are worked out only if anything waits
@@ -58,6 +58,6 @@ class Order:
                 break
 
     def _rank(self, queue: Queue) -> None:
-        standing = queue.share, self._tree.usage(queue, self._now), queue.name, queue
-        self._busy[queue.parent][queue] = standing
-        heapq.heappush(self._heaps.setdefault(queue.parent, []), standing)
+        rank = queue.share, self._tree.usage(queue, self._now), queue.name, queue
+        self._busy[queue.parent][queue] = rank
+        heapq.heappush(self._heaps.setdefault(queue.parent, []), rank)

@@ -11,7 +11,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Usage
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
-from dispatcher.scheduling.quota.fair_share import Claimant, Division
+from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
 
 MOST_LEVELS = 32
 _WEIGHT_SCALE = 1_000_000  # weights are counted in millionths
@@ -39,22 +39,22 @@ class Queue:
         self.deserved: dict[str, int] = {}
         self.evictable: Counter[int] = Counter()  # in a leaf, how many runs of each priority
         # For each resource of which its children want more than it has: who wants it, and their parts.
-        self.divisions: dict[str, tuple[dict[Queue, int], Division]] = {}
-        self.overdrawn: dict[str, list[Queue]] | None = None  # see `overdrawn_below`
+        self.splits: dict[str, tuple[dict[Queue, int], FairShareSplit]] = {}
+        self.over_deserved: dict[str, list[Queue]] | None = None  # see `children_over_deserved`
 
     @property
     def weight(self) -> int:
         return max(1, round(self.spec.weight * _WEIGHT_SCALE))
 
-    def overdrawn_below(self) -> dict[str, list[Queue]]:
+    def children_over_deserved(self) -> dict[str, list[Queue]]:
         """By resource, the children that have more than they deserve."""
-        if self.overdrawn is None:
-            self.overdrawn = {}
+        if self.over_deserved is None:
+            self.over_deserved = {}
             for child in self.children:
                 for name, amount in child.allocated.items():
                     if amount > child.deserved.get(name, 0):
-                        self.overdrawn.setdefault(name, []).append(child)
-        return self.overdrawn
+                        self.over_deserved.setdefault(name, []).append(child)
+        return self.over_deserved
 
     @cached_property
     def share(self) -> float:
@@ -65,9 +65,9 @@ class Queue:
                 share = max(share, amount / deserved if deserved else math.inf)
         return share
 
-    def claim(self, resource: str) -> Claimant:
+    def as_sibling(self, resource: str) -> Sibling:
         demand = self.demand.get(resource, 0)
-        return Claimant(self.weight, self.guarantee[resource], demand, self.allocated[resource])
+        return Sibling(self.weight, self.guarantee[resource], demand, self.allocated[resource])
 
     def surplus(self, resource: str) -> int:
         return self.allocated[resource] - self.deserved.get(resource, 0)
@@ -78,17 +78,19 @@ class Queue:
         for child in self.children:
             yield from child.leaves()
 
-    def lacks(self, requests: Amounts, kept: Mapping[Queue, Amounts] | None = None) -> Lacks:
+    def capability_gaps(
+        self, requests: Amounts, kept: Mapping[Queue, Amounts] | None = None
+    ) -> CapabilityGaps:
         """What the requests lack under each capability from here up, with some room `kept` for others."""
-        lacks: Lacks = {}
+        gaps: CapabilityGaps = {}
         for queue in self.lineage:
             for name, most in queue.spec.capability.items():
                 spare = most - queue.booked[name]
                 if kept and spare > 0:
                     spare = max(0, spare - kept.get(queue, {}).get(name, 0))
                 if name in requests and requests[name] > spare:
-                    lacks.setdefault(queue, {})[name] = requests[name] - spare
-        return lacks
+                    gaps.setdefault(queue, {})[name] = requests[name] - spare
+        return gaps
 
     def capability_left(self, *, when_empty: bool = False) -> dict[str, int]:
         """The least from here up, of each resource that is limited."""
@@ -110,7 +112,7 @@ class Queue:
         return all(self.allocated[name] + requests[name] <= limit.get(name, 0) for name in resources)
 
 
-Lacks = dict[Queue, dict[str, int]]
+CapabilityGaps = dict[Queue, dict[str, int]]
 
 
 class QueueTree:
@@ -119,7 +121,7 @@ class QueueTree:
         self.half_life = half_life
         self.capacity: Amounts = {}
         self.numbers = 1  # how many have been given out
-        self.links = 0  # goes up when the tree's shape or settings change
+        self.version = 0  # goes up when the tree's shape or settings change
         # Queues whose allocated or deserved has changed. Each set has one reader, who empties it.
         self.reranked: set[Queue] = set()
         self.rebalanced: set[Queue] = set()
@@ -219,8 +221,8 @@ class QueueTree:
     def _hand_down(self, parent: Queue, stale: dict[Queue | None, list[Queue]]) -> None:
         scarce = {name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)}
         changed = dict.fromkeys(stale.get(parent, ()))
-        for name in parent.divisions.keys() - scarce:
-            changed |= dict.fromkeys(parent.divisions.pop(name)[0])
+        for name in parent.splits.keys() - scarce:
+            changed |= dict.fromkeys(parent.splits.pop(name)[0])
         for child in changed:
             deserved = child.deserved
             child.deserved = {r: deserved.get(r, 0) if r in scarce else n for r, n in child.demand.items()}
@@ -232,7 +234,7 @@ class QueueTree:
             self._moved(child)
             if child.children:
                 self._hand_down(child, stale)
-        parent.overdrawn = None
+        parent.over_deserved = None
 
     def _decayed(self, usage: Usage, now: float) -> float:
         kept = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
@@ -259,7 +261,7 @@ class QueueTree:
 
     def _link(self) -> None:
         for queue in (self.root, *self._queues.values()):
-            queue.children, queue.divisions = [], {}
+            queue.children, queue.splits = [], {}
         for name in sorted(self._queues):
             queue = self._queues[name]
             queue.parent = self._queues.get(queue.spec.parent, self.root)
@@ -280,7 +282,7 @@ class QueueTree:
                 queue.allocated = sum((child.allocated for child in queue.children), Counter())
                 queue.booked = sum((child.booked for child in queue.children), Counter())
         self.root.asked = Counter()
-        self.links += 1
+        self.version += 1
         self._shares_stale = set(queues)
         self._rates_stale = set(queues)
 
@@ -304,17 +306,17 @@ def _refresh_demand(queue: Queue) -> None:
 def _divide(parent: Queue, resource: str, stale: Iterable[Queue]) -> Iterable[tuple[Queue, int]]:
     """The parts of the children, or at least of those whose parts may have changed."""
     amount = parent.deserved.get(resource, 0)
-    places, division = parent.divisions.get(resource, ({}, None))
-    if division and division.amount == amount:
-        before = division.parts
+    places, split = parent.splits.get(resource, ({}, None))
+    if split and split.amount == amount:
+        before = split.parts
         if all(
-            division.absorb(places[child], child.claim(resource))
+            split.absorb(places[child], child.as_sibling(resource))
             if child in places
             else resource not in child.demand
             for child in stale
         ):
-            return () if division.parts is before else zip(places, division.parts, strict=True)
+            return () if split.parts is before else zip(places, split.parts, strict=True)
     wanting = [child for child in parent.children if resource in child.demand]
-    division = Division(amount, [child.claim(resource) for child in wanting])
-    parent.divisions[resource] = {child: place for place, child in enumerate(wanting)}, division
-    return zip(wanting, division.parts, strict=True)
+    split = FairShareSplit(amount, [child.as_sibling(resource) for child in wanting])
+    parent.splits[resource] = {child: place for place, child in enumerate(wanting)}, split
+    return zip(wanting, split.parts, strict=True)

@@ -10,7 +10,7 @@ from dispatcher.model.specs import JobSpec
 from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 
 
-def vet(tree: QueueTree, spec: JobSpec) -> JobSpec:
+def check_spec(tree: QueueTree, spec: JobSpec) -> JobSpec:
     leaf = _leaf(tree, spec.queue)
     check_priority(leaf, spec.priority)
     time_limit = spec.time_limit

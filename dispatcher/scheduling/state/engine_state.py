@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Decision, DecisionKind
@@ -13,24 +13,27 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, PODS
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
-from dispatcher.scheduling.backfill.start_forecast import Forecasts
-from dispatcher.scheduling.cache.allocation_table import Holdings
-from dispatcher.scheduling.cache.cluster_info import Account, Run, Site
-from dispatcher.scheduling.cache.deadlines import job_deadline, run_deadline
-from dispatcher.scheduling.feasibility.checker import Judge
-from dispatcher.scheduling.feasibility.fit_counts import Census
-from dispatcher.scheduling.feasibility.score_bounds import Outlook
-from dispatcher.scheduling.pending.job_groups import Waiting
-from dispatcher.scheduling.preemption.policy_bounds import Balances, Reach
+from dispatcher.scheduling.cache.allocation_table import AllocationTable
+from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
+from dispatcher.scheduling.cache.deadlines import allocation_deadline, job_deadline
+from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
+from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.feasibility.score_bounds import ScoreBounds
+from dispatcher.scheduling.pending.job_groups import PendingJobs
+from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
-from dispatcher.scheduling.structures.timer_heap import Timers
-
-if TYPE_CHECKING:
-    from dispatcher.scheduling.backfill.reservations import Reservations
-    from dispatcher.scheduling.state.undo_log import Undo
+from dispatcher.scheduling.structures.timer_heap import TimerHeap
 
 
-class State:
+class ChangeRecorder(Protocol):
+    """It is told of each change that a dry run makes, so that the change can be undone."""
+
+    def added(self, job: Job) -> None: ...
+
+    def keep(self, job: Job) -> None: ...
+
+
+class EngineState:
     def __init__(
         self, stored: Stored, now: float, new_attempt_id: Callable[[], str], *, audited: bool
     ) -> None:
@@ -39,55 +42,56 @@ class State:
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
-        self.balances = Balances(self.tree)
-        self.census = Census()
-        self.holdings = Holdings()
-        self.waiting = Waiting(self.tree, self.census)
-        self.judge = Judge(self.census, self.tree.root, lambda: self.sites.values())
-        self.forecasts = Forecasts(self.holdings, self.census)
-        self._outlook = Outlook(self.census.grid)
-        self._reach: Reach | None = None
-        self._site_numbers = count()
-        self.sites: dict[str, Site] = {}  # in the order of their names
+        self._queue_columns: QueueColumns | None = None
+        self.fit_counts = FitCounts()
+        self.allocation_table = AllocationTable()
+        self.pending = PendingJobs(self.tree, self.fit_counts)
+        self.checker = FeasibilityChecker(self.fit_counts, self.tree.root, lambda: self.clusters.values())
+        self._score_bounds = ScoreBounds(self.fit_counts.fleet)
+        self._cluster_numbers = count()
+        self.clusters: dict[str, ClusterInfo] = {}  # in the order of their names
         self.fleet_changed = True
         self.capacity_changed = False  # no more than some nodes' readiness, or other owners' use
-        self.awaited_until: float | None = None  # see `Site.awaited`
+        self.awaited_until: float | None = None  # see `ClusterInfo.awaited`
         self.jobs: dict[str, Job] = {}
-        self.runs: dict[str, Run] = {}  # by attempt
-        self.run_of: dict[str, Run] = {}  # by job
-        self.claims: dict[Run, None] = {}
-        self.below_whole: dict[Run, None] = {}  # started, with pods still to add
-        self.reservations: Reservations | None = None  # of the last walk, for explanations
-        self.undo: Undo | None = None  # during a trial
-        self.job_timers = Timers()
-        self.run_timers = Timers()
+        self.allocations: dict[str, Allocation] = {}  # by attempt
+        self.allocation_of: dict[str, Allocation] = {}  # by job
+        self.claims: dict[Allocation, None] = {}
+        self.growable: dict[Allocation, None] = {}  # started, with pods still to add
+        self.undo: ChangeRecorder | None = None  # during a trial
+        self.job_timers = TimerHeap()
+        self.allocation_timers = TimerHeap()
         self.changes = Changes()  # holds live objects until it is taken
         self._restore(stored)
 
     @property
-    def outlook(self) -> Outlook:
-        if self._outlook.grid is not self.census.grid:
-            self._outlook = Outlook(self.census.grid)
-        return self._outlook
+    def score_bounds(self) -> ScoreBounds:
+        if self._score_bounds.fleet is not self.fit_counts.fleet:
+            self._score_bounds = ScoreBounds(self.fit_counts.fleet)
+        return self._score_bounds
 
     @property
-    def reach(self) -> Reach:
-        self._reach = self._reach or Reach(self.census.grid, self.holdings, self.balances)
-        return self._reach
+    def queue_columns(self) -> QueueColumns:
+        if self._queue_columns is None or self._queue_columns.tree_version != self.tree.version:
+            self._queue_columns = QueueColumns(self.tree)
+        self._queue_columns.refresh()
+        return self._queue_columns
 
-    def forget_reach(self) -> None:
-        self._reach = None
+    @property
+    def may_reclaim(self) -> bool:
+        """After a start, shares are wrong until every cluster has reported or is judged silent."""
+        return self.awaited_until is None
 
-    def add_site(self, record: Cluster, nodes: Iterable[Node] = ()) -> Site:
-        site = Site(record, nodes, self.now, next(self._site_numbers))
-        self.sites = dict(sorted({**self.sites, site.name: site}.items()))
-        return site
+    def add_cluster(self, record: Cluster, nodes: Iterable[Node] = ()) -> ClusterInfo:
+        cluster = ClusterInfo(record, nodes, self.now, next(self._cluster_numbers))
+        self.clusters = dict(sorted({**self.clusters, cluster.name: cluster}.items()))
+        return cluster
 
-    def site_changed(self, site: Site) -> None:
+    def cluster_changed(self, cluster: ClusterInfo) -> None:
         """Its connection, cordon or settings did, and with them what its runs count for."""
         self.fleet_changed = True
-        for run in list(site.runs.values()):
-            self.reckon(run)
+        for allocation in list(cluster.allocations.values()):
+            self.update_accounts(allocation)
 
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
@@ -112,86 +116,92 @@ class State:
     def dequeue(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
         if job.reason is not Reason.HELD:
-            self.waiting.remove(job)
+            self.pending.remove(job)
             self.job_timers.set(job.id, None)
 
-    def book(self, run: Run) -> None:
+    def book(self, allocation: Allocation) -> None:
         """Makes the nodes and the accounts match the attempt as it now is. Call it after any change."""
-        attempt = run.attempt
-        if run.row < 0:
-            run.row = self.holdings.add(run)
-        run.site.rebook(run)
+        attempt = allocation.attempt
+        if allocation.row < 0:
+            allocation.row = self.allocation_table.add(allocation)
+        allocation.cluster.rebook(allocation)
         if attempt.state.final:
-            del self.runs[attempt.id], run.site.runs[attempt.id]
+            del self.allocations[attempt.id], allocation.cluster.allocations[attempt.id]
         else:
-            self.runs[attempt.id] = run.site.runs[attempt.id] = run
-        self.reckon(run)
+            self.allocations[attempt.id] = allocation.cluster.allocations[attempt.id] = allocation
+        self.update_accounts(allocation)
         if attempt.state.final:
-            self.holdings.remove(run.row)
+            self.allocation_table.remove(allocation.row)
         self.changes.attempts[attempt.id] = attempt
 
-    def reckon(self, run: Run) -> None:
+    def update_accounts(self, allocation: Allocation) -> None:
         """The part of `book` that leaves the nodes alone."""
-        account = self._account(run)
-        if account != run.account:
-            for entry, sign in ((run.account, -1), (account, 1)):
+        account = self._account(allocation)
+        if account != allocation.account:
+            for entry, sign in ((allocation.account, -1), (account, 1)):
                 if entry:
-                    self._post(run, entry, sign)
-            run.account = account
-        self.holdings.note(run)
-        self._reach = None
-        attempt = run.attempt
+                    self._post(allocation, entry, sign)
+            allocation.account = account
+        self.allocation_table.update(allocation)
+        attempt = allocation.attempt
         started = attempt.state in (AttemptState.STARTING, AttemptState.RUNNING)
         pods = account.charged[PODS] if account else 0
-        _keep_if(self.claims, run, attempt.state is AttemptState.CLAIMING)
-        _keep_if(self.below_whole, run, started and pods < sum(attempt.terms.gang.whole))
-        self.set_timer(run)
+        _keep_if(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
+        _keep_if(self.growable, allocation, started and pods < sum(attempt.terms.gang.whole))
+        self.set_timer(allocation)
 
-    def set_timer(self, run: Run) -> None:
+    def set_timer(self, allocation: Allocation) -> None:
         """The part of `book` that follows from the attempt's times alone."""
-        if run.attempt.terms.time_limit is not None:
-            self.forecasts.forget(run.site)
-        self.holdings.put(run.row, ends_by=run.ends_by)
-        deadline = run_deadline(run)
-        self.run_timers.set(run.attempt.id, deadline[0] if deadline else None)
+        if allocation.attempt.terms.time_limit is not None:
+            allocation.cluster.time_limits_version += 1
+        self.allocation_table.ends_by[allocation.row] = allocation.ends_by
+        deadline = allocation_deadline(allocation)
+        self.allocation_timers.set(allocation.attempt.id, deadline[0] if deadline else None)
 
     def audit(self, kind: DecisionKind, job: Job | None = None, **facts: Any) -> None:
         if not self.audited:
             return
         if job:
-            run = self.run_of.get(job.id)
-            where = {"attempt": run.attempt.id, "cluster": run.site.name} if run else {}
+            allocation = self.allocation_of.get(job.id)
+            where = (
+                {"attempt": allocation.attempt.id, "cluster": allocation.cluster.name} if allocation else {}
+            )
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
 
     def _line_up(self, jobs: Iterable[Job]) -> None:
         jobs = [job for job in jobs if job.reason is not Reason.HELD]
-        self.waiting.add(jobs)
+        self.pending.add(jobs)
         for job in jobs:
             if job.not_before is not None or job.avoid:
                 self.job_timers.set(job.id, job_deadline(job))
 
-    def _account(self, run: Run) -> Account | None:
-        job, attempt = run.owner, run.attempt
+    def _account(self, allocation: Allocation) -> Account | None:
+        job, attempt = allocation.owner, allocation.attempt
         if job is None:
             return None
-        charged = run.requests(run.booked)
+        charged = allocation.requests(allocation.booked)
         # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.
-        wanted = run.site.usable and attempt.outcome in (None, Outcome.PREEMPTED)
-        asked = run.whole if wanted else NOTHING
+        wanted = allocation.cluster.usable and attempt.outcome in (None, Outcome.PREEMPTED)
+        asked = allocation.whole if wanted else NOTHING
         holds = job.terms.preemptible and job.state is not JobState.PENDING
         return Account(
-            self.tree[job.queue], job.priority, charged, asked, run.site.usable, charged if holds else NOTHING
+            self.tree[job.queue],
+            job.priority,
+            charged,
+            asked,
+            allocation.cluster.usable,
+            charged if holds else NOTHING,
         )
 
-    def _post(self, run: Run, account: Account, sign: int) -> None:
+    def _post(self, allocation: Allocation, account: Account, sign: int) -> None:
         self.tree.ask(account.queue, account.asked, sign)
         if not account.charged:
             return
         self.tree.charge(account.queue, account.charged, sign, counts_in_shares=account.counts_in_shares)
         if account.preemptable:
-            run.site.hold(account.priority, account.preemptable, sign)
-        if run.attempt.terms.preemptible:
+            allocation.cluster.hold(account.priority, account.preemptable, sign)
+        if allocation.attempt.terms.preemptible:
             evictable = account.queue.evictable
             evictable[account.priority] += sign
             if not evictable[account.priority]:
@@ -199,21 +209,21 @@ class State:
 
     def _restore(self, stored: Stored) -> None:
         for record in stored.clusters:
-            self.add_site(record, stored.nodes.get(record.spec.name, ()))
+            self.add_cluster(record, stored.nodes.get(record.spec.name, ()))
         for job in stored.jobs:
             self.add_job(job)
         for attempt in stored.attempts:
             owner = None if attempt.state is AttemptState.ABANDONED else self.jobs[attempt.job]
-            run = Run(attempt, self.sites[attempt.cluster], owner)
+            allocation = Allocation(attempt, self.clusters[attempt.cluster], owner)
             if owner:
-                self.run_of[owner.id] = run
-            self.book(run)
-        self._line_up(job for job in stored.jobs if job.id not in self.run_of)
+                self.allocation_of[owner.id] = allocation
+            self.book(allocation)
+        self._line_up(job for job in stored.jobs if job.id not in self.allocation_of)
         self.changes = Changes()
 
 
-def _keep_if(members: dict[Run, None], run: Run, belongs: bool) -> None:
+def _keep_if(members: dict[Allocation, None], allocation: Allocation, belongs: bool) -> None:
     if belongs:
-        members[run] = None
+        members[allocation] = None
     else:
-        members.pop(run, None)
+        members.pop(allocation, None)

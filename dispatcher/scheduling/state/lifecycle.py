@@ -8,86 +8,88 @@ from dispatcher.model.decisions import SYSTEM, DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
-from dispatcher.scheduling.cache.cluster_info import Run
-from dispatcher.scheduling.cache.deadlines import Lapse, backoff, job_deadline, run_deadline
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, backoff, job_deadline
+from dispatcher.scheduling.state.engine_state import EngineState
 
 MOST_TEMPORARY_REFUSALS = 10  # in a row: about a quarter of an hour of backoff
 
 
-def start(state: State, run: Run) -> None:
+def start(state: EngineState, allocation: Allocation) -> None:
     """A claim whose room is free becomes an attempt that its agent is told of."""
-    attempt, job = run.attempt, run.job
-    _move(state, run, AttemptState.STARTING, JobState.STARTING)
+    attempt, job = allocation.attempt, allocation.job
+    _move(state, allocation, AttemptState.STARTING, JobState.STARTING)
     attempt.admitted_at, attempt.awaits = state.now, ()
     job.attempts, job.cluster = attempt.number, attempt.cluster
     job.reason, job.message, job.overtaken_at = None, "", None
-    state.book(run)
+    state.book(allocation)
 
 
-def withdraw(state: State, run: Run, why: str, actor: str = SYSTEM) -> None:
+def withdraw(state: EngineState, allocation: Allocation, why: str, actor: str = SYSTEM) -> None:
     """Gives up a claim. Its job keeps its place."""
-    job = run.job
+    job = allocation.job
     state.audit(DecisionKind.WITHDRAW, job, actor=actor, message=why)
-    run.attempt.state = moved(run.attempt.state, AttemptState.WITHDRAWN)
-    _part(state, run)
+    allocation.attempt.state = moved(allocation.attempt.state, AttemptState.WITHDRAWN)
+    _part(state, allocation)
     job.reason, job.message = None, ""
     state.enqueue(job)
 
 
-def stop(state: State, run: Run, outcome: Outcome, reason: Reason | None, message: str) -> None:
-    _mark_stopping(state, run, outcome, reason, message)
-    state.book(run)
+def stop(
+    state: EngineState, allocation: Allocation, outcome: Outcome, reason: Reason | None, message: str
+) -> None:
+    _mark_stopping(state, allocation, outcome, reason, message)
+    state.book(allocation)
 
 
-def shrink(state: State, run: Run, serials: Collection[int]) -> None:
-    _release(run.attempt, serials, state.now)
-    state.book(run)
+def shrink(state: EngineState, allocation: Allocation, serials: Collection[int]) -> None:
+    _release(allocation.attempt, serials, state.now)
+    state.book(allocation)
 
 
-def cancel(state: State, job: Job, actor: str) -> None:
-    run = state.run_of.get(job.id)
-    if run and run.attempt.outcome in (Outcome.CANCELLED, Outcome.SUCCEEDED):
+def cancel(state: EngineState, job: Job, actor: str) -> None:
+    allocation = state.allocation_of.get(job.id)
+    if allocation and allocation.attempt.outcome in (Outcome.CANCELLED, Outcome.SUCCEEDED):
         return
     state.audit(DecisionKind.CANCEL, job, actor=actor)
     message = f"cancelled by {actor}"
-    if run and job.state is not JobState.PENDING:
-        stop(state, run, Outcome.CANCELLED, None, message)
+    if allocation and job.state is not JobState.PENDING:
+        stop(state, allocation, Outcome.CANCELLED, None, message)
         return
-    if run:
-        withdraw(state, run, message, actor)
+    if allocation:
+        withdraw(state, allocation, message, actor)
     state.dequeue(job)
     _finish(state, job, JobState.CANCELLED, None, message)
 
 
-def take_report(state: State, run: Run, report: AttemptReport) -> None:
-    attempt = run.attempt
+def take_report(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
+    attempt = allocation.attempt
     before = attempt.snapshot()
-    if run.owner:
-        _take_progress(state, run, report)
+    if allocation.owner:
+        _take_progress(state, allocation, report)
     room_freed = _take_pods(attempt, report)
     if report.gone:
         attempt.state = moved(attempt.state, AttemptState.ENDED)
         attempt.ended_at = state.now
         attempt.pods = [pod._replace(state=PodState.GONE) for pod in attempt.pods]
-        if run.owner:
-            _conclude(state, run)
+        if allocation.owner:
+            _conclude(state, allocation)
         else:
-            state.book(run)
+            state.book(allocation)
     elif room_freed or attempt.stop_at != before.stop_at:
-        state.book(run)
+        state.book(allocation)
     elif attempt != before:
-        state.set_timer(run)
+        state.set_timer(allocation)
         state.changes.attempts[attempt.id] = attempt
 
 
-def fire_deadlines(state: State) -> bool:
+def fire_deadlines(state: EngineState) -> bool:
     """Returns whether any had passed."""
     fired = False
-    while (attempt := state.run_timers.pop_due(state.now)) is not None:
-        run, fired = state.runs[attempt], True
-        if deadline := run_deadline(run):
-            _lapse(state, run, deadline[1])
+    while (attempt := state.allocation_timers.pop_due(state.now)) is not None:
+        allocation, fired = state.allocations[attempt], True
+        if deadline := allocation_deadline(allocation):
+            _on_deadline(state, allocation, deadline[1])
     while (job_id := state.job_timers.pop_due(state.now)) is not None:
         job, fired = state.jobs[job_id], True
         state.dequeue(job)
@@ -98,21 +100,23 @@ def fire_deadlines(state: State) -> bool:
     return fired
 
 
-def _take_progress(state: State, run: Run, report: AttemptReport) -> None:
-    attempt, job = run.attempt, run.job
+def _take_progress(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
+    attempt, job = allocation.attempt, allocation.job
     if attempt.state is AttemptState.STOPPING:
         # It finished by itself before our stop reached it: running it again would double it.
         if report.outcome is Outcome.SUCCEEDED and attempt.outcome is not Outcome.CANCELLED:
-            _mark_stopping(state, run, Outcome.SUCCEEDED, None, report.message)
+            _mark_stopping(state, allocation, Outcome.SUCCEEDED, None, report.message)
         return
     ran = report.running or report.outcome is Outcome.SUCCEEDED
     if ran and attempt.state is AttemptState.STARTING:
-        _move(state, run, AttemptState.RUNNING, JobState.RUNNING)
+        _move(state, allocation, AttemptState.RUNNING, JobState.RUNNING)
         attempt.running_at, job.refusals, job.avoid = state.now, 0, ()
     if report.outcome:
-        _mark_stopping(state, run, report.outcome, report.reason, report.message)
+        _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
     elif report.gone:
-        _mark_stopping(state, run, Outcome.FAILED, Reason.LOST, report.message or "its pods have vanished")
+        _mark_stopping(
+            state, allocation, Outcome.FAILED, Reason.LOST, report.message or "its pods have vanished"
+        )
     else:
         if report.running:
             attempt.unready_since = None
@@ -141,45 +145,49 @@ def _take_pods(attempt: Attempt, report: AttemptReport) -> bool:
     return room_freed
 
 
-def _lapse(state: State, run: Run, lapse: Lapse) -> None:
-    attempt = run.attempt
-    if lapse is Lapse.SILENCE:
+def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: DeadlineKind) -> None:
+    attempt = allocation.attempt
+    if deadline_kind is DeadlineKind.SILENCE:
         _abandon(
-            state, run, f"cluster {attempt.cluster} was silent for longer than the job's requeueAfterLost"
+            state,
+            allocation,
+            f"cluster {attempt.cluster} was silent for longer than the job's requeueAfterLost",
         )
-    elif lapse is Lapse.STOPPING:
-        run.stuck = True
-        if run.owner:
-            _abandon(state, run, f"cluster {attempt.cluster} did not confirm in time that its pods are gone")
+    elif deadline_kind is DeadlineKind.STOPPING:
+        allocation.stuck = True
+        if allocation.owner:
+            _abandon(
+                state, allocation, f"cluster {attempt.cluster} did not confirm in time that its pods are gone"
+            )
         else:
-            state.book(run)
+            state.book(allocation)
     else:
-        reason, message = _FAILURES[lapse]
+        reason, message = _FAILURES[deadline_kind]
         message += f": {attempt.message}" if attempt.message else ""
-        state.audit(DecisionKind.STOP, run.job, reason=reason, message=message)
-        stop(state, run, Outcome.FAILED, reason, message)
+        state.audit(DecisionKind.STOP, allocation.job, reason=reason, message=message)
+        stop(state, allocation, Outcome.FAILED, reason, message)
 
 
 _FAILURES = {
-    Lapse.START: (Reason.START_TIMEOUT, "its pods did not start within the cluster's startTimeout"),
-    Lapse.TIME_LIMIT: (Reason.TIME_LIMIT, "it reached its time limit"),
-    Lapse.REPLACEMENT: (Reason.LOST, "a lost pod was not replaced within the cluster's startTimeout"),
-    Lapse.SHRINKING: (Reason.LOST, "a pod that was told to stop is still there"),
+    DeadlineKind.START: (Reason.START_TIMEOUT, "its pods did not start within the cluster's startTimeout"),
+    DeadlineKind.TIME_LIMIT: (Reason.TIME_LIMIT, "it reached its time limit"),
+    DeadlineKind.REPLACEMENT: (Reason.LOST, "a lost pod was not replaced within the cluster's startTimeout"),
+    DeadlineKind.SHRINKING: (Reason.LOST, "a pod that was told to stop is still there"),
 }
 
 
-def _abandon(state: State, run: Run, message: str) -> None:
+def _abandon(state: EngineState, allocation: Allocation, message: str) -> None:
     """The job goes on without the attempt, whose pods keep their room until they are known to be gone."""
-    attempt = run.attempt
+    attempt = allocation.attempt
     if attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED):
-        _mark_stopping(state, run, Outcome.LOST, Reason.LOST, message)
+        _mark_stopping(state, allocation, Outcome.LOST, Reason.LOST, message)
     attempt.state = moved(attempt.state, AttemptState.ABANDONED)
-    _conclude(state, run)
+    _conclude(state, allocation)
 
 
-def _conclude(state: State, run: Run) -> None:
-    attempt, job = run.attempt, run.job
-    _part(state, run)
+def _conclude(state: EngineState, allocation: Allocation) -> None:
+    attempt, job = allocation.attempt, allocation.job
+    _part(state, allocation)
     where = {"attempt": attempt.id, "cluster": attempt.cluster}
     delay = _delay_before_next_attempt(job, attempt)
     if delay is None:
@@ -217,7 +225,7 @@ def _delay_before_next_attempt(job: Job, attempt: Attempt) -> float | None:
 
 
 def _finish(
-    state: State, job: Job, final: JobState, reason: Reason | None, message: str, **where: str
+    state: EngineState, job: Job, final: JobState, reason: Reason | None, message: str, **where: str
 ) -> None:
     job.state = moved(job.state, final)
     job.reason, job.message, job.finished_at, job.not_before = reason, message, state.now, None
@@ -226,10 +234,12 @@ def _finish(
     state.audit(DecisionKind.END, job, reason=reason or final, message=message, **where)
 
 
-def _mark_stopping(state: State, run: Run, outcome: Outcome, reason: Reason | None, message: str) -> None:
-    attempt, job = run.attempt, run.job
+def _mark_stopping(
+    state: EngineState, allocation: Allocation, outcome: Outcome, reason: Reason | None, message: str
+) -> None:
+    attempt, job = allocation.attempt, allocation.job
     if attempt.state is not AttemptState.STOPPING:
-        _move(state, run, AttemptState.STOPPING, JobState.STOPPING)
+        _move(state, allocation, AttemptState.STOPPING, JobState.STOPPING)
         attempt.stop_at, attempt.unready_since = state.now, None
         _release(attempt, range(len(attempt.pods)), state.now)
     attempt.outcome = outcome
@@ -244,13 +254,15 @@ def _release(attempt: Attempt, serials: Collection[int], now: float) -> None:
             attempt.pods[serial] = pod._replace(state=PodState.RELEASING, stop_at=now)
 
 
-def _move(state: State, run: Run, attempt_state: AttemptState, job_state: JobState) -> None:
-    run.attempt.state = moved(run.attempt.state, attempt_state)
-    run.job.state = moved(run.job.state, job_state)
-    state.changes.jobs[run.job.id] = run.job
+def _move(
+    state: EngineState, allocation: Allocation, attempt_state: AttemptState, job_state: JobState
+) -> None:
+    allocation.attempt.state = moved(allocation.attempt.state, attempt_state)
+    allocation.job.state = moved(allocation.job.state, job_state)
+    state.changes.jobs[allocation.job.id] = allocation.job
 
 
-def _part(state: State, run: Run) -> None:
-    del state.run_of[run.job.id]
-    run.owner = None
-    state.book(run)
+def _part(state: EngineState, allocation: Allocation) -> None:
+    del state.allocation_of[allocation.job.id]
+    allocation.owner = None
+    state.book(allocation)

@@ -4,37 +4,42 @@ from __future__ import annotations
 
 from dataclasses import fields
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState
-from dispatcher.scheduling.cache.cluster_info import Run
+from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.pending.job_groups import GroupTable
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.column_store import Column
 
-if TYPE_CHECKING:
-    from dispatcher.scheduling.state.engine_state import State
-
-_NOTES = ("reason", "audited", "audited_at", "failed_in")  # of a waiting group
+_NOTES: tuple[Column[Any], ...] = (
+    GroupTable.reason,
+    GroupTable.audited,
+    GroupTable.audited_at,
+    GroupTable.failed_in,
+)
 
 
 class _Before(NamedTuple):
     job: Job
-    run: tuple[Run, Attempt] | None
+    allocation: tuple[Allocation, Attempt] | None
     row: int | None  # its group's, if it waited
 
 
-class Undo:
+class UndoLog:
     """Until `restore`, a job must be given to `keep` before it or its attempt changes."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: EngineState) -> None:
         self._state = state
         self._kept: dict[str, _Before] = {}
         self._added: dict[str, Job] = {}
-        self._real = state.now, state.changes, state.reservations, state.new_attempt_id
-        groups = state.waiting.columns
-        self._notes = {name: groups[name].copy() for name in _NOTES}
+        self._real = state.now, state.changes, state.new_attempt_id
+        groups = state.pending.columns
+        self._notes = {column: groups.values(column).copy() for column in _NOTES}
         numbers = count()
         state.changes, state.new_attempt_id = Changes(), lambda: f"trial-{next(numbers)}"
 
@@ -47,9 +52,11 @@ class Undo:
 
     def keep(self, job: Job) -> None:
         if job.id not in self._kept and job.id not in self._added:
-            run = self._state.run_of.get(job.id)
-            row = None if run else self._state.waiting.group_of(job).row
-            self._kept[job.id] = _Before(job.snapshot(), (run, run.attempt.snapshot()) if run else None, row)
+            allocation = self._state.allocation_of.get(job.id)
+            row = None if allocation else self._state.pending.group_of(job).row
+            self._kept[job.id] = _Before(
+                job.snapshot(), (allocation, allocation.attempt.snapshot()) if allocation else None, row
+            )
 
     def restore(self) -> None:
         state = self._state
@@ -61,42 +68,43 @@ class Undo:
         for before in self._kept.values():
             self._put_back(before)
         self._restore_notes()
-        state.now, state.changes, state.reservations, state.new_attempt_id = self._real
+        state.now, state.changes, state.new_attempt_id = self._real
         state.changes.reasons_changed |= not np.array_equal(
-            self._notes["reason"], state.waiting.columns["reason"]
+            self._notes[GroupTable.reason], state.pending.columns.reason
         )
 
     def _take_out(self, job: Job) -> None:
         state = self._state
-        if run := state.run_of.pop(job.id, None):
-            run.attempt.state, run.owner = AttemptState.WITHDRAWN, None
-            state.book(run)
+        if allocation := state.allocation_of.pop(job.id, None):
+            allocation.attempt.state, allocation.owner = AttemptState.WITHDRAWN, None
+            state.book(allocation)
         else:
             state.dequeue(job)
 
     def _put_back(self, before: _Before) -> None:
         state, job = self._state, self._state.jobs[before.job.id]
         _overwrite(job, before.job)
-        if before.run is None:
+        if before.allocation is None:
             state.enqueue(job)
             return
-        old, attempt = before.run
+        old, attempt = before.allocation
         _overwrite(old.attempt, attempt)
-        run = state.run_of[job.id] = Run(old.attempt, old.site, job)
-        state.book(run)
+        allocation = state.allocation_of[job.id] = Allocation(old.attempt, old.cluster, job)
+        state.book(allocation)
 
     def _restore_notes(self) -> None:
         """A group that takes no turn keeps what the trial found, since it will not be judged again."""
-        waiting = self._state.waiting
-        groups = waiting.columns
-        shared = min(len(self._notes["reason"]), len(groups.items))
-        listed = groups["listed"][:shared]
-        for name, values in self._notes.items():
-            groups[name][:shared][listed] = values[:shared][listed]
+        pending = self._state.pending
+        groups = pending.columns
+        shared = min(len(self._notes[GroupTable.reason]), len(groups.items))
+        listed = groups.listed[:shared]
+        for column, values in self._notes.items():
+            groups.values(column)[:shared][listed] = values[:shared][listed]
         for before in self._kept.values():
             if before.row is not None:
-                row = waiting.group_of(before.job).row
-                groups.put(row, **{name: values[before.row] for name, values in self._notes.items()})
+                row = pending.group_of(before.job).row
+                for column, values in self._notes.items():
+                    groups.values(column)[row] = values[before.row]
 
 
 def _overwrite(live: Job | Attempt, before: Job | Attempt) -> None:

@@ -7,45 +7,45 @@ from collections.abc import Iterable
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.resources import PODS, format_amount, format_amounts
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.pending.job_groups import REASONS, Group
-from dispatcher.scheduling.placement.node_table import Ints
-from dispatcher.scheduling.state.engine_state import State
+from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints
 
 _MINUTE = 60.0
 MOST_ROWS_A_MINUTE = 200  # and one a minute for any one group
 
 
 class ReasonLog:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: EngineState) -> None:
         self._state = state
         self._minute_began = state.now
         self._rows = 0
 
-    def note(self, group: Group, reason: Reason) -> None:
+    def note(self, group: JobGroup, reason: Reason) -> None:
         if reason is not group.reason:
-            self._state.waiting.columns.put(group.row, reason=REASONS.index(reason))
+            self._state.pending.columns.reason[group.row] = REASONS.index(reason)
             self._state.changes.reasons_changed = True
 
-    def note_held_back(self, reasons: Ints, had_turns: Iterable[Group], *, settled: bool) -> None:
+    def note_filtered_out(self, reasons: Ints, had_turns: Iterable[JobGroup], *, settled: bool) -> None:
         """Unless the walk is `settled`, room may have appeared since a group was passed over."""
-        groups = self._state.waiting.columns
-        changed = groups["listed"] & (groups["reason"] != reasons)
-        changed[[group.row for group in had_turns if group.listed_at]] = False
+        groups = self._state.pending.columns
+        changed = groups.listed & (groups.reason != reasons)
+        changed[[group.row for group in had_turns if group.position_in_line]] = False
         if not settled:
             changed &= reasons != REASONS.index(Reason.ROOM_RESERVED)
-        groups["reason"][changed] = reasons[changed]
+        groups.reason[changed] = reasons[changed]
         self._state.changes.reasons_changed |= bool(changed.any())
 
     def audit(self) -> None:
-        state, groups = self._state, self._state.waiting.columns
+        state, groups = self._state, self._state.pending.columns
         if state.now >= self._minute_began + _MINUTE:
             self._minute_began, self._rows = state.now, 0
         if not state.audited or not groups.items or self._rows == MOST_ROWS_A_MINUTE:
             return
-        due = (groups["audited"] == 0) | (groups["audited_at"] <= state.now - _MINUTE)
-        for row in (due & (groups["reason"] != groups["audited"])).nonzero()[0]:
+        due = (groups.audited == 0) | (groups.audited_at <= state.now - _MINUTE)
+        for row in (due & (groups.reason != groups.audited)).nonzero()[0]:
             if (group := groups.item(row)).is_ready and group.reason:
-                groups.put(row, audited=groups["reason"][row], audited_at=state.now)
+                groups.audited[row], groups.audited_at[row] = groups.reason[row], state.now
                 others = f" ({group.size - 1} like it wait too)" if group.size > 1 else ""
                 state.audit(
                     DecisionKind.WAIT, group.first, reason=group.reason, message=explain(group) + others
@@ -55,18 +55,18 @@ class ReasonLog:
                     break
 
 
-def explain(group: Group) -> str:
-    prospects = group.prospects
-    if not prospects.ways:
-        return prospects.explanation or "no choice of its pods that was tried fits any cluster"
-    requests = prospects.ways[0].minimum.requests
+def explain(group: JobGroup) -> str:
+    feasibility = group.feasibility
+    if not feasibility.options:
+        return feasibility.explanation or "no choice of its pods that was tried fits any cluster"
+    requests = feasibility.options[0].minimum.requests
     if group.reason is Reason.ROOM_RESERVED:
         return (
             "it would fit, but the room is kept for a job ahead of it; with a short timeLimit it may go first"
         )
     if group.reason is Reason.QUEUE_AT_CAPABILITY:
-        for queue, lacks in group.queue.lacks(requests).items():
-            name = next(iter(lacks))
+        for queue, gaps in group.queue.capability_gaps(requests).items():
+            name = next(iter(gaps))
             held, most, asked = (
                 format_amount(name, n)
                 for n in (queue.booked[name], queue.spec.capability[name], requests[name])

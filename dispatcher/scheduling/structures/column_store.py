@@ -1,52 +1,76 @@
-"""Facts about many objects, kept in arrays so that one NumPy call can ask about them all."""
+"""A table with a row for each object and a NumPy array for each column, so that one call can query all rows.
+
+A subclass declares its columns as class attributes, such as `priority = int_column()`.
+"""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dispatcher.scheduling.structures.arrays import Ints
+
 Item = TypeVar("Item")
-Column: TypeAlias = NDArray[Any]
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 _FIRST_SIZE = 16
 
 
-class Columns(Generic[Item]):
-    """An item keeps its row for as long as it is there. A row that is not in use holds what it last held."""
+class Column(Generic[Scalar]):
+    """On a table, it gives a writable view of the column's values for the rows in use."""
 
-    def __init__(self, **blanks: Any) -> None:
+    def __init__(self, dtype: type[Scalar], default: float) -> None:
+        self.dtype = dtype
+        self.default = default
+
+    @overload
+    def __get__(self, table: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, table: ColumnStore[Any], owner: type) -> NDArray[Scalar]: ...
+    def __get__(self, table: ColumnStore[Any] | None, owner: type) -> Self | NDArray[Scalar]:
+        return self if table is None else table.arrays[self][: len(table.items)]
+
+
+def int_column(default: int = 0) -> Column[np.int64]:
+    return Column(np.int64, default)
+
+
+def float_column(default: float = 0) -> Column[np.float64]:
+    return Column(np.float64, default)
+
+
+def bool_column() -> Column[np.bool_]:
+    return Column(np.bool_, False)
+
+
+class ColumnStore(Generic[Item]):
+    """An item keeps its row until it is removed. A freed row keeps its old values until they are written."""
+
+    def __init__(self) -> None:
         self.items: list[Item | None] = []
-        self._blanks: dict[str, Any] = {}
-        self._arrays: dict[str, Column] = {}
-        self._amounts: dict[str, dict[str, Column]] = {}  # by account and resource
+        self.arrays: dict[Column[Any], NDArray[Any]] = {}
         self._size = _FIRST_SIZE
-        self._free: list[int] = []  # a heap, so that the rows in use stay few and low
-        self.define(**blanks)
+        self._free: list[int] = []  # This is a heap, so that the lowest free row is used first.
+        for column in vars(type(self)).values():
+            if isinstance(column, Column):
+                self.reset(column)
 
-    def define(self, **blanks: Any) -> None:
-        """Starts each column afresh. Its blank gives its type, and may be an array."""
-        for name, blank in blanks.items():
-            self._blanks[name] = blank
-            self._arrays[name] = self._filled(blank)
+    def reset(self, column: Column[Any], *, width: int | None = None) -> None:
+        """Fills the column with its default. With a `width`, each row holds that many values."""
+        shape = (self._size,) if width is None else (self._size, width)
+        self.arrays[column] = np.full(shape, column.default, column.dtype)
 
-    def __getitem__(self, name: str) -> Column:
-        return self._arrays[name][: len(self.items)]
+    def values(self, column: Column[Scalar]) -> NDArray[Scalar]:
+        return self.arrays[column][: len(self.items)]
 
-    def item(self, row: int) -> Item:
+    def item(self, row: SupportsIndex) -> Item:
         item = self.items[row]
         assert item is not None
         return item
-
-    def amounts(self, account: str, resource: str) -> Column:
-        array = self._amounts.get(account, {}).get(resource)
-        return np.zeros(len(self.items), np.int64) if array is None else array[: len(self.items)]
-
-    def resources(self, account: str) -> list[str]:
-        return list(self._amounts.get(account, ()))
 
     def add(self, item: Item) -> int:
         if self._free and self._free[0] < len(self.items):
@@ -55,7 +79,9 @@ class Columns(Generic[Item]):
             return row
         self._free.clear()
         if len(self.items) == self._size:
-            self._grow()
+            self._size *= 2
+            for column, array in self.arrays.items():
+                self.arrays[column] = np.concatenate([array, np.full_like(array, column.default)])
         self.items.append(item)
         return len(self.items) - 1
 
@@ -65,27 +91,27 @@ class Columns(Generic[Item]):
         while self.items and self.items[-1] is None:
             self.items.pop()
 
-    def put(self, row: int, **values: Any) -> None:
-        arrays = self._arrays
-        for name, value in values.items():
-            arrays[name][row] = value
 
-    def put_amounts(self, row: int, account: str, amounts: Mapping[str, int]) -> None:
-        arrays = self._amounts.setdefault(account, {})
-        for array in arrays.values():
-            array[row] = 0
+class AmountColumns:
+    """Amounts of resources in a table. A resource gets its column when some row first has any of it."""
+
+    def __init__(self, table: ColumnStore[Any]) -> None:
+        self._table = table
+        self._columns: dict[str, Column[np.int64]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __getitem__(self, resource: str) -> Ints:
+        table, column = self._table, self._columns.get(resource)
+        return table.arrays[column][: len(table.items)] if column else np.zeros(len(table.items), np.int64)
+
+    def put(self, row: int, amounts: Mapping[str, int]) -> None:
+        arrays = self._table.arrays
+        for column in self._columns.values():
+            arrays[column][row] = 0
         for resource, amount in amounts.items():
-            if resource not in arrays:
-                arrays[resource] = self._filled(0)
-            arrays[resource][row] = amount
-
-    def _filled(self, blank: Any) -> Column:
-        return np.full((self._size, *np.shape(blank)), blank)
-
-    def _grow(self) -> None:
-        for name, array in self._arrays.items():
-            self._arrays[name] = np.concatenate([array, self._filled(self._blanks[name])])
-        for arrays in self._amounts.values():
-            for resource, array in arrays.items():
-                arrays[resource] = np.concatenate([array, self._filled(0)])
-        self._size *= 2
+            if resource not in self._columns:
+                self._columns[resource] = int_column()
+                self._table.reset(self._columns[resource])
+            arrays[self._columns[resource]][row] = amount

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 
 
-class Timers:
+class TimerHeap:
     def __init__(self) -> None:
         self._times: dict[str, float] = {}
         self._heap: list[tuple[float, str]] = []  # replaced entries are dropped when they surface

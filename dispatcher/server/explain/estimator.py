@@ -13,11 +13,11 @@ from typing import TypeVar
 from dispatcher.model.changes import Changes
 from dispatcher.model.explanations import Estimate, Remedy
 from dispatcher.model.wording import duration_text
-from dispatcher.scheduling.explain.forward_simulation import Work
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.remedy_checks import tried
 from dispatcher.scheduling.explain.snapshot import Snapshot, is_large
-from dispatcher.scheduling.explain.start_estimates import Outlook, no_estimate
+from dispatcher.scheduling.explain.start_estimates import StartEstimator, no_estimate
+from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.leader.commit_loop import Core
 
 WAIT_SECONDS = 0.25  # for an estimate, or for trials of remedies
@@ -30,7 +30,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(slots=True)
 class _Shared:
-    outlook: Outlook
+    outlook: StartEstimator
     cost: float = 0  # in seconds of processor time
     is_outdated: bool = False
     onward: asyncio.Task[None] | None = None
@@ -112,7 +112,7 @@ class Foresight:
         if self._shared is None or (self._shared.is_outdated and not self._shared.is_dear):
             self._forget()
             with self._core.looking() as state:
-                self._shared = _Shared(Outlook(Snapshot(state.engine.state, now), self.pause))
+                self._shared = _Shared(StartEstimator(Snapshot(state.engine.state, now), self.pause))
             self._expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget)
         return self._shared
 

@@ -26,10 +26,10 @@ from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling import Engine
 from dispatcher.scheduling.explain import dry_run, snapshot
 from dispatcher.scheduling.explain.diagnosis import diagnose
-from dispatcher.scheduling.explain.forward_simulation import Work
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.remedy_checks import worth_saying
 from dispatcher.scheduling.explain.start_estimates import no_estimate
+from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.explain.estimator import Foresight
 from dispatcher.server.explain.job_history import latest_eviction, story_of
@@ -165,7 +165,7 @@ class Explainer:
         if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
             return None
         now, ends = self._core.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
-        with self._core.looking() as state, state.engine.trial(now, only) as engine:
+        with self._core.looking() as state, state.engine.dry_run(now, only) as engine:
             _put_last(jobs, state.last_seq)
             try:
                 next(dry_run.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))

@@ -38,7 +38,7 @@ def vet_entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[
     """Prepared specs, held to their queues' limits and numbered after the last job."""
     entries: list[Entry] = []
     seq = state.last_seq + 1
-    for spec in _each(specs, state.engine.vet):
+    for spec in _each(specs, state.engine.check_spec):
         caller.check_queue(spec.queue)
         entries.append(Entry(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
         seq = entries[-1].seqs.stop

@@ -5,7 +5,7 @@ import pytest
 from dispatcher.model.explanations import OtherJob
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.scheduling.explain.job_names import Naming
-from tests.support.insight import Desk, random_desk
+from tests.support.explain import Desk, random_desk
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
 EAST = cluster("east", nodes(count=4, cpu=32, gpu=8))

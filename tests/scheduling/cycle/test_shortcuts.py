@@ -1,6 +1,6 @@
 """Each shortcut that makes the engine quick is played against the plain scan that it stands for.
 
-`SEEDS=0:300 pytest tests/scheduling/test_shortcuts.py` runs more seeds.
+`SEEDS=0:300 pytest tests/scheduling/cycle/test_shortcuts.py` runs more seeds.
 """
 
 import math
@@ -19,11 +19,11 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
 from dispatcher.scheduling.actions import allocate, preempt, refresh_feasibility
-from dispatcher.scheduling.cycle import scheduling_cycle
-from dispatcher.scheduling.pending.gang_classes import Kinds
+from dispatcher.scheduling.cycle import scheduling_pass
+from dispatcher.scheduling.pending.gang_classes import GangClasses
 from dispatcher.scheduling.preemption import search_budget, victim_selection
-from dispatcher.scheduling.preemption.policy import Prey
-from dispatcher.scheduling.quota.fair_share import Division
+from dispatcher.scheduling.preemption.policy import EvictionPolicy
+from dispatcher.scheduling.quota.fair_share import FairShareSplit
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
@@ -34,7 +34,7 @@ LEAVES = ["x", "y", "z", "w", "default"]
 @contextmanager
 def every_shortcut():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scheduling_cycle, "SIEVE_ABOVE", 0)
+        patch.setattr(scheduling_pass, "PREFILTER_ABOVE", 0)
         patch.setattr(allocate, "SCAN_ABOVE", 0)
         patch.setattr(refresh_feasibility, "_SPARE_SHAPES", 0)
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
@@ -44,19 +44,19 @@ def every_shortcut():
 
 @contextmanager
 def no_shortcut():
-    def every_node(site, holders, held, *problem):
+    def every_node(info, preemptees, held, *problem):
         return ((victim_selection._UNKNOWN, node) for node in np.unique(held.nodes).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scheduling_cycle, "SIEVE_ABOVE", math.inf)
+        patch.setattr(scheduling_pass, "PREFILTER_ABOVE", math.inf)
         patch.setattr(allocate, "SCAN_ABOVE", math.inf)
         patch.setattr(search_budget, "MOST_FAILURES", math.inf)  # hopeless jobs would use it up
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
-        patch.setattr(victim_selection, "least_costs", every_node)
-        patch.setattr(Prey, "within_reach", lambda prey, way: way.sites)
-        patch.setattr(preempt, "_is_outdone", lambda hope, plans: False)
-        patch.setattr(Division, "absorb", lambda *change: False)
-        patch.setattr(Kinds, "doubt_those_near", lambda kinds, steady: kinds.doubt_all())
+        patch.setattr(victim_selection, "node_cost_bounds", every_node)
+        patch.setattr(EvictionPolicy, "within_reach", lambda policy, option: option.clusters)
+        patch.setattr(preempt, "_is_outdone", lambda prospect, plans: False)
+        patch.setattr(FairShareSplit, "absorb", lambda *change: False)
+        patch.setattr(GangClasses, "recheck_affected", lambda classes, _: classes.recheck_all())
         yield
 
 
@@ -156,7 +156,7 @@ def test_they_change_no_decision_verdict_or_reason(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("hurried", [False, True])
-def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, hurried):
+def test_a_dry_run_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, hurried):
     rng, admitted = random.Random(seed), []
 
     def try_some(bench):
@@ -165,7 +165,7 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, h
             Job(s.name, 10**6 + n, s.name, "ada", s.queue, s.priority, s.terms(), bench.now, bench.now)
             for n, s in enumerate(specs)
         ]
-        with bench.engine.trial(bench.now, [job.id for job in jobs] if hurried else ()) as engine:
+        with bench.engine.dry_run(bench.now, [job.id for job in jobs] if hurried else ()) as engine:
             engine.submit(jobs, bench.now)
             engine.schedule(bench.now, lambda: rng.random() < 0.02)
             admitted.extend(engine.take_changes().attempts)
@@ -176,14 +176,14 @@ def test_a_trial_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed, h
 
 
 def test_under_the_tightest_bounds_victims_are_still_found_and_the_state_is_valid(monkeypatch):
-    offered, pop = Counter(), victim_selection._Offers.pop
+    offered, pop = Counter(), victim_selection._NodeHeap.pop
 
     def counted(offers):
         offered[offers] += 1
         assert offered[offers] < 1000, "the search goes round in circles"
         return pop(offers)
 
-    monkeypatch.setattr(victim_selection._Offers, "pop", counted)
+    monkeypatch.setattr(victim_selection._NodeHeap, "pop", counted)
     monkeypatch.setattr(victim_selection, "MOST_COMPARED", 1)
     monkeypatch.setattr(search_budget, "MOST_FAILURES", 1)
     assert sum(bool(d.victims) for seed in SEEDS for decisions, _ in play(seed) for d in decisions) > 5

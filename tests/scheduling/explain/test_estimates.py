@@ -3,9 +3,9 @@ import random
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.scheduling.explain import snapshot
 from dispatcher.scheduling.explain.snapshot import Snapshot
-from dispatcher.scheduling.explain.start_estimates import Outlook
+from dispatcher.scheduling.explain.start_estimates import StartEstimator
 from dispatcher.simulation.run import Simulation
-from tests.support.insight import EVERYONE, Desk, finish, never, random_fleet, random_job
+from tests.support.explain import EVERYONE, Desk, finish, never, random_fleet, random_job
 from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
 
 EAST = cluster("east", nodes(count=2, cpu=8))
@@ -28,10 +28,10 @@ def test_an_estimate_is_met_when_jobs_run_to_their_limits_and_nothing_new_arrive
     for seed in range(30):
         asked = simulation(seed)
         asked.run(LAST_ARRIVAL)
-        outlook = Outlook(Snapshot(asked.engine.state, LAST_ARRIVAL), never)
+        estimator = StartEstimator(Snapshot(asked.engine.state, LAST_ARRIVAL), never)
         stories = {story.name: story for story in simulation(seed).run(FOR_EVER - 1).jobs}
         for waiting in [each for each in asked.engine.state.jobs.values() if each.state == "Pending"]:
-            estimate = finish(outlook.estimate(waiting.id, EVERYONE, LAST_ARRIVAL, never))
+            estimate = finish(estimator.estimate(waiting.id, EVERYONE, LAST_ARRIVAL, never))
             real = [(a.start, a.cluster) for a in stories[waiting.name].attempts[waiting.attempts :]]
             assert (estimate.start, estimate.cluster) == next(iter(real), (None, "")), (seed, waiting.name)
             met, without = met + bool(real), without + (not real)
@@ -66,10 +66,10 @@ def test_it_names_what_holds_up_the_job_for_which_the_room_is_kept():
 def test_a_run_that_is_cut_short_says_how_far_it_got_and_can_go_on():
     desk = Desk([EAST])
     desk.put(job("sweep", pods(count=2, cpu=8), timeLimit=100, grace=0, copies=50))
-    outlook, steps = Outlook(Snapshot(desk.engine.state, desk.now), never), iter(range(100))
-    cut = finish(outlook.estimate("sweep-49", EVERYONE, desk.now, lambda: next(steps) > 9))
+    estimator, steps = StartEstimator(Snapshot(desk.engine.state, desk.now), never), iter(range(100))
+    cut = finish(estimator.estimate("sweep-49", EVERYONE, desk.now, lambda: next(steps) > 9))
     assert cut.start is None and "does not start in the next 16m40s" in cut.message
-    assert finish(outlook.estimate("sweep-49", EVERYONE, desk.now, never)).start == 1 + 4900
+    assert finish(estimator.estimate("sweep-49", EVERYONE, desk.now, never)).start == 1 + 4900
 
 
 def test_a_copy_is_of_the_moment_of_its_snapshot_whatever_the_engine_does_next():
@@ -80,7 +80,7 @@ def test_a_copy_is_of_the_moment_of_its_snapshot_whatever_the_engine_does_next()
     desk.step()
     desk.let_go("sweep-0")
     assert desk.state("sweep-1")[0] == "Starting"
-    assert finish(Outlook(snapshot, never).estimate("sweep-2", EVERYONE, desk.now, never)).start == 201
+    assert finish(StartEstimator(snapshot, never).estimate("sweep-2", EVERYONE, desk.now, never)).start == 201
 
 
 def test_a_large_fleet_is_copied_only_if_time_limits_can_free_the_room_and_within_bounds(monkeypatch):

@@ -8,8 +8,8 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Gang, GangSet, Shape
 from dispatcher.scheduling.placement import backtracking, gang_placer
-from dispatcher.scheduling.placement.gang_placer import Layout, Placement
-from dispatcher.scheduling.placement.node_scoring import Packer
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
+from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
@@ -149,7 +149,9 @@ def layout_of(rooms, sets):
     table = NodeTable(Node(f"n{n}", Resources({"a": a, "b": b, "pods": 9})) for n, (a, b) in enumerate(rooms))
     shapes = [(Shape(Resources({"a": a, "b": b, "pods": 1})), count) for a, b, count in sets]
     gang = Gang(tuple(GangSet(f"s{n}", shape, count, count) for n, (shape, count) in enumerate(shapes)), 1)
-    return Layout(table, Packer(table.resources, table.allocatable, table.pools()), gang, gang.whole), table
+    return GangPlacer(
+        table, NodeScorer(table.resources, table.allocatable, table.label_groups()), gang, gang.whole
+    ), table
 
 
 def fits_by_trying_everything(rooms, sets):
@@ -173,13 +175,15 @@ def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets
         sets = [(rng.randint(1, 7), rng.randint(1, 7), rng.randint(1, 2)) for _ in range(3)]
         expected = fits_by_trying_everything(rooms, sets)
         for listed in permutations(sets):
-            layout, table = layout_of(rooms, listed)
-            found = layout.place(table.room)
-            assert isinstance(found, Placement) == layout.fits(table.room) == expected, seed
+            placer, table = layout_of(rooms, listed)
+            found = placer.place(table.room)
+            assert isinstance(found, Placement) == placer.fits(table.room) == expected, seed
             if expected:
-                assert (layout.amounts(found) <= table.room).all()
+                assert (placer.amounts(found) <= table.room).all()
                 assert sum(part.pods.sum() for part in found.parts) == sum(count for *_, count in sets)
-    assert {type(outcome) for outcome in searches} == {list, backtracking.Miss}, "the search was never needed"
+    assert {type(outcome) for outcome in searches} == {list, backtracking.NoFit}, (
+        "the search was never needed"
+    )
 
 
 def test_a_search_that_reaches_its_bound_says_not_now_and_blocks_nobody(monkeypatch):
@@ -203,9 +207,9 @@ def test_the_best_nodes_are_found_without_sorting_all_nodes(monkeypatch, count):
     cpus = rng.sample(range(10_000, 20_000, 100), 100)
     table = NodeTable(Node(f"n{n}", Resources({"cpu": cpu, "pods": 1})) for n, cpu in enumerate(cpus))
     gang = Gang((GangSet("p", Shape(Resources({"cpu": 12_000, "pods": 1})), count, count),), count)
-    packer, ranks = Packer(table.resources, table.allocatable, table.pools()), Packer.ranks
-    monkeypatch.setattr(Packer, "ranks", lambda *args: ranks(*args).view(Unsortable))
-    found = Layout(table, packer, gang, gang.whole).place(table.room)
+    scorer, ranks = NodeScorer(table.resources, table.allocatable, table.label_groups()), NodeScorer.ranks
+    monkeypatch.setattr(NodeScorer, "ranks", lambda *args: ranks(*args).view(Unsortable))
+    found = GangPlacer(table, scorer, gang, gang.whole).place(table.room)
     tightest = sorted(cpu for cpu in cpus if cpu >= 12_000)[:count]
     assert sorted(cpus[node] for node in found.nodes) == tightest
 

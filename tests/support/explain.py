@@ -13,7 +13,7 @@ from dispatcher.scheduling.explain.diagnosis import diagnose
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.remedy_checks import tried, worth_saying
 from dispatcher.scheduling.explain.snapshot import Snapshot
-from dispatcher.scheduling.explain.start_estimates import Outlook
+from dispatcher.scheduling.explain.start_estimates import StartEstimator
 from tests.support.engine import Bench
 from tests.support.scenarios import cluster, job, nodes, pods
 
@@ -51,7 +51,9 @@ class Desk(Bench):
     def why(self, name, naming=EVERYONE):
         found, snapshot = self.diagnosis(name, naming), Snapshot(self.engine.state, self.now)
         remedies = [finish(tried(remedy, name, snapshot, naming, never)) for remedy in found.remedies]
-        estimate = found.estimate or finish(Outlook(snapshot, never).estimate(name, naming, self.now, never))
+        estimate = found.estimate or finish(
+            StartEstimator(snapshot, never).estimate(name, naming, self.now, never)
+        )
         return replace(found, remedies=worth_saying(remedies), estimate=estimate)
 
     def starts_after(self, remedy, name):
@@ -63,7 +65,7 @@ class Desk(Bench):
         return self.job(name).attempts > 0 and self.job(name).state is not JobState.PENDING
 
     def let_all_go(self, within):
-        for run in sorted(self.engine.state.run_of.values(), key=lambda run: run.job.seq):
+        for run in sorted(self.engine.state.allocation_of.values(), key=lambda run: run.job.seq):
             told = [pod.stop_at for pod in run.attempt.pods if pod.state is PodState.RELEASING]
             if told and max(told) + run.attempt.terms.grace <= within:
                 self.let_go(run.attempt.job)

@@ -9,12 +9,12 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.explain import dry_run
 from dispatcher.scheduling.explain.snapshot import Snapshot
-from tests.support.insight import EVERYONE, Desk, finish, never, random_desk, random_fleet, random_job
+from tests.support.explain import EVERYONE, Desk, finish, never, random_desk, random_fleet, random_job
 from tests.support.scenarios import as_bytes
 
 
 def new_jobs(desk, entries):
-    specs = [desk.engine.vet(job_from_mapping(entry)) for entry in entries]
+    specs = [desk.engine.check_spec(job_from_mapping(entry)) for entry in entries]
     return [
         Job(spec.name, seq, spec.name, "ada", spec.queue, spec.priority, spec.terms(), desk.now, desk.now)
         for seq, spec in enumerate(specs, 10**6)
@@ -23,7 +23,7 @@ def new_jobs(desk, entries):
 
 def in_place(desk, entries, *, hurried=False):
     jobs = new_jobs(desk, entries)
-    with desk.engine.trial(desk.now, [job.id for job in jobs] if hurried else ()) as engine:
+    with desk.engine.dry_run(desk.now, [job.id for job in jobs] if hurried else ()) as engine:
         return finish(dry_run.submitted(engine, jobs, desk.now, EVERYONE, never))
 
 
@@ -34,7 +34,7 @@ def on_a_copy(desk, entries):
 
 def outcome(desk, name):
     reason = desk.state(name)[1]
-    if name not in desk.engine.state.run_of:
+    if name not in desk.engine.state.allocation_of:
         return reason, None, {}, ()
     attempt = desk.attempt(name)
     nodes = Counter(pod.node for pod in attempt.pods)

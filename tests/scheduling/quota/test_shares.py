@@ -4,19 +4,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.scheduling.quota.fair_share import Claimant, Division
+from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
 amount = st.integers(0, 60) | st.integers(0, 2**60)
-claimants = st.lists(st.builds(Claimant, st.integers(1, 9), st.just(0) | amount, amount, amount), max_size=7)
+claimants = st.lists(st.builds(Sibling, st.integers(1, 9), st.just(0) | amount, amount, amount), max_size=7)
 seeded = settings(derandomize=True, max_examples=400, deadline=None, database=None)
 
 
 @seeded
 @given(amount, claimants)
 def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_more(total, queues):
-    parts = Division(total, queues).parts
+    parts = FairShareSplit(total, queues).parts
     assert sum(parts) == min(total, sum(queue.demand for queue in queues))
     assert all(0 <= part <= queue.demand for part, queue in zip(parts, queues, strict=True))
 
@@ -24,7 +24,7 @@ def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_mor
 @seeded
 @given(amount, claimants)
 def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
-    parts = Division(total, queues).parts
+    parts = FairShareSplit(total, queues).parts
     floors = [min(queue.guarantee, queue.demand) for queue in queues]
     if sum(floors) > total:
         assert all(part <= floor for part, floor in zip(parts, floors, strict=True))
@@ -46,7 +46,7 @@ def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
     ],
 )
 def test_worked_examples(total, queues, parts):
-    assert Division(total, [Claimant(*queue) for queue in queues]).parts == parts
+    assert FairShareSplit(total, [Sibling(*queue) for queue in queues]).parts == parts
 
 
 def test_the_odd_unit_stays_with_its_holder_so_two_queues_take_turns_on_one_gpu():

@@ -1,0 +1,21 @@
+"""Types and helpers for the NumPy arrays that the engine works on."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
+    """Adds each column of `amounts` to the matrix's column for its node. A node may be named twice."""
+    if len(nodes) == 1:
+        matrix[:, nodes[0]] += amounts[:, 0]
+        return
+    for row in range(len(matrix)):
+        np.add.at(matrix[row], nodes, amounts[row])  # NumPy is far quicker row by row than on the matrix.
