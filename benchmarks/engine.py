@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, check
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.resources import CPU, GPU, Resources
 from dispatcher.model.specs import JobSpec, PodSet
-from dispatcher.server.runtime.gc_tuning import building_to_last
+from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 
 NODES, PODS = 1_000, 3_000
 ROUNDS = 3
@@ -37,7 +37,7 @@ def jobs_with(pods: int) -> list[JobSpec]:
 
 def seconds_for_each_pod(clusters: int) -> float:
     """From the submission to the changes that would be committed, on a fleet that has just connected."""
-    with building_to_last():
+    with freezing_new_objects():
         driven = Driven(clusters, NODES, workload.queues())
     seconds, changes = driven.cycle(submit=driven.jobs(jobs_with(PODS)))
     check(sum(len(attempt.pods) for attempt in changes.attempts.values()) == PODS, "every pod was placed")
@@ -68,7 +68,7 @@ def placing() -> Iterator[Figure]:
 def after_an_ending(waiting: int) -> tuple[float, float]:
     """The mean seconds, so that cycles which start several jobs count in full, and the mean of those jobs."""
     chance, specs = random.Random(0), workload.jobs()
-    with building_to_last():
+    with freezing_new_objects():
         driven = Driven(1, NODES, workload.queues())
         driven.cycle(submit=driven.jobs(islice(specs, waiting + RUNNING)))
         driven.settle()
@@ -95,7 +95,7 @@ def backlog() -> Figure:
 def preempting(clusters: int) -> Figure:
     """Jobs arrive until they find no room. Then gangs of a higher priority come, one at a time."""
     specs = workload.jobs()
-    with building_to_last():
+    with freezing_new_objects():
         driven = Driven(clusters, 10_000 // clusters, workload.queues())
         driven.fill(specs)
         driven.fill(spec for spec in specs if GPU not in spec.pod_sets[0].requests)

@@ -13,7 +13,7 @@ from dispatcher.formats.scenario import Scenario, ScenarioJob
 from dispatcher.model.fleet import ClusterSpec, Fleet
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import JobState
-from dispatcher.server.runtime.gc_tuning import building_to_last
+from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 from dispatcher.simulation.run import Simulation
 
 CLUSTERS, NODES, QUEUES, JOBS = 4, 1_000, 10, 5_000
@@ -41,7 +41,7 @@ def scenario(scale: int) -> Scenario:
 
 
 def seconds(scale: int) -> float:
-    with building_to_last():
+    with freezing_new_objects():
         given = scenario(scale)
     began = time.process_time()
     timeline = Simulation(given).run()

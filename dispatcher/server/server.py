@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_health.v1 import health, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from sqlalchemy.exc import DBAPIError
 
@@ -29,17 +29,16 @@ from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
-from dispatcher.server.agents.registry import Agents
-from dispatcher.server.auth.access import CALLS, OPEN_CALLS
+from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.explain.explainer import Explainer
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.leader.journal import log_decisions
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
-from dispatcher.server.logs.job_logs import Logs
-from dispatcher.server.rpc.interceptor import Gate
+from dispatcher.server.logs.job_logs import JobLogs
+from dispatcher.server.rpc.interceptor import CallInterceptor
 from dispatcher.server.runtime.clock import Clock
 from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.server.services.agent_logs import AgentLogService
@@ -47,6 +46,7 @@ from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
 from dispatcher.server.services.explanations import ExplanationService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
+from dispatcher.server.services.health import SERVICES, report_health
 from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
@@ -56,7 +56,6 @@ from dispatcher.store.queries.lease import Deposed
 
 log = logging.getLogger(__name__)
 
-_SERVICES = sorted({method.split("/")[1] for method in (*CALLS, *OPEN_CALLS)})
 _GRACE_SECONDS = 3  # for calls that are under way at shutdown
 
 
@@ -64,7 +63,7 @@ class Server:
     """`async with Server(config) as server` serves until the block ends. Jobs run on after that."""
 
     address: str  # as bound, so with the real port
-    core: Core
+    leader: Leader
     tokens: Tokens
     explainer: Explainer
 
@@ -72,17 +71,17 @@ class Server:
         self.config = config
 
     def healthy(self) -> bool:
-        return self.core.healthy
+        return self.leader.healthy
 
     def standing_by(self) -> bool:
-        return self.core.standing_by
+        return self.leader.standing_by
 
-    def doubted_clusters(self) -> set[str]:
+    def mismatched_clusters(self) -> set[str]:
         """Those whose agents are refused until the database is recovered."""
-        if not self.core.healthy:
+        if not self.leader.healthy:
             return set()
-        with self.core.looking() as state:
-            return set(state.doubts)
+        with self.leader.reading() as state:
+            return set(state.mismatches)
 
     def connected_clusters(self) -> set[str]:
         """Those that a job submitted now would find connected."""
@@ -90,7 +89,7 @@ class Server:
 
     def bound_clusters(self) -> set[str]:
         """Those whose names belong to some agent's records, until they are deleted."""
-        with self.core.looking() as state:
+        with self.leader.reading() as state:
             return set(state.records_ids)
 
     def on_cluster_deleted(self, listener: Callable[[str], None]) -> None:
@@ -99,14 +98,14 @@ class Server:
                 if cluster is None:
                     listener(name)
 
-        self.core.on_commit.append(tell)
+        self.leader.on_commit.append(tell)
 
     def agent_token(self, cluster: str) -> str:
         """A token for an agent that ends with this server, or with its cluster. It is never stored."""
         return self.tokens.create_temporary(cluster)
 
     async def apply(self, fleet: Fleet) -> None:
-        await apply_fleet(self.core, fleet, ADMIN)
+        await apply_fleet(self.leader, fleet, ADMIN)
 
     async def __aenter__(self) -> Self:
         self.config.tls_context()
@@ -135,48 +134,48 @@ class Server:
         storage = Storage(database, clock)
         stack.callback(storage.close)
 
-        core = self.core = Core(storage, clock, await_clusters_for=config.silence_seconds)
-        core.on_commit.append(log_decisions)
-        self.tokens = Tokens(core)
-        self.explainer = Explainer(core)
-        agents = self._agents = Agents(core)
-        self.logs = Logs(core, agents)
+        leader = self.leader = Leader(storage, clock, await_clusters_for=config.silence_seconds)
+        leader.on_commit.append(log_decisions)
+        self.tokens = Tokens(leader)
+        self.explainer = Explainer(leader)
+        agents = self._agents = AgentRegistry(leader)
+        self.logs = JobLogs(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
-        gate, status = Gate(core, self.tokens), health.aio.HealthServicer()
-        listener = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
-        add_JobServiceServicer_to_server(JobService(core), listener)
-        add_FleetServiceServicer_to_server(FleetService(core, agents), listener)
-        add_AuditServiceServicer_to_server(AuditService(core), listener)
+        interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
+        listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
+        add_JobServiceServicer_to_server(JobService(leader), listener)
+        add_FleetServiceServicer_to_server(FleetService(leader, agents), listener)
+        add_AuditServiceServicer_to_server(AuditService(leader), listener)
         add_ExplanationServiceServicer_to_server(ExplanationService(self.explainer), listener)
-        add_HistoryServiceServicer_to_server(HistoryService(core), listener)
-        add_LogServiceServicer_to_server(LogService(core, self.logs), listener)
+        add_HistoryServiceServicer_to_server(HistoryService(leader), listener)
+        add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
-        add_AgentLogServiceServicer_to_server(AgentLogService(core, self.logs.suppliers), listener)
+        add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
-        reflection.enable_server_reflection(_SERVICES, listener)
+        reflection.enable_server_reflection(SERVICES, listener)
 
         async def ensure_token_once() -> None:
             await storage.write(ensure_home_token, config.home, clock.now())
-            core.on_lead.clear()  # or a revoked one would be replaced after any outage
+            leader.on_lead.clear()  # or a revoked one would be replaced after any outage
 
         self.address = self._bind(listener)  # before the token, which may be that of whoever has the port
-        core.on_lead.append(ensure_token_once)
-        await core.start()
-        stack.push_async_callback(core.stop)
-        if core.healthy:
-            await core.committed()
+        leader.on_lead.append(ensure_token_once)
+        await leader.start()
+        stack.push_async_callback(leader.stop)
+        if leader.healthy:
+            await leader.committed()
         if config.retention is not None:
-            stack.callback(asyncio.create_task(keep_pruning(core, config.retention)).cancel)
-        reporting = asyncio.create_task(_report_health(core, status))
+            stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
+        reporting = asyncio.create_task(report_health(leader, status))
         await listener.start()
 
         async def stop_serving() -> None:
             reporting.cancel()
             await status.enter_graceful_shutdown()
             leaving = Unavailable("the dispatcher is shutting down")
-            agents.drop_all(leaving)
-            gate.end_streams(leaving)
+            agents.end_all(leaving)
+            interceptor.end_streams(leaving)
             # Even after the grace, gRPC waits for a frozen peer's full socket until that times out.
             with suppress(TimeoutError):
                 await asyncio.wait_for(listener.stop(_GRACE_SECONDS), _GRACE_SECONDS + 0.5)
@@ -206,12 +205,3 @@ def _tune_interpreter(stack: AsyncExitStack) -> None:
     # A batch makes many objects and no cycles, and by default each 700 of them start a collection.
     stack.callback(gc.set_threshold, *gc.get_threshold())
     gc.set_threshold(50_000)
-
-
-async def _report_health(core: Core, status: health.aio.HealthServicer) -> None:
-    answers = health_pb2.HealthCheckResponse
-    while True:
-        core.health_changed.clear()
-        for service in ("", *_SERVICES):
-            await status.set(service, answers.SERVING if core.healthy else answers.NOT_SERVING)
-        await core.health_changed.wait()

@@ -15,7 +15,7 @@ from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
 from dispatcher.store.connection import bulk
 from dispatcher.store.queries import audit
-from dispatcher.store.queries.restore_checks import Doubt, confirm_attempts, write_doubts
+from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
 from dispatcher.store.schema import rows, tables
 from dispatcher.store.schema.codecs import to_json
@@ -41,7 +41,7 @@ class Batch:
     entries: list[Entry] = field(default_factory=list)
     keys: list[SubmissionKey] = field(default_factory=list)
     records_ids: dict[str, str | None] = field(default_factory=dict)  # by cluster; None unbinds it
-    doubts: dict[str, Doubt | None] = field(default_factory=dict)  # likewise
+    mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # likewise
     confirmed: list[str] = field(default_factory=list)  # attempts
 
     @property
@@ -57,7 +57,7 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
     _write_attempts(connection, changes)
     confirm_attempts(connection, batch.confirmed)
-    write_doubts(connection, batch.doubts)
+    write_mismatches(connection, batch.mismatches)
     add_keys(connection, batch.keys)
     audit.add_decisions(connection, changes.decisions)
     if changes.settings is not None:

@@ -14,12 +14,19 @@ from aiohttp.http import HttpProcessingError
 from dispatcher.api.addresses import split_address
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.server import Server
-from dispatcher.web import signing_in
-from dispatcher.web.guard import Page, add_headers, caller_of, guarded, refusals_as_pages, status_of
-from dispatcher.web.history import History, keep_sampling
+from dispatcher.web import sign_in
 from dispatcher.web.metrics import CONTENT_TYPE, Metrics
-from dispatcher.web.pages import audit, fleet, jobs, queues, story
-from dispatcher.web.visits import HISTORY, SERVER
+from dispatcher.web.middleware import (
+    Page,
+    add_headers,
+    authenticated,
+    caller_of,
+    refusals_as_pages,
+    status_of,
+)
+from dispatcher.web.page_context import QUEUE_HISTORY, SERVER
+from dispatcher.web.pages import audit, fleet, job, jobs, queues
+from dispatcher.web.queue_history import QueueHistory, keep_sampling
 
 _METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
@@ -31,8 +38,8 @@ _PAGES: dict[str, tuple[Page, str]] = {
     "/clusters/{cluster:[^/]+}": (fleet.cluster_page, "FleetService/ListClusters"),
     "/queues": (queues.queues_page, "FleetService/ListQueues"),
     "/jobs": (jobs.jobs_page, "JobService/ListJobs"),
-    "/jobs/{job:[^/]+}": (story.story_page, "JobService/GetJob"),
-    "/jobs/{job:[^/]+}/logs": (story.logs_page, "LogService/ReadLogs"),
+    "/jobs/{job:[^/]+}": (job.job_page, "JobService/GetJob"),
+    "/jobs/{job:[^/]+}/logs": (job.logs_page, "LogService/ReadLogs"),
     "/audit": (audit.audit_page, "AuditService/ListDecisions"),
 }
 
@@ -49,16 +56,16 @@ _log.addFilter(_is_our_fault)
 def make_app(server: Server) -> web.Application:
     app = web.Application(middlewares=[refusals_as_pages], client_max_size=_MAX_FORM_BYTES)
     app[SERVER] = server
-    app[HISTORY] = History(server.core.clock.now())
-    app[_METRICS] = Metrics(server.core)
+    app[QUEUE_HISTORY] = QueueHistory(server.leader.clock.now())
+    app[_METRICS] = Metrics(server.leader)
     app.on_response_prepare.append(add_headers)
     for path, (page, call) in _PAGES.items():
-        app.router.add_get(path, guarded(page, call))
+        app.router.add_get(path, authenticated(page, call))
     app.router.add_get("/metrics", _metrics)
     app.router.add_get("/healthz", _healthz)
-    app.router.add_get("/sign-in", signing_in.by_link)
-    app.router.add_post("/sign-in", signing_in.by_form)
-    app.router.add_post("/sign-out", signing_in.sign_out)
+    app.router.add_get("/sign-in", sign_in.by_link)
+    app.router.add_post("/sign-in", sign_in.by_form)
+    app.router.add_post("/sign-out", sign_in.sign_out)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     return app
 
@@ -70,7 +77,7 @@ async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
     app = make_app(server)
     runner = web.AppRunner(app, access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
-    sampling = asyncio.create_task(keep_sampling(server.core, app[HISTORY]))
+    sampling = asyncio.create_task(keep_sampling(server.leader, app[QUEUE_HISTORY]))
     try:
         try:
             await web.TCPSite(runner, *split_address(listen), ssl_context=server.config.tls_context()).start()
@@ -102,4 +109,4 @@ async def _healthz(request: web.Request) -> web.Response:
     if not server.healthy():
         return web.Response(status=503, text="standby\n" if server.standing_by() else "unavailable\n")
     # Still 200: a probe that took it out of service would shut out `recover` too.
-    return web.Response(text="awaiting recovery\n" if server.doubted_clusters() else "ok\n")
+    return web.Response(text="awaiting recovery\n" if server.mismatched_clusters() else "ok\n")

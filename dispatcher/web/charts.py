@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from dispatcher.web.history import Series
+from dispatcher.web.queue_history import Series
 
 WIDTH, HEIGHT = 1000, 100
 _HEADROOM = 4
@@ -26,7 +26,7 @@ def chart_of(series: Series, now: float) -> Chart:
     seconds = max(now - start, 1)
     xs = [round((time - start) / seconds * WIDTH) for time in series.times] + [WIDTH]
     highest = max((v for v in (*series.allocated, *series.deserved) if not math.isnan(v)), default=0)
-    allocated, deserved = (_runs(xs, values, highest or 1) for values in series[1:])
+    allocated, deserved = (_segments(xs, values, highest or 1) for values in series[1:])
     return Chart(
         "".join(f"{path}V{HEIGHT}H{left}Z" for left, path in allocated),
         "".join(path for _, path in allocated),
@@ -36,17 +36,17 @@ def chart_of(series: Series, now: float) -> Chart:
     )
 
 
-def _runs(xs: Sequence[int], values: Sequence[float], highest: float) -> list[tuple[int, str]]:
+def _segments(xs: Sequence[int], values: Sequence[float], highest: float) -> list[tuple[int, str]]:
     """A line of steps, and where it starts, for each stretch that has no gap."""
     scale = (HEIGHT - _HEADROOM) / highest
     ys = [None if math.isnan(value) else round(HEIGHT - value * scale) for value in values]
-    runs: list[tuple[int, str]] = []
+    segments: list[tuple[int, str]] = []
     place, joined = 0, False
     for y, alike in groupby(ys):
         left, place = xs[place], place + len(list(alike))
         if y is not None and joined:
-            runs[-1] = (runs[-1][0], f"{runs[-1][1]}V{y}H{xs[place]}")
+            segments[-1] = (segments[-1][0], f"{segments[-1][1]}V{y}H{xs[place]}")
         elif y is not None:
-            runs.append((left, f"M{left},{y}H{xs[place]}"))
+            segments.append((left, f"M{left},{y}H{xs[place]}"))
         joined = y is not None
-    return runs
+    return segments

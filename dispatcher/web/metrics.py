@@ -17,7 +17,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -30,8 +30,8 @@ _Status = TypeVar("_Status")
 
 
 class Metrics:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
         self._admissions = Counter("dispatcher_admissions", "Jobs given room", ["queue"], registry=None)
         self._evictions = Counter(
             "dispatcher_evictions", "Jobs evicted whole", ["queue", "reason"], registry=None
@@ -49,8 +49,8 @@ class Metrics:
             for step, text in (("cycle", "One stretch of scheduling"), ("commit", "One commit of changes"))
         }
         self._queues: Collection[str] = ()  # those that have series
-        core.on_commit.append(self._count)
-        core.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
+        leader.on_commit.append(self._count)
+        leader.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
 
     def render_health(self) -> bytes:
         """No more than /healthz tells."""
@@ -58,11 +58,14 @@ class Metrics:
 
     async def render(self, visible: Collection[str] | None) -> bytes:
         """Series that name a queue are left out unless it is visible; None stands for all."""
-        with self._core.looking() as state:
-            queues, clusters = state.engine.queues(self._core.clock.now()), state.engine.clusters()
-            doubted = bool(state.doubts)
+        with self._leader.reading() as state:
+            queues, clusters = state.engine.queues(self._leader.clock.now()), state.engine.clusters()
+            awaiting_recovery = bool(state.mismatches)
         self._follow_queues()
-        families = [*self._health(), _flag("awaiting_recovery", "Scheduling waits for `recover`", doubted)]
+        families = [
+            *self._health(),
+            _flag("awaiting_recovery", "Scheduling waits for `recover`", awaiting_recovery),
+        ]
         return await asyncio.to_thread(self._text, families, queues, clusters, visible)
 
     def _text(
@@ -91,8 +94,8 @@ class Metrics:
         return generate_latest(_Collected(families))
 
     def _health(self) -> Iterator[Metric]:
-        yield _flag("healthy", "It leads, and accepts changes", self._core.healthy)
-        yield _flag("standby", "Another dispatcher leads", self._core.standing_by)
+        yield _flag("healthy", "It leads, and accepts changes", self._leader.healthy)
+        yield _flag("standby", "Another dispatcher leads", self._leader.standing_by)
 
     def _count(self, changes: Changes) -> None:
         for decision in changes.decisions:
@@ -108,7 +111,7 @@ class Metrics:
 
     def _follow_queues(self) -> None:
         """A series starts at zero, or Prometheus would miss its first step, and it goes with its queue."""
-        queues = self._core.catalog.queues
+        queues = self._leader.catalog.queues
         if queues is self._queues:
             return
         for queue in set(self._queues) ^ set(queues):

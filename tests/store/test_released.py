@@ -17,7 +17,7 @@ from dispatcher.store.queries.submission_keys import find_key
 from dispatcher.store.queries.tokens import list_tokens
 from tests.support import stored
 from tests.support.postgres import execute
-from tests.support.released import DOUBT, FOLDER, KEY, TOKEN
+from tests.support.released import FOLDER, KEY, MISMATCH, TOKEN
 
 SCHEMAS = sorted({dump.name.partition(".")[0] for dump in FOLDER.iterdir()})
 
@@ -49,7 +49,7 @@ def test_it_opens_whole(url, schema):
             ),
             last_seq=1,
             records_ids={"east": "r1"},
-            doubts={"west": DOUBT},
+            mismatches={"west": MISMATCH},
             unconfirmed={stored.FULL_ATTEMPT.id},
         )
         summary, spec, _ = database.read(job_details, stored.FULL_JOB.id)

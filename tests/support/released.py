@@ -11,7 +11,7 @@ from dispatcher.api.views import Scope
 from dispatcher.store.batches import Batch, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.lease import Lease
-from dispatcher.store.queries.restore_checks import Doubt, mark_recovered
+from dispatcher.store.queries.restore_checks import Mismatch, mark_recovered
 from dispatcher.store.queries.submission_keys import SubmissionKey
 from dispatcher.store.queries.tokens import Token, add_token
 from dispatcher.store.schema import tables
@@ -19,7 +19,7 @@ from tests.support.postgres import PostgresServer
 from tests.support.stored import TIME, full_batch
 
 FOLDER = Path(__file__).parents[1] / "store/released"
-DOUBT = Doubt(Position("another", 2, 41), older_copy=False)
+MISMATCH = Mismatch(Position("another", 2, 41), older_copy=False)
 KEY = SubmissionKey("ada", "nightly", "digest", range(1, 2))
 TOKEN = Token("ada", Scope(queues=("vision",)), TIME, "digest")
 
@@ -32,7 +32,7 @@ def fill(url):
         connection.execute(tables.lease.update().values(database_id="released"))
         write_batch(connection, batch)
         mark_recovered(connection)
-        write_batch(connection, Batch(doubts={"west": DOUBT}))
+        write_batch(connection, Batch(mismatches={"west": MISMATCH}))
         add_token(connection, TOKEN, "admin")
         return database.newest_schema
 

@@ -82,7 +82,7 @@ def press_link(page, name):
     pytest.fail(f"Tab does not reach the link {name}")
 
 
-def test_the_link_leads_from_the_fleet_to_a_job_s_story(page, service):
+def test_the_link_leads_from_the_fleet_to_a_job_s_page(page, service):
     sign_in(page, service)
     assert page.url == f"http://{service.web}/"
     assert page.evaluate("document.cookie") == ""
@@ -101,7 +101,7 @@ def test_the_link_leads_from_the_fleet_to_a_job_s_story(page, service):
     expect(page.get_by_role("region", name="Log of main-0")).to_contain_text("this is sweep")
 
 
-def test_the_keyboard_alone_signs_in_and_reaches_a_story(page, service):
+def test_the_keyboard_alone_signs_in_and_reaches_a_job(page, service):
     page.goto("/")
     expect(page.get_by_label("Token")).to_be_focused()
     page.keyboard.insert_text(service.client.create_token("ada", Scope(queues=("default",))))

@@ -9,9 +9,9 @@ from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.scheduling.placement.node_table import NodeRoom
-from dispatcher.web import history as history_module
+from dispatcher.web import queue_history as history_module
 from dispatcher.web.charts import chart_of
-from dispatcher.web.history import POINTS, History, Series
+from dispatcher.web.queue_history import POINTS, QueueHistory, Series
 from dispatcher.web.room import node_map
 
 
@@ -53,7 +53,7 @@ def test_too_many_nodes_share_squares():
 
 
 def test_history_keeps_means_and_gaps_and_only_its_span():
-    history = History(0)
+    history = QueueHistory(0)
     for now, allocated in [(1, 2), (6, 4), (16, 9)]:
         history.add(now, [queue("a", allocated, 5)])
     times, allocated, deserved = history.series("a", "cpu", "15m", now=21)
@@ -68,7 +68,7 @@ def test_history_keeps_means_and_gaps_and_only_its_span():
 
 def test_history_is_bounded_and_a_deleted_queue_makes_room(monkeypatch):
     monkeypatch.setattr(history_module, "MAX_SERIES", 1)
-    history = History(0)
+    history = QueueHistory(0)
     history.add(1, [queue("a", 1, 1), queue("b", 2, 2)])
     assert history.series("b", "cpu", "15m", now=1) is None
     history.add(6, [queue("b", 2, 2)])

@@ -7,7 +7,7 @@ import aiohttp
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web import serve_web, sign_in_link
 from dispatcher.web.app import make_app
-from dispatcher.web.passes import make_pass
+from dispatcher.web.tickets import make_ticket
 from tests.support.certificates import make_certificate
 from tests.support.service import job, refused
 
@@ -81,7 +81,7 @@ async def test_the_link_signs_in_unless_it_is_changed_or_old(site):
 
     start, until, signature = path.split(".")
     token = await site.server.tokens.authenticate(site.admin.token)
-    old = make_pass(token, site.server.core.clock.now() - 2)
+    old = make_ticket(token, site.server.leader.clock.now() - 2)
     for bad in (
         f"{start}.{int(until) + 1}.{signature}",
         path[:-1],

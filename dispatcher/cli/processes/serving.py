@@ -130,7 +130,7 @@ def _keep_deleted(agents: LocalAgents, cluster: str) -> None:
 async def _all_connected(server: Server, agents: LocalAgents) -> bool:
     """False if a signal came first."""
     give_up_at = asyncio.get_running_loop().time() + _CONNECT_SECONDS
-    while missing := sorted({*agents.clusters} - server.connected_clusters() - server.doubted_clusters()):
+    while missing := sorted({*agents.clusters} - server.connected_clusters() - server.mismatched_clusters()):
         if agents.stopping.is_set():
             return False
         for cluster in sorted(agents.failed.intersection(missing)):

@@ -120,7 +120,7 @@ class Caller:
         )
 
 
-def admit(method: str, token: Token, catalog: Catalog) -> Caller:
+def authorize(method: str, token: Token, catalog: Catalog) -> Caller:
     scope = token.scope
     role = Role.ADMIN if scope.admin else Role.CLUSTER if scope.cluster else Role.QUEUE
     if role not in CALLS.get(method, Role(0)):

@@ -11,8 +11,8 @@ from dispatcher.model import limits
 from dispatcher.model.checks import check_name, check_range
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.model.errors import Invalid
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.runtime.shielding import despite_hangup
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
 
 REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `dispatcher token create`"
@@ -37,44 +37,44 @@ def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
 class Tokens:
     """A token that has been seen is kept in memory, which holds as long as all revoking is done here."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, leader: Leader) -> None:
         self.on_revoke: list[Callable[[Token], None]] = []
-        self._core = core
+        self._leader = leader
         self._stored: dict[str, Token] = {}  # by digest
         self._temporary: dict[str, Token] = {}
         self._revoked: set[str] = set()  # a lookup may have been under way at the time
         # A revocation that seemed to fail may have been committed.
-        core.on_fault.append(lambda refusal: self._stored.clear())
+        leader.on_reset.append(lambda refusal: self._stored.clear())
 
     async def authenticate(self, secret: str) -> Token:
         digest = digest_of(secret)
         token = self._stored.get(digest) or self._temporary.get(digest)
         if token is None:
-            token = await self._core.storage.read(find_token, digest)
+            token = await self._leader.storage.read(find_token, digest)
             if token is None:
                 raise Unauthenticated(REVOKED)
             self._stored[digest] = token
-        self.check_in_force(token)
+        self.check_not_revoked(token)
         return token
 
     async def by_fingerprint(self, fingerprint: str) -> Token | None:
         """The token in force whose digest starts so. This proves nothing: the caller must."""
         token = _starting_with(fingerprint, self._stored.values())
-        if token := token or _starting_with(fingerprint, await self._core.storage.read(list_tokens)):
+        if token := token or _starting_with(fingerprint, await self._leader.storage.read(list_tokens)):
             self._stored[token.digest] = token
         return None if token is None or token.digest in self._revoked else token
 
-    def check_in_force(self, token: Token) -> None:
+    def check_not_revoked(self, token: Token) -> None:
         if token.digest in self._revoked:
             raise Unauthenticated(REVOKED)
 
     async def create(self, name: str, scope: Scope, actor: str) -> str:
-        token, secret = new_token(name, scope, self._core.clock.now())
-        await self._core.write(lambda connection: add_token(connection, token, actor))
+        token, secret = new_token(name, scope, self._leader.clock.now())
+        await self._leader.write(lambda connection: add_token(connection, token, actor))
         return secret
 
     def create_temporary(self, cluster: str) -> str:
-        token, secret = new_token("local-agent", Scope(cluster=cluster), self._core.clock.now())
+        token, secret = new_token("local-agent", Scope(cluster=cluster), self._leader.clock.now())
         self._temporary[token.digest] = token
         return secret
 
@@ -83,11 +83,11 @@ class Tokens:
         self._temporary = {key: t for key, t in self._temporary.items() if t.scope.cluster != cluster}
 
     async def revoke(self, name: str, actor: str) -> None:
-        await despite_hangup(self._revoke(name, actor))  # or a committed revocation might not take effect
+        await run_shielded(self._revoke(name, actor))  # or a committed revocation might not take effect
 
     async def _revoke(self, name: str, actor: str) -> None:
-        now = self._core.clock.now()
-        token = await self._core.write(lambda connection: remove_token(connection, name, actor, now))
+        now = self._leader.clock.now()
+        token = await self._leader.write(lambda connection: remove_token(connection, name, actor, now))
         self._revoked.add(token.digest)
         for listener in self.on_revoke:
             listener(token)

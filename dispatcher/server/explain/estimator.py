@@ -18,7 +18,7 @@ from dispatcher.scheduling.explain.remedy_checks import tried
 from dispatcher.scheduling.explain.snapshot import Snapshot, is_large
 from dispatcher.scheduling.explain.start_estimates import StartEstimator, no_estimate
 from dispatcher.scheduling.structures.stepping import Work
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 
 WAIT_SECONDS = 0.25  # for an estimate, or for trials of remedies
 _SLICE_SECONDS = 0.02  # then another caller's work has its turn
@@ -41,15 +41,15 @@ class _Shared:
         return self.cost > WAIT_SECONDS or bool(self.onward and not self.onward.done())
 
 
-class Foresight:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+class Estimator:
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
         self._thread = ThreadPoolExecutor(1, "foresight")
         self._slice_ends = math.inf
         self._shared: _Shared | None = None
         self._expiry: asyncio.TimerHandle | None = None
-        core.on_commit.append(self._notice)
-        core.on_fault.append(lambda _: self._forget())
+        leader.on_commit.append(self._on_commit)
+        leader.on_reset.append(lambda _: self._forget())
 
     def pause(self) -> bool:
         """For work that is given to `run`."""
@@ -80,10 +80,10 @@ class Foresight:
                     remedies[index] = await self.run(tried(remedy, job_id, snapshot, naming, self.pause))
 
     async def estimate(self, job_id: str, naming: Naming) -> Estimate:
-        now = self._core.clock.now()
-        with self._core.looking() as state:
+        now = self._leader.clock.now()
+        with self._leader.reading() as state:
             large = is_large(state.engine.state)
-        if large and self._core.far_behind and self._shared is None:
+        if large and self._leader.far_behind and self._shared is None:
             # A copy would spend its time on the same work, and slow the engine.
             return no_estimate("the dispatcher is busy starting jobs; ask again in a minute")
         shared = self._outlook(now)
@@ -93,7 +93,7 @@ class Foresight:
             return shared.cost > _MOST_SECONDS
 
         def is_needless() -> bool:
-            return is_spent() or self._shared is not shared or not self._core.healthy
+            return is_spent() or self._shared is not shared or not self._leader.healthy
 
         found = None
         if not large or shared.outlook.has_reached(job_id) or (shared.onward and shared.onward.done()):
@@ -111,7 +111,7 @@ class Foresight:
     def _outlook(self, now: float) -> _Shared:
         if self._shared is None or (self._shared.is_outdated and not self._shared.is_dear):
             self._forget()
-            with self._core.looking() as state:
+            with self._leader.reading() as state:
                 self._shared = _Shared(StartEstimator(Snapshot(state.engine.state, now), self.pause))
             self._expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget)
         return self._shared
@@ -121,6 +121,6 @@ class Foresight:
         if self._expiry:
             self._expiry.cancel()
 
-    def _notice(self, changes: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
         if self._shared and (changes.jobs or changes.attempts or changes.nodes or changes.decisions):
             self._shared.is_outdated = True

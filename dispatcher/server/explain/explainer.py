@@ -31,14 +31,19 @@ from dispatcher.scheduling.explain.remedy_checks import worth_saying
 from dispatcher.scheduling.explain.start_estimates import no_estimate
 from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.explain.estimator import Foresight
-from dispatcher.server.explain.job_history import latest_eviction, story_of
-from dispatcher.server.jobs.intake import new_jobs, prepare_specs, vet_entries
-from dispatcher.server.jobs.reasons import explained
+from dispatcher.server.explain.estimator import Estimator
+from dispatcher.server.explain.past_decisions import explain_from_audit, latest_eviction
+from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs
+from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.jobs.selections import find_job
-from dispatcher.server.jobs.submissions import check_room, earlier_submission, read_request, warnings_for
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.leader.restore_guard import Pause
+from dispatcher.server.jobs.submissions import (
+    check_waiting_limit,
+    earlier_submission,
+    read_request,
+    warnings_for,
+)
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.restore_guard import SchedulingPause
 from dispatcher.store.queries.jobs import jobs_by_id, jobs_in, pruned
 
 _FIRST_TURN_SECONDS = 0.2
@@ -55,50 +60,50 @@ _HURRIED = (
 class Explainer:
     """A server has one, so that its callers share the work."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._foresight = Foresight(core)
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
+        self._estimator = Estimator(leader)
         self._copying = asyncio.Lock()  # a copy takes as much memory as the engine
 
     async def why(self, caller: Caller, target: str) -> Explanation:
         """`target` is an id or a name."""
-        core, job_id = self._core, await find_job(self._core, caller, target)
+        leader, job_id = self._leader, await find_job(self._leader, caller, target)
         if self._waiting(job_id) and self._engine().why(job_id)[0] is None:
-            await core.committed()
-            await core.cycle_finished(_FIRST_TURN_SECONDS)
+            await leader.committed()
+            await leader.cycle_finished(_FIRST_TURN_SECONDS)
         while (job := self._waiting(job_id)) is None:
-            await core.committed()
-            rows = await core.storage.read(jobs_by_id, [job_id])
+            await leader.committed()
+            rows = await leader.storage.read(jobs_by_id, [job_id])
             if not rows:
                 raise pruned(job_id)
             if rows[0].state is not JobState.PENDING:
-                return await core.storage.read(story_of, rows[0], caller, core.clock.now())
+                return await leader.storage.read(explain_from_audit, rows[0], caller, leader.clock.now())
         has_run = job.attempts > 0
         explanation = await self._why_waiting(job, Naming(caller.sees))
-        await core.committed()
+        await leader.committed()
         if has_run:
-            eviction = await core.storage.read(latest_eviction, job_id, caller, core.clock.now())
+            eviction = await leader.storage.read(latest_eviction, job_id, caller, leader.clock.now())
             return replace(explanation, eviction=eviction)
         return explanation
 
     async def preview_submission(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionPreview:
-        core = self._core
+        leader = self._leader
         given, digest = await read_request(request)
-        if request.key and (earlier := await earlier_submission(core, caller, request.key, digest)):
+        if request.key and (earlier := await earlier_submission(leader, caller, request.key, digest)):
             return await self._preview_repeat(caller, earlier)
-        specs = await asyncio.to_thread(prepare_specs, given, core.catalog)
-        with core.looking() as state:
-            entries = vet_entries(state, caller, specs)
-            check_room(state, sum(len(entry.seqs) for entry in entries), core.clock.now())
-        jobs = await asyncio.to_thread(new_jobs, entries, caller.name, core.clock.now())
-        doubts: list[str] = []
-        if pause := core.pause:
+        specs = await asyncio.to_thread(prepare_specs, given, leader.catalog)
+        with leader.reading() as state:
+            entries = checked_entries(state, caller, specs)
+            check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())
+        jobs = await asyncio.to_thread(new_jobs, entries, caller.name, leader.clock.now())
+        warnings: list[str] = []
+        if pause := leader.pause:
             found = [JobPreview(job.name, job.queue, pause.reason, pause.message) for job in jobs]
         else:
-            found, doubts = await self._try(jobs, Naming(caller.sees))
-        await core.committed()
+            found, warnings = await self._try(jobs, Naming(caller.sees))
+        await leader.committed()
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
-        return SubmissionPreview(shown, (*doubts, *await warnings_for(core, given, found)))
+        return SubmissionPreview(shown, (*warnings, *await warnings_for(leader, given, found)))
 
     async def preview_fleet(self, fleet: Fleet) -> list[ShareChange]:
         """Every queue, parents before their children."""
@@ -111,12 +116,12 @@ class Explainer:
                 await asyncio.sleep(0)
         except StopIteration as end:
             changes: list[ShareChange] = end.value
-        await self._core.committed()
+        await self._leader.committed()
         return changes
 
     def _engine(self) -> Engine:
         """For reading only: an error of ours in that is no cause to rebuild the engine."""
-        with self._core.looking() as state:
+        with self._leader.reading() as state:
             return state.engine
 
     def _waiting(self, job_id: str) -> Job | None:
@@ -124,8 +129,8 @@ class Explainer:
         return job if job and job.state is JobState.PENDING else None
 
     async def _why_waiting(self, job: Job, naming: Naming) -> Explanation:
-        engine, now = self._engine(), self._core.clock.now()
-        if (pause := self._core.pause) and job.reason is None:
+        engine, now = self._engine(), self._leader.clock.now()
+        if (pause := self._leader.pause) and job.reason is None:
             return _paused(job, pause, now)
         explanation = diagnose(engine, job, now, naming)
         remedies, estimate = list(explanation.remedies), explanation.estimate
@@ -134,12 +139,12 @@ class Explainer:
         async with asyncio.TaskGroup() as both:
             if remedies and snapshot.is_small(engine.state):
                 taken = snapshot.Snapshot(engine.state, now)
-                both.create_task(self._foresight.try_out(remedies, job.id, taken, naming))
-            estimate = estimate or await self._foresight.estimate(job.id, naming)
+                both.create_task(self._estimator.try_out(remedies, job.id, taken, naming))
+            estimate = estimate or await self._estimator.estimate(job.id, naming)
         return replace(explanation, remedies=worth_saying(remedies), estimate=estimate)
 
     async def _preview_repeat(self, caller: Caller, seqs: range) -> SubmissionPreview:
-        jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
+        jobs = await with_current_reasons(self._leader, await self._leader.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
             caller.check_queue(queue)
         shown = (
@@ -150,10 +155,10 @@ class Explainer:
 
     async def _try(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
         """What would become of the jobs, and any doubt about that."""
-        if not self._core.far_behind:
-            await self._core.cycle_finished(_CYCLE_WAIT_SECONDS)  # or the trial has that work to do too
+        if not self._leader.far_behind:
+            await self._leader.cycle_finished(_CYCLE_WAIT_SECONDS)  # or the trial has that work to do too
         large = snapshot.is_large(self._engine().state)
-        if not (large and self._core.behind) and (found := self._try_in_place(jobs, naming)):
+        if not (large and self._leader.behind) and (found := self._try_in_place(jobs, naming)):
             return found, []
         if large and (found := self._try_in_place(jobs, naming, only=[job.id for job in jobs])):
             return found, [_HURRIED]
@@ -164,8 +169,8 @@ class Explainer:
     ) -> list[JobPreview] | None:
         if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
             return None
-        now, ends = self._core.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
-        with self._core.looking() as state, state.engine.dry_run(now, only) as engine:
+        now, ends = self._leader.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
+        with self._leader.reading() as state, state.engine.dry_run(now, only) as engine:
             _put_last(jobs, state.last_seq)
             try:
                 next(dry_run.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))
@@ -178,20 +183,20 @@ class Explainer:
         def work(snapshot: snapshot.Snapshot, last_seq: int) -> Work[list[JobPreview]]:
             _put_last(jobs, last_seq)
             engine = snapshot.engine(audited=True)
-            return (yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._foresight.pause))
+            return (yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._estimator.pause))
 
         too_long = LimitReached(
             "this dry run takes too long with the jobs that are live now; try it with fewer jobs, or later"
         )
         try:
             async with asyncio.timeout(_ON_A_COPY_SECONDS), self._copying:
-                with self._core.looking() as state:
+                with self._leader.reading() as state:
                     if not snapshot.can_be_copied(state.engine.state):
                         raise too_long
                     steps = work(
-                        snapshot.Snapshot(state.engine.state, self._core.clock.now()), state.last_seq
+                        snapshot.Snapshot(state.engine.state, self._leader.clock.now()), state.last_seq
                     )
-                return await self._foresight.run(steps)
+                return await self._estimator.run(steps)
         except TimeoutError:
             raise too_long from None
 
@@ -207,7 +212,7 @@ def _put_last(jobs: Sequence[Job], last_seq: int) -> None:
         job.seq = seq
 
 
-def _paused(job: Job, pause: Pause, now: float) -> Explanation:
+def _paused(job: Job, pause: SchedulingPause, now: float) -> Explanation:
     if pause.reason is Reason.AWAITING_RECOVERY:
         message = "have an admin run `dispatcher recover`, which holds waiting jobs, and then release it"
         remedy = Remedy(Action.RECOVER, message)

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from sqlalchemy import Connection
 
-from dispatcher.server.history.usage import settled_span
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.history.usage import committed_span
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.simulation.recording import Recording, check_size
 from dispatcher.simulation.replays import CLUSTER_CHANGES
 from dispatcher.store.queries import history
 from dispatcher.store.queries.history import Pages, Window
 from dispatcher.store.queries.loading import load_fleet
 
-_LETTERS_IN_PIECE = 2**18  # each of at most four bytes
+_CHARACTERS_IN_PIECE = 2**18  # each of at most four bytes
 
 
-async def export_scenario(core: Core, since: float | None, until: float | None) -> list[str]:
+async def export_scenario(leader: Leader, since: float | None, until: float | None) -> list[str]:
     """In pieces of at most 1 MiB. All the work is done on readers' threads."""
-    window = Window(*await settled_span(core, since, until))
-    recording = await core.storage.read(_begin, window, core.clock.now())
+    window = Window(*await committed_span(leader, since, until))
+    recording = await leader.storage.read(_begin, window, leader.clock.now())
     pages = Pages(window)
     while pages.more:
-        await core.storage.read(_add_page, recording, pages)
-    return await core.storage.read(_finish, recording, window)
+        await leader.storage.read(_add_page, recording, pages)
+    return await leader.storage.read(_finish, recording, window)
 
 
 def _begin(connection: Connection, window: Window, now: float) -> Recording:
@@ -39,4 +39,4 @@ def _finish(connection: Connection, recording: Recording, window: Window) -> lis
     changes = history.cluster_changes(connection, CLUSTER_CHANGES, window.until)
     text = "".join(f"{line}\n" for line in recording.lines(changes, history.pruned_in(connection, window)))
     check_size(len(text.encode()))
-    return [text[start : start + _LETTERS_IN_PIECE] for start in range(0, len(text), _LETTERS_IN_PIECE)]
+    return [text[start : start + _CHARACTERS_IN_PIECE] for start in range(0, len(text), _CHARACTERS_IN_PIECE)]

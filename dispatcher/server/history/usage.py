@@ -10,33 +10,33 @@ from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, UsageRow, cha
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.history import Pages, Record, Window, pruned_in
 
 
 async def usage_report(
-    core: Core, caller: Caller, by: str, since: float | None, until: float | None
+    leader: Leader, caller: Caller, by: str, since: float | None, until: float | None
 ) -> UsageReport:
     check_grouping(by)
-    start, end = await settled_span(core, since, until)
-    tally = _Tally(Window(start, end, caller.queues, only_started=True), by)
-    while tally.pages.more:
-        await core.storage.read(tally.add_page)
-    return await core.storage.read(tally.report, since)
+    start, end = await committed_span(leader, since, until)
+    totals = _UsageTotals(Window(start, end, caller.queues, only_started=True), by)
+    while totals.pages.more:
+        await leader.storage.read(totals.add_page)
+    return await leader.storage.read(totals.report, since)
 
 
-async def settled_span(core: Core, since: float | None, until: float | None) -> tuple[float, float]:
+async def committed_span(leader: Leader, since: float | None, until: float | None) -> tuple[float, float]:
     """Ends now at the latest, and all that happened in it is committed."""
-    now = core.clock.now()
+    now = leader.clock.now()
     if since is not None and until is not None and since > until:
         raise Invalid("since", "is after `until`; swap them")
     if since is not None and since > now:
         raise Invalid("since", "is in the future; give a time that has passed")
-    await core.committed()
+    await leader.committed()
     return since or 0, now if until is None else min(until, now)
 
 
-class _Tally:
+class _UsageTotals:
     """Its methods run on a reader's thread, one after another."""
 
     def __init__(self, window: Window, by: str) -> None:

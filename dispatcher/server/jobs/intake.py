@@ -14,7 +14,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.leader.catalog import Catalog
-from dispatcher.server.leader.state import State
+from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_id
 from dispatcher.store.batches import Entry
 
@@ -34,7 +34,7 @@ def prepare_specs(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
     return specs
 
 
-def vet_entries(state: State, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
+def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
     """Prepared specs, held to their queues' limits and numbered after the last job."""
     entries: list[Entry] = []
     seq = state.last_seq + 1

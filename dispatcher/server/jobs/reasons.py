@@ -6,32 +6,32 @@ from collections.abc import Sequence
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.states import JobState
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import jobs_by_id
 
 
-def shares_reason(job: JobSummary) -> bool:
+def lacks_reason(job: JobSummary) -> bool:
     return job.state is JobState.PENDING and job.reason is None
 
 
-async def explained(core: Core, jobs: Sequence[JobSummary]) -> list[JobSummary]:
+async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
     """The jobs with their reasons. One that has none is about to start or end, so it is read again."""
-    shown = with_reasons(core, jobs)
-    moving = [job.id for job in shown if shares_reason(job)]
-    if not moving or not core.healthy:
+    shown = with_reasons(leader, jobs)
+    moving = [job.id for job in shown if lacks_reason(job)]
+    if not moving or not leader.healthy:
         return shown
-    await core.committed()
-    newer = {job.id: job for job in with_reasons(core, await core.storage.read(jobs_by_id, moving))}
+    await leader.committed()
+    newer = {job.id: job for job in with_reasons(leader, await leader.storage.read(jobs_by_id, moving))}
     return [newer.get(job.id, job) for job in shown]
 
 
-def with_reasons(core: Core, jobs: Sequence[JobSummary]) -> list[JobSummary]:
+def with_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
     shown = list(jobs)
-    if not core.healthy:
+    if not leader.healthy:
         return shown
-    places = [index for index, job in enumerate(jobs) if shares_reason(job)]
-    pause = core.pause
-    with core.looking() as state:
+    places = [index for index, job in enumerate(jobs) if lacks_reason(job)]
+    pause = leader.pause
+    with leader.reading() as state:
         whys = [pause[:2]] * len(places) if pause else state.engine.why_each(jobs[i].id for i in places)
     for index, why in zip(places, whys, strict=True):
         shown[index] = jobs[index].with_reason(*why)

@@ -13,33 +13,33 @@ from dispatcher.model.checks import check_name, check_text, quoted
 from dispatcher.model.errors import Invalid, NotFound, Refusal
 from dispatcher.model.specs import SWEEP_LABEL
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import JobFilter, list_jobs, matching_ids, resolve
 
 _MAX_LABELS = 100
-_MOST_SWEEPS_SOUGHT = 10  # each takes a query
+_MAX_SWEEP_LOOKUPS = 10  # each takes a query
 
 
-async def find_job(core: Core, caller: Caller, target: str) -> str:
+async def find_job(leader: Leader, caller: Caller, target: str) -> str:
     check_text("job", target)
-    found = (await core.storage.read(_resolve, [target], caller.queues))[target]
+    found = (await leader.storage.read(_resolve, [target], caller.queues))[target]
     if isinstance(found, Refusal):
         raise found
     return found
 
 
 async def select_jobs(
-    core: Core, caller: Caller, selection: pb.Selection, for_labels: JobFilter
+    leader: Leader, caller: Caller, selection: pb.Selection, for_labels: JobFilter
 ) -> Mapping[str, str | Refusal]:
     """For each id or name, its job's id or why it has none. Labels choose among the jobs of `for_labels`."""
     if bool(selection.jobs) == bool(selection.labels):
         raise Invalid("selection", "give either jobs or labels")
     if selection.labels:
         chosen = replace(for_labels, queues=caller.queues, labels=check_labels(selection.labels))
-        return {job_id: job_id for job_id in await core.storage.read(matching_ids, chosen)}
+        return {job_id: job_id for job_id in await leader.storage.read(matching_ids, chosen)}
     for target in selection.jobs:
         check_text("selection.jobs", target)
-    return await core.storage.read(_resolve, list(selection.jobs), caller.queues)
+    return await leader.storage.read(_resolve, list(selection.jobs), caller.queues)
 
 
 def _resolve(
@@ -48,7 +48,7 @@ def _resolve(
     """The name in a file with `copies` is no job's, but it is the one that people try first."""
     found = resolve(connection, targets, queues)
     unknown = [target for target, job in found.items() if isinstance(job, NotFound)]
-    for name in unknown[:_MOST_SWEEPS_SOUGHT]:
+    for name in unknown[:_MAX_SWEEP_LOOKUPS]:
         for _, copy in list_jobs(connection, JobFilter(queues, labels={SWEEP_LABEL: name}), 0, 1):
             label = shlex.quote(f"{SWEEP_LABEL}={name}")
             found[name] = NotFound(
@@ -66,10 +66,10 @@ def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
     return dict(labels)
 
 
-def queues_under(core: Core, caller: Caller, queue: str) -> frozenset[str]:
+def queues_under(leader: Leader, caller: Caller, queue: str) -> frozenset[str]:
     """The queue and those below it. It may have been deleted, and still have a history."""
     check_name("queue", queue)
-    visible = frozenset(filter(caller.sees, core.catalog.with_descendants([queue])))
+    visible = frozenset(filter(caller.sees, leader.catalog.with_descendants([queue])))
     if not visible:
         caller.check_queue(queue)
     return visible

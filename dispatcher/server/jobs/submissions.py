@@ -17,11 +17,11 @@ from dispatcher.model.errors import Conflict
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.jobs.intake import new_jobs, prepare_specs, read_specs, vet_entries
-from dispatcher.server.jobs.reasons import explained
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.leader.state import State
-from dispatcher.server.runtime.shielding import despite_hangup
+from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs, read_specs
+from dispatcher.server.jobs.reasons import with_current_reasons
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.state import LeaderState
+from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import jobs_in
 from dispatcher.store.queries.loading import cluster_names
 from dispatcher.store.queries.submission_keys import SubmissionKey, content_digest, find_key
@@ -33,12 +33,12 @@ _LONGEST_CYCLE_WAIT = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class SubmissionResult:
     jobs: list[JobSummary]
     warnings: list[str]
 
 
-class Judged(Protocol):
+class JobWithReason(Protocol):
     """A job after its first turn, real or tried."""
 
     @property
@@ -50,37 +50,37 @@ class Judged(Protocol):
 
 
 class Submissions:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
         self._key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
-    async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> Receipt:
+    async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionResult:
         specs, digest = await read_request(request)
-        behind = self._core.behind
+        behind = self._leader.behind
         if request.key:
             # If the caller hangs up, the key stays locked until its commit, for a retry to find.
-            seqs = await despite_hangup(self._submit_once(caller, specs, request.key, digest))
+            seqs = await run_shielded(self._submit_once(caller, specs, request.key, digest))
         else:
             seqs = await self._submit(caller, specs)
         if not behind:  # else their first turn may be far off, and the answer does not wait for it
-            await self._core.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
-        jobs = await explained(self._core, await self._core.storage.read(jobs_in, seqs))
+            await self._leader.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
+        jobs = await with_current_reasons(self._leader, await self._leader.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
             caller.check_queue(queue)  # since a key was used, its user's name may have gone to other queues
-        return Receipt(jobs, await warnings_for(self._core, specs, jobs))
+        return SubmissionResult(jobs, await warnings_for(self._leader, specs, jobs))
 
     async def _submit_once(self, caller: Caller, specs: list[JobSpec], key: str, digest: str) -> range:
         async with self._key_locks.setdefault((caller.name, key), asyncio.Lock()):
-            earlier = await earlier_submission(self._core, caller, key, digest)
+            earlier = await earlier_submission(self._leader, caller, key, digest)
             return earlier or await self._submit(caller, specs, key, digest)
 
     async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
-        specs = await asyncio.to_thread(prepare_specs, given, self._core.catalog)
-        with self._core.changing() as state:
-            seqs = _accept(state, caller, specs, self._core.clock.now())
+        specs = await asyncio.to_thread(prepare_specs, given, self._leader.catalog)
+        with self._leader.changing() as state:
+            seqs = _accept(state, caller, specs, self._leader.clock.now())
             if key:
                 state.batch.keys.append(SubmissionKey(caller.name, key, digest, seqs))
-        await self._core.committed()
+        await self._leader.committed()
         return seqs
 
 
@@ -95,45 +95,45 @@ async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], st
     return await asyncio.to_thread(read)
 
 
-async def earlier_submission(core: Core, caller: Caller, key: str, digest: str) -> range | None:
+async def earlier_submission(leader: Leader, caller: Caller, key: str, digest: str) -> range | None:
     """The `seq`s of the jobs that the key has made, if it has been used."""
-    earlier = await core.storage.read(find_key, caller.name, key)
+    earlier = await leader.storage.read(find_key, caller.name, key)
     if earlier and earlier.digest != digest:
         raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
     return earlier.seqs if earlier else None
 
 
-async def warnings_for(core: Core, specs: Sequence[JobSpec], jobs: Sequence[Judged]) -> list[str]:
+async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[JobWithReason]) -> list[str]:
     named = any(spec.clusters or spec.prefer_clusters for spec in specs)
-    clusters = await core.storage.read(cluster_names) if named else frozenset()
-    pause = core.pause
-    doubted = pause and pause.reason is Reason.AWAITING_RECOVERY
-    warnings = [f"no job will start for now: {pause.message}"] if pause and doubted else []
+    clusters = await leader.storage.read(cluster_names) if named else frozenset()
+    pause = leader.pause
+    awaiting_recovery = pause and pause.reason is Reason.AWAITING_RECOVERY
+    warnings = [f"no job will start for now: {pause.message}"] if pause and awaiting_recovery else []
     if len(jobs) != sum(spec.copies or 1 for spec in specs):
         return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
     first = 0
     for spec in specs:
-        warnings += _doubts_about(spec, jobs[first], clusters)
+        warnings += _warnings_about(spec, jobs[first], clusters)
         first += spec.copies or 1
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
     return warnings
 
 
-def _accept(state: State, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
+def _accept(state: LeaderState, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
     """Hands the jobs to the engine, and returns their `seq`s."""
-    entries = vet_entries(state, caller, specs)
+    entries = checked_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
-    check_room(state, len(seqs), now)
-    state.live_at_most += len(seqs)
+    check_waiting_limit(state, len(seqs), now)
+    state.live_jobs_bound += len(seqs)
     state.engine.submit(new_jobs(entries, caller.name, now), now)
     state.batch.entries += entries
     state.last_seq = seqs[-1]
     return seqs
 
 
-def check_room(state: State, jobs: int, now: float) -> None:
-    if state.live_at_most + jobs > limits.MAX_WAITING_JOBS:  # counting is too slow for every call
+def check_waiting_limit(state: LeaderState, jobs: int, now: float) -> None:
+    if state.live_jobs_bound + jobs > limits.MAX_WAITING_JOBS:  # counting is too slow for every call
         roots = [queue for queue in state.engine.queues(now) if not queue.spec.parent]
         waiting = sum(queue.waiting for queue in roots)
         if waiting + jobs > limits.MAX_WAITING_JOBS:
@@ -141,10 +141,10 @@ def check_room(state: State, jobs: int, now: float) -> None:
                 f"{waiting:,} jobs are waiting, and the limit is {limits.MAX_WAITING_JOBS:,}; "
                 "submit these when some have started, or cancel others"
             )
-        state.live_at_most = waiting + sum(queue.running for queue in roots)
+        state.live_jobs_bound = waiting + sum(queue.running for queue in roots)
 
 
-def _doubts_about(spec: JobSpec, job: Judged, clusters: Collection[str]) -> Iterator[str]:
+def _warnings_about(spec: JobSpec, job: JobWithReason, clusters: Collection[str]) -> Iterator[str]:
     name = job.name if spec.copies is None else spec.name
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"

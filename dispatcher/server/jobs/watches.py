@@ -11,30 +11,30 @@ from dispatcher.api.errors import LimitReached
 from dispatcher.api.views import JobSummary
 from dispatcher.model import limits
 from dispatcher.model.changes import Changes
-from dispatcher.server.jobs.reasons import shares_reason, with_reasons
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.runtime.paging import MAX_PAGE_SIZE
+from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.rpc.paging import MAX_PAGE_SIZE
 from dispatcher.store.queries.jobs import jobs_by_id
 
 _SECONDS_TO_RECHECK_ONE = 50e-6  # so a watch of many waiting jobs looks at their reasons less often
 
 
 class Watch:
-    def __init__(self, core: Core, ids: Sequence[str]) -> None:
-        self._core = core
+    def __init__(self, leader: Leader, ids: Sequence[str]) -> None:
+        self._leader = leader
         self._unfinished = set(ids)
         self._changed = dict.fromkeys(ids)
         self._reasons: dict[str, str | None] = {}  # as last sent, of the jobs whose rows have none
         self._reasons_changed = False
         self._recheck_after = 0.0
-        self._news = asyncio.Event()
+        self._wake = asyncio.Event()
 
-    def note(self, changes: Changes) -> None:
+    def on_commit(self, changes: Changes) -> None:
         fewer, more = sorted((self._unfinished, changes.jobs), key=len)
         self._changed.update(dict.fromkeys(job_id for job_id in fewer if job_id in more))
         self._reasons_changed |= changes.reasons_changed
         if self._changed or self._reasons_changed:
-            self._news.set()
+            self._wake.set()
 
     async def pages(self) -> AsyncIterator[list[JobSummary]]:
         """Every job as it stands, and again when it has changed, until all are final."""
@@ -45,12 +45,12 @@ class Watch:
             ids = list(islice(self._changed, MAX_PAGE_SIZE))
             for job_id in ids:
                 del self._changed[job_id]
-            stored = await self._core.storage.read(jobs_by_id, [i for i in ids if i in self._unfinished])
+            stored = await self._leader.storage.read(jobs_by_id, [i for i in ids if i in self._unfinished])
             self._unfinished -= set(ids) - {job.id for job in stored if not job.state.final}
-            shown = with_reasons(self._core, stored)
+            shown = with_reasons(self._leader, stored)
             for row, job in zip(stored, shown, strict=True):
                 self._reasons.pop(job.id, None)
-                if shares_reason(row):
+                if lacks_reason(row):
                     self._reasons[job.id] = job.reason
             yield shown
 
@@ -59,24 +59,24 @@ class Watch:
         if self._reasons_changed and loop.time() >= self._recheck_after:
             self._reasons_changed = False
             self._recheck_after = loop.time() + len(self._reasons) * _SECONDS_TO_RECHECK_ONE
-            pause = self._core.pause
-            with self._core.looking() as state:
+            pause = self._leader.pause
+            with self._leader.reading() as state:
                 for job_id, sent in self._reasons.items():
                     # A job with no reason is about to change, and its commit will bring it here.
                     if (pause or state.engine.why(job_id))[0] not in (sent, None):
                         self._changed[job_id] = None
             return
-        self._news.clear()
+        self._wake.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._recheck_after if self._reasons_changed else None):
-                await self._news.wait()
+                await self._wake.wait()
 
 
 class Watches:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
         self._open: dict[Watch, None] = {}
-        core.on_commit.append(self._note)
+        leader.on_commit.append(self._on_commit)
 
     @contextmanager
     def open(self, ids: Sequence[str]) -> Iterator[Watch]:
@@ -84,14 +84,14 @@ class Watches:
             raise LimitReached(
                 f"{limits.MAX_WATCHERS:,} watches are open, the limit; one watch can follow many jobs"
             )
-        watch = Watch(self._core, ids)
+        watch = Watch(self._leader, ids)
         self._open[watch] = None
         try:
             yield watch
         finally:
             del self._open[watch]
 
-    def _note(self, changes: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
         if changes.jobs or changes.reasons_changed:
             for watch in self._open:
-                watch.note(changes)
+                watch.on_commit(changes)

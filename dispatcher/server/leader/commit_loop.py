@@ -24,11 +24,11 @@ from dispatcher.model.errors import Refusal
 from dispatcher.model.fleet import Settings
 from dispatcher.scheduling import Engine
 from dispatcher.server.leader.catalog import Catalog
-from dispatcher.server.leader.restore_guard import Pause, RollCall, pause_for
-from dispatcher.server.leader.state import State
+from dispatcher.server.leader.restore_guard import SchedulingPause, StartupWait, pause_for
+from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.runtime.clock import Clock
-from dispatcher.server.runtime.gc_tuning import building_to_last
+from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 from dispatcher.server.runtime.ids import new_attempt_id
 from dispatcher.store.batches import write_batch
 from dispatcher.store.connection.database import InUse, describe_failure
@@ -46,41 +46,41 @@ _STANDBY = "it is standing by, and another dispatcher leads; list both in DISPAT
 _Result = TypeVar("_Result")
 
 
-class Core:
+class Leader:
     def __init__(self, storage: Storage, clock: Clock, await_clusters_for: float) -> None:
         self.storage = storage
         self.clock = clock
         self.catalog = Catalog((), Settings())
         self.on_commit: list[Callable[[Changes], None]] = []
-        self.on_fault: list[Callable[[Refusal], None]] = []
+        self.on_reset: list[Callable[[Refusal], None]] = []
         self.on_timing: list[Callable[[str, float], None]] = []  # "cycle" or "commit", and its seconds
         self.health_changed = asyncio.Event()
         self.on_lead: list[Callable[[], Awaitable[None]]] = []
         self.standing_by = False
-        self.roll_call = RollCall(until=0)
+        self.startup_wait = StartupWait(until=0)
         self._epoch = 0
-        self._paused: Pause | None = None  # at the last step
-        self._announced: Pause | None = None  # to watches
+        self._last_pause: SchedulingPause | None = None  # at the last step
+        self._published_pause: SchedulingPause | None = None  # to watches
         self._await_clusters_for = await_clusters_for
-        self._state: State | None = None
+        self._state: LeaderState | None = None
         self._wake = asyncio.Event()
         self._cycle_done = asyncio.Event()
         self._cycle_done.set()
         self._next_commit: asyncio.Future[bool] = asyncio.Future()
         self._stopping = False
         self._steps_behind = 0
-        self._cycle_took = 0.0  # seconds, at the last step
+        self._cycle_seconds = 0.0  # seconds, at the last step
 
     @property
     def healthy(self) -> bool:
         return self._state is not None and self.storage.leading
 
     @property
-    def pause(self) -> Pause | None:
+    def pause(self) -> SchedulingPause | None:
         """Why no cycle runs, if none does."""
         if self._state is None:
             return None
-        return pause_for(self._state.doubts) or self.roll_call.pause(self.clock.now())
+        return pause_for(self._state.mismatches) or self.startup_wait.pause(self.clock.now())
 
     def check_leading(self) -> None:
         """Only the leader hears of revoked tokens, so no other may answer even a read."""
@@ -100,7 +100,7 @@ class Core:
         await self._loop
 
     @contextmanager
-    def looking(self) -> Iterator[State]:
+    def reading(self) -> Iterator[LeaderState]:
         """Show nothing that is stored before `committed` returns. Do not await inside the block."""
         if self._state is None:
             raise Unavailable(_FAULT)
@@ -113,10 +113,10 @@ class Core:
             raise Unavailable(_FAULT) from None
 
     @contextmanager
-    def changing(self) -> Iterator[State]:
+    def changing(self) -> Iterator[LeaderState]:
         """As `looking`, and a cycle follows. Await nothing else before `committed`."""
         self._wake.set()
-        with self.looking() as state:
+        with self.reading() as state:
             yield state
 
     async def committed(self) -> None:
@@ -137,10 +137,10 @@ class Core:
         """Whether that cycle has gone on for so long that its end is not worth waiting for."""
         return self._steps_behind >= _FAR_BEHIND_STEPS
 
-    async def cycle_finished(self, most_seconds: float) -> None:
+    async def cycle_finished(self, timeout_seconds: float) -> None:
         """A long cycle takes several commits. This waits for its last."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._cycle_done.wait(), most_seconds)
+            await asyncio.wait_for(self._cycle_done.wait(), timeout_seconds)
 
     async def write(self, change: Callable[[Connection], _Result]) -> _Result:
         """A transaction of its own, for what the engine has no part in."""
@@ -155,8 +155,8 @@ class Core:
     async def rewrite(self, change: Callable[[Connection], _Result]) -> _Result:
         """A transaction that changes what the engine holds. Streams end, and it is built again after."""
         await self.committed()
-        with self.looking():
-            self._give_up_state(Unavailable("the dispatcher is reading its database again"))
+        with self.reading():
+            self._reset(Unavailable("the dispatcher is reading its database again"))
         try:
             return await self.storage.write(change)  # ahead of the probe that leads to the rebuild
         except (SQLAlchemyError, Deposed) as error:
@@ -180,10 +180,10 @@ class Core:
             self._fail(error)
         self._drop_state()
 
-    async def _step(self, state: State) -> None:
+    async def _step(self, state: LeaderState) -> None:
         self._wake.clear()
-        self._paused = self.pause
-        if self._paused or self._schedule(state):
+        self._last_pause = self.pause
+        if self._last_pause or self._schedule(state):
             self._steps_behind = 0
             await self._commit(state)
             self._cycle_done.set()
@@ -193,30 +193,30 @@ class Core:
             self._wake.set()
             await self._commit(state)
 
-    def _schedule(self, state: State) -> bool:
+    def _schedule(self, state: LeaderState) -> bool:
         """False if the cycle was cut short."""
         began = time.monotonic()
         finished = state.engine.schedule(self.clock.now(), lambda: time.monotonic() > began + _CYCLE_SECONDS)
-        self._cycle_took = self._note_time("cycle", began)
+        self._cycle_seconds = self._record_time("cycle", began)
         return finished
 
-    def _note_time(self, what: str, began: float) -> float:
+    def _record_time(self, what: str, began: float) -> float:
         seconds = time.monotonic() - began
         for listener in self.on_timing:
             listener(what, seconds)
         return seconds
 
-    async def _commit(self, state: State) -> None:
+    async def _commit(self, state: LeaderState) -> None:
         batch = state.take_batch()
         changes = batch.changes
-        changes.reasons_changed |= self._paused != self._announced
-        self._announced = self._paused
+        changes.reasons_changed |= self._last_pause != self._published_pause
+        self._published_pause = self._last_pause
         commit, self._next_commit = self._next_commit, asyncio.Future()
         try:
             if not batch.empty:
                 began = time.monotonic()
                 await self.storage.write(write_batch, batch)
-                self._note_time("commit", began)
+                self._record_time("commit", began)
         except BaseException:
             commit.set_result(False)
             raise
@@ -227,10 +227,10 @@ class Core:
 
     async def _sleep(self) -> None:
         await asyncio.sleep(0)  # calls get a turn, even between the parts of a cycle that commit nothing
-        await self.storage.let_reads_finish(self._cycle_took)  # they get no more time than it had
+        await self.storage.let_reads_finish(self._cycle_seconds)  # they get no more time than it had
         if self._state is None or self._stopping or self._wake.is_set():
             return
-        due = self._paused.until if self._paused else self._state.engine.next_wakeup()
+        due = self._last_pause.until if self._last_pause else self._state.engine.next_wakeup()
         with suppress(TimeoutError):
             async with asyncio.timeout(None if due is None else due - self.clock.now()):
                 await self._wake.wait()
@@ -244,12 +244,12 @@ class Core:
             )
         else:
             log.error("an unexpected error; rebuilding from the database", exc_info=error)
-        self._give_up_state(Unavailable(_FAULT))
+        self._reset(Unavailable(_FAULT))
 
-    def _give_up_state(self, refusal: Refusal) -> None:
+    def _reset(self, refusal: Refusal) -> None:
         self._drop_state()
         self._wake.set()
-        for listener in self.on_fault:
+        for listener in self.on_reset:
             listener(refusal)
 
     def _drop_state(self) -> None:
@@ -284,8 +284,8 @@ class Core:
             for step in self.on_lead:
                 await step()
             self._epoch = epoch
-            self.roll_call = RollCall(self.clock.now() + self._await_clusters_for / 2)
-        with building_to_last():
+            self.startup_wait = StartupWait(self.clock.now() + self._await_clusters_for / 2)
+        with freezing_new_objects():
             await self._rebuild()
 
     async def _rebuild(self) -> None:
@@ -294,15 +294,20 @@ class Core:
         log.info(
             "read %d live jobs and %d clusters from the database", len(stored.jobs), len(stored.clusters)
         )
-        if doubted := pause_for(loaded.doubts):
-            log.error("%s", doubted.message)
+        if pause := pause_for(loaded.mismatches):
+            log.error("%s", pause.message)
         self.catalog = Catalog(stored.queues, stored.settings)
-        self.roll_call.expect(loaded)
+        self.startup_wait.expect(loaded)
         engine = await asyncio.to_thread(
             Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
         )
-        self._state = State(
-            engine, loaded.last_seq, len(stored.jobs), loaded.records_ids, loaded.doubts, loaded.unconfirmed
+        self._state = LeaderState(
+            engine,
+            loaded.last_seq,
+            len(stored.jobs),
+            loaded.records_ids,
+            loaded.mismatches,
+            loaded.unconfirmed,
         )
         self.health_changed.set()
 

@@ -12,13 +12,13 @@ from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.scheduling import Engine
-from dispatcher.server.leader.state import State
+from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_attempt_id
 from dispatcher.store.batches import Batch, write_batch
 from dispatcher.store.queries.loading import load
 from dispatcher.store.queries.restore_checks import mark_recovered
 
-_HOLDER = "(recover)"  # no token can have this name
+_RECOVERY_ACTOR = "(recover)"  # no token can have this name
 _NO_RECORD = "its cluster has no record of it: since the backup it has either finished, or never started"
 
 
@@ -27,7 +27,7 @@ def recover(connection: Connection, actor: str, now: float) -> Recovery:
     waiting = [j.id for j in stored.jobs if j.state is JobState.PENDING and j.reason is not Reason.HELD]
     engine = Engine(stored, now, new_attempt_id)
     for job_id in waiting:
-        engine.hold(job_id, _HOLDER, now)
+        engine.hold(job_id, _RECOVERY_ACTOR, now)
     changes = engine.take_changes()
     message = f"accepted the database as it is, and held {len(waiting):,} waiting job(s) for review"
     changes.decisions.insert(
@@ -37,20 +37,20 @@ def recover(connection: Connection, actor: str, now: float) -> Recovery:
     return Recovery(len(waiting), unconfirmed=mark_recovered(connection))
 
 
-def report_unconfirmed(state: State, attempt: Attempt, report: AttemptReport, now: float) -> None:
+def report_unconfirmed(state: LeaderState, attempt: Attempt, report: AttemptReport, now: float) -> None:
     """Its job goes on if the attempt is still running. It does not start again without a review."""
     if attempt.state is AttemptState.STARTING and report.reason is Reason.LOST:
         report = replace(report, outcome=Outcome.REFUSED, reason=Reason.TEMPORARY, message=_NO_RECORD)
     state.engine.report(attempt.cluster, report, now)
     job = state.engine.job(attempt.job)
     if report.gone and job and job.state is JobState.PENDING and job.attempts == attempt.number:
-        state.engine.hold(job.id, _HOLDER, now)
+        state.engine.hold(job.id, _RECOVERY_ACTOR, now)
     if report.gone or (report.running and attempt.state is AttemptState.RUNNING):
         state.unconfirmed.remove(attempt.id)
         state.batch.confirmed.append(attempt.id)
 
 
-def audit_unknown(state: State, cluster: str, report: AttemptReport, now: float) -> None:
+def audit_unknown(state: LeaderState, cluster: str, report: AttemptReport, now: float) -> None:
     """An attempt that began after the backup. It is the evidence for whoever reviews the held jobs."""
     job = state.engine.job(report.job)
     fate = f"has ended ({report.outcome or 'stopped'})" if report.gone else "is left to run"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import JobState, Reason
 from dispatcher.store.queries.loading import Loaded
-from dispatcher.store.queries.restore_checks import Doubt
+from dispatcher.store.queries.restore_checks import Mismatch
 
 
-class Pause(NamedTuple):
+class SchedulingPause(NamedTuple):
     """Why no cycle runs, as waiting jobs show it."""
 
     reason: Reason
@@ -19,7 +19,7 @@ class Pause(NamedTuple):
     until: float | None = None
 
 
-class RollCall:
+class StartupWait:
     """A restore looks like a restart until an agent that knows better dials in.
 
     Another agent could be quicker, and be given a job that has run already. So a new leader first
@@ -29,35 +29,35 @@ class RollCall:
     def __init__(self, until: float) -> None:
         self._until = until
         self._awaited: set[str] = set()
-        self._heard: set[str] = set()
+        self._reported: set[str] = set()
 
     def expect(self, loaded: Loaded) -> None:
         known = loaded.records_ids.keys()
         choices = {job.terms.gang.clusters for job in loaded.stored.jobs if _may_be_placed(job)}
         # A job with one cluster to go to is safe: if it ran there, that cluster's agent says so first.
         places = (known & set(choice or known) for choice in choices if len(choice) != 1)
-        self._awaited = set().union(*places) - self._heard
+        self._awaited = set().union(*places) - self._reported
 
-    def hear(self, cluster: str) -> None:
-        self._heard.add(cluster)
+    def mark_reported(self, cluster: str) -> None:
+        self._reported.add(cluster)
         self._awaited.discard(cluster)
 
-    def pause(self, now: float) -> Pause | None:
-        if not (self._heard and self._awaited) or now >= self._until:
+    def pause(self, now: float) -> SchedulingPause | None:
+        if not (self._reported and self._awaited) or now >= self._until:
             return None
         message = f"the dispatcher has just started, and waits a moment for {_some(self._awaited)} to report"
-        return Pause(Reason.NO_USABLE_CLUSTER, message, self._until)
+        return SchedulingPause(Reason.NO_USABLE_CLUSTER, message, self._until)
 
 
-def pause_for(doubts: Mapping[str, Doubt]) -> Pause | None:
-    for cluster, doubt in doubts.items():
-        return Pause(Reason.AWAITING_RECOVERY, describe_doubt(cluster, doubt))
+def pause_for(mismatches: Mapping[str, Mismatch]) -> SchedulingPause | None:
+    for cluster, mismatch in mismatches.items():
+        return SchedulingPause(Reason.AWAITING_RECOVERY, describe_mismatch(cluster, mismatch))
     return None
 
 
-def describe_doubt(cluster: str, doubt: Doubt) -> str:
+def describe_mismatch(cluster: str, mismatch: Mismatch) -> str:
     agent = f"the agent of the cluster {cluster!r}"
-    if doubt.older_copy:
+    if mismatch.older_copy:
         return (
             f"{agent} has seen commits that the database lacks, and from an older copy jobs could run twice. "
             "Nothing is scheduled until an admin runs `dispatcher recover`"

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from dispatcher.model.decisions import Decision
 from dispatcher.scheduling import Engine
 from dispatcher.store.batches import Batch
-from dispatcher.store.queries.restore_checks import Doubt
+from dispatcher.store.queries.restore_checks import Mismatch
 
 
 @dataclass(slots=True)
-class State:
+class LeaderState:
     engine: Engine
     last_seq: int
-    live_at_most: int  # jobs
+    live_jobs_bound: int  # jobs
     records_ids: dict[str, str]  # by cluster
-    doubts: dict[str, Doubt]  # by cluster. While there is one, no cycle runs
+    mismatches: dict[str, Mismatch]  # by cluster. While there is one, no cycle runs
     unconfirmed: set[str]  # attempts from before a recovery
     batch: Batch = field(default_factory=Batch)  # for the next commit
 

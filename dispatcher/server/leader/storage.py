@@ -74,10 +74,10 @@ class Storage:
             if not self._reads:
                 self._no_reads.set()
 
-    async def let_reads_finish(self, most_seconds: float) -> None:
+    async def let_reads_finish(self, timeout_seconds: float) -> None:
         """SQLite's driver gives up the interpreter at every row, and so crawls beside a busy loop."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(most_seconds):
+            async with asyncio.timeout(timeout_seconds):
                 while self._reads:  # a call's next read begins as its last one ends
                     await self._no_reads.wait()
 

@@ -10,44 +10,44 @@ from dispatcher.model import limits
 from dispatcher.model.changes import Changes
 from dispatcher.model.checks import check_range, check_text
 from dispatcher.model.logs import MAX_LOG_NAME_BYTES, MAX_READERS, LogChunk, LogQuery
-from dispatcher.server.agents.registry import Agents
+from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.selections import find_job
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.logs.reading import Reading
-from dispatcher.server.logs.relay import Suppliers
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.logs.reader import LogReader
+from dispatcher.server.logs.relay import LogRelay
 
 _MAX_NUMBER = 2**31 - 1
 
 
-class Logs:
-    def __init__(self, core: Core, agents: Agents) -> None:
-        self.suppliers = Suppliers()
-        self._core = core
+class JobLogs:
+    def __init__(self, leader: Leader, agents: AgentRegistry) -> None:
+        self.relay = LogRelay()
+        self._leader = leader
         self._agents = agents
-        self._open: dict[Reading, None] = {}
-        core.on_commit.append(self._note)
+        self._open: dict[LogReader, None] = {}
+        leader.on_commit.append(self._on_commit)
 
     async def read(self, caller: Caller, job: str, query: LogQuery) -> AsyncGenerator[LogChunk, None]:
         """The agent sends only as fast as this is read. Close it when leaving early."""
         _check(query)
-        job_id = await find_job(self._core, caller, job)
+        job_id = await find_job(self._leader, caller, job)
         if len(self._open) >= MAX_READERS:
             raise LimitReached(f"{MAX_READERS} logs are being read, the limit; try later")
-        reading = Reading(self._core, self._agents, self.suppliers, job_id, query)
-        self._open[reading] = None
+        reader = LogReader(self._leader, self._agents, self.relay, job_id, query)
+        self._open[reader] = None
         try:
-            async with aclosing(reading.chunks()) as chunks:
+            async with aclosing(reader.chunks()) as chunks:
                 async for chunk in chunks:
                     yield chunk
         finally:
-            del self._open[reading]
+            del self._open[reader]
 
-    def _note(self, changes: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
         if changes.jobs:
-            for reading in self._open:
-                if reading.job_id in changes.jobs:
-                    reading.note_change()
+            for reader in self._open:
+                if reader.job_id in changes.jobs:
+                    reader.mark_stale()
 
 
 def _check(query: LogQuery) -> None:

@@ -11,30 +11,30 @@ from contextlib import contextmanager, suppress
 from dispatcher.api.errors import LimitReached
 from dispatcher.model.errors import NotFound
 from dispatcher.model.logs import MAX_READERS_OF_CLUSTER, LogRequest, Output
-from dispatcher.server.rpc.interceptor import Stream
+from dispatcher.server.rpc.calls import StreamingCall
 
 READER_LEFT = "nobody waits for these logs any more"
 
 
-class Supply:
+class LogTransfer:
     """The answer to one request, as it comes in."""
 
-    def __init__(self, cluster: str, request: LogRequest, news: asyncio.Event) -> None:
+    def __init__(self, cluster: str, request: LogRequest, wake: asyncio.Event) -> None:
         self.id = secrets.token_hex(16)
         self.cluster = cluster
         self.request = request
-        self.stream: Stream | None = None  # once the agent has called
+        self.stream: StreamingCall | None = None  # once the agent has called
         self.ended = False
         self.whole: bool | None = None  # the agent's last word; None if it had none
-        self._news = news
+        self._wake = wake
         self._output: Output | None = None
         self._taken = asyncio.Event()
 
-    async def give(self, output: Output) -> None:
+    async def put(self, output: Output) -> None:
         """Returns once the reader has it."""
         self._output = output
         self._taken.clear()
-        self._news.set()
+        self._wake.set()
         await self._taken.wait()
 
     def take(self) -> Output | None:
@@ -44,75 +44,75 @@ class Supply:
 
     def end(self) -> None:
         self.ended = True
-        self._news.set()
+        self._wake.set()
 
 
-class Supplier:
+class RequestQueue:
     """An agent that waits for requests."""
 
     def __init__(self) -> None:
-        self.unasked: dict[Supply, None] = {}
-        self.news = asyncio.Event()
+        self.unsent: dict[LogTransfer, None] = {}
+        self.wake = asyncio.Event()
 
-    async def next(self) -> Supply:
-        while not self.unasked:
-            self.news.clear()
-            await self.news.wait()
-        supply = next(iter(self.unasked))
-        del self.unasked[supply]
-        return supply
+    async def next(self) -> LogTransfer:
+        while not self.unsent:
+            self.wake.clear()
+            await self.wake.wait()
+        transfer = next(iter(self.unsent))
+        del self.unsent[transfer]
+        return transfer
 
 
-class Suppliers:
+class LogRelay:
     def __init__(self) -> None:
-        self._suppliers: dict[str, list[Supplier]] = {}  # by cluster, oldest first
+        self._agents: dict[str, list[RequestQueue]] = {}  # by cluster, oldest first
         self._arrived = asyncio.Event()
-        self._supplies: dict[str, Supply] = {}  # by id
+        self._transfers: dict[str, LogTransfer] = {}  # by id
         self._readers: Counter[str] = Counter()  # by cluster
 
     @contextmanager
-    def serve(self, cluster: str) -> Iterator[Supplier]:
-        supplier = Supplier()
-        self._suppliers.setdefault(cluster, []).append(supplier)
+    def serve(self, cluster: str) -> Iterator[RequestQueue]:
+        requests = RequestQueue()
+        self._agents.setdefault(cluster, []).append(requests)
         self._arrived.set()
         self._arrived = asyncio.Event()
         try:
-            yield supplier
+            yield requests
         finally:
-            self._suppliers[cluster].remove(supplier)
-            if not self._suppliers[cluster]:
-                del self._suppliers[cluster]
+            self._agents[cluster].remove(requests)
+            if not self._agents[cluster]:
+                del self._agents[cluster]
 
-    async def reach(self, cluster: str, most_seconds: float) -> bool:
+    async def wait_for_agent(self, cluster: str, timeout_seconds: float) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(most_seconds):
-                while cluster not in self._suppliers:
+            async with asyncio.timeout(timeout_seconds):
+                while cluster not in self._agents:
                     await self._arrived.wait()
-        return cluster in self._suppliers
+        return cluster in self._agents
 
     @contextmanager
-    def ask(self, cluster: str, request: LogRequest, news: asyncio.Event) -> Iterator[Supply]:
+    def start_transfer(self, cluster: str, request: LogRequest, wake: asyncio.Event) -> Iterator[LogTransfer]:
         """Straight after `reach` has said yes. `news` is set whenever the supply has something new."""
         if self._readers[cluster] >= MAX_READERS_OF_CLUSTER:
             raise LimitReached(
                 f"{MAX_READERS_OF_CLUSTER} logs of the cluster {cluster!r} are being read, the limit"
             )
-        supply, supplier = Supply(cluster, request, news), self._suppliers[cluster][-1]
-        self._supplies[supply.id] = supply
+        transfer, requests = LogTransfer(cluster, request, wake), self._agents[cluster][-1]
+        self._transfers[transfer.id] = transfer
         self._readers[cluster] += 1
-        supplier.unasked[supply] = None
-        supplier.news.set()
+        requests.unsent[transfer] = None
+        requests.wake.set()
         try:
-            yield supply
+            yield transfer
         finally:
-            del self._supplies[supply.id]
+            del self._transfers[transfer.id]
             self._readers[cluster] -= 1
-            supplier.unasked.pop(supply, None)
-            if supply.stream and supply.whole is None:
-                supply.stream.end(NotFound(READER_LEFT))
+            requests.unsent.pop(transfer, None)
+            if transfer.stream and transfer.whole is None:
+                transfer.stream.end(NotFound(READER_LEFT))
 
-    def unanswered(self, id: str) -> Supply:
-        supply = self._supplies.get(id)
-        if supply is None or supply.stream:
+    def unanswered(self, id: str) -> LogTransfer:
+        transfer = self._transfers.get(id)
+        if transfer is None or transfer.stream:
             raise NotFound(READER_LEFT)
-        return supply
+        return transfer

@@ -6,7 +6,6 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,54 +13,23 @@ import grpc
 
 from dispatcher.api.errors import Unauthenticated, refusal_to_status
 from dispatcher.model.errors import Refusal
-from dispatcher.server.auth.access import OPEN_CALLS, Caller, admit
+from dispatcher.server.auth.access import OPEN_CALLS, Caller, authorize
 from dispatcher.server.auth.tokens import REVOKED, Tokens
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.rpc.calls import CALLER, STREAM, AgentRefusal, Context, StreamingCall, current_caller
 from dispatcher.store.queries.tokens import Token
 
 log = logging.getLogger(__name__)
 
-Context = grpc.aio.ServicerContext[Any, Any]
 _Handler = Any  # grpc.RpcMethodHandler, which is a named tuple
 
-_caller: ContextVar[Caller] = ContextVar("caller")
-_stream: ContextVar[Stream] = ContextVar("stream")
 
-
-class Hangup(Refusal):
-    """Ends a stream with a code that only agents are given."""
-
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class Stream:
-    """A streaming call, which anyone may end, even while it waits for a peer that has stopped reading."""
-
-    def __init__(self, token: Token) -> None:
-        self.token = token
-        self.ending: asyncio.Future[Exception] = asyncio.Future()
-
-    def end(self, cause: Exception) -> None:
-        if not self.ending.done():
-            self.ending.set_result(cause)
-
-
-def current_caller() -> Caller:
-    return _caller.get()
-
-
-def current_stream() -> Stream:
-    return _stream.get()
-
-
-class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, core: Core, tokens: Tokens) -> None:
-        self._core = core
+class CallInterceptor(grpc.aio.ServerInterceptor):
+    def __init__(self, leader: Leader, tokens: Tokens) -> None:
+        self._leader = leader
         self._tokens = tokens
-        self._streams: dict[Stream, None] = {}
-        core.on_fault.append(self.end_streams)
+        self._streams: dict[StreamingCall, None] = {}
+        leader.on_reset.append(self.end_streams)
         tokens.on_revoke.append(self._end_streams_of)
 
     def end_streams(self, refusal: Refusal) -> None:
@@ -83,9 +51,9 @@ class Gate(grpc.aio.ServerInterceptor):
         if handler is None or method in OPEN_CALLS:
             return handler
         try:
-            self._core.check_leading()
+            self._leader.check_leading()
             token = await self._tokens.authenticate(_secret(handler_call_details))
-            caller = admit(method, token, self._core.catalog)
+            caller = authorize(method, token, self._leader.catalog)
         except Refusal as refusal:
             # As a stream, so that a stranger's request is never parsed.
             return grpc.stream_stream_rpc_method_handler(partial(_refuse, refusal))
@@ -105,9 +73,9 @@ class Gate(grpc.aio.ServerInterceptor):
         request: Any,
         context: Context,
     ) -> Any:
-        _caller.set(caller)
+        CALLER.set(caller)
         try:
-            self._tokens.check_in_force(caller.token)  # the request may have been slow to arrive
+            self._tokens.check_not_revoked(caller.token)  # the request may have been slow to arrive
             return await behaviour(request, context)
         except Refusal as refusal:
             await _refuse(refusal, request, context)
@@ -127,9 +95,9 @@ class Gate(grpc.aio.ServerInterceptor):
 
         # The headers would go with the first message, and gRPC cannot send a status while that is under way.
         await context.send_initial_metadata(())
-        stream = Stream(current_caller().token)
-        self._tokens.check_in_force(stream.token)
-        _stream.set(stream)
+        stream = StreamingCall(current_caller().token)
+        self._tokens.check_not_revoked(stream.token)
+        STREAM.set(stream)
         self._streams[stream] = None
         sending = asyncio.create_task(send())
         either: list[asyncio.Future[Any]] = [sending, stream.ending]
@@ -158,6 +126,6 @@ def _secret(details: grpc.HandlerCallDetails) -> str:
 async def _refuse(refusal: Refusal, request: Any, context: Context) -> None:
     status = refusal_to_status(refusal)
     with suppress(grpc.aio.InternalError):  # the peer has gone
-        if isinstance(refusal, Hangup):
+        if isinstance(refusal, AgentRefusal):
             await context.abort(refusal.code, str(refusal))
         await context.abort(status.code, status.details, status.trailing_metadata)

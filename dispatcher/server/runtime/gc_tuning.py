@@ -10,7 +10,7 @@ _MANY_OBJECTS = 200_000
 
 
 @contextmanager
-def building_to_last() -> Iterator[None]:
+def freezing_new_objects() -> Iterator[None]:
     """If the block makes many objects, none is walked again until the next such block.
 
     They are still freed when nothing refers to them. Only cycles among them wait for that block.

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
-async def despite_hangup(work: Coroutine[Any, Any, _Result]) -> _Result:
+async def run_shielded(work: Coroutine[Any, Any, _Result]) -> _Result:
     """As `asyncio.shield`, which would log a refusal that nobody is left to hear as if it were a fault."""
     task = asyncio.create_task(work)
     try:

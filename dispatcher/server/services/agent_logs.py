@@ -10,27 +10,27 @@ from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceServicer
 from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Invalid
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.logs.relay import Suppliers
-from dispatcher.server.rpc.interceptor import Context, current_caller, current_stream
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.logs.relay import LogRelay
+from dispatcher.server.rpc.calls import Context, current_caller, current_stream
 from dispatcher.store.queries.log_tails import add_tails
 
-_BYTES_FOR_RECEIPT = 128 * 2**10
+_BYTES_PER_ACKNOWLEDGEMENT = 128 * 2**10
 
 
 class AgentLogService(AgentLogServiceServicer):
-    def __init__(self, core: Core, suppliers: Suppliers) -> None:
-        self._core = core
-        self._suppliers = suppliers
+    def __init__(self, leader: Leader, relay: LogRelay) -> None:
+        self._leader = leader
+        self._relay = relay
 
     async def WatchLogRequests(
         self, request: pb.WatchLogRequestsRequest, context: Context
     ) -> AsyncIterator[pb.LogRequest]:
         _check_cluster(request.cluster)
-        with self._suppliers.serve(request.cluster) as supplier:
+        with self._relay.serve(request.cluster) as requests:
             while True:
-                supply = await supplier.next()
-                yield request_to_proto(supply.id, supply.request)
+                transfer = await requests.next()
+                yield request_to_proto(transfer.id, transfer.request)
 
     async def SendLogs(
         self, request_iterator: AsyncIterator[pb.SendLogsRequest], context: Context
@@ -39,30 +39,30 @@ class AgentLogService(AgentLogServiceServicer):
         first = await anext(incoming, None)
         if first is None or not first.request:
             raise Invalid("request", "must be the first message of a stream")
-        supply = self._suppliers.unanswered(first.request)
-        current_caller().check_cluster(supply.cluster)
-        supply.stream = current_stream()
+        transfer = self._relay.unanswered(first.request)
+        current_caller().check_cluster(transfer.cluster)
+        transfer.stream = current_stream()
         taken = 0
         try:
             async for message in incoming:
                 if message.HasField("whole"):
-                    supply.whole = message.whole
+                    transfer.whole = message.whole
                     break
                 if message.output.data or message.note:
-                    await supply.give(output_from_proto(message))
+                    await transfer.put(output_from_proto(message))
                     taken += len(message.output.data)
-                if taken >= _BYTES_FOR_RECEIPT:
+                if taken >= _BYTES_PER_ACKNOWLEDGEMENT:
                     yield pb.SendLogsResponse(taken=taken)
                     taken = 0
         finally:
-            supply.end()
+            transfer.end()
 
     async def StoreLogTails(
         self, request: pb.StoreLogTailsRequest, context: Context
     ) -> pb.StoreLogTailsResponse:
         _check_cluster(request.cluster)
         tails = tails_from_proto(request.attempts)
-        await self._core.write(partial(add_tails, cluster=request.cluster, tails=tails))
+        await self._leader.write(partial(add_tails, cluster=request.cluster, tails=tails))
         return pb.StoreLogTailsResponse()
 
 

@@ -11,16 +11,16 @@ from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
 from dispatcher.model.checks import check_name, check_text
 from dispatcher.model.errors import Invalid
-from dispatcher.server.agents.registry import Agents
-from dispatcher.server.agents.session import Link
-from dispatcher.server.rpc.interceptor import Context, current_caller, current_stream
+from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.agents.session import AgentSession
+from dispatcher.server.rpc.calls import Context, current_caller, current_stream
 from dispatcher.server.runtime.config import ServerConfig
 
 _HUNG_UP = "the agent hung up"
 
 
 class AgentService(AgentServiceServicer):
-    def __init__(self, agents: Agents, config: ServerConfig) -> None:
+    def __init__(self, agents: AgentRegistry, config: ServerConfig) -> None:
         self._agents = agents
         self._config = config
 
@@ -36,33 +36,33 @@ class AgentService(AgentServiceServicer):
         if hello.seen:
             check_text("seen.databaseId", hello.seen.database_id)
         current_caller().check_cluster(hello.cluster)
-        link = await self._agents.attach(hello, current_stream())
-        receiving = asyncio.create_task(self._receive(link, incoming))
+        session = await self._agents.attach(hello, current_stream())
+        receiving = asyncio.create_task(self._receive(session, incoming))
         try:
-            async for message in link.outgoing(self._config.heartbeat_seconds):
-                if not self._agents.serves(link):
-                    await asyncio.shield(link.stream.ending)
+            async for message in session.outgoing(self._config.heartbeat_seconds):
+                if not self._agents.is_current(session):
+                    await asyncio.shield(session.stream.ending)
                     return
                 for page in encode_for_agent(message):
                     yield page
         except Exception as error:
-            link.stream.end(error)
+            session.stream.end(error)
         finally:
             receiving.cancel()
-            self._agents.detach(link, Unavailable(_HUNG_UP))
+            self._agents.detach(session, Unavailable(_HUNG_UP))
 
-    async def _receive(self, link: Link, incoming: AsyncIterator[pb.AgentMessage]) -> None:
+    async def _receive(self, session: AgentSession, incoming: AsyncIterator[pb.AgentMessage]) -> None:
         try:
             while True:
                 message = await self._next(incoming)
-                if not self._agents.serves(link):
+                if not self._agents.is_current(session):
                     return
                 if isinstance(message, Hello):
                     raise Invalid("hello", "may be sent only once on a stream")
                 if isinstance(message, Update):
-                    link.take(message)
+                    session.apply_update(message)
         except Exception as error:
-            link.stream.end(error)
+            session.stream.end(error)
 
     async def _next(self, incoming: AsyncIterator[pb.AgentMessage]) -> Hello | Update | Heartbeat | None:
         seconds = self._config.silence_seconds

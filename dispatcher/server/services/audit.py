@@ -8,17 +8,17 @@ from dispatcher.api.v1.audit_pb2_grpc import AuditServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.model.checks import check_name
 from dispatcher.server.jobs.selections import find_job, queues_under
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.rpc.interceptor import Context, current_caller
-from dispatcher.server.runtime import paging
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.rpc import paging
+from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
 
 _MAX_PAGE_SIZE = 200  # an admission has a candidate for each cluster
 
 
 class AuditService(AuditServiceServicer):
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
 
     async def ListDecisions(
         self, request: pb.ListDecisionsRequest, context: Context
@@ -27,14 +27,14 @@ class AuditService(AuditServiceServicer):
         if request.cluster:
             check_name("cluster", request.cluster)
         chosen = AuditFilter(
-            job=await find_job(self._core, caller, request.job) if request.job else None,
-            queues=queues_under(self._core, caller, request.queue) if request.queue else None,
+            job=await find_job(self._leader, caller, request.job) if request.job else None,
+            queues=queues_under(self._leader, caller, request.queue) if request.queue else None,
             cluster=request.cluster or None,
             since=read_time(request, "since"),
             until=read_time(request, "until"),
             concerning=caller.queues,
         )
-        found = await self._core.storage.read(
+        found = await self._leader.storage.read(
             list_decisions, chosen, paging.key_in(request.page_token), size + 1
         )
         shown = decisions_to_proto([caller.view_of(decision) for _, decision in found])

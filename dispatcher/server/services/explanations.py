@@ -11,7 +11,7 @@ from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceServicer
 from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
 from dispatcher.server.explain.explainer import Explainer
-from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.rpc.calls import Context, current_caller
 
 
 class ExplanationService(ExplanationServiceServicer):

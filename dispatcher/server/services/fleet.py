@@ -10,50 +10,50 @@ from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
-from dispatcher.server.agents.registry import Agents
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.recovery import recover
-from dispatcher.server.leader.restore_guard import describe_doubt
-from dispatcher.server.leader.state import State
-from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.leader.restore_guard import describe_mismatch
+from dispatcher.server.leader.state import LeaderState
+from dispatcher.server.rpc.calls import Context, current_caller
 
 
-async def apply_fleet(core: Core, fleet: Fleet, actor: str) -> None:
+async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
     check_fleet(fleet)
-    with core.changing() as state:
-        state.engine.apply(fleet, actor, core.clock.now())
-    await core.committed()
+    with leader.changing() as state:
+        state.engine.apply(fleet, actor, leader.clock.now())
+    await leader.committed()
 
 
 class FleetService(FleetServiceServicer):
-    def __init__(self, core: Core, agents: Agents) -> None:
-        self._core = core
+    def __init__(self, leader: Leader, agents: AgentRegistry) -> None:
+        self._leader = leader
         self._agents = agents
-        self._now = core.clock.now
+        self._now = leader.clock.now
 
     async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
-        with self._core.looking() as state:
+        with self._leader.reading() as state:
             queues = state.engine.queues(self._now())
-        await self._core.committed()
+        await self._leader.committed()
         return pb.ListQueuesResponse(queues=map(queue_status_to_proto, queues))
 
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
-        with self._core.looking() as state:
+        with self._leader.reading() as state:
             clusters = _clusters(state)
-        await self._core.committed()
+        await self._leader.committed()
         return pb.ListClustersResponse(clusters=map(cluster_status_to_proto, clusters))
 
     async def ApplyFleet(self, request: pb.ApplyFleetRequest, context: Context) -> pb.ApplyFleetResponse:
-        await apply_fleet(self._core, fleet_from_proto(request.fleet), current_caller().name)
+        await apply_fleet(self._leader, fleet_from_proto(request.fleet), current_caller().name)
         return pb.ApplyFleetResponse()
 
     async def DeleteQueue(self, request: pb.DeleteQueueRequest, context: Context) -> pb.DeleteQueueResponse:
         check_name("name", request.name)
-        with self._core.changing() as state:
+        with self._leader.changing() as state:
             state.engine.delete_queue(request.name, current_caller().name, self._now())
-        await self._core.committed()
+        await self._leader.committed()
         return pb.DeleteQueueResponse()
 
     async def DeleteCluster(
@@ -61,25 +61,25 @@ class FleetService(FleetServiceServicer):
     ) -> pb.DeleteClusterResponse:
         check_name("name", request.name)
         self._agents.delete_cluster(request.name, current_caller().name)
-        await self._core.committed()
+        await self._leader.committed()
         return pb.DeleteClusterResponse()
 
     async def CordonCluster(
         self, request: pb.CordonClusterRequest, context: Context
     ) -> pb.CordonClusterResponse:
         check_name("name", request.name)
-        with self._core.changing() as state:
+        with self._leader.changing() as state:
             state.engine.cordon(request.name, current_caller().name, self._now())
-        await self._core.committed()
+        await self._leader.committed()
         return pb.CordonClusterResponse()
 
     async def UncordonCluster(
         self, request: pb.UncordonClusterRequest, context: Context
     ) -> pb.UncordonClusterResponse:
         check_name("name", request.name)
-        with self._core.changing() as state:
+        with self._leader.changing() as state:
             state.engine.uncordon(request.name, current_caller().name, self._now())
-        await self._core.committed()
+        await self._leader.committed()
         return pb.UncordonClusterResponse()
 
     async def DrainCluster(
@@ -88,21 +88,21 @@ class FleetService(FleetServiceServicer):
         deadline = read_duration(request, "deadline")
         check_name("name", request.name)
         check_duration("deadline", deadline)
-        with self._core.changing() as state:
+        with self._leader.changing() as state:
             state.engine.drain(request.name, deadline, current_caller().name, self._now())
-        await self._core.committed()
+        await self._leader.committed()
         return pb.DrainClusterResponse()
 
     async def Recover(self, request: pb.RecoverRequest, context: Context) -> pb.RecoverResponse:
         actor = current_caller().name
-        done = await self._core.rewrite(lambda connection: recover(connection, actor, self._now()))
+        done = await self._leader.rewrite(lambda connection: recover(connection, actor, self._now()))
         return pb.RecoverResponse(held=done.held, unconfirmed=done.unconfirmed)
 
 
-def _clusters(state: State) -> list[ClusterStatus]:
+def _clusters(state: LeaderState) -> list[ClusterStatus]:
     """One whose agent doubts the database is listed even if the database has never heard of it."""
     clusters = {status.cluster.spec.name: status for status in state.engine.clusters()}
-    for name, doubt in state.doubts.items():
+    for name, mismatch in state.mismatches.items():
         status = clusters.get(name) or ClusterStatus(Cluster(ClusterSpec(name)), False, 0, {}, {}, {}, 0)
-        clusters[name] = replace(status, doubt=describe_doubt(name, doubt))
+        clusters[name] = replace(status, doubt=describe_mismatch(name, mismatch))
     return list(clusters.values())

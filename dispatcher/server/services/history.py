@@ -10,20 +10,20 @@ from dispatcher.api.v1.history_pb2_grpc import HistoryServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.server.history.export import export_scenario
 from dispatcher.server.history.usage import usage_report
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.rpc.interceptor import Context, current_caller
-from dispatcher.server.runtime import paging
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.rpc import paging
+from dispatcher.server.rpc.calls import Context, current_caller
 
 
 class HistoryService(HistoryServiceServicer):
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
 
     async def GetUsage(
         self, request: pb.GetUsageRequest, context: Context
     ) -> AsyncIterator[pb.GetUsageResponse]:
         since, until = read_time(request, "since"), read_time(request, "until")
-        report = await usage_report(self._core, current_caller(), request.by, since, until)
+        report = await usage_report(self._leader, current_caller(), request.by, since, until)
         for rows in paging.by_bytes(map(usage_row_to_proto, report.rows)) if report.rows else [[]]:
             yield usage_page(report, rows)
 
@@ -31,5 +31,5 @@ class HistoryService(HistoryServiceServicer):
         self, request: pb.ExportScenarioRequest, context: Context
     ) -> AsyncIterator[pb.ExportScenarioResponse]:
         since, until = read_time(request, "since"), read_time(request, "until")
-        for text in await export_scenario(self._core, since, until):
+        for text in await export_scenario(self._leader, since, until):
             yield pb.ExportScenarioResponse(text=text)

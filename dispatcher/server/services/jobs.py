@@ -12,58 +12,58 @@ from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
-from dispatcher.server.jobs.reasons import explained, shares_reason, with_reasons
+from dispatcher.server.jobs.reasons import lacks_reason, with_current_reasons, with_reasons
 from dispatcher.server.jobs.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
 from dispatcher.server.jobs.submissions import Submissions
 from dispatcher.server.jobs.watches import Watches
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.rpc.interceptor import Context, current_caller
-from dispatcher.server.runtime import paging
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.rpc import paging
+from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
 
 _Change = Callable[[Engine, str, str, float], None]  # of a job's id, the actor and the time
 
 
 class JobService(JobServiceServicer):
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._read = core.storage.read
-        self._submissions = Submissions(core)
-        self._watches = Watches(core)
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
+        self._read = leader.storage.read
+        self._submissions = Submissions(leader)
+        self._watches = Watches(leader)
 
     async def SubmitJobs(self, request: pb.SubmitJobsRequest, context: Context) -> pb.SubmitJobsResponse:
-        receipt = await self._submissions.submit(current_caller(), request)
-        return pb.SubmitJobsResponse(jobs=map(job_to_proto, receipt.jobs), warnings=receipt.warnings)
+        result = await self._submissions.submit(current_caller(), request)
+        return pb.SubmitJobsResponse(jobs=map(job_to_proto, result.jobs), warnings=result.warnings)
 
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
-        job_id = await find_job(self._core, current_caller(), request.job)
+        job_id = await find_job(self._leader, current_caller(), request.job)
         job, spec, attempts = await self._read(job_details, job_id)
-        [job] = with_reasons(self._core, [job])
-        if shares_reason(job) and self._core.healthy:  # it is about to start or end
-            await self._core.committed()
+        [job] = with_reasons(self._leader, [job])
+        if lacks_reason(job) and self._leader.healthy:  # it is about to start or end
+            await self._leader.committed()
             job, spec, attempts = await self._read(job_details, job_id)
-            [job] = with_reasons(self._core, [job])
+            [job] = with_reasons(self._leader, [job])
         return details_to_proto(job, redacted(spec), attempts)
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
         caller, size = current_caller(), paging.page_size(request.page_size)
         chosen = JobFilter(
-            queues=queues_under(self._core, caller, request.queue) if request.queue else caller.queues,
+            queues=queues_under(self._leader, caller, request.queue) if request.queue else caller.queues,
             states={JOB_STATES.from_proto(state, "states") for state in request.states},
             labels=check_labels(request.labels),
             only_live=not (request.include_finished or request.states),
         )
         found = await self._read(list_jobs, chosen, paging.key_in(request.page_token) or 0, size + 1)
-        if not found and request.queue and request.queue not in self._core.catalog.queues:
+        if not found and request.queue and request.queue not in self._leader.catalog.queues:
             raise unknown_queue(request.queue)
-        jobs = with_reasons(self._core, [job for _, job in found])
+        jobs = with_reasons(self._leader, [job for _, job in found])
         page, token = paging.first_page(map(job_to_proto, jobs), [seq for seq, _ in found], size)
         return pb.ListJobsResponse(jobs=page, next_page_token=token)
 
     async def WatchJobs(
         self, request: pb.WatchJobsRequest, context: Context
     ) -> AsyncIterator[pb.WatchJobsResponse]:
-        selected = await select_jobs(self._core, current_caller(), request.selection, JobFilter())
+        selected = await select_jobs(self._leader, current_caller(), request.selection, JobFilter())
         if not selected:
             raise NotFound("no job has these labels; `dispatcher jobs --all` lists them")
         ids: dict[str, None] = {}
@@ -97,21 +97,23 @@ class JobService(JobServiceServicer):
         """Each job is changed or refused by itself. One that has finished in `done_in` needs no change."""
         caller = current_caller()
         selected = await select_jobs(
-            self._core, caller, selection, JobFilter(user=caller.only_jobs_of, only_live=True)
+            self._leader, caller, selection, JobFilter(user=caller.only_jobs_of, only_live=True)
         )
         ids = list(dict.fromkeys(found for found in selected.values() if isinstance(found, str)))
         before = await self._read(jobs_by_id, ids)
         refusals: dict[str, Refusal] = {}
-        with self._core.changing() as state:
-            now = self._core.clock.now()
+        with self._leader.changing() as state:
+            now = self._leader.clock.now()
             for job in before:
                 try:
                     caller.check_may_change(job)
                     change(state.engine, job.id, caller.name, now)
                 except Refusal as refusal:
                     refusals[job.id] = refusal
-        await self._core.committed()
-        after = {job.id: job for job in await explained(self._core, await self._read(jobs_by_id, ids))}
+        await self._leader.committed()
+        after = {
+            job.id: job for job in await with_current_reasons(self._leader, await self._read(jobs_by_id, ids))
+        }
         results = (_result(target, found, after, refusals, done_in) for target, found in selected.items())
         return pb.ChangeJobsResponse(results=map(result_to_proto, results))
 

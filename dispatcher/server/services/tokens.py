@@ -8,7 +8,7 @@ from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceServicer
 from dispatcher.model.checks import check_name
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.leader.storage import Storage
-from dispatcher.server.rpc.interceptor import Context, current_caller
+from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.tokens import list_tokens
 
 

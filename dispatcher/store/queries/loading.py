@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from dispatcher.model.changes import Stored
 from dispatcher.model.specs import Terms
 from dispatcher.store.connection import bulk
-from dispatcher.store.queries.restore_checks import Doubt, load_doubts, unconfirmed_attempts
+from dispatcher.store.queries.restore_checks import Mismatch, load_mismatches, unconfirmed_attempts
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import QUEUE_SPEC, SETTINGS, TERMS
 from dispatcher.store.schema.tables import (
@@ -30,7 +30,7 @@ class Loaded:
     stored: Stored
     last_seq: int
     records_ids: dict[str, str]  # by cluster
-    doubts: dict[str, Doubt]  # by cluster; those that are not settled
+    mismatches: dict[str, Mismatch]  # by cluster; those that are not settled
     unconfirmed: set[str]  # attempts
 
 
@@ -45,7 +45,11 @@ def load(connection: Connection) -> Loaded:
             connection.scalar(select(func.max(seq))) or 0 for seq in (jobs.c.seq, submission_keys.c.last_seq)
         ),
         records_ids={row.name: row.records_id for row in connection.execute(bound)},
-        doubts={cluster: doubt for cluster, doubt in load_doubts(connection).items() if not doubt.settled},
+        mismatches={
+            cluster: mismatch
+            for cluster, mismatch in load_mismatches(connection).items()
+            if not mismatch.settled
+        },
         unconfirmed=unconfirmed_attempts(connection),
     )
 

@@ -10,11 +10,11 @@ from aiohttp import web
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus
-from dispatcher.server.leader.restore_guard import describe_doubt
-from dispatcher.server.leader.state import State
+from dispatcher.server.leader.restore_guard import describe_mismatch
+from dispatcher.server.leader.state import LeaderState
 from dispatcher.web.ordering import natural_order, shown_resources
+from dispatcher.web.page_context import PageContext
 from dispatcher.web.room import node_map, rooms_of
-from dispatcher.web.visits import Visit
 
 _CLUSTERS = 48
 _NODES = 50
@@ -22,20 +22,20 @@ _SQUARES_IN_MAP = 2_048
 _SQUARES_IN_PAGE = 10_000
 
 
-async def fleet_page(visit: Visit) -> web.Response:
-    core = visit.core
-    with core.looking() as state:
+async def fleet_page(context: PageContext) -> web.Response:
+    leader = context.leader
+    with leader.reading() as state:
         clusters = sorted(_clusters(state), key=lambda status: natural_order(status.cluster.spec.name))
-        shown = visit.slice(clusters, _CLUSTERS)
+        shown = context.slice(clusters, _CLUSTERS)
         rooms = [state.engine.nodes(status.cluster.spec.name) for status in shown.items]
-        roots = [queue for queue in state.engine.queues(core.clock.now()) if not queue.spec.parent]
-    await core.committed()
+        roots = [queue for queue in state.engine.queues(leader.clock.now()) if not queue.spec.parent]
+    await leader.committed()
     resources = shown_resources(status.capacity for status in clusters)
-    resource = visit.choice("resource", resources)
+    resource = context.choice("resource", resources)
     squares = min(_SQUARES_IN_MAP, _SQUARES_IN_PAGE // max(len(rooms), 1))
     maps = await asyncio.to_thread(lambda: [node_map(room, resource, squares) for room in rooms])
     usable = [status for status in clusters if status.connected and not status.cluster.cordoned]
-    return await visit.page(
+    return await context.page(
         "fleet.html",
         clusters=shown,
         cards=[(status, rooms_of([status]), each) for status, each in zip(shown.items, maps, strict=True)],
@@ -44,25 +44,25 @@ async def fleet_page(visit: Visit) -> web.Response:
         totals=rooms_of(usable),
         running=sum(queue.running for queue in roots),
         waiting=sum(queue.waiting for queue in roots),
-        pause=core.pause,
+        pause=leader.pause,
         resources=resources,
         resource=resource,
     )
 
 
-async def cluster_page(visit: Visit) -> web.Response:
-    core, name = visit.core, visit.request.match_info["cluster"]
-    with core.looking() as state:
+async def cluster_page(context: PageContext) -> web.Response:
+    leader, name = context.leader, context.request.match_info["cluster"]
+    with leader.reading() as state:
         status = next((each for each in _clusters(state) if each.cluster.spec.name == name), None)
         if status is None:
             raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
         room = state.engine.nodes(name)
-    await core.committed()
+    await leader.committed()
     resources = shown_resources([status.capacity])
-    resource = visit.choice("resource", resources)
-    places = visit.slice(range(len(room.nodes)), _NODES)
+    resource = context.choice("resource", resources)
+    places = context.slice(range(len(room.nodes)), _NODES)
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
-    return await visit.page(
+    return await context.page(
         "cluster.html",
         status=status,
         rooms=rooms_of([status]),
@@ -74,6 +74,8 @@ async def cluster_page(visit: Visit) -> web.Response:
     )
 
 
-def _clusters(state: State) -> list[ClusterStatus]:
-    doubts = {name: describe_doubt(name, doubt) for name, doubt in state.doubts.items()}
-    return [replace(each, doubt=doubts.get(each.cluster.spec.name, "")) for each in state.engine.clusters()]
+def _clusters(state: LeaderState) -> list[ClusterStatus]:
+    mismatches = {name: describe_mismatch(name, mismatch) for name, mismatch in state.mismatches.items()}
+    return [
+        replace(each, doubt=mismatches.get(each.cluster.spec.name, "")) for each in state.engine.clusters()
+    ]

@@ -11,8 +11,8 @@ from dispatcher.server.jobs.reasons import with_reasons
 from dispatcher.server.jobs.selections import check_labels, queues_under
 from dispatcher.store.queries.browsing import JobSearch, newest_jobs
 from dispatcher.store.queries.jobs import JobFilter
-from dispatcher.web.guard import status_of
-from dispatcher.web.visits import Visit
+from dispatcher.web.middleware import status_of
+from dispatcher.web.page_context import PageContext
 
 _PAGE_SIZE = 50
 _STATES = {
@@ -24,24 +24,26 @@ _STATES = {
 }
 
 
-async def jobs_page(visit: Visit) -> web.Response:
+async def jobs_page(context: PageContext) -> web.Response:
     try:
-        search, before = _search(visit), visit.number("before")
+        search, before = _search(context), context.number("before")
     except Refusal as refusal:
-        return await visit.page("jobs.html", status_of(refusal), states=_STATES, problem=str(refusal))
-    jobs, older = await visit.core.storage.read(newest_jobs, search, before, _PAGE_SIZE)
-    return await visit.page("jobs.html", states=_STATES, jobs=with_reasons(visit.core, jobs), older=older)
-
-
-def _search(visit: Visit) -> JobSearch:
-    queue = visit.text("queue")
-    chosen = JobFilter(
-        queues=queues_under(visit.core, visit.caller, queue) if queue else visit.caller.queues,
-        states=_STATES.get(visit.choice("state", _STATES), ()),
-        labels=check_labels(_label(visit.text("label"))),
-        user=visit.text("user") or None,
+        return await context.page("jobs.html", status_of(refusal), states=_STATES, problem=str(refusal))
+    jobs, older = await context.leader.storage.read(newest_jobs, search, before, _PAGE_SIZE)
+    return await context.page(
+        "jobs.html", states=_STATES, jobs=with_reasons(context.leader, jobs), older=older
     )
-    return JobSearch(chosen, name=visit.text("name"), cluster=visit.text("cluster"))
+
+
+def _search(context: PageContext) -> JobSearch:
+    queue = context.text("queue")
+    chosen = JobFilter(
+        queues=queues_under(context.leader, context.caller, queue) if queue else context.caller.queues,
+        states=_STATES.get(context.choice("state", _STATES), ()),
+        labels=check_labels(_label(context.text("label"))),
+        user=context.text("user") or None,
+    )
+    return JobSearch(chosen, name=context.text("name"), cluster=context.text("cluster"))
 
 
 def _label(text: str) -> dict[str, str]:

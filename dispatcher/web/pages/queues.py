@@ -10,25 +10,25 @@ from aiohttp import web
 from dispatcher.model.fleet import QueueStatus
 from dispatcher.model.resources import CPU
 from dispatcher.web.charts import chart_of
-from dispatcher.web.history import SPANS
 from dispatcher.web.ordering import natural_order, shown_resources
-from dispatcher.web.visits import HISTORY, Visit
+from dispatcher.web.page_context import QUEUE_HISTORY, PageContext
+from dispatcher.web.queue_history import SPANS
 
 _PAGE_SIZE = 50
 
 
-async def queues_page(visit: Visit) -> web.Response:
-    core, history, now = visit.core, visit.request.app[HISTORY], visit.core.clock.now()
-    with core.looking() as state:
+async def queues_page(context: PageContext) -> web.Response:
+    leader, history, now = context.leader, context.request.app[QUEUE_HISTORY], context.leader.clock.now()
+    with leader.reading() as state:
         queues, clusters = state.engine.queues(now), state.engine.clusters()
-    await core.committed()
+    await leader.committed()
     resources = shown_resources([*(q.demand for q in queues), *(c.capacity for c in clusters)]) or [CPU]
     in_demand = next((name for name in resources if any(q.demand[name] for q in queues)), resources[0])
-    resource = visit.choice("resource", resources, default=in_demand)
-    span = visit.choice("span", SPANS, default=next(iter(SPANS)))
-    shown = visit.slice(list(_depth_first(queues)), _PAGE_SIZE)
+    resource = context.choice("resource", resources, default=in_demand)
+    span = context.choice("span", SPANS, default=next(iter(SPANS)))
+    shown = context.slice(list(_depth_first(queues)), _PAGE_SIZE)
     series = {q.spec.name: history.series(q.spec.name, resource, span, now) for _, q in shown.items}
-    return await visit.page(
+    return await context.page(
         "queues.html",
         queues=shown,
         charts={name: chart_of(values, now) for name, values in series.items() if values},

@@ -27,18 +27,18 @@ from dispatcher.model.logs import (
     split_lines,
 )
 from dispatcher.model.states import AttemptState
-from dispatcher.server.agents.registry import Agents
-from dispatcher.server.leader.commit_loop import Core
-from dispatcher.server.logs.relay import Suppliers
+from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.logs.relay import LogRelay
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.log_tails import read_tails
 
 _Chunks = AsyncGenerator[LogChunk, None]
 
-_DIAL_SECONDS = 3.0  # for an agent that is connecting, as all are after a restart
+_CONNECT_SECONDS = 3.0  # for an agent that is connecting, as all are after a restart
 _ANSWER_SECONDS = 10.0
-_FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 1.0
+_FIRST_RETRY_SECONDS = 0.02
+_LONGEST_RETRY_SECONDS = 1.0
 _OVER = (AttemptState.ENDED, AttemptState.ABANDONED)
 _WHAT_IS_KEPT = (
     f"the last {MAX_TAIL_LINES} lines or {MAX_TAIL_BYTES // 2**10} KiB of at most {MAX_TAILS} pods, "
@@ -46,25 +46,25 @@ _WHAT_IS_KEPT = (
 )
 
 
-class Reading:
+class LogReader:
     def __init__(
-        self, core: Core, agents: Agents, suppliers: Suppliers, job_id: str, query: LogQuery
+        self, leader: Leader, agents: AgentRegistry, relay: LogRelay, job_id: str, query: LogQuery
     ) -> None:
         self.job_id = job_id
-        self._read = core.storage.read
+        self._read = leader.storage.read
         self._agents = agents
-        self._suppliers = suppliers
+        self._relay = relay
         self._query = query
         self._tail = query.tail
         after = query.after or LogCursor()
         self._cursor = LogCursor(after.attempt, dict(after.positions))
-        self._news = asyncio.Event()
+        self._wake = asyncio.Event()
         self._stale = True
         self._whole: bool | None = None  # how the agent's last answer ended; None if it did not
 
-    def note_change(self) -> None:
+    def mark_stale(self) -> None:
         self._stale = True
-        self._news.set()
+        self._wake.set()
 
     async def chunks(self) -> _Chunks:
         query = self._query
@@ -73,14 +73,14 @@ class Reading:
         if not self._attempts:
             self._tail = None  # all that it will write is new
         while attempt := await self._attempt(number):
-            silent = True
+            empty = True
             async with aclosing(self._of_attempt(attempt)) as chunks:
                 async for chunk in chunks:
-                    silent = False
+                    empty = False
                     self._cursor.advance(chunk)
                     yield chunk
-            if silent and not (query.follow or query.after or query.tail == 0):
-                yield LogChunk(attempt.number, note=_silence(attempt, query.pod))
+            if empty and not (query.follow or query.after or query.tail == 0):
+                yield LogChunk(attempt.number, note=_no_output(attempt, query.pod))
             if query.attempt or not query.follow:
                 return
             number, self._tail = attempt.number + 1, None
@@ -113,16 +113,16 @@ class Reading:
     async def _attempt(self, number: int) -> Attempt | None:
         """The first from that number on. A follower waits until there is one, or can be none."""
         while True:
-            self._news.clear()
+            self._wake.clear()
             await self._refresh()
             if later := [each for each in self._attempts if each >= number]:
                 return self._attempts[min(later)]
             if self._final or not self._query.follow:
                 return None
-            await self._news.wait()
+            await self._wake.wait()
 
     async def _of_attempt(self, attempt: Attempt) -> _Chunks:
-        pause, told = _FIRST_PAUSE, False
+        delay, told = _FIRST_RETRY_SECONDS, False
         while True:
             follow = self._query.follow and not self._is_over(attempt)
             async with aclosing(self._from_agent(attempt, follow)) as chunks:
@@ -131,52 +131,52 @@ class Reading:
             if self._whole or not follow:
                 break
             # The agent is away, or has yet to hear of the attempt, or the attempt is just ending.
-            away = self._whole is None and attempt.cluster not in self._agents.connected()
-            if away and not told and not self._is_over(attempt):
+            unreachable = self._whole is None and attempt.cluster not in self._agents.connected()
+            if unreachable and not told and not self._is_over(attempt):
                 told = True
-                yield LogChunk(attempt.number, note=f"{_away(attempt)}; waiting for it")
-            self._news.clear()
-            await self._wait(0 if self._stale else pause)
+                yield LogChunk(attempt.number, note=f"{_unreachable(attempt)}; waiting for it")
+            self._wake.clear()
+            await self._wait(0 if self._stale else delay)
             await self._refresh()
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
         if not self._whole:
             for chunk in await self._from_store(self._attempts[attempt.number]):
                 yield chunk
         while self._query.follow and not self._is_over(attempt):
             await self._wait(0 if self._stale else None)
-            self._news.clear()
+            self._wake.clear()
             await self._refresh()
 
     async def _from_agent(self, attempt: Attempt, follow: bool) -> _Chunks:
         self._whole = None
         expected = self._query.follow or attempt.cluster in self._agents.connected()
-        if not await self._suppliers.reach(attempt.cluster, _DIAL_SECONDS if expected else 0):
+        if not await self._relay.wait_for_agent(attempt.cluster, _CONNECT_SECONDS if expected else 0):
             return
         request = LogRequest(attempt.id, self._query.pod, self._tail, follow, self._positions(attempt))
         loop = asyncio.get_running_loop()
         answer_by = loop.time() + _ANSWER_SECONDS
-        with self._suppliers.ask(attempt.cluster, request, self._news) as supply:
+        with self._relay.start_transfer(attempt.cluster, request, self._wake) as transfer:
             while True:
-                self._news.clear()
+                self._wake.clear()
                 if follow and self._stale:
                     await self._refresh()
                     if self._attempts[attempt.number].state is AttemptState.ABANDONED:
                         return  # its pods may never go
-                if output := supply.take():
+                if output := transfer.take():
                     yield LogChunk(attempt.number, output.pod, output.data, output.position, output.note)
-                elif supply.ended or (not supply.stream and loop.time() >= answer_by):
+                elif transfer.ended or (not transfer.stream and loop.time() >= answer_by):
                     break
                 else:
-                    await self._wait(None if supply.stream else answer_by - loop.time())
-        self._whole = supply.whole
+                    await self._wait(None if transfer.stream else answer_by - loop.time())
+        self._whole = transfer.whole
 
     async def _from_store(self, attempt: Attempt) -> list[LogChunk]:
         number, query, positions = attempt.number, self._query, self._positions(attempt)
         stored = await self._read(read_tails, attempt.id)
         tails = sorted((t for t in stored if is_chosen(t.pod, query.pod)), key=lambda t: natural_order(t.pod))
-        away = self._whole is None
-        if away and not tails:
-            problem = f"{_away(attempt)}, and no tail of attempt {number} is stored"
+        unreachable = self._whole is None
+        if unreachable and not tails:
+            problem = f"{_unreachable(attempt)}, and no tail of attempt {number} is stored"
             if query.follow:
                 return [LogChunk(number, note=problem)]
             raise Conflict(f"{problem}; try again when `dispatcher clusters` shows it connected")
@@ -190,7 +190,11 @@ class Reading:
         gap = any(tail.cut and positions.get(tail.pod, 0) < tail.ends[0] for tail in tails)
         if query.follow and not gap and (query.pod or len(attempt.pods) <= MAX_TAILS):
             return chunks
-        cause = _away(attempt) if away else f"its cluster no longer has the logs of attempt {number}"
+        cause = (
+            _unreachable(attempt)
+            if unreachable
+            else f"its cluster no longer has the logs of attempt {number}"
+        )
         return [LogChunk(number, note=f"{cause}, so this is the stored tail: {_WHAT_IS_KEPT}"), *chunks]
 
     def _rest(self, number: int, tail: Tail, after: int | None) -> LogChunk | None:
@@ -207,13 +211,13 @@ class Reading:
     def _positions(self, attempt: Attempt) -> dict[str, int]:
         return dict(self._cursor.positions) if self._cursor.attempt == attempt.number else {}
 
-    async def _wait(self, most_seconds: float | None) -> None:
+    async def _wait(self, timeout_seconds: float | None) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(most_seconds):
-                await self._news.wait()
+            async with asyncio.timeout(timeout_seconds):
+                await self._wake.wait()
 
 
-def _silence(attempt: Attempt, pod: str) -> str:
+def _no_output(attempt: Attempt, pod: str) -> str:
     return f"attempt {attempt.number} has no output{_of(pod)}{'' if attempt.state in _OVER else ' yet'}"
 
 
@@ -221,5 +225,5 @@ def _of(pod: str) -> str:
     return f" of {quoted(pod)}" if pod else ""
 
 
-def _away(attempt: Attempt) -> str:
+def _unreachable(attempt: Attempt) -> str:
     return f"the agent of the cluster {attempt.cluster!r} cannot be reached"

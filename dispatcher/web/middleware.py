@@ -10,15 +10,15 @@ from aiohttp.typedefs import Handler
 
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
-from dispatcher.server.auth.access import Caller, admit
+from dispatcher.server.auth.access import Caller, authorize
 from dispatcher.store.queries.tokens import Token
-from dispatcher.web.passes import SESSION_SECONDS, make_pass, token_of_pass
+from dispatcher.web.page_context import SERVER, PageContext
 from dispatcher.web.rendering import render
-from dispatcher.web.visits import SERVER, Visit
+from dispatcher.web.tickets import SESSION_SECONDS, make_ticket, token_of_ticket
 
 log = logging.getLogger(__name__)
 
-Page = Callable[[Visit], Awaitable[web.Response]]
+Page = Callable[[PageContext], Awaitable[web.Response]]
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -43,13 +43,13 @@ def status_of(refusal: Refusal) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(refusal, kind)), 409)
 
 
-def guarded(page: Page, call: str) -> Handler:
+def authenticated(page: Page, call: str) -> Handler:
     """Opens the page to the tokens that may make the call."""
 
     async def handle(request: web.Request) -> web.Response:
         caller = await caller_of(request, call)
         try:
-            response = await page(Visit(request, caller))
+            response = await page(PageContext(request, caller))
         except Refusal as refusal:
             response = _error_page(request, status_of(refusal), str(refusal), caller)
         if hdrs.AUTHORIZATION not in request.headers:
@@ -61,27 +61,27 @@ def guarded(page: Page, call: str) -> Handler:
 
 async def caller_of(request: web.Request, call: str) -> Caller:
     server = request.app[SERVER]
-    server.core.check_leading()
+    server.leader.check_leading()
     scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() == "bearer" and secret.isascii():
         token = await server.tokens.authenticate(secret.strip())
     elif session := request.cookies.get(_cookie_name(request)):
-        token = await token_of_pass(server, session)
+        token = await token_of_ticket(server, session)
     else:
         raise Unauthenticated("")
-    return admitted(request, token, call)
+    return authorize_token(request, token, call)
 
 
-def admitted(request: web.Request, token: Token, call: str) -> Caller:
+def authorize_token(request: web.Request, token: Token, call: str) -> Caller:
     if token.scope.cluster:
         raise Forbidden("a cluster's token is only for its agent; use a queue's or an admin's")
-    return admit(f"/dispatcher.api.v1.{call}", token, request.app[SERVER].core.catalog)
+    return authorize(f"/dispatcher.api.v1.{call}", token, request.app[SERVER].leader.catalog)
 
 
 def start_session(request: web.Request, response: web.Response, token: Token) -> None:
     response.set_cookie(
         _cookie_name(request),
-        make_pass(token, request.app[SERVER].core.clock.now() + SESSION_SECONDS),
+        make_ticket(token, request.app[SERVER].leader.clock.now() + SESSION_SECONDS),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="Lax",  # so that a link in a chat opens its page; no page changes anything

@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from tests.support.service import METHODS
 
-PROTO = Path(__file__).parents[2] / "proto"
+PROTO = Path(__file__).parents[3] / "proto"
 
 CLIENT = """
 import sys

@@ -10,7 +10,6 @@ from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
 from dispatcher.server import ServerConfig
 from dispatcher.server.leader import commit_loop
-from dispatcher.server.runtime.clock import Clock
 from tests.support.service import job, refused, until
 
 
@@ -148,12 +147,3 @@ async def test_a_cycle_that_is_cut_short_is_taken_up_again(service, monkeypatch)
     monkeypatch.setattr(commit_loop, "_CYCLE_SECONDS", 0)
     await service.admin.submit(job(copies=10))
     await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
-
-
-def test_the_clock_runs_on_when_the_system_s_is_set_back(monkeypatch):
-    clock, times = Clock(), []
-    for wall, steady in [(1000, 0), (400, 1), (401, 2), (5000, 3)]:
-        monkeypatch.setattr("time.time", lambda wall=wall: wall)
-        monkeypatch.setattr("time.monotonic", lambda steady=steady: steady)
-        times.append(clock.now())
-    assert times == [1000, 1001, 1002, 5000]

@@ -92,7 +92,7 @@ async def test_a_job_that_does_not_wait_is_explained_by_its_admission(service):
 
 
 async def test_callers_share_an_estimate_until_something_changes(service, copies, monkeypatch):
-    monkeypatch.setattr(explainer.snapshots, "_SMALL", 0)  # so that no remedy is tried
+    monkeypatch.setattr(explainer.snapshot, "_SMALL", 0)  # so that no remedy is tried
     api, agent = service.admin, await service.attach()
     first, _ = await running(api, agent, job("first", cpus=2, time_limit=1000, grace=0))
     await api.submit(job("second", cpus=2, time_limit=500, grace=0), job("third", cpus=2))
@@ -162,15 +162,15 @@ async def test_a_dry_run_is_refused_as_the_submission_is(service, monkeypatch):
 async def test_a_large_engine_that_is_behind_is_not_copied_and_the_answers_say_so(
     service, copies, monkeypatch
 ):
-    monkeypatch.setattr(explainer.snapshots, "_SMALL", 0)
-    monkeypatch.setattr(explainer.snapshots, "_LARGE", 0)
+    monkeypatch.setattr(explainer.snapshot, "_SMALL", 0)
+    monkeypatch.setattr(explainer.snapshot, "_LARGE", 0)
     api, agent, schedule = service.admin, await service.attach(), Engine.schedule
     await running(api, agent, job("first", time_limit=1000))
     await api.submit(job("wide", cpus=2, time_limit=1000))
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "schedule", lambda engine, *args: engine.state.undo and schedule(engine, *args))
         await api.submit(job("unseen", time_limit=10))
-        await until(lambda: service.server.core.far_behind)
+        await until(lambda: service.server.leader.far_behind)
         preview = await api.PreviewJobs(jobs=[job("long", time_limit=5000), job("short", time_limit=20)])
         assert [(each.cluster, bool(each.reason)) for each in preview.jobs] == [("", True), ("east", False)]
         assert ["may take the room first" in warning for warning in preview.warnings] == [True]

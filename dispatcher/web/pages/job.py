@@ -19,8 +19,8 @@ from dispatcher.server.jobs.selections import find_job
 from dispatcher.store.queries.audit import AuditFilter
 from dispatcher.store.queries.browsing import newest_decisions
 from dispatcher.store.queries.jobs import job_details
+from dispatcher.web.page_context import PageContext
 from dispatcher.web.pages.audit import names_in
-from dispatcher.web.visits import Visit
 
 _DECISIONS = 30
 _PODS = 16
@@ -28,19 +28,19 @@ _LOG_LINES = 200
 _LOG_BYTES = 256 * 2**10
 
 
-async def story_page(visit: Visit) -> web.Response:
-    read, caller = visit.core.storage.read, visit.caller
-    job_id = await find_job(visit.core, caller, visit.request.match_info["job"])
+async def job_page(context: PageContext) -> web.Response:
+    read, caller = context.leader.storage.read, context.caller
+    job_id = await find_job(context.leader, caller, context.request.match_info["job"])
     job, spec, attempts = await read(job_details, job_id)
-    why = await visit.server.explainer.why(caller, job_id) if job.state is JobState.PENDING else None
+    why = await context.server.explainer.why(caller, job_id) if job.state is JobState.PENDING else None
     in_the_way = [other for remedy in why.remedies for other in remedy.jobs] if why else []
     about_it = AuditFilter(job=job_id, concerning=caller.queues)
     found, older = await read(newest_decisions, about_it, "", None, _DECISIONS)
     decisions = {key: caller.view_of(decision) for key, decision in found}
-    attempt = _chosen(attempts, visit.number("attempt"))
-    pods = visit.slice(_pods_of(attempt) if attempt else [], _PODS)
-    return await visit.page(
-        "story.html",
+    attempt = _chosen(attempts, context.number("attempt"))
+    pods = context.slice(_pods_of(attempt) if attempt else [], _PODS)
+    return await context.page(
+        "job.html",
         job=job,
         spec=redacted(spec),
         command_line=shlex.join,
@@ -48,22 +48,22 @@ async def story_page(visit: Visit) -> web.Response:
         in_the_way={other.id: other.id for other in in_the_way if other.name},
         decisions=decisions,
         older=older,
-        names=await names_in(visit, decisions.values()),
+        names=await names_in(context, decisions.values()),
         attempts=attempts,
         attempt=attempt,
         pods=pods,
-        pod=visit.text("pod") or next((pod.name for pod in pods.items), ""),
+        pod=context.text("pod") or next((pod.name for pod in pods.items), ""),
     )
 
 
-async def logs_page(visit: Visit) -> web.Response:
+async def logs_page(context: PageContext) -> web.Response:
     """Apart from the story, which must not wait for an agent."""
-    job_id = await find_job(visit.core, visit.caller, visit.request.match_info["job"])
-    query = LogQuery(pod=visit.text("pod"), attempt=visit.number("attempt"), tail=_LOG_LINES)
+    job_id = await find_job(context.leader, context.caller, context.request.match_info["job"])
+    query = LogQuery(pod=context.text("pod"), attempt=context.number("attempt"), tail=_LOG_LINES)
     logs: dict[str, bytes] = defaultdict(bytes)
     notes = []
     try:
-        async with aclosing(visit.server.logs.read(visit.caller, job_id, query)) as chunks:
+        async with aclosing(context.server.logs.read(context.caller, job_id, query)) as chunks:
             async for chunk in chunks:
                 if chunk.note:
                     notes.append(chunk.note)
@@ -75,7 +75,7 @@ async def logs_page(visit: Visit) -> web.Response:
     except (Conflict, LimitReached) as refusal:
         notes.append(str(refusal))
     texts = {name: data.decode(errors="replace") for name, data in logs.items()}
-    return await visit.page("logs.html", job=job_id, logs=texts, notes=notes, lines=_LOG_LINES)
+    return await context.page("logs.html", job=job_id, logs=texts, notes=notes, lines=_LOG_LINES)
 
 
 def _pods_of(attempt: Attempt) -> list[Pod]:

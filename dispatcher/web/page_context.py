@@ -14,11 +14,11 @@ from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.server import Server
 from dispatcher.server.auth.access import Caller
-from dispatcher.web.history import History
+from dispatcher.web.queue_history import QueueHistory
 from dispatcher.web.rendering import render
 
 SERVER = web.AppKey("server", Server)
-HISTORY = web.AppKey("history", History)
+QUEUE_HISTORY = web.AppKey("history", QueueHistory)
 
 _Item = TypeVar("_Item")
 
@@ -33,12 +33,12 @@ class Slice(Generic[_Item]):
     total: int
 
 
-class Visit:
+class PageContext:
     def __init__(self, request: web.Request, caller: Caller) -> None:
         self.request = request
         self.caller = caller
         self.server = request.app[SERVER]
-        self.core = self.server.core
+        self.leader = self.server.leader
 
     def text(self, name: str) -> str:
         text = self.request.query.get(name, "").strip()
@@ -65,5 +65,5 @@ class Visit:
 
     async def page(self, template: str, status: int = 200, /, **values: object) -> web.Response:
         """Renders off the loop, so give it nothing that the engine changes."""
-        values.update(viewer=self.caller, now=self.core.clock.now())
+        values.update(viewer=self.caller, now=self.leader.clock.now())
         return await asyncio.to_thread(render, self.request, template, status, **values)

@@ -36,7 +36,7 @@ _VERDICTS = {
 _OF_ROOM = (Verdict.CHOSEN, Verdict.NO_ROOM)
 
 
-def story_of(connection: Connection, job: JobSummary, caller: Caller, now: float) -> Explanation:
+def explain_from_audit(connection: Connection, job: JobSummary, caller: Caller, now: float) -> Explanation:
     """For a job that does not wait."""
     admission = latest_decision(connection, job.id, [DecisionKind.ADMIT])
     return Explanation(

@@ -55,7 +55,7 @@ async def restored(service):
     return east.position
 
 
-async def test_a_doubt_is_shown_everywhere_and_lasts_until_recover(service, restored, expect_errors):
+async def test_a_mismatch_is_shown_everywhere_and_lasts_until_recover(service, restored, expect_errors):
     api = service.admin
     await service.start()
     for _ in range(10):  # its count of commits catches up
@@ -206,4 +206,4 @@ async def test_an_agent_of_another_database_stops_admissions_until_it_is_cured(s
         await (api.DeleteCluster(name="east") if cure == "delete" else service.greet(records="new"))
     assert (await west.told("run")).job_name == "job"
     await service.restart()
-    assert not service.server.doubted_clusters()
+    assert not service.server.mismatched_clusters()

@@ -10,10 +10,10 @@ from aiohttp import hdrs, web
 
 from dispatcher.api.errors import Forbidden, Unauthenticated
 from dispatcher.store.queries.tokens import Token
-from dispatcher.web.guard import admitted, end_session, start_session, status_of
-from dispatcher.web.passes import token_of_pass
+from dispatcher.web.middleware import authorize_token, end_session, start_session, status_of
+from dispatcher.web.page_context import SERVER
 from dispatcher.web.rendering import render
-from dispatcher.web.visits import SERVER
+from dispatcher.web.tickets import token_of_ticket
 
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads `//` and `/\` as the start of a host
 
@@ -22,16 +22,16 @@ async def by_link(request: web.Request) -> web.Response:
     server = request.app[SERVER]
     if "pass" not in request.query:
         return render(request, "sign_in.html", problem="", destination="/")
-    server.core.check_leading()
-    return _let_in(request, await token_of_pass(server, request.query["pass"]), "/")
+    server.leader.check_leading()
+    return _sign_in(request, await token_of_ticket(server, request.query["pass"]), "/")
 
 
 async def by_form(request: web.Request) -> web.Response:
     server, form = request.app[SERVER], await _own_form(request)
-    server.core.check_leading()
+    server.leader.check_leading()
     destination = form["next"] if _OWN_PAGE.fullmatch(form.get("next", "")) else "/"
     try:
-        return _let_in(request, await server.tokens.authenticate(form.get("token", "").strip()), destination)
+        return _sign_in(request, await server.tokens.authenticate(form.get("token", "").strip()), destination)
     except Unauthenticated as refusal:
         status, problem = status_of(refusal), "that token is unknown or revoked"
     except Forbidden as refusal:
@@ -52,8 +52,8 @@ async def _own_form(request: web.Request) -> Mapping[str, str]:
     return dict(parse_qsl((await request.read()).decode(errors="replace")))
 
 
-def _let_in(request: web.Request, token: Token, destination: str) -> web.Response:
-    admitted(request, token, "FleetService/ListClusters")
+def _sign_in(request: web.Request, token: Token, destination: str) -> web.Response:
+    authorize_token(request, token, "FleetService/ListClusters")
     response = _redirect(destination)
     start_session(request, response, token)
     return response

@@ -4,7 +4,7 @@ import gc
 import pytest
 
 from dispatcher.api.errors import Unavailable
-from dispatcher.server.runtime.shielding import despite_hangup
+from dispatcher.server.runtime.shielding import run_shielded
 
 
 @pytest.mark.parametrize(("error", "logged"), [(Unavailable, 0), (ZeroDivisionError, 1)])
@@ -17,7 +17,7 @@ async def test_work_outlives_its_caller_and_only_a_fault_is_logged(error, logged
         asyncio.current_task().add_done_callback(lambda task: ended.set())
         raise error("too late")
 
-    caller = asyncio.create_task(despite_hangup(work()))
+    caller = asyncio.create_task(run_shielded(work()))
     await begun.wait()
     caller.cancel()
     await asyncio.wait([caller])

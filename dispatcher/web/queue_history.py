@@ -11,7 +11,7 @@ import numpy as np
 
 from dispatcher.api.errors import Unavailable
 from dispatcher.model.fleet import QueueStatus
-from dispatcher.server.leader.commit_loop import Core
+from dispatcher.server.leader.commit_loop import Leader
 
 SPANS = {"15m": 900, "3h": 10_800, "1d": 86_400, "7d": 604_800}
 POINTS = 180  # in each span, and each the mean of its samples
@@ -55,7 +55,7 @@ class _Ring:
         return Series(np.maximum(steps * self.step, since).tolist(), *means.tolist())
 
 
-class History:
+class QueueHistory:
     def __init__(self, now: float) -> None:
         self.since = now
         self._rings = {name: _Ring(span) for name, span in SPANS.items()}
@@ -92,10 +92,10 @@ class History:
             ring.sums[row] = 0
 
 
-async def keep_sampling(core: Core, history: History) -> None:
+async def keep_sampling(leader: Leader, history: QueueHistory) -> None:
     while True:
-        with suppress(Unavailable), core.looking() as state:
-            now = core.clock.now()
+        with suppress(Unavailable), leader.reading() as state:
+            now = leader.clock.now()
             history.add(now, state.engine.queues(now))
         # In the middle of each of the shortest steps, so that drift skips none.
-        await asyncio.sleep(SAMPLE_SECONDS - (core.clock.now() - SAMPLE_SECONDS / 2) % SAMPLE_SECONDS)
+        await asyncio.sleep(SAMPLE_SECONDS - (leader.clock.now() - SAMPLE_SECONDS / 2) % SAMPLE_SECONDS)

@@ -20,22 +20,22 @@ LINK_SECONDS = 86_400
 SESSION_SECONDS = 30 * 86_400  # from the last page that was shown
 
 _FINGERPRINT = 12  # of the digest's 64 digits; the rest keep the signature's key secret
-_PASS = re.compile(rf"([0-9a-f]{{{_FINGERPRINT}}})\.([0-9]{{1,12}})\.[\w-]{{24}}", re.ASCII)
-_NO_GOOD = "the link or the session has expired, or its token was revoked; sign in with a token"
+_TICKET = re.compile(rf"([0-9a-f]{{{_FINGERPRINT}}})\.([0-9]{{1,12}})\.[\w-]{{24}}", re.ASCII)
+_INVALID = "the link or the session has expired, or its token was revoked; sign in with a token"
 
 
-def make_pass(token: Token, until: float) -> str:
-    claim = f"{token.digest[:_FINGERPRINT]}.{int(until)}"
-    signature = hmac.digest(token.digest.encode(), f"dashboard {claim}".encode(), "sha256")[:18]
-    return f"{claim}.{base64.urlsafe_b64encode(signature).decode()}"
+def make_ticket(token: Token, until: float) -> str:
+    payload = f"{token.digest[:_FINGERPRINT]}.{int(until)}"
+    signature = hmac.digest(token.digest.encode(), f"dashboard {payload}".encode(), "sha256")[:18]
+    return f"{payload}.{base64.urlsafe_b64encode(signature).decode()}"
 
 
-async def token_of_pass(server: Server, text: str) -> Token:
-    if not (match := _PASS.fullmatch(text)) or int(match[2]) < server.core.clock.now():
-        raise Unauthenticated(_NO_GOOD)
+async def token_of_ticket(server: Server, text: str) -> Token:
+    if not (match := _TICKET.fullmatch(text)) or int(match[2]) < server.leader.clock.now():
+        raise Unauthenticated(_INVALID)
     token = await server.tokens.by_fingerprint(match[1])
-    if token is None or not hmac.compare_digest(text, make_pass(token, int(match[2]))):
-        raise Unauthenticated(_NO_GOOD)
+    if token is None or not hmac.compare_digest(text, make_ticket(token, int(match[2]))):
+        raise Unauthenticated(_INVALID)
     return token
 
 
@@ -43,4 +43,4 @@ async def sign_in_link(server: Server, address: str) -> str:
     """Opens the dashboard at `address` as the home's token, without showing that token."""
     token = await server.tokens.authenticate((server.config.home / TOKEN_FILE).read_text("utf-8-sig").strip())
     scheme = "https" if server.config.tls_cert else "http"
-    return f"{scheme}://{address}/sign-in?pass={make_pass(token, server.core.clock.now() + LINK_SECONDS)}"
+    return f"{scheme}://{address}/sign-in?pass={make_ticket(token, server.leader.clock.now() + LINK_SECONDS)}"

@@ -1,0 +1,1 @@
+"""Admin commands that work directly on the database, when there is no dispatcher or no token."""

@@ -1,0 +1,47 @@
+"""What a service knows about the call that it is answering: its caller, and its stream if it has one."""
+
+from __future__ import annotations
+
+import asyncio
+from contextvars import ContextVar
+from typing import Any
+
+import grpc
+
+from dispatcher.model.errors import Refusal
+from dispatcher.server.auth.access import Caller
+from dispatcher.store.queries.tokens import Token
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+# The interceptor sets these for each call.
+CALLER: ContextVar[Caller] = ContextVar("caller")
+STREAM: ContextVar[StreamingCall] = ContextVar("stream")
+
+
+class AgentRefusal(Refusal):
+    """A refusal with a gRPC status code of its own, by which an agent knows that it must exit."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class StreamingCall:
+    """A handle by which any task can end a stream, even one that is blocked on a peer that does not read."""
+
+    def __init__(self, token: Token) -> None:
+        self.token = token
+        self.ending: asyncio.Future[Exception] = asyncio.Future()
+
+    def end(self, cause: Exception) -> None:
+        if not self.ending.done():
+            self.ending.set_result(cause)
+
+
+def current_caller() -> Caller:
+    return CALLER.get()
+
+
+def current_stream() -> StreamingCall:
+    return STREAM.get()
