@@ -24,7 +24,9 @@ def request_to_proto(id: str, request: LogRequest) -> pb.LogRequest:
 
 def request_from_proto(message: pb.LogRequest) -> LogRequest:
     tail = message.tail if message.HasField("tail") else None
-    return LogRequest(message.attempt, message.pod, tail, message.follow, dict(message.after))
+    return LogRequest(
+        attempt=message.attempt, pod=message.pod, tail=tail, follow=message.follow, after=dict(message.after)
+    )
 
 
 def output_to_proto(output: Output) -> pb.SendLogsRequest:
@@ -38,7 +40,7 @@ def output_from_proto(message: pb.SendLogsRequest) -> Output:
     check_text("note", message.note)
     check_text("output.pod", output.pod, logs.MAX_LOG_NAME_BYTES)
     check_range("output.data", len(output.data), 0, logs.MAX_CHUNK_BYTES)
-    return Output(output.pod, output.data, output.position, message.note)
+    return Output(pod=output.pod, data=output.data, position=output.position, note=message.note)
 
 
 def tails_to_proto(attempt: str, tails: Iterable[Tail]) -> pb.AttemptTails:

@@ -91,4 +91,12 @@ def victim_to_proto(victim: Victim) -> pb.Victim:
 
 def victim_from_proto(victim: pb.Victim) -> Victim:
     rule = read_code(Rule, victim.rule)
-    return Victim(victim.job, victim.queue, victim.priority, victim.cluster, rule, victim.pods, victim.whole)
+    return Victim(
+        job=victim.job,
+        queue=victim.queue,
+        priority=victim.priority,
+        cluster=victim.cluster,
+        rule=rule,
+        pods=victim.pods,
+        whole=victim.whole,
+    )

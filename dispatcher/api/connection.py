@@ -133,7 +133,12 @@ def find_endpoints(
         insecure = _switch("DISPATCHER_INSECURE")
     roots = _read_ca(os.environ.get("DISPATCHER_CA", "") if ca is None else ca)
     return [
-        Endpoint(each, roots is not None or not (insecure or is_loopback(each)), roots, token.strip())
+        Endpoint(
+            address=each,
+            tls=roots is not None or not (insecure or is_loopback(each)),
+            ca=roots,
+            token=token.strip(),
+        )
         for each in addresses or [DEFAULT_ADDRESS]
     ]
 

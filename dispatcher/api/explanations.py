@@ -51,7 +51,10 @@ def explanation_from_proto(job: pb.ExplainJobResponse) -> Explanation:
         reason=job.reason or None,
         message=job.message,
         cluster=job.cluster or None,
-        candidates=tuple(ClusterVerdict(each.cluster, each.verdict, each.message) for each in job.candidates),
+        candidates=tuple(
+            ClusterVerdict(cluster=each.cluster, verdict=each.verdict, message=each.message)
+            for each in job.candidates
+        ),
         eviction=_eviction_from_proto(job.eviction) if job.HasField("eviction") else None,
         ahead=job.ahead,
         first_ahead=tuple(map(_other_from_proto, job.first_ahead)),
@@ -79,7 +82,7 @@ def share_change_to_proto(change: ShareChange) -> pb.ShareChange:
 
 def share_change_from_proto(change: pb.ShareChange) -> ShareChange:
     before = read_map(change.before.amounts) if change.HasField("before") else None
-    return ShareChange(change.queue, before, read_map(change.after))
+    return ShareChange(queue=change.queue, before=before, after=read_map(change.after))
 
 
 def _other_to_proto(job: OtherJob) -> pb.OtherJob:
@@ -87,7 +90,7 @@ def _other_to_proto(job: OtherJob) -> pb.OtherJob:
 
 
 def _other_from_proto(job: pb.OtherJob) -> OtherJob:
-    return OtherJob(job.id, job.queue, job.name)
+    return OtherJob(id=job.id, queue=job.queue, name=job.name)
 
 
 def _eviction_to_proto(eviction: Eviction) -> pb.Eviction:
@@ -101,7 +104,7 @@ def _eviction_to_proto(eviction: Eviction) -> pb.Eviction:
 
 def _eviction_from_proto(eviction: pb.Eviction) -> Eviction:
     by = _other_from_proto(eviction.by) if eviction.HasField("by") else None
-    return Eviction(read_time(eviction, "time", 0), eviction.message, eviction.rule, by)
+    return Eviction(time=read_time(eviction, "time", 0), message=eviction.message, rule=eviction.rule, by=by)
 
 
 def _remedy_to_proto(remedy: Remedy) -> pb.Remedy:
@@ -137,7 +140,7 @@ def _estimate_to_proto(estimate: Estimate) -> pb.Estimate:
 
 
 def _estimate_from_proto(estimate: pb.Estimate) -> Estimate:
-    return Estimate(read_time(estimate, "start"), estimate.message, estimate.cluster)
+    return Estimate(start=read_time(estimate, "start"), message=estimate.message, cluster=estimate.cluster)
 
 
 def _job_preview_to_proto(job: JobPreview) -> pb.JobPreview:

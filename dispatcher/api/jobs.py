@@ -14,11 +14,9 @@ from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import AttemptState, JobState, PodState
 
-JOB_STATES: EnumMap[JobState, pb.JobState.ValueType] = EnumMap(JobState, pb.JobState, "JOB_STATE_")
-POD_STATES: EnumMap[PodState, pb.PodState.ValueType] = EnumMap(PodState, pb.PodState, "POD_STATE_")
-_ATTEMPT_STATES: EnumMap[AttemptState, pb.AttemptState.ValueType] = EnumMap(
-    AttemptState, pb.AttemptState, "ATTEMPT_STATE_"
-)
+JOB_STATES: EnumMap[JobState, pb.JobState.ValueType] = EnumMap(JobState, pb.JobState)
+POD_STATES: EnumMap[PodState, pb.PodState.ValueType] = EnumMap(PodState, pb.PodState)
+_ATTEMPT_STATES: EnumMap[AttemptState, pb.AttemptState.ValueType] = EnumMap(AttemptState, pb.AttemptState)
 
 
 def job_to_proto(job: JobSummary) -> pb.Job:

@@ -33,4 +33,6 @@ def chunk_to_proto(chunk: LogChunk) -> pb.LogChunk:
 
 
 def chunk_from_proto(chunk: pb.LogChunk) -> LogChunk:
-    return LogChunk(chunk.attempt, chunk.pod, chunk.data, chunk.position, chunk.note)
+    return LogChunk(
+        attempt=chunk.attempt, pod=chunk.pod, data=chunk.data, position=chunk.position, note=chunk.note
+    )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dispatcher.api.messages import MessageMap
 from dispatcher.api.v1 import types_pb2 as pb
-from dispatcher.api.values import EnumMap, read_each, read_map, read_resources
-from dispatcher.model.nodes import Effect, Node, Operator, Requirement, Taint, Toleration
+from dispatcher.api.values import read_each, read_map, read_resources
+from dispatcher.model.nodes import Node, Requirement, Taint, Toleration
 
-_EFFECTS: EnumMap[Effect, pb.Effect.ValueType] = EnumMap(Effect, pb.Effect, "EFFECT_")
-_OPERATORS: EnumMap[Operator, pb.Operator.ValueType] = EnumMap(Operator, pb.Operator, "OPERATOR_")
+TOLERATIONS = MessageMap(Toleration, pb.Toleration)
+_TAINTS = MessageMap(Taint, pb.Taint)
+_REQUIREMENTS = MessageMap(Requirement, pb.Requirement)
 
 
 def node_to_proto(node: Node) -> pb.Node:
@@ -16,7 +18,7 @@ def node_to_proto(node: Node) -> pb.Node:
         allocatable=dict(node.allocatable.items()),
         used=dict(node.used.items()),
         labels=node.labels,
-        taints=[pb.Taint(key=t.key, value=t.value, effect=_EFFECTS.to_proto(t.effect)) for t in node.taints],
+        taints=list(map(_TAINTS.to_proto, node.taints)),
         unusable=not node.usable,
     )
 
@@ -27,40 +29,14 @@ def node_from_proto(node: pb.Node) -> Node:
         allocatable=read_resources(node.allocatable),
         used=read_resources(node.used),
         labels=read_map(node.labels),
-        taints=tuple(read_each("taints", node.taints[:], _taint_from_proto)),
+        taints=tuple(read_each("taints", node.taints[:], _TAINTS.from_proto)),
         usable=not node.unusable,
     )
 
 
-def toleration_to_proto(toleration: Toleration) -> pb.Toleration:
-    effect = _EFFECTS.to_proto(toleration.effect)
-    return pb.Toleration(key=toleration.key, value=toleration.value, effect=effect)
-
-
-def toleration_from_proto(toleration: pb.Toleration) -> Toleration:
-    value = toleration.value if toleration.HasField("value") else None
-    return Toleration(toleration.key, value, _EFFECTS.from_optional(toleration.effect, "effect"))
-
-
 def term_to_proto(term: tuple[Requirement, ...]) -> pb.AffinityTerm:
-    return pb.AffinityTerm(
-        requirements=[
-            pb.Requirement(
-                key=r.key, operator=_OPERATORS.to_proto(r.operator), values=r.values, on_name=r.on_name
-            )
-            for r in term
-        ]
-    )
+    return pb.AffinityTerm(requirements=map(_REQUIREMENTS.to_proto, term))
 
 
 def term_from_proto(term: pb.AffinityTerm) -> tuple[Requirement, ...]:
-    return tuple(read_each("requirements", term.requirements, _requirement_from_proto))
-
-
-def _requirement_from_proto(requirement: pb.Requirement) -> Requirement:
-    operator = _OPERATORS.from_proto(requirement.operator, "operator")
-    return Requirement(requirement.key, operator, tuple(requirement.values), requirement.on_name)
-
-
-def _taint_from_proto(taint: pb.Taint) -> Taint:
-    return Taint(taint.key, taint.value, _EFFECTS.from_optional(taint.effect, "effect") or Effect.NO_SCHEDULE)
+    return tuple(read_each("requirements", term.requirements, _REQUIREMENTS.from_proto))

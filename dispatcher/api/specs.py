@@ -1,109 +1,71 @@
-"""Job specs, to and from protobuf. Reading fills in defaults; `check_job` judges the result.
-
-A call may carry many thousands, and touching an empty repeated field costs as much as a full one.
-So both directions visit only the fields that are set.
-"""
+"""Job specs, to and from protobuf. Reading fills in defaults, and `check_job` validates the result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from google.protobuf.message import Message
-
-from dispatcher.api.nodes import term_from_proto, term_to_proto, toleration_from_proto, toleration_to_proto
+from dispatcher.api.messages import Conversion, MessageMap
+from dispatcher.api.nodes import TOLERATIONS, term_from_proto, term_to_proto
 from dispatcher.api.v1 import types_pb2 as pb
-from dispatcher.api.values import (
-    EnumMap,
-    duration_to_proto,
-    read_duration,
-    read_each,
-    read_map,
-    read_resources,
-)
+from dispatcher.api.values import EnumMap, duration_from_proto, duration_to_proto, read_each, read_map
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.specs import DEFAULT_GRACE, DEFAULT_SET_NAME, Backend, JobSpec, PodSet
 
-BACKENDS: EnumMap[Backend, pb.Backend.ValueType] = EnumMap(Backend, pb.Backend, "BACKEND_")
+BACKENDS: EnumMap[Backend, pb.Backend.ValueType] = EnumMap(Backend, pb.Backend)
 
 _ANY_NODE = NodeFilter()
-_DURATIONS = ("time_limit", "grace", "requeue_after_lost")
-_READERS: dict[str, Callable[[Any], object]] = {
-    # Iterating a repeated field without the slice ends in a costly exception.
-    **dict.fromkeys(("clusters", "prefer_clusters", "manifests", "command"), lambda items: tuple(items[:])),
-    **dict.fromkeys(("labels", "env", "node_selector"), read_map),
-    "requests": read_resources,
-}
 
-
-def spec_to_proto(spec: JobSpec) -> pb.JobSpec:
-    return pb.JobSpec(
-        name=spec.name,
-        pod_sets=[_pod_set_to_proto(pods) for pods in spec.pod_sets],
-        queue=spec.queue,
-        priority=spec.priority,
-        min_available=spec.min_available,
-        clusters=spec.clusters or None,
-        prefer_clusters=spec.prefer_clusters or None,
-        same_domain=spec.same_domain,
-        time_limit=duration_to_proto(spec.time_limit),
-        grace=None if spec.grace == DEFAULT_GRACE else duration_to_proto(spec.grace),
-        preemptible=spec.preemptible,
-        retries=spec.retries,
-        requeue_after_lost=duration_to_proto(spec.requeue_after_lost),
-        copies=spec.copies,
-        namespace=spec.namespace,
-        labels=spec.labels or None,
-        working_directory=spec.working_directory,
-        manifests=spec.manifests or None,
-        priority_class=spec.priority_class,
-    )
-
-
-def spec_from_proto(spec: pb.JobSpec) -> JobSpec:
-    values = _read_fields(spec)
-    for name in _DURATIONS:
-        if name in values:
-            values[name] = read_duration(spec, name)
-    values["pod_sets"] = tuple(read_each("podSets", spec.pod_sets[:], _pod_set_from_proto))
-    return JobSpec(values.pop("name", ""), **values)
+# The message has three fields in place of the model's `filter`.
+_POD_SETS = MessageMap(
+    PodSet, pb.PodSet, unpaired=("filter", "node_selector", "node_affinity", "tolerations")
+)
 
 
 def _pod_set_to_proto(pods: PodSet) -> pb.PodSet:
-    return pb.PodSet(
-        name=pods.name,
-        count=pods.count,
-        min=pods.min,
-        priority=pods.priority,
-        requests=dict(pods.requests.items()),
-        node_selector=dict(pods.filter.selector) or None,
-        node_affinity=[term_to_proto(term) for term in pods.filter.affinity] or None,
-        tolerations=[toleration_to_proto(toleration) for toleration in pods.filter.tolerations] or None,
-        image=pods.image,
-        command=pods.command,
-        env=pods.env or None,
-        template=pods.template,
+    rules = pods.filter
+    if not (rules.selector or rules.affinity or rules.tolerations):
+        return _POD_SETS.to_proto(pods)
+    return _POD_SETS.to_proto(
+        pods,
+        node_selector=dict(rules.selector),
+        node_affinity=list(map(term_to_proto, rules.affinity)),
+        tolerations=list(map(TOLERATIONS.to_proto, rules.tolerations)),
     )
 
 
 def _pod_set_from_proto(pods: pb.PodSet) -> PodSet:
-    values = _read_fields(pods)
+    values = _POD_SETS.read_fields(pods)
     selector = values.pop("node_selector", {})
     affinity, tolerations = values.pop("node_affinity", ()), values.pop("tolerations", ())
     rules = _ANY_NODE
     if selector or affinity or tolerations:
         rules = NodeFilter(
-            tuple(selector.items()),
-            tuple(read_each("nodeAffinity", affinity, term_from_proto)),
-            tuple(read_each("tolerations", tolerations, toleration_from_proto)),
+            selector=tuple(read_map(selector).items()),
+            affinity=tuple(read_each("nodeAffinity", affinity, term_from_proto)),
+            tolerations=tuple(read_each("tolerations", tolerations, TOLERATIONS.from_proto)),
         )
-    return PodSet(values.pop("name", DEFAULT_SET_NAME), filter=rules, **values)
+    return PodSet(values.pop("name") or DEFAULT_SET_NAME, filter=rules, **values)
 
 
-def _read_fields(message: Message) -> dict[str, Any]:
-    """The fields that are set. They have the model's names, so those left out take the model's defaults."""
-    values = {}
-    for field, value in message.ListFields():
-        name = field.name
-        values[name] = _READERS[name](value) if name in _READERS else value
-    return values
+_SPECS = MessageMap(
+    JobSpec,
+    pb.JobSpec,
+    unpaired=("needs",),  # The server works these out, so no client sends them.
+    conversions={
+        "pod_sets": Conversion(
+            write=lambda sets: list(map(_pod_set_to_proto, sets)),
+            read=lambda sets: tuple(read_each("podSets", sets[:], _pod_set_from_proto)),
+        ),
+        # Nearly every job has the default grace, and leaving it out saves building a Duration.
+        "grace": Conversion(
+            write=lambda grace: None if grace == DEFAULT_GRACE else duration_to_proto(grace),
+            read=lambda grace: duration_from_proto(grace, "grace"),
+        ),
+    },
+)
+
+
+def spec_to_proto(spec: JobSpec) -> pb.JobSpec:
+    return _SPECS.to_proto(spec)
+
+
+def spec_from_proto(spec: pb.JobSpec) -> JobSpec:
+    return _SPECS.from_proto(spec)

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from dispatcher.model.errors import Invalid
+from dispatcher.model.fields import camel_case
 from dispatcher.model.resources import Amounts, Resources
 
 _NANOS = 10**9
@@ -43,9 +44,12 @@ def read_duration(message: Message, field: str, default: float | None = None) ->
     """The seconds in a message's Duration field, or the default if it was left out."""
     if not message.HasField(field):
         return default
-    value: Duration = getattr(message, field)
+    return duration_from_proto(getattr(message, field), camel_case(field))
+
+
+def duration_from_proto(value: Duration, field: str) -> float:
     if value.seconds not in _DURATIONS or abs(value.nanos) >= _NANOS or value.seconds * value.nanos < 0:
-        raise Invalid(as_in_files(field), "is not a valid duration; give one of less than 10,000 years")
+        raise Invalid(field, "is not a valid duration; give one of less than 10,000 years")
     return (value.seconds * _NANOS + value.nanos) / _NANOS
 
 
@@ -68,7 +72,7 @@ def read_time(message: Message, field: str, default: float | None = None) -> flo
         return default
     value: Timestamp = getattr(message, field)
     if value.seconds not in _TIMES or not 0 <= value.nanos < _NANOS:
-        raise Invalid(as_in_files(field), "is not a valid time; give one in the years 1 to 9999")
+        raise Invalid(camel_case(field), "is not a valid time; give one in the years 1 to 9999")
     return value.seconds + value.nanos / _NANOS
 
 
@@ -117,7 +121,8 @@ def read_code(codes: type[_Member], text: str) -> _Member:
 class EnumMap(Generic[_Member, _Number]):
     """Pairs the members of a model's enumeration with the protobuf values of the same names."""
 
-    def __init__(self, members: type[_Member], wrapper: Any, prefix: str) -> None:
+    def __init__(self, members: type[_Member], wrapper: Any) -> None:
+        prefix = wrapper.Name(0).removesuffix("UNSPECIFIED")
         self._members = {n: members[name.removeprefix(prefix)] for name, n in wrapper.items() if n}
         self._numbers: dict[_Member | None, _Number] = {member: n for n, member in self._members.items()}
         self._numbers[None] = wrapper.Value(f"{prefix}UNSPECIFIED")
@@ -132,8 +137,3 @@ class EnumMap(Generic[_Member, _Number]):
 
     def from_optional(self, number: _Number, field: str) -> _Member | None:
         return self.from_proto(number, field) if number else None
-
-
-def as_in_files(field: str) -> str:
-    first, *rest = field.split("_")
-    return first + "".join(word.capitalize() for word in rest)

@@ -29,10 +29,20 @@ class JobSummary:
     finished_at: float | None
 
     def with_reason(self, reason: str | None, message: str) -> JobSummary:
-        """Several times quicker than `dataclasses.replace`."""
+        """Names every field, because `dataclasses.replace` is too slow for a large submission."""
         return JobSummary(
-            *(self.id, self.name, self.queue, self.user, self.priority, self.state),
-            *(reason, message, self.cluster, self.labels, self.submitted_at, self.finished_at),
+            id=self.id,
+            name=self.name,
+            queue=self.queue,
+            user=self.user,
+            priority=self.priority,
+            state=self.state,
+            reason=reason,
+            message=message,
+            cluster=self.cluster,
+            labels=self.labels,
+            submitted_at=self.submitted_at,
+            finished_at=self.finished_at,
         )
 
 

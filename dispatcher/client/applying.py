@@ -34,7 +34,9 @@ def preview(source: FleetSource) -> Call[FleetPreview]:
 
     def read(response: PreviewFleetResponse) -> FleetPreview:
         shares = list(map(share_change_from_proto, response.queues))
-        return FleetPreview(applied.queues, applied.clusters, applied.warnings, shares)
+        return FleetPreview(
+            queues=applied.queues, clusters=applied.clusters, warnings=applied.warnings, shares=shares
+        )
 
     return Call(ExplanationServiceStub, "PreviewFleet", request, read, partial(_name_file, source))
 
@@ -44,7 +46,9 @@ def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
     fleet = _fleet_of(source, warnings.append)
     check_fleet(fleet)
     warnings += fleet.warnings()
-    applied = Applied([q.name for q in fleet.queues], [c.name for c in fleet.clusters], warnings)
+    applied = Applied(
+        queues=[q.name for q in fleet.queues], clusters=[c.name for c in fleet.clusters], warnings=warnings
+    )
     return ApplyFleetRequest(fleet=fleet_to_proto(fleet)), applied
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache, partial
 from numbers import Integral, Real
-from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
-from dispatcher.api.values import as_in_files
 from dispatcher.model.errors import Invalid
+from dispatcher.model.fields import RecordField, Seconds, container_of, record_fields, without_none
 from dispatcher.model.resources import Amounts, Resources
 
 _Check = Callable[[str, Any], None]
@@ -46,20 +45,17 @@ def _require(holds: bool, field: str, wanted: str, value: object) -> None:
 @cache
 def _checker(expected: Any) -> _Check:
     """Built once for each type, since a submission may hold many thousands of specs."""
-    expected = Amounts if expected is Resources else expected
-    kind, parts = get_origin(expected) or expected, get_args(expected)
-    if kind is UnionType:
-        check = _checker(next(part for part in parts if part is not NoneType))
+    if (plain := without_none(expected)) is not expected:
+        check = _checker(plain)
         return lambda field, value: None if value is None else check(field, value)
-    if kind is Mapping:
-        return partial(_check_mapping, parts[1])
-    if kind in (tuple, frozenset):
-        return partial(_check_list, parts[0])
-    if is_dataclass(kind):
-        hints = get_type_hints(kind)
-        members = [(f.name, as_in_files(f.name), hints[f.name], f.default) for f in fields(kind)]
-        return partial(_check_record, kind, members)
-    return partial(_check_scalar, kind)
+    if expected in (Resources, Amounts):
+        return partial(_check_mapping, int)
+    container, item = container_of(expected)
+    if container:
+        return partial(_check_mapping if container is Mapping else _check_list, item)
+    if isinstance(expected, type) and is_dataclass(expected):
+        return partial(_check_record, expected, record_fields(expected))
+    return partial(_check_scalar, float if expected == Seconds else expected)
 
 
 def _check_scalar(kind: type, field: str, value: object) -> None:
@@ -84,12 +80,14 @@ def _check_list(expected: Any, field: str, value: Any) -> None:
             check_type(f"{field}[{index}]", item, expected)
 
 
-def _check_record(kind: Any, members: list[tuple[str, str, Any, object]], field: str, record: object) -> None:
-    if not isinstance(record, kind):
-        raise wrong_type(field, f"a {kind.__name__}", record)
-    for name, written, expected, default in members:
-        if (value := getattr(record, name)) is not default and not _is_plainly(value, expected):
-            check_type(f"{field}.{written}" if field else written, value, expected)
+def _check_record(expected: Any, members: tuple[RecordField, ...], field: str, record: object) -> None:
+    if not isinstance(record, expected):
+        raise wrong_type(field, f"a {expected.__name__}", record)
+    for member in members:
+        value = getattr(record, member.name)
+        if value is member.default or _is_plainly(value, member.type) or (value is None and member.optional):
+            continue
+        check_type(f"{field}.{member.key}" if field else member.key, value, member.type)
 
 
 def _is_plainly(value: object, expected: Any) -> bool:

@@ -103,7 +103,7 @@ class AsyncClient:
         tail: int | None = None,
         from_start: bool = False,
     ) -> AsyncIterator[LogChunk]:
-        query = log_query(follow, pod, attempt, tail, from_start)
+        query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
     async def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
@@ -160,7 +160,9 @@ class AsyncClient:
         until: Time = None,
         limit: int | None = None,
     ) -> list[Decision]:
-        return await self._gather(calls.audit(job, queue, cluster, since, until, limit))
+        return await self._gather(
+            calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+        )
 
     async def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
         return await self._send(calls.usage(by, since, until))

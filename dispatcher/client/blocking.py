@@ -118,7 +118,7 @@ class Client:
 
         It begins with the latest attempt, or with `from_start` the first, unless one is chosen.
         """
-        query = log_query(follow, pod, attempt, tail, from_start)
+        query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
     def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
@@ -184,7 +184,9 @@ class Client:
         limit: int | None = None,
     ) -> list[Decision]:
         """Decisions, oldest first. `job` also finds those of which it was a victim."""
-        return self._gather(calls.audit(job, queue, cluster, since, until, limit))
+        return self._gather(
+            calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+        )
 
     def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
         """Resource-hours by `queue`, `user`, `cluster` or `label:KEY`."""

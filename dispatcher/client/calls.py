@@ -192,7 +192,9 @@ def drain(cluster: str, deadline: float | None) -> Call[None]:
 
 def recover() -> Call[Recovery]:
     request = fleet_pb2.RecoverRequest()
-    return Call(FleetServiceStub, "Recover", request, lambda r: Recovery(r.held, r.unconfirmed))
+    return Call(
+        FleetServiceStub, "Recover", request, lambda r: Recovery(held=r.held, unconfirmed=r.unconfirmed)
+    )
 
 
 def audit(

@@ -28,7 +28,13 @@ def log_query(
         check_type(field, number, int | None)
         if number is not None:
             check_range(field, number, least, _MAX_INT32)
-    return LogQuery(pod or "", attempt, tail, bool(follow), LogCursor(attempt=1) if from_start else None)
+    return LogQuery(
+        pod=pod or "",
+        attempt=attempt,
+        tail=tail,
+        follow=bool(follow),
+        after=LogCursor(attempt=1) if from_start else None,
+    )
 
 
 class LogReading:

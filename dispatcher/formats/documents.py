@@ -116,7 +116,10 @@ def _parse(text: str, source: str) -> list[Document]:
     # Most JSON is YAML too, but this reader is ten times as fast, and takes one value after another.
     with suppress(json.JSONDecodeError):
         return _json_documents(text, source)
-    return [Document(value, source, line, text, index) for index, (value, line) in enumerate(read_yaml(text))]
+    return [
+        Document(value=value, source=source, line=line, text=text, index=index)
+        for index, (value, line) in enumerate(read_yaml(text))
+    ]
 
 
 def _json_documents(text: str, source: str) -> list[Document]:
@@ -135,7 +138,9 @@ def _json_documents(text: str, source: str) -> list[Document]:
             raise Malformed(skipped + 1, TOO_DEEP) from None
         except Malformed as error:
             raise _with_line(error, text[start:], skipped) from None
-        documents.append(Document(value, source, skipped + 1, text[start:end], skipped=skipped))
+        documents.append(
+            Document(value=value, source=source, line=skipped + 1, text=text[start:end], skipped=skipped)
+        )
     return documents
 
 

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Required
+from typing import Any, Required
 
-from pydantic import TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, is_manifest, read_documents
 from dispatcher.formats.manifests.queues import queue_doubts, read_queue
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.schema import (
-    CAMEL_CASE,
-    Boolean,
-    Duration,
     Integer,
-    IntegerByName,
-    ListOf,
-    Number,
     Quantities,
-    TaintEffect,
     Text,
     TextByName,
-    built_with,
-    keys_of,
+    entry_of,
+    file_type,
+    keys_for,
+    list_of,
     validated,
 )
 from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
@@ -34,57 +28,19 @@ from dispatcher.model.limits import MAX_NODES
 from dispatcher.model.nodes import Node, Taint
 from dispatcher.model.resources import PODS, Resources
 
+_NODE_KEYS = {
+    "name": Required[Text],
+    "count": Integer,
+    "resources": Required[Quantities],
+    "used": Quantities,
+    "labels": TextByName,
+    "taints": list_of(file_type(Taint)),
+}
+_CLUSTER_KEYS = keys_for(ClusterSpec) | {"nodes": list_of(entry_of(_NODE_KEYS))}
+# A file lists each cluster's nodes within that cluster's entry.
+FLEET_KEYS = keys_for(Fleet, without=("nodes",)) | {"clusters": list_of(entry_of(_CLUSTER_KEYS))}
 
-class _TaintEntry(TypedDict, total=False):
-    key: Required[Text]
-    value: Text
-    effect: TaintEffect
-
-
-class _NodeEntry(TypedDict, total=False):
-    name: Required[Text]
-    count: Integer
-    resources: Required[Quantities]
-    used: Quantities
-    labels: TextByName
-    taints: ListOf[Annotated[_TaintEntry, keys_of(_TaintEntry)]]
-
-
-@with_config(CAMEL_CASE)
-class _ClusterEntry(TypedDict, total=False):
-    name: Required[Text]
-    cost: Number
-    start_timeout: Duration
-    nodes: ListOf[Annotated[_NodeEntry, keys_of(_NodeEntry)]]
-
-
-@with_config(CAMEL_CASE)
-class _QueueEntry(TypedDict, total=False):
-    name: Required[Text]
-    parent: Text
-    weight: Number
-    guarantee: Annotated[Quantities, built_with(Resources)]
-    capability: Quantities
-    min_runtime: Duration
-    reclaim_freely_for: Duration
-    max_priority: Integer
-    max_time_limit: Duration
-    allow_non_preemptible: Boolean
-    namespaces: ListOf[Text]
-    service_accounts: ListOf[Text]
-    kinds: ListOf[Text]
-    privileged: Boolean
-
-
-@with_config(CAMEL_CASE)
-class FleetEntry(TypedDict, total=False):
-    clusters: ListOf[Annotated[_ClusterEntry, keys_of(_ClusterEntry)]]
-    queues: ListOf[Annotated[_QueueEntry, keys_of(_QueueEntry)]]
-    priority_classes: IntegerByName
-    usage_half_life: Duration
-
-
-_FLEET: TypeAdapter[Any] = TypeAdapter(Annotated[FleetEntry, keys_of(FleetEntry)])
+_FLEET: TypeAdapter[Any] = TypeAdapter(entry_of(FLEET_KEYS))
 
 
 def read_fleet(data: bytes, source: str, warn: Callable[[str], None] | None = None) -> Fleet:
@@ -109,7 +65,7 @@ def fleet_of(
     read_entry: Callable[[Document], dict[str, Any]],
     warn: Callable[[str], None] | None = None,
 ) -> Fleet:
-    """The fleet that several documents describe together. `read_entry` gives each one's `FleetEntry`."""
+    """The fleet that several documents describe together. `read_entry` reads each one's `FLEET_KEYS`."""
     fleet = _FleetSoFar()
     for whole in documents:
         for document in whole.entries() if is_manifest(whole.value) else [whole]:
@@ -154,7 +110,7 @@ class _FleetSoFar:
         groups = [cluster.pop("nodes", ()) for cluster in entry.get("clusters", ())]
         part = Fleet(
             clusters=tuple(ClusterSpec(**cluster) for cluster in entry.get("clusters", ())),
-            queues=tuple(QueueSpec(**queue) for queue in entry.get("queues", ())),
+            queues=entry.get("queues", ()),
             priority_classes=entry.get("priority_classes", {}),
             usage_half_life=entry.get("usage_half_life"),
         )
@@ -182,7 +138,7 @@ class _FleetSoFar:
         clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())
         return Fleet(clusters, queues, self._classes, self._half_life, self._nodes)
 
-    def _expanded(self, field: str, groups: Iterable[_NodeEntry]) -> tuple[Node, ...]:
+    def _expanded(self, field: str, groups: Iterable[dict[str, Any]]) -> tuple[Node, ...]:
         nodes: dict[str, Node] = {}
         for index, group in enumerate(groups):
             try:
@@ -193,7 +149,7 @@ class _FleetSoFar:
                 raise fault.within(f"{field}[{index}]") from None
         return tuple(nodes.values())
 
-    def _group(self, group: _NodeEntry) -> list[Node]:
+    def _group(self, group: dict[str, Any]) -> list[Node]:
         name, count = group["name"], group.get("count", 1)
         check_range("count", count, 0, MAX_NODES)
         self._node_count += count
@@ -201,11 +157,22 @@ class _FleetSoFar:
             raise Invalid("count", f"brings the file over its limit of {MAX_NODES:,} nodes; list fewer")
         allocatable = Resources({PODS: DEFAULT_PODS_PER_NODE, **group["resources"]})
         used, labels = Resources(group.get("used")), group.get("labels", {})
-        taints = tuple(Taint(**taint) for taint in group.get("taints", ()))
+        taints = group.get("taints", ())
         names = [f"{name}-{number}" for number in range(count)] if "count" in group else [name]
         # The last has the longest name, and they differ in nothing else.
-        check_node(Node(names[-1] if names else name, allocatable, used, labels, taints))
-        return [Node(each, allocatable, used, labels, taints) for each in names]
+        check_node(
+            Node(
+                name=names[-1] if names else name,
+                allocatable=allocatable,
+                used=used,
+                labels=labels,
+                taints=taints,
+            )
+        )
+        return [
+            Node(name=each, allocatable=allocatable, used=used, labels=labels, taints=taints)
+            for each in names
+        ]
 
 
 def _put(entries: dict[str, Any], name: str, entry: object, field: str) -> None:

@@ -3,71 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Annotated, Any, Required
-
-from pydantic import with_config
-from typing_extensions import TypedDict
 
 from dispatcher.formats.manifests.options import is_queueing_mark
 from dispatcher.formats.pods import TolerationOperator, from_template, template_doubts, toleration
 from dispatcher.formats.quantities import doubt_about
 from dispatcher.formats.raw import Field, json_text, parse_json
-from dispatcher.formats.scalars import choice, is_null
+from dispatcher.formats.scalars import is_null
 from dispatcher.formats.schema import (
-    CAMEL_CASE,
-    Boolean,
-    Duration,
-    Integer,
-    ListOf,
-    Quantities,
-    TaintEffect,
     Text,
     TextByName,
     built_with,
-    keys_of,
+    entry_of,
+    file_type,
+    keys_for,
+    list_of,
     read_with,
 )
 from dispatcher.model.errors import Invalid
-from dispatcher.model.nodes import NodeFilter, Toleration
-from dispatcher.model.resources import Resources
+from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
 _ANY_NODE = NodeFilter()
 
 
-class _TolerationEntry(TypedDict, total=False):
-    key: Text
-    operator: Annotated[TolerationOperator, read_with(partial(choice, TolerationOperator))]
-    value: Text
-    effect: TaintEffect
-
-
-def _toleration(entry: _TolerationEntry) -> Toleration:
+def _toleration(entry: dict[str, Any]) -> Toleration:
     operator = entry.get("operator", TolerationOperator.EQUAL)
-    return toleration(entry.get("key", ""), operator, entry.get("value", ""), entry.get("effect"))
-
-
-@with_config(CAMEL_CASE)
-class _PodSetEntry(TypedDict, total=False):
-    name: Text
-    count: Integer
-    min: Integer
-    priority: Integer
-    requests: Annotated[Quantities, built_with(Resources)]
-    image: Text
-    command: ListOf[Text]
-    env: TextByName
-    node_selector: TextByName
-    tolerations: ListOf[Annotated[_TolerationEntry, keys_of(_TolerationEntry), built_with(_toleration)]]
-    template: Annotated[str, read_with(json_text)]
+    return toleration(
+        key=entry.get("key", ""), operator=operator, value=entry.get("value", ""), effect=entry.get("effect")
+    )
 
 
 def _pod_set(entry: dict[str, Any]) -> PodSet:
     entry.setdefault("name", DEFAULT_SET_NAME)
     selector, tolerations = entry.pop("node_selector", {}), entry.pop("tolerations", ())
     rules = (
-        NodeFilter(tuple(sorted(selector.items())), (), tolerations) if selector or tolerations else _ANY_NODE
+        NodeFilter(selector=tuple(sorted(selector.items())), tolerations=tolerations)
+        if selector or tolerations
+        else _ANY_NODE
     )
     pods = PodSet(**entry, filter=rules)
     if not pods.template:
@@ -78,24 +51,23 @@ def _pod_set(entry: dict[str, Any]) -> PodSet:
     return from_template(pods)
 
 
-@with_config(CAMEL_CASE)
-class JobEntry(TypedDict, total=False):
-    name: Required[Text]
-    pod_sets: Required[ListOf[Annotated[_PodSetEntry, keys_of(_PodSetEntry), built_with(_pod_set)]]]
-    queue: Text
-    priority: Integer
-    min_available: Integer
-    clusters: ListOf[Text]
-    prefer_clusters: ListOf[Text]
-    same_domain: Text
-    time_limit: Duration
-    grace: Duration
-    preemptible: Boolean
-    retries: Integer
-    requeue_after_lost: Duration
-    copies: Integer
-    namespace: Text
-    labels: TextByName
+_TOLERATION_KEYS = {
+    "key": Text,
+    "operator": file_type(TolerationOperator),
+    "value": Text,
+    "effect": file_type(Effect),
+}
+_POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
+    "name": Text,  # A file may leave it out.
+    "node_selector": TextByName,
+    "tolerations": list_of(entry_of(_TOLERATION_KEYS, built_with(_toleration))),
+    "template": Annotated[str, read_with(json_text)],
+}
+# These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.
+_NOT_IN_FILES = ("working_directory", "manifests", "priority_class", "needs")
+JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
+    "pod_sets": Required[list_of(entry_of(_POD_SET_KEYS, built_with(_pod_set)))],
+}
 
 
 def job_doubts(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:

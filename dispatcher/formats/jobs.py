@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
-from dispatcher.formats.job_schema import JobEntry, job_doubts
+from dispatcher.formats.job_schema import JOB_KEYS, job_doubts
 from dispatcher.formats.manifests.members import ObjectFault
 from dispatcher.formats.manifests.workloads import is_workload, read_workload
 from dispatcher.formats.raw import json_text
-from dispatcher.formats.schema import keys_of, validated
+from dispatcher.formats.schema import entry_of, validated
 from dispatcher.model.checks import check_job, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
 
-_JOB: TypeAdapter[Any] = TypeAdapter(Annotated[JobEntry, keys_of(JobEntry)])
+_JOB: TypeAdapter[Any] = TypeAdapter(entry_of(JOB_KEYS))
 
 
 @dataclass(slots=True)

@@ -111,10 +111,10 @@ def toleration(key: str, operator: TolerationOperator, value: str, effect: Effec
     if operator is TolerationOperator.EXISTS:
         if value:
             raise Invalid("value", "cannot go with `operator: Exists`; remove one of them")
-        return Toleration(key, None, effect)
+        return Toleration(key=key, value=None, effect=effect)
     if not key:
         raise Invalid("key", "is required; to tolerate every taint, write `operator: Exists`")
-    return Toleration(key, value, effect)
+    return Toleration(key=key, value=value, effect=effect)
 
 
 def requested(resources: Field) -> Counter[str]:

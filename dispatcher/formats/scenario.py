@@ -5,28 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
-from typing import Annotated, Any, Required
+from typing import Any
 
-from pydantic import BeforeValidator, TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import BeforeValidator, TypeAdapter
 
 from dispatcher.formats.documents import Document, FileError, read_documents
-from dispatcher.formats.fleet import FleetEntry, fleet_of
-from dispatcher.formats.job_schema import JobEntry
-from dispatcher.formats.scalars import choice, suggestion
+from dispatcher.formats.fleet import FLEET_KEYS, fleet_of
+from dispatcher.formats.job_schema import JOB_KEYS
+from dispatcher.formats.scalars import suggestion
 from dispatcher.formats.schema import (
-    CAMEL_CASE,
     Duration,
-    ListOf,
     Text,
     built_with,
-    keys_of,
-    read_with,
+    entry_of,
+    file_type,
+    keys_for,
+    list_of,
     validated,
 )
 from dispatcher.model.checks import check_job, quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.fields import Seconds
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.limits import MAX_JOBS_IN_SCENARIO
 from dispatcher.model.specs import DEFAULT_QUEUE, JobSpec
@@ -42,16 +41,16 @@ class Action(StrEnum):
 @dataclass(frozen=True, slots=True)
 class ScenarioJob:
     spec: JobSpec
-    runtime: float
-    submit: float = 0
-    every: float = 0  # the time between its copies
-    cancel: float | None = None  # when it is cancelled, unless it has finished
-    recorded_wait: float | None = None  # how long it waited in the real fleet
+    runtime: Seconds
+    submit: Seconds = 0
+    every: Seconds = 0  # the time between its copies
+    cancel: Seconds | None = None  # when it is cancelled, unless it has finished
+    recorded_wait: Seconds | None = None  # how long it waited in the real fleet
 
 
 @dataclass(frozen=True, slots=True)
 class ScenarioEvent:
-    at: float
+    at: Seconds
     cluster: str
     action: Action
 
@@ -64,20 +63,10 @@ class Scenario:
     until: float | None = None
 
 
-@with_config(CAMEL_CASE)
-class _JobEntry(JobEntry, total=False):
-    profile: Text
-    runtime: Required[Duration]
-    submit: Duration
-    every: Duration
-    cancel: Duration
-    recorded_wait: Duration
+_TIME_KEYS = keys_for(ScenarioJob, without=("spec",))
 
 
-_TIMES = ("runtime", "submit", "every", "cancel", "recorded_wait")
-
-
-def _excuse_pod_sets(entry: dict[str, Any]) -> dict[str, Any]:
+def _allow_missing_pod_sets(entry: dict[str, Any]) -> dict[str, Any]:
     return {"podSets": (), **entry} if "profile" in entry else entry
 
 
@@ -86,21 +75,14 @@ def _checked_profile(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-class _EventEntry(TypedDict):
-    at: Duration
-    cluster: Text
-    action: Annotated[Action, read_with(partial(choice, Action))]
-
-
-@with_config(CAMEL_CASE)
-class _ScenarioEntry(FleetEntry, total=False):
-    until: Duration
-    profiles: ListOf[Annotated[JobEntry, keys_of(JobEntry), built_with(_checked_profile)]]
-    jobs: ListOf[Annotated[_JobEntry, BeforeValidator(_excuse_pod_sets), keys_of(_JobEntry)]]
-    events: ListOf[Annotated[_EventEntry, keys_of(_EventEntry)]]
-
-
-_SCENARIO: TypeAdapter[Any] = TypeAdapter(Annotated[_ScenarioEntry, keys_of(_ScenarioEntry)])
+_JOB_KEYS = JOB_KEYS | {"profile": Text} | _TIME_KEYS
+_SCENARIO_KEYS = FLEET_KEYS | {
+    "until": Duration,
+    "profiles": list_of(entry_of(JOB_KEYS, built_with(_checked_profile))),
+    "jobs": list_of(entry_of(_JOB_KEYS, BeforeValidator(_allow_missing_pod_sets))),
+    "events": list_of(file_type(ScenarioEvent)),
+}
+_SCENARIO: TypeAdapter[Any] = TypeAdapter(entry_of(_SCENARIO_KEYS))
 
 
 def read_scenario(data: bytes, source: str) -> Scenario:
@@ -145,7 +127,7 @@ def _jobs(
         try:
             job = _job(entry, profiles)
             if job.spec.queue not in queues:
-                raise _unknown("queue", "queue", job.spec.queue, queues)
+                raise _unknown(field="queue", what="queue", name=job.spec.queue, known=queues)
         except Invalid as fault:
             raise fault.within(f"jobs[{index}]") from None
         yield job
@@ -154,9 +136,9 @@ def _jobs(
 def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> ScenarioJob:
     if (name := entry.pop("profile", None)) is not None:
         if name not in profiles:
-            raise _unknown("profile", "profile", name, set(profiles))
+            raise _unknown(field="profile", what="profile", name=name, known=set(profiles))
         entry = profiles[name] | entry | {"pod_sets": entry["pod_sets"] or profiles[name]["pod_sets"]}
-    times = {key: entry.pop(key) for key in _TIMES if key in entry}
+    times = {key: entry.pop(key) for key in _TIME_KEYS if key in entry}
     entry.setdefault("grace", 0.0)
     job = ScenarioJob(JobSpec(**entry), **times)
     check_job(job.spec)
@@ -167,9 +149,11 @@ def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> Scena
 
 def _events(part: dict[str, Any], clusters: set[str]) -> Iterator[ScenarioEvent]:
     for index, event in enumerate(part.get("events", ())):
-        if event["cluster"] not in clusters:
-            raise _unknown(f"events[{index}].cluster", "cluster", event["cluster"], clusters)
-        yield ScenarioEvent(**event)
+        if event.cluster not in clusters:
+            raise _unknown(
+                field=f"events[{index}].cluster", what="cluster", name=event.cluster, known=clusters
+            )
+        yield event
 
 
 def _unknown(field: str, what: str, name: str, known: set[str]) -> Invalid:

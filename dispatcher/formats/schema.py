@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Required, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,20 +14,22 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     ValidationError,
+    with_config,
 )
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from dispatcher.formats import scalars
 from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.quantities import parse_quantity
 from dispatcher.formats.scalars import Null, described, field_name, is_null, suggestion
 from dispatcher.model.errors import Invalid
-from dispatcher.model.nodes import Effect
-from dispatcher.model.resources import CPU, GPU, MEMORY, PODS
+from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
+from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Amounts, Resources
 
 _Value = TypeVar("_Value")
 
-CAMEL_CASE = ConfigDict(alias_generator=to_camel)
+_CAMEL_CASE = ConfigDict(alias_generator=to_camel)
 _NULL_TYPES = frozenset({type(None), Null})
 _WELL_KNOWN_RESOURCES = frozenset({CPU, MEMORY, PODS, GPU})
 
@@ -40,9 +42,45 @@ def built_with(build: Callable[[Any], object]) -> AfterValidator:
     return AfterValidator(_reporting(build))
 
 
-def keys_of(entry: type) -> BeforeValidator:
-    """Refuses keys that a TypedDict lacks. A key without a value counts as left out."""
-    known = frozenset(map(to_camel, entry.__annotations__))
+def keys_for(record: type, *, without: Collection[str] = ()) -> dict[str, Any]:
+    """The type of each key with which a file gives one of the record's fields, by the field's name."""
+    keys: dict[str, Any] = {}
+    for field in record_fields(record):
+        if field.name not in without:
+            key = file_type(field.type)
+            keys[field.name] = Required[key] if field.required else key
+    return keys
+
+
+def entry_of(keys: Mapping[str, Any], *validators: BeforeValidator | AfterValidator) -> Any:
+    """The type of a mapping with these keys, in camel case. It is read as a dict of those given."""
+    entry: Any = TypedDict("Entry", dict(keys), total=False)  # type: ignore[misc]
+    return Annotated[with_config(_CAMEL_CASE)(entry), *validators, _known_keys(keys)]
+
+
+def list_of(item: Any) -> Any:
+    return Annotated[tuple[item, ...], FailFast()]
+
+
+def file_type(annotation: Any) -> Any:
+    if annotation in _FILE_TYPES:
+        return _FILE_TYPES[annotation]
+    container, item = container_of(annotation)
+    if container is Mapping:
+        values = TypeAdapter[Any](file_type(item))
+        read = partial(_mapping, lambda _, value: validated(values, value), "{name: ...}")
+        return Annotated[Any, read_with(read)]
+    if container:
+        items = list_of(file_type(item))
+        return items if container is tuple else Annotated[items, built_with(container)]
+    if is_enum(annotation):
+        return Annotated[annotation, read_with(partial(scalars.choice, annotation))]
+    return entry_of(keys_for(annotation), built_with(lambda entry: annotation(**entry)))
+
+
+def _known_keys(names: Collection[str]) -> BeforeValidator:
+    """Refuses unknown keys. A key without a value counts as left out."""
+    known = frozenset(map(to_camel, names))
 
     def given(value: object) -> object:
         if not isinstance(value, dict):
@@ -105,15 +143,22 @@ def _amount(resource: str, value: object) -> int:
 
 Text = Annotated[str, read_with(scalars.text)]
 Integer = Annotated[int, read_with(scalars.integer)]
-Number = Annotated[float, read_with(scalars.number)]
-Boolean = Annotated[bool, read_with(scalars.boolean)]
 Duration = Annotated[float, read_with(parse_duration)]
-TaintEffect = Annotated[Effect, read_with(partial(scalars.choice, Effect))]
-ListOf = Annotated[tuple[_Value, ...], FailFast()]
 Quantities = Annotated[dict[str, int], read_with(partial(_mapping, _amount, "{cpu: 2, memory: 4Gi}"))]
 TextByName = Annotated[
     dict[str, str], read_with(partial(_mapping, lambda _, value: scalars.text(value), "{name: value}"))
 ]
-IntegerByName = Annotated[
-    dict[str, int], read_with(partial(_mapping, lambda _, value: scalars.integer(value), "{name: 10}"))
-]
+
+_FILE_TYPES: dict[object, Any] = {
+    str: Text,
+    int: Integer,
+    float: Annotated[float, read_with(scalars.number)],
+    bool: Annotated[bool, read_with(scalars.boolean)],
+    Seconds: Duration,
+    Amounts: Quantities,
+    Resources: Annotated[Quantities, built_with(Resources)],
+    Mapping[str, str]: TextByName,
+    Mapping[str, int]: Annotated[
+        dict[str, int], read_with(partial(_mapping, lambda _, value: scalars.integer(value), "{name: 10}"))
+    ],
+}

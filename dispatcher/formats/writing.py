@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from dispatcher.formats.scalars import Bare, is_null
 from dispatcher.formats.yaml_events import read_yaml
+from dispatcher.model.fields import container_of, record_fields
 from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, QueueSpec
 from dispatcher.model.nodes import Node, Requirement, Toleration
-from dispatcher.model.resources import CPU, PODS, Amounts, counts_bytes
+from dispatcher.model.resources import CPU, PODS, Amounts, Resources, counts_bytes
 from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
 
 Entry = dict[str, Any]
@@ -22,6 +23,11 @@ WARNING = "# Warning: "  # starts a line that says what a written file lacks
 # What every YAML reader takes for text without quotes.
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z][\w./-]*|[0-9]+[KMGTP]i", re.ASCII)
 _FIRST_OF_GROUP = re.compile(r"(.+)-0")
+# Limits on what jobs may ask for. They apply at submission, which the jobs of an export have passed.
+_SUBMISSION_LIMITS = (
+    *("max_priority", "max_time_limit", "allow_non_preemptible"),
+    *("namespaces", "service_accounts", "kinds", "privileged"),
+)
 
 
 def flow(value: object) -> str:
@@ -48,21 +54,23 @@ def without_empty(**fields: object) -> Entry:
     return {key: value for key, value in fields.items() if value}
 
 
+def record_entry(record: Any, *, always: Collection[str] = (), without: Collection[str] = ()) -> Entry:
+    """The record's fields that differ from their defaults, and those in `always`, as a file writes them."""
+    return {
+        field.key: _written(value, field.type)
+        for field in record_fields(record.__class__)
+        if field.name not in without
+        and ((value := getattr(record, field.name)) != field.default or field.name in always)
+    }
+
+
 def queue_entry(queue: QueueSpec) -> Entry:
-    """What scheduling reads. Limits on what jobs may ask for are left out."""
-    entry = without_empty(
-        name=queue.name,
-        parent=queue.parent,
-        weight=queue.weight,
-        guarantee=_quantities(queue.guarantee),
-        capability=_quantities(queue.capability),
-        minRuntime=queue.min_runtime,
-    )
-    return entry | {"reclaimFreelyFor": queue.reclaim_freely_for}
+    """The fields of a queue that scheduling reads."""
+    return record_entry(queue, always=("weight", "reclaim_freely_for"), without=_SUBMISSION_LIMITS)
 
 
 def cluster_entry(cluster: ClusterSpec) -> Entry:
-    return {"name": cluster.name, "cost": cluster.cost, "startTimeout": cluster.start_timeout}
+    return record_entry(cluster, always=("cost", "start_timeout"))
 
 
 def node_entries(nodes: Iterable[Node], labels: Collection[str]) -> Iterator[Entry]:
@@ -88,15 +96,22 @@ def terms_entry(terms: Terms) -> Entry:
     entry = without_empty(
         podSets=[_pod_set(pods, explicit_min=not rigid) for pods in gang.sets],
         minAvailable=gang.min_pods if gang.min_pods > sum(pods.min for pods in gang.sets) else None,
-        clusters=gang.clusters,
-        preferClusters=gang.prefer_clusters,
-        sameDomain=gang.same_domain,
-        timeLimit=terms.time_limit,
-        grace=terms.grace,
     )
-    if terms.requeue_after_lost is not None:
-        entry["requeueAfterLost"] = terms.requeue_after_lost
+    entry |= record_entry(gang, without=("sets", "min_pods", "backend", "needs"))
+    entry |= without_empty(timeLimit=terms.time_limit, grace=terms.grace)  # A scenario's default grace is 0.
+    entry |= record_entry(terms, without=("gang", "time_limit", "grace", "preemptible", "retries"))
     return entry if terms.preemptible else entry | {"preemptible": False}
+
+
+def _written(value: Any, annotation: Any) -> Any:
+    if annotation in (Amounts, Resources):
+        return _quantities(value)
+    container, item = container_of(annotation)
+    if container is Mapping:
+        return {name: _written(each, item) for name, each in value.items()}
+    if container:
+        return [_written(each, item) for each in (value if container is tuple else sorted(value))]
+    return record_entry(value) if is_dataclass(value) else value
 
 
 def _typed(value: object) -> Any:

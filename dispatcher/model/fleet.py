@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dispatcher.model.fields import Seconds
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
 from dispatcher.model.specs import Backend
@@ -19,10 +20,10 @@ class QueueSpec:
     weight: float = 1
     guarantee: Resources = NOTHING
     capability: Amounts = field(default_factory=dict)  # absent is unlimited, so zeros matter here
-    min_runtime: float = 0
-    reclaim_freely_for: float = 600
+    min_runtime: Seconds = 0
+    reclaim_freely_for: Seconds = 600
     max_priority: int | None = None
-    max_time_limit: float | None = None
+    max_time_limit: Seconds | None = None
     allow_non_preemptible: bool = True
     namespaces: tuple[str, ...] = ("default",)
     service_accounts: tuple[str, ...] = ("default",)
@@ -34,12 +35,12 @@ class QueueSpec:
 class ClusterSpec:
     name: str
     cost: float = 1
-    start_timeout: float = 900
+    start_timeout: Seconds = 900
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    usage_half_life: float = 86_400
+    usage_half_life: Seconds = 86_400
     priority_classes: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -50,7 +51,7 @@ class Fleet:
     clusters: tuple[ClusterSpec, ...] = ()
     queues: tuple[QueueSpec, ...] = ()
     priority_classes: Mapping[str, int] = field(default_factory=dict)
-    usage_half_life: float | None = None
+    usage_half_life: Seconds | None = None
     # By cluster, for local agents and the simulator. The dispatcher learns of nodes only from agents.
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping
+from typing import Annotated
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -11,7 +12,8 @@ GPU = "nvidia.com/gpu"
 
 MAX_AMOUNT = 2**50  # leaves room to add up a cluster's nodes in 64 bits
 
-Amounts = Mapping[str, int]
+# The annotation tells these from other mappings to integers, since files write them as `500m` or `4Gi`.
+Amounts = Annotated[Mapping[str, int], "amounts of resources"]
 
 
 class Resources(Mapping[str, int]):

@@ -9,6 +9,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+from dispatcher.model.fields import Seconds, record_fields
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.templates import kubernetes_only_fields
@@ -75,11 +76,11 @@ class Terms:
     """Hashable, and shared by like jobs, so that specs need not stay in memory."""
 
     gang: Gang
-    time_limit: float | None = None
-    grace: float = DEFAULT_GRACE
+    time_limit: Seconds | None = None
+    grace: Seconds = DEFAULT_GRACE
     preemptible: bool = True
     retries: int = 0
-    requeue_after_lost: float | None = None
+    requeue_after_lost: Seconds | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,11 +107,11 @@ class JobSpec:
     clusters: tuple[str, ...] = ()
     prefer_clusters: tuple[str, ...] = ()
     same_domain: str = ""
-    time_limit: float | None = None
-    grace: float = DEFAULT_GRACE
+    time_limit: Seconds | None = None
+    grace: Seconds = DEFAULT_GRACE
     preemptible: bool = True
     retries: int = 0
-    requeue_after_lost: float | None = None
+    requeue_after_lost: Seconds | None = None
     copies: int | None = None
     namespace: str = ""  # empty: the queue's first
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -135,7 +136,7 @@ class JobSpec:
 
     def terms(self) -> Terms:
         """Like jobs mostly get the same object, which is quick to compare."""
-        return _terms(tuple(map(_set_terms, self.pod_sets)), self._backend(), *_job_terms(self))
+        return _shared_terms(tuple(map(_set_values, self.pod_sets)), _job_values(self), self._backend())
 
     def why_not_local(self) -> str:
         """What of this job a local cluster cannot run. Empty if it can run all of it."""
@@ -169,28 +170,40 @@ class JobSpec:
         return Backend.KUBERNETES if has_images else Backend.LOCAL
 
 
-_set_terms = attrgetter("name", "requests", "filter", "count", "min", "priority")
-_job_terms = attrgetter(
-    *("min_available", "clusters", "prefer_clusters", "same_domain", "needs"),
-    *("time_limit", "grace", "preemptible", "retries", "requeue_after_lost"),
-)
+def _shared_names(spec: type, scheduled: type) -> tuple[str, ...]:
+    names = {field.name for field in record_fields(spec)}
+    return tuple(field.name for field in record_fields(scheduled) if field.name in names)
+
+
+# A field reaches the scheduler by being declared under one name in the spec and in `Gang`, `Terms`,
+# `GangSet` or `Shape`. The values of those fields are the key under which like jobs share their terms.
+_GANG_NAMES = _shared_names(JobSpec, Gang)
+_TERMS_NAMES = _shared_names(JobSpec, Terms)
+_GANG_SET_NAMES = _shared_names(PodSet, GangSet)
+_SHAPE_NAMES = _shared_names(PodSet, Shape)
+_JOB_NAMES = ("min_available", *_GANG_NAMES, *_TERMS_NAMES)
+_SET_NAMES = (*_GANG_SET_NAMES, *_SHAPE_NAMES)
+_job_values = attrgetter(*_JOB_NAMES)
+_set_values = attrgetter(*_SET_NAMES)
 
 
 @lru_cache(maxsize=4096)
-def _terms(
-    pod_sets: tuple[tuple[str, Resources, NodeFilter, int, int | None, int], ...],
-    backend: Backend | None,
-    min_available: int | None,
-    clusters: tuple[str, ...],
-    prefer_clusters: tuple[str, ...],
-    same_domain: str,
-    needs: frozenset[str],
-    *rest: Any,
+def _shared_terms(
+    set_values: tuple[tuple[Any, ...], ...], job_values: tuple[Any, ...], backend: Backend | None
 ) -> Terms:
-    sets = []
-    for name, requests, rules, count, least, priority in pod_sets:
-        default_min = count if min_available is None else 0
-        shape = Shape(Resources({**requests, PODS: 1}), rules)
-        sets.append(GangSet(name, shape, count, default_min if least is None else least, priority))
+    job = dict(zip(_JOB_NAMES, job_values, strict=True))
+    min_available = job.pop("min_available")
+    sets = tuple(_gang_set(dict(zip(_SET_NAMES, each, strict=True)), min_available) for each in set_values)
     min_pods = max(1, min_available or 0, sum(pods.min for pods in sets))
-    return Terms(Gang(tuple(sets), min_pods, clusters, prefer_clusters, same_domain, backend, needs), *rest)
+    gang = Gang(
+        sets=sets, min_pods=min_pods, backend=backend, **{name: job.pop(name) for name in _GANG_NAMES}
+    )
+    return Terms(gang=gang, **job)
+
+
+def _gang_set(pods: dict[str, Any], min_available: int | None) -> GangSet:
+    pods["requests"] = Resources({**pods["requests"], PODS: 1})
+    if pods["min"] is None:
+        pods["min"] = pods["count"] if min_available is None else 0
+    shape = Shape(**{name: pods.pop(name) for name in _SHAPE_NAMES})
+    return GangSet(shape=shape, **pods)

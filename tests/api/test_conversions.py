@@ -129,24 +129,13 @@ def test_round_trip(value, to_proto, from_proto):
     assert from_proto(type(message).FromString(message.SerializeToString())) == value
 
 
-@pytest.mark.parametrize(
-    ("example", "not_sent"),
-    [
-        (SPEC, {"needs"}),
-        (PODS, set()),
-        (NODE, set()),
-        (QUEUE, set()),
-        (CLUSTER, set()),
-        (FLEET, {"nodes"}),
-        (DECISION, set()),
-    ],
-)
-def test_the_examples_set_every_field(example, not_sent):
-    """So that a field which is added to the model, but not to the API, fails a test."""
+@pytest.mark.parametrize("example", [NODE, DECISION])
+def test_the_examples_set_every_field(example):
+    """These are converted by hand, so a field that is added to the model alone must fail a test."""
     defaults = {
         f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(example)
     }
-    assert {name for name, default in defaults.items() if getattr(example, name) == default} == not_sent
+    assert {name for name, default in defaults.items() if getattr(example, name) == default} == set()
 
 
 def test_details_tell_exit_code_zero_from_none():

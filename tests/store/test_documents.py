@@ -1,4 +1,3 @@
-import inspect
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +7,10 @@ import pytest
 from dispatcher.model.nodes import Toleration
 from dispatcher.store.queries.submission_keys import content_digest
 from dispatcher.store.schema import documents
-from dispatcher.store.schema.codecs import Record, to_json
+from dispatcher.store.schema.codecs import Document, to_json
 from tests.support import stored
 
-RECORDS = {name: record for name, record in vars(documents).items() if isinstance(record, Record)}
+RECORDS = {name: record for name, record in vars(documents).items() if isinstance(record, Document)}
 EXAMPLES = {
     "JOB_SPEC": stored.FULL_SPEC,
     "TERMS": stored.FULL_SPEC.terms(),
@@ -24,30 +23,17 @@ EXAMPLES = {
 RELEASED = json.loads(Path(__file__).with_name("released_documents.json").read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_every_field_of_the_model_is_stored(name):
-    record = RECORDS[name]
-    assert set(record.attributes) == set(inspect.signature(record.build).parameters)
-
-
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_value_survives_json(name):
     record = RECORDS[name]
     assert record.load(json.loads(to_json(record.dump(EXAMPLES[name])))) == EXAMPLES[name]
 
 
-def holds(newer, older):
-    if isinstance(older, dict):
-        return all(name in newer and holds(newer[name], value) for name, value in older.items())
-    if isinstance(older, list):
-        return len(newer) == len(older) and all(map(holds, newer, older))
-    return newer == older
-
-
 @pytest.mark.parametrize("name", RELEASED)
-def test_what_a_release_wrote_is_still_read_in_full(name):
+def test_what_the_first_release_wrote_is_written_again_byte_for_byte(name):
+    """Digests depend on this, so it must hold whatever fields are added to the model."""
     record = RECORDS[name]
-    assert holds(record.dump(record.load(RELEASED[name])), RELEASED[name])
+    assert to_json(record.dump(record.load(RELEASED[name]))) == to_json(RELEASED[name])
 
 
 def test_a_field_that_was_added_later_takes_its_default():
@@ -59,7 +45,9 @@ def test_what_is_empty_is_left_out_and_does_not_come_back_as_a_default():
     document = documents.QUEUE_SPEC.dump(stored.FULL_QUEUE)
     assert "serviceAccounts" not in document
     assert documents.QUEUE_SPEC.load(document).service_accounts == ()
-    assert documents.TOLERATION.dump(Toleration(value="")) == {"value": ""}  # None is another thing
+    assert documents.document_for(Toleration).dump(Toleration(value="")) == {
+        "value": ""
+    }  # None is another thing
 
 
 def test_the_digest_follows_content_but_not_its_spelling_or_the_folder():

@@ -61,7 +61,10 @@ def check_member(member: Member, default_namespace: str, queue: QueueSpec) -> No
     with member.blamed():
         if member.kind is None and not _kind_spellings(member).intersection(queue.kinds):
             raise _refusal(
-                body["kind"].name, queue, f"the kind {quoted(member.kind_name)}", "add it to `kinds`"
+                field=body["kind"].name,
+                queue=queue,
+                what=f"the kind {quoted(member.kind_name)}",
+                cure="add it to `kinds`",
             )
         check_namespace(body.at("metadata.namespace").name, member.namespace or default_namespace, queue)
         if member.api_version == "v1" and member.kind_name in ("Secret", "ConfigMap"):
@@ -73,7 +76,9 @@ def check_member(member: Member, default_namespace: str, queue: QueueSpec) -> No
 
 def check_namespace(field: str, namespace: str, queue: QueueSpec) -> None:
     if namespace not in queue.namespaces:
-        raise _refusal(field, queue, f"the namespace {quoted(namespace)}", "add it to `namespaces`")
+        raise _refusal(
+            field=field, queue=queue, what=f"the namespace {quoted(namespace)}", cure="add it to `namespaces`"
+        )
 
 
 def check_access(body: Field, queue: QueueSpec) -> None:
@@ -82,7 +87,9 @@ def check_access(body: Field, queue: QueueSpec) -> None:
         if key in ("serviceaccountname", "serviceaccount"):
             _check_service_account(field, queue)
         elif not queue.privileged and key in _HOST_ACCESS and _HOST_ACCESS[key](field.value):
-            raise _refusal(field.name, queue, "access to the host", "set `privileged: true`")
+            raise _refusal(
+                field=field.name, queue=queue, what="access to the host", cure="set `privileged: true`"
+            )
 
 
 def _fields(field: Field) -> Iterator[tuple[str, Field]]:
@@ -103,7 +110,7 @@ def _is_flat(value: object) -> bool:
 def _check_service_account(field: Field, queue: QueueSpec) -> None:
     if field and field.value not in queue.service_accounts:
         what = f"the service account {quoted(str(field.value))}"
-        raise _refusal(field.name, queue, what, "add it to `serviceAccounts`")
+        raise _refusal(field=field.name, queue=queue, what=what, cure="add it to `serviceAccounts`")
 
 
 def _kind_spellings(member: Member) -> set[str]:

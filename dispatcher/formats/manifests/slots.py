@@ -52,7 +52,10 @@ def volcano_tasks(job: Field) -> Iterator[Slot]:
         if stated.count(0) > count:
             raise stated.invalid(f"is more than the task's {count} replicas; lower it")
         yield Slot(
-            task["name"].text(), task["template"], count, None if stated.value is None else stated.count(0)
+            role=task["name"].text(),
+            template=task["template"],
+            count=count,
+            min=None if stated.value is None else stated.count(0),
         )
 
 

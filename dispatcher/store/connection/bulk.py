@@ -7,13 +7,15 @@ because compiling it with Core takes longer than running it; only our tables' na
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import JSON, Column, Connection, Select, Table, Text, cast, select
+from sqlalchemy import JSON, Column, Connection, Row, Select, Table, Text, cast, select
 
+AnyRow = Row[*tuple[Any, ...]]
 Values = Mapping[str, Any]  # by column; a JSON column's value is its text
 
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535
@@ -49,13 +51,24 @@ def delete(connection: Connection, key: Column[Any], values: Sequence[Any], **al
 
 def select_plain(table: Table) -> Select[*tuple[Any, ...]]:
     """Whole rows with JSON left as text, for a reader that parses each distinct text only once."""
-    return select(*(cast(each, Text) if isinstance(each.type, JSON) else each for each in table.columns))
+    return select(
+        *(
+            cast(each, Text).label(each.name) if isinstance(each.type, JSON) else each
+            for each in table.columns
+        )
+    )
 
 
-def stream(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
-    """Never holds all of the rows."""
-    result = connection.execute(query.execution_options(yield_per=_ROWS_IN_FETCH))
-    return chain.from_iterable(result.partitions())
+def stream(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[AnyRow]]:
+    """The query's rows in parts, so that they are never all in memory."""
+    return connection.execute(query.execution_options(yield_per=_ROWS_IN_FETCH)).partitions()
+
+
+def columns_of(rows: Sequence[AnyRow]) -> Mapping[str, Sequence[Any]]:
+    """The values of each column, by its name. This is much faster than naming the columns of each row."""
+    if not rows:
+        return defaultdict(tuple)
+    return dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
 
 
 def chunks(items: Sequence[_Item], parameters_each: int = 1) -> Iterator[Sequence[_Item]]:

@@ -13,9 +13,9 @@ from dispatcher.api.agents import Position
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import AttemptState, PodState
+from dispatcher.store.connection.bulk import AnyRow
 from dispatcher.store.queries.lease import position
 from dispatcher.store.schema.documents import JOB_SPEC, POD
-from dispatcher.store.schema.rows import AnyRow
 from dispatcher.store.schema.tables import attempts, jobs, specs
 
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)

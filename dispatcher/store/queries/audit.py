@@ -40,7 +40,11 @@ def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
     bulk.insert(
         connection,
         victims,
-        [rows.victim_row(n, *placed) for n, d in numbered for placed in enumerate(d.victims)],
+        [
+            rows.victim_row(decision_id=n, place=place, victim=victim)
+            for n, d in numbered
+            for place, victim in enumerate(d.victims)
+        ],
     )
 
 
@@ -107,7 +111,7 @@ def audit_conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _victims_of(connection: Connection, ids: Sequence[int]) -> dict[int, list[rows.AnyRow]]:
+def _victims_of(connection: Connection, ids: Sequence[int]) -> dict[int, list[bulk.AnyRow]]:
     found = defaultdict(list)
     query = select(victims).where(victims.c.decision_id.in_(ids))
     for row in connection.execute(query.order_by(victims.c.decision_id, victims.c.place)):

@@ -43,7 +43,11 @@ def add_rooms(connection: Connection, admissions: Sequence[Sequence[Candidate]])
         for each in candidates:
             key = each.cluster, id(each.available), id(each.preemptable)
             if key not in known:
-                room = _Room(each.cluster, amounts_text(each.available), amounts_text(each.preemptable))
+                room = _Room(
+                    cluster=each.cluster,
+                    available=amounts_text(each.available),
+                    preemptable=amounts_text(each.preemptable),
+                )
                 if room not in ids:
                     last_id += 1
                     ids[room], stored[last_id] = last_id, room
@@ -73,7 +77,12 @@ def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> lis
     }
     judged = [[(room, verdict) for verdict, ids in each.items() for room in ids] for each in admissions]
     shared = {
-        (room, verdict): Candidate(row.cluster, Verdict(verdict), row.available, row.preemptable)
+        (room, verdict): Candidate(
+            cluster=row.cluster,
+            verdict=Verdict(verdict),
+            available=row.available,
+            preemptable=row.preemptable,
+        )
         for room, verdict in set(chain.from_iterable(judged))
         for row in [found[room]]
     }
@@ -96,8 +105,13 @@ def _read(connection: Connection, ids: Iterable[int]) -> tuple[dict[int, _Room],
     stored: dict[int, _Room] = {}
     uses: Counter[int] = Counter()
     for part in bulk.chunks(list(ids)):
-        for room_id, count, *room in connection.execute(query.where(rooms.c.id.in_(part))).all():
-            stored[room_id], uses[room_id] = _Room(*room), count
+        for room_id, count, cluster, available, preemptable in connection.execute(
+            query.where(rooms.c.id.in_(part))
+        ).all():
+            stored[room_id], uses[room_id] = (
+                _Room(cluster=cluster, available=available, preemptable=preemptable),
+                count,
+            )
     return stored, uses
 
 

@@ -57,7 +57,7 @@ class Pages:
         self.more = bool(self._seqs)
 
         self._load_terms(connection, {row.terms_id for row in page})
-        found = {job.id: job for job in rows.jobs_from(page, self._terms)}
+        found = {job.id: job for job in rows.jobs_from([page], self._terms)}
         tried = defaultdict(list)
         query = select(attempts).where(attempts.c.job_id.in_(found)).order_by(attempts.c.number)
         for row in connection.execute(query):

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from dispatcher.api.views import JobSummary
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
+from dispatcher.model.fields import from_columns
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import JobState
@@ -143,25 +144,26 @@ def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def summaries_of(connection: Connection, found: Sequence[rows.AnyRow]) -> list[JobSummary]:
+def summaries_of(connection: Connection, found: Sequence[bulk.AnyRow]) -> list[JobSummary]:
+    column = bulk.columns_of(found)
     labels_of: dict[int, dict[str, str]] = defaultdict(dict)
-    for part in bulk.chunks(list({row.spec_id for row in found})):
-        for spec_id, key, value in connection.execute(select(labels).where(labels.c.spec_id.in_(part))).all():
+    query = select(labels.c.spec_id, labels.c.key, labels.c.value)
+    for part in bulk.chunks(list(set(column["spec_id"]))):
+        for spec_id, key, value in connection.execute(query.where(labels.c.spec_id.in_(part))).all():
             labels_of[spec_id][key] = value
-    # Unpacking a row is several times faster than naming its columns.
-    return [
-        JobSummary(
-            job_id,
-            name,
-            queue,
-            user,
-            priority,
-            JobState(state),
-            reason,
-            message,
-            cluster,
-            labels_of[spec_id],
-            *times,
-        )
-        for _, spec_id, job_id, name, queue, user, priority, state, reason, message, cluster, *times in found
-    ]
+    summaries = from_columns(
+        JobSummary,
+        id=column["id"],
+        name=column["name"],
+        queue=column["queue"],
+        user=column["user_name"],
+        priority=column["priority"],
+        state=map(JobState, column["state"]),
+        reason=column["reason"],
+        message=column["message"],
+        cluster=column["cluster"],
+        labels=map(labels_of.__getitem__, column["spec_id"]),
+        submitted_at=column["submitted_at"],
+        finished_at=column["finished_at"],
+    )
+    return list(summaries)

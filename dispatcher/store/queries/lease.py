@@ -56,7 +56,8 @@ def leaseless_transaction(database: Database) -> Iterator[Connection]:
 
 
 def position(connection: Connection) -> Position:
-    return Position(*connection.execute(_POSITION).one())
+    row = connection.execute(_POSITION).one()
+    return Position(database_id=row.database_id, epoch=row.epoch, commit=row.commits)
 
 
 def has_reached(connection: Connection, seen: Position) -> bool:

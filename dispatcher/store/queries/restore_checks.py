@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection, exists, select
 
@@ -38,14 +39,14 @@ def find_mismatch(connection: Connection, cluster: str, seen: Position) -> Misma
 
 def load_mismatches(connection: Connection) -> dict[str, Mismatch]:
     return {
-        row.cluster: Mismatch(Position(*row.seen), row.older_copy, row.settled)
+        row.cluster: Mismatch(seen=_position_from(row.seen), older_copy=row.older_copy, settled=row.settled)
         for row in connection.execute(select(doubts).order_by(doubts.c.cluster))
     }
 
 
 def write_mismatches(connection: Connection, changed: Mapping[str, Mismatch | None]) -> None:
     kept = [
-        {"cluster": name, "seen": to_json(astuple(d.seen)), "older_copy": d.older_copy, "settled": d.settled}
+        {"cluster": name, "seen": _position_text(d.seen), "older_copy": d.older_copy, "settled": d.settled}
         for name, d in changed.items()
         if d
     ]
@@ -53,6 +54,15 @@ def write_mismatches(connection: Connection, changed: Mapping[str, Mismatch | No
     bulk.delete(
         connection, doubts.c.cluster, [name for name, mismatch in changed.items() if mismatch is None]
     )
+
+
+def _position_text(seen: Position) -> str:
+    return to_json([seen.database_id, seen.epoch, seen.commit])
+
+
+def _position_from(stored: Sequence[Any]) -> Position:
+    database_id, epoch, commit = stored
+    return Position(database_id=database_id, epoch=epoch, commit=commit)
 
 
 def mark_recovered(connection: Connection) -> int:

@@ -48,5 +48,7 @@ def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:
 def find_key(connection: Connection, user: str, key: str) -> SubmissionKey | None:
     row = connection.execute(select(submission_keys).filter_by(user_name=user, key=key)).first()
     return (
-        None if row is None else SubmissionKey(user, key, row.digest, range(row.first_seq, row.last_seq + 1))
+        None
+        if row is None
+        else SubmissionKey(user=user, key=key, digest=row.digest, seqs=range(row.first_seq, row.last_seq + 1))
     )

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 from dispatcher.api.views import Scope, TokenSummary
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.store.connection.bulk import AnyRow
 from dispatcher.store.queries.audit import add_decisions
-from dispatcher.store.schema.rows import AnyRow
 from dispatcher.store.schema.tables import tokens
 
 
@@ -38,7 +38,7 @@ def add_token(connection: Connection, token: Token, actor: str) -> None:
             created_at=token.created_at,
         )
     )
-    _audit(connection, token, "Created", actor, token.created_at)
+    _audit(connection=connection, token=token, reason="Created", actor=actor, now=token.created_at)
 
 
 def remove_token(connection: Connection, name: str, actor: str, now: float) -> Token:
@@ -48,7 +48,7 @@ def remove_token(connection: Connection, name: str, actor: str, now: float) -> T
         raise NotFound("no token has that name; `dispatcher token list` shows the names")
     connection.execute(tokens.delete().filter_by(name=name))
     token = _token_from(row)
-    _audit(connection, token, "Revoked", actor, now)
+    _audit(connection=connection, token=token, reason="Revoked", actor=actor, now=now)
     return token
 
 
@@ -62,7 +62,12 @@ def list_tokens(connection: Connection) -> list[Token]:
 
 
 def _token_from(row: AnyRow) -> Token:
-    return Token(row.name, Scope(row.admin, tuple(row.queues), row.cluster or ""), row.created_at, row.digest)
+    return Token(
+        name=row.name,
+        scope=Scope(row.admin, tuple(row.queues), row.cluster or ""),
+        created_at=row.created_at,
+        digest=row.digest,
+    )
 
 
 def _audit(connection: Connection, token: Token, reason: str, actor: str, now: float) -> None:

@@ -1,9 +1,9 @@
-"""Parts from which `documents` says how each value is kept as JSON."""
+"""Writing a value as JSON and reading it back. The module `documents` chooses a codec for each type."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
@@ -14,59 +14,75 @@ to_json = json.JSONEncoder(
     separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False
 ).encode
 
+ALWAYS_WRITTEN = object()
 
-_ALWAYS_WRITTEN = object()
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Codec(Generic[_Value]):
     dump: Callable[[_Value], Any]
     load: Callable[[Any], _Value]
-    empty: object = _ALWAYS_WRITTEN  # the value that a record leaves out
+    omitted: object = ALWAYS_WRITTEN  # The value for which a record leaves the field out.
 
 
-def optional(codec: Codec[_Value]) -> Codec[Any]:
-    """For a field of a record that may be None."""
-    return Codec(codec.dump, codec.load, empty=None)
-
-
-def many(codec: Codec[_Value]) -> Codec[tuple[_Value, ...]]:
+def list_of(item: Codec[_Value]) -> Codec[tuple[_Value, ...]]:
     return Codec(
-        lambda values: list(map(codec.dump, values)), lambda stored: tuple(map(codec.load, stored)), empty=()
+        dump=lambda values: list(map(item.dump, values)),
+        load=lambda stored: tuple(map(item.load, stored)),
+        omitted=(),
     )
 
 
-def code(codes: Callable[[str], _Value]) -> Codec[_Value]:
-    """A member of a StrEnum, by its value."""
-    return Codec(str, codes)
+def map_of(item: Codec[_Value]) -> Codec[Mapping[str, _Value]]:
+    return Codec(
+        dump=lambda entries: {name: item.dump(entries[name]) for name in sorted(entries)},
+        load=lambda stored: {name: item.load(value) for name, value in stored.items()},
+        omitted={},
+    )
 
 
-class Record(Generic[_Value]):
-    """An object, from `attribute=(stored name, codec)`.
+def or_null(codec: Codec[_Value]) -> Codec[_Value | None]:
+    return Codec(
+        dump=lambda value: None if value is None else codec.dump(value),
+        load=lambda stored: None if stored is None else codec.load(stored),
+    )
 
-    Only what is empty is left out, so a later change of default does not change what was stored.
-    A number, flag or record that is absent was added since, and takes the model's default.
+
+@dataclass(frozen=True, kw_only=True)
+class StoredField:
+    attribute: str
+    key: str
+    codec: Codec[Any]
+
+
+class Document(Generic[_Value]):
+    """A record as a JSON object, with its keys in the order of `fields`.
+
+    An absent key is read as the value that its codec omits. If the codec omits none, the field takes
+    the model's default.
     """
 
-    def __init__(self, build: Callable[..., _Value], /, **fields: tuple[str, Codec[Any]]) -> None:
-        self.build = build
-        self.attributes = list(fields)
-        self.codec = Codec(self.dump, self.load)
-        self._fields = [(attribute, name, codec) for attribute, (name, codec) in fields.items()]
-        self._values = attrgetter(*fields)
-        self._writers = [(name, codec.dump, codec.empty) for name, codec in fields.values()]
-        self._empty = {a: codec.empty for a, _, codec in self._fields if codec.empty is not _ALWAYS_WRITTEN}
+    def __init__(self, record: Callable[..., _Value], fields: Iterable[StoredField]) -> None:
+        self.record = record
+        self._fields = [(field.attribute, field.key, field.codec) for field in fields]
+        self._writers = [
+            (key, attrgetter(attribute), codec.dump, codec.omitted) for attribute, key, codec in self._fields
+        ]
+        self._omitted = {
+            attribute: codec.omitted
+            for attribute, _, codec in self._fields
+            if codec.omitted is not ALWAYS_WRITTEN
+        }
 
-    def dump(self, value: _Value) -> dict[str, Any]:
-        # Most fields are empty, and most of those are the very object, which is quick to see.
+    def dump(self, record: _Value) -> dict[str, Any]:
+        # Most fields are omitted, and testing identity first finds most of those without a comparison.
         return {
-            name: dump(field)
-            for (name, dump, empty), field in zip(self._writers, self._values(value), strict=True)
-            if field is not empty and (empty is _ALWAYS_WRITTEN or field != empty)
+            key: dump(value)
+            for key, get, dump, omitted in self._writers
+            if (value := get(record)) is not omitted and (omitted is ALWAYS_WRITTEN or value != omitted)
         }
 
     def load(self, stored: dict[str, Any]) -> _Value:
         given = {
-            attribute: codec.load(stored[name]) for attribute, name, codec in self._fields if name in stored
+            attribute: codec.load(stored[key]) for attribute, key, codec in self._fields if key in stored
         }
-        return self.build(**self._empty | given)
+        return self.record(**self._omitted | given)

@@ -1,177 +1,114 @@
-"""The JSON that the database holds. Every later release must read it.
+"""The JSON that the database holds for the model's records. Every later release must be able to read it.
 
-Add a field, with a default in the model, by adding its line. Never rename or remove a stored name.
-Equal values give equal text, since terms and submissions are recognised by a digest of it.
+Submissions and terms are recognised by a digest of this text, so equal values must give equal text in
+every release. A field that is added to the model needs no change here. It is written after the older
+fields, and only if it differs from its default, which leaves the text of older values as it was. In
+return, its name, its default and its place among the fields can never change once it is released.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from dispatcher.model.fields import RecordField, Seconds, container_of, is_enum, record_fields
 from dispatcher.model.fleet import ClusterSpec, QueueSpec, Settings
 from dispatcher.model.jobs import Pod
-from dispatcher.model.nodes import Effect, NodeFilter, Operator, Requirement, Taint, Toleration
-from dispatcher.model.resources import Resources
-from dispatcher.model.specs import Backend, Gang, GangSet, JobSpec, PodSet, Shape, Terms
-from dispatcher.model.states import PodState
-from dispatcher.store.schema.codecs import Codec, Record, code, many, optional
+from dispatcher.model.nodes import NodeFilter, Requirement, Taint, Toleration
+from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.specs import Gang, GangSet, JobSpec, PodSet, Shape, Terms
+from dispatcher.store.schema.codecs import Codec, Document, StoredField, list_of, map_of, or_null
 
-TEXT = Codec(str, str, empty="")
-INTEGER = Codec(int, int)
-NUMBER = Codec(float, float)
-FLAG = Codec(bool, bool)
-TEXTS = Codec[tuple[str, ...]](list, tuple, empty=())
-TEXT_SET = Codec[frozenset[str]](sorted, frozenset, empty=frozenset())
-MAP = Codec[Mapping[str, Any]](lambda entries: dict(sorted(entries.items())), dict, empty={})
-PAIRS = Codec[tuple[tuple[str, str], ...]](dict, lambda stored: tuple(stored.items()), empty=())
-RESOURCES = Codec[Resources](lambda amounts: dict(amounts.items()), Resources)
+_Record = TypeVar("_Record")
 
-TAINT = Record(
-    Taint,
-    key=("key", TEXT),
-    value=("value", TEXT),
-    effect=("effect", code(Effect)),
+# The fields of the first release, in their stored order. They follow an older rule: each is left out if
+# it is empty or None, whatever its default. Never add to this table, and never change it.
+_FIRST_RELEASE: dict[object, str] = {
+    Taint: "key value effect",
+    Toleration: "key value effect",
+    Requirement: "key operator values on_name",
+    NodeFilter: "selector affinity tolerations",
+    PodSet: "name count min priority requests filter image command env template",
+    JobSpec: (
+        "name queue priority pod_sets min_available clusters prefer_clusters same_domain time_limit grace "
+        "preemptible retries requeue_after_lost copies namespace labels working_directory manifests "
+        "priority_class needs"
+    ),
+    Shape: "requests filter",
+    GangSet: "name shape count min priority",
+    Gang: "sets min_pods clusters prefer_clusters same_domain backend needs",
+    Terms: "gang time_limit grace preemptible retries requeue_after_lost",
+    Pod: "serial set index rank node booked_at state stop_at exit_code log message",
+    QueueSpec: (
+        "name parent weight guarantee capability min_runtime reclaim_freely_for max_priority max_time_limit "
+        "allow_non_preemptible namespaces service_accounts kinds privileged"
+    ),
+    ClusterSpec: "name cost start_timeout",
+    Settings: "usage_half_life priority_classes",
+}
+_FIRST_RELEASE_KEYS = {"filter": "nodes"}  # Every other key is the field's name in camel case.
+
+_NUMBER = Codec[float](dump=float, load=float)
+_FLAT_MAP = Codec[Mapping[str, Any]](
+    dump=lambda entries: dict(sorted(entries.items())), load=dict, omitted={}
 )
+_CODECS: dict[object, Codec[Any]] = {
+    str: Codec(dump=str, load=str, omitted=""),
+    int: Codec(dump=int, load=int),
+    bool: Codec(dump=bool, load=bool),
+    float: _NUMBER,
+    Seconds: _NUMBER,
+    Resources: Codec(dump=lambda amounts: dict(amounts.items()), load=Resources),
+    Amounts: _FLAT_MAP,
+    Mapping[str, int]: _FLAT_MAP,
+    Mapping[str, str]: _FLAT_MAP,
+    tuple[str, ...]: Codec(dump=list, load=tuple, omitted=()),
+    frozenset[str]: Codec(dump=sorted, load=frozenset, omitted=frozenset()),
+    tuple[tuple[str, str], ...]: Codec(dump=dict, load=lambda stored: tuple(stored.items()), omitted=()),
+}
 
-TOLERATION = Record(
-    Toleration,
-    key=("key", TEXT),
-    value=("value", optional(TEXT)),
-    effect=("effect", optional(code(Effect))),
-)
 
-REQUIREMENT = Record(
-    Requirement,
-    key=("key", TEXT),
-    operator=("operator", code(Operator)),
-    values=("values", TEXTS),
-    on_name=("onName", FLAG),
-)
+def document_for(record: Callable[..., _Record]) -> Document[_Record]:
+    fields = {field.name: field for field in record_fields(record)}
+    first = [_first_release_field(fields.pop(name)) for name in _FIRST_RELEASE.get(record, "").split()]
+    return Document(record, [*first, *map(_later_field, fields.values())])
 
-NODE_FILTER = Record(
-    NodeFilter,
-    selector=("selector", PAIRS),
-    affinity=("affinity", many(many(REQUIREMENT.codec))),
-    tolerations=("tolerations", many(TOLERATION.codec)),
-)
 
-POD_SET = Record(
-    PodSet,
-    name=("name", TEXT),
-    count=("count", INTEGER),
-    min=("min", optional(INTEGER)),
-    priority=("priority", INTEGER),
-    requests=("requests", RESOURCES),
-    filter=("nodes", NODE_FILTER.codec),
-    image=("image", TEXT),
-    command=("command", TEXTS),
-    env=("env", MAP),
-    template=("template", TEXT),
-)
+def _first_release_field(field: RecordField) -> StoredField:
+    codec = _codec(field.type)
+    return StoredField(
+        attribute=field.name,
+        key=_FIRST_RELEASE_KEYS.get(field.name, field.key),
+        codec=replace(codec, omitted=None) if field.optional else codec,
+    )
 
-JOB_SPEC = Record(
-    JobSpec,
-    name=("name", TEXT),
-    queue=("queue", TEXT),
-    priority=("priority", INTEGER),
-    pod_sets=("podSets", many(POD_SET.codec)),
-    min_available=("minAvailable", optional(INTEGER)),
-    clusters=("clusters", TEXTS),
-    prefer_clusters=("preferClusters", TEXTS),
-    same_domain=("sameDomain", TEXT),
-    time_limit=("timeLimit", optional(NUMBER)),
-    grace=("grace", NUMBER),
-    preemptible=("preemptible", FLAG),
-    retries=("retries", INTEGER),
-    requeue_after_lost=("requeueAfterLost", optional(NUMBER)),
-    copies=("copies", optional(INTEGER)),
-    namespace=("namespace", TEXT),
-    labels=("labels", MAP),
-    working_directory=("workingDirectory", TEXT),
-    manifests=("manifests", TEXTS),
-    priority_class=("priorityClass", TEXT),
-    needs=("needs", TEXT_SET),
-)
 
-SHAPE = Record(
-    Shape,
-    requests=("requests", RESOURCES),
-    filter=("nodes", NODE_FILTER.codec),
-)
+def _later_field(field: RecordField) -> StoredField:
+    codec = or_null(_codec(field.type)) if field.optional else _codec(field.type)
+    if not field.required:
+        codec = replace(codec, omitted=field.default)
+    return StoredField(attribute=field.name, key=field.key, codec=codec)
 
-GANG_SET = Record(
-    GangSet,
-    name=("name", TEXT),
-    shape=("shape", SHAPE.codec),
-    count=("count", INTEGER),
-    min=("min", INTEGER),
-    priority=("priority", INTEGER),
-)
 
-GANG = Record(
-    Gang,
-    sets=("sets", many(GANG_SET.codec)),
-    min_pods=("minPods", INTEGER),
-    clusters=("clusters", TEXTS),
-    prefer_clusters=("preferClusters", TEXTS),
-    same_domain=("sameDomain", TEXT),
-    backend=("backend", optional(code(Backend))),
-    needs=("needs", TEXT_SET),
-)
+def _codec(annotation: Any) -> Codec[Any]:
+    if annotation in _CODECS:
+        return _CODECS[annotation]
+    container, item = container_of(annotation)
+    if container is tuple:
+        return list_of(_codec(item))
+    if container is Mapping:
+        return map_of(_codec(item))
+    if is_enum(annotation):
+        return Codec(dump=str, load=annotation)
+    nested = document_for(annotation)
+    return Codec(dump=nested.dump, load=nested.load)
 
-TERMS = Record(
-    Terms,
-    gang=("gang", GANG.codec),
-    time_limit=("timeLimit", optional(NUMBER)),
-    grace=("grace", NUMBER),
-    preemptible=("preemptible", FLAG),
-    retries=("retries", INTEGER),
-    requeue_after_lost=("requeueAfterLost", optional(NUMBER)),
-)
 
-POD = Record(
-    Pod,
-    serial=("serial", INTEGER),
-    set=("set", TEXT),
-    index=("index", INTEGER),
-    rank=("rank", INTEGER),
-    node=("node", TEXT),
-    booked_at=("bookedAt", NUMBER),
-    state=("state", code(PodState)),
-    stop_at=("stopAt", optional(NUMBER)),
-    exit_code=("exitCode", optional(INTEGER)),
-    log=("log", TEXT),
-    message=("message", TEXT),
-)
-
-QUEUE_SPEC = Record(
-    QueueSpec,
-    name=("name", TEXT),
-    parent=("parent", TEXT),
-    weight=("weight", NUMBER),
-    guarantee=("guarantee", RESOURCES),
-    capability=("capability", MAP),
-    min_runtime=("minRuntime", NUMBER),
-    reclaim_freely_for=("reclaimFreelyFor", NUMBER),
-    max_priority=("maxPriority", optional(INTEGER)),
-    max_time_limit=("maxTimeLimit", optional(NUMBER)),
-    allow_non_preemptible=("allowNonPreemptible", FLAG),
-    namespaces=("namespaces", TEXTS),
-    service_accounts=("serviceAccounts", TEXTS),
-    kinds=("kinds", TEXTS),
-    privileged=("privileged", FLAG),
-)
-
-CLUSTER_SPEC = Record(
-    ClusterSpec,
-    name=("name", TEXT),
-    cost=("cost", NUMBER),
-    start_timeout=("startTimeout", NUMBER),
-)
-
-SETTINGS = Record(
-    Settings,
-    usage_half_life=("usageHalfLife", NUMBER),
-    priority_classes=("priorityClasses", MAP),
-)
+JOB_SPEC = document_for(JobSpec)
+TERMS = document_for(Terms)
+POD = document_for(Pod)
+TAINT = document_for(Taint)
+QUEUE_SPEC = document_for(QueueSpec)
+CLUSTER_SPEC = document_for(ClusterSpec)
+SETTINGS = document_for(Settings)

@@ -5,22 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any
-
-from sqlalchemy import Row
 
 from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Victim
+from dispatcher.model.fields import from_columns
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
-from dispatcher.store.connection.bulk import Values
+from dispatcher.store.connection.bulk import AnyRow, Values, columns_of
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import CLUSTER_SPEC, POD, TAINT
-
-AnyRow = Row[*tuple[Any, ...]]
 
 
 def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
@@ -50,23 +46,37 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
     }
 
 
-def jobs_from(plain: Iterable[Sequence[Any]], terms: Mapping[str, Terms]) -> list[Job]:
+def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> list[Job]:
     """From the rows of `select_plain`. There may be millions, so equal values become one object."""
     once = lru_cache(maxsize=2**16, typed=True)(lambda value: value)
     states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
     names = cache(lambda text: tuple(json.loads(text)))
-    return [
-        Job(
-            job_id, seq, name, once(user), once(queue), priority, terms[terms_id], once(submitted_at),
-            once(waiting_since), states(state), reasons(reason), message, cluster, attempts, failures,
-            refusals, names(avoid), not_before, overtaken_at, finished_at,
+    jobs: list[Job] = []
+    for column in map(columns_of, parts):
+        jobs += from_columns(
+            Job,
+            id=column["id"],
+            seq=column["seq"],
+            name=column["name"],
+            user=map(once, column["user_name"]),
+            queue=map(once, column["queue"]),
+            priority=column["priority"],
+            terms=map(terms.__getitem__, column["terms_id"]),
+            submitted_at=map(once, column["submitted_at"]),
+            waiting_since=map(once, column["waiting_since"]),
+            state=map(states, column["state"]),
+            reason=map(reasons, column["reason"]),
+            message=column["message"],
+            cluster=column["cluster"],
+            attempts=column["attempts"],
+            failures=column["failures"],
+            refusals=column["refusals"],
+            avoid=map(names, column["avoid"]),
+            not_before=column["not_before"],
+            overtaken_at=column["overtaken_at"],
+            finished_at=column["finished_at"],
         )
-        for (
-            seq, job_id, name, user, _, terms_id, submitted_at, queue, priority, state, _, reason, message,
-            cluster, attempts, failures, refusals, avoid, waiting_since, not_before, overtaken_at,
-            finished_at,
-        ) in plain
-    ]  # fmt: skip
+    return jobs
 
 
 def attempt_row(attempt: Attempt) -> Values:
@@ -144,15 +154,24 @@ def node_row(cluster: str, node: Node) -> Values:
     }
 
 
-def nodes_from(plain: Iterable[Sequence[Any]]) -> dict[str, list[Node]]:
+def nodes_from(parts: Iterable[Sequence[AnyRow]]) -> dict[str, list[Node]]:
     """By cluster, from the rows of `select_plain`. Nodes share the parts in which they are alike."""
     amounts = cache(lambda text: Resources(json.loads(text)))
     labels = cache(json.loads)
     taints = cache(lambda text: tuple(map(TAINT.load, json.loads(text))))
     found: dict[str, list[Node]] = {}
-    for cluster, name, allocatable, used, labelled, tainted, usable in plain:
-        node = Node(name, amounts(allocatable), amounts(used), labels(labelled), taints(tainted), usable)
-        found.setdefault(cluster, []).append(node)
+    for column in map(columns_of, parts):
+        nodes = from_columns(
+            Node,
+            name=column["name"],
+            allocatable=map(amounts, column["allocatable"]),
+            used=map(amounts, column["used"]),
+            labels=map(labels, column["labels"]),
+            taints=map(taints, column["taints"]),
+            usable=column["usable"],
+        )
+        for cluster, node in zip(column["cluster"], nodes, strict=True):
+            found.setdefault(cluster, []).append(node)
     return found
 
 
@@ -161,7 +180,7 @@ def usage_row(queue: str, usage: Usage) -> Values:
 
 
 def usage_from(row: AnyRow) -> Usage:
-    return Usage(row.value, row.measured_at, row.rate)
+    return Usage(value=row.value, at=row.measured_at, rate=row.rate)
 
 
 def decision_row(
@@ -205,7 +224,16 @@ def decision_from(row: AnyRow, candidates: tuple[Candidate, ...], victims: Itera
         nodes=row.nodes,
         candidates=candidates,
         victims=tuple(
-            Victim(v.job_id, v.queue, v.priority, v.cluster, Rule(v.rule), v.pods, v.whole) for v in victims
+            Victim(
+                job=v.job_id,
+                queue=v.queue,
+                priority=v.priority,
+                cluster=v.cluster,
+                rule=Rule(v.rule),
+                pods=v.pods,
+                whole=v.whole,
+            )
+            for v in victims
         ),
     )
 
