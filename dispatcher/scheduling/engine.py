@@ -35,10 +35,10 @@ from dispatcher.scheduling.structures.stepping import ShouldYield
 
 
 class Engine:
-    """Events change state and decide nothing; `schedule` decides. `now` must never go backwards.
+    """The scheduler. Events change its state and decide nothing, and `schedule` decides.
 
-    An event that raises a `Refusal` has changed nothing. What did change is gathered until
-    `take_changes`, and an engine built from those changes goes on to decide the same.
+    `now` must never go backwards. An event that raises a `Refusal` has changed nothing. Changes are gathered
+    until `take_changes`, and an engine that is rebuilt from them makes the same decisions.
     """
 
     def __init__(
@@ -50,8 +50,12 @@ class Engine:
         await_clusters_for: float = 0,
         audited: bool = True,
     ) -> None:
-        """Every cluster starts disconnected. Nothing is reclaimed while some are awaited."""
-        state = self.state = EngineState(stored, now, new_attempt_id, audited=audited)  # others only read it
+        """Every cluster starts disconnected.
+
+        Nothing is reclaimed until all have connected, or `await_clusters_for` seconds have passed.
+        """
+        # Code outside the engine only reads the state.
+        state = self.state = EngineState(stored, now, new_attempt_id, audited=audited)
         self._cycle = Cycle(state, SearchBudget(), StartForecasts(state.allocation_table, state.fit_counts))
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
@@ -61,7 +65,10 @@ class Engine:
     # Jobs
 
     def check_spec(self, spec: JobSpec) -> JobSpec:
-        """Holds the spec to its queue's limits. One with no time limit gets the longest allowed."""
+        """Checks the spec against its queue's limits.
+
+        If it has no time limit, it gets the longest allowed.
+        """
         return submit_limits.check_spec(self.state.tree, spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
@@ -88,7 +95,7 @@ class Engine:
     def release(self, job_id: str, actor: str, now: float) -> None:
         state, job = self._event(now), self._live(job_id)
         if job.reason is Reason.HELD:
-            # Time spent held is no wait: it would entitle the job to evict old work at once.
+            # Time spent held does not count as waiting, or the job could evict long-running work at once.
             job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", now, None
             state.enqueue(job)
             state.audit(DecisionKind.RELEASE, job, actor=actor)
@@ -163,14 +170,14 @@ class Engine:
     # Deciding
 
     def schedule(self, now: float, should_yield: ShouldYield | None = None) -> bool:
-        """False if `should_yield` cut it short: call it again soon."""
+        """Runs a cycle. Returns false if it yielded before the end, and should then be called again soon."""
         self.state.now = now
         # A dry run acts on no deadline and starts no claim, since those changes could not be undone.
         steps = self._cycle.run_passes if self.state.undo else self._cycle.run
         return steps(should_yield or (lambda: False))
 
     def next_wakeup(self) -> float | None:
-        """When to call `schedule` if nothing else happens."""
+        """Returns when to call `schedule` if no event comes first."""
         state = self.state
         times = [
             state.allocation_timers.next(),
@@ -181,6 +188,7 @@ class Engine:
         return min((time for time in times if time is not None and time < math.inf), default=None)
 
     def take_changes(self) -> Changes:
+        """Returns a copy of all that has changed since the last call."""
         changes, self.state.changes = self.state.changes, Changes()
         return replace(
             changes,
@@ -188,13 +196,16 @@ class Engine:
             attempts={attempt_id: attempt.snapshot() for attempt_id, attempt in changes.attempts.items()},
         )
 
-    # What if
+    # Dry runs
 
     @contextmanager
     def dry_run(self, now: float, only: Collection[str] = ()) -> Iterator[Engine]:
-        """The engine itself, only to `submit` to, `schedule` and read. Afterwards nothing has changed.
+        """Yields the engine itself, and undoes every change afterwards.
 
-        With `only`, the ids of what will be submitted, unlike jobs get no turn. Those that reserved still do.
+        Only `submit`, `schedule` and read it.
+
+        `only` lists the ids of the jobs that will be submitted. Then just their groups get a turn, and the
+        jobs that reserved in the last pass reserve again.
         """
         state, real = self.state, self._cycle
         undo = state.undo = UndoLog(state)
@@ -211,7 +222,7 @@ class Engine:
 
     @property
     def reservations(self) -> Reservations | None:
-        """Those that the last whole pass made."""
+        """The reservations that the last complete pass made."""
         return self._cycle.reservations
 
     def job(self, job_id: str) -> Job | None:
@@ -222,11 +233,11 @@ class Engine:
         return allocation.attempt if allocation else None
 
     def why(self, job_id: str) -> tuple[Reason | None, str]:
-        """Why a pending job waits, as a code and in words."""
+        """Returns why a pending job waits, as a code and in words."""
         return self._why(job_id, explain)
 
     def why_each(self, job_ids: Iterable[str]) -> list[tuple[Reason | None, str]]:
-        """As `why`, but like jobs share the work."""
+        """Returns `why` for each job. Jobs of one group share the work."""
         explain_once = cache(explain)
         return [self._why(job_id, explain_once) for job_id in job_ids]
 
@@ -242,7 +253,7 @@ class Engine:
         return group.reason, explain(group) + (f" ({job.message})" if job.message else "")
 
     def queues(self, now: float) -> list[QueueStatus]:
-        """Parents before their children."""
+        """Returns each queue's status, parents before their children."""
         state, tree = self.state, self.state.tree
         tree.refresh_shares()
         started = Counter(
@@ -254,11 +265,17 @@ class Engine:
         for queue in tree:
             running = sum(started[leaf.name] for leaf in queue.leaves())
             waiting = sum(leaf.jobs for leaf in queue.leaves()) - running
-            accounts = map(Resources, (queue.demand, queue.deserved, queue.allocated, queue.booked))
-            demand, deserved, allocated, booked = accounts
-            usage = tree.usage(queue, now)
             statuses.append(
-                QueueStatus(queue.spec, demand, deserved, allocated, booked, usage, waiting, running)
+                QueueStatus(
+                    spec=queue.spec,
+                    demand=Resources(queue.demand),
+                    deserved=Resources(queue.deserved),
+                    allocated=Resources(queue.allocated),
+                    booked=Resources(queue.booked),
+                    usage=tree.usage(queue, now),
+                    waiting=waiting,
+                    running=running,
+                )
             )
         return statuses
 
@@ -280,10 +297,15 @@ class Engine:
         if cluster not in self.state.clusters:
             raise NotFound(f"there is no cluster {cluster!r}")
         table = self.state.clusters[cluster].table
-        return NodeRoom(table.nodes.copy(), table.resources, table.allocatable, table.room.copy())
+        return NodeRoom(
+            table.nodes.copy(), table.resources, allocatable=table.allocatable, available=table.room.copy()
+        )
 
     def validate(self) -> None:
-        """Works everything out afresh from the jobs and attempts, and compares. Slow; for tests."""
+        """Recomputes every running total from the jobs and attempts, and compares.
+
+        It is slow, and meant for tests.
+        """
         validate(self.state)
 
     def _event(self, now: float) -> EngineState:

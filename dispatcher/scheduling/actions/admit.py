@@ -25,6 +25,7 @@ _BECAUSE = {
 
 
 def admit(state: EngineState, job: Job, choice: Choice) -> Allocation:
+    """Starts the job, or makes it a claim if its room is not free yet. Returns its allocation."""
     plan, cluster = choice.plan, choice.plan.cluster
     by_allocation: dict[Allocation, list[PlannedEviction]] = {}
     for eviction in plan.evictions:
@@ -88,18 +89,16 @@ def _audit(
 
 def _victim(evictions: list[PlannedEviction]) -> Victim:
     allocation, rule = evictions[0].allocation, evictions[0].unit.preemptee.rule
-    pods, whole = (
-        sum(len(eviction.pods) for eviction in evictions),
-        any(eviction.whole for eviction in evictions),
-    )
+    pods = sum(len(eviction.pods) for eviction in evictions)
+    whole = any(eviction.whole for eviction in evictions)
     return Victim(
-        allocation.job.id,
-        allocation.job.queue,
-        allocation.job.priority,
-        allocation.cluster.name,
-        rule,
-        pods,
-        whole,
+        job=allocation.job.id,
+        queue=allocation.job.queue,
+        priority=allocation.job.priority,
+        cluster=allocation.cluster.name,
+        rule=rule,
+        pods=pods,
+        whole=whole,
     )
 
 
@@ -125,12 +124,13 @@ def _evict(
 
 
 def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
+    """Returns, for the audit, why each cluster was or was not chosen."""
     chosen, possible = choice.plan, set(choice.possible)
     verdicts = dict.fromkeys(state.clusters.values(), Verdict.PACKS_NO_BETTER)
     would_fit, might_ever = (
-        _fits(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
+        _clusters_that_fit(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
     )
-    best_place, best_cost = chosen.cluster.preference(job)
+    best_preference, best_cost = chosen.cluster.preference(job)
     for cluster in verdicts:
         if cluster not in possible:
             verdicts[cluster] = _objection(job, cluster) or (
@@ -142,7 +142,7 @@ def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo,
             )
         elif cluster in choice.with_costlier_victims:
             verdicts[cluster] = Verdict.COSTLIER_VICTIMS
-        elif job.terms.gang.prefer_clusters and cluster.preference(job)[0] > best_place:
+        elif job.terms.gang.prefer_clusters and cluster.preference(job)[0] > best_preference:
             verdicts[cluster] = Verdict.LESS_PREFERRED
         elif cluster.record.spec.cost > best_cost:
             verdicts[cluster] = Verdict.COSTLIER
@@ -158,10 +158,10 @@ def _objection(job: Job, cluster: ClusterInfo) -> Verdict | None:
     return Verdict.UNSUITABLE if cluster.name in job.avoid else None
 
 
-def _fits(
+def _clusters_that_fit(
     state: EngineState, job: Job, chosen: Plan, possible: set[ClusterInfo]
 ) -> tuple[set[ClusterInfo], set[ClusterInfo]]:
-    """Where it would fit now but for reservations, and where it might if the cluster were idle."""
+    """Returns the clusters where it would fit now but for reservations, and where it might when idle."""
     fit_counts, minimum = state.fit_counts, chosen.minimum
     ever = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.when_empty)))
     now = (
@@ -172,6 +172,8 @@ def _fits(
     if minimum.is_plain:
         return now, ever
     ever = {
-        s for s in ever - possible if not _objection(job, s) and minimum.no_fit_when_empty(s) is not NoFit.NO
+        cluster
+        for cluster in ever - possible
+        if not _objection(job, cluster) and minimum.no_fit_when_empty(cluster) is not NoFit.NO
     }
     return {cluster for cluster in now & ever if not isinstance(minimum.place_now(cluster), NoFit)}, ever

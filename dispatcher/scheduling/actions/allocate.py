@@ -1,4 +1,4 @@
-"""Plans a start for a job in room that is free now. Changes nothing."""
+"""Plans a start for a job in room that is free now. It changes nothing."""
 
 from __future__ import annotations
 
@@ -13,21 +13,24 @@ from dispatcher.scheduling.plan.plans import Choice, Plan, best
 from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
-_FURTHEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
-SCAN_ABOVE = 2  # on so few clusters, placing the gang on each is quicker than a scan of the fleet
+_CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
+SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.
 
 
 def choose(
     state: EngineState, job: Job, feasibility: Feasibility, reservations: Reservations
 ) -> Choice | Reason:
-    """The best plan of the best way that has any, or else how far the job got."""
+    """Returns the best plan of the first start option that has one.
+
+    If none has, it returns the wait reason of the option that came closest to starting.
+    """
     leaf, reasons = state.tree[job.queue], []
     for option in state.checker.options_for_now(job.terms.gang, leaf, feasibility):
         found = _choose(state, job, leaf, option, reservations)
         if isinstance(found, Choice):
             return found
         reasons.append(found)
-    return min(reasons, key=_FURTHEST_FIRST.index, default=Reason.NO_ROOM)
+    return min(reasons, key=_CLOSEST_FIRST.index, default=Reason.NO_ROOM)
 
 
 def _choose(
@@ -45,9 +48,9 @@ def _choose(
         return Reason.ROOM_RESERVED
     plans, reserved = [], set()
     for cluster in reservations.clusters_reserved_against(job, clusters):
-        if (kept := reservations.reserved_on(cluster, job, ends)) is not None:
+        if (reserved_room := reservations.reserved_on(cluster, job, ends)) is not None:
             reserved.add(cluster)
-            if isinstance(placement := minimum.place_around(cluster, kept), Placement):
+            if isinstance(placement := minimum.place_around(cluster, reserved_room), Placement):
                 plans.append(Plan(cluster, minimum, placement))
     others = [cluster for cluster in clusters if cluster not in reserved] if reserved else clusters
     possible = [*others, *(plan.cluster for plan in plans)]
@@ -68,12 +71,18 @@ def _with_room(state: EngineState, option: StartOption) -> list[ClusterInfo]:
 def _promising_plans(
     state: EngineState, job: Job, minimum: Minimum, clusters: list[ClusterInfo]
 ) -> list[Plan]:
-    """The best plan on those clusters is among them."""
+    """Returns plans that include the best one on those clusters.
+
+    Clusters whose score bound shows that they cannot win are skipped.
+    """
     if len(clusters) <= SCAN_ABOVE or not minimum.is_plain:
         return [_plan(minimum, cluster) for cluster in clusters]
-    least, place = state.score_bounds.lowest_scores(*minimum.needs[0]).tolist(), state.fit_counts.fleet.place
+    least, index_of = (
+        state.score_bounds.lowest_scores(*minimum.needs[0]).tolist(),
+        state.fit_counts.fleet.index_of,
+    )
     bounds = [
-        (cluster.preference(job), (least[place[cluster]], 0), cluster.scorer.size, cluster.name)
+        (cluster.preference(job), (least[index_of[cluster]], 0), cluster.scorer.size, cluster.name)
         for cluster in clusters
     ]
     chosen: Plan | None = None

@@ -19,12 +19,18 @@ from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints
 
-_STEP = 16  # while queues compete, a gang grows by this fraction at a turn, so large ones take few turns
+# While queues compete, a gang grows by 1/16 of its size in each turn, so a large gang needs few turns.
+_STEP = 16
 
 
 def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allocation]) -> bool:
-    """`unsent` are the runs that started in this cycle. Returns whether any pod was added."""
-    lines: dict[Queue, list[Allocation]] = {}  # last first
+    """Grows gangs in the queues' order, and returns whether any pod was added.
+
+    `unsent` are the allocations that started in this cycle. No agent knows of them yet, so their pods can
+    still be renumbered.
+    """
+    # Each list is in reverse order, so the next gang is at its end.
+    lines: dict[Queue, list[Allocation]] = {}
     for allocation in sorted(
         state.growable, key=lambda allocation: (allocation.job.priority, -allocation.job.seq)
     ):
@@ -67,7 +73,7 @@ def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allo
 def _add_pods(
     state: EngineState, allocation: Allocation, reservations: Reservations, most: int | None
 ) -> bool:
-    """Adds pods of the set of highest priority that has room for any."""
+    """Adds up to `most` pods of the highest-priority set that has room. Returns whether it added any."""
     job, cluster = allocation.job, allocation.cluster
     gang, leaf, ends = job.terms.gang, state.tree[job.queue], allocation.ends_by
     live = Counter(pod.set for pod in allocation.attempt.pods if pod.state is not PodState.GONE)
@@ -95,9 +101,10 @@ def _add_pods(
     return False
 
 
-def _room_for(allocation: Allocation, kept: Ints | None) -> Ints:
+def _room_for(allocation: Allocation, reserved: Ints | None) -> Ints:
+    """Returns the unreserved room that the gang may grow into, within its domain if it has one."""
     table, label = allocation.cluster.table, allocation.job.terms.gang.same_domain
-    room: Ints = table.room if kept is None else np.maximum(table.room - kept, 0)
+    room: Ints = table.room if reserved is None else np.maximum(table.room - reserved, 0)
     if label:
         domains = table.domains(label)
         ours = domains[allocation.booking.nodes[0]] if allocation.booking and allocation.booking.pods else 0

@@ -1,4 +1,4 @@
-"""Plans a start for a job that lacks room, at the expense of others. Changes nothing."""
+"""Plans a start for a job that lacks room, by evicting other jobs. It changes nothing."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
-class _Prospect(NamedTuple):
-    """A cluster that passes the quick tests."""
+class _CandidateCluster(NamedTuple):
+    """A cluster that passes the quick tests, with a lower bound on the cost of any plan there."""
 
     lowest_cost: PlanCost
     problems: list[PreemptionProblem]
@@ -34,32 +34,34 @@ class _Prospect(NamedTuple):
 def choose(
     state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
 ) -> Choice | None:
-    prospects = _prospects(state, job, option, policy, reservations)
+    """Returns the plan with the cheapest victims on any cluster, or None if no victims would make room."""
+    candidates = _candidate_clusters(state, job, option, policy, reservations)
     plans: list[Plan] = []
-    for prospect in sorted(prospects.values(), key=lambda prospect: prospect.lowest_cost):
-        if plans and _is_outdone(prospect, plans):
+    for candidate in sorted(candidates.values(), key=lambda candidate: candidate.lowest_cost):
+        if plans and _is_outdone(candidate, plans):
             break
-        for problem in prospect.problems:
+        for problem in candidate.problems:
             if found := list(_solutions(state, option.minimum, problem, policy.preemptees(problem.short))):
                 plans.append(best(job, found))
                 break
     if not plans:
         return None
     chosen = best(job, plans)
-    costs = {cluster: prospect.lowest_cost for cluster, prospect in prospects.items()} | {
+    costs = {cluster: candidate.lowest_cost for cluster, candidate in candidates.items()} | {
         p.cluster: plan_cost(p.evictions) for p in plans
     }
-    harder = {cluster for cluster, each in costs.items() if each > costs[chosen.cluster]}
-    return Choice(chosen, harder.union(plan.cluster for plan in plans), harder)
+    costlier = {cluster for cluster, each in costs.items() if each > costs[chosen.cluster]}
+    return Choice(chosen, costlier.union(plan.cluster for plan in plans), costlier)
 
 
-def _is_outdone(prospect: _Prospect, plans: list[Plan]) -> bool:
-    return any(plan_cost(plan.evictions) < prospect.lowest_cost for plan in plans)
+def _is_outdone(candidate: _CandidateCluster, plans: list[Plan]) -> bool:
+    """Whether some plan already costs less than any plan on the candidate cluster could."""
+    return any(plan_cost(plan.evictions) < candidate.lowest_cost for plan in plans)
 
 
-def _prospects(
+def _candidate_clusters(
     state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
-) -> dict[ClusterInfo, _Prospect]:
+) -> dict[ClusterInfo, _CandidateCluster]:
     leaf, minimum, ends = state.tree[job.queue], option.minimum, job.ends_by(state.now)
     gaps = leaf.capability_gaps(minimum.requests, reservations.reserved_under_capabilities(job, ends))
     passed: dict[ClusterInfo, list[PreemptionProblem]] = {}
@@ -69,10 +71,10 @@ def _prospects(
             cluster, minimum.placer(cluster), cluster.table.later, everywhere, minimum.shortage(cluster), gaps
         )
         problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
-        # Reservations are dear to work out, so they come second.
-        if problems and (kept := reservations.reserved_on(cluster, job, ends, whole=True)) is not None:
+        # Reservations are costly to work out, so only clusters that pass without them get this far.
+        if problems and (reserved := reservations.reserved_on(cluster, job, ends, whole=True)) is not None:
             swap = leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
-            problem = _leaving(kept, problem, swap=swap)
+            problem = _without_reserved(reserved, problem, swap=swap)
             problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
         if problems:
             passed[cluster] = problems
@@ -84,14 +86,16 @@ def _prospects(
         return bounds(policy.preemptees(problem.short)).on(problem.cluster, problem.shortage)
 
     return {
-        cluster: _Prospect(min(map(lowest_cost, problems)), problems) for cluster, problems in passed.items()
+        cluster: _CandidateCluster(min(map(lowest_cost, problems)), problems)
+        for cluster, problems in passed.items()
     }
 
 
 def _variants(problem: PreemptionProblem, policy: EvictionPolicy) -> Iterator[PreemptionProblem]:
-    """Where nodes lack different resources, the job also counts as short of just one, if that one would do.
+    """Yields the problem and, where nodes lack different resources, variants that are short of only one.
 
-    Otherwise one node that is out of memory would stop all reclaim of CPUs.
+    A variant is made for each resource whose release alone would let the gang fit. Otherwise one node that is
+    out of memory would stop all reclaim of CPUs.
     """
     yield problem
     if len(problem.shortage) > 1 and not any(problem.shortage.values()):
@@ -100,17 +104,21 @@ def _variants(problem: PreemptionProblem, policy: EvictionPolicy) -> Iterator[Pr
                 yield problem._replace(shortage={name: 0})
 
 
-def _leaving(kept: Ints, problem: PreemptionProblem, *, swap: bool) -> PreemptionProblem:
-    """On a node that a reservation is still draining, only a `swap` puts the job in a victim's place."""
+def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool) -> PreemptionProblem:
+    """Returns the problem without the reserved room.
+
+    A node that does not yet have all of its reserved room free is closed to the job, unless `swap` lets the
+    job take a victim's place there.
+    """
     room, rows = problem.room, [row for shape_pods in problem.placer.by_shape for row in shape_pods.view.rows]
-    spare = np.minimum(room, np.maximum(room - kept, 0))
-    open_nodes = problem.open & (swap | (kept <= np.maximum(room, 0))[rows].all(axis=0))
+    spare = np.minimum(room, np.maximum(room - reserved, 0))
+    open_nodes = problem.open & (swap | (reserved <= np.maximum(room, 0))[rows].all(axis=0))
     shortage = problem.placer.shortage(np.maximum(spare, 0) * open_nodes)
     return problem._replace(room=spare, open=open_nodes, shortage=shortage)
 
 
 def _might_be_solved(problem: PreemptionProblem, policy: EvictionPolicy) -> bool:
-    """Quick tests that most waiting jobs fail."""
+    """Whether the preemptees hold enough to solve the problem. Most waiting jobs fail these quick tests."""
     preemptees = policy.preemptees(problem.short)
     for queue, gaps in problem.gaps.items():
         if any(preemptees.most_under(queue, name) < amount for name, amount in gaps.items()):
@@ -125,6 +133,7 @@ def _might_be_solved(problem: PreemptionProblem, policy: EvictionPolicy) -> bool
 
 
 def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
+    """Returns the room on the open nodes if every preemptee were evicted."""
     room, pods = problem.room.copy(), preemptees.pods_on(problem.cluster)
     add_at(room, pods.nodes, pods.amounts)
     open_room: Ints = np.maximum(room, 0) * problem.open
@@ -134,6 +143,7 @@ def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
 def _solutions(
     state: EngineState, minimum: Minimum, problem: PreemptionProblem, preemptees: Preemptees
 ) -> Iterator[Plan]:
+    """Yields a plan for each domain in which victims can make room."""
     for domain in problem.placer.domains_that_might_fit(_room_without(problem, preemptees)):
         within = problem._replace(open=problem.open & domain)
         if found := victims_for(state, within, preemptees):

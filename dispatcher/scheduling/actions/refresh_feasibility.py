@@ -1,4 +1,4 @@
-"""Keeps up with the fleet: its capacity, and which kinds of waiting job could ever start."""
+"""Follows changes to the fleet: updates its capacity, and checks which gang classes could ever start."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
 
-_SPARE_SHAPES = 1024  # that the census keeps counting although no job waits with them
+_SPARE_SHAPES = 1024  # `FitCounts` may keep counting this many shapes that no waiting job has.
 
 
 def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bool:
-    """False if `should_yield` cut it short."""
+    """Checks every unchecked gang class. Returns false if it yielded before the end."""
     gang_classes = state.pending.gang_classes
     if len(state.fit_counts) > _SPARE_SHAPES and len(state.fit_counts) > _SPARE_SHAPES + _shapes_at_most(
         state
     ):
         state.fit_counts.forget_shapes()
         state.fleet_changed = True
-    # Other owners' use changes all the time. Judging afresh at each pause, one might never finish.
+    # Other owners' use changes all the time. If that restarted a paused check, it might never finish.
     if state.fleet_changed or (state.capacity_changed and not gang_classes.check_paused):
         _refresh_fleet(state)
     for gang_class in list(gang_classes.unchecked):

@@ -15,11 +15,12 @@ from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
 def start_or_withdraw(state: EngineState) -> list[Allocation]:
-    """Returns the runs that started."""
+    """Returns the allocations that started."""
     claims = sorted(state.claims, key=lambda allocation: (allocation.attempt.admitted_at, allocation.job.seq))
-    for allocation in reversed(claims):  # where two no longer fit, the earlier keeps its room
-        if not allocation.cluster.awaited and (trouble := _trouble(state, allocation)):
-            lifecycle.withdraw(state, allocation, trouble)
+    # Later claims are checked first, so that the earlier of two that no longer both fit keeps its room.
+    for allocation in reversed(claims):
+        if not allocation.cluster.awaited and (why := _why_withdraw(state, allocation)):
+            lifecycle.withdraw(state, allocation, why)
     return [
         allocation
         for allocation in claims
@@ -28,10 +29,11 @@ def start_or_withdraw(state: EngineState) -> list[Allocation]:
 
 
 def start_if_ready(state: EngineState, allocation: Allocation) -> bool:
+    """Starts the claim if its victims are gone and its room is free. Returns whether it did."""
     if (
         not allocation.cluster.usable
         or _victims_left(state, allocation)
-        or not _fits(allocation, allocation.cluster.table.now)
+        or not _booking_fits(allocation, allocation.cluster.table.now)
     ):
         return False
     lifecycle.start(state, allocation)
@@ -39,7 +41,10 @@ def start_if_ready(state: EngineState, allocation: Allocation) -> bool:
 
 
 def withdraw_one_with_free_room(state: EngineState, reservations: Reservations) -> bool:
-    """A claim that evicted nobody need not wait for stopping pods, once other room is free."""
+    """Withdraws one claim that evicted nobody and now fits in free room. Returns whether there was one.
+
+    Such a claim only waits for pods that were already stopping, and can start sooner elsewhere.
+    """
     for allocation in sorted(state.claims, key=lambda allocation: allocation.job.seq):
         job = allocation.job
         if not allocation.attempt.awaits:
@@ -51,7 +56,8 @@ def withdraw_one_with_free_room(state: EngineState, reservations: Reservations) 
     return False
 
 
-def _trouble(state: EngineState, allocation: Allocation) -> str:
+def _why_withdraw(state: EngineState, allocation: Allocation) -> str:
+    """Returns why the claim can no longer count on its room, or an empty string if it can."""
     booking, table = allocation.booking, allocation.cluster.table
     if not allocation.cluster.usable:
         return f"cluster {allocation.cluster.name} takes no new jobs"
@@ -73,14 +79,17 @@ def _victims_left(state: EngineState, allocation: Allocation) -> list[Allocation
 
 
 def _still_stopping(victim: Allocation, claimed_at: float) -> bool:
-    """Pods that it lost later, to some other claim, are not waited for."""
+    """Whether pods that this claim evicted are still stopping.
+
+    Those that a later claim evicted do not count.
+    """
     attempt = victim.attempt
     return attempt.stop_at == claimed_at or any(
         pod.state is PodState.RELEASING and pod.stop_at == claimed_at for pod in attempt.pods
     )
 
 
-def _fits(allocation: Allocation, room: Ints) -> bool:
+def _booking_fits(allocation: Allocation, room: Ints) -> bool:
     booking = allocation.booking or allocation.cluster.table.booking(
         allocation.attempt, allocation.attempt.pods
     )

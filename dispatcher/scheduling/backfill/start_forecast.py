@@ -1,8 +1,8 @@
 """Finds the room where a waiting gang could start soonest.
 
-Time limits say when that is, if enough of what is in the way has one. Otherwise it is a guess: a
-job that has run long tends to run long yet, so a node is as far from free as its pods' ages add up
-to, each weighed by its part of the node.
+Time limits give the start time, if enough of the jobs on those nodes have one. Otherwise the nodes are chosen
+by a guess. A job that has run for long tends to keep running for long, so a node's distance from being free
+is the sum of its pods' ages, each weighted by the pod's fraction of the node.
 """
 
 from __future__ import annotations
@@ -24,23 +24,25 @@ from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.structures.arrays import Floats, Ints, add_at
 
-_HOUR = 3600.0  # younger jobs count as this old, so among them the emptiest node is best
-_FAR_OFF = 86_400.0  # a time limit further off than this may lose to a guess
+_HOUR = 3600.0  # Younger jobs count as this old, so among them the emptiest node is best.
+_FAR_OFF = 86_400.0  # A start that time limits put further off than this may lose to a guess.
 _MOST_REMEMBERED = 64
-MOST_GUESSED = 4  # clusters; a guess is not worth going through every pod of a large fleet
+MOST_GUESSED = 4  # A guess looks at only this many clusters, since it reads every pod of each.
 
 
 @dataclass(frozen=True, slots=True)
 class ReservedRoom:
+    """The room on one cluster that is reserved for a gang."""
+
     cluster: ClusterInfo
-    start: float | None  # None: something in the way has no time limit
-    guess: float  # with no `start`, how far its nodes are from free, added up
+    start: float | None  # None if the nodes were chosen by a guess and not by time limits
+    guess: float  # with no `start`, the sum of the nodes' distances from being free
     whole: Ints  # all that the gang will take of each node
-    held: Ints  # the part that must be kept from now on; the rest will be freed by `start`
+    held: Ints  # the part that is reserved from now on; the rest will be freed by `start`
 
 
 class StartForecasts:
-    """Keeps each cluster's answers until something there changes."""
+    """Forecasts where gangs can start, and caches each cluster's answers until something there changes."""
 
     def __init__(self, allocation_table: AllocationTable, fit_counts: FitCounts) -> None:
         self._allocation_table = allocation_table
@@ -67,11 +69,12 @@ class StartForecasts:
         return guessed if guessed and guessed.guess < sure_in else sure
 
     def _by_limits(self, job: Job, option: StartOption, now: float) -> ReservedRoom | None:
+        """Returns the room that time limits free soonest, on any of the option's clusters."""
         soonest: tuple[float, ReservedRoom] | None = None
         fit_counts, minimum = self._fit_counts, option.minimum
         roomy = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now)))
-        hopeful = [cluster for cluster in option.clusters if cluster.ending or cluster in roomy]
-        for cluster in sorted(hopeful, key=lambda cluster: cluster.preference(job)):
+        candidates = [cluster for cluster in option.clusters if cluster.ending or cluster in roomy]
+        for cluster in sorted(candidates, key=lambda cluster: cluster.preference(job)):
             if soonest and (
                 soonest[0] == now or not self._forecast(cluster).fits_before(minimum, soonest[0])
             ):
@@ -81,16 +84,16 @@ class StartForecasts:
         return soonest[1] if soonest else None
 
     def _nearest(self, job: Job, option: StartOption) -> list[ClusterInfo]:
-        """The clusters that have room for the largest part of the gang."""
+        """Returns the few clusters that have room now for the largest fraction of the gang."""
         if len(option.clusters) <= MOST_GUESSED:
             return option.clusters
-        fit_counts, place = self._fit_counts, self._fit_counts.fleet.place
+        fit_counts, index_of = self._fit_counts, self._fit_counts.fleet.index_of
         rows = [(fit_counts.row(shape), count) for shape, count in option.minimum.needs]
         parts = np.sum([np.minimum(fit_counts.now()[row] / count, 1) for row, count in rows], axis=0).tolist()
         nearest = sorted(
-            option.clusters, key=lambda cluster: (-parts[place[cluster]], cluster.preference(job))
+            option.clusters, key=lambda cluster: (-parts[index_of[cluster]], cluster.preference(job))
         )
-        return sorted(nearest[:MOST_GUESSED], key=place.__getitem__)
+        return sorted(nearest[:MOST_GUESSED], key=index_of.__getitem__)
 
     def _forecast(self, cluster: ClusterInfo) -> _Forecast:
         forecast = self._by_cluster.get(cluster.name)
@@ -104,6 +107,7 @@ def _version(cluster: ClusterInfo) -> tuple[int, int]:
 
 
 def needs_no_guess(room: ReservedRoom | None, job: Job, now: float) -> bool:
+    """Whether time limits free the room so soon that no guess is made."""
     start = math.inf if room is None or room.start is None else room.start
     return start - _last_revision(job.waiting_since, now) <= _FAR_OFF
 
@@ -111,7 +115,10 @@ def needs_no_guess(room: ReservedRoom | None, job: Job, now: float) -> bool:
 def soonest_under_capability(
     queue: Queue, wanted: dict[str, int], allocations: Iterable[Allocation]
 ) -> tuple[float | None, dict[str, int]]:
-    """When there will be that much room, if time limits say, and how much must be kept until then."""
+    """Returns when the capability will have the `wanted` room, and how much to reserve until then.
+
+    The time is None if time limits do not free enough.
+    """
     spare = {name: queue.spec.capability[name] - queue.booked[name] for name in wanted}
     endings = sorted(
         (allocation.ends_by, allocation.job.seq, allocation.account.charged)
@@ -129,17 +136,18 @@ def soonest_under_capability(
 
 
 def _last_revision(waiting_since: float, now: float) -> float:
-    """Ages are taken afresh only each time that the wait has doubled, from an hour on.
+    """Returns the time at which pods' ages are measured for a guess.
 
-    In between, the reserved nodes can only get closer to free. So a bad guess is revised, but the
-    reservation cannot hop from node to node for ever, although nothing of it is stored.
+    It advances only when the job's wait has doubled, from an hour on. In between, the reserved nodes can only
+    get closer to being free. So a bad guess is revised, but the reservation cannot hop from node to node for
+    ever, although it is never stored.
     """
     hours = (now - waiting_since) / _HOUR
     return waiting_since + (_HOUR * 2.0 ** math.floor(math.log2(hours)) if hours >= 1 else 0)
 
 
 class _Forecast:
-    """A cluster's pods, with when each must end and when it began."""
+    """One cluster's pods with their start and end times, from which its future room is worked out."""
 
     def __init__(self, cluster: ClusterInfo, allocation_table: AllocationTable) -> None:
         self.version = _version(cluster)
@@ -148,7 +156,8 @@ class _Forecast:
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
         pods = cluster.pod_table.rows()
         self._nodes, self._amounts = pods.nodes, pods.amounts
-        self._sizes = (1 + np.arange(len(pods.amounts))) @ pods.amounts  # breaks ties, whatever their order
+        # Pods' sizes break ties, so that a guess does not depend on the order of the rows.
+        self._sizes = (1 + np.arange(len(pods.amounts))) @ pods.amounts
         self._room_with_all = cluster.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
         self._began = allocation_table.began[pods.allocations]
@@ -163,12 +172,13 @@ class _Forecast:
         if start is None:
             return None
         room = self._room_by(self._ends, start)
-        # The busiest nodes that will do by then, which leaves the idle ones to others.
+        # Prefer the busiest nodes that will have room by then, which leaves the idle ones to other jobs.
         placement = placer.place(room, self._cluster.scorer.worth(table.room).astype(np.int64))
         if not isinstance(placement, Placement):
             return None
         whole = placer.amounts(placement)
-        return ReservedRoom(self._cluster, start, 0, whole, (whole - (room - table.room).clip(0)).clip(0))
+        held = (whole - (room - table.room).clip(0)).clip(0)
+        return ReservedRoom(self._cluster, start=start, guess=0, whole=whole, held=held)
 
     def _by_guess(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
         table, placer = self._cluster.table, minimum.placer(self._cluster)
@@ -180,20 +190,24 @@ class _Forecast:
         enough = self._first_that_fits(placer, guesses)
         if enough is None:
             return None
-        far = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
-        far[np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.by_shape], axis=0)] = 0
-        placement = placer.place(self._room_by(guesses, enough), far.astype(np.int64))
+        distances = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
+        distances[
+            np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.by_shape], axis=0)
+        ] = 0
+        placement = placer.place(self._room_by(guesses, enough), distances.astype(np.int64))
         if not isinstance(placement, Placement):
             return None
         whole = placer.amounts(placement)
-        return ReservedRoom(self._cluster, None, float(far[placement.nodes].sum()), whole, whole)
+        return ReservedRoom(
+            self._cluster, start=None, guess=float(distances[placement.nodes].sum()), whole=whole, held=whole
+        )
 
     def _first_that_fits(self, placer: GangPlacer, times: Floats) -> float | None:
-        """The earliest of the pods' times by which enough of them have gone."""
+        """Returns the earliest of the pods' end `times` at which the gang fits, or None if it never does."""
         order = times.argsort()
         steps = np.unique(np.append(times[np.isfinite(times)], -math.inf))
         gone_by = times[order].searchsorted(steps, "right")
-        # A bisection that keeps the room at its lower end, so that each step adds half as many pods.
+        # The bisection remembers the room at its lower end, so each step adds half as many pods as the last.
         low, high, room, gone = 0, len(steps), self._room_with_all, 0
         while low < high:
             middle = (low + high) // 2
@@ -206,6 +220,7 @@ class _Forecast:
         return float(steps[low]) if low < len(steps) else None
 
     def _room_by(self, times: Floats, time: float) -> Ints:
+        """Returns each node's room once the pods whose end `times` are no later than `time` have gone."""
         room: Ints = self._room_with_all.copy()
         add_at(room, self._nodes, self._amounts * (times <= time))
         np.maximum(room, 0, out=room)
@@ -213,7 +228,10 @@ class _Forecast:
 
 
 def _running_totals(nodes: Ints, order: Ints, costs: Floats) -> Floats:
-    """For each pod, its cost and those before it on its node. `order` goes node by node."""
+    """Returns each pod's cost plus those of the pods before it on its node.
+
+    `order` must group pods by node.
+    """
     totals = np.concatenate([[0], costs[order].cumsum()])
     running = np.empty_like(costs)
     running[order] = totals[1:] - totals[nodes[order].searchsorted(nodes[order])]

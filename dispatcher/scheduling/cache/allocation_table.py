@@ -17,6 +17,8 @@ from dispatcher.scheduling.structures.column_store import (
 
 
 class AllocationTable(ColumnStore[Allocation]):
+    """One row for each allocation. `EngineState.update_accounts` keeps it current."""
+
     began = float_column()  # when it was admitted
     ends_by = float_column(math.inf)  # when its time limit will stop it
     evictable = bool_column()  # It is preemptible and not yet stopping, and its cluster is connected.

@@ -25,11 +25,11 @@ from dispatcher.scheduling.structures.arrays import Ints
 
 
 class Account(NamedTuple):
-    """What a run has put on the books, kept so that exactly that can be taken off again."""
+    """What an allocation has added to the running totals, so that exactly that can be subtracted later."""
 
     queue: Queue
     priority: int
-    charged: Resources  # its pods that are booked and not told to stop
+    charged: Resources  # the requests of its pods that are booked and not told to stop
     asked: Resources  # its part of the queue's demand
     counts_in_shares: bool
     preemptable: Resources
@@ -37,16 +37,17 @@ class Account(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Allocation:
-    """An attempt that holds room."""
+    """The room and the queue charges that one live attempt holds."""
 
     attempt: Attempt
     cluster: ClusterInfo
     owner: Job | None  # None once the attempt is abandoned
-    stuck: bool = False  # abandoned, and still there although its agent has had time to stop it
+    # It is abandoned, and its pods are still there although the agent has had time to stop them.
+    stuck: bool = False
     booking: Booking | None = None
     account: Account | None = None
     row: int = -1  # in `AllocationTable`
-    whole: Resources = field(init=False)  # the request of all its job's pods
+    whole: Resources = field(init=False)  # the total request of all of its job's pods
 
     def __post_init__(self) -> None:
         gang = self.attempt.terms.gang
@@ -76,7 +77,7 @@ class Allocation:
 
     @property
     def ends_by(self) -> float:
-        """When its time limit will stop it. Infinite if it has none, or is stuck."""
+        """When the time limit will stop the attempt. Infinite if it has none, or is abandoned."""
         if self.attempt.terms.time_limit is None:
             return math.inf
         began = self.attempt.admitted_at if self.attempt.running_at is None else self.attempt.running_at
@@ -84,19 +85,22 @@ class Allocation:
 
 
 class ClusterInfo:
+    """One cluster's record, connection, nodes and allocations."""
+
     def __init__(self, record: Cluster, nodes: Iterable[Node], now: float, number: int = 0) -> None:
-        self.number = number  # no other cluster's, in this engine
+        self.number = number  # unique in this engine
         self.record = record
         self.name = record.spec.name
         self.connected = False
-        self.awaited = False  # the dispatcher has just started, and has not judged it silent yet
+        # After the dispatcher starts, a cluster is awaited for a while before it counts as silent.
+        self.awaited = False
         self.since = now  # when it last connected or fell silent
-        self.allocations: dict[str, Allocation] = {}  # by attempt
-        self.ending: set[str] = set()  # attempts with a time limit, or with pods that are releasing
-        self.preemptable: dict[int, Resources] = {}  # by priority
+        self.allocations: dict[str, Allocation] = {}  # by attempt id
+        self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
+        self.preemptable: dict[int, Resources] = {}  # what preemptible jobs hold, by priority
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
-        self._lay_out(nodes)
+        self._build_tables(nodes)
 
     @property
     def usable(self) -> bool:
@@ -112,21 +116,24 @@ class ClusterInfo:
 
     @property
     def available_later(self) -> dict[str, int]:
-        """Once what is releasing has gone."""
+        """The room that will be available once the pods that are stopping have gone."""
         return self._totals("later", self.table.version, lambda: np.maximum(self.table.later, 0))
 
     def preemptable_below(self, priority: int) -> Resources:
         below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
         return Resources.total(below) if below else NOTHING
 
-    def hold(self, priority: int, amounts: Resources, sign: int) -> None:
-        """Adds to what is preemptable, or takes from it."""
+    def add_preemptable(self, priority: int, amounts: Resources, sign: int) -> None:
+        """Adds `amounts` to what is preemptable at that priority, or subtracts them if `sign` is -1."""
         self._candidates.clear()
         if held := Resources.total([(self.preemptable.pop(priority, NOTHING), 1), (amounts, sign)]):
             self.preemptable[priority] = held
 
     def as_candidate(self, verdict: Verdict, priority: int) -> Candidate:
-        """The same object while nothing changes here, since every admission lists every cluster."""
+        """Returns the cluster's entry for the audit.
+
+        It is cached, since every admission lists every cluster.
+        """
         candidate = self._candidates.get((verdict, priority))
         if candidate is None:
             candidate = Candidate(self.name, verdict, self.available, self.preemptable_below(priority))
@@ -134,12 +141,12 @@ class ClusterInfo:
         return candidate
 
     def preference(self, job: Job) -> tuple[int, float]:
-        """Lowest is best: the earliest of the job's preferred clusters, then the cheapest."""
+        """Returns a sort key, lowest first: the job's own order of preferred clusters, then the cost."""
         preferred = job.terms.gang.prefer_clusters
         return preferred.index(self.name) if self.name in preferred else len(preferred), self.record.spec.cost
 
     def objection(self, gang: Gang) -> Verdict | None:
-        """Why the gang may not go here, whatever the nodes."""
+        """Returns why the gang may not use this cluster whatever its nodes are, or None if it may."""
         if gang.clusters and self.name not in gang.clusters:
             return Verdict.NOT_ALLOWED
         backend, offers = self.record.backend, self.record.offers
@@ -150,18 +157,19 @@ class ClusterInfo:
         return None
 
     def change_nodes(self, changed: list[Node], removed: set[str]) -> bool:
-        """Returns whether it needed a new table."""
+        """Applies changes to the nodes. Returns whether the node table had to be rebuilt."""
         table = self.table
         self._candidates.clear()
         if not removed and all(map(table.update, changed)):
             return False
-        self._lay_out({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
+        self._build_tables({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
         for allocation in self.allocations.values():
             allocation.booking = None
             self.rebook(allocation)
         return True
 
     def rebook(self, allocation: Allocation) -> None:
+        """Replaces the allocation's booking on the nodes with one that matches its attempt's pods."""
         attempt = allocation.attempt
         booking = (
             None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=allocation.stuck)
@@ -175,7 +183,7 @@ class ClusterInfo:
         (self.ending.add if ends else self.ending.discard)(attempt.id)
         self._candidates.clear()
 
-    def _lay_out(self, nodes: Iterable[Node]) -> None:
+    def _build_tables(self, nodes: Iterable[Node]) -> None:
         table = self.table = NodeTable(nodes)
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))

@@ -1,4 +1,4 @@
-"""When each wait is over. Deadlines are worked out from state, so none needs to be stored."""
+"""The deadlines of jobs and attempts. They are derived from state, so none needs to be stored."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
 
-STOPPING_MARGIN = 120.0  # beyond a pod's grace, before it counts as stuck
+STOPPING_MARGIN = 120.0  # seconds beyond a pod's grace period, after which it counts as stuck
 LONGEST_BACKOFF = 300.0
 
 
@@ -23,18 +23,19 @@ class DeadlineKind(Enum):
 
 
 def backoff(times: int) -> float:
-    """One second the first time, and then twice as long each time."""
+    """Returns the delay in seconds: one the first time, and then twice as long each time."""
     return min(LONGEST_BACKOFF, 2.0 ** min(times - 1, 30))
 
 
 def job_deadline(job: Job) -> float | None:
-    """The end of its backoff, or of avoiding the clusters that refused it."""
+    """Returns when the job's backoff ends, or when it may again try the clusters that refused it."""
     if job.state is not JobState.PENDING or job.not_before is not None:
         return job.not_before
     return job.waiting_since + backoff(job.attempts + 2) if job.avoid else None
 
 
 def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | None:
+    """Returns the allocation's earliest deadline and what it is for, if it has any."""
     if allocation.stuck or allocation.attempt.state in (
         AttemptState.CLAIMING,
         AttemptState.WITHDRAWN,
@@ -42,14 +43,12 @@ def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | 
     ):
         return None
     deadlines = _while_connected(allocation) if allocation.cluster.connected else _while_silent(allocation)
-    return min(deadlines, key=lambda deadline_kind: deadline_kind[0], default=None)
+    return min(deadlines, key=lambda deadline: deadline[0], default=None)
 
 
 def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
-    attempt, since = (
-        allocation.attempt,
-        allocation.cluster.since,
-    )  # time that the cluster was silent is not held against it
+    # A deadline restarts when the cluster reconnects, so that its silence does not count against the job.
+    attempt, since = allocation.attempt, allocation.cluster.since
     start_timeout = allocation.cluster.record.spec.start_timeout
     to_stop = attempt.terms.grace + STOPPING_MARGIN
     if attempt.stop_at is not None:
@@ -67,7 +66,10 @@ def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKi
 
 
 def _while_silent(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
-    """Unknown is not gone: a job moves only if it asked to. A cancelled one has nowhere to go, so it ends."""
+    """The pods on a silent cluster may still be running, so a job is requeued only if it asked to be.
+
+    A cancelled job will not run again, so it can safely end without confirmation.
+    """
     attempt = allocation.attempt
     if allocation.owner is None:
         return

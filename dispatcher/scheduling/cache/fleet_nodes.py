@@ -19,48 +19,54 @@ _MOST_CACHED = 256
 
 
 class FleetNodes:
-    """It lasts until a cluster or a node is added, removed or relabelled."""
+    """The fleet's nodes as one sequence.
+
+    It is valid until a cluster or a node is added, removed or relabelled.
+    """
 
     def __init__(self, clusters: Iterable[ClusterInfo]) -> None:
         self.clusters = list(clusters)
         self.tables = [cluster.table for cluster in self.clusters]
-        self.place = {cluster: place for place, cluster in enumerate(self.clusters)}
+        self.index_of = {cluster: index for index, cluster in enumerate(self.clusters)}
         self.numbers = np.array([cluster.number for cluster in self.clusters], np.int64)
         self.resources = sorted({name for table in self.tables for name in table.resources})
-        self.edges = np.cumsum([0, *map(len, self.tables)])  # each cluster's first node, and the end
+        self.edges = np.cumsum([0, *map(len, self.tables)])  # each cluster's first node, then the total
         self.spans = list(map(slice, self.edges[:-1].tolist(), self.edges[1:].tolist()))
         self._rows = [[self.resources.index(name) for name in table.resources] for table in self.tables]
-        self._inhabited = np.flatnonzero(np.diff(self.edges))
+        self._with_nodes = np.flatnonzero(np.diff(self.edges))
         self._masks = lru_cache(_MOST_CACHED)(self._joined_masks)
 
     def lists(self, clusters: Iterable[ClusterInfo]) -> bool:
+        """Whether this was built from exactly the node tables that those clusters have now."""
         return [cluster.table for cluster in clusters] == self.tables
 
     def chosen(self, mask: Mask) -> list[ClusterInfo]:
+        """Returns the clusters that the mask selects."""
         return list(compress(self.clusters, mask.tolist()))
 
     def mask(self, clusters: Iterable[ClusterInfo]) -> Mask:
         mask = np.zeros(len(self.clusters), np.bool_)
-        mask[[self.place[cluster] for cluster in clusters]] = True
+        mask[[self.index_of[cluster] for cluster in clusters]] = True
         return mask
 
-    def widened(self, place: int, matrix: Ints) -> Ints:
-        """One cluster's matrix, with a row for every resource of the fleet."""
+    def widened(self, index: int, matrix: Ints) -> Ints:
+        """Returns one cluster's matrix with a row for every resource of the fleet."""
         if len(matrix) == len(self.resources):
             return matrix
         wide = np.zeros((len(self.resources), matrix.shape[1]), np.int64)
-        wide[self._rows[place]] = matrix
+        wide[self._rows[index]] = matrix
         return wide
 
     def joined(self, matrices: Iterable[Ints]) -> Ints:
-        parts = [self.widened(place, matrix) for place, matrix in enumerate(matrices)]
+        """Joins one matrix for each cluster into a single one, of the fleet's resources x nodes."""
+        parts = [self.widened(index, matrix) for index, matrix in enumerate(matrices)]
         return np.concatenate([np.zeros((len(self.resources), 0), np.int64), *parts], axis=1)
 
     def by_cluster(self, values: Ints) -> Ints:
-        """Adds up each cluster's nodes."""
+        """Sums a value for each node into a total for each cluster."""
         totals = np.zeros(len(self.clusters), np.int64)
-        if len(self._inhabited):
-            totals[self._inhabited] = np.add.reduceat(values, self.edges[self._inhabited])
+        if len(self._with_nodes):
+            totals[self._with_nodes] = np.add.reduceat(values, self.edges[self._with_nodes])
         return totals
 
     def view(self, shape: Shape) -> ShapeView:
@@ -68,7 +74,10 @@ class FleetNodes:
 
     @cached_property
     def scorer(self) -> NodeScorer:
-        """It tells waste as each cluster's own does, but knows of no pools."""
+        """A scorer for the whole fleet.
+
+        It gives the same waste as each cluster's own, but ignores node pools.
+        """
         return NodeScorer(self.resources, self.joined(table.allocatable for table in self.tables))
 
     def _joined_masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:

@@ -9,7 +9,7 @@ import numpy as np
 from dispatcher.scheduling.placement.node_table import Booking
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-_MOST_PENDING = 200  # updates; applying more than this at once would keep a reader waiting
+_MOST_PENDING = 200  # Applying more updates than this in one step would keep a reader waiting.
 
 
 class PodRows(NamedTuple):
@@ -28,7 +28,10 @@ class _Update(NamedTuple):
 
 
 class PodTable:
-    """Updates are collected, and applied to the arrays in one step when those are next read."""
+    """A cluster's booked pods.
+
+    Updates are collected, and applied in one step when the arrays are next read.
+    """
 
     def __init__(self, resources: int) -> None:
         self._rows = PodRows(

@@ -1,8 +1,8 @@
-"""Holds back, many at a time, the groups whose turn could change nothing.
+"""Skips, many at a time, the groups whose turn could change nothing.
 
 A turn changes something if the job starts in free room, preempts, or reserves. Each test here errs only
-towards giving a turn, so a walk with the sieve decides what a walk through every group would. A sieve
-lasts until a job starts, and meanwhile can only get finer.
+towards giving a turn, so a pass decides the same with the prefilter as without it. The prefilter is rebuilt
+after each admission. Until then it only ever excludes more groups.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 
 class Prefilter:
+    """The waiting groups that may still need a turn, as rows of the `GroupTable`."""
+
     def __init__(
         self, state: EngineState, reservations: Reservations, budget: SearchBudget, bounds: PreemptibleBounds
     ) -> None:
@@ -33,30 +35,31 @@ class Prefilter:
         self._bounds = bounds
         self._groups = state.pending.columns
         self._gang_classes = state.pending.gang_classes.described()
-        self._fits = state.pending.gang_classes.might_fit(state.fit_counts.now())  # by kind
+        self._might_fit = state.pending.gang_classes.might_fit(state.fit_counts.now())  # by gang class
         self._may_reserve: Mask = self._gang_classes.reserves.copy()
         self._around: dict[tuple[Reservation, ...], tuple[Mask, float]] = {}
         self._rows: Ints = self._groups.listed.nonzero()[0]
         self._leaves: set[int] = set()
-        self._line: tuple[Queue | None, Ints] = None, self._rows  # the leaf that is being walked
-        self._filtered_for: object = None  # what `_rows` depends on
+        self._line: tuple[Queue | None, Ints] = None, self._rows  # the current leaf, and its remaining rows
+        self._filtered_for: object = None  # the conditions under which `_rows` was last filtered
 
     @property
-    def is_spent(self) -> bool:
+    def excludes_all(self) -> bool:
         self._filter_all_queues()
         return not self._leaves
 
     def learn(self, group: JobGroup, reason: Reason) -> None:
-        """The group has had its turn, and what stopped it stops the rest of its kind."""
+        """Notes why the group could not start, since that also stops the other groups of its gang class."""
         gang_class, capped = group.gang_class.row, self._state.queue_columns.capped[group.queue.number]
         if capped and not self._gang_classes.one_option[gang_class]:
             return
-        self._fits[gang_class] &= reason is not Reason.NO_ROOM
+        self._might_fit[gang_class] &= reason is not Reason.NO_ROOM
         if self._may_reserve[gang_class] and (contested := self._reservations.contested_node(group)):
             self._may_reserve &= ~self._state.pending.gang_classes.surely_use(*contested)
             self._may_reserve[gang_class] = False
 
     def next_in(self, leaf: Queue, reached: Position | None) -> JobGroup | None:
+        """Returns the leaf's next group after the position `reached` that needs a turn, if any."""
         self._filter_all_queues()
         if leaf.number not in self._leaves:
             return None
@@ -69,15 +72,20 @@ class Prefilter:
             if reached:
                 rank, seq = -groups.priority[rows], groups.seq[rows]
                 rows = rows[(rank > reached[0]) | ((rank == reached[0]) & (seq > reached[1]))]
-        rows = rows[self._deserve_turns_in(leaf, rows)] if len(rows) else rows
+        rows = rows[self._need_turns_in(leaf, rows)] if len(rows) else rows
         self._line = leaf, rows[1:]
         if len(rows) <= 1:
             self._leaves.remove(leaf.number)
         return groups.item(rows[0]) if len(rows) else None
 
     def reasons(self) -> Ints:
-        """For each row of the waiting groups, why it waits if it was held back."""
-        by_class = np.where(self._fits, REASONS.index(Reason.ROOM_RESERVED), REASONS.index(Reason.NO_ROOM))
+        """Returns the wait reason of each row of the `GroupTable`.
+
+        It is right only for groups that were skipped.
+        """
+        by_class = np.where(
+            self._might_fit, REASONS.index(Reason.ROOM_RESERVED), REASONS.index(Reason.NO_ROOM)
+        )
         reasons: Ints = by_class.take(self._groups.gang_class, mode="clip")
         capped = self._state.queue_columns.capped
         for leaf, line in self._state.pending.lines.items() if capped.any() else ():
@@ -90,7 +98,7 @@ class Prefilter:
         return reasons
 
     def _filter_all_queues(self) -> None:
-        """The coarse pass, over all queues at once. Capabilities are left to the fine one."""
+        """Applies the coarse tests to all queues at once. Capabilities are left to `_need_turns_in`."""
         if self._filtered_for == (conditions := (self._reservations.node_reservations, self._budget.left)):
             return
         rows, first, self._filtered_for = self._rows, self._filtered_for is None, conditions
@@ -102,21 +110,22 @@ class Prefilter:
         left = set(np.bincount(self._groups.leaf[self._rows]).nonzero()[0].tolist())
         self._leaves = left if first else left & self._leaves
 
-    def _deserve_turns_in(self, leaf: Queue, rows: Ints) -> Mask:
+    def _need_turns_in(self, leaf: Queue, rows: Ints) -> Mask:
+        """Applies the finer tests to rows that all belong to one leaf."""
         gang_classes = self._groups.gang_class[rows]
-        deserve = self._may_start_or_reserve(rows, gang_classes)
+        need = self._may_start_or_reserve(rows, gang_classes)
         if self._state.queue_columns.capped[leaf.number]:
-            deserve = self._under_capabilities(leaf, rows, gang_classes, deserve)
+            need = self._under_capabilities(leaf, rows, gang_classes, need)
         may_search = self._budget.allows(self._groups.failed_in[rows])
-        deserve |= self._bounds.might_preempt(rows, may_search, leaf)
-        deserve |= rows == self._longest_waiter
-        return deserve
+        need |= self._bounds.might_preempt(rows, may_search, leaf)
+        need |= rows == self._longest_waiter
+        return need
 
     def _may_start_or_reserve(self, rows: Ints, gang_classes: Ints) -> Mask:
         may: Mask = self._may_reserve.take(gang_classes)
-        fitting = self._fits.take(gang_classes).nonzero()[0]
+        fitting = self._might_fit.take(gang_classes).nonzero()[0]
         if len(fitting):
-            # Only a turn can tell whether a gang that is not plain lacks room, or is kept from it.
+            # Only a turn can tell whether a gang that is not plain lacks room or is blocked by a reservation.
             unsure = ~self._gang_classes.plain.take(gang_classes[fitting])
             may[fitting] |= unsure | self._may_pass_reservations(rows[fitting], gang_classes[fitting])
         return may
@@ -131,32 +140,35 @@ class Prefilter:
         return may
 
     def _fit_around(self, reservations: tuple[Reservation, ...], rows: Ints, gang_classes: Ints) -> Mask:
+        """Returns which rows might fit beside the reserved room, or end early enough to backfill it."""
         reservations = tuple(reservation for reservation in reservations if reservation.option)
         if reservations not in self._around:
-            kept: dict[ClusterInfo, Ints] = {}
+            reserved: dict[ClusterInfo, Ints] = {}
             rooms = [reservation.room for reservation in reservations if reservation.room]
             for room in rooms:
-                kept[room.cluster] = np.maximum(kept.get(room.cluster, 0), room.held)
+                reserved[room.cluster] = np.maximum(reserved.get(room.cluster, 0), room.held)
             fit_counts = self._state.fit_counts
-            fit_count = fit_counts.now().copy()
-            for cluster, amounts in kept.items():
-                fit_count[:, fit_counts.fleet.place[cluster]] = fit_counts.now_without(cluster, amounts)
+            counts = fit_counts.now().copy()
+            for cluster, amounts in reserved.items():
+                counts[:, fit_counts.fleet.index_of[cluster]] = fit_counts.now_without(cluster, amounts)
             latest = max((room.start for room in rooms if room.start is not None), default=-math.inf)
-            self._around[reservations] = self._state.pending.gang_classes.might_fit(fit_count), latest
-        fits, latest = self._around[reservations]
-        may: Mask = fits.take(gang_classes) | (self._state.now + self._groups.time_limit.take(rows) <= latest)
+            self._around[reservations] = self._state.pending.gang_classes.might_fit(counts), latest
+        might_fit, latest = self._around[reservations]
+        may: Mask = might_fit.take(gang_classes) | (
+            self._state.now + self._groups.time_limit.take(rows) <= latest
+        )
         return may
 
     def _under_capabilities(self, leaf: Queue, rows: Ints, gang_classes: Ints, on_nodes: Mask) -> Mask:
-        """Those that capabilities let start or reserve nodes, and those that may reserve under one."""
+        """Returns which rows could start or reserve nodes within their capabilities, or reserve quota."""
         reservations, left = self._reservations, leaf.capability_left()
         unreserved: dict[str, int] = {}
         spare: dict[str, int] = {}
-        kept, latest = reservations.reserved_against_leaf(leaf)
+        reserved, latest = reservations.reserved_against_leaf(leaf)
         for queue in leaf.lineage:
             for name, most in queue.spec.capability.items():
                 room = most - queue.booked[name]
-                spare[name] = min(spare.get(name, room), room - kept.get(queue, {}).get(name, 0))
+                spare[name] = min(spare.get(name, room), room - reserved.get(queue, {}).get(name, 0))
                 if not reservations.is_reserved_under(queue, name):
                     unreserved[name] = min(unreserved.get(name, room), room)
         in_time = self._state.now + self._groups.time_limit[rows] <= latest
@@ -179,6 +191,6 @@ class Prefilter:
 
     @cached_property
     def _longest_waiter(self) -> int:
-        """Its row, if it has waited long enough to reserve whoever else does."""
+        """The row of the longest waiter if it has waited long enough to reserve in any case, or else -1."""
         group = self._reservations.long_waiter
         return group.row if group else -1

@@ -19,6 +19,8 @@ from dispatcher.scheduling.structures.stepping import ShouldYield
 
 
 class Cycle:
+    """Runs scheduling cycles, and holds what must last from one to the next, such as a paused pass."""
+
     def __init__(
         self,
         state: EngineState,
@@ -27,13 +29,13 @@ class Cycle:
         new_iterator: Callable[[EngineState], GroupIterator] = GroupIterator,
     ) -> None:
         self.budget = budget
-        self.reservations: Reservations | None = None  # Those of the last whole pass, for explanations.
+        self.reservations: Reservations | None = None  # those of the last complete pass, for explanations
         self._state = state
         self._forecasts = forecasts
         self._new_iterator = new_iterator
         self._log = ReasonLog(state)
         self._paused: Pass | None = None
-        self._started: set[Allocation] = set()  # No agent has heard of these yet.
+        self._started: set[Allocation] = set()  # No agent has been told of these allocations yet.
 
     def run(self, should_yield: ShouldYield) -> bool:
         """Returns false if it yielded before the end. The next call then goes on where this one stopped."""
@@ -52,7 +54,10 @@ class Cycle:
         return finished
 
     def run_passes(self, should_yield: ShouldYield) -> bool:
-        """Repeats the pass until nothing has happened in it that could help a job that it passed over."""
+        """Repeats the pass until nothing has happened in it that could help a job that it passed over.
+
+        Returns false if it yielded before the end.
+        """
         state, resumed = self._state, self._paused is not None
         # a. Work out which waiting jobs could ever start. Only those count towards a queue's share.
         while refresh_feasibility.refresh(state, self._log, should_yield):
@@ -64,7 +69,8 @@ class Cycle:
                 return False
             self.reservations = reservations
             outdated = current.outdated or start_claims.withdraw_one_with_free_room(state, reservations)
-            # c. Elastic gangs grow. A resumed pass does not wait to be settled, since under load none is.
+            # c. Elastic gangs grow once a pass is not outdated. They also grow after a resumed pass, since
+            # under load every pass is outdated.
             if (resumed or not outdated) and state.growable:
                 outdated |= grow.grow(state, reservations, self._started) and bool(current.passed_over)
             if outdated:
@@ -78,6 +84,7 @@ class Cycle:
         return False
 
     def notice_event(self) -> None:
+        """Notes a change of state, so that a paused pass and failed searches for victims are repeated."""
         if self._paused:
             self._paused.outdated = True
         self.budget.notice_change()
@@ -86,7 +93,10 @@ class Cycle:
         self._paused = None
 
     def for_dry_run(self, only: Collection[str]) -> Cycle:
-        """With `only`, just those jobs get a turn, after the jobs that reserved have reserved again."""
+        """Returns a separate cycle for a dry run.
+
+        With `only`, just those jobs get a turn, and the jobs that reserved in the last pass reserve again.
+        """
         if only:
             reservers = [each.job for each in self.reservations.active.values()] if self.reservations else []
             iterator = partial(SelectedGroups, job_ids=only, reservers=reservers)

@@ -27,8 +27,10 @@ class Pass:
     def __init__(
         self, state: EngineState, groups: GroupIterator, budget: SearchBudget, log: ReasonLog
     ) -> None:
-        self.passed_over: dict[JobGroup, bool] = {}  # The groups that could not start, and if they reserved.
-        self.outdated = state.capacity_changed  # Something has happened that could help one of those.
+        # The groups that could not start, and whether each of them reserved.
+        self.passed_over: dict[JobGroup, bool] = {}
+        # True once something has happened that could help a group that was passed over.
+        self.outdated = state.capacity_changed
         self._state = state
         self._groups = groups
         self._budget = budget

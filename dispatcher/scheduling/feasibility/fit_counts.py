@@ -87,7 +87,7 @@ class FitCounts:
 
     def now_without(self, cluster: ClusterInfo, kept: Ints) -> Ints:
         """For each shape, its copies on one cluster if some of the room there is kept for others."""
-        place, nodes = self.fleet.place[cluster], np.flatnonzero(kept.any(axis=0))
+        place, nodes = self.fleet.index_of[cluster], np.flatnonzero(kept.any(axis=0))
         room = cluster.table.room[:, nodes]
         left = np.maximum(room - kept[:, nodes], 0)
         fit_count: Ints = (
@@ -97,7 +97,7 @@ class FitCounts:
 
     def count(self, cluster: ClusterInfo, nodes: Ints, room: Ints) -> Ints:
         """For each shape, its copies on some nodes of a cluster, if they had that room."""
-        place = self.fleet.place[cluster]
+        place = self.fleet.index_of[cluster]
         fit_count: Ints = self._fit_count(place, nodes, self.fleet.widened(place, room)).sum(axis=1)
         return fit_count
 

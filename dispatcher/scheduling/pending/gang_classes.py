@@ -1,4 +1,4 @@
-"""Waiting jobs with the same gang are of one kind, whatever their queues: one judgement serves them all."""
+"""Waiting jobs with the same gang form one class across queues, so one feasibility check serves them all."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Member = TypeVar("Member")
 
 
 class GangClass(Generic[Member]):
+    """The groups that share a `FeasibilityKey`, and the result of checking it."""
+
     def __init__(self, key: FeasibilityKey) -> None:
         self.key = key
         self.whole = key.gang.requests(key.gang.whole)
@@ -27,9 +29,9 @@ class GangClass(Generic[Member]):
 
 
 class GangClassTable(ColumnStore[GangClass[Member]]):
-    """What every option of a class needs, and so what rules out the whole class."""
+    """What every start option of a class needs. A class that cannot get that is ruled out as a whole."""
 
-    # It needs `count` pods of the shape in row `shape` of the `FitCounts`, on one of its `clusters`.
+    # The class needs `count` pods of the shape in row `shape` of `FitCounts`, on one of its `clusters`.
     shape = int_column()
     count = int_column()
     clusters = bool_column()  # a value for each cluster
@@ -45,17 +47,14 @@ class GangClassTable(ColumnStore[GangClass[Member]]):
 
 
 class GangClasses(Generic[Member]):
-    """The columns say what every way of a kind needs, and so what rules the whole kind out.
-
-    That is the account `least`, and `count` pods of the census's `shape` on one of its `clusters`.
-    """
+    """All gang classes, and which of them need their feasibility checked."""
 
     def __init__(self, fit_counts: FitCounts) -> None:
         self._fit_counts = fit_counts
         self._by_key: dict[FeasibilityKey, GangClass[Member]] = {}
         self.unchecked: dict[GangClass[Member], None] = {}
         self.columns: GangClassTable[Member] = GangClassTable()
-        self.check_paused = False  # a pause came while they were being judged
+        self.check_paused = False  # The cycle yielded while the classes were being checked.
         self._undescribed: dict[GangClass[Member], None] = {}
         self.recheck_all()
 
@@ -90,7 +89,10 @@ class GangClasses(Generic[Member]):
         self.columns.reset(GangClassTable.shape)
 
     def recheck_affected(self, unchanged_up_to: Ints) -> None:
-        """Capacity has changed, but each shape's copies only where there are at least `unchanged_up_to`."""
+        """After a change of capacity, marks as unchecked only the classes whose feasibility may have changed.
+
+        `unchanged_up_to` comes from `FitCounts.take_unchanged_up_to`.
+        """
         for gang_class in self:
             need = gang_class.feasibility.only_need
             row = self._fit_counts.row(need[0]) if need else len(unchanged_up_to)
@@ -103,35 +105,38 @@ class GangClasses(Generic[Member]):
         self._undescribed[gang_class] = None
 
     def described(self) -> GangClassTable[Member]:
-        """Kinds that start at once are never written to the columns."""
+        """Returns the table, brought up to date.
+
+        Rows are written only here, which saves the work for classes whose jobs start at once.
+        """
         for gang_class in self._undescribed:
             if gang_class.feasibility.options:
                 self._describe(gang_class)
         self._undescribed.clear()
         return self.columns
 
-    def might_fit(self, fit_count: Ints) -> Mask:
-        """By kind, given each shape's copies on each cluster."""
+    def might_fit(self, pods_that_fit: Ints) -> Mask:
+        """Returns which classes might fit, given how many pods of each shape fit on each cluster."""
         columns = self.described()
         shape, count, clusters = columns.shape, columns.count, columns.clusters
-        roomiest = fit_count.argmax(axis=1)[shape]
-        fits: Mask = fit_count[shape, roomiest] >= count
+        roomiest = pods_that_fit.argmax(axis=1)[shape]
+        fits: Mask = pods_that_fit[shape, roomiest] >= count
         rows = (fits & ~clusters[np.arange(len(fits)), roomiest]).nonzero()[0]
-        fits[rows] = ((fit_count[shape[rows]] >= count[rows, None]) & clusters[rows]).any(axis=1)
+        fits[rows] = ((pods_that_fit[shape[rows]] >= count[rows, None]) & clusters[rows]).any(axis=1)
         return fits
 
     def exceed(self, gang_classes: Ints, limits: Mapping[str, float]) -> Mask:
-        """Whether each of those kinds asks for more than some limit, in every way."""
+        """Returns whether each of those classes requests more than some limit in all of its start options."""
         over = np.zeros(len(gang_classes), np.bool_)
         for name, most in limits.items():
             over |= self.described().least[name][gang_classes] > min(max(0, most), MAX_AMOUNT)
         return over
 
     def surely_use(self, cluster: ClusterInfo, node: int) -> Mask:
-        """The kinds whose reservation could take that node."""
+        """Returns the classes whose reservation could take that node."""
         columns, nodes = self.described(), np.array([node])
         fits = self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
-        there = columns.reserves_on[:, self._fit_counts.fleet.place[cluster]]
+        there = columns.reserves_on[:, self._fit_counts.fleet.index_of[cluster]]
         use: Mask = fits[columns.shape] & (columns.count > 0) & columns.any_node & there
         return use
 

@@ -1,4 +1,7 @@
-"""Waiting jobs, in groups of like jobs: a cycle tries a group's first job and learns about them all."""
+"""Waiting jobs, in groups that differ in nothing that matters to scheduling.
+
+A pass tries only a group's first job. If that cannot start, neither can the others.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,19 @@ from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
 from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 from dispatcher.scheduling.structures.column_store import ColumnStore, bool_column, float_column, int_column
 
-Position = tuple[int, int]  # within a queue; lowest goes first
-REASONS: list[Reason | None] = [None, *Reason]  # the column `reason` holds places in this list
+Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
+REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
 _GroupKey = tuple[str, int, Terms, tuple[str, ...]]  # queue, priority, terms and the clusters to avoid
 
 
+def job_position(job: Job) -> Position:
+    """Returns the key that orders a queue's jobs: highest priority, then earliest submission."""
+    return -job.priority, job.seq
+
+
 class JobGroup:
+    """The waiting jobs that have the same queue, priority, terms and clusters to avoid."""
+
     __slots__ = (
         "_columns",
         "_order",
@@ -42,13 +52,14 @@ class JobGroup:
     def __init__(self, queue: Queue, group_key: _GroupKey, columns: GroupTable) -> None:
         self.queue = queue
         _, self.priority, self.terms, self.avoid = group_key
-        self.size = 0  # includes jobs in backoff, which add to demand but are not tried
-        self.in_demand = 0  # how many of them the queue's demand counts
-        self.position_in_line: Position | None = None  # in its queue's line
+        self.size = 0  # This includes jobs in backoff, which add to demand but are not tried.
+        self.in_demand = 0  # how many of its jobs are counted in the queue's demand
+        self.position_in_line: Position | None = None  # None while it is not in its queue's line
         self.row = columns.add(self)
         self._columns = columns
-        self._ready: dict[int, Job] = {}  # by `seq`
-        self._order: list[int] = []  # a heap; entries of jobs that left are dropped when they surface
+        self._ready: dict[int, Job] = {}  # the jobs that are not in backoff, by `seq`
+        # A heap of `seq`. Entries of jobs that have left are dropped when they reach the top.
+        self._order: list[int] = []
 
     @property
     def feasibility(self) -> Feasibility:
@@ -77,12 +88,12 @@ class JobGroup:
         return self._ready[self._order[0]]
 
     @property
-    def place(self) -> Position:
-        return -self.priority, self.first.seq
+    def position(self) -> Position:
+        return job_position(self.first)
 
     def add(self, job: Job) -> None:
         self.size += 1
-        job.terms = self.terms  # equal, and now kept in memory once
+        job.terms = self.terms  # The terms are equal, so sharing one object saves memory.
         if job.not_before is None:
             self._ready[job.seq] = job
             heapq.heappush(self._order, job.seq)
@@ -95,12 +106,14 @@ class JobGroup:
 
 
 class GroupTable(ColumnStore[JobGroup]):
+    """One row for each group, so that the prefilter can test all of them at once."""
+
     listed = bool_column()  # It is in its queue's line: it could start, and has a job that is not in backoff.
     gang_class = int_column()  # `GangClass.row`
     leaf = int_column()  # `Queue.number`
     priority = int_column()
     time_limit = float_column(math.inf)
-    seq = int_column()  # of its first job
+    seq = int_column()  # `Job.seq` of its first job
     since = float_column()  # when its first job began to wait
     reason = int_column()  # why it waits, as an index into `REASONS`
     audited = int_column()  # the reason that the audit last recorded
@@ -109,14 +122,15 @@ class GroupTable(ColumnStore[JobGroup]):
 
 
 class Line:
-    """A leaf's groups that could start, in order."""
+    """A leaf queue's groups that could start, sorted by position."""
 
     def __init__(self) -> None:
-        self.places: list[Position] = []
+        self.positions: list[Position] = []
         self.groups: list[JobGroup] = []
 
-    def after(self, place: Position | None) -> JobGroup | None:
-        index = 0 if place is None else bisect_right(self.places, place)
+    def after(self, position: Position | None) -> JobGroup | None:
+        """Returns the first group after that position or, given None, the first of all."""
+        index = 0 if position is None else bisect_right(self.positions, position)
         return self.groups[index] if index < len(self.groups) else None
 
 
@@ -169,7 +183,7 @@ class PendingJobs:
                 self._refresh(group)
 
     def requeue(self, leaves: Collection[Queue]) -> None:
-        """Their capabilities may have changed."""
+        """Moves those leaves' groups to the right gang classes, since their capabilities may have changed."""
         for group in [group for group in self if group.queue in leaves] if leaves else ():
             if (key := _feasibility_key(group)) != group.gang_class.key:
                 self.gang_classes.leave(group, group.gang_class)
@@ -192,30 +206,31 @@ class PendingJobs:
             self.columns.reason[group.row] = REASONS.index(obstacle)
 
     def _refresh(self, group: JobGroup) -> None:
+        """Brings the group's part of its queue's demand, and its entry in the line, up to date."""
         could_start = bool(group.gang_class.feasibility.options)
         in_demand = group.size if could_start else 0
         self._tree.ask(group.queue, group.gang_class.whole, in_demand - group.in_demand)
         group.in_demand = in_demand
-        place = group.place if could_start and group.is_ready else None
-        if place != group.position_in_line:
-            self._relist(group, place)
+        position = group.position if could_start and group.is_ready else None
+        if position != group.position_in_line:
+            self._relist(group, position)
 
-    def _relist(self, group: JobGroup, place: Position | None) -> None:
+    def _relist(self, group: JobGroup, position: Position | None) -> None:
         line = self.lines.get(group.queue) or self.lines.setdefault(group.queue, Line())
         if group.position_in_line:
-            index = bisect_left(line.places, group.position_in_line)
-            del line.places[index], line.groups[index]
-        group.position_in_line = place
-        if place:
-            index = bisect_left(line.places, place)
-            line.places.insert(index, place)
+            index = bisect_left(line.positions, group.position_in_line)
+            del line.positions[index], line.groups[index]
+        group.position_in_line = position
+        if position:
+            index = bisect_left(line.positions, position)
+            line.positions.insert(index, position)
             line.groups.insert(index, group)
             self.columns.listed[group.row] = True
             self.columns.seq[group.row] = group.first.seq
             self.columns.since[group.row] = group.first.waiting_since
         else:
             self.columns.listed[group.row] = False
-            if not line.places:
+            if not line.positions:
                 del self.lines[group.queue]
 
 

@@ -1,4 +1,4 @@
-"""Victims, and a ledger that keeps a choice of them within the rules."""
+"""The evictions that a plan can contain, and what they cost."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ PlanCost = tuple[bool, float, float, int]  # see `plan_cost`
 
 @dataclass(eq=False)
 class Preemptee:
-    """A run that the claimant may take pods from."""
+    """An allocation that the claimant may evict, as a whole or in part."""
 
     allocation: Allocation
     rule: Rule
-    branch: Queue | None  # its side of the common ancestor; None within the claimant's own queue
+    # Its ancestor queue that is compared with the claimant's. None if both are in the same queue.
+    branch: Queue | None
     age: float
     may_go_whole: bool
-    spare_pods: int  # above its minimum
+    spare_pods: int  # how many pods it has above its minimum
 
     @cached_property
     def pods(self) -> list[Pod]:
@@ -43,17 +44,19 @@ class Preemptee:
 
 
 class EvictionUnit(NamedTuple):
-    """One pod above a job's minimum or, with no pod, the whole job."""
+    """What can be evicted in one step: a pod above a job's minimum or, with no `pod`, the whole job."""
 
     preemptee: Preemptee
     pod: Pod | None
 
 
 class PlannedEviction(NamedTuple):
+    """An eviction unit that has been chosen, with what it frees and the work that it loses."""
+
     unit: EvictionUnit
-    pods: list[Pod]  # for a whole job, those not taken one by one before
+    pods: list[Pod]  # For a whole job, these are the pods that were not already evicted singly.
     amounts: Resources
-    work: float  # in seconds of the whole fleet
+    work: float  # the work lost, in seconds of the whole fleet
 
     @property
     def whole(self) -> bool:
@@ -65,7 +68,11 @@ class PlannedEviction(NamedTuple):
 
 
 def plan_cost(evictions: list[PlannedEviction]) -> PlanCost:
-    """Lowest is best: no whole job, then the lowest highest priority, then the least work lost."""
+    """Returns a sort key, lowest for the best plan.
+
+    It compares whether any whole job is evicted, then the highest priority among the victims, then the work
+    lost, and then the number of pods.
+    """
     if not evictions:
         return False, -math.inf, 0, 0
     return (

@@ -1,4 +1,4 @@
-"""A decision to start a job that has not been carried out: a dry run would stop here."""
+"""Plans to start a job. Making a plan changes nothing, and `actions/admit.py` carries it out."""
 
 from __future__ import annotations
 
@@ -17,22 +17,26 @@ PlanRank = tuple[tuple[int, float], tuple[int, float], float, str]
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """Where a job's minimum would go, and who would be evicted for it."""
+
     cluster: ClusterInfo
     minimum: Minimum
     placement: Placement
     evictions: list[PlannedEviction] = field(default_factory=list)
-    in_free_room: bool = True  # false if it counts on victims, or on room that is releasing
+    in_free_room: bool = True  # False if it needs victims, or room that stopping pods still hold.
 
     def rank(self, job: Job) -> PlanRank:
-        """Among plans that do equal harm, lowest is best."""
+        """Returns a sort key for plans of equal cost, lowest for the best."""
         cluster = self.cluster
-        # Of two that pack alike the smaller is filled, since only the larger takes the largest gangs.
+        # If two clusters pack equally well the smaller wins, which leaves the larger for the largest gangs.
         return cluster.preference(job), self.placement.packing, cluster.scorer.size, cluster.name
 
 
 class Choice(NamedTuple):
+    """The best plan, and what the audit needs to say why the other clusters lost."""
+
     plan: Plan
-    possible: Collection[ClusterInfo]  # every cluster where there was a plan
+    possible: Collection[ClusterInfo]  # the clusters that were not ruled out
     with_costlier_victims: Collection[ClusterInfo] = ()
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Sibling(NamedTuple):
+    """One queue's figures for the resource that is being divided."""
+
     weight: int
     guarantee: int
     demand: int
@@ -14,10 +16,11 @@ class Sibling(NamedTuple):
 
 
 class FairShareSplit:
-    """Each gets its weight times a common level, but at least its guarantee and at most its demand.
+    """A weighted max-min fair split of `amount`, whose result is `parts`.
 
-    The parts add up to `amount`, or to the demands if those are less. Under a backlog, most changes leave
-    the level alone.
+    Each sibling gets its weight times a common level, but at least its guarantee and at most its demand. The
+    parts add up to `amount`, or to the demands if those are less. Under a backlog most changes leave the
+    level alone, so `absorb` can apply them without splitting again.
     """
 
     def __init__(self, amount: int, siblings: Sequence[Sibling]) -> None:
@@ -25,16 +28,26 @@ class FairShareSplit:
         self._siblings = list(siblings)
         floors = [min(sibling.guarantee, sibling.demand) for sibling in siblings]
         if sum(floors) >= amount:
-            bands = [_Band(c.guarantee, 0, floor) for c, floor in zip(siblings, floors, strict=True)]
+            # The guarantees alone take everything, so they are scaled down in proportion.
+            bands = [
+                _Band(weight=s.guarantee, low=0, high=floor)
+                for s, floor in zip(siblings, floors, strict=True)
+            ]
         else:
-            bands = [_Band(c.weight, floor, c.demand) for c, floor in zip(siblings, floors, strict=True)]
+            bands = [
+                _Band(weight=s.weight, low=floor, high=s.demand)
+                for s, floor in zip(siblings, floors, strict=True)
+            ]
         self._whole, remainders = _fill(amount, bands)
         self._rounded_down = [index for index, remainder in enumerate(remainders) if remainder]
         self._rounded_down.sort(key=lambda index: -remainders[index])
         self._round()
 
     def absorb(self, index: int, new: Sibling) -> bool:
-        """Takes a change of demand or allocation. False if the level may move, and it is no longer of use."""
+        """Applies one sibling's new demand or allocation.
+
+        Returns false if the change may move the level. The caller must then make a new split.
+        """
         old, whole = self._siblings[index], self._whole[index]
         if new.demand != old.demand and min(new.demand, old.demand) <= max(whole, new.guarantee - 1):
             return False
@@ -44,7 +57,10 @@ class FairShareSplit:
         return True
 
     def _round(self) -> None:
-        """A unit that cannot be split stays with whoever has it, so rounding never causes an eviction."""
+        """Hands out the units left by rounding down.
+
+        Queues that already hold such a unit come first, so that rounding never causes an eviction.
+        """
         parts, siblings = self._whole.copy(), self._siblings
         in_turn = sorted(self._rounded_down, key=lambda index: siblings[index].allocated <= parts[index])
         for index in in_turn[: self.amount - sum(parts)]:
@@ -53,16 +69,19 @@ class FairShareSplit:
 
 
 class _Band(NamedTuple):
+    """A sibling's weight, and the least and the most that it may get."""
+
     weight: int
     low: int
     high: int
 
 
 def _fill(amount: int, bands: list[_Band]) -> tuple[list[int], list[int]]:
-    """Finds the level exactly, as `left / weights`. Returns the parts rounded down, and what was cut off.
+    """Returns each band's part rounded down, and the remainders of that rounding.
 
-    Each round settles those whom the level puts outside their bands on the side that is further out:
-    the level can only move away from them.
+    The level is the exact fraction `left / weights`. In each round it puts some parts below their bands and
+    some above. The side with the larger total gap is fixed at its limits, which is safe because the level can
+    then only move further from those bands.
     """
     parts, remainders = [band.low for band in bands], [0] * len(bands)
     unsettled = {index: band for index, band in enumerate(bands) if band.low < band.high}

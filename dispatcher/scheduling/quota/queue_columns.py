@@ -15,7 +15,10 @@ from dispatcher.scheduling.structures.column_store import (
 
 
 class QueueColumns(ColumnStore[Queue | None]):
-    """It lasts until the tree's shape or settings change. Get it from `EngineState.queue_columns`."""
+    """One row for each queue.
+
+    Get it from `EngineState.queue_columns`, which rebuilds it if the tree changes.
+    """
 
     capped = bool_column()  # The queue, or one above it, has a capability.
     guaranteed = bool_column()  # The queue, or one above it, has a guarantee.
@@ -55,12 +58,12 @@ class QueueColumns(ColumnStore[Queue | None]):
         return most
 
     def spare(self, resource: str) -> Ints:
-        """What each queue holds above its deserved, or zero."""
+        """Returns what each queue holds above its deserved, or zero if it is not above it."""
         spare: Ints = np.maximum(self.surplus[resource], 0)
         return spare
 
     def branches_below(self, parent: Queue) -> Ints:
-        """For each queue, the child of `parent` that it is or is under. Zero if there is none."""
+        """Returns, for each queue, the number of the child of `parent` whose subtree holds it, or zero."""
         if parent not in self._branches:
             children = np.isin(self._lineages, [child.number for child in parent.children])
             self._branches[parent] = (self._lineages * children).max(axis=0)

@@ -1,4 +1,4 @@
-"""Whose turn it is: down the tree by lowest share, then usage, then name."""
+"""The order in which queues take turns. At each level of the tree, the lowest `queue_rank` goes first."""
 
 from __future__ import annotations
 
@@ -10,17 +10,24 @@ from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 QueueRank = tuple[float, float, str, Queue]
 
 
+def queue_rank(tree: QueueTree, queue: Queue, now: float) -> QueueRank:
+    """Returns the key that orders sibling queues: lowest share, then lowest usage, then name."""
+    return queue.share, tree.usage(queue, now), queue.name, queue
+
+
 class QueueOrder:
-    """The leaves that have something to try."""
+    """The leaf queues that have a job to try, ordered as their shares change."""
 
     def __init__(self, tree: QueueTree, now: float, leaves: Iterable[Queue]) -> None:
         self._tree = tree
         self._now = now
-        self._busy: dict[Queue | None, dict[Queue, QueueRank]] = {}  # by parent
-        self._heaps: dict[Queue | None, list[QueueRank]] = {}  # outdated entries go when they surface
+        # For each parent, the current rank of each child that has a job to try.
+        self._busy: dict[Queue | None, dict[Queue, QueueRank]] = {}
+        # Outdated entries are dropped when they reach the top of a heap.
+        self._heaps: dict[Queue | None, list[QueueRank]] = {}
         self.leaves = 0
         for leaf in leaves:
-            if not self.leaves:  # shares are worked out only if anything waits
+            if not self.leaves:  # Shares are refreshed only if some job waits.
                 tree.refresh_shares()
                 tree.reranked.clear()
             self.add(leaf)
@@ -29,6 +36,7 @@ class QueueOrder:
         return bool(self.leaves)
 
     def first(self) -> Queue:
+        """Returns the leaf whose turn is next."""
         tree = self._tree
         tree.refresh_shares()
         while tree.reranked:
@@ -58,6 +66,6 @@ class QueueOrder:
                 break
 
     def _rank(self, queue: Queue) -> None:
-        rank = queue.share, self._tree.usage(queue, self._now), queue.name, queue
+        rank = queue_rank(self._tree, queue, self._now)
         self._busy[queue.parent][queue] = rank
         heapq.heappush(self._heaps.setdefault(queue.parent, []), rank)

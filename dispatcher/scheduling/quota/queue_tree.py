@@ -14,31 +14,34 @@ from dispatcher.model.specs import DEFAULT_QUEUE
 from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
 
 MOST_LEVELS = 32
-_WEIGHT_SCALE = 1_000_000  # weights are counted in millionths
+_WEIGHT_SCALE = 1_000_000  # Weights are counted in millionths, so that splits use only integers.
 
 
 class Queue:
-    """A leaf or a parent. Its accounts include everything below it."""
+    """A leaf or a parent queue. Its accounts include those of every queue below it."""
 
     def __init__(self, spec: QueueSpec, usage: Usage, number: int = 0) -> None:
-        self.number = number  # no other queue's, in this tree
+        self.number = number  # unique in this tree; its row in `QueueColumns`
         self.spec = spec
         self.name = spec.name
         self.usage = usage
         self.parent: Queue | None = None
         self.children: list[Queue] = []
-        self.lineage: list[Queue] = []  # itself and those above it, without the root
-        self.guarantee: Resources = spec.guarantee  # no less than its children's together
-        self.min_runtime = spec.min_runtime  # the longest from here up
-        self.reclaim_freely_for = spec.reclaim_freely_for  # the nearest from here up that is not the default
-        self.jobs = 0  # live ones, in a leaf
-        self.asked: Counter[str] = Counter()  # its demand, before it is cut to its own capability
-        self.allocated: Counter[str] = Counter()
-        self.booked: Counter[str] = Counter()
+        self.lineage: list[Queue] = []  # this queue and its ancestors, without the root
+        self.guarantee: Resources = spec.guarantee  # raised to at least the sum of its children's
+        self.min_runtime = spec.min_runtime  # the longest in its lineage
+        # The nearest queue in the lineage that sets a value other than the default decides this.
+        self.reclaim_freely_for = spec.reclaim_freely_for
+        self.jobs = 0  # the number of live jobs; zero in a parent
+        self.asked: Counter[str] = Counter()  # its demand, before its own capability limits that
+        self.allocated: Counter[str] = Counter()  # charges on usable clusters, which count for shares
+        self.booked: Counter[str] = Counter()  # charges on all clusters, which count for capabilities
         self.demand: dict[str, int] = {}
         self.deserved: dict[str, int] = {}
-        self.evictable: Counter[int] = Counter()  # in a leaf, how many runs of each priority
-        # For each resource of which its children want more than it has: who wants it, and their parts.
+        # In a leaf, this counts the preemptible allocations of each priority.
+        self.evictable: Counter[int] = Counter()
+        # For each resource that is too scarce for the children's demand, this holds the split, and the index
+        # of each child in it.
         self.splits: dict[str, tuple[dict[Queue, int], FairShareSplit]] = {}
         self.over_deserved: dict[str, list[Queue]] | None = None  # see `children_over_deserved`
 
@@ -47,7 +50,7 @@ class Queue:
         return max(1, round(self.spec.weight * _WEIGHT_SCALE))
 
     def children_over_deserved(self) -> dict[str, list[Queue]]:
-        """By resource, the children that have more than they deserve."""
+        """Returns, for each resource, the children that hold more than they deserve."""
         if self.over_deserved is None:
             self.over_deserved = {}
             for child in self.children:
@@ -58,6 +61,7 @@ class Queue:
 
     @cached_property
     def share(self) -> float:
+        """The largest ratio of allocated to deserved, over all resources."""
         share = 0.0
         for name, amount in self.allocated.items():
             if amount:
@@ -67,7 +71,12 @@ class Queue:
 
     def as_sibling(self, resource: str) -> Sibling:
         demand = self.demand.get(resource, 0)
-        return Sibling(self.weight, self.guarantee[resource], demand, self.allocated[resource])
+        return Sibling(
+            weight=self.weight,
+            guarantee=self.guarantee[resource],
+            demand=demand,
+            allocated=self.allocated[resource],
+        )
 
     def surplus(self, resource: str) -> int:
         return self.allocated[resource] - self.deserved.get(resource, 0)
@@ -79,21 +88,24 @@ class Queue:
             yield from child.leaves()
 
     def capability_gaps(
-        self, requests: Amounts, kept: Mapping[Queue, Amounts] | None = None
+        self, requests: Amounts, reserved: Mapping[Queue, Amounts] | None = None
     ) -> CapabilityGaps:
-        """What the requests lack under each capability from here up, with some room `kept` for others."""
+        """Returns by how much the requests would exceed each capability in the lineage.
+
+        `reserved` is room under those capabilities that must be left for other jobs.
+        """
         gaps: CapabilityGaps = {}
         for queue in self.lineage:
             for name, most in queue.spec.capability.items():
                 spare = most - queue.booked[name]
-                if kept and spare > 0:
-                    spare = max(0, spare - kept.get(queue, {}).get(name, 0))
+                if reserved and spare > 0:
+                    spare = max(0, spare - reserved.get(queue, {}).get(name, 0))
                 if name in requests and requests[name] > spare:
                     gaps.setdefault(queue, {})[name] = requests[name] - spare
         return gaps
 
     def capability_left(self, *, when_empty: bool = False) -> dict[str, int]:
-        """The least from here up, of each resource that is limited."""
+        """Returns, for each limited resource, the least that any capability in the lineage has left."""
         left: dict[str, int] = {}
         for queue in self.lineage:
             for name, most in queue.spec.capability.items():
@@ -101,7 +113,7 @@ class Queue:
         return left
 
     def is_guaranteed(self, requests: Amounts) -> bool:
-        """Whether a guarantee from here up speaks of the requests, and has room for them."""
+        """Whether some guarantee in the lineage names a requested resource and has room for the requests."""
         return any(
             (named := [name for name in queue.guarantee if name in requests])
             and queue.stays_within(queue.guarantee, requests, named)
@@ -116,17 +128,20 @@ CapabilityGaps = dict[Queue, dict[str, int]]
 
 
 class QueueTree:
+    """All queues and their accounts. Shares and usage are recomputed only on request."""
+
     def __init__(self, specs: Iterable[QueueSpec], usage: Mapping[str, Usage], half_life: float) -> None:
         self.root = Queue(QueueSpec(""), Usage())
         self.half_life = half_life
         self.capacity: Amounts = {}
-        self.numbers = 1  # how many have been given out
-        self.version = 0  # goes up when the tree's shape or settings change
-        # Queues whose allocated or deserved has changed. Each set has one reader, who empties it.
+        self.numbers = 1  # how many queue numbers have been given out, the root's included
+        self.version = 0  # It goes up when the tree's shape or settings change.
+        # Both sets collect the queues whose allocated or deserved has changed. `QueueOrder` empties the first
+        # and `QueueColumns` the second.
         self.reranked: set[Queue] = set()
         self.rebalanced: set[Queue] = set()
         self._queues = {spec.name: self._new_queue(spec, usage.get(spec.name, Usage())) for spec in specs}
-        self._shares_stale: set[Queue] = set()  # those whose own figures changed, and all above them
+        self._shares_stale: set[Queue] = set()  # queues whose figures changed, and their ancestors
         self._rates_stale: set[Queue] = set()
         self._link()
 
@@ -137,7 +152,7 @@ class QueueTree:
         return name in self._queues
 
     def __iter__(self) -> Iterator[Queue]:
-        """Parents before their children, and siblings by name."""
+        """Yields parents before their children, and siblings by name."""
         stack = self.root.children[::-1]
         while stack:
             queue = stack.pop()
@@ -163,21 +178,26 @@ class QueueTree:
             self._rates_stale.update(self._queues.values())
 
     def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
+        """Adds `amounts` to the leaf's demand that many `times`, which may be negative."""
         if amounts and times:
             _add(leaf.asked, amounts, times)
             self._shares_stale.update(leaf.lineage)
 
     def charge(self, leaf: Queue, amounts: Amounts, sign: int, *, counts_in_shares: bool) -> None:
+        """Charges `amounts` to the leaf and its ancestors, or refunds them if `sign` is -1."""
         for queue in leaf.lineage:
             _add(queue.booked, amounts, sign)
             if counts_in_shares:
                 _add(queue.allocated, amounts, sign)
-                self._moved(queue)
+                self._mark_changed(queue)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
     def refresh_shares(self) -> None:
-        """Costs only what changed, unless that moves the level of something that is scarce."""
+        """Brings demand and deserved up to date.
+
+        Only changed queues are visited, unless a change moves the fair-share level of a scarce resource.
+        """
         if self._shares_stale:
             stale, self._shares_stale = self._shares_stale - {self.root}, set()
             by_parent: dict[Queue | None, list[Queue]] = {}
@@ -190,22 +210,25 @@ class QueueTree:
             self._hand_down(root, by_parent)
 
     def fraction(self, amounts: Amounts) -> float:
-        """The largest part of the fleet's capacity that the amounts take."""
+        """Returns the largest fraction of the fleet's capacity that the amounts take of any resource."""
         return max(
             (amount / whole for name, amount in amounts.items() if (whole := self.capacity.get(name))),
             default=0.0,
         )
 
     def usage(self, queue: Queue, now: float) -> float:
+        """Returns the queue's decayed usage for each unit of its weight."""
         return self._decayed(queue.usage, now) / queue.spec.weight
 
     def refresh_usage(self, now: float) -> dict[str, Usage]:
-        """Starts a new stretch for each queue whose part of the fleet has changed, and returns those."""
+        """Starts a new usage rate for each queue whose part of the fleet has changed, and returns those."""
         changed = {}
         for queue in self._rates_stale:
             rate = self.fraction(queue.allocated)
             if rate != queue.usage.rate:
-                changed[queue.name] = queue.usage = Usage(self._decayed(queue.usage, now), now, rate)
+                changed[queue.name] = queue.usage = Usage(
+                    value=self._decayed(queue.usage, now), at=now, rate=rate
+                )
         self._rates_stale.clear()
         return changed
 
@@ -213,12 +236,13 @@ class QueueTree:
         self.numbers += 1
         return Queue(spec, usage, self.numbers - 1)
 
-    def _moved(self, queue: Queue) -> None:
+    def _mark_changed(self, queue: Queue) -> None:
         vars(queue).pop("share", None)
         self.reranked.add(queue)
         self.rebalanced.add(queue)
 
     def _hand_down(self, parent: Queue, stale: dict[Queue | None, list[Queue]]) -> None:
+        """Divides what the parent deserves among its children, and recurses into those that changed."""
         scarce = {name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)}
         changed = dict.fromkeys(stale.get(parent, ()))
         for name in parent.splits.keys() - scarce:
@@ -231,14 +255,14 @@ class QueueTree:
                 if child.deserved[name] != part:
                     child.deserved[name], changed[child] = part, None
         for child in changed:
-            self._moved(child)
+            self._mark_changed(child)
             if child.children:
                 self._hand_down(child, stale)
         parent.over_deserved = None
 
     def _decayed(self, usage: Usage, now: float) -> float:
-        kept = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
-        return usage.value * kept + usage.rate * self.half_life / math.log(2) * (1 - kept)
+        decay = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
+        return usage.value * decay + usage.rate * self.half_life / math.log(2) * (1 - decay)
 
     def _check(self, specs: list[QueueSpec]) -> None:
         parents = {name: queue.spec.parent for name, queue in self._queues.items()}
@@ -260,6 +284,7 @@ class QueueTree:
                 raise Invalid("queues", f"{problem}; let a queue above it have no parent")
 
     def _link(self) -> None:
+        """Rebuilds the links between queues, and all that follows from them, after the specs have changed."""
         for queue in (self.root, *self._queues.values()):
             queue.children, queue.splits = [], {}
         for name in sorted(self._queues):
@@ -304,19 +329,19 @@ def _refresh_demand(queue: Queue) -> None:
 
 
 def _divide(parent: Queue, resource: str, stale: Iterable[Queue]) -> Iterable[tuple[Queue, int]]:
-    """The parts of the children, or at least of those whose parts may have changed."""
+    """Returns children with their parts of the resource. Those whose parts are unchanged may be left out."""
     amount = parent.deserved.get(resource, 0)
-    places, split = parent.splits.get(resource, ({}, None))
+    indexes, split = parent.splits.get(resource, ({}, None))
     if split and split.amount == amount:
         before = split.parts
         if all(
-            split.absorb(places[child], child.as_sibling(resource))
-            if child in places
+            split.absorb(indexes[child], child.as_sibling(resource))
+            if child in indexes
             else resource not in child.demand
             for child in stale
         ):
-            return () if split.parts is before else zip(places, split.parts, strict=True)
+            return () if split.parts is before else zip(indexes, split.parts, strict=True)
     wanting = [child for child in parent.children if resource in child.demand]
     split = FairShareSplit(amount, [child.as_sibling(resource) for child in wanting])
-    parent.splits[resource] = {child: place for place, child in enumerate(wanting)}, split
+    parent.splits[resource] = {child: index for index, child in enumerate(wanting)}, split
     return zip(wanting, split.parts, strict=True)

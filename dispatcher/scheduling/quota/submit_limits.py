@@ -11,6 +11,10 @@ from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 
 
 def check_spec(tree: QueueTree, spec: JobSpec) -> JobSpec:
+    """Raises `Invalid` if the spec breaks a limit.
+
+    Returns it with the longest allowed time limit if it had none.
+    """
     leaf = _leaf(tree, spec.queue)
     check_priority(leaf, spec.priority)
     time_limit = spec.time_limit
@@ -38,15 +42,19 @@ def _leaf(tree: QueueTree, name: str) -> Queue:
     if name not in tree:
         leaves = [queue.name for queue in tree.root.leaves()]
         nearest = get_close_matches(name.lower(), leaves, n=1)
-        cure = (
-            f"did you mean {nearest[0]!r}?" if nearest else f"use one of {_some(leaves)}, or have it created"
+        advice = (
+            f"did you mean {nearest[0]!r}?"
+            if nearest
+            else f"use one of {_first_names(leaves)}, or have it created"
         )
-        raise Invalid("queue", f"there is no queue {name!r}; {cure}")
+        raise Invalid("queue", f"there is no queue {name!r}; {advice}")
     if tree[name].children:
         leaves = [queue.name for queue in tree[name].leaves()]
-        raise Invalid("queue", f"{name!r} has queues below it and takes no jobs; use one of {_some(leaves)}")
+        raise Invalid(
+            "queue", f"{name!r} has queues below it and takes no jobs; use one of {_first_names(leaves)}"
+        )
     return tree[name]
 
 
-def _some(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     return ", ".join(names[:10]) + (" and others" if len(names) > 10 else "")

@@ -26,19 +26,21 @@ from dispatcher.scheduling.structures.timer_heap import TimerHeap
 
 
 class ChangeRecorder(Protocol):
-    """It is told of each change that a dry run makes, so that the change can be undone."""
+    """A recorder is told of each change that a dry run makes, so that the change can be undone."""
 
     def added(self, job: Job) -> None: ...
 
-    def keep(self, job: Job) -> None: ...
+    def save(self, job: Job) -> None: ...
 
 
 class EngineState:
+    """The jobs, queues, clusters and allocations, and the indexes that are derived from them."""
+
     def __init__(
         self, stored: Stored, now: float, new_attempt_id: Callable[[], str], *, audited: bool
     ) -> None:
         self.now = now
-        self.audited = audited  # the simulator has no use for decisions, which are dear to spell out
+        self.audited = audited  # The simulator turns this off, since audit records are costly to build.
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
@@ -51,17 +53,18 @@ class EngineState:
         self._cluster_numbers = count()
         self.clusters: dict[str, ClusterInfo] = {}  # in the order of their names
         self.fleet_changed = True
-        self.capacity_changed = False  # no more than some nodes' readiness, or other owners' use
+        # Only some nodes' readiness, or other owners' use of them, has changed.
+        self.capacity_changed = False
         self.awaited_until: float | None = None  # see `ClusterInfo.awaited`
         self.jobs: dict[str, Job] = {}
-        self.allocations: dict[str, Allocation] = {}  # by attempt
-        self.allocation_of: dict[str, Allocation] = {}  # by job
+        self.allocations: dict[str, Allocation] = {}  # by attempt id
+        self.allocation_of: dict[str, Allocation] = {}  # by job id
         self.claims: dict[Allocation, None] = {}
-        self.growable: dict[Allocation, None] = {}  # started, with pods still to add
-        self.undo: ChangeRecorder | None = None  # during a trial
+        self.growable: dict[Allocation, None] = {}  # elastic gangs that have started and lack some pods
+        self.undo: ChangeRecorder | None = None  # set during a dry run
         self.job_timers = TimerHeap()
         self.allocation_timers = TimerHeap()
-        self.changes = Changes()  # holds live objects until it is taken
+        self.changes = Changes()  # It refers to live objects until `Engine.take_changes` copies them.
         self._restore(stored)
 
     @property
@@ -79,7 +82,7 @@ class EngineState:
 
     @property
     def may_reclaim(self) -> bool:
-        """After a start, shares are wrong until every cluster has reported or is judged silent."""
+        """False just after the dispatcher starts, since shares are wrong until no cluster is awaited."""
         return self.awaited_until is None
 
     def add_cluster(self, record: Cluster, nodes: Iterable[Node] = ()) -> ClusterInfo:
@@ -88,7 +91,7 @@ class EngineState:
         return cluster
 
     def cluster_changed(self, cluster: ClusterInfo) -> None:
-        """Its connection, cordon or settings did, and with them what its runs count for."""
+        """Updates its allocations' accounts after a cluster's connection, cordon or settings changed."""
         self.fleet_changed = True
         for allocation in list(cluster.allocations.values()):
             self.update_accounts(allocation)
@@ -100,18 +103,18 @@ class EngineState:
             self.undo.added(job)
 
     def will_change(self, job: Job) -> None:
-        """A walk calls this before it changes a job or its attempt, so that a trial can be undone."""
+        """A pass calls this before it changes a job or its attempt, so that a dry run can be undone."""
         if self.undo:
-            self.undo.keep(job)
+            self.undo.save(job)
 
     def forget_job(self, job: Job) -> None:
         del self.jobs[job.id]
         self.tree[job.queue].jobs -= 1
 
     def enqueue(self, *jobs: Job) -> None:
-        """For pending jobs with no claim, when they are new or have been changed."""
+        """Adds new or changed jobs to the waiting ones. They must be pending and have no claim."""
         self.changes.jobs.update({job.id: job for job in jobs})
-        self._line_up(jobs)
+        self._add_pending(jobs)
 
     def dequeue(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
@@ -135,7 +138,7 @@ class EngineState:
         self.changes.attempts[attempt.id] = attempt
 
     def update_accounts(self, allocation: Allocation) -> None:
-        """The part of `book` that leaves the nodes alone."""
+        """Does the part of `book` that updates queue accounts, indexes and timers, but not the nodes."""
         account = self._account(allocation)
         if account != allocation.account:
             for entry, sign in ((allocation.account, -1), (account, 1)):
@@ -146,12 +149,12 @@ class EngineState:
         attempt = allocation.attempt
         started = attempt.state in (AttemptState.STARTING, AttemptState.RUNNING)
         pods = account.charged[PODS] if account else 0
-        _keep_if(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
-        _keep_if(self.growable, allocation, started and pods < sum(attempt.terms.gang.whole))
+        _set_membership(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
+        _set_membership(self.growable, allocation, started and pods < sum(attempt.terms.gang.whole))
         self.set_timer(allocation)
 
     def set_timer(self, allocation: Allocation) -> None:
-        """The part of `book` that follows from the attempt's times alone."""
+        """Does the part of `book` that depends only on the attempt's times."""
         if allocation.attempt.terms.time_limit is not None:
             allocation.cluster.time_limits_version += 1
         self.allocation_table.ends_by[allocation.row] = allocation.ends_by
@@ -169,7 +172,7 @@ class EngineState:
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
 
-    def _line_up(self, jobs: Iterable[Job]) -> None:
+    def _add_pending(self, jobs: Iterable[Job]) -> None:
         jobs = [job for job in jobs if job.reason is not Reason.HELD]
         self.pending.add(jobs)
         for job in jobs:
@@ -184,23 +187,24 @@ class EngineState:
         # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.
         wanted = allocation.cluster.usable and attempt.outcome in (None, Outcome.PREEMPTED)
         asked = allocation.whole if wanted else NOTHING
-        holds = job.terms.preemptible and job.state is not JobState.PENDING
+        preemptable = job.terms.preemptible and job.state is not JobState.PENDING
         return Account(
-            self.tree[job.queue],
-            job.priority,
-            charged,
-            asked,
-            allocation.cluster.usable,
-            charged if holds else NOTHING,
+            queue=self.tree[job.queue],
+            priority=job.priority,
+            charged=charged,
+            asked=asked,
+            counts_in_shares=allocation.cluster.usable,
+            preemptable=charged if preemptable else NOTHING,
         )
 
     def _post(self, allocation: Allocation, account: Account, sign: int) -> None:
+        """Adds the account to the running totals, or subtracts it if `sign` is -1."""
         self.tree.ask(account.queue, account.asked, sign)
         if not account.charged:
             return
         self.tree.charge(account.queue, account.charged, sign, counts_in_shares=account.counts_in_shares)
         if account.preemptable:
-            allocation.cluster.hold(account.priority, account.preemptable, sign)
+            allocation.cluster.add_preemptable(account.priority, account.preemptable, sign)
         if allocation.attempt.terms.preemptible:
             evictable = account.queue.evictable
             evictable[account.priority] += sign
@@ -218,11 +222,11 @@ class EngineState:
             if owner:
                 self.allocation_of[owner.id] = allocation
             self.book(allocation)
-        self._line_up(job for job in stored.jobs if job.id not in self.allocation_of)
+        self._add_pending(job for job in stored.jobs if job.id not in self.allocation_of)
         self.changes = Changes()
 
 
-def _keep_if(members: dict[Allocation, None], allocation: Allocation, belongs: bool) -> None:
+def _set_membership(members: dict[Allocation, None], allocation: Allocation, belongs: bool) -> None:
     if belongs:
         members[allocation] = None
     else:

@@ -21,7 +21,8 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
     changed = [
         spec for spec in entries.queues if spec.name not in state.tree or state.tree[spec.name].spec != spec
     ]
-    state.tree.put(entries.queues)  # the only step that can refuse
+    # This is the only step that can refuse, so it comes before any other change.
+    state.tree.put(entries.queues)
     state.pending.requeue({leaf for queue in changed for leaf in state.tree[queue.name].leaves()})
     state.fleet_changed = True
     for queue in changed:
@@ -32,7 +33,7 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
         known = state.clusters.get(spec.name)
         if not known or known.record.spec != spec:
             cluster = known or _register(state, spec.name)
-            _record(state, cluster, replace(cluster.record, spec=spec))
+            _set_record(state, cluster, replace(cluster.record, spec=spec))
             state.audit(
                 DecisionKind.APPLY, actor=actor, cluster=spec.name, message=f"cluster {spec.name} was set"
             )
@@ -68,9 +69,8 @@ def delete_cluster(state: EngineState, name: str, actor: str) -> None:
     cluster = _cluster(state, name)
     if jobs := sum(allocation.owner is not None for allocation in cluster.allocations.values()):
         raise Conflict(f"cluster {name} has {counted(jobs, 'live job')}; drain it or cancel them first")
-    for allocation in list(
-        cluster.allocations.values()
-    ):  # abandoned ones, of which nothing more will be heard
+    # Only abandoned attempts are left, and no agent will report on them again.
+    for allocation in list(cluster.allocations.values()):
         attempt = allocation.attempt
         attempt.state, attempt.ended_at = moved(attempt.state, AttemptState.ENDED), state.now
         attempt.pods = [pod._replace(state=PodState.GONE) for pod in attempt.pods]
@@ -85,21 +85,21 @@ def delete_cluster(state: EngineState, name: str, actor: str) -> None:
 def cordon(state: EngineState, name: str, actor: str) -> None:
     cluster = _cluster(state, name)
     if not cluster.record.cordoned:
-        _record(state, cluster, replace(cluster.record, cordoned=True))
+        _set_record(state, cluster, replace(cluster.record, cordoned=True))
         state.audit(DecisionKind.CORDON, actor=actor, cluster=name)
 
 
 def uncordon(state: EngineState, name: str, actor: str) -> None:
     cluster = _cluster(state, name)
     if cluster.record.cordoned:
-        _record(state, cluster, replace(cluster.record, cordoned=False, drain_at=None))
+        _set_record(state, cluster, replace(cluster.record, cordoned=False, drain_at=None))
         state.audit(DecisionKind.UNCORDON, actor=actor, cluster=name)
 
 
 def drain(state: EngineState, name: str, deadline: float | None, actor: str) -> None:
     cluster = _cluster(state, name)
     drain_at = None if deadline is None else state.now + deadline
-    _record(state, cluster, replace(cluster.record, cordoned=True, drain_at=drain_at))
+    _set_record(state, cluster, replace(cluster.record, cordoned=True, drain_at=drain_at))
     message = "" if deadline is None else f"what is left after {deadline:g} s is requeued"
     state.audit(DecisionKind.DRAIN, actor=actor, cluster=name, message=message)
 
@@ -111,11 +111,11 @@ def connect(
     if not cluster.connected:
         cluster.connected, cluster.awaited, cluster.since = True, False, state.now
         for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
-            allocation.stuck = False  # it may only now be told to stop
+            allocation.stuck = False  # The agent may only now receive the stop, so it gets a new deadline.
             cluster.rebook(allocation)
         state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
     update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
-    _record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
+    _set_record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
 
 
 def disconnect(state: EngineState, name: str) -> None:
@@ -143,11 +143,11 @@ def update_nodes(state: EngineState, name: str, nodes: list[Node], removed: set[
 def set_offers(state: EngineState, name: str, offers: frozenset[str] | None) -> None:
     cluster = _cluster(state, name)
     if offers != cluster.record.offers:
-        _record(state, cluster, replace(cluster.record, offers=offers))
+        _set_record(state, cluster, replace(cluster.record, offers=offers))
 
 
 def await_clusters(state: EngineState, until: float) -> None:
-    """After a start, shares are wrong until the clusters have reported, so silence is not judged yet."""
+    """Gives the clusters until then to report after the dispatcher starts, before they count as silent."""
     state.awaited_until = until
     for cluster in state.clusters.values():
         cluster.awaited = True
@@ -160,7 +160,7 @@ def deadlines(state: EngineState) -> Iterator[float | None]:
 
 
 def fire_deadlines(state: EngineState) -> bool:
-    """Returns whether any had passed."""
+    """Acts on the fleet's deadlines that have passed, and returns whether there were any."""
     fired = False
     if state.awaited_until is not None:
         awaited = [cluster for cluster in state.clusters.values() if cluster.awaited]
@@ -182,14 +182,14 @@ def _requeue_all(state: EngineState, cluster: ClusterInfo) -> None:
         if allocation.attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
             state.audit(DecisionKind.EVICT, allocation.job, reason=Reason.DRAINED, message=message)
             lifecycle.stop(state, allocation, Outcome.PREEMPTED, Reason.DRAINED, message)
-    _record(state, cluster, replace(cluster.record, drain_at=None))
+    _set_record(state, cluster, replace(cluster.record, drain_at=None))
 
 
 def _register(state: EngineState, name: str) -> ClusterInfo:
     return state.add_cluster(Cluster(ClusterSpec(name)))
 
 
-def _record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
+def _set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
     cluster.record = state.changes.clusters[cluster.name] = record
     state.cluster_changed(cluster)
 

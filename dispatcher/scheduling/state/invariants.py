@@ -22,7 +22,7 @@ _JOB_STATE = {
 
 
 class Inconsistent(Exception):
-    """A fault in the engine."""
+    """An invariant does not hold, which means a bug in the engine."""
 
 
 def validate(state: EngineState) -> None:
@@ -71,11 +71,12 @@ def _check_gang(allocation: Allocation) -> None:
     gang, name = allocation.job.terms.gang, f"job {allocation.job.id}"
     live = [pod for pod in allocation.attempt.pods if pod.state is not PodState.GONE]
     _require(
-        len({pod.rank for pod in live}) == len({pod.name for pod in live}) == len(live), f"{name} has twins"
+        len({pod.rank for pod in live}) == len({pod.name for pod in live}) == len(live),
+        f"{name} has two pods with the same rank or name",
     )
     _require(
         [pod.serial for pod in allocation.attempt.pods] == list(range(len(allocation.attempt.pods))),
-        f"{name}'s serials",
+        f"the serials of {name}'s pods are not consecutive",
     )
     if allocation.attempt.state is AttemptState.STOPPING:
         _require(not allocation.booked, f"{name} is stopping only in part")
@@ -97,14 +98,14 @@ def _check_nodes(cluster: ClusterInfo) -> None:
                 now[:, node] -= amounts * (allocation.attempt.state is not AttemptState.CLAIMING)
                 later[:, node] -= amounts * (pod.state is PodState.BOOKED or allocation.stuck)
     room = np.maximum(np.minimum(now, later), 0)
-    for kept, fresh in (
+    for recorded, fresh in (
         (table.capacity, capacity),
         (table.now, now),
         (table.later, later),
         (table.room, room),
     ):
-        _require(np.array_equal(kept, fresh), f"the room on {cluster.name} does not match its attempts")
-    _require(cluster.available == table.totals(room), f"the available of {cluster.name} is stale")
+        _require(np.array_equal(recorded, fresh), f"the room on {cluster.name} does not match its attempts")
+    _require(cluster.available == table.totals(room), f"the available room on {cluster.name} is stale")
     preemptable: dict[int, Resources] = {}
     for allocation in cluster.allocations.values():
         if (
@@ -117,13 +118,14 @@ def _check_nodes(cluster: ClusterInfo) -> None:
                 allocation.job.priority, {}
             )
     _require(
-        preemptable == cluster.preemptable, f"the preemptable of {cluster.name} does not match its attempts"
+        preemptable == cluster.preemptable,
+        f"the preemptable room on {cluster.name} does not match its attempts",
     )
 
 
 def _check_pod_table(state: EngineState, cluster: ClusterInfo) -> None:
     rows, table = cluster.pod_table.rows(), cluster.table
-    kept = Counter(
+    recorded = Counter(
         (state.allocation_table.item(row), table.nodes[node].name, tuple(amounts))
         for row, node, amounts in zip(rows.allocations, rows.nodes, rows.amounts.T.tolist(), strict=True)
     )
@@ -133,29 +135,32 @@ def _check_pod_table(state: EngineState, cluster: ClusterInfo) -> None:
         for pod in allocation.attempt.pods
         if pod.state is not PodState.GONE and pod.node in table.position
     )
-    _require(kept == fresh, f"the list of pods on {cluster.name} does not match its attempts")
+    _require(recorded == fresh, f"the list of pods on {cluster.name} does not match its attempts")
 
 
 def _check_fit_counts(state: EngineState) -> None:
     fit_counts = state.fit_counts
     if state.fleet_changed or state.capacity_changed:
-        return  # the next cycle surveys it
+        return  # The next cycle refreshes the counts.
     for shape in {
         pods.shape for gang_class in state.pending.gang_classes for pods in gang_class.key.gang.sets
     }:
         row = fit_counts.row(shape)
-        for place, table in enumerate(fit_counts.fleet.tables):
-            counted = fit_counts.when_empty()[row, place], fit_counts.now()[row, place]
+        for index, table in enumerate(fit_counts.fleet.tables):
+            counted = fit_counts.when_empty()[row, index], fit_counts.now()[row, index]
             fresh = tuple(table.view(shape).fit_count(room).sum() for room in (table.capacity, table.room))
-            _require(counted == fresh, "the census has miscounted a shape")
+            _require(counted == fresh, "the fit count of a shape is wrong")
 
 
 def _check_lines(state: EngineState) -> None:
     listed = [group for group in state.pending if group.is_ready and group.feasibility.options]
     lines: dict[Queue, list[JobGroup]] = {}
-    for group in sorted(listed, key=lambda group: group.place):
+    for group in sorted(listed, key=lambda group: group.position):
         lines.setdefault(group.queue, []).append(group)
-    _require(lines == {leaf: line.groups for leaf, line in state.pending.lines.items()}, "a line is wrong")
+    _require(
+        lines == {leaf: line.groups for leaf, line in state.pending.lines.items()},
+        "a queue's line of waiting groups is wrong",
+    )
     rows = state.pending.columns.listed.nonzero()[0].tolist()
     _require(rows == sorted(group.row for group in listed), "the groups' columns are wrong")
 

@@ -12,11 +12,11 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, backoff, job_deadline
 from dispatcher.scheduling.state.engine_state import EngineState
 
-MOST_TEMPORARY_REFUSALS = 10  # in a row: about a quarter of an hour of backoff
+MOST_TEMPORARY_REFUSALS = 10  # This many in a row take about a quarter of an hour of backoff.
 
 
 def start(state: EngineState, allocation: Allocation) -> None:
-    """A claim whose room is free becomes an attempt that its agent is told of."""
+    """Turns a claim whose room is free into a starting attempt, which its agent is then told to run."""
     attempt, job = allocation.attempt, allocation.job
     _move(state, allocation, AttemptState.STARTING, JobState.STARTING)
     attempt.admitted_at, attempt.awaits = state.now, ()
@@ -26,11 +26,11 @@ def start(state: EngineState, allocation: Allocation) -> None:
 
 
 def withdraw(state: EngineState, allocation: Allocation, why: str, actor: str = SYSTEM) -> None:
-    """Gives up a claim. Its job keeps its place."""
+    """Gives up a claim. The job returns to its former position in its queue."""
     job = allocation.job
     state.audit(DecisionKind.WITHDRAW, job, actor=actor, message=why)
     allocation.attempt.state = moved(allocation.attempt.state, AttemptState.WITHDRAWN)
-    _part(state, allocation)
+    _detach_from_job(state, allocation)
     job.reason, job.message = None, ""
     state.enqueue(job)
 
@@ -63,11 +63,12 @@ def cancel(state: EngineState, job: Job, actor: str) -> None:
 
 
 def take_report(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
+    """Applies an agent's report to the attempt and its job."""
     attempt = allocation.attempt
     before = attempt.snapshot()
     if allocation.owner:
-        _take_progress(state, allocation, report)
-    room_freed = _take_pods(attempt, report)
+        _apply_progress(state, allocation, report)
+    room_freed = _apply_pod_reports(attempt, report)
     if report.gone:
         attempt.state = moved(attempt.state, AttemptState.ENDED)
         attempt.ended_at = state.now
@@ -84,7 +85,7 @@ def take_report(state: EngineState, allocation: Allocation, report: AttemptRepor
 
 
 def fire_deadlines(state: EngineState) -> bool:
-    """Returns whether any had passed."""
+    """Acts on the deadlines of attempts and jobs that have passed, and returns whether there were any."""
     fired = False
     while (attempt := state.allocation_timers.pop_due(state.now)) is not None:
         allocation, fired = state.allocations[attempt], True
@@ -100,10 +101,10 @@ def fire_deadlines(state: EngineState) -> bool:
     return fired
 
 
-def _take_progress(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
+def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
     attempt, job = allocation.attempt, allocation.job
     if attempt.state is AttemptState.STOPPING:
-        # It finished by itself before our stop reached it: running it again would double it.
+        # The attempt succeeded before the stop reached it, so the job must not run a second time.
         if report.outcome is Outcome.SUCCEEDED and attempt.outcome is not Outcome.CANCELLED:
             _mark_stopping(state, allocation, Outcome.SUCCEEDED, None, report.message)
         return
@@ -127,20 +128,20 @@ def _take_progress(state: EngineState, allocation: Allocation, report: AttemptRe
             state.changes.jobs[job.id] = job
 
 
-def _take_pods(attempt: Attempt, report: AttemptReport) -> bool:
-    """Returns whether a pod has given up its room."""
+def _apply_pod_reports(attempt: Attempt, report: AttemptReport) -> bool:
+    """Applies the report to the attempt's pods. Returns whether any pod has given up its room."""
     room_freed = False
-    for news in report.pods:
-        if not 0 <= news.serial < len(attempt.pods):
+    for pod_report in report.pods:
+        if not 0 <= pod_report.serial < len(attempt.pods):
             continue
-        pod = attempt.pods[news.serial]
-        gone = news.gone and pod.state is PodState.RELEASING
+        pod = attempt.pods[pod_report.serial]
+        gone = pod_report.gone and pod.state is PodState.RELEASING
         room_freed |= gone
-        attempt.pods[news.serial] = pod._replace(
+        attempt.pods[pod_report.serial] = pod._replace(
             state=PodState.GONE if gone else pod.state,
-            exit_code=pod.exit_code if news.exit_code is None else news.exit_code,
-            log=news.log or pod.log,
-            message=news.message,
+            exit_code=pod.exit_code if pod_report.exit_code is None else pod_report.exit_code,
+            log=pod_report.log or pod.log,
+            message=pod_report.message,
         )
     return room_freed
 
@@ -177,7 +178,7 @@ _FAILURES = {
 
 
 def _abandon(state: EngineState, allocation: Allocation, message: str) -> None:
-    """The job goes on without the attempt, whose pods keep their room until they are known to be gone."""
+    """Lets the job go on without the attempt, whose pods hold their room until they are known to be gone."""
     attempt = allocation.attempt
     if attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED):
         _mark_stopping(state, allocation, Outcome.LOST, Reason.LOST, message)
@@ -186,8 +187,9 @@ def _abandon(state: EngineState, allocation: Allocation, message: str) -> None:
 
 
 def _conclude(state: EngineState, allocation: Allocation) -> None:
+    """Finishes or requeues the job of an attempt that has ended or was abandoned."""
     attempt, job = allocation.attempt, allocation.job
-    _part(state, allocation)
+    _detach_from_job(state, allocation)
     where = {"attempt": attempt.id, "cluster": attempt.cluster}
     delay = _delay_before_next_attempt(job, attempt)
     if delay is None:
@@ -204,7 +206,10 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
 
 
 def _delay_before_next_attempt(job: Job, attempt: Attempt) -> float | None:
-    """None if there is to be none. Counts the ending against the job, where it does count."""
+    """Returns the delay in seconds, or None if the job gets no further attempt.
+
+    It also records the failure or refusal on the job.
+    """
     match attempt.outcome, attempt.reason:
         case Outcome.PREEMPTED, _:
             return 0
@@ -214,7 +219,7 @@ def _delay_before_next_attempt(job: Job, attempt: Attempt) -> float | None:
             job.avoid = tuple(sorted({*job.avoid, attempt.cluster}))
             return 0
         case Outcome.REFUSED, Reason.DISPLACED:
-            return backoff(1)  # time for the agent to report the other owner's pod
+            return backoff(1)  # This gives the agent time to report the other owner's pod.
         case Outcome.REFUSED, Reason.TEMPORARY if job.refusals < MOST_TEMPORARY_REFUSALS:
             job.refusals += 1
             return backoff(job.refusals)
@@ -262,7 +267,7 @@ def _move(
     state.changes.jobs[allocation.job.id] = allocation.job
 
 
-def _part(state: EngineState, allocation: Allocation) -> None:
+def _detach_from_job(state: EngineState, allocation: Allocation) -> None:
     del state.allocation_of[allocation.job.id]
     allocation.owner = None
     state.book(allocation)

@@ -1,4 +1,4 @@
-"""Puts back what a trial cycle changed, at a cost that follows the change and not the backlog."""
+"""Undoes a dry run, at a cost that depends on what it changed and not on the size of the backlog."""
 
 from __future__ import annotations
 
@@ -25,36 +25,39 @@ _NOTES: tuple[Column[Any], ...] = (
 
 
 class _Before(NamedTuple):
+    """A job, and its allocation if it had one, as they were before the dry run."""
+
     job: Job
     allocation: tuple[Allocation, Attempt] | None
-    row: int | None  # its group's, if it waited
+    row: int | None  # its group's row, if the job was waiting
 
 
 class UndoLog:
-    """Until `restore`, a job must be given to `keep` before it or its attempt changes."""
+    """Records a dry run's changes. Until `restore`, pass a job to `save` before it or its attempt changes."""
 
     def __init__(self, state: EngineState) -> None:
         self._state = state
-        self._kept: dict[str, _Before] = {}
+        self._saved: dict[str, _Before] = {}
         self._added: dict[str, Job] = {}
         self._real = state.now, state.changes, state.new_attempt_id
         groups = state.pending.columns
         self._notes = {column: groups.values(column).copy() for column in _NOTES}
         numbers = count()
-        state.changes, state.new_attempt_id = Changes(), lambda: f"trial-{next(numbers)}"
+        state.changes, state.new_attempt_id = Changes(), lambda: f"dry-run-{next(numbers)}"
 
     @property
     def moved_others(self) -> bool:
-        return bool(self._kept)
+        """Whether the dry run changed any job besides those that it submitted."""
+        return bool(self._saved)
 
     def added(self, job: Job) -> None:
         self._added[job.id] = job
 
-    def keep(self, job: Job) -> None:
-        if job.id not in self._kept and job.id not in self._added:
+    def save(self, job: Job) -> None:
+        if job.id not in self._saved and job.id not in self._added:
             allocation = self._state.allocation_of.get(job.id)
             row = None if allocation else self._state.pending.group_of(job).row
-            self._kept[job.id] = _Before(
+            self._saved[job.id] = _Before(
                 job.snapshot(), (allocation, allocation.attempt.snapshot()) if allocation else None, row
             )
 
@@ -63,9 +66,9 @@ class UndoLog:
         for job in self._added.values():
             self._take_out(job)
             state.forget_job(job)
-        for before in self._kept.values():
+        for before in self._saved.values():
             self._take_out(state.jobs[before.job.id])
-        for before in self._kept.values():
+        for before in self._saved.values():
             self._put_back(before)
         self._restore_notes()
         state.now, state.changes, state.new_attempt_id = self._real
@@ -93,14 +96,17 @@ class UndoLog:
         state.book(allocation)
 
     def _restore_notes(self) -> None:
-        """A group that takes no turn keeps what the trial found, since it will not be judged again."""
+        """Restores what passes note about each group, such as why it waits.
+
+        A group that takes no turns keeps what the dry run found, since it will not be checked again.
+        """
         pending = self._state.pending
         groups = pending.columns
         shared = min(len(self._notes[GroupTable.reason]), len(groups.items))
         listed = groups.listed[:shared]
         for column, values in self._notes.items():
             groups.values(column)[:shared][listed] = values[:shared][listed]
-        for before in self._kept.values():
+        for before in self._saved.values():
             if before.row is not None:
                 row = pending.group_of(before.job).row
                 for column, values in self._notes.items():
@@ -108,6 +114,6 @@ class UndoLog:
 
 
 def _overwrite(live: Job | Attempt, before: Job | Attempt) -> None:
-    """In place, since changes that are yet to be taken hold the object."""
+    """Restores the fields in place, since changes that have not been taken yet refer to the live object."""
     for field in fields(live):
         setattr(live, field.name, getattr(before, field.name))

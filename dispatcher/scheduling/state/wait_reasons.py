@@ -1,4 +1,4 @@
-"""Keeps why each group waits, says it in words, and audits changes of it at a bounded rate."""
+"""Records why each group waits, puts that into words, and audits changes of it at a bounded rate."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints
 
 _MINUTE = 60.0
-MOST_ROWS_A_MINUTE = 200  # and one a minute for any one group
+MOST_ROWS_A_MINUTE = 200  # Besides, each group gets at most one audit row a minute.
 
 
 class ReasonLog:
+    """Writes the groups' wait reasons, and their rows in the audit."""
+
     def __init__(self, state: EngineState) -> None:
         self._state = state
         self._minute_began = state.now
@@ -27,7 +29,11 @@ class ReasonLog:
             self._state.changes.reasons_changed = True
 
     def note_filtered_out(self, reasons: Ints, had_turns: Iterable[JobGroup], *, settled: bool) -> None:
-        """Unless the walk is `settled`, room may have appeared since a group was passed over."""
+        """Records the `reasons` of the groups that the prefilter skipped.
+
+        If the pass is not `settled`, room may have appeared since a group was skipped. That a group would fit
+        then does not show that a reservation blocks it, so that reason is not recorded.
+        """
         groups = self._state.pending.columns
         changed = groups.listed & (groups.reason != reasons)
         changed[[group.row for group in had_turns if group.position_in_line]] = False
@@ -56,6 +62,7 @@ class ReasonLog:
 
 
 def explain(group: JobGroup) -> str:
+    """Returns why the group waits, in words for the user."""
     feasibility = group.feasibility
     if not feasibility.options:
         return feasibility.explanation or "no choice of its pods that was tried fits any cluster"
