@@ -49,7 +49,8 @@ def authenticated(page: Page, call: str) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         caller = await caller_of(request, call)
         try:
-            response = await page(PageContext(request, caller))
+            with request.app[SERVER].leader.answering():
+                response = await page(PageContext(request, caller))
         except Refusal as refusal:
             response = _error_page(request, status_of(refusal), str(refusal), caller)
         if hdrs.AUTHORIZATION not in request.headers:
@@ -61,15 +62,15 @@ def authenticated(page: Page, call: str) -> Handler:
 
 async def caller_of(request: web.Request, call: str) -> Caller:
     server = request.app[SERVER]
-    server.leader.check_leading()
-    scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    if scheme.lower() == "bearer" and secret.isascii():
-        token = await server.tokens.authenticate(secret.strip())
-    elif session := request.cookies.get(_cookie_name(request)):
-        token = await token_of_ticket(server, session)
-    else:
-        raise Unauthenticated("")
-    return authorize_token(request, token, call)
+    with server.leader.answering():
+        scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        if scheme.lower() == "bearer" and secret.isascii():
+            token = await server.tokens.authenticate(secret.strip())
+        elif session := request.cookies.get(_cookie_name(request)):
+            token = await token_of_ticket(server, session)
+        else:
+            raise Unauthenticated("")
+        return authorize_token(request, token, call)
 
 
 def authorize_token(request: web.Request, token: Token, call: str) -> Caller:

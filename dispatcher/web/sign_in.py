@@ -22,16 +22,17 @@ async def by_link(request: web.Request) -> web.Response:
     server = request.app[SERVER]
     if "pass" not in request.query:
         return render(request, "sign_in.html", problem="", destination="/")
-    server.leader.check_leading()
-    return _sign_in(request, await token_of_ticket(server, request.query["pass"]), "/")
+    with server.leader.answering():
+        return _sign_in(request, await token_of_ticket(server, request.query["pass"]), "/")
 
 
 async def by_form(request: web.Request) -> web.Response:
     server, form = request.app[SERVER], await _own_form(request)
-    server.leader.check_leading()
     destination = form["next"] if _OWN_PAGE.fullmatch(form.get("next", "")) else "/"
     try:
-        return _sign_in(request, await server.tokens.authenticate(form.get("token", "").strip()), destination)
+        with server.leader.answering():
+            token = await server.tokens.authenticate(form.get("token", "").strip())
+            return _sign_in(request, token, destination)
     except Unauthenticated as refusal:
         status, problem = status_of(refusal), "that token is unknown or revoked"
     except Forbidden as refusal:

@@ -2,8 +2,10 @@
 
 import asyncio
 import sqlite3
+import threading
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import replace
+from unittest import mock
 
 import grpc
 import pytest
@@ -29,6 +31,7 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
+from dispatcher.server.leader import commit_loop
 
 PATIENCE = 20  # seconds
 
@@ -78,6 +81,23 @@ def refused(code, text=""):
     with pytest.raises(grpc.aio.AioRpcError) as caught:
         yield caught
     assert (caught.value.code().name, text in caught.value.details()) == (code, True), caught.value.details()
+
+
+@contextmanager
+def loading_held():
+    """Keeps a leader from loading its database until the block ends. Gives an event, set once one waits."""
+    load, waiting, released = commit_loop.load, threading.Event(), threading.Event()
+
+    def held(connection):
+        waiting.set()
+        released.wait(PATIENCE)
+        return load(connection)
+
+    with mock.patch.object(commit_loop, "load", held):
+        try:
+            yield waiting
+        finally:
+            released.set()
 
 
 class Api:

@@ -1,5 +1,6 @@
 """Who gets in, and for how long."""
 
+import logging
 import ssl
 
 import aiohttp
@@ -9,7 +10,7 @@ from dispatcher.web import serve_web, sign_in_link
 from dispatcher.web.app import make_app
 from dispatcher.web.tickets import make_ticket
 from tests.support.certificates import make_certificate
-from tests.support.service import job, refused
+from tests.support.service import job, loading_held, refused, until
 
 BEHIND_A_TOKEN = {
     "/": "/",
@@ -132,3 +133,21 @@ async def test_a_dispatcher_that_cannot_commit_says_so_and_tells_strangers_only_
         assert "recovering from a fault" in await site.page("/", status=503)
         metrics = await site.request("GET", "/metrics")
         assert (metrics.status, "dispatcher_" in metrics.page, "queue" in metrics.page) == (200, True, False)
+
+
+async def test_a_leader_that_has_yet_to_load_its_database_shows_no_page_and_signs_nobody_in(site, caplog):
+    caplog.set_level(logging.CRITICAL, "dispatcher.server.leader")
+    link = await sign_in_link(site.server, site.web)
+    pages = ["/", "/clusters/east", "/queues", "/jobs", "/jobs/x", "/jobs/x/logs", "/audit"]
+    with loading_held() as loading:
+        site.sql("UPDATE lease SET epoch = epoch + 1")
+        with refused("UNAVAILABLE"):
+            await site.admin.submit(job())
+        await until(loading.is_set)
+        for path in (*pages, link.partition(site.web)[2]):
+            assert "taking over" in await site.page(path, status=503)
+        assert (await sign_in(site, site.admin.token)).status == 503
+        assert await site.page("/healthz", status=503) == "unavailable\n"
+        assert "dispatcher_healthy 0" in await site.page("/metrics")
+    await until(site.server.healthy)
+    await site.page("/jobs")

@@ -40,28 +40,35 @@ class Tokens:
     def __init__(self, leader: Leader) -> None:
         self.on_revoke: list[Callable[[Token], None]] = []
         self._leader = leader
-        self._stored: dict[str, Token] = {}  # by digest
+        self._cache: dict[str, Token] = {}  # by digest
         self._temporary: dict[str, Token] = {}
         self._revoked: set[str] = set()  # a lookup may have been under way at the time
-        # A revocation that seemed to fail may have been committed.
-        leader.on_reset.append(lambda refusal: self._stored.clear())
+        leader.on_reset.append(lambda refusal: self._drop_cache())
+
+    def _drop_cache(self) -> None:
+        """Another leader may have revoked a token, and so may a commit that seemed to fail.
+
+        The cache is replaced and not cleared, so that a lookup which is under way fills only the old one.
+        """
+        self._cache = {}
 
     async def authenticate(self, secret: str) -> Token:
-        digest = digest_of(secret)
-        token = self._stored.get(digest) or self._temporary.get(digest)
+        digest, cache = digest_of(secret), self._cache
+        token = cache.get(digest) or self._temporary.get(digest)
         if token is None:
             token = await self._leader.storage.read(find_token, digest)
             if token is None:
                 raise Unauthenticated(REVOKED)
-            self._stored[digest] = token
+            cache[digest] = token
         self.check_not_revoked(token)
         return token
 
     async def by_fingerprint(self, fingerprint: str) -> Token | None:
         """The token in force whose digest starts so. This proves nothing: the caller must."""
-        token = _starting_with(fingerprint, self._stored.values())
+        cache = self._cache
+        token = _starting_with(fingerprint, cache.values())
         if token := token or _starting_with(fingerprint, await self._leader.storage.read(list_tokens)):
-            self._stored[token.digest] = token
+            cache[token.digest] = token
         return None if token is None or token.digest in self._revoked else token
 
     def check_not_revoked(self, token: Token) -> None:

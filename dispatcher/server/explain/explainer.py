@@ -91,7 +91,7 @@ class Explainer:
         given, digest = await read_request(request)
         if request.key and (earlier := await earlier_submission(leader, caller, request.key, digest)):
             return await self._preview_repeat(caller, earlier)
-        specs = await asyncio.to_thread(prepare_specs, given, leader.catalog)
+        specs = await prepare_specs(leader, given)
         with leader.reading() as state:
             entries = checked_entries(state, caller, specs)
             check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())

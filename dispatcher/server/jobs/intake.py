@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
 from dispatcher.api.specs import spec_from_proto
@@ -13,7 +14,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_id
 from dispatcher.store.batches import Entry
@@ -27,9 +28,13 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
     return read_each("jobs", messages, spec_from_proto)
 
 
-def prepare_specs(given: Sequence[JobSpec], catalog: Catalog) -> list[JobSpec]:
-    """The specs checked, and with their defaults. Any thread may call this."""
-    specs = _each(given, lambda spec: prepare(spec, catalog.queues, catalog.settings))
+async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[JobSpec]:
+    """Checks the specs against the queues and fills in their defaults, on another thread."""
+    with leader.reading():  # after a fault, the catalog may lack a commit that seemed to fail
+        catalog = leader.catalog
+    specs = await asyncio.to_thread(
+        _each, given, lambda spec: prepare(spec, catalog.queues, catalog.settings)
+    )
     _check_count(sum(spec.copies or 1 for spec in specs))
     return specs
 

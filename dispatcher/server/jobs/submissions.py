@@ -75,7 +75,7 @@ class Submissions:
             return earlier or await self._submit(caller, specs, key, digest)
 
     async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
-        specs = await asyncio.to_thread(prepare_specs, given, self._leader.catalog)
+        specs = await prepare_specs(self._leader, given)
         with self._leader.changing() as state:
             seqs = _accept(state, caller, specs, self._leader.clock.now())
             if key:

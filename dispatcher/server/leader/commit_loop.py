@@ -41,6 +41,8 @@ _CYCLE_SECONDS = 0.05  # then calls get their turn
 _FAR_BEHIND_STEPS = 10
 _PROBE_SECONDS = 0.5
 _FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
+_TAKING_OVER = "the dispatcher is taking over as leader, and has yet to read its database; try again"
+_RELOADED = "the dispatcher has read its database again; try again"
 _STANDBY = "it is standing by, and another dispatcher leads; list both in DISPATCHER_ADDRESS"
 
 _Result = TypeVar("_Result")
@@ -59,6 +61,8 @@ class Leader:
         self.standing_by = False
         self.startup_wait = StartupWait(until=0)
         self._epoch = 0
+        self._loaded_epoch: int | None = None  # the epoch in which the catalog was read from the database
+        self._loads = 0  # how often the database has been loaded
         self._last_pause: SchedulingPause | None = None  # at the last step
         self._published_pause: SchedulingPause | None = None  # to watches
         self._await_clusters_for = await_clusters_for
@@ -72,8 +76,17 @@ class Leader:
         self._cycle_seconds = 0.0  # seconds, at the last step
 
     @property
+    def ready(self) -> bool:
+        """Whether calls may be answered: this dispatcher holds the lease, and has loaded since it took it.
+
+        Otherwise another leader may have changed the queues or revoked a token, so even a read is refused.
+        """
+        return self._loaded_epoch is not None and self._loaded_epoch == self.storage.epoch
+
+    @property
     def healthy(self) -> bool:
-        return self._state is not None and self.storage.leading
+        """Whether changes are accepted too. After a failed commit, a ready leader answers only reads."""
+        return self._state is not None and self.ready
 
     @property
     def pause(self) -> SchedulingPause | None:
@@ -82,10 +95,31 @@ class Leader:
             return None
         return pause_for(self._state.mismatches) or self.startup_wait.pause(self.clock.now())
 
-    def check_leading(self) -> None:
-        """Only the leader hears of revoked tokens, so no other may answer even a read."""
-        if not self.storage.leading:
-            raise Unavailable(_STANDBY if self.standing_by else _FAULT)
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Surrounds every gRPC call and web request, and raises `Unavailable` unless this leader is ready.
+
+        Callers do not retry any other refusal. So if the leader reloaded or ceased to be ready during the
+        block, a refusal becomes `Unavailable` too, because it may rest on queues that have changed since.
+        """
+        self._check_ready()
+        loads = self._loads
+        try:
+            yield
+        except Unavailable:
+            raise
+        except Refusal:
+            self._check_ready()
+            if self._loads != loads:
+                raise Unavailable(_RELOADED) from None
+            raise
+
+    def _check_ready(self) -> None:
+        if self.ready:
+            return
+        if self.storage.epoch is not None:
+            raise Unavailable(_TAKING_OVER)
+        raise Unavailable(_STANDBY if self.standing_by else _FAULT)
 
     async def start(self) -> None:
         await self._resume()
@@ -254,6 +288,8 @@ class Leader:
 
     def _drop_state(self) -> None:
         self._state = None
+        if not self.ready:
+            self._loaded_epoch = None
         self._next_commit.set_result(False)
         self._next_commit = asyncio.Future()
         self.health_changed.set()
@@ -286,9 +322,9 @@ class Leader:
             self._epoch = epoch
             self.startup_wait = StartupWait(self.clock.now() + self._await_clusters_for / 2)
         with freezing_new_objects():
-            await self._rebuild()
+            await self._rebuild(epoch)
 
-    async def _rebuild(self) -> None:
+    async def _rebuild(self, epoch: int) -> None:
         loaded = await self.storage.read(load)
         stored = loaded.stored
         log.info(
@@ -296,24 +332,30 @@ class Leader:
         )
         if pause := pause_for(loaded.mismatches):
             log.error("%s", pause.message)
-        self.catalog = Catalog(stored.queues, stored.settings)
         self.startup_wait.expect(loaded)
         engine = await asyncio.to_thread(
             Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
         )
+        # Streams that were opened and tokens that were cached since the fault may have missed changes.
+        for listener in self.on_reset:
+            listener(Unavailable(_RELOADED))
+        # Nothing is awaited from here on, so that calls see the catalog and the engine appear together.
+        self.catalog = Catalog(stored.queues, stored.settings)
         self._state = LeaderState(
-            engine,
-            loaded.last_seq,
-            len(stored.jobs),
-            loaded.records_ids,
-            loaded.mismatches,
-            loaded.unconfirmed,
+            engine=engine,
+            last_seq=loaded.last_seq,
+            live_jobs_bound=len(stored.jobs),
+            records_ids=loaded.records_ids,
+            mismatches=loaded.mismatches,
+            unconfirmed=loaded.unconfirmed,
         )
+        self._loaded_epoch = epoch
+        self._loads += 1
         self.health_changed.set()
 
     async def _watch_lock(self) -> None:
         """An idle leader commits nothing, and so would not find out."""
         while self.storage.allows_standby:
             await asyncio.sleep(_PROBE_SECONDS)
-            if self._state is not None and not self.storage.leading:
+            if self._loaded_epoch is not None and not self.ready:
                 self._fail(Deposed("its connection to the database broke, or was silent for too long"))

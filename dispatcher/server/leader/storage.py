@@ -38,14 +38,16 @@ class Storage:
         self._writer = ThreadPoolExecutor(1, "writer")
 
     @property
-    def leading(self) -> bool:
-        return self._lease is not None and self._database.taken
+    def epoch(self) -> int | None:
+        """The epoch of the lease that this dispatcher holds, or None if it holds none."""
+        lease = self._lease  # read once, because the writer's thread replaces it
+        return lease.epoch if lease is not None and self._database.taken else None
 
     async def lead(self) -> int:
         """Proves that commits succeed, and returns the epoch. Raises `InUse` while another leads."""
 
         def lead() -> int:
-            if not self.leading:
+            if self.epoch is None:
                 self._lease = None
             self._database.take()
             lease = self._lease = self._lease or Lease(self._database, self._clock.now())

@@ -46,14 +46,12 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[_Handler]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> _Handler:
-        method = handler_call_details.method
         handler = await continuation(handler_call_details)
-        if handler is None or method in OPEN_CALLS:
+        if handler is None or handler_call_details.method in OPEN_CALLS:
             return handler
         try:
-            self._leader.check_leading()
-            token = await self._tokens.authenticate(_secret(handler_call_details))
-            caller = authorize(method, token, self._leader.catalog)
+            with self._leader.answering():
+                await self._caller_of(handler_call_details)
         except Refusal as refusal:
             # As a stream, so that a stranger's request is never parsed.
             return grpc.stream_stream_rpc_method_handler(partial(_refuse, refusal))
@@ -63,26 +61,30 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         behaviour = getattr(handler, kind)
         if handler.response_streaming:
             behaviour = partial(self._stream, behaviour)
-        return handler._replace(**{kind: partial(self._call, method, caller, behaviour)})
+        return handler._replace(**{kind: partial(self._call, handler_call_details, behaviour)})
+
+    async def _caller_of(self, details: grpc.HandlerCallDetails) -> Caller:
+        token = await self._tokens.authenticate(_secret(details))
+        return authorize(details.method, token, self._leader.catalog)
 
     async def _call(
         self,
-        method: str,
-        caller: Caller,
+        details: grpc.HandlerCallDetails,
         behaviour: Callable[..., Awaitable[Any]],
         request: Any,
         context: Context,
     ) -> Any:
-        CALLER.set(caller)
         try:
-            self._tokens.check_not_revoked(caller.token)  # the request may have been slow to arrive
-            return await behaviour(request, context)
+            with self._leader.answering():
+                # The token is checked again, because the request may have arrived long after its headers.
+                CALLER.set(await self._caller_of(details))
+                return await behaviour(request, context)
         except Refusal as refusal:
             await _refuse(refusal, request, context)
         except grpc.aio.InternalError:  # the peer has gone, and a read or a write found out first
             raise asyncio.CancelledError from None
         except Exception:
-            log.exception("an unexpected error in %s", method)
+            log.exception("an unexpected error in %s", details.method)
             await context.abort(grpc.StatusCode.INTERNAL, "an unexpected error; see the dispatcher's log")
 
     async def _stream(
