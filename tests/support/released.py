@@ -1,63 +1,89 @@
-"""A small database that fills every table. `python -m tests.support.released` dumps it for the tests."""
+"""The code of earlier releases, taken from git and run in subprocesses."""
 
-import sqlite3
+import json
 import subprocess
-import tempfile
-from contextlib import closing
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from dispatcher.api.agents import Position
-from dispatcher.api.views import Scope
-from dispatcher.store.batches import Batch, write_batch
-from dispatcher.store.connection.database import open_database
-from dispatcher.store.queries.lease import Lease
-from dispatcher.store.queries.restore_checks import Mismatch, mark_recovered
-from dispatcher.store.queries.submission_keys import SubmissionKey
-from dispatcher.store.queries.tokens import Token, add_token
-from dispatcher.store.schema import tables
-from tests.support.postgres import PostgresServer
-from tests.support.stored import TIME, full_batch
+from tests.support.kubernetes_fleet import KubernetesFleet
+from tests.support.live import PATIENCE
+from tests.support.missing import give_up
 
-FOLDER = Path(__file__).parents[1] / "store/released"
-MISMATCH = Mismatch(Position("another", 2, 41), older_copy=False)
-KEY = SubmissionKey("ada", "nightly", "digest", range(1, 2))
-TOKEN = Token("ada", Scope(queues=("vision",)), TIME, "digest")
+# Every test in tests/compatibility runs against each of these commits.
+RELEASES = [
+    "1c9efc8",
+]
+
+_ROOT = Path(__file__).parents[2]
+_SCRIPTS = _ROOT / "tests/compatibility/scripts"
 
 
-def fill(url):
-    """Returns the schema."""
-    batch = full_batch()
-    batch.keys.append(KEY)
-    with open_database(url) as database, Lease(database, TIME).transaction() as connection:
-        connection.execute(tables.lease.update().values(database_id="released"))
-        write_batch(connection, batch)
-        mark_recovered(connection)
-        write_batch(connection, Batch(mismatches={"west": MISMATCH}))
-        add_token(connection, TOKEN, "admin")
-        return database.newest_schema
+@dataclass(frozen=True)
+class Version:
+    """A folder that holds the packages `dispatcher` and `agent`."""
 
+    folder: Path
 
-def dump_sqlite():
-    with tempfile.TemporaryDirectory() as folder:
-        schema = fill(f"sqlite:///{folder}/db")
-        with closing(sqlite3.connect(f"{folder}/db")) as connection:
-            return f"{schema}.sqlite.sql", list(connection.iterdump())
+    def command(self, module, *arguments):
+        """Like `python -m`, for a module of this version or one in tests/compatibility/scripts."""
+        return (sys.executable, str(_SCRIPTS / "launch.py"), str(self.folder), module, *map(str, arguments))
 
-
-def dump_postgres():
-    with PostgresServer() as server:
-        url = server.new_database()
-        schema = fill(url)
-        dump = subprocess.check_output(
-            [server.programs / "pg_dump", "--inserts", "--no-owner", url], text=True
+    def run(self, script, *arguments, environment=None):
+        """Returns the JSON that the script prints."""
+        done = subprocess.run(
+            self.command(script, *arguments),
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=2 * PATIENCE,
+            check=False,
         )
-    # Without its settings and its schema's name, any client can load it into any schema.
-    noise = ("--", "\\", "SET ", "SELECT pg_catalog")
-    lines = [line.replace("public.", "") for line in dump.splitlines() if line and not line.startswith(noise)]
-    return f"{schema}.postgresql.sql", lines
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
 
-if __name__ == "__main__":
-    for name, lines in (dump_sqlite(), dump_postgres()):
-        with (FOLDER / name).open("x", encoding="utf-8") as file:
-            file.writelines(f"{line.rstrip()}\n" for line in lines)
+TODAY = Version(_ROOT)
+
+
+def extract(commit, folder):
+    archive = ("git", "-C", _ROOT, "archive", commit, "dispatcher", "agent", "migrations")
+    try:
+        done = subprocess.run(archive, capture_output=True, check=False)
+    except FileNotFoundError:
+        give_up("git not found; install it, as with `apt-get install git`")
+    if done.returncode:
+        give_up(f"the release {commit} is not in this copy's history; use a full clone of the repository")
+    subprocess.run(("tar", "-x", "-C", folder), input=done.stdout, check=True)
+    return Version(folder)
+
+
+class MixedService(KubernetesFleet):
+    """A live service whose dispatchers and agents may be of different versions."""
+
+    _version = TODAY
+
+    @contextmanager
+    def starting(self, version):
+        """The dispatchers and agents that are started in this block are of that version."""
+        self._version = version
+        try:
+            yield
+        finally:
+            self._version = TODAY
+
+    def spawn(self, command, variables):
+        if command[:2] == (sys.executable, "-m"):
+            command = self._version.command(*command[2:])
+        return super().spawn(command, variables)
+
+
+def cut_to(older, newer):
+    """The JSON value `newer` without the keys that `older` lacks, since a release may add keys."""
+    if isinstance(older, dict) and isinstance(newer, dict):
+        return {key: cut_to(older[key], value) for key, value in newer.items() if key in older}
+    if isinstance(older, list) and isinstance(newer, list) and len(older) == len(newer):
+        return list(map(cut_to, older, newer))
+    return newer

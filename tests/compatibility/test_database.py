@@ -1,0 +1,177 @@
+"""A database that a release's dispatcher wrote opens whole, and its jobs carry on."""
+
+import json
+import shutil
+import signal
+from collections import defaultdict
+from dataclasses import dataclass
+
+import pytest
+import sqlalchemy
+
+from dispatcher.model.changes import Changes
+from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries.jobs import job_details
+from dispatcher.store.queries.loading import load
+from tests.support.live import wait_for
+from tests.support.released import MixedService, cut_to
+
+
+@dataclass
+class Past:
+    url: str
+    admin_token: str
+    output: dict  # of `history write`
+    tables: dict
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def past(request, release, tmp_path_factory):
+    """A database as the released dispatcher left it when it was killed."""
+    folder = tmp_path_factory.mktemp("past")
+    url = f"sqlite:///{folder}/database/db"
+    (folder / "database").mkdir()
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+    with MixedService(folder) as service:
+        lag_file = service.write("lag", "86400")
+        service.environment["TEST_CLOCK_LAG_FILE"] = lag_file
+        with service.starting(release):
+            service.serve("--database", url)
+        del service.environment["TEST_CLOCK_LAG_FILE"]  # A client's deadlines need the real time.
+        writer = service.spawn(release.command("history", "write", lag_file), {})
+        wait_for(lambda: writer.output.endswith("\n") or writer.poll() is not None, "the history")
+        assert writer.poll() is None, writer.log
+        service.dispatcher.stop(signal.SIGKILL)
+    return Past(url, service.admin_token, json.loads(writer.output), read_tables(url))
+
+
+@pytest.fixture
+def copy(past, request, tmp_path):
+    """The URL of a copy that today's code has yet to open."""
+    place, _, name = past.url.rpartition("/")
+    if past.url.startswith("sqlite"):
+        return f"sqlite:///{shutil.copytree(place.removeprefix('sqlite:///'), tmp_path / 'copy')}/{name}"
+    return request.getfixturevalue("postgres").new_database(f"TEMPLATE {name}")
+
+
+def read_tables(url):
+    """Each table's rows by their keys, read without the product's code. JSON stays text."""
+    engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    schema, tables = sqlalchemy.MetaData(), {}
+    with engine.connect() as connection:
+        schema.reflect(connection, only=lambda name, _: name != "alembic_version")
+        for name, table in schema.tables.items():
+            columns = [
+                each.cast(sqlalchemy.Text) if isinstance(each.type, sqlalchemy.JSON) else each
+                for each in table.c
+            ]
+            rows = map(dict, connection.execute(sqlalchemy.select(*columns)).mappings())
+            tables[name] = {tuple(row[each.name] for each in table.primary_key): row for row in rows}
+    engine.dispose()
+    return tables
+
+
+def test_the_past_has_every_state_and_a_value_in_every_column(past):
+    """Without this, the tests below could pass by comparing nothing."""
+    jobs, attempts = past.tables["jobs"].values(), past.tables["attempts"].values()
+    assert {job["state"] for job in jobs} == {
+        *("Pending", "Starting", "Running", "Stopping", "Succeeded", "Failed", "Cancelled")
+    }
+    assert {job["reason"] for job in jobs if job["state"] == "Pending"} == {
+        *(None, "Held", "Backoff", "WaitingForVictims")
+    }
+    assert {attempt["state"] for attempt in attempts} == {
+        *("Claiming", "Starting", "Running", "Stopping", "Abandoned", "Ended")
+    }
+    assert all(past.tables.values())
+    filled = defaultdict(bool)
+    for name, rows in past.tables.items():
+        for row in rows.values():
+            for column, value in row.items():
+                filled[f"{name}.{column}"] |= value not in (None, 0, "", "[]", "{}")
+    # Only a restart of the released dispatcher would fill these two.
+    assert {name for name in filled if not filled[name]} == {"lease.pruned_until", "epochs.commits_before"}
+
+
+def test_the_migrations_keep_every_value(past, copy):
+    with open_database(copy) as database:
+        assert database.schema() == database.newest_schema
+    migrated = read_tables(copy)
+    for name, rows in past.tables.items():
+        assert migrated[name].keys() == rows.keys(), name
+        assert cut_to(rows, migrated[name]) == rows, name
+
+
+def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
+    """The engine reads values that no call shows, so they are written to a new database and compared."""
+    with open_database(copy) as database:
+        loaded = database.read(load)
+        stored = loaded.stored
+        specs = {job.id: database.read(job_details, job.id)[1] for job in stored.jobs}
+    changes = Changes(
+        jobs={job.id: job for job in stored.jobs},
+        attempts={attempt.id: attempt for attempt in stored.attempts},
+        queues={queue.name: queue for queue in stored.queues},
+        usage=stored.usage,
+        clusters={cluster.spec.name: cluster for cluster in stored.clusters},
+        nodes={(cluster, node.name): node for cluster, nodes in stored.nodes.items() for node in nodes},
+        settings=stored.settings,
+    )
+    entries = [
+        Entry(specs[job.id], job.terms, range(job.seq, job.seq + (specs[job.id].copies or 1)))
+        for job in stored.jobs
+        if (job.seq,) in past.tables["specs"]
+    ]
+    new_url = f"sqlite:///{tmp_path}/new.db"
+    with open_database(new_url) as database, database.transaction() as connection:
+        write_batch(connection, Batch(changes, entries, records_ids=loaded.records_ids))
+    rewritten = read_tables(new_url)
+    for (attempt,), row in rewritten["attempts"].items():
+        row["unconfirmed"] = attempt in loaded.unconfirmed
+
+    for name in ("jobs", "attempts", "queues", "queue_usage", "clusters", "nodes", "settings"):
+        live = {key: parsed(row) for key, row in past.tables[name].items() if row.get("live", True)}
+        assert cut_to(live, {key: parsed(row) for key, row in rewritten[name].items()}) == live, name
+    for name in ("specs", "terms"):  # Digests are taken of this text, so not a byte of it may change.
+        same_rows = {key: past.tables[name].get(key) for key in rewritten[name]}
+        assert same_rows and cut_to(same_rows, rewritten[name]) == same_rows, name
+    # Two columns that were swapped both in reading and in writing would pass the comparison above.
+    for name, values in (("jobs", stored.jobs), ("attempts", stored.attempts)):
+        rows = {row["id"]: row for row in past.tables[name].values()}
+        for value in values:
+            numbers = {key: cell for key, cell in rows[value.id].items() if type(cell) in (int, float)}
+            assert {key: getattr(value, key, cell) for key, cell in numbers.items()} == numbers
+
+
+def parsed(row):
+    return {
+        column: json.loads(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+        for column, value in row.items()
+    }
+
+
+def test_todays_dispatcher_gives_the_same_answers_and_finishes_the_jobs(past, copy, release, service):
+    """The questions come from the released client, with the tokens that the release made."""
+    service.home.mkdir()
+    (service.home / "token").write_text(past.admin_token)
+    service.serve("--database", copy)
+    assert service.admin_token == past.admin_token
+
+    file = service.write("past.json", past.output)
+    resumed = release.run("history", "resume", file, environment=service.environment)
+    for subject, answer in past.output["answers"].items():
+        assert answer and resumed["answers"][subject] == answer, subject
+    succeed_at_once = ("succeeded", "unconfirmed", "every-field-0", "every-field-1", "manifest")
+    assert resumed["outcomes"] == {
+        **{name: ["succeeded"] for name in (*succeed_at_once, "starting", "overtaken", "shrunk", "claimant")},
+        "failed": ["failed"],
+        "cancelled": ["cancelled"],
+        "stopping": ["cancelled"],
+        "held": [],
+        "avoiding": ["refused"],
+        "backoff": ["failed", *["refused"] * 9],
+        "abandoned": ["lost", "succeeded"],
+        "evicted": ["preempted", "succeeded"],
+    }
