@@ -36,15 +36,15 @@ from dispatcher.model.reports import Assignment
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """What a cluster's records say about themselves."""
+    """What the agent stores about itself, beside the records of its attempts."""
 
-    records_id: str  # random, made with the records
-    seen: Position | None = None  # the last that `remember` was given
+    records_id: str  # A random id, chosen when the records are first created.
+    seen: Position | None = None  # The last position that was given to `save_position`.
 
 
 class Backend(ABC):
     kind: specs.Backend
-    logs: LogSource | None = None  # once it is open, if its pods have output
+    logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
 
     @property
     @abstractmethod
@@ -53,10 +53,10 @@ class Backend(ABC):
 
     @abstractmethod
     async def open(self, view: ClusterView) -> Memory:
-        """Takes up the records, making them if there are none, and keeps `view` current until `close`.
+        """Loads the records, creating them if there are none, and keeps `view` current until `close`.
 
-        When it returns, `view` has every node, and a report for every recorded attempt. It raises a
-        `Refusal` if this agent can never serve the cluster.
+        When it returns, `view` has every node, and a report for every recorded attempt. It raises a `Refusal`
+        if this agent can never serve the cluster.
         """
 
     @abstractmethod
@@ -85,7 +85,7 @@ class Backend(ABC):
 
     @abstractmethod
     def set_unbooked(self, attempts: Set[str]) -> None:
-        """Names all attempts that the dispatcher has no booking for: their pods count in `Node.used`.
+        """Lists every attempt that the dispatcher has no booking for, whose pods count in `Node.used`.
 
-        The nodes in `view` show it by the time this returns.
+        The nodes in `view` reflect the list by the time this returns.
         """

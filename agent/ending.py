@@ -9,7 +9,7 @@ from dispatcher.model.states import Outcome, Reason
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """Once there is one, nothing more starts. With no outcome, the attempt was stopped on request."""
+    """Why an attempt ended. No pod starts after it. An attempt stopped on request has no outcome."""
 
     outcome: Outcome | None = None
     reason: Reason | None = None

@@ -1,4 +1,4 @@
-"""Takes pods' output to the dispatcher, on a connection of its own."""
+"""Sends pods' output to the dispatcher, on a connection apart from the agent's stream."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _RETRY_SECONDS = 1.0
 _STORE_SECONDS = 60.0
 _BYTES_IN_CALL = 2**20
 _BYTES_AHEAD = 512 * 2**10
-_READ_AT_ONCE = 500  # attempts whose tails are in memory on their way
+_READ_AT_ONCE = 500  # Limits how many attempts' tails are in memory, waiting to be sent.
 _HOPELESS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INTERNAL)
 
 
@@ -36,12 +36,13 @@ class LogShipper:
     def __init__(self, cluster: str, source: LogSource) -> None:
         self._cluster = cluster
         self._source = source
-        self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}  # each event is set once they are stored
+        # The event is set once those tails are stored.
+        self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}
         self._news = asyncio.Event()
         self._turns = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def store_tails(self, attempt: str) -> None:
-        """Returns once the dispatcher has them, however long it is away."""
+        """Returns once the dispatcher has stored the attempt's tails, however long it is unreachable."""
         async with self._turns:
             if tails := await self._source.tails(attempt):
                 stored = asyncio.Event()
@@ -50,7 +51,7 @@ class LogShipper:
                 await stored.wait()
 
     async def serve(self, endpoint: Endpoint) -> None:
-        """Until it is cancelled. Whether the dispatcher is still there is for the stream to judge."""
+        """Runs until it is cancelled. The agent's stream, not this, detects a dead dispatcher."""
         async with endpoint.async_channel() as channel:
             stub = AgentLogServiceStub(channel)
             await race(
@@ -59,7 +60,7 @@ class LogShipper:
             )
 
     async def _store_all(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> NoReturn:
-        """What arrives during a call goes into the next, so that many jobs share a commit."""
+        """Sends tails in batches, so that the jobs that end during one call share the next commit."""
         while True:
             self._news.clear()
             if not (batch := self._next_batch()):
@@ -117,18 +118,21 @@ class LogShipper:
         if not whole:
             await self.store_tails(request.attempt)
         await answer.write(pb.SendLogsRequest(whole=whole))
-        await asyncio.Event().wait()  # hanging up first would lose what is on its way
+        # The dispatcher ends the call. Ending it here could drop output that is still in flight.
+        await asyncio.Event().wait()
 
 
 class _Answer:
+    """One SendLogs call, which sends only a limited number of bytes ahead of the dispatcher's receipts."""
+
     def __init__(self, call: grpc.aio.StreamStreamCall[pb.SendLogsRequest, pb.SendLogsResponse]) -> None:
         self._call = call
         self._turn = asyncio.Lock()
-        self._untaken = 0  # bytes
+        self._untaken = 0
         self._receipt = asyncio.Event()
 
     async def listen(self) -> None:
-        """Until the dispatcher ends the call."""
+        """Counts receipts until the dispatcher ends the call."""
         with suppress(grpc.aio.AioRpcError):
             async for receipt in self._call:
                 self._untaken -= receipt.taken
@@ -146,7 +150,8 @@ class _Answer:
         try:
             await self._call.write(message)
         except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
-            await asyncio.Event().wait()  # the call has ended, and `listen` is about to
+            # The call has ended, so `listen` is about to return, which cancels this wait.
+            await asyncio.Event().wait()
 
 
 async def _keep_trying(work: Callable[[], Awaitable[None]]) -> NoReturn:

@@ -1,4 +1,4 @@
-"""What the agent needs of a kind of cluster in order to pass on its pods' output."""
+"""The interface through which a backend provides its pods' output."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections.abc import Awaitable, Callable
 
 from dispatcher.model.logs import MAX_TAIL_BYTES, MAX_TAIL_LINES, LogRequest, Output, Tail
 
-Send = Callable[[Output], Awaitable[None]]  # waits for the reader; calls may overlap
+Send = Callable[[Output], Awaitable[None]]  # Sends output, waiting for a slow reader. Calls may overlap.
 
 
 class LogSource(ABC):
     @abstractmethod
     async def read(self, request: LogRequest, send: Send) -> bool:
-        """Sends what is asked for. False if the attempt is unknown, or some of it is no longer there."""
+        """Sends the requested output. Returns False if the attempt is unknown or some output is gone."""
 
     @abstractmethod
     async def tails(self, attempt: str) -> list[Tail]:
-        """Of an attempt that is gone and not forgotten; else none. A log that is empty has none."""
+        """Returns the tail of each log that is not empty, for an attempt that is gone but not forgotten."""
 
 
 class LastLines:
@@ -30,7 +30,7 @@ class LastLines:
         self._size = 0
 
     def add(self, piece: bytes, position: int) -> None:
-        """A line, or a part of one."""
+        """Appends a line, or a part of one."""
         if self._lines and not self._lines[-1][0].endswith(b"\n"):
             start, _ = self._lines.pop()
             self._size -= len(start)

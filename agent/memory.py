@@ -1,4 +1,4 @@
-"""How far the dispatcher's database has come, as this agent has seen it."""
+"""Tracks the latest database position that the dispatcher has shown, to detect a stale dispatcher."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dispatcher.api.agents import Position
 
 
 class WrongHistory(Exception):
-    """The dispatcher does not know all that this agent was told, so its orders cannot be trusted."""
+    """The dispatcher's database lacks commits that this agent has seen, so its orders cannot be trusted."""
 
 
 class SeenPosition:
-    """Moves on at once, and is stored behind that: one write serves everyone who is waiting."""
+    """The position changes in memory at once and is stored later, with one write for all who wait."""
 
     def __init__(self, backend: Backend, position: Position | None) -> None:
         self.position = position

@@ -1,7 +1,7 @@
-"""Makes a backend match the dispatcher's orders. It is the agent's side of the protocol, without gRPC.
+"""Makes a backend match the dispatcher's assignments: the agent's side of the protocol, without gRPC.
 
-A connection is `hello`, `welcome`, and then any number of `receive` and `take_update`. None of them
-waits: each attempt that has something to do gets a task of its own, which acts on the newest wish.
+A connection is `hello`, `welcome`, and then any number of `receive` and `take_update`. None of them blocks.
+Each attempt that needs work gets a task of its own, which acts on its latest desired state.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _LONGEST_PAUSE = 10.0
 
 
 class _Goal(IntEnum):
-    """An attempt's goal only ever rises, whatever arrives late."""
+    """What should become of an attempt. It only ever rises, so a late message cannot restart an attempt."""
 
     RUN = 0
     LOST = 1
@@ -54,7 +54,7 @@ class Reconciler:
         *,
         before_forget: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
-        """`backend` is open already. `first_pause` is the wait after one of its calls has failed."""
+        """`backend` must be open. `first_pause` is the first wait before a failed call to it is retried."""
         self._hello = Hello(cluster, memory.records_id, process_id, backend.kind)
         self._backend = backend
         self._view = view
@@ -63,7 +63,8 @@ class Reconciler:
         self._before_forget = before_forget
         self._wishes: dict[str, _Wish] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        # Orders from before the newest commit are refused whole, so only these could be run again.
+        # A repeated message could restart an attempt that was just settled. Orders from older commits are
+        # refused, so only the attempts settled at the newest commit need to be remembered.
         self._settled_at_this_commit: set[str] = set()
         self._unbooked: set[str] = set()
         self._booked: set[str] = set()
@@ -77,15 +78,15 @@ class Reconciler:
         return replace(self._hello, seen=self._seen.position)
 
     def welcome(self, welcome: Welcome) -> None:
-        """Raises WrongHistory if the connection must end."""
+        """Raises `DatabaseMismatch` if the connection must end."""
         if welcome.recovered:
             self._seen.replace(welcome.position)
-            self._settled_at_this_commit.clear()  # a restored database may hold them as live
+            self._settled_at_this_commit.clear()  # A restored database may hold these attempts as live.
         else:
             self._advance(welcome.position)
 
     def receive(self, orders: Orders) -> None:
-        """Raises WrongHistory, having changed nothing, if the connection must end."""
+        """Raises `DatabaseMismatch`, having changed nothing, if the connection must end."""
         self._advance(orders.position)
         unbooked = self._unbooked.copy()
         for assignment in orders.assignments:
@@ -101,7 +102,7 @@ class Reconciler:
         self._spawn(self._store_position())
 
     def take_update(self) -> Update | None:
-        """What to send now, if anything. The view's `changed` says when to ask again."""
+        """Returns the update to send now, if any. Ask again when the view's `changed` is set."""
         if not (self._orders_complete and self._view.visible):
             return None
         if self._update_complete:
@@ -110,7 +111,7 @@ class Reconciler:
         return self._view.take_everything()
 
     async def idle(self) -> None:
-        """Returns once the backend has taken up every order."""
+        """Returns once every order has been passed on to the backend."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -133,14 +134,16 @@ class Reconciler:
             self._booked.add(attempt)
             self._unbooked.discard(attempt)
         elif attempt not in self._booked:
-            self._unbooked.add(attempt)  # the dispatcher has ended it, but its pods hold room until they go
+            # The dispatcher has ended the attempt, but its pods hold room until they are gone.
+            self._unbooked.add(attempt)
         wish = self._wishes.get(attempt)
         if wish is None:
             missing = assignment.launched and attempt not in self._view.reports
             wish = self._wishes[attempt] = _Wish(_Goal.LOST if missing else _Goal.RUN)
         if wish.goal < _Goal.STOP and assignment != wish.assignment:
             wish.goal, wish.assignment = wish.goal if assignment.run else _Goal.STOP, assignment
-            self._view.repeat_report(attempt)  # a stop is answered even if all was gone before it
+            # A stop must be answered even if the attempt was gone before it came.
+            self._view.repeat_report(attempt)
             self._pursue(attempt, wish)
 
     def _settle(self, attempt: str) -> None:
@@ -153,7 +156,8 @@ class Reconciler:
             wish.goal = _Goal.FORGET
             self._pursue(attempt, wish)
         elif report:
-            self._unbooked.add(attempt)  # only a stop deletes
+            # Only an explicit stop deletes pods, so these count as another owner's use.
+            self._unbooked.add(attempt)
 
     def _pursue(self, attempt: str, wish: _Wish) -> None:
         wish.renewed.set()
@@ -175,11 +179,12 @@ class Reconciler:
         wish.busy = False
 
     async def _step(self, attempt: str, wish: _Wish) -> None:
-        # A stop does not wait for the position to be stored: it is safe, and a full disk must not delay it.
+        # A stop does not wait for the position to be stored. Stopping is always safe, and a full disk must
+        # not delay it.
         if wish.goal in (_Goal.RUN, _Goal.FORGET):
             await self._seen.store()
             if wish.renewed.is_set():
-                return  # the newer wish may come from a newer position
+                return  # The new desired state may come from a position that is not stored yet.
         match wish.goal:
             case _Goal.RUN if wish.assignment:
                 await self._backend.run(wish.assignment)
@@ -194,7 +199,8 @@ class Reconciler:
                 if self._before_forget:
                     await self._before_forget(attempt)
                 await self._backend.forget(attempt)
-                if attempt not in self._booked:  # else a restored database has yet to hear its result
+                # If it is booked, a restored database still needs to hear its result.
+                if attempt not in self._booked:
                     self._view.drop_report(attempt)
                     del self._wishes[attempt]
 
@@ -208,7 +214,7 @@ class Reconciler:
     async def _store_position(self) -> None:
         try:
             await self._seen.store()
-        except Exception as error:  # whoever depends on it tries again
+        except Exception as error:  # Each step that needs the position stores it again first.
             log.warning("cannot record how far the dispatcher has come: %s", error)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:

@@ -26,7 +26,7 @@ _LAST_REPORTS_SECONDS = 2.0
 
 
 async def serve(cluster: str, backend: Backend, endpoints: Sequence[Endpoint]) -> None:
-    """Until SIGTERM or SIGINT. Pods run on."""
+    """Serves the dispatcher until SIGTERM or SIGINT, and leaves the pods running."""
     signals = _catch_signals()
 
     async def run() -> None:
@@ -37,9 +37,9 @@ async def serve(cluster: str, backend: Backend, endpoints: Sequence[Endpoint]) -
 
 
 async def serve_then_stop_pods(cluster: str, backend: LocalBackend, endpoints: Sequence[Endpoint]) -> None:
-    """Until a signal, a refusal or a line on a piped stdin. No pod is left.
+    """Serves until a signal, a refusal or a line on a piped stdin, and then stops every pod.
 
-    If that pipe ends with no line, whoever held it has crashed. Then pods run on, for the next agent.
+    If that pipe closes without a line, the parent has crashed. The pods then run on, for the next agent.
     """
     signals = _catch_signals()
     view = ClusterView()
@@ -64,7 +64,8 @@ async def _attach(
     try:
         memory = await backend.open(view)
         logs = LogShipper(cluster, backend.logs) if backend.logs else None
-        # The attempt's record stays until its tails are stored, so a restart on either side loses none.
+        # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
+        # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None
         reconciler = Reconciler(cluster, uuid.uuid4().hex, backend, view, memory, before_forget=before_forget)
         try:
@@ -83,7 +84,7 @@ def _catch_signals() -> asyncio.Queue[int]:
 
 
 async def _hear_parent(orphaned: asyncio.Event) -> None:
-    """Returns when the holder of a piped stdin writes to it, or dies, which closes it."""
+    """Returns when the parent writes to a piped stdin, or dies and so closes it."""
     if not stat.S_ISFIFO(os.fstat(0).st_mode):
         await asyncio.Event().wait()
     if not await in_own_thread(os.read, 0, 1):
@@ -97,6 +98,6 @@ async def _kill_at_next_signal(signals: asyncio.Queue[int], backend: LocalBacken
 
 
 async def _all_settled(view: ClusterView, stream: Stream) -> None:
-    """A courtesy to the dispatcher: the records keep whatever it does not hear now."""
-    while view.reports and stream.connected:  # noqa: ASYNC110 (`view.changed` is the stream's to clear)
+    """Waits until the dispatcher has committed every result. The records keep any that it misses."""
+    while view.reports and stream.connected:  # noqa: ASYNC110 (only the stream may clear `view.changed`)
         await asyncio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""The stream to the dispatcher: dials its addresses in turn, for as long as it takes."""
+"""The stream to the dispatcher. It tries each address in turn, and reconnects for as long as it takes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,9 @@ from dispatcher.model.errors import Invalid, Refusal
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.05
-_LONGEST_PAUSE = 1.0  # for a round of all addresses; a restarted dispatcher waits this long for us
+# The longest pause for one round of all addresses, and so the longest that a restarted dispatcher waits for
+# this agent.
+_LONGEST_PAUSE = 1.0
 _WELCOME_SECONDS = 5.0
 _MISSED_HEARTBEATS = 4
 
@@ -51,7 +53,7 @@ _Call = grpc.aio.StreamStreamCall[AgentMessage, DispatcherMessage]
 
 
 class _Broken(Exception):
-    """This connection is over, and another may do better."""
+    """This connection has failed, and a new one may succeed."""
 
 
 class Stream:
@@ -69,7 +71,7 @@ class Stream:
         self._view = view
         self._how_to_start_afresh = how_to_start_afresh
         self._logs = logs
-        self._logged_problems: dict[str, str] = {}  # by address
+        self._logged_problems: dict[str, str] = {}  # Keyed by address.
 
     async def run(self) -> NoReturn:
         """Serves the dispatcher until it refuses this agent for good, and then raises that Refusal."""
@@ -92,7 +94,7 @@ class Stream:
             await self._view.changed.wait()
 
     async def _serve(self, endpoint: Endpoint) -> str:
-        """One connection. Returns why it ended."""
+        """Serves one connection, and returns why it ended."""
         try:
             async with endpoint.async_channel() as channel:
                 await self._converse(endpoint, AgentServiceStub(channel).Attach(metadata=endpoint.metadata()))
@@ -136,7 +138,7 @@ class Stream:
                 self._reconciler.receive(message)
 
     async def _speak(self, call: _Call, heartbeat_seconds: float) -> None:
-        """Returns if the cluster can no longer be seen."""
+        """Sends updates and heartbeats, and returns if the cluster can no longer be seen."""
         due = time.monotonic() + heartbeat_seconds
         while self._view.visible:
             self._view.changed.clear()
@@ -148,6 +150,7 @@ class Stream:
                 await wait_for_event(self._view.changed, due - time.monotonic())
 
     def _judge(self, error: grpc.aio.AioRpcError) -> str:
+        """Raises if the error is permanent, and otherwise returns its description."""
         details = error.details() or error.code().name
         if error.code() in _FINAL:
             raise Refusal(f"{_FINAL[error.code()]}: {details}") from None
@@ -166,7 +169,7 @@ async def _send(call: _Call, message: Hello | Update | Heartbeat) -> None:
     try:
         for page in encode_for_dispatcher(message):
             await call.write(page)
-    except asyncio.InvalidStateError:  # the call has ended, and its status says why
+    except asyncio.InvalidStateError:  # The call has ended, and its status says why.
         code, details = await call.code(), await call.details()
         raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details) from None
 

@@ -10,14 +10,15 @@ from dispatcher.model.reports import AttemptReport
 
 
 class ClusterView:
-    """Setting what is already there costs one comparison, and sends nothing."""
+    """Setting a value that has not changed costs one comparison, and sends nothing to the dispatcher."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.reports: dict[str, AttemptReport] = {}
         self.offers: frozenset[str] | None = None
         self.visible = True
-        self.changed = asyncio.Event()  # set by every change, and cleared by whoever waits for one
+        # Every change sets this, and the task that waits for changes clears it.
+        self.changed = asyncio.Event()
         self._changed_nodes: set[str] = set()
         self._changed_reports: set[str] = set()
         self._offers_changed = False
@@ -56,7 +57,7 @@ class ClusterView:
         self.changed.set()
 
     def set_visible(self, visible: bool) -> None:
-        """While the backend cannot see its cluster, the agent is silent: what it knows may be stale."""
+        """While the backend cannot see its cluster, the agent sends nothing, since its view may be stale."""
         if self.visible != visible:
             self.visible = visible
             self.changed.set()
@@ -71,7 +72,7 @@ class ClusterView:
         )
 
     def take_changes(self) -> Update | None:
-        """What has changed since either kind of taking, or None if nothing has."""
+        """Returns what has changed since the last update, full or partial, or None if nothing has."""
         if not (self._changed_nodes or self._changed_reports or self._offers_changed):
             return None
         names = sorted(self._changed_nodes)

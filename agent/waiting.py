@@ -1,4 +1,4 @@
-"""Ways to wait that asyncio lacks."""
+"""Helpers for waiting and for blocking work, which asyncio lacks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
 
 
 async def race(*rivals: Coroutine[None, None, object]) -> None:
-    """Ends as the first of them ends, once the rest are cancelled."""
+    """Runs the coroutines until the first one ends. It cancels the rest, and raises that one's error."""
     tasks = [asyncio.create_task(rival) for rival in rivals]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -37,7 +37,10 @@ async def race(*rivals: Coroutine[None, None, object]) -> None:
 def in_own_thread(
     work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> asyncio.Future[_Result]:
-    """Unlike work in a pool, this may block for days, holds up no other, and does not delay exiting."""
+    """Runs `work` in a new daemon thread.
+
+    Unlike work in a pool, it may block for days without delaying other work or the process's exit.
+    """
     result: Future[_Result] = Future()
     result.set_running_or_notify_cancel()
 

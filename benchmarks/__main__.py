@@ -36,7 +36,7 @@ def main() -> None:
     try:
         for name in names:
             began = time.monotonic()
-            # A process for each, so that none works among another's leftovers.
+            # Each benchmark gets a new process, so that another's heap cannot affect it.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 for figure in process.submit(figures_of, name).result():
                     target = figure.target if figure.met else f"{figure.target}: MISSED"

@@ -1,4 +1,4 @@
-"""How long `why`, a dry run and each page take, while 100,000 jobs are live and a full fleet turns over."""
+"""How long `why`, a dry run and each page take, with 100,000 live jobs on a full, busy fleet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ TIMES = 7
 def measure(jobs: int = 100_000) -> Iterator[Figure]:
     specs = (replace(spec, time_limit=2 * CLUSTERS.runtime + 60) for spec in workload.jobs())
     with serving() as service, service.agents(CLUSTERS):
-        client, spare = service.client, jobs // 50  # for those that end meanwhile
+        # The spare jobs replace those that end during the benchmark.
+        client, spare = service.client, jobs // 50
         service.send(batches(specs, jobs + spare))
         [last] = client.submit(next(specs))
         wait_until(
@@ -67,13 +68,13 @@ def measure(jobs: int = 100_000) -> Iterator[Figure]:
 
 
 def _has_caught_up(service: Service, spec: JobSpec) -> bool:
-    """With the preemptions that follow such a flood. Until then, a dry run warns that it was hurried."""
-    time.sleep(2)  # asking takes the engine's time
+    """Whether the preemptions after the flood of jobs are done. Until then, a dry run carries a warning."""
+    time.sleep(2)  # Each dry run takes time from the engine, so they are kept rare.
     return not service.client.preview_submit(spec).warnings
 
 
 def _some(service: Service, state: str) -> Iterator[str]:
-    """Jobs from all along the list, so that no answer is asked for twice."""
+    """Returns jobs spread over the whole list, so that no answer can come from a cache."""
     chosen = f"FROM jobs WHERE state = '{state}'"
     step = max(service.value(f"SELECT count(*) {chosen}") // (3 * TIMES), 1)
     offsets = range(0, 2 * TIMES * step, step)
@@ -95,7 +96,7 @@ def _timed(ask: Callable[[], object]) -> Iterator[float]:
 
 
 def _figure(name: str, ask: Callable[[], object], plain: float) -> Figure:
-    """Judged by the slowest answer, the first included."""
+    """Judges the target by the slowest answer, including the first."""
     target = f"under {TARGET_SECONDS * 1000:.0f} ms"
     try:
         seconds = list(_timed(ask))

@@ -1,4 +1,4 @@
-"""An engine driven directly, with the audit on, as the server drives it."""
+"""Drives an engine directly, with the audit on, as the server does."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Driven:
         return jobs
 
     def cycle(self, submit: Sequence[Job] = (), end: Sequence[Attempt] = ()) -> tuple[float, Changes]:
-        """A second later. Returns the time that the engine took for the events and the cycle."""
+        """Runs a cycle one second later. Returns the CPU time of the events and the cycle, and the changes."""
         self.now += 1
         reports = [
             (a.cluster, AttemptReport(a.id, gone=True, outcome=None if a.outcome else Outcome.SUCCEEDED))
@@ -76,7 +76,7 @@ class Driven:
                 self.engine.cancel(job.id, "admin", self.now)
 
     def settle(self) -> None:
-        """Lets victims go, until there are no more."""
+        """Ends the victims' attempts and runs cycles, until no victim is left."""
         self.cycle()
         while self.victims:
             self.cycle(end=self.victims)

@@ -18,13 +18,13 @@ from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 
 NODES, PODS = 1_000, 3_000
 ROUNDS = 3
-RUNNING = 4_600  # about as many jobs fill those nodes
+RUNNING = 4_600  # About this many jobs fill `NODES` nodes.
 ENDINGS = 60
 PREEMPTIONS = 30
 
 
 def jobs_with(pods: int) -> list[JobSpec]:
-    """Half of the mixed work wants GPUs. That many pods of it fit on 1,000 nodes."""
+    """Returns mixed jobs with that many pods in all. Half need GPUs, and `PODS` pods fit on `NODES` nodes."""
     specs = []
     for spec in workload.jobs():
         if spec.pod_sets[0].count <= pods:
@@ -36,7 +36,7 @@ def jobs_with(pods: int) -> list[JobSpec]:
 
 
 def seconds_for_each_pod(clusters: int) -> float:
-    """From the submission to the changes that would be committed, on a fleet that has just connected."""
+    """Times a submission until its changes are ready to commit, on a fleet that has just connected."""
     with freezing_new_objects():
         driven = Driven(clusters, NODES, workload.queues())
     seconds, changes = driven.cycle(submit=driven.jobs(jobs_with(PODS)))
@@ -66,7 +66,10 @@ def placing() -> Iterator[Figure]:
 
 
 def after_an_ending(waiting: int) -> tuple[float, float]:
-    """The mean seconds, so that cycles which start several jobs count in full, and the mean of those jobs."""
+    """Returns the mean time of the cycle after a job ends, and the mean number of jobs that it starts.
+
+    It uses means, not medians, so that the cycles that start several jobs count in full.
+    """
     chance, specs = random.Random(0), workload.jobs()
     with freezing_new_objects():
         driven = Driven(1, NODES, workload.queues())
@@ -93,7 +96,7 @@ def backlog() -> Figure:
 
 
 def preempting(clusters: int) -> Figure:
-    """Jobs arrive until they find no room. Then gangs of a higher priority come, one at a time."""
+    """Fills the fleet, and then times the preemption for each of a series of gangs of higher priority."""
     specs = workload.jobs()
     with freezing_new_objects():
         driven = Driven(clusters, 10_000 // clusters, workload.queues())

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 class Figure(NamedTuple):
     measure: str
-    result: str  # with its unit
-    against: str  # the peer or baseline of the same run, and the ratio to it
+    result: str  # The measured value, with its unit.
+    against: str  # The competitor or baseline measured in the same run, and the ratio to it.
     target: str
     met: bool
 
 
 class WrongOutcome(Exception):
-    """What was measured did not do its job, so its figure means nothing."""
+    """The measured code gave a wrong result, so its figure means nothing."""
 
 
 def check(holds: object, outcome: str) -> None:

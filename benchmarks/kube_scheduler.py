@@ -1,6 +1,6 @@
-"""The real kube-scheduler's time to choose a node, by its own metrics.
+"""Measures the real kube-scheduler's time to choose a node, by its own metrics.
 
-It has its default profile. The nodes and pods exist before it starts, and no controller or kubelet runs.
+It runs its default profile. The nodes and pods exist before it starts, and no controller or kubelet runs.
 """
 
 from __future__ import annotations
@@ -19,13 +19,14 @@ from tests.support.control_plane import Api, ControlPlane
 from tests.support.control_plane.programs import Daemon, free_ports
 
 _METRIC = "scheduler_scheduling_algorithm_duration_seconds"
-# Twice its default. It binds in the background, and at more the API server would compete for its cores.
+# This is twice kube-scheduler's default. It binds in the background, and at a higher rate the API server
+# would compete with it for cores.
 _REQUESTS_A_SECOND = 100
-_PATIENCE = 120  # seconds
+_PATIENCE = 120
 
 
 def seconds_for_each_pod(nodes: list[Node], pods: list[Resources]) -> float:
-    """Raises unless every pod was bound."""
+    """Returns kube-scheduler's mean time for a pod, or raises unless every pod was bound."""
     with ControlPlane(bare=True) as plane, ExitStack() as stack:
         namespace = plane.new_namespace()
         with ThreadPoolExecutor(4) as pool:
@@ -41,7 +42,7 @@ def seconds_for_each_pod(nodes: list[Node], pods: list[Resources]) -> float:
 
 
 def _await_binding(api: Api, namespace: str, scheduler: Daemon, pods: int) -> None:
-    """Asks late, seldom and for little, since answering takes the scheduler's cores."""
+    """Polls late, seldom and with a small query, since the API server shares the scheduler's cores."""
     time.sleep(pods / _REQUESTS_A_SECOND)
     for _ in range(_PATIENCE):
         scheduler.check()
@@ -81,7 +82,8 @@ def _add_node(api: Api, node: Node) -> None:
     metadata = {"name": node.name, "labels": dict(node.labels)}
     created = api.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
     taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in node.taints]
-    api.patch(created, {"spec": {"taints": taints}})  # a new node is tainted as not ready
+    # This replaces the not-ready taint that every new node gets.
+    api.patch(created, {"spec": {"taints": taints}})
 
 
 def _add_pod(api: Api, namespace: str, number: int, requests: Resources) -> None:
@@ -92,7 +94,7 @@ def _add_pod(api: Api, namespace: str, number: int, requests: Resources) -> None
         "image": "registry.example/job:1",
         "resources": {"requests": asked, "limits": limits},
     }
-    metadata = {"name": f"pod-{number:06d}"}  # they are listed, and so queued, by name
+    metadata = {"name": f"pod-{number:06d}"}  # The scheduler queues pods in the order of their names.
     api.create(
         {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}},
         namespace,

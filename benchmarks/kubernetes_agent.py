@@ -71,7 +71,7 @@ def pod(number: int, nodes: int, namespace: str) -> Json:
 
 
 class Listener(AgentServiceServicer):
-    """A dispatcher that orders nothing."""
+    """A dispatcher that assigns nothing, and counts what the agent sends."""
 
     def __init__(self) -> None:
         self.complete = False
@@ -103,12 +103,12 @@ class Figures:
     seconds: float
     cpu_seconds: float
     megabytes: float
-    first: tuple[list[Node], int]  # the nodes that were sent, and the bytes
+    first: tuple[list[Node], int]  # The nodes and the number of bytes that the agent sent on connecting.
     later: tuple[list[Node], int]
 
 
 def bare_list(plane: ControlPlane) -> float:
-    """The baseline: the same pages, fetched and parsed, with nothing done to them."""
+    """Times the baseline, which only fetches and parses the same pages."""
     start = time.perf_counter()
     for resource in ("nodes", "pods"):
         token = ""
@@ -127,7 +127,7 @@ async def wait_for(condition: Callable[[], bool], agent: asyncio.subprocess.Proc
 
 
 def stir(plane: ControlPlane, nodes: int, pods: int, namespace: str) -> None:
-    """Changes that mean nothing to scheduling, and then a few that do."""
+    """Makes many changes that do not affect scheduling, and then a few that do."""
     for number in range(HEARTBEATS):
         plane.api.set_status(
             node(number % nodes), ready(f"2025-01-02T00:{number // 60:02}:{number % 60:02}Z")

@@ -31,11 +31,11 @@ from dispatcher.model.fleet import Fleet
 from dispatcher.model.specs import JobSpec
 
 _PATIENCE_SECONDS = 240
-_PROCESSES = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
+_PROCESSES = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
 
 
 class Service:
-    """It runs as an admin would run it: every commit is synced, and every decision audited and logged."""
+    """A dispatcher run as an admin would run it, with synced commits and every decision audited and logged."""
 
     def __init__(self, stack: ExitStack, database: str | None) -> None:
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-bench-")))
@@ -54,7 +54,7 @@ class Service:
         self.client.apply(Fleet(queues=tuple(workload.queues())))
 
     def start(self) -> None:
-        """Returns when it serves. A later start has the address of the first."""
+        """Returns once the dispatcher serves. A restart reuses the first start's address."""
         flags = ["--database", self.database, "--listen", self.address, "--web", "127.0.0.1:0", "-o", "json"]
         with (self.home / "log").open("a") as log:
             self.process = subprocess.Popen(
@@ -75,7 +75,7 @@ class Service:
 
     @contextmanager
     def agents(self, clusters: Clusters) -> Iterator[multiprocessing.process.BaseProcess]:
-        """The block begins when all of them are connected."""
+        """Runs the clusters' agents during the block, which begins when all are connected."""
         for name in clusters.names:
             if name not in self._tokens:
                 self._tokens[name] = self.client.create_token(name, Scope(cluster=name))
@@ -90,7 +90,7 @@ class Service:
         )
 
     def send(self, requests: Iterable[SubmitJobsRequest], at_once: int = 2) -> int:
-        """Keeps that many calls under way, and returns how many jobs were acknowledged."""
+        """Sends the requests, `at_once` at a time, and returns how many jobs were acknowledged."""
         [endpoint] = find_endpoints(self.address, self.token, "", False)
         with endpoint.channel() as channel:
             submit = JobServiceStub(channel).SubmitJobs
@@ -111,7 +111,7 @@ class Service:
 
     @contextmanager
     def probed(self) -> Iterator[list[float]]:
-        """Another process lists a few jobs again and again. After the block, the list has its waits."""
+        """Lists jobs repeatedly from another process. After the block, the list has each call's latency."""
         ours, theirs = _PROCESSES.Pipe()
         waits: list[float] = []
         with _in_process(_probe, self.address, self.token, theirs):
@@ -124,7 +124,7 @@ class Service:
 
 @contextmanager
 def serving(database: str | None = None) -> Iterator[Service]:
-    """With the workload's queues, on SQLite unless a URL is given."""
+    """Runs a dispatcher with the workload's queues, on SQLite unless a URL is given."""
     with ExitStack() as stack:
         service = Service(stack, database)
         yield service
@@ -133,7 +133,7 @@ def serving(database: str | None = None) -> Iterator[Service]:
 
 
 def batches(specs: Iterable[JobSpec], jobs: int, size: int = 1_000) -> list[SubmitJobsRequest]:
-    """Each has a key, as the Python client's have."""
+    """Splits the jobs into requests. Each has an idempotency key, as those of the Python client do."""
     messages = list(map(spec_to_proto, islice(specs, jobs)))
     return [
         SubmitJobsRequest(jobs=messages[start : start + size], key=f"{time.time_ns()}-{start}")

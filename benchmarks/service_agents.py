@@ -1,4 +1,4 @@
-"""A process of many agents: the real stream and reconciler, each on a cluster that is only in memory."""
+"""Many agents in one process, each with the real stream and reconciler and a cluster in memory."""
 
 from __future__ import annotations
 
@@ -25,8 +25,9 @@ from dispatcher.model.states import Outcome
 class Clusters:
     count: int
     nodes_each: int
-    runtime: float = 0  # the mean, in seconds; each attempt's is drawn from none to twice that
-    free_one_in: int = 1  # other owners fill the rest of the nodes
+    # The mean runtime in seconds. Each attempt's is drawn uniformly from zero to twice this.
+    runtime: float = 0
+    free_one_in: int = 1  # One node in this many is free, and other owners fill the rest.
 
     @property
     def names(self) -> list[str]:
@@ -40,7 +41,7 @@ class Clusters:
 
 
 class TimedBackend(Backend):
-    """Its pods do nothing, and succeed when their time is up."""
+    """A backend whose pods do nothing, and succeed when their runtime is over."""
 
     kind = specs.Backend.LOCAL
     how_to_start_afresh = "run the benchmark again"
@@ -88,10 +89,11 @@ class TimedBackend(Backend):
 
 
 def run_agents(clusters: Clusters, address: str, tokens: Mapping[str, str]) -> None:
-    """Until the process is killed."""
+    """Runs the agents until the process is killed."""
     backends = {name: TimedBackend(clusters, seed) for seed, name in enumerate(clusters.names)}
-    logging.disable(logging.WARNING)  # a benchmark that kills the dispatcher expects them to complain
-    gc.freeze()  # real agents would not each wait for a collection of all the others' nodes
+    logging.disable(logging.WARNING)  # Agents are expected to warn when a benchmark kills the dispatcher.
+    # Real agents are separate processes, and never wait for garbage collection of each other's nodes.
+    gc.freeze()
 
     async def run() -> None:
         async with asyncio.TaskGroup() as agents:

@@ -1,4 +1,4 @@
-"""Building a large database quickly: real jobs go through the service, and SQL then multiplies their rows."""
+"""Builds a large database quickly: real jobs go through the service, and SQL then copies their rows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dispatcher.store.schema.tables import metadata
 PROJECTS = 200
 _REAL_FINISHED = 1_000
 _REAL_WAITING = 10_000
-_NODES_EACH = 200  # enough for the largest gang
+_NODES_EACH = 200  # This is enough for the largest gang.
 _INDEXES = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL"
 
 
@@ -27,7 +27,7 @@ def labelled_jobs(seed: int) -> Iterator[JobSpec]:
 
 
 def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
-    """The finished jobs have their attempts and their audit. It leaves the dispatcher stopped."""
+    """Adds finished jobs, with their attempts and audit, and waiting jobs. It stops the dispatcher."""
     with service.agents(Clusters(clusters, _NODES_EACH)):
         run_to_the_end(service, batches(labelled_jobs(1), _REAL_FINISHED))
     service.await_connected(0)
@@ -46,7 +46,7 @@ def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
 
 
 def _multiply(database: sqlite3.Connection, finished: int, waiting: int) -> None:
-    """History comes first. Each copy of a waiting job is in another queue, to keep the work mixed."""
+    """Copies the finished jobs, and then the waiting ones, each copy into another queue to mix the work."""
     for table in ("jobs", "specs", "labels", "attempts", "decisions"):
         database.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
         database.execute(f"DELETE FROM {table}")

@@ -16,7 +16,7 @@ from benchmarks.service_history import PROJECTS, fill, labelled_jobs
 from dispatcher.api.views import Scope
 from dispatcher.client import Client
 
-# Other owners fill most nodes, or the jobs would not wait. On the rest, jobs end and start all the while.
+# Other owners fill most nodes, so that the jobs wait. On the other nodes, jobs end and start continually.
 FLEET = Clusters(count=100, nodes_each=1_000, runtime=120, free_one_in=100)
 PAGE = 100
 MOST_BYTES = 1.5e9
@@ -31,7 +31,7 @@ def admissions_after(service: Service, decision: int) -> int:
 
 
 def restart_seconds(service: Service) -> float:
-    """From the start of a new process, after a kill, until it has committed an admission."""
+    """Kills the dispatcher, and times a new process from its start until it commits an admission."""
     service.kill()
     last, began = service.value(_LAST_DECISION), time.perf_counter()
     service.start()
@@ -40,7 +40,7 @@ def restart_seconds(service: Service) -> float:
 
 
 def call_times(service: Service, member: Client, jobs: int, rounds: int) -> dict[str, list[float]]:
-    """One call after another, with a page under each filter in turn. `member` has one queue's token."""
+    """Times calls one after another, using each filter in turn. `member` has one queue's token."""
     admin, chance, specs = service.client, random.Random(0), labelled_jobs(3)
     busiest = max(admin.clusters(), key=lambda cluster: cluster.jobs).cluster.spec.name
 

@@ -1,4 +1,4 @@
-"""Unkind cases, and the longest that another client's call waited during each."""
+"""Stress cases, and the longest that another client's call waited during each."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MOST_SECONDS = 1
 
 
 def reconnect(service: Service, fleet: Clusters) -> None:
-    """New agents dial in together, and each sends all of its nodes."""
+    """Connects new agents all at once, each of which sends all of its nodes."""
     service.await_connected(0)
     with service.agents(fleet):
         check(service.value("SELECT count(*) FROM nodes") == fleet.count * fleet.nodes_each, "all are there")

@@ -28,13 +28,13 @@ JOBS_IN_LARGE_CALL = 10_000
 
 
 def distinct_jobs() -> Iterator[JobSpec]:
-    """The mixed work, each job with a command of its own."""
+    """Yields the mixed workload, with a different command in each job."""
     for spec in workload.jobs():
         yield replace(spec, pod_sets=(replace(spec.pod_sets[0], command=("train", spec.name)),))
 
 
 def submission_rates(jobs: int) -> tuple[float, float]:
-    """Ours and the baseline's. No cluster is connected, so that no admission is measured."""
+    """Returns the dispatcher's rate and the baseline's. No cluster is connected, so nothing is admitted."""
     with serving() as service:
         requests = batches(distinct_jobs(), jobs, JOBS_IN_BATCH)
         began = time.perf_counter()
@@ -46,7 +46,7 @@ def submission_rates(jobs: int) -> tuple[float, float]:
 
 
 def bare_insert_seconds(service: Service) -> float:
-    """Core alone inserts the same rows, already made, into the same tables: a durable commit a batch."""
+    """Times SQLAlchemy Core inserting the same prepared rows, with one durable commit for each batch."""
     with open_database(service.database) as ours:
         terms, specs, jobs = (
             ours.read(lambda connection, query: [row._asdict() for row in connection.execute(query)], query)
@@ -64,7 +64,7 @@ def bare_insert_seconds(service: Service) -> float:
 
 
 def large_call_seconds(specs: list[JobSpec]) -> float:
-    """Through the Python client, whose own work is counted."""
+    """Times one large submission through the Python client, including the client's own work."""
     times = []
     with serving() as service:
         for _ in range(ROUNDS):
@@ -77,7 +77,7 @@ def large_call_seconds(specs: list[JobSpec]) -> float:
 
 
 def start_latency(stamp: Path, start: Callable[[tuple[str, ...]], object]) -> float:
-    """From the call to the moment when the process reads the clock."""
+    """Returns the median time from the call until the started process reads the clock."""
     latencies = []
     for _ in range(STARTS):
         stamp.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from dispatcher.model.specs import JobSpec, PodSet
 
 GIB = 2**30
 QUEUES = 100
-GANG_SIZES = {1: 60, 2: 15, 4: 10, 8: 8, 16: 4, 32: 2, 64: 1}  # in each hundred jobs
+GANG_SIZES = {1: 60, 2: 15, 4: 10, 8: 8, 16: 4, 32: 2, 64: 1}  # How many jobs in a hundred have each size.
 
 _NODE_KINDS = {  # CPUs, GiB and GPUs; and how many of ten nodes
     (32, 128, 0): 3,
@@ -24,7 +24,7 @@ _NODE_KINDS = {  # CPUs, GiB and GPUs; and how many of ten nodes
 }
 _CPUS = (250, 500, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12_000)
 _GIB_FOR_EACH_CPU = (1, 2, 3, 4, 6)
-_GPUS = (0, 0, 1, 2)  # the two without differ in memory
+_GPUS = (0, 0, 1, 2)  # Zero is listed twice, and its two shapes differ in memory.
 
 SHAPES = [
     Resources({CPU: cpu, MEMORY: cpu * ratio * GIB // 1000 + variant * 2**26, GPU: gpus})
@@ -33,7 +33,7 @@ SHAPES = [
 
 
 def nodes(number: int, seed: int = 0) -> list[Node]:
-    """Of five kinds, each with a different amount in use by other owners."""
+    """Returns nodes of five sizes, with varying amounts in use by other owners."""
     chance = random.Random(seed)
     kinds = chance.choices(list(_NODE_KINDS), list(_NODE_KINDS.values()), k=number)
     return [
@@ -56,7 +56,7 @@ def queue_name(index: int) -> str:
 
 
 def jobs(seed: int = 0, queues: int = QUEUES) -> Iterator[JobSpec]:
-    """Without end. Shape, size and queue are drawn apart, so there are 140,000 kinds of job."""
+    """Yields jobs for ever. Shape, size and queue are independent, which gives 140,000 combinations."""
     chance = random.Random(seed)
     sizes = [size for size, times in GANG_SIZES.items() for _ in range(times)]
     for index in count():

@@ -1,4 +1,4 @@
-"""What the demos share: a home of their own, commands shown as they are typed, and a clean exit."""
+"""What the demos share: a temporary DISPATCHER_HOME, commands printed as they run, and a clean exit."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Stage:
     def __init__(self, stack: ExitStack, folder: Path, more_programs: list[Path]) -> None:
         self.stack = stack
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-demo-")))
-        self.log = self.home / "log"  # of the dispatcher and the agents
+        self.log = self.home / "log"  # The dispatcher and the agents all log here.
         self.log.touch()
         self._folder = folder
         self._variables = {
@@ -40,7 +40,7 @@ class Stage:
         self.client = self.stack.enter_context(Client(address, (self.home / "token").read_text(), ca=""))
 
     def start(self, command: str, **variables: str) -> Path:
-        """Runs it until the demo ends. Returns the file that has its output."""
+        """Runs a command until the demo ends, and returns the file that receives its output."""
         output = Path(tempfile.mkdtemp(dir=self.home)) / "output"
         with output.open("w") as stdout, self.log.open("a") as stderr:
             process = subprocess.Popen(

@@ -14,7 +14,7 @@ PACKAGE = Path("dispatcher/api/v1")
 
 
 def generate(root: Path) -> dict[str, bytes]:
-    """What the package should hold, by file name."""
+    """Returns the files that the package should contain, by name."""
     plugins = Path(sysconfig.get_path("scripts"))
     with tempfile.TemporaryDirectory() as folder:
         protoc = subprocess.run(
@@ -29,7 +29,7 @@ def generate(root: Path) -> dict[str, bytes]:
             check=False,
         )
         if protoc.returncode:
-            sys.exit(protoc.returncode)  # it has said why
+            sys.exit(protoc.returncode)  # protoc has printed the error.
         header = b'"""Generated from proto/ by scripts/generate_api.py. Do not edit."""\n'
         return {"__init__.py": header, **read_files(Path(folder) / PACKAGE)}
 

@@ -1,6 +1,6 @@
 """The backend whose pods run on a Kubernetes cluster.
 
-Seeing:  `client` -> `informer` -> `pods`, `nodes`, `offers`, `events`, all held by `cluster`.
-Doing:   `backend` -> an `attempt` for each assignment, which keeps its `records`, makes its `workload`'s
-         `objects`, steers pods by `steering`, and reads `progress` and `endings`.
+`cache` watches the cluster through `api`. `backend` gives each assignment a controller from `attempts`, which
+creates the job's objects with a scheduling gate and then pins each pod to the node booked for it. `records`
+keeps what must survive a restart, and `logs` reads the pods' output.
 """

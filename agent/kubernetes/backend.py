@@ -49,15 +49,18 @@ class KubernetesBackend(Backend):
         heartbeat_file: Path | None = None,
         patience: float = 30.0,
     ) -> None:
-        """With no `kubeconfig`, the cluster that this process runs in. For `patience`, see `Attempt`."""
+        """With no `kubeconfig`, it serves the cluster that this process runs in.
+
+        `KubernetesAttempt` explains `late_set_seconds`.
+        """
         self._name = cluster
         self._kubeconfig = kubeconfig
         self._namespace = namespace
         self._job_namespaces = frozenset(job_namespaces)
         self._heartbeat_file = heartbeat_file
         self._patience = patience
-        self._attempts: dict[str, Attempt] = {}  # by label
-        self._booked_on: dict[str, set[Attempt]] = {}  # by node
+        self._attempts: dict[str, Attempt] = {}  # Keyed by the attempt's label.
+        self._booked_on: dict[str, set[Attempt]] = {}  # Keyed by node.
         self._unbooked: Set[str] = frozenset()
         self.logs = KubernetesLogs(self._logs_of)
         self._cleanup = AsyncExitStack()
@@ -77,7 +80,8 @@ class KubernetesBackend(Backend):
         self._cluster = Cluster(client, view, listeners, self._job_namespaces)
         self._cleanup.push_async_callback(self._cluster.close)
         try:
-            # Records first, so that the pods that are listed are no older than they are.
+            # The records are read first. A list of pods older than the records would make a launched pod look
+            # lost.
             memory, recorded = await self._open_records()
             await self._cluster.open()
         except ApiError as error:

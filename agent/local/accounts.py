@@ -1,4 +1,4 @@
-"""The user whom pods run as."""
+"""The user account that pods run as."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ _HARMLESS_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LANG", "LANGUAGE", "TZ")
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    environment: Mapping[str, str]  # what its pods start from
-    identity: Identity | None = None  # None: the agent's own
+    environment: Mapping[str, str]  # The variables that every pod starts with.
+    identity: Identity | None = None  # None means the agent's own user.
 
 
 def own_account() -> Account:
@@ -31,7 +31,7 @@ def own_account() -> Account:
 
 
 def other_account(name: str, home: Path) -> Account:
-    """Also closes `home`, the DISPATCHER_HOME, to that user."""
+    """Returns the named user's account, and makes `home`, the DISPATCHER_HOME, unreadable to that user."""
     try:
         user = pwd.getpwnam(name)
     except KeyError:
@@ -44,7 +44,7 @@ def other_account(name: str, home: Path) -> Account:
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         log.info("closing %s to all but its owner", home)
         home.chmod(stat.S_IRWXU)
-    # Root's other variables may hold secrets, which a change of user is meant to keep.
+    # Root's other variables may hold secrets, which running as another user is meant to protect.
     environment = {
         variable: value
         for variable, value in inheritable(os.environ).items()

@@ -1,4 +1,4 @@
-"""One attempt on a local cluster. Its records are the truth: this writes them, and acts on what they say."""
+"""One attempt on a local cluster. Its files are the source of truth: this writes them and acts on them."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ class LocalAttempt:
         self._wanted: Ending | None = None
         self._word = STOP
         self._rung: dict[int, bytes] = {}
-        self._supervisors: dict[int, asyncio.Future[object]] = {}  # each is done when its process has exited
+        # Each future is done when that pod's supervisor has exited.
+        self._supervisors: dict[int, asyncio.Future[object]] = {}
         self._stale = asyncio.Event()
         for serial in facts.supervised:
             self._watch(serial, partial(wait_until_unlocked, records.lock(serial)))
@@ -56,7 +57,7 @@ class LocalAttempt:
         self._follower = asyncio.create_task(self._follow())
 
     def resume(self) -> None:
-        """Reports what the records said, and then finishes whatever the last agent left undone."""
+        """Reports the loaded record, and then finishes whatever the previous agent left undone."""
         self._announce()
         self._stale.set()
 
@@ -68,7 +69,7 @@ class LocalAttempt:
 
     async def run(self, assignment: Assignment) -> None:
         async with self._turn:
-            await self._refresh()  # an attempt that has just finished is not grown
+            await self._refresh()  # Refreshing first avoids adding pods to an attempt that has just finished.
             try:
                 if not self.facts.ending:
                     await self._record(assignment)
@@ -77,7 +78,7 @@ class LocalAttempt:
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.INVALID, str(error))
             except NoRoom as error:
                 if self.facts.starts:
-                    raise  # the pods that run are worth more than the one that must wait
+                    raise  # Refusing would stop the running pods, so the added pod is retried instead.
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.DISPLACED, str(error))
             finally:
                 await self._refresh()
@@ -88,7 +89,7 @@ class LocalAttempt:
             await self._refresh()
 
     def end(self, ending: Ending, kill: bool = False) -> None:
-        """Stops every pod in the background. The first ending counts."""
+        """Stops every pod in the background. If this is called twice, the first ending is kept."""
         self._wanted = self._wanted or ending
         if kill:
             self._word = KILL
@@ -150,7 +151,7 @@ class LocalAttempt:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _refresh(self) -> None:
-        """Reads the records, draws the conclusions, and reports."""
+        """Reads the attempt's files, ends it if necessary, reports it, and cleans up after lost pods."""
         self._stale.clear()
         try:
             await self._conclude()
@@ -162,7 +163,7 @@ class LocalAttempt:
                 await in_own_thread(self._records.write_lost, lost)
                 self._stale.set()
         except Exception:
-            self._stale.set()  # whoever asked for this, the follower tries again
+            self._stale.set()  # The background task retries, whichever caller failed here.
             raise
 
     async def _conclude(self) -> None:
@@ -172,7 +173,7 @@ class LocalAttempt:
                 recorded = await in_own_thread(self._records.write_ending, ending)
                 self.facts = replace(self.facts, ending=recorded)
         finally:
-            self._ring()  # even if the disk is full: the pod may be what fills it
+            self._ring()  # Pods are stopped even if the disk is full, since a pod may be what fills it.
 
     async def _read(self) -> None:
         self._supervisors = {

@@ -42,7 +42,7 @@ class LocalBackend(Backend):
     def __init__(
         self, folder: Path, locks: Path, nodes: Iterable[Node], gpus: Gpus, account: Account
     ) -> None:
-        """`folder` is this cluster's own. `locks` is shared by the clusters of this machine."""
+        """`folder` belongs to this cluster alone. `locks` is shared by all clusters on this machine."""
         self._records = ClusterRecords(folder)
         self._locks = locks
         self._nodes = {node.name: node for node in nodes}
@@ -63,7 +63,7 @@ class LocalBackend(Backend):
         self._cleanup.callback(self._records.close)
         try:
             await in_own_thread(self._records.wait_for_leaver)
-            # Nothing else is running yet, so these may block.
+            # These calls may block, because nothing else runs on the event loop yet.
             memory = self._records.open()
             loaded = self._records.load()
             self._locks.mkdir(exist_ok=True)
@@ -138,6 +138,6 @@ class LocalBackend(Backend):
             for serial in facts.present:
                 unbooked[facts.planned[serial].node] += facts.planned[serial].requests
         for node in self._nodes.values():
-            # Only a cluster that is this one machine has foreign GPUs.
+            # Foreign GPUs are detected only when the cluster has one node, which is this machine.
             used = node.used + unbooked[node.name] + {GPU: len(self._gpus.foreign)}
             self._view.set_node(replace(node, used=used, usable=node.usable and not self._draining))

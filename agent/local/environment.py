@@ -22,7 +22,7 @@ def pod_id(attempt: str, serial: int) -> str:
 
 
 def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
-    """The agent's variables, less its settings and any other that holds its token."""
+    """Returns the agent's variables without its own settings, or any variable that contains its token."""
     token = environment.get("DISPATCHER_TOKEN", "").strip()
     return {
         name: value
@@ -34,7 +34,7 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 def pod_variables(
     assignment: Assignment, pod: Pod, pods: PodSet, world_size: int, port: int, gpus: Sequence[str]
 ) -> dict[str, str]:
-    """A job may set how its pods meet, but not who they are or which GPUs they have."""
+    """A job may override the rendezvous variables, but not a pod's identity or its GPUs."""
     return {
         "RANK": str(pod.rank),
         "WORLD_SIZE": str(world_size),
@@ -52,12 +52,12 @@ def pod_variables(
         "DISPATCHER_POD": str(pod.index),
         POD_ID: pod_id(assignment.attempt, pod.serial),
         "CUDA_VISIBLE_DEVICES": ",".join(gpus),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # This numbers the GPUs as nvidia-smi does.
     }
 
 
 def expand(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
-    """As Kubernetes does: `$$` is `$`, an unknown reference stays as it is, and values are not expanded."""
+    """Expands as Kubernetes does: `$$` is `$`, unknown references stay, and values are not expanded."""
     length = 0
 
     def substitute(match: re.Match[str]) -> str:
@@ -69,7 +69,8 @@ def expand(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
         return value
 
     def expand_word(word: str) -> str:
-        # Cut at the last bracket, or each unclosed `$(` would be searched to the end.
+        # Only the text up to the last `)` is searched. Otherwise each unclosed `$(` would be scanned to the
+        # end, in quadratic time.
         head, bracket, tail = word.rpartition(")")
         return _REFERENCE.sub(substitute, head + bracket) + tail.replace("$$", "$")
 

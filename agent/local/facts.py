@@ -1,4 +1,4 @@
-"""What is known of a local attempt, and what follows from it. No I/O."""
+"""The record of a local attempt, and the ending and the report that follow from it. It does no I/O."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ class PlannedPod:
     name: str
     node: str
     requests: Resources
-    initial: bool  # the attempt began with it, and was not grown to it
+    initial: bool  # False for a pod that was added when the gang grew.
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     job: str
     port: int
-    pods: Mapping[int, PlannedPod]  # by serial; every pod that was ever booked
+    pods: Mapping[int, PlannedPod]  # Every pod that was ever booked, by serial.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +37,8 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Exit:
-    code: int | None  # None: its supervisor died first
-    stopped: bool  # we had signalled it, so its code says nothing
+    code: int | None  # None if the supervisor died before the pod did.
+    stopped: bool  # The supervisor had signalled the pod, so its code means neither success nor failure.
     message: str
 
 
@@ -49,7 +49,8 @@ class Facts:
     starts: Mapping[int, Start] = field(default_factory=dict)
     exits: Mapping[int, Exit] = field(default_factory=dict)
     released: frozenset[int] = frozenset()
-    supervised: frozenset[int] = frozenset()  # as of just before the rest was read
+    # The pods whose supervisor was alive just before the other fields were read.
+    supervised: frozenset[int] = frozenset()
 
     @property
     def planned(self) -> Mapping[int, PlannedPod]:
@@ -61,12 +62,12 @@ class Facts:
 
     @property
     def lost(self) -> set[int]:
-        """Pods that were launched, and whose supervisor has died without a word."""
+        """The pods that started, and whose supervisor died without recording an exit."""
         return self.starts.keys() - self.exits.keys() - self.supervised
 
     @property
     def present(self) -> set[int]:
-        """Pods of which a process may be left."""
+        """The pods that may still have a process."""
         return self.lost | self.supervised
 
     @property
@@ -74,14 +75,15 @@ class Facts:
         return self.ending is not None and not self.present
 
     def conclusion(self, wanted: Ending | None) -> Ending | None:
-        """The ending to record, if it is time for one. What has happened comes before what is `wanted`."""
+        """Returns the ending to record now, if any. A lost pod or a success overrides `wanted`."""
         booked = self.booked
         exits = [self.exits[serial] for serial in booked if serial in self.exits]
         if lost := self.lost & booked:
             name = self.planned[min(lost)].name
             message = f"pod {name} is missing: the machine restarted, or the pod's supervisor was killed"
             return Ending(Outcome.FAILED, Reason.LOST, message)
-        # A pod that was added and has not started may never be able to, and the gang is whole without it.
+        # An added pod that has not started is not awaited. It may never start, and the gang is complete
+        # without it.
         awaited = {s for s in booked if self.planned[s].initial or s in self.starts or s in self.supervised}
         if exits and len(exits) == len(awaited) and all(e.code == 0 and not e.stopped for e in exits):
             return Ending(Outcome.SUCCEEDED)
@@ -108,7 +110,7 @@ class Facts:
         )
 
     def log(self, serial: int, logs: Path) -> Path:
-        """A pod that is grown again adds to the log of its name."""
+        """Returns the pod's log file. A pod that is released and added again appends to the same file."""
         return logs / f"{self.planned[serial].name}{LOG}"
 
     def _pod_report(self, serial: int, gone: bool, logs: Path) -> PodReport:

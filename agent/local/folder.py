@@ -1,6 +1,6 @@
 """A folder of durable records, which the agent and its pods' supervisors share.
 
-Supervisors import this, and must start in a few milliseconds: no pathlib, typing or dataclasses.
+Supervisors must start in a few milliseconds, so this must not import pathlib, typing or dataclasses.
 """
 
 # ruff: noqa: PTH102, PTH105, PTH108, PTH110, PTH118, PTH120, PTH123, PTH208
@@ -17,23 +17,24 @@ if TYPE_CHECKING:
 
 VERSION = 1
 
-# In an attempt's folder.
+# The names of the files that belong to a whole attempt.
 PLAN = "plan.json"
 ENDING = "ending.json"
-# Likewise, after a pod's serial.
+# The suffixes of the files that belong to one pod. Each follows the pod's serial.
 STARTED = ".started.json"
 RELEASED = ".released.json"
 EXITED = ".exited.json"
 LOCK = ".lock"
 BELL = ".bell"
 
-# What a supervisor's bell can say. An agent must be able to stop the pods of an earlier release.
+# The commands on a supervisor's control pipe. They must never change, because an agent has to stop the pods
+# of an earlier release.
 STOP = b"s"
 KILL = b"k"
 
 
 class Folder:
-    """A record is there whole or not at all, whenever its writer dies."""
+    """Writes are atomic: a record is either complete or absent, whenever its writer dies."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -56,7 +57,7 @@ class Folder:
         _sync(os.path.dirname(self.path))
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """Raises ValueError for what is no record, or one of a later release."""
+        """Raises ValueError if the file is not a record, or was written by a later release."""
         try:
             with open(self.file(name), "rb") as file:
                 record = json.load(file)
@@ -69,7 +70,7 @@ class Folder:
         return record
 
     def create(self, name: str, record: Mapping[str, object]) -> bool:
-        """Of several writers, exactly one succeeds. False if the record was there already."""
+        """Returns False if the record exists already. Of several writers, exactly one succeeds."""
         draft = self._draft(record)
         try:
             os.link(draft, self.file(name))
@@ -85,7 +86,7 @@ class Folder:
         _sync(self.path)
 
     def ring(self, serial: int, word: bytes) -> None:
-        """Tells a pod's supervisor, if it has one. Unlike a signal, this cannot reach another process."""
+        """Sends a command to a pod's supervisor, if any. Unlike a signal, it cannot hit a reused pid."""
         with suppress(OSError):
             bell = os.open(self.file(f"{serial}{BELL}"), os.O_WRONLY | os.O_NONBLOCK)
             try:
@@ -108,7 +109,7 @@ class Folder:
 
 
 def serials(names: list[str], suffix: str) -> list[int]:
-    """The pods that have a file with that suffix."""
+    """Returns the serials of the pods that have a file with that suffix."""
     stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 

@@ -1,7 +1,7 @@
-"""Which GPUs each pod gets.
+"""Chooses the GPUs of each pod.
 
-A pod's supervisor holds a lock for each of its GPUs. So no GPU is given twice among the nodes and the
-clusters that share a home, whichever of their agents are running, and each gets the first that are free.
+A pod gets the first free GPUs, and its supervisor holds a lock on each. So no GPU is given out twice among
+the nodes and clusters that share a DISPATCHER_HOME, even while some of their agents are down.
 """
 
 from __future__ import annotations
@@ -26,17 +26,19 @@ _NVIDIA_SMI_SECONDS = 30
 
 
 class Gpus:
-    """The GPUs that a fleet file declares, which are taken on trust."""
+    """The GPUs that a fleet file declares. Nothing checks that they exist."""
 
     def __init__(self, locks: Path, allowed: Sequence[str] | None) -> None:
         """`allowed` is the agent's own CUDA_VISIBLE_DEVICES, if it has one."""
-        self.foreign: frozenset[str] = frozenset()  # held by what is no pod of this cluster
+        # The GPUs in use by anything other than this cluster's pods.
+        self.foreign: frozenset[str] = frozenset()
         self._locks = locks
         self._allowed = allowed
-        self._held: dict[str, set[str]] = {}  # by attempt; outlasts the lock of a supervisor that is killed
+        # The GPUs of each attempt. They stay here even if a supervisor is killed and so drops its locks.
+        self._held: dict[str, set[str]] = {}
 
     async def claim(self, attempt: str, number: int) -> dict[str, int] | None:
-        """That many GPUs, each with the descriptor of its lock; or None, if there are too few."""
+        """Locks that many GPUs, and returns each one's lock descriptor, or None if too few are free."""
         claimed: dict[str, int] = {}
         taken = self._ours() | self.foreign
         devices = (device for device in self._devices() if device not in taken)
@@ -59,17 +61,17 @@ class Gpus:
             del self._held[attempt]
 
     async def survey(self) -> None:
-        """Brings `foreign` up to date. A fleet file states other owners' use itself."""
+        """Updates `foreign`. There is nothing to do here, as a fleet file declares other owners' use."""
 
     async def watch(self, on_change: Callable[[], None]) -> None:
-        """Surveys from time to time, for as long as that can show anything."""
+        """Refreshes periodically. There is nothing to do here, as declared GPUs never change."""
 
     def _devices(self) -> Iterator[str]:
         if self._allowed is None:
             yield from map(str, count())
         else:
             yield from self._allowed
-            yield from (f"absent-{number}" for number in count())  # CUDA finds no such device
+            yield from (f"absent-{number}" for number in count())  # CUDA finds no device under these names.
 
     def _ours(self) -> set[str]:
         return set().union(*self._held.values())
@@ -79,14 +81,14 @@ class Gpus:
 
 
 class DetectedGpus(Gpus):
-    """The GPUs that nvidia-smi lists. One on which anyone else computes is never given to a pod."""
+    """The GPUs that nvidia-smi lists. A GPU on which another process computes is never given to a pod."""
 
     def __init__(self, locks: Path, allowed: Sequence[str] | None, survey_seconds: float = 5) -> None:
         super().__init__(locks, allowed)
-        self.uuids = _list_gpus(allowed)  # by index
+        self.uuids = _list_gpus(allowed)  # Keyed by the GPU's index.
         self._survey_seconds = survey_seconds
         self._surveying = asyncio.Lock()
-        self._surveyed_at = float("-inf")  # when the last survey began
+        self._surveyed_at = float("-inf")  # When the last refresh began.
         self._failing = False
         self._on_change: Callable[[], None] = lambda: None
 
@@ -101,7 +103,8 @@ class DetectedGpus(Gpus):
             if not self.uuids or self._surveyed_at > asked_at:
                 return
             self._surveyed_at = time.monotonic()
-            ours = self._ours()  # a pod that ends meanwhile may still be listed
+            # Noted beforehand, because nvidia-smi may still list a pod that ends during the query.
+            ours = self._ours()
             busy = await self._busy_uuids()
             ours |= self._ours()
             foreign = frozenset(
@@ -123,7 +126,7 @@ class DetectedGpus(Gpus):
                 log.warning("cannot check which GPUs other clusters hold: %s", error)
 
     async def _busy_uuids(self) -> set[str]:
-        """While nvidia-smi fails, no GPU is known to be free."""
+        """While nvidia-smi fails, every GPU counts as busy."""
         try:
             rows = await in_own_thread(_nvidia_smi, "--query-compute-apps=gpu_uuid,pid")
         except OSError as error:
@@ -152,7 +155,7 @@ def _list_gpus(allowed: Sequence[str] | None) -> dict[str, str]:
 
 
 def _nvidia_smi(query: str) -> list[tuple[str, str]]:
-    """The rows of a query for two columns."""
+    """Runs a query for two columns, and returns its rows."""
     try:
         result = subprocess.run(
             ("nvidia-smi", query, "--format=csv,noheader"),

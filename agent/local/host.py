@@ -1,4 +1,4 @@
-"""What the attempts of a local cluster share, and how an assignment becomes launches on it."""
+"""The resources that a local cluster's attempts share, and how an assignment's pods get them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from dispatcher.model.specs import JobSpec, PodSet
 
 
 class NoRoom(Exception):
-    """What was booked is no longer there."""
+    """A node or a GPU that was booked is no longer available."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Host:
     ports: Ports
 
     def plan(self, assignment: Assignment, old: Plan | None) -> Plan:
-        """`old`, with the pods that it lacks. Raises Invalid for a job that no local cluster can run."""
+        """Adds the assignment's new pods to `old`. Raises `Invalid` if no local cluster can run the job."""
         sets = _runnable_sets(assignment)
         pods = dict(old.pods) if old else {}
         for pod in assignment.pods:
@@ -45,7 +45,7 @@ class Host:
     async def launches(
         self, assignment: Assignment, pods: Sequence[Pod], facts: Facts, folder: str
     ) -> list[Launch]:
-        """Claims the pods' GPUs, all or none. The caller closes their locks. Raises NoRoom or Invalid."""
+        """Locks all the pods' GPUs or none; the caller closes the locks. Raises `NoRoom` or `Invalid`."""
         assert facts.plan and assignment.spec
         if missing := {pod.node for pod in pods} - self.nodes.keys():
             raise NoRoom(f"the cluster no longer has the node {min(missing)}")

@@ -13,7 +13,8 @@ from typing import TypedDict
 from agent.local.folder import BELL, LOCK, Folder
 from agent.local.locks import take_lock
 
-# With no `site`, Python starts in a third of the time. Importing the module reuses its compiled form.
+# Python starts in a third of the time without `site`. The supervisor is imported, not run as a script, so
+# that its bytecode is cached.
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from agent.local.supervisor import main; main()"
 _COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(Path(__file__).parents[2]))
 _NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -26,25 +27,25 @@ class Identity(TypedDict):
 
 
 class Launch(TypedDict):
-    """All that a supervisor is told. It travels through a pipe: an environment may hold secrets."""
+    """A supervisor's instructions. They are sent through a pipe, as the environment may hold secrets."""
 
-    folder: str  # the attempt's records
+    folder: str  # The folder of the attempt's records.
     serial: int
     name: str
     command: list[str]
     environment: dict[str, str]
-    directories: list[str]  # the pod runs in the first that it can enter
+    directories: list[str]  # The pod runs in the first of these that it can enter.
     user: Identity | None
     grace: float
-    deadline: float | None  # the end of the time limit, in seconds since 1970
+    deadline: float | None  # When the time limit ends, in seconds since 1970.
     gpus: list[str]
-    gpu_locks: list[int]  # descriptors that it inherits
+    gpu_locks: list[int]  # Lock descriptors that the supervisor inherits.
 
 
 def start_supervisor(launch: Launch, log: Path) -> subprocess.Popen[bytes]:
     """Blocks until the start is recorded, or the supervisor has found that the pod must not run."""
     folder = Folder(launch["folder"])
-    # Taken before the fork, so that there is no moment when a supervisor exists and seems dead.
+    # The lock is taken before the fork, so that a live supervisor never looks dead.
     lock = take_lock(folder.file(f"{launch['serial']}{LOCK}"))
     if lock is None:
         raise OSError(f"pod {launch['name']} has a supervisor already")

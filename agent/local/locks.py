@@ -1,4 +1,4 @@
-"""File locks. The system drops one when its holder dies, so unlike a process id it cannot go stale."""
+"""File locks. The system drops a lock when its holder dies, so unlike a process id it cannot go stale."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def take_lock(path: Path | str) -> int | None:
-    """A descriptor that holds the lock, in a child that inherits it too. None if someone else has it."""
+    """Returns a descriptor that holds the lock, also in a child that inherits it, or None if it is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -23,7 +23,8 @@ def take_lock(path: Path | str) -> int | None:
 def is_locked(path: Path | str) -> bool:
     descriptor = take_lock(path)
     if descriptor is not None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has just forked
+        # Closing would not release the lock if another thread had just forked.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
     return descriptor is None
 

@@ -1,4 +1,4 @@
-"""Reading an attempt's folder of logs. A position is a count of bytes. All of this blocks."""
+"""Reads the log files in an attempt's folder. A position is a byte offset. Every function here blocks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ LOG = ".log"
 
 
 def sizes(folder: Path) -> dict[str, int] | None:
-    """By pod. None if there is no such folder."""
+    """Returns the size of each pod's log, or None if the folder does not exist."""
     try:
         with _folder(folder) as descriptor, os.scandir(descriptor) as entries:
             return {
@@ -33,10 +33,10 @@ def read(folder: Path, pod: str, start: int, end: int) -> bytes:
 
 
 def start_of_last(folder: Path, pod: str, lines: int, size: int) -> int:
-    """Where that many last lines of the first `size` bytes begin."""
+    """Returns the offset at which the last `lines` lines of the first `size` bytes begin."""
     if lines == 0:
         return size
-    end = size - 1  # a newline there starts no line
+    end = size - 1  # A newline in the last byte does not start another line.
     with _log(folder, pod) as descriptor:
         while end > 0:
             start = max(0, end - MAX_CHUNK_BYTES)
@@ -48,7 +48,8 @@ def start_of_last(folder: Path, pod: str, lines: int, size: int) -> int:
 
 
 def tail(folder: Path, pod: str, size: int) -> Tail | None:
-    position = max(0, size - MAX_TAIL_BYTES - 1)  # one too many, so that a part of a line is dropped
+    # The extra byte makes a partial first line overflow the tail, so that it is dropped.
+    position = max(0, size - MAX_TAIL_BYTES - 1)
     last = LastLines(cut=position > 0)
     for line in split_lines(read(folder, pod, position, size)):
         position += len(line)
@@ -67,7 +68,7 @@ def _folder(folder: Path) -> Iterator[int]:
 
 @contextmanager
 def _log(folder: Path, pod: str) -> Iterator[int]:
-    """Never through a link, by which a pod could have the agent read what it may not read itself."""
+    """Opens a log without following links, which a pod could use to read files with the agent's rights."""
     with _folder(folder) as parent:
         descriptor = os.open(f"{pod}{LOG}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     try:

@@ -1,4 +1,4 @@
-"""The output of local pods, from their files, which outlast the attempt's records."""
+"""Serves the output of local pods from their log files, which outlast the attempt's records."""
 
 from __future__ import annotations
 
@@ -27,8 +27,9 @@ from dispatcher.model.logs import (
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-_REST_PER_LOOK = 10  # times as long as it took, so that following a large gang costs little
-_BYTES_IN_TURN = 2**20  # then a follower gets the other pods' output
+# The pause is this many times as long as the last scan took, so that following a large gang costs little.
+_REST_PER_LOOK = 10
+_BYTES_IN_TURN = 2**20  # After this much of one pod's output, a follower gets that of the other pods.
 
 
 class LocalLogs(LogSource):
@@ -41,13 +42,13 @@ class LocalLogs(LogSource):
         if request.attempt not in self._attempts and not await asyncio.to_thread(folder.is_dir):
             return False
         reader = _Reader(folder, request, send)
-        # An attempt that has a folder and is not known has been forgotten, and so is gone.
+        # An unknown attempt that has a log folder has been forgotten, and so is gone.
         attempt = self._attempts.get(request.attempt)
         try:
             while request.follow and attempt and not attempt.gone.is_set():
                 await wait_for_event(attempt.gone, await reader.send_news(last=False))
             await reader.send_news(last=True)
-        except FileNotFoundError:  # pruned meanwhile
+        except FileNotFoundError:  # The logs were pruned during the read.
             return False
         return True
 
@@ -76,10 +77,10 @@ class _Reader:
         self._send = send
         self._tail = request.tail
         self._positions = dict(request.after)
-        self._held: dict[str, int] = {}  # where an unfinished line began, at the last look
+        self._held: dict[str, int] = {}  # For each pod, where an unfinished line began at the last scan.
 
     async def send_news(self, last: bool) -> float:
-        """Returns how long to wait before the next look."""
+        """Sends the new output, and returns how long to wait before the next scan."""
         began = time.monotonic()
         sizes = await asyncio.to_thread(self._look)
         pause = max(_POLL_SECONDS, _REST_PER_LOOK * (time.monotonic() - began))
@@ -91,7 +92,7 @@ class _Reader:
         return pause
 
     def _look(self) -> dict[str, int]:
-        """The sizes of the logs that have grown, in order."""
+        """Returns the sizes of the logs that have grown, in the order of the pods' names."""
         found = log_files.sizes(self._folder) or {}
         sizes = {pod: size for pod, size in found.items() if is_chosen(pod, self._request.pod)}
         for pod in sizes.keys() - self._positions.keys():
@@ -110,7 +111,8 @@ class _Reader:
             data = await asyncio.to_thread(log_files.read, self._folder, pod, start, stop)
             data = data[: data.rfind(b"\n") + 1] or data
             unfinished = len(data) < MAX_CHUNK_BYTES and not data.endswith(b"\n")
-            # The rest of a line has until the next look. After that it is shown, as a progress bar must be.
+            # An unfinished line is held back for one scan, in case the rest arrives. Then it is sent, since
+            # it may be a progress bar.
             if not data or (unfinished and not last and self._held.get(pod) != start):
                 self._held[pod] = start
                 return

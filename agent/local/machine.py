@@ -1,4 +1,4 @@
-"""This machine as a node: as much of it as the agent's processes may use."""
+"""Describes this machine as a node, limited to the CPUs and memory that the agent may use."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Resources
 
 
 def this_machine(gpus: int, root: Path = Path("/")) -> Node:
-    """`root` is where /proc and /sys are."""
+    """`root` is the folder that contains proc/ and sys/."""
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     amounts = {
         CPU: min([1000 * cpus, *_cpu_limits(root)]),
@@ -30,7 +30,7 @@ def this_machine(gpus: int, root: Path = Path("/")) -> Node:
 def _cpu_limits(root: Path) -> Iterator[int]:
     for group in _control_groups(root, "cpu"):
         words = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
-        if len(words) == 2 and words[0].isdecimal():  # no limit is `max` or -1
+        if len(words) == 2 and words[0].isdecimal():  # A group with no limit has `max` or -1 here.
             yield max(1, 1000 * int(words[0]) // int(words[1]))
 
 
@@ -42,7 +42,7 @@ def _memory_limits(root: Path) -> Iterator[int]:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and those above it, in either version of cgroups."""
+    """Yields the folders of this process's control group and its ancestors, in cgroups v1 or v2."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -19,7 +19,8 @@ from dispatcher.model.resources import GPU
 
 log = logging.getLogger(__name__)
 
-_OPEN_FILES = 10_240  # one for each pod that is taken up again, and each GPU that is being handed out
+# Each adopted pod needs an open file, and so does each GPU while it is being handed out.
+_OPEN_FILES = 10_240
 
 
 def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> LocalBackend:
@@ -46,7 +47,7 @@ def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> L
 
 
 def _declared_nodes(cluster: str, fleet_file: str) -> tuple[Node, ...]:
-    # Imported late: pydantic is slow to load, and a bare `--local` has no use for it.
+    # These are imported late because pydantic is slow to load, and a bare `--local` does not need it.
     from dispatcher.formats.documents import FileError, read_bytes
     from dispatcher.formats.fleet import read_fleet
 
@@ -66,7 +67,7 @@ def _allowed_gpus() -> list[str] | None:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return None
-    # CUDA ignores all from the first name that is no device's, which makes -1 a way to say "none".
+    # CUDA ignores the list from the first invalid name onwards, so -1 means that no GPU is allowed.
     names = takewhile(
         lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), map(str.strip, listed.split(","))
     )

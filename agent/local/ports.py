@@ -1,4 +1,4 @@
-"""A MASTER_PORT for each live attempt."""
+"""Chooses a free MASTER_PORT for each live attempt."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-# Below the ports that systems give to outgoing connections, which could take one before its pod does.
+# This range is below the ephemeral ports, so an outgoing connection cannot take a port before its pod binds
+# it.
 _PORTS = range(20_000, 29_000)
 
 
 class Ports:
-    """Agents that share a home keep apart by locking, in one file, the byte of each port that they use."""
+    """Agents that share a DISPATCHER_HOME avoid each other's ports by locking one byte of a file for each."""
 
     def __init__(self, locks: Path) -> None:
         self._file = os.open(locks / "ports", os.O_RDWR | os.O_CREAT, 0o600)
-        self._ports: dict[str, int] = {}  # by attempt
+        self._ports: dict[str, int] = {}  # Keyed by attempt.
 
     def close(self) -> None:
         os.close(self._file)
@@ -34,7 +35,7 @@ class Ports:
         return self._ports[attempt]
 
     def keep(self, attempt: str, port: int) -> None:
-        """Takes up a port that an earlier agent chose."""
+        """Holds a port that an earlier agent chose."""
         self._ports[attempt] = port
         self._lock(port)
 

@@ -1,4 +1,4 @@
-"""A pod's processes, as its supervisor holds them. Imports only what starts quickly."""
+"""Starts, signals and reaps a pod's processes for its supervisor. It imports only what loads quickly."""
 
 # ruff: noqa: PTH123, PTH208
 from __future__ import annotations
@@ -7,7 +7,7 @@ import ctypes
 import os
 import signal
 import sys
-import warnings  # noqa: F401 (execvpe imports it, when the pod's user may be unable to read it)
+import warnings  # noqa: F401 (execvpe imports it late, and the pod's user may be unable to read it)
 from contextlib import suppress
 
 TYPE_CHECKING = False
@@ -26,10 +26,11 @@ class PodProcesses:
 
     def __init__(self, launch: Launch) -> None:
         self.exit_code: int | None = None
-        self.signal_name = ""  # of the signal that ended the main process
+        self.signal_name = ""  # The signal that ended the main process, if one did.
         self._has_children = True
         _adopt_orphans()
-        # A pipe, not the log itself: `echo >/dev/stderr` would empty a file, and a full disk fail the pod.
+        # Output goes through a pipe, not straight to the log. Otherwise `echo >/dev/stderr` would truncate
+        # the log, and a full disk would fail the pod.
         self.output, output_end = os.pipe()
         self._errors, errors_end = os.pipe()
         gate_end, self._gate = os.pipe()
@@ -43,7 +44,7 @@ class PodProcesses:
         os.set_blocking(self.output, False)
 
     def let_run(self) -> None:
-        """Without this, the main process exits when the supervisor does."""
+        """Lets the main process run its command. Until then, it exits if the supervisor does."""
         os.write(self._gate, b"!")
         os.close(self._gate)
 
@@ -58,17 +59,18 @@ class PodProcesses:
             self._has_children = False
 
     def why_not_started(self) -> str:
-        """Once the main process has exited: empty if it ran the command."""
+        """Returns why the command could not be run, or nothing. Call it after the main process exits."""
         return os.read(self._errors, 4096).decode(errors="replace")
 
     def any_left(self) -> bool:
-        """As of the last `reap`."""
+        """Whether any of the pod's processes was alive at the last `reap`."""
         return self._has_children or (sys.platform != "linux" and self._signal_group(0))
 
     def send(self, number: int) -> None:
-        """Signals each process once, also those that have left the group where they can be found."""
+        """Signals each process once. On Linux, that includes those that have left the process group."""
         groups = _descendants()
-        if sys.platform != "linux" or self.pid in groups.values():  # an empty group's id may be reused
+        # The id of an empty group may have been reused.
+        if sys.platform != "linux" or self.pid in groups.values():
             self._signal_group(number)
         for pid, group in groups.items():
             if group != self.pid:
@@ -89,13 +91,14 @@ def _become_pod(launch: Launch, gate: int, output: int, errors: int) -> NoReturn
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        # Ignored signals stay ignored across exec, and Python or `nohup` has ignored some.
+        # Ignored signals stay ignored across exec, and Python or `nohup` has ignored some of these.
         for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGPIPE", "SIGXFSZ"):
             signal.signal(signal.Signals[name], signal.SIG_DFL)
         if not os.read(gate, 1):
             os._exit(code)
         if user := launch["user"]:
-            os.fchown(output, user["uid"], user["gid"])  # or it could not open /dev/stdout
+            # Otherwise the pod's user could not open /dev/stdout.
+            os.fchown(output, user["uid"], user["gid"])
             os.setgroups(user["groups"])
             os.setgid(user["gid"])
             os.setuid(user["uid"])
@@ -121,13 +124,13 @@ def _enter(directories: list[str]) -> str:
 
 
 def _adopt_orphans() -> None:
-    """Has Linux hand a pod's orphans to this process, so that no daemon escapes it."""
+    """Makes this process a subreaper on Linux, so that a pod's daemons stay its descendants."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def _descendants() -> dict[int, int]:
-    """The process group of each descendant of this process, where /proc tells."""
+    """Returns the process group of each descendant of this process. It finds none without /proc."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):
         with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:

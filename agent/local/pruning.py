@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 10 * 2**30
 MAX_ATTEMPTS = 20_000
 MAX_AGE = 14 * 86_400
-MIN_AGE = 3_600  # whatever its size, so that its owner can look at it
+MIN_AGE = 3_600  # Newer logs are kept whatever their size, so that their owner has time to read them.
 
 _EVERY_SECONDS = 600
 
@@ -33,7 +33,7 @@ async def keep_pruning(logs: Path, live: Container[str]) -> NoReturn:
 
 
 def prune(logs: Path, live: Container[str], now: float) -> None:
-    """Keeps the folders that were last written to, as far as they fit the limits."""
+    """Keeps the most recently written folders that fit the limits, and deletes the rest."""
     found = []
     for folder in logs.glob("*"):
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -1,6 +1,7 @@
-"""A local cluster's records on disk. Every release must read what earlier ones wrote.
+"""Reads and writes a local cluster's records on disk. Every method here blocks.
 
-docs/reference/local-clusters.md describes the format. All of this blocks.
+Every release must be able to read the records that earlier releases wrote.
+docs/reference/local-clusters.md describes their format.
 """
 
 from __future__ import annotations
@@ -67,7 +68,7 @@ class ClusterRecords:
             os.close(self._locks.pop(0))
 
     def announce_leaving(self) -> None:
-        """Has the next agent wait for this one, where it would be refused."""
+        """Marks this agent as shutting down, so that the next one waits for it instead of being refused."""
         self._hold(self._leaving)
 
     def wait_for_leaver(self) -> None:
@@ -85,19 +86,19 @@ class ClusterRecords:
         return AttemptRecords(self._attempts / attempt, self.logs / attempt)
 
     def load(self) -> dict[str, Facts]:
-        """Every attempt that is not settled."""
+        """Returns the record of every attempt whose result the dispatcher has not yet committed."""
         loaded = {}
         for attempt in filter(_ATTEMPT_ID.fullmatch, Folder(str(self._attempts)).names()):
             records = self.attempt(attempt)
             facts = records.read(Facts(), records.supervised())
             if facts.plan or facts.ending:
                 loaded[attempt] = facts
-            else:  # the last agent died as it made the folder
+            else:  # The previous agent died just after it created the folder.
                 self.delete(attempt)
         return loaded
 
     def delete(self, attempt: str) -> None:
-        """Moved first, since half an attempt's records would read as an attempt that never started."""
+        """Moves the folder away first, since half-deleted records would look like an unstarted attempt."""
         with suppress(FileNotFoundError):
             (self._attempts / attempt).rename(self._trash / attempt)
         shutil.rmtree(self._trash / attempt, ignore_errors=True)
@@ -121,14 +122,15 @@ class AttemptRecords:
         return frozenset(s for s in serials(self.folder.names(), LOCK) if is_locked(self.lock(s)))
 
     def read(self, known: Facts, supervised: frozenset[int]) -> Facts:
-        """Reads only what is not `known`: no record but the plan ever changes."""
+        """Reads only the files that are not in `known`. No file but the plan changes once it is written."""
         names = self.folder.names()
         return Facts(
             plan=known.plan or _read(self.folder, PLAN, _plan),
             starts=self._read_pods(known.starts, names, STARTED, _start),
             exits=self._read_pods(known.exits, names, EXITED, _exit),
             released=frozenset(serials(names, RELEASED)),
-            # Last, so that no exit is seen without the ending that its supervisor wrote before it.
+            # The ending is read last. A supervisor writes it before its exit, so an exit is never seen
+            # without it.
             ending=known.ending or _read(self.folder, ENDING, _ending),
             supervised=supervised,
         )
@@ -148,7 +150,7 @@ class AttemptRecords:
         self.folder.replace(PLAN, {"job": plan.job, "port": plan.port, "pods": pods})
 
     def write_ending(self, ending: Ending) -> Ending | None:
-        """Returns the ending that counts: a supervisor may have been first."""
+        """Returns the stored ending, which is a supervisor's if that was written first."""
         self.folder.make()
         self.folder.create(
             ENDING, {"outcome": ending.outcome, "reason": ending.reason, "message": ending.message}

@@ -1,4 +1,4 @@
-"""Ending the processes of a pod whose supervisor has died."""
+"""Kills the processes of a pod whose supervisor has died."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from agent.local.environment import POD_ID, pod_id
 from agent.local.facts import Start
 
 _PATIENCE_SECONDS = 2.0
-_SAME_MOMENT_SECONDS = 2.0  # Linux gives the time of its boot, and so of every start, in whole seconds
+# Linux gives its boot time in whole seconds, so a process's start time is inexact.
+_SAME_MOMENT_SECONDS = 2.0
 _UNREADABLE = (psutil.Error, OSError)
 
 
 def kill_strays(attempt: str, starts: Mapping[int, Start]) -> None:
-    """Blocks until none is left, or raises TimeoutError."""
+    """Blocks until none of the pods' processes is left, or raises TimeoutError."""
     give_up_at = time.monotonic() + _PATIENCE_SECONDS
     while strays := _find(attempt, starts):
         if time.monotonic() > give_up_at:
@@ -30,7 +31,10 @@ def kill_strays(attempt: str, starts: Mapping[int, Start]) -> None:
 
 
 def _find(attempt: str, starts: Mapping[int, Start]) -> list[psutil.Process]:
-    """A recorded pid may be another's by now. One process that is surely a pod's marks its session."""
+    """Returns every process in a session that contains a process known to be a pod's.
+
+    A recorded pid may have been reused, so a process must match by start time too, or by its variables.
+    """
     marks = {pod_id(attempt, serial) for serial in starts}
     started_at = {start.pid: start.time for start in starts.values()}
     members: dict[int, list[psutil.Process]] = {}

@@ -1,10 +1,14 @@
 """The detached process that runs one pod, so that the agent may die at any moment.
 
-It holds the pod's lock for its whole life, records the start just before the command runs and the exit
-once nothing is left, and enforces the time limit, the grace and "one failed pod stops its gang" by
-itself. It reads a `Launch` on stdin, closes stdout when the start is recorded or writes there why not,
-has the pod's log as stderr, and the lock's descriptor as its last argument. It imports only what
-starts quickly.
+The supervisor holds the pod's lock for its whole life. It records the start just before the command runs, and
+the exit once no process is left. Without the agent, it enforces the time limit and the grace period, and
+stops the whole gang when its pod fails.
+
+It reads a `Launch` on stdin. It closes stdout once the start is recorded, or writes there why it could not
+start. Its stderr is the pod's log, and its last argument is the lock's descriptor.
+
+It imports only what loads quickly. Its module path must not change, because an agent that is still running
+after an upgrade starts it by that name.
 """
 
 from __future__ import annotations
@@ -27,17 +31,18 @@ if TYPE_CHECKING:
     from agent.local.launch import Launch
 
 _NEVER = float("inf")
-_LEFTOVER_GRACE = 2.0  # for what a main process leaves behind when it exits by itself
-_RECHECK_SECONDS = 0.05  # while only others are left, whose exit may raise no SIGCHLD here
+_LEFTOVER_GRACE = 2.0  # The grace for processes that remain after the main process has exited by itself.
+# Once the main process is gone, the others are polled, since their exits may send no SIGCHLD here.
+_RECHECK_SECONDS = 0.05
 _FULL_DISK_PAUSE = 1.0
-_PIPE_BYTES = 2**20  # the most that a pipe holds
+_PIPE_BYTES = 2**20  # The most that a pipe can hold.
 
 
 def main() -> None:
     try:
         launch: Launch = json.load(sys.stdin.buffer)
     except ValueError:
-        sys.exit(1)  # the agent died while writing, and its successor will start the pod
+        sys.exit(1)  # The agent died while it wrote the launch. The next agent will start the pod.
     for descriptor in (int(sys.argv[-1]), *launch["gpu_locks"]):
         os.set_inheritable(descriptor, False)
     try:
@@ -48,7 +53,7 @@ def main() -> None:
         os.write(1, str(error).encode(errors="replace"))
         sys.exit(1)
     supervisor.run()
-    os._exit(0)  # the agent is waiting, and there is nothing to clean up
+    os._exit(0)  # The agent is waiting for this exit, and there is nothing to clean up.
 
 
 class _Supervisor:
@@ -56,7 +61,7 @@ class _Supervisor:
         self._launch = launch
         self._serial = launch["serial"]
         self._folder = Folder(launch["folder"])
-        # Opened before the records are read, so that a stop is either found there or heard here.
+        # The pipe is opened before the records are read, so that a stop is always seen in one or the other.
         self._bell = os.open(self._folder.file(f"{self._serial}{BELL}"), os.O_RDWR)
         self._pod = PodProcesses(launch)
         self._signals = _signals_as_bytes()
@@ -68,7 +73,7 @@ class _Supervisor:
         self._unrecorded: dict[str, Mapping[str, object]] = {}
 
     def record_start(self) -> bool:
-        """False if the pod must not run: it is no longer wanted, or has run before."""
+        """Returns False if the pod must not run, because it is no longer wanted or has run before."""
         if self._folder.has(ENDING) or self._released():
             return False
         record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"]}
@@ -130,12 +135,12 @@ class _Supervisor:
     def _stop(self, grace: float) -> None:
         if self._kill_at == _NEVER and self._pod.any_left():
             self._pod.send(signal.SIGTERM)
-            self._pod.send(signal.SIGCONT)  # a suspended process could not use its grace
+            self._pod.send(signal.SIGCONT)  # A suspended process could not use its grace period.
         self._limit_at = _NEVER
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
 
     def _fail_gang(self, reason: str, message: str) -> None:
-        """A pod that is being stopped can no longer fail."""
+        """Records the attempt's failure and stops all its pods, unless this pod is being stopped already."""
         if self._kill_at != _NEVER or self._released():
             return
         ending = {"outcome": "failed", "reason": reason, "message": message}
@@ -148,15 +153,18 @@ class _Supervisor:
         return self._folder.has(f"{self._serial}{RELEASED}")
 
     def _try_to_record(self, name: str, record: Mapping[str, object]) -> bool:
-        """False if it is worth trying again."""
+        """Returns False if the write failed and is worth retrying."""
         try:
             self._folder.create(name, record)
         except OSError as error:
-            return isinstance(error, FileNotFoundError)  # the records were deleted, so nobody will read it
+            # If the folder was deleted, nobody will read the record.
+            return isinstance(error, FileNotFoundError)
         return True
 
     def _copy_output(self) -> None:
-        with suppress(OSError):  # nothing to read, or a full disk: the pod's work matters more than its log
+        # An empty pipe is no error. A full disk is ignored too, since the pod's work matters more than its
+        # log.
+        with suppress(OSError):
             if output := os.read(self._pod.output, _PIPE_BYTES):
                 os.write(2, output)
             elif self._pod.output in self._inputs:

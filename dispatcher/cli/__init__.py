@@ -11,7 +11,8 @@ INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # or a third of the time to read a large file goes on looking for cycles
+    # With the default threshold, garbage collection takes a third of the time to read a large file.
+    gc.set_threshold(50_000)
     try:
         from dispatcher.cli.root import root
 

@@ -15,9 +15,9 @@ from dispatcher.cli import INTERRUPTED
 from dispatcher.cli.terminal.output import Exit, note
 from dispatcher.model.errors import Invalid, Refusal
 
-_CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+_CLOSED_PIPE = 141  # This is the exit code that a shell reports for SIGPIPE.
 
-# By section of the help: each command, and the module that has a function of its name.
+# For each section of the help, its commands and the module that defines each one.
 _SECTIONS = {
     "Jobs": {
         "run": "run",
@@ -127,5 +127,5 @@ def _exit_code(refusal: Refusal) -> Exit:
 
 
 def _discard_output() -> None:
-    """Python flushes stdout as it exits, and would report the same failure again."""
+    """Sends stdout to /dev/null, or Python would flush it on exit and report the same failure again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -15,11 +15,11 @@ class _VirtualAttempt:
     def __init__(self, attempt: Attempt, story: JobStory, now: float) -> None:
         self.span = AttemptSpan(attempt.cluster, now)
         self.wanted = attempt
-        self.ending: tuple[Outcome, Reason | None] | None = None  # its own, if it came to one
+        self.ending: tuple[Outcome, Reason | None] | None = None  # Set if the attempt ended by itself.
         limit = attempt.terms.time_limit
         self._succeeds = limit is None or story.runtime <= limit
         self._ends_at: float | None = now + min(story.runtime, story.runtime if limit is None else limit)
-        self._gone_at: dict[int, float] = {}  # by serial
+        self._gone_at: dict[int, float] = {}  # When each pod is gone, by serial.
 
     def obey(self, now: float) -> None:
         self.span.pods += [PodSpan(pod.set, pod.node, now) for pod in self.wanted.pods[len(self.span.pods) :]]
@@ -58,13 +58,14 @@ class _VirtualAttempt:
 
 
 class VirtualAgents:
-    """An agent that is disconnected hears nothing and says nothing, while its pods run on."""
+    """The agents of all virtual clusters. A disconnected one exchanges nothing, while its pods run on."""
 
     def __init__(self) -> None:
         self._attempts: dict[str, _VirtualAttempt] = {}
         self._silent: set[str] = set()
         self._unreported: dict[str, None] = {}
-        self._changes: list[tuple[float, str]] = []  # a heap
+        # A heap of times, each with the attempt that changes then.
+        self._changes: list[tuple[float, str]] = []
 
     def next_change(self) -> float | None:
         while self._changes and self._changes[0][1] not in self._attempts:

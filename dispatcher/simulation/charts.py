@@ -6,18 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-WIDTH, HEIGHT = 440, 150  # of the plot, without its labels
+WIDTH, HEIGHT = 440, 150  # The size of the plot, without its labels.
 
 _TIME_UNITS = ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 
-Tick = tuple[float, str]  # a position and its label
+Tick = tuple[float, str]  # A position on an axis, and its label.
 
 
 @dataclass(frozen=True, slots=True)
 class Chart:
     title: str
     note: str
-    area: str  # SVG paths
+    area: str  # This and `line` are SVG paths.
     line: str
     x_ticks: list[Tick]
     y_ticks: list[Tick]
@@ -31,7 +31,7 @@ def over_time(
     line: Sequence[float],
     label: Callable[[float], str] = "{:,g}".format,
 ) -> Chart:
-    """Each value holds from its time until the next. The last time ends the chart."""
+    """Draws a step chart, where each value holds until the next time. The last time ends the chart."""
     end, highest = times[-1] or 1, max(*area, *line) or 1
     xs = [time / end * WIDTH for time in times]
     unit, suffix = next((entry for entry in _TIME_UNITS if end >= 2 * entry[0]), _TIME_UNITS[-1])
@@ -53,7 +53,7 @@ def _steps(xs: list[float], values: Sequence[float], top: float) -> str:
 
 
 def _round_steps(highest: float, most: int) -> list[float]:
-    """Zero and up to `most` multiples of a round number."""
+    """Returns an axis's ticks: zero, and up to `most` multiples of a round number."""
     power = 10.0 ** math.floor(math.log10(highest / most))
     step = next(power * factor for factor in (1, 2, 5, 10) if highest / (power * factor) <= most)
     return [step * count for count in range(int(highest / step) + 1)]

@@ -1,4 +1,4 @@
-"""A scenario made from a real fleet and its recorded jobs."""
+"""Builds a scenario from a real fleet and its recorded jobs, for `dispatcher export`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events, replay_of
 
-_DIGITS = 3  # of a time
+_DIGITS = 3  # Times are rounded to this many decimals.
 _LEAST_BYTES_OF_JOB = 75
 _NAMES_SHOWN = 10
 _TERMS_KEPT = 5_000
@@ -32,8 +32,8 @@ _TERMS_KEPT = 5_000
 class _Profile:
     name: str
     time_limit: float | None
-    runs: int = 0  # to an end
-    seconds: float = 0  # that those took
+    runs: int = 0  # How many jobs of this profile ran to their end.
+    seconds: float = 0  # The total runtime of those jobs.
 
 
 class _RecordedJob(NamedTuple):
@@ -45,16 +45,17 @@ class _RecordedJob(NamedTuple):
 
 
 class Recording:
-    """Give it the jobs in the order of submission, and then take its lines."""
+    """Call `add` with the jobs in the order of submission, and then `lines` for the scenario's text."""
 
     def __init__(self, fleet: Stored, since: float, until: float, now: float) -> None:
         self._fleet = fleet
         self._since, self._until, self._now = since, until, now
         self._clusters = {cluster.spec.name: ClusterInfo(cluster, (), now) for cluster in fleet.clusters}
         self._jobs: list[_RecordedJob] = []
-        self._profiles: dict[str, _Profile] = {}  # by text, which is far smaller than terms are
+        # Keyed by the profile's text, which takes far less memory than its terms.
+        self._profiles: dict[str, _Profile] = {}
         self._recent: dict[Terms, _Profile | None] = {}
-        self._labels: set[str] = set()  # of nodes; those that some job chooses by
+        self._labels: set[str] = set()  # The node labels that some job selects by.
         self._ran_on: set[str] = set()
         self._held = self._homeless = self._least_bytes = 0
 
@@ -79,7 +80,8 @@ class Recording:
 
     def lines(self, changes: Iterable[ClusterChange], pruned_until: float | None) -> Iterator[str]:
         origin = min((job.replay.arrival for job in self._jobs), default=self._until)
-        # What was already running takes its room before anything else happens.
+        # Jobs that were already running arrive first, so that they get their room back before anything else
+        # happens.
         opening = 10**-_DIGITS if any(job.replay.running_on for job in self._jobs) else 0
 
         def at(time: float) -> float:
@@ -104,18 +106,19 @@ class Recording:
             yield f"  - {flow(entry if replay.cancel is None else entry | {'cancel': at(replay.cancel)})}"
 
     def _profile(self, terms: Terms) -> _Profile | None:
-        """None if no cluster would take the job."""
+        """Returns the profile for these terms, or None if no cluster would take the job."""
         gang = terms.gang
         takers = tuple(name for name, site in self._clusters.items() if not site.objection(gang))
         if not takers:
             return None
         if len(takers) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
-            terms = replace(terms, gang=replace(gang, clusters=takers))  # simulated clusters take any job
+            # Simulated clusters take any job, so the job must name those that really would.
+            terms = replace(terms, gang=replace(gang, clusters=takers))
         text = flow(entry := writing.terms_entry(terms))
         if text not in self._profiles:
             try:
                 job_from_mapping({"name": "profile", **entry})
-            except Invalid:  # files refuse some slips that the API lets wait for ever, such as `CPU`
+            except Invalid:  # The API accepts some mistakes that a file does not, such as the resource `CPU`.
                 return None
             self._profiles[text] = _Profile(f"p{len(self._profiles) + 1}", terms.time_limit)
             self._labels.update(_labels_read_by(gang))
@@ -130,7 +133,8 @@ class Recording:
             runtime = max(runtime, min(profile.seconds / profile.runs, longest) if profile.runs else longest)
         runtime = round(runtime, _DIGITS)
         return {
-            "name": job.name[:MAX_LONG_NAME_LENGTH].rstrip(),  # a copy's number may take it past the limit
+            # A copy's number may take its name past the length limit.
+            "name": job.name[:MAX_LONG_NAME_LENGTH].rstrip(),
             "profile": profile.name,
             "queue": stand_ins[job.queue].name if job.queue in stand_ins else job.queue,
             "submit": submit,
@@ -139,12 +143,13 @@ class Recording:
         } | writing.without_empty(
             priority=job.priority,
             preferClusters=replay.running_on and [replay.running_on],
-            # The real limit counted neither starting and stopping nor earlier attempts.
+            # The limit is raised to the runtime, which includes starting, stopping and earlier attempts. The
+            # real limit did not count those.
             timeLimit=profile.time_limit and runtime > profile.time_limit and runtime,
         )
 
     def _queues(self) -> tuple[list[QueueSpec], dict[str, QueueSpec]]:
-        """All of them, and those that stand in for one that is deleted or no longer takes jobs."""
+        """Returns all queues, and the substitutes for those that were deleted or now have children."""
         queues = {queue.name: queue for queue in self._fleet.queues}
         parents, used = {queue.parent for queue in queues.values()}, {job.queue for job in self._jobs}
         stand_ins = {name: QueueSpec(name) for name in sorted(used - queues.keys())}
@@ -156,7 +161,7 @@ class Recording:
         return list(queues.values()), stand_ins
 
     def _fleet_lines(self, queues: list[QueueSpec]) -> Iterator[str]:
-        """Names that differ only in letter case may not share a document."""
+        """Lists the fleet. Names that differ only in letter case must go in separate YAML documents."""
         clusters = {name: site.record.spec for name, site in self._clusters.items()}
         specs = {queue.name: queue for queue in queues}
         cluster_parts, queue_parts = _apart(clusters), _apart(specs)

@@ -1,4 +1,4 @@
-"""What recorded jobs and changes to clusters become in a scenario."""
+"""Converts recorded jobs and recorded changes to clusters into a scenario's jobs and events."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import JobState, Outcome
 
-# The simulator makes its own evictions, so the time that these attempts took is not the job's length.
+# The simulator makes its own evictions, so the time of these attempts is left out of the job's runtime.
 _CUT_SHORT = (Outcome.PREEMPTED, Outcome.LOST, Outcome.REFUSED)
 
 _ACTIONS = {
@@ -29,14 +29,14 @@ ClusterChange = tuple[float, str, DecisionKind]
 
 
 class Replay(NamedTuple):
-    """Times are the dispatcher's."""
+    """How one recorded job is replayed. Times are by the dispatcher's clock."""
 
     arrival: float
     wait: float
     runtime: float
-    complete: bool  # false: it did not run to an end, so `runtime` is only the least that it needs
-    cancel: float | None  # if it was cancelled while it waited
-    running_on: str  # the cluster, if it was already running as the window began
+    complete: bool  # If false, the job did not run to its end, so `runtime` is only a lower bound.
+    cancel: float | None  # When the job was cancelled, if that happened while it waited.
+    running_on: str  # The job's cluster, if it was already running when the period began.
 
 
 def replay_of(
@@ -47,7 +47,10 @@ def replay_of(
     until: float,
     now: float,
 ) -> Replay | None:
-    """None if it was held instead of waiting. `holds` are when it was held (true) and released, in order."""
+    """Returns None for a job that was held instead of waiting.
+
+    `holds` has the times at which the job was held (true) and released (false), in order.
+    """
 
     def end_of(attempt: Attempt) -> float:
         gave_up = attempt.stop_at if attempt.outcome is Outcome.LOST else None
@@ -87,7 +90,7 @@ def replay_of(
 def cluster_events(
     changes: Iterable[ClusterChange], clusters: Collection[str], since: float
 ) -> list[ScenarioEvent]:
-    """From all changes ever, in order. A real cluster starts disconnected, and a simulated one connected."""
+    """`changes` is the whole history in order, as real clusters start disconnected, unlike simulated ones."""
     in_force = {(cluster, Action.DISCONNECT) for cluster in clusters}
     at_first = set(in_force)
     events = []

@@ -55,7 +55,7 @@ def _cluster_charts(samples: list[Sample], busiest: str) -> Iterator[Chart]:
             for name, whole in capacity.items()
             if whole
         }
-        # A cluster that lacks the fleet's busiest resource is shown by its own.
+        # A cluster that lacks the fleet's busiest resource is charted by its own busiest one.
         if name := busiest if busiest in used else max(used, key=lambda name: sum(used[name]), default=""):
             open_for_jobs = [float(status.connected and not status.cluster.cordoned) for status in history]
             note = f"{name}, of {_plain(name, capacity[name]):,g}{' GiB' * counts_bytes(name)}"

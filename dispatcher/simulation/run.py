@@ -1,4 +1,4 @@
-"""The virtual clock: goes from each moment when something happens to the next."""
+"""The discrete-event simulator, whose virtual clock jumps from each event to the next."""
 
 from __future__ import annotations
 
@@ -35,9 +35,10 @@ class Simulation:
         self.finished = 0
         self._arrivals = deque(sorted(self.stories, key=lambda story: story.submit))
         self._events = deque(sorted(scenario.events, key=lambda event: event.at))
-        self._cancellations: list[tuple[float, str]] = []  # a heap
+        # A heap of times, each with the job to cancel then.
+        self._cancellations: list[tuple[float, str]] = []
         self._agents = VirtualAgents()
-        self._submitted: list[JobStory] = []  # a job's id is its place here
+        self._submitted: list[JobStory] = []  # A job's id is its index in this list.
         self._samples: list[Sample] | None = [] if sampled else None
         self._sample_every = 1.0
 
@@ -111,7 +112,8 @@ class Simulation:
             self.engine.schedule(now)
             self._record_changes(now)
             reports = self._deliver_reports(now)
-            # That a job has started changes no decision.
+            # A report that only says that a job has started changes no decision, so it needs no further
+            # cycle.
             if not any(report.gone or report.outcome or report.pods for report in reports):
                 break
         if reports:
@@ -155,7 +157,7 @@ class Simulation:
                 self._deliver_reports(now)
 
     def _sample_until(self, end: float) -> None:
-        """The run's length is not known beforehand, so every other sample is dropped as it grows."""
+        """Samples up to `end`, halving the rate as needed, since the length is not known in advance."""
         samples = self._samples
         while samples is not None and (time := len(samples) * self._sample_every) < end:
             if end > _MOST_SAMPLES * self._sample_every:

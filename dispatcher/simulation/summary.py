@@ -1,4 +1,4 @@
-"""The figures of a simulation, overall and for each queue."""
+"""The statistics of a simulation, overall and for each queue."""
 
 from __future__ import annotations
 
@@ -23,21 +23,23 @@ class Spread:
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    jobs: int  # submitted by the end
+    jobs: int  # How many jobs were submitted before the simulation ended.
     states: dict[JobState, int]
-    wait: Spread | None  # to the first start, or else to its cancellation or the end
-    recorded_wait: Spread | None  # in the real fleet, of the jobs that give one
-    delay: Spread | None  # of the jobs that succeeded: all their time but the run that counted
+    # From submission to the first start, or else to cancellation or the simulation's end.
+    wait: Spread | None
+    recorded_wait: Spread | None  # The waits in the real fleet, for the jobs that state one.
+    # From submission to the start of the successful attempt, for the jobs that succeeded.
+    delay: Spread | None
     evictions: int
-    utilisation: dict[str, float]  # of the whole fleet, over the whole run
-    lost_work: float  # in attempts that were evicted or lost, as a fraction of all work
+    utilisation: dict[str, float]  # The fraction of the whole fleet that was used, over the whole simulation.
+    lost_work: float  # The fraction of all work that was done in attempts that were evicted or lost.
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
     duration: float
     overall: Figures
-    queues: dict[str, Figures]  # those that had jobs
+    queues: dict[str, Figures]  # Only the queues that had jobs.
 
 
 def summarise(timeline: Timeline) -> Summary:

@@ -1,4 +1,4 @@
-"""What happened in a simulation. Times are seconds from its start; an end is None until it comes."""
+"""What happened in a simulation. Times are seconds from its start, and an end is None until it happens."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class PodSpan:
 class AttemptSpan:
     cluster: str
     start: float
-    end: float | None = None  # when it finished, was told to stop or was given up as lost
+    end: float | None = None  # When the attempt finished, was told to stop or was given up as lost.
     outcome: Outcome | None = None
     pods: list[PodSpan] = field(default_factory=list)
 
@@ -50,6 +50,6 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    jobs: list[JobStory]  # as listed
+    jobs: list[JobStory]  # In the scenario's order.
     last: Sample
-    samples: list[Sample]  # evenly spaced, if they were asked for
+    samples: list[Sample]  # Evenly spaced in time. It is empty unless sampling was requested.

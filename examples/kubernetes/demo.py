@@ -1,6 +1,6 @@
 """One queue over two real Kubernetes control planes. From the repository's root: make demo-kubernetes
 
-All but the nodes is real. A stand-in for the kubelet reports that pods run, and starts no container.
+Everything but the nodes is real. A fake kubelet reports that pods run, and starts no container.
 """
 
 from __future__ import annotations

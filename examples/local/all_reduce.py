@@ -24,7 +24,7 @@ def contribute(number: int) -> int:
             with socket.create_connection(MASTER) as master:
                 master.sendall(b"%d" % number)
                 return int(master.recv(64))
-        except ConnectionRefusedError:  # rank 0 is not listening yet
+        except ConnectionRefusedError:  # Rank 0 is not listening yet.
             time.sleep(0.05)
 
 

@@ -1,4 +1,4 @@
-"""Raw JSON to and from an API server. The only module that knows kubernetes_asyncio."""
+"""A client that exchanges raw JSON with an API server. Only this module uses kubernetes_asyncio."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,applica
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 _CALLS_AT_ONCE = 16
-_CALL_SECONDS = 65.0  # the server gives up after a minute, and says why
+_CALL_SECONDS = 65.0  # The server gives up after a minute with an explanation, which is worth waiting for.
 _CONNECT_SECONDS = 10.0
 _WATCH_SECONDS = 60
 _CREDENTIALS_SECONDS = 60.0
@@ -37,7 +37,7 @@ _NO_LIMITS = aiohttp.ClientTimeout(total=None)
 
 
 class ApiError(Exception):
-    """The server's answer. `status` is its Status object."""
+    """The API server refused a request. `status` is the Status object that it sent."""
 
     def __init__(self, code: int, status: Json) -> None:
         super().__init__(status.get("message") or f"the API server answered with HTTP {code}")
@@ -46,14 +46,14 @@ class ApiError(Exception):
 
 
 class Unavailable(Exception):
-    """There is no answer to go by. What was asked may or may not have been done."""
+    """The API server gave no usable answer, so the request may or may not have taken effect."""
 
 
 class Client:
     def __init__(self, configuration: Configuration, namespace: str) -> None:
-        self.namespace = namespace  # the credentials' own
+        self.namespace = namespace  # The default namespace of the credentials.
         self._configuration = configuration
-        # As for kubectl, a proxy in the environment is not meant for this machine.
+        # As in kubectl, a proxy in the environment is not used for loopback addresses.
         configuration.trust_env = urlsplit(configuration.host).hostname not in (
             "127.0.0.1",
             "::1",
@@ -79,13 +79,13 @@ class Client:
             return None
 
     async def probe(self, path: str, accept: str) -> Json:
-        """A `get` that neither queues nor waits long, so that it tells whether the server is there."""
+        """A `get` that skips the queue of calls and times out soon, to tell whether the server is up."""
         limits = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
         async with self._response("GET", path, accept, limits) as response:
             return dict(json.loads(await response.read()))
 
     async def create(self, path: str, body: Json) -> Json:
-        """Writes return metadata only."""
+        """Returns only the new object's metadata, as `replace` does."""
         return await self._call("POST", path, METADATA, body)
 
     async def replace(self, path: str, body: Json) -> Json:
@@ -95,7 +95,7 @@ class Client:
         await self._call("PATCH", path, METADATA, body)
 
     async def delete(self, path: str, uid: str, **options: object) -> None:
-        """Does nothing if the name is free, or is another object's by now."""
+        """Deletes the object with that UID. It does nothing if that object is gone or was replaced."""
         body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", **options}
         try:
             await self._call("DELETE", path, METADATA, body)
@@ -117,7 +117,7 @@ class Client:
     async def watch(
         self, path: str, accept: str, query: Mapping[str, str], version: str
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """The events after `version`, for about a minute."""
+        """Yields the watch events after `version`, for about a minute."""
         query = {
             **query,
             "watch": "true",
@@ -131,7 +131,7 @@ class Client:
 
     @asynccontextmanager
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[aiohttp.StreamReader]:
-        """Bytes, for as long as they come. Only the wait for the answer to begin is limited."""
+        """Opens a response of any length. Only the wait for its start has a time limit."""
         with self._reaching():
             async with asyncio.timeout(_STREAM_OPENING_SECONDS):
                 response = await self._send("GET", path, "*/*", _NO_LIMITS, query=query, by=self._streaming)
@@ -202,7 +202,7 @@ class Client:
         content = await response.read()
         status = json.loads(content) if response.content_type == WHOLE else {}
         error = ApiError(response.status, status)
-        # A server that is starting forbids what it will allow, and lacks paths that it will serve.
+        # A server that is still starting answers 403 and 404 to requests that it will later serve.
         if error.code == 403 or (error.code == 404 and not status.get("details")):
             limits = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
             async with await self._send("GET", "/readyz", "*/*", limits) as readiness:
@@ -212,7 +212,7 @@ class Client:
 
 
 def _transport_for_streams(configuration: Configuration) -> RESTClientObject:
-    """With connections of its own, so that no call waits for one, and buffers that suit slow readers."""
+    """Streams get their own connections, so that calls never wait for one, and buffers for slow readers."""
     transport = RESTClientObject(configuration, maxsize=0)
     connector = transport.pool_manager.connector
     transport.pool_manager.detach()
@@ -231,14 +231,17 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
 
 
 async def connect(kubeconfig: Path | None) -> Client:
-    """With no file, to the cluster that this process runs in; never to one that the user did not name."""
+    """Connects to the kubeconfig's cluster or, with none, to the cluster that this process runs in.
+
+    It never falls back to a default kubeconfig, which could name a cluster that the user did not intend.
+    """
     if kubeconfig is None:
         return _from_service_account()
     try:
         return await _from_kubeconfig(kubeconfig)
     except (OSError, ConfigException) as error:
         cause = "its certificates cannot be read" if isinstance(error, ssl.SSLError) else str(error)
-    except (yaml.YAMLError, TypeError, ValueError):  # their texts may quote credentials
+    except (yaml.YAMLError, TypeError, ValueError):  # The texts of these errors may quote credentials.
         cause = "it is not a kubeconfig"
     raise Invalid("--kubeconfig", f"cannot use {kubeconfig}: {cause}")
 
@@ -267,7 +270,7 @@ async def _from_kubeconfig(path: Path) -> Client:
     loaded_at = time.monotonic()
 
     async def refresh(_: Configuration) -> None:
-        """A plugin's token expires, and a token's file is rewritten."""
+        """Reloads the credentials, because a plugin's token expires and a token file gets rewritten."""
         nonlocal loaded_at
         if time.monotonic() - loaded_at > _CREDENTIALS_SECONDS:
             loaded_at = time.monotonic()

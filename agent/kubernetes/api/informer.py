@@ -1,4 +1,4 @@
-"""Keeps slim copies of one kind's objects current: a paged list, and then a watch."""
+"""Keeps trimmed copies of one kind's objects current, with a paged list and then a watch."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dispatcher.formats.raw import Json
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, str]  # a namespace and a name
+Key = tuple[str, str]  # An object's namespace and name.
 _Slim = TypeVar("_Slim")
 
 _FIRST_PAUSE = 0.1
@@ -33,10 +33,11 @@ class Informer(Generic[_Slim]):
         namespace: str = "",
         metadata_only: bool = False,
     ) -> None:
-        """`slim` gives None for an object of no interest. `on_change` gets the old copy and the new."""
+        """`trim` returns None for an object to ignore. `on_change` gets the old copy and the new one."""
         self.items: dict[Key, _Slim] = {}
         self.current = False
-        self.problem: Exception | None = None  # why it is not current, unless it has only just begun
+        # Why the copies are not current. It is None during the first list.
+        self.problem: Exception | None = None
         self._path = resource.path(namespace)
         self._slim = slim
         self._on_change = on_change
@@ -48,7 +49,7 @@ class Informer(Generic[_Slim]):
         return isinstance(self.problem, ApiError) and self.problem.code in (401, 403)
 
     async def run(self, client: Client, on_health: Callable[[], None]) -> NoReturn:
-        """After any failure it lists again, since a restarted server may have lost the watch's place."""
+        """Lists again after any failure, since a restarted server may be unable to resume the watch."""
         pause = _FIRST_PAUSE
         while True:
             try:

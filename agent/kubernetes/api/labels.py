@@ -1,4 +1,4 @@
-"""The labels and names by which the agent knows its own objects."""
+"""The labels, annotations and names by which the agent recognises its own objects."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from dispatcher.formats.manifests.options import PREFIX
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
 
-ATTEMPT = f"{PREFIX}attempt"  # a label on all that an attempt creates
-JOB = f"{PREFIX}job"  # beside it, for people
-SET = f"{PREFIX}set"  # a label on pods
-SERIAL = f"{PREFIX}serial"  # an annotation: which of the attempt's bookings a pod has
-POD = f"{PREFIX}pod"  # beside it: that booking's name, such as worker-0
+ATTEMPT = f"{PREFIX}attempt"  # A label on every object that an attempt creates.
+JOB = f"{PREFIX}job"  # A label on the same objects, for people to select by.
+SET = f"{PREFIX}set"  # A label on each pod, which names its pod set.
+SERIAL = f"{PREFIX}serial"  # An annotation with the serial number of the pod's booking.
+POD = f"{PREFIX}pod"  # An annotation with that booking's name, such as worker-0.
 GATE = f"{PREFIX}placement"
-RECORDS = f"{PREFIX}records"  # a label on the agent's records
+RECORDS = f"{PREFIX}records"  # A label on the agent's records.
 
 _LONGEST_LABEL = 63
 
@@ -25,7 +25,7 @@ def label(thing: Json, key: str) -> str:
 
 
 def add(thing: Json, section: str, marks: dict[str, str]) -> None:
-    """Adds `labels` or `annotations`."""
+    """Adds entries to one section of the object's metadata: `labels` or `annotations`."""
     metadata = thing["metadata"]
     metadata[section] = {**(metadata.get(section) or {}), **marks}
 
@@ -35,12 +35,12 @@ def of_booking(pod: Pod) -> dict[str, str]:
 
 
 def slug(text: str, length: int) -> str:
-    """As much of the text as can be part of any name. It may be empty."""
+    """Reduces the text to characters that any Kubernetes name allows. The result may be empty."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
 
 
 def token(text: str) -> str:
-    """A name or a label's value that stands for this text and no other: the text itself, if it can be."""
+    """Encodes the text as a unique, valid name or label value. Text that is already valid is unchanged."""
     if text and slug(text, _LONGEST_LABEL) == text:
         return text
     return f"{slug(text, _LONGEST_LABEL - 11)}-{digest(text, 10)}".lstrip("-")

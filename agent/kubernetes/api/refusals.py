@@ -1,4 +1,4 @@
-"""Whose fault it is when a cluster will not take an object."""
+"""Classifies a cluster's refusal of an object: the job is invalid, the cluster unsuitable, or neither."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from agent.kubernetes.api.resources import SECRETS, Resource
 from dispatcher.model.states import Reason
 
 _TEMPORARY = re.compile(r"exceeded quota|status unknown for quota|failed calling webhook")
-# These come with the codes of a bad object, but another cluster may take it.
+# These errors have the HTTP codes of an invalid object, but another cluster may accept the object.
 _THIS_CLUSTER = re.compile(r"denied (the )?request|already allocated|failed to allocate")
 
 
@@ -20,7 +20,7 @@ class Refused(Exception):
 
 
 def judge(error: ApiError, resource: Resource, name: str) -> Exception:
-    """A `Refused`, or else an error after which the same request is worth making again."""
+    """Returns a `Refused`, or an `ApiError` if the same request is worth retrying."""
     cause = _without_values(error) if resource == SECRETS else str(error)
     message = f"the cluster refused {resource.kind} {name}: {cause}"
     if _TEMPORARY.search(str(error)):
@@ -33,7 +33,7 @@ def judge(error: ApiError, resource: Resource, name: str) -> Exception:
 
 
 def _without_values(error: ApiError) -> str:
-    """The server's words, and a webhook's, may quote a Secret's data."""
+    """Summarises the error, because the server's or a webhook's message may quote a Secret's data."""
     known = _TEMPORARY.search(str(error)) or _THIS_CLUSTER.search(str(error))
     causes = (error.status.get("details") or {}).get("causes") or ()
     fields = ", ".join(cause["field"] for cause in causes if cause.get("field"))

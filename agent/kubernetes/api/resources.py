@@ -1,4 +1,4 @@
-"""Where the API server keeps each kind."""
+"""The API paths of Kubernetes kinds, and discovery of the kinds that a cluster serves."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ SECRETS = Resource("v1", "Secret", "secrets")
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 JOBS = Resource("batch/v1", "Job", "jobs")
 
-Served = dict[tuple[str, str], Resource]  # by apiVersion and kind
+Served = dict[tuple[str, str], Resource]  # Keyed by apiVersion and kind.
 
 
 async def discover(client: Client) -> Served:
-    """Every version of every kind that can be created."""
+    """Returns every version of every kind that can be created."""
     served: Served = {}
     for root in ("/api", "/apis"):
         answer = await client.probe(root, _DISCOVERY)

@@ -1,4 +1,4 @@
-"""One attempt on a Kubernetes cluster. Each change starts a pass: observe, act, and report."""
+"""The controller of one attempt on Kubernetes. After each change it observes, acts and reports."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
 _LONGEST_PAUSE_AFTER_ERROR = 10.0
-_REST_PER_POD = 2e-5  # after a pass, whose cost grows with the pods, so that a large job's changes gather
+# Reconciling costs more with more pods, so a large job pauses longer to batch its changes.
+_REST_PER_POD = 2e-5
 
 
 class Attempt:
@@ -45,14 +46,17 @@ class Attempt:
         publish: Callable[[AttemptReport], None],
         patience: float,
     ) -> None:
-        """`patience` is how long the rest must run before a set that has no pods yet is not awaited."""
+        """An operator may create a pod set late.
+
+        The attempt counts as running without such a set once the other sets have run for `late_set_seconds`.
+        """
         self.id = id
         self.label = labels.token(id)
         self.changed = asyncio.Event()
         self.assignment: Assignment | None = None
         self.logs = AttemptLogs(cluster.log_streams, self._pods)
-        self._shapes: dict[str, Resources] = {}  # of one pod, by its set's label
-        self._room: dict[str, Resources] = {}  # booked, by node
+        self._shapes: dict[str, Resources] = {}  # The requests of one pod, keyed by its set's label.
+        self._room: dict[str, Resources] = {}  # The booked room on each node.
         self._cluster = cluster
         self._ledger = ledger
         self._objects = Objects(cluster, self.label)
@@ -62,8 +66,10 @@ class Attempt:
         self._stopping = False
         self._running = ledger.stored.ran
         self._rest_running_since: float | None = None
-        self._culprit: LivePod | None = None  # its controller may delete it before giving up
-        self._listed: Sequence[LivePod] = ()  # its pods at its end, if their watch was behind
+        # Kept because the pod's controller may delete it before it reports the failure.
+        self._culprit: LivePod | None = None
+        # The pods as listed when the attempt ended, if the pods' watch was behind.
+        self._listed: Sequence[LivePod] = ()
         self._gone = False
         self._message = ""
         self._announce()
@@ -90,15 +96,15 @@ class Attempt:
         await asyncio.wait([self._task])
 
     def owns(self, pod: LivePod) -> bool:
-        """Of a pod with its label, which someone else could have copied."""
+        """Checks a pod that has the attempt's label, since someone else could have copied the label."""
         return pod.namespace in self._ledger.facts.namespaces
 
     def booked_for(self, pod: LivePod) -> Resources:
-        """Until its assignment comes, a pod is taken to fit its booking."""
+        """Returns the room booked for the pod. Before the assignment arrives, its requests are assumed."""
         return self._shapes.get(pod.set, pod.requests)
 
     def booked_on(self, node: str) -> Resources:
-        """The room that its pods may yet need."""
+        """Returns the booked room on the node that the attempt's pods may still need."""
         return NOTHING if self._stopping or self._ledger.facts.ending else self._room.get(node, NOTHING)
 
     async def _follow(self) -> None:
@@ -123,7 +129,7 @@ class Attempt:
             pause = _FIRST_PAUSE if self.changed.is_set() else min(2 * pause, longest)
 
     def _is_steady(self) -> bool:
-        """Whether the watches will tell of all that needs a pass."""
+        """Whether the watches will signal every change that matters, so that polling is not needed."""
         facts = self._ledger.facts
         settled = self._running and facts.booked <= facts.launched and not (self._message or facts.ending)
         return settled and all(self._objects.is_watched(o) for o in facts.objects if o.followed and o.uid)
@@ -134,7 +140,7 @@ class Attempt:
             try:
                 await self._proceed()
             except Exception as error:
-                if isinstance(error, Overtaken) or not self._stopping:  # nothing else may hold up a stop
+                if isinstance(error, Overtaken) or not self._stopping:  # No other error may delay a stop.
                     raise
         if self._stopping and not ledger.facts.ending:
             await self._recover_objects()
@@ -149,7 +155,8 @@ class Attempt:
             booked = launcher.book(assignment) if launcher and assignment else {}
             pods = self._pods()
             ending = await self._observe(booked, pods)
-            # A stop explains whatever goes wrong, but work that was finished must not be done again.
+            # Failures during a stop are ignored. A success is recorded, so that finished work is not done
+            # again.
             if ending and (ending is endings.SUCCESS or not self._stopping):
                 ledger.end(ending)
             elif launcher and assignment and not self._stopping:
@@ -180,7 +187,7 @@ class Attempt:
         return self._launcher.as_pinned(pods) if self._launcher else pods
 
     async def _observe(self, booked: dict[int, Pod], pods: Sequence[LivePod]) -> Ending | None:
-        """Notes what the pods and objects have done."""
+        """Records the pods' exits and the objects' results, and returns the ending that they imply."""
         ledger = self._ledger
         ledger.note(exits=progress.exits(ledger.facts, pods))
         misplaced = endings.of_placement(ledger.facts, booked, pods, self._cluster.nodes.by_name)
@@ -194,7 +201,8 @@ class Attempt:
             ledger.note(objects=endings.with_finals(objects, states))
             self._culprit = endings.culprit(pods) or self._culprit
             ending = endings.of_objects(objects, states, self._culprit)
-            if ending and not all(pod.finished for pod in pods):  # their watch may be behind the objects'
+            # The watch of the pods may be behind that of the objects.
+            if ending and not all(pod.finished for pod in pods):
                 pods = await self._objects.list_pods(ledger.facts.namespaces)
                 ledger.note(exits=progress.exits(ledger.facts, pods))
                 ending = endings.of_objects(objects, states, endings.culprit(pods) or self._culprit)
@@ -204,7 +212,10 @@ class Attempt:
         return ending if ending is endings.SUCCESS else misplaced or ending
 
     def _judge_running(self, work: Workload, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
-        """An operator may make a set only when another is ready, or done, which can take any time."""
+        """Decides whether the attempt counts as running.
+
+        An operator may create one pod set only when another is ready or done, which can take any time.
+        """
         facts, now = self._ledger.facts, time.monotonic()
         later = set() if facts.pod_stem else progress.unmade_sets(booked, facts)
         hindered = bool(self._message)
@@ -212,7 +223,8 @@ class Attempt:
         self._rest_running_since = (self._rest_running_since or now) if rest_running else None
         waited = self._rest_running_since is not None and now - self._rest_running_since >= self._patience
         whole = progress.has_minimum(work, booked, pods, facts, set())
-        stalled = hindered and not any(pod.running for pod in pods)  # this wait needs a deadline too
+        # A stalled attempt is reported as not running, so that the dispatcher's deadline applies.
+        stalled = hindered and not any(pod.running for pod in pods)
         self._running = (whole or (rest_running and (facts.ran or waited))) and not stalled
         self._ledger.note(ran=facts.ran or self._running)
 
@@ -222,14 +234,14 @@ class Attempt:
         if message := progress.trouble(facts, pods) or events.latest(pending):
             return message
         if facts.booked <= facts.exits.keys() | {pod.serial for pod in pods if pod.present}:
-            return ""  # no pod is missing, so whatever once kept one from being made is past
+            return ""  # No pod is missing, so any event about a failure to create one is out of date.
         owners = [each.uid for each in facts.objects if each.has_pods and each.uid]
         makers = [*owners, *await events.jobs_of(owners, facts.namespaces)] if owners else []
         states = [await self._objects.state(each) for each in facts.objects if each.has_pods and each.uid]
         return events.latest(makers) or progress.replica_failure(filter(None, states))
 
     async def _recover_objects(self) -> None:
-        """If its record is lost, its pods tell where to look."""
+        """If the attempt's record is lost, searches for its objects in the namespaces of its pods."""
         namespaces = frozenset(pod.namespace for pod in self._cluster.pods_of(self.label))
         if namespaces and not self._ledger.facts.namespaces:
             self._ledger.note(objects=await self._objects.search(namespaces), namespaces=namespaces)
@@ -240,7 +252,8 @@ class Attempt:
         try:
             await ledger.save()
         except Exception:
-            if self._stopping:  # whoever waits for the room need not wait for the record
+            # Another job may be waiting for the room, so a failed write must not delay the removal.
+            if self._stopping:
                 await self._remove()
             raise
         self._announce()

@@ -1,4 +1,4 @@
-"""How an attempt has ended by itself, if it has. No I/O."""
+"""Decides from its pods and objects whether an attempt has ended by itself, and how. It does no I/O."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from dispatcher.model.states import Outcome, Reason
 
 SUCCESS = Ending(Outcome.SUCCEEDED)
 
-_PAST_DEADLINE = "DeadlineExceeded"  # for an activeDeadlineSeconds
+_PAST_DEADLINE = "DeadlineExceeded"  # Kubernetes gives this reason when activeDeadlineSeconds has passed.
 
 
 def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
-    """A job file's: it has no controller, so nothing is replaced and its first failure ends it.
+    """Returns the ending of a job file's attempt, whose first failure ends it, as no pod is replaced.
 
-    Its first pods are launched together. One that it was growing by is not worth starting alone.
+    The first pods are launched together. Once all that were launched have succeeded, the attempt succeeds
+    without waiting for a pod that was added later.
     """
     by_serial = {pod.serial: pod for pod in pods}
     launched = facts.launched & facts.booked
@@ -47,7 +48,7 @@ def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tupl
 
 
 def culprit(pods: Sequence[LivePod]) -> LivePod | None:
-    """The pod that best explains its controller's failure."""
+    """Returns the pod that best explains its controller's failure."""
     failed = (pod for pod in pods if (pod.crashed or pod.out_of_memory) and not pod.deleting)
     return max(failed, key=lambda pod: (pod.out_of_memory, pod.created, pod.name), default=None)
 
@@ -55,7 +56,10 @@ def culprit(pods: Sequence[LivePod]) -> LivePod | None:
 def of_objects(
     objects: Sequence[Owned], states: Sequence[Json | None], blamed: LivePod | None
 ) -> Ending | None:
-    """A state is None for an object that is gone, and empty for one that is not followed or not yet made."""
+    """Returns the ending that the objects' states imply.
+
+    A state is None for an object that is gone, and empty for one that is not watched or not yet created.
+    """
     plan = Plan(tuple(map(_planned, objects)), frozenset())
     if end := plan.ending([state or {} for state in states]):
         return SUCCESS if end.succeeded else _failure(end.message, blamed, _PAST_DEADLINE in end.message)
@@ -66,14 +70,15 @@ def of_objects(
 def of_placement(
     facts: Facts, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Container[str]
 ) -> Ending | None:
-    """What no controller can make good, since a booking never moves."""
+    """Returns an ending for a placement fault. No controller can repair one, as a booking never moves."""
     for pod in pods:
         if pod.set and pod.serial is None and not (pod.gated or pod.deleting or facts.ran):
             message = (
                 f"pod {pod.name} was made without its template's scheduling gate, so it cannot be placed"
             )
             return Ending(Outcome.REFUSED, Reason.INVALID, f"{message}; its operator may be too old")
-        if pod.failed and pod.reason.startswith("OutOf") and not facts.begun:  # the kubelet found no room
+        # The kubelet found no room for the pod.
+        if pod.failed and pod.reason.startswith("OutOf") and not facts.begun:
             return Ending(Outcome.REFUSED, Reason.DISPLACED, f"pod {pod.name}: {pod.problem}")
         if pod.node and pod.node not in nodes and pod.serial in facts.booked and not pod.finished:
             return _lost(f"the node {pod.node} has vanished, with pod {pod.name}")

@@ -20,7 +20,7 @@ from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
 from dispatcher.model.states import PodState
 
-_SECONDS_TO_APPEAR = 10.0  # a gated pod that the watch has not shown by then is created again
+_SECONDS_TO_APPEAR = 10.0  # A gated pod that the watch has not shown after this long is created again.
 
 
 class Launcher:
@@ -32,11 +32,12 @@ class Launcher:
         self._objects = objects
         self._ledger = ledger
         self._stopping = stopping
-        self._created_at: dict[str, float] = {}  # a job file's pods, by name
-        self._pinned: dict[str, LivePod] = {}  # by UID, until the watch shows it
+        self._created_at: dict[str, float] = {}  # When each pod of a job file was created, by name.
+        # The pods that were pinned but still look gated in the cache, by UID.
+        self._pinned: dict[str, LivePod] = {}
 
     def as_pinned(self, pods: Iterable[LivePod]) -> list[LivePod]:
-        """The watch's pods, with what was done to them since."""
+        """Returns the cached pods, updated with the pins that the watch has not shown yet."""
         pods = list(pods)
         known = self._pinned
         self._pinned = {pod.uid: known[pod.uid] for pod in pods if pod.gated and pod.uid in known}
@@ -46,7 +47,7 @@ class Launcher:
         ]
 
     def book(self, assignment: Assignment) -> dict[int, Pod]:
-        """Notes the assignment's bookings, and returns those that pods may use, by serial."""
+        """Records the assignment's bookings, and returns those that pods may use, by serial."""
         released = self._ledger.facts.released | {
             p.serial for p in assignment.pods if p.state is not PodState.BOOKED
         }
@@ -55,10 +56,11 @@ class Launcher:
         return booked
 
     async def advance(self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
-        """Raises `Refused` for what stands in the way, having done what it does not hinder."""
+        """Does all that is possible now, and then raises `Refused` if something blocks the rest."""
         if not self._ledger.facts.namespaces:
             await self._name_objects()
-        await self._ledger.save()  # what is about to be created, and what is not to count as lost
+        # Saving first ensures that no new object can leak, and that no released pod counts as lost.
+        await self._ledger.save()
         surplus = [pod for pod in pods if pod.serial in self._ledger.facts.released and pod.present]
         # Of the kinds with a controller, only a Volcano Job has pods above its minimum.
         await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.work.pod_stem))
@@ -75,7 +77,7 @@ class Launcher:
     async def _name_objects(self) -> None:
         try:
             owned = self.work.owned(self._cluster.served)
-        except Refused:  # its kind may have been installed this moment
+        except Refused:  # A kind may have been installed since the last discovery.
             owned = self.work.owned(await discover(self._cluster.client))
         namespaces = {
             self.work.namespace,
@@ -96,7 +98,7 @@ class Launcher:
     async def _create_pods(
         self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]
     ) -> bool:
-        """Returns whether all are there. One that was ever let run is never made again."""
+        """Returns whether all the pods exist. A pod that was ever allowed to run is not created again."""
         facts, long_ago = self._ledger.facts, time.monotonic() - _SECONDS_TO_APPEAR
         missing = booked.keys() - facts.launched - {pod.serial for pod in pods}
         names = {booked[serial]: facts.pod_name(serial) for serial in sorted(missing)}
@@ -123,7 +125,7 @@ class Launcher:
 
     async def _pin(self, pair: tuple[LivePod, Pod]) -> None:
         pod, booking = pair
-        # Should the answer be lost, the booking stays this pod's, and the same patch is sent again.
+        # If the answer is lost, the pod keeps this booking, and the same patch is sent again.
         self._pinned[pod.uid] = replace(pod, serial=booking.serial)
         await self._objects.patch_pod(pod, pin(pod, booking))
         self._pinned[pod.uid] = replace(pod, serial=booking.serial, gated=False)

@@ -11,11 +11,11 @@ from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import CPU, PODS
 from dispatcher.model.specs import PodSet
 
-_MASTER_PORT = 29500  # torchrun's default; every pod has an address of its own
+_MASTER_PORT = 29500  # This is torchrun's default. Jobs can share it, because every pod has its own address.
 
 
 def stem(assignment: Assignment) -> str:
-    """The Service's name, which must start with a letter, and the start of each pod's."""
+    """Returns the Service's name, which must start with a letter. It is also the pods' name prefix."""
     name = labels.slug(assignment.job_name, 36)
     return "-".join(
         filter(None, ("" if name[:1].isalpha() else "job", name, labels.digest(assignment.attempt, 8)))
@@ -41,19 +41,23 @@ def template(pods: PodSet) -> Json:
     spec: Json = made["spec"]
     spec["restartPolicy"] = spec.get("restartPolicy") or "Never"
     spec["nodeSelector"] = dict(pods.filter.selector)
-    # The template's own come first in the filter, and may say more, such as for how long.
+    # The template's own tolerations are kept as written, since they may have fields that the filter lacks,
+    # such as tolerationSeconds.
     own = spec.get("tolerations") or []
     spec["tolerations"] = own + [t for t in map(_toleration, pods.filter.tolerations) if t not in own]
     return made
 
 
 def host(spec: Json, rank: int, service: str) -> Json:
-    """The fields of a pod's spec that give it a name in the cluster's DNS."""
+    """Returns the fields of a pod's spec that give it a name in the cluster's DNS."""
     return {"hostname": spec.get("hostname") or f"rank-{rank}", "subdomain": spec.get("subdomain") or service}
 
 
 def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size: int, master: str) -> Json:
-    """A job may set how its pods meet, but not who they are. Ours come first, so its own can use them."""
+    """Adds the dispatcher's variables, before the job's own so that those can refer to them.
+
+    A job may override the rendezvous variables, but not those that identify the pod.
+    """
     identity = {
         "DISPATCHER_JOB_ID": assignment.job,
         "DISPATCHER_ATTEMPT": assignment.number,
@@ -83,13 +87,14 @@ def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size
 
 def _container(pods: PodSet) -> Json:
     requests = {name: f"{n}m" if name == CPU else str(n) for name, n in pods.requests.items() if name != PODS}
-    # Kubernetes wants a limit for whatever cannot be overcommitted.
+    # Kubernetes requires a limit for each resource that cannot be overcommitted.
     limits = {name: n for name, n in requests.items() if "/" in name or name.startswith("hugepages-")}
     return {
         "name": "main",
         "image": pods.image,
         "command": list(pods.command),
-        # A job file's values are plain text, as on a local cluster; Kubernetes would expand them.
+        # A job file's values are plain text, as on a local cluster, so `$` is escaped to stop Kubernetes from
+        # expanding it.
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in pods.env.items()],
         "resources": {"requests": requests, "limits": limits},
     }

@@ -27,7 +27,10 @@ _OUTDATED = {"volcano.sh/job-version": "-1"}
 async def for_each(
     items: Iterable[_Item], act: Callable[[_Item], Awaitable[object]], until: Callable[[], bool] = bool
 ) -> None:
-    """A few at a time, so that a large job leaves turns for others. No call outlives an error."""
+    """Acts on the items in small batches, so that a large job leaves API capacity for others.
+
+    An error is raised only after every call of its batch has finished.
+    """
     rest = iter(items)
     while not until() and (batch := list(islice(rest, _AT_ONCE))):
         for result in await asyncio.gather(*map(act, batch), return_exceptions=True):
@@ -40,17 +43,19 @@ class Objects:
         self._cluster = cluster
         self._client = cluster.client
         self._label = label
-        self._removed: set[str] = set()  # paths
-        self._deleted_pods: set[str] = set()  # UIDs; the watch is a little behind
+        self._removed: set[str] = set()  # The paths of the objects that are known to be gone.
+        # The UIDs of pods already deleted, which the watch may not show yet.
+        self._deleted_pods: set[str] = set()
 
     async def create(self, resource: Resource, body: Json) -> str:
-        """Returns its UID, also if an earlier call made it."""
+        """Creates the object and returns its UID. It also succeeds if an earlier call created it."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         try:
             return str((await self._client.create(resource.path(namespace), body))["metadata"]["uid"])
         except ApiError as error:
             failure = judge(error, resource, name)
-            # Admission comes first, so a full quota hides that the name is taken, perhaps by us.
+            # The server checks quotas before names, so a 403 may hide that the object exists already and is
+            # ours.
             if error.code not in (403, 409):
                 raise failure from None
             taken = error.status.get("reason") == "AlreadyExists"
@@ -63,7 +68,7 @@ class Objects:
         raise failure
 
     async def state(self, owned: Owned) -> Json | None:
-        """None if it is gone or going. The watch may be behind, so only the server can say that."""
+        """Returns None if the object is deleted, which the server must confirm as the watch may lag."""
         live = self._cluster.follower(owned.resource, owned.namespace).items.get(
             (owned.namespace, owned.name)
         )
@@ -78,7 +83,7 @@ class Objects:
         return self._cluster.follower(owned.resource, owned.namespace).current
 
     async def list_pods(self, namespaces: Collection[str]) -> list[LivePod]:
-        """As the server has them now."""
+        """Lists the attempt's pods from the server, bypassing the cache."""
         return [
             pod
             for namespace in namespaces
@@ -88,7 +93,7 @@ class Objects:
         ]
 
     async def search(self, namespaces: Collection[str]) -> tuple[Owned, ...]:
-        """For an attempt whose record is lost: its objects of the kinds in the table."""
+        """Finds the objects of an attempt whose record is lost, among the kinds that we support."""
         known = {
             (kind.group, kind.name): (resource, kind.slots is not None)
             for resource in self._cluster.served.values()
@@ -103,18 +108,22 @@ class Objects:
                             Owned(resource, namespace, metadata["name"], has_pods, uid=metadata["uid"])
                         )
             except ApiError as error:
-                if error.code != 403:  # we cannot have made one of a kind that is forbidden
+                # The agent cannot have created an object of a kind that it may not list.
+                if error.code != 403:
                     raise
         return tuple(found)
 
     async def shrink(self, pod: LivePod, of_volcano: bool) -> None:
-        """Volcano applies no policy, such as restarting the job, to the pod of an earlier version."""
+        """Deletes a released pod.
+
+        A Volcano pod is first marked as outdated, so that Volcano applies no policy, such as a restart.
+        """
         if of_volcano and not pod.deleting and pod.uid not in self._deleted_pods:
             await self.patch_pod(pod, {"metadata": {"uid": pod.uid, "annotations": _OUTDATED}})
         await self._delete_pod(pod)
 
     async def patch_pod(self, pod: LivePod, patch: Json) -> None:
-        """The patch must state the pod's UID. A pod that is gone or replaced needs none."""
+        """Ignores a pod that is gone or replaced. The patch must state the pod's UID."""
         path = PODS.path(pod.namespace, pod.name)
         try:
             await self._client.patch(path, patch)
@@ -126,9 +135,10 @@ class Objects:
     async def remove(
         self, objects: Sequence[Owned], pods: Sequence[LivePod], namespaces: Collection[str]
     ) -> bool:
-        """Takes removal one step further, and returns whether all is gone.
+        """Takes removal one step further, and returns whether everything is gone.
 
-        Owners go first, or they would replace the pods. What pods may use during their grace goes last.
+        Owners of pods are deleted first, or they would replace the pods. Other objects are deleted last,
+        since pods may use them during their grace period.
         """
         owners_gone = await self._delete([each for each in objects if each.has_pods])
         if owners_gone and not pods:
@@ -149,13 +159,14 @@ class Objects:
         if not ours:
             self._removed.add(owned.path)
         elif "deletionTimestamp" not in metadata:
-            # In the foreground, an owner lasts as long as anything that it made, which could make a pod.
+            # Foreground deletion keeps the owner until its dependents, which could create pods, are gone.
             policy = "Foreground" if owned.has_pods and owned.resource != PODS else "Background"
             await self._client.delete(owned.path, metadata["uid"], propagationPolicy=policy)
 
     async def _delete_pod(self, pod: LivePod) -> None:
         path = PODS.path(pod.namespace, pod.name)
-        if pod.node and pod.node not in self._cluster.nodes.by_name:  # no kubelet is left to confirm it
+        # The node is gone, so no kubelet can confirm a graceful deletion.
+        if pod.node and pod.node not in self._cluster.nodes.by_name:
             await self._client.delete(path, pod.uid, gracePeriodSeconds=0)
         elif not pod.deleting and pod.uid not in self._deleted_pods:
             await self._client.delete(path, pod.uid)
@@ -165,7 +176,8 @@ class Objects:
         try:
             return await self._client.find(owned.path, accept)
         except ApiError as error:
-            # We cannot have made what the server will not discuss, and our rights go with their namespace.
+            # The agent cannot have created an object that it may not read. It also loses its rights in a
+            # namespace that is deleted.
             never_made = not owned.uid and error.code in (400, 403, 405)
             doomed = owned.namespace and not self._cluster.offers.has_namespace(owned.namespace)
             if never_made or (doomed and error.code == 403):

@@ -1,4 +1,4 @@
-"""Whether an attempt is running, and what to say of its pods. No I/O."""
+"""Decides whether an attempt is running, and builds the reports of its pods. It does no I/O."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dispatcher.model.reports import PodReport
 
 
 def exits(facts: Facts, pods: Sequence[LivePod]) -> dict[int, int]:
-    """With those of the pods that have finished by themselves."""
+    """Returns the recorded exit codes, plus those of the pods that have finished by themselves."""
     found = dict(facts.exits)
     for pod in sorted(pods, key=_age):
         ended_alone = not (pod.deleting or pod.disrupted) and pod.serial not in facts.released
@@ -24,14 +24,17 @@ def exits(facts: Facts, pods: Sequence[LivePod]) -> dict[int, int]:
 
 
 def unmade_sets(booked: Mapping[int, Pod], facts: Facts) -> set[str]:
-    """The sets of which no pod was ever let run."""
+    """Returns the pod sets in which no pod was ever allowed to run."""
     return {b.set for b in booked.values()} - {b.set for b in booked.values() if b.serial in facts.launched}
 
 
 def has_minimum(
     work: Workload, booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts, excused: set[str]
 ) -> bool:
-    """A pod that finished by itself is not lost: what follows it is its controller's business."""
+    """Whether the gang's minimum has started. The pod sets in `excused` count as complete.
+
+    A pod that finished by itself still counts, because its controller decides whether another follows.
+    """
     placed = [
         (booked[pod.serial].set, pod) for pod in pods if pod.serial is not None and pod.serial in booked
     ]
@@ -57,7 +60,7 @@ def trouble(facts: Facts, pods: Sequence[LivePod]) -> str:
 
 
 def replica_failure(states: Iterable[Json]) -> str:
-    """A Deployment's events are its ReplicaSet's, but it repeats them in a condition."""
+    """Returns why a Deployment cannot create pods. The events are on its ReplicaSet, so read a condition."""
     for state in states:
         if state["kind"] == "Deployment" and isinstance(state["status"], dict):
             for condition in state["status"].get("conditions") or ():
@@ -75,7 +78,7 @@ def pod_reports(facts: Facts, pods: Sequence[LivePod], gone: bool) -> tuple[PodR
 
 
 def _age(pod: LivePod) -> tuple[bool, str, bool, str]:
-    """Orders the pods that have had one booking. Times are in whole seconds, so a failure wins a tie."""
+    """A sort key for the pods of one booking. Times are in whole seconds, so a failed pod wins a tie."""
     return not pod.finished, pod.created, pod.failed, pod.name
 
 

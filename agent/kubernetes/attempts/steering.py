@@ -1,7 +1,8 @@
-"""Which pod gets which booking, and whether it may go there. No I/O.
+"""Matches gated pods to bookings, and checks that each can still go to its node. It does no I/O.
 
-A booking holds one pod at a time. When that pod has finished or is gone, the next of its set takes it, so
-replacements and a Job's later completions are steered like the first pods.
+To pin a pod is to give it an affinity for its booked node and remove its scheduling gate. A booking holds one
+pod at a time. When that pod has finished or is gone, the next pod of its set takes the booking, so
+replacements and a Job's later completions are pinned just as the first pods are.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from dispatcher.model.states import Reason
 
 @dataclass(slots=True)
 class Steering:
-    ready: list[tuple[LivePod, Pod]] = field(default_factory=list)  # to pin to their bookings now
+    # The pods to pin now, each with its booking.
+    ready: list[tuple[LivePod, Pod]] = field(default_factory=list)
     obstacles: list[Refused] = field(default_factory=list)
 
 
@@ -33,7 +35,7 @@ def steer(
     work: Workload, booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts, nodes: Nodes
 ) -> Steering:
     steering, room = Steering(), _Room(work, nodes)
-    if not facts.launched:  # the last moment at which the gang can be sent back with nothing started
+    if not facts.launched:  # This is the last moment at which the gang can be refused with nothing started.
         whole = _Room(work, nodes)
         steering.obstacles += filter(
             None, (whole.take(b, work.sets[b.set].shape.requests) for b in booked.values())
@@ -42,9 +44,10 @@ def steer(
         booking = booked.get(pod.serial) if pod.serial is not None else None
         if booking and not (
             pod.gated or pod.node or pod.deleting or pod.finished
-        ):  # pinned, and not yet bound
+        ):  # The pod is pinned, but not yet bound.
             obstacle = room.admit(pod, booking)
-            if obstacle and pod.problem:  # the scheduler has the last word
+            # The obstacle counts only if kube-scheduler has also failed to place the pod.
+            if obstacle and pod.problem:
                 steering.obstacles.append(obstacle)
     for pod, booking in pairs(booked, pods, facts):
         if obstacle := room.admit(pod, booking):
@@ -55,10 +58,11 @@ def steer(
 
 
 def pairs(booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts) -> list[tuple[LivePod, Pod]]:
-    """The gated pods that have a booking. The rest stay gated, which makes any kind elastic."""
+    """Gives gated pods their bookings. Surplus pods stay gated, which lets any kind run elastically."""
     held = {pod.serial for pod in pods if pod.present}
     free: dict[str, list[Pod]] = defaultdict(list)
-    # Taken from the end: first a booking that lacks its pod, and only then one whose pod has finished.
+    # Bookings are popped from the end of each list, so one that lacks its pod is used before one whose pod
+    # has finished.
     for booking in sorted(booked.values(), key=lambda b: (b.serial in facts.exits, b.index), reverse=True):
         if booking.serial not in held:
             free[booking.set].append(booking)
@@ -75,7 +79,7 @@ def pairs(booked: Mapping[int, Pod], pods: Sequence[LivePod], facts: Facts) -> l
 
 
 def pin(pod: LivePod, booking: Pod) -> Json:
-    """The patch that sends a pod to its node. Terms are alternatives, so each must name the node."""
+    """Returns the patch that pins a pod. Affinity terms are alternatives, so each must name the node."""
     only = {"key": "metadata.name", "operator": "In", "values": [booking.node]}
     terms: Iterable[Json] = pod.terms or [{}]
     required = {"nodeSelectorTerms": [{**t, "matchFields": [*t.get("matchFields", ()), only]} for t in terms]}
@@ -89,6 +93,8 @@ def pin(pod: LivePod, booking: Pod) -> Json:
 
 
 class _Room:
+    """Checks pods against their nodes one by one, subtracting the room that each takes."""
+
     def __init__(self, work: Workload, nodes: Nodes) -> None:
         self._work = work
         self._nodes = nodes
@@ -96,7 +102,7 @@ class _Room:
         self._spare: dict[str, Resources] = {}
 
     def admit(self, pod: LivePod, booking: Pod) -> Refused | None:
-        """What admission or an operator added to a pod may use room that nobody was promised."""
+        """Takes a pod's room. Requests that a webhook or an operator added must fit in unbooked room."""
         excess = pod.requests.less(self._work.sets[booking.set].shape.requests)
         if excess and (node := self._nodes.by_name.get(booking.node)):
             spare = self._spare[node.name] if node.name in self._spare else self._nodes.spare(node)

@@ -1,4 +1,4 @@
-"""What an attempt creates: its job's objects, named, labelled and gated. No I/O."""
+"""Builds the objects that an attempt creates, with their names, labels and gates. It does no I/O."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dispatcher.model.specs import DEFAULT_GRACE, JobSpec
 from dispatcher.model.states import PodState, Reason
 
 _GRACE = "terminationGracePeriodSeconds"
-_LONGEST_PREFIX = 58  # as the API server cuts a generateName
+_LONGEST_PREFIX = 58  # The API server truncates a generateName to this length.
 
 
 class Workload:
@@ -58,7 +58,7 @@ class Workload:
         return tuple(owned)
 
     def pods(self, assignment: Assignment, names: Mapping[Pod, str]) -> list[Json]:
-        """A job file's pods for these bookings."""
+        """Returns a job file's pods for these bookings."""
         booked = [pod for pod in assignment.pods if pod.state is PodState.BOOKED]
         first = min(booked, key=lambda pod: pod.rank)
         master = "{hostname}.{subdomain}.{namespace}.svc".format(
@@ -90,11 +90,12 @@ class Workload:
             metadata["name"] = metadata.get("name") or prefix + labels.digest(f"{attempt}/{position}", 5)
         specs = [template["spec"] for template in self._templates.values()]
         graces = [DEFAULT_GRACE if spec.get(_GRACE) is None else spec[_GRACE] for spec in specs]
-        keep_graces = max(graces, default=None) == self.spec.grace  # the job's was read from them
+        # The job's grace came from the templates, so each keeps its own.
+        keep_graces = max(graces, default=None) == self.spec.grace
         for name, template in self._templates.items():
             labels.add(template, "labels", {**self._labels, labels.SET: labels.token(name)})
             spec = template["spec"]
             spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": labels.GATE}]
             if not keep_graces:
-                # With 0, a pod leaves the API before its processes have left its node.
+                # With a grace of 0, a pod would vanish from the API while its processes still ran.
                 spec[_GRACE] = max(1, math.ceil(self.spec.grace))

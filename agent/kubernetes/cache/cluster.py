@@ -1,4 +1,4 @@
-"""All that the agent sees of its cluster, kept current, and written into the view."""
+"""Runs all of the agent's informers, and publishes the nodes and offers to the cluster's view."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from dispatcher.model.nodes import Node
 log = logging.getLogger(__name__)
 
 _DISCOVERY_SECONDS = 3.0
-_OFFERS_SECONDS = 0.25  # offers are sent whole, so changes are gathered
+_OFFERS_SECONDS = 0.25  # Offers are sent in full each time, so changes are batched for this long.
 
 
 @dataclass(frozen=True, slots=True)
 class Listeners:
     bookings: Bookings
-    attempt_changed: Callable[[str], None]  # a pod or an object with this label
+    attempt_changed: Callable[[str], None]  # Gets the attempt label of a pod or an object that has changed.
     node_changed: Callable[[str], None]
 
 
@@ -40,7 +40,7 @@ class Cluster:
     def __init__(
         self, client: Client, view: ClusterView, listeners: Listeners, job_namespaces: Collection[str]
     ) -> None:
-        """With no `job_namespaces`, jobs may use any."""
+        """If `job_namespaces` is empty, jobs may use any namespace."""
         self.client = client
         self.log_streams = LogStreams(client)
         self.nodes = Nodes(listeners.bookings)
@@ -57,16 +57,16 @@ class Cluster:
             Informer(PODS, slim_pod, self._pod_changed),
         ]
         self._followers: dict[tuple[Resource, str], Informer[Json]] = {}
-        self._labelled: dict[str, dict[str, LivePod]] = {}  # by attempt and UID
+        self._labelled: dict[str, dict[str, LivePod]] = {}  # Keyed by attempt label, and then by UID.
         self._discovery_problem: Exception | None = None
         self._health_changed = asyncio.Event()
         self._publishing = False
         self._tasks: list[asyncio.Task[NoReturn]] = []
 
     async def open(self) -> None:
-        """Returns once everything has been listed. Raises what shows that it never will be.
+        """Returns once everything has been listed, or raises an error that retrying cannot cure.
 
-        Jobs' namespaces come and go with their rights, so one that is forbidden is only logged.
+        A forbidden job namespace is only logged, because namespaces and their role bindings come and go.
         """
         others: list[Informer[Any]] = [*self.offers.informers, *self.events.informers]
         for informer in (*self._essential, *others):
@@ -96,11 +96,11 @@ class Cluster:
         return self._labelled.get(label, {}).values()
 
     def recount(self, label: str) -> None:
-        """For when an attempt's pods have gained or lost their booking, or its size is first known."""
+        """Republishes an attempt's nodes when its booking is gained, lost or first known in size."""
         self._publish_nodes({pod.node for pod in self.pods_of(label)})
 
     def follower(self, resource: Resource, namespace: str) -> Informer[Json]:
-        """Our objects of one kind. A kind is watched from when a job first has it."""
+        """Returns the informer of our objects of one kind, starting it when a job first uses the kind."""
         key = resource, namespace if self._namespaced else ""
         if key not in self._followers:
             slim, ours = partial(slim_object, resource), {"labelSelector": labels.ATTEMPT}
@@ -150,7 +150,7 @@ class Cluster:
             await asyncio.sleep(_OFFERS_SECONDS)
 
     async def _keep_discovering(self) -> NoReturn:
-        """This also notices a server that has gone without closing the watches."""
+        """Polls discovery, which also detects a server that has died without closing the watches."""
         while True:
             try:
                 served, self._discovery_problem = await discover(self.client), None
@@ -178,7 +178,7 @@ class Cluster:
 
 
 def slim_object(resource: Resource, thing: Json) -> Json:
-    """Enough to read its ending."""
+    """Keeps only the fields that are needed to tell whether the object has finished."""
     whole = thing["metadata"]
     metadata = {key: whole[key] for key in ("name", "uid", "deletionTimestamp") if key in whole}
     metadata["labels"] = {labels.ATTEMPT: labels.label(thing, labels.ATTEMPT)}

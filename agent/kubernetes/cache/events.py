@@ -1,4 +1,4 @@
-"""Why pods are not being made or started, where only the cluster's events say so."""
+"""Keeps the warning events that explain why a pod was not created or has not started."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import EVENTS, JOBS
 from dispatcher.formats.raw import Json
 
-# FailedCreate is Kubernetes's and Volcano's; Kubeflow, KubeRay and JobSet spell it their own ways.
+# Kubernetes and Volcano say FailedCreate. Kubeflow, KubeRay and JobSet have their own spellings.
 _OBSTACLE = re.compile(r"Failed(To)?Create|CreationFailed|FailedMount|FailedAttachVolume")
 
 
 @dataclass(frozen=True, slots=True)
 class _Event:
-    uid: str  # this, and the next three, are of the object that it is about
+    uid: str  # The UID, kind, namespace and name are those of the object that the event is about.
     kind: str
     namespace: str
     name: str
@@ -32,9 +32,11 @@ class Events:
             for namespace in job_namespaces or [""]
         ]
         self._client = client
+        # Keyed by the UID of the object that the events are about.
         self._about: dict[str, set[_Event]] = {}
-        self._jobs: dict[str, _Event] = {}  # the batch Jobs among those, by UID
-        self._owners: dict[str, set[str]] = {}  # of those Jobs that were looked up
+        self._jobs: dict[str, _Event] = {}  # An event of each batch Job that has any, keyed by the Job's UID.
+        # The UIDs of each such Job's owners, once they have been looked up.
+        self._owners: dict[str, set[str]] = {}
 
     def latest(self, uids: Iterable[str]) -> str:
         events = [event for uid in uids for event in self._about.get(uid, ())]
@@ -42,7 +44,7 @@ class Events:
         return f"{last.kind} {last.name}: {last.message}" if last else ""
 
     async def jobs_of(self, owners: Collection[str], namespaces: Collection[str]) -> list[str]:
-        """The troubled Jobs that these objects made, as JobSets, MPIJobs and RayJobs do. All are UIDs."""
+        """Returns the UIDs of the owners' Jobs that have warnings. JobSet, MPIJob and RayJob make Jobs."""
         nearby = [job for job in self._jobs.values() if job.namespace in namespaces and job.uid not in owners]
         for job in nearby:
             if job.uid not in self._owners:

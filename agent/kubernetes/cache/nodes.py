@@ -1,4 +1,4 @@
-"""Nodes, and what takes their room."""
+"""The cluster's nodes, and how much of each one's room its pods use."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from dispatcher.model.resources import MAX_AMOUNT, Resources
 
 log = logging.getLogger(__name__)
 
-# These say what `usable` says. As taints, they would make a job that must only wait seem never to fit.
+# These taints become `usable=False`. Kept as taints, they would make a job that only has to wait look as if
+# it could never fit.
 _PASSING_TAINTS = frozenset(
     f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")
 )
@@ -38,7 +39,7 @@ def slim_node(raw: Json) -> Node:
     )
     try:
         check_node(node)
-    except Invalid as fault:  # the dispatcher would refuse the whole cluster for it
+    except Invalid as fault:  # One invalid node would make the dispatcher refuse the whole cluster.
         log.warning("node %s gets no pods: %s", node.name, fault)
         return Node(node.name, Resources(), usable=False)
     return node
@@ -47,7 +48,7 @@ def slim_node(raw: Json) -> Node:
 def _amount(resource: str, text: str) -> int:
     try:
         return parse_quantity(resource, text)
-    except Invalid:  # the server has checked its form, so it is only too large
+    except Invalid:  # The server has validated the quantity's syntax, so it can only be too large.
         return MAX_AMOUNT
 
 
@@ -59,9 +60,11 @@ class Bookings(Protocol):
 
 class Nodes:
     def __init__(self, bookings: Bookings) -> None:
-        self.by_name: dict[str, Node] = {}  # without their use
+        self.by_name: dict[str, Node] = {}  # The `used` of these nodes is empty. `with_use` fills it in.
         self._bookings = bookings
-        self._pods: dict[str, dict[str, LivePod]] = {}  # by node and UID; a node may be listed after its pods
+        # Keyed by node and then by UID. Pods are kept apart from nodes because a node may be listed after its
+        # pods.
+        self._pods: dict[str, dict[str, LivePod]] = {}
 
     def move_pod(self, old: LivePod | None, new: LivePod | None) -> None:
         if old and (pods := self._pods.get(old.node)):
@@ -72,18 +75,18 @@ class Nodes:
             self._pods.setdefault(new.node, {})[new.uid] = new
 
     def with_use(self, name: str) -> Node | None:
-        """As the dispatcher is told of it: with the use of all but its own bookings."""
+        """Returns the node as it is reported, where `used` leaves out the dispatcher's own bookings."""
         if (node := self.by_name.get(name)) is None:
             return None
         used = self._unbooked_use(name)
         return replace(node, used=Resources({each: min(used[each], MAX_AMOUNT) for each in node.allocatable}))
 
     def room(self, node: Node) -> Resources:
-        """What the cluster's scheduler would find free."""
+        """Returns the room that kube-scheduler would find free on the node."""
         return node.allocatable.less(_total(pod.requests for pod in self._pods.get(node.name, {}).values()))
 
     def spare(self, node: Node) -> Resources:
-        """What is neither used nor promised."""
+        """Returns the room on the node that is neither in use nor booked."""
         return node.allocatable.less(self._unbooked_use(node.name) + self._bookings.booked_on(node.name))
 
     def _unbooked_use(self, name: str) -> Resources:

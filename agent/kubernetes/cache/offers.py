@@ -1,4 +1,4 @@
-"""The names of what jobs may need on this cluster."""
+"""The cluster's offers: the names of the kinds, namespaces and objects that jobs may depend on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from agent.kubernetes.api.resources import CLAIMS, CONFIG_MAPS, NAMESPACES, SECR
 from dispatcher.formats.manifests import needs
 from dispatcher.formats.raw import Json
 
-# What one job brings goes when it ends, so no other may count on it.
+# A job's own objects are deleted when it ends, so they are not offered to other jobs.
 _NOT_OURS = {"labelSelector": f"!{labels.ATTEMPT},!{labels.RECORDS}"}
 
 

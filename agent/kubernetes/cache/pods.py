@@ -1,4 +1,4 @@
-"""What the agent keeps of a live pod."""
+"""The trimmed copy that the agent keeps of each pod."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
-_LONGEST_LAST_WORDS = 400  # every pod of a large job may have some
+_LONGEST_LAST_WORDS = 400  # Kept short, because every pod of a large job may have a termination message.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,28 +29,28 @@ class Container:
 @dataclass(frozen=True, slots=True)
 class LivePod:
     uid: str
-    node: str  # empty until it is bound
-    requests: Resources  # includes one of `pods`
+    node: str  # Empty until the pod is bound.
+    requests: Resources  # Includes one unit of the resource `pods`.
     phase: str
-    # The rest is kept only for a pod with an attempt's label.
+    # The remaining fields are filled in only for a pod that has an attempt's label.
     attempt: str = ""
     namespace: str = ""
     name: str = ""
-    created: str = ""  # sorts by time
-    set: str = ""  # empty for a helper that a controller made from no template of ours
+    created: str = ""  # The creation timestamp, which sorts by time as text.
+    set: str = ""  # Empty for a helper pod that a controller made from a template that is not the job's.
     serial: int | None = None
-    booking: str = ""  # its name in the job, such as worker-0
+    booking: str = ""  # The pod's name within its job, such as worker-0.
     containers: int = 0
-    started: tuple[Container, ...] = ()  # those that have a log
+    started: tuple[Container, ...] = ()  # The containers that have started, and so have a log.
     gated: bool = False
-    terms: tuple[Json, ...] = ()  # of its required node affinity, while it is gated
+    terms: tuple[Json, ...] = ()  # The terms of its required node affinity, kept only while it is gated.
     deleting: bool = False
-    disrupted: bool = False  # the cluster ended it, through no fault of its own
-    reason: str = ""  # the kubelet's, such as OutOfcpu
-    exit_code: int | None = None  # once it has finished
-    crashed: bool = False  # it has failed, or waits to restart a container that did
-    out_of_memory: bool = False  # that was the cause
-    problem: str = ""  # why it is stuck, or has failed
+    disrupted: bool = False  # The cluster ended the pod, as in a node drain.
+    reason: str = ""  # The kubelet's reason, such as OutOfcpu.
+    exit_code: int | None = None  # Set once the pod has finished.
+    crashed: bool = False  # The pod has failed, or is waiting to restart a container that failed.
+    out_of_memory: bool = False  # One of its containers was killed for lack of memory.
+    problem: str = ""  # Why the pod is stuck or has failed.
 
     @property
     def finished(self) -> bool:
@@ -58,7 +58,7 @@ class LivePod:
 
     @property
     def present(self) -> bool:
-        """It takes room, or may yet."""
+        """Whether the pod takes up room, or may yet do so."""
         return self.deleting or not self.finished
 
     @property
@@ -71,7 +71,7 @@ class LivePod:
 
 
 def slim_pod(pod: Json) -> LivePod | None:
-    """None for another owner's pod that takes no room."""
+    """Returns None for another owner's pod that takes up no room."""
     spec, status = pod["spec"], pod.get("status", {})
     node, phase = spec.get("nodeName", ""), status.get("phase", "Pending")
     attempt = labels.label(pod, labels.ATTEMPT)
@@ -84,11 +84,11 @@ def slim_pod(pod: Json) -> LivePod | None:
 def _requests(spec: Json) -> Resources:
     try:
         return _with_its_place(pod_request(spec))
-    except Invalid:  # it asks for more than can be counted, so it fills any node
+    except Invalid:  # The pod requests more than can be counted, so it is taken to fill any node.
         return Resources({PODS: MAX_AMOUNT})
 
 
-@lru_cache(maxsize=4096)  # like pods then share one object
+@lru_cache(maxsize=4096)  # The cache makes pods with equal requests share one object.
 def _with_its_place(requests: Resources) -> Resources:
     return requests + {PODS: 1}
 
@@ -128,7 +128,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
 
 
 def _booking(metadata: Json) -> str:
-    """Whoever may edit the pod could have written anything there."""
+    """Returns the booking's name, checked because anyone who may edit the pod can change it."""
     name = metadata.get("annotations", {}).get(labels.POD, "")
     return name if name.isprintable() and len(name.encode()) < MAX_LOG_NAME_BYTES // 2 else ""
 
@@ -142,7 +142,7 @@ def _started(status: Json) -> tuple[Container, ...]:
 
 
 def _container_ends(pod: Json) -> list[Json]:
-    """Of those that are not running, in order. Sidecars are left out: they are killed when the rest ends."""
+    """Returns the stopped containers' states in order, except sidecars', which are killed at the end."""
     spec = pod["spec"]
     states = {
         each["name"]: each.get("lastState" if "waiting" in each.get("state", {}) else "state", {})
@@ -162,7 +162,7 @@ def _failure(status: Json, end: Json | None) -> str:
 
 
 def _exit(end: Json) -> str:
-    """With the end of its termination message, which is all of its output that outlasts the pod."""
+    """Describes an exit, with the end of the termination message, which outlasts the pod's log."""
     reason = end.get("reason") or "Error"
     if reason == "OOMKilled":
         return "it ran out of memory"

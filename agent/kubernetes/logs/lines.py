@@ -1,7 +1,7 @@
-"""Turns a log with the kubelet's timestamps into lines and positions. No I/O.
+"""Turns a log with the kubelet's timestamps into lines and positions. It does no I/O.
 
-The API has no offsets, and a log may be rotated or begun anew by a restart. So a position is the line's
-time in nanoseconds, raised if need be to come after the one before it.
+The API has no byte offsets, and a log may be rotated or restarted. A position is therefore the line's time in
+nanoseconds, raised where necessary so that it exceeds the previous position.
 """
 
 from __future__ import annotations
@@ -17,18 +17,19 @@ _LONGEST_STAMP = 36
 _LONGEST_COMPLAINT = 300
 _SECOND = 10**9
 
-Piece = tuple[bytes, int]  # a line or a part of a long one, and the position after it
+Piece = tuple[bytes, int]  # A line or a part of a long line, and the position after it.
 
 
 class StampedLines:
     def __init__(self) -> None:
-        self.complaint = ""  # a kubelet that has begun to answer puts its error in the log, with no time
+        # Once a kubelet has begun to answer, it writes any error into the log, without a timestamp.
+        self.complaint = ""
         self._position = 0
         self._rest = b""
         self._in_line = False
 
     def feed(self, data: bytes) -> list[Piece]:
-        """No data means the end. A long line is cut at the same places however it arrives."""
+        """Empty `data` ends the log. A long line is split at the same places however it arrives."""
         *lines, self._rest = (self._rest + data).split(b"\n")
         pieces: list[Piece] = []
         for line in lines:
@@ -38,7 +39,7 @@ class StampedLines:
         return pieces
 
     def _take(self, text: bytes, pieces: list[Piece], whole: bool) -> bytes:
-        """Returns what is left of a line that is not whole."""
+        """Appends the line's pieces, and returns the part of an incomplete line that must wait."""
         if not self._in_line:
             if not (stamp := _STAMP.match(text)):
                 self.complaint = text[:_LONGEST_COMPLAINT].decode(errors="replace").replace("\0", "").strip()
@@ -55,7 +56,7 @@ class StampedLines:
 
 
 def since(position: int) -> str:
-    """A `sinceTime` that leaves out nothing after that position."""
+    """Returns a `sinceTime` that includes every line after that position."""
     return datetime.fromtimestamp(position // _SECOND, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

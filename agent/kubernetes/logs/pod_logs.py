@@ -1,4 +1,4 @@
-"""The output of Kubernetes pods, which goes when they are deleted. So their tails are taken just before."""
+"""The logs of an attempt's pods. Deleting a pod deletes its logs, so their tails are captured first."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from dispatcher.model.logs import MAX_TAIL_LINES, MAX_TAILS, LogRequest, Tail
 
 log = logging.getLogger(__name__)
 
-_HOLD_SECONDS = 3.0  # the most that logs may delay the deletion of pods
-_LAST_WORDS_SECONDS = 2.0  # for what is still on its way when the pods are gone
+_HOLD_SECONDS = 3.0  # The longest that reading logs may delay the deletion of pods.
+_LAST_WORDS_SECONDS = 2.0  # How long to wait for output that is still in flight once the pods are gone.
 _RECHECK_SECONDS = 0.01
 
 
@@ -25,13 +25,13 @@ class AttemptLogs:
     def __init__(self, streams: LogStreams, pods: Callable[[], Sequence[LivePod]]) -> None:
         self._streams = streams
         self._pods = pods
-        self._readers: dict[Reader, bool] = {}  # and whether each follows
+        self._readers: dict[Reader, bool] = {}  # The value says whether the reader follows the logs.
         self._gone = asyncio.Event()
         self._removing = False
-        self._known_runs: dict[str, list[Run]] | None = None  # they stay as they were when removal began
-        self._last_lines: dict[str, LastLines] = {}  # by log
+        self._known_runs: dict[str, list[Run]] | None = None  # Frozen when the removal of the pods begins.
+        self._last_lines: dict[str, LastLines] = {}  # Keyed by log name.
         self._captures: dict[str, asyncio.Task[None]] = {}
-        self._unsafe: set[str] = set()  # the captures that a deletion would spoil
+        self._unsafe: set[str] = set()  # The logs whose capture would fail if their pod were deleted now.
 
     def note_change(self, gone: bool = False) -> None:
         if gone:
@@ -51,7 +51,7 @@ class AttemptLogs:
             del self._readers[reader]
 
     async def before_removal(self, pods: Sequence[LivePod]) -> None:
-        """Opens the logs that are wanted. A running pod's is read on, since its last words matter most."""
+        """Starts to capture the tails. A running pod's log is followed, to catch its final output."""
         if self._removing:
             return
         self._removing, self._known_runs = True, runs_by_log(pods)
@@ -89,7 +89,7 @@ class AttemptLogs:
         try:
             with self._streams.place_to_follow() as granted:
                 until = self._gone.is_set if granted and run.running else None
-                # One line too many, which tells whether there were more.
+                # The extra line shows whether the log was longer than its tail.
                 async with self._streams.open(run, 0, MAX_TAIL_LINES + 1, until) as batches:
                     if until:
                         self._unsafe.discard(name)

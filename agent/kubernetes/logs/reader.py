@@ -1,4 +1,4 @@
-"""Answers one request for the logs of an attempt whose pods are there."""
+"""Answers one request for the logs of an attempt whose pods still exist."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dispatcher.model.logs import MAX_CHUNK_BYTES, LogRequest, Output, is_chosen
 
 _MAX_FOLLOWED = 128
 _LONGEST_NOTE = 1_000
-_PAUSE_SECONDS = 1.0  # before a stream that has ended is opened again
+_PAUSE_SECONDS = 1.0  # The pause before a stream that has ended is opened again.
 
 
 class Reader:
@@ -26,7 +26,7 @@ class Reader:
         request: LogRequest,
         send: Send,
     ) -> None:
-        self.changed = asyncio.Event()  # the pods have
+        self.changed = asyncio.Event()  # Set when the attempt's pods change.
         self._streams = streams
         self._all_runs = runs
         self._gone = gone
@@ -35,11 +35,11 @@ class Reader:
         self._positions = dict(request.after)
         self._runs = self._chosen_runs()
         self._at_start = {runs[-1] for runs in self._runs.values()}
-        self._tasks: dict[str, asyncio.Task[None]] = {}  # by log
+        self._tasks: dict[str, asyncio.Task[None]] = {}  # Keyed by log name.
         self._left_out: set[str] = set()
         self._opened: set[Run] = set()
-        self._done: set[Run] = set()  # nothing more will be read of these
-        self._unread: set[Run] = set()  # those whose end was never reached
+        self._done: set[Run] = set()  # Nothing more will be read from these.
+        self._unread: set[Run] = set()  # These have output that was not read to its end.
         self._reached_end: set[Run] = set()
         self._said: set[str] = set()
         if request.tail is not None:
@@ -47,12 +47,12 @@ class Reader:
 
     @property
     def holds_all(self) -> bool:
-        """Whether it has opened all that it follows, which is then safe from the pods' deletion."""
+        """Whether every followed log is open, so that deleting the pods can no longer lose output."""
         wanted = (runs[-1] for log, runs in self._chosen_runs().items() if log not in self._left_out)
         return all(run in self._opened or run in self._done for run in wanted)
 
     async def read(self) -> bool:
-        """False if some of it could not be read."""
+        """Sends the requested output. Returns False if some of it could not be read."""
         if not self._request.follow:
             for log, runs in self._runs.items():
                 for run in runs:
@@ -89,7 +89,10 @@ class Reader:
                     await wait_for_event(self._gone, _PAUSE_SECONDS)
 
     async def _copy(self, log: str, run: Run, follow: bool) -> None:
-        """A followed stream may also end because a server restarts, so only a plain read finishes a run."""
+        """Sends one instance's output.
+
+        A followed stream also ends when a server restarts, so only a plain read marks the instance as done.
+        """
         tail = self._request.tail if run in self._at_start else None
         until = self._gone.is_set if follow else None
         if run not in self._reached_end:
@@ -118,7 +121,7 @@ class Reader:
 
 
 def _joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """Into as few as may be sent."""
+    """Joins the pieces into as few chunks as the size limit allows."""
     parts: list[bytes] = []
     size = end = 0
     for data, position in pieces:

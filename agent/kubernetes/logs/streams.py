@@ -1,4 +1,4 @@
-"""Containers' logs, through the API server's pods/log."""
+"""Opens containers' logs through the API server's pods/log endpoint."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from agent.kubernetes.logs.lines import Piece, StampedLines, since
 from dispatcher.model.logs import MAX_CHUNK_BYTES, natural_order
 
 _OPENED_AT_ONCE = 32
-_MAX_FOLLOWED = 500  # each is a connection, and a process may have only 1,024 files
+_MAX_FOLLOWED = 500  # Each followed log holds a connection, and a process may be limited to 1,024 open files.
 _SILENCE_SECONDS = 20.0
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """One run of one container. A log goes on through restarts, and through pods that share a booking."""
+    """A container between two restarts. One log spans all restarts and all pods of the same booking."""
 
     uid: str
     container: str
@@ -32,7 +32,7 @@ class Run:
 
 
 def runs_by_log(pods: Iterable[LivePod]) -> dict[str, list[Run]]:
-    """The logs in order, each with its oldest run first."""
+    """Groups the container instances by log name, with the logs in order and the oldest instance first."""
     found: dict[str, list[Run]] = {}
     for pod in sorted(pods, key=lambda p: (natural_order(p.booking), not p.finished, p.created, p.name)):
         for each in pod.started if pod.booking else ():
@@ -42,7 +42,7 @@ def runs_by_log(pods: Iterable[LivePod]) -> dict[str, list[Run]]:
 
 
 class KubeletError(Exception):
-    """It began to answer, and then could not read the log."""
+    """The kubelet began to answer, and then could not read the log."""
 
 
 class LogStreams:
@@ -53,7 +53,7 @@ class LogStreams:
 
     @contextmanager
     def place_to_follow(self) -> Iterator[bool]:
-        """Whether there is one. It is kept until the block ends."""
+        """Yields whether another log may be followed, and holds that slot until the block ends."""
         granted = self._followed < _MAX_FOLLOWED
         self._followed += granted
         try:
@@ -65,7 +65,7 @@ class LogStreams:
     async def open(
         self, run: Run, after: int, tail: int | None, follow_until: Callable[[], bool] | None
     ) -> AsyncIterator[AsyncIterator[list[Piece]]]:
-        """A followed log ends with its container, or when it is silent although `follow_until` holds."""
+        """A followed log ends when its container does, or when it is idle and `follow_until` is true."""
         query = {"container": run.container, "timestamps": "true"}
         if follow_until:
             query["follow"] = "true"
@@ -95,6 +95,6 @@ async def _pieces(
         yield [piece for piece in lines.feed(data) if piece[1] > after]
         if not data:
             break
-        await asyncio.sleep(0)  # a read that finds data waiting gives nobody else a turn
+        await asyncio.sleep(0)  # A read that finds data waiting does not yield to other tasks.
     if lines.complaint:
         raise KubeletError(lines.complaint)

@@ -1,4 +1,4 @@
-"""The agent's memory and its attempts' facts, as ConfigMaps in its namespace.
+"""Stores the agent's record and its attempts' records as ConfigMaps in the agent's namespace.
 
 A record is created only if there is none, and changed only from the version last read. So of two agent
 processes, only one can be the first to launch a pod or to end an attempt.
@@ -29,7 +29,7 @@ _ATTEMPT = "attempt.json"
 
 
 class Overtaken(Exception):
-    """A record is not as it was last read: another agent wrote it, or a write's answer was lost."""
+    """A record has changed since it was read: another agent wrote it, or a write's answer was lost."""
 
 
 class Records:
@@ -38,7 +38,7 @@ class Records:
         self.memory_name = f"dispatcher-{labels.token(cluster)}"
         self._client = client
         self._label = labels.token(cluster)
-        self._versions: dict[str, str] = {}  # by name
+        self._versions: dict[str, str] = {}  # The resourceVersion of each ConfigMap, by name.
         self._records_id = ""
 
     async def open(self) -> tuple[Memory, dict[str, Facts]]:
@@ -75,7 +75,7 @@ class Records:
             await self._write(self.memory_name, _MEMORY, content)
 
     async def save(self, attempt: str, known: Facts) -> None:
-        """After `Overtaken`, `load` must come before another try."""
+        """After this raises `RecordChanged`, call `load` before trying again."""
         await self._write(_name(attempt), _ATTEMPT, {"attempt": attempt, **facts.to_json(known)})
 
     async def load(self, attempt: str) -> Facts | None:
@@ -129,7 +129,8 @@ class Records:
 
 
 def _name(attempt: str) -> str:
-    return f"dispatcher.{labels.token(attempt)}"  # no cluster's token has a dot, so none can clash with it
+    # The agent's own ConfigMap never has a dot in its name, so this cannot clash with it.
+    return f"dispatcher.{labels.token(attempt)}"
 
 
 def _memory(data: Json) -> Memory:

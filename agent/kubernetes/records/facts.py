@@ -1,4 +1,4 @@
-"""What must be remembered of an attempt across restarts, and its form as JSON. No I/O."""
+"""The record of an attempt, which survives the agent's restarts, and its form as JSON. It does no I/O."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from dispatcher.model.states import Outcome, Reason
 
 @dataclass(frozen=True, slots=True)
 class Owned:
-    """One of an attempt's objects. It is recorded before it is created, so that none can be forgotten."""
+    """One of an attempt's objects. It is recorded before it is created, so that none can leak."""
 
     resource: Resource
     namespace: str
     name: str
     has_pods: bool = False
     completion: tuple[str, ...] = ()
-    uid: str = ""  # empty: it may or may not have been created
-    final: Json | None = None  # its state when it succeeded, which outlasts the object
+    uid: str = ""  # While this is empty, the object may or may not have been created.
+    final: Json | None = None  # The object's state when it succeeded, kept in case the object is deleted.
 
     @property
     def path(self) -> str:
@@ -40,22 +40,23 @@ class Owned:
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """Pods are named by their bookings' serials."""
+    """What the agent knows of an attempt. Each pod is identified by the serial number of its booking."""
 
     job: str = ""
-    namespaces: frozenset[str] = frozenset()  # empty until the attempt is first assigned
+    namespaces: frozenset[str] = frozenset()  # Empty until the attempt is first assigned.
     objects: tuple[Owned, ...] = ()
-    pod_stem: str = ""  # of the names of a job file's pods; empty for manifests
+    pod_stem: str = ""  # The prefix of the pods' names for a job file. It is empty for a job of manifests.
     booked: frozenset[int] = frozenset()
-    launched: frozenset[int] = frozenset()  # recorded just before a pod is let run on that booking
-    released: frozenset[int] = frozenset()  # given back, and never to be used again
-    exits: Mapping[int, int] = field(default_factory=dict)  # of the last pod that finished by itself there
-    ran: bool = False  # its minimum was once running
+    launched: frozenset[int] = frozenset()  # A booking is added just before its pod is allowed to run.
+    released: frozenset[int] = frozenset()  # Bookings that were given back, and may never be used again.
+    # For each booking, the exit code of its last pod that finished by itself.
+    exits: Mapping[int, int] = field(default_factory=dict)
+    ran: bool = False  # The gang's minimum has been running at some time.
     ending: Ending | None = None
 
     @property
     def begun(self) -> bool:
-        """It has done work that a new attempt would repeat, so it can no longer be refused."""
+        """Whether the attempt has done work that a new one would repeat, and so cannot be refused."""
         return self.ran or bool(self.exits)
 
     def pod_name(self, serial: int) -> str:
@@ -125,7 +126,7 @@ def _object_from_json(data: Json) -> Owned:
 
 
 def _ranges(serials: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and last of each run, so that the largest job's record stays small."""
+    """Compresses serials into inclusive ranges, so that the largest job's record stays small."""
     runs = (list(run) for _, run in groupby(enumerate(sorted(serials)), key=lambda pair: pair[1] - pair[0]))
     return [(run[0][1], run[-1][1]) for run in runs]
 

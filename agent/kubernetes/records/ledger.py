@@ -1,4 +1,4 @@
-"""One attempt's facts: as they are now known, and as they are safely stored."""
+"""Collects changes to one attempt's record in memory, and writes them to its ConfigMap."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ _LONGEST_MESSAGE = 2000
 
 
 def brief(message: str) -> str:
-    """Controllers and webhooks may say any amount."""
+    """Truncates a message, since those of controllers and webhooks may be of any length."""
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
 
 
 class Ledger:
     def __init__(self, records: Records, attempt: str, stored: Facts) -> None:
         self.facts = stored
-        self.stored = stored  # only this is reported, or lets a pod run
+        self.stored = stored  # Only the stored record is reported to the dispatcher, or allows a pod to run.
         self._records = records
         self._attempt = attempt
 
@@ -29,11 +29,11 @@ class Ledger:
         self.facts = replace(self.facts, **changes)
 
     def end(self, ending: Ending) -> None:
-        """The first ending counts."""
+        """Sets the attempt's ending, unless it already has one."""
         self.note(ending=self.facts.ending or replace(ending, message=brief(ending.message)))
 
     async def save(self) -> None:
-        """After `Overtaken`, the facts are the record's, and all must be judged afresh."""
+        """If this raises `RecordChanged`, the record was reloaded, and the caller must decide again."""
         if (facts := self.facts) == self.stored:
             return
         try:

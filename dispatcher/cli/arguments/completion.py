@@ -1,4 +1,4 @@
-"""What Tab offers. It asks the dispatcher once, briefly, and offers nothing if anything is wrong."""
+"""Shell completion. It asks the dispatcher once, with a short timeout, and offers nothing on any error."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _PATIENCE_SECONDS = 1
 _JOBS_OFFERED = 1_000
-_PLAIN_WORD = re.compile(r"[\w.@-]+")  # bash puts a word on the command line as it is
+# Bash inserts a completion without quoting it, so only plain words are safe to offer.
+_PLAIN_WORD = re.compile(r"[\w.@-]+")
 
 
 def complete_files(ctx: click.Context, param: click.Parameter, begun: str) -> list[CompletionItem]:

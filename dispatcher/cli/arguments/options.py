@@ -24,11 +24,12 @@ from dispatcher.model.errors import Invalid
 if TYPE_CHECKING:
     from dispatcher.client import Client
 
-RETRY_SECONDS = 2.5  # enough for a restart, and short enough for someone at a terminal
+# This is long enough for a dispatcher to restart, and short enough for someone at a terminal.
+RETRY_SECONDS = 2.5
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """A value that one of our parsers reads."""
+    """A parameter type that parses with one of our own functions, and shows its error as click's."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""The command that tells what was decided, and why."""
+"""`audit`: what was decided, and why."""
 
 from __future__ import annotations
 
@@ -50,7 +50,8 @@ def audit(
     check_period(since, until)
     client = connect()
     decisions = client.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
-    if not decisions:  # a name that is not in the fleet is no error, since what was deleted has a history
+    # An unknown name is only a warning, since a deleted queue or cluster still has a history.
+    if not decisions:
         if queue and queue not in {status.spec.name for status in client.queues()}:
             warn(f"no queue is named {queue!r}; `dispatcher queues` lists them")
         if cluster and cluster not in {status.cluster.spec.name for status in client.clusters()}:
@@ -110,7 +111,7 @@ def nodes_text(pods_by_node: Mapping[str, int]) -> str:
 
 
 def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost", name: str = "") -> str:
-    if not victim.pods:  # it is another queue's, of which the caller is told no more
+    if not victim.pods:  # The victim is in another queue, so the caller is not told its details.
         return f"{victim.job} (queue {victim.queue}), by the rule {victim.rule}"
     facts = f"queue {victim.queue}, priority {victim.priority}"
     job = f"{name} ({victim.job}, {facts})" if name else f"{victim.job} ({facts})"

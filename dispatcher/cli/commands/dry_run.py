@@ -17,11 +17,11 @@ from dispatcher.model.wording import amounts_text, counted, joined
 if TYPE_CHECKING:
     from dispatcher.client import Client, FleetPreview
 
-_MOST_VICTIMS_NAMED = 20  # each takes a call
+_MOST_VICTIMS_NAMED = 20  # Looking up each name takes a call.
 
 
 def victims_names(client: Client, jobs: Sequence[JobPreview]) -> dict[str, str]:
-    """By id, for the first of those that the caller may see."""
+    """Returns the names of the first victims that the caller may see, by job id."""
     names = {}
     visible = (victim.job for job in jobs for victim in job.victims if victim.pods)
     for job_id in islice(visible, _MOST_VICTIMS_NAMED):
@@ -31,7 +31,7 @@ def victims_names(client: Client, jobs: Sequence[JobPreview]) -> dict[str, str]:
 
 
 def submission_preview(jobs: Sequence[JobPreview], names_by_id: Mapping[str, str]) -> Iterator[str]:
-    """Neighbours that would fare alike, such as the end of a sweep, share a line."""
+    """Consecutive jobs with the same result, such as the end of a sweep, share one line."""
     for _, group in groupby(jobs, key=lambda job: (job.queue, _fate(job), job.victims)):
         first, *rest = group
         names = f"{first.name} to {rest[-1].name} ({counted(len(rest) + 1, 'job')})" if rest else first.name

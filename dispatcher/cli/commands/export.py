@@ -31,4 +31,5 @@ def export(since: float | None, until: float | None, as_json: bool) -> None:
     if as_json:
         print_json(as_one_value(text))
     else:
-        click.echo(text.encode(), nl=False)  # as bytes, since the file is UTF-8 whatever the locale
+        # The text is written as bytes, since the file must be UTF-8 whatever the locale.
+        click.echo(text.encode(), nl=False)

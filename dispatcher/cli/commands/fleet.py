@@ -182,7 +182,7 @@ def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
 
 
 def _as_tree(statuses: Iterable[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
-    """Each queue after its parent. A queue's token may not be shown the parent, and then it is a root."""
+    """Yields each queue after its parent. A queue whose parent the token may not see counts as a root."""
     by_name = {status.spec.name: status for status in statuses}
     children: defaultdict[str, list[str]] = defaultdict(list)
     for name in sorted(by_name, reverse=True):

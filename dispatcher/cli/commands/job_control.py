@@ -1,4 +1,4 @@
-"""Commands that change jobs. Each job is changed or refused by itself."""
+"""Commands that change jobs. One job's refusal does not stop the others from being changed."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def release(names: tuple[str, ...], labels: dict[str, str], as_json: bool) -> No
     _report(connect().release(*names, labels=labels, check=False), as_json)
 
 
-# Unknown options are let through, or a negative priority would be taken for one.
+# Unknown options are let through. Otherwise a negative priority would be read as an option.
 @click.command("set-priority", context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, metavar="[JOB]... PRIORITY", shell_complete=complete_live_jobs)
 @labels_option

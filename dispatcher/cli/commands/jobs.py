@@ -148,7 +148,7 @@ def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
 def _estimate(client: Client, job: JobDetails) -> Estimate | None:
     try:
         return client.why(job).estimate
-    except Refusal as refusal:  # the rest is still worth showing
+    except Refusal as refusal:  # The job's other details are still worth showing.
         return Estimate(None, str(refusal))
 
 
@@ -189,7 +189,8 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
     if attempt.ended_at is not None:
         span += f", for {duration_text(attempt.ended_at - attempt.admitted_at)}"
     title = f"Attempt {attempt.number} on {attempt.cluster} ({span})"
-    latest = {pod.name: pod for pod in attempt.pods}  # a gang that shrinks and grows uses a name again
+    # A gang that shrinks and grows again reuses its pods' names.
+    latest = {pod.name: pod for pod in attempt.pods}
     rows = [
         (
             pod.name if latest[pod.name] is pod else f"{pod.name} (earlier)",
@@ -208,7 +209,7 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
 
 
 def _pod_state(pod: PodSummary, attempt: AttemptSummary) -> str:
-    """What its process is doing. `pod.state` tells only what has become of its room."""
+    """Describes the pod's process. `pod.state` describes only its booking."""
     if pod.exit_code is not None:
         return "Exited"
     if pod.state is PodState.GONE:

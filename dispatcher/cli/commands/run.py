@@ -18,7 +18,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
-# By the start of a field's path, as a refusal gives it.
+# The flag to blame for an invalid field, keyed by the start of the field's path.
 _FLAGS = {
     "name": "--name",
     "queue": "--queue",
@@ -37,7 +37,8 @@ def _amount(resource: str, text: str) -> int:
 
     amount = parse_quantity(resource, text)
     doubt = doubt_about(resource, text)
-    if doubt and not click.get_current_context().resilient_parsing:  # as it is for completion
+    # Parsing is resilient during shell completion, which must print nothing.
+    if doubt and not click.get_current_context().resilient_parsing:
         warn(f"{resource}: {doubt}")
     return amount
 
@@ -111,7 +112,8 @@ def run(
         count=pods,
         requests=Resources(requests),
         image=image,
-        # In a job's command `$$` stands for `$`, but whoever types it here means the shell's process id.
+        # In a job's command `$$` stands for `$`. Someone who types it here means the shell's process id, so
+        # it is escaped.
         command=tuple(word.replace("$$", "$$$$") for word in command),
         env=dict(env),
     )

@@ -18,7 +18,7 @@ from dispatcher.model.errors import NotFound, Refusal
 
 class _CreateCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Reads `NAME --queue a b` as two queues. Where NAME does not come first, `b` could be the name."""
+        """Reads `NAME --queue a b` as two queues, but only if NAME is first, or `b` could be the name."""
         words = args[:1]
         for word in args[1:]:
             after_queue = words[-2:-1] == ["--queue"] or words[-1].startswith("--queue=")
@@ -84,7 +84,8 @@ def list_tokens(database: str | None, as_json: bool) -> None:
 @output_option
 def revoke(name: str, database: str | None, as_json: bool) -> None:
     """End a token. Its jobs run on."""
-    admins = [token.name for token in _tokens(database) if token.scope.admin]  # it may be the caller's own
+    # The tokens are listed first, since the caller may be revoking its own.
+    admins = [token.name for token in _tokens(database) if token.scope.admin]
     if database is None:
         connect().revoke_token(name)
     else:
@@ -102,7 +103,7 @@ def revoke(name: str, database: str | None, as_json: bool) -> None:
 def _create(name: str, scope: Scope) -> str:
     client = connect()
     secret = client.create_token(name, scope)
-    with suppress(Refusal):  # no failure to warn may cost the secret
+    with suppress(Refusal):  # A failure of this check must not keep the secret from being printed.
         for queue in sorted({*scope.queues} - {status.spec.name for status in client.queues()}):
             warn(f"no queue is named {queue!r} yet; the token can use it once `dispatcher apply` creates it")
     return secret

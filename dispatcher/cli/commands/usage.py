@@ -75,19 +75,20 @@ def _json(report: UsageReport) -> dict[str, object]:
 
 def _csv(report: UsageReport) -> str:
     text = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons finds no second cell in a name.
+    # Every cell is quoted, so that a spreadsheet that splits at semicolons cannot split a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerows(map(_inert, row) for row in _cells(report, "{:.6f}".format))
     return text.getvalue()
 
 
 def _inert(cell: str) -> str:
+    """Escapes a cell so that a spreadsheet does not run it as a formula."""
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
 def _cells(report: UsageReport, number: Callable[[float], str]) -> Iterator[list[str]]:
-    """The header, and then the rows."""
+    """Yields the header, and then the rows."""
     resources = sorted(
         {name for row in report.rows for name in row.resource_hours}, key=lambda n: (n == PODS, n)
     )

@@ -1,4 +1,4 @@
-"""The command that tells why a job stands as it does."""
+"""`why`: the reason for a job's state."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The commands that keep running: `run`, `serve` and `up`."""
+"""The work of the commands that keep running: `run`, `wait`, `serve` and `up`."""

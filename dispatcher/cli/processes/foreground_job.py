@@ -1,4 +1,4 @@
-"""The life of `run`: submit, say why the job waits, pass on its output, and end as it ends."""
+"""The work of `run`: it submits a job, says why it waits, relays its output, and exits as the job did."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dispatcher.client import AsyncClient, Conflict, JobDetails, JobSpec, JobSta
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import joined
 
-_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+_SIGNALLED = 128  # A shell reports death by a signal as this plus the signal's number.
 
 
 def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
@@ -33,9 +33,9 @@ def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
 
 
 async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
-    """The job as it ended, and the signal that cancelled it."""
+    """Returns the finished job, and the number of the signal that cancelled it, if one did."""
     signalled: asyncio.Future[int] = asyncio.Future()
-    # Already now, or a Ctrl-C during the submission would leave a job whose id nobody knows.
+    # Signals are caught before submitting. Otherwise a Ctrl-C could leave behind a job whose id nobody knows.
     on_stop_signals(lambda number: None if signalled.done() else signalled.set_result(number))
     async with AsyncClient(retry_for=RETRY_SECONDS) as client:
         [job] = submission = await client.submit(spec)
@@ -61,7 +61,7 @@ async def _see_out(
                 signal.signal(number, signal.SIG_DFL)
             note(f"Cancelled {_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
         await following
-    except OSError:  # nobody reads its output any more
+    except OSError:  # The output has no reader any more, as with a closed pipe.
         await _cancel(client, job)
         raise
     finally:
@@ -70,7 +70,7 @@ async def _see_out(
 
 
 async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
-    """False if it had finished already."""
+    """Returns False if the job had finished already."""
     try:
         await client.cancel(job)
     except Conflict:
@@ -79,7 +79,7 @@ async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
 
 
 async def _tell_changes(client: AsyncClient, submitted: JobSummary) -> None:
-    """Says nothing of a job that starts at once and runs to its end."""
+    """Prints why the job waits and where it starts. It is silent for a job that starts at once."""
     told, has_waited = "", False
     async for job in client.watch(submitted):
         news = told
@@ -95,14 +95,15 @@ async def _tell_changes(client: AsyncClient, submitted: JobSummary) -> None:
 async def _pass_on_output(client: AsyncClient, job: JobSummary, output: PodOutput) -> None:
     try:
         async for chunk in client.logs(job, follow=True, from_start=True):
-            await asyncio.to_thread(output.write, chunk)  # a full pipe must not hold up Ctrl-C
+            # The write is in a thread, so that a full pipe cannot delay Ctrl-C.
+            await asyncio.to_thread(output.write, chunk)
     except Refusal as refusal:
         warn(f"the output stops here, though the job may not: {refusal}")
     output.finish()
 
 
 def _first_failing_code(job: JobDetails) -> int | None:
-    """The pods that were stopped after it may have codes too, but the attempt's message names the first."""
+    """Returns the exit code of the pod that failed first, which the attempt's message names."""
     if job.reason not in (Reason.POD_FAILED, Reason.OUT_OF_MEMORY):
         return None
     attempt = job.attempts[-1]

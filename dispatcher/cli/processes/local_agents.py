@@ -19,16 +19,16 @@ _log = logging.getLogger(__name__)
 
 
 class LocalAgents:
-    """Leaving the `async with` block stops every agent, and each first stops its pods.
+    """Leaving the `async with` block stops every agent, and each agent first stops its pods.
 
-    The order is a line on its standard input, which unlike a signal cannot come before it is ready.
-    If this process is killed, that pipe ends with no line: the agent exits, and its pods run on.
+    An agent is stopped by a line on its stdin, which unlike a signal cannot arrive before it is ready. If
+    this process is killed, that pipe closes without a line, and the agent exits but leaves its pods running.
     """
 
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
-        self.failed: set[str] = set()  # clusters whose agent has exited by itself
-        self._leaving: dict[str, asyncio.Event] = {}  # set when that cluster's agent is to stop
+        self.failed: set[str] = set()  # The clusters whose agent has exited by itself.
+        self._leaving: dict[str, asyncio.Event] = {}  # Each event is set when that cluster's agent must stop.
         self._retired: set[str] = set()
         self._processes: dict[str, asyncio.subprocess.Process] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -56,7 +56,7 @@ class LocalAgents:
             self._tasks.append(asyncio.create_task(self._keep_running(cluster, command, environment)))
 
     def retire(self, cluster: str) -> bool:
-        """Stops one agent for good. False if the cluster is not one of ours."""
+        """Stops one agent for good. Returns False if the cluster's agent is not run here."""
         if cluster not in self._leaving:
             return False
         self._retired.add(cluster)
@@ -64,7 +64,7 @@ class LocalAgents:
         return True
 
     def stop(self) -> None:
-        """The first time, pods get their grace. After that they are killed."""
+        """The first call stops the pods with their grace period. A later call kills them."""
         if not self.stopping.is_set():
             self._stop_all()
             return
@@ -92,13 +92,13 @@ class LocalAgents:
             with suppress(TimeoutError):
                 await asyncio.wait_for(leaving.wait(), pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        if cluster in self.failed:  # its pods outlived it, and only an agent can stop them
+        if cluster in self.failed:  # The pods outlived their agent, and only an agent can stop them.
             await self._run(cluster, command, environment)
 
     async def _run(self, cluster: str, command: list[str], environment: Mapping[str, str]) -> int:
         reading, writing = os.pipe()
         with os.fdopen(writing, "wb") as orders, os.fdopen(reading, "rb") as stdin:
-            # In a session of its own, so that Ctrl-C reaches only `up`, which stops things in order.
+            # The agent gets its own session, so that Ctrl-C reaches only `up`, which stops things in order.
             process = self._processes[cluster] = await asyncio.create_subprocess_exec(
                 *command, env=environment, stdin=stdin, stdout=sys.stderr, start_new_session=True
             )
@@ -106,6 +106,7 @@ class LocalAgents:
             stopping = asyncio.create_task(self._leaving[cluster].wait())
             await asyncio.wait([exited, stopping], return_when=asyncio.FIRST_COMPLETED)
             stopping.cancel()
-            orders.write(b"stop\n")  # our own reading end is open, so this is harmless if it has exited
+            # This process holds the reading end too, so writing is harmless if the agent has exited.
+            orders.write(b"stop\n")
             orders.flush()
         return await exited

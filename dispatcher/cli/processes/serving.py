@@ -1,4 +1,4 @@
-"""The lives of `serve` and `up`: start, say so, wait for a signal, and stop in order."""
+"""The work of `serve` and `up`: they start, print their addresses, await a signal, and stop in order."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from dispatcher.server import Server, ServerConfig
 from dispatcher.web import serve_web, sign_in_link
 
 _THIS_MACHINE = "local"
-# Kept in the home, since a restarted agent must not see later edits, and stdin is read once.
+# The fleet file is copied into DISPATCHER_HOME. A restarted agent must not see later edits, and stdin can be
+# read only once.
 _FLEET_COPY = "up-fleet.yaml"
 _CONNECT_SECONDS = 60
 _DATABASE_SECRETS = (DATABASE_VARIABLE, "PGPASSWORD")
@@ -100,7 +101,7 @@ def _local_clusters(fleet: Fleet) -> list[str]:
 
 def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> dict[str, str]:
     return {
-        # Pods inherit from their agent.
+        # Pods inherit their agent's variables, so the database's secrets are left out.
         **{name: value for name, value in os.environ.items() if name not in _DATABASE_SECRETS},
         "DISPATCHER_HOME": str(config.home),
         "DISPATCHER_ADDRESS": _dialled(server.address),
@@ -111,7 +112,7 @@ def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> di
 
 
 def _trusted(config: ServerConfig) -> str:
-    """The file by which a client on this machine knows the dispatcher. Empty without TLS."""
+    """Returns the certificate file that a client on this machine must trust, or nothing without TLS."""
     if config.tls_cert is None:
         return ""
     return os.environ.get("DISPATCHER_CA") or str(config.tls_cert.absolute())
@@ -128,7 +129,7 @@ def _keep_deleted(agents: LocalAgents, cluster: str) -> None:
 
 
 async def _all_connected(server: Server, agents: LocalAgents) -> bool:
-    """False if a signal came first."""
+    """Waits until every agent has connected. Returns False if a signal came first."""
     give_up_at = asyncio.get_running_loop().time() + _CONNECT_SECONDS
     while missing := sorted({*agents.clusters} - server.connected_clusters() - server.mismatched_clusters()):
         if agents.stopping.is_set():
@@ -136,7 +137,8 @@ async def _all_connected(server: Server, agents: LocalAgents) -> bool:
         for cluster in sorted(agents.failed.intersection(missing)):
             if cluster not in server.bound_clusters():
                 raise Conflict(f"the agent of {cluster} could not start; its message above says why")
-            # If its records are gone, the cure needs a dispatcher, so this one must go on serving.
+            # If the agent's records are gone, the user must delete the cluster. That needs a dispatcher, so
+            # this one keeps serving.
             agents.failed.remove(cluster)
             agents.retire(cluster)
             warn(
@@ -182,7 +184,7 @@ def _announce(server: Server, web: str, dashboard: str, clusters: list[str] | No
 
 
 def _exports(config: ServerConfig, address: str) -> list[str]:
-    """What another terminal must be told to reach this dispatcher."""
+    """Returns the shell commands that let another terminal reach this dispatcher."""
     variables = {
         "DISPATCHER_ADDRESS": "" if address == DEFAULT_ADDRESS else _dialled(address),
         "DISPATCHER_HOME": str(config.home) if os.environ.get("DISPATCHER_HOME") else "",

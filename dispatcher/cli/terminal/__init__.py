@@ -1,1 +1,1 @@
-"""What commands print, and the signals that stop them."""
+"""What the commands print: tables, JSON, progress and pods' output."""

@@ -1,4 +1,4 @@
-"""All that commands print goes through here, so that users' text reaches a terminal as text."""
+"""The printing functions of all commands, which escape users' text so that it cannot control a terminal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _EMPTY = "-"
 
 
 class Exit(IntEnum):
-    FAILED = 1  # a failed job, or a refused call
+    FAILED = 1  # A job failed, or a call was refused.
     BAD_INPUT = 2
     NO_DISPATCHER = 3
     TIMEOUT = 124
@@ -28,7 +28,7 @@ def print_json(value: object) -> None:
 
 
 def print_done(sentence: str, value: object, as_json: bool) -> None:
-    """The result of a command that changes one thing."""
+    """Prints the result of a command that changes one thing, as a sentence or as JSON."""
     if as_json:
         print_json(value)
     else:
@@ -40,7 +40,7 @@ def say(*lines: str) -> None:
 
 
 def note(line: str) -> None:
-    """For what is not the command's result: warnings, progress and errors."""
+    """Prints to stderr what is not the command's result: warnings, progress and errors."""
     click.echo(printable(line), err=True)
 
 
@@ -53,9 +53,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
-    """One line for each row, never cut or wrapped, so that `grep` and `awk` see whole values.
+    """Returns one line for each row, never cut or wrapped, so that `grep` and `awk` see whole values.
 
-    With no header, it lines up the rows alone.
+    With an empty header, it aligns only the rows.
     """
     cells = [[_EMPTY if value in (None, "") else printable(str(value)) for value in row] for row in rows]
     if header:
@@ -69,7 +69,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
 
 
 def time_json(time: float | None) -> str | None:
-    """Rounded down, so that `audit --since` with a decision's printed time includes that decision."""
+    """Formats a time, rounding down so that `audit --since` with a decision's time includes it."""
     if time is None:
         return None
     seconds, fraction = divmod(time, 1)

@@ -1,4 +1,4 @@
-"""Pods' output on its way to ours: as it is into a pipe, and as mere text onto a terminal."""
+"""Writes pods' output: unchanged into a pipe, and with control characters escaped onto a terminal."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dispatcher.model.text import printable
 from dispatcher.model.wording import joined
 
 _BETWEEN_BLANKS = re.compile(r"[^\n\t]+")
-_MAX_LINE_BYTES = 2**20  # that are held back; a longer line is broken
+_MAX_LINE_BYTES = 2**20  # At most this much of a line is held back. A longer line is split.
 
 
 class PodOutput:
@@ -80,7 +80,7 @@ class PodOutput:
 
 
 def _decoder() -> IncrementalNewlineDecoder:
-    """A carriage return ends a line, or a pod could write over what is on the screen."""
+    """Turns carriage returns into newlines, so that a pod cannot overwrite what is on the screen."""
     return IncrementalNewlineDecoder(
         codecs.getincrementaldecoder("utf-8")("backslashreplace"), translate=True
     )

@@ -1,4 +1,4 @@
-"""The line that says, on a terminal, how the awaited jobs stand."""
+"""The progress line that a terminal shows while a command waits for jobs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _REASONS_TOLD = 2
 
 
 class Tally:
-    """The jobs as last seen, counted as they change so that a large sweep costs little to follow."""
+    """The jobs as last seen. The counts are updated with each change, so a large sweep is cheap to follow."""
 
     def __init__(self) -> None:
         self.jobs: dict[str, JobSummary] = {}
@@ -50,7 +50,7 @@ class Tally:
 
 
 def follow(changes: Iterable[JobSummary]) -> list[JobSummary]:
-    """The jobs as a watch leaves them. Meanwhile a terminal shows how they stand."""
+    """Returns the jobs' last states when the watch ends. Meanwhile it shows progress on a terminal."""
     if not sys.stderr.isatty():
         return list({job.id: job for job in changes}.values())
 
