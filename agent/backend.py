@@ -1,4 +1,4 @@
-"""What the agent needs of a kind of cluster.
+"""The interface that each type of cluster implements for the agent.
 
 A backend makes its cluster match what it is told, and writes what it sees into a `ClusterView`. It
 knows nothing of the dispatcher's stream. Everything runs on one event loop, which nothing may block.
@@ -7,7 +7,7 @@ What the reconciler promises:
 
 - Calls for one attempt never overlap, and those for different attempts may. A backend that must
   limit its requests does so itself.
-- Only the newest wish is passed on, so `stop` may come with no `run` before it. `run` never follows
+- Only the latest assignment is passed on, so `stop` may come with no `run` before it. `run` never follows
   `stop` in one agent process, but may after a restart.
 - A call that raises is made again after a pause, and the error's text is shown as why the attempt
   is stuck. A refusal is not an error: report it, as the outcome `refused`.
@@ -15,8 +15,9 @@ What the reconciler promises:
 
 What a backend promises:
 
-- An attempt runs at most once. It is recorded durably, create-only, just before its first pod is let
-  run. Anything earlier resumes after a restart, and what was launched and is missing is `Lost`.
+- An attempt runs at most once. It is recorded durably, create-only, just before its first pod may
+  run. After a restart, an attempt that was not launched resumes, and a launched one that is missing
+  is `Lost`.
 - An outcome is recorded durably before it is reported, and is kept until `forget`.
 - Pods run on when the agent exits, and nothing that is not ours is ever touched.
 """
@@ -35,7 +36,7 @@ from dispatcher.model.reports import Assignment
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class AgentRecord:
     """What the agent stores about itself, beside the records of its attempts."""
 
     records_id: str  # A random id, chosen when the records are first created.
@@ -52,7 +53,7 @@ class Backend(ABC):
         """How an operator discards the records, as a clause such as "delete the folder X"."""
 
     @abstractmethod
-    async def open(self, view: ClusterView) -> Memory:
+    async def open(self, view: ClusterView) -> AgentRecord:
         """Loads the records, creating them if there are none, and keeps `view` current until `close`.
 
         When it returns, `view` has every node, and a report for every recorded attempt. It raises a `Refusal`
@@ -64,7 +65,7 @@ class Backend(ABC):
         """Stops watching. Pods run on. It is also called if `open` failed or was cancelled."""
 
     @abstractmethod
-    async def remember(self, seen: Position) -> None:
+    async def save_position(self, seen: Position) -> None:
         """Stores `seen` durably with the records. Calls never overlap."""
 
     @abstractmethod

@@ -88,13 +88,13 @@ def main(**given: Any) -> None:
 
 def _check_flags(options: _Options) -> None:
     if options.fleet_file is None:
-        cure = "is for local clusters; add --local, or remove it"
+        advice = "is for local clusters; add --local, or remove it"
         flags: dict[str, object] = {
             "--run-as": options.run_as,
             "--stop-pods-on-exit": options.stop_pods_on_exit,
         }
     else:
-        cure = "is for Kubernetes clusters; remove it, or remove --local"
+        advice = "is for Kubernetes clusters; remove it, or remove --local"
         flags = {
             "--kubeconfig": options.kubeconfig,
             "--namespace": options.namespace,
@@ -103,13 +103,13 @@ def _check_flags(options: _Options) -> None:
         }
     for flag, value in flags.items():
         if value:
-            raise click.UsageError(f"{flag} {cure}")
+            raise click.UsageError(f"{flag} {advice}")
 
 
 def _serve(options: _Options) -> None:
     import asyncio
 
-    from agent.local.options import local_backend
+    from agent.local.factory import local_backend
     from agent.service import serve, serve_then_stop_pods
     from dispatcher.api.connection import find_endpoints
     from dispatcher.api.logs import start_logging
@@ -123,9 +123,13 @@ def _serve(options: _Options) -> None:
         from agent.kubernetes.backend import KubernetesBackend
 
         kubernetes = KubernetesBackend(
-            cluster, options.kubeconfig, options.namespace, options.job_namespaces, options.heartbeat_file
+            cluster,
+            kubeconfig=options.kubeconfig,
+            namespace=options.namespace,
+            job_namespaces=options.job_namespaces,
+            heartbeat_file=options.heartbeat_file,
         )
         asyncio.run(serve(cluster, kubernetes, endpoints))
     else:
-        local = local_backend(cluster, options.fleet_file or None, options.run_as)
+        local = local_backend(cluster, fleet_file=options.fleet_file or None, run_as=options.run_as)
         asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))

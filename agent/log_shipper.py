@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
+from agent.concurrency import race
 from agent.logs import LogSource
-from agent.waiting import race
 from dispatcher.api.agent_logs import output_to_proto, request_from_proto, tails_to_proto
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.v1 import agent_logs_pb2 as pb
@@ -29,7 +29,11 @@ _STORE_SECONDS = 60.0
 _BYTES_IN_CALL = 2**20
 _BYTES_AHEAD = 512 * 2**10
 _READ_AT_ONCE = 500  # Limits how many attempts' tails are in memory, waiting to be sent.
-_HOPELESS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INTERNAL)
+_PERMANENT_ERRORS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNIMPLEMENTED,
+    grpc.StatusCode.INTERNAL,
+)
 
 
 class LogShipper:
@@ -38,16 +42,16 @@ class LogShipper:
         self._source = source
         # The event is set once those tails are stored.
         self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}
-        self._news = asyncio.Event()
-        self._turns = asyncio.Semaphore(_READ_AT_ONCE)
+        self._tails_added = asyncio.Event()
+        self._read_limit = asyncio.Semaphore(_READ_AT_ONCE)
 
     async def store_tails(self, attempt: str) -> None:
         """Returns once the dispatcher has stored the attempt's tails, however long it is unreachable."""
-        async with self._turns:
+        async with self._read_limit:
             if tails := await self._source.tails(attempt):
                 stored = asyncio.Event()
                 self._unstored[stored] = tails_to_proto(attempt, tails)
-                self._news.set()
+                self._tails_added.set()
                 await stored.wait()
 
     async def serve(self, endpoint: Endpoint) -> None:
@@ -62,15 +66,15 @@ class LogShipper:
     async def _store_all(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> NoReturn:
         """Sends tails in batches, so that the jobs that end during one call share the next commit."""
         while True:
-            self._news.clear()
+            self._tails_added.clear()
             if not (batch := self._next_batch()):
-                await self._news.wait()
+                await self._tails_added.wait()
                 continue
             request = pb.StoreLogTailsRequest(cluster=self._cluster, attempts=batch.values())
             try:
                 await stub.StoreLogTails(request, metadata=endpoint.metadata(), timeout=_STORE_SECONDS)
             except grpc.aio.AioRpcError as error:
-                if error.code() not in _HOPELESS:
+                if error.code() not in _PERMANENT_ERRORS:
                     raise
                 log.warning("the dispatcher refused the tails of %d job(s): %s", len(batch), error.details())
             for stored in batch:
@@ -103,11 +107,11 @@ class LogShipper:
         call = stub.SendLogs(metadata=endpoint.metadata())
         answer = _Answer(call)
         try:
-            await race(answer.listen(), self._speak(answer, asked.id, request_from_proto(asked)))
+            await race(answer.read_receipts(), self._send_logs(answer, asked.id, request_from_proto(asked)))
         finally:
             call.cancel()
 
-    async def _speak(self, answer: _Answer, id: str, request: LogRequest) -> None:
+    async def _send_logs(self, answer: _Answer, id: str, request: LogRequest) -> None:
         await answer.write(pb.SendLogsRequest(request=id))
         try:
             whole = await self._source.read(request, answer.send)
@@ -127,30 +131,30 @@ class _Answer:
 
     def __init__(self, call: grpc.aio.StreamStreamCall[pb.SendLogsRequest, pb.SendLogsResponse]) -> None:
         self._call = call
-        self._turn = asyncio.Lock()
-        self._untaken = 0
+        self._sending = asyncio.Lock()
+        self._unacknowledged_bytes = 0
         self._receipt = asyncio.Event()
 
-    async def listen(self) -> None:
+    async def read_receipts(self) -> None:
         """Counts receipts until the dispatcher ends the call."""
         with suppress(grpc.aio.AioRpcError):
             async for receipt in self._call:
-                self._untaken -= receipt.taken
+                self._unacknowledged_bytes -= receipt.taken
                 self._receipt.set()
 
     async def send(self, output: Output) -> None:
-        async with self._turn:
-            while self._untaken + len(output.data) > _BYTES_AHEAD:
+        async with self._sending:
+            while self._unacknowledged_bytes + len(output.data) > _BYTES_AHEAD:
                 self._receipt.clear()
                 await self._receipt.wait()
-            self._untaken += len(output.data)
+            self._unacknowledged_bytes += len(output.data)
             await self.write(output_to_proto(output))
 
     async def write(self, message: pb.SendLogsRequest) -> None:
         try:
             await self._call.write(message)
         except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
-            # The call has ended, so `listen` is about to return, which cancels this wait.
+            # The call has ended, so `read_receipts` is about to return, which cancels this wait.
             await asyncio.Event().wait()
 
 

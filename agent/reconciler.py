@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from agent.backend import Backend, Memory
-from agent.memory import SeenPosition
+from agent.backend import AgentRecord, Backend
+from agent.concurrency import wait_for_event
+from agent.position import PositionTracker
 from agent.view import ClusterView
-from agent.waiting import wait_for_event
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
@@ -35,11 +35,11 @@ class _Goal(IntEnum):
 
 
 @dataclass(slots=True)
-class _Wish:
+class _DesiredState:
     goal: _Goal = _Goal.RUN
     assignment: Assignment | None = None
     busy: bool = False
-    renewed: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Reconciler:
@@ -49,19 +49,21 @@ class Reconciler:
         process_id: str,
         backend: Backend,
         view: ClusterView,
-        memory: Memory,
+        agent_record: AgentRecord,
         first_pause: float = 0.1,
         *,
         before_forget: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         """`backend` must be open. `first_pause` is the first wait before a failed call to it is retried."""
-        self._hello = Hello(cluster, memory.records_id, process_id, backend.kind)
+        self._hello = Hello(
+            cluster=cluster, records_id=agent_record.records_id, process_id=process_id, backend=backend.kind
+        )
         self._backend = backend
         self._view = view
-        self._seen = SeenPosition(backend, memory.seen)
+        self._tracker = PositionTracker(backend, agent_record.seen)
         self._first_pause = first_pause
         self._before_forget = before_forget
-        self._wishes: dict[str, _Wish] = {}
+        self._desired: dict[str, _DesiredState] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         # A repeated message could restart an attempt that was just settled. Orders from older commits are
         # refused, so only the attempts settled at the newest commit need to be remembered.
@@ -75,12 +77,12 @@ class Reconciler:
         """Begins a connection."""
         self._booked.clear()
         self._orders_complete = self._update_complete = False
-        return replace(self._hello, seen=self._seen.position)
+        return replace(self._hello, seen=self._tracker.position)
 
     def welcome(self, welcome: Welcome) -> None:
         """Raises `DatabaseMismatch` if the connection must end."""
         if welcome.recovered:
-            self._seen.replace(welcome.position)
+            self._tracker.replace(welcome.position)
             self._settled_at_this_commit.clear()  # A restored database may hold these attempts as live.
         else:
             self._advance(welcome.position)
@@ -121,8 +123,8 @@ class Reconciler:
         await self.idle()
 
     def _advance(self, position: Position) -> None:
-        moved = position != self._seen.position
-        self._seen.advance(position)
+        moved = position != self._tracker.position
+        self._tracker.advance(position)
         if moved:
             self._settled_at_this_commit.clear()
 
@@ -136,15 +138,15 @@ class Reconciler:
         elif attempt not in self._booked:
             # The dispatcher has ended the attempt, but its pods hold room until they are gone.
             self._unbooked.add(attempt)
-        wish = self._wishes.get(attempt)
-        if wish is None:
+        desired = self._desired.get(attempt)
+        if desired is None:
             missing = assignment.launched and attempt not in self._view.reports
-            wish = self._wishes[attempt] = _Wish(_Goal.LOST if missing else _Goal.RUN)
-        if wish.goal < _Goal.STOP and assignment != wish.assignment:
-            wish.goal, wish.assignment = wish.goal if assignment.run else _Goal.STOP, assignment
+            desired = self._desired[attempt] = _DesiredState(_Goal.LOST if missing else _Goal.RUN)
+        if desired.goal < _Goal.STOP and assignment != desired.assignment:
+            desired.goal, desired.assignment = desired.goal if assignment.run else _Goal.STOP, assignment
             # A stop must be answered even if the attempt was gone before it came.
             self._view.repeat_report(attempt)
-            self._pursue(attempt, wish)
+            self._wake_worker(attempt, desired)
 
     def _settle(self, attempt: str) -> None:
         self._settled_at_this_commit.add(attempt)
@@ -152,42 +154,42 @@ class Reconciler:
         report = self._view.reports.get(attempt)
         if report and report.gone:
             self._unbooked.discard(attempt)
-            wish = self._wishes.setdefault(attempt, _Wish())
-            wish.goal = _Goal.FORGET
-            self._pursue(attempt, wish)
+            desired = self._desired.setdefault(attempt, _DesiredState())
+            desired.goal = _Goal.FORGET
+            self._wake_worker(attempt, desired)
         elif report:
             # Only an explicit stop deletes pods, so these count as another owner's use.
             self._unbooked.add(attempt)
 
-    def _pursue(self, attempt: str, wish: _Wish) -> None:
-        wish.renewed.set()
-        if not wish.busy:
-            wish.busy = True
-            self._spawn(self._work(attempt, wish))
+    def _wake_worker(self, attempt: str, desired: _DesiredState) -> None:
+        desired.changed.set()
+        if not desired.busy:
+            desired.busy = True
+            self._spawn(self._work(attempt, desired))
 
-    async def _work(self, attempt: str, wish: _Wish) -> None:
+    async def _work(self, attempt: str, desired: _DesiredState) -> None:
         pause = self._first_pause
-        while wish.renewed.is_set() and self._wishes.get(attempt) is wish:
-            wish.renewed.clear()
+        while desired.changed.is_set() and self._desired.get(attempt) is desired:
+            desired.changed.clear()
             try:
-                await self._step(attempt, wish)
+                await self._step(attempt, desired)
             except Exception as error:
                 self._report_stuck(attempt, error)
-                await wait_for_event(wish.renewed, pause)
-                wish.renewed.set()
+                await wait_for_event(desired.changed, pause)
+                desired.changed.set()
                 pause = min(2 * pause, _LONGEST_PAUSE)
-        wish.busy = False
+        desired.busy = False
 
-    async def _step(self, attempt: str, wish: _Wish) -> None:
+    async def _step(self, attempt: str, desired: _DesiredState) -> None:
         # A stop does not wait for the position to be stored. Stopping is always safe, and a full disk must
         # not delay it.
-        if wish.goal in (_Goal.RUN, _Goal.FORGET):
-            await self._seen.store()
-            if wish.renewed.is_set():
+        if desired.goal in (_Goal.RUN, _Goal.FORGET):
+            await self._tracker.store()
+            if desired.changed.is_set():
                 return  # The new desired state may come from a position that is not stored yet.
-        match wish.goal:
-            case _Goal.RUN if wish.assignment:
-                await self._backend.run(wish.assignment)
+        match desired.goal:
+            case _Goal.RUN if desired.assignment:
+                await self._backend.run(desired.assignment)
             case _Goal.LOST:
                 message = "it was running, but its cluster has no record of it"
                 self._view.set_report(
@@ -202,7 +204,7 @@ class Reconciler:
                 # If it is booked, a restored database still needs to hear its result.
                 if attempt not in self._booked:
                     self._view.drop_report(attempt)
-                    del self._wishes[attempt]
+                    del self._desired[attempt]
 
     def _report_stuck(self, attempt: str, error: Exception) -> None:
         cause = str(error) or type(error).__name__
@@ -213,7 +215,7 @@ class Reconciler:
 
     async def _store_position(self) -> None:
         try:
-            await self._seen.store()
+            await self._tracker.store()
         except Exception as error:  # Each step that needs the position stores it again first.
             log.warning("cannot record how far the dispatcher has come: %s", error)
 

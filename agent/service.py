@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from agent.backend import Backend
+from agent.concurrency import in_own_thread, race
 from agent.local.backend import LocalBackend
 from agent.log_shipper import LogShipper
 from agent.reconciler import Reconciler
 from agent.stream import Stream
 from agent.view import ClusterView
-from agent.waiting import in_own_thread, race
 from dispatcher.api.connection import Endpoint
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ async def serve_then_stop_pods(cluster: str, backend: LocalBackend, endpoints: S
     async with _attach(cluster, backend, view, endpoints) as stream:
         streaming = asyncio.create_task(stream.run())
         orphaned = asyncio.Event()
-        await race(signals.get(), asyncio.wait([streaming]), _hear_parent(orphaned))
+        await race(signals.get(), asyncio.wait([streaming]), _wait_for_parent(orphaned))
         if orphaned.is_set():
             log.warning("its parent has gone, so this agent exits; the pods run on")
         else:
@@ -62,12 +62,19 @@ async def _attach(
     cluster: str, backend: Backend, view: ClusterView, endpoints: Sequence[Endpoint]
 ) -> AsyncIterator[Stream]:
     try:
-        memory = await backend.open(view)
+        agent_record = await backend.open(view)
         logs = LogShipper(cluster, backend.logs) if backend.logs else None
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None
-        reconciler = Reconciler(cluster, uuid.uuid4().hex, backend, view, memory, before_forget=before_forget)
+        reconciler = Reconciler(
+            cluster=cluster,
+            process_id=uuid.uuid4().hex,
+            backend=backend,
+            view=view,
+            agent_record=agent_record,
+            before_forget=before_forget,
+        )
         try:
             yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs)
         finally:
@@ -83,7 +90,7 @@ def _catch_signals() -> asyncio.Queue[int]:
     return signals
 
 
-async def _hear_parent(orphaned: asyncio.Event) -> None:
+async def _wait_for_parent(orphaned: asyncio.Event) -> None:
     """Returns when the parent writes to a piped stdin, or dies and so closes it."""
     if not stat.S_ISFIFO(os.fstat(0).st_mode):
         await asyncio.Event().wait()

@@ -12,11 +12,11 @@ from typing import NoReturn
 
 import grpc
 
+from agent.concurrency import race, wait_for_event
 from agent.log_shipper import LogShipper
-from agent.memory import WrongHistory
+from agent.position import DatabaseMismatch
 from agent.reconciler import Reconciler
 from agent.view import ClusterView
-from agent.waiting import race, wait_for_event
 from dispatcher.api.agents import (
     Heartbeat,
     Hello,
@@ -40,7 +40,7 @@ _LONGEST_PAUSE = 1.0
 _WELCOME_SECONDS = 5.0
 _MISSED_HEARTBEATS = 4
 
-_FINAL = {
+_PERMANENT_ERRORS = {
     grpc.StatusCode.UNAUTHENTICATED: "the dispatcher refused this agent's token",
     grpc.StatusCode.PERMISSION_DENIED: "this agent's token may not serve the cluster",
     grpc.StatusCode.ALREADY_EXISTS: "the cluster's name belongs to another agent's records",
@@ -52,7 +52,7 @@ _FINAL = {
 _Call = grpc.aio.StreamStreamCall[AgentMessage, DispatcherMessage]
 
 
-class _Broken(Exception):
+class _ConnectionFailed(Exception):
     """This connection has failed, and a new one may succeed."""
 
 
@@ -97,47 +97,47 @@ class Stream:
         """Serves one connection, and returns why it ended."""
         try:
             async with endpoint.async_channel() as channel:
-                await self._converse(endpoint, AgentServiceStub(channel).Attach(metadata=endpoint.metadata()))
+                await self._exchange(endpoint, AgentServiceStub(channel).Attach(metadata=endpoint.metadata()))
         except grpc.aio.AioRpcError as error:
-            return endpoint.explain(self._judge(error))
-        except WrongHistory as error:
-            return self._with_cure(str(error))
-        except _Broken as error:
+            return endpoint.explain(self._describe_or_raise(error))
+        except DatabaseMismatch as error:
+            return self._with_advice(str(error))
+        except _ConnectionFailed as error:
             return str(error)
         finally:
             self.connected = False
 
-    async def _converse(self, endpoint: Endpoint, call: _Call) -> NoReturn:
+    async def _exchange(self, endpoint: Endpoint, call: _Call) -> NoReturn:
         try:
             async with asyncio.timeout(_WELCOME_SECONDS):
                 await _send(call, self._reconciler.hello())
                 welcome = await _read(call)
         except TimeoutError:
-            raise _Broken("it did not answer") from None
+            raise _ConnectionFailed("it did not answer") from None
         if not isinstance(welcome, Welcome):
-            raise _Broken("it did not begin with a welcome")
+            raise _ConnectionFailed("it did not begin with a welcome")
         self._reconciler.welcome(welcome)
         self.connected = True
         self._logged_problems.clear()
         log.info("connected to %s", endpoint.address)
         await race(
-            self._listen(call, welcome.heartbeat_seconds),
-            self._speak(call, welcome.heartbeat_seconds),
+            self._receive_orders(call, welcome.heartbeat_seconds),
+            self._send_updates(call, welcome.heartbeat_seconds),
             *([self._logs.serve(endpoint)] if self._logs else []),
         )
-        raise _Broken("this agent cannot see its cluster")
+        raise _ConnectionFailed("this agent cannot see its cluster")
 
-    async def _listen(self, call: _Call, heartbeat_seconds: float) -> NoReturn:
+    async def _receive_orders(self, call: _Call, heartbeat_seconds: float) -> NoReturn:
         while True:
             try:
                 async with asyncio.timeout(_MISSED_HEARTBEATS * heartbeat_seconds):
                     message = await _read(call)
             except TimeoutError:
-                raise _Broken("it has gone silent") from None
+                raise _ConnectionFailed("it has gone silent") from None
             if isinstance(message, Orders):
                 self._reconciler.receive(message)
 
-    async def _speak(self, call: _Call, heartbeat_seconds: float) -> None:
+    async def _send_updates(self, call: _Call, heartbeat_seconds: float) -> None:
         """Sends updates and heartbeats, and returns if the cluster can no longer be seen."""
         due = time.monotonic() + heartbeat_seconds
         while self._view.visible:
@@ -149,16 +149,16 @@ class Stream:
             else:
                 await wait_for_event(self._view.changed, due - time.monotonic())
 
-    def _judge(self, error: grpc.aio.AioRpcError) -> str:
+    def _describe_or_raise(self, error: grpc.aio.AioRpcError) -> str:
         """Raises if the error is permanent, and otherwise returns its description."""
         details = error.details() or error.code().name
-        if error.code() in _FINAL:
-            raise Refusal(f"{_FINAL[error.code()]}: {details}") from None
+        if error.code() in _PERMANENT_ERRORS:
+            raise Refusal(f"{_PERMANENT_ERRORS[error.code()]}: {details}") from None
         if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
             raise Invalid("", f"the dispatcher refused what this agent sent: {details}") from None
-        return self._with_cure(details) if error.code() is grpc.StatusCode.FAILED_PRECONDITION else details
+        return self._with_advice(details) if error.code() is grpc.StatusCode.FAILED_PRECONDITION else details
 
-    def _with_cure(self, problem: str) -> str:
+    def _with_advice(self, problem: str) -> str:
         return (
             f"{problem.rstrip('.')}. Check DISPATCHER_ADDRESS and the dispatcher's database. To start "
             f"afresh with this database, stop this agent, {self._how_to_start_afresh}, and start it again"
@@ -177,8 +177,10 @@ async def _send(call: _Call, message: Hello | Update | Heartbeat) -> None:
 async def _read(call: _Call) -> Welcome | Orders | Heartbeat | None:
     message = await call.read()
     if not isinstance(message, DispatcherMessage):
-        raise _Broken("it closed the stream")
+        raise _ConnectionFailed("it closed the stream")
     try:
         return decode_from_dispatcher(message)
     except Invalid as error:
-        raise _Broken(f"this agent cannot read its orders, and may need an upgrade: {error}") from None
+        raise _ConnectionFailed(
+            f"this agent cannot read its orders, and may need an upgrade: {error}"
+        ) from None

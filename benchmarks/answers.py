@@ -55,7 +55,9 @@ def measure(jobs: int = 100_000) -> Iterator[Figure]:
             "a waiting job's page": lambda: page(f"/jobs/{next(waiting)}", "Story"),
             "a running job's page": lambda: page(f"/jobs/{next(running)}", "Candidates"),
             "the audit's page": lambda: page("/audit", "decision-"),
-            "the audit's page, for one queue's token": lambda: _page(service, user, "/audit", "decision-"),
+            "the audit's page, for one queue's token": lambda: _page(
+                service, token=user, path="/audit", shown="decision-"
+            ),
         }
         for name, ask in islice(questions.items(), 2):
             yield _figure(f"{name}, just after {jobs:,} jobs came", ask, plain)
@@ -101,7 +103,13 @@ def _figure(name: str, ask: Callable[[], object], plain: float) -> Figure:
     try:
         seconds = list(_timed(ask))
     except LimitReached as refusal:
-        return Figure(name, f"refused: {refusal}", "", target, False)
+        return Figure(measure=name, result=f"refused: {refusal}", against="", target=target, met=False)
     median, slowest = statistics.median(seconds), max(seconds)
     result = f"{median * 1000:,.0f} ms; slowest of {TIMES}, {slowest * 1000:,.0f} ms"
-    return Figure(name, result, f"{median / plain:.1f} times a `show`", target, slowest < TARGET_SECONDS)
+    return Figure(
+        measure=name,
+        result=result,
+        against=f"{median / plain:.1f} times a `show`",
+        target=target,
+        met=slowest < TARGET_SECONDS,
+    )

@@ -9,7 +9,7 @@ from itertools import islice
 from statistics import fmean, median
 
 from benchmarks import kube_scheduler, workload
-from benchmarks.driven import Driven
+from benchmarks.engine_driver import EngineDriver
 from benchmarks.figures import Figure, check
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.resources import CPU, GPU, Resources
@@ -38,10 +38,10 @@ def jobs_with(pods: int) -> list[JobSpec]:
 def seconds_for_each_pod(clusters: int) -> float:
     """Times a submission until its changes are ready to commit, on a fleet that has just connected."""
     with freezing_new_objects():
-        driven = Driven(clusters, NODES, workload.queues())
-    seconds, changes = driven.cycle(submit=driven.jobs(jobs_with(PODS)))
+        driver = EngineDriver(clusters=clusters, nodes_in_each=NODES, queues=workload.queues())
+    seconds, changes = driver.cycle(submit=driver.jobs(jobs_with(PODS)))
     check(sum(len(attempt.pods) for attempt in changes.attempts.values()) == PODS, "every pod was placed")
-    driven.engine.validate()
+    driver.engine.validate()
     return seconds / PODS
 
 
@@ -50,18 +50,18 @@ def placing() -> Iterator[Figure]:
     pods = [pods.requests for spec in jobs_with(PODS) for pods in spec.pod_sets for _ in range(pods.count)]
     theirs = kube_scheduler.seconds_for_each_pod(workload.nodes(NODES), pods)
     yield Figure(
-        f"placing a pod: {NODES:,} nodes, {PODS:,} pods",
-        f"{small * 1e6:,.0f} µs",
-        f"{theirs / small:.1f} times quicker than kube-scheduler's {theirs * 1e6:,.0f} µs",
-        "20 times",
-        theirs / small >= 20,
+        measure=f"placing a pod: {NODES:,} nodes, {PODS:,} pods",
+        result=f"{small * 1e6:,.0f} µs",
+        against=f"{theirs / small:.1f} times quicker than kube-scheduler's {theirs * 1e6:,.0f} µs",
+        target="20 times",
+        met=theirs / small >= 20,
     )
     yield Figure(
-        f"placing a pod: {100 * NODES:,} nodes in 100 clusters",
-        f"{large * 1e6:,.0f} µs",
-        f"{large / small:.1f} times the time on {NODES:,} nodes",
-        "5 times",
-        large / small <= 5,
+        measure=f"placing a pod: {100 * NODES:,} nodes in 100 clusters",
+        result=f"{large * 1e6:,.0f} µs",
+        against=f"{large / small:.1f} times the time on {NODES:,} nodes",
+        target="5 times",
+        met=large / small <= 5,
     )
 
 
@@ -70,19 +70,19 @@ def after_an_ending(waiting: int) -> tuple[float, float]:
 
     It uses means, not medians, so that the cycles that start several jobs count in full.
     """
-    chance, specs = random.Random(0), workload.jobs()
+    rng, specs = random.Random(0), workload.jobs()
     with freezing_new_objects():
-        driven = Driven(1, NODES, workload.queues())
-        driven.cycle(submit=driven.jobs(islice(specs, waiting + RUNNING)))
-        driven.settle()
+        driver = EngineDriver(clusters=1, nodes_in_each=NODES, queues=workload.queues())
+        driver.cycle(submit=driver.jobs(islice(specs, waiting + RUNNING)))
+        driver.settle()
     times, started = [], 0
     for _ in range(ENDINGS):
-        seconds, changes = driven.cycle(end=[chance.choice(list(driven.live.values()))])
+        seconds, changes = driver.cycle(end=[rng.choice(list(driver.live.values()))])
         times.append(seconds)
         started += sum(decision.kind is DecisionKind.ADMIT for decision in changes.decisions)
-        driven.settle()
+        driver.settle()
     check(started >= ENDINGS / 4, "waiting jobs took the room")
-    check(len(driven.engine.state.jobs) - len(driven.live) > 0.9 * waiting, f"{waiting:,} jobs waited")
+    check(len(driver.engine.state.jobs) - len(driver.live) > 0.9 * waiting, f"{waiting:,} jobs waited")
     return fmean(times), started / ENDINGS
 
 
@@ -91,7 +91,11 @@ def backlog() -> Figure:
     against = f"{many / few:.1f} times the {few * 1000:.0f} ms ({few_started:.1f} start) with 10,000 waiting"
     name = "a cycle after a job ends, 1,000,000 waiting"
     return Figure(
-        name, f"{many * 1000:.0f} ms ({many_started:.1f} start)", against, "2 times", many / few <= 2
+        measure=name,
+        result=f"{many * 1000:.0f} ms ({many_started:.1f} start)",
+        against=against,
+        target="2 times",
+        met=many / few <= 2,
     )
 
 
@@ -99,20 +103,20 @@ def preempting(clusters: int) -> Figure:
     """Fills the fleet, and then times the preemption for each of a series of gangs of higher priority."""
     specs = workload.jobs()
     with freezing_new_objects():
-        driven = Driven(clusters, 10_000 // clusters, workload.queues())
-        driven.fill(specs)
-        driven.fill(spec for spec in specs if GPU not in spec.pod_sets[0].requests)
+        driver = EngineDriver(clusters=clusters, nodes_in_each=10_000 // clusters, queues=workload.queues())
+        driver.fill(specs)
+        driver.fill(spec for spec in specs if GPU not in spec.pod_sets[0].requests)
     gang = PodSet("main", 8, requests=Resources({CPU: 8000, GPU: 1}), command=("true",))
     times = []
     for spec in islice(specs, PREEMPTIONS):
-        seconds, changes = driven.cycle(submit=driven.jobs([replace(spec, pod_sets=(gang,), priority=10)]))
+        seconds, changes = driver.cycle(submit=driver.jobs([replace(spec, pod_sets=(gang,), priority=10)]))
         times += [seconds for decision in changes.decisions if decision.victims]
-        driven.settle()
+        driver.settle()
     check(len(times) > PREEMPTIONS / 2, "the gangs preempted")
-    driven.engine.validate()
+    driver.engine.validate()
     name = f"a preemption for a gang of 8: 10,000 full nodes in {clusters} clusters"
     result = f"{median(times) * 1000:.0f} ms; slowest of {len(times)}, {max(times) * 1000:.0f} ms"
-    return Figure(name, result, "", "50 ms", median(times) <= 0.05)
+    return Figure(measure=name, result=result, against="", target="50 ms", met=median(times) <= 0.05)
 
 
 def measure() -> Iterator[Figure]:

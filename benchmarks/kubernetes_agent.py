@@ -81,7 +81,7 @@ class Listener(AgentServiceServicer):
     async def Attach(
         self, requests: AsyncIterator[AgentMessage], context: object
     ) -> AsyncIterator[DispatcherMessage]:
-        position = Position("benchmark", 1, 1)
+        position = Position(database_id="benchmark", epoch=1, commit=1)
         async for request in requests:
             message = decode_from_agent(request)
             if isinstance(message, Hello):
@@ -126,7 +126,7 @@ async def wait_for(condition: Callable[[], bool], agent: asyncio.subprocess.Proc
             await asyncio.sleep(0.01)
 
 
-def stir(plane: ControlPlane, nodes: int, pods: int, namespace: str) -> None:
+def make_changes(plane: ControlPlane, nodes: int, pods: int, namespace: str) -> None:
     """Makes many changes that do not affect scheduling, and then a few that do."""
     for number in range(HEARTBEATS):
         plane.api.set_status(
@@ -152,9 +152,15 @@ async def measure(plane: ControlPlane, nodes: int, pods: int, namespace: str) ->
         await wait_for(lambda: listener.complete, agent)
         seconds, first = time.perf_counter() - start, listener.take()
         cpu_seconds = sum(psutil.Process(agent.pid).cpu_times()[:2])
-        await asyncio.to_thread(stir, plane, nodes, pods, namespace)
+        await asyncio.to_thread(make_changes, plane, nodes, pods, namespace)
         await wait_for(lambda: len(listener.nodes) >= CHANGED_NODES, agent)
-        return Figures(seconds, cpu_seconds, peak_megabytes(agent.pid), first, listener.take())
+        return Figures(
+            seconds=seconds,
+            cpu_seconds=cpu_seconds,
+            megabytes=peak_megabytes(agent.pid),
+            first=first,
+            later=listener.take(),
+        )
     finally:
         if agent.returncode is None:
             agent.terminate()
@@ -179,7 +185,7 @@ def main() -> int:
             bodies = [*map(node, range(nodes)), *(pod(n, nodes, namespace) for n in range(pods))]
             list(pool.map(plane.api.create, bodies))
         baseline, load = bare_list(plane), os.getloadavg()[0]
-        figures = asyncio.run(measure(plane, nodes, pods, namespace))
+        figures = asyncio.run(measure(plane, nodes=nodes, pods=pods, namespace=namespace))
 
     (first, first_bytes), (later, later_bytes) = figures.first, figures.later
     print(f"{nodes:,} nodes, {pods:,} pods; {os.cpu_count()} cores, load {load:.1f} before the agent started")

@@ -20,40 +20,40 @@ from dispatcher.formats.documents import read_bytes
 from dispatcher.formats.scenario import Scenario, read_scenario
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import JobState
-from dispatcher.simulation.run import Simulation
+from dispatcher.simulation.simulator import Simulation
 from dispatcher.simulation.summary import fleet_capacity, summarise
-from dispatcher.simulation.timeline import JobStory, Timeline
+from dispatcher.simulation.timeline import SimulatedJob, Timeline
 
 LARGE = 64  # GPUs
 
 
-def shaken(scenario: Scenario, seed: int) -> Scenario:
+def perturbed(scenario: Scenario, seed: int) -> Scenario:
     rng = random.Random(seed)
     jobs = (replace(job, runtime=round(job.runtime * rng.uniform(0.97, 1.03))) for job in scenario.jobs)
     return replace(scenario, jobs=tuple(jobs)) if seed else scenario
 
 
-def gpus_of(story: JobStory) -> int:
-    return story.terms.gang.requests(story.terms.gang.whole)[GPU]
+def gpus_of(job: SimulatedJob) -> int:
+    return job.terms.gang.requests(job.terms.gang.whole)[GPU]
 
 
-def first_come_delays(timeline: Timeline) -> list[tuple[JobStory, float]]:
+def first_come_delays(timeline: Timeline) -> list[tuple[SimulatedJob, float]]:
     """On one pool of GPUs, with no nodes, clusters or queues to get in the way."""
     free, now, delays = fleet_capacity(timeline)[GPU], 0.0, []
     running: list[tuple[float, int]] = []
-    for story in sorted(timeline.jobs, key=lambda story: story.submit):
-        now = max(now, story.submit)
-        while free < gpus_of(story):
+    for job in sorted(timeline.jobs, key=lambda job: job.submit):
+        now = max(now, job.submit)
+        while free < gpus_of(job):
             end, gpus = heapq.heappop(running)
             now, free = max(now, end), free + gpus
-        free -= gpus_of(story)
-        heapq.heappush(running, (now + story.runtime, gpus_of(story)))
-        delays.append((story, now - story.submit))
+        free -= gpus_of(job)
+        heapq.heappush(running, (now + job.runtime, gpus_of(job)))
+        delays.append((job, now - job.submit))
     return delays
 
 
-def describe(delays: list[tuple[JobStory, float]]) -> str:
-    large = [delay for story, delay in delays if gpus_of(story) >= LARGE]
+def describe(delays: list[tuple[SimulatedJob, float]]) -> str:
+    large = [delay for job, delay in delays if gpus_of(job) >= LARGE]
     mean = fmean(delay for _, delay in delays)
     return f"mean delay {mean:,.0f} s, of {LARGE}+ GPUs {fmean(large or [0]):,.0f} s"
 
@@ -67,11 +67,11 @@ def main() -> None:
     scenario = read_scenario(read_bytes(arguments.scenario), arguments.scenario)
     for seed in range(arguments.runs):
         began = time.perf_counter()
-        timeline = Simulation(shaken(scenario, seed)).run()
+        timeline = Simulation(perturbed(scenario, seed)).run()
         seconds = time.perf_counter() - began
-        if any(story.state is not JobState.SUCCEEDED for story in timeline.jobs):
+        if any(job.state is not JobState.SUCCEEDED for job in timeline.jobs):
             sys.exit("Error: not every job succeeded, so delays cannot be compared")
-        ours = describe([(story, story.attempts[-1].start - story.submit) for story in timeline.jobs])
+        ours = describe([(job, job.attempts[-1].start - job.submit) for job in timeline.jobs])
         lost = summarise(timeline).overall.lost_work
         print(f"run {seed}: {ours}, {lost:.2%} of work lost; took {seconds:.0f} s")
         print(f"  first come on one pool: {describe(first_come_delays(timeline))}")

@@ -35,7 +35,7 @@ _PROCESSES = multiprocessing.get_context("spawn")  # gRPC does not survive a for
 
 
 class Service:
-    """A dispatcher run as an admin would run it, with synced commits and every decision audited and logged."""
+    """A dispatcher as in production: commits are synced, and every decision is audited and logged."""
 
     def __init__(self, stack: ExitStack, database: str | None) -> None:
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-bench-")))
@@ -91,7 +91,7 @@ class Service:
 
     def send(self, requests: Iterable[SubmitJobsRequest], at_once: int = 2) -> int:
         """Sends the requests, `at_once` at a time, and returns how many jobs were acknowledged."""
-        [endpoint] = find_endpoints(self.address, self.token, "", False)
+        [endpoint] = find_endpoints(self.address, self.token, ca="", insecure=False)
         with endpoint.channel() as channel:
             submit = JobServiceStub(channel).SubmitJobs
             calls: list[Any] = []

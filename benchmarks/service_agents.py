@@ -9,7 +9,7 @@ import random
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from agent.backend import Backend, Memory
+from agent.backend import AgentRecord, Backend
 from agent.service import serve
 from agent.view import ClusterView
 from benchmarks import workload
@@ -49,18 +49,18 @@ class TimedBackend(Backend):
     def __init__(self, clusters: Clusters, seed: int) -> None:
         self._nodes = clusters.nodes(seed)
         self._runtime = clusters.runtime
-        self._chance = random.Random(seed)
+        self._rng = random.Random(seed)
 
-    async def open(self, view: ClusterView) -> Memory:
+    async def open(self, view: ClusterView) -> AgentRecord:
         self._view = view
         for node in self._nodes:
             view.set_node(node)
-        return Memory("records")
+        return AgentRecord("records")
 
     async def run(self, assignment: Assignment) -> None:
         if assignment.attempt not in self._view.reports:
             self._view.set_report(AttemptReport(assignment.attempt, running=True))
-            runtime = self._chance.uniform(0, 2 * self._runtime)
+            runtime = self._rng.uniform(0, 2 * self._runtime)
             asyncio.get_running_loop().call_later(runtime, self._succeed, assignment)
 
     async def stop(self, attempt: str) -> None:
@@ -70,7 +70,7 @@ class TimedBackend(Backend):
     async def close(self) -> None:
         """It watches nothing."""
 
-    async def remember(self, seen: Position) -> None:
+    async def save_position(self, seen: Position) -> None:
         """It keeps no records."""
 
     async def forget(self, attempt: str) -> None:
@@ -98,6 +98,8 @@ def run_agents(clusters: Clusters, address: str, tokens: Mapping[str, str]) -> N
     async def run() -> None:
         async with asyncio.TaskGroup() as agents:
             for name, backend in backends.items():
-                agents.create_task(serve(name, backend, find_endpoints(address, tokens[name], "", False)))
+                agents.create_task(
+                    serve(name, backend, find_endpoints(address, tokens[name], ca="", insecure=False))
+                )
 
     asyncio.run(run())

@@ -28,7 +28,7 @@ def labelled_jobs(seed: int) -> Iterator[JobSpec]:
 
 def fill(service: Service, clusters: int, finished: int, waiting: int) -> None:
     """Adds finished jobs, with their attempts and audit, and waiting jobs. It stops the dispatcher."""
-    with service.agents(Clusters(clusters, _NODES_EACH)):
+    with service.agents(Clusters(count=clusters, nodes_each=_NODES_EACH)):
         run_to_the_end(service, batches(labelled_jobs(1), _REAL_FINISHED))
     service.await_connected(0)
     service.send(batches(labelled_jobs(2), _REAL_WAITING))

@@ -42,8 +42,20 @@ def rate(jobs: int, database: str | None = None) -> float:
 def measure(jobs: int = 8_000) -> Iterator[Figure]:
     name = f"whole lifecycles, {CLUSTERS.count} agents"
     on_sqlite = rate(jobs)
-    yield Figure(f"{name}, SQLite", f"{on_sqlite:,.0f}/s", "", f"{TARGET:,}/s", on_sqlite >= TARGET)
+    yield Figure(
+        measure=f"{name}, SQLite",
+        result=f"{on_sqlite:,.0f}/s",
+        against="",
+        target=f"{TARGET:,}/s",
+        met=on_sqlite >= TARGET,
+    )
     with PostgresServer(durable=True) as server:
         on_postgres = rate(jobs, server.new_database())
     against = f"{on_postgres / on_sqlite:.0%} of SQLite"
-    yield Figure(f"{name}, PostgreSQL", f"{on_postgres:,.0f}/s", against, "none", True)
+    yield Figure(
+        measure=f"{name}, PostgreSQL",
+        result=f"{on_postgres:,.0f}/s",
+        against=against,
+        target="none",
+        met=True,
+    )

@@ -41,14 +41,14 @@ def restart_seconds(service: Service) -> float:
 
 def call_times(service: Service, member: Client, jobs: int, rounds: int) -> dict[str, list[float]]:
     """Times calls one after another, using each filter in turn. `member` has one queue's token."""
-    admin, chance, specs = service.client, random.Random(0), labelled_jobs(3)
+    admin, rng, specs = service.client, random.Random(0), labelled_jobs(3)
     busiest = max(admin.clusters(), key=lambda cluster: cluster.jobs).cluster.spec.name
 
     def queue() -> str:
-        return workload.queue_name(chance.randrange(workload.QUEUES))
+        return workload.queue_name(rng.randrange(workload.QUEUES))
 
     def project() -> dict[str, str]:
-        return {"project": f"project-{chance.randrange(PROJECTS)}"}
+        return {"project": f"project-{rng.randrange(PROJECTS)}"}
 
     job_pages: list[Callable[[], Sized]] = [
         lambda: admin.jobs(limit=PAGE),
@@ -64,12 +64,12 @@ def call_times(service: Service, member: Client, jobs: int, rounds: int) -> dict
         lambda: admin.audit(limit=PAGE, queue=queue()),
         lambda: admin.audit(limit=PAGE, cluster=busiest),
         lambda: admin.audit(limit=PAGE, since=time.time() - 3600),
-        lambda: admin.audit(limit=PAGE, job=f"job-{chance.randrange(jobs // 2, jobs)}"),
+        lambda: admin.audit(limit=PAGE, job=f"job-{rng.randrange(jobs // 2, jobs)}"),
         lambda: member.audit(limit=PAGE),
     ]
     calls: dict[str, Callable[[int], object]] = {
         "one submit": lambda _: admin.submit(next(specs)),
-        "show": lambda _: admin.get(f"job-{chance.randrange(jobs // 2, 2 * jobs)}"),
+        "show": lambda _: admin.get(f"job-{rng.randrange(jobs // 2, 2 * jobs)}"),
         f"a page of {PAGE} jobs": lambda turn: job_pages[turn % len(job_pages)](),
         f"a page of {PAGE} decisions": lambda turn: audit_pages[turn % len(audit_pages)](),
     }
@@ -90,7 +90,7 @@ def under_load(service: Service, fleet: Clusters, jobs: int, rounds: int) -> Ite
     with service.agents(fleet), Client(service.address, token, ca="") as member:
         wait_until(lambda: admissions_after(service, first) >= 5 * fleet.count, "the free nodes are filling")
         before = service.value(_LAST_DECISION)
-        times = call_times(service, member, jobs, rounds)
+        times = call_times(service, member, jobs=jobs, rounds=rounds)
         check(admissions_after(service, before), "jobs were admitted during the calls")
         peak = service.peak_bytes()
         seconds = restart_seconds(service)
@@ -98,16 +98,34 @@ def under_load(service: Service, fleet: Clusters, jobs: int, rounds: int) -> Ite
         peak = max(peak, service.peak_bytes())
         check(sum(each.nodes for each in service.client.clusters()) == fleet.count * fleet.nodes_each, load)
         check(sum(queue.waiting for queue in service.client.queues()) > 0.9 * jobs, load)
-    yield Figure(f"peak memory: {load}", f"{peak / 1e9:.2f} GB", "", "1.5 GB", peak <= MOST_BYTES)
-    yield Figure("scheduling again after a kill", f"{seconds:.1f} s", "", "20 s", seconds <= RESTART_SECONDS)
+    yield Figure(
+        measure=f"peak memory: {load}",
+        result=f"{peak / 1e9:.2f} GB",
+        against="",
+        target="1.5 GB",
+        met=peak <= MOST_BYTES,
+    )
+    yield Figure(
+        measure="scheduling again after a kill",
+        result=f"{seconds:.1f} s",
+        against="",
+        target="20 s",
+        met=seconds <= RESTART_SECONDS,
+    )
     for name, each in times.items():
         p99 = quantiles(each, n=100, method="inclusive")[-1]
         result = f"p99 {p99 * 1000:.0f} ms (median {median(each) * 1000:.0f})"
-        yield Figure(f"{name}, under that load", result, "", "p99 250 ms", p99 < CALL_SECONDS)
+        yield Figure(
+            measure=f"{name}, under that load",
+            result=result,
+            against="",
+            target="p99 250 ms",
+            met=p99 < CALL_SECONDS,
+        )
 
 
 def measure(jobs: int = 1_000_000, fleet: Clusters = FLEET, rounds: int = 100) -> Iterator[Figure]:
     with serving() as service:
         fill(service, fleet.count, finished=jobs, waiting=jobs)
         service.start()
-        yield from under_load(service, fleet, jobs, rounds)
+        yield from under_load(service, fleet, jobs=jobs, rounds=rounds)

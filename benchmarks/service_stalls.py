@@ -52,7 +52,13 @@ def longest_wait(service: Service, name: str, case: Callable[[], None]) -> Figur
     with service.probed() as waits:
         case()
     result = f"longest wait {max(waits):.2f} s"
-    return Figure(name, result, f"{len(waits):,} calls", f"{MOST_SECONDS} s", max(waits) < MOST_SECONDS)
+    return Figure(
+        measure=name,
+        result=result,
+        against=f"{len(waits):,} calls",
+        target=f"{MOST_SECONDS} s",
+        met=max(waits) < MOST_SECONDS,
+    )
 
 
 def measure(fleet: Clusters = FLEET, shapes: int = 10_000) -> Iterator[Figure]:

@@ -14,7 +14,7 @@ from dispatcher.model.fleet import ClusterSpec, Fleet
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import JobState
 from dispatcher.server.runtime.gc_tuning import freezing_new_objects
-from dispatcher.simulation.run import Simulation
+from dispatcher.simulation.simulator import Simulation
 
 CLUSTERS, NODES, QUEUES, JOBS = 4, 1_000, 10, 5_000
 OVERLOAD = 3
@@ -24,7 +24,7 @@ MOST_TIMES = 15
 
 def scenario(scale: int) -> Scenario:
     """Work arrives at three times the rate at which the scarcest resource can serve it."""
-    chance, queues = random.Random(0), QUEUES * scale
+    rng, queues = random.Random(0), QUEUES * scale
     nodes = {f"cluster-{n}": tuple(workload.nodes(NODES // CLUSTERS, n)) for n in range(CLUSTERS * scale)}
     specs = list(islice(workload.jobs(queues=queues), JOBS * scale))
     capacity = Resources.total((node.allocatable, 1) for some in nodes.values() for node in some)
@@ -32,7 +32,7 @@ def scenario(scale: int) -> Scenario:
     span = max(asked[name] / capacity[name] for name in asked) * MEAN_RUNTIME / OVERLOAD
     jobs = (
         ScenarioJob(
-            spec, runtime=chance.randrange(60, 2 * MEAN_RUNTIME - 60), submit=round(chance.uniform(0, span))
+            spec, runtime=rng.randrange(60, 2 * MEAN_RUNTIME - 60), submit=round(rng.uniform(0, span))
         )
         for spec in specs
     )
@@ -46,7 +46,7 @@ def seconds(scale: int) -> float:
     began = time.process_time()
     timeline = Simulation(given).run()
     took = time.process_time() - began
-    check(all(story.state is JobState.SUCCEEDED for story in timeline.jobs), "every job succeeded")
+    check(all(job.state is JobState.SUCCEEDED for job in timeline.jobs), "every job succeeded")
     return took
 
 
@@ -54,4 +54,10 @@ def measure() -> Iterator[Figure]:
     small, large = seconds(1), seconds(10)
     name = f"`simulate`: {10 * JOBS:,} jobs, {10 * NODES:,} nodes, {10 * CLUSTERS} clusters"
     against = f"{large / small:.1f} times the {small:.0f} s of a tenth of each"
-    yield Figure(name, f"{large:.0f} s", against, f"{MOST_TIMES} times", large / small <= MOST_TIMES)
+    yield Figure(
+        measure=name,
+        result=f"{large:.0f} s",
+        against=against,
+        target=f"{MOST_TIMES} times",
+        met=large / small <= MOST_TIMES,
+    )

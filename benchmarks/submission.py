@@ -19,7 +19,7 @@ from benchmarks.service import Service, batches, serving
 from dispatcher.client import JobSpec, JobState, PodSet
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.schema import tables
-from examples.stage import staged
+from examples.harness import open_harness
 
 STARTS = 20
 ROUNDS = 3
@@ -88,28 +88,44 @@ def start_latency(stamp: Path, start: Callable[[tuple[str, ...]], object]) -> fl
 
 
 def start_figure() -> Figure:
-    with tempfile.TemporaryDirectory() as folder, staged(Path(folder)) as stage:
-        stage.start_dispatcher("dispatcher up")
+    with tempfile.TemporaryDirectory() as folder, open_harness(Path(folder)) as harness:
+        harness.start_dispatcher("dispatcher up")
 
         def through_dispatcher(command: tuple[str, ...]) -> None:
-            stage.client.wait(stage.client.submit(JobSpec("start", (PodSet("main", command=command),))))
+            harness.client.wait(harness.client.submit(JobSpec("start", (PodSet("main", command=command),))))
 
         stamp = Path(folder) / "stamp"
         ours, bare = (start_latency(stamp, start) for start in (through_dispatcher, subprocess.run))
     against = f"subprocess.run: {bare * 1000:.0f} ms"
     return Figure(
-        "a submit call to its process's start", f"{ours * 1000:.0f} ms", against, "200 ms", ours < 0.2
+        measure="a submit call to its process's start",
+        result=f"{ours * 1000:.0f} ms",
+        against=against,
+        target="200 ms",
+        met=ours < 0.2,
     )
 
 
 def measure(jobs: int = 30_000) -> Iterator[Figure]:
     ours, bare = map(median, zip(*(submission_rates(jobs) for _ in range(ROUNDS)), strict=True))
     against = f"{ours / bare:.0%} of bare SQLAlchemy Core's {bare:,.0f}/s"
-    yield Figure("acknowledged submissions", f"{ours:,.0f}/s", against, "50%", ours / bare >= 0.5)
+    yield Figure(
+        measure="acknowledged submissions",
+        result=f"{ours:,.0f}/s",
+        against=against,
+        target="50%",
+        met=ours / bare >= 0.5,
+    )
     for name, specs in (
         ("copies", [replace(next(distinct_jobs()), copies=JOBS_IN_LARGE_CALL)]),
         ("distinct jobs", list(islice(distinct_jobs(), JOBS_IN_LARGE_CALL))),
     ):
         seconds = large_call_seconds(specs)
-        yield Figure(f"one call of {JOBS_IN_LARGE_CALL:,} {name}", f"{seconds:.1f} s", "", "3 s", seconds < 3)
+        yield Figure(
+            measure=f"one call of {JOBS_IN_LARGE_CALL:,} {name}",
+            result=f"{seconds:.1f} s",
+            against="",
+            target="3 s",
+            met=seconds < 3,
+        )
     yield start_figure()

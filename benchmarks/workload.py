@@ -15,7 +15,7 @@ GIB = 2**30
 QUEUES = 100
 GANG_SIZES = {1: 60, 2: 15, 4: 10, 8: 8, 16: 4, 32: 2, 64: 1}  # How many jobs in a hundred have each size.
 
-_NODE_KINDS = {  # CPUs, GiB and GPUs; and how many of ten nodes
+_NODE_SIZES = {  # CPUs, GiB and GPUs; and how many of ten nodes
     (32, 128, 0): 3,
     (64, 256, 0): 2,
     (96, 768, 0): 1,
@@ -34,16 +34,16 @@ SHAPES = [
 
 def nodes(number: int, seed: int = 0) -> list[Node]:
     """Returns nodes of five sizes, with varying amounts in use by other owners."""
-    chance = random.Random(seed)
-    kinds = chance.choices(list(_NODE_KINDS), list(_NODE_KINDS.values()), k=number)
+    rng = random.Random(seed)
+    sizes = rng.choices(list(_NODE_SIZES), list(_NODE_SIZES.values()), k=number)
     return [
         Node(
             f"node-{index}",
             allocatable=Resources({CPU: cpus * 1000, MEMORY: gib * GIB, GPU: gpus, PODS: 110}),
-            used=Resources({CPU: chance.randrange(0, 2000, 100), MEMORY: chance.randrange(4) * GIB}),
+            used=Resources({CPU: rng.randrange(0, 2000, 100), MEMORY: rng.randrange(4) * GIB}),
             labels={"rack": f"rack-{index // 40}"},
         )
-        for index, (cpus, gib, gpus) in enumerate(kinds)
+        for index, (cpus, gib, gpus) in enumerate(sizes)
     ]
 
 
@@ -57,8 +57,8 @@ def queue_name(index: int) -> str:
 
 def jobs(seed: int = 0, queues: int = QUEUES) -> Iterator[JobSpec]:
     """Yields jobs for ever. Shape, size and queue are independent, which gives 140,000 combinations."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     sizes = [size for size, times in GANG_SIZES.items() for _ in range(times)]
     for index in count():
-        pods = PodSet("main", chance.choice(sizes), requests=chance.choice(SHAPES), command=("true",))
-        yield JobSpec(f"job-{index}", (pods,), queue=queue_name(chance.randrange(queues)))
+        pods = PodSet("main", rng.choice(sizes), requests=rng.choice(SHAPES), command=("true",))
+        yield JobSpec(f"job-{index}", (pods,), queue=queue_name(rng.randrange(queues)))

@@ -9,16 +9,17 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from agent.backend import Backend, Memory
+from agent.backend import AgentRecord, Backend
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import ApiError, Unavailable, connect
-from agent.kubernetes.attempts.attempt import Attempt
-from agent.kubernetes.cache.cluster import Cluster, Listeners
+from agent.kubernetes.attempts.attempt import KubernetesAttempt
+from agent.kubernetes.cache.cluster import ClusterCache, Listeners
 from agent.kubernetes.cache.pods import LivePod
-from agent.kubernetes.logs.pod_logs import AttemptLogs, KubernetesLogs
-from agent.kubernetes.records.config_maps import Records
-from agent.kubernetes.records.facts import Facts
-from agent.kubernetes.records.ledger import Ledger
+from agent.kubernetes.logs.source import AttemptLogs, KubernetesLogs
+from agent.kubernetes.logs.streams import LogStreams
+from agent.kubernetes.records.attempt_record import AttemptRecord
+from agent.kubernetes.records.config_maps import RecordConfigMaps
+from agent.kubernetes.records.writer import RecordWriter
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
-_CURES = {
+_ADVICE = {
     401: "give the agent valid credentials",
     403: "grant the agent what its Helm chart's roles grant",
     404: "create the namespace, or name another with --namespace",
@@ -47,7 +48,7 @@ class KubernetesBackend(Backend):
         namespace: str | None = None,
         job_namespaces: Collection[str] = (),
         heartbeat_file: Path | None = None,
-        patience: float = 30.0,
+        late_set_seconds: float = 30.0,
     ) -> None:
         """With no `kubeconfig`, it serves the cluster that this process runs in.
 
@@ -58,48 +59,54 @@ class KubernetesBackend(Backend):
         self._namespace = namespace
         self._job_namespaces = frozenset(job_namespaces)
         self._heartbeat_file = heartbeat_file
-        self._patience = patience
-        self._attempts: dict[str, Attempt] = {}  # Keyed by the attempt's label.
-        self._booked_on: dict[str, set[Attempt]] = {}  # Keyed by node.
+        self._late_set_seconds = late_set_seconds
+        self._attempts: dict[str, KubernetesAttempt] = {}  # Keyed by the attempt's label.
+        self._booked_on: dict[str, set[KubernetesAttempt]] = {}  # Keyed by node.
         self._unbooked: Set[str] = frozenset()
         self.logs = KubernetesLogs(self._logs_of)
         self._cleanup = AsyncExitStack()
 
     @property
     def how_to_start_afresh(self) -> str:
-        return f"delete the ConfigMap {self._records.memory_name} in the namespace {self._records.namespace}"
+        name, namespace = self._config_maps.agent_record_name, self._config_maps.namespace
+        return f"delete the ConfigMap {name} in the namespace {namespace}"
 
-    async def open(self, view: ClusterView) -> Memory:
+    async def open(self, view: ClusterView) -> AgentRecord:
         self._view = view
         if self._heartbeat_file:
             self._start_heartbeat(self._heartbeat_file)
         client = await connect(self._kubeconfig)
         self._cleanup.push_async_callback(client.close)
-        self._records = Records(client, self._namespace or client.namespace, self._name)
-        listeners = Listeners(self, self._wake, self._wake_those_on)
-        self._cluster = Cluster(client, view, listeners, self._job_namespaces)
-        self._cleanup.push_async_callback(self._cluster.close)
+        self._config_maps = RecordConfigMaps(
+            client=client, namespace=self._namespace or client.namespace, cluster=self._name
+        )
+        self._log_streams = LogStreams(client)
+        listeners = Listeners(bookings=self, attempt_changed=self._wake, node_changed=self._wake_those_on)
+        self._cache = ClusterCache(client, view, listeners, self._job_namespaces)
+        self._cleanup.push_async_callback(self._cache.close)
         try:
             # The records are read first. A list of pods older than the records would make a launched pod look
             # lost.
-            memory, recorded = await self._open_records()
-            await self._cluster.open()
+            agent_record, recorded = await self._open_records()
+            await self._cache.open()
         except ApiError as error:
-            raise Conflict(f"the cluster refused this agent: {error}; {_CURES[error.code]}") from None
-        for attempt, facts in recorded.items():
-            self._take_up(attempt, facts)
-        self._cluster.start_publishing()
+            raise Conflict(f"the cluster refused this agent: {error}; {_ADVICE[error.code]}") from None
+        for attempt, record in recorded.items():
+            self._adopt(attempt, record)
+        self._cache.start_publishing()
         log.info(
-            "watching %d node(s); records are in the namespace %s", len(view.nodes), self._records.namespace
+            "watching %d node(s); records are in the namespace %s",
+            len(view.nodes),
+            self._config_maps.namespace,
         )
-        return memory
+        return agent_record
 
     async def close(self) -> None:
         await asyncio.gather(*(attempt.close() for attempt in self._attempts.values()))
         await self._cleanup.aclose()
 
-    async def remember(self, seen: Position) -> None:
-        await self._records.remember(seen)
+    async def save_position(self, seen: Position) -> None:
+        await self._config_maps.save_position(seen)
 
     async def run(self, assignment: Assignment) -> None:
         attempt = self._attempt(assignment.attempt)
@@ -107,7 +114,7 @@ class KubernetesBackend(Backend):
         first = attempt.assignment is None
         attempt.run(assignment)
         if first:
-            self._cluster.recount(attempt.label)
+            self._cache.recount(attempt.label)
         for pod in assignment.pods:
             self._booked_on.setdefault(pod.node, set()).add(attempt)
 
@@ -115,15 +122,15 @@ class KubernetesBackend(Backend):
         self._attempt(attempt).stop()
 
     async def forget(self, attempt: str) -> None:
-        if known := self._attempts.pop(labels.token(attempt), None):
+        if known := self._attempts.pop(labels.encode(attempt), None):
             self._leave_nodes(known)
             await known.close()
-        await self._records.delete(attempt)
+        await self._config_maps.delete(attempt)
 
     def set_unbooked(self, attempts: Set[str]) -> None:
         changed, self._unbooked = self._unbooked ^ attempts, attempts
         for attempt in changed:
-            self._cluster.recount(labels.token(attempt))
+            self._cache.recount(labels.encode(attempt))
 
     def booked_for(self, pod: LivePod) -> Resources:
         attempt = self._attempts.get(pod.attempt)
@@ -134,13 +141,13 @@ class KubernetesBackend(Backend):
     def booked_on(self, node: str) -> Resources:
         return Resources.total((attempt.booked_on(node), 1) for attempt in self._booked_on.get(node, ()))
 
-    async def _open_records(self) -> tuple[Memory, dict[str, Facts]]:
+    async def _open_records(self) -> tuple[AgentRecord, dict[str, AttemptRecord]]:
         said = ""
         while True:
             try:
-                return await self._records.open()
+                return await self._config_maps.open()
             except (ApiError, Unavailable) as error:
-                if isinstance(error, ApiError) and error.code in _CURES:
+                if isinstance(error, ApiError) and error.code in _ADVICE:
                     raise
                 if str(error) != said:
                     log.warning("waiting for the cluster: %s", said := str(error))
@@ -158,20 +165,22 @@ class KubernetesBackend(Backend):
             raise Invalid("--heartbeat-file", f"cannot write {path}: {error.strerror}") from None
         self._cleanup.callback(asyncio.create_task(beat()).cancel)
 
-    def _attempt(self, attempt: str) -> Attempt:
-        return self._attempts.get(labels.token(attempt)) or self._take_up(attempt, Facts())
+    def _attempt(self, attempt: str) -> KubernetesAttempt:
+        return self._attempts.get(labels.encode(attempt)) or self._adopt(attempt, AttemptRecord())
 
     def _logs_of(self, attempt: str) -> AttemptLogs | None:
-        known = self._attempts.get(labels.token(attempt))
+        known = self._attempts.get(labels.encode(attempt))
         return known.logs if known else None
 
-    def _take_up(self, id: str, facts: Facts) -> Attempt:
-        ledger = Ledger(self._records, id, facts)
-        attempt = Attempt(id, self._cluster, ledger, self._view.set_report, self._patience)
+    def _adopt(self, id: str, record: AttemptRecord) -> KubernetesAttempt:
+        writer = RecordWriter(self._config_maps, id, record)
+        attempt = KubernetesAttempt(
+            id, self._cache, self._log_streams, writer, self._view.set_report, self._late_set_seconds
+        )
         self._attempts[attempt.label] = attempt
         return attempt
 
-    def _leave_nodes(self, attempt: Attempt) -> None:
+    def _leave_nodes(self, attempt: KubernetesAttempt) -> None:
         for node in {pod.node for pod in attempt.assignment.pods} if attempt.assignment else ():
             self._booked_on[node].discard(attempt)
             if not self._booked_on[node]:

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from agent.concurrency import in_own_thread
 from agent.ending import Ending
-from agent.local.facts import Facts
-from agent.local.folder import KILL, STOP
-from agent.local.host import Host, NoRoom
-from agent.local.launch import Launch, start_supervisor
-from agent.local.locks import wait_until_unlocked
-from agent.local.records import AttemptRecords
-from agent.local.strays import kill_strays
-from agent.waiting import in_own_thread
+from agent.local.host.host import Host, NoRoom
+from agent.local.pods.launch import Launch, start_supervisor
+from agent.local.pods.orphans import kill_orphans
+from agent.local.records.attempt_record import AttemptRecord
+from agent.local.records.files import AttemptFiles
+from agent.local.records.folder import KILL, STOP
+from agent.local.records.locks import wait_until_unlocked
 from dispatcher.model.errors import Invalid
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, PodState, Reason
@@ -32,52 +32,52 @@ class LocalAttempt:
     def __init__(
         self,
         id: str,
-        records: AttemptRecords,
-        facts: Facts,
+        files: AttemptFiles,
+        record: AttemptRecord,
         host: Host,
         publish: Callable[[AttemptReport], None],
     ) -> None:
         self.id = id
-        self.facts = facts
+        self.record = record
         self.gone = asyncio.Event()
-        self._records = records
+        self._files = files
         self._host = host
         self._publish = publish
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._wanted: Ending | None = None
-        self._word = STOP
-        self._rung: dict[int, bytes] = {}
+        self._command = STOP
+        self._sent_commands: dict[int, bytes] = {}
         # Each future is done when that pod's supervisor has exited.
         self._supervisors: dict[int, asyncio.Future[object]] = {}
         self._stale = asyncio.Event()
-        for serial in facts.supervised:
-            self._watch(serial, partial(wait_until_unlocked, records.lock(serial)))
-        if facts.plan:
-            host.ports.keep(id, facts.plan.port)
-        self._follower = asyncio.create_task(self._follow())
+        for serial in record.supervised:
+            self._watch(serial, partial(wait_until_unlocked, files.lock(serial)))
+        if record.plan:
+            host.ports.keep(id, record.plan.port)
+        self._refresher = asyncio.create_task(self._keep_refreshing())
 
     def resume(self) -> None:
         """Reports the loaded record, and then finishes whatever the previous agent left undone."""
-        self._announce()
+        self._publish_report()
         self._stale.set()
 
     async def close(self) -> None:
-        self._follower.cancel()
+        self._refresher.cancel()
         for exited in self._supervisors.values():
             exited.cancel()
-        await asyncio.wait([self._follower])
+        await asyncio.wait([self._refresher])
 
     async def run(self, assignment: Assignment) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._refresh()  # Refreshing first avoids adding pods to an attempt that has just finished.
             try:
-                if not self.facts.ending:
-                    await self._record(assignment)
+                if not self.record.ending:
+                    await self._write_plan(assignment)
                     await self._start_pods(assignment)
             except Invalid as error:
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.INVALID, str(error))
             except NoRoom as error:
-                if self.facts.starts:
+                if self.record.starts:
                     raise  # Refusing would stop the running pods, so the added pod is retried instead.
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.DISPLACED, str(error))
             finally:
@@ -85,34 +85,34 @@ class LocalAttempt:
 
     async def stop(self) -> None:
         self.end(Ending())
-        async with self._turn:
+        async with self._lock:
             await self._refresh()
 
     def end(self, ending: Ending, kill: bool = False) -> None:
         """Stops every pod in the background. If this is called twice, the first ending is kept."""
         self._wanted = self._wanted or ending
         if kill:
-            self._word = KILL
+            self._command = KILL
         self._stale.set()
 
-    async def _record(self, assignment: Assignment) -> None:
-        plan = self._host.plan(assignment, self.facts.plan)
-        if plan != self.facts.plan:
-            await in_own_thread(self._records.write_plan, plan)
-            self.facts = replace(self.facts, plan=plan)
+    async def _write_plan(self, assignment: Assignment) -> None:
+        plan = self._host.plan(assignment, self.record.plan)
+        if plan != self.record.plan:
+            await in_own_thread(self._files.write_plan, plan)
+            self.record = replace(self.record, plan=plan)
         releasing = {pod.serial for pod in assignment.pods if pod.state is not PodState.BOOKED}
-        if released := releasing - self.facts.released:
-            await in_own_thread(self._records.write_released, released)
+        if released := releasing - self.record.released:
+            await in_own_thread(self._files.write_released, released)
             await self._refresh()
 
     async def _start_pods(self, assignment: Assignment) -> None:
-        due = self.facts.booked - self.facts.starts.keys()
-        if due & self.facts.supervised:
+        due = self.record.booked - self.record.starts.keys()
+        if due & self.record.supervised:
             raise OSError("a pod that the last agent was starting has yet to start")
         pods = [pod for pod in assignment.pods if pod.serial in due]
-        if not pods or self.facts.ending:
+        if not pods or self.record.ending:
             return
-        launches = await self._host.launches(assignment, pods, self.facts, self._records.folder.path)
+        launches = await self._host.launches(assignment, pods, self.record, self._files.folder.path)
         log.info("job %s: starting %d of attempt %d's pods", assignment.job, len(pods), assignment.number)
         try:
             for first in range(0, len(launches), _PODS_STARTED_AT_ONCE):
@@ -121,8 +121,8 @@ class LocalAttempt:
         finally:
             _close_gpu_locks(launches)
         await self._refresh()
-        if not self.facts.ending and (failed := {pod.serial for pod in pods} - self.facts.starts.keys()):
-            path = self.facts.log(min(failed), self._records.logs)
+        if not self.record.ending and (failed := {pod.serial for pod in pods} - self.record.starts.keys()):
+            path = self.record.log(min(failed), self._files.logs)
             raise OSError(f"a pod's supervisor died before the pod started; see {path}")
 
     async def _launch_together(self, launches: list[Launch]) -> None:
@@ -132,7 +132,7 @@ class LocalAttempt:
                 raise result
 
     async def _launch(self, launch: Launch) -> None:
-        path = self.facts.log(launch["serial"], self._records.logs)
+        path = self.record.log(launch["serial"], self._files.logs)
         supervisor = await in_own_thread(start_supervisor, launch, path)
         self._watch(launch["serial"], supervisor.wait)
 
@@ -140,11 +140,11 @@ class LocalAttempt:
         self._supervisors[serial] = in_own_thread(wait_for_exit)
         self._supervisors[serial].add_done_callback(lambda _: self._stale.set())
 
-    async def _follow(self) -> None:
+    async def _keep_refreshing(self) -> None:
         while True:
             await self._stale.wait()
             try:
-                async with self._turn:
+                async with self._lock:
                     await self._refresh()
             except Exception as error:
                 log.warning("attempt %s is stuck, and will be tried again: %s", self.id, error)
@@ -155,12 +155,12 @@ class LocalAttempt:
         self._stale.clear()
         try:
             await self._conclude()
-            self._announce()
-            if lost := self.facts.lost:
+            self._publish_report()
+            if lost := self.record.lost:
                 await in_own_thread(
-                    kill_strays, self.id, {serial: self.facts.starts[serial] for serial in lost}
+                    kill_orphans, self.id, {serial: self.record.starts[serial] for serial in lost}
                 )
-                await in_own_thread(self._records.write_lost, lost)
+                await in_own_thread(self._files.write_lost, lost)
                 self._stale.set()
         except Exception:
             self._stale.set()  # The background task retries, whichever caller failed here.
@@ -169,36 +169,39 @@ class LocalAttempt:
     async def _conclude(self) -> None:
         try:
             await self._read()
-            if not self.facts.ending and (ending := self.facts.conclusion(self._wanted)):
-                recorded = await in_own_thread(self._records.write_ending, ending)
-                self.facts = replace(self.facts, ending=recorded)
+            if not self.record.ending and (ending := self.record.conclusion(self._wanted)):
+                recorded = await in_own_thread(self._files.write_ending, ending)
+                self.record = replace(self.record, ending=recorded)
         finally:
-            self._ring()  # Pods are stopped even if the disk is full, since a pod may be what fills it.
+            # Pods are stopped even if the disk is full, since a pod may be what fills it.
+            self._send_commands()
 
     async def _read(self) -> None:
         self._supervisors = {
             serial: exited for serial, exited in self._supervisors.items() if not exited.done()
         }
-        self.facts = await in_own_thread(self._records.read, self.facts, frozenset(self._supervisors))
+        self.record = await in_own_thread(self._files.read, self.record, frozenset(self._supervisors))
 
-    def _ring(self) -> None:
-        ending = self.facts.ending or self._wanted
+    def _send_commands(self) -> None:
+        ending = self.record.ending or self._wanted
         for serial in self._supervisors:
-            if (ending or serial in self.facts.released) and self._rung.get(serial) != self._word:
-                self._rung[serial] = self._word
-                self._records.folder.ring(serial, self._word)
+            if (ending or serial in self.record.released) and self._sent_commands.get(
+                serial
+            ) != self._command:
+                self._sent_commands[serial] = self._command
+                self._files.folder.send_command(serial, self._command)
 
-    def _announce(self) -> None:
-        facts = self.facts
-        starts = (facts.starts[serial] for serial in facts.present if serial in facts.starts)
+    def _publish_report(self) -> None:
+        record = self.record
+        starts = (record.starts[serial] for serial in record.present if serial in record.starts)
         self._host.gpus.set_held(self.id, (gpu for start in starts for gpu in start.gpus))
-        self._publish(facts.report(self.id, self._records.logs))
-        if facts.gone and not self.gone.is_set():
+        self._publish(record.report(self.id, self._files.logs))
+        if record.gone and not self.gone.is_set():
             self._host.ports.release(self.id)
             self.gone.set()
-            if facts.plan and facts.ending:
-                outcome, message = facts.ending.outcome or "stopped", facts.ending.message
-                log.info("job %s: %s%s", facts.plan.job, outcome, message and f": {message}")
+            if record.plan and record.ending:
+                outcome, message = record.ending.outcome or "stopped", record.ending.message
+                log.info("job %s: %s%s", record.plan.job, outcome, message and f": {message}")
 
 
 def _close_gpu_locks(launches: list[Launch]) -> None:

@@ -10,19 +10,19 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from agent.backend import Backend, Memory
+from agent.backend import AgentRecord, Backend
+from agent.concurrency import in_own_thread
 from agent.ending import Ending
-from agent.local.accounts import Account
 from agent.local.attempt import LocalAttempt
-from agent.local.facts import Facts
-from agent.local.gpus import Gpus
-from agent.local.host import Host
-from agent.local.logs import LocalLogs
-from agent.local.ports import Ports
-from agent.local.pruning import keep_pruning
-from agent.local.records import ClusterRecords
+from agent.local.host.accounts import Account
+from agent.local.host.gpus import Gpus
+from agent.local.host.host import Host
+from agent.local.host.ports import Ports
+from agent.local.logs.pruning import keep_pruning
+from agent.local.logs.source import LocalLogs
+from agent.local.records.attempt_record import AttemptRecord
+from agent.local.records.files import RecordFiles
 from agent.view import ClusterView
-from agent.waiting import in_own_thread
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
 from dispatcher.model.errors import Conflict
@@ -43,48 +43,48 @@ class LocalBackend(Backend):
         self, folder: Path, locks: Path, nodes: Iterable[Node], gpus: Gpus, account: Account
     ) -> None:
         """`folder` belongs to this cluster alone. `locks` is shared by all clusters on this machine."""
-        self._records = ClusterRecords(folder)
+        self._files = RecordFiles(folder)
         self._locks = locks
         self._nodes = {node.name: node for node in nodes}
         self._gpus = gpus
         self._account = account
         self._attempts: dict[str, LocalAttempt] = {}
-        self.logs = LocalLogs(self._records, self._attempts)
+        self.logs = LocalLogs(self._files, self._attempts)
         self._unbooked: Set[str] = frozenset()
         self._draining = False
         self._cleanup = ExitStack()
 
     @property
     def how_to_start_afresh(self) -> str:
-        return f"delete {self._records.memory_file}"
+        return f"delete {self._files.agent_record_file}"
 
-    async def open(self, view: ClusterView) -> Memory:
+    async def open(self, view: ClusterView) -> AgentRecord:
         self._view = view
-        self._cleanup.callback(self._records.close)
+        self._cleanup.callback(self._files.close)
         try:
-            await in_own_thread(self._records.wait_for_leaver)
+            await in_own_thread(self._files.wait_for_previous_agent)
             # These calls may block, because nothing else runs on the event loop yet.
-            memory = self._records.open()
-            loaded = self._records.load()
+            agent_record = self._files.open()
+            loaded = self._files.load()
             self._locks.mkdir(exist_ok=True)
             self._host = Host(self._nodes, self._account, self._gpus, Ports(self._locks))
         except OSError as error:
-            raise Conflict(f"cannot keep records in {self._records.path}: {error}") from None
+            raise Conflict(f"cannot keep records in {self._files.path}: {error}") from None
         self._cleanup.callback(self._host.ports.close)
-        for attempt, facts in loaded.items():
-            self._take_up(attempt, facts).resume()
-        await self._gpus.survey()
+        for attempt, record in loaded.items():
+            self._adopt(attempt, record).resume()
+        await self._gpus.refresh()
         self._cleanup.callback(asyncio.create_task(self._gpus.watch(self._publish_nodes)).cancel)
-        self._cleanup.callback(asyncio.create_task(keep_pruning(self._records.logs, self._attempts)).cancel)
+        self._cleanup.callback(asyncio.create_task(keep_pruning(self._files.logs, self._attempts)).cancel)
         self._publish_nodes()
-        return memory
+        return agent_record
 
     async def close(self) -> None:
         await asyncio.gather(*(attempt.close() for attempt in self._attempts.values()))
         self._cleanup.close()
 
-    async def remember(self, seen: Position) -> None:
-        await in_own_thread(self._records.remember, seen)
+    async def save_position(self, seen: Position) -> None:
+        await in_own_thread(self._files.save_position, seen)
 
     async def run(self, assignment: Assignment) -> None:
         attempt = self._attempt(assignment.attempt)
@@ -98,7 +98,7 @@ class LocalBackend(Backend):
     async def forget(self, attempt: str) -> None:
         if attempt in self._attempts:
             await self._attempts.pop(attempt).close()
-        await in_own_thread(self._records.delete, attempt)
+        await in_own_thread(self._files.delete, attempt)
 
     def set_unbooked(self, attempts: Set[str]) -> None:
         self._unbooked = attempts
@@ -109,7 +109,7 @@ class LocalBackend(Backend):
         self._draining = True
         self._publish_nodes()
         with suppress(OSError):
-            self._records.announce_leaving()
+            self._files.announce_shutdown()
         live = [attempt for attempt in self._attempts.values() if not attempt.gone.is_set()]
         if live and not kill:
             log.info("stopping the pods of %d job(s); a second signal kills them at once", len(live))
@@ -119,11 +119,11 @@ class LocalBackend(Backend):
             await attempt.gone.wait()
 
     def _attempt(self, attempt: str) -> LocalAttempt:
-        return self._attempts.get(attempt) or self._take_up(attempt, Facts())
+        return self._attempts.get(attempt) or self._adopt(attempt, AttemptRecord())
 
-    def _take_up(self, attempt: str, facts: Facts) -> LocalAttempt:
-        records = self._records.attempt(attempt)
-        self._attempts[attempt] = LocalAttempt(attempt, records, facts, self._host, self._publish_report)
+    def _adopt(self, attempt: str, record: AttemptRecord) -> LocalAttempt:
+        files = self._files.attempt(attempt)
+        self._attempts[attempt] = LocalAttempt(attempt, files, record, self._host, self._publish_report)
         return self._attempts[attempt]
 
     def _publish_report(self, report: AttemptReport) -> None:
@@ -134,9 +134,9 @@ class LocalBackend(Backend):
     def _publish_nodes(self) -> None:
         unbooked: defaultdict[str, Resources] = defaultdict(Resources)
         for attempt in self._unbooked & self._attempts.keys():
-            facts = self._attempts[attempt].facts
-            for serial in facts.present:
-                unbooked[facts.planned[serial].node] += facts.planned[serial].requests
+            record = self._attempts[attempt].record
+            for serial in record.present:
+                unbooked[record.planned[serial].node] += record.planned[serial].requests
         for node in self._nodes.values():
             # Foreign GPUs are detected only when the cluster has one node, which is this machine.
             used = node.used + unbooked[node.name] + {GPU: len(self._gpus.foreign)}

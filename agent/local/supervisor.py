@@ -21,14 +21,24 @@ import sys
 import time
 from contextlib import suppress
 
-from agent.local.folder import BELL, ENDING, EXITED, KILL, RELEASED, STARTED, STOP, Folder, serials
-from agent.local.processes import PodProcesses
+from agent.local.pods.processes import PodProcesses
+from agent.local.records.folder import (
+    CONTROL_PIPE,
+    ENDING,
+    EXITED,
+    KILL,
+    RELEASED,
+    STARTED,
+    STOP,
+    Folder,
+    serials,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from agent.local.launch import Launch
+    from agent.local.pods.launch import Launch
 
 _NEVER = float("inf")
 _LEFTOVER_GRACE = 2.0  # The grace for processes that remain after the main process has exited by itself.
@@ -62,10 +72,10 @@ class _Supervisor:
         self._serial = launch["serial"]
         self._folder = Folder(launch["folder"])
         # The pipe is opened before the records are read, so that a stop is always seen in one or the other.
-        self._bell = os.open(self._folder.file(f"{self._serial}{BELL}"), os.O_RDWR)
+        self._control_pipe = os.open(self._folder.file(f"{self._serial}{CONTROL_PIPE}"), os.O_RDWR)
         self._pod = PodProcesses(launch)
         self._signals = _signals_as_bytes()
-        self._inputs = [self._bell, self._signals, self._pod.output]
+        self._inputs = [self._control_pipe, self._signals, self._pod.output]
         deadline = launch["deadline"]
         self._limit_at = _NEVER if deadline is None else time.monotonic() + deadline - time.time()
         self._kill_at = _NEVER
@@ -115,8 +125,8 @@ class _Supervisor:
         if self._signals in ready and set(os.read(self._signals, 4096)) != {signal.SIGCHLD}:
             self._fail_gang("Lost", f"the supervisor of pod {self._launch['name']} was told to terminate")
             self._stop(self._launch["grace"])
-        if self._bell in ready:
-            self._stop(0 if KILL in os.read(self._bell, 4096) else self._launch["grace"])
+        if self._control_pipe in ready:
+            self._stop(0 if KILL in os.read(self._control_pipe, 4096) else self._launch["grace"])
 
     def _note_exit(self) -> None:
         code, stopped = self._pod.exit_code, self._kill_at != _NEVER
@@ -146,8 +156,8 @@ class _Supervisor:
         ending = {"outcome": "failed", "reason": reason, "message": message}
         if not self._try_to_record(ENDING, ending):
             self._unrecorded[ENDING] = ending
-        for serial in serials(self._folder.names(), BELL):
-            self._folder.ring(serial, STOP)
+        for serial in serials(self._folder.names(), CONTROL_PIPE):
+            self._folder.send_command(serial, STOP)
 
     def _released(self) -> bool:
         return self._folder.has(f"{self._serial}{RELEASED}")

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from dispatcher.cli import INTERRUPTED
-from dispatcher.cli.terminal.output import Exit, note
+from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.model.errors import Invalid, Refusal
 
 _CLOSED_PIPE = 141  # This is the exit code that a shell reports for SIGPIPE.
@@ -86,10 +86,10 @@ class _Root(click.Group):
         except OSError as error:
             _discard_output()
             note(f"Error: {error}")
-            ctx.exit(Exit.FAILED)
+            ctx.exit(ExitCode.FAILED)
         except UnicodeEncodeError as error:
             note(f"Error: {error.object} is not valid UTF-8 text; type it again")
-            ctx.exit(Exit.BAD_INPUT)
+            ctx.exit(ExitCode.BAD_INPUT)
         except Refusal as refusal:
             note(f"Error: {refusal}")
             ctx.exit(_exit_code(refusal))
@@ -115,15 +115,15 @@ def _load(name: str) -> click.Command:
     return command
 
 
-def _exit_code(refusal: Refusal) -> Exit:
+def _exit_code(refusal: Refusal) -> ExitCode:
     from dispatcher.formats.documents import FileError
 
     if isinstance(refusal, Invalid | FileError):
-        return Exit.BAD_INPUT
+        return ExitCode.BAD_INPUT
 
     from dispatcher.api.errors import Unavailable
 
-    return Exit.NO_DISPATCHER if isinstance(refusal, Unavailable) else Exit.FAILED
+    return ExitCode.NO_DISPATCHER if isinstance(refusal, Unavailable) else ExitCode.FAILED
 
 
 def _discard_output() -> None:

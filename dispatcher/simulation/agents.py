@@ -8,21 +8,23 @@ from collections.abc import Iterator
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, Outcome, PodState, Reason
-from dispatcher.simulation.timeline import AttemptSpan, JobStory, PodSpan
+from dispatcher.simulation.timeline import AttemptSpan, PodSpan, SimulatedJob
 
 
 class _VirtualAttempt:
-    def __init__(self, attempt: Attempt, story: JobStory, now: float) -> None:
+    def __init__(self, attempt: Attempt, job: SimulatedJob, now: float) -> None:
         self.span = AttemptSpan(attempt.cluster, now)
         self.wanted = attempt
         self.ending: tuple[Outcome, Reason | None] | None = None  # Set if the attempt ended by itself.
         limit = attempt.terms.time_limit
-        self._succeeds = limit is None or story.runtime <= limit
-        self._ends_at: float | None = now + min(story.runtime, story.runtime if limit is None else limit)
+        self._succeeds = limit is None or job.runtime <= limit
+        self._ends_at: float | None = now + min(job.runtime, job.runtime if limit is None else limit)
         self._gone_at: dict[int, float] = {}  # When each pod is gone, by serial.
 
-    def obey(self, now: float) -> None:
-        self.span.pods += [PodSpan(pod.set, pod.node, now) for pod in self.wanted.pods[len(self.span.pods) :]]
+    def apply_assignment(self, now: float) -> None:
+        self.span.pods += [
+            PodSpan(set=pod.set, node=pod.node, start=now) for pod in self.wanted.pods[len(self.span.pods) :]
+        ]
         if self.wanted.stop_at is not None:
             self._ends_at = None
         for pod in self.wanted.pods:
@@ -54,7 +56,9 @@ class _VirtualAttempt:
         all_gone = len(gone) == len(self.span.pods)
         outcome, reason = self.ending or (None, None)
         pods = () if all_gone else tuple(PodReport(serial, gone=True) for serial in gone)
-        return AttemptReport(self.wanted.id, True, all_gone, outcome, reason, pods=pods)
+        return AttemptReport(
+            attempt=self.wanted.id, running=True, gone=all_gone, outcome=outcome, reason=reason, pods=pods
+        )
 
 
 class VirtualAgents:
@@ -62,7 +66,7 @@ class VirtualAgents:
 
     def __init__(self) -> None:
         self._attempts: dict[str, _VirtualAttempt] = {}
-        self._silent: set[str] = set()
+        self._disconnected: set[str] = set()
         self._unreported: dict[str, None] = {}
         # A heap of times, each with the attempt that changes then.
         self._changes: list[tuple[float, str]] = []
@@ -77,36 +81,36 @@ class VirtualAgents:
             self._advance(self._attempts[heapq.heappop(self._changes)[1]], now)
 
     def disconnect(self, cluster: str) -> None:
-        self._silent.add(cluster)
+        self._disconnected.add(cluster)
 
     def reconnect(self, cluster: str, now: float) -> None:
-        self._silent.discard(cluster)
+        self._disconnected.discard(cluster)
         for virtual in self._attempts.values():
             if virtual.span.cluster == cluster:
-                virtual.obey(now)
+                virtual.apply_assignment(now)
                 self._advance(virtual, now)
 
-    def assign(self, attempt: Attempt, story: JobStory, now: float) -> None:
+    def assign(self, attempt: Attempt, job: SimulatedJob, now: float) -> None:
         if attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN):
             return
         virtual = self._attempts.get(attempt.id)
-        is_news = virtual is None or virtual.wanted.pods != attempt.pods
+        changed = virtual is None or virtual.wanted.pods != attempt.pods
         if virtual is None:
-            virtual = self._attempts[attempt.id] = _VirtualAttempt(attempt, story, now)
-            story.attempts.append(virtual.span)
+            virtual = self._attempts[attempt.id] = _VirtualAttempt(attempt, job, now)
+            job.attempts.append(virtual.span)
         virtual.wanted, virtual.span.outcome = attempt, attempt.outcome
         if attempt.outcome:
             virtual.mark_end(now)
         if attempt.state is AttemptState.ENDED:
             del self._attempts[attempt.id]
-        elif is_news and attempt.cluster not in self._silent:
-            virtual.obey(now)
+        elif changed and attempt.cluster not in self._disconnected:
+            virtual.apply_assignment(now)
             self._advance(virtual, now)
 
     def take_reports(self) -> Iterator[tuple[str, AttemptReport]]:
         for attempt in list(self._unreported):
             virtual = self._attempts[attempt]
-            if virtual.span.cluster not in self._silent:
+            if virtual.span.cluster not in self._disconnected:
                 del self._unreported[attempt]
                 yield virtual.span.cluster, virtual.report()
 

@@ -38,7 +38,14 @@ def over_time(
     x_ticks = [(tick * unit / end * WIDTH, f"{tick:g}{suffix}") for tick in _round_steps(end / unit, 6)]
     top = highest * 1.08
     y_ticks = [(HEIGHT * (1 - tick / top), label(tick)) for tick in _round_steps(top, 4)]
-    return Chart(title, note, f"{_steps(xs, area, top)}V{HEIGHT}H0Z", _steps(xs, line, top), x_ticks, y_ticks)
+    return Chart(
+        title=title,
+        note=note,
+        area=f"{_steps(xs, area, top)}V{HEIGHT}H0Z",
+        line=_steps(xs, line, top),
+        x_ticks=x_ticks,
+        y_ticks=y_ticks,
+    )
 
 
 def duration_label(seconds: float) -> str:

@@ -57,7 +57,7 @@ class Recording:
         self._recent: dict[Terms, _Profile | None] = {}
         self._labels: set[str] = set()  # The node labels that some job selects by.
         self._ran_on: set[str] = set()
-        self._held = self._homeless = self._least_bytes = 0
+        self._held = self._unplaceable = self._least_bytes = 0
 
     def add(self, page: Iterable[tuple[Job, Sequence[Attempt], Sequence[tuple[float, bool]]]]) -> None:
         if len(self._recent) > _TERMS_KEPT:
@@ -67,9 +67,15 @@ class Recording:
             if job.terms not in self._recent:
                 self._recent[job.terms] = self._profile(job.terms)
             if (profile := self._recent[job.terms]) is None:
-                self._homeless += 1
-            elif replay := replay_of(job, attempts, holds, self._since, self._until, self._now):
-                self._jobs.append(_RecordedJob(job.name, job.queue, job.priority, profile, replay))
+                self._unplaceable += 1
+            elif replay := replay_of(
+                job, attempts, holds, since=self._since, until=self._until, now=self._now
+            ):
+                self._jobs.append(
+                    _RecordedJob(
+                        name=job.name, queue=job.queue, priority=job.priority, profile=profile, replay=replay
+                    )
+                )
                 self._least_bytes += _LEAST_BYTES_OF_JOB + len(job.name)
                 if replay.complete and not replay.running_on:
                     profile.runs += 1
@@ -87,9 +93,9 @@ class Recording:
         def at(time: float) -> float:
             return max(round(time - origin, _DIGITS), opening)
 
-        queues, stand_ins = self._queues()
+        queues, substitutes = self._queues()
         yield f"# {counted(len(self._jobs), 'job')}, from {_time(origin)} (time 0) to {_time(self._until)}."
-        yield from (WARNING + warning for warning in self._warnings(stand_ins, pruned_until))
+        yield from (WARNING + warning for warning in self._warnings(substitutes, pruned_until))
         yield f"until: {flow(at(self._until))}"
         yield f"usageHalfLife: {flow(self._fleet.settings.usage_half_life)}"
         yield from self._fleet_lines(queues)
@@ -102,18 +108,18 @@ class Recording:
         yield "jobs:"
         for job in self._jobs:
             replay = job.replay
-            entry = self._job_entry(job, stand_ins, 0 if replay.running_on else at(replay.arrival))
+            entry = self._job_entry(job, substitutes, 0 if replay.running_on else at(replay.arrival))
             yield f"  - {flow(entry if replay.cancel is None else entry | {'cancel': at(replay.cancel)})}"
 
     def _profile(self, terms: Terms) -> _Profile | None:
         """Returns the profile for these terms, or None if no cluster would take the job."""
         gang = terms.gang
-        takers = tuple(name for name, site in self._clusters.items() if not site.objection(gang))
-        if not takers:
+        accepting = tuple(name for name, cluster in self._clusters.items() if not cluster.objection(gang))
+        if not accepting:
             return None
-        if len(takers) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
+        if len(accepting) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
             # Simulated clusters take any job, so the job must name those that really would.
-            terms = replace(terms, gang=replace(gang, clusters=takers))
+            terms = replace(terms, gang=replace(gang, clusters=accepting))
         text = flow(entry := writing.terms_entry(terms))
         if text not in self._profiles:
             try:
@@ -125,7 +131,7 @@ class Recording:
             self._least_bytes += len(text)
         return self._profiles[text]
 
-    def _job_entry(self, job: _RecordedJob, stand_ins: dict[str, QueueSpec], submit: float) -> Entry:
+    def _job_entry(self, job: _RecordedJob, substitutes: dict[str, QueueSpec], submit: float) -> Entry:
         replay, profile = job.replay, job.profile
         runtime = replay.runtime
         if not replay.complete:
@@ -136,7 +142,7 @@ class Recording:
             # A copy's number may take its name past the length limit.
             "name": job.name[:MAX_LONG_NAME_LENGTH].rstrip(),
             "profile": profile.name,
-            "queue": stand_ins[job.queue].name if job.queue in stand_ins else job.queue,
+            "queue": substitutes[job.queue].name if job.queue in substitutes else job.queue,
             "submit": submit,
             "runtime": runtime,
             "recordedWait": round(replay.wait, _DIGITS),
@@ -152,19 +158,19 @@ class Recording:
         """Returns all queues, and the substitutes for those that were deleted or now have children."""
         queues = {queue.name: queue for queue in self._fleet.queues}
         parents, used = {queue.parent for queue in queues.values()}, {job.queue for job in self._jobs}
-        stand_ins = {name: QueueSpec(name) for name in sorted(used - queues.keys())}
-        queues |= stand_ins
+        substitutes = {name: QueueSpec(name) for name in sorted(used - queues.keys())}
+        queues |= substitutes
         for parent in sorted(used & parents):
             stem = parent.encode()[:50].decode(errors="ignore")
             name = next(name for n in count(1) if (name := f"{stem}-own-{n}") not in queues)
-            queues[name] = stand_ins[parent] = QueueSpec(name, parent)
-        return list(queues.values()), stand_ins
+            queues[name] = substitutes[parent] = QueueSpec(name, parent)
+        return list(queues.values()), substitutes
 
     def _fleet_lines(self, queues: list[QueueSpec]) -> Iterator[str]:
         """Lists the fleet. Names that differ only in letter case must go in separate YAML documents."""
-        clusters = {name: site.record.spec for name, site in self._clusters.items()}
+        clusters = {name: cluster.record.spec for name, cluster in self._clusters.items()}
         specs = {queue.name: queue for queue in queues}
-        cluster_parts, queue_parts = _apart(clusters), _apart(specs)
+        cluster_parts, queue_parts = _split_by_case(clusters), _split_by_case(specs)
         for part in range(max(cluster_parts.keys() | queue_parts.keys(), default=0) + 1):
             yield from ["---"] * (part > 0)
             yield from _listed(
@@ -181,17 +187,17 @@ class Recording:
                     f"    {line}" for line in _listed("nodes", writing.node_entries(usable, self._labels))
                 )
 
-    def _warnings(self, stand_ins: dict[str, QueueSpec], pruned_until: float | None) -> Iterator[str]:
+    def _warnings(self, substitutes: dict[str, QueueSpec], pruned_until: float | None) -> Iterator[str]:
         if pruned_until is not None:
             yield f"retention has pruned jobs that finished by {_time(pruned_until)}, so they are missing"
         if deleted := self._ran_on - self._clusters.keys():
             yield f"jobs ran on clusters that are deleted, and whose nodes are unknown: {_some(deleted)}"
-        if deleted := {name for name, queue in stand_ins.items() if not queue.parent}:
+        if deleted := {name for name, queue in substitutes.items() if not queue.parent}:
             yield f"these queues are deleted, and are listed with default settings: {_some(deleted)}"
-        if moved := {queue.name for queue in stand_ins.values() if queue.parent}:
+        if moved := {queue.name for queue in substitutes.values() if queue.parent}:
             yield f"these queues are added for the jobs of one that now has queues below it: {_some(moved)}"
-        if self._homeless:
-            yield f"left out {counted(self._homeless, 'job')} that none of today's clusters would take"
+        if self._unplaceable:
+            yield f"left out {counted(self._unplaceable, 'job')} that none of today's clusters would take"
         if self._held:
             yield f"left out {counted(self._held, 'held job')}"
         if unknown := sum(not job.replay.complete for job in self._jobs):
@@ -214,7 +220,7 @@ def _labels_read_by(gang: Gang) -> Iterator[str]:
         yield from (requirement.key for term in pods.shape.filter.affinity for requirement in term)
 
 
-def _apart(names: Iterable[str]) -> dict[int, list[str]]:
+def _split_by_case(names: Iterable[str]) -> dict[int, list[str]]:
     seen: Counter[str] = Counter()
     parts: dict[int, list[str]] = {}
     for name in sorted(names):

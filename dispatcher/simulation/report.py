@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dispatcher.model.resources import CPU, PODS, Resources, counts_bytes
 from dispatcher.simulation import charts
 from dispatcher.simulation.charts import Chart
-from dispatcher.simulation.summary import Spread, Summary, fleet_capacity, spread, wait_of
+from dispatcher.simulation.summary import Distribution, Summary, distribution, fleet_capacity, wait_of
 from dispatcher.simulation.timeline import Sample, Timeline
 
 
@@ -19,7 +19,7 @@ from dispatcher.simulation.timeline import Sample, Timeline
 class SizeClass:
     label: str
     jobs: int
-    wait: Spread
+    wait: Distribution
 
 
 def render(title: str, timeline: Timeline, summary: Summary) -> str:
@@ -58,9 +58,16 @@ def _cluster_charts(samples: list[Sample], busiest: str) -> Iterator[Chart]:
         # A cluster that lacks the fleet's busiest resource is charted by its own busiest one.
         if name := busiest if busiest in used else max(used, key=lambda name: sum(used[name]), default=""):
             open_for_jobs = [float(status.connected and not status.cluster.cordoned) for status in history]
-            note = f"{name}, of {_plain(name, capacity[name]):,g}{' GiB' * counts_bytes(name)}"
+            note = f"{name}, of {_in_display_units(name, capacity[name]):,g}{' GiB' * counts_bytes(name)}"
             title = history[-1].cluster.spec.name
-            yield charts.over_time(title, note, times, used[name], open_for_jobs, "{:.0%}".format)
+            yield charts.over_time(
+                title=title,
+                note=note,
+                times=times,
+                area=used[name],
+                line=open_for_jobs,
+                label="{:.0%}".format,
+            )
 
 
 def _queue_charts(samples: list[Sample], busiest: str, capacity: Resources) -> Iterator[Chart]:
@@ -70,26 +77,26 @@ def _queue_charts(samples: list[Sample], busiest: str, capacity: Resources) -> I
         if not any(peaks.values()):
             continue
         name = busiest if peaks.get(busiest) else max(peaks, key=lambda name: (name != PODS) * peaks[name])
-        allocated = [_plain(name, status.allocated[name]) for status in history]
-        deserved = [_plain(name, status.deserved[name]) for status in history]
+        allocated = [_in_display_units(name, status.allocated[name]) for status in history]
+        deserved = [_in_display_units(name, status.deserved[name]) for status in history]
         spec = history[-1].spec
         note = f"{name}{' (GiB)' * counts_bytes(name)}, weight {spec.weight:g}"
         title = f"{spec.parent} / {spec.name}" if spec.parent else spec.name
-        yield charts.over_time(title, note, times, allocated, deserved)
+        yield charts.over_time(title=title, note=note, times=times, area=allocated, line=deserved)
 
 
 def _waits_by_size(timeline: Timeline, resource: str) -> Iterator[SizeClass]:
     end = timeline.last.time
     waits = defaultdict(list)
-    for story in timeline.jobs:
-        if story.submit <= end:
-            size = int(_plain(resource, story.terms.gang.requests(story.terms.gang.minimum)[resource]))
-            waits[size.bit_length()].append(wait_of(story, end))
+    for job in timeline.jobs:
+        if job.submit <= end:
+            size = int(_in_display_units(resource, job.terms.gang.requests(job.terms.gang.minimum)[resource]))
+            waits[size.bit_length()].append(wait_of(job, end))
     for bits, values in sorted(waits.items()):
         label = ("under 1", "1")[bits] if bits < 2 else f"{2 ** (bits - 1):,} to {2**bits - 1:,}"
-        if wait := spread(values):
+        if wait := distribution(values):
             yield SizeClass(label, len(values), wait)
 
 
-def _plain(resource: str, amount: int) -> float:
+def _in_display_units(resource: str, amount: int) -> float:
     return amount / (1000 if resource == CPU else 2**30 if counts_bytes(resource) else 1)

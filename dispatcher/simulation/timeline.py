@@ -27,7 +27,7 @@ class AttemptSpan:
 
 
 @dataclass(slots=True)
-class JobStory:
+class SimulatedJob:
     name: str
     queue: str
     priority: int
@@ -50,6 +50,6 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    jobs: list[JobStory]  # In the scenario's order.
+    jobs: list[SimulatedJob]  # In the scenario's order.
     last: Sample
     samples: list[Sample]  # Evenly spaced in time. It is empty unless sampling was requested.

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from dispatcher.client import Scope
-from examples.stage import Stage, say, staged, wait_until
+from examples.harness import Harness, open_harness, say, wait_until
 from tests.support.control_plane import ControlPlane, MissingPrograms
 from tests.support.control_plane.programs import find_programs
 
@@ -21,7 +21,7 @@ NODES = {
 POD_COLUMNS = "custom-columns=POD:.metadata.name,PHASE:.status.phase,NODE:.spec.nodeName"
 
 
-def add_cluster(demo: Stage, name: str, resources: dict[str, object]) -> None:
+def add_cluster(demo: Harness, name: str, resources: dict[str, object]) -> None:
     plane = demo.stack.enter_context(ControlPlane())
     for number in range(2):
         plane.kubelet.add_node(f"{name}-{number}", resources)
@@ -32,7 +32,7 @@ def add_cluster(demo: Stage, name: str, resources: dict[str, object]) -> None:
     demo.start(command, DISPATCHER_TOKEN=token)
 
 
-def tour(demo: Stage) -> None:
+def tour(demo: Harness) -> None:
     say("Starting two control planes, each with two nodes and an agent that has only its chart's rights.")
     demo.start_dispatcher("dispatcher serve")
     for name, resources in NODES.items():
@@ -69,7 +69,7 @@ def main() -> None:
         kubectl = Path(find_programs()["kubectl"])
     except MissingPrograms as error:
         sys.exit(f"Error: {error}")
-    with staged(Path(__file__).parent, kubectl.parent) as demo:
+    with open_harness(Path(__file__).parent, kubectl.parent) as demo:
         tour(demo)
 
 

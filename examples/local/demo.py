@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from dispatcher.client import JobState
-from examples.stage import Stage, say, staged, wait_until
+from examples.harness import Harness, open_harness, say, wait_until
 
 FLEET_CPUS = 16
 
 
-def tour(demo: Stage) -> None:
+def tour(demo: Harness) -> None:
     say("Starting a dispatcher and three agents: dispatcher up fleet.yaml")
     demo.start_dispatcher("dispatcher up fleet.yaml")
     demo.run("dispatcher clusters")
@@ -38,12 +38,12 @@ def tour(demo: Stage) -> None:
     demo.run("dispatcher cancel -l demo=sweep > /dev/null")
 
 
-def await_full_fleet(demo: Stage) -> None:
+def await_full_fleet(demo: Harness) -> None:
     wait_until(lambda: len(demo.client.jobs(state=JobState.RUNNING)) == FLEET_CPUS, "the fleet to fill")
 
 
 def main() -> None:
-    with staged(Path(__file__).parent) as demo:
+    with open_harness(Path(__file__).parent) as demo:
         tour(demo)
     say("Everything has stopped. For a job of your own, start with: .venv/bin/dispatcher up")
 

@@ -14,7 +14,7 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.simulation import recording
-from dispatcher.simulation.run import Simulation
+from dispatcher.simulation.simulator import Simulation
 from dispatcher.simulation.summary import wait_of
 from dispatcher.store.queries import history
 from tests.support.past import HOUR, hour

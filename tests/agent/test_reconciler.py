@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.memory import WrongHistory
+from agent.position import DatabaseMismatch
 from agent.reconciler import Reconciler
 from agent.view import ClusterView
 from dispatcher.api.agents import Orders, Position, Update, Welcome
@@ -59,7 +59,7 @@ async def test_a_result_is_repeated_on_each_connection_until_it_is_settled():
     reconciler.hello()
     assert (await deliver(reconciler, 11, complete=True)).reports == (result,)
     await deliver(reconciler, 12, settled=("a",))
-    assert backend.calls[-2:] == [("remember", None), ("forget", "a")]
+    assert backend.calls[-2:] == [("save_position", None), ("forget", "a")]
     assert reconciler.hello().seen == backend.seen == at(12)
     assert (await deliver(reconciler, 12, complete=True)).reports == ()
 
@@ -116,7 +116,7 @@ async def test_a_slow_attempt_holds_up_no_other_and_gets_only_its_newest_wish():
 
 async def test_while_the_position_cannot_be_stored_nothing_runs_but_stops_go_ahead():
     reconciler, backend = await connect()
-    backend.failures["remember"] = OSError("disk full")
+    backend.failures["save_position"] = OSError("disk full")
     reconciler.receive(Orders(at(11), (RUN, Assignment("b", False))))
     await until(lambda: len(backend.view.reports) == 2)
     assert backend.calls == [("stop", "b")]
@@ -132,9 +132,9 @@ async def test_while_the_position_cannot_be_stored_nothing_runs_but_stops_go_ahe
 )
 async def test_another_history_is_refused_until_it_is_recovered(position, cause):
     reconciler, backend = await connect()
-    with pytest.raises(WrongHistory, match=cause):
+    with pytest.raises(DatabaseMismatch, match=cause):
         reconciler.receive(Orders(position, (RUN,)))
-    with pytest.raises(WrongHistory, match=cause):
+    with pytest.raises(DatabaseMismatch, match=cause):
         reconciler.welcome(Welcome(position, 1))
     await reconciler.idle()
     assert (backend.calls, reconciler.hello().seen) == ([], at(10))
@@ -181,7 +181,7 @@ async def test_late_and_repeated_orders_never_run_what_was_stopped(seed):
     for newest in range(3):
         for orders in [history[newest], *chance.choices(history[: newest + 1], k=4)]:
             if orders.position.commit < commits[newest]:
-                with pytest.raises(WrongHistory):
+                with pytest.raises(DatabaseMismatch):
                     reconciler.receive(orders)
             else:
                 reconciler.receive(orders)

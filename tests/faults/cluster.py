@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from agent.backend import Backend, Memory
+from agent.backend import AgentRecord, Backend
 from agent.ending import Ending
-from agent.local.facts import Exit, Facts, Plan, PlannedPod, Start
+from agent.local.records.attempt_record import AttemptPlan, AttemptRecord, PlannedPod, PodExit, PodStart
 from dispatcher.model import specs
 from dispatcher.model.resources import PODS, Resources
 from dispatcher.model.states import Outcome, PodState, Reason
@@ -28,45 +28,45 @@ class Cluster:
         self._stopping = set()
 
     def use_of(self, attempts, node):
-        facts = [self.records[attempt] for attempt in attempts if attempt in self.records]
-        pods = [each.planned[serial] for each in facts for serial in each.present]
+        record = [self.records[attempt] for attempt in attempts if attempt in self.records]
+        pods = [each.planned[serial] for each in record for serial in each.present]
         return Resources.total((pod.requests, 1) for pod in pods if pod.node == node.name) + node.used
 
     def plan(self, assignment):
         """Returns the serials of the pods that are to start."""
-        facts = self.records.get(assignment.attempt, Facts())
-        if facts.ending:
+        record = self.records.get(assignment.attempt, AttemptRecord())
+        if record.ending:
             return []
         requests = {pods.name: pods.requests + {PODS: 1} for pods in assignment.spec.pod_sets}
         pods = {
-            p.serial: PlannedPod(p.name, p.node, requests[p.set], not facts.plan) for p in assignment.pods
+            p.serial: PlannedPod(p.name, p.node, requests[p.set], not record.plan) for p in assignment.pods
         }
         releasing = {pod.serial for pod in assignment.pods if pod.state is not PodState.BOOKED}
-        refused = not facts.starts and self._world.strikes("refusal")
+        refused = not record.starts and self._world.strikes("refusal")
         self._record(
             assignment.attempt,
-            plan=Plan(assignment.job, 0, {**pods, **facts.planned}),
-            released=facts.released | releasing,
+            plan=AttemptPlan(assignment.job, 0, {**pods, **record.planned}),
+            released=record.released | releasing,
             ending=Ending(Outcome.REFUSED, self._world.random.choice(_REFUSALS)) if refused else None,
         )
-        return sorted(pods.keys() - releasing - facts.starts.keys())
+        return sorted(pods.keys() - releasing - record.starts.keys())
 
     def start(self, attempt, serial):
-        facts = self.records[attempt]
-        if facts.ending or serial in facts.starts or serial in facts.released:
+        record = self.records[attempt]
+        if record.ending or serial in record.starts or serial in record.released:
             return
         self._exit_in(self._world.seconds(0.1, 15), attempt, serial)
-        starts = {**facts.starts, serial: Start(0, self._world.now, ())}
-        self._record(attempt, starts=starts, supervised=facts.supervised | {serial})
-        self._witness.pod_started(self, facts.plan.job, attempt, serial)
-        node = self.nodes[facts.planned[serial].node]
+        starts = {**record.starts, serial: PodStart(0, self._world.now, ())}
+        self._record(attempt, starts=starts, supervised=record.supervised | {serial})
+        self._witness.pod_started(self, record.plan.job, attempt, serial)
+        node = self.nodes[record.planned[serial].node]
         self._world.require(
             self.use_of(self.records, node).fits_in(node.allocatable),
             f"{attempt} overfilled the node {node.name} of {self.name}",
         )
 
     def stop(self, attempt):
-        self._record(attempt, ending=self.records.get(attempt, Facts()).ending or Ending())
+        self._record(attempt, ending=self.records.get(attempt, AttemptRecord()).ending or Ending())
 
     def forget(self, attempt):
         self._witness.forgotten(attempt)
@@ -80,11 +80,11 @@ class Cluster:
         self._witness.vanished.add(attempt)
 
     def _record(self, attempt, **changes):
-        facts = replace(self.records.get(attempt, Facts()), **changes)
-        facts = self.records[attempt] = replace(facts, ending=facts.ending or facts.conclusion(None))
-        self._witness.recorded(attempt, facts.ending)
-        for serial in sorted(facts.present):
-            if (facts.ending or serial in facts.released) and (attempt, serial) not in self._stopping:
+        record = replace(self.records.get(attempt, AttemptRecord()), **changes)
+        record = self.records[attempt] = replace(record, ending=record.ending or record.conclusion(None))
+        self._witness.recorded(attempt, record.ending)
+        for serial in sorted(record.present):
+            if (record.ending or serial in record.released) and (attempt, serial) not in self._stopping:
                 self._stopping.add((attempt, serial))
                 self._exits[attempt, serial].cancel()
                 stuck = self._world.strikes("stuck pod")
@@ -97,13 +97,13 @@ class Cluster:
     def _exit(self, attempt, serial):
         del self._exits[attempt, serial]
         self._witness.pod_exited(attempt, serial)
-        facts, stopped = self.records[attempt], (attempt, serial) in self._stopping
+        record, stopped = self.records[attempt], (attempt, serial) in self._stopping
         failed = not stopped and self._world.strikes("failed pod")
         self._record(
             attempt,
-            exits={**facts.exits, serial: Exit(int(failed), stopped and bool(facts.ending), "")},
-            supervised=facts.supervised - {serial},
-            ending=Ending(Outcome.FAILED, Reason.POD_FAILED) if failed else facts.ending,
+            exits={**record.exits, serial: PodExit(int(failed), stopped and bool(record.ending), "")},
+            supervised=record.supervised - {serial},
+            ending=Ending(Outcome.FAILED, Reason.POD_FAILED) if failed else record.ending,
         )
 
 
@@ -123,12 +123,12 @@ class ClusterBackend(Backend):
         for attempt in self._cluster.records:
             self._publish(attempt)
         self._publish_nodes()
-        return Memory(f"records-of-{self._cluster.name}", self._cluster.seen)
+        return AgentRecord(f"records-of-{self._cluster.name}", self._cluster.seen)
 
     async def close(self):
         """Pods run on."""
 
-    async def remember(self, seen):
+    async def save_position(self, seen):
         await self._do(setattr, self._cluster, "seen", seen)
 
     async def run(self, assignment):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.memory import SeenPosition
+from agent.position import PositionTracker
 from agent.reconciler import Reconciler
 from dispatcher.scheduling import Engine
 from tests.faults.seeds import Trials, describe_failure, run_seeds
@@ -60,7 +60,7 @@ def _never_store_the_position(monkeypatch):
     async def store(position):
         pass
 
-    monkeypatch.setattr(SeenPosition, "store", store)
+    monkeypatch.setattr(PositionTracker, "store", store)
 
 
 def _never_settle(monkeypatch):

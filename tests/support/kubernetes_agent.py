@@ -41,7 +41,7 @@ def batch(name="work", pod=None, **spec):
     return batch_job(template(restartPolicy="Never", **(pod or {})), {"name": name}, **spec)
 
 
-class Site:
+class KubernetesCluster:
     """One namespace for jobs, and the agent that serves it."""
 
     def __init__(self, plane, namespace, kubeconfig):
@@ -53,7 +53,7 @@ class Site:
     async def open(self, **options):
         self.view = ClusterView()
         self.backend = KubernetesBackend("east", self.kubeconfig, job_namespaces=[self.namespace], **options)
-        self.memory = await self.backend.open(self.view)
+        self.agent_record = await self.backend.open(self.view)
         return self
 
     async def close(self):
@@ -104,18 +104,18 @@ class Site:
 
 
 class Job:
-    def __init__(self, site, assignment):
-        self.site = site
+    def __init__(self, cluster, assignment):
+        self.cluster = cluster
         self.assignment = assignment
         self.attempt = assignment.attempt
 
     @property
     def report(self):
-        return self.site.view.reports[self.attempt]
+        return self.cluster.view.reports[self.attempt]
 
     async def run(self, pods=None):
         self.assignment = replace(self.assignment, pods=tuple(pods or self.assignment.pods))
-        await self.site.backend.run(self.assignment)
+        await self.cluster.backend.run(self.assignment)
 
     async def grow(self, node):
         """By one pod of its last set, which is returned."""
@@ -129,7 +129,7 @@ class Job:
         await self.run(p._replace(state=PodState.RELEASING) if p.serial == serial else p for p in pods)
 
     async def stop(self):
-        await self.site.backend.stop(self.attempt)
+        await self.cluster.backend.stop(self.attempt)
         return await self.gone()
 
     async def until(self, condition):
@@ -149,7 +149,7 @@ class Job:
         assert self.report.outcome is None
 
     def objects(self, kind):
-        return self.site.api.list(kind, self.site.namespace, labels=f"{labels.ATTEMPT}={self.attempt}")
+        return self.cluster.api.list(kind, self.cluster.namespace, labels=f"{labels.ATTEMPT}={self.attempt}")
 
     def pods(self, phase=None):
         return [pod for pod in self.objects("Pod") if phase in (None, pod["status"]["phase"])]
@@ -163,7 +163,7 @@ class Job:
 
     def finish(self, *serials, code=0, **orders):
         for pod in map(self.pod, serials) if serials else self.pods("Running"):
-            self.site.kubelet.tell(pod, exit_code=code, **orders)
+            self.cluster.kubelet.tell(pod, exit_code=code, **orders)
 
     def placement(self):
         """Of the running pods, in the form of `planned`."""

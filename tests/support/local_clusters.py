@@ -5,10 +5,10 @@ from pathlib import Path
 
 import psutil
 
-from agent.local.accounts import own_account
 from agent.local.backend import LocalBackend
-from agent.local.folder import BELL, KILL, Folder, serials
-from agent.local.gpus import Gpus
+from agent.local.host.accounts import own_account
+from agent.local.host.gpus import Gpus
+from agent.local.records.folder import CONTROL_PIPE, KILL, Folder, serials
 from agent.view import ClusterView
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import CPU, GPU, PODS, Resources
@@ -25,7 +25,7 @@ class LocalCluster:
         self.backend = LocalBackend(self.folder, home / "locks", NODES, gpus, account or own_account())
 
     async def open(self):
-        self.memory = await self.backend.open(self.view)
+        self.agent_record = await self.backend.open(self.view)
         return self
 
     async def report(self, attempt, condition):
@@ -55,5 +55,5 @@ def kill_pods(home):
     """Ends whatever a test has left running under its own home."""
     for path in home.glob("clusters/*/attempts/*"):
         folder = Folder(str(path))
-        for serial in serials(folder.names(), BELL):
-            folder.ring(serial, KILL)
+        for serial in serials(folder.names(), CONTROL_PIPE):
+            folder.send_command(serial, KILL)

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from agent.backend import Backend, Memory
+from agent.backend import AgentRecord, Backend
 from dispatcher.model import specs
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -25,13 +25,13 @@ class MemoryBackend(Backend):
     async def open(self, view):
         self.view = view
         view.set_node(Node("node", Resources({CPU: 1000})))
-        return Memory("records", self.seen)
+        return AgentRecord("records", self.seen)
 
     async def close(self):
         pass
 
-    async def remember(self, seen):
-        await self._call("remember", None)
+    async def save_position(self, seen):
+        await self._call("save_position", None)
         self.seen = seen
 
     async def run(self, assignment):

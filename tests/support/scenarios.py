@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from dispatcher.formats.scenario import read_scenario
-from dispatcher.simulation.run import Simulation
+from dispatcher.simulation.simulator import Simulation
 
 GPU = "nvidia.com/gpu"
 
@@ -48,7 +48,7 @@ class Played:
         jobs = [{"runtime": 1000, **entry} for entry in jobs]
         scenario = {"clusters": clusters, "queues": list(queues), "jobs": jobs, "events": list(events)}
         simulation = Simulation(read_scenario(as_bytes(scenario), "scenario"))
-        small = len(simulation.stories) < 40
+        small = len(simulation.jobs) < 40
         self.timeline = simulation.run(until, simulation.engine.validate if small else lambda: None)
         self.jobs = {story.name: story for story in self.timeline.jobs}
 

@@ -49,7 +49,7 @@ class Unavailable(Exception):
     """The API server gave no usable answer, so the request may or may not have taken effect."""
 
 
-class Client:
+class ApiClient:
     def __init__(self, configuration: Configuration, namespace: str) -> None:
         self.namespace = namespace  # The default namespace of the credentials.
         self._configuration = configuration
@@ -61,7 +61,7 @@ class Client:
         )
         self._transport = RESTClientObject(configuration)
         self._streaming = _transport_for_streams(configuration)
-        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._call_limit = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def close(self) -> None:
         await self._transport.close()
@@ -150,7 +150,7 @@ class Client:
         query: Mapping[str, str] | None = None,
     ) -> Json:
         limits = aiohttp.ClientTimeout(total=_CALL_SECONDS, connect=_CONNECT_SECONDS)
-        async with self._turns, self._response(method, path, accept, limits, body, query) as response:
+        async with self._call_limit, self._response(method, path, accept, limits, body, query) as response:
             return dict(json.loads(await response.read()))
 
     @asynccontextmanager
@@ -230,7 +230,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
         yield event
 
 
-async def connect(kubeconfig: Path | None) -> Client:
+async def connect(kubeconfig: Path | None) -> ApiClient:
     """Connects to the kubeconfig's cluster or, with none, to the cluster that this process runs in.
 
     It never falls back to a default kubeconfig, which could name a cluster that the user did not intend.
@@ -246,7 +246,7 @@ async def connect(kubeconfig: Path | None) -> Client:
     raise Invalid("--kubeconfig", f"cannot use {kubeconfig}: {cause}")
 
 
-def _from_service_account() -> Client:
+def _from_service_account() -> ApiClient:
     configuration = Configuration()
     try:
         load_incluster_config(configuration)
@@ -257,10 +257,10 @@ def _from_service_account() -> Client:
             f"this is not a Kubernetes pod with a service account ({str(error).rstrip('.')}); "
             "add --kubeconfig FILE for a Kubernetes cluster, or --local for this machine",
         ) from None
-    return Client(configuration, namespace)
+    return ApiClient(configuration, namespace)
 
 
-async def _from_kubeconfig(path: Path) -> Client:
+async def _from_kubeconfig(path: Path) -> ApiClient:
     content = yaml.safe_load(await asyncio.to_thread(path.read_bytes))
     loader = KubeConfigLoader(dict(content), config_base_path=str(path.parent))
     configuration = Configuration(host="")
@@ -278,4 +278,4 @@ async def _from_kubeconfig(path: Path) -> Client:
 
     configuration.refresh_api_key_hook = refresh
     context = (loader.current_context or {})["context"]
-    return Client(configuration, context.get("namespace") or "default")
+    return ApiClient(configuration, context.get("namespace") or "default")

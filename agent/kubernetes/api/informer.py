@@ -8,38 +8,38 @@ import random
 from collections.abc import Callable, Mapping
 from typing import Generic, NoReturn, TypeVar
 
-from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError, Client
-from agent.kubernetes.api.resources import Resource
+from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiClient, ApiError
+from agent.kubernetes.api.resources import ApiResource
 from dispatcher.formats.raw import Json
 
 log = logging.getLogger(__name__)
 
 Key = tuple[str, str]  # An object's namespace and name.
-_Slim = TypeVar("_Slim")
+_Trimmed = TypeVar("_Trimmed")
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _EXPIRED = 410
 
 
-class Informer(Generic[_Slim]):
+class Informer(Generic[_Trimmed]):
     def __init__(
         self,
-        resource: Resource,
-        slim: Callable[[Json], _Slim | None],
-        on_change: Callable[[_Slim | None, _Slim | None], None],
+        resource: ApiResource,
+        trim: Callable[[Json], _Trimmed | None],
+        on_change: Callable[[_Trimmed | None, _Trimmed | None], None],
         query: Mapping[str, str] | None = None,
         *,
         namespace: str = "",
         metadata_only: bool = False,
     ) -> None:
         """`trim` returns None for an object to ignore. `on_change` gets the old copy and the new one."""
-        self.items: dict[Key, _Slim] = {}
+        self.items: dict[Key, _Trimmed] = {}
         self.current = False
         # Why the copies are not current. It is None during the first list.
         self.problem: Exception | None = None
         self._path = resource.path(namespace)
-        self._slim = slim
+        self._trim = trim
         self._on_change = on_change
         self._query = query or {}
         self._item_form, self._list_form = (METADATA, METADATA_LIST) if metadata_only else (WHOLE, WHOLE)
@@ -48,7 +48,7 @@ class Informer(Generic[_Slim]):
     def forbidden(self) -> bool:
         return isinstance(self.problem, ApiError) and self.problem.code in (401, 403)
 
-    async def run(self, client: Client, on_health: Callable[[], None]) -> NoReturn:
+    async def run(self, client: ApiClient, on_health: Callable[[], None]) -> NoReturn:
         """Lists again after any failure, since a restarted server may be unable to resume the watch."""
         pause = _FIRST_PAUSE
         while True:
@@ -66,29 +66,29 @@ class Informer(Generic[_Slim]):
             await asyncio.sleep(random.uniform(0.5, 1) * pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _list(self, client: Client) -> str:
+    async def _list(self, client: ApiClient) -> str:
         vanished = set(self.items)
         async for page in client.pages(self._path, self._list_form, self._query):
-            for thing in page["items"]:
-                vanished.discard(key := _key(thing))
-                self._put(key, self._slim(thing))
+            for obj in page["items"]:
+                vanished.discard(key := _key(obj))
+                self._put(key, self._trim(obj))
         for key in vanished:
             self._put(key, None)
         return str(page["metadata"]["resourceVersion"])
 
-    async def _watch(self, client: Client, version: str, on_health: Callable[[], None]) -> str:
+    async def _watch(self, client: ApiClient, version: str, on_health: Callable[[], None]) -> str:
         async with client.watch(self._path, self._item_form, self._query, version) as events:
             if not self.current:
                 self.current, self.problem = True, None
                 on_health()
             async for event in events:
-                thing = event["object"]
-                version = thing["metadata"]["resourceVersion"]
+                obj = event["object"]
+                version = obj["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    self._put(_key(thing), None if event["type"] == "DELETED" else self._slim(thing))
+                    self._put(_key(obj), None if event["type"] == "DELETED" else self._trim(obj))
         return version
 
-    def _put(self, key: Key, new: _Slim | None) -> None:
+    def _put(self, key: Key, new: _Trimmed | None) -> None:
         old = self.items.get(key)
         if new != old:
             if new is None:
@@ -98,5 +98,5 @@ class Informer(Generic[_Slim]):
             self._on_change(old, new)
 
 
-def _key(thing: Json) -> Key:
-    return thing["metadata"].get("namespace", ""), thing["metadata"]["name"]
+def _key(obj: Json) -> Key:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]

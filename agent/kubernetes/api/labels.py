@@ -20,14 +20,14 @@ RECORDS = f"{PREFIX}records"  # A label on the agent's records.
 _LONGEST_LABEL = 63
 
 
-def label(thing: Json, key: str) -> str:
-    return str((thing["metadata"].get("labels") or {}).get(key, ""))
+def label(obj: Json, key: str) -> str:
+    return str((obj["metadata"].get("labels") or {}).get(key, ""))
 
 
-def add(thing: Json, section: str, marks: dict[str, str]) -> None:
+def add(obj: Json, section: str, entries: dict[str, str]) -> None:
     """Adds entries to one section of the object's metadata: `labels` or `annotations`."""
-    metadata = thing["metadata"]
-    metadata[section] = {**(metadata.get(section) or {}), **marks}
+    metadata = obj["metadata"]
+    metadata[section] = {**(metadata.get(section) or {}), **entries}
 
 
 def of_booking(pod: Pod) -> dict[str, str]:
@@ -39,7 +39,7 @@ def slug(text: str, length: int) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
 
 
-def token(text: str) -> str:
+def encode(text: str) -> str:
     """Encodes the text as a unique, valid name or label value. Text that is already valid is unchanged."""
     if text and slug(text, _LONGEST_LABEL) == text:
         return text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from agent.kubernetes.api.client import ApiError
-from agent.kubernetes.api.resources import SECRETS, Resource
+from agent.kubernetes.api.resources import SECRETS, ApiResource
 from dispatcher.model.states import Reason
 
 _TEMPORARY = re.compile(r"exceeded quota|status unknown for quota|failed calling webhook")
@@ -19,7 +19,7 @@ class Refused(Exception):
         self.reason = reason
 
 
-def judge(error: ApiError, resource: Resource, name: str) -> Exception:
+def classify(error: ApiError, resource: ApiResource, name: str) -> Exception:
     """Returns a `Refused`, or an `ApiError` if the same request is worth retrying."""
     cause = _without_values(error) if resource == SECRETS else str(error)
     message = f"the cluster refused {resource.kind} {name}: {cause}"

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from agent.kubernetes.api.client import Client
+from agent.kubernetes.api.client import ApiClient
 from dispatcher.model.errors import Conflict
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 
 
 @dataclass(frozen=True, slots=True)
-class Resource:
+class ApiResource:
     api_version: str
     kind: str
     plural: str
@@ -25,21 +25,21 @@ class Resource:
         return "/" + "/".join([*parts, self.plural, *([quote(name, safe="")] if name else [])])
 
 
-NODES = Resource("v1", "Node", "nodes", namespaced=False)
-NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
-PODS = Resource("v1", "Pod", "pods")
-EVENTS = Resource("v1", "Event", "events")
-CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
-SECRETS = Resource("v1", "Secret", "secrets")
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-JOBS = Resource("batch/v1", "Job", "jobs")
+NODES = ApiResource(api_version="v1", kind="Node", plural="nodes", namespaced=False)
+NAMESPACES = ApiResource(api_version="v1", kind="Namespace", plural="namespaces", namespaced=False)
+PODS = ApiResource(api_version="v1", kind="Pod", plural="pods")
+EVENTS = ApiResource(api_version="v1", kind="Event", plural="events")
+CONFIG_MAPS = ApiResource(api_version="v1", kind="ConfigMap", plural="configmaps")
+SECRETS = ApiResource(api_version="v1", kind="Secret", plural="secrets")
+VOLUME_CLAIMS = ApiResource(api_version="v1", kind="PersistentVolumeClaim", plural="persistentvolumeclaims")
+JOBS = ApiResource(api_version="batch/v1", kind="Job", plural="jobs")
 
-Served = dict[tuple[str, str], Resource]  # Keyed by apiVersion and kind.
+ServedKinds = dict[tuple[str, str], ApiResource]  # Keyed by apiVersion and kind.
 
 
-async def discover(client: Client) -> Served:
+async def discover(client: ApiClient) -> ServedKinds:
     """Returns every version of every kind that can be created."""
-    served: Served = {}
+    served: ServedKinds = {}
     for root in ("/api", "/apis"):
         answer = await client.probe(root, _DISCOVERY)
         if answer.get("kind") != "APIGroupDiscoveryList":
@@ -50,5 +50,7 @@ async def discover(client: Client) -> Served:
                 for each in version.get("resources") or ():
                     if "create" in (each.get("verbs") or ()):
                         kind, namespaced = each["responseKind"]["kind"], each["scope"] == "Namespaced"
-                        served[api_version, kind] = Resource(api_version, kind, each["resource"], namespaced)
+                        served[api_version, kind] = ApiResource(
+                            api_version=api_version, kind=kind, plural=each["resource"], namespaced=namespaced
+                        )
     return served

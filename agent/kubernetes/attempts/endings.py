@@ -6,9 +6,9 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from agent.ending import Ending
-from agent.kubernetes.attempts.steering import pairs
+from agent.kubernetes.attempts.pinning import match_bookings
 from agent.kubernetes.cache.pods import LivePod
-from agent.kubernetes.records.facts import Facts, Owned
+from agent.kubernetes.records.attempt_record import AttemptRecord, OwnedObject
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.manifests.plan import PlainObject, Plan
 from dispatcher.formats.raw import Json
@@ -20,26 +20,30 @@ SUCCESS = Ending(Outcome.SUCCEEDED)
 _PAST_DEADLINE = "DeadlineExceeded"  # Kubernetes gives this reason when activeDeadlineSeconds has passed.
 
 
-def of_pods(facts: Facts, pods: Sequence[LivePod]) -> Ending | None:
+def of_pods(record: AttemptRecord, pods: Sequence[LivePod]) -> Ending | None:
     """Returns the ending of a job file's attempt, whose first failure ends it, as no pod is replaced.
 
     The first pods are launched together. Once all that were launched have succeeded, the attempt succeeds
     without waiting for a pod that was added later.
     """
     by_serial = {pod.serial: pod for pod in pods}
-    launched = facts.launched & facts.booked
-    started = [(serial, by_serial.get(serial)) for serial in sorted(launched) if facts.exits.get(serial) != 0]
+    launched = record.launched & record.booked
+    started = [
+        (serial, by_serial.get(serial)) for serial in sorted(launched) if record.exits.get(serial) != 0
+    ]
     for _, pod in started:
         if pod and pod.failed and not (pod.deleting or pod.disrupted):
             return _failure(f"pod {pod.name}: {pod.problem}", pod, pod.reason == _PAST_DEADLINE)
     for serial, pod in started:
         if pod is None or pod.deleting or (pod.disrupted and pod.finished):
             how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
-            return _lost(f"pod {facts.pod_name(serial)} {how}")
+            return _lost(f"pod {record.pod_name(serial)} {how}")
     return SUCCESS if launched and not started else None
 
 
-def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tuple[Owned, ...]:
+def with_final_states(
+    objects: Sequence[OwnedObject], states: Sequence[Json | None]
+) -> tuple[OwnedObject, ...]:
     ends = [_planned(owned).ending(state or {}) for owned, state in zip(objects, states, strict=True)]
     return tuple(
         replace(owned, final=state) if end and end.succeeded else owned
@@ -47,14 +51,14 @@ def with_finals(objects: Sequence[Owned], states: Sequence[Json | None]) -> tupl
     )
 
 
-def culprit(pods: Sequence[LivePod]) -> LivePod | None:
+def pod_to_blame(pods: Sequence[LivePod]) -> LivePod | None:
     """Returns the pod that best explains its controller's failure."""
     failed = (pod for pod in pods if (pod.crashed or pod.out_of_memory) and not pod.deleting)
     return max(failed, key=lambda pod: (pod.out_of_memory, pod.created, pod.name), default=None)
 
 
 def of_objects(
-    objects: Sequence[Owned], states: Sequence[Json | None], blamed: LivePod | None
+    objects: Sequence[OwnedObject], states: Sequence[Json | None], blamed: LivePod | None
 ) -> Ending | None:
     """Returns the ending that the objects' states imply.
 
@@ -68,28 +72,28 @@ def of_objects(
 
 
 def of_placement(
-    facts: Facts, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Container[str]
+    record: AttemptRecord, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Container[str]
 ) -> Ending | None:
     """Returns an ending for a placement fault. No controller can repair one, as a booking never moves."""
     for pod in pods:
-        if pod.set and pod.serial is None and not (pod.gated or pod.deleting or facts.ran):
+        if pod.set and pod.serial is None and not (pod.gated or pod.deleting or record.ran):
             message = (
                 f"pod {pod.name} was made without its template's scheduling gate, so it cannot be placed"
             )
             return Ending(Outcome.REFUSED, Reason.INVALID, f"{message}; its operator may be too old")
         # The kubelet found no room for the pod.
-        if pod.failed and pod.reason.startswith("OutOf") and not facts.begun:
+        if pod.failed and pod.reason.startswith("OutOf") and not record.begun:
             return Ending(Outcome.REFUSED, Reason.DISPLACED, f"pod {pod.name}: {pod.problem}")
-        if pod.node and pod.node not in nodes and pod.serial in facts.booked and not pod.finished:
+        if pod.node and pod.node not in nodes and pod.serial in record.booked and not pod.finished:
             return _lost(f"the node {pod.node} has vanished, with pod {pod.name}")
-    if facts.begun and not all(booking.node in nodes for booking in booked.values()):
-        for _, booking in pairs(booked, pods, facts):
-            if booking.node not in nodes and booking.serial in facts.launched:
+    if record.begun and not all(booking.node in nodes for booking in booked.values()):
+        for _, booking in match_bookings(booked, pods, record):
+            if booking.node not in nodes and booking.serial in record.launched:
                 return _lost(f"the node {booking.node} has vanished, with the place of pod {booking.name}")
     return None
 
 
-def _planned(owned: Owned) -> PlainObject:
+def _planned(owned: OwnedObject) -> PlainObject:
     kind = find_kind(owned.resource.api_version, owned.resource.kind)
     return PlainObject({}, kind, {}, owned.has_pods, owned.completion)
 

@@ -10,11 +10,11 @@ from functools import partial
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.api.resources import PODS, discover
 from agent.kubernetes.attempts.objects import Objects, for_each
-from agent.kubernetes.attempts.steering import pin, steer
+from agent.kubernetes.attempts.pinning import pin_patch, plan_pinning
 from agent.kubernetes.attempts.workload import Workload
-from agent.kubernetes.cache.cluster import Cluster
+from agent.kubernetes.cache.cluster import ClusterCache
 from agent.kubernetes.cache.pods import LivePod
-from agent.kubernetes.records.ledger import Ledger
+from agent.kubernetes.records.writer import RecordWriter
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
@@ -25,12 +25,17 @@ _SECONDS_TO_APPEAR = 10.0  # A gated pod that the watch has not shown after this
 
 class Launcher:
     def __init__(
-        self, work: Workload, cluster: Cluster, objects: Objects, ledger: Ledger, stopping: Callable[[], bool]
+        self,
+        workload: Workload,
+        cache: ClusterCache,
+        objects: Objects,
+        writer: RecordWriter,
+        stopping: Callable[[], bool],
     ) -> None:
-        self.work = work
-        self._cluster = cluster
+        self.workload = workload
+        self._cache = cache
         self._objects = objects
-        self._ledger = ledger
+        self._writer = writer
         self._stopping = stopping
         self._created_at: dict[str, float] = {}  # When each pod of a job file was created, by name.
         # The pods that were pinned but still look gated in the cache, by UID.
@@ -48,84 +53,86 @@ class Launcher:
 
     def book(self, assignment: Assignment) -> dict[int, Pod]:
         """Records the assignment's bookings, and returns those that pods may use, by serial."""
-        released = self._ledger.facts.released | {
+        released = self._writer.record.released | {
             p.serial for p in assignment.pods if p.state is not PodState.BOOKED
         }
         booked = {pod.serial: pod for pod in assignment.pods if pod.serial not in released}
-        self._ledger.note(job=assignment.job, booked=frozenset(booked), released=released)
+        self._writer.update(job=assignment.job, booked=frozenset(booked), released=released)
         return booked
 
     async def advance(self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
         """Does all that is possible now, and then raises `Refused` if something blocks the rest."""
-        if not self._ledger.facts.namespaces:
+        if not self._writer.record.namespaces:
             await self._name_objects()
         # Saving first ensures that no new object can leak, and that no released pod counts as lost.
-        await self._ledger.save()
-        surplus = [pod for pod in pods if pod.serial in self._ledger.facts.released and pod.present]
+        await self._writer.save()
+        surplus = [pod for pod in pods if pod.serial in self._writer.record.released and pod.present]
         # Of the kinds with a controller, only a Volcano Job has pods above its minimum.
-        await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.work.pod_stem))
+        await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.workload.pod_prefix))
         try:
             await self._create_objects()
-            complete = await self._create_pods(assignment, booked, pods) if self.work.pod_stem else True
+            complete = await self._create_pods(assignment, booked, pods) if self.workload.pod_prefix else True
         except Refused:
-            if self._ledger.facts.begun:
-                await self._steer(booked, pods)
+            if self._writer.record.begun:
+                await self._pin_pods(booked, pods)
             raise
-        if complete or self._ledger.facts.launched:
-            await self._steer(booked, pods)
+        if complete or self._writer.record.launched:
+            await self._pin_pods(booked, pods)
 
     async def _name_objects(self) -> None:
         try:
-            owned = self.work.owned(self._cluster.served)
+            owned = self.workload.owned(self._cache.served)
         except Refused:  # A kind may have been installed since the last discovery.
-            owned = self.work.owned(await discover(self._cluster.client))
+            owned = self.workload.owned(await discover(self._cache.client))
         namespaces = {
-            self.work.namespace,
-            *(each.body["metadata"]["namespace"] for each in self.work.objects),
+            self.workload.namespace,
+            *(each.body["metadata"]["namespace"] for each in self.workload.objects),
         }
-        self._ledger.note(objects=owned, namespaces=frozenset(namespaces), pod_stem=self.work.pod_stem)
+        self._writer.update(
+            objects=owned, namespaces=frozenset(namespaces), pod_prefix=self.workload.pod_prefix
+        )
 
     async def _create_objects(self) -> None:
-        for position, planned in enumerate(self.work.objects):
-            objects = list(self._ledger.facts.objects)
+        for position, planned in enumerate(self.workload.objects):
+            objects = list(self._writer.record.objects)
             owned = objects[position]
             if not (owned.uid or self._stopping()):
                 objects[position] = replace(
                     owned, uid=await self._objects.create(owned.resource, planned.body)
                 )
-                self._ledger.note(objects=tuple(objects))
+                self._writer.update(objects=tuple(objects))
 
     async def _create_pods(
         self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]
     ) -> bool:
         """Returns whether all the pods exist. A pod that was ever allowed to run is not created again."""
-        facts, long_ago = self._ledger.facts, time.monotonic() - _SECONDS_TO_APPEAR
-        missing = booked.keys() - facts.launched - {pod.serial for pod in pods}
-        names = {booked[serial]: facts.pod_name(serial) for serial in sorted(missing)}
+        record, long_ago = self._writer.record, time.monotonic() - _SECONDS_TO_APPEAR
+        missing = booked.keys() - record.launched - {pod.serial for pod in pods}
+        names = {booked[serial]: record.pod_name(serial) for serial in sorted(missing)}
         if due := {
             pod: name for pod, name in names.items() if self._created_at.get(name, long_ago) <= long_ago
         }:
-            await for_each(self.work.pods(assignment, due), self._create_pod, self._stopping)
+            await for_each(self.workload.pods(assignment, due), self._create_pod, self._stopping)
         return not missing
 
     async def _create_pod(self, body: Json) -> None:
         await self._objects.create(PODS, body)
         self._created_at[body["metadata"]["name"]] = time.monotonic()
 
-    async def _steer(self, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
-        facts = self._ledger.facts
-        steering = steer(self.work, booked, pods, facts, self._cluster.nodes)
-        if facts.begun or not steering.obstacles:
-            self._ledger.note(launched=facts.launched | {booking.serial for _, booking in steering.ready})
-            if steering.ready:
-                await self._ledger.save()
-            await for_each(steering.ready, self._pin, self._stopping)
-        if steering.obstacles:
-            raise steering.obstacles[0]
+    async def _pin_pods(self, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
+        record = self._writer.record
+        pinning = plan_pinning(self.workload, booked, pods, record, self._cache.nodes)
+        if record.begun or not pinning.obstacles:
+            self._writer.update(launched=record.launched | {booking.serial for _, booking in pinning.ready})
+            if pinning.ready:
+                await self._writer.save()
+            await for_each(pinning.ready, self._pin, self._stopping)
+        if pinning.obstacles:
+            raise pinning.obstacles[0]
 
     async def _pin(self, pair: tuple[LivePod, Pod]) -> None:
         pod, booking = pair
         # If the answer is lost, the pod keeps this booking, and the same patch is sent again.
         self._pinned[pod.uid] = replace(pod, serial=booking.serial)
-        await self._objects.patch_pod(pod, pin(pod, booking))
+        await self._objects.patch_pod(pod, pin_patch(pod, booking))
         self._pinned[pod.uid] = replace(pod, serial=booking.serial, gated=False)

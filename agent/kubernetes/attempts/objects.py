@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError
-from agent.kubernetes.api.refusals import Refused, judge
-from agent.kubernetes.api.resources import PODS, Resource
-from agent.kubernetes.cache.cluster import Cluster, slim_object
-from agent.kubernetes.cache.pods import LivePod, slim_pod
-from agent.kubernetes.records.facts import Owned
+from agent.kubernetes.api.refusals import Refused, classify
+from agent.kubernetes.api.resources import PODS, ApiResource
+from agent.kubernetes.cache.cluster import ClusterCache, trim_object
+from agent.kubernetes.cache.pods import LivePod, trim_pod
+from agent.kubernetes.records.attempt_record import OwnedObject
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.raw import Json
 from dispatcher.model.states import Reason
@@ -39,27 +39,27 @@ async def for_each(
 
 
 class Objects:
-    def __init__(self, cluster: Cluster, label: str) -> None:
-        self._cluster = cluster
-        self._client = cluster.client
+    def __init__(self, cache: ClusterCache, label: str) -> None:
+        self._cache = cache
+        self._client = cache.client
         self._label = label
         self._removed: set[str] = set()  # The paths of the objects that are known to be gone.
         # The UIDs of pods already deleted, which the watch may not show yet.
         self._deleted_pods: set[str] = set()
 
-    async def create(self, resource: Resource, body: Json) -> str:
+    async def create(self, resource: ApiResource, body: Json) -> str:
         """Creates the object and returns its UID. It also succeeds if an earlier call created it."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         try:
             return str((await self._client.create(resource.path(namespace), body))["metadata"]["uid"])
         except ApiError as error:
-            failure = judge(error, resource, name)
+            failure = classify(error, resource, name)
             # The server checks quotas before names, so a 403 may hide that the object exists already and is
             # ours.
             if error.code not in (403, 409):
                 raise failure from None
             taken = error.status.get("reason") == "AlreadyExists"
-        existing = await self._find(Owned(resource, namespace, name), METADATA)
+        existing = await self._find(OwnedObject(resource=resource, namespace=namespace, name=name), METADATA)
         if existing and labels.label(existing, labels.ATTEMPT) == self._label:
             return str(existing["metadata"]["uid"])
         if taken:
@@ -67,20 +67,20 @@ class Objects:
             raise Refused(Reason.UNSUITABLE, f"the name of {resource.kind} {name} is in use{place}")
         raise failure
 
-    async def state(self, owned: Owned) -> Json | None:
+    async def state(self, owned: OwnedObject) -> Json | None:
         """Returns None if the object is deleted, which the server must confirm as the watch may lag."""
-        live = self._cluster.follower(owned.resource, owned.namespace).items.get(
+        live = self._cache.informer_for(owned.resource, owned.namespace).items.get(
             (owned.namespace, owned.name)
         )
         if not (live and live["metadata"]["uid"] == owned.uid and self.is_watched(owned)):
             whole = await self._find(owned, WHOLE)
-            live = whole and slim_object(owned.resource, whole)
+            live = whole and trim_object(owned.resource, whole)
         if live and live["metadata"]["uid"] == owned.uid and "deletionTimestamp" not in live["metadata"]:
             return live
         return None
 
-    def is_watched(self, owned: Owned) -> bool:
-        return self._cluster.follower(owned.resource, owned.namespace).current
+    def is_watched(self, owned: OwnedObject) -> bool:
+        return self._cache.informer_for(owned.resource, owned.namespace).current
 
     async def list_pods(self, namespaces: Collection[str]) -> list[LivePod]:
         """Lists the attempt's pods from the server, bypassing the cache."""
@@ -88,24 +88,30 @@ class Objects:
             pod
             for namespace in namespaces
             async for page in self._client.pages(PODS.path(namespace), WHOLE, self._selector)
-            for pod in map(slim_pod, page["items"])
+            for pod in map(trim_pod, page["items"])
             if pod
         ]
 
-    async def search(self, namespaces: Collection[str]) -> tuple[Owned, ...]:
+    async def search(self, namespaces: Collection[str]) -> tuple[OwnedObject, ...]:
         """Finds the objects of an attempt whose record is lost, among the kinds that we support."""
         known = {
             (kind.group, kind.name): (resource, kind.slots is not None)
-            for resource in self._cluster.served.values()
+            for resource in self._cache.served.values()
             if resource != PODS and (kind := find_kind(resource.api_version, resource.kind))
         }
         found = []
         for (resource, has_pods), namespace in product(known.values(), namespaces):
             try:
                 async for page in self._client.pages(resource.path(namespace), METADATA_LIST, self._selector):
-                    for metadata in (thing["metadata"] for thing in page["items"]):
+                    for metadata in (obj["metadata"] for obj in page["items"]):
                         found.append(
-                            Owned(resource, namespace, metadata["name"], has_pods, uid=metadata["uid"])
+                            OwnedObject(
+                                resource=resource,
+                                namespace=namespace,
+                                name=metadata["name"],
+                                has_pods=has_pods,
+                                uid=metadata["uid"],
+                            )
                         )
             except ApiError as error:
                 # The agent cannot have created an object of a kind that it may not list.
@@ -130,10 +136,10 @@ class Objects:
         except ApiError as error:
             now = await self._client.find(path, METADATA)
             if now and now["metadata"]["uid"] == pod.uid:
-                raise judge(error, PODS, pod.name) from None
+                raise classify(error, PODS, pod.name) from None
 
     async def remove(
-        self, objects: Sequence[Owned], pods: Sequence[LivePod], namespaces: Collection[str]
+        self, objects: Sequence[OwnedObject], pods: Sequence[LivePod], namespaces: Collection[str]
     ) -> bool:
         """Takes removal one step further, and returns whether everything is gone.
 
@@ -148,11 +154,11 @@ class Objects:
             owners_gone and not pods and await self._delete([each for each in objects if not each.has_pods])
         )
 
-    async def _delete(self, objects: Sequence[Owned]) -> bool:
+    async def _delete(self, objects: Sequence[OwnedObject]) -> bool:
         await for_each([each for each in objects if each.path not in self._removed], self._delete_object)
         return all(each.path in self._removed for each in objects)
 
-    async def _delete_object(self, owned: Owned) -> None:
+    async def _delete_object(self, owned: OwnedObject) -> None:
         live = await self._find(owned, METADATA)
         metadata = live["metadata"] if live else {}
         ours = live and (metadata["uid"] == owned.uid or labels.label(live, labels.ATTEMPT) == self._label)
@@ -166,21 +172,21 @@ class Objects:
     async def _delete_pod(self, pod: LivePod) -> None:
         path = PODS.path(pod.namespace, pod.name)
         # The node is gone, so no kubelet can confirm a graceful deletion.
-        if pod.node and pod.node not in self._cluster.nodes.by_name:
+        if pod.node and pod.node not in self._cache.nodes.by_name:
             await self._client.delete(path, pod.uid, gracePeriodSeconds=0)
         elif not pod.deleting and pod.uid not in self._deleted_pods:
             await self._client.delete(path, pod.uid)
         self._deleted_pods.add(pod.uid)
 
-    async def _find(self, owned: Owned, accept: str) -> Json | None:
+    async def _find(self, owned: OwnedObject, accept: str) -> Json | None:
         try:
             return await self._client.find(owned.path, accept)
         except ApiError as error:
             # The agent cannot have created an object that it may not read. It also loses its rights in a
             # namespace that is deleted.
             never_made = not owned.uid and error.code in (400, 403, 405)
-            doomed = owned.namespace and not self._cluster.offers.has_namespace(owned.namespace)
-            if never_made or (doomed and error.code == 403):
+            namespace_gone = owned.namespace and not self._cache.offers.has_namespace(owned.namespace)
+            if never_made or (namespace_gone and error.code == 403):
                 return None
             raise
 

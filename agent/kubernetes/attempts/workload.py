@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
-from agent.kubernetes.api.resources import Served
-from agent.kubernetes.attempts import native
-from agent.kubernetes.records.facts import Owned
+from agent.kubernetes.api.resources import ServedKinds
+from agent.kubernetes.attempts import job_file_pods
+from agent.kubernetes.records.attempt_record import OwnedObject
 from dispatcher.formats.manifests.plan import PlainObject, plan
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
@@ -29,32 +29,42 @@ class Workload:
         self.gang = spec.gang()
         self.sets = {pods.name: pods for pods in self.gang.sets}
         self.namespace = spec.namespace or "default"
-        self.pod_stem = "" if spec.manifests else native.stem(assignment)
+        self.pod_prefix = "" if spec.manifests else job_file_pods.name_prefix(assignment)
         self.room_only: Collection[str] = ()
         self.objects: tuple[PlainObject, ...] = ()
         self._labels = {
-            labels.ATTEMPT: labels.token(assignment.attempt),
-            labels.JOB: labels.token(assignment.job),
+            labels.ATTEMPT: labels.encode(assignment.attempt),
+            labels.JOB: labels.encode(assignment.job),
         }
         if spec.manifests:
             planned = plan(spec)
             self.objects, self.room_only = planned.objects, planned.room_only
             self._templates = {name: t for each in self.objects for name, t in each.templates.items()}
         else:
-            self._templates = {pods.name: native.template(pods) for pods in spec.pod_sets}
+            self._templates = {pods.name: job_file_pods.template(pods) for pods in spec.pod_sets}
             if sum(self.gang.whole) > 1:
-                service = native.peers_service(self.pod_stem, self.namespace, self._labels[labels.ATTEMPT])
+                service = job_file_pods.peers_service(
+                    name=self.pod_prefix, namespace=self.namespace, label=self._labels[labels.ATTEMPT]
+                )
                 self.objects = (PlainObject(service, None, {}, has_pods=False),)
-        self._mark(assignment.attempt)
+        self._name_and_gate(assignment.attempt)
 
-    def owned(self, served: Served) -> tuple[Owned, ...]:
+    def owned(self, served: ServedKinds) -> tuple[OwnedObject, ...]:
         owned = []
         for each in self.objects:
             api_version, kind, metadata = each.body["apiVersion"], each.body["kind"], each.body["metadata"]
             if (resource := served.get((api_version, kind))) is None:
                 raise Refused(Reason.UNSUITABLE, f"the cluster does not serve {kind} of {api_version}")
             namespace = metadata["namespace"] if resource.namespaced else ""
-            owned.append(Owned(resource, namespace, metadata["name"], each.has_pods, each.completion))
+            owned.append(
+                OwnedObject(
+                    resource=resource,
+                    namespace=namespace,
+                    name=metadata["name"],
+                    has_pods=each.has_pods,
+                    completion=each.completion,
+                )
+            )
         return tuple(owned)
 
     def pods(self, assignment: Assignment, names: Mapping[Pod, str]) -> list[Json]:
@@ -72,7 +82,8 @@ class Workload:
         spec = {**template["spec"], **(self._host(pod) if self.objects else {})}
         for key in ("initContainers", "containers"):
             spec[key] = [
-                native.with_variables(c, assignment, pod, world_size, master) for c in spec.get(key) or ()
+                job_file_pods.with_variables(c, assignment, pod, world_size, master)
+                for c in spec.get(key) or ()
             ]
         metadata = {**template["metadata"], "name": name, "namespace": self.namespace}
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -80,9 +91,9 @@ class Workload:
         return body
 
     def _host(self, pod: Pod) -> Json:
-        return native.host(self._templates[pod.set]["spec"], pod.rank, self.pod_stem)
+        return job_file_pods.host(self._templates[pod.set]["spec"], pod.rank, self.pod_prefix)
 
-    def _mark(self, attempt: str) -> None:
+    def _name_and_gate(self, attempt: str) -> None:
         for position, each in enumerate(self.objects):
             labels.add(each.body, "labels", self._labels)
             metadata = each.body["metadata"]
@@ -93,7 +104,7 @@ class Workload:
         # The job's grace came from the templates, so each keeps its own.
         keep_graces = max(graces, default=None) == self.spec.grace
         for name, template in self._templates.items():
-            labels.add(template, "labels", {**self._labels, labels.SET: labels.token(name)})
+            labels.add(template, "labels", {**self._labels, labels.SET: labels.encode(name)})
             spec = template["spec"]
             spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": labels.GATE}]
             if not keep_graces:

@@ -10,14 +10,13 @@ from functools import partial
 from typing import Any, NoReturn
 
 from agent.kubernetes.api import labels
-from agent.kubernetes.api.client import Client
+from agent.kubernetes.api.client import ApiClient
 from agent.kubernetes.api.informer import Informer
-from agent.kubernetes.api.resources import NODES, PODS, Resource, Served, discover
-from agent.kubernetes.cache.events import Events
-from agent.kubernetes.cache.nodes import Bookings, Nodes, slim_node
-from agent.kubernetes.cache.offers import Offers
-from agent.kubernetes.cache.pods import LivePod, slim_pod
-from agent.kubernetes.logs.streams import LogStreams
+from agent.kubernetes.api.resources import NODES, PODS, ApiResource, ServedKinds, discover
+from agent.kubernetes.cache.events import EventCache
+from agent.kubernetes.cache.nodes import Bookings, NodeCache, trim_node
+from agent.kubernetes.cache.offers import OfferCache
+from agent.kubernetes.cache.pods import LivePod, trim_pod
 from agent.view import ClusterView
 from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Refusal
@@ -36,27 +35,26 @@ class Listeners:
     node_changed: Callable[[str], None]
 
 
-class Cluster:
+class ClusterCache:
     def __init__(
-        self, client: Client, view: ClusterView, listeners: Listeners, job_namespaces: Collection[str]
+        self, client: ApiClient, view: ClusterView, listeners: Listeners, job_namespaces: Collection[str]
     ) -> None:
         """If `job_namespaces` is empty, jobs may use any namespace."""
         self.client = client
-        self.log_streams = LogStreams(client)
-        self.nodes = Nodes(listeners.bookings)
-        self.events = Events(client, job_namespaces)
-        self.served: Served = {}
+        self.nodes = NodeCache(listeners.bookings)
+        self.events = EventCache(client, job_namespaces)
+        self.served: ServedKinds = {}
         self.visible = asyncio.Event()
         self._view = view
         self._namespaced = bool(job_namespaces)
         self._listeners = listeners
         self._offers_changed = asyncio.Event()
-        self.offers = Offers(job_namespaces, self._offers_changed.set)
+        self.offers = OfferCache(job_namespaces, self._offers_changed.set)
         self._essential: list[Informer[Any]] = [
-            Informer(NODES, slim_node, self._node_changed),
-            Informer(PODS, slim_pod, self._pod_changed),
+            Informer(NODES, trim_node, self._node_changed),
+            Informer(PODS, trim_pod, self._pod_changed),
         ]
-        self._followers: dict[tuple[Resource, str], Informer[Json]] = {}
+        self._object_informers: dict[tuple[ApiResource, str], Informer[Json]] = {}
         self._labelled: dict[str, dict[str, LivePod]] = {}  # Keyed by attempt label, and then by UID.
         self._discovery_problem: Exception | None = None
         self._health_changed = asyncio.Event()
@@ -70,7 +68,7 @@ class Cluster:
         """
         others: list[Informer[Any]] = [*self.offers.informers, *self.events.informers]
         for informer in (*self._essential, *others):
-            self._spawn(informer.run(self.client, self._judge_health))
+            self._spawn(informer.run(self.client, self._update_health))
         self._spawn(self._keep_discovering())
         while not (self.visible.is_set() and all(each.current or each.forbidden for each in others)):
             self._health_changed.clear()
@@ -99,14 +97,16 @@ class Cluster:
         """Republishes an attempt's nodes when its booking is gained, lost or first known in size."""
         self._publish_nodes({pod.node for pod in self.pods_of(label)})
 
-    def follower(self, resource: Resource, namespace: str) -> Informer[Json]:
+    def informer_for(self, resource: ApiResource, namespace: str) -> Informer[Json]:
         """Returns the informer of our objects of one kind, starting it when a job first uses the kind."""
         key = resource, namespace if self._namespaced else ""
-        if key not in self._followers:
-            slim, ours = partial(slim_object, resource), {"labelSelector": labels.ATTEMPT}
-            self._followers[key] = Informer(resource, slim, self._object_changed, ours, namespace=key[1])
-            self._spawn(self._followers[key].run(self.client, lambda: None))
-        return self._followers[key]
+        if key not in self._object_informers:
+            trim, ours = partial(trim_object, resource), {"labelSelector": labels.ATTEMPT}
+            self._object_informers[key] = Informer(
+                resource, trim, self._object_changed, ours, namespace=key[1]
+            )
+            self._spawn(self._object_informers[key].run(self.client, lambda: None))
+        return self._object_informers[key]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new:
@@ -128,8 +128,8 @@ class Cluster:
         self._publish_nodes({pod.node for pod in (old, new) if pod})
 
     def _object_changed(self, old: Json | None, new: Json | None) -> None:
-        for thing in filter(None, (old, new)):
-            self._listeners.attempt_changed(labels.label(thing, labels.ATTEMPT))
+        for obj in filter(None, (old, new)):
+            self._listeners.attempt_changed(labels.label(obj, labels.ATTEMPT))
 
     def _publish_nodes(self, names: Iterable[str]) -> None:
         for name in names if self._publishing else ():
@@ -159,10 +159,10 @@ class Cluster:
                     self._offers_changed.set()
             except Exception as error:
                 self._discovery_problem = error
-            self._judge_health()
+            self._update_health()
             await asyncio.sleep(_DISCOVERY_SECONDS)
 
-    def _judge_health(self) -> None:
+    def _update_health(self) -> None:
         problem = next(filter(None, (self._discovery_problem, *(i.problem for i in self._essential))), None)
         visible = not problem and bool(self.served) and all(informer.current for informer in self._essential)
         if self._publishing and visible and not self._view.visible:
@@ -177,9 +177,9 @@ class Cluster:
         self._tasks.append(asyncio.create_task(work))
 
 
-def slim_object(resource: Resource, thing: Json) -> Json:
+def trim_object(resource: ApiResource, obj: Json) -> Json:
     """Keeps only the fields that are needed to tell whether the object has finished."""
-    whole = thing["metadata"]
+    whole = obj["metadata"]
     metadata = {key: whole[key] for key in ("name", "uid", "deletionTimestamp") if key in whole}
-    metadata["labels"] = {labels.ATTEMPT: labels.label(thing, labels.ATTEMPT)}
-    return {"kind": resource.kind, "metadata": metadata, "status": thing.get("status")}
+    metadata["labels"] = {labels.ATTEMPT: labels.label(obj, labels.ATTEMPT)}
+    return {"kind": resource.kind, "metadata": metadata, "status": obj.get("status")}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from agent.kubernetes.api.client import METADATA, Client
+from agent.kubernetes.api.client import METADATA, ApiClient
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import EVENTS, JOBS
 from dispatcher.formats.raw import Json
@@ -25,10 +25,10 @@ class _Event:
     message: str
 
 
-class Events:
-    def __init__(self, client: Client, job_namespaces: Collection[str]) -> None:
+class EventCache:
+    def __init__(self, client: ApiClient, job_namespaces: Collection[str]) -> None:
         self.informers = [
-            Informer(EVENTS, _slim, self._index, {"fieldSelector": "type=Warning"}, namespace=namespace)
+            Informer(EVENTS, _trim, self._index, {"fieldSelector": "type=Warning"}, namespace=namespace)
             for namespace in job_namespaces or [""]
         ]
         self._client = client
@@ -65,11 +65,13 @@ class Events:
                     index.pop(old.uid, None)
 
 
-def _slim(event: Json) -> _Event | None:
+def _trim(event: Json) -> _Event | None:
     if not _OBSTACLE.search(event.get("reason", "")):
         return None
     uid, kind, namespace, name = (
         event["involvedObject"].get(key, "") for key in ("uid", "kind", "namespace", "name")
     )
     time = event.get("lastTimestamp") or event.get("eventTime") or ""
-    return _Event(uid, kind, namespace, name, time, event.get("message", ""))
+    return _Event(
+        uid=uid, kind=kind, namespace=namespace, name=name, time=time, message=event.get("message", "")
+    )

@@ -20,15 +20,15 @@ log = logging.getLogger(__name__)
 
 # These taints become `usable=False`. Kept as taints, they would make a job that only has to wait look as if
 # it could never fit.
-_PASSING_TAINTS = frozenset(
+_TRANSIENT_TAINTS = frozenset(
     f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")
 )
 
 
-def slim_node(raw: Json) -> Node:
+def trim_node(raw: Json) -> Node:
     metadata, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
     taints = [Taint(t["key"], t.get("value", ""), Effect(t["effect"])) for t in spec.get("taints", ())]
-    lasting = tuple(taint for taint in taints if taint.key not in _PASSING_TAINTS)
+    lasting = tuple(taint for taint in taints if taint.key not in _TRANSIENT_TAINTS)
     ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
     node = Node(
         metadata["name"],
@@ -58,7 +58,7 @@ class Bookings(Protocol):
     def booked_on(self, node: str) -> Resources: ...
 
 
-class Nodes:
+class NodeCache:
     def __init__(self, bookings: Bookings) -> None:
         self.by_name: dict[str, Node] = {}  # The `used` of these nodes is empty. `with_use` fills it in.
         self._bookings = bookings

@@ -8,7 +8,14 @@ from itertools import product
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.informer import Informer
-from agent.kubernetes.api.resources import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS, Resource, Served
+from agent.kubernetes.api.resources import (
+    CONFIG_MAPS,
+    NAMESPACES,
+    SECRETS,
+    VOLUME_CLAIMS,
+    ApiResource,
+    ServedKinds,
+)
 from dispatcher.formats.manifests import needs
 from dispatcher.formats.raw import Json
 
@@ -16,10 +23,10 @@ from dispatcher.formats.raw import Json
 _NOT_OURS = {"labelSelector": f"!{labels.ATTEMPT},!{labels.RECORDS}"}
 
 
-class Offers:
+class OfferCache:
     def __init__(self, job_namespaces: Collection[str], on_change: Callable[[], None]) -> None:
         self._job_namespaces = job_namespaces
-        places = [(NAMESPACES, ""), *product((CLAIMS, SECRETS, CONFIG_MAPS), job_namespaces or [""])]
+        places = [(NAMESPACES, ""), *product((VOLUME_CLAIMS, SECRETS, CONFIG_MAPS), job_namespaces or [""])]
         self.informers = [
             Informer(
                 resource,
@@ -32,18 +39,20 @@ class Offers:
             for resource, namespace in places
         ]
 
-    def names(self, served: Served) -> frozenset[str]:
+    def names(self, served: ServedKinds) -> frozenset[str]:
         kinds = frozenset(needs.served_kind(*key) for key in served)
         return kinds.union(*(informer.items.values() for informer in self.informers))
 
     def has_namespace(self, name: str) -> bool:
         return ("", name) in self.informers[0].items
 
-    def _offer(self, resource: Resource, thing: Json) -> str | None:
-        metadata = thing["metadata"]
+    def _offer(self, resource: ApiResource, obj: Json) -> str | None:
+        metadata = obj["metadata"]
         if "deletionTimestamp" in metadata:
             return None
         if resource is not NAMESPACES:
-            return needs.existing_object(resource.kind, metadata["namespace"], metadata["name"])
+            return needs.existing_object(
+                kind=resource.kind, namespace=metadata["namespace"], name=metadata["name"]
+            )
         for_jobs = not self._job_namespaces or metadata["name"] in self._job_namespaces
         return needs.existing_namespace(metadata["name"]) if for_jobs else None

@@ -16,7 +16,9 @@ REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
-_LONGEST_LAST_WORDS = 400  # Kept short, because every pod of a large job may have a termination message.
+_LONGEST_TERMINATION_MESSAGE = (
+    400  # Kept short, because every pod of a large job may have a termination message.
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,26 +72,31 @@ class LivePod:
         return self.phase == "Failed"
 
 
-def slim_pod(pod: Json) -> LivePod | None:
+def trim_pod(pod: Json) -> LivePod | None:
     """Returns None for another owner's pod that takes up no room."""
     spec, status = pod["spec"], pod.get("status", {})
     node, phase = spec.get("nodeName", ""), status.get("phase", "Pending")
     attempt = labels.label(pod, labels.ATTEMPT)
     if not attempt and (not node or phase in _FINISHED):
         return None
-    live = LivePod(pod["metadata"]["uid"], node, NOTHING if phase in _FINISHED else _requests(spec), phase)
+    live = LivePod(
+        uid=pod["metadata"]["uid"],
+        node=node,
+        requests=NOTHING if phase in _FINISHED else _requests(spec),
+        phase=phase,
+    )
     return _with_details(live, attempt, pod) if attempt else live
 
 
 def _requests(spec: Json) -> Resources:
     try:
-        return _with_its_place(pod_request(spec))
+        return _with_pod_count(pod_request(spec))
     except Invalid:  # The pod requests more than can be counted, so it is taken to fill any node.
         return Resources({PODS: MAX_AMOUNT})
 
 
 @lru_cache(maxsize=4096)  # The cache makes pods with equal requests share one object.
-def _with_its_place(requests: Resources) -> Resources:
+def _with_pod_count(requests: Resources) -> Resources:
     return requests + {PODS: 1}
 
 
@@ -167,8 +174,8 @@ def _exit(end: Json) -> str:
     if reason == "OOMKilled":
         return "it ran out of memory"
     said = " ".join(end.get("message", "").split())
-    if len(said) > _LONGEST_LAST_WORDS:
-        said = f"...{said[-_LONGEST_LAST_WORDS:]}"
+    if len(said) > _LONGEST_TERMINATION_MESSAGE:
+        said = f"...{said[-_LONGEST_TERMINATION_MESSAGE:]}"
     how = f"it exited with code {end['exitCode']}" if reason == "Error" else reason
     return f"{how}: {said}" if said else how
 

@@ -14,7 +14,7 @@ from dispatcher.model.logs import MAX_CHUNK_BYTES
 
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
 _LONGEST_STAMP = 36
-_LONGEST_COMPLAINT = 300
+_LONGEST_ERROR = 300
 _SECOND = 10**9
 
 Piece = tuple[bytes, int]  # A line or a part of a long line, and the position after it.
@@ -23,7 +23,7 @@ Piece = tuple[bytes, int]  # A line or a part of a long line, and the position a
 class StampedLines:
     def __init__(self) -> None:
         # Once a kubelet has begun to answer, it writes any error into the log, without a timestamp.
-        self.complaint = ""
+        self.kubelet_error = ""
         self._position = 0
         self._rest = b""
         self._in_line = False
@@ -42,7 +42,7 @@ class StampedLines:
         """Appends the line's pieces, and returns the part of an incomplete line that must wait."""
         if not self._in_line:
             if not (stamp := _STAMP.match(text)):
-                self.complaint = text[:_LONGEST_COMPLAINT].decode(errors="replace").replace("\0", "").strip()
+                self.kubelet_error = text[:_LONGEST_ERROR].decode(errors="replace").replace("\0", "").strip()
                 return b""
             time = _seconds(stamp[1] + stamp[3]) * _SECOND + int((stamp[2] or b"").ljust(9, b"0"))
             self._position = max(self._position, time - 1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from agent.kubernetes.api.client import Client
+from agent.kubernetes.api.client import ApiClient
 from agent.kubernetes.api.resources import PODS
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.logs.lines import Piece, StampedLines, since
@@ -21,7 +21,7 @@ _SILENCE_SECONDS = 20.0
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class ContainerInstance:
     """A container between two restarts. One log spans all restarts and all pods of the same booking."""
 
     uid: str
@@ -31,13 +31,17 @@ class Run:
     running: bool = field(compare=False)
 
 
-def runs_by_log(pods: Iterable[LivePod]) -> dict[str, list[Run]]:
+def instances_by_log(pods: Iterable[LivePod]) -> dict[str, list[ContainerInstance]]:
     """Groups the container instances by log name, with the logs in order and the oldest instance first."""
-    found: dict[str, list[Run]] = {}
+    found: dict[str, list[ContainerInstance]] = {}
     for pod in sorted(pods, key=lambda p: (natural_order(p.booking), not p.finished, p.created, p.name)):
         for each in pod.started if pod.booking else ():
             name = f"{pod.booking}/{each.name}" if pod.containers > 1 else pod.booking
-            found.setdefault(name, []).append(Run(pod.uid, each.name, each.restarts, pod, each.running))
+            found.setdefault(name, []).append(
+                ContainerInstance(
+                    uid=pod.uid, container=each.name, restarts=each.restarts, pod=pod, running=each.running
+                )
+            )
     return found
 
 
@@ -46,13 +50,13 @@ class KubeletError(Exception):
 
 
 class LogStreams:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiClient) -> None:
         self._client = client
         self._openings = asyncio.Semaphore(_OPENED_AT_ONCE)
         self._followed = 0
 
     @contextmanager
-    def place_to_follow(self) -> Iterator[bool]:
+    def follow_slot(self) -> Iterator[bool]:
         """Yields whether another log may be followed, and holds that slot until the block ends."""
         granted = self._followed < _MAX_FOLLOWED
         self._followed += granted
@@ -63,10 +67,14 @@ class LogStreams:
 
     @asynccontextmanager
     async def open(
-        self, run: Run, after: int, tail: int | None, follow_until: Callable[[], bool] | None
+        self,
+        instance: ContainerInstance,
+        after: int,
+        tail: int | None,
+        follow_until: Callable[[], bool] | None,
     ) -> AsyncIterator[AsyncIterator[list[Piece]]]:
         """A followed log ends when its container does, or when it is idle and `follow_until` is true."""
-        query = {"container": run.container, "timestamps": "true"}
+        query = {"container": instance.container, "timestamps": "true"}
         if follow_until:
             query["follow"] = "true"
         if after:
@@ -75,7 +83,7 @@ class LogStreams:
             query["tailLines"] = str(tail)
         async with AsyncExitStack() as stack:
             async with self._openings:
-                path = f"{PODS.path(run.pod.namespace, run.pod.name)}/log"
+                path = f"{PODS.path(instance.pod.namespace, instance.pod.name)}/log"
                 content = await stack.enter_async_context(self._client.stream(path, query))
             yield _pieces(content, after, follow_until or (lambda: True))
 
@@ -96,5 +104,5 @@ async def _pieces(
         if not data:
             break
         await asyncio.sleep(0)  # A read that finds data waiting does not yield to other tasks.
-    if lines.complaint:
-        raise KubeletError(lines.complaint)
+    if lines.kubelet_error:
+        raise KubeletError(lines.kubelet_error)

@@ -11,12 +11,11 @@ import uuid
 from collections.abc import Callable
 from typing import TypeVar
 
-from agent.backend import Memory
+from agent.backend import AgentRecord
 from agent.kubernetes.api import labels
-from agent.kubernetes.api.client import METADATA, WHOLE, ApiError, Client
+from agent.kubernetes.api.client import METADATA, WHOLE, ApiClient, ApiError
 from agent.kubernetes.api.resources import CONFIG_MAPS
-from agent.kubernetes.records import facts
-from agent.kubernetes.records.facts import Facts
+from agent.kubernetes.records.attempt_record import AttemptRecord, from_json, to_json
 from dispatcher.api.agents import Position
 from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Conflict
@@ -24,69 +23,71 @@ from dispatcher.model.errors import Conflict
 _Content = TypeVar("_Content")
 
 _FORMAT = 1
-_MEMORY = "memory.json"
+_AGENT_KEY = "memory.json"
 _ATTEMPT = "attempt.json"
 
 
-class Overtaken(Exception):
+class RecordChanged(Exception):
     """A record has changed since it was read: another agent wrote it, or a write's answer was lost."""
 
 
-class Records:
-    def __init__(self, client: Client, namespace: str, cluster: str) -> None:
+class RecordConfigMaps:
+    def __init__(self, client: ApiClient, namespace: str, cluster: str) -> None:
         self.namespace = namespace
-        self.memory_name = f"dispatcher-{labels.token(cluster)}"
+        self.agent_record_name = f"dispatcher-{labels.encode(cluster)}"
         self._client = client
-        self._label = labels.token(cluster)
+        self._label = labels.encode(cluster)
         self._versions: dict[str, str] = {}  # The resourceVersion of each ConfigMap, by name.
         self._records_id = ""
 
-    async def open(self) -> tuple[Memory, dict[str, Facts]]:
-        memory, attempts = None, {}
+    async def open(self) -> tuple[AgentRecord, dict[str, AttemptRecord]]:
+        agent_record, attempts = None, {}
         ours = {"labelSelector": f"{labels.RECORDS}={self._label}"}
         async for page in self._client.pages(self._path(), WHOLE, ours):
-            for record in page["items"]:
-                if record["metadata"]["name"] == self.memory_name:
-                    memory = self._read(record, _MEMORY, _memory)
+            for config_map in page["items"]:
+                if config_map["metadata"]["name"] == self.agent_record_name:
+                    agent_record = self._read(config_map, _AGENT_KEY, _agent_record)
                 else:
-                    attempt, known = self._read(record, _ATTEMPT, _attempt)
-                    attempts[attempt] = known
-        if memory is None:
-            memory = Memory(uuid.uuid4().hex)
+                    attempt, record = self._read(config_map, _ATTEMPT, _attempt)
+                    attempts[attempt] = record
+        if agent_record is None:
+            agent_record = AgentRecord(uuid.uuid4().hex)
             try:
-                await self._write(self.memory_name, _MEMORY, {"recordsId": memory.records_id, "seen": None})
-            except Overtaken:
+                await self._write(
+                    self.agent_record_name, _AGENT_KEY, {"recordsId": agent_record.records_id, "seen": None}
+                )
+            except RecordChanged:
                 raise Conflict(
-                    f"the ConfigMap {self.namespace}/{self.memory_name} is someone else's; "
+                    f"the ConfigMap {self.namespace}/{self.agent_record_name} is someone else's; "
                     "choose another --namespace"
                 ) from None
-        self._records_id = memory.records_id
-        return memory, attempts
+        self._records_id = agent_record.records_id
+        return agent_record, attempts
 
-    async def remember(self, seen: Position) -> None:
+    async def save_position(self, seen: Position) -> None:
         position = {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
         content = {"recordsId": self._records_id, "seen": position}
         try:
-            await self._write(self.memory_name, _MEMORY, content)
-        except Overtaken:
-            stored = await self._reread(self.memory_name, _MEMORY, _memory)
+            await self._write(self.agent_record_name, _AGENT_KEY, content)
+        except RecordChanged:
+            stored = await self._reread(self.agent_record_name, _AGENT_KEY, _agent_record)
             if stored and stored.records_id != self._records_id:
                 raise Conflict("this agent's records were replaced while it ran; restart it") from None
-            await self._write(self.memory_name, _MEMORY, content)
+            await self._write(self.agent_record_name, _AGENT_KEY, content)
 
-    async def save(self, attempt: str, known: Facts) -> None:
+    async def save(self, attempt: str, record: AttemptRecord) -> None:
         """After this raises `RecordChanged`, call `load` before trying again."""
-        await self._write(_name(attempt), _ATTEMPT, {"attempt": attempt, **facts.to_json(known)})
+        await self._write(_name(attempt), _ATTEMPT, {"attempt": attempt, **to_json(record)})
 
-    async def load(self, attempt: str) -> Facts | None:
+    async def load(self, attempt: str) -> AttemptRecord | None:
         stored = await self._reread(_name(attempt), _ATTEMPT, _attempt)
         return stored and stored[1]
 
     async def delete(self, attempt: str) -> None:
         path = self._path(_name(attempt))
-        record = await self._client.find(path, METADATA)
-        if record and labels.label(record, labels.RECORDS) == self._label:
-            await self._client.delete(path, record["metadata"]["uid"])
+        config_map = await self._client.find(path, METADATA)
+        if config_map and labels.label(config_map, labels.RECORDS) == self._label:
+            await self._client.delete(path, config_map["metadata"]["uid"])
         self._versions.pop(_name(attempt), None)
 
     async def _write(self, name: str, key: str, content: Json) -> None:
@@ -101,27 +102,27 @@ class Records:
                 written = await self._client.create(self._path(), body)
         except ApiError as error:
             if error.code == 409 or (error.code == 404 and name in self._versions):
-                raise Overtaken(f"the record {name} was changed meanwhile") from None
+                raise RecordChanged(f"the record {name} was changed meanwhile") from None
             raise
         self._versions[name] = written["metadata"]["resourceVersion"]
 
     async def _reread(self, name: str, key: str, parse: Callable[[Json], _Content]) -> _Content | None:
-        if record := await self._client.find(self._path(name)):
-            return self._read(record, key, parse)
+        if config_map := await self._client.find(self._path(name)):
+            return self._read(config_map, key, parse)
         self._versions.pop(name, None)
         return None
 
-    def _read(self, record: Json, key: str, parse: Callable[[Json], _Content]) -> _Content:
-        name = record["metadata"]["name"]
+    def _read(self, config_map: Json, key: str, parse: Callable[[Json], _Content]) -> _Content:
+        name = config_map["metadata"]["name"]
         title = f"the ConfigMap {self.namespace}/{name}"
         try:
-            data = json.loads(record["data"][key])
+            data = json.loads(config_map["data"][key])
             if data["format"] > _FORMAT:
                 raise Conflict(f"{title} was written by a newer agent; run that version or a later one")
             content = parse(data)
         except (KeyError, TypeError, ValueError, AttributeError):
             raise Conflict(f"{title} is not a record that can be read; restore it, or delete it") from None
-        self._versions[name] = record["metadata"]["resourceVersion"]
+        self._versions[name] = config_map["metadata"]["resourceVersion"]
         return content
 
     def _path(self, name: str = "") -> str:
@@ -130,13 +131,16 @@ class Records:
 
 def _name(attempt: str) -> str:
     # The agent's own ConfigMap never has a dot in its name, so this cannot clash with it.
-    return f"dispatcher.{labels.token(attempt)}"
+    return f"dispatcher.{labels.encode(attempt)}"
 
 
-def _memory(data: Json) -> Memory:
+def _agent_record(data: Json) -> AgentRecord:
     seen = data["seen"]
-    return Memory(data["recordsId"], seen and Position(seen["databaseId"], seen["epoch"], seen["commit"]))
+    return AgentRecord(
+        data["recordsId"],
+        seen and Position(database_id=seen["databaseId"], epoch=seen["epoch"], commit=seen["commit"]),
+    )
 
 
-def _attempt(data: Json) -> tuple[str, Facts]:
-    return data["attempt"], facts.from_json(data)
+def _attempt(data: Json) -> tuple[str, AttemptRecord]:
+    return data["attempt"], from_json(data)

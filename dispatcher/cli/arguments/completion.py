@@ -20,40 +20,40 @@ _JOBS_OFFERED = 1_000
 _PLAIN_WORD = re.compile(r"[\w.@-]+")
 
 
-def complete_files(ctx: click.Context, param: click.Parameter, begun: str) -> list[CompletionItem]:
-    return [CompletionItem(begun, type="file")]
+def complete_files(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
+    return [CompletionItem(prefix, type="file")]
 
 
-def complete_live_jobs(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
-    return _offer(begun, lambda client: _jobs(client, begun, include_finished=False))
+def complete_live_jobs(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    return _offer(prefix, lambda client: _jobs(client, prefix, include_finished=False))
 
 
-def complete_jobs(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
-    return _offer(begun, lambda client: _jobs(client, begun, include_finished=True))
+def complete_jobs(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    return _offer(prefix, lambda client: _jobs(client, prefix, include_finished=True))
 
 
-def complete_queues(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+def complete_queues(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
     async def names(client: AsyncClient) -> list[str]:
         return [status.spec.name for status in await client.queues()]
 
-    return _offer(begun, names)
+    return _offer(prefix, names)
 
 
-def complete_clusters(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+def complete_clusters(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
     async def names(client: AsyncClient) -> list[str]:
         return [status.cluster.spec.name for status in await client.clusters()]
 
-    return _offer(begun, names)
+    return _offer(prefix, names)
 
 
-async def _jobs(client: AsyncClient, begun: str, *, include_finished: bool) -> list[str]:
+async def _jobs(client: AsyncClient, prefix: str, *, include_finished: bool) -> list[str]:
     jobs = await client.jobs(limit=_JOBS_OFFERED)
     if include_finished:
         jobs += await client.jobs(include_finished=True, limit=_JOBS_OFFERED)
-    return [job.name for job in jobs] + [job.id for job in jobs if begun]
+    return [job.name for job in jobs] + [job.id for job in jobs if prefix]
 
 
-def _offer(begun: str, ask: Callable[[AsyncClient], Awaitable[Iterable[str]]]) -> list[str]:
+def _offer(prefix: str, ask: Callable[[AsyncClient], Awaitable[Iterable[str]]]) -> list[str]:
     import asyncio
 
     from dispatcher.client import AsyncClient
@@ -66,4 +66,4 @@ def _offer(begun: str, ask: Callable[[AsyncClient], Awaitable[Iterable[str]]]) -
         words = asyncio.run(ask_briefly())
     except (Refusal, OSError):
         return []
-    return sorted({word for word in words if word.startswith(begun) and _PLAIN_WORD.fullmatch(word)})
+    return sorted({word for word in words if word.startswith(prefix) and _PLAIN_WORD.fullmatch(word)})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import click
 
@@ -20,12 +19,6 @@ from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.times import parse_time, time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
-
-if TYPE_CHECKING:
-    from dispatcher.client import Client
-
-# This is long enough for a dispatcher to restart, and short enough for someone at a terminal.
-RETRY_SECONDS = 2.5
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -114,10 +107,3 @@ def check_period(since: float | None, until: float | None) -> None:
 def check_selection(names: tuple[str, ...], labels: dict[str, str]) -> None:
     if bool(names) == bool(labels):
         raise click.UsageError("Name the jobs or choose them with -l KEY=VALUE: one of the two.")
-
-
-def connect(retry_for: float = RETRY_SECONDS) -> Client:
-    """A client that is closed when the command ends."""
-    from dispatcher.client import Client
-
-    return click.get_current_context().with_resource(Client(retry_for=retry_for))

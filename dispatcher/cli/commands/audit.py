@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_jobs
 from dispatcher.cli.arguments.options import (
     check_period,
-    connect,
     limit_option,
     output_option,
     queue_option,
     since_option,
     until_option,
 )
-from dispatcher.cli.terminal.json_output import decision_json
-from dispatcher.cli.terminal.output import print_json, say, table, warn
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.job_text import nodes_text, victim_text
+from dispatcher.cli.output.json_output import decision_json
+from dispatcher.cli.output.printing import print_json, say, table, warn
 from dispatcher.formats.times import time_text
-from dispatcher.model.decisions import Decision, Victim
-from dispatcher.model.wording import amounts_text, counted, joined
+from dispatcher.model.decisions import Decision
+from dispatcher.model.wording import amounts_text, joined
 
 _INDENT = "    "
-_NODES_TOLD = 8
 
 
 @click.command()
@@ -86,14 +86,14 @@ def _row(decision: Decision, *, with_verdicts: bool) -> tuple[str | None, ...]:
 
 
 def _admission(decision: Decision) -> Iterator[str]:
-    facts = [
+    fields = [
         ("Requested:", amounts_text(decision.requests)),
         ("Queue deserved:", amounts_text(decision.deserved) or "nothing"),
         ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
         ("Nodes:", nodes_text(decision.nodes)),
         *(("Victim:", victim_text(victim)) for victim in decision.victims),
     ]
-    yield from table((), facts, _INDENT)
+    yield from table((), fields, _INDENT)
     yield from table(
         ("CANDIDATE", "VERDICT", "AVAILABLE", "PREEMPTABLE"),
         (
@@ -102,18 +102,3 @@ def _admission(decision: Decision) -> Iterator[str]:
         ),
         _INDENT,
     )
-
-
-def nodes_text(pods_by_node: Mapping[str, int]) -> str:
-    nodes = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in pods_by_node.items()]
-    more = f" and {len(nodes) - _NODES_TOLD:,} more" if len(nodes) > _NODES_TOLD else ""
-    return ", ".join(nodes[:_NODES_TOLD]) + more
-
-
-def victim_text(victim: Victim, evicted: str = "was evicted", lost: str = "lost", name: str = "") -> str:
-    if not victim.pods:  # The victim is in another queue, so the caller is not told its details.
-        return f"{victim.job} (queue {victim.queue}), by the rule {victim.rule}"
-    facts = f"queue {victim.queue}, priority {victim.priority}"
-    job = f"{name} ({victim.job}, {facts})" if name else f"{victim.job} ({facts})"
-    loss = evicted if victim.whole else f"{lost} {counted(victim.pods, 'pod')}"
-    return f"{job} {loss}, by the rule {victim.rule}"

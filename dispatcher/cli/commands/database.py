@@ -7,8 +7,9 @@ import os
 import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE, home, is_loopback
-from dispatcher.cli.arguments.options import connect, database_option, offline_option, output_option
-from dispatcher.cli.terminal.output import note, print_done
+from dispatcher.cli.arguments.options import database_option, offline_option, output_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.printing import note, print_done
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import Recovery
 from dispatcher.model.wording import counted

@@ -7,8 +7,9 @@ from itertools import takewhile
 
 import click
 
-from dispatcher.cli.arguments.options import check_period, connect, output_option, since_option, until_option
-from dispatcher.cli.terminal.output import print_json, warn
+from dispatcher.cli.arguments.options import check_period, output_option, since_option, until_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.printing import print_json, warn
 
 
 @click.command()

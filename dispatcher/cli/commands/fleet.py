@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_queues
-from dispatcher.cli.arguments.options import DURATION, cluster_argument, connect, output_option
-from dispatcher.cli.commands.dry_run import fleet_preview
-from dispatcher.cli.terminal.json_output import cluster_json, queue_json, share_change_json
-from dispatcher.cli.terminal.output import note, print_done, print_json, say, table, warn
+from dispatcher.cli.arguments.options import DURATION, cluster_argument, output_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.dry_run import fleet_preview
+from dispatcher.cli.output.json_output import cluster_json, queue_json, share_change_json
+from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.resources import PODS, Resources, format_amount, format_amounts
@@ -83,8 +84,8 @@ def _print_preview(preview: FleetPreview, as_json: bool) -> None:
         note("This was a dry run: nothing was applied. A queue deserves no more than its jobs ask for.")
 
 
-def _complete_deleted(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
-    return (complete_queues if ctx.params["kind"] == "queue" else complete_clusters)(ctx, param, begun)
+def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    return (complete_queues if ctx.params["kind"] == "queue" else complete_clusters)(ctx, param, prefix)
 
 
 @click.command()
@@ -133,13 +134,13 @@ def drain(cluster: str, deadline: float | None, as_json: bool) -> None:
     from dispatcher.client.watching import OUTAGE_SECONDS
 
     connect().drain(cluster, deadline=deadline)
-    client, told = connect(OUTAGE_SECONDS), ""
+    client, shown = connect(OUTAGE_SECONDS), ""
     while (status := _status(client, cluster)).jobs:
         if not status.cluster.cordoned:
             raise Conflict(f"{cluster} was uncordoned before it was empty")
         silence = "" if status.connected else ", which is disconnected"
-        if (progress := f"Waiting for {counted(status.jobs, 'job')} on {cluster}{silence}.") != told:
-            note(told := progress)
+        if (progress := f"Waiting for {counted(status.jobs, 'job')} on {cluster}{silence}.") != shown:
+            note(shown := progress)
         time.sleep(_DRAIN_POLL_SECONDS)
     print_done(f"Drained {cluster}. It takes jobs again after `uncordon`.", cluster_json(status), as_json)
 

@@ -12,13 +12,13 @@ from dispatcher.cli.arguments.completion import complete_live_jobs
 from dispatcher.cli.arguments.options import (
     PRIORITY,
     check_selection,
-    connect,
     jobs_argument,
     labels_option,
     output_option,
 )
-from dispatcher.cli.commands.jobs import print_jobs
-from dispatcher.cli.terminal.output import Exit, note
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.job_text import print_jobs
+from dispatcher.cli.output.printing import ExitCode, note
 
 if TYPE_CHECKING:
     from dispatcher.client import Changed
@@ -91,6 +91,6 @@ def _report(changed: Changed, as_json: bool) -> None:
     for target, refusal in changed.refusals.items():
         note(f"Error: {refusal}" if target in str(refusal) else f"Error: {target}: {refusal}")
     if changed.refusals:
-        sys.exit(Exit.FAILED)
+        sys.exit(ExitCode.FAILED)
     if not changed:
         note("No live job has those labels.")

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import shlex
-import sys
-import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary
+from dispatcher.api.views import AttemptSummary, JobDetails, PodSummary
 from dispatcher.cli.arguments.options import (
     check_selection,
-    connect,
     job_argument,
     jobs_argument,
     labels_option,
@@ -22,20 +18,19 @@ from dispatcher.cli.arguments.options import (
     queue_option,
     timeout_option,
 )
-from dispatcher.cli.commands.why import estimate_text
-from dispatcher.cli.terminal.json_output import details_json, estimate_json, job_json
-from dispatcher.cli.terminal.output import Exit, note, print_json, print_table, say, table
-from dispatcher.cli.terminal.progress import follow
+from dispatcher.cli.connection import connect
+from dispatcher.cli.foreground.waiting import wait_for
+from dispatcher.cli.output.job_text import estimate_text, print_jobs
+from dispatcher.cli.output.json_output import details_json, estimate_json
+from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.formats.times import time_text
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import Estimate
 from dispatcher.model.states import AttemptState, JobState, PodState
-from dispatcher.model.wording import amounts_text, counted, duration_text, joined
+from dispatcher.model.wording import amounts_text, duration_text, joined
 
 if TYPE_CHECKING:
     from dispatcher.client import Client
-
-_FAILURES_TOLD = 5
 
 
 @click.command()
@@ -102,49 +97,6 @@ def wait(names: tuple[str, ...], labels: dict[str, str], timeout: float | None, 
     wait_for(connect(), names, labels, timeout, as_json)
 
 
-def wait_for(
-    client: Client, names: Sequence[str], labels: dict[str, str], timeout: float | None, as_json: bool
-) -> None:
-    from dispatcher.client import Timeout
-
-    try:
-        finished = follow(client.watch(*names, labels=labels, timeout=timeout))
-    except Timeout as error:
-        print_jobs(error.jobs, as_json)
-        note(f"Error: {error}")
-        sys.exit(Exit.TIMEOUT)
-    print_jobs(finished, as_json)
-    if failed := [job for job in finished if job.state is not JobState.SUCCEEDED]:
-        for job in failed[:_FAILURES_TOLD]:
-            note(joined(job.name, job.state, job.message))
-        hint = f"`dispatcher show {failed[0].id}` or `dispatcher logs {failed[0].id}`"
-        note(f"{counted(len(failed), 'job')} did not succeed. For more, run {hint}.")
-        sys.exit(Exit.FAILED)
-
-
-def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
-    if as_json:
-        print_json(list(map(job_json, jobs)))
-        return
-    now = time.time()
-    print_table(
-        ("ID", "NAME", "QUEUE", "PRIORITY", "STATE", "REASON", "CLUSTER", "AGE"),
-        (
-            (
-                j.id,
-                j.name,
-                j.queue,
-                j.priority,
-                j.state,
-                j.reason,
-                j.cluster,
-                duration_text(now - j.submitted_at),
-            )
-            for j in jobs
-        ),
-    )
-
-
 def _estimate(client: Client, job: JobDetails) -> Estimate | None:
     try:
         return client.why(job).estimate
@@ -154,7 +106,7 @@ def _estimate(client: Client, job: JobDetails) -> Estimate | None:
 
 def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
     spec = job.spec
-    facts = {
+    fields = {
         "Name": job.name,
         "Id": job.id,
         "State": job.state,
@@ -173,7 +125,7 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),
         "Directory": spec.working_directory,
     }
-    return table((), [(f"{name}:", value) for name, value in facts.items() if value])
+    return table((), [(f"{name}:", value) for name, value in fields.items() if value])
 
 
 def _pod_sets(job: JobDetails) -> list[str]:

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 import click
 
 from dispatcher.api.views import JobDetails
-from dispatcher.cli.arguments.options import connect, job_argument, output_option
-from dispatcher.cli.terminal.json_output import Json
-from dispatcher.cli.terminal.output import note, print_json
-from dispatcher.cli.terminal.pod_output import PodOutput
+from dispatcher.cli.arguments.options import job_argument, output_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.json_output import Json
+from dispatcher.cli.output.pod_output import PodOutput
+from dispatcher.cli.output.printing import note, print_json
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.states import AttemptState, JobState
 from dispatcher.model.wording import joined
@@ -39,7 +40,7 @@ def logs(
     if follow and attempt is None and found.state is JobState.PENDING:
         note(joined(f"Waiting for {found.name} to start", found.reason, found.message))
     if attempt is None and not follow:
-        _point_to_the_rest(found)
+        _print_hints(found)
     if as_json:
         print_json(_gathered(chunks))
         return
@@ -51,7 +52,7 @@ def logs(
         output.finish()
 
 
-def _point_to_the_rest(job: JobDetails) -> None:
+def _print_hints(job: JobDetails) -> None:
     started = [attempt.number for attempt in job.attempts if attempt.state is not AttemptState.CLAIMING]
     if len(started) > 1:
         note(f"This is attempt {started[-1]}. For the one before, add --attempt {started[-2]}.")

@@ -12,7 +12,7 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_files
 from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
-from dispatcher.cli.terminal.output import warn
+from dispatcher.cli.output.printing import warn
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
@@ -102,7 +102,7 @@ def run(
     \b
     dispatcher run --pods 2 --cpu 1 -- sh -c 'echo rank $RANK of $WORLD_SIZE'
     """
-    from dispatcher.cli.processes.foreground_job import run_in_foreground
+    from dispatcher.cli.foreground.running import run_in_foreground
 
     requests = {
         resource: amount for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus)) if amount

@@ -68,7 +68,7 @@ def up(fleet: str | None, **options: Any) -> None:
     Each cluster of the FLEET file that lists nodes gets an agent on this machine. With no file, this
     machine is one cluster named `local`. Ctrl-C stops the running jobs and puts them back in their queues.
     """
-    from dispatcher.cli.processes.serving import run_up
+    from dispatcher.cli.foreground.serving import run_up
 
     run_up(fleet, **options)
 
@@ -81,6 +81,6 @@ def serve(**options: Any) -> None:
     Stopping it stops no job. Its first start puts the admin's token in DISPATCHER_HOME/token.
     On PostgreSQL, it stands by while another dispatcher leads.
     """
-    from dispatcher.cli.processes.serving import run_serve
+    from dispatcher.cli.foreground.serving import run_serve
 
     run_serve(**options)

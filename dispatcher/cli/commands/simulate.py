@@ -11,17 +11,17 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_files
 from dispatcher.cli.arguments.options import DURATION, output_option
-from dispatcher.cli.terminal.output import note, print_json, say, table
+from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import PODS
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted, duration_text
 
 if TYPE_CHECKING:
-    from dispatcher.cli.terminal.json_output import Json
-    from dispatcher.simulation.run import Simulation
-    from dispatcher.simulation.summary import Figures, Summary
-    from dispatcher.simulation.timeline import JobStory, Timeline
+    from dispatcher.cli.output.json_output import Json
+    from dispatcher.simulation.simulator import Simulation
+    from dispatcher.simulation.summary import Statistics, Summary
+    from dispatcher.simulation.timeline import SimulatedJob, Timeline
 
 
 @click.command()
@@ -42,7 +42,7 @@ def simulate(scenario: str, until: float | None, report: Path | None, as_json: b
     """Run a scenario on a virtual clock, with no server."""
     from dispatcher.formats.documents import FileError, read_bytes
     from dispatcher.formats.scenario import read_scenario
-    from dispatcher.simulation.run import Simulation
+    from dispatcher.simulation.simulator import Simulation
     from dispatcher.simulation.summary import summarise
 
     if report and not report.parent.is_dir():
@@ -78,7 +78,7 @@ def _run_with_progress(simulation: Simulation, until: float | None) -> Timeline:
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Jobs finished", total=len(simulation.stories))
+        task = progress.add_task("Jobs finished", total=len(simulation.jobs))
         return simulation.run(until, lambda: progress.update(task, completed=simulation.finished))
 
 
@@ -90,13 +90,13 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
     rows = [
         [
             name,
-            figures.jobs,
-            *(map(duration_text, (wait.mean, wait.p95, wait.max)) if (wait := figures.wait) else [""] * 3),
-            figures.evictions,
-            f"{figures.lost_work:.2%}",
-            *(f"{figures.utilisation[resource]:.1%}" for resource in resources),
+            statistics.jobs,
+            *(map(duration_text, (wait.mean, wait.p95, wait.max)) if (wait := statistics.wait) else [""] * 3),
+            statistics.evictions,
+            f"{statistics.lost_work:.2%}",
+            *(f"{statistics.utilisation[resource]:.1%}" for resource in resources),
         ]
-        for name, figures in (*summary.queues.items(), ("(all)", overall))
+        for name, statistics in (*summary.queues.items(), ("(all)", overall))
     ]
     lines = [
         f"{counted(overall.jobs, 'job')} in {duration_text(summary.duration)}" + (states and f": {states}"),
@@ -122,38 +122,42 @@ def _comparison_lines(summary: Summary) -> list[str]:
             name,
             *(
                 f"{duration_text(real)} -> {duration_text(simulated)}"
-                for real, simulated in zip(astuple(figures.recorded_wait), astuple(figures.wait), strict=True)
+                for real, simulated in zip(
+                    astuple(statistics.recorded_wait), astuple(statistics.wait), strict=True
+                )
             ),
         ]
-        for name, figures in (*summary.queues.items(), ("(all)", summary.overall))
-        if figures.recorded_wait and figures.wait
+        for name, statistics in (*summary.queues.items(), ("(all)", summary.overall))
+        if statistics.recorded_wait and statistics.wait
     ]
     return ["Waits, recorded -> simulated:", *table(["QUEUE", "MEAN", "MEDIAN", "P95", "MAX"], rows)]
 
 
 def _timeline_json(timeline: Timeline, summary: Summary) -> Json:
-    from dispatcher.cli.terminal.json_output import cluster_json, queue_json
+    from dispatcher.cli.output.json_output import cluster_json, queue_json
 
     return {
-        "jobs": list(map(_story_json, timeline.jobs)),
+        "jobs": list(map(_job_json, timeline.jobs)),
         "queues": list(map(queue_json, timeline.last.queues)),
         "clusters": list(map(cluster_json, timeline.last.clusters)),
         "summary": {
             "duration": summary.duration,
-            **_figures_json(summary.overall),
-            "queues": [{"name": name, **_figures_json(figures)} for name, figures in summary.queues.items()],
+            **_statistics_json(summary.overall),
+            "queues": [
+                {"name": name, **_statistics_json(statistics)} for name, statistics in summary.queues.items()
+            ],
         },
     }
 
 
-def _story_json(story: JobStory) -> Json:
+def _job_json(job: SimulatedJob) -> Json:
     return {
-        "name": story.name,
-        "queue": story.queue,
-        "submit": story.submit,
-        "recordedWait": story.recorded_wait,
-        "state": story.state,
-        "reason": story.reason,
+        "name": job.name,
+        "queue": job.queue,
+        "submit": job.submit,
+        "recordedWait": job.recorded_wait,
+        "state": job.state,
+        "reason": job.reason,
         "attempts": [
             {
                 "cluster": attempt.cluster,
@@ -164,19 +168,19 @@ def _story_json(story: JobStory) -> Json:
                     {"set": p.set, "node": p.node, "start": p.start, "end": p.end} for p in attempt.pods
                 ],
             }
-            for attempt in story.attempts
+            for attempt in job.attempts
         ],
     }
 
 
-def _figures_json(figures: Figures) -> Json:
+def _statistics_json(statistics: Statistics) -> Json:
     return {
-        "jobs": figures.jobs,
-        "states": figures.states,
-        "wait": figures.wait and asdict(figures.wait),
-        "recordedWait": figures.recorded_wait and asdict(figures.recorded_wait),
-        "delay": figures.delay and asdict(figures.delay),
-        "evictions": figures.evictions,
-        "utilisation": figures.utilisation,
-        "lostWork": figures.lost_work,
+        "jobs": statistics.jobs,
+        "states": statistics.states,
+        "wait": statistics.wait and asdict(statistics.wait),
+        "recordedWait": statistics.recorded_wait and asdict(statistics.recorded_wait),
+        "delay": statistics.delay and asdict(statistics.delay),
+        "evictions": statistics.evictions,
+        "utilisation": statistics.utilisation,
+        "lostWork": statistics.lost_work,
     }

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from dispatcher.cli.arguments.completion import complete_files
-from dispatcher.cli.arguments.options import PRIORITY, connect, output_option, queue_option, timeout_option
-from dispatcher.cli.commands.dry_run import submission_preview, victims_names
-from dispatcher.cli.commands.jobs import print_jobs, wait_for
-from dispatcher.cli.terminal.json_output import job_preview_json, size_json
-from dispatcher.cli.terminal.output import note, print_json, say, table, warn
+from dispatcher.cli.arguments.options import PRIORITY, output_option, queue_option, timeout_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.foreground.waiting import wait_for
+from dispatcher.cli.output.dry_run import submission_preview, victims_names
+from dispatcher.cli.output.job_text import print_jobs
+from dispatcher.cli.output.json_output import job_preview_json, size_json
+from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.wording import amounts_text, counted
@@ -84,7 +86,7 @@ def inspect(files: tuple[str, ...], as_json: bool) -> None:
         sizes = ((spec, size_json(spec)) for spec in specs)
         print_json([{"name": name, **size} for spec, size in sizes for name in spec.job_names()])
     else:
-        say(*[line for spec in specs for line in ("", *_account(spec))][1:])
+        say(*[line for spec in specs for line in ("", *_describe(spec))][1:])
 
 
 def _print_preview(client: Client, preview: SubmissionPreview, as_json: bool) -> None:
@@ -97,7 +99,7 @@ def _print_preview(client: Client, preview: SubmissionPreview, as_json: bool) ->
         note("This was a dry run: nothing was submitted.")
 
 
-def _account(spec: JobSpec) -> list[str]:
+def _describe(spec: JobSpec) -> list[str]:
     gang, names = spec.gang(), spec.job_names()
     title = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]} ({len(names):,} jobs), each"
     sets = [(pods.name, pods.count, pods.min, amounts_text(pods.shape.requests)) for pods in gang.sets]

@@ -9,9 +9,10 @@ import click
 
 from dispatcher.api.views import Scope, TokenSummary
 from dispatcher.cli.arguments.completion import complete_clusters
-from dispatcher.cli.arguments.options import connect, offline_option, output_option, queue_option
-from dispatcher.cli.terminal.json_output import token_json
-from dispatcher.cli.terminal.output import note, print_done, print_json, print_table, warn
+from dispatcher.cli.arguments.options import offline_option, output_option, queue_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.json_output import token_json
+from dispatcher.cli.output.printing import note, print_done, print_json, print_table, warn
 from dispatcher.formats.times import time_text
 from dispatcher.model.errors import NotFound, Refusal
 

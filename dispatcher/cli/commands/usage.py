@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from dispatcher.cli.arguments.options import Parsed, check_period, connect, since_option, until_option
-from dispatcher.cli.terminal.output import note, print_json, print_table, time_json, warn
+from dispatcher.cli.arguments.options import Parsed, check_period, since_option, until_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.printing import note, print_json, print_table, time_json, warn
 from dispatcher.formats.times import time_text
 from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, check_grouping
 from dispatcher.model.resources import CPU, PODS, counts_bytes
@@ -77,11 +78,11 @@ def _csv(report: UsageReport) -> str:
     text = io.StringIO()
     # Every cell is quoted, so that a spreadsheet that splits at semicolons cannot split a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerows(map(_inert, row) for row in _cells(report, "{:.6f}".format))
+    writer.writerows(map(_escape_formula, row) for row in _cells(report, "{:.6f}".format))
     return text.getvalue()
 
 
-def _inert(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """Escapes a cell so that a spreadsheet does not run it as a formula."""
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell

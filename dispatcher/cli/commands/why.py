@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from dispatcher.cli.arguments.options import connect, job_argument, output_option
-from dispatcher.cli.terminal.json_output import explanation_json
-from dispatcher.cli.terminal.output import print_json, say, table
+from dispatcher.cli.arguments.options import job_argument, output_option
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.job_text import estimate_text
+from dispatcher.cli.output.json_output import explanation_json
+from dispatcher.cli.output.printing import print_json, say, table
 from dispatcher.formats.times import time_text
-from dispatcher.model.explanations import Estimate, Explanation, OtherJob
+from dispatcher.model.explanations import Explanation, OtherJob
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted, joined
 
@@ -27,23 +29,19 @@ def why(job: str, as_json: bool) -> None:
     if as_json:
         print_json(explanation_json(explanation))
     else:
-        say(*_account(explanation))
+        say(*_describe(explanation))
 
 
-def estimate_text(estimate: Estimate) -> str:
-    return joined(time_text(estimate.start), estimate.message)
-
-
-def _account(job: Explanation) -> Iterator[str]:
+def _describe(job: Explanation) -> Iterator[str]:
     yield joined(f"{job.name} ({job.id}) is {job.state}", job.reason)
     yield f"  {job.message}"
-    facts = {
+    fields = {
         "Evicted": job.eviction and joined(time_text(job.eviction.time), job.eviction.message),
         "Ahead of it": job.ahead and _ahead(job),
         "Room is reserved for": _listed(job.reserved_for, job.queue),
         "Estimated start": job.estimate and estimate_text(job.estimate),
     }
-    if known := [(f"{name}:", value) for name, value in facts.items() if value]:
+    if known := [(f"{name}:", value) for name, value in fields.items() if value]:
         yield ""
         yield from table((), known)
     if job.candidates:

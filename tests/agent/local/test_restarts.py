@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.local.launch import Launch, start_supervisor
+from agent.local.pods.launch import Launch, start_supervisor
 from dispatcher.api.agents import Position
 from dispatcher.model.errors import Conflict
 from dispatcher.model.states import Outcome, Reason
@@ -96,7 +96,10 @@ async def test_the_first_format_is_read_and_a_reused_pid_is_left_alone(home, ope
     assert (await cluster.gone("rebooted")).reason is Reason.LOST
     bystander.stdin.close()
     assert await bystander.wait() == 0
-    assert (cluster.memory.records_id, cluster.memory.seen) == ("first", Position("database", 2, 41))
+    assert (cluster.agent_record.records_id, cluster.agent_record.seen) == (
+        "first",
+        Position("database", 2, 41),
+    )
     failed = await cluster.gone("failed")
     assert (failed.reason, [pod.exit_code for pod in failed.pods]) == (Reason.POD_FAILED, [3, 143])
     assert (await cluster.gone("stopped")).outcome is None
@@ -156,13 +159,15 @@ async def test_a_settled_attempt_leaves_only_its_logs(cluster, open_cluster):
 
 
 async def test_starting_afresh_forgets_the_database_but_not_the_pods(cluster, open_cluster, tmp_path):
-    await cluster.backend.remember(Position("deleted", 1, 1))
+    await cluster.backend.save_position(Position("deleted", 1, 1))
     await cluster.backend.run(assignment("a", WAIT_FOR_GO, tmp_path))
     await cluster.backend.close()
     assert cluster.backend.how_to_start_afresh == f"delete {cluster.folder / 'cluster.json'}"
     (cluster.folder / "cluster.json").unlink()
     fresh = await open_cluster()
-    assert fresh.memory.seen is None and fresh.memory.records_id != cluster.memory.records_id
+    assert (
+        fresh.agent_record.seen is None and fresh.agent_record.records_id != cluster.agent_record.records_id
+    )
     assert fresh.view.reports["a"].running
 
 

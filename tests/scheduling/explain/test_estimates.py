@@ -4,7 +4,7 @@ from dispatcher.formats.scenario import read_scenario
 from dispatcher.scheduling.explain import snapshot
 from dispatcher.scheduling.explain.snapshot import Snapshot
 from dispatcher.scheduling.explain.start_estimates import StartEstimator
-from dispatcher.simulation.run import Simulation
+from dispatcher.simulation.simulator import Simulation
 from tests.support.explain import EVERYONE, Desk, finish, never, random_fleet, random_job
 from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
 

@@ -1,0 +1,147 @@
+"""Matches gated pods to bookings, and checks that each can still go to its node. It does no I/O.
+
+To pin a pod is to give it an affinity for its booked node and remove its scheduling gate. A booking holds one
+pod at a time. When that pod has finished or is gone, the next pod of its set takes the booking, so
+replacements and a Job's later completions are pinned just as the first pods are.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from agent.kubernetes.api import labels
+from agent.kubernetes.api.refusals import Refused
+from agent.kubernetes.attempts.workload import Workload
+from agent.kubernetes.cache.nodes import NodeCache
+from agent.kubernetes.cache.pods import REQUIRED_AFFINITY, LivePod
+from agent.kubernetes.records.attempt_record import AttemptRecord
+from dispatcher.formats.raw import Json
+from dispatcher.model.jobs import Pod
+from dispatcher.model.logs import natural_order
+from dispatcher.model.resources import Resources, format_amounts
+from dispatcher.model.states import Reason
+
+
+@dataclass(slots=True)
+class PinningPlan:
+    # The pods to pin now, each with its booking.
+    ready: list[tuple[LivePod, Pod]] = field(default_factory=list)
+    obstacles: list[Refused] = field(default_factory=list)
+
+
+def plan_pinning(
+    workload: Workload,
+    booked: Mapping[int, Pod],
+    pods: Sequence[LivePod],
+    record: AttemptRecord,
+    nodes: NodeCache,
+) -> PinningPlan:
+    pinning, room = PinningPlan(), _RoomCheck(workload, nodes)
+    if not record.launched:  # This is the last moment at which the gang can be refused with nothing started.
+        whole = _RoomCheck(workload, nodes)
+        pinning.obstacles += filter(
+            None, (whole.take(b, workload.sets[b.set].shape.requests) for b in booked.values())
+        )
+    for pod in pods:
+        booking = booked.get(pod.serial) if pod.serial is not None else None
+        if booking and not (
+            pod.gated or pod.node or pod.deleting or pod.finished
+        ):  # The pod is pinned, but not yet bound.
+            obstacle = room.take_for_pod(pod, booking)
+            # The obstacle counts only if kube-scheduler has also failed to place the pod.
+            if obstacle and pod.problem:
+                pinning.obstacles.append(obstacle)
+    for pod, booking in match_bookings(booked, pods, record):
+        if obstacle := room.take_for_pod(pod, booking):
+            pinning.obstacles.append(obstacle)
+        else:
+            pinning.ready.append((pod, booking))
+    return pinning
+
+
+def match_bookings(
+    booked: Mapping[int, Pod], pods: Sequence[LivePod], record: AttemptRecord
+) -> list[tuple[LivePod, Pod]]:
+    """Gives gated pods their bookings. Surplus pods stay gated, which lets any kind run elastically."""
+    held = {pod.serial for pod in pods if pod.present}
+    free: dict[str, list[Pod]] = defaultdict(list)
+    # Bookings are popped from the end of each list, so one that lacks its pod is used before one whose pod
+    # has finished.
+    for booking in sorted(booked.values(), key=lambda b: (b.serial in record.exits, b.index), reverse=True):
+        if booking.serial not in held:
+            free[booking.set].append(booking)
+    by_label = {labels.encode(name): bookings for name, bookings in free.items()}
+    found = []
+    for pod in sorted(
+        (p for p in pods if p.gated and not (p.deleting or p.finished)), key=lambda p: natural_order(p.name)
+    ):
+        if pod.serial is None and by_label.get(pod.set):
+            found.append((pod, by_label[pod.set].pop()))
+        elif pod.serial is not None and pod.serial in booked:
+            found.append((pod, booked[pod.serial]))
+    return found
+
+
+def pin_patch(pod: LivePod, booking: Pod) -> Json:
+    """Returns the patch that pins a pod. Affinity terms are alternatives, so each must name the node."""
+    only = {"key": "metadata.name", "operator": "In", "values": [booking.node]}
+    terms: Iterable[Json] = pod.terms or [{}]
+    required = {"nodeSelectorTerms": [{**t, "matchFields": [*t.get("matchFields", ()), only]} for t in terms]}
+    return {
+        "metadata": {"uid": pod.uid, "annotations": labels.of_booking(booking)},
+        "spec": {
+            "affinity": {"nodeAffinity": {REQUIRED_AFFINITY: required}},
+            "schedulingGates": [{"name": labels.GATE, "$patch": "delete"}],
+        },
+    }
+
+
+class _RoomCheck:
+    """Checks pods against their nodes one by one, subtracting the room that each takes."""
+
+    def __init__(self, workload: Workload, nodes: NodeCache) -> None:
+        self._workload = workload
+        self._nodes = nodes
+        self._left: dict[str, Resources] = {}
+        self._spare: dict[str, Resources] = {}
+
+    def take_for_pod(self, pod: LivePod, booking: Pod) -> Refused | None:
+        """Takes a pod's room. Requests that a webhook or an operator added must fit in unbooked room."""
+        excess = pod.requests.less(self._workload.sets[booking.set].shape.requests)
+        if excess and (node := self._nodes.by_name.get(booking.node)):
+            spare = self._spare[node.name] if node.name in self._spare else self._nodes.spare(node)
+            if not excess.fits_in(spare):
+                return _outgrown(pod, booking, excess)
+            self._spare[node.name] = spare.less(excess)
+        return self.take(booking, pod.requests)
+
+    def take(self, booking: Pod, requests: Resources) -> Refused | None:
+        node = self._nodes.by_name.get(booking.node)
+        if node is None:
+            return _displaced(booking, "is gone")
+        if not node.usable:
+            return _displaced(booking, "is not ready, or is cordoned")
+        if not self._workload.sets[booking.set].shape.filter.admits(node):
+            return _displaced(booking, "no longer has the labels or taints that it had")
+        left = self._left[node.name] if node.name in self._left else self._nodes.room(node)
+        if lacking := requests.less(left):
+            return _displaced(
+                booking, f"was taken by another owner's pod, and lacks {format_amounts(lacking)}"
+            )
+        self._left[node.name] = left.less(requests)
+        return None
+
+
+def _displaced(booking: Pod, how: str) -> Refused:
+    return Refused(Reason.DISPLACED, f"the node {booking.node}, planned for pod {booking.name}, {how}")
+
+
+def _outgrown(pod: LivePod, booking: Pod, excess: Resources) -> Refused:
+    return Refused(
+        Reason.UNSUITABLE,
+        f"as the cluster admitted it, pod {pod.name} asks for {format_amounts(excess)} more than was booked, "
+        f"which the node {booking.node} cannot spare; "
+        "state in the job what a LimitRange, a RuntimeClass, a webhook or its operator adds",
+    )

@@ -1,0 +1,85 @@
+"""Builds a local backend from the agent's options."""
+
+from __future__ import annotations
+
+import logging
+import os
+import resource
+from contextlib import suppress
+from itertools import takewhile
+
+from agent.local.backend import LocalBackend
+from agent.local.host.accounts import other_account, own_account
+from agent.local.host.gpus import DetectedGpus, Gpus
+from agent.local.host.machine import this_machine
+from dispatcher.api.addresses import home
+from dispatcher.model.errors import Invalid
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import GPU
+
+log = logging.getLogger(__name__)
+
+# Each adopted pod needs an open file, and so does each GPU while it is being handed out.
+_OPEN_FILES = 10_240
+
+
+def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> LocalBackend:
+    locks, allowed = home() / "locks", _allowed_gpus()
+    gpus: Gpus
+    if fleet_file is None:
+        gpus = DetectedGpus(locks, allowed)
+        nodes: tuple[Node, ...] = (this_machine(len(gpus.uuids)),)
+    else:
+        gpus, nodes = Gpus(locks, allowed), _declared_nodes(cluster, fleet_file)
+        declared = sum(node.allocatable[GPU] for node in nodes)
+        if allowed is not None and declared > len(allowed):
+            log.warning(
+                "%s gives it %d GPUs, but CUDA_VISIBLE_DEVICES allows %d; pods will not find the others",
+                *(fleet_file, declared, len(allowed)),
+            )
+    try:
+        home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        account = own_account() if run_as is None else other_account(run_as, home())
+    except OSError as error:
+        raise Invalid("DISPATCHER_HOME", f"cannot use {home()}: {error.strerror}") from None
+    _allow_more_open_files()
+    return LocalBackend(
+        folder=home() / "clusters" / cluster, locks=locks, nodes=nodes, gpus=gpus, account=account
+    )
+
+
+def _declared_nodes(cluster: str, fleet_file: str) -> tuple[Node, ...]:
+    # These are imported late because pydantic is slow to load, and a bare `--local` does not need it.
+    from dispatcher.formats.documents import FileError, read_bytes
+    from dispatcher.formats.fleet import read_fleet
+
+    try:
+        nodes = read_fleet(read_bytes(fleet_file), fleet_file).nodes
+    except FileError as error:
+        raise Invalid("", str(error)) from None
+    if cluster not in nodes:
+        listed = ", ".join(nodes) or "none"
+        raise Invalid(fleet_file, f"clusters: {cluster} is not listed; add it, or choose from: {listed}")
+    if not nodes[cluster]:
+        raise Invalid(fleet_file, f"clusters: {cluster} has no nodes; list some, or use a bare --local")
+    return nodes[cluster]
+
+
+def _allowed_gpus() -> list[str] | None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return None
+    # CUDA ignores the list from the first invalid name onwards, so -1 means that no GPU is allowed.
+    names = takewhile(
+        lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), map(str.strip, listed.split(","))
+    )
+    return list(dict.fromkeys(names))
+
+
+def _allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard >= 0 else _OPEN_FILES, hard)
+            )

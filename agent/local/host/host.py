@@ -1,0 +1,101 @@
+"""The resources that a local cluster's attempts share, and how an assignment's pods get them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from agent.local.host.accounts import Account
+from agent.local.host.gpus import Gpus
+from agent.local.host.ports import Ports
+from agent.local.pods.environment import expand, pod_variables
+from agent.local.pods.launch import Launch
+from agent.local.records.attempt_record import AttemptPlan, AttemptRecord, PlannedPod
+from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Pod
+from dispatcher.model.nodes import Node
+from dispatcher.model.reports import Assignment
+from dispatcher.model.resources import GPU, PODS
+from dispatcher.model.specs import JobSpec, PodSet
+
+
+class NoRoom(Exception):
+    """A node or a GPU that was booked is no longer available."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    nodes: Mapping[str, Node]
+    account: Account
+    gpus: Gpus
+    ports: Ports
+
+    def plan(self, assignment: Assignment, old: AttemptPlan | None) -> AttemptPlan:
+        """Adds the assignment's new pods to `old`. Raises `Invalid` if no local cluster can run the job."""
+        sets = _runnable_sets(assignment)
+        pods = dict(old.pods) if old else {}
+        for pod in assignment.pods:
+            if pod.serial not in pods:
+                pods[pod.serial] = PlannedPod(
+                    name=pod.name, node=pod.node, requests=sets[pod.set].requests + {PODS: 1}, initial=not old
+                )
+        return AttemptPlan(assignment.job, old.port if old else self.ports.choose(assignment.attempt), pods)
+
+    async def launches(
+        self, assignment: Assignment, pods: Sequence[Pod], record: AttemptRecord, folder: str
+    ) -> list[Launch]:
+        """Locks all the pods' GPUs or none; the caller closes the locks. Raises `NoRoom` or `Invalid`."""
+        assert record.plan and assignment.spec
+        if missing := {pod.node for pod in pods} - self.nodes.keys():
+            raise NoRoom(f"the cluster no longer has the node {min(missing)}")
+        sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(record.booked)
+        locks = await self.gpus.acquire(assignment.attempt, sum(sets[pod.set].requests[GPU] for pod in pods))
+        if locks is None:
+            raise NoRoom("another process has taken a GPU that was booked for it")
+        devices, launches = iter(locks), []
+        directories = [
+            path for path in (spec.working_directory, self.account.environment.get("HOME")) if path
+        ]
+        deadline = _deadline(spec, record)
+        try:
+            for pod in pods:
+                gpus = list(islice(devices, sets[pod.set].requests[GPU]))
+                variables = pod_variables(
+                    assignment, pod, sets[pod.set], world_size=world_size, port=record.plan.port, gpus=gpus
+                )
+                launch = Launch(
+                    folder=folder,
+                    serial=pod.serial,
+                    name=pod.name,
+                    command=expand(sets[pod.set].command, variables),
+                    environment={**self.account.environment, **variables},
+                    directories=directories,
+                    user=self.account.identity,
+                    grace=spec.grace,
+                    deadline=deadline,
+                    gpus=gpus,
+                    gpu_locks=[locks[gpu] for gpu in gpus],
+                )
+                launches.append(launch)
+        except Invalid:
+            for lock in locks.values():
+                os.close(lock)
+            raise
+        return launches
+
+
+def _runnable_sets(assignment: Assignment) -> dict[str, PodSet]:
+    assert assignment.spec
+    if problem := assignment.spec.why_not_local():
+        raise Invalid("", problem)
+    return {pods.name: pods for pods in assignment.spec.pod_sets}
+
+
+def _deadline(spec: JobSpec, record: AttemptRecord) -> float | None:
+    """The time limit counts from the first pod's start, also for pods that join later."""
+    if spec.time_limit is None:
+        return None
+    return min((start.time for start in record.starts.values()), default=time.time()) + spec.time_limit

@@ -1,0 +1,1 @@
+"""Reading and pruning the log files of local pods."""

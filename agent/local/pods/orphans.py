@@ -1,0 +1,53 @@
+"""Kills the processes of a pod whose supervisor has died."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+from agent.local.pods.environment import POD_ID, pod_id
+from agent.local.records.attempt_record import PodStart
+
+_PATIENCE_SECONDS = 2.0
+# Linux gives its boot time in whole seconds, so a process's start time is inexact.
+_SAME_MOMENT_SECONDS = 2.0
+_UNREADABLE = (psutil.Error, OSError)
+
+
+def kill_orphans(attempt: str, starts: Mapping[int, PodStart]) -> None:
+    """Blocks until none of the pods' processes is left, or raises TimeoutError."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while orphans := _find(attempt, starts):
+        if time.monotonic() > give_up_at:
+            raise TimeoutError(f"process {orphans[0].pid} of a lost pod will not die")
+        for process in orphans:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+
+
+def _find(attempt: str, starts: Mapping[int, PodStart]) -> list[psutil.Process]:
+    """Returns every process in a session that contains a process known to be a pod's.
+
+    A recorded pid may have been reused, so a process must match by start time too, or by its variables.
+    """
+    pod_ids = {pod_id(attempt, serial) for serial in starts}
+    started_at = {start.pid: start.time for start in starts.values()}
+    members: dict[int, list[psutil.Process]] = {}
+    ours: set[int] = set()
+    for pid in psutil.pids():
+        with suppress(*_UNREADABLE):
+            process, session = psutil.Process(pid), os.getsid(pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            members.setdefault(session, []).append(process)
+            is_main = (
+                pid in started_at and abs(process.create_time() - started_at[pid]) < _SAME_MOMENT_SECONDS
+            )
+            if is_main or process.environ().get(POD_ID) in pod_ids:
+                ours.add(session)
+    return [process for session in ours for process in members[session]]

@@ -1,0 +1,125 @@
+"""The record of a local attempt, and the ending and the report that follow from it. It does no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.ending import Ending
+from agent.local.records.folder import LOG
+from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedPod:
+    name: str
+    node: str
+    requests: Resources
+    initial: bool  # False for a pod that was added when the gang grew.
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptPlan:
+    job: str
+    port: int
+    pods: Mapping[int, PlannedPod]  # Every pod that was ever booked, by serial.
+
+
+@dataclass(frozen=True, slots=True)
+class PodStart:
+    pid: int
+    time: float
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PodExit:
+    code: int | None  # None if the supervisor died before the pod did.
+    stopped: bool  # The supervisor had signalled the pod, so its code means neither success nor failure.
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    plan: AttemptPlan | None = None
+    ending: Ending | None = None
+    starts: Mapping[int, PodStart] = field(default_factory=dict)
+    exits: Mapping[int, PodExit] = field(default_factory=dict)
+    released: frozenset[int] = frozenset()
+    # The pods whose supervisor was alive just before the other fields were read.
+    supervised: frozenset[int] = frozenset()
+
+    @property
+    def planned(self) -> Mapping[int, PlannedPod]:
+        return self.plan.pods if self.plan else {}
+
+    @property
+    def booked(self) -> set[int]:
+        return self.planned.keys() - self.released
+
+    @property
+    def lost(self) -> set[int]:
+        """The pods that started, and whose supervisor died without recording an exit."""
+        return self.starts.keys() - self.exits.keys() - self.supervised
+
+    @property
+    def present(self) -> set[int]:
+        """The pods that may still have a process."""
+        return self.lost | self.supervised
+
+    @property
+    def gone(self) -> bool:
+        return self.ending is not None and not self.present
+
+    def conclusion(self, wanted: Ending | None) -> Ending | None:
+        """Returns the ending to record now, if any. A lost pod or a success overrides `wanted`."""
+        booked = self.booked
+        exits = [self.exits[serial] for serial in booked if serial in self.exits]
+        if lost := self.lost & booked:
+            name = self.planned[min(lost)].name
+            message = f"pod {name} is missing: the machine restarted, or the pod's supervisor was killed"
+            return Ending(Outcome.FAILED, Reason.LOST, message)
+        # An added pod that has not started is not awaited. It may never start, and the gang is complete
+        # without it.
+        awaited = {s for s in booked if self.planned[s].initial or s in self.starts or s in self.supervised}
+        if exits and len(exits) == len(awaited) and all(e.code == 0 and not e.stopped for e in exits):
+            return Ending(Outcome.SUCCEEDED)
+        if wanted is None and any(e.stopped for e in exits):
+            return Ending(Outcome.FAILED, Reason.LOST, "it was stopped by an agent that could not record why")
+        return wanted
+
+    def report(self, attempt: str, logs: Path) -> AttemptReport:
+        ending = self.ending or Ending()
+        present = self.present
+        initial = (serial for serial in self.booked if self.planned[serial].initial)
+        return AttemptReport(
+            attempt,
+            running=bool(self.starts) and all(serial in self.starts for serial in initial),
+            gone=self.gone,
+            outcome=ending.outcome,
+            reason=ending.reason,
+            message=ending.message,
+            pods=tuple(
+                self._pod_report(serial, serial not in present, logs)
+                for serial in sorted(self.starts.keys() | self.released)
+            ),
+            job=self.plan.job if self.plan else "",
+        )
+
+    def log(self, serial: int, logs: Path) -> Path:
+        """Returns the pod's log file. A pod that is released and added again appends to the same file."""
+        return logs / f"{self.planned[serial].name}{LOG}"
+
+    def _pod_report(self, serial: int, gone: bool, logs: Path) -> PodReport:
+        log = str(self.log(serial, logs)) if serial in self.starts else ""
+        end = self.exits.get(serial)
+        return PodReport(
+            serial=serial,
+            gone=gone,
+            exit_code=end.code if end else None,
+            log=log,
+            message=end.message if end else "",
+        )

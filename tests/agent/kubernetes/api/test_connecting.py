@@ -1,0 +1,127 @@
+"""Credentials, and the agent as a process."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from agent.kubernetes.api import client
+from agent.kubernetes.backend import KubernetesBackend
+from agent.view import ClusterView
+from dispatcher.formats.manifests import needs
+from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.specs import Backend
+from dispatcher.model.states import Outcome
+from tests.support.kubernetes_agent import NODES, job_file, until
+
+
+def edited(kubeconfig, path, user):
+    content = yaml.safe_load(kubeconfig.read_text())
+    token = content["users"][0]["user"]["token"]
+    content["users"][0]["user"] = user
+    path.write_text(json.dumps(content))
+    return token
+
+
+async def test_the_process_serves_a_dispatcher(cluster, dispatcher, tmp_path):
+    await cluster.close()
+    flags = ("--cluster", "east", "--kubeconfig", cluster.kubeconfig, "--job-namespace", cluster.namespace)
+    variables = {
+        "PATH": os.environ["PATH"],
+        "DISPATCHER_ADDRESS": dispatcher.address,
+        "DISPATCHER_TOKEN": "t",
+    }
+    command = (sys.executable, "-P", "-m", "agent", *flags, "--heartbeat-file", tmp_path / "alive")
+    with subprocess.Popen(command, env=variables) as agent:  # noqa: ASYNC220
+        try:
+            connection = await dispatcher.accept()
+            hello = connection.hello
+            assert (hello.backend, hello.records_id) == (Backend.KUBERNETES, cluster.agent_record.records_id)
+            job = cluster.job(job_file(pods={"command": ["sleep", "0"]}))
+            connection.welcome(job.assignment)
+            assert (await until(lambda: connection.gone(job.attempt))).outcome is Outcome.SUCCEEDED
+            assert connection.nodes.keys() == set(NODES) and (tmp_path / "alive").exists()
+            connection.order(settled=(job.attempt,))
+            await until(lambda: len(cluster.records()) == 1)
+        finally:
+            agent.terminate()
+    assert agent.returncode == 0
+
+
+async def test_an_admins_kubeconfig_serves_every_namespace(cluster):
+    await cluster.close()
+    cluster.view, cluster.backend = (
+        ClusterView(),
+        KubernetesBackend("Zürich_1", cluster.plane.kubeconfig, cluster.home),
+    )
+    await cluster.backend.open(cluster.view)
+    assert needs.existing_namespace("kube-system") in cluster.view.offers
+    job = await cluster.start(job_file(pods={"command": ["sleep", "0"]}))
+    assert (await job.gone()).outcome is Outcome.SUCCEEDED
+
+
+async def test_an_agent_that_can_never_serve_says_why(cluster, tmp_path):
+    edited(cluster.kubeconfig, tmp_path / "wrong", {"token": "wrong"})
+    powerless = cluster.plane.service_account_kubeconfig("default", cluster.namespace)
+    for kubeconfig, namespace, cure in (
+        (tmp_path / "wrong", None, "valid credentials"),
+        (powerless, None, "Helm chart"),
+        (cluster.plane.kubeconfig, "missing", "create the namespace"),
+    ):
+        backend = KubernetesBackend("east", kubeconfig, namespace)
+        with pytest.raises(Refusal, match=cure):
+            await backend.open(ClusterView())
+        await backend.close()
+
+
+async def test_a_plugins_token_is_renewed(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_CREDENTIALS_SECONDS", 0)
+    version, answer = "client.authentication.k8s.io/v1", tmp_path / "answer"
+    plugin = {"apiVersion": version, "command": "cat", "args": [str(answer)]}
+    token = edited(cluster.kubeconfig, tmp_path / "config", {"exec": plugin})
+
+    def issue(token):
+        answer.write_text(
+            json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+        )
+
+    issue("expired")
+    connected = await client.connect(tmp_path / "config")
+    try:
+        with pytest.raises(client.ApiError, match="Unauthorized"):
+            await connected.get("/api/v1/nodes")
+        issue(token)
+        assert len((await connected.get("/api/v1/nodes"))["items"]) == len(NODES)
+    finally:
+        await connected.close()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "just words",
+        "users: [{name: u, user: {token: hunter2}\n",
+        "users: [{name: u, user: {token: hunter2}}]",
+        "current-context: c\ncontexts: [{name: c, context: {cluster: k}}]\n"
+        "clusters: [{name: k, cluster: {a: b}}]",
+    ],
+)
+async def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(Invalid, match=r"cannot use .*config: ") as refusal:
+        await client.connect(tmp_path / "config")
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_no_kubeconfig_is_used_unless_it_is_named(control_plane, tmp_path, monkeypatch):
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube" / "config").write_text(control_plane.kubeconfig.read_text())
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBECONFIG", str(control_plane.kubeconfig))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    with pytest.raises(Invalid, match="add --kubeconfig FILE"):
+        await client.connect(None)
