@@ -1,23 +1,23 @@
-"""Backup, restore, migration and retention, as docs/how-to/back-up-and-restore.md gives them."""
+"""Migration, retention, and backups with the commands of docs/how-to/back-up-and-restore.md."""
 
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.support.live import cluster, health, wait_for
+from tests.support.manual import read
 from tests.support.missing import give_up
 
-PAGE = (Path(__file__).parents[2] / "docs/how-to/back-up-and-restore.md").read_text("utf-8")
+PAGE = read("docs/how-to/back-up-and-restore.md")
 
 
 def documented(heading):
-    return re.findall(r"```sh\n(.*?)```", PAGE.partition(f"### {heading}\n")[2], re.DOTALL)[:2]
+    return re.findall(r"```sh\n(.*?)```", PAGE.partition(f"## {heading}\n")[2], re.DOTALL)[:2]
 
 
-@pytest.mark.parametrize(("heading", "forgetful"), [("SQLite", True), ("PostgreSQL backups", False)])
+@pytest.mark.parametrize(("heading", "forgetful"), [("SQLite", True), ("PostgreSQL", False)])
 def test_an_older_backup_is_restored_and_no_job_runs_twice(service, request, heading, forgetful):
     """A forgetful admin starts the dispatcher before `recover`."""
     back_up, restore = documented(heading)

@@ -1,14 +1,24 @@
+"""The database's reference describes every table, and its queries give what it shows."""
+
 import re
 import sqlite3
-from pathlib import Path
 
 import pytest
 
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.store.schema.tables import metadata
-from tests.support.service import job
+from tests.support.manual import read
+from tests.support.service import Service, job
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/database.md").read_text("utf-8")
+PAGE = read("docs/reference/database.md")
+
+
+@pytest.fixture
+async def service(tmp_path):
+    service = Service(tmp_path / "home")
+    await service.start()
+    yield service
+    await service.stop()
 
 
 def test_every_table_column_and_kind_is_described():

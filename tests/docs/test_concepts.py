@@ -1,17 +1,17 @@
-"""The worked examples of docs/concepts/shares.md, read from the page."""
+"""The worked examples of the pages on shares and preemption, read from those pages."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.support.manual import read
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
-PAGE = (Path(__file__).parents[2] / "docs/concepts/shares.md").read_text(encoding="utf-8")
+SHARES, PREEMPTION = read("docs/concepts/shares.md"), read("docs/concepts/preemption.md")
 
 
 def test_the_example_of_shares():
-    rows = re.findall(r"^\| (\w+) \| (\d+) \| (\d+) \| (\d+) \| (\d+) \|", PAGE, re.MULTILINE)
+    rows = re.findall(r"^\| (\w+) \| (\d+) \| (\d+) \| (\d+) \| (\d+) \|", SHARES, re.MULTILINE)
     queues = [
         {"name": name, "weight": int(weight), "guarantee": {GPU: least}} for name, weight, least, *_ in rows
     ]
@@ -27,7 +27,7 @@ def test_the_example_of_shares():
     [(0, {}, {}), (1, {"reclaimFreelyFor": "30d"}, {}), (2, {}, {"guarantee": {GPU: 4}})],
 )
 def test_the_example_of_preemption(row, speech, vision):
-    hours, minutes = re.findall(r"\| (\d):(\d\d) \|", PAGE)[row]
+    hours, minutes = re.findall(r"\| (\d):(\d\d) \|", PREEMPTION)[row]
     jobs = [
         job("speech", pods(gpu=4), queue="speech", copies=2, runtime="1d"),
         job("vision", pods(gpu=4), queue="vision", submit="2h10m"),

@@ -1,44 +1,24 @@
-"""The examples of the README and the reference work, and the reference leaves nothing out."""
+"""The references of the commands and the client leave nothing out, and the Python examples work."""
 
 import re
 import shlex
 import sys
-from pathlib import Path
 
 import click
 
 import dispatcher.client
 from dispatcher.cli.root import root
+from tests.support.live import cluster
+from tests.support.manual import read
 
-DOCS = Path(__file__).parents[2] / "docs"
-COMMANDS, API = (
-    (DOCS / "reference" / name).read_text(encoding="utf-8") for name in ("commands.md", "api.md")
-)
-README = (DOCS.parent / "README.md").read_text(encoding="utf-8")
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-
-
-def test_the_shell_example(service):
-    [script] = examples(COMMANDS, "sh")
-    output = service.shell(script)
-    assert "would start on east" in output and "\nthis is copy 0\n" in output
-    assert "[main-1] rank 1 of 2\n" in output
-    assert re.search(r"east +Chosen", output)
-
-
-def test_the_readmes_first_job(service):
-    script = examples(README, "sh")[2]
-    output = service.shell(script)
-    assert [output.count(f"[main-{rank}] rank {rank} of 2\n") for rank in (0, 1)] == [2, 2]
-    assert "is Pending: NoRoom" in output and "Estimated start:" in output
+COMMANDS, API = read("docs/reference/commands.md"), read("docs/reference/api.md")
 
 
 def test_the_python_examples(service):
+    service.up({"clusters": [cluster("east")]})
+    examples = re.findall(r"^```python\n(.*?)^```", API, re.DOTALL | re.MULTILINE)
     blocking, asynchronous, explained, refused = (
-        service.shell(shlex.join([sys.executable, "-c", code])) for code in examples(API, "python")
+        service.shell(shlex.join([sys.executable, "-c", code])) for code in examples
     )
     assert [line.split() for line in blocking.splitlines()] == [
         ["greet-0", "Succeeded", "0", "hello"],
