@@ -180,8 +180,8 @@ class AsyncClient:
         await self._send(calls.revoke_token(name))
 
     async def _send(self, call: Call[Result]) -> Result:
-        if call.foregone is not None:
-            return call.foregone
+        if call.known_result is not None:
+            return call.known_result
         retry = Retry(self._routes, self._retry_for)
         while True:
             try:

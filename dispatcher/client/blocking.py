@@ -207,8 +207,8 @@ class Client:
         self._send(calls.revoke_token(name))
 
     def _send(self, call: Call[Result]) -> Result:
-        if call.foregone is not None:
-            return call.foregone
+        if call.known_result is not None:
+            return call.known_result
         retry = Retry(self._routes, self._retry_for)
         while True:
             try:

@@ -53,7 +53,7 @@ class Call(Generic[Result]):
     request: Message
     read: Callable[[Any], Result]
     reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
-    foregone: Result | None = None  # the result, if there is no need to ask
+    known_result: Result | None = None  # the result, if there is no need to ask
     streams: bool = False  # the answer is a list of messages, and has no deadline
 
     def start(self, retry: Retry[Any]) -> Any:
@@ -249,8 +249,8 @@ def _change(method: str, request: Any, check: bool) -> Call[Changed]:
             raise next(iter(refusals.values()))
         return Changed((result.job for result in results if result.job), refusals)
 
-    foregone = None if request.selection.ByteSize() else Changed([], {})
-    return Call(JobServiceStub, method, request, read, foregone=foregone)
+    known_result = None if request.selection.ByteSize() else Changed([], {})
+    return Call(JobServiceStub, method, request, read, known_result=known_result)
 
 
 def job_name(job: JobRef) -> str:

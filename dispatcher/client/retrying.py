@@ -17,7 +17,7 @@ CALL_SECONDS = 300  # far more than any call takes; keepalive notices a dead dis
 _PAUSE_SECONDS = 0.2
 _TAKEOVER_SECONDS = 15
 # A dispatcher that is shutting down cancels the calls that it has not finished.
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+_TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 _Channel = TypeVar("_Channel")
 
@@ -67,7 +67,7 @@ class Retry(Generic[_Channel]):
         self, error: grpc.RpcError, reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
     ) -> float:
         """How long to wait before the next try. Raises if there should be none."""
-        if error.code() not in _PASSING:
+        if error.code() not in _TRANSIENT:
             raise reword(refusal_from_error(error)) from None
         if not self.failures:
             self._failing_since = time.monotonic()

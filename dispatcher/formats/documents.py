@@ -42,9 +42,9 @@ class Document:
         problem = str(Invalid(field, fault.problem))
         return FileError(self.source, self.line if line is None else line + self.skipped, problem)
 
-    def warning(self, doubt: Invalid) -> str:
+    def warning(self, warning: Invalid) -> str:
         """Without a line, since finding one reads the file again."""
-        return _located(self.source, None, str(Invalid(self._field(doubt.field), doubt.problem)))
+        return _located(self.source, None, str(Invalid(self._field(warning.field), warning.problem)))
 
     def entries(self) -> list[Document]:
         """The items of a list or of a Kubernetes `List`; otherwise, itself."""

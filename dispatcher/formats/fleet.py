@@ -8,7 +8,7 @@ from typing import Any, Required
 from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, is_manifest, read_documents
-from dispatcher.formats.manifests.queues import queue_doubts, read_queue
+from dispatcher.formats.manifests.queues import queue_warnings, read_queue
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.schema import (
     Integer,
@@ -52,8 +52,8 @@ def fleet_from_mapping(mapping: Mapping[str, Any], warn: Callable[[str], None]) 
     """One document of a fleet file. Raises `Invalid`."""
     fleet, value = _FleetSoFar(), dict(mapping)
     if is_manifest(value):
-        for doubt in fleet.add_manifest(value):
-            warn(str(doubt))
+        for warning in fleet.add_manifest(value):
+            warn(str(warning))
     else:
         _refuse_job_file(value)
         fleet.add(_fleet_entry(value))
@@ -74,9 +74,9 @@ def fleet_of(
                     _refuse_job_file(document.value)
                     fleet.add(read_entry(document))
                     continue
-                for doubt in fleet.add_manifest(document.value):
+                for warning in fleet.add_manifest(document.value):
                     if warn:
-                        warn(document.warning(doubt))
+                        warn(document.warning(warning))
             except Invalid as fault:
                 raise document.error(fault) from None
     return fleet.whole()
@@ -132,7 +132,7 @@ class _FleetSoFar:
         body = Field(parse_json(json_text(manifest)))
         if queue := read_queue(body):
             _put(self._queues, queue.name, queue, "metadata.name")
-        return queue_doubts(body)
+        return queue_warnings(body)
 
     def whole(self) -> Fleet:
         clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())

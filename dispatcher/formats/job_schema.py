@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Required
 
 from dispatcher.formats.manifests.options import is_queueing_mark
-from dispatcher.formats.pods import TolerationOperator, from_template, template_doubts, toleration
-from dispatcher.formats.quantities import doubt_about
+from dispatcher.formats.pods import TolerationOperator, from_template, template_warnings, toleration
+from dispatcher.formats.quantities import warning_about
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.scalars import is_null
 from dispatcher.formats.schema import (
@@ -70,23 +70,23 @@ JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
 }
 
 
-def job_doubts(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
+def job_warnings(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
     """What is valid in a job, but probably not what was meant."""
     for index, (entry, pods) in enumerate(zip(written["podSets"], spec.pod_sets, strict=True)):
         if pods.template:
-            yield from (doubt.within(f"podSets[{index}].template") for doubt in _template_doubts(pods))
+            yield from (warning.within(f"podSets[{index}].template") for warning in _template_warnings(pods))
         elif not is_null(entry.get("requests")):
             for resource, value in entry["requests"].items():
-                if problem := doubt_about(str(resource), value):
+                if problem := warning_about(str(resource), value):
                     yield Invalid(f"podSets[{index}].requests.{resource}", problem)
     for index, cluster in enumerate(spec.prefer_clusters):
         if spec.clusters and cluster not in spec.clusters:
             yield Invalid(f"preferClusters[{index}]", "has no effect, since `clusters` does not list it")
 
 
-def _template_doubts(pods: PodSet) -> Iterator[Invalid]:
+def _template_warnings(pods: PodSet) -> Iterator[Invalid]:
     template = Field(parse_json(pods.template))
-    yield from template_doubts(template)
+    yield from template_warnings(template)
     marks = template.at("metadata.labels").items() + template.at("metadata.annotations").items()
     options = [template.at("spec.priorityClassName"), *(f for key, f in marks if is_queueing_mark(key))]
     yield from (field.invalid("is ignored; use the job's own fields") for field in options if field)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
-from dispatcher.formats.job_schema import JOB_KEYS, job_doubts
+from dispatcher.formats.job_schema import JOB_KEYS, job_warnings
 from dispatcher.formats.manifests.members import ObjectFault
 from dispatcher.formats.manifests.workloads import is_workload, read_workload
 from dispatcher.formats.raw import json_text
@@ -70,10 +70,12 @@ def _by_job(documents: list[Document]) -> list[list[Document]]:
 def _job(document: Document) -> tuple[JobSpec, list[str]]:
     try:
         spec = job_from_mapping(document.value)
-        doubts = list(job_doubts(document.value, spec))
+        warnings = list(job_warnings(document.value, spec))
     except Invalid as fault:
         raise document.error(fault) from None
-    named = (Invalid(doubt.field, f"{doubt.problem} (in job {quoted(spec.name)})") for doubt in doubts)
+    named = (
+        Invalid(warning.field, f"{warning.problem} (in job {quoted(spec.name)})") for warning in warnings
+    )
     return spec, list(map(document.warning, named))
 
 
@@ -91,7 +93,7 @@ def _manifest_job(documents: list[Document]) -> tuple[JobSpec, list[str]]:
         workload = read_workload(texts)
     except Invalid as fault:
         raise holder(fault).error(fault) from None
-    return workload.spec, [holder(doubt).warning(doubt) for doubt in workload.doubts]
+    return workload.spec, [holder(warning).warning(warning) for warning in workload.warnings]
 
 
 def _refuse_other_files(mapping: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 
-from dispatcher.formats.quantities import doubt_about, parse_quantity
+from dispatcher.formats.quantities import parse_quantity, warning_about
 from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.formats.scalars import choice
 from dispatcher.model.errors import Invalid
@@ -83,17 +83,17 @@ def containers(spec: Field) -> list[Field]:
     return [*spec["initContainers"], *spec["containers"], *spec["ephemeralContainers"]]
 
 
-def template_doubts(template: Field, scheduler: str = "") -> Iterator[Invalid]:
+def template_warnings(template: Field, scheduler: str = "") -> Iterator[Invalid]:
     """What changes scheduling and is not honoured, or is probably a slip."""
     spec = template["spec"]
     for path, problem in _NOT_HONOURED.items():
         if field := spec.at(path):
             yield field.invalid(problem)
-    yield from scheduler_doubts(spec["schedulerName"], scheduler)
+    yield from scheduler_warnings(spec["schedulerName"], scheduler)
     for container in containers(spec):
         for resource, field in _asked(container["resources"]).items():
-            if doubt := doubt_about(resource, field.value or 0):
-                yield field.invalid(doubt)
+            if warning := warning_about(resource, field.value or 0):
+                yield field.invalid(warning)
         for key, field in container["resources"].items():
             if key not in ("requests", "limits", "claims"):
                 yield field.invalid("is ignored; amounts go under `requests` or `limits`")
@@ -102,7 +102,7 @@ def template_doubts(template: Field, scheduler: str = "") -> Iterator[Invalid]:
                 yield port["hostPort"].invalid(_MAY_NOT_START)
 
 
-def scheduler_doubts(name: Field, kept: str) -> Iterator[Invalid]:
+def scheduler_warnings(name: Field, kept: str) -> Iterator[Invalid]:
     if name.text() not in ("", "default-scheduler", kept):
         yield name.invalid("is ignored; no second scheduler may hold the job's pods")
 

@@ -31,9 +31,9 @@ def parse_quantity(resource: str, value: object) -> int:
     return _amount(resource, str(value))
 
 
-def doubt_about(resource: str, value: object) -> str | None:
+def warning_about(resource: str, value: object) -> str | None:
     """Why a valid request is probably not what its writer meant."""
-    return _doubt(resource, str(value))
+    return _warning(resource, str(value))
 
 
 @lru_cache(maxsize=4096)
@@ -47,7 +47,7 @@ def _amount(resource: str, text: str) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _doubt(resource: str, text: str) -> str | None:
+def _warning(resource: str, text: str) -> str | None:
     exact = _exact(resource, text)
     if meant := _LIKELY_MEANT.get(resource.lower()):
         return f"only nodes that list {quoted(resource)} can run this; did you mean {meant!r}?"

@@ -13,7 +13,7 @@ from dispatcher.model.changes import Changes
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.queries import audit
 from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
@@ -25,7 +25,7 @@ _SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitt
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class SubmittedSpec:
     """A submitted spec. Its jobs have consecutive `seq`s, and the first of them is its id."""
 
     spec: JobSpec
@@ -38,7 +38,7 @@ class Batch:
     """The engine's changes, and what goes with them that the engine does not know of."""
 
     changes: Changes = field(default_factory=Changes)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SubmittedSpec] = field(default_factory=list)
     keys: list[SubmissionKey] = field(default_factory=list)
     records_ids: dict[str, str | None] = field(default_factory=dict)  # by cluster; None unbinds it
     mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # likewise
@@ -96,7 +96,7 @@ def _write_nodes(connection: Connection, changes: Changes) -> None:
         bulk.delete(connection, tables.nodes.c.name, names, cluster=cluster)
 
 
-def _write_entries(connection: Connection, entries: Sequence[Entry]) -> dict[int, tuple[int, str]]:
+def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> dict[int, tuple[int, str]]:
     """Returns the ids of each new job's spec and terms, by its `seq`."""
     references: dict[int, tuple[int, str]] = {}
     specs, labels, terms = [], [], {}

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dispatcher.formats.durations import parse_duration
-from dispatcher.formats.quantities import doubt_about, parse_quantity
+from dispatcher.formats.quantities import parse_quantity, warning_about
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_DURATION
 from dispatcher.model.resources import GPU, MAX_AMOUNT, format_amount
@@ -52,12 +52,12 @@ def test_a_bad_quantity_names_its_cure(value, words):
         parse_quantity("memory", value)
 
 
-def test_likely_slips_are_doubted():
-    assert "100Mi" in doubt_about("memory", "100m")
-    assert "32Gi" in doubt_about("memory", 32)
-    assert "rounded up to 1" in doubt_about(GPU, 0.5)
-    assert GPU in doubt_about("gpus", 1)
-    assert [doubt_about(*each) for each in [("cpu", "100m"), ("memory", "0.1Gi"), (GPU, 0)]] == [None] * 3
+def test_likely_slips_get_a_warning():
+    assert "100Mi" in warning_about("memory", "100m")
+    assert "32Gi" in warning_about("memory", 32)
+    assert "rounded up to 1" in warning_about(GPU, 0.5)
+    assert GPU in warning_about("gpus", 1)
+    assert [warning_about(*each) for each in [("cpu", "100m"), ("memory", "0.1Gi"), (GPU, 0)]] == [None] * 3
 
 
 @seeded

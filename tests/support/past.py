@@ -13,7 +13,7 @@ from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, Outcome, PodState
 from dispatcher.scheduling import Engine
 from dispatcher.server import Server, ServerConfig
-from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.lease import Lease
 from tests.support.scenarios import as_bytes
@@ -61,7 +61,7 @@ class Past:
                 self.engine.submit([job], now)
                 self.ids[name] = job.id
                 self._seq += 1
-            self._entries.append(Entry(spec, terms, range(first, self._seq)))
+            self._entries.append(SubmittedSpec(spec, terms, range(first, self._seq)))
         self.step()
 
     def do(self, event, name):

@@ -8,7 +8,7 @@ from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requireme
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
-from dispatcher.store.batches import Batch, Entry
+from dispatcher.store.batches import Batch, SubmittedSpec
 
 TIME = 1_700_000_000.1 + 0.2  # needs all 17 digits
 
@@ -128,7 +128,9 @@ def full_batch():
         settings=FULL_SETTINGS,
         decisions=[FULL_DECISION],
     )
-    return Batch(changes, [Entry(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"})
+    return Batch(
+        changes, [SubmittedSpec(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"}
+    )
 
 
 def spec_of(name, **fields):
@@ -139,7 +141,7 @@ def submission(*specs, first_seq=1):
     """The batch that submits the specs. The job with `seq` N has the id j-N."""
     batch, seq = Batch(Changes()), first_seq
     for spec in specs:
-        entry = Entry(spec, spec.terms(), range(seq, seq + len(spec.job_names())))
+        entry = SubmittedSpec(spec, spec.terms(), range(seq, seq + len(spec.job_names())))
         batch.entries.append(entry)
         for name in spec.job_names():
             job = Job(f"j-{seq}", seq, name, "ada", spec.queue, spec.priority, entry.terms, TIME, TIME)

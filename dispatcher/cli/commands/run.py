@@ -33,13 +33,13 @@ _FLAGS = {
 
 
 def _amount(resource: str, text: str) -> int:
-    from dispatcher.formats.quantities import doubt_about, parse_quantity
+    from dispatcher.formats.quantities import parse_quantity, warning_about
 
     amount = parse_quantity(resource, text)
-    doubt = doubt_about(resource, text)
+    warning = warning_about(resource, text)
     # Parsing is resilient during shell completion, which must print nothing.
-    if doubt and not click.get_current_context().resilient_parsing:
-        warn(f"{resource}: {doubt}")
+    if warning and not click.get_current_context().resilient_parsing:
+        warn(f"{resource}: {warning}")
     return amount
 
 

@@ -40,7 +40,7 @@ def demands_of(members: Sequence[Member]) -> list[Demand]:
 
 
 def volcano_minimum(
-    job: Member, path: str, sets: Sequence[PodSet], doubts: list[Invalid]
+    job: Member, path: str, sets: Sequence[PodSet], warnings: list[Invalid]
 ) -> tuple[list[PodSet], int | None]:
     """The sets with their minimums, and the job's."""
     field = job.body.at(path)
@@ -51,10 +51,10 @@ def volcano_minimum(
     if minimum < sum(own):
         below = f"is below the {sum(own)} pods that the tasks' minimums add up to"
         if all(slot.min is not None for slot in job.slots):
-            doubts.append(field.invalid(f"{below}; those hold, so that the job can become ready"))
+            warnings.append(field.invalid(f"{below}; those hold, so that the job can become ready"))
             minimum = sum(own)
         else:
-            doubts.append(field.invalid(f"{below}; as in Volcano, it starts with {minimum} in task order"))
+            warnings.append(field.invalid(f"{below}; as in Volcano, it starts with {minimum} in task order"))
             own = [0] * len(own)
     return [replace(pods, min=least) for pods, least in zip(sets, own, strict=True)], minimum or None
 

@@ -21,7 +21,9 @@ class Kind:
     slots: Callable[[Field], Iterable[Slot]] | None = None  # None: it has no pods
     ending: EndingReader = endings.never
     dropped: tuple[str, ...] = ()  # what would hold the object back, or make it change or delete itself
-    doubts: Mapping[str, str] = field(default_factory=dict)  # the warning for each field that is not honoured
+    warnings: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the warning for each field that is not honoured
     queue: str = ""
     priority_class: str = ""
     minimum: str = ""  # the gang's, by Volcano's rule
@@ -49,7 +51,7 @@ def _kubeflow(name: str) -> Kind:
             policy,
             _TTL,
         ),
-        doubts={
+        warnings={
             "spec.elasticPolicy.minReplicas": _WHOLE,
             "spec.elasticPolicy.maxReplicas": _WHOLE,
             f"{policy}.minAvailable": _WHOLE,
@@ -100,7 +102,7 @@ KINDS = (
         resource="rayclusters",
         slots=slots.ray_cluster,
         dropped=(*_HELD, *(f"spec.{path}" for path in _AUTOSCALING)),
-        doubts={"spec.enableInTreeAutoscaling": _WHOLE},
+        warnings={"spec.enableInTreeAutoscaling": _WHOLE},
     ),
     Kind(
         group="ray.io",
@@ -116,7 +118,7 @@ KINDS = (
             "spec.deletionStrategy",
             *(f"spec.rayClusterSpec.{path}" for path in ("suspend", *_AUTOSCALING)),
         ),
-        doubts={"spec.rayClusterSpec.enableInTreeAutoscaling": _WHOLE},
+        warnings={"spec.rayClusterSpec.enableInTreeAutoscaling": _WHOLE},
     ),
     Kind(
         group="batch.volcano.sh",
@@ -125,7 +127,7 @@ KINDS = (
         slots=slots.volcano_tasks,
         ending=endings.phase("status.state.phase", "Completed", ["Failed", "Aborted", "Terminated"]),
         dropped=(_TTL, "spec.networkTopology"),
-        doubts={
+        warnings={
             "spec.networkTopology": "is ignored; use the same-domain annotation to keep pods together",
             "spec.tasks.*.dependsOn": (
                 "is not considered when pods are granted; let the job's minimum cover the tasks that it names"
@@ -145,7 +147,7 @@ KINDS = (
         group="",
         name="PersistentVolumeClaim",
         resource="persistentvolumeclaims",
-        doubts={
+        warnings={
             "spec": "the claim is deleted when the job ends or is evicted; create it apart to keep its data"
         },
     ),

@@ -80,7 +80,7 @@ def is_queueing_mark(key: str) -> bool:
     return key.startswith(_QUEUEING)
 
 
-def read_options(head: Member, members: Sequence[Member], doubts: list[Invalid]) -> dict[str, Any]:
+def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid]) -> dict[str, Any]:
     """Arguments for JobSpec. The first source of each holds: outer objects before those inside."""
     options: dict[str, Any] = {}
     origins: dict[str, Field] = {}
@@ -93,13 +93,13 @@ def read_options(head: Member, members: Sequence[Member], doubts: list[Invalid])
                 origin = origins.setdefault(option, field)
                 if options.setdefault(option, value) != value:
                     found.append(field.invalid(f"is ignored; a job has only one, and {origin.name} gives it"))
-            doubts += map(member.fault, found)
+            warnings += map(member.fault, found)
             for slot in member.slots:
                 graces.append(
                     slot.template.at("spec.terminationGracePeriodSeconds").count(int(DEFAULT_GRACE))
                 )
     if "priority" in options and options.pop("priority_class", None):
-        doubts.append(
+        warnings.append(
             origins["priority_class"].invalid(f"is ignored; {origins['priority'].name} overrides it")
         )
     options.setdefault("grace", float(max(graces, default=DEFAULT_GRACE)))
@@ -108,7 +108,7 @@ def read_options(head: Member, members: Sequence[Member], doubts: list[Invalid])
     return options
 
 
-def _sources(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
+def _sources(member: Member, warnings: list[Invalid]) -> Iterator[_Source]:
     marks = [
         (key, field)
         for metadata in member.metadata()
@@ -120,19 +120,19 @@ def _sources(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
             if (name := key.removeprefix(PREFIX)) not in _OURS:
                 raise field.invalid(f"unknown option; {scalars.suggestion(name, _OURS)}")
             yield *_OURS[name], field
-    yield from (source for source in _own_fields(member, doubts) if source[2])
+    yield from (source for source in _own_fields(member, warnings) if source[2])
     for key, field in marks:
         if key in _THEIRS:
             yield *_THEIRS[key], field
         elif not key.startswith(PREFIX):
-            doubts.append(field.invalid("is ignored"))
+            warnings.append(field.invalid("is ignored"))
     classes = [field for slot in member.slots if (field := slot.template.at("spec.priorityClassName"))]
     if (kind := member.kind) and kind.minimum:  # its tasks' classes order them, and so may differ
         classes = [] if member.body.at(kind.priority_class) else classes[:1]
     yield from (("priority_class", scalars.text, field) for field in classes)
 
 
-def _own_fields(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
+def _own_fields(member: Member, warnings: list[Invalid]) -> Iterator[_Source]:
     body = member.body
     if kind := member.kind:
         for option, path in (("queue", kind.queue), ("priority_class", kind.priority_class)):
@@ -140,9 +140,9 @@ def _own_fields(member: Member, doubts: list[Invalid]) -> Iterator[_Source]:
                 yield option, scalars.text, body.at(path)
     elif is_wrapper(member):
         yield from ((*source, body.at(path)) for path, source in _WRAPPER_FIELDS.items())
-        doubts += _ignored_in_wrapper(body["spec"])
+        warnings += _ignored_in_wrapper(body["spec"])
         if (requeuings := body.at(_REQUEUINGS)).value == 0:
-            doubts.append(requeuings.invalid("is 0, which here means no retries, not endless ones"))
+            warnings.append(requeuings.invalid("is 0, which here means no retries, not endless ones"))
 
 
 def _ignored_in_wrapper(spec: Field) -> Iterator[Invalid]:

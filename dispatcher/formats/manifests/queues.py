@@ -41,7 +41,7 @@ def read_queue(body: Field) -> QueueSpec | None:
     return None if queue.name == _ROOT else queue
 
 
-def queue_doubts(body: Field) -> Iterator[Invalid]:
+def queue_warnings(body: Field) -> Iterator[Invalid]:
     spec = body["spec"]
     if body.at("metadata.name").text() == _ROOT:
         yield body.at("metadata.name").invalid("is skipped; the whole fleet is the top of the tree")

@@ -12,7 +12,7 @@ from dispatcher.formats.manifests.members import Member, ObjectFault, read_membe
 from dispatcher.formats.manifests.options import read_options
 from dispatcher.formats.manifests.slots import discovered
 from dispatcher.formats.manifests.wrappers import is_wrapper, is_wrapper_kind, unwrapped
-from dispatcher.formats.pods import scheduler_doubts, template_doubts
+from dispatcher.formats.pods import scheduler_warnings, template_warnings
 from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job
@@ -30,7 +30,7 @@ class Workload:
     head: Member  # the workload or the wrapper, which names the job
     members: list[Member]  # all that is created
     demands: list[Demand]
-    doubts: list[Invalid]
+    warnings: list[Invalid]
 
 
 def is_workload(api_version: str, name: str) -> bool:
@@ -43,28 +43,28 @@ def read_workload(manifests: Sequence[str], classes: Mapping[str, int] | None = 
     _check_count(manifests)
     objects = [_read_manifest(index, text) for index, text in enumerate(manifests)]
     head = _head(objects)
-    doubts: list[Invalid] = []
+    warnings: list[Invalid] = []
     with head.blamed():
         members = [member for member in objects if member is not head]
-        members += unwrapped(head, doubts) if is_wrapper(head) else [head]
+        members += unwrapped(head, warnings) if is_wrapper(head) else [head]
         _check_count(members)
         _check_names(members)
         demands = demands_of(members)
-        sets, minimum = _gang(head, [demand.pods for demand in demands], classes, doubts)
+        sets, minimum = _gang(head, [demand.pods for demand in demands], classes, warnings)
         spec = JobSpec(
             name=head.name,
             pod_sets=sets,
             min_available=minimum,
             namespace=head.namespace or next((m.namespace for m in members if m.has_pods), ""),
             manifests=tuple(manifests),
-            **read_options(head, members, doubts),
+            **read_options(head, members, warnings),
         )
         check_job(spec)
     for member in members:
         with member.blamed():
-            doubts += map(member.fault, _member_doubts(member, wrapped=is_wrapper(head)))
-    doubts = [doubt if isinstance(doubt, ObjectFault) else head.fault(doubt) for doubt in doubts]
-    return Workload(spec, head, members, demands, doubts)
+            warnings += map(member.fault, _member_warnings(member, wrapped=is_wrapper(head)))
+    warnings = [warning if isinstance(warning, ObjectFault) else head.fault(warning) for warning in warnings]
+    return Workload(spec, head, members, demands, warnings)
 
 
 def _read_manifest(index: int, text: str) -> Member:
@@ -114,34 +114,34 @@ def _not_a_workload(member: Member) -> Invalid:
 
 
 def _gang(
-    head: Member, sets: list[PodSet], classes: Mapping[str, int] | None, doubts: list[Invalid]
+    head: Member, sets: list[PodSet], classes: Mapping[str, int] | None, warnings: list[Invalid]
 ) -> tuple[tuple[PodSet, ...], int | None]:
     total, minimum = sum(pods.count for pods in sets), None
     if not total:
         raise head.body["spec"].invalid("makes no pods; a job needs at least one, so check its replicas")
     if (kind := head.kind) and kind.minimum:
-        sets, minimum = volcano_minimum(head, kind.minimum, sets, doubts)
+        sets, minimum = volcano_minimum(head, kind.minimum, sets, warnings)
         if classes is not None:
             priorities = task_priorities(head, classes)
             sets = [replace(pods, priority=each) for pods, each in zip(sets, priorities, strict=True)]
     elif is_wrapper(head):
         stated = head.body.at("spec.schedulingSpec.minAvailable")
         if stated.count(0) not in (0, total):
-            doubts.append(stated.invalid(f"is ignored; all of the wrapper's {total} pods start together"))
+            warnings.append(stated.invalid(f"is ignored; all of the wrapper's {total} pods start together"))
     return tuple(pods for pods in sets if pods.count), minimum
 
 
-def _member_doubts(member: Member, wrapped: bool) -> Iterator[Invalid]:
+def _member_warnings(member: Member, wrapped: bool) -> Iterator[Invalid]:
     kind = member.kind
     for slot in member.slots:
-        yield from template_doubts(slot.template, kind.scheduler if kind else "")
+        yield from template_warnings(slot.template, kind.scheduler if kind else "")
     if kind is None:
         yield member.body["kind"].invalid("is not a known kind; the job's queue must list it under `kinds`")
         return
-    for path, problem in kind.doubts.items():
+    for path, problem in kind.warnings.items():
         yield from (field.invalid(problem) for field in member.body.each(path) if field)
     if kind.scheduler:
-        yield from scheduler_doubts(member.body.at("spec.schedulerName"), kind.scheduler)
+        yield from scheduler_warnings(member.body.at("spec.schedulerName"), kind.scheduler)
     if wrapped and kind.minimum and (field := member.body.at(kind.minimum)):
         yield field.invalid("is ignored; all of a wrapper's pods start together")
 

@@ -26,11 +26,11 @@ def is_wrapper(member: Member) -> bool:
     return is_wrapper_kind(member.api_version, member.kind_name)
 
 
-def unwrapped(wrapper: Member, doubts: list[Invalid]) -> list[Member]:
+def unwrapped(wrapper: Member, warnings: list[Invalid]) -> list[Member]:
     spec = wrapper.body["spec"]
     version = wrapper.api_version.rpartition("/")[2]
     if version == "v1beta2":
-        return [_component(wrapper, component, doubts) for component in spec["components"]]
+        return [_component(wrapper, component, warnings) for component in spec["components"]]
     if version != "v1beta1":
         raise wrapper.body["apiVersion"].invalid(
             "this version of AppWrapper is unknown; use v1beta1 or v1beta2"
@@ -38,7 +38,7 @@ def unwrapped(wrapper: Member, doubts: list[Invalid]) -> list[Member]:
     for legacy in (spec.at("resources.Items"), spec.at("service.spec")):
         if legacy:
             raise legacy.invalid("is not supported; list its objects under spec.resources.GenericItems")
-    return [_generic_item(wrapper, item, doubts) for item in spec.at("resources.GenericItems")]
+    return [_generic_item(wrapper, item, warnings) for item in spec.at("resources.GenericItems")]
 
 
 def _wrapped(wrapper: Member, body: Field) -> Member:
@@ -50,14 +50,14 @@ def _wrapped(wrapper: Member, body: Field) -> Member:
     return member
 
 
-def _generic_item(wrapper: Member, item: Field, doubts: list[Invalid]) -> Member:
+def _generic_item(wrapper: Member, item: Field, warnings: list[Invalid]) -> Member:
     member = _wrapped(wrapper, item["generictemplate"])
     member.completion = tuple(item["completionstatus"].text().replace(",", " ").split())
     entries = [(Resources(requested(each)), each["replicas"].count(1)) for each in item["custompodresources"]]
     member.declared = [(requests, count) for requests, count in entries if count]
     if item["replicas"].count(1) != 1:
-        doubts.append(item["replicas"].invalid("is ignored; the object is created once"))
-    doubts += [item[key].invalid("is ignored") for key in ("minavailable", "priority") if item[key]]
+        warnings.append(item["replicas"].invalid("is ignored; the object is created once"))
+    warnings += [item[key].invalid("is ignored") for key in ("minavailable", "priority") if item[key]]
     if member.kind is None:
         member.slots = list(discovered(member.body))
         if len(member.slots) == len(member.declared):
@@ -65,14 +65,14 @@ def _generic_item(wrapper: Member, item: Field, doubts: list[Invalid]) -> Member
             member.slots = [replace(slot, count=max(slot.count, count)) for slot, (_, count) in pairs]
         elif member.slots and not member.declared:
             problem = "is missing, so the number of pods is a guess from `replicas`; add it"
-            doubts.append(item["custompodresources"].invalid(problem))
+            warnings.append(item["custompodresources"].invalid(problem))
     if member.declared and not member.slots:
         problem = "books room, but the object has no pod template by which to steer pods to it"
-        doubts.append(item["custompodresources"].invalid(problem))
+        warnings.append(item["custompodresources"].invalid(problem))
     return member
 
 
-def _component(wrapper: Member, component: Field, doubts: list[Invalid]) -> Member:
+def _component(wrapper: Member, component: Field, warnings: list[Invalid]) -> Member:
     member = _wrapped(wrapper, component["template"])
     pod_sets = component["podSets"]
     stated = [_stated_slot(component, pod_set) for pod_set in pod_sets]
@@ -87,9 +87,9 @@ def _component(wrapper: Member, component: Field, doubts: list[Invalid]) -> Memb
                     f"does not count the pods of {slot.template.name}; add its path and replicas"
                 )
     elif stated and counts != {slot.template.path: slot.count for slot in member.slots}:
-        doubts.append(pod_sets.invalid("is ignored; it differs from the object, whose own counts hold"))
+        warnings.append(pod_sets.invalid("is ignored; it differs from the object, whose own counts hold"))
     if component["podSetInfos"]:
-        doubts.append(component["podSetInfos"].invalid("is ignored; put it in the pod templates"))
+        warnings.append(component["podSetInfos"].invalid("is ignored; put it in the pod templates"))
     return member
 
 

@@ -9,7 +9,7 @@ from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.simulation.recording import Recording, check_size
 from dispatcher.simulation.replays import CLUSTER_CHANGES
 from dispatcher.store.queries import history
-from dispatcher.store.queries.history import Pages, Window
+from dispatcher.store.queries.history import HistoryPages, Window
 from dispatcher.store.queries.loading import load_fleet
 
 _CHARACTERS_IN_PIECE = 2**18  # each of at most four bytes
@@ -19,7 +19,7 @@ async def export_scenario(leader: Leader, since: float | None, until: float | No
     """In pieces of at most 1 MiB. All the work is done on readers' threads."""
     window = Window(*await committed_span(leader, since, until))
     recording = await leader.storage.read(_begin, window, leader.clock.now())
-    pages = Pages(window)
+    pages = HistoryPages(window)
     while pages.more:
         await leader.storage.read(_add_page, recording, pages)
     return await leader.storage.read(_finish, recording, window)
@@ -29,7 +29,7 @@ def _begin(connection: Connection, window: Window, now: float) -> Recording:
     return Recording(load_fleet(connection), window.since, window.until, now)
 
 
-def _add_page(connection: Connection, recording: Recording, pages: Pages) -> None:
+def _add_page(connection: Connection, recording: Recording, pages: HistoryPages) -> None:
     records = pages.read(connection)
     holds = history.holds_of(connection, [record.job.id for record in records])
     recording.add((record.job, record.attempts, holds.get(record.job.id, ())) for record in records)

@@ -11,7 +11,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.leader.commit_loop import Leader
-from dispatcher.store.queries.history import Pages, Record, Window, pruned_in
+from dispatcher.store.queries.history import HistoryPages, JobHistory, Window, pruned_in
 
 
 async def usage_report(
@@ -42,7 +42,9 @@ class _UsageTotals:
     def __init__(self, window: Window, by: str) -> None:
         self._window = window
         self._by = by
-        self.pages = Pages(window, by.removeprefix(LABEL_PREFIX) if by.startswith(LABEL_PREFIX) else None)
+        self.pages = HistoryPages(
+            window, by.removeprefix(LABEL_PREFIX) if by.startswith(LABEL_PREFIX) else None
+        )
         self._jobs: Counter[str] = Counter()
         self._hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
 
@@ -63,6 +65,6 @@ class _UsageTotals:
         )
         return UsageReport(self._by, since, self._window.until, rows, pruned_in(connection, self._window))
 
-    def _payer(self, record: Record, attempt: Attempt) -> str:
+    def _payer(self, record: JobHistory, attempt: Attempt) -> str:
         names = {"queue": record.job.queue, "user": record.job.user, "cluster": attempt.cluster}
         return names.get(self._by, record.label)

@@ -17,7 +17,7 @@ from dispatcher.server.auth.access import Caller
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_id
-from dispatcher.store.batches import Entry
+from dispatcher.store.batches import SubmittedSpec
 
 
 def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
@@ -39,18 +39,18 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[JobSpe
     return specs
 
 
-def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]) -> list[Entry]:
+def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]) -> list[SubmittedSpec]:
     """Prepared specs, held to their queues' limits and numbered after the last job."""
-    entries: list[Entry] = []
+    entries: list[SubmittedSpec] = []
     seq = state.last_seq + 1
     for spec in _each(specs, state.engine.check_spec):
         caller.check_queue(spec.queue)
-        entries.append(Entry(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
+        entries.append(SubmittedSpec(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
         seq = entries[-1].seqs.stop
     return entries
 
 
-def new_jobs(entries: Iterable[Entry], user: str, now: float) -> list[Job]:
+def new_jobs(entries: Iterable[SubmittedSpec], user: str, now: float) -> list[Job]:
     return [
         Job(new_job_id(), seq, name, user, entry.spec.queue, entry.spec.priority, entry.terms, now, now)
         for entry in entries

@@ -13,7 +13,7 @@ from dispatcher.api.agents import Position
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import AttemptState, PodState
-from dispatcher.store.connection.bulk import AnyRow
+from dispatcher.store.bulk import AnyRow
 from dispatcher.store.queries.lease import position
 from dispatcher.store.schema.documents import JOB_SPEC, POD
 from dispatcher.store.schema.tables import attempts, jobs, specs
@@ -35,7 +35,7 @@ _ATTEMPTS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Assigned:
+class ClusterAssignments:
     position: Position
     live: dict[str, Assignment]  # by attempt
     ended: set[str]
@@ -46,19 +46,19 @@ def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
     return list(connection.scalars(query.order_by(attempts.c.admitted_at)))
 
 
-def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> Assigned:
+def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> ClusterAssignments:
     """How these attempts stand. A claim, like another cluster's attempt, is neither live nor ended."""
     if not ids:  # as at each heartbeat
-        return Assigned(position(connection), {}, set())
+        return ClusterAssignments(position(connection), {}, set())
     found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
     load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
     stops = {row.id: Assignment(row.id, run=False) for row in found if row.state in _STOP}
-    runs = {row.id: _run(row, load_spec(row.spec)) for row in found if row.state in _RUN}
+    runs = {row.id: _run_assignment(row, load_spec(row.spec)) for row in found if row.state in _RUN}
     ended = {row.id for row in found if row.state == AttemptState.ENDED}
-    return Assigned(position(connection), stops | runs, ended)
+    return ClusterAssignments(position(connection), stops | runs, ended)
 
 
-def _run(row: AnyRow, spec: JobSpec) -> Assignment:
+def _run_assignment(row: AnyRow, spec: JobSpec) -> Assignment:
     return Assignment(
         attempt=row.id,
         run=True,

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_, union
 
 from dispatcher.model.decisions import Decision, DecisionKind
-from dispatcher.store.connection import bulk
-from dispatcher.store.queries.candidates import add_rooms, candidates_of
+from dispatcher.store import bulk
+from dispatcher.store.queries.candidates import candidates_of, store_candidates
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.tables import decisions, victims
 
@@ -31,7 +31,7 @@ def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
         return
     last_id = connection.scalar(select(func.max(decisions.c.id))) or 0
     numbered = list(enumerate(made, last_id + 1))
-    verdicts = iter(add_rooms(connection, [d.candidates for d in made if d.candidates]))
+    verdicts = iter(store_candidates(connection, [d.candidates for d in made if d.candidates]))
     bulk.insert(
         connection,
         decisions,

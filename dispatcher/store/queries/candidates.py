@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, Text, cast, func, select
 
 from dispatcher.model.decisions import Candidate, Verdict
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.schema.rows import amounts_text
 from dispatcher.store.schema.tables import decisions, rooms
 
@@ -23,17 +23,17 @@ Verdicts = Mapping[str, Sequence[int]]  # the ids of the rooms that got each ver
 _LOOK_BACK = 10_000  # decisions; an admission further back is not worth the search
 
 
-class _Room(NamedTuple):
+class _Snapshot(NamedTuple):
     cluster: str
     available: str
     preemptable: str
 
 
-def add_rooms(connection: Connection, admissions: Sequence[Sequence[Candidate]]) -> list[Verdicts]:
+def store_candidates(connection: Connection, admissions: Sequence[Sequence[Candidate]]) -> list[Verdicts]:
     if not admissions:
         return []
     stored, uses = _read(connection, _ids_in([_last_verdicts(connection)]))
-    ids = {room: room_id for room_id, room in stored.items()}
+    ids = {snapshot: row_id for row_id, snapshot in stored.items()}
     last_id = connection.scalar(select(func.max(rooms.c.id))) or 0
     # By identity: the engine gives the same amounts again while a cluster has not changed.
     known: dict[tuple[str, int, int], int] = {}
@@ -43,15 +43,15 @@ def add_rooms(connection: Connection, admissions: Sequence[Sequence[Candidate]])
         for each in candidates:
             key = each.cluster, id(each.available), id(each.preemptable)
             if key not in known:
-                room = _Room(
+                snapshot = _Snapshot(
                     cluster=each.cluster,
                     available=amounts_text(each.available),
                     preemptable=amounts_text(each.preemptable),
                 )
-                if room not in ids:
+                if snapshot not in ids:
                     last_id += 1
-                    ids[room], stored[last_id] = last_id, room
-                known[key] = ids[room]
+                    ids[snapshot], stored[last_id] = last_id, snapshot
+                known[key] = ids[snapshot]
             verdicts[each.verdict].append(known[key])
         added.append(verdicts)
     uses.update(_ids_in(added))
@@ -59,13 +59,13 @@ def add_rooms(connection: Connection, admissions: Sequence[Sequence[Candidate]])
     return added
 
 
-def release_rooms(connection: Connection, deleted: Iterable[Verdicts]) -> None:
-    """For admissions that are being deleted. A room goes with the last that names it."""
+def release_candidates(connection: Connection, deleted: Iterable[Verdicts]) -> None:
+    """For admissions that are being deleted. A snapshot goes with the last that names it."""
     released = Counter(_ids_in(deleted))
     stored, uses = _read(connection, released)
     uses -= released
     _write(connection, stored, uses)
-    bulk.delete(connection, rooms.c.id, [room_id for room_id in stored if room_id not in uses])
+    bulk.delete(connection, rooms.c.id, [row_id for row_id in stored if row_id not in uses])
 
 
 def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> list[tuple[Candidate, ...]]:
@@ -75,16 +75,18 @@ def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> lis
         for part in bulk.chunks(list(set(_ids_in(admissions))))
         for row in connection.execute(select(rooms).where(rooms.c.id.in_(part)))
     }
-    judged = [[(room, verdict) for verdict, ids in each.items() for room in ids] for each in admissions]
+    judged = [
+        [(snapshot, verdict) for verdict, ids in each.items() for snapshot in ids] for each in admissions
+    ]
     shared = {
-        (room, verdict): Candidate(
+        (snapshot, verdict): Candidate(
             cluster=row.cluster,
             verdict=Verdict(verdict),
             available=row.available,
             preemptable=row.preemptable,
         )
-        for room, verdict in set(chain.from_iterable(judged))
-        for row in [found[room]]
+        for snapshot, verdict in set(chain.from_iterable(judged))
+        for row in [found[snapshot]]
     }
     return [tuple(sorted(map(shared.__getitem__, each), key=lambda c: c.cluster)) for each in judged]
 
@@ -99,22 +101,22 @@ def _last_verdicts(connection: Connection) -> Verdicts:
     return connection.scalar(query.order_by(decisions.c.id.desc()).limit(1)) or {}
 
 
-def _read(connection: Connection, ids: Iterable[int]) -> tuple[dict[int, _Room], Counter[int]]:
+def _read(connection: Connection, ids: Iterable[int]) -> tuple[dict[int, _Snapshot], Counter[int]]:
     texts = cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
     query = select(rooms.c.id, rooms.c.uses, rooms.c.cluster, *texts)
-    stored: dict[int, _Room] = {}
+    stored: dict[int, _Snapshot] = {}
     uses: Counter[int] = Counter()
     for part in bulk.chunks(list(ids)):
-        for room_id, count, cluster, available, preemptable in connection.execute(
+        for row_id, count, cluster, available, preemptable in connection.execute(
             query.where(rooms.c.id.in_(part))
         ).all():
-            stored[room_id], uses[room_id] = (
-                _Room(cluster=cluster, available=available, preemptable=preemptable),
+            stored[row_id], uses[row_id] = (
+                _Snapshot(cluster=cluster, available=available, preemptable=preemptable),
                 count,
             )
     return stored, uses
 
 
-def _write(connection: Connection, stored: Mapping[int, _Room], uses: Mapping[int, int]) -> None:
-    rows = [{"id": room_id, "uses": count, **stored[room_id]._asdict()} for room_id, count in uses.items()]
-    bulk.upsert(connection, rooms, rows, keep=_Room._fields)
+def _write(connection: Connection, stored: Mapping[int, _Snapshot], uses: Mapping[int, int]) -> None:
+    rows = [{"id": row_id, "uses": count, **stored[row_id]._asdict()} for row_id, count in uses.items()]
+    bulk.upsert(connection, rooms, rows, keep=_Snapshot._fields)

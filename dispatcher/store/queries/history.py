@@ -13,7 +13,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import AttemptState
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.queries.retention import pruned_until
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import TERMS
@@ -34,13 +34,13 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class JobHistory:
     job: Job
     attempts: list[Attempt]  # by number; a claim is not among them
     label: str  # the value of the label that was asked for
 
 
-class Pages:
+class HistoryPages:
     """They go by `seq`, so a job that ends between two of them is still read exactly once."""
 
     def __init__(self, window: Window, label: str | None = None) -> None:
@@ -50,7 +50,7 @@ class Pages:
         self._seqs: range | None = None  # those that are left
         self._terms: dict[str, Terms] = {}
 
-    def read(self, connection: Connection) -> list[Record]:
+    def read(self, connection: Connection) -> list[JobHistory]:
         seqs = self._seqs or _seqs_in(connection, self._window)
         page = connection.execute(_jobs_among(seqs, self._window).limit(_JOBS_IN_PAGE)).all()
         self._seqs = range(page[-1].seq + 1 if len(page) == _JOBS_IN_PAGE else seqs.stop, seqs.stop)
@@ -64,7 +64,7 @@ class Pages:
             if row.state != AttemptState.CLAIMING:
                 tried[row.job_id].append(rows.attempt_from(row, found[row.job_id].terms))
         values = _label_values(connection, self._label, {row.spec_id for row in page}) if self._label else {}
-        return [Record(found[row.id], tried[row.id], values.get(row.spec_id, "")) for row in page]
+        return [JobHistory(found[row.id], tried[row.id], values.get(row.spec_id, "")) for row in page]
 
     def _load_terms(self, connection: Connection, ids: set[str]) -> None:
         if len(self._terms) > _TERMS_KEPT:

@@ -15,12 +15,12 @@ from dispatcher.model.fields import from_columns
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import JobState
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import JOB_SPEC, TERMS
 from dispatcher.store.schema.tables import attempts, jobs, labels, specs, terms
 
-_NAMESAKES_SHOWN = 5
+_MAX_IDS_SHOWN = 5
 _MAX_NAMES = 10_000  # each takes queries of its own
 
 SUMMARIES = select(
@@ -117,9 +117,9 @@ def _by_name(connection: Connection, name: str, queues: Collection[str] | None) 
     named = select(jobs.c.id).where(jobs.c.name == name).order_by(jobs.c.seq.desc())
     if queues is not None:
         named = named.where((jobs.c.queue + "").in_(queues))  # or the index of queues would be used
-    live: Sequence[str] = connection.scalars(named.where(jobs.c.live).limit(_NAMESAKES_SHOWN + 1)).all()
+    live: Sequence[str] = connection.scalars(named.where(jobs.c.live).limit(_MAX_IDS_SHOWN + 1)).all()
     if len(live) > 1:
-        ids = ", ".join(live[:_NAMESAKES_SHOWN]) + (" and more" if len(live) > _NAMESAKES_SHOWN else "")
+        ids = ", ".join(live[:_MAX_IDS_SHOWN]) + (" and more" if len(live) > _MAX_IDS_SHOWN else "")
         return Conflict(f"several live jobs are named {quoted(name)}; give one of their ids: {ids}")
     job_id: str | None = live[0] if live else connection.scalar(named.where(~jobs.c.live).limit(1))
     return job_id or NotFound(f"no job has the id or name {quoted(name)}; `dispatcher jobs --all` lists them")

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.model.changes import Stored
 from dispatcher.model.specs import Terms
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.queries.restore_checks import Mismatch, load_mismatches, unconfirmed_attempts
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import QUEUE_SPEC, SETTINGS, TERMS

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection, exists, select
 
 from dispatcher.model.logs import Tail
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.schema.tables import attempts, log_tails
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, exists, select
 
 from dispatcher.api.agents import Position
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.queries.lease import has_reached, position
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.tables import attempts, doubts, epochs

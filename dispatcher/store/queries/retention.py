@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, exists, func, select
 
-from dispatcher.store.connection import bulk
-from dispatcher.store.queries.candidates import release_rooms
+from dispatcher.store import bulk
+from dispatcher.store.queries.candidates import release_candidates
 from dispatcher.store.schema.tables import (
     attempts,
     decisions,
@@ -38,7 +38,9 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
         return 0
     ids = [row.id for row in old]
     audit = select(decisions.c.id).where(decisions.c.job_id.in_(ids))
-    release_rooms(connection, filter(None, connection.scalars(audit.with_only_columns(decisions.c.verdicts))))
+    release_candidates(
+        connection, filter(None, connection.scalars(audit.with_only_columns(decisions.c.verdicts)))
+    )
     connection.execute(victims.delete().where(victims.c.decision_id.in_(audit)))
     tried = select(attempts.c.id).where(attempts.c.job_id.in_(ids))
     connection.execute(log_tails.delete().where(log_tails.c.attempt_id.in_(tried)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from dispatcher.model.specs import JobSpec
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import JOB_SPEC
 from dispatcher.store.schema.tables import submission_keys

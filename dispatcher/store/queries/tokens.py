@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from dispatcher.api.views import Scope, TokenSummary
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.store.connection.bulk import AnyRow
+from dispatcher.store.bulk import AnyRow
 from dispatcher.store.queries.audit import add_decisions
 from dispatcher.store.schema.tables import tokens
 

@@ -14,7 +14,7 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
-from dispatcher.store.connection.bulk import AnyRow, Values, columns_of
+from dispatcher.store.bulk import AnyRow, Values, columns_of
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import CLUSTER_SPEC, POD, TAINT
 
@@ -33,7 +33,7 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "state": job.state.value,
         "live": not job.state.final,
         "reason": job.reason and job.reason.value,
-        "message": _prose(job.message),
+        "message": _without_nul(job.message),
         "cluster": job.cluster,
         "attempts": job.attempts,
         "failures": job.failures,
@@ -96,7 +96,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "ended_at": attempt.ended_at,
         "outcome": attempt.outcome and attempt.outcome.value,
         "reason": attempt.reason and attempt.reason.value,
-        "message": _prose(attempt.message),
+        "message": _without_nul(attempt.message),
     }
 
 
@@ -196,7 +196,7 @@ def decision_row(
         "queue": decision.queue,
         "cluster": decision.cluster,
         "reason": str(decision.reason),
-        "message": _prose(decision.message),
+        "message": _without_nul(decision.message),
         "claimant_id": decision.claimant,
         "requests": amounts_text(decision.requests),
         "deserved": amounts_text(decision.deserved),
@@ -260,6 +260,6 @@ def _list(names: tuple[str, ...]) -> str:
     return to_json(names) if names else "[]"
 
 
-def _prose(text: str) -> str:
+def _without_nul(text: str) -> str:
     """A message may quote a pod, and PostgreSQL would fail the whole commit for a NUL in it."""
     return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -11,7 +11,7 @@ from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.server.jobs.selections import find_job, queues_under
 from dispatcher.store.queries.audit import AuditFilter
-from dispatcher.store.queries.browsing import job_names, newest_decisions
+from dispatcher.store.queries.dashboard import job_names, newest_decisions
 from dispatcher.web.middleware import status_of
 from dispatcher.web.page_context import PageContext
 

@@ -17,7 +17,7 @@ from dispatcher.model.logs import LogQuery
 from dispatcher.model.states import JobState
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.store.queries.audit import AuditFilter
-from dispatcher.store.queries.browsing import newest_decisions
+from dispatcher.store.queries.dashboard import newest_decisions
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.pages.audit import names_in

@@ -9,7 +9,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.server.jobs.reasons import with_reasons
 from dispatcher.server.jobs.selections import check_labels, queues_under
-from dispatcher.store.queries.browsing import JobSearch, newest_jobs
+from dispatcher.store.queries.dashboard import JobSearch, newest_jobs
 from dispatcher.store.queries.jobs import JobFilter
 from dispatcher.web.middleware import status_of
 from dispatcher.web.page_context import PageContext

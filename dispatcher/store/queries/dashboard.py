@@ -13,7 +13,7 @@ from sqlalchemy import Connection, func, select, tuple_
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Decision
-from dispatcher.store.connection import bulk
+from dispatcher.store import bulk
 from dispatcher.store.queries.audit import AuditFilter, audit_conditions, decisions_of
 from dispatcher.store.queries.jobs import SUMMARIES, JobFilter, job_conditions, summaries_of
 from dispatcher.store.schema.tables import decisions, jobs

@@ -2,9 +2,9 @@ import pytest
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Decision, DecisionKind
-from dispatcher.store.queries import browsing
+from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.audit import AuditFilter
-from dispatcher.store.queries.browsing import JobSearch, job_names, newest_decisions, newest_jobs
+from dispatcher.store.queries.dashboard import JobSearch, job_names, newest_decisions, newest_jobs
 from dispatcher.store.queries.jobs import JobFilter
 from tests.support.stored import spec_of, submission
 
@@ -19,7 +19,7 @@ def pages(database, query, *arguments, limit):
 
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
-    monkeypatch.setattr(browsing, "ROWS_SEARCHED", 4)
+    monkeypatch.setattr(dashboard, "ROWS_SEARCHED", 4)
 
 
 def test_a_search_of_jobs_goes_only_so_far_on_each_page_and_misses_none(database, commit):
