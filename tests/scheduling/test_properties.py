@@ -1,4 +1,4 @@
-"""Seeded runs of arbitrary events. `SEEDS=0:2000 pytest tests/scheduling/test_properties.py` runs more."""
+"""Seeded trials of random events. `SEEDS=0:2000 pytest tests/scheduling/test_properties.py` runs more."""
 
 import os
 import random
@@ -109,7 +109,7 @@ class World:
         assert self.rebuilt.decided() == self.live.decided()
 
     def overuse(self):
-        """From the rows alone. Other owners and admins can cause some; a cycle must never add to it."""
+        """Uses only the stored rows. Other owners and admins can cause some, but a cycle must add none."""
         held = Counter()
         for attempt in self.attempts("Claiming", "Starting", "Running", "Stopping", "Abandoned"):
             shapes = {pod_set.name: pod_set.shape.requests for pod_set in attempt.terms.gang.sets}
@@ -240,7 +240,7 @@ class World:
 
 
 def needless_victims(state, claimant, plan):
-    """Those without whom the pods would still go where they went, within every capability."""
+    """Yields each victim without which the pods would still fit where they went, within every capability."""
     table, leaf = plan.cluster.table, state.tree[claimant.queue]
     wanted = plan.minimum.placer(plan.cluster).amounts(plan.placement)
     for spared in plan.evictions:
@@ -263,7 +263,7 @@ def needless_victims(state, claimant, plan):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_rules_hold_after_every_event(seed, monkeypatch):
-    admit, walk, walks = scheduling_pass.admit, scheduling_pass.Pass.run, []
+    admit, run_pass, passes = scheduling_pass.admit, scheduling_pass.Pass.run, []
 
     def checked_admit(state, claimant, choice):
         plan = choice.plan
@@ -272,11 +272,11 @@ def test_the_rules_hold_after_every_event(seed, monkeypatch):
             assert victim.terms.preemptible and eviction.allocation.attempt.admitted_at < state.now
             assert victim.queue != claimant.queue or victim.priority < claimant.priority
         # A reservation may be why room that looks free could not be used.
-        assert walks[-1] or not list(needless_victims(state, claimant, plan))
+        assert passes[-1] or not list(needless_victims(state, claimant, plan))
         return admit(state, claimant, choice)
 
     monkeypatch.setattr(scheduling_pass, "admit", checked_admit)
-    monkeypatch.setattr(scheduling_pass.Pass, "run", lambda *args: walks.append(args[1]) or walk(*args))
+    monkeypatch.setattr(scheduling_pass.Pass, "run", lambda *args: passes.append(args[1]) or run_pass(*args))
     world = World(seed)
     for _ in range(50):
         world.step()

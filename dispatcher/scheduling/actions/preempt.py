@@ -68,7 +68,12 @@ def _candidate_clusters(
     for cluster in policy.within_reach(option):
         everywhere = np.ones(len(cluster.table), np.bool_)
         problem = PreemptionProblem(
-            cluster, minimum.placer(cluster), cluster.table.later, everywhere, minimum.shortage(cluster), gaps
+            cluster,
+            minimum.placer(cluster),
+            room=cluster.table.later,
+            open=everywhere,
+            shortage=minimum.shortage(cluster),
+            gaps=gaps,
         )
         problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
         # Reservations are costly to work out, so only clusters that pass without them get this far.
@@ -110,7 +115,7 @@ def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool)
     A node that does not yet have all of its reserved room free is closed to the job, unless `swap` lets the
     job take a victim's place there.
     """
-    room, rows = problem.room, [row for shape_pods in problem.placer.by_shape for row in shape_pods.view.rows]
+    room, rows = problem.room, [row for shape_pods in problem.placer.shapes for row in shape_pods.view.rows]
     spare = np.minimum(room, np.maximum(room - reserved, 0))
     open_nodes = problem.open & (swap | (reserved <= np.maximum(room, 0))[rows].all(axis=0))
     shortage = problem.placer.shortage(np.maximum(spare, 0) * open_nodes)

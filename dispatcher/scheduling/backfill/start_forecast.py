@@ -182,7 +182,7 @@ class _Forecast:
 
     def _by_guess(self, minimum: Minimum, ages_at: float) -> ReservedRoom | None:
         table, placer = self._cluster.table, minimum.placer(self._cluster)
-        rows = sorted({row for shape_pods in placer.by_shape for row in shape_pods.view.rows})
+        rows = sorted({row for shape_pods in placer.shapes for row in shape_pods.view.rows})
         parts = (self._amounts[rows] / table.allocatable[rows].take(self._nodes, axis=1).clip(1)).max(axis=0)
         ages = (ages_at - self._began).clip(_HOUR)
         costs = np.where(np.isfinite(self._ends), (self._ends - ages_at).clip(0), ages * parts).round() + 1
@@ -191,9 +191,7 @@ class _Forecast:
         if enough is None:
             return None
         distances = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
-        distances[
-            np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.by_shape], axis=0)
-        ] = 0
+        distances[np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.shapes], axis=0)] = 0
         placement = placer.place(self._room_by(guesses, enough), distances.astype(np.int64))
         if not isinstance(placement, Placement):
             return None

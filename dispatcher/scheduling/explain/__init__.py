@@ -1,5 +1,5 @@
-"""Why a job waits, when it will start, and what would happen if. Nothing here changes the engine.
+"""Why a job waits, when it will start, and what a change would do. Nothing here alters the real engine.
 
-`situation` reads the engine as it stands. All that looks ahead does so on a `simulation`, in steps
-between which the caller may do other work, or give up.
+`situation.py` reads the engine as it stands. Whatever looks ahead runs a `ForwardSimulation`, in steps
+between which the caller may do other work or give up.
 """

@@ -1,4 +1,4 @@
-"""The running jobs in a waiting job's way. Of those that would do, the ones that end soonest."""
+"""Finds running jobs whose end would let a waiting job start, preferring those that end soonest."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
 def in_the_way(situation: Situation) -> list[Allocation]:
-    """Once these have ended, its queue's capability and the nearest cluster have room for it."""
+    """Returns allocations whose end gives the job room under its capabilities and on the nearest cluster."""
     nearest = situation.nearest
     if not situation.takes_turns or nearest is None or nearest.minimum is None:
         return []
@@ -32,7 +32,7 @@ def has_no_end(allocation: Allocation) -> bool:
 
 
 def time_limits_free_no_room(situation: Situation) -> bool:
-    """Whether it lacks room on every cluster until some job ends that has no time limit."""
+    """Whether the job lacks room on every cluster until some job without a time limit ends."""
     return situation.reason is Reason.NO_ROOM and not any(
         option.minimum.placer(cluster).fits(_Leaving(cluster, ending).room_after(len(ending)))
         for option in situation.options
@@ -55,7 +55,7 @@ def _endable(cluster: ClusterInfo) -> list[Allocation]:
 
 def _on_nodes(cluster: ClusterInfo, minimum: Minimum) -> list[Allocation]:
     placer = minimum.placer(cluster)
-    # Among equals, node by node, so that a large pod finds a whole one.
+    # Allocations that end together are taken node by node, so that a large pod finds a whole node.
     allocations = sorted(
         _endable(cluster),
         key=lambda allocation: (_ends_at(allocation), int(_booking(allocation).nodes[0]), allocation.job.seq),
@@ -68,7 +68,7 @@ def _on_nodes(cluster: ClusterInfo, minimum: Minimum) -> list[Allocation]:
     )
     allocations, room = allocations[:enough], leaving.room_after(enough)
     busy = np.all(
-        [shape_pods.view.fit_count(cluster.table.room) == 0 for shape_pods in placer.by_shape], axis=0
+        [shape_pods.view.fit_count(cluster.table.room) == 0 for shape_pods in placer.shapes], axis=0
     )
     placement = placer.place(room, busy.astype(np.int64))
     if not isinstance(placement, Placement):
@@ -87,12 +87,13 @@ def _on_nodes(cluster: ClusterInfo, minimum: Minimum) -> list[Allocation]:
 
 
 def _under_capabilities(situation: Situation, minimum: Minimum, ending: list[Allocation]) -> list[Allocation]:
+    """Returns the allocations that must end, besides those `ending`, to make room under the capabilities."""
     chosen = list(ending)
     for queue, gaps in situation.leaf.capability_gaps(minimum.requests).items():
         under = [
-            r
-            for r in situation.state.allocation_of.values()
-            if r.account and queue in r.account.queue.lineage
+            other
+            for other in situation.state.allocation_of.values()
+            if other.account and queue in other.account.queue.lineage
         ]
         already = set(chosen)
         for allocation in sorted(
@@ -110,7 +111,7 @@ def _under_capabilities(situation: Situation, minimum: Minimum, ending: list[All
 
 
 class _Leaving:
-    """Some of a cluster's runs, at least one, in the order in which they go."""
+    """One or more of a cluster's allocations, in the order in which they end."""
 
     def __init__(self, cluster: ClusterInfo, allocations: list[Allocation]) -> None:
         bookings = [_booking(allocation) for allocation in allocations]
@@ -123,6 +124,7 @@ class _Leaving:
         self._staying = amounts * np.concatenate([booking.staying for booking in bookings])
 
     def room_after(self, allocations: int) -> Ints:
+        """Returns each node's room once that many of the allocations have ended."""
         now, later, pods = self._table.now.copy(), self._table.later.copy(), self._pods_after[allocations]
         add_at(now, self._nodes[:pods], self._present[:, :pods])
         add_at(later, self._nodes[:pods], self._staying[:, :pods])

@@ -14,18 +14,24 @@ from dispatcher.scheduling.explain.start_estimates import none_to_be_had
 
 
 def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanation:
-    """Its remedies are untried, and it has an `estimate` only to say why there can be none."""
+    """Explains why the job waits. Its remedies are untried, and an `estimate` only says why there is none."""
     situation = Situation(engine, job, now, naming)
-    ahead = ahead_of(engine.state, job, now) if situation.takes_turns else Ahead(0, [], None)
+    ahead = (
+        ahead_of(engine.state, job, now)
+        if situation.takes_turns
+        else Ahead(jobs=0, first=[], top_priority=None)
+    )
     obstacles = in_the_way(situation)
     return Explanation(
-        job.id,
-        job.name,
-        job.queue,
-        job.state,
-        situation.reason,
-        situation.message,
-        candidates=tuple(ClusterVerdict(f.cluster.name, f.verdict, f.message) for f in situation.fits),
+        id=job.id,
+        name=job.name,
+        queue=job.queue,
+        state=job.state,
+        reason=situation.reason,
+        message=situation.message,
+        candidates=tuple(
+            ClusterVerdict(f.cluster.name, f.verdict, f.message) for f in situation.cluster_fits
+        ),
         ahead=ahead.jobs,
         first_ahead=naming.others(ahead.first),
         reserved_for=naming.others([reserver.job for reserver in situation.reservers]),

@@ -20,13 +20,13 @@ from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
-_MOST_IN_DETAIL = 10  # groups of like jobs; the others get the engine's shorter message
+_MOST_IN_DETAIL = 10  # Only this many groups get a detailed message. The others get the engine's shorter one.
 
 
 def submitted(
     engine: Engine, jobs: Sequence[Job], now: float, naming: Naming, should_yield: ShouldYield
 ) -> Work[list[JobPreview]]:
-    """Really submits the jobs, so give it an engine that is to be thrown away."""
+    """Returns what each job would do. It really submits them, so pass a copy or an engine in a dry run."""
     engine.submit([job.snapshot() for job in jobs], now)
     while not engine.schedule(now, should_yield):
         yield
@@ -40,7 +40,11 @@ def submitted(
         group_key = job.queue, job.priority, id(job.terms)
         if group_key not in in_detail and len(in_detail) < _MOST_IN_DETAIL:
             in_detail[group_key] = Situation(engine, engine.state.jobs[job.id], now, naming).message
-        previews.append(JobPreview(job.name, job.queue, reason, in_detail.get(group_key, summary)))
+        previews.append(
+            JobPreview(
+                name=job.name, queue=job.queue, reason=reason, message=in_detail.get(group_key, summary)
+            )
+        )
     return previews
 
 
@@ -54,12 +58,21 @@ def _placed(allocation: Allocation, admission: Decision) -> JobPreview:
     elif job.reason is Reason.WAITING_FOR_VICTIMS:
         message += ", once pods that are stopping there have gone"
     return JobPreview(
-        job.name, job.queue, job.reason, message, allocation.cluster.name, dict(nodes), admission.victims
+        name=job.name,
+        queue=job.queue,
+        reason=job.reason,
+        message=message,
+        cluster=allocation.cluster.name,
+        nodes=dict(nodes),
+        victims=admission.victims,
     )
 
 
 def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work[list[ShareChange]]:
-    """Works on a copy of the queues' accounts alone. The engine may go on between the steps."""
+    """Returns what each queue would deserve if the fleet file were applied.
+
+    It works on a copy of the queues' accounts alone, so the engine may go on between the steps.
+    """
     state.tree.refresh_shares()
     before = {queue.name: Resources(queue.deserved) for queue in state.tree}
     tree = _copy_of(state.tree)

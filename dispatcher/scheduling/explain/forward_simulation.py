@@ -1,4 +1,4 @@
-"""A throw-away copy of the engine, with clusters in which every job runs to its time limit."""
+"""Runs a copy of the engine into the future, assuming that every job runs to its time limit."""
 
 from __future__ import annotations
 
@@ -21,22 +21,29 @@ class Start(NamedTuple):
 
 
 class ForwardSimulation:
-    """Pods start at once, and take all of their grace to stop. A silent cluster stays silent."""
+    """Stands in for the agents: pods start at once and use all of their grace.
+
+    Silent clusters stay silent.
+    """
 
     def __init__(self, snapshot: Snapshot, should_yield: ShouldYield, *, audited: bool = False) -> None:
         self.engine = snapshot.engine(audited=audited)
         self.now = snapshot.now
-        self.starts: dict[str, Start] = {}  # each job's first since the snapshot
-        self.admissions: list[Decision] = []  # if it is audited
+        self.starts: dict[str, Start] = {}  # each job's first start since the snapshot, by job id
+        self.admissions: list[Decision] = []  # empty unless `audited`
         self._should_yield = should_yield
-        self._due: list[tuple[float, str]] = []  # a heap of when an attempt has something to report
+        # a heap of the times at which attempts have something to report
+        self._due: list[tuple[float, str]] = []
 
     def play(self, until: float = math.inf) -> Steps:
-        """Ends when nothing more can happen by then. A step ends with each moment, or sooner."""
+        """Runs until nothing more can happen by `until`.
+
+        It yields at least once for each simulated moment.
+        """
         self.engine.take_changes()
-        self._heed(allocation.attempt for allocation in self.engine.state.allocations.values())
+        self._schedule_reports(allocation.attempt for allocation in self.engine.state.allocations.values())
         while True:
-            yield from self._live_through_moment()
+            yield from self._run_moment()
             yield
             wakeup = self.engine.next_wakeup()
             following = min(
@@ -46,7 +53,7 @@ class ForwardSimulation:
                 return
             self.now = max(self.now, following)
 
-    def _live_through_moment(self) -> Steps:
+    def _run_moment(self) -> Steps:
         self._report()
         while True:
             while not self.engine.schedule(self.now, self._should_yield):
@@ -59,11 +66,11 @@ class ForwardSimulation:
             for attempt in attempts:
                 if attempt.state is AttemptState.STARTING:
                     self.starts.setdefault(attempt.job, Start(self.now, attempt.cluster))
-            self._heed(attempts)
+            self._schedule_reports(attempts)
             if not self._report():
                 return
 
-    def _heed(self, attempts: Iterable[Attempt]) -> None:
+    def _schedule_reports(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
             times = {gone for _, gone in _stopping(attempt)}
             if attempt.state is AttemptState.STARTING or attempt.unready_since is not None:
@@ -72,7 +79,7 @@ class ForwardSimulation:
                 heapq.heappush(self._due, (time, attempt.id))
 
     def _report(self) -> bool:
-        """Returns whether any pod has gone."""
+        """Sends the engine the reports that are due, and returns whether any pod has gone."""
         freed = False
         while self._due and self._due[0][0] <= self.now:
             allocation = self.engine.state.allocations.get(heapq.heappop(self._due)[1])
@@ -81,13 +88,15 @@ class ForwardSimulation:
             attempt, stopping = allocation.attempt, _stopping(allocation.attempt)
             pods = tuple(PodReport(serial, gone=True) for serial, time in stopping if time <= self.now)
             gone = attempt.stop_at is not None and len(pods) == len(stopping)
-            self.engine.report(attempt.cluster, AttemptReport(attempt.id, True, gone, pods=pods), self.now)
+            self.engine.report(
+                attempt.cluster, AttemptReport(attempt.id, running=True, gone=gone, pods=pods), self.now
+            )
             freed |= bool(pods)
         return freed
 
 
 def _stopping(attempt: Attempt) -> list[tuple[int, float]]:
-    """The serial of each pod that was told to stop, and when its grace is over."""
+    """Returns the serial of each pod that was told to stop, with the time at which its grace ends."""
     return [
         (pod.serial, pod.stop_at + attempt.terms.grace)
         for pod in attempt.pods

@@ -1,4 +1,4 @@
-"""How an answer speaks of other jobs: of those that the caller may not see, only by id and queue."""
+"""Names other jobs in an explanation. Jobs that the caller may not see appear only by id and queue."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class Naming:
-    sees: Callable[[str], bool]  # the jobs of a queue
+    sees: Callable[[str], bool]  # whether the caller may see the jobs of a queue
 
     def other(self, job: Job) -> OtherJob:
         return OtherJob(job.id, job.queue, job.name if self.sees(job.queue) else "")

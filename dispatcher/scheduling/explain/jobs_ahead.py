@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
+from dispatcher.scheduling.pending.job_groups import job_position
+from dispatcher.scheduling.quota.queue_order import QueueRank, queue_rank
 from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
@@ -15,13 +17,15 @@ MOST_LISTED = 5
 
 
 class Ahead(NamedTuple):
+    """How many jobs are ahead, and the first few of them."""
+
     jobs: int
     first: list[Job]
-    top_priority: int | None  # of those in its own queue
+    top_priority: int | None  # the highest among those in the job's own queue
 
 
 def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
-    """Jobs that are held, backing off or unable to start anywhere take no turn."""
+    """Returns the jobs ahead, without those that are held, backing off or unable to start anywhere."""
     own = state.tree[job.queue]
     state.tree.refresh_shares()
     leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _rank(state, leaf, now))
@@ -31,6 +35,7 @@ def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
         count += sum(len(group.ready) for group in groups[leaf])
         early = (other for group in groups[leaf][:MOST_LISTED] for other in group.ready)
         first += _first(early, MOST_LISTED - len(first))
+    # This compares as `job_position` does, without a call for each job of a large backlog.
     in_own = [
         other
         for group in groups[own]
@@ -43,18 +48,16 @@ def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
 
 
 def goes_before(state: EngineState, job: Job, other: Job, now: float) -> bool:
+    """Whether `job` has its turn before `other`."""
     state.tree.refresh_shares()
-    ours, theirs = ((_rank(state, state.tree[j.queue], now), _place(j)) for j in (job, other))
+    ours, theirs = ((_rank(state, state.tree[j.queue], now), job_position(j)) for j in (job, other))
     return ours < theirs
 
 
-def _rank(state: EngineState, leaf: Queue, now: float) -> list[tuple[float, float, str]]:
-    return [(queue.share, state.tree.usage(queue, now), queue.name) for queue in reversed(leaf.lineage)]
-
-
-def _place(job: Job) -> tuple[int, int]:
-    return -job.priority, job.seq
+def _rank(state: EngineState, leaf: Queue, now: float) -> list[QueueRank]:
+    """Returns the ranks of the leaf's lineage from the top down, which sort leaves as `QueueOrder` does."""
+    return [queue_rank(state.tree, queue, now) for queue in reversed(leaf.lineage)]
 
 
 def _first(jobs: Iterable[Job], most: int) -> list[Job]:
-    return heapq.nsmallest(most, jobs, key=_place) if most else []
+    return heapq.nsmallest(most, jobs, key=job_position) if most else []

@@ -1,4 +1,4 @@
-"""What might let a waiting job start. `trials` finds out whether it would."""
+"""Suggests what might let a waiting job start. `remedy_checks.py` finds out whether it would."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from dispatcher.scheduling.explain.situation import ClusterFit, Situation
 from dispatcher.scheduling.placement.gang_placer import Placement
 
 MOST_JOBS_LISTED = 1_000
-_MOST_CLUSTERS = 2  # to uncordon or connect
+_MOST_CLUSTERS = 2  # the most clusters that it suggests to uncordon or connect
 _HOPELESS = (Verdict.NEVER_FITS, Verdict.NOT_ALLOWED, Verdict.UNSUITABLE)
-_TIME_TO_ACT = 0.1  # the part of a gap that is left for submitting the job again
+_TIME_TO_ACT = 0.1  # the fraction of a backfill window that is left for submitting the job again
 
 
 def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) -> list[Remedy]:
-    """Those that answer its reason come before the ways around it."""
+    """Returns the remedies: first those that remove the job's wait reason, then the workarounds."""
     job = situation.job
     if situation.reason is Reason.HELD:
         return [Remedy(Action.RELEASE, f"release it with `dispatcher release {job.id}`")]
@@ -104,7 +104,7 @@ def _end_jobs(situation: Situation, in_the_way: list[Allocation]) -> Iterator[Re
 def _open_clusters(situation: Situation) -> Iterator[Remedy]:
     if situation.reason is Reason.QUEUE_AT_CAPABILITY:
         return
-    closed = [f for f in situation.fits if f.verdict in (Verdict.CORDONED, Verdict.DISCONNECTED)]
+    closed = [f for f in situation.cluster_fits if f.verdict in (Verdict.CORDONED, Verdict.DISCONNECTED)]
     for fit in closed[:_MOST_CLUSTERS]:
         name = fit.cluster.name
         if fit.verdict is Verdict.CORDONED:
@@ -115,10 +115,10 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
 
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
-    could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.fits)
+    could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.cluster_fits)
     if situation.options or situation.job.avoid or could_hold_it:
         return
-    small = [f for f in situation.fits if f.verdict is Verdict.NEVER_FITS and f.cluster.usable]
+    small = [f for f in situation.cluster_fits if f.verdict is Verdict.NEVER_FITS and f.cluster.usable]
     fit = max(small, key=lambda fit: fit.part_held, default=None)
     sets = [(pods, count) for pods, count in zip(gang.sets, gang.minimum, strict=True) if count]
     nodes = gang.min_pods
@@ -134,11 +134,11 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
         message = f"have an admin give cluster {name} {what}"
         yield Remedy(Action.ADD_NODES, message, value=nodes, cluster=name, resources=each)
     else:
-        kind = f"{gang.backend} cluster" if gang.backend else "cluster"
-        kind += f" named {' or '.join(gang.clusters)}" if gang.clusters else ""
-        kind += f" that offers {', '.join(sorted(gang.needs))}," if gang.needs else ""
+        wanted = f"{gang.backend} cluster" if gang.backend else "cluster"
+        wanted += f" named {' or '.join(gang.clusters)}" if gang.clusters else ""
+        wanted += f" that offers {', '.join(sorted(gang.needs))}," if gang.needs else ""
         yield Remedy(
-            Action.ADD_NODES, f"have an admin connect a {kind} with {what}", None, nodes, resources=each
+            Action.ADD_NODES, f"have an admin connect a {wanted} with {what}", value=nodes, resources=each
         )
 
 
@@ -146,7 +146,8 @@ def _shorten(situation: Situation) -> Iterator[Remedy]:
     starts = [reserver.start for reserver in situation.reservers if reserver.start is not None]
     if situation.reason is Reason.ROOM_RESERVED and starts:
         gap = (min(starts) - situation.now) * (1 - _TIME_TO_ACT)
-        unit = next((unit for unit in (3600, 60) if gap >= 10 * unit), 1)  # so that the text is exact
+        # Round to a unit that the message can show exactly.
+        unit = next((unit for unit in (3600, 60) if gap >= 10 * unit), 1)
         if (seconds := int(gap // unit) * unit) > 0:
             message = (
                 f"submit it again with a timeLimit of {duration_text(seconds)} or less, "
@@ -170,7 +171,7 @@ def _raise_priority(situation: Situation, ahead: Ahead) -> Iterator[Remedy]:
 
 def _allow_cluster(situation: Situation) -> Iterator[Remedy]:
     anywhere = replace(situation.gang, clusters=())
-    left_out = [fit.cluster for fit in situation.fits if fit.verdict is Verdict.NOT_ALLOWED]
+    left_out = [fit.cluster for fit in situation.cluster_fits if fit.verdict is Verdict.NOT_ALLOWED]
     for option in situation.state.checker.feasibility(anywhere, situation.leaf, (), left_out).options:
         for cluster in option.clusters:
             if isinstance(option.minimum.place_now(cluster), Placement):
@@ -184,7 +185,7 @@ def _fewer_pods(situation: Situation) -> Iterator[Remedy]:
     if len(gang.sets) > 1 or gang.min_pods == 1:
         return
     [pods] = gang.sets
-    most = max((_pods_now(situation, pods, fit) for fit in situation.fits), default=0)
+    most = max((_pods_now(situation, pods, fit) for fit in situation.cluster_fits), default=0)
     for name, left in situation.leaf.capability_left().items():
         most = min(most, left // pods.shape.requests[name]) if name in pods.shape.requests else most
     if 0 < most < gang.min_pods:

@@ -1,4 +1,4 @@
-"""Does what a remedy says to a copy of the engine, to see whether the job then starts."""
+"""Applies a remedy to a copy of the engine, to see whether the job then starts."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from dispatcher.scheduling.explain.snapshot import Snapshot
 from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
 _MOST_NODES_ADDED = 1_000
-_AGAIN = "submitted-again"  # an id
+_AGAIN = "submitted-again"  # the id that a job gets when it is submitted again
 _WORKAROUNDS = (Action.SET_PRIORITY, Action.SET_TIME_LIMIT, Action.FEWER_PODS, Action.ALLOW_CLUSTER)
 
 
 def tried(
     remedy: Remedy, job_id: str, snapshot: Snapshot, naming: Naming, should_yield: ShouldYield
 ) -> Work[Remedy]:
-    """The remedy with `enough` filled in, where a copy can tell."""
+    """Returns the remedy with `enough` filled in, or unchanged if it cannot be applied to a copy."""
     simulation = ForwardSimulation(snapshot, should_yield, audited=True)
     engine, now = simulation.engine, simulation.now
     job, had_claim = engine.state.jobs[job_id], job_id in engine.state.allocation_of
@@ -52,7 +52,10 @@ def tried(
 
 
 def worth_saying(remedies: list[Remedy]) -> tuple[Remedy, ...]:
-    """Those that are enough. Failing that, those that may be, and the steps that are needed anyway."""
+    """Returns the remedies to show: those that are enough, and those that were not tried.
+
+    If none is enough, it also returns those that fell short, except for the workarounds.
+    """
     if enough := [remedy for remedy in remedies if remedy.enough]:
         return tuple(enough + [_unsure(remedy) for remedy in remedies if remedy.enough is None])
     return tuple(
@@ -67,7 +70,7 @@ def _unsure(remedy: Remedy) -> Remedy:
 
 
 def _other_terms(remedy: Remedy, terms: Terms) -> Terms | None:
-    """For a remedy that is to submit the job again."""
+    """Returns the job's new terms if the remedy is to submit it again, and otherwise None."""
     gang = terms.gang
     match remedy.action:
         case Action.SET_TIME_LIMIT:
@@ -81,7 +84,7 @@ def _other_terms(remedy: Remedy, terms: Terms) -> Terms | None:
 
 
 def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
-    """False if it cannot be done to a copy."""
+    """Applies the remedy to the engine. Returns false if that cannot be done to a copy."""
     match remedy.action:
         case Action.RELEASE:
             engine.release(job.id, SYSTEM, now)
@@ -118,14 +121,24 @@ def _end(engine: Engine, job_id: str, now: float) -> None:
 
 def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:
     seq = max(other.seq for other in engine.state.jobs.values()) + 1
-    again = Job(_AGAIN, seq, job.name, job.user, job.queue, job.priority, terms, now, now)
+    again = Job(
+        id=_AGAIN,
+        seq=seq,
+        name=job.name,
+        user=job.user,
+        queue=job.queue,
+        priority=job.priority,
+        terms=terms,
+        submitted_at=now,
+        waiting_since=now,
+    )
     engine.cancel(job.id, SYSTEM, now)
     engine.submit([again], now)
     return again
 
 
 def _nodes_for(job: Job, remedy: Remedy) -> list[Node]:
-    """Empty unless its selectors say all that such nodes need."""
+    """Returns the nodes to add. There are none if too many are needed, or selectors cannot describe them."""
     gang = job.terms.gang
     labels = {gang.same_domain: "added"} if gang.same_domain else {}
     labels.update(label for pods in gang.sets for label in pods.shape.filter.selector)

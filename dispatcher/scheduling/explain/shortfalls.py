@@ -16,12 +16,13 @@ from dispatcher.scheduling.structures.arrays import Ints
 
 
 class Shortfall(NamedTuple):
-    part_held: float  # of the set that is furthest from fitting; 1 if each set fits by itself
+    # The fraction that fits of the set that is furthest from fitting, or 1 if each set fits alone.
+    part_held: float
     message: str
 
 
 def shortfall(gang: Gang, counts: Counts, table: NodeTable, room: Ints) -> Shortfall:
-    """For a gang that does not fit."""
+    """Describes how far a gang that does not fit is from fitting in that room."""
     sets = [(pods, count) for pods, count in zip(gang.sets, counts, strict=True) if count]
     held, pods, count = min(
         ((pods_held(gang, pods, table, room), pods, count) for pods, count in sets),
@@ -39,11 +40,11 @@ def shortfall(gang: Gang, counts: Counts, table: NodeTable, room: Ints) -> Short
 
 
 def pods_held(gang: Gang, pods: GangSet, table: NodeTable, room: Ints) -> int:
-    """How many pods of the set the room would hold by themselves."""
-    fit_count = table.view(pods.shape).fit_count(room)
+    """Returns how many pods of the set the room would hold without the gang's other sets."""
+    pods_on_node = table.view(pods.shape).fit_count(room)
     if gang.same_domain:
-        return int(np.bincount(table.domains(gang.same_domain), fit_count)[1:].max(initial=0))
-    return int(fit_count.sum())
+        return int(np.bincount(table.domains(gang.same_domain), pods_on_node)[1:].max(initial=0))
+    return int(pods_on_node.sum())
 
 
 def _pods_text(gang: Gang, pods: GangSet, count: int) -> str:

@@ -1,4 +1,4 @@
-"""What a waiting job is up against, on each cluster and as things stand now."""
+"""What keeps a waiting job from starting, on each cluster and as things stand now."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.structures.arrays import Ints
 
-_NEARLY = 0.999  # a cluster that lacks room comes after those that have it
+_NEARLY = 0.999  # This caps `part_held` where room is lacking, so that clusters with room sort first.
 
 
 class Reserver(NamedTuple):
-    """A job for which room is kept, and when time limits say that it can start."""
+    """A job that has a reservation, and when it can start if time limits tell."""
 
     job: Job
     start: float | None
@@ -35,18 +35,18 @@ class Reserver(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ClusterFit:
-    """How the job stands on one cluster."""
+    """Whether the job could start on one cluster and, if not, why."""
 
     cluster: ClusterInfo
     verdict: Verdict
     message: str
-    minimum: Minimum | None = None  # with which it could start there, given room
+    minimum: Minimum | None = None  # the minimum with which it could start there, given room
     part_held: float = 0  # see `Shortfall`
-    reservers: tuple[Reserver, ...] = ()  # whose reservations there keep it out
+    reservers: tuple[Reserver, ...] = ()  # the jobs whose reservations there keep it out
 
 
 class Situation:
-    """Good only until the engine next changes."""
+    """The facts about one waiting job that explanations use. It is valid until the engine next changes."""
 
     def __init__(self, engine: Engine, job: Job, now: float, naming: Naming) -> None:
         self._engine = engine
@@ -61,25 +61,25 @@ class Situation:
         self.takes_turns = job.reason is None and bool(self.options)
 
     @cached_property
-    def fits(self) -> list[ClusterFit]:
+    def cluster_fits(self) -> list[ClusterFit]:
         return [self._fit_on(cluster) for cluster in self.state.clusters.values()]
 
     @cached_property
     def nearest(self) -> ClusterFit | None:
-        """Of the clusters that could take it, the one that is closest to doing so."""
-        usable = [fit for fit in self.fits if fit.minimum]
+        """Of the clusters that could hold the job, the one that is closest to having room."""
+        usable = [fit for fit in self.cluster_fits if fit.minimum]
         return min(usable, key=lambda f: (-f.part_held, f.cluster.preference(self.job)), default=None)
 
     @cached_property
     def reservers(self) -> list[Reserver]:
-        """Those whose reservations are in its way, on nodes or under a capability."""
-        found = [reserver for fit in self.fits for reserver in fit.reservers]
+        """The jobs whose reservations block this one, on nodes or under a capability."""
+        found = [reserver for fit in self.cluster_fits for reserver in fit.reservers]
         found += self._reservers_under_capabilities()
         return list({reserver.job.id: reserver for reserver in found}.values())
 
     @cached_property
     def victims(self) -> list[Allocation]:
-        """Those that its claim still waits for."""
+        """The victims that the job's claim still waits for."""
         if self.claim is None:
             return []
         awaited = (self.state.allocations.get(attempt) for attempt in self.claim.attempt.awaits)
@@ -90,10 +90,12 @@ class Situation:
         ]
 
     def room_for_it(self, cluster: ClusterInfo) -> Ints:
-        """What is free there, and not kept for others."""
-        kept = [r.room.held for r in self._reservations_on(cluster) if r.room]
+        """Returns the cluster's free room, less what is reserved for other jobs."""
+        reserved = [r.room.held for r in self._reservations_on(cluster) if r.room]
         room: Ints = (
-            np.maximum(cluster.table.room - reduce(np.maximum, kept), 0) if kept else cluster.table.room
+            np.maximum(cluster.table.room - reduce(np.maximum, reserved), 0)
+            if reserved
+            else cluster.table.room
         )
         return room
 
@@ -101,11 +103,11 @@ class Situation:
     def message(self) -> str:
         job, nearest = self.job, self.nearest
         if self.reason is Reason.NO_ROOM and nearest and nearest.verdict is Verdict.NO_ROOM:
-            alone = sum(fit.minimum is not None for fit in self.fits) == 1
+            alone = sum(fit.minimum is not None for fit in self.cluster_fits) == 1
             where = nearest.cluster.name + ("" if alone else ", the nearest,")
             return f"no cluster has room for it now; {where} {nearest.message}{self._aside}"
         if self.reason is Reason.ROOM_RESERVED and self.reservers:
-            return f"it would fit, but {self._kept_text(self.reservers)}{self._aside}"
+            return f"it would fit, but {self._reserved_text(self.reservers)}{self._aside}"
         if self.claim and self.victims:
             victims = self.naming.text([allocation.job for allocation in self.victims])
             return (
@@ -139,7 +141,7 @@ class Situation:
             if cluster in option.clusters or cluster in option.undecided
         ]:
             return self._fit_by_room(cluster, minimums)
-        # Judged as if in no queue, since a capability is no fault of the cluster's.
+        # Check it against the root queue, so that the cluster is not blamed for a queue's capability.
         feasibility = self.state.checker.feasibility(
             self.gang, self.state.tree.root, self.job.avoid, [cluster]
         )
@@ -176,12 +178,12 @@ class Situation:
         if reservers and not any(
             minimum.placer(cluster).fits(self.room_for_it(cluster)) for minimum in fitting
         ):
-            message = f"has room for it, but {self._kept_text(list(reservers))}"
+            message = f"has room for it, but {self._reserved_text(list(reservers))}"
             return ClusterFit(cluster, Verdict.ROOM_RESERVED, message, fitting[0], 1, reservers)
         message = f"has room for it now ({amounts_text(fitting[0].requests)})"
         return ClusterFit(cluster, Verdict.FITS, message, fitting[0], 1)
 
-    def _kept_text(self, reservers: list[Reserver]) -> str:
+    def _reserved_text(self, reservers: list[Reserver]) -> str:
         text = f"the room is kept for {self.naming.text([reserver.job for reserver in reservers])}"
         starts = [reserver.start for reserver in reservers if reserver.start is not None]
         if len(reservers) == len(starts) == 1:
@@ -190,21 +192,21 @@ class Situation:
 
     @cached_property
     def _reservations(self) -> list[Reservation]:
-        """Those of the last cycle that bind it."""
-        state, standing = self.state, self._engine.reservations
-        if not self.takes_turns or standing is None:
+        """The reservations of the last complete pass that bind the job."""
+        state, last_pass = self.state, self._engine.reservations
+        if not self.takes_turns or last_pass is None:
             return []
         return [
             reservation
-            for reservation in standing.binding(self.job)
+            for reservation in last_pass.binding(self.job)
             if reservation.job.id in state.jobs
-            and (reservation is standing.starving or goes_before(state, reservation.job, self.job, self.now))
+            and (reservation is last_pass.starving or goes_before(state, reservation.job, self.job, self.now))
         ]
 
     def _reservations_on(self, cluster: ClusterInfo) -> Iterator[Reservation]:
         for reservation in self._reservations:
             room = reservation.room if reservation.option and cluster in reservation.option.clusters else None
-            # Nodes may have come or gone since that cycle.
+            # Nodes may have been added or removed since the reservation was made.
             is_here = room and room.cluster is cluster and room.held.shape == cluster.table.room.shape
             if room and is_here and not self._ends_by(room.start):
                 yield reservation
@@ -225,7 +227,7 @@ class Situation:
                         yield self._reserver(reservation, start)
 
     def _reserver(self, reservation: Reservation, start: float | None) -> Reserver:
-        """A start that has passed says nothing: something other than time holds that job up."""
+        """Leaves out a start that has passed, since time limits are then not what holds that job up."""
         return Reserver(reservation.job, start if start is not None and start > self.now else None)
 
     def _ends_by(self, start: float | None) -> bool:

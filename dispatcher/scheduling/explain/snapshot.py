@@ -12,8 +12,8 @@ from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.state.engine_state import EngineState
 
-MOST_JOBS = 250_000  # a copy takes as much memory as the engine
-MOST_ALLOCATIONS = 25_000  # these are copied while the engine waits
+MOST_JOBS = 250_000  # A copy takes as much memory as the engine itself.
+MOST_ALLOCATIONS = 25_000  # Allocations are copied while the engine waits.
 _LARGE = 20_000  # jobs
 _SMALL = 5_000  # jobs and nodes
 
@@ -33,8 +33,10 @@ def can_be_copied(state: EngineState) -> bool:
 
 
 class Snapshot:
+    """The engine's jobs, attempts and fleet at one moment."""
+
     def __init__(self, state: EngineState, now: float) -> None:
-        """Quick, since the waiting jobs are only listed here."""
+        """This is quick, since waiting jobs are only listed here and are copied later."""
         self.now = now
         self._jobs = list(state.jobs.values())
         self._placed = {
@@ -42,7 +44,7 @@ class Snapshot:
         }
         self._attempts = [allocation.attempt.snapshot() for allocation in state.allocations.values()]
         self._stuck = [attempt for attempt, allocation in state.allocations.items() if allocation.stuck]
-        self._connections = {name: (s.connected, s.awaited, s.since) for name, s in state.clusters.items()}
+        self._connections = {name: (c.connected, c.awaited, c.since) for name, c in state.clusters.items()}
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
             queues=[queue.spec for queue in state.tree],
@@ -53,7 +55,7 @@ class Snapshot:
         )
 
     def engine(self, *, audited: bool = False) -> Engine:
-        """A new one each time. It costs as much as a restart."""
+        """Builds a new engine from the snapshot, which costs as much as a restart."""
         stored = replace(
             self._fleet,
             jobs=[job.snapshot() for job in (*self._placed.values(), *self._waiting)],
@@ -78,7 +80,7 @@ class Snapshot:
 
 
 def _as_waiting(job: Job) -> Job:
-    """The engine may have started or ended it since it was listed."""
+    """Makes the job pending again, since the engine may have started or ended it after it was listed."""
     job.state, job.cluster, job.finished_at = JobState.PENDING, None, None
     if job.reason is not Reason.HELD:
         job.reason = None if job.not_before is None else Reason.BACKOFF

@@ -1,4 +1,4 @@
-"""When waiting jobs will start: the engine itself, run forward on time limits with nothing new arriving."""
+"""Estimates when waiting jobs will start, by running a copy of the engine forward with no new jobs."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from dispatcher.scheduling.structures.stepping import ShouldYield, Steps, Work
 
 
 def none_to_be_had(situation: Situation, blockers: list[Allocation]) -> Estimate | None:
-    """Why there is no estimate, where that is plain without looking ahead."""
+    """Returns why there can be no estimate, if that is clear without looking ahead, and otherwise None."""
     state = situation.state
     if situation.reason is Reason.HELD:
         return no_estimate("it is held")
     if not (situation.options or situation.claim or situation.job.avoid):
         return no_estimate("no cluster can take it until the job, its queue or the fleet changes")
-    # It might yet reclaim its room, but in a large fleet that is too dear to find out for every job.
+    # The job might still reclaim room, but in a large fleet that is too costly to find out for every job.
     if not snapshot.is_small(state) and time_limits_free_no_room(situation):
         return no_estimate(_endless(situation, blockers) or "time limits free no room for it")
     if not snapshot.can_be_copied(state):
@@ -37,7 +37,7 @@ def no_estimate(cause: str) -> Estimate:
 
 
 class StartEstimator:
-    """One run forward serves every job, and goes only as far as is asked for."""
+    """One forward simulation serves every job's estimate, and advances only as far as is needed."""
 
     def __init__(self, snapshot: snapshot.Snapshot, should_yield: ShouldYield) -> None:
         self.taken_at = snapshot.now
@@ -46,14 +46,15 @@ class StartEstimator:
         self._waited: set[str] = set()
 
     def has_reached(self, job_id: str) -> bool:
+        """Whether the simulation has gone far enough to answer for that job."""
         return bool(self._simulation and (job_id not in self._waited or job_id in self._simulation.starts))
 
     def estimate(self, job_id: str, naming: Naming, now: float, is_spent: ShouldYield) -> Work[Estimate]:
         while not (self._simulation and self.has_reached(job_id)):
             if self._simulation and is_spent():
-                reach = duration_text(self._simulation.now - now)
+                horizon = duration_text(self._simulation.now - now)
                 return no_estimate(
-                    f"it does not start in the next {reach}, and looking further takes too long"
+                    f"it does not start in the next {horizon}, and looking further takes too long"
                 )
             if next(self._steps, _ENDED) is _ENDED:
                 return self._never(job_id, naming)
@@ -66,7 +67,7 @@ class StartEstimator:
         return Estimate(max(start.time, now), message, start.cluster)
 
     def onward(self, is_spent: ShouldYield) -> Work[None]:
-        """Goes on for whoever asks next."""
+        """Advances the simulation ahead of need, so that later estimates are quick."""
         while not is_spent() and next(self._steps, _ENDED) is not _ENDED:
             yield
 
@@ -78,7 +79,7 @@ class StartEstimator:
         yield from simulation.play()
 
     def _never(self, job_id: str, naming: Naming) -> Estimate:
-        """Nothing more can happen, so what is in its way by then has no end."""
+        """Explains why a job is still waiting when the simulation has ended."""
         assert self._simulation
         engine = self._simulation.engine
         situation = Situation(engine, engine.state.jobs[job_id], self._simulation.now, naming)
@@ -94,6 +95,7 @@ _ENDED = object()
 
 
 def _endless(situation: Situation, allocations: list[Allocation]) -> str:
+    """Returns a phrase that names those of the allocations that have no time limit, or an empty string."""
     jobs = [allocation.job for allocation in allocations if has_no_end(allocation)]
     if not jobs:
         return ""

@@ -26,22 +26,25 @@ _MOST_REMEMBERED = 2048
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StartOption:
-    """A minimum that is within every capability, and the usable clusters that could hold it."""
+    """One minimum of a gang that is within every capability, and the usable clusters that could hold it."""
 
     minimum: Minimum
     clusters: list[ClusterInfo]  # where it fits once there is room
-    undecided: list[ClusterInfo]  # where the search could not tell
-    where: Mask  # `clusters`, on the grid
-    anywhere: Mask  # with `undecided`
+    undecided: list[ClusterInfo]  # where the placement search reached its bound without an answer
+    where: Mask  # `clusters`, as a mask over `FleetNodes.clusters`
+    anywhere: Mask  # like `where`, but including `undecided`
 
 
 @dataclass(frozen=True, slots=True)
 class Feasibility:
+    """A gang's start options or, if it has none, why it cannot start."""
+
     options: list[StartOption]  # best first
     obstacle: Reason | None = None  # NeverFits or NoUsableCluster
     explain: Callable[[], str] = str
     complete: bool = True  # false if there are more choices of minimum than were tried
-    only_need: tuple[Shape, int] | None = None  # if nothing but the copies of one shape decided them
+    # The shape and its number of pods, if that shape's fit count alone decided the result.
+    only_need: tuple[Shape, int] | None = None
 
     @property
     def explanation(self) -> str:
@@ -49,11 +52,12 @@ class Feasibility:
 
 
 class FeasibilityKey(NamedTuple):
-    """All that prospects depend on, besides the fleet."""
+    """All that a gang's feasibility depends on, besides the fleet."""
 
     gang: Gang
     avoid: tuple[str, ...]
-    queue: Queue | None  # if a capability is too low for the whole gang
+    # None unless a capability is too low for the whole gang, so that queues can share a result.
+    queue: Queue | None
 
     @staticmethod
     def of(gang: Gang, queue: Queue, avoid: tuple[str, ...]) -> FeasibilityKey:
@@ -65,13 +69,15 @@ class FeasibilityKey(NamedTuple):
 
 
 class _Eligible(NamedTuple):
-    known: list[ClusterInfo]  # it is allowed there, and they have nodes
+    """The clusters that a gang may use, before their nodes' room is considered."""
+
+    known: list[ClusterInfo]  # those that the gang allows and that have nodes
     suitable: Mask
     open: Mask  # usable, and not avoided
 
 
 class FeasibilityChecker:
-    """It takes the fleet as the census last surveyed it. Call `forget` when that has changed."""
+    """Checks gangs against the fleet as `FitCounts` last saw it. Call `forget` when the fleet has changed."""
 
     def __init__(
         self, fit_counts: FitCounts, root: Queue, all_clusters: Callable[[], Iterable[ClusterInfo]]
@@ -79,7 +85,7 @@ class FeasibilityChecker:
         self._all_clusters = all_clusters
         self._fit_counts = fit_counts
         self._root = root
-        # A minimum is shared by all groups with the same gang, and with it what is known of each cluster.
+        # Groups with the same gang share one `Minimum`, and so its cached answers for each cluster.
         self._minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
         self.of = lru_cache(_MOST_REMEMBERED)(self._of)
         self._eligible: dict[object, _Eligible] = {}
@@ -91,7 +97,10 @@ class FeasibilityChecker:
     def feasibility(
         self, gang: Gang, queue: Queue, avoid: tuple[str, ...], among: Iterable[ClusterInfo] | None = None
     ) -> Feasibility:
-        """Between cycles, name the clusters to judge it `among`."""
+        """Checks one gang.
+
+        Between cycles the cache may be stale, so pass the clusters to check it `among`.
+        """
         key = FeasibilityKey.of(gang, queue, avoid)
         if among is None:
             return self.of(key)
@@ -99,7 +108,7 @@ class FeasibilityChecker:
         return self._check(key, self._eligible_among(key, among))
 
     def options_for_now(self, gang: Gang, queue: Queue, feasibility: Feasibility) -> Iterator[StartOption]:
-        """Its ways and, if those are not all, one made to suit each cluster's present room."""
+        """Yields the start options and, if there were too many to list, one to suit each cluster's room."""
         yield from feasibility.options
         if not feasibility.complete:
             for cluster in dict.fromkeys(
@@ -109,7 +118,13 @@ class FeasibilityChecker:
                     gang, cluster.table, cluster.table.room, queue.capability_left()
                 ):
                     there = self._fit_counts.fleet.mask([cluster])
-                    yield StartOption(self._minimum(gang, counts), [cluster], [], there, there)
+                    yield StartOption(
+                        self._minimum(gang, counts),
+                        clusters=[cluster],
+                        undecided=[],
+                        where=there,
+                        anywhere=there,
+                    )
 
     def _of(self, key: FeasibilityKey) -> Feasibility:
         scope = key.gang.clusters, key.gang.backend, key.gang.needs, key.avoid
@@ -121,10 +136,12 @@ class FeasibilityChecker:
 
     def _eligible_among(self, key: FeasibilityKey, clusters: Iterable[ClusterInfo]) -> _Eligible:
         gang, fleet = key.gang, self._fit_counts.fleet
-        known = [s for s in clusters if s.objection(gang) is not Verdict.NOT_ALLOWED and len(s.table)]
+        known = [c for c in clusters if c.objection(gang) is not Verdict.NOT_ALLOWED and len(c.table)]
         suitable = fleet.mask(cluster for cluster in known if not cluster.objection(gang))
         return _Eligible(
-            known, suitable, fleet.mask(s for s in known if s.usable and s.name not in key.avoid)
+            known,
+            suitable=suitable,
+            open=fleet.mask(c for c in known if c.usable and c.name not in key.avoid),
         )
 
     def _check(self, key: FeasibilityKey, eligible: _Eligible) -> Feasibility:
@@ -148,28 +165,36 @@ class FeasibilityChecker:
             sure, possible = sure & eligible.open, possible & eligible.open
             if np.count_nonzero(possible):
                 undecided = [] if minimum.is_plain else fleet.chosen(possible & ~sure)
-                options.append(StartOption(minimum, fleet.chosen(sure), undecided, sure, possible))
+                options.append(
+                    StartOption(
+                        minimum,
+                        clusters=fleet.chosen(sure),
+                        undecided=undecided,
+                        where=sure,
+                        anywhere=possible,
+                    )
+                )
         if options or (clusters and not complete and not elsewhere.any()):
             return Feasibility(options, complete=complete, only_need=need)
         if elsewhere.any():
             return Feasibility(
-                [], Reason.NO_USABLE_CLUSTER, partial(_only_on, fleet.chosen(elsewhere)), True, need
+                [], Reason.NO_USABLE_CLUSTER, partial(_only_on, fleet.chosen(elsewhere)), only_need=need
             )
         if not allowed and _over_capability(least := self._minimum(gang, gang.minimum), queue):
-            return Feasibility([], Reason.NEVER_FITS, partial(_over_capability, least, queue), True, need)
+            return Feasibility([], Reason.NEVER_FITS, partial(_over_capability, least, queue), only_need=need)
         if eligible.known:
             explain = partial(_why_it_fits_nowhere, gang, eligible.known)
-            return Feasibility([], Reason.NEVER_FITS, explain, True, need)
+            return Feasibility([], Reason.NEVER_FITS, explain, only_need=need)
         nowhere = "no cluster that it may use has reported any nodes"
-        return Feasibility([], Reason.NO_USABLE_CLUSTER, lambda: nowhere, True, need)
+        return Feasibility([], Reason.NO_USABLE_CLUSTER, lambda: nowhere, only_need=need)
 
     def _when_empty(self, minimum: Minimum, suitable: Mask) -> tuple[Mask, Mask]:
-        """Where it would surely fit, and where it might."""
+        """Returns masks of the idle clusters where the minimum would surely fit, and where it might."""
         possible = minimum.might_fit(self._fit_counts, self._fit_counts.when_empty) & suitable
         sure = possible if minimum.is_plain else possible.copy()
-        for place in () if minimum.is_plain else possible.nonzero()[0].tolist():
-            miss = minimum.no_fit_when_empty(self._fit_counts.fleet.clusters[place])
-            sure[place], possible[place] = miss is None, miss is not NoFit.NO
+        for index in () if minimum.is_plain else possible.nonzero()[0].tolist():
+            miss = minimum.no_fit_when_empty(self._fit_counts.fleet.clusters[index])
+            sure[index], possible[index] = miss is None, miss is not NoFit.NO
         return sure, possible
 
 
@@ -178,7 +203,7 @@ def _new_minimum(gang: Gang, counts: Counts) -> Minimum:
 
 
 def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> Counts:
-    """Bounds that rule out hopeless choices of minimum before they are counted."""
+    """Returns an upper bound on each set's pods, which rules out hopeless choices of minimum early."""
     if len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets):
         return gang.whole
     most, limits = [], queue.capability_left(when_empty=True)
@@ -193,6 +218,7 @@ def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> 
 
 
 def _over_capability(minimum: Minimum, leaf: Queue) -> str:
+    """Returns a message that names a capability which the minimum exceeds, or an empty string."""
     for queue in leaf.lineage:
         for name, most in queue.spec.capability.items():
             if minimum.requests[name] > most:
@@ -202,7 +228,7 @@ def _over_capability(minimum: Minimum, leaf: Queue) -> str:
 
 
 def _only_on(clusters: list[ClusterInfo]) -> str:
-    return f"it fits only where it cannot go: {_few([f'{s.name} {_why_unusable(s)}' for s in clusters])}"
+    return f"it fits only where it cannot go: {_few([f'{c.name} {_why_unusable(c)}' for c in clusters])}"
 
 
 def _why_unusable(cluster: ClusterInfo) -> str:
@@ -229,13 +255,11 @@ def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
         return f"lacks {', '.join(sorted(gang.needs - (cluster.record.offers or set())))}"
     for pods, count in zip(gang.sets, gang.minimum, strict=True):
         view = cluster.table.view(pods.shape)
-        fit_count = int(view.fit_count(cluster.table.capacity).sum())
-        if fit_count < count:
+        held = int(view.fit_count(cluster.table.capacity).sum())
+        if held < count:
             if not any(map(pods.shape.filter.admits, cluster.table.nodes)):
                 return f"has no node that the selectors and tolerations of set {pods.name} allow"
-            return (
-                f"could hold {fit_count} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
-            )
+            return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
     return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
 
 

@@ -1,4 +1,4 @@
-"""The ways to make a gang's minimum, and where each fits. Answers are kept until a cluster changes."""
+"""The choices of pods that make up a gang's minimum, and where each choice fits."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ MOST_MINIMUMS = 64
 
 
 @dataclass(slots=True)
-class _Known:
-    """Each answer has the table's stamp from when it was found."""
+class _Cached:
+    """Cached answers for one cluster. Each is stored with the node table's version at the time."""
 
     table_version: int
     placer: GangPlacer
@@ -38,14 +38,15 @@ class _Known:
 
 @dataclass(eq=False, slots=True)
 class Minimum:
-    """One choice of pods that a gang can start with."""
+    """One choice of pods that a gang can start with. Its answers are cached until a cluster changes."""
 
     gang: Gang
     counts: Counts
     requests: Resources
-    needs: list[tuple[Shape, int]] = field(init=False)  # its pods of each shape
-    is_plain: bool = field(init=False)  # it fits wherever there are that many copies of its one shape
-    _known: dict[str, _Known] = field(default_factory=dict)
+    needs: list[tuple[Shape, int]] = field(init=False)  # how many pods it has of each shape
+    # It has one shape and need not keep to a domain, so the fit count alone says where it fits.
+    is_plain: bool = field(init=False)
+    _cached: dict[str, _Cached] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         needs: Counter[Shape] = Counter()
@@ -54,12 +55,11 @@ class Minimum:
         self.needs = [(shape, count) for shape, count in needs.items() if count]
         self.is_plain = len(self.needs) == 1 and not self.gang.same_domain
 
-    def might_fit(self, fit_counts: FitCounts, fit_count: Callable[[], Ints]) -> Mask:
-        """The clusters where each of its shapes fits by itself."""
-        rows = [
-            (fit_counts.row(shape), count) for shape, count in self.needs
-        ]  # first, since this may add some
-        counted = fit_count()
+    def might_fit(self, fit_counts: FitCounts, get_counts: Callable[[], Ints]) -> Mask:
+        """Returns the clusters where each of its shapes fits by itself, according to `get_counts`."""
+        # The rows are looked up before the counts are read, since a lookup may add a row.
+        rows = [(fit_counts.row(shape), count) for shape, count in self.needs]
+        counted = get_counts()
         fits: Mask = reduce(np.logical_and, [counted[row] >= count for row, count in rows])
         return fits
 
@@ -67,65 +67,68 @@ class Minimum:
         return self._on(cluster).placer
 
     def no_fit_when_empty(self, cluster: ClusterInfo) -> NoFit | None:
-        """None if it would fit with no job of the dispatcher's there."""
-        known, table = self._on(cluster), cluster.table
-        if known.when_empty[0] != table.capacity_version:
-            found = None if known.placer.fits(table.capacity) else known.placer.place(table.capacity)
-            known.when_empty = table.capacity_version, found if isinstance(found, NoFit) else None
-        return known.when_empty[1]
+        """Returns why it would not fit with none of our jobs on the cluster, or None if it would."""
+        cached, table = self._on(cluster), cluster.table
+        if cached.when_empty[0] != table.capacity_version:
+            found = None if cached.placer.fits(table.capacity) else cached.placer.place(table.capacity)
+            cached.when_empty = table.capacity_version, found if isinstance(found, NoFit) else None
+        return cached.when_empty[1]
 
     def place_now(self, cluster: ClusterInfo) -> Placement | NoFit:
-        known, table = self._on(cluster), cluster.table
-        version, found = known.placement
+        cached, table = self._on(cluster), cluster.table
+        version, found = cached.placement
         # A gang that did not fit is not tried again until room appears.
         if version < (table.gain_version if found is NoFit.NO else table.version):
-            known.placement = table.version, known.placer.place(table.room)
-        return known.placement[1]
+            cached.placement = table.version, cached.placer.place(table.room)
+        return cached.placement[1]
 
-    def place_around(self, cluster: ClusterInfo, kept: Ints) -> Placement | NoFit:
-        """Like `place_now`, with some of each node's room kept for others."""
-        known, table = self._on(cluster), cluster.table
-        if not known.around or known.around[0] != table.version or known.around[1]() is not kept:
+    def place_around(self, cluster: ClusterInfo, reserved: Ints) -> Placement | NoFit:
+        """Like `place_now`, but leaves the `reserved` room on each node alone."""
+        cached, table = self._on(cluster), cluster.table
+        if not cached.around or cached.around[0] != table.version or cached.around[1]() is not reserved:
             found = self.place_now(cluster)
-            if isinstance(found, Placement) and kept.take(found.nodes, axis=1).any():
-                found = known.placer.place(np.maximum(table.room - kept, 0))
-            known.around = table.version, weakref.ref(kept), found
-        return known.around[2]
+            if isinstance(found, Placement) and reserved.take(found.nodes, axis=1).any():
+                found = cached.placer.place(np.maximum(table.room - reserved, 0))
+            cached.around = table.version, weakref.ref(reserved), found
+        return cached.around[2]
 
     def shortage(self, cluster: ClusterInfo) -> dict[str, int]:
-        """Once what is releasing has gone."""
-        known, table = self._on(cluster), cluster.table
-        if known.shortage[0] != table.version:
-            known.shortage = table.version, known.placer.shortage(np.maximum(table.later, 0))
-        return known.shortage[1]
+        """Returns what it will still lack once the stopping pods have gone. See `GangPlacer.shortage`."""
+        cached, table = self._on(cluster), cluster.table
+        if cached.shortage[0] != table.version:
+            cached.shortage = table.version, cached.placer.shortage(np.maximum(table.later, 0))
+        return cached.shortage[1]
 
     def usable_nodes(self, cluster: ClusterInfo) -> int:
-        """A bit for each node that could hold one of its pods."""
-        known, table = self._on(cluster), cluster.table
-        if known.usable_nodes[0] != table.capacity_version:
+        """Returns an integer with a bit set for each node that could hold one of its pods."""
+        cached, table = self._on(cluster), cluster.table
+        if cached.usable_nodes[0] != table.capacity_version:
             bits = int.from_bytes(
-                np.packbits(known.placer.usable_nodes(), bitorder="little").tobytes(), "little"
+                np.packbits(cached.placer.usable_nodes(), bitorder="little").tobytes(), "little"
             )
-            known.usable_nodes = table.capacity_version, bits
-        return known.usable_nodes[1]
+            cached.usable_nodes = table.capacity_version, bits
+        return cached.usable_nodes[1]
 
-    def _on(self, cluster: ClusterInfo) -> _Known:
-        known = self._known.get(cluster.name)
-        if known is None or known.table_version != cluster.table.table_version:
+    def _on(self, cluster: ClusterInfo) -> _Cached:
+        cached = self._cached.get(cluster.name)
+        if cached is None or cached.table_version != cluster.table.table_version:
             placer = GangPlacer(cluster.table, cluster.scorer, self.gang, self.counts)
-            known = self._known[cluster.name] = _Known(cluster.table.table_version, placer)
-        return known
+            cached = self._cached[cluster.name] = _Cached(cluster.table.table_version, placer)
+        return cached
 
 
 def minimums(gang: Gang, most: Counts) -> tuple[list[Counts], bool]:
-    """The best choices of pods with no more than `most` of each set, and whether that is all of them."""
+    """Returns the best choices with no more than `most` pods of each set, and whether there are no others."""
     by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
     choices = list(islice(_choices(gang, most, by_priority), MOST_MINIMUMS + 1))
     return choices[:MOST_MINIMUMS], len(choices) <= MOST_MINIMUMS
 
 
 def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) -> Counts | None:
-    """Where there are too many to try: the choice that least strains the room and the queue's `spare`."""
+    """Returns the choice that strains the room and the queue's `spare` least, or None if there is none.
+
+    It is for gangs that have too many choices to try them all.
+    """
     views = [table.view(pods.shape) for pods in gang.sets]
     most = np.array(
         [min(pods.count, view.fit_count(room).sum()) for pods, view in zip(gang.sets, views, strict=True)]
@@ -136,7 +139,8 @@ def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) ->
     if (most < counts).any() or most.sum() < gang.min_pods:
         return None
     while (missing := gang.min_pods - counts.sum()) > 0:
-        after = ((counts @ strains + strains) ** 4).sum(axis=1)  # the power makes the scarcest count most
+        # The fourth power makes the scarcest resource count most.
+        after = ((counts @ strains + strains) ** 4).sum(axis=1)
         index = np.where(counts < most, after, np.inf).argmin()
         counts[index] += min(1 + missing // 64, most[index] - counts[index])
     return tuple(counts.tolist())
@@ -153,7 +157,7 @@ def _choices(gang: Gang, most: Counts, order: list[int]) -> Iterator[Counts]:
 
 
 def _spreads(pods: int, spare: list[int]) -> Iterator[Counts]:
-    """Every way to spread the pods over sets with that much spare, most to the first set first."""
+    """Yields every split of the pods among sets with that much `spare`, favouring the earlier sets."""
     if not spare:
         yield ()
         return

@@ -1,4 +1,4 @@
-"""A bounded search that places pods of several shapes, for gangs that defeat the greedy pass."""
+"""A bounded search that places pods of several shapes, for gangs that greedy placement cannot fit."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Counts = tuple[int, ...]
 
 
 class NoFit(Enum):
+    """Why no placement was found."""
+
     NO = "does not fit"
     UNDECIDED = "the search reached its bound"
 
@@ -25,7 +27,7 @@ class _OutOfSteps(Exception):
 
 
 def search(room: Ints, views: Sequence[ShapeView], counts: Counts) -> list[tuple[int, Counts]] | NoFit:
-    """Returns nodes, each with its number of pods of every shape."""
+    """Returns nodes, each with its number of pods of every shape, or why none were found."""
     try:
         return _Search(room, views, counts).run()
     except _OutOfSteps:
@@ -33,21 +35,21 @@ def search(room: Ints, views: Sequence[ShapeView], counts: Counts) -> list[tuple
 
 
 class _Search:
-    """Goes node by node, filling each in every way that leaves no room for another pod.
+    """Goes node by node, and tries each filling of the node that leaves no room for another pod.
 
-    All that matters of the nodes passed is how many pods are left, so no such state is tried twice.
+    The earlier nodes matter only through how many pods are left, so no such state is tried twice.
     """
 
     def __init__(self, room: Ints, views: Sequence[ShapeView], counts: Counts) -> None:
-        fit_count = np.minimum([view.fit_count(room) for view in views], np.array(counts)[:, None])
-        useful = np.flatnonzero(fit_count.any(axis=0))
-        nodes = useful[np.argsort(-fit_count[:, useful].sum(axis=0), kind="stable")]
+        pods_on_node = np.minimum([view.fit_count(room) for view in views], np.array(counts)[:, None])
+        useful = np.flatnonzero(pods_on_node.any(axis=0))
+        nodes = useful[np.argsort(-pods_on_node[:, useful].sum(axis=0), kind="stable")]
         self._counts = counts
         self._nodes: list[int] = nodes.tolist()
         self._requests: list[list[int]] = [view.vector.tolist() for view in views]
         self._rooms: list[list[int]] = room[:, nodes].T.tolist()
-        self._fit_count: list[list[int]] = fit_count[:, nodes].T.tolist()
-        self._fit_count_from: list[list[int]] = fit_count[:, nodes[::-1]].cumsum(axis=1).T[::-1].tolist()
+        self._pods_on_node: list[list[int]] = pods_on_node[:, nodes].T.tolist()
+        self._pods_from_node: list[list[int]] = pods_on_node[:, nodes[::-1]].cumsum(axis=1).T[::-1].tolist()
         self._steps = 0
 
     def run(self) -> list[tuple[int, Counts]] | NoFit:
@@ -73,10 +75,10 @@ class _Search:
         return NoFit.NO
 
     def _could_hold(self, depth: int, left: Counts) -> bool:
-        return depth < len(self._nodes) and all(map(int.__le__, left, self._fit_count_from[depth]))
+        return depth < len(self._nodes) and all(map(int.__le__, left, self._pods_from_node[depth]))
 
     def _fillings(self, depth: int, left: Counts) -> Iterator[Counts]:
-        most = list(map(min, left, self._fit_count[depth]))
+        most = list(map(min, left, self._pods_on_node[depth]))
         for filling, room in self._fill(self._rooms[depth], most, 0):
             if not any(n < most[shape] and self._fit(room, shape) for shape, n in enumerate(filling)):
                 yield filling

@@ -1,4 +1,4 @@
-"""Puts a gang's pods on one cluster's nodes, given some room. Changes nothing."""
+"""Chooses nodes on one cluster for a gang's pods, given some room. It changes nothing."""
 
 from __future__ import annotations
 
@@ -15,20 +15,24 @@ from dispatcher.scheduling.placement.node_scoring import NodeScorer, distinct
 from dispatcher.scheduling.placement.node_table import NodeTable, ShapeView
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
-Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and their pods
+Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and the number of pods on each
 Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `NodeScorer.ranks`
 
 
 class Part(NamedTuple):
+    """The nodes that one pod set's pods go to."""
+
     set: int
     nodes: Ints
-    pods: Ints  # on each
+    pods: Ints  # how many go to each node
 
 
 class Placement(NamedTuple):
+    """Where all of a gang's pods go, and how well they pack there."""
+
     parts: list[Part]
     waste: int  # see `NodeScorer.waste`
-    domain_worth: float  # of all the room in its domain, if it must keep to one: the fullest is best
+    domain_worth: float  # If it must keep to one domain, the worth of all the room there. Lowest is best.
 
     @property
     def packing(self) -> tuple[int, float]:
@@ -45,11 +49,11 @@ class ShapePods:
 
     view: ShapeView
     pods: int
-    sets: list[tuple[int, int]]  # each set and its pods
+    sets: list[tuple[int, int]]  # each set's index and its number of pods
 
 
 class GangPlacer:
-    """Some of a gang's pods in one table's terms, to be tried on any room of that table."""
+    """Places a fixed choice of a gang's pods on one node table, in whatever room the caller gives it."""
 
     def __init__(self, table: NodeTable, scorer: NodeScorer, gang: Gang, counts: Counts) -> None:
         self._table = table
@@ -61,39 +65,42 @@ class GangPlacer:
                 shape_pods = merged.setdefault(pods.shape, ShapePods(table.view(pods.shape), 0, []))
                 shape_pods.pods += count
                 shape_pods.sets.append((index, count))
-        self.by_shape = list(merged.values())
-        if len(self.by_shape) > 1:
-            self.by_shape.sort(key=self._hardest_first)
-        self._possible = all(shape_pods.view.allowed_anywhere for shape_pods in self.by_shape)
+        self.shapes = list(merged.values())
+        if len(self.shapes) > 1:
+            self.shapes.sort(key=self._hardest_first)
+        self._possible = all(shape_pods.view.allowed_anywhere for shape_pods in self.shapes)
 
-    def fits(self, room: Ints, shapes: int | None = None) -> bool:
-        """Quicker than `place`. With `shapes`, only that many of the hardest shapes need fit."""
-        by_shape = self.by_shape[:shapes]
+    def fits(self, room: Ints, hardest: int | None = None) -> bool:
+        """Whether the pods fit, which is quicker than `place`. With `hardest`, only that many shapes must."""
+        shapes = self.shapes[:hardest]
         return any(
-            len(by_shape) == 1
-            or self._greedy(domain_room, by_shape, _by_position)
-            or not isinstance(self._arrange(domain_room, by_shape, self._scorer.ranks), NoFit)
-            for domain_room in self._domain_rooms(room, by_shape)
+            len(shapes) == 1
+            or self._greedy(domain_room, shapes, _by_position)
+            or not isinstance(self._arrange(domain_room, shapes, self._scorer.ranks), NoFit)
+            for domain_room in self._domain_rooms(room, shapes)
         )
 
     def place(self, room: Ints, preference: Ints | None = None) -> Placement | NoFit:
-        """`preference`, a number for each node and lowest for the best, takes the place of packing."""
+        """Returns the placement that packs best.
+
+        `preference` gives each node a number, lowest for the best, and then decides in place of packing.
+        """
         rank = self._scorer.ranks if preference is None else _by_preference(preference)
         miss = NoFit.NO
-        for domain_room in self._domain_rooms(room, self.by_shape):
-            found = self._arrange(domain_room, self.by_shape, rank)
+        for domain_room in self._domain_rooms(room, self.shapes):
+            found = self._arrange(domain_room, self.shapes, rank)
             if not isinstance(found, NoFit):
                 return self._placement(domain_room, found)
             miss = found if found is NoFit.UNDECIDED else miss
         return miss
 
-    def taken_by(self, room: Ints, shapes: int) -> Ints:
-        """What that many of the hardest shapes take of each node. They must fit."""
+    def taken_by(self, room: Ints, hardest: int) -> Ints:
+        """Returns what that many of the hardest shapes would take of each node. They must fit."""
         taken: Ints = np.zeros_like(room)
-        by_shape = self.by_shape[:shapes]
-        for domain_room in self._domain_rooms(room, by_shape) if by_shape else ():
-            if not isinstance(found := self._arrange(domain_room, by_shape, self._scorer.ranks), NoFit):
-                for shape_pods, (nodes, pods) in zip(by_shape, found, strict=True):
+        shapes = self.shapes[:hardest]
+        for domain_room in self._domain_rooms(room, shapes) if shapes else ():
+            if not isinstance(found := self._arrange(domain_room, shapes, self._scorer.ranks), NoFit):
+                for shape_pods, (nodes, pods) in zip(shapes, found, strict=True):
                     taken[:, nodes] += shape_pods.view.vector[:, None] * pods
                 break
         return taken
@@ -101,30 +108,30 @@ class GangPlacer:
     def domains_that_might_fit(self, room: Ints) -> list[Mask]:
         if self._domains is None:
             return [np.ones(len(self._table), np.bool_)]
-        return [self._domains == domain for domain in self._promising(room, self.by_shape, self._domains)]
+        return [self._domains == domain for domain in self._promising(room, self.shapes, self._domains)]
 
     def shortage(self, room: Ints) -> dict[str, int]:
-        """The resources that the gang is short of, each with the least of it that must be freed.
+        """Returns the resources that the gang is short of, each with the least amount that must be freed.
 
-        They are those that by themselves keep it out or, if none does, those of which some node has
-        less left than the gang could want there.
+        These are the resources that each keep the gang out by themselves. If none does, they are those of
+        which some node has less left than the gang could want there, and the amounts are zero.
         """
         if self.fits(room):
             return {}
         table, usable = self._table, self.usable_nodes()
-        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in self.by_shape)
+        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in self.shapes)
         least = (asked - room[:, usable].sum(axis=1)).tolist()
-        for shape_pods in self.by_shape:
+        for shape_pods in self.shapes:
             most = shape_pods.view.fit_count(table.capacity)
             for row, amount in shape_pods.view.asked:
-                fit_count = np.minimum(room[row] // amount, most)
+                pods_on_node = np.minimum(room[row] // amount, most)
                 together = (
-                    fit_count.sum()
+                    pods_on_node.sum()
                     if self._domains is None
-                    else np.bincount(self._domains, fit_count)[1:].max()
+                    else np.bincount(self._domains, pods_on_node)[1:].max()
                 )
                 if (missing := shape_pods.pods - int(together)) > 0:
-                    nearly = np.sort(room[row, fit_count < most] % amount)[::-1][:missing].sum()
+                    nearly = np.sort(room[row, pods_on_node < most] % amount)[::-1][:missing].sum()
                     least[row] = max(least[row], missing * amount - int(nearly))
         if max(least) > 0:
             return {name: amount for name, amount in zip(table.resources, least, strict=True) if amount > 0}
@@ -132,24 +139,24 @@ class GangPlacer:
         return {table.resources[row]: 0 for row in np.flatnonzero(lacking[:, usable].any(axis=1))}
 
     def fits_with_all_of(self, resource: str, room: Ints) -> bool:
-        """If the dispatcher's jobs held none of that one resource."""
+        """Whether the gang would fit if our jobs held none of that one resource."""
         row, room = self._table.resources.index(resource), room.copy()
         room[row] = self._table.capacity[row]
         return self.fits(room)
 
     def usable_nodes(self) -> Mask:
-        """Those that could hold one of its pods if the dispatcher had nothing there."""
+        """Returns the nodes that could hold one of its pods if none of our jobs were there."""
         usable: Mask = np.any(
-            [shape_pods.view.fit_count(self._table.capacity) for shape_pods in self.by_shape], axis=0
+            [shape_pods.view.fit_count(self._table.capacity) for shape_pods in self.shapes], axis=0
         )
         if self._domains is not None:
             usable &= self._domains > 0
         return usable
 
     def amounts(self, placement: Placement) -> Ints:
-        """What the placement takes of every node."""
+        """Returns what the placement takes of every node."""
         vectors = {
-            index: shape_pods.view.vector for shape_pods in self.by_shape for index, _ in shape_pods.sets
+            index: shape_pods.view.vector for shape_pods in self.shapes for index, _ in shape_pods.sets
         }
         amounts: Ints = np.zeros_like(self._table.capacity)
         for part in placement.parts:
@@ -157,52 +164,53 @@ class GangPlacer:
         return amounts
 
     def _hardest_first(self, shape_pods: ShapePods) -> tuple[int, list[int], bytes]:
-        """Depends on the shape alone, so that the order of a job's sets does not matter."""
+        """Returns a sort key from the shape alone, so that the order of a job's sets does not matter."""
         view = shape_pods.view
-        places = int(view.fit_count(self._table.allocatable).sum())
-        return places, (-view.vector).tolist(), view.allowed.tobytes()
+        slots = int(view.fit_count(self._table.allocatable).sum())
+        return slots, (-view.vector).tolist(), view.allowed.tobytes()
 
-    def _arrange(self, room: Ints, by_shape: list[ShapePods], rank: Rank) -> Arrangement | NoFit:
+    def _arrange(self, room: Ints, shapes: list[ShapePods], rank: Rank) -> Arrangement | NoFit:
         return (
-            self._greedy(room, by_shape, rank)
-            or self._greedy(room, by_shape, _by_position)
-            or self._search(room, by_shape)
+            self._greedy(room, shapes, rank)
+            or self._greedy(room, shapes, _by_position)
+            or self._search(room, shapes)
         )
 
-    def _domain_rooms(self, room: Ints, by_shape: list[ShapePods]) -> Iterator[Ints]:
-        """The room of each domain where every shape fits by itself, fullest first."""
+    def _domain_rooms(self, room: Ints, shapes: list[ShapePods]) -> Iterator[Ints]:
+        """Yields the room of each domain where every shape fits by itself, fullest domain first."""
         if not self._possible:
             return
         if self._domains is not None:
-            for domain in self._promising(room, by_shape, self._domains):
+            for domain in self._promising(room, shapes, self._domains):
                 yield room * (self._domains == domain)
-        elif all(self._fit_count(shape_pods.view, room) >= shape_pods.pods for shape_pods in by_shape):
+        elif all(self._pods_that_fit(shape_pods.view, room) >= shape_pods.pods for shape_pods in shapes):
             yield room
 
-    def _fit_count(self, view: ShapeView, room: Ints) -> int:
+    def _pods_that_fit(self, view: ShapeView, room: Ints) -> int:
         return (
             self._table.fit_count_in_room(view)
             if room is self._table.room
             else int(view.fit_count(room).sum())
         )
 
-    def _promising(self, room: Ints, by_shape: list[ShapePods], domains: Ints) -> list[int]:
-        enough = np.all([np.bincount(domains, d.view.fit_count(room)) >= d.pods for d in by_shape], axis=0)
+    def _promising(self, room: Ints, shapes: list[ShapePods], domains: Ints) -> list[int]:
+        """Returns the domains where every shape fits by itself, fullest first."""
+        enough = np.all([np.bincount(domains, d.view.fit_count(room)) >= d.pods for d in shapes], axis=0)
         enough[0] = False
         promising = np.flatnonzero(enough)
         worth = np.bincount(domains, self._scorer.worth(room))[promising]
         return list(promising[worth.argsort(kind="stable")])
 
-    def _greedy(self, room: Ints, by_shape: list[ShapePods], rank: Rank) -> Arrangement | None:
+    def _greedy(self, room: Ints, shapes: list[ShapePods], rank: Rank) -> Arrangement | None:
         found = []
-        for shape_pods in by_shape:
-            fit_count = shape_pods.view.fit_count(room)
-            nodes = fit_count.nonzero()[0]
+        for shape_pods in shapes:
+            pods_on_node = shape_pods.view.fit_count(room)
+            nodes = pods_on_node.nonzero()[0]
             if not len(nodes):
                 return None
-            fit_count = np.minimum(fit_count[nodes], shape_pods.pods)
-            places = _best(rank(room, shape_pods.view, nodes, fit_count), shape_pods.pods)
-            nodes, pods = nodes[places], fit_count[places]
+            pods_on_node = np.minimum(pods_on_node[nodes], shape_pods.pods)
+            indexes = _best(rank(room, shape_pods.view, nodes, pods_on_node), shape_pods.pods)
+            nodes, pods = nodes[indexes], pods_on_node[indexes]
             if shape_pods.pods > 1:
                 total = pods.cumsum()
                 if total[-1] < shape_pods.pods:
@@ -211,16 +219,16 @@ class GangPlacer:
                 nodes, pods = nodes[: last + 1], pods[: last + 1]
                 pods[last] -= total[last] - shape_pods.pods
             found.append((nodes, pods))
-            if shape_pods is not by_shape[-1]:
+            if shape_pods is not shapes[-1]:
                 room = _less(room, shape_pods.view, nodes, pods)
         return found
 
-    def _search(self, room: Ints, by_shape: list[ShapePods]) -> Arrangement | NoFit:
-        usable = np.any([shape_pods.view.fit_count(room) for shape_pods in by_shape], axis=0)
-        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in by_shape)
+    def _search(self, room: Ints, shapes: list[ShapePods]) -> Arrangement | NoFit:
+        usable = np.any([shape_pods.view.fit_count(room) for shape_pods in shapes], axis=0)
+        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in shapes)
         if (asked > room[:, usable].sum(axis=1)).any():
             return NoFit.NO
-        fillings = search(room, [shape_pods.view for shape_pods in by_shape], tuple(d.pods for d in by_shape))
+        fillings = search(room, [shape_pods.view for shape_pods in shapes], tuple(d.pods for d in shapes))
         if isinstance(fillings, NoFit):
             return fillings
         nodes = np.array([node for node, _ in fillings])
@@ -230,10 +238,10 @@ class GangPlacer:
         domain_worth = 0 if self._domains is None else float(self._scorer.worth(room).sum())
         parts: list[Part] = []
         waste = np.zeros(len(self._table), np.int64)
-        for shape_pods, (nodes, pods) in zip(self.by_shape, found, strict=True):
+        for shape_pods, (nodes, pods) in zip(self.shapes, found, strict=True):
             waste[nodes] = self._scorer.waste(room.take(nodes, axis=1), shape_pods.view, nodes, pods)
             parts += _share_out(shape_pods, nodes, pods)
-            if shape_pods is not self.by_shape[-1]:
+            if shape_pods is not self.shapes[-1]:
                 room = _less(room, shape_pods.view, nodes, pods)
         return Placement(sorted(parts, key=lambda part: part.set), int(waste.sum()), domain_worth)
 
@@ -247,11 +255,14 @@ def _by_preference(preference: Ints) -> Rank:
 
 
 def _best(ranks: Ints, most: int) -> Ints:
-    """The places of the lowest ranks, in order. Only those are sorted, never all the nodes."""
+    """Returns the indexes of the `most` lowest ranks, in order.
+
+    Only those are sorted, never all the nodes.
+    """
     if most == 1:
         return np.array([ranks.argmin()])
-    places = ranks.argpartition(most)[:most] if most < len(ranks) else np.arange(len(ranks))
-    return places[ranks[places].argsort()]
+    indexes = ranks.argpartition(most)[:most] if most < len(ranks) else np.arange(len(ranks))
+    return indexes[ranks[indexes].argsort()]
 
 
 def _less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
@@ -261,11 +272,11 @@ def _less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
 
 
 def _share_out(shape_pods: ShapePods, nodes: Ints, pods: Ints) -> Iterator[Part]:
-    """Deals a shape's places to the sets that have that shape."""
+    """Divides the nodes chosen for a shape among the pod sets that have that shape."""
     if len(shape_pods.sets) == 1:
         yield Part(shape_pods.sets[0][0], nodes, pods)
         return
-    places = nodes.repeat(pods)
+    slots = nodes.repeat(pods)
     for index, wanted in shape_pods.sets:
-        yield Part(index, *np.unique(places[:wanted], return_counts=True))
-        places = places[wanted:]
+        yield Part(index, *np.unique(slots[:wanted], return_counts=True))
+        slots = slots[wanted:]

@@ -1,4 +1,4 @@
-"""Which of the nodes that fit a pod is best: the one with least to spare, unless GPUs would be stranded."""
+"""Ranks the nodes that fit a pod. The one with least to spare is best, unless GPUs would be stranded."""
 
 from __future__ import annotations
 
@@ -10,36 +10,37 @@ from dispatcher.model.resources import CPU, MEMORY
 from dispatcher.scheduling.placement.node_table import ShapeView
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-# What spare room is worth, in tenths of a CPU. A device outweighs a large node's CPUs, so work that
-# needs none goes elsewhere first. The scale is fixed, so that clusters can be compared.
+# These give the worth of spare room, in tenths of a CPU. A device outweighs a large node's CPUs, so work that
+# needs no device goes elsewhere first. The scale is fixed, so that clusters can be compared.
 _WORTH = {CPU: 1 / 100, MEMORY: 1 / (400 * 2**20)}
 _DEVICE_WORTH = 10_000
 _STRANDED_DEVICE = 16 * _DEVICE_WORTH
 _DISCOURAGED = 2**28
 _MOST_WASTE = 2**30
 
-_MOST_DEVICES = 64  # an extended resource that a node has more of is a quota, not a scarce device
-_STARVED_BELOW = 1 / 4  # a device is stranded with less than this much of its part of CPU or memory
+_MOST_DEVICES = 64  # An extended resource of which a node has more than this is a quota, not a scarce device.
+# A device is stranded if less than this fraction of its share of the node's CPU or memory is free.
+_STARVED_BELOW = 1 / 4
 _ROUNDING = 1e-9
-_WHOLE_ABOVE = 0.9  # a node with this much of itself free is whole, but for the system's own pods
+_WHOLE_ABOVE = 0.9  # A node with this fraction free counts as whole, which allows for the system's own pods.
 
 _POSITION_BITS, _GROUP_BITS = 20, 12
-TIE_BITS = _POSITION_BITS + _GROUP_BITS  # a rank is the waste, and then these
+TIE_BITS = _POSITION_BITS + _GROUP_BITS  # A rank holds the waste, followed by this many bits that break ties.
 
 
 class _Device:
-    """One kind of scarce resource."""
+    """One scarce extended resource, such as GPUs, which is of no use without CPU and memory beside it."""
 
     def __init__(self, allocatable: Ints, row: int, has_it: Mask, feeding: list[int]) -> None:
         self._row = row
         self._feeding = feeding
         self.has_it = has_it
-        # For CPU and for memory, how many devices one unit of it keeps in use on each node.
+        # For CPU and for memory, this is how many devices one unit of it supports on each node.
         self._feeds = allocatable[row] / _STARVED_BELOW / np.maximum(allocatable[feeding], 1)
         self._unlisted = np.where(allocatable[feeding] > 0, 0, _MOST_DEVICES) + _ROUNDING
 
     def waste(self, view: ShapeView, before: Ints, after: Ints, nodes: Ints) -> Floats:
-        """For the devices that would be stranded now, or once their present holders have gone."""
+        """Returns each node's penalty for devices that the pods would strand, now or once others leave."""
         feeds, unlisted = self._feeds.take(nodes, axis=1), self._unlisted.take(nodes, axis=1)
 
         def unfed(room: Ints) -> Floats:
@@ -57,6 +58,8 @@ class _Device:
 
 
 class NodeScorer:
+    """Scores nodes by how much room and how many devices a placement on them would waste."""
+
     def __init__(self, resources: Sequence[str], allocatable: Ints, label_groups: Ints | None = None) -> None:
         extended = np.array(["/" in name for name in resources], np.bool_)
         is_device = extended[:, None] & (allocatable <= _MOST_DEVICES) & (allocatable > 0)
@@ -75,11 +78,16 @@ class NodeScorer:
         )
 
     def worth(self, room: Ints) -> Floats:
+        """Returns the worth of each node's room as a single number."""
         worth: Floats = (self._worth * room).sum(axis=0)
         return worth
 
     def waste(self, before: Ints, view: ShapeView, nodes: Ints, pods: Ints, *, filled: bool = True) -> Ints:
-        """What that many pods leave and spoil on each of `nodes`, whose room is `before`. Lower is better."""
+        """Returns the waste of putting `pods` on each of `nodes`, whose room is `before`. Lower is better.
+
+        Waste is the worth of the room left over, plus penalties for breaking into a whole node, for a
+        PreferNoSchedule taint and for stranded devices. Unless `filled`, the room is taken as it was before.
+        """
         worth = self._worth.take(nodes, axis=1)
         after = before - view.vector[:, None] * pods
         spare = (worth * before).sum(axis=0)
@@ -92,17 +100,17 @@ class NodeScorer:
         return _bounded(waste)
 
     def ranks(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
-        """A distinct number for each of `nodes`, lowest for the best.
+        """Returns a distinct number for each of `nodes`, lowest for the best.
 
-        The fullest comes first, even if an emptier one would take more pods. Among equals, the node
-        in the fullest pool wins, which keeps other racks whole for gangs.
+        The fullest node comes first, even if an emptier one would take more pods. Among equals, the node in
+        the fullest pool wins, which leaves other racks whole for gangs.
         """
         return self._ranked(
             self.waste(room.take(nodes, axis=1), view, nodes, pods, filled=False), room, nodes
         )
 
     def least_ranks(self, room: Ints, wanted: Container[str]) -> Ints:
-        """Every node's rank for a pod that wants those devices, but for what depends on the pod's size."""
+        """Returns every node's rank for a pod that wants those devices, less penalties that vary by pod."""
         waste = self.worth(room)
         waste += waste * (waste >= self._whole)
         for name, device in self.devices.items():
@@ -113,8 +121,8 @@ class NodeScorer:
     def _ranked(self, waste: Ints, room: Ints, nodes: Ints) -> Ints:
         ranks = waste << _GROUP_BITS
         if self._label_groups is not None:
-            place = np.bincount(self._label_groups, self.worth(room)).argsort(kind="stable").argsort()
-            ranks += np.minimum(place, 2**_GROUP_BITS - 1)[self._label_groups[nodes]]
+            pool_rank = np.bincount(self._label_groups, self.worth(room)).argsort(kind="stable").argsort()
+            ranks += np.minimum(pool_rank, 2**_GROUP_BITS - 1)[self._label_groups[nodes]]
         return distinct(ranks, nodes)
 
 

@@ -18,13 +18,14 @@ from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
-_MOST_CACHED = 2048  # shapes or filters for one cluster
-_versions = count()  # shared by all tables, so that a rebuilt one never matches an old one's cache entry
+_MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
+# All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
+_versions = count()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ShapeView:
-    """A pod shape in one table's terms."""
+    """A pod shape, translated into the rows and nodes of one node table."""
 
     vector: Ints  # its request, by row
     asked: list[tuple[int, int]]  # each row that it requests, and how much
@@ -37,19 +38,17 @@ class ShapeView:
         return [row for row, _ in self.asked]
 
     def fit_count(self, room: Ints) -> Ints:
-        """How many such pods each node takes. `room` is not negative."""
+        """Returns how many such pods fit on each node. `room` must not be negative."""
         if not self.allowed_anywhere:
             return np.zeros(len(self.allowed), np.int64)
-        fit_count: Ints = self.fit_count_anywhere(room) * self.allowed
-        return fit_count
+        pods: Ints = self.fit_count_anywhere(room) * self.allowed
+        return pods
 
     def fit_count_anywhere(self, room: Ints) -> Ints:
-        """Whether or not the pod may use those nodes."""
-        # Row by row, since NumPy divides by one number far more quickly than by many.
-        fit_count: Ints = reduce(
-            np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked]
-        )
-        return fit_count
+        """Like `fit_count`, but also counts the nodes that the pod may not use."""
+        # This goes row by row, since NumPy divides by a scalar far more quickly than by an array.
+        pods: Ints = reduce(np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked])
+        return pods
 
 
 def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: Mask | None) -> ShapeView:
@@ -61,17 +60,17 @@ def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: 
 
 
 class Booking(NamedTuple):
-    """An attempt's pods on a table's nodes, one column for each."""
+    """An attempt's pods on a table's nodes. Each array has an entry or a column for every pod."""
 
     pods: list[Pod]
     nodes: Ints
     amounts: Ints
-    present: bool  # false for a claim
+    present: bool  # false for a claim, whose pods do not exist yet
     staying: Mask  # false for a pod that is releasing
 
 
 class NodeRoom(NamedTuple):
-    """How a cluster's nodes stand, which any thread may read."""
+    """A copy of a cluster's nodes and their room, which any thread may read."""
 
     nodes: list[Node]
     resources: list[str]
@@ -80,14 +79,14 @@ class NodeRoom(NamedTuple):
 
 
 class NodeTable:
-    """Keeps two views of each node's room, so that a claim can be booked on room that is releasing.
+    """Tracks each node's room both now and later, so that a claim can book room that is being released.
 
-    `now` leaves out the pods that are there; `later` those that stay or are claimed. A job that is
-    to start at once needs both, which is `room`. Only `room` is kept from going below zero.
+    `now` is the capacity less the pods that are there. `later` is the capacity less the pods that stay or are
+    claimed. A job that starts at once needs both, so `room` is the lesser. Only `room` is clipped at zero.
     """
 
     def __init__(self, nodes: Iterable[Node]) -> None:
-        # Ties go by position, so it must not depend on the order in which nodes were reported.
+        # Ties are broken by position, so that must not depend on the order in which nodes were reported.
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
         self.resources = sorted({name for node in self.nodes for name in node.allocatable})
@@ -99,12 +98,12 @@ class NodeTable:
         self.later = self.capacity.copy()
         self.room = self.capacity.copy()
         self.table_version = next(_versions)
-        self.capacity_version = self.table_version  # changes with `capacity`,
-        self.gain_version = self.table_version  # when `room` grows anywhere,
-        self.version = self.table_version  # and with everything
+        self.capacity_version = self.table_version  # It changes with `capacity`.
+        self.gain_version = self.table_version  # It changes when `room` grows on any node.
+        self.version = self.table_version  # It changes with any booking or node.
         self._shapes: dict[Shape, ShapeView] = {}
         self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
-        self._fit_count: dict[ShapeView, int] = {}
+        self._fit_counts: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
         self._tainted = [position for position, node in enumerate(self.nodes) if node.taints]
 
@@ -112,7 +111,10 @@ class NodeTable:
         return len(self.nodes)
 
     def update(self, node: Node) -> bool:
-        """Takes a change of use or readiness in place. False if the node needs a new table."""
+        """Applies a change of use or readiness in place.
+
+        Returns false if the table must be rebuilt instead.
+        """
         position = self.position.get(node.name)
         if position is None:
             return False
@@ -128,7 +130,7 @@ class NodeTable:
         return True
 
     def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
-        """Pods on nodes that have vanished take no room."""
+        """Returns the booking for those pods. Pods on nodes that have vanished take no room."""
         pods = [pod for pod in pods if pod.state is not PodState.GONE and pod.node in self.position]
         vectors = {pod_set.name: self.view(pod_set.shape).vector for pod_set in attempt.terms.gang.sets}
         return Booking(
@@ -156,12 +158,12 @@ class NodeTable:
         if view is None:
             if len(self._shapes) >= _MOST_CACHED:
                 self._shapes.clear()
-                self._fit_count.clear()
+                self._fit_counts.clear()
             view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.filter))
         return view
 
     def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
-        """The nodes that it allows, and those where a PreferNoSchedule taint discourages it, if any."""
+        """Returns the nodes that the filter allows, and those with an untolerated PreferNoSchedule taint."""
         if node_filter not in self._filters:
             if len(self._filters) >= _MOST_CACHED:
                 self._filters.clear()
@@ -176,13 +178,13 @@ class NodeTable:
         return self._filters[node_filter]
 
     def fit_count_in_room(self, view: ShapeView) -> int:
-        """Counted once for all the gangs that have this shape."""
-        if view not in self._fit_count:
-            self._fit_count[view] = int(view.fit_count(self.room).sum())
-        return self._fit_count[view]
+        """Returns how many such pods fit in `room` in all. Gangs with the same shape share the count."""
+        if view not in self._fit_counts:
+            self._fit_counts[view] = int(view.fit_count(self.room).sum())
+        return self._fit_counts[view]
 
     def domains(self, label: str) -> Ints:
-        """For each node, a number that stands for its value of the label. Zero: it has none."""
+        """Returns, for each node, a number that stands for its value of the label, or zero if it has none."""
         if label not in self._domains:
             if len(self._domains) >= _MOST_CACHED:
                 self._domains.clear()
@@ -190,7 +192,7 @@ class NodeTable:
         return self._domains[label]
 
     def label_groups(self) -> Ints:
-        """Numbers the groups of nodes with the same labels, leaving aside a node's own (its host name)."""
+        """Numbers the pools of nodes with equal labels, ignoring unique labels such as the host name."""
         sharers = Counter(label for node in self.nodes for label in node.labels.items())
         return _numbered(
             frozenset(label for label in node.labels.items() if sharers[label] > 1) for node in self.nodes
@@ -209,7 +211,7 @@ class NodeTable:
     def _refresh_room(self, nodes: Ints) -> None:
         room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)
         self.version = next(_versions)
-        self._fit_count.clear()
+        self._fit_counts.clear()
         if np.count_nonzero(room > self.room.take(nodes, axis=1)):
             self.gain_version = self.version
         self.room[:, nodes] = room

@@ -1,4 +1,4 @@
-"""For every cluster at once, no more than the harm of any plan with victims there."""
+"""Lower bounds on the cost of any plan with victims, for all clusters at once."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from dispatcher.scheduling.plan.evictions import PlanCost
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.structures.arrays import Floats
 
-_SLACK = 1 - 1e-9  # the real work is added up in another order
+_SLACK = 1 - 1e-9  # The real plan sums its work in another order, so it may round differently.
 
 
 class ClusterCostBounds:
+    """Lets `actions/preempt.py` skip the clusters whose victims cannot be the cheapest."""
+
     def __init__(self, preemptees: Preemptees) -> None:
         self._preemptees = preemptees
         self._clusters = preemptees.cluster
         capacity, elastic = preemptees.state.tree.capacity, preemptees.spare_pods > 0
         fractions = [self._charged(name) / whole for name, whole in capacity.items() if whole]
-        # A single pod of an elastic job may be brand new.
+        # An elastic job may lose a pod that has only just started, so its bound on lost work is zero.
         self._work: Floats = np.max([np.zeros(len(elastic)), *fractions], axis=0) * preemptees.age * ~elastic
         self._all_whole = self._least_by_cluster(np.where(elastic, 0.0, 1.0))
         self._priority = self._least_by_cluster(preemptees.priority.astype(np.float64))
@@ -29,15 +31,16 @@ class ClusterCostBounds:
         self._for_resource: dict[str, tuple[list[float], list[float]]] = {}
 
     def on(self, cluster: ClusterInfo, shortage: Mapping[str, int]) -> PlanCost:
-        """There must be holders on that cluster."""
-        place, work = cluster.number, self._cheapest[cluster.number]
+        """Returns a lower bound on the cost of freeing the shortage. The cluster must have preemptees."""
+        number, work = cluster.number, self._cheapest[cluster.number]
         for name, amount in shortage.items():
             if amount:
                 for_any, for_each_unit = self._prices(name)
-                work = max(work, for_any[place], amount * for_each_unit[place])
-        return bool(self._all_whole[place]), self._priority[place], work * _SLACK, 0
+                work = max(work, for_any[number], amount * for_each_unit[number])
+        return bool(self._all_whole[number]), self._priority[number], work * _SLACK, 0
 
     def _prices(self, resource: str) -> tuple[list[float], list[float]]:
+        """Returns, by cluster, the least work lost to free any of the resource, and to free one unit."""
         if resource not in self._for_resource:
             charged = self._charged(resource)
             work = np.where(charged > 0, self._work, math.inf)

@@ -1,4 +1,4 @@
-"""For every node at once, no more than what it would cost in victims to make room for one more pod."""
+"""Lower bounds on what the victims for one more pod would cost, for all nodes at once."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
 NodeCost = tuple[bool, int, float, list[int]]  # any whole job, the highest priority, work lost, tie-breaks
 
-_WHOLE = 2**40  # a level is a priority, and this much more for whole jobs
-_MOST_LEVELS = 8  # those above count as one
+_WHOLE = 2**40  # A unit's level is its job's priority, plus this much if it is a whole job.
+_MOST_LEVELS = 8  # Any levels beyond this many are merged into one.
 _NEVER = 2**62
 
 
 class _Units(NamedTuple):
-    """What can be taken on each node: pods above a minimum, and whole jobs."""
+    """What can be evicted on each node, as arrays: single pods above a minimum, and whole jobs."""
 
     nodes: Ints
     levels: Ints
     seqs: Ints
     ages: Floats
-    freed: Ints  # on that node; resources x units
-    sizes: Ints  # on all nodes
+    freed: Ints  # what it frees on that node; resources x units
+    sizes: Ints  # what it frees on all nodes together
 
 
 def node_cost_bounds(
@@ -39,7 +39,7 @@ def node_cost_bounds(
     room: Ints,
     missing: int,
 ) -> Iterator[tuple[NodeCost, int]]:
-    """Lowest first. Nodes where all the holders would not make room are left out."""
+    """Yields each node after its bound, lowest first, unless evicting all its preemptees makes no room."""
     if not len(pods.nodes):
         return
     units, count = _units(cluster, preemptees, pods), room.shape[1]
@@ -67,7 +67,7 @@ def node_cost_bounds(
 
 
 def rounded(work: ArrayLike) -> Floats:
-    """So that equal work is equal, however it was added up."""
+    """Rounds the work, so that equal sums compare equal in whatever order they were added."""
     mantissa, exponent = np.frexp(work)
     near: Floats = np.ldexp(np.rint(mantissa * 2**30), exponent - 30)
     return near
@@ -79,12 +79,13 @@ def _units(cluster: ClusterInfo, preemptees: Preemptees, pods: PreempteePods) ->
     starts = first.nonzero()[0]
     jobs, elastic = pods.preemptees[starts], preemptees.spare_pods[pods.preemptees] > 0
     wholes = _Units(
-        pods.nodes[starts],
-        preemptees.priority[jobs] + _WHOLE,
-        preemptees.seq[jobs],
-        preemptees.age[jobs] * ~elastic[starts],  # it costs less once some of its pods have gone one by one
-        np.add.reduceat(pods.amounts, starts, axis=1),
-        np.array([preemptees.charged(name)[jobs] for name in cluster.table.resources]),
+        nodes=pods.nodes[starts],
+        levels=preemptees.priority[jobs] + _WHOLE,
+        seqs=preemptees.seq[jobs],
+        # An elastic job costs less once some of its pods have gone singly, so its bound is zero.
+        ages=preemptees.age[jobs] * ~elastic[starts],
+        freed=np.add.reduceat(pods.amounts, starts, axis=1),
+        sizes=np.array([preemptees.charged(name)[jobs] for name in cluster.table.resources]),
     )
     may = preemptees.may_go_whole[jobs]
     wholes = wholes if may.all() else _Units(*(array.compress(may, axis=-1) for array in wholes))
@@ -92,16 +93,19 @@ def _units(cluster: ClusterInfo, preemptees: Preemptees, pods: PreempteePods) ->
         return wholes
     pods = pods.only(elastic)
     ages = np.minimum(preemptees.age[pods.preemptees], preemptees.state.now - pods.booked_at)
-    priorities, seqs = (
-        preemptees.priority[pods.preemptees],
-        preemptees.seq[pods.preemptees],
+    singles = _Units(
+        nodes=pods.nodes,
+        levels=preemptees.priority[pods.preemptees],
+        seqs=preemptees.seq[pods.preemptees],
+        ages=ages,
+        freed=pods.amounts,
+        sizes=pods.amounts,
     )
-    singles = _Units(pods.nodes, priorities, seqs, ages, pods.amounts, pods.amounts)
     return _Units(*(np.concatenate(arrays, axis=-1) for arrays in zip(wholes, singles, strict=True)))
 
 
 def _lowest_levels(units: _Units, lacking: Ints, rows: list[int], present: list[int]) -> Ints:
-    """For each node, the lowest level up to which its units free what it lacks."""
+    """Returns, for each node, the lowest level up to which its units free what it lacks."""
 
     def covered(among: Mask) -> Mask:
         freed = [np.bincount(units.nodes, units.freed[row] * among, lacking.shape[1]) for row in rows]
@@ -117,7 +121,7 @@ def _lowest_levels(units: _Units, lacking: Ints, rows: list[int], present: list[
 def _prices(
     cluster: ClusterInfo, preemptees: Preemptees, units: _Units, view: ShapeView, gaps: Ints, missing: int
 ) -> Floats:
-    """The work that each unit loses, over the number of pods that it could make room for."""
+    """Returns the work that each unit loses, divided by the number of pods that it could make room for."""
     capacity = [preemptees.state.tree.capacity.get(name) or np.inf for name in cluster.table.resources]
     fraction = (units.sizes / np.array(capacity, np.float64)[:, None]).max(axis=0, initial=0)
     pods = np.full(len(fraction), missing)

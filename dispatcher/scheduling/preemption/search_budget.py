@@ -1,8 +1,8 @@
-"""Bounds the searches for victims that find none, since no quick test rules them all out.
+"""Limits the searches for victims that find none, since no quick test rules them all out.
 
-While few fail, every job searches in every walk. Beyond that, groups take turns over several walks, a
-second apart: a round. Those that have never searched have a ration of their own, so a new job does not
-wait for the round. Nothing here is stored, and a restart only begins a new round.
+While few searches fail, every group searches in every pass. Beyond that, the groups take turns over several
+passes, a second apart, which together make one round. Groups that have never failed have a budget of their
+own, so a new job does not wait for the round. Nothing here is stored, so a restart begins a new round.
 """
 
 from __future__ import annotations
@@ -12,44 +12,49 @@ from copy import copy
 
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
-MOST_FAILURES = 32  # of each sort, before a rest
+MOST_FAILURES = 32  # This many first tries, and as many retries, may fail before searching rests.
 REST = 1.0
-_ALLOCATIONS_PER_SEARCH = 10_000  # among more, a search counts as several
-NEVER_FAILED = 0  # a group's mark is this, or the round in which it last failed
+_ALLOCATIONS_PER_SEARCH = 10_000  # A search counts once more for each this many allocations in the fleet.
+NEVER_FAILED = 0  # A group's mark is this, or the round in which its search last failed.
 
 
 class SearchBudget:
+    """Decides which groups may search for victims in the present pass."""
+
     def __init__(self) -> None:
         self._round = 1
-        self._first_tries = self._retries = MOST_FAILURES  # that may still fail
+        self._first_tries = self._retries = MOST_FAILURES  # how many of each may still fail
         self._rest_until = -math.inf
-        self._is_split = False  # this round has taken more than one walk
-        self._is_stale = False  # something has happened since it began
-        self._retry_at = math.inf  # when time alone lifts a victim's protection
+        self._is_split = False  # This round has taken more than one pass.
+        self._is_stale = False  # The state has changed since this round began.
+        self._retry_at = math.inf  # when the passing of time next ends a preemptee's protection
         self._next_round_at = math.inf
 
     @property
     def left(self) -> tuple[bool, bool]:
+        """Whether any first tries are left, and whether any retries are."""
         return self._first_tries > 0, self._retries > 0
 
     @property
     def wakeup(self) -> float:
+        """When another pass is due for the sake of searches, even if no event comes."""
         return min(self._retry_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
 
     def for_dry_run(self) -> SearchBudget:
-        """A dry run does not go on with a round: it would take long, for the sake of other jobs."""
+        """Returns a copy that does not continue a split round, which would take long and serve other jobs."""
         dry_run = copy(self)
         if self._is_split:
             dry_run._retries, dry_run._rest_until = 0, math.inf
         return dry_run
 
     def unspent(self) -> SearchBudget:
-        """For a dry run in which no other job searches."""
+        """Returns a full budget, for a dry run in which no other job searches."""
         fresh = SearchBudget()
         fresh._round = self._round
         return fresh
 
     def allows(self, marks: Ints) -> Mask:
+        """Returns which of the groups with those marks may search now."""
         first_tries, retries = self.left
         never = marks == NEVER_FAILED
         allowed: Mask = (never & first_tries) | (~never & (marks != self._round) & retries)
@@ -68,7 +73,7 @@ class SearchBudget:
             self._is_stale, self._retry_at = True, math.inf
 
     def failed(self, mark: int, allocations: int, *, now: float, retry_at: float) -> int:
-        """A search among that many runs. Returns the group's new mark."""
+        """Records a failed search among that many allocations. Returns the group's new mark."""
         self._retry_at = min(self._retry_at, retry_at)
         cost = 1 + allocations // _ALLOCATIONS_PER_SEARCH
         if mark == NEVER_FAILED:

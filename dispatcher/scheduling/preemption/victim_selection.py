@@ -1,8 +1,8 @@
 """Chooses the victims that make room for a gang on one cluster.
 
-Nodes are cleared one at a time, cheapest first, until the real placement fits. Going by node
-matters: a queue can lose only so much, and victims taken all over the cluster would use that up
-without freeing a single node. If that fails, victims are simply taken in order.
+Nodes are cleared one at a time, cheapest first, until the gang really fits. Going by node matters because a
+queue can lose only so much, and victims from all over the cluster would use that up without freeing a single
+node. If that fails, victims are taken in order of cost, and then of size.
 """
 
 from __future__ import annotations
@@ -25,39 +25,46 @@ from dispatcher.scheduling.quota.queue_tree import CapabilityGaps, Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
-_UNKNOWN: NodeCost = False, -(2**62), 0, []  # a node whose room has changed is tried again at once
-MOST_COMPARED = 8  # nodes, before the cheapest of them is cleared; they are tried from the most promising
-Measure = Callable[[PlannedEviction], Amounts]  # what a taking frees of what is lacking
+# This lowest of costs makes a node whose room has changed be tried again at once.
+_UNKNOWN: NodeCost = False, -(2**62), 0, []
+# At most this many new nodes, the most promising first, are compared before the cheapest is cleared.
+MOST_COMPARED = 8
+Measure = Callable[[PlannedEviction], Amounts]  # what an eviction frees where room is lacking
 
 
 class PreemptionProblem(NamedTuple):
+    """What a gang lacks on one cluster, on nodes and under capabilities."""
+
     cluster: ClusterInfo
     placer: GangPlacer
-    room: Ints  # once what is releasing has gone; may be below zero
+    room: Ints  # the room once stopping pods have gone; it may be negative
     open: Mask  # the nodes that the gang may use
     shortage: dict[str, int]  # see `GangPlacer.shortage`
     gaps: CapabilityGaps
 
     @property
     def short(self) -> frozenset[str]:
+        """The resources that the gang is short of, on nodes or under a capability."""
         return frozenset(self.shortage).union(*self.gaps.values())
 
 
 def victims_for(
     state: EngineState, problem: PreemptionProblem, preemptees: Preemptees
 ) -> tuple[list[PlannedEviction], Ints] | None:
-    """The victims, and the room that there is without them."""
+    """Returns the evictions and the room after them, or None if no strategy frees enough."""
     for strategy in (_VictimSearch.node_by_node, _VictimSearch.cheapest_first, _VictimSearch.largest_first):
         search = _VictimSearch(state, problem, preemptees)
         strategy(search)
         if search.is_enough():
             return search.without_needless(), search.room
         if not preemptees.in_other_queues and strategy is _VictimSearch.cheapest_first:
-            break  # with no queue's limit in the way, that took everything
+            break  # No queue's limit applied, so that strategy already took every preemptee.
     return None
 
 
 class _VictimSearch:
+    """One search for victims, which tracks the room as victims are chosen."""
+
     def __init__(self, state: EngineState, problem: PreemptionProblem, preemptees: Preemptees) -> None:
         self._problem = problem
         self._tree = state.tree
@@ -79,8 +86,8 @@ class _VictimSearch:
 
     def node_by_node(self) -> None:
         placer = self._problem.placer
-        for shapes in range(1, len(placer.by_shape) + 1):
-            if not placer.fits(self.room, shapes) and not self._clear_nodes(shapes):
+        for hardest in range(1, len(placer.shapes) + 1):
+            if not placer.fits(self.room, hardest) and not self._clear_nodes(hardest):
                 return
         self._clear_capabilities()
 
@@ -91,19 +98,19 @@ class _VictimSearch:
         self._take_in_order(lambda eviction: (-self._tree.fraction(eviction.amounts), _cost(eviction)))
 
     def without_needless(self) -> list[PlannedEviction]:
-        """Spares every victim that the gang can do without, dearest first."""
-        kept = {eviction.unit: eviction for eviction in self._victim_set.evictions}
-        for eviction in sorted(kept.values(), key=_cost, reverse=True):
-            if _may_be_spared(eviction, kept):
+        """Returns the evictions without those that the gang can do without, sparing the costliest first."""
+        needed = {eviction.unit: eviction for eviction in self._victim_set.evictions}
+        for eviction in sorted(needed.values(), key=_cost, reverse=True):
+            if _may_be_spared(eviction, needed):
                 self._free(eviction, -1)
                 if self.is_enough():
-                    del kept[eviction.unit]
+                    del needed[eviction.unit]
                 else:
                     self._free(eviction, 1)
-        return list(kept.values())
+        return list(needed.values())
 
     def _take_in_order(self, key: Callable[[PlannedEviction], tuple[object, ...]]) -> None:
-        """For when several shapes, or what a queue can lose, defeat going by node."""
+        """Takes victims in that order. It is the fallback for when going node by node fails."""
         units = dict.fromkeys(
             unit for node in np.unique(self._pods.nodes).tolist() for unit in self._on(node)
         )
@@ -125,14 +132,17 @@ class _VictimSearch:
             lacking = {name: amount for name, amount in gaps.items() if amount > 0}
             self._take(self._cover(lacking, units, _under(queue)))
 
-    def _clear_nodes(self, shapes: int) -> bool:
-        """Clears room for the last of that many shapes, beside the harder ones."""
+    def _clear_nodes(self, hardest: int) -> bool:
+        """Makes room for the last of the `hardest` shapes, beside the harder ones.
+
+        Returns whether it could.
+        """
         placer = self._problem.placer
-        shape_pods, harder = placer.by_shape[shapes - 1], placer.taken_by(self.room, shapes - 1)
+        shape_pods, harder = placer.shapes[hardest - 1], placer.taken_by(self.room, hardest - 1)
         missing = max(1, shape_pods.pods - int(shape_pods.view.fit_count(self.room - harder).sum()))
         could_hold = shape_pods.view.fit_count(self._problem.cluster.table.capacity) > 0
         pods = self._pods.only(could_hold[self._pods.nodes])
-        # A node's victims are worked out only when the least that they could cost is the lowest.
+        # A node's victims are worked out only when its lower bound is the lowest of all.
         untried = node_cost_bounds(
             self._problem.cluster, self._preemptees, pods, shape_pods.view, self._room - harder, missing
         )
@@ -145,7 +155,7 @@ class _VictimSearch:
             if not offers.has_better(cost, node):
                 freed = self._take(evictions)
                 offers.compared = 0
-                if placer.fits(self.room, shapes):
+                if placer.fits(self.room, hardest):
                     return True
                 for other in freed[could_hold[freed]].tolist():
                     offers.push(_UNKNOWN, other)
@@ -161,7 +171,7 @@ class _VictimSearch:
         return [unit for preemptee in preemptees for unit in _units(preemptee, preemptee.on_node[name])]
 
     def _lacking(self, shape_pods: ShapePods, room: list[int]) -> dict[str, int]:
-        """For one more pod than a node with that room takes."""
+        """Returns what a node with that room lacks to hold one more pod than it does."""
         names, asked = self._problem.cluster.table.resources, shape_pods.view.asked
         pods = 1 + max(0, min(room[row] // amount for row, amount in asked))
         return {names[row]: pods * amount - room[row] for row, amount in asked if pods * amount > room[row]}
@@ -169,10 +179,10 @@ class _VictimSearch:
     def _cost_for_each_pod(
         self, evictions: list[PlannedEviction], shape_pods: ShapePods, lacking: dict[str, int], missing: int
     ) -> NodeCost:
-        """A victim that is larger than one pod, or spans nodes, makes room for several."""
+        """Returns the cost for each pod gained, since a large victim can make room for several."""
         names = self._problem.cluster.table.resources
         size = [(names[row], amount) for row, amount in shape_pods.view.asked if names[row] in lacking]
-        work = sum(t.work / min(missing, max(1, min(t.amounts[r] // n for r, n in size))) for t in evictions)
+        work = sum(e.work / min(missing, max(1, min(e.amounts[r] // n for r, n in size))) for e in evictions)
         whole, _, _, *ties = max(map(_cost, evictions))
         priority = max(eviction.allocation.job.priority for eviction in evictions)
         return whole, priority, float(rounded(work)), ties[:1] if whole else ties
@@ -192,7 +202,7 @@ class _VictimSearch:
     def _cover(
         self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
     ) -> list[PlannedEviction]:
-        """Cheap victims that free what is lacking. They are left untaken."""
+        """Returns cheap evictions that free what is lacking, without taking them, or an empty list."""
         if not lacking:
             return []
         offers = []
@@ -200,7 +210,7 @@ class _VictimSearch:
             freed = measure(eviction)
             if useful := sum(min(freed.get(name, 0), amount) / amount for name, amount in lacking.items()):
                 offers.append((useful, _cost(eviction, useful), eviction.unit))
-        # The cheapest may use up what their queue can lose, where one larger victim would do.
+        # The cheapest victims may use up what their queue can lose, so the most useful are tried next.
         for key in (lambda offer: offer[1], lambda offer: (-offer[0], offer[1])):
             if chosen := self._first_that_cover(
                 lacking, [unit for *_, unit in sorted(offers, key=key)], measure
@@ -226,18 +236,18 @@ class _VictimSearch:
         victim_set.give_back(before)
         if max(left.values()) > 0:
             return []
-        kept = {eviction.unit: eviction for eviction in chosen}
+        needed = {eviction.unit: eviction for eviction in chosen}
         for eviction in chosen[-2::-1]:
             without = {name: amount + measure(eviction).get(name, 0) for name, amount in left.items()}
-            if _may_be_spared(eviction, kept) and max(without.values()) <= 0:
-                del kept[eviction.unit]
+            if _may_be_spared(eviction, needed) and max(without.values()) <= 0:
+                del needed[eviction.unit]
                 left = without
-        return list(kept.values())
+        return list(needed.values())
 
     def _take(self, evictions: list[PlannedEviction]) -> Ints:
-        """Returns the nodes where that frees room."""
+        """Takes the evictions, and returns the nodes where they free room."""
         taken = filter(None, (self._victim_set.take(eviction.unit) for eviction in evictions))
-        return np.unique(np.concatenate([np.empty(0, np.int64), *(self._free(t, 1) for t in taken)]))
+        return np.unique(np.concatenate([np.empty(0, np.int64), *(self._free(e, 1) for e in taken)]))
 
     def _free(self, eviction: PlannedEviction, sign: int) -> Ints:
         for queue, gaps in self._gaps.items():
@@ -251,14 +261,15 @@ class _VictimSearch:
 
 
 class _NodeHeap:
-    """Nodes, cheapest first: those that have been tried by their cost, and the others by their least."""
+    """Nodes, cheapest first: tried nodes by their real cost, and the others by their lower bound."""
 
     def __init__(self, untried: Iterator[tuple[NodeCost, int]]) -> None:
         self._untried = untried
         self._next = next(untried, None)
         self._tried: list[tuple[NodeCost, int]] = []  # a heap
-        self._costs: dict[int, NodeCost | None] = {}  # the latest, for a node that is in the heap
-        self.compared = 0  # untried nodes that were given out
+        # each node's latest cost; None while it is not in the heap
+        self._costs: dict[int, NodeCost | None] = {}
+        self.compared = 0  # how many untried nodes were popped since a node was last cleared
 
     def push(self, cost: NodeCost, node: int) -> None:
         self._costs[node] = cost
@@ -285,14 +296,14 @@ class _NodeHeap:
 
 
 def _cost(eviction: PlannedEviction, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
-    """Among equals the latest job goes first, and of its pods the least important."""
+    """Returns a sort key, cheapest first. Ties go to the latest job, and to its least important pod."""
     job, pod = eviction.allocation.job, eviction.pods[0]
     set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
     return eviction.whole, job.priority, eviction.work / useful, -job.seq, set_priority, -pod.serial
 
 
 def _units(preemptee: Preemptee, pods: list[Pod]) -> Iterator[EvictionUnit]:
-    """Each thing that can be taken from the holder, and frees the room of some of those pods."""
+    """Yields each eviction unit of the preemptee that frees the room of some of those pods."""
     if preemptee.spare_pods:
         yield from (EvictionUnit(preemptee, pod) for pod in pods)
     if preemptee.may_go_whole:
@@ -304,5 +315,5 @@ def _under(queue: Queue) -> Measure:
 
 
 def _may_be_spared(eviction: PlannedEviction, taken: Container[EvictionUnit]) -> bool:
-    """Not a single pod of a job that goes whole anyway."""
+    """False for a single pod of a job that is evicted as a whole anyway."""
     return eviction.whole or EvictionUnit(eviction.unit.preemptee, None) not in taken

@@ -21,7 +21,7 @@ _FIRST_SIZE = 16
 
 
 class Column(Generic[Scalar]):
-    """On a table, it gives a writable view of the column's values for the rows in use."""
+    """A column's declaration. Read from a table, it gives a writable view of the rows in use."""
 
     def __init__(self, dtype: type[Scalar], default: float) -> None:
         self.dtype = dtype

@@ -1,4 +1,4 @@
-"""At most one pending time for each key."""
+"""Timers by key, with at most one pending time for each key."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import heapq
 class TimerHeap:
     def __init__(self) -> None:
         self._times: dict[str, float] = {}
-        self._heap: list[tuple[float, str]] = []  # replaced entries are dropped when they surface
+        self._heap: list[tuple[float, str]] = []  # Replaced entries are dropped when they reach the top.
 
     def set(self, key: str, time: float | None) -> None:
         if time is None:
@@ -25,6 +25,7 @@ class TimerHeap:
         return self._heap[0][0] if self._heap else None
 
     def pop_due(self, now: float) -> str | None:
+        """Removes the earliest timer and returns its key, or returns None if none is due."""
         time = self.next()
         if time is None or time > now:
             return None

@@ -50,9 +50,9 @@ def test_what_the_reserver_does_not_need_of_a_node_is_used():
     assert Played([cluster("c", nodes(cpu=8, gpu=2))], jobs).start("etl") == 1
 
 
-def test_each_kind_of_hardware_has_a_reservation():
-    fleet = cluster("c", *(nodes(kind, labels={"kind": kind}, gpu=2) for kind in ("new", "old")))
-    new, old = ({"nodeSelector": {"kind": kind}} for kind in ("new", "old"))
+def test_each_type_of_hardware_has_a_reservation():
+    fleet = cluster("c", *(nodes(model, labels={"model": model}, gpu=2) for model in ("new", "old")))
+    new, old = ({"nodeSelector": {"model": model}} for model in ("new", "old"))
     jobs = [
         job("hog", pods(gpu=2, **new), copies=2, runtime=90_000),
         job("small", pods(gpu=1, **old), copies=20, every=600),

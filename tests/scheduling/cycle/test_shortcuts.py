@@ -44,8 +44,8 @@ def every_shortcut():
 
 @contextmanager
 def no_shortcut():
-    def every_node(info, preemptees, held, *problem):
-        return ((victim_selection._UNKNOWN, node) for node in np.unique(held.nodes).tolist())
+    def every_node(info, preemptees, pod_rows, *problem):
+        return ((victim_selection._UNKNOWN, node) for node in np.unique(pod_rows.nodes).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduling_pass, "PREFILTER_ABOVE", math.inf)
@@ -54,7 +54,7 @@ def no_shortcut():
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
         patch.setattr(victim_selection, "node_cost_bounds", every_node)
         patch.setattr(EvictionPolicy, "within_reach", lambda policy, option: option.clusters)
-        patch.setattr(preempt, "_is_outdone", lambda prospect, plans: False)
+        patch.setattr(preempt, "_is_outdone", lambda candidate, plans: False)
         patch.setattr(FairShareSplit, "absorb", lambda *change: False)
         patch.setattr(GangClasses, "recheck_affected", lambda classes, _: classes.recheck_all())
         yield
@@ -62,13 +62,13 @@ def no_shortcut():
 
 def random_fleet(rng):
     def some(name, **resources):
-        labels = {"rack": rng.choice("pq"), "kind": name}
+        labels = {"rack": rng.choice("pq"), "type": name}
         return nodes(name, rng.randint(1, 4), labels, used={"cpu": rng.choice([0, 0, 1])}, **resources)
 
     def soft_tainted():
         return {**some("spot", cpu=16, memory="64Gi"), "taints": [{"key": "s", "effect": "PreferNoSchedule"}]}
 
-    kinds = [
+    node_types = [
         lambda: some("big", cpu=32, memory="128Gi", gpu=8),
         lambda: some("small", cpu=12, memory="64Gi", gpu=2),
         lambda: some("cpu", cpu=16, memory="32Gi"),
@@ -76,7 +76,9 @@ def random_fleet(rng):
     ]
     clusters = [
         cluster(
-            name, *(kind() for kind in rng.sample(kinds, rng.randint(1, 3))), cost=rng.choice([1, 1, 1, 2])
+            name,
+            *(make() for make in rng.sample(node_types, rng.randint(1, 3))),
+            cost=rng.choice([1, 1, 1, 2]),
         )
         for name in "abcdef"[: rng.randint(1, 6)]
     ]
@@ -98,7 +100,7 @@ def random_job(rng, name, priorities):
         "memory": rng.choice(["2Gi", "20Gi"]),
         "gpu": rng.choice([0, 0, 1, 2, 4]),
     }
-    selector = {"nodeSelector": {"kind": rng.choice(["big", "cpu"])}} if rng.random() < 0.15 else {}
+    selector = {"nodeSelector": {"type": rng.choice(["big", "cpu"])}} if rng.random() < 0.15 else {}
     sets = [{**pods("work", least + rng.choice([0, 0, 0, 0, 3]), min=least, **size), **selector}]
     options = {"clusters": [rng.choice("ab")], "sameDomain": "rack", "preemptible": False, "copies": 3}
     options |= {"timeLimit": rng.randint(50, 4000), "preferClusters": ["b", "c"]}

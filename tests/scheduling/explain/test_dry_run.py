@@ -88,7 +88,7 @@ def test_a_dry_run_matches_the_submission_that_follows_and_changes_no_later_deci
                 if preview.reason:
                     desk.diagnosis(preview.name)
         assert history(desk) == history(undisturbed), seed
-    kinds = (
+    outcomes = (
         None,
         "NoRoom",
         "RoomReserved",
@@ -97,7 +97,7 @@ def test_a_dry_run_matches_the_submission_that_follows_and_changes_no_later_deci
         "priority",
         "fair-share",
     )
-    assert all(seen[kind] >= 3 for kind in kinds), seen
+    assert all(seen[each] >= 3 for each in outcomes), seen
 
 
 def fleet_of(*queues):

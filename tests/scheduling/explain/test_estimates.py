@@ -56,14 +56,14 @@ def test_it_names_the_job_without_a_limit_even_if_that_has_yet_to_start():
     assert estimate.message == "there is no estimate, since endless (endless), in its way, has no timeLimit"
 
 
-def test_it_names_what_holds_up_the_job_for_which_the_room_is_kept():
+def test_it_names_what_holds_up_the_job_for_which_the_room_is_reserved():
     desk = Desk([EAST])
     desk.put(job("endless", pods(cpu=8)))
     desk.put(job("large", pods(count=2, cpu=8)), job("mine", pods(cpu=8)))
     assert "kept for large (large), and endless (endless), in" in desk.why("mine").estimate.message
 
 
-def test_a_run_that_is_cut_short_says_how_far_it_got_and_can_go_on():
+def test_a_simulation_that_is_cut_short_says_how_far_it_got_and_can_go_on():
     desk = Desk([EAST])
     desk.put(job("sweep", pods(count=2, cpu=8), timeLimit=100, grace=0, copies=50))
     estimator, steps = StartEstimator(Snapshot(desk.engine.state, desk.now), never), iter(range(100))

@@ -49,17 +49,17 @@ def test_with_too_many_choices_of_minimum_the_smallest_pods_are_still_tried():
 
 def test_clusters_go_by_preference_then_cost_then_packing_then_name():
     clusters = [
-        cluster("dear", nodes(cpu=2), cost=2),
+        cluster("costly", nodes(cpu=2), cost=2),
         cluster("roomy-b", nodes(cpu=3)),
         cluster("roomy-a", nodes(cpu=3)),
         cluster("snug", nodes(cpu=2)),
         cluster("wished", nodes(cpu=3), cost=9),
     ]
     played = Played(clusters, [job("j", pods(cpu=2), copies=5, preferClusters=["wished"])])
-    assert [played.cluster(f"j-{n}") for n in range(5)] == ["wished", "snug", "roomy-a", "roomy-b", "dear"]
+    assert [played.cluster(f"j-{n}") for n in range(5)] == ["wished", "snug", "roomy-a", "roomy-b", "costly"]
 
 
-def test_fit_is_judged_by_nodes_and_never_by_totals():
+def test_fit_is_checked_by_nodes_and_never_by_totals():
     played = Played([cluster("c", nodes(count=3, cpu=5))], [job("j", pods(count=4, cpu=3))])
     assert played.jobs["j"].reason == "NeverFits"
 
@@ -145,7 +145,7 @@ def test_ranks_count_pods_in_set_order_even_when_the_gang_grows_as_it_starts():
     )
 
 
-def layout_of(rooms, sets):
+def placer_of(rooms, sets):
     table = NodeTable(Node(f"n{n}", Resources({"a": a, "b": b, "pods": 9})) for n, (a, b) in enumerate(rooms))
     shapes = [(Shape(Resources({"a": a, "b": b, "pods": 1})), count) for a, b, count in sets]
     gang = Gang(tuple(GangSet(f"s{n}", shape, count, count) for n, (shape, count) in enumerate(shapes)), 1)
@@ -175,7 +175,7 @@ def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets
         sets = [(rng.randint(1, 7), rng.randint(1, 7), rng.randint(1, 2)) for _ in range(3)]
         expected = fits_by_trying_everything(rooms, sets)
         for listed in permutations(sets):
-            placer, table = layout_of(rooms, listed)
+            placer, table = placer_of(rooms, listed)
             found = placer.place(table.room)
             assert isinstance(found, Placement) == placer.fits(table.room) == expected, seed
             if expected:

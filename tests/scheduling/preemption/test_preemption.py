@@ -116,7 +116,7 @@ def test_the_lowest_priority_and_then_the_least_work_goes_over_all_clusters():
 
 
 def test_the_lowest_priority_goes_even_if_it_has_done_more_work():
-    """Or the victim would only turn round and preempt it."""
+    """Otherwise the victim would in turn preempt the job of the lowest priority."""
     jobs = [job("old", pods(cpu=2), priority=1), job("young", pods(cpu=2), priority=2, submit=90, copies=2)]
     played = Played([cluster("c", nodes(count=3, cpu=2))], [*jobs, urgent(pods(count=2, cpu=2))])
     assert played.evicted == ["old", "young-1"]
@@ -292,10 +292,10 @@ def test_a_gang_is_short_only_of_what_no_domain_has_enough_of():
 def test_a_node_that_lacks_something_else_does_not_stop_reclaim_of_cpus():
     groups = (
         nodes("plain", cpu=4, memory="8Gi"),
-        nodes("starved", 1, {"kind": "starved"}, cpu=2, memory="8Gi"),
+        nodes("starved", 1, {"type": "starved"}, cpu=2, memory="8Gi"),
     )
     jobs = [
-        job("memory", pods(memory="8Gi", nodeSelector={"kind": "starved"}), queue="c"),
+        job("memory", pods(memory="8Gi", nodeSelector={"type": "starved"}), queue="c"),
         job("cpus", pods(cpu=1, memory="1Gi"), queue="a", copies=4, submit=1),
         job("claimant", pods(cpu=1, memory="1Gi"), queue="b", submit=10),
         job("more", pods(cpu=1, memory="1Gi"), queue="b", submit=10, copies=9),

@@ -9,12 +9,12 @@ from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
 amount = st.integers(0, 60) | st.integers(0, 2**60)
-claimants = st.lists(st.builds(Sibling, st.integers(1, 9), st.just(0) | amount, amount, amount), max_size=7)
+siblings = st.lists(st.builds(Sibling, st.integers(1, 9), st.just(0) | amount, amount, amount), max_size=7)
 seeded = settings(derandomize=True, max_examples=400, deadline=None, database=None)
 
 
 @seeded
-@given(amount, claimants)
+@given(amount, siblings)
 def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_more(total, queues):
     parts = FairShareSplit(total, queues).parts
     assert sum(parts) == min(total, sum(queue.demand for queue in queues))
@@ -22,7 +22,7 @@ def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_mor
 
 
 @seeded
-@given(amount, claimants)
+@given(amount, siblings)
 def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
     parts = FairShareSplit(total, queues).parts
     floors = [min(queue.guarantee, queue.demand) for queue in queues]
@@ -49,7 +49,7 @@ def test_worked_examples(total, queues, parts):
     assert FairShareSplit(total, [Sibling(*queue) for queue in queues]).parts == parts
 
 
-def test_the_odd_unit_stays_with_its_holder_so_two_queues_take_turns_on_one_gpu():
+def test_the_odd_unit_stays_where_it_is_so_two_queues_take_turns_on_one_gpu():
     played = Played(
         [cluster("lab", nodes(gpu=1))],
         [job("a", pods(gpu=1), queue="a", copies=5), job("b", pods(gpu=1), queue="b", submit=1)],

@@ -199,7 +199,7 @@ def test_a_drain_requeues_even_protected_jobs_at_its_deadline_using_no_retry(ben
     assert (bench.job("j").cluster, bench.job("j").failures) == ("west", 0)
 
 
-def test_a_job_that_never_fits_says_why_and_is_judged_again_when_the_fleet_changes(bench):
+def test_a_job_that_never_fits_says_why_and_is_checked_again_when_the_fleet_changes(bench):
     bench.submit(job("j", pods(count=2, cpu=4)))
     assert "east could hold 1 of 2 p pods (cpu 4" in bench.engine.why("j")[1]
     bench.engine.update_nodes("east", [replace(bench.nodes["east"][0], name="new")], [], 0)
