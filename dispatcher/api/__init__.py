@@ -2,6 +2,6 @@
 
 import os
 
-# gRPC's C core writes failed handshakes and closed connections to stderr, where they would bury our
-# own account of them. It reads this when it starts, and importing this package comes before that.
+# gRPC's C core logs failed handshakes and closed connections to stderr, where they would hide our own
+# messages. It reads this variable when it starts, which is after this package is imported.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")

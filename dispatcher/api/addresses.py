@@ -1,4 +1,4 @@
-"""Where a dispatcher is: its addresses and its home. Needs no gRPC, so commands can start quickly."""
+"""A dispatcher's addresses and home folder. This module imports no gRPC, so commands start quickly."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dispatcher.model.errors import Invalid
 DEFAULT_ADDRESS = "127.0.0.1:7450"
 DEFAULT_WEB_ADDRESS = "127.0.0.1:7451"
 DATABASE_VARIABLE = "DISPATCHER_DATABASE"
-TOKEN_FILE = "token"  # in the home
+TOKEN_FILE = "token"  # The name of the admin token's file in the home folder.
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9._-]+)):(?P<port>[0-9]{1,5})")
 
@@ -30,7 +30,7 @@ def split_address(address: str, field: str = "address") -> tuple[str, int]:
 
 
 def is_loopback(address: str) -> bool:
-    """Judged from the text alone: a name that merely resolves to loopback could be made to move."""
+    """Decides from the text alone, since a name that resolves to loopback now may resolve elsewhere later."""
     host, _ = split_address(address)
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -1,4 +1,4 @@
-"""Pods' output on its way from an agent, to and from protobuf. What is decoded has been checked."""
+"""Pods' output as agents send it, to and from protobuf. Reading checks each value against its limits."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def tails_to_proto(attempt: str, tails: Iterable[Tail]) -> pb.AttemptTails:
 
 
 def tails_from_proto(messages: Sequence[pb.AttemptTails]) -> dict[str, list[Tail]]:
-    """By attempt."""
+    """The tails of each attempt, by the attempt's id."""
     check_range("attempts", len(messages), 0, logs.MAX_ATTEMPTS_IN_CALL)
     for message in messages:
         check_text("attempts.attempt", message.attempt)

@@ -11,7 +11,7 @@ from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, 
 
 
 def decisions_to_proto(decisions: Sequence[Decision]) -> Iterator[pb.Decision]:
-    """A candidate that several share is converted once."""
+    """Converts decisions. A candidate that several of them share is converted only once."""
     shared = {id(candidate): candidate for decision in decisions for candidate in decision.candidates}
     converted = cache(lambda identity: _candidate_to_proto(shared[identity]))
     return (_decision_to_proto(each, map(converted, map(id, each.candidates))) for each in decisions)

@@ -22,24 +22,27 @@ def _keepalive(every_ms: int, patience_ms: int) -> tuple[tuple[str, int], ...]:
         ("grpc.keepalive_time_ms", every_ms),
         ("grpc.keepalive_timeout_ms", patience_ms),
         ("grpc.http2.ping_timeout_ms", patience_ms),
-        ("grpc.http2.max_pings_without_data", 0),  # a watch can be quiet for days
+        ("grpc.http2.max_pings_without_data", 0),  # A watch can be quiet for days.
     )
 
 
 SERVER_OPTIONS = (
     *_keepalive(10_000, 20_000),
-    ("grpc.http2.min_ping_interval_without_data_ms", 2_000),  # or the clients' pings would end their streams
+    # The default is longer, and would make the server end streams for the clients' pings.
+    ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+    ("grpc.so_reuseport", 0),  # Otherwise a second server could share the port without an error.
 )
 _CHANNEL_OPTIONS = (
-    *_keepalive(4_000, 8_000),  # a frozen leader is left soon after its standby has taken over
+    # These are short, so that a client leaves a frozen leader soon after its standby has taken over.
+    *_keepalive(4_000, 8_000),
     ("grpc.max_send_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_receive_message_length", -1),
-    ("grpc.min_reconnect_backoff_ms", 3_000),  # despite its name, how long connecting may take
+    ("grpc.min_reconnect_backoff_ms", 3_000),  # Despite its name, this is how long connecting may take.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.use_local_subchannel_pool", 1),  # a new channel dials at once, whatever befell the last
+    # A new channel connects at once, and does not inherit an earlier channel's backoff.
+    ("grpc.use_local_subchannel_pool", 1),
 )
 _SWITCH = {
     "1": True,
@@ -60,11 +63,15 @@ class Endpoint:
 
     address: str
     tls: bool
-    ca: bytes | None = field(repr=False)  # None: gRPC's own roots
+    ca: bytes | None = field(repr=False)  # None means gRPC's default roots.
     token: str = field(repr=False)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        """What every call carries. The home's token is read now: a first start may have only just made it."""
+        """The metadata for a call.
+
+        The token in the home folder is read each time, since a dispatcher that starts for the first time may
+        only just have written it.
+        """
         token = self.token or (_home_token() if is_loopback(self.address) else "")
         if not re.fullmatch(r"[!-~]*", token):
             raise Unauthenticated(
@@ -85,7 +92,7 @@ class Endpoint:
         return grpc.aio.insecure_channel(self._target(), self._options())
 
     def explain(self, details: str) -> str:
-        """gRPC's account of a failure to reach it, as a cause and, where there is one, a cure."""
+        """Rewords gRPC's description of a failed connection as a cause and, if there is one, a fix."""
         if "http1.x server" in details:
             return "it is a web server, perhaps the dashboard; commands use the port of --listen"
         if not details.startswith("failed to connect"):
@@ -166,4 +173,5 @@ def _home_token() -> str:
     try:
         return (home() / TOKEN_FILE).read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError:
-        return ""  # another user's home, or no dispatcher yet: the call itself will say which
+        # The home is another user's, or no dispatcher has started yet. The call's own error will say which.
+        return ""

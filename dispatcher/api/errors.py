@@ -18,7 +18,7 @@ class Forbidden(Refusal):
 
 
 class LimitReached(Refusal):
-    """The request is too large, or the dispatcher holds as much of something as it will."""
+    """The request is too large, or the dispatcher has reached a limit such as that on waiting jobs."""
 
 
 class Unavailable(Refusal):
@@ -36,7 +36,8 @@ _CODES: dict[type[Refusal], int] = {
     Unavailable: code_pb2.UNAVAILABLE,
 }
 _REFUSALS = {code: kind for kind, code in _CODES.items()}
-# A status travels in headers, escaped and more than once. Clients drop headers over 8 KiB.
+# A status is sent in headers, where its text is escaped and appears more than once. Clients drop headers over
+# 8 KiB.
 _MAX_TEXT_BYTES = 900
 
 
@@ -45,7 +46,7 @@ def status_code(refusal: Refusal) -> int:
 
 
 def refusal_to_status(refusal: Refusal) -> grpc.Status:
-    """What a server passes to `abort_with_status`."""
+    """The status that a server passes to `abort_with_status`."""
     status = status_pb2.Status(code=status_code(refusal), message=_shortened(str(refusal)))
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(reason=code_pb2.Code.Name(status.code), domain=_DOMAIN)

@@ -1,4 +1,4 @@
-"""Queues and clusters, to and from protobuf. Reading fills in defaults; `check_fleet` judges the result."""
+"""Queues and clusters, to and from protobuf. Reading fills in defaults, which `check_fleet` validates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Readers' questions about logs, and the answers, to and from protobuf."""
+"""Clients' requests for logs and the chunks that answer them, to and from protobuf."""
 
 from __future__ import annotations
 

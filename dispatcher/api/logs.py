@@ -1,4 +1,7 @@
-"""The one form of log line, since under `up` a dispatcher and its agents share a terminal."""
+"""Sets up a process's own logging.
+
+The dispatcher and its agents use one format, since they share a terminal under `dispatcher up`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ class _Formatter(logging.Formatter):
 
 
 def start_logging(package: str, level: int, prefix: str = "") -> None:
-    """Logs to stderr: the package from that level up, and libraries' warnings."""
+    """Logs the package's messages of that level and above to stderr, along with libraries' warnings."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(f"%(asctime)s %(levelname)s {prefix}%(message)s"))
     logging.basicConfig(handlers=[handler])

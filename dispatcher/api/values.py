@@ -77,20 +77,20 @@ def read_time(message: Message, field: str, default: float | None = None) -> flo
 
 
 def amounts_to_proto(amounts: Amounts) -> dict[str, int]:
-    """Clamped, since the sum over many waiting jobs can pass 64 bits."""
+    """Clamps each amount to 64 bits, which the sum over many waiting jobs can exceed."""
     return {name: min(amount, _MAX_INT64) for name, amount in amounts.items()}
 
 
 def read_map(entries: Mapping[str, _Value]) -> dict[str, _Value]:
-    """Sorted, since a protobuf map has another order in every process."""
+    """Sorts the entries, since a protobuf map has a different order in every process."""
     return {key: entries[key] for key in sorted(entries)} if entries else {}
 
 
 def read_resources(amounts: Amounts) -> Resources:
-    """Equal ones are mostly one object, which saves a large call's time and a large fleet's memory."""
+    """Equal amounts mostly share one object, which saves time in large calls and memory in large fleets."""
     names = sorted(amounts)
     entries = [(name, amounts[name]) for name in names]
-    # They are unchecked as yet, so a large one is not kept.
+    # The names have not been validated yet, so long ones are kept out of the cache.
     return _shared_resources(*entries) if len("".join(names)) < 1_000 else Resources(dict(entries))
 
 
@@ -100,7 +100,7 @@ def _shared_resources(*entries: tuple[str, int]) -> Resources:
 
 
 def read_each(field: str, messages: Iterable[_Message], read: Callable[[_Message], _Value]) -> list[_Value]:
-    """Converts a repeated field, so that a refusal names the entry."""
+    """Converts each entry of a repeated field, and adds the entry's index to the path of any error."""
     values: list[_Value] = []
     try:
         for message in messages:
@@ -111,7 +111,7 @@ def read_each(field: str, messages: Iterable[_Message], read: Callable[[_Message
 
 
 def read_code(codes: type[_Member], text: str) -> _Member:
-    """A code that a later release added stays a plain string, which is all that readers need of it."""
+    """Reads a member of `codes`. A code that a later release added is returned as a plain string."""
     try:
         return codes(text)
     except ValueError:

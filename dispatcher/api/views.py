@@ -21,7 +21,7 @@ class JobSummary:
     user: str
     priority: int
     state: JobState
-    reason: str | None  # why it waits, or why it failed
+    reason: str | None  # Why it waits, or why it failed.
     message: str
     cluster: str | None
     labels: Mapping[str, str]
@@ -54,7 +54,7 @@ class PodSummary:
     node: str
     state: PodState
     exit_code: int | None
-    log: str  # where its output is, on its cluster
+    log: str  # Where its output is kept on its cluster.
     message: str
 
     @property
@@ -80,21 +80,21 @@ class AttemptSummary:
 @dataclass(frozen=True, slots=True)
 class JobDetails(JobSummary):
     spec: JobSpec
-    attempts: tuple[AttemptSummary, ...]  # oldest first
+    attempts: tuple[AttemptSummary, ...]  # Oldest first.
 
 
 @dataclass(frozen=True, slots=True)
 class JobResult:
-    """What became of one job in a change to several. It has a `job` or a `refusal`."""
+    """The result for one job in a call that changes several. It has either a `job` or a `refusal`."""
 
-    target: str  # the id or name as it was given
+    target: str  # The id or name as the caller gave it.
     job: JobSummary | None = None
     refusal: Refusal | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What a token may do: exactly one of the three."""
+    """What a token may do. Exactly one of the three fields is set."""
 
     admin: bool = False
     queues: tuple[str, ...] = ()

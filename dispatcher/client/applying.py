@@ -1,4 +1,4 @@
-"""From a fleet, a mapping or a file to the call that applies it, or tries it out."""
+"""Builds the call that applies a fleet, or makes a dry run of it, from a `Fleet`, a mapping or a file."""
 
 from __future__ import annotations
 

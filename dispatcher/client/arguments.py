@@ -1,4 +1,8 @@
-"""Holds callers' values to their annotations. Protobuf would name no field, or split text into letters."""
+"""Checks callers' values against the model's annotations.
+
+Left to protobuf, a wrong type would give an error that names no field, and text given for a list would be
+split into letters.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,17 @@ _SCALARS: dict[type, tuple[type, str]] = {
     bool: (bool, "True or False"),
     int: (Integral, "a whole number"),
     float: (Real, "a number"),
-    str: (str, "text"),  # which a string enumeration is too
+    str: (str, "text"),  # A StrEnum counts as text too.
 }
 
 
 def check_type(field: str, value: Any, expected: Any) -> None:
-    """Raises `Invalid` for the innermost field that is not as `expected`, a type of the model's."""
+    """Raises `Invalid` for the innermost field whose value does not have the type `expected`."""
     _checker(expected)(field, value)
 
 
 def several(given: Any) -> Iterable[Any]:
-    """For an argument that is one thing or a list of them."""
+    """The items of an argument that may be either one value or a list of them."""
     return given if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
@@ -44,7 +48,7 @@ def _require(holds: bool, field: str, wanted: str, value: object) -> None:
 
 @cache
 def _checker(expected: Any) -> _Check:
-    """Built once for each type, since a submission may hold many thousands of specs."""
+    """Builds the check for a type. It is cached, since a submission may hold many thousands of specs."""
     if (plain := without_none(expected)) is not expected:
         check = _checker(plain)
         return lambda field, value: None if value is None else check(field, value)

@@ -1,4 +1,4 @@
-"""The client for ordinary code."""
+"""The client whose calls block. `asynchronous` has the same for asyncio."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Client:
         return self._send(submitting.preview(jobs, queue, priority, key))
 
     def why(self, job: JobRef) -> Explanation:
-        """Why a job stands as it does and, if it waits, what would let it start and when it will."""
+        """Explains a job's state and, if it waits, what would let it start and when it should."""
         return self._send(calls.why(job))
 
     def get(self, job: JobRef) -> JobDetails:
@@ -88,7 +88,7 @@ class Client:
         include_finished: bool = False,
         limit: int | None = None,
     ) -> list[JobSummary]:
-        """Jobs in the order of submission: the live ones, unless `state` or `include_finished` says more."""
+        """Lists jobs, oldest first. It lists only live ones, unless `state` or `include_finished` is set."""
         return self._gather(calls.jobs(queue, state, labels, include_finished, limit))
 
     def watch(
@@ -136,7 +136,10 @@ class Client:
     def set_priority(
         self, *jobs: JobRefs | int, priority: int | None = None, labels: Labels = None, check: bool = True
     ) -> Changed:
-        """Changes the priority of live jobs, to a number that follows them. Refusals are as for `cancel`."""
+        """Sets live jobs' priority, given by keyword or as the last argument.
+
+        Refusals are as for `cancel`.
+        """
         return self._send(calls.set_priority(jobs, priority, labels, check))
 
     def queues(self) -> list[QueueStatus]:
@@ -197,7 +200,7 @@ class Client:
         return self._send(calls.export(since, until))
 
     def create_token(self, name: str, scope: Scope) -> str:
-        """Returns the secret, which cannot be had again."""
+        """Creates a token and returns its secret, which is never shown again."""
         return self._send(calls.create_token(name, scope))
 
     def tokens(self) -> list[TokenSummary]:

@@ -1,4 +1,7 @@
-"""Each call as a request and a way to read its answer. The two clients differ only in how they send it."""
+"""Describes each call as a request and a function that reads its answer.
+
+The blocking and asynchronous clients share these, and differ only in how they send them.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,7 @@ from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
 
-JobRef = str | JobSummary  # an id, a name, or an earlier result
+JobRef = str | JobSummary  # An id, a name, or an earlier result.
 JobRefs = JobRef | Iterable[JobRef]
 Labels = Mapping[str, str] | None
 Time = datetime | float | None
@@ -53,8 +56,8 @@ class Call(Generic[Result]):
     request: Message
     read: Callable[[Any], Result]
     reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
-    known_result: Result | None = None  # the result, if there is no need to ask
-    streams: bool = False  # the answer is a list of messages, and has no deadline
+    known_result: Result | None = None  # The result, if it is known without sending the request.
+    streams: bool = False  # Whether the answer is a stream of messages. Such a call has no deadline.
 
     def start(self, retry: Retry[Any]) -> Any:
         send = getattr(self.stub(retry.channel), self.method)
@@ -64,7 +67,10 @@ class Call(Generic[Result]):
 
 
 class Pages(Generic[Result]):
-    """Gathers a list: send `call` until `done`. Reading a page sets the request for the next."""
+    """Collects a list page by page.
+
+    Send `call` until `done`, since reading a page prepares the next request.
+    """
 
     def __init__(
         self,
@@ -95,7 +101,7 @@ class Pages(Generic[Result]):
 
 
 def selection(jobs: Sequence[JobRefs], labels: Labels) -> jobs_pb2.Selection:
-    """Empty if the caller passed an empty list, which is no error and needs no call."""
+    """The jobs that a call is about. An empty list gives an empty selection, which needs no call."""
     if bool(jobs) == bool(labels):
         raise Invalid("", "name some jobs or give some labels: one of the two")
     check_type("labels", labels, Labels)

@@ -1,4 +1,4 @@
-"""Job and fleet files. Their readers are slow to import, so only a call that has a file pays for them."""
+"""Reads job and fleet files. The readers are slow to import, so they are imported only when needed."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from dispatcher.model.fleet import Fleet
 if TYPE_CHECKING:
     from dispatcher.formats.jobs import JobFile
 
-FilePath = str | os.PathLike[str]  # `-` is standard input
+FilePath = str | os.PathLike[str]  # The path `-` means standard input.
 
 _Content = TypeVar("_Content")
 
 
 class InvalidFile(Invalid):
-    """What the dispatcher found wrong, traced back to the file that it came from."""
+    """An error that the dispatcher reported, with the name of the file that caused it."""
 
     def __init__(self, path: FilePath, fault: Invalid, subject: str = "") -> None:
         super().__init__(fault.field, fault.problem)

@@ -1,4 +1,4 @@
-"""How far a job's logs have been read, so that a broken call can go on where it was."""
+"""Tracks how far a job's logs have been read, so that a broken call can resume where it stopped."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ def log_query(
 
 
 class LogReading:
-    """Until a stream ends well: `open` one and `read` its messages, and if it fails, `pause_after` that."""
+    """One reading of a job's logs, over as many streams as it takes.
+
+    The client calls `open`, and `read` for each message. If the stream fails, it sleeps for the time that
+    `pause_after` returns and opens another.
+    """
 
     def __init__(self, job: JobRef, query: LogQuery, retry: Retry[Any]) -> None:
         self._job = job_name(job)
@@ -56,7 +60,7 @@ class LogReading:
             chunk = chunk_from_proto(message.chunk)
             self._cursor.advance(chunk)
             return chunk
-        self._job = message.job or self._job  # later, its name may stand for another
+        self._job = message.job or self._job  # Resume by id, since the job's name may later mean another job.
         if self._query.follow:
             self._retry.restart(OUTAGE_SECONDS)
         return None

@@ -28,7 +28,7 @@ class Changed(list[JobSummary]):
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """The names of what a fleet listed, and what its file held that was ignored."""
+    """The names of the queues and clusters that a fleet listed, and the warnings about its file."""
 
     queues: list[str]
     clusters: list[str]
@@ -43,7 +43,7 @@ class FleetPreview(Applied):
 
 
 class Timeout(TimeoutError):
-    """Jobs did not finish in time, and run on. `jobs` are all that were awaited, as last seen."""
+    """Jobs did not finish in time, and are left running. `jobs` has all that were awaited, as last seen."""
 
     def __init__(self, message: str, jobs: Iterable[JobSummary] = ()) -> None:
         super().__init__(message)

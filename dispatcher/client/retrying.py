@@ -1,4 +1,4 @@
-"""Which address to try, and when to give up."""
+"""Decides which address a call tries next, and when it gives up."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from dispatcher.api.connection import Endpoint
 from dispatcher.api.errors import Unavailable, refusal_from_error, was_answered
 from dispatcher.model.errors import Refusal
 
-CALL_SECONDS = 300  # far more than any call takes; keepalive notices a dead dispatcher much sooner
+CALL_SECONDS = 300  # Far more than any call takes. Keepalive pings notice a dead dispatcher much sooner.
 
 _PAUSE_SECONDS = 0.2
 _TAKEOVER_SECONDS = 15
-# A dispatcher that is shutting down cancels the calls that it has not finished.
+# The codes on which a call is retried. CANCELLED is one, because a dispatcher that is shutting down cancels
+# its unfinished calls.
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 _Channel = TypeVar("_Channel")
@@ -42,7 +43,7 @@ class Routes(Generic[_Channel]):
 
 
 class Retry(Generic[_Channel]):
-    """One call's tries: every endpoint at least once, then round again for `seconds`."""
+    """The tries of one call. It tries every endpoint at least once, and goes on in turn for `seconds`."""
 
     def __init__(self, routes: Routes[_Channel], seconds: float) -> None:
         self._routes = routes
@@ -61,7 +62,7 @@ class Retry(Generic[_Channel]):
         self.failures = 0
         self._seconds = seconds
         self._failing_since = 0.0
-        self._errors: dict[Endpoint, grpc.RpcError] = {}  # the last of each
+        self._errors: dict[Endpoint, grpc.RpcError] = {}  # The last error from each endpoint.
 
     def pause_after(
         self, error: grpc.RpcError, reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
@@ -82,7 +83,11 @@ class Retry(Generic[_Channel]):
         return _PAUSE_SECONDS
 
     def _patience(self) -> float:
-        """One of several that answers, and does not serve, is a standby that may be about to."""
+        """How long to keep trying.
+
+        If one of several endpoints answers but does not serve, it is a standby, so allow it time to take
+        over.
+        """
         standby = len(self._errors) > 1 and any(map(was_answered, self._errors.values()))
         return max(self._seconds, _TAKEOVER_SECONDS) if standby and self._seconds else self._seconds
 

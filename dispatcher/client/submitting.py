@@ -1,4 +1,4 @@
-"""From specs, mappings and files to one submission, and from its refusal back to the file."""
+"""Builds one submission from specs, mappings and files, and traces a refusal back to its file."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class _Batch:
         self.request = SubmitJobsRequest(key=key)
         self._queue, self._priority = queue, priority
         self._directory = _working_directory()
-        self._files: list[FilePath | None] = []  # one for each spec
+        self._files: list[FilePath | None] = []  # The file that each spec came from.
         self._warnings: list[str] = []
         self._jobs = 0
 
@@ -113,7 +113,9 @@ class _Batch:
         try:
             message = spec_to_proto(spec)
         except (ValueError, Invalid):
-            check_job(spec)  # names the field; a spec that converts is left for the dispatcher to check
+            # This raises an error that names the field. A spec that converts is left for the dispatcher to
+            # check.
+            check_job(spec)
             raise
         self._jobs += spec.copies or 1
         if self._jobs > MAX_JOBS_IN_CALL:
@@ -134,7 +136,7 @@ def _spec_of(source: JobSpec | Mapping[str, Any]) -> JobSpec:
 
 
 def _working_directory() -> str:
-    """Empty if it has been deleted or cannot be sent, which is no reason to refuse a job."""
+    """The current folder. It is empty if that was deleted or is not valid text, so the job is not refused."""
     try:
         directory = str(Path.cwd())
         check_text("workingDirectory", directory)

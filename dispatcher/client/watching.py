@@ -1,4 +1,4 @@
-"""What a watch has seen, so that it can go on where it was after the dispatcher restarts."""
+"""Tracks what a watch has seen, so that it can resume after the dispatcher restarts."""
 
 from __future__ import annotations
 
@@ -16,15 +16,19 @@ from dispatcher.client.arguments import check_type
 from dispatcher.client.results import Timeout
 from dispatcher.client.retrying import Retry
 
-OUTAGE_SECONDS = 600  # how long a watch that has begun outlasts its dispatcher
+OUTAGE_SECONDS = 600  # How long a watch that has begun keeps trying to reach a dispatcher that it lost.
 
-_FIRST_ANSWER_SECONDS = 2  # even a timeout of 0 should learn how the jobs stand
+_FIRST_ANSWER_SECONDS = 2  # Even a timeout of 0 waits this long for the jobs' first states.
 
 _log = logging.getLogger("dispatcher.client")
 
 
 class Watch:
-    """Until `done`: `open` a stream and `read` its messages, and if it fails, `pause_after` that."""
+    """One watch of some jobs, over as many streams as it takes.
+
+    Until `done`, the client calls `open`, and `read` for each message. If the stream fails, it sleeps for the
+    time that `pause_after` returns.
+    """
 
     def __init__(self, selection: Selection, timeout: float | None, retry: Retry[Any]) -> None:
         check_type("timeout", timeout, float | None)

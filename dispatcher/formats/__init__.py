@@ -1,0 +1,1 @@
+"""Reading and writing job files, fleet files, scenarios and Kubernetes manifests."""

@@ -1,4 +1,4 @@
-"""From a file's bytes to its documents, and from a fault in one back to its line."""
+"""Parses a file's bytes into YAML or JSON documents, and traces an error in one back to its line."""
 
 from __future__ import annotations
 
@@ -30,11 +30,12 @@ class Document:
     value: Any
     source: str
     line: int
-    # For finding a field's line: this is document `index` of `text`, which follows `skipped` lines.
+    # The remaining fields serve to find a field's line. This is document number `index` in `text`, and
+    # `skipped` lines of the file come before `text`.
     text: str
     index: int = 0
     skipped: int = 0
-    path: str = ""  # of an item in a list that is read as a document of its own
+    path: str = ""  # The path of a list's item that is read as a document of its own.
 
     def error(self, fault: Invalid) -> FileError:
         field = self._field(fault.field)
@@ -43,11 +44,11 @@ class Document:
         return FileError(self.source, self.line if line is None else line + self.skipped, problem)
 
     def warning(self, warning: Invalid) -> str:
-        """Without a line, since finding one reads the file again."""
+        """Formats a warning. It gives no line, since finding one parses the file again."""
         return _located(self.source, None, str(Invalid(self._field(warning.field), warning.problem)))
 
     def entries(self) -> list[Document]:
-        """The items of a list or of a Kubernetes `List`; otherwise, itself."""
+        """The items of a list or of a Kubernetes `List`. Any other document is its own only entry."""
         if isinstance(self.value, list):
             return [self._item(f"[{index}]", item) for index, item in enumerate(self.value)]
         is_list = is_manifest(self.value) and str(self.value.get("kind")).endswith("List")
@@ -77,7 +78,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_documents(data: bytes, source: str) -> list[Document]:
-    """The documents that are not empty; at least one. Unquoted values are `Bare` text."""
+    """The documents that are not empty, of which there must be one. Unquoted values are `Bare` text."""
     _check_size(data, source)
     try:
         documents = _parse(data.decode(json.detect_encoding(data)), source)
@@ -113,7 +114,7 @@ def _check_nesting(value: object) -> None:
 
 
 def _parse(text: str, source: str) -> list[Document]:
-    # Most JSON is YAML too, but this reader is ten times as fast, and takes one value after another.
+    # Most JSON is YAML too, but the JSON reader is ten times as fast, and accepts several values in a row.
     with suppress(json.JSONDecodeError):
         return _json_documents(text, source)
     return [

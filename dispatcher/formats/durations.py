@@ -12,7 +12,7 @@ from dispatcher.model.errors import Invalid
 _UNITS = tuple(map(Decimal, ("86400", "3600", "60", "1", "0.001")))
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _SECONDS = re.compile(rf"{_NUMBER}(?:[eE][+-]?[0-9]{{1,3}})?")
-# Each unit at most once and the largest first, so that `1m30m` is caught. `M` might mean months.
+# Each unit may appear once, largest first, so that `1m30m` is refused. So is `M`, which might mean months.
 _PARTS = re.compile(" ?".join(rf"(?:({_NUMBER}) ?{unit})?" for unit in ("[dD]", "[hH]", "m", "[sS]", "ms")))
 
 

@@ -1,4 +1,4 @@
-"""Fleet files."""
+"""Reads fleet files, which describe clusters and queues."""
 
 from __future__ import annotations
 
@@ -44,12 +44,12 @@ _FLEET: TypeAdapter[Any] = TypeAdapter(entry_of(FLEET_KEYS))
 
 
 def read_fleet(data: bytes, source: str, warn: Callable[[str], None] | None = None) -> Fleet:
-    """Also takes Volcano Queues; `warn` is told of each of their fields that is ignored."""
+    """Reads a fleet file, which may hold Volcano Queues. `warn` is told of each field that is ignored."""
     return fleet_of(read_documents(data, source), lambda document: _fleet_entry(document.value), warn)
 
 
 def fleet_from_mapping(mapping: Mapping[str, Any], warn: Callable[[str], None]) -> Fleet:
-    """One document of a fleet file. Raises `Invalid`."""
+    """Reads one document of a fleet file. Raises `Invalid`."""
     fleet, value = _FleetSoFar(), dict(mapping)
     if is_manifest(value):
         for warning in fleet.add_manifest(value):
@@ -128,7 +128,7 @@ class _FleetSoFar:
             self._half_life = part.usage_half_life
 
     def add_manifest(self, manifest: object) -> Iterable[Invalid]:
-        """Returns what is ignored of it."""
+        """Adds a Volcano Queue, and returns a warning for each of its fields that is ignored."""
         body = Field(parse_json(json_text(manifest)))
         if queue := read_queue(body):
             _put(self._queues, queue.name, queue, "metadata.name")
@@ -159,7 +159,7 @@ class _FleetSoFar:
         used, labels = Resources(group.get("used")), group.get("labels", {})
         taints = group.get("taints", ())
         names = [f"{name}-{number}" for number in range(count)] if "count" in group else [name]
-        # The last has the longest name, and they differ in nothing else.
+        # The nodes differ only in name, so checking the last, whose name is longest, covers them all.
         check_node(
             Node(
                 name=names[-1] if names else name,

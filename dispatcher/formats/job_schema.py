@@ -1,4 +1,4 @@
-"""A job as files write it. Defaults are the model's."""
+"""The keys of a job in a file. Most come from the fields of `JobSpec`, as do all defaults."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
 
 
 def job_warnings(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
-    """What is valid in a job, but probably not what was meant."""
+    """Yields a warning for each part of a job that is valid, but probably not what was meant."""
     for index, (entry, pods) in enumerate(zip(written["podSets"], spec.pod_sets, strict=True)):
         if pods.template:
             yield from (warning.within(f"podSets[{index}].template") for warning in _template_warnings(pods))

@@ -1,4 +1,4 @@
-"""Job files."""
+"""Reads job files, which hold jobs in our own format or Kubernetes manifests."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def read_jobs(data: bytes, source: str) -> JobFile:
 
 
 def job_from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
-    """One document of a job file: a job, or a manifest. Raises `Invalid`."""
+    """Reads one document of a job file, which is a job or a manifest. Raises `Invalid`."""
     if isinstance(mapping, Mapping):
         mapping = dict(mapping)
         if is_manifest(mapping):
@@ -56,7 +56,10 @@ def job_from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
 
 
 def _by_job(documents: list[Document]) -> list[list[Document]]:
-    """Each document is a job, but objects without pods join the file's one workload."""
+    """Groups documents by job.
+
+    Each is its own job, except that objects without pods join the one workload.
+    """
     manifests = [document for document in documents if is_manifest(document.value)]
     if all(is_workload(str(m.value["apiVersion"]), str(m.value.get("kind"))) for m in manifests):
         return [[document] for document in documents]

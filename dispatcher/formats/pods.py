@@ -1,4 +1,4 @@
-"""What a Kubernetes pod asks for, and where it may run."""
+"""Reads from a Kubernetes pod spec what the pod asks for and where it may run."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ class TolerationOperator(StrEnum):
 
 
 def pod_request(spec: Json) -> Resources:
-    """What a template's or a live pod's `spec` takes from a node, besides one of `pods`."""
+    """The resources that a template's or a live pod's `spec` takes from a node, apart from `pods`."""
     return _request(Field(spec))
 
 
 def read_template(name: str, template: Field) -> PodSet:
-    """One pod of a template. Its first container gives the image, command and variables."""
+    """A pod set with one pod of the template. Its first container gives the image, command and variables."""
     spec = template["spec"]
     main = next(iter(spec["containers"]), None)
     if main is None:
@@ -63,7 +63,7 @@ def read_template(name: str, template: Field) -> PodSet:
 
 
 def from_template(pods: PodSet) -> PodSet:
-    """A set with all that its template gives read from it. Its own selector and tolerations are kept."""
+    """Fills in a pod set from its template. Its own selector and tolerations are added to the template's."""
     try:
         read = read_template(pods.name, Field(parse_json(pods.template)))
     except Invalid as fault:
@@ -84,7 +84,7 @@ def containers(spec: Field) -> list[Field]:
 
 
 def template_warnings(template: Field, scheduler: str = "") -> Iterator[Invalid]:
-    """What changes scheduling and is not honoured, or is probably a slip."""
+    """Yields a warning for each scheduling field that is not honoured, and for each likely mistake."""
     spec = template["spec"]
     for path, problem in _NOT_HONOURED.items():
         if field := spec.at(path):
@@ -118,7 +118,7 @@ def toleration(key: str, operator: TolerationOperator, value: str, effect: Effec
 
 
 def requested(resources: Field) -> Counter[str]:
-    """Of a mapping with `requests` and `limits`. A missing request takes the limit."""
+    """The amounts of a mapping with `requests` and `limits`. A missing request takes the limit."""
     return amounts(_asked(resources).items())
 
 

@@ -25,7 +25,7 @@ _LIKELY_MEANT = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpu":
 
 
 def parse_quantity(resource: str, value: object) -> int:
-    """Millicores for `cpu`, and whole units for all else."""
+    """Parses a quantity into millicores for `cpu`, and into whole units for any other resource."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Invalid("", f"must be a quantity such as {_examples(resource)}, not {described(value)}")
     return _amount(resource, str(value))

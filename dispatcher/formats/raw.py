@@ -1,4 +1,4 @@
-"""Kubernetes objects as raw JSON: made from a document, and read with errors that name the field."""
+"""Converts Kubernetes objects to plain JSON, and reads that JSON with errors that name the field."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ Json = dict[str, Any]
 Path = tuple[str | int, ...]
 _Value = TypeVar("_Value")
 
-_OCTAL = re.compile(r"[+-]?0o?[0-7]{1,21}")  # as in `defaultMode: 0644`
+_OCTAL = re.compile(r"[+-]?0o?[0-7]{1,21}")  # As in `defaultMode: 0644`.
 _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,16}")
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,19}")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[+-]?\.(inf|nan)", re.IGNORECASE)
 
-# Where Kubernetes takes text, so that `args: [010, on]` stays as typed: under these keys anywhere,
+# Kubernetes takes text under these keys, wherever they are. So `args: [010, on]` must stay as it was typed.
 _TEXT_KEYS = frozenset({"name", "image", "command", "args", "labels", "annotations", "nodeSelector"})
-# and under these keys within those.
+# It also takes text under these keys, but only within the given parent key or kind.
 _TEXT_KEYS_WITHIN = {
     "env": {"value"},
     "tolerations": {"key", "value"},
@@ -47,7 +47,7 @@ _CONTAINERS = (dict, list, tuple)
 
 
 class Field:
-    """A place in raw JSON. What is absent or null reads as empty, as it does to Kubernetes."""
+    """A value in a JSON object, with its path. An absent or null value reads as empty, as in Kubernetes."""
 
     __slots__ = ("_key", "_parent", "value")
 
@@ -130,17 +130,17 @@ class Field:
 
 
 def json_text(value: object) -> str:
-    """A document's part as JSON, with unquoted values typed as kubectl types them."""
+    """A part of a document as JSON text. Unquoted values get the types that kubectl would give them."""
     try:
         size = len(json.dumps(value, default=str, skipkeys=True, ensure_ascii=False, separators=(",", ":")))
     except (RecursionError, ValueError):
         raise Invalid("", TOO_DEEP) from None
-    check_job_text(size)  # before the slower work, since aliases can make a short text large
+    check_job_text(size)  # This is checked before the slower work, since aliases can make a short file large.
     return json.dumps(_typed(Field(value), "", False, 0), ensure_ascii=False, separators=(",", ":"))
 
 
 def parse_json(text: str) -> Json:
-    """JSON from anyone, held to the rules for files."""
+    """Parses JSON that a client sent, under the same limits as a file."""
     check_text("", text, MAX_JOB_TEXT_BYTES)
     try:
         value = json.loads(text)
@@ -152,7 +152,7 @@ def parse_json(text: str) -> Json:
 
 
 def _typed(field: Field, key: str, as_text: bool, depth: int) -> object:
-    """`key` is the nearest one above the field."""
+    """Gives each unquoted value in the field its type. `key` is the nearest key above the field."""
     value = field.value
     if not isinstance(value, _CONTAINERS):
         return field.read(_text if as_text else _scalar)

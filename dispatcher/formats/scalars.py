@@ -1,4 +1,4 @@
-"""Single values. A file's readers keep the text typed, and each field decides what it means."""
+"""Reads single values. The parsers keep a value's text as it was written, and its field decides its type."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 
 
 class Bare(str):
-    """A value without quotes, such as `010` or `on`: text to one field and a number to another."""
+    """A value without quotes, such as `010` or `on`, which one field reads as text and another does not."""
 
     __slots__ = ()
 
@@ -51,7 +51,7 @@ def described(value: object) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The cure for a word that is not one of those known."""
+    """Advice for an unknown word: the nearest known word, or else the list of them."""
     by_lower_case = {name.lower(): name for name in known}
     if nearest := difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=0.7):
         return f"did you mean {by_lower_case[nearest[0]]!r}?"

@@ -43,9 +43,9 @@ class ScenarioJob:
     spec: JobSpec
     runtime: Seconds
     submit: Seconds = 0
-    every: Seconds = 0  # the time between its copies
-    cancel: Seconds | None = None  # when it is cancelled, unless it has finished
-    recorded_wait: Seconds | None = None  # how long it waited in the real fleet
+    every: Seconds = 0  # The time between the submissions of its copies.
+    cancel: Seconds | None = None  # When it is cancelled, unless it has finished by then.
+    recorded_wait: Seconds | None = None  # How long it waited in the real fleet, if it comes from an export.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class ScenarioEvent:
 @dataclass(frozen=True, slots=True)
 class Scenario:
     fleet: Fleet
-    jobs: tuple[ScenarioJob, ...] = ()  # as listed, and likewise the events
+    jobs: tuple[ScenarioJob, ...] = ()  # Jobs and events are in the order of the file.
     events: tuple[ScenarioEvent, ...] = ()
     until: float | None = None
 

@@ -1,4 +1,4 @@
-"""The field types of job, fleet and scenario files, and pydantic's errors in users' words."""
+"""Builds pydantic types for files from the model's fields, and rewords pydantic's errors for users."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _known_keys(names: Collection[str]) -> BeforeValidator:
 
 
 def validated(schema: TypeAdapter[Any], value: object) -> Any:
-    """Raises `Invalid` for the first fault."""
+    """Validates a value, and raises `Invalid` for its first error."""
     try:
         return schema.validate_python(value)
     except ValidationError as errors:
@@ -117,7 +117,7 @@ def _reporting(function: Callable[[Any], object]) -> Callable[[Any], object]:
         try:
             return function(value)
         except Invalid as fault:
-            raise ValueError(fault) from None  # to which pydantic adds the path
+            raise ValueError(fault) from None  # Pydantic adds the field's path only to a ValueError.
 
     return report
 

@@ -1,4 +1,4 @@
-"""What the server does to a job from anyone's client, on its way in and on its way out."""
+"""How the server checks and completes a submitted job, and how it hides secrets when it shows one."""
 
 from __future__ import annotations
 
@@ -23,15 +23,17 @@ from dispatcher.model.specs import JobSpec
 REDACTED = "(redacted)"
 
 _BLANK = JobSpec("", ())
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # holds a copy of its object
+# This annotation holds a copy of its whole object.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _PUBLIC_IN_SECRET = frozenset({"apiVersion", "kind", "metadata", "type", "immutable"})
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # spell no words
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # It has no vowels, so a random suffix spells no word.
 
 
 def prepare(spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) -> JobSpec:
-    """The job as it is to be stored, checked and within its queue's limits on Kubernetes. Raises `Invalid`.
+    """Checks a job, also against its queue's Kubernetes policy, and returns it as it is to be stored.
 
-    Pod sets and needs are read afresh from manifests and templates, whatever the client says of them.
+    Pod sets and needs are read again from manifests and templates, since a client's account of them cannot be
+    trusted. Raises `Invalid`.
     """
     spec = _from_manifests(spec, queues, settings) if spec.manifests else _native(spec, queues)
     if spec.priority_class:
@@ -60,7 +62,8 @@ def _from_manifests(sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Se
         raise Invalid("copies", "cannot go with manifests, whose objects keep their names; submit each copy")
     workload = read_workload(sent.manifests, settings.priority_classes)
     read = workload.spec
-    # A client that sends pod sets has read the manifests too, so all of its options stand.
+    # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
+    # options that it set override those in the manifests.
     spec = sent if sent.pod_sets else _overridden(read, sent)
     queue = _queue(spec, queues)
     namespace = read.namespace or spec.namespace or queue.namespaces[0]
@@ -77,7 +80,7 @@ def _from_manifests(sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Se
         needs=needs_of(workload.members, namespace),
     )
     check_job(spec)
-    plan_of(workload, namespace)  # what no agent could create is refused now
+    plan_of(workload, namespace)  # This raises now for anything that no agent could create.
     return spec
 
 
@@ -113,7 +116,8 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
                 raise fault.within(f"podSets[{index}]") from None
         spec = replace(spec, pod_sets=tuple(sets))
         check_job(spec)
-    if not all(pods.image for pods in spec.pod_sets):  # it cannot go to Kubernetes
+    # The job cannot go to Kubernetes, and needs apply only there.
+    if not all(pods.image for pods in spec.pod_sets):
         needs.clear()
     if needs == spec.needs and namespace == spec.namespace:
         return spec
@@ -128,7 +132,7 @@ def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:
 
 def _without_secrets(mapping: dict[str, Any]) -> dict[str, Any]:
     if str(mapping.get("kind")).casefold() == "secret":
-        for key in mapping.keys() - _PUBLIC_IN_SECRET:  # data under a misspelt key is as secret
+        for key in mapping.keys() - _PUBLIC_IN_SECRET:  # Data under a misspelt key is just as secret.
             data = mapping[key]
             mapping[key] = dict.fromkeys(data, REDACTED) if isinstance(data, dict) else REDACTED
     if _LAST_APPLIED in mapping:

@@ -1,4 +1,7 @@
-"""Moments as people read and type them: a date, a time, or a duration ago. With no zone, they are local."""
+"""Formats and parses times as people write them: a date, a time of day, or a duration ago.
+
+A time without a zone is local.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +73,7 @@ def _readings(text: str, now: datetime) -> set[datetime]:
         text = f"{now - timedelta(days=_DAYS_AGO[day.lower()]):%Y-%m-%d} {clock}".strip()
     elif re.match(r"\d\d?(:|[AP]M)", text):
         text = f"{now:%Y-%m-%d} {text}"
-    # This reader takes any letter between date and time, so it would read a date's zone as a time.
+    # `fromisoformat` accepts any character between date and time, so it would read a date's zone as a time.
     if not re.fullmatch(r"\d{4}-\d\d-\d\d[+-].*", text):
         with suppress(ValueError):
             return {datetime.fromisoformat(text)}

@@ -1,4 +1,4 @@
-"""The model's values as entries of a fleet file or a scenario, and entries as YAML."""
+"""Writes the model's values as entries of a fleet file or a scenario, and those entries as YAML."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
 
 Entry = dict[str, Any]
 
-WARNING = "# Warning: "  # starts a line that says what a written file lacks
+WARNING = "# Warning: "  # This starts a line that says what a written file leaves out.
 
-# What every YAML reader takes for text without quotes.
+# Text that every YAML reader takes as text even without quotes.
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z][\w./-]*|[0-9]+[KMGTP]i", re.ASCII)
 _FIRST_OF_GROUP = re.compile(r"(.+)-0")
 # Limits on what jobs may ask for. They apply at submission, which the jobs of an export have passed.
@@ -31,7 +31,7 @@ _SUBMISSION_LIMITS = (
 
 
 def flow(value: object) -> str:
-    """YAML on one line, of printable characters only."""
+    """The value as YAML on one line, using only printable characters."""
     if isinstance(value, str):
         return value if _PLAIN.fullmatch(value) else f'"{"".join(map(_escaped, value))}"'
     if isinstance(value, Mapping):
@@ -42,7 +42,7 @@ def flow(value: object) -> str:
 
 
 def as_one_value(text: str) -> Entry:
-    """Documents whose values `flow` wrote, as one for JSON. Their lists are joined."""
+    """Merges documents that were written with `flow` into one value for JSON, joining their lists."""
     whole: Entry = {}
     for document, _ in read_yaml(text):
         for key, value in _typed(document).items():
@@ -74,7 +74,10 @@ def cluster_entry(cluster: ClusterSpec) -> Entry:
 
 
 def node_entries(nodes: Iterable[Node], labels: Collection[str]) -> Iterator[Entry]:
-    """With only those labels. Like nodes that are numbered from 0 become one entry with a count."""
+    """Entries for nodes, with only the given labels.
+
+    Like nodes numbered from 0 share an entry with a count.
+    """
     left = {n.name: replace(n, labels={k: v for k, v in n.labels.items() if k in labels}) for n in nodes}
     for name in sorted(left):
         if (node := left.pop(name, None)) is None:
@@ -90,7 +93,10 @@ def node_entries(nodes: Iterable[Node], labels: Collection[str]) -> Iterator[Ent
 
 
 def terms_entry(terms: Terms) -> Entry:
-    """A scenario's job that is scheduled alike. It has no command, image or variable, and no retries."""
+    """A scenario's job that is scheduled under these terms.
+
+    It has no command, image, variables or retries.
+    """
     gang = terms.gang
     rigid = all(pods.min == pods.count for pods in gang.sets)
     entry = without_empty(
@@ -135,7 +141,7 @@ def _quantities(amounts: Amounts) -> Entry:
 
 
 def _quantity(resource: str, amount: int) -> str | float:
-    """Exact, as `format_amount` is not."""
+    """The amount as an exact quantity. `format_amount` would round it."""
     if resource == CPU:
         return amount / 1000
     if counts_bytes(resource) and amount:
@@ -178,7 +184,7 @@ def _toleration(toleration: Toleration) -> Entry:
 
 
 def _template(requests: Entry, affinity: Iterable[tuple[Requirement, ...]]) -> Entry:
-    """Only a template can say a node affinity."""
+    """A pod template with these requests. A job file has no other way to give a node affinity."""
     terms = [
         without_empty(
             matchExpressions=[_requirement(each) for each in term if not each.on_name],

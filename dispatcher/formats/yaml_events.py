@@ -24,8 +24,9 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = frozenset({"!", f"{_TAG}str", f"{_TAG}binary", f"{_TAG}timestamp"})
 _OTHER_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "map", "seq", "merge"))
-_CHARACTERS_IN_VALUE = 32  # for the limit on aliases
-# What is often behind a syntax error, on its line or the one before.
+# Each run of this many characters counts as one more value towards the limit on aliases.
+_CHARACTERS_IN_VALUE = 32
+# Common causes of a syntax error, as a pattern for its line or the one before, and the advice to give.
 _CURES = (
     ("^```", "remove the ``` lines around it"),
     ("\xa0", "replace the no-break space here or on the line before with a plain one"),
@@ -58,7 +59,8 @@ def read_yaml(text: str) -> list[tuple[object, int]]:
 
 def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Malformed:
     line = error.problem_mark.line if error.problem_mark else 0
-    if "nesting depth" in str(error.problem):  # the scanner reads ahead, and may meet its own limit first
+    # The scanner reads ahead, so it may reach its own limit on nesting before we reach ours.
+    if "nesting depth" in str(error.problem):
         return Malformed(line + 1, TOO_DEEP)
     problem = f"not valid YAML or JSON: {error.problem}"
     if error.context and error.context_mark:
@@ -71,10 +73,11 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Malformed:
 class _Builder:
     def __init__(self, text: str) -> None:
         self._next: Any = _Parser(text).get_event
-        self._anchors: dict[str, tuple[object, int, int]] = {}  # a value, its size and its height
-        self._size = 0  # of all values so far, as if aliases were written out
+        # For each anchor: its value, the value's size, and how deeply the value nests.
+        self._anchors: dict[str, tuple[object, int, int]] = {}
+        self._size = 0  # The size of all values so far, as if aliases were written out.
         self._aliased = 0
-        self._deepest = 0  # since the innermost anchor began
+        self._deepest = 0  # The deepest nesting since the innermost anchor began.
 
     def documents(self) -> Iterator[tuple[object, int]]:
         while event := self._next():
@@ -172,7 +175,7 @@ def line_of(text: str, document: int, field: str) -> int | None:
                 best, line = len(path), event.start_mark.line + 1
             if path == field:
                 break
-    except yaml.YAMLError:  # some JSON is not YAML
+    except yaml.YAMLError:  # Some JSON is not valid YAML.
         return None
     return line
 

@@ -1,1 +1,4 @@
-"""The plain values that every other package speaks in. Times are seconds since the epoch."""
+"""The plain values that all other packages share: jobs, queues, clusters and nodes.
+
+Times are seconds since the epoch.
+"""

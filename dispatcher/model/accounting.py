@@ -1,4 +1,4 @@
-"""Resource-hours, for chargeback."""
+"""Reports of resource-hours, with which a fleet's cost can be charged to those who used it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,19 @@ _GROUPINGS = ("queue", "user", "cluster")
 
 @dataclass(frozen=True, slots=True)
 class UsageRow:
-    name: str  # of the queue, user or cluster, or the label's value; empty for jobs without the label
+    name: str  # The queue, user, cluster or label value. Empty for the jobs without the label.
     jobs: int
-    resource_hours: Mapping[str, float]  # millicores, bytes or units, times hours
+    resource_hours: Mapping[str, float]  # Each resource's amount (millicores, bytes or units) times hours.
 
 
 @dataclass(frozen=True, slots=True)
 class UsageReport:
     by: str
     since: float | None
-    until: float  # never in the future
-    rows: tuple[UsageRow, ...]  # by name
-    pruned_until: float | None = None  # set if jobs that finished in the window, by this time, are gone
+    until: float  # Never in the future.
+    rows: tuple[UsageRow, ...]  # Sorted by name.
+    # Set if the report may be incomplete, because jobs that had finished by this time were pruned.
+    pruned_until: float | None = None
 
 
 def check_grouping(by: str) -> None:
@@ -39,8 +40,12 @@ def check_grouping(by: str) -> None:
 
 
 def charges(attempt: Attempt, since: float, until: float) -> Iterator[tuple[str, float]]:
-    """Each resource's amount times seconds, from when a pod was sent until it ended or was told to stop."""
-    since = max(since, attempt.admitted_at)  # if it had victims, its pods were booked before that
+    """Yields each resource's amount times the seconds for which the attempt held it in the period.
+
+    A pod counts from when it was sent to its agent until it ended or was told to stop.
+    """
+    # A claimant's pods were booked earlier, but did not run while its victims stopped.
+    since = max(since, attempt.admitted_at)
     spans = Counter((pod.set, pod.booked_at, pod.stop_at) for pod in attempt.pods)
     requests = {pods.name: pods.shape.requests for pods in attempt.terms.gang.sets}
     for (pod_set, booked_at, stop_at), pods in spans.items():

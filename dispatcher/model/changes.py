@@ -1,4 +1,4 @@
-"""What passes between the engine and the store."""
+"""What the engine hands to the store to commit, and what the store hands back at start-up."""
 
 from __future__ import annotations
 
@@ -12,30 +12,35 @@ from dispatcher.model.nodes import Node
 
 @dataclass(slots=True)
 class Changes:
-    """The newest state of all that changed, to be committed as one. None means deleted.
+    """The newest state of everything that changed, to be committed in one transaction.
 
-    A withdrawn attempt is deleted too. A deleted cluster's nodes are each listed as deleted.
+    A value of None means that the entry was deleted. A withdrawn attempt is deleted too. Each node of a
+    deleted cluster is listed as deleted.
     """
 
     jobs: dict[str, Job] = field(default_factory=dict)
     attempts: dict[str, Attempt] = field(default_factory=dict)
     queues: dict[str, QueueSpec | None] = field(default_factory=dict)
-    usage: dict[str, Usage] = field(default_factory=dict)  # by queue; goes with its queue
+    usage: dict[str, Usage] = field(default_factory=dict)  # By queue. It is deleted with its queue.
     clusters: dict[str, Cluster | None] = field(default_factory=dict)
-    nodes: dict[tuple[str, str], Node | None] = field(default_factory=dict)  # by cluster and name
-    settings: Settings | None = None  # None: unchanged
+    nodes: dict[tuple[str, str], Node | None] = field(default_factory=dict)  # By cluster and node name.
+    settings: Settings | None = None  # None if they did not change.
     decisions: list[Decision] = field(default_factory=list)
-    reasons_changed: bool = False  # `Engine.why` may answer otherwise for some waiting job; not stored
+    # Whether `Engine.why` may now give another answer for some waiting job. This is not stored.
+    reasons_changed: bool = False
 
 
 @dataclass(slots=True)
 class Stored:
-    """All that an engine is built from. It holds nothing that is final, in any order."""
+    """Everything that an engine is built from, in no particular order.
+
+    Jobs and attempts in a final state are left out.
+    """
 
     jobs: list[Job] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     queues: list[QueueSpec] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
     clusters: list[Cluster] = field(default_factory=list)
-    nodes: dict[str, list[Node]] = field(default_factory=dict)  # by cluster
+    nodes: dict[str, list[Node]] = field(default_factory=dict)  # By cluster.
     settings: Settings = field(default_factory=Settings)

@@ -1,6 +1,7 @@
-"""What makes a job, a node or a fleet valid, wherever it comes from. Each check raises `Invalid`.
+"""The rules for a valid job, node or fleet, whether it comes from a file or the API.
 
-Fields are named as in files. Whatever depends on the rest of the fleet is the engine's to check.
+Each check raises `Invalid`, and names the field as files spell it. Rules that depend on the rest of the fleet
+are checked by the engine.
 """
 
 from __future__ import annotations
@@ -19,23 +20,25 @@ from dispatcher.model.specs import JobSpec, PodSet
 
 _Entry = TypeVar("_Entry")
 
-_NAME = re.compile(r"\w[\w.@\u0300-\u036f-]*")  # the range is accents, as macOS stores them
+# The range is combining accents, since macOS stores a letter and its accent apart.
+_NAME = re.compile(r"\w[\w.@\u0300-\u036f-]*")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _KEY = re.compile(rf"[^\s=]{{1,{limits.MAX_KEY_LENGTH}}}")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
-# A call repeats a few names thousands of times. Only those that pass are kept, and those are short.
+# One call may repeat a few names thousands of times, so their checks are cached. Only names that pass are
+# kept, and those are short, so the cache stays small.
 _remembered = lru_cache(maxsize=4096)
 
 
 def quoted(text: str) -> str:
-    """A user's text, short and harmless enough for a message."""
+    """Quotes a user's text for a message, shortened and with control characters escaped."""
     return repr(text) if len(text) <= 70 else f"{text[:60]!r}..."
 
 
 @_remembered
 def check_name(field: str, name: str) -> None:
-    """The name of a cluster, queue, pod set or token, which must be safe as a file's name."""
+    """Checks the name of a cluster, queue, pod set or token, which must be safe to use as a file name."""
     if not _NAME.fullmatch(name):
         raise Invalid(
             field,
@@ -47,7 +50,7 @@ def check_name(field: str, name: str) -> None:
 
 
 def check_text(field: str, text: str, most_bytes: int = limits.MAX_VALUE_BYTES) -> int:
-    """Returns its size in bytes."""
+    """Checks the text, and returns its size in bytes."""
     if found := _NOT_TEXT.search(text):
         raise Invalid(field, f"holds {found[0]!r}, which is not a character of text; remove it")
     size = len(text.encode())
@@ -61,7 +64,7 @@ def check_priority(field: str, priority: int) -> None:
 
 
 def check_range(field: str, number: float, least: float, most: float) -> None:
-    if not least <= number <= most:  # written so that NaN fails too
+    if not least <= number <= most:  # This form of the comparison refuses NaN too.
         raise Invalid(field, f"must be between {least:,} and {most:,}, not {number}")
 
 
@@ -185,7 +188,7 @@ def _check_pods(spec: JobSpec) -> None:
 
 
 def _check_pod_set(pods: PodSet) -> int:
-    """Returns the bytes of its text."""
+    """Returns the size of its text in bytes, which counts towards the job's limit."""
     check_name("name", pods.name)
     check_range("count", pods.count, 1, limits.MAX_PODS_IN_JOB)
     if pods.min is not None and not 0 <= pods.min <= pods.count:
@@ -209,7 +212,7 @@ def _check_pod_set(pods: PodSet) -> int:
 
 
 def _check_filter(rules: NodeFilter) -> int:
-    """Returns the bytes of its text."""
+    """Returns the size of its text in bytes, which counts towards the job's limit."""
     if not (rules.selector or rules.tolerations or rules.affinity):
         return 0
     _check_labels("nodeSelector", dict(rules.selector))
@@ -293,7 +296,7 @@ def _check_each(field: str, entries: Iterable[_Entry], check: Callable[[_Entry],
 def _check_unique(field: str, names: Iterable[str]) -> None:
     first: dict[str, int] = {}
     for index, name in enumerate(names):
-        # Some file systems take no notice of letter case.
+        # Names become file names, and some file systems ignore letter case.
         earlier = first.setdefault(name.casefold(), index)
         if earlier != index:
             raise Invalid(

@@ -1,4 +1,4 @@
-"""The audit: what was decided, and why."""
+"""The records of the audit, which say what was decided and why."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from enum import StrEnum
 
 from dispatcher.model.resources import Amounts
 
-SYSTEM = "dispatcher"  # the actor of what nobody asked for
+SYSTEM = "dispatcher"  # The actor of decisions that no user asked for.
 
 
 class DecisionKind(StrEnum):
-    ADMIT = "admit"  # room was booked; with victims, the job starts when they are gone
-    WITHDRAW = "withdraw"  # a claim was given up before it started
+    ADMIT = "admit"  # Room was booked for a job. If it has victims, it starts when they are gone.
+    WITHDRAW = "withdraw"  # A claim was given up before its job started.
     EVICT = "evict"
     SHRINK = "shrink"
     GROW = "grow"
-    STOP = "stop"  # a deadline passed
-    REQUEUE = "requeue"  # an attempt ended, and its job waits again
-    END = "end"  # a job reached its final state
-    WAIT = "wait"  # a group of like jobs waits for a new reason; `job` is the first of them
+    STOP = "stop"  # An attempt was told to stop because a deadline passed.
+    REQUEUE = "requeue"  # An attempt ended, and its job waits again.
+    END = "end"  # A job reached its final state.
+    WAIT = "wait"  # A group of like jobs waits for a new reason. `job` is the first of them.
     CANCEL = "cancel"
     HOLD = "hold"
     RELEASE = "release"
@@ -33,26 +33,34 @@ class DecisionKind(StrEnum):
     CONNECT = "connect"
     DISCONNECT = "disconnect"
     TOKEN = "token"
-    RECOVER = "recover"  # the database was doubted or recovered, or an agent has an attempt that it lacks
+    # The database was found to be a restored copy or was recovered, or an agent reported an attempt that the
+    # database lacks.
+    RECOVER = "recover"
 
 
 class Verdict(StrEnum):
+    """Why a cluster was or was not chosen for a job."""
+
     CHOSEN = "Chosen"
-    FITS = "Fits"  # only in an explanation: it has room, and something else holds the job back
-    LESS_PREFERRED = "LessPreferred"  # it fits, but the chosen one comes earlier in `preferClusters`
+    FITS = "Fits"  # Used only in explanations: the cluster has room, and something else holds the job back.
+    # The job fits, but the chosen cluster comes earlier in its `preferClusters`.
+    LESS_PREFERRED = "LessPreferred"
     COSTLIER = "Costlier"
     PACKS_NO_BETTER = "PacksNoBetter"
     COSTLIER_VICTIMS = "CostlierVictims"
     NO_ROOM = "NoRoom"
     ROOM_RESERVED = "RoomReserved"
     NEVER_FITS = "NeverFits"
-    NOT_ALLOWED = "NotAllowed"  # by the job's `clusters`
-    UNSUITABLE = "Unsuitable"  # the wrong backend, lacks what the job needs, or has refused it
+    NOT_ALLOWED = "NotAllowed"  # The job's `clusters` does not list it.
+    # It has the wrong backend, lacks something that the job needs, or has refused the job.
+    UNSUITABLE = "Unsuitable"
     CORDONED = "Cordoned"
     DISCONNECTED = "Disconnected"
 
 
 class Rule(StrEnum):
+    """The rule under which a victim was evicted."""
+
     PRIORITY = "priority"
     GUARANTEE = "guarantee"
     FAIR_SHARE = "fair-share"
@@ -65,36 +73,38 @@ class Candidate:
     cluster: str
     verdict: Verdict
     available: Amounts
-    preemptable: Amounts  # held there by preemptible jobs of lower priority than the admitted one
+    preemptable: Amounts  # What preemptible jobs of lower priority than the admitted job hold there.
 
 
 @dataclass(frozen=True, slots=True)
 class Victim:
+    """A job that gave up room for an admission."""
+
     job: str
     queue: str
     priority: int
     cluster: str
     rule: Rule
     pods: int
-    whole: bool  # false: it lost only pods above its minimum
+    whole: bool  # False if the job lost only pods above its minimum.
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     time: float
     kind: DecisionKind
-    actor: str = SYSTEM  # for an admission, the user who submitted the job
+    actor: str = SYSTEM  # For an admission, this is the user who submitted the job.
     job: str | None = None
     attempt: str | None = None
     queue: str | None = None
     cluster: str | None = None
-    reason: str = ""  # a code
-    message: str = ""  # the same for people
-    claimant: str | None = None  # of an eviction or a shrink: the job that took the room
-    # Of an admission. The queue's figures are from just before it.
+    reason: str = ""  # A code for programs, such as `NoRoom`.
+    message: str = ""  # The reason in words.
+    claimant: str | None = None  # For an eviction or a shrink, the job that took the room.
+    # The remaining fields are set only for an admission. The queue's figures are from just before it.
     requests: Amounts = field(default_factory=dict)
     deserved: Amounts = field(default_factory=dict)
     allocated: Amounts = field(default_factory=dict)
-    nodes: Mapping[str, int] = field(default_factory=dict)  # pods on each
+    nodes: Mapping[str, int] = field(default_factory=dict)  # The number of pods on each node.
     candidates: tuple[Candidate, ...] = ()
     victims: tuple[Victim, ...] = ()

@@ -1,8 +1,8 @@
-"""Refusals that are the caller's fault. Anything else that is raised is ours."""
+"""Errors that are the caller's fault. Any other exception is a fault of the dispatcher."""
 
 
 class Refusal(Exception):
-    """A request that changed nothing. Its text names the cause and the cure."""
+    """A request was refused and changed nothing. The text says why, and what to do about it."""
 
 
 class Invalid(Refusal):

@@ -1,4 +1,4 @@
-"""Answers to why, when and what if. The client returns these, so their fields are public.
+"""The results of `why`, of estimates and of dry runs. The client returns these, so their fields are public.
 
 Times are seconds since the epoch. Codes are plain strings, since more may be added.
 """
@@ -15,19 +15,20 @@ from dispatcher.model.states import JobState
 
 
 class Action(StrEnum):
-    """Each comment names the fields of `Remedy` that go with it."""
+    """What a `Remedy` proposes. Each comment names the fields of `Remedy` that the action uses."""
 
     RELEASE = "release"
-    WAIT = "wait"  # `value` seconds
-    END_JOBS = "end-jobs"  # `jobs` end, or are cancelled
-    SET_PRIORITY = "set-priority"  # to `value`
-    SET_TIME_LIMIT = "set-time-limit"  # submit it again with `value` seconds
-    FEWER_PODS = "fewer-pods"  # submit it again with `value` pods
-    ALLOW_CLUSTER = "allow-cluster"  # submit it again with `cluster` among its clusters
-    RAISE_CAPABILITY = "raise-capability"  # of `queue`, to `resources`
-    ADD_NODES = "add-nodes"  # `value` that it may use, with `resources` each, to `cluster` or a new one
-    UNCORDON = "uncordon"  # `cluster`
-    CONNECT = "connect"  # the agent of `cluster`
+    WAIT = "wait"  # Wait for `value` seconds.
+    END_JOBS = "end-jobs"  # Wait until `jobs` end, or cancel them.
+    SET_PRIORITY = "set-priority"  # Set the job's priority to `value`.
+    SET_TIME_LIMIT = "set-time-limit"  # Submit the job again with a time limit of `value` seconds.
+    FEWER_PODS = "fewer-pods"  # Submit the job again with `value` pods.
+    ALLOW_CLUSTER = "allow-cluster"  # Submit the job again with `cluster` among its clusters.
+    RAISE_CAPABILITY = "raise-capability"  # Raise the capability of `queue` to `resources`.
+    # Add `value` nodes that the job may use, each with `resources`, to `cluster` or to a new cluster.
+    ADD_NODES = "add-nodes"
+    UNCORDON = "uncordon"  # Uncordon `cluster`.
+    CONNECT = "connect"  # Connect the agent of `cluster`.
     RECOVER = "recover"
 
 
@@ -35,21 +36,21 @@ class Action(StrEnum):
 class OtherJob:
     id: str
     queue: str
-    name: str = ""  # empty if the caller may not see that queue's jobs
+    name: str = ""  # Empty if the caller may not see that queue's jobs.
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterVerdict:
     cluster: str
-    verdict: str  # a `Verdict`
+    verdict: str  # A value of `Verdict`.
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
-    action: str  # an `Action`
+    action: str  # A value of `Action`.
     message: str
-    # Whether the job started when this alone was done to a copy of the present state. None: not tried.
+    # Whether the job started in a dry run with only this change. None if no dry run was made.
     enough: bool | None = None
     value: int = 0
     jobs: tuple[OtherJob, ...] = ()
@@ -60,10 +61,10 @@ class Remedy:
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """When a job starts if every job runs to its time limit, and nothing new arrives."""
+    """When a job would start if every job ran to its time limit and no new job arrived."""
 
     start: float | None
-    message: str  # with no `start`, why there is none
+    message: str  # If `start` is None, this says why.
     cluster: str = ""
 
 
@@ -71,7 +72,7 @@ class Estimate:
 class Eviction:
     time: float
     message: str
-    rule: str = ""  # a `Rule`; empty if its cluster was drained
+    rule: str = ""  # A value of `Rule`, or empty if the job's cluster was drained.
     by: OtherJob | None = None
 
 
@@ -84,12 +85,13 @@ class Explanation:
     reason: str | None
     message: str
     cluster: str | None = None
-    candidates: tuple[ClusterVerdict, ...] = ()  # now if it waits, and otherwise at its last admission
-    eviction: Eviction | None = None  # its latest
-    # The rest is only for a job that waits.
-    ahead: int = 0  # waiting jobs whose turn comes before its own, as the queues stand now
+    # Each cluster's verdict: as of now if the job waits, and otherwise at its last admission.
+    candidates: tuple[ClusterVerdict, ...] = ()
+    eviction: Eviction | None = None  # The job's latest eviction.
+    # The remaining fields are set only for a job that waits.
+    ahead: int = 0  # The number of waiting jobs whose turn comes before this job's, as the queues stand now.
     first_ahead: tuple[OtherJob, ...] = ()
-    reserved_for: tuple[OtherJob, ...] = ()  # whose reservations are in its way
+    reserved_for: tuple[OtherJob, ...] = ()  # The jobs whose reservations are in this job's way.
     remedies: tuple[Remedy, ...] = ()
     estimate: Estimate | None = None
 
@@ -102,14 +104,14 @@ class JobPreview:
     queue: str
     reason: str | None
     message: str
-    cluster: str | None = None  # also for WaitingForVictims
-    nodes: Mapping[str, int] = field(default_factory=dict)  # pods on each
+    cluster: str | None = None  # Where it would start, at once or when its victims are gone.
+    nodes: Mapping[str, int] = field(default_factory=dict)  # The number of pods on each node.
     victims: tuple[Victim, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class SubmissionPreview:
-    jobs: tuple[JobPreview, ...]  # as submitted, one for each copy
+    jobs: tuple[JobPreview, ...]  # In the order of submission, with one for each copy.
     warnings: tuple[str, ...] = ()
 
 
@@ -118,5 +120,5 @@ class ShareChange:
     """What a queue deserves, before and after a fleet file is applied."""
 
     queue: str
-    before: Amounts | None  # None: the queue is new
+    before: Amounts | None  # None if the queue is new.
     after: Amounts

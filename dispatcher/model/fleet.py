@@ -1,4 +1,4 @@
-"""Queues and clusters: what an admin sets, what agents add, and how they stand."""
+"""Queues and clusters: their configuration, what agents report of them, and their present status."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ DEFAULT_PODS_PER_NODE = 110
 
 @dataclass(frozen=True, slots=True)
 class QueueSpec:
+    """What an admin sets for a queue. The module `fields` says how files, the API and SQL get each field."""
+
     name: str
     parent: str = ""
     weight: float = 1
     guarantee: Resources = NOTHING
-    capability: Amounts = field(default_factory=dict)  # absent is unlimited, so zeros matter here
+    # A resource that is absent is unlimited, so a zero must be kept. `Resources` would drop it.
+    capability: Amounts = field(default_factory=dict)
     min_runtime: Seconds = 0
     reclaim_freely_for: Seconds = 600
     max_priority: int | None = None
@@ -52,11 +55,12 @@ class Fleet:
     queues: tuple[QueueSpec, ...] = ()
     priority_classes: Mapping[str, int] = field(default_factory=dict)
     usage_half_life: Seconds | None = None
-    # By cluster, for local agents and the simulator. The dispatcher learns of nodes only from agents.
+    # Each cluster's nodes, for local agents and the simulator. The dispatcher learns of nodes only from
+    # agents.
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
 
     def warnings(self) -> list[str]:
-        """What is valid, but probably not what was meant."""
+        """Describes settings that are valid, but probably not what was meant."""
         return [
             f"the queue {queue.name} is guaranteed {name} {format_amount(name, amount)}, but can never hold "
             f"more than its capability of {format_amount(name, queue.capability[name])}"
@@ -72,15 +76,20 @@ class Cluster:
 
     spec: ClusterSpec
     cordoned: bool = False
-    drain_at: float | None = None  # when whatever is still there is requeued
-    backend: Backend | None = None  # None until its agent says; in the simulator, it takes any job
-    # Names of what a job may need there (kinds, namespaces, claims). None: it needs none of them.
+    drain_at: float | None = None  # The time at which jobs that are still on the cluster are requeued.
+    # None until its agent has connected. In the simulator it stays None, and the cluster takes any job.
+    backend: Backend | None = None
+    # The names of things on the cluster that a job may need, such as Kubernetes kinds, namespaces and volume
+    # claims. None if needs do not apply to this cluster, as on a local one.
     offers: frozenset[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """A queue's decayed use: `value` at the time `at`, growing by `rate` (a fraction of the fleet)."""
+    """A queue's past usage, which decays over time.
+
+    It was `value` at the time `at`, and grows at `rate`, the fraction of the fleet that the queue holds.
+    """
 
     value: float = 0
     at: float = 0
@@ -92,10 +101,10 @@ class QueueStatus:
     spec: QueueSpec
     demand: Resources
     deserved: Resources
-    allocated: Resources  # on connected, uncordoned clusters: what shares count
-    booked: Resources  # on all clusters: what the capability counts
-    usage: float  # seconds of the whole fleet, decayed, for each unit of weight
-    waiting: int  # jobs, its children's too
+    allocated: Resources  # What it holds on connected, uncordoned clusters. This is compared with its share.
+    booked: Resources  # What it holds on all clusters. This is compared with its capability.
+    usage: float  # Its decayed usage, in seconds of the whole fleet, divided by its weight.
+    waiting: int  # The number of waiting jobs, including those of its child queues.
     running: int
 
 
@@ -104,14 +113,15 @@ class ClusterStatus:
     cluster: Cluster
     connected: bool
     nodes: int
-    capacity: Amounts  # allocatable less other owners' use; lists zeros too
-    available: Amounts  # likewise
-    preemptable: Mapping[int, Resources]  # by the holders' priority
+    capacity: Amounts  # What its nodes can allocate, less what other owners use. Zeros are listed too.
+    available: Amounts  # The part of the capacity that is free. Zeros are listed too.
+    preemptable: Mapping[int, Resources]  # What preemptible jobs hold there, by their priority.
     jobs: int
-    doubt: str = ""  # why its agent will not work with the database; meanwhile nothing is scheduled
+    # Why its agent refuses this database, or empty. Nothing is scheduled while any cluster has a doubt.
+    doubt: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Recovery:
-    held: int  # jobs that were waiting
-    unconfirmed: int  # attempts that were live, and may have ended since the backup
+    held: int  # The number of waiting jobs, which are now held for review.
+    unconfirmed: int  # The number of live attempts, which may have ended since the backup.

@@ -1,6 +1,6 @@
-"""The changing state of jobs and attempts: what the engine holds and the store keeps.
+"""The changing state of jobs and attempts, which the engine holds and the store keeps.
 
-Only the engine changes these. Everyone else gets snapshots.
+Only the engine changes these objects. All other code gets snapshots of them.
 """
 
 from __future__ import annotations
@@ -17,30 +17,31 @@ from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, R
 @dataclass(slots=True)
 class Job:
     id: str
-    seq: int  # the order of submission; unique
+    seq: int  # A unique number, in the order of submission.
     name: str
     user: str
     queue: str
     priority: int
     terms: Terms
     submitted_at: float
-    waiting_since: float  # its submission, or when it last returned to its queue
+    waiting_since: float  # When it was submitted, or last returned to its queue.
     state: JobState = JobState.PENDING
-    # A pending job has a reason of its own only if it is Held, in Backoff or WaitingForVictims.
-    # Otherwise it shares its group's, which `Engine.why` gives and the audit records.
+    # A pending job has a reason of its own only if that is Held, Backoff or WaitingForVictims. Otherwise it
+    # shares the reason of its group of like jobs, which `Engine.why` gives and the audit records.
     reason: Reason | None = None
     message: str = ""
-    cluster: str | None = None  # of its attempt; None while it is pending
-    attempts: int = 0  # how many were started
-    failures: int = 0  # retries used
-    refusals: int = 0  # since it last ran
-    avoid: tuple[str, ...] = ()  # clusters that found it unsuitable
-    not_before: float | None = None  # the end of its backoff
-    overtaken_at: float | None = None  # when a later job first started while this one had waited longest
+    cluster: str | None = None  # The cluster of its attempt. None while the job is pending.
+    attempts: int = 0  # The number of attempts that were started.
+    failures: int = 0  # The number of retries that it has used.
+    refusals: int = 0  # How often a cluster has refused it since it last ran.
+    avoid: tuple[str, ...] = ()  # The clusters that refused it as unsuitable.
+    not_before: float | None = None  # When its backoff ends.
+    # When a later job first started ahead of it, while it was the job that had waited longest.
+    overtaken_at: float | None = None
     finished_at: float | None = None
 
     def ends_by(self, start: float) -> float:
-        """When its time limit would stop it. Infinite if it has none."""
+        """When its time limit would stop it if it began at `start`. Infinite if it has no limit."""
         return math.inf if self.terms.time_limit is None else start + self.terms.time_limit
 
     def snapshot(self) -> Job:
@@ -48,16 +49,18 @@ class Job:
 
 
 class Pod(NamedTuple):
-    serial: int  # unique in its attempt, never reused: a pod that is grown again is a new pod
+    serial: int  # Unique in its attempt and never reused, so a pod that is lost and added again is a new pod.
     set: str
-    index: int  # type: ignore[assignment]  # in its set; with `rank`, unique among the pods not gone
-    rank: int  # counted in set order when the attempt starts; a later pod takes the lowest free one
+    index: int  # type: ignore[assignment]  # Its place in its set. No two live pods share one.
+    # Its place in the whole gang. Ranks follow the order of the sets when the attempt starts, and a pod that
+    # is added later takes the lowest free one.
+    rank: int
     node: str
-    booked_at: float  # later than its attempt's admission if the gang grew
+    booked_at: float  # This is later than the attempt's admission if the pod was added as the gang grew.
     state: PodState = PodState.BOOKED
-    stop_at: float | None = None  # when it was told to stop
+    stop_at: float | None = None  # When it was told to stop.
     exit_code: int | None = None
-    log: str = ""  # where its output is, on its cluster
+    log: str = ""  # Where its output is kept on its cluster.
     message: str = ""
 
     @property
@@ -67,22 +70,25 @@ class Pod(NamedTuple):
 
 @dataclass(slots=True)
 class Attempt:
+    """One try of a job on one cluster."""
+
     id: str
     job: str
-    number: int  # from 1
+    number: int  # Counts the job's attempts, from 1.
     cluster: str
     state: AttemptState
-    terms: Terms  # its job's; an abandoned attempt can outlive the job
-    pods: list[Pod]  # by serial
-    admitted_at: float  # when it was first sent; for a claim, when the claim was made
-    awaits: tuple[str, ...] = ()  # a claim's victims, by attempt id
-    running_at: float | None = None  # the time limit counts from here
-    unready_since: float | None = None  # a running attempt has lost a pod, which may be replaced
+    terms: Terms  # The job's terms. They are kept here because an abandoned attempt can outlive its job.
+    pods: list[Pod]  # Indexed by serial.
+    admitted_at: float  # When it was first sent to its agent. While it is a claim, when the claim was made.
+    awaits: tuple[str, ...] = ()  # For a claim, the ids of the victims' attempts that must end first.
+    running_at: float | None = None  # The time limit counts from this moment.
+    # When a running attempt lost a pod that its controller may yet replace.
+    unready_since: float | None = None
     stop_at: float | None = None
     ended_at: float | None = None
-    outcome: Outcome | None = None  # set once it is stopping
+    outcome: Outcome | None = None  # Set once the attempt is stopping.
     reason: Reason | None = None
-    message: str = ""  # why it ended or, before that, why it is stuck
+    message: str = ""  # Why it ended or, before that, why it is stuck.
 
     def snapshot(self) -> Attempt:
         snapshot = Attempt(*_attempt_fields(self))
@@ -90,6 +96,7 @@ class Attempt:
         return snapshot
 
 
-# Several times quicker than `dataclasses.replace`.
+# Copying with these is several times faster than `dataclasses.replace`. They follow the order in which the
+# fields are declared, so they always match the constructors.
 _job_fields = attrgetter(*(field.name for field in fields(Job)))
 _attempt_fields = attrgetter(*(field.name for field in fields(Attempt)))

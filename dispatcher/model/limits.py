@@ -3,11 +3,12 @@
 # Files.
 MAX_FILE_BYTES = 64 * 2**20
 MAX_NESTING = 100
-MAX_ALIASED_VALUES = 2_000_000  # that YAML aliases add to a file; long text counts as several
-MAX_ALIAS_FACTOR = 1_000  # and at most this many for each value written out
+# The values that YAML aliases may add to a file. A long text counts as several.
+MAX_ALIASED_VALUES = 2_000_000
+MAX_ALIAS_FACTOR = 1_000  # Aliases may add at most this many values for each that is written out.
 
 # The service.
-MAX_JOBS_IN_CALL = 100_000  # copies included
+MAX_JOBS_IN_CALL = 100_000  # Each copy counts as a job.
 MAX_WAITING_JOBS = 2_000_000
 MAX_WATCHERS = 1_000
 
@@ -15,8 +16,8 @@ MAX_WATCHERS = 1_000
 MAX_PODS_IN_JOB = 20_000
 MAX_POD_SETS = 256
 MAX_RETRIES = 10_000
-MAX_JOB_TEXT_BYTES = 2 * 2**20  # its commands, environments, templates and manifests together
-MAX_ARGUMENT_BYTES = 128 * 2**10 - 1  # the most that Linux takes for one argument or variable
+MAX_JOB_TEXT_BYTES = 2 * 2**20  # For its commands, environments, templates and manifests together.
+MAX_ARGUMENT_BYTES = 128 * 2**10 - 1  # The most that Linux takes for one argument or variable.
 MIN_PRIORITY = -(2**31)
 MAX_PRIORITY = 2**31 - 1
 
@@ -24,16 +25,16 @@ MAX_PRIORITY = 2**31 - 1
 MAX_CLUSTERS = 10_000
 MAX_QUEUES = 10_000
 MAX_NODES = 500_000
-MAX_JOBS_IN_SCENARIO = 2_000_000  # copies included
+MAX_JOBS_IN_SCENARIO = 2_000_000  # Each copy counts as a job.
 MIN_WEIGHT = 1e-6
 MAX_WEIGHT = 1e9
 MAX_COST = 1e12
 
 # Values.
-MAX_NAME_BYTES = 63  # of what may name a file: a cluster, queue, pod set or token
-MAX_LONG_NAME_LENGTH = 253  # of a job or a node
-MAX_KEY_LENGTH = 317  # of a label or a resource: Kubernetes's prefix, slash and name
-MAX_VALUE_BYTES = 4_096  # of a label's value, an image or a path
-MAX_ENTRIES = 1_000  # in one list or mapping of labels, variables, taints, tolerations or names
-MAX_RESOURCES = 128  # kinds in one request, node or queue
+MAX_NAME_BYTES = 63  # For names that may become file names: clusters, queues, pod sets and tokens.
+MAX_LONG_NAME_LENGTH = 253  # For the name of a job or a node.
+MAX_KEY_LENGTH = 317  # For a label's key or a resource's name. It is Kubernetes's limit.
+MAX_VALUE_BYTES = 4_096  # For a label's value, an image or a path.
+MAX_ENTRIES = 1_000  # For one list or mapping of labels, variables, taints, tolerations or names.
+MAX_RESOURCES = 128  # The different resources in one request, node or queue.
 MAX_DURATION = 3_650 * 86_400

@@ -1,7 +1,7 @@
-"""Pods' output: what is asked for, what comes back, and the tail that is kept.
+"""Requests for pods' output, the answers, and the end of each log that the database keeps.
 
-A log is named after its pod, as `worker-0`, or as `worker-0/proxy` if the pod has several containers.
-A position is a place in one log. Only the agent knows what it measures; it rises as the log goes on.
+A log is named after its pod, as `worker-0`, or as `worker-0/proxy` if the pod has several containers. A
+position is a place in one log. It rises as the log grows, and only the agent knows what it measures.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 MAX_CHUNK_BYTES = 64 * 2**10
 MAX_TAIL_BYTES = 32 * 2**10
 MAX_TAIL_LINES = 500
-MAX_TAILS = 16  # for one attempt
-MAX_ATTEMPTS_IN_CALL = 500  # that stores tails
+MAX_TAILS = 16  # For one attempt.
+MAX_ATTEMPTS_IN_CALL = 500  # For one call of StoreLogTails.
 MAX_LOG_NAME_BYTES = 256
 MAX_READERS = 500
 MAX_READERS_OF_CLUSTER = 200
@@ -22,13 +22,16 @@ MAX_READERS_OF_CLUSTER = 200
 
 @dataclass(frozen=True, slots=True)
 class LogChunk:
-    """Either output or a note. Output ends with a line, unless the line is very long or still unfinished."""
+    """A piece of one log, or a note to the reader.
 
-    attempt: int  # its number; 0 in a note about the job
-    pod: str = ""  # the log's name
-    data: bytes = b""  # as it was written, so not safe to show as it is
-    position: int = 0  # just after `data`
-    note: str = ""  # a sentence of ours, such as that only the stored tail is left
+    Output ends at the end of a line, unless the line is very long or still unfinished.
+    """
+
+    attempt: int  # The attempt's number, or 0 in a note about the whole job.
+    pod: str = ""  # The log's name.
+    data: bytes = b""  # The bytes as the pod wrote them. They must be escaped before they are shown.
+    position: int = 0  # The position just after `data`.
+    note: str = ""  # A sentence from the dispatcher, such as that only the stored tail is left.
 
 
 @dataclass(slots=True)
@@ -36,7 +39,7 @@ class LogCursor:
     """How far a reader has come, so that after a broken call it misses and repeats nothing."""
 
     attempt: int = 0
-    positions: dict[str, int] = field(default_factory=dict)  # by log
+    positions: dict[str, int] = field(default_factory=dict)  # By the log's name.
 
     def advance(self, chunk: LogChunk) -> None:
         if chunk.data:
@@ -47,27 +50,27 @@ class LogCursor:
 
 @dataclass(frozen=True, slots=True)
 class LogQuery:
-    pod: str = ""  # a pod or one log; empty: all
-    attempt: int | None = None  # None: the latest and, with `follow`, those after it
-    tail: int | None = None  # start with this many last lines of each log; None: all
+    pod: str = ""  # The name of a pod or of one log. Empty means all.
+    attempt: int | None = None  # None means the latest attempt and, with `follow`, those after it.
+    tail: int | None = None  # Start with this many last lines of each log. None means all lines.
     follow: bool = False
     after: LogCursor | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class LogRequest:
-    """What an agent is asked for."""
+    """What the dispatcher asks an agent for."""
 
-    attempt: str  # its id
+    attempt: str  # The attempt's id.
     pod: str = ""
-    tail: int | None = None  # for the logs that are there already, and are not in `after`
-    follow: bool = False  # until the attempt is gone
+    tail: int | None = None  # This applies only to logs that exist already and are not in `after`.
+    follow: bool = False  # Go on sending until the attempt is gone.
     after: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """A piece of an agent's answer: a `LogChunk` of the attempt that it was asked for."""
+    """A piece of an agent's answer. It is a `LogChunk` without the attempt, which the request gave."""
 
     pod: str = ""
     data: bytes = b""
@@ -81,11 +84,11 @@ class Tail:
 
     pod: str
     data: bytes
-    ends: tuple[int, ...]  # the position after each line
-    cut: bool  # there was more before it
+    ends: tuple[int, ...]  # The position after each line.
+    cut: bool  # Whether earlier output was cut off.
 
     def lines_after(self, position: int) -> list[bytes]:
-        """With the whole of a line that was unfinished at that position."""
+        """The lines that end after the position. A line that was unfinished there is returned whole."""
         return [line for line, end in zip(split_lines(self.data), self.ends, strict=True) if end > position]
 
 
@@ -94,11 +97,11 @@ def is_chosen(log: str, pod: str) -> bool:
 
 
 def natural_order(name: str) -> list[str]:
-    """So that worker-2 comes before worker-10."""
+    """A sort key that puts worker-2 before worker-10."""
     return [part.zfill(10) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """Unlike `splitlines`, not at a carriage return."""
+    """Splits after each newline. Unlike `splitlines`, it does not split at a carriage return."""
     *whole, rest = data.split(b"\n")
     return [line + b"\n" for line in whole] + [rest] * bool(rest)

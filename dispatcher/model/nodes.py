@@ -1,4 +1,4 @@
-"""Nodes, and the rules for which of them a pod may use. The meanings are Kubernetes's."""
+"""Nodes, and the rules for which of them a pod may use. They mean the same as in Kubernetes."""
 
 from __future__ import annotations
 
@@ -35,18 +35,20 @@ class Taint:
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
-    allocatable: Resources  # includes `pods`
-    used: Resources = NOTHING  # by other owners, never by the dispatcher's own pods
+    allocatable: Resources  # This includes the resource `pods`.
+    # What other owners' pods use. The dispatcher's own pods are never counted here.
+    used: Resources = NOTHING
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
-    usable: bool = True  # false while it is not ready or is cordoned: it keeps its pods and gets no more
+    # False while the node is not ready or is cordoned. It then keeps its pods and gets no more.
+    usable: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Toleration:
-    key: str = ""  # empty: every key
-    value: str | None = None  # None: every value (the operator `Exists`)
-    effect: Effect | None = None  # None: every effect
+    key: str = ""  # Empty matches every key.
+    value: str | None = None  # None matches every value, as the operator `Exists` does.
+    effect: Effect | None = None  # None matches every effect.
 
     def tolerates(self, taint: Taint) -> bool:
         return (
@@ -87,8 +89,9 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 @dataclass(frozen=True, slots=True)
 class NodeFilter:
-    selector: tuple[tuple[str, str], ...] = ()  # sorted by key
-    affinity: tuple[tuple[Requirement, ...], ...] = ()  # any one term, with all of its requirements
+    selector: tuple[tuple[str, str], ...] = ()  # Pairs of label and value, sorted by label.
+    # A node must meet all the requirements of any one term.
+    affinity: tuple[tuple[Requirement, ...], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
 
     def admits(self, node: Node) -> bool:

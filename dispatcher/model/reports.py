@@ -1,4 +1,7 @@
-"""What the dispatcher and an agent tell each other of an attempt: state, never commands."""
+"""What the dispatcher and an agent tell each other about an attempt.
+
+Both describe state and give no commands, so any message is safe to repeat.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +14,26 @@ from dispatcher.model.states import Outcome, Reason
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """What should be on the cluster. It may arrive any number of times."""
+    """What the dispatcher wants on the cluster for one attempt. It may arrive any number of times."""
 
     attempt: str
-    run: bool  # false: stop all of it and answer `gone`, even if it is unknown
+    run: bool  # If False, the agent stops the attempt and reports it `gone`, even if it does not know it.
     job: str = ""
     job_name: str = ""
     number: int = 0
     copy: int = 0
-    spec: JobSpec | None = None  # always there when `run` is
-    pods: tuple[Pod, ...] = ()  # those not gone: run the booked ones and stop the releasing ones
-    launched: bool = False  # it was seen running: with no record of it, it is lost and must not run again
+    spec: JobSpec | None = None  # Always set when `run` is true.
+    # The pods that are not gone. The agent runs the booked ones and stops the releasing ones.
+    pods: tuple[Pod, ...] = ()
+    # Whether the attempt was seen running. If so, an agent with no record of it reports it lost, and must not
+    # run it again.
+    launched: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class PodReport:
     serial: int
-    gone: bool = False  # nothing of it is left; frees its room once it has been told to stop
+    gone: bool = False  # Nothing of the pod is left. If it was told to stop, this frees its room.
     exit_code: int | None = None
     log: str = ""
     message: str = ""
@@ -44,10 +50,11 @@ class AttemptReport:
     """
 
     attempt: str
-    running: bool = False  # its minimum of pods has started, and none is being replaced
-    gone: bool = False  # no pod is left, and nothing that could make one
+    running: bool = False  # The gang's minimum of pods has started, and none is being replaced.
+    gone: bool = False  # No pod is left, nor any object that could create one.
     outcome: Outcome | None = None
     reason: Reason | None = None
-    message: str = ""  # the cause of the outcome or, before that, why it is stuck
+    message: str = ""  # The cause of the outcome or, before there is one, why the attempt is stuck.
     pods: tuple[PodReport, ...] = ()
-    job: str = field(default="", compare=False)  # if known; a restored database may lack the attempt
+    # The job's id, if the agent knows it. It helps when a restored database lacks the attempt.
+    job: str = field(default="", compare=False)

@@ -10,7 +10,7 @@ MEMORY = "memory"
 PODS = "pods"
 GPU = "nvidia.com/gpu"
 
-MAX_AMOUNT = 2**50  # leaves room to add up a cluster's nodes in 64 bits
+MAX_AMOUNT = 2**50  # Small enough that the sum over a cluster's nodes fits in 64 bits.
 
 # The annotation tells these from other mappings to integers, since files write them as `500m` or `4Gi`.
 Amounts = Annotated[Mapping[str, int], "amounts of resources"]
@@ -47,7 +47,7 @@ class Resources(Mapping[str, int]):
         return len(self._amounts)
 
     def items(self) -> ItemsView[str, int]:
-        return self._amounts.items()  # the inherited view is several times slower
+        return self._amounts.items()  # The view that `Mapping` provides is several times slower.
 
     def get(self, name: str, default: int = 0, /) -> int:  # type: ignore[override]
         return self._amounts.get(name, default)

@@ -1,4 +1,7 @@
-"""What a user asks for. `JobSpec` is all of it; `Terms` is the part that scheduling reads."""
+"""What a user asks for. `JobSpec` is the whole request, and `Terms` is the part that scheduling reads.
+
+The module `fields` says how files, the API and the database get each field of these classes.
+"""
 
 from __future__ import annotations
 
@@ -21,20 +24,24 @@ SWEEP_LABEL = "sweep"
 
 
 class Backend(StrEnum):
+    """What runs a cluster's pods."""
+
     LOCAL = "local"
     KUBERNETES = "kubernetes"
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """Pods of one shape are alike to the scheduler."""
+    """What one pod asks for, and which nodes it may use. The scheduler treats pods of one shape alike."""
 
-    requests: Resources  # includes one of `pods`
+    requests: Resources  # This includes one of the resource `pods`.
     filter: NodeFilter = field(default_factory=NodeFilter)
 
 
 @dataclass(frozen=True, slots=True)
 class GangSet:
+    """A pod set as the scheduler sees it, with its minimum filled in."""
+
     name: str
     shape: Shape
     count: int
@@ -44,24 +51,27 @@ class GangSet:
 
 @dataclass(frozen=True, slots=True)
 class Gang:
-    """All that decides whether and where a job fits."""
+    """The pods of a job that start together, and all else that decides whether and where they fit."""
 
     sets: tuple[GangSet, ...]
-    min_pods: int  # at least one, and at least the sum of the sets' minimums
-    clusters: tuple[str, ...] = ()  # empty: any
+    min_pods: int  # The gang's minimum. It is at least one, and at least the sum of the sets' minimums.
+    clusters: tuple[str, ...] = ()  # The clusters that it may use. Empty means any.
     prefer_clusters: tuple[str, ...] = ()
     same_domain: str = ""
-    backend: Backend | None = None  # None: any
-    needs: frozenset[str] = frozenset()  # see `Cluster.offers`
+    backend: Backend | None = None  # None means either backend.
+    needs: frozenset[str] = frozenset()  # What its cluster must have. See `Cluster.offers`.
 
     @property
     def whole(self) -> tuple[int, ...]:
-        """The count of each set."""
+        """The number of pods of each set in the whole gang."""
         return tuple(pods.count for pods in self.sets)
 
     @property
     def minimum(self) -> tuple[int, ...]:
-        """Each set's minimum, filled up to the job's from the sets of highest priority."""
+        """The number of pods of each set in the smallest gang that may start.
+
+        Each set gets its own minimum. The rest of the gang's minimum comes from the sets of highest priority.
+        """
         counts = [pods.min for pods in self.sets]
         for index in sorted(range(len(counts)), key=lambda index: -self.sets[index].priority):
             counts[index] += min(self.sets[index].count - counts[index], self.min_pods - sum(counts))
@@ -73,7 +83,10 @@ class Gang:
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """Hashable, and shared by like jobs, so that specs need not stay in memory."""
+    """The part of a job's spec that scheduling reads.
+
+    Like jobs share one object, and the engine keeps only this, so that specs need not stay in memory.
+    """
 
     gang: Gang
     time_limit: Seconds | None = None
@@ -85,16 +98,18 @@ class Terms:
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
+    """A number of identical pods in a job."""
+
     name: str
     count: int = 1
-    min: int | None = None  # None: 0 if the job has `min_available`, else `count`
+    min: int | None = None  # None means 0 if the job has `min_available`, and otherwise `count`.
     priority: int = 0
-    requests: Resources = NOTHING  # for one pod; `pods` is implied
+    requests: Resources = NOTHING  # For one pod. One of the resource `pods` is implied.
     filter: NodeFilter = field(default_factory=NodeFilter)
     image: str = ""
     command: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    template: str = ""  # a pod template as JSON, from which the fields above were read
+    template: str = ""  # A pod template as JSON, if the fields above were read from one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,19 +128,21 @@ class JobSpec:
     retries: int = 0
     requeue_after_lost: Seconds | None = None
     copies: int | None = None
-    namespace: str = ""  # empty: the queue's first
+    namespace: str = ""  # Empty means the first of the queue's namespaces.
     labels: Mapping[str, str] = field(default_factory=dict)
-    working_directory: str = ""  # the submitter's; a local agent uses it if it has one of that name
-    manifests: tuple[str, ...] = ()  # Kubernetes objects as JSON, from which the pod sets were read
-    priority_class: str = ""  # replaces `priority` at submission
-    needs: frozenset[str] = frozenset()  # see `Cluster.offers`; worked out at submission
+    # The submitter's folder. A local agent runs the job there if its machine has that path.
+    working_directory: str = ""
+    manifests: tuple[str, ...] = ()  # Kubernetes objects as JSON, if the pod sets were read from them.
+    priority_class: str = ""  # At submission, the class's priority replaces `priority`.
+    # What its cluster must have (see `Cluster.offers`). The server works this out at submission.
+    needs: frozenset[str] = frozenset()
 
     def with_priority(self, priority: int) -> JobSpec:
-        """A priority given outright overrides a priority class."""
+        """A copy with this priority. It has no priority class, which would override the priority."""
         return replace(self, priority=priority, priority_class="")
 
     def job_names(self) -> list[str]:
-        """The name of each job that this spec stands for; a job's place here is its copy number."""
+        """The name of each job that this spec creates, in the order of their copy numbers."""
         return [self.name] if self.copies is None else [f"{self.name}-{n}" for n in range(self.copies)]
 
     def job_labels(self) -> Mapping[str, str]:
@@ -135,11 +152,11 @@ class JobSpec:
         return self.terms().gang
 
     def terms(self) -> Terms:
-        """Like jobs mostly get the same object, which is quick to compare."""
+        """The part that scheduling reads. Like jobs mostly get the same object, which is quick to compare."""
         return _shared_terms(tuple(map(_set_values, self.pod_sets)), _job_values(self), self._backend())
 
     def why_not_local(self) -> str:
-        """What of this job a local cluster cannot run. Empty if it can run all of it."""
+        """Why a local cluster cannot run this job, or empty if it can."""
         if self.manifests:
             return "a local cluster takes no Kubernetes manifests"
         if field := self._kubernetes_only_field():
@@ -150,7 +167,7 @@ class JobSpec:
         return ""
 
     def why_kubernetes(self) -> str:
-        """Empty unless the job goes only to Kubernetes clusters."""
+        """Why this job can run only on Kubernetes, or empty if that is not so."""
         return self.why_not_local() if self._backend() is Backend.KUBERNETES else ""
 
     def _kubernetes_only_field(self) -> str:
@@ -160,7 +177,10 @@ class JobSpec:
         return ""
 
     def _backend(self) -> Backend | None:
-        """Kubernetes needs an image, and a local cluster a command. With neither, a job fails anywhere."""
+        """The only backend that can run this job, or None if both are alike.
+
+        Kubernetes needs an image, and a local cluster needs a command. A job with neither fails on both.
+        """
         if self.manifests or self._kubernetes_only_field():
             return Backend.KUBERNETES
         has_images = all(pods.image for pods in self.pod_sets)

@@ -1,8 +1,8 @@
-"""States, reasons, and the one table by which states move.
+"""The states of jobs, attempts and pods, the reasons for them, and the tables of allowed moves.
 
-A job has attempts, one after another. The job's state is what users see; an attempt's state is
-what its booking is doing. A job is `Pending` while it has no attempt or only a claim, and then
-follows its attempt until that ends, when it is finished or `Pending` again.
+A job has attempts, one after another. Users see the job's state, and the engine tracks its room by the
+attempt's state. A job is `Pending` while it has no attempt or only a claim. It then follows its attempt until
+that ends, when it is finished or `Pending` again.
 """
 
 from __future__ import annotations
@@ -26,12 +26,13 @@ class JobState(StrEnum):
 
 
 class AttemptState(StrEnum):
-    CLAIMING = "Claiming"  # its room is booked, and its victims are still there; no agent knows of it
-    WITHDRAWN = "Withdrawn"  # a claim that never started; it is not kept
+    CLAIMING = "Claiming"  # Its room is booked while its victims stop. No agent knows of it yet.
+    WITHDRAWN = "Withdrawn"  # A claim that was given up before it started. It is not stored.
     STARTING = "Starting"
     RUNNING = "Running"
     STOPPING = "Stopping"
-    ABANDONED = "Abandoned"  # its job has moved on, but its pods may still be there and keep their room
+    # Its job has ended or was requeued, but its pods may still exist and keep their room.
+    ABANDONED = "Abandoned"
     ENDED = "Ended"
 
     @property
@@ -40,8 +41,9 @@ class AttemptState(StrEnum):
 
 
 class PodState(StrEnum):
-    BOOKED = "Booked"  # wanted; stays so after its process exits, since a controller may replace it
-    RELEASING = "Releasing"  # told to stop: keeps its room, but is not charged to its queue
+    # The pod should run. It stays booked after its process exits, since a controller may replace it.
+    BOOKED = "Booked"
+    RELEASING = "Releasing"  # It was told to stop. It keeps its room, but no longer counts against its queue.
     GONE = "Gone"
 
 
@@ -51,7 +53,7 @@ class Outcome(StrEnum):
     PREEMPTED = "preempted"
     LOST = "lost"
     CANCELLED = "cancelled"
-    REFUSED = "refused"  # the cluster would not start it
+    REFUSED = "refused"  # The cluster would not start the attempt.
 
 
 class Reason(StrEnum):
@@ -64,7 +66,7 @@ class Reason(StrEnum):
     NO_USABLE_CLUSTER = "NoUsableCluster"
     BACKOFF = "Backoff"
     HELD = "Held"
-    AWAITING_RECOVERY = "AwaitingRecovery"  # an agent has seen what the database has not
+    AWAITING_RECOVERY = "AwaitingRecovery"  # An agent has seen commits that the database lacks.
     # Why it failed.
     POD_FAILED = "PodFailed"
     OUT_OF_MEMORY = "OutOfMemory"
@@ -75,10 +77,10 @@ class Reason(StrEnum):
     # Why a cluster refused an attempt. These use no retry; a temporary one fails the job if it persists.
     UNSUITABLE = "Unsuitable"
     TEMPORARY = "TemporaryRefusal"
-    DISPLACED = "Displaced"  # another owner took a planned node
+    DISPLACED = "Displaced"  # Another owner's pod took a planned node.
     # Why it was evicted.
-    PREEMPTED = "Preempted"  # by a job of higher priority in its own queue
-    RECLAIMED = "Reclaimed"  # by another queue
+    PREEMPTED = "Preempted"  # By a job of higher priority in its own queue.
+    RECLAIMED = "Reclaimed"  # By a job of another queue.
     DRAINED = "Drained"
 
 
@@ -106,11 +108,11 @@ _State = TypeVar("_State", JobState, AttemptState)
 
 
 class IllegalMove(Exception):
-    """A fault of ours: no input may cause it."""
+    """A state was moved against its table. This is a bug, and no input may cause it."""
 
 
 def moved(old: _State, new: _State) -> _State:
-    """Returns `new` if the table allows the move."""
+    """Returns `new` if the table allows the move, and otherwise raises `IllegalMove`."""
     allowed = JOB_MOVES[old] if isinstance(old, JobState) else ATTEMPT_MOVES[old]
     if new not in allowed:
         raise IllegalMove(f"{type(old).__name__} cannot go from {old} to {new}")

@@ -1,4 +1,4 @@
-"""What in a pod template a local cluster, which only runs a command, cannot honour."""
+"""Finds the fields of a pod template that a local cluster cannot honour, since it only runs a command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-# Whatever is not listed may change what the pod does, and so needs Kubernetes.
+# A local cluster can honour or safely ignore these keys. Any other key may change what the pod does, and so
+# needs Kubernetes.
 _LOCAL_POD_KEYS = frozenset(
     {
         *("containers", "resources", "overhead", "nodeName", "nodeSelector", "affinity", "tolerations"),
@@ -26,9 +27,9 @@ _LOCAL_CONTAINER_KEYS = frozenset(
 
 
 def kubernetes_only_fields(template: str) -> Iterator[str]:
-    """Their paths, in a template that has been checked."""
+    """Yields the path of each field that needs Kubernetes. The template must be valid."""
     spec = json.loads(template).get("spec") or {}
-    if spec.get("restartPolicy") == "Never":  # as for every local pod
+    if spec.get("restartPolicy") == "Never":  # A local pod is never restarted either.
         del spec["restartPolicy"]
     yield from _others("spec", spec, _LOCAL_POD_KEYS)
     for index, container in enumerate(spec.get("containers") or ()):

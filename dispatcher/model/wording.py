@@ -4,12 +4,12 @@ from dispatcher.model.resources import PODS, Amounts, format_amounts
 
 
 def amounts_text(amounts: Amounts) -> str:
-    """Leaves out `pods` where there is anything else to say: every pod takes one, and few run out."""
+    """Formats amounts. It shows `pods` only if there is nothing else, since every pod takes one."""
     return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
 
 
 def duration_text(seconds: float) -> str:
-    """Its two largest units, such as `1h30m`."""
+    """Formats a duration in its two largest units, such as `1h30m`."""
     if seconds < 10:
         return f"{round(max(0, seconds), 1):g}s"
     minutes, rest = divmod(round(seconds), 60)

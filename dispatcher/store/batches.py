@@ -26,7 +26,7 @@ _SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitt
 
 @dataclass(frozen=True, slots=True)
 class SubmittedSpec:
-    """A submitted spec. Its jobs have consecutive `seq`s, and the first of them is its id."""
+    """A spec and the jobs that it created. They have consecutive `seq`s, and the first is the spec's id."""
 
     spec: JobSpec
     terms: Terms
@@ -35,14 +35,16 @@ class SubmittedSpec:
 
 @dataclass(slots=True)
 class Batch:
-    """The engine's changes, and what goes with them that the engine does not know of."""
+    """Everything in one commit: the engine's changes, and the server's own that go with them."""
 
     changes: Changes = field(default_factory=Changes)
     entries: list[SubmittedSpec] = field(default_factory=list)
     keys: list[SubmissionKey] = field(default_factory=list)
-    records_ids: dict[str, str | None] = field(default_factory=dict)  # by cluster; None unbinds it
-    mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # likewise
-    confirmed: list[str] = field(default_factory=list)  # attempts
+    # By cluster, the id of its agent's records. None frees the name for another agent.
+    records_ids: dict[str, str | None] = field(default_factory=dict)
+    mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # By cluster. None deletes it.
+    # The ids of attempts that their agents confirmed after a recovery.
+    confirmed: list[str] = field(default_factory=list)
 
     @property
     def empty(self) -> bool:
@@ -115,14 +117,15 @@ def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> 
 
 @lru_cache(maxsize=4096)
 def _stored_terms(terms: Terms) -> tuple[str, str]:
-    """Their id and their JSON."""
+    """The id of the terms, which is a digest of their JSON, and that JSON."""
     text = to_json(TERMS.dump(terms))
     return hashlib.sha256(text.encode()).hexdigest()[:32], text
 
 
 def _write_jobs(connection: Connection, jobs: Sequence[Job], new: dict[int, tuple[int, str]]) -> None:
     bulk.insert(connection, tables.jobs, [rows.job_row(j, *new[j.seq]) for j in jobs if j.seq in new])
-    # These have rows, which keep their references. If one had none, the foreign keys would refuse it.
+    # These jobs have rows already, and the update keeps their `spec_id` and `terms_id`. If a row were
+    # missing, the foreign keys would refuse these placeholders.
     changed = [rows.job_row(job, spec_id=0, terms_id="") for job in jobs if job.seq not in new]
     bulk.upsert(connection, tables.jobs, changed, keep=_SET_AT_SUBMISSION)
 

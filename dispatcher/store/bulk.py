@@ -1,8 +1,8 @@
-"""Statements over many rows.
+"""Statements that read or write many rows at once.
 
-`executemany` gives up the interpreter's lock for every row, and beside a busy event loop it waits
-a switch interval to get it back. So rows go many to a statement. The text is put together here
-because compiling it with Core takes longer than running it; only our tables' names go into it.
+`executemany` releases the GIL for every row, and beside a busy event loop it waits a whole switch interval to
+get it back. So each statement here carries many rows. Its text is built by hand, because compiling it with
+SQLAlchemy takes longer than running it. Only the names of our own tables and columns go into that text.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 from sqlalchemy import JSON, Column, Connection, Row, Select, Table, Text, cast, select
 
 AnyRow = Row[*tuple[Any, ...]]
-Values = Mapping[str, Any]  # by column; a JSON column's value is its text
+Values = Mapping[str, Any]  # A row's values by column. The value of a JSON column is its text.
 
-_MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535
+_MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535.
 _ROWS_IN_FETCH = 5_000
 
 _Item = TypeVar("_Item")
@@ -50,7 +50,7 @@ def delete(connection: Connection, key: Column[Any], values: Sequence[Any], **al
 
 
 def select_plain(table: Table) -> Select[*tuple[Any, ...]]:
-    """Whole rows with JSON left as text, for a reader that parses each distinct text only once."""
+    """Selects whole rows with JSON left as text, so that a reader can parse each distinct text only once."""
     return select(
         *(
             cast(each, Text).label(each.name) if isinstance(each.type, JSON) else each

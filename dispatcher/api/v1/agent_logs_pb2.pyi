@@ -29,7 +29,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class WatchLogRequestsRequest(_message.Message):
-    """Says whose requests are wanted."""
+    """Names the cluster whose log requests the agent serves."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -81,18 +81,18 @@ class LogRequest(_message.Message):
     FOLLOW_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Random."""
+    """A random id, which the agent's answer quotes."""
     attempt: _builtins.str
     """The attempt's id."""
     pod: _builtins.str
-    """A pod or one log. Empty: all."""
+    """The name of a pod or of one log. Empty means all."""
     tail: _builtins.int
     """Start with this many last lines of each log that is there already, and is not in `after`."""
     follow: _builtins.bool
     """Carry on until the attempt is gone."""
     @_builtins.property
     def after(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """By log, the position up to which the reader has it."""
+        """For each log, the position up to which the reader already has it."""
 
     def __init__(
         self,
@@ -125,12 +125,12 @@ class SendLogsRequest(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     request: _builtins.str
-    """First: the id of the LogRequest."""
+    """Sent first: the id of the LogRequest that this call answers."""
     note: _builtins.str
     """A sentence for the reader, such as why a log cannot be read."""
     whole: _builtins.bool
-    """Last. False: the agent does not know the attempt, or some of its logs are no longer there. Any
-    tails that it had are stored by now.
+    """Sent last. False if the agent does not know the attempt, or some of its logs are gone. Any tails that
+    the agent had are stored by then.
     """
     @_builtins.property
     def output(self) -> Global___LogOutput: ...
@@ -154,8 +154,9 @@ Global___SendLogsRequest: _TypeAlias = SendLogsRequest  # noqa: Y015
 
 @_typing.final
 class SendLogsResponse(_message.Message):
-    """The reader has taken more. It is sent for every 128 KiB, and the agent stays at most 512 KiB ahead:
-    gRPC's own flow control would let several MiB gather in the dispatcher for each slow reader.
+    """Acknowledges output that the reader has taken. It is sent for every 128 KiB, and the agent stays at most
+    512 KiB ahead. With gRPC's own flow control alone, several MiB would pile up in the dispatcher for each
+    slow reader.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -190,7 +191,7 @@ class LogOutput(_message.Message):
     data: _builtins.bytes
     """At most 64 KiB. It ends with a line, unless the line is very long or still unfinished."""
     position: _builtins.int
-    """Just after `data`."""
+    """The position just after `data`."""
     def __init__(
         self,
         *,
@@ -217,7 +218,7 @@ class StoreLogTailsRequest(_message.Message):
     cluster: _builtins.str
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptTails]:
-        """At most 500. One that is not known, is another cluster's, or has its tails already, is passed over."""
+        """At most 500. An attempt is skipped if it is unknown, is another cluster's, or has its tails already."""
 
     def __init__(
         self,
@@ -293,7 +294,7 @@ class LogTail(_message.Message):
     data: _builtins.bytes
     """At most 32 KiB and 500 lines."""
     cut: _builtins.bool
-    """There was more before it."""
+    """Whether earlier output was cut off."""
     @_builtins.property
     def ends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The position after each line of `data`."""

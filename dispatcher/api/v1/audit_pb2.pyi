@@ -76,7 +76,7 @@ class Candidate(_message.Message):
     def available(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def preemptable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Held there by preemptible jobs of lower priority."""
+        """What preemptible jobs of lower priority hold there."""
 
     def __init__(
         self,
@@ -115,9 +115,9 @@ class Victim(_message.Message):
     rule: _builtins.str
     """`priority`, `guarantee` or `fair-share`."""
     pods: _builtins.int
-    """How many it lost."""
+    """How many pods it lost."""
     whole: _builtins.bool
-    """False: it lost only pods above its minimum."""
+    """False if it lost only pods above its minimum."""
     def __init__(
         self,
         *,
@@ -249,16 +249,16 @@ class Decision(_message.Message):
     queue: _builtins.str
     cluster: _builtins.str
     reason: _builtins.str
-    """A code."""
+    """A code for programs, such as `NoRoom`."""
     message: _builtins.str
-    """The same for people."""
+    """The reason in words."""
     claimant: _builtins.str
-    """Of an eviction or a shrink: the job that took the room."""
+    """For an eviction or a shrink, the job that took the room."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The rest are of an admission. The queue's figures are from just before it."""
+        """The remaining fields are set only for an admission. The queue's figures are from just before it."""
 
     @_builtins.property
     def deserved(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
@@ -266,7 +266,7 @@ class Decision(_message.Message):
     def allocated(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def nodes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """How many pods went to each."""
+        """How many pods went to each node."""
 
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]: ...
@@ -323,11 +323,11 @@ class ListDecisionsRequest(_message.Message):
     """The previous page's `next_page_token`."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
-        """At or after."""
+        """Only decisions at or after this time."""
 
     @_builtins.property
     def until(self) -> _timestamp_pb2.Timestamp:
-        """Before."""
+        """Only decisions before this time."""
 
     def __init__(
         self,

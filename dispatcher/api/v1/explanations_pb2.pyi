@@ -52,7 +52,7 @@ Global___OtherJob: _TypeAlias = OtherJob  # noqa: Y015
 
 @_typing.final
 class ClusterVerdict(_message.Message):
-    """What one cluster has to offer a job."""
+    """Whether one cluster could take a job, and if not, why."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -63,7 +63,7 @@ class ClusterVerdict(_message.Message):
     verdict: _builtins.str
     """A code, as in `Candidate`."""
     message: _builtins.str
-    """The same for people, with numbers."""
+    """The verdict in words, with numbers."""
     def __init__(
         self,
         *,
@@ -116,9 +116,9 @@ class Remedy(_message.Message):
     action: _builtins.str
     """A code such as `release`, `set-priority` or `add-nodes`."""
     message: _builtins.str
-    """The same for people."""
+    """The action in words."""
     enough: _builtins.bool
-    """Whether the job started when this alone was done to a copy of the present state. Left out: not tried."""
+    """Whether the job started in a dry run with only this change. Left out if no dry run was made."""
     value: _builtins.int
     """A priority, seconds, or a number of pods or nodes."""
     queue: _builtins.str
@@ -151,7 +151,7 @@ Global___Remedy: _TypeAlias = Remedy  # noqa: Y015
 
 @_typing.final
 class Estimate(_message.Message):
-    """When a job starts if every job runs to its time limit, and nothing new arrives."""
+    """When a job would start if every job ran to its time limit and no new job arrived."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -159,7 +159,7 @@ class Estimate(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """With no `start`, why there is none."""
+    """If there is no `start`, this says why."""
     cluster: _builtins.str
     @_builtins.property
     def start(self) -> _timestamp_pb2.Timestamp: ...
@@ -258,22 +258,22 @@ class ExplainJobResponse(_message.Message):
     message: _builtins.str
     cluster: _builtins.str
     ahead: _builtins.int
-    """The rest are only for a job that waits.
-    Waiting jobs whose turn comes before its own, as the queues stand now.
+    """The remaining fields are set only for a job that waits.
+    How many waiting jobs have their turn before this one, as the queues stand now.
     """
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClusterVerdict]:
-        """Now if it waits, and otherwise at its last admission."""
+        """Each cluster's verdict: as of now if the job waits, and otherwise at its last admission."""
 
     @_builtins.property
     def eviction(self) -> Global___Eviction:
-        """Its latest."""
+        """The job's latest eviction."""
 
     @_builtins.property
     def first_ahead(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]: ...
     @_builtins.property
     def reserved_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]:
-        """Those whose reservations are in its way."""
+        """The jobs whose reservations are in this job's way."""
 
     @_builtins.property
     def remedies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Remedy]: ...
@@ -347,7 +347,7 @@ class JobPreview(_message.Message):
     """Where it would start, at once or when its victims are gone."""
     @_builtins.property
     def nodes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """How many pods would go to each."""
+        """How many pods would go to each node."""
 
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[_audit_pb2.Victim]: ...
@@ -398,7 +398,7 @@ Global___PreviewJobsResponse: _TypeAlias = PreviewJobsResponse  # noqa: Y015
 
 @_typing.final
 class ShareChange(_message.Message):
-    """What a queue deserves, before and after."""
+    """What a queue deserves before and after a fleet is applied."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -428,7 +428,7 @@ class ShareChange(_message.Message):
     queue: _builtins.str
     @_builtins.property
     def before(self) -> _fleet_pb2.Amounts:
-        """Left out: the queue is new."""
+        """Left out if the queue is new."""
 
     @_builtins.property
     def after(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...

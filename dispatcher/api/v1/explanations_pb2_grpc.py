@@ -28,7 +28,7 @@ if _version_not_supported:
 
 
 class ExplanationServiceStub:
-    """Answers why, when and what if. No call here changes anything.
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything.
     """
 
     def __init__(self, channel):
@@ -55,11 +55,11 @@ class ExplanationServiceStub:
 
 
 class ExplanationServiceServicer:
-    """Answers why, when and what if. No call here changes anything.
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything.
     """
 
     def ExplainJob(self, request, context):
-        """Why a job stands as it does. For one that waits: what would let it start, and when it will.
+        """Explains a job's state and, if it waits, what would let it start and when it should.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -106,7 +106,7 @@ def add_ExplanationServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ExplanationService:
-    """Answers why, when and what if. No call here changes anything.
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything.
     """
 
     @staticmethod

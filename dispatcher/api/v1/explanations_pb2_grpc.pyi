@@ -29,14 +29,14 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ExplanationServiceStub:
-    """Answers why, when and what if. No call here changes anything."""
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ExplanationServiceAsyncStub: ...
     ExplainJob: _grpc.UnaryUnaryMultiCallable[_explanations_pb2.ExplainJobRequest, _explanations_pb2.ExplainJobResponse]
-    """Why a job stands as it does. For one that waits: what would let it start, and when it will."""
+    """Explains a job's state and, if it waits, what would let it start and when it should."""
     PreviewJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.SubmitJobsRequest, _explanations_pb2.PreviewJobsResponse]
     """What SubmitJobs would do with this request now. It refuses what that would refuse."""
     PreviewFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _explanations_pb2.PreviewFleetResponse]
@@ -44,18 +44,18 @@ class ExplanationServiceStub:
 
 @_typing.type_check_only
 class ExplanationServiceAsyncStub(ExplanationServiceStub):
-    """Answers why, when and what if. No call here changes anything."""
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ExplainJob: _aio.UnaryUnaryMultiCallable[_explanations_pb2.ExplainJobRequest, _explanations_pb2.ExplainJobResponse]  # type: ignore[assignment]
-    """Why a job stands as it does. For one that waits: what would let it start, and when it will."""
+    """Explains a job's state and, if it waits, what would let it start and when it should."""
     PreviewJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.SubmitJobsRequest, _explanations_pb2.PreviewJobsResponse]  # type: ignore[assignment]
     """What SubmitJobs would do with this request now. It refuses what that would refuse."""
     PreviewFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _explanations_pb2.PreviewFleetResponse]  # type: ignore[assignment]
     """What each queue would deserve after ApplyFleet with this request. It needs an admin's token."""
 
 class ExplanationServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Answers why, when and what if. No call here changes anything."""
+    """Explains jobs, estimates their starts and makes dry runs. No call here changes anything."""
 
     @_abc_1.abstractmethod
     def ExplainJob(
@@ -63,7 +63,7 @@ class ExplanationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _explanations_pb2.ExplainJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_explanations_pb2.ExplainJobResponse, _abc.Awaitable[_explanations_pb2.ExplainJobResponse]]:
-        """Why a job stands as it does. For one that waits: what would let it start, and when it will."""
+        """Explains a job's state and, if it waits, what would let it start and when it should."""
 
     @_abc_1.abstractmethod
     def PreviewJobs(

@@ -92,11 +92,11 @@ class QueueSpec(_message.Message):
     """Allows access to the host."""
     @_builtins.property
     def guarantee(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """What it gets back at once from other queues."""
+        """What it can always reclaim at once from other queues."""
 
     @_builtins.property
     def capability(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Its ceiling. A resource that is absent is unlimited."""
+        """The most that it may hold. A resource that is absent is unlimited."""
 
     @_builtins.property
     def min_runtime(self) -> _duration_pb2.Duration:
@@ -104,7 +104,9 @@ class QueueSpec(_message.Message):
 
     @_builtins.property
     def reclaim_freely_for(self) -> _duration_pb2.Duration:
-        """How long its jobs may run and still be evicted for a claimant that has not waited. Default 10 minutes."""
+        """Once its jobs have run longer than this, the fair-share rule evicts them only for a claimant that has
+        waited long enough. Default 10 minutes.
+        """
 
     @_builtins.property
     def max_time_limit(self) -> _duration_pb2.Duration: ...
@@ -159,7 +161,7 @@ Global___QueueSpec: _TypeAlias = QueueSpec  # noqa: Y015
 
 @_typing.final
 class Names(_message.Message):
-    """A list that can be empty as well as left out."""
+    """Wraps a list, so that an empty list differs from one that is left out."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -250,7 +252,7 @@ class Fleet(_message.Message):
     def priority_classes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def usage_half_life(self) -> _duration_pb2.Duration:
-        """Left out: unchanged."""
+        """If left out, it stays unchanged."""
 
     def __init__(
         self,
@@ -270,7 +272,7 @@ Global___Fleet: _TypeAlias = Fleet  # noqa: Y015
 
 @_typing.final
 class QueueStatus(_message.Message):
-    """How a queue stands. A parent's figures include its children's."""
+    """A queue's status. A parent's figures include its children's."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -363,9 +365,9 @@ class QueueStatus(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
     usage: _builtins.float
-    """Seconds of the whole fleet, decayed, for each unit of weight."""
+    """Its decayed usage, in seconds of the whole fleet, divided by its weight."""
     waiting: _builtins.int
-    """Jobs."""
+    """The number of waiting jobs."""
     running: _builtins.int
     @_builtins.property
     def spec(self) -> Global___QueueSpec: ...
@@ -407,7 +409,7 @@ Global___QueueStatus: _TypeAlias = QueueStatus  # noqa: Y015
 
 @_typing.final
 class Amounts(_message.Message):
-    """Amounts, where a map cannot hold a map."""
+    """Wraps amounts, so that they can be the value of a map, or be left out."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -449,7 +451,7 @@ Global___Amounts: _TypeAlias = Amounts  # noqa: Y015
 
 @_typing.final
 class ClusterStatus(_message.Message):
-    """How a cluster stands."""
+    """A cluster's status."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -532,12 +534,12 @@ class ClusterStatus(_message.Message):
     nodes: _builtins.int
     jobs: _builtins.int
     doubt: _builtins.str
-    """Why its agent will not work with this database. While any cluster has one, nothing is scheduled."""
+    """Why its agent refuses this database, or empty. Nothing is scheduled while any cluster has a doubt."""
     @_builtins.property
     def spec(self) -> Global___ClusterSpec: ...
     @_builtins.property
     def drain_at(self) -> _timestamp_pb2.Timestamp:
-        """When whatever is still there is requeued."""
+        """When jobs that are still on the cluster are requeued."""
 
     @_builtins.property
     def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -822,7 +824,9 @@ class DrainClusterRequest(_message.Message):
     name: _builtins.str
     @_builtins.property
     def deadline(self) -> _duration_pb2.Duration:
-        """From now. What is still there then is requeued, using no retry. Left out: jobs run to their end."""
+        """Jobs that are still there after this long are requeued, without using a retry. If it is left out, jobs
+        run to their end.
+        """
 
     def __init__(
         self,
@@ -875,9 +879,9 @@ class RecoverResponse(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     UNCONFIRMED_FIELD_NUMBER: _builtins.int
     held: _builtins.int
-    """Jobs that were waiting."""
+    """The number of waiting jobs, which are now held for review."""
     unconfirmed: _builtins.int
-    """Attempts that were live, and may have ended since the backup."""
+    """The number of live attempts, which may have ended since the backup."""
     def __init__(
         self,
         *,

@@ -108,14 +108,14 @@ class FleetServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteQueue(self, request, context):
-        """FAILED_PRECONDITION while jobs live in the queue.
+        """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteCluster(self, request, context):
-        """FAILED_PRECONDITION while jobs live on the cluster.
+        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

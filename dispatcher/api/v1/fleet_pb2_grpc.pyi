@@ -40,9 +40,9 @@ class FleetServiceStub:
     ApplyFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]
     """Replaces the entries that it lists, all or none, and deletes nothing."""
     DeleteQueue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]
-    """FAILED_PRECONDITION while jobs live in the queue."""
+    """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]
-    """FAILED_PRECONDITION while jobs live on the cluster."""
+    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
     CordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]
@@ -66,9 +66,9 @@ class FleetServiceAsyncStub(FleetServiceStub):
     ApplyFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]  # type: ignore[assignment]
     """Replaces the entries that it lists, all or none, and deletes nothing."""
     DeleteQueue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]  # type: ignore[assignment]
-    """FAILED_PRECONDITION while jobs live in the queue."""
+    """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]  # type: ignore[assignment]
-    """FAILED_PRECONDITION while jobs live on the cluster."""
+    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
     CordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]  # type: ignore[assignment]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]  # type: ignore[assignment]
@@ -113,7 +113,7 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.DeleteQueueRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteQueueResponse, _abc.Awaitable[_fleet_pb2.DeleteQueueResponse]]:
-        """FAILED_PRECONDITION while jobs live in the queue."""
+        """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
 
     @_abc_1.abstractmethod
     def DeleteCluster(
@@ -121,7 +121,7 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.DeleteClusterRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteClusterResponse, _abc.Awaitable[_fleet_pb2.DeleteClusterResponse]]:
-        """FAILED_PRECONDITION while jobs live on the cluster."""
+        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
 
     @_abc_1.abstractmethod
     def CordonCluster(

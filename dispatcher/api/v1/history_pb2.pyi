@@ -30,11 +30,11 @@ class GetUsageRequest(_message.Message):
     """`queue`, `user`, `cluster` or `label:KEY`."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
-        """Left out: from the beginning."""
+        """If left out, the period has no start."""
 
     @_builtins.property
     def until(self) -> _timestamp_pb2.Timestamp:
-        """Left out: until now."""
+        """If left out, the period ends now."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class GetUsageResponse(_message.Message):
 
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageRow]:
-        """By name."""
+        """Sorted by name."""
 
     def __init__(
         self,

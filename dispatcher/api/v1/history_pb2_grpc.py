@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class HistoryServiceStub:
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes.
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
     """
 
     def __init__(self, channel):
@@ -48,7 +49,8 @@ class HistoryServiceStub:
 
 
 class HistoryServiceServicer:
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes.
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
     """
 
     def GetUsage(self, request, context):
@@ -87,7 +89,8 @@ def add_HistoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class HistoryService:
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes.
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
     """
 
     @staticmethod

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class HistoryServiceStub:
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes."""
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +42,9 @@ class HistoryServiceStub:
 
 @_typing.type_check_only
 class HistoryServiceAsyncStub(HistoryServiceStub):
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes."""
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetUsage: _aio.UnaryStreamMultiCallable[_history_pb2.GetUsageRequest, _history_pb2.GetUsageResponse]  # type: ignore[assignment]
@@ -49,7 +53,9 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
     """The fleet and the period's jobs as a scenario file, in pieces. It needs an admin's token."""
 
 class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Sums up and hands out what has run. A call reads every job of its period, so it may take minutes."""
+    """Reports on and exports the jobs that have run. A call reads every job of its period, so it may take
+    minutes.
+    """
 
     @_abc_1.abstractmethod
     def GetUsage(

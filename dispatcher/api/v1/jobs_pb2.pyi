@@ -37,7 +37,7 @@ class _JobStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobState.Val
     JOB_STATE_CANCELLED: _JobState.ValueType  # 7
 
 class JobState(_JobState, metaclass=_JobStateEnumTypeWrapper):
-    """The last three are final."""
+    """The state of a job. The last three are final."""
 
 JOB_STATE_UNSPECIFIED: JobState.ValueType  # 0
 JOB_STATE_PENDING: JobState.ValueType  # 1
@@ -57,25 +57,25 @@ class _AttemptStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AttemptS
     DESCRIPTOR: _descriptor.EnumDescriptor
     ATTEMPT_STATE_UNSPECIFIED: _AttemptState.ValueType  # 0
     ATTEMPT_STATE_CLAIMING: _AttemptState.ValueType  # 1
-    """Its room is booked, and its victims are still there."""
+    """Its room is booked while its victims stop."""
     ATTEMPT_STATE_STARTING: _AttemptState.ValueType  # 2
     ATTEMPT_STATE_RUNNING: _AttemptState.ValueType  # 3
     ATTEMPT_STATE_STOPPING: _AttemptState.ValueType  # 4
     ATTEMPT_STATE_ABANDONED: _AttemptState.ValueType  # 5
-    """Its job has moved on, but its pods may still be there."""
+    """Its job has ended or was requeued, but its pods may still exist."""
     ATTEMPT_STATE_ENDED: _AttemptState.ValueType  # 6
 
 class AttemptState(_AttemptState, metaclass=_AttemptStateEnumTypeWrapper):
-    """What an attempt's booking is doing."""
+    """The state of an attempt."""
 
 ATTEMPT_STATE_UNSPECIFIED: AttemptState.ValueType  # 0
 ATTEMPT_STATE_CLAIMING: AttemptState.ValueType  # 1
-"""Its room is booked, and its victims are still there."""
+"""Its room is booked while its victims stop."""
 ATTEMPT_STATE_STARTING: AttemptState.ValueType  # 2
 ATTEMPT_STATE_RUNNING: AttemptState.ValueType  # 3
 ATTEMPT_STATE_STOPPING: AttemptState.ValueType  # 4
 ATTEMPT_STATE_ABANDONED: AttemptState.ValueType  # 5
-"""Its job has moved on, but its pods may still be there."""
+"""Its job has ended or was requeued, but its pods may still exist."""
 ATTEMPT_STATE_ENDED: AttemptState.ValueType  # 6
 Global___AttemptState: _TypeAlias = AttemptState  # noqa: Y015
 
@@ -92,7 +92,7 @@ class _PodStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PodState.Val
     POD_STATE_GONE: _PodState.ValueType  # 3
 
 class PodState(_PodState, metaclass=_PodStateEnumTypeWrapper):
-    """What a pod's booking is doing."""
+    """Whether a pod holds its room."""
 
 POD_STATE_UNSPECIFIED: PodState.ValueType  # 0
 POD_STATE_BOOKED: PodState.ValueType  # 1
@@ -103,7 +103,7 @@ Global___PodState: _TypeAlias = PodState  # noqa: Y015
 
 @_typing.final
 class Job(_message.Message):
-    """How a job stands."""
+    """A job's status."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -149,7 +149,7 @@ class Job(_message.Message):
     reason: _builtins.str
     """Why it waits or why it failed, as a code such as `NoRoom` or `PodFailed`."""
     message: _builtins.str
-    """The same for people."""
+    """The reason in words."""
     cluster: _builtins.str
     """Empty while it is pending."""
     @_builtins.property
@@ -198,9 +198,9 @@ class Pod(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     set: _builtins.str
     index: _builtins.int
-    """In its set."""
+    """Its place in its set, from 0."""
     rank: _builtins.int
-    """Its `RANK`."""
+    """Its place in the whole gang, which it gets as the variable `RANK`."""
     node: _builtins.str
     state: Global___PodState.ValueType
     exit_code: _builtins.int
@@ -231,7 +231,7 @@ Global___Pod: _TypeAlias = Pod  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
-    """One run of a job, on one cluster."""
+    """One try of a job on one cluster."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -289,7 +289,7 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Selection(_message.Message):
-    """Which jobs a call is about. Give one of the two."""
+    """Which jobs a call is about. Give exactly one of the two fields."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -321,7 +321,7 @@ class Selection(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The jobs that have all of these labels. A change takes the live ones; a watch takes all."""
+        """The jobs that have all of these labels. A change applies to the live ones, and a watch to all."""
 
     def __init__(
         self,
@@ -667,7 +667,7 @@ class Refusal(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     code: _builtins.int
-    """The gRPC status code that a call for this job alone would deserve."""
+    """The gRPC status code with which a call for this job alone would fail."""
     message: _builtins.str
     def __init__(
         self,

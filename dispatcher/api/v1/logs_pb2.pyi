@@ -47,7 +47,7 @@ class LogCursor(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     POSITIONS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
-    """That of the last chunk with data. To follow a job from its start, give 1."""
+    """The attempt of the last chunk with data. To follow a job from its start, give 1."""
     @_builtins.property
     def positions(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The last `position` of each log of that attempt."""
@@ -68,7 +68,7 @@ Global___LogCursor: _TypeAlias = LogCursor  # noqa: Y015
 
 @_typing.final
 class LogChunk(_message.Message):
-    """Either output or a note."""
+    """A piece of one log, or a note to the reader."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -78,13 +78,15 @@ class LogChunk(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
-    """Its number; 0 in a note about the job."""
+    """The attempt's number, or 0 in a note about the whole job."""
     pod: _builtins.str
     """The log's name: `worker-0`, or `worker-0/proxy` if the pod has several containers."""
     data: _builtins.bytes
-    """As it was written, so not safe to show as it is. It ends with a line, unless that is long or unfinished."""
+    """The bytes as the pod wrote them, which must be escaped before they are shown. They end at the end of a
+    line, unless the line is very long or unfinished.
+    """
     position: _builtins.int
-    """Just after `data`. Its only use is in a cursor."""
+    """The position just after `data`. Its only use is in a cursor."""
     note: _builtins.str
     """A sentence of the dispatcher's, such as that only the stored tail is left."""
     def __init__(
@@ -119,7 +121,7 @@ class ReadLogsRequest(_message.Message):
     pod: _builtins.str
     """A pod, or one of its logs. Empty: all."""
     attempt: _builtins.int
-    """Left out: the latest and, with `follow`, those after it."""
+    """If left out, the latest attempt and, with `follow`, those after it."""
     tail: _builtins.int
     """Start with this many last lines of each log. Left out: all."""
     follow: _builtins.bool

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class LogServiceStub:
-    """Hands out what pods have written.
+    """Serves the output of pods.
     """
 
     def __init__(self, channel):
@@ -43,12 +43,12 @@ class LogServiceStub:
 
 
 class LogServiceServicer:
-    """Hands out what pods have written.
+    """Serves the output of pods.
     """
 
     def ReadLogs(self, request, context):
-        """A job's output: from its cluster's agent or, failing that, the tail that was stored.
-        FAILED_PRECONDITION if neither is to be had. With `follow`, it waits for them instead.
+        """A job's output, from its cluster's agent or else from the stored tail. It fails with FAILED_PRECONDITION
+        if neither is available, unless `follow` is set, in which case it waits.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -71,7 +71,7 @@ def add_LogServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LogService:
-    """Hands out what pods have written.
+    """Serves the output of pods.
     """
 
     @staticmethod

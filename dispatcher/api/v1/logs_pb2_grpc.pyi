@@ -27,29 +27,29 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LogServiceStub:
-    """Hands out what pods have written."""
+    """Serves the output of pods."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LogServiceAsyncStub: ...
     ReadLogs: _grpc.UnaryStreamMultiCallable[_logs_pb2.ReadLogsRequest, _logs_pb2.ReadLogsResponse]
-    """A job's output: from its cluster's agent or, failing that, the tail that was stored.
-    FAILED_PRECONDITION if neither is to be had. With `follow`, it waits for them instead.
+    """A job's output, from its cluster's agent or else from the stored tail. It fails with FAILED_PRECONDITION
+    if neither is available, unless `follow` is set, in which case it waits.
     """
 
 @_typing.type_check_only
 class LogServiceAsyncStub(LogServiceStub):
-    """Hands out what pods have written."""
+    """Serves the output of pods."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ReadLogs: _aio.UnaryStreamMultiCallable[_logs_pb2.ReadLogsRequest, _logs_pb2.ReadLogsResponse]  # type: ignore[assignment]
-    """A job's output: from its cluster's agent or, failing that, the tail that was stored.
-    FAILED_PRECONDITION if neither is to be had. With `follow`, it waits for them instead.
+    """A job's output, from its cluster's agent or else from the stored tail. It fails with FAILED_PRECONDITION
+    if neither is available, unless `follow` is set, in which case it waits.
     """
 
 class LogServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Hands out what pods have written."""
+    """Serves the output of pods."""
 
     @_abc_1.abstractmethod
     def ReadLogs(
@@ -57,8 +57,8 @@ class LogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _logs_pb2.ReadLogsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_logs_pb2.ReadLogsResponse], _abc.AsyncIterator[_logs_pb2.ReadLogsResponse]]:
-        """A job's output: from its cluster's agent or, failing that, the tail that was stored.
-        FAILED_PRECONDITION if neither is to be had. With `follow`, it waits for them instead.
+        """A job's output, from its cluster's agent or else from the stored tail. It fails with FAILED_PRECONDITION
+        if neither is available, unless `follow` is set, in which case it waits.
         """
 
 def add_LogServiceServicer_to_server(servicer: LogServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

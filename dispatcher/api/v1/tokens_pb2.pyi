@@ -29,12 +29,12 @@ class Scope(_message.Message):
     QUEUES_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     admin: _builtins.bool
-    """Everything."""
+    """It may do everything."""
     cluster: _builtins.str
-    """Serve this cluster as its agent."""
+    """It may serve this cluster as its agent."""
     @_builtins.property
     def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Submit to these, see their jobs, and change the jobs that it submitted."""
+        """It may submit to these queues, see their jobs, and change the jobs that it submitted."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class CreateTokenResponse(_message.Message):
 
     SECRET_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
-    """What follows `Bearer `."""
+    """The text that follows `Bearer ` in a call's metadata."""
     def __init__(
         self,
         *,

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class TokenServiceStub:
-    """Gives and takes away access. Every call needs an admin's token.
+    """Creates, lists and revokes tokens. Every call needs an admin's token.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class TokenServiceStub:
 
 
 class TokenServiceServicer:
-    """Gives and takes away access. Every call needs an admin's token.
+    """Creates, lists and revokes tokens. Every call needs an admin's token.
     """
 
     def CreateToken(self, request, context):
@@ -104,7 +104,7 @@ def add_TokenServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TokenService:
-    """Gives and takes away access. Every call needs an admin's token.
+    """Creates, lists and revokes tokens. Every call needs an admin's token.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TokenServiceStub:
-    """Gives and takes away access. Every call needs an admin's token."""
+    """Creates, lists and revokes tokens. Every call needs an admin's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -42,7 +42,7 @@ class TokenServiceStub:
 
 @_typing.type_check_only
 class TokenServiceAsyncStub(TokenServiceStub):
-    """Gives and takes away access. Every call needs an admin's token."""
+    """Creates, lists and revokes tokens. Every call needs an admin's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateToken: _aio.UnaryUnaryMultiCallable[_tokens_pb2.CreateTokenRequest, _tokens_pb2.CreateTokenResponse]  # type: ignore[assignment]
@@ -53,7 +53,7 @@ class TokenServiceAsyncStub(TokenServiceStub):
     """Ends a token, and closes its streams."""
 
 class TokenServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Gives and takes away access. Every call needs an admin's token."""
+    """Creates, lists and revokes tokens. Every call needs an admin's token."""
 
     @_abc_1.abstractmethod
     def CreateToken(

@@ -56,7 +56,7 @@ class _Effect:
 class _EffectEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Effect.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     EFFECT_UNSPECIFIED: _Effect.ValueType  # 0
-    """In a taint, NO_SCHEDULE. In a toleration, every effect."""
+    """In a taint this means NO_SCHEDULE, and in a toleration every effect."""
     EFFECT_NO_SCHEDULE: _Effect.ValueType  # 1
     EFFECT_PREFER_NO_SCHEDULE: _Effect.ValueType  # 2
     EFFECT_NO_EXECUTE: _Effect.ValueType  # 3
@@ -65,7 +65,7 @@ class Effect(_Effect, metaclass=_EffectEnumTypeWrapper):
     """What a taint does to pods that do not tolerate it. The meanings are Kubernetes's."""
 
 EFFECT_UNSPECIFIED: Effect.ValueType  # 0
-"""In a taint, NO_SCHEDULE. In a toleration, every effect."""
+"""In a taint this means NO_SCHEDULE, and in a toleration every effect."""
 EFFECT_NO_SCHEDULE: Effect.ValueType  # 1
 EFFECT_PREFER_NO_SCHEDULE: Effect.ValueType  # 2
 EFFECT_NO_EXECUTE: Effect.ValueType  # 3
@@ -78,7 +78,7 @@ class _Operator:
 class _OperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operator.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     OPERATOR_UNSPECIFIED: _Operator.ValueType  # 0
-    """Refused."""
+    """A request with this value is refused."""
     OPERATOR_IN: _Operator.ValueType  # 1
     OPERATOR_NOT_IN: _Operator.ValueType  # 2
     OPERATOR_EXISTS: _Operator.ValueType  # 3
@@ -90,7 +90,7 @@ class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper):
     """How a requirement compares. The meanings are Kubernetes's."""
 
 OPERATOR_UNSPECIFIED: Operator.ValueType  # 0
-"""Refused."""
+"""A request with this value is refused."""
 OPERATOR_IN: Operator.ValueType  # 1
 OPERATOR_NOT_IN: Operator.ValueType  # 2
 OPERATOR_EXISTS: Operator.ValueType  # 3
@@ -200,14 +200,14 @@ class Node(_message.Message):
     UNUSABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     unusable: _builtins.bool
-    """Not ready, or cordoned: it keeps its pods and gets no more."""
+    """The node is not ready or is cordoned. It keeps its pods and gets no more."""
     @_builtins.property
     def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Includes `pods`."""
 
     @_builtins.property
     def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """By other owners, never by the dispatcher's own pods."""
+        """What other owners' pods use. The dispatcher's own pods are never counted here."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -241,9 +241,9 @@ class Toleration(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
     key: _builtins.str
-    """Empty: every key."""
+    """Empty matches every key."""
     value: _builtins.str
-    """Left out: every value."""
+    """If left out, it matches every value."""
     effect: Global___Effect.ValueType
     def __init__(
         self,
@@ -318,7 +318,7 @@ Global___AffinityTerm: _TypeAlias = AffinityTerm  # noqa: Y015
 
 @_typing.final
 class PodSet(_message.Message):
-    """Some like pods of a job."""
+    """A number of identical pods in a job."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -399,9 +399,11 @@ class PodSet(_message.Message):
     count: _builtins.int
     """Default 1."""
     min: _builtins.int
-    """The fewest with which the job can run. Default: 0 if the job has `min_available`, else `count`."""
+    """The fewest pods of this set with which the job can run. The default is 0 if the job has `min_available`,
+    and otherwise `count`.
+    """
     priority: _builtins.int
-    """Among this job's sets; higher first."""
+    """Orders this job's sets. A set with a higher priority gets its pods first."""
     image: _builtins.str
     """A Kubernetes cluster needs it; a local one ignores it."""
     template: _builtins.str
@@ -504,7 +506,7 @@ class JobSpec(_message.Message):
     queue: _builtins.str
     """Default `default`."""
     priority: _builtins.int
-    """Higher first."""
+    """A job with a higher priority goes first."""
     min_available: _builtins.int
     """The fewest pods, over all sets, with which it can run."""
     same_domain: _builtins.str
@@ -514,7 +516,7 @@ class JobSpec(_message.Message):
     retries: _builtins.int
     """Further attempts after a failure."""
     copies: _builtins.int
-    """That many jobs, NAME-0 and on, with the label `sweep: NAME`."""
+    """Creates that many jobs, named NAME-0, NAME-1 and so on, with the label `sweep: NAME`."""
     namespace: _builtins.str
     """Default: the queue's first."""
     working_directory: _builtins.str
@@ -541,7 +543,7 @@ class JobSpec(_message.Message):
 
     @_builtins.property
     def requeue_after_lost(self) -> _duration_pb2.Duration:
-        """How long its cluster may be silent before it runs elsewhere. Default: for ever."""
+        """How long its cluster may be silent before the job is requeued. By default it waits for ever."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...

@@ -1,1 +1,5 @@
-"""Kubernetes manifests as jobs: `kinds` holds the table, `workloads` reads, and `plan` serves the agent."""
+"""Kubernetes manifests as jobs.
+
+`kinds` lists the known kinds, `workloads` reads manifests into a job, and `plan` works out what an agent
+creates for it.
+"""

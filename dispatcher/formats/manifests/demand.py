@@ -1,4 +1,4 @@
-"""From objects' templates to the pod sets that are booked."""
+"""Works out a job's pod sets from the pod templates of its objects."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dispatcher.model.limits import MAX_POD_SETS
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import PodSet
 
-_LONGEST_STEM = 50  # with a number after it, a set's name is still a label's value
+_LONGEST_STEM = 50  # With a number after it, a set's name still fits in a label's value.
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    pods: PodSet  # its count may be 0
+    pods: PodSet  # Its count may be 0.
     member: Member
-    slot: Slot | None  # None: room that a wrapper asks for beyond its templates' pods
+    slot: Slot | None  # None for room that an AppWrapper asks for beyond its templates' pods.
 
 
 def demands_of(members: Sequence[Member]) -> list[Demand]:
@@ -42,7 +42,7 @@ def demands_of(members: Sequence[Member]) -> list[Demand]:
 def volcano_minimum(
     job: Member, path: str, sets: Sequence[PodSet], warnings: list[Invalid]
 ) -> tuple[list[PodSet], int | None]:
-    """The sets with their minimums, and the job's."""
+    """Applies Volcano's `minAvailable`. Returns the sets with their minimums, and the job's minimum."""
     field = job.body.at(path)
     own = [slot.count if slot.min is None else slot.min for slot in job.slots]
     minimum, total = field.count(0) or sum(own), sum(pods.count for pods in sets)
@@ -87,12 +87,13 @@ def _slot_set(slot: Slot) -> PodSet:
 
 
 def _raised_to(sets: list[PodSet], declared: list[tuple[Resources, int]]) -> list[PodSet]:
-    """Sets whose pods, and whose total of each resource, are the larger of the real and the declared.
+    """Raises the sets to what an AppWrapper declares, in the number of pods and in each resource's total.
 
     No set goes below its template, since its real pods must fit on their nodes.
     """
     surplus = dict(Resources.total(declared).less(Resources.total((s.requests, s.count) for s in sets)))
-    # Pods are paired in order; each set aims at what is declared for its first pod.
+    # Real and declared pods are paired in order. Each set is raised towards what is declared for its first
+    # pod.
     aims = [_declared_at(declared, sum(earlier.count for earlier in sets[:n])) for n in range(len(sets))]
     unpaired = -sum(pods.count for pods in sets)
     template = sets[-1] if sets else PodSet("")

@@ -1,4 +1,4 @@
-"""How an object's ending is read from its status."""
+"""Reads from a Kubernetes object's status whether it has ended, and how."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ class Ending:
     message: str = ""
 
 
-EndingReader = Callable[[Json], Ending | None]  # of a live object; None while it runs
+# Reads an object as the cluster has it, and returns None while the object still runs.
+EndingReader = Callable[[Json], Ending | None]
 
 
 def never(_: Json) -> None:
@@ -45,7 +46,7 @@ def phase(path: str, succeeded: str, failed: Collection[str]) -> EndingReader:
 
 
 def ray_job(live: Json) -> Ending | None:
-    """A failed `jobStatus` alone is not final, since the RayJob may try again."""
+    """Reads a RayJob's ending. A failed `jobStatus` alone is not final, since the RayJob may try again."""
     status = _part(live, "status")
     deployment, job = status.get("jobDeploymentStatus"), status.get("jobStatus")
     if deployment in ("Failed", "ValidationFailed"):
@@ -56,13 +57,16 @@ def ray_job(live: Json) -> Ending | None:
 
 
 def customary(live: Json) -> Ending | None:
-    """For a kind that the table lacks: the names that most controllers use."""
+    """Reads the ending of an unknown kind, by the conditions and phases that most controllers use."""
     by_condition = conditions(("Complete", "Completed", "Succeeded"))
     return by_condition(live) or phase("status.phase", "Succeeded", ("Failed",))(live)
 
 
 def named(words: Collection[str], live: Json) -> Ending | None:
-    """An AppWrapper's `completionstatus`: each word is a part of a condition's type, in any case."""
+    """Reads an ending by an AppWrapper's `completionstatus`.
+
+    Each of its words matches any condition whose type contains it, in any letter case.
+    """
     matching = [name for name in _true_conditions(live) if any(w.lower() in name.lower() for w in words)]
     return conditions(matching, [name for name in matching if "fail" in name.lower()])(live)
 
@@ -77,7 +81,7 @@ def _true_conditions(live: Json) -> dict[str, Json]:
 
 
 def _part(live: Json, *keys: str) -> Json:
-    """A custom resource's status may have any shape, and none may break the agent."""
+    """The mapping under these keys, or an empty one. A custom resource's status may have any shape."""
     for key in keys:
         child = live.get(key)
         live = child if isinstance(child, dict) else {}

@@ -1,4 +1,4 @@
-"""The one table of Kubernetes kinds. A new kind is one more row."""
+"""The table of the Kubernetes kinds that the dispatcher knows. Supporting another kind takes one more row."""
 
 from __future__ import annotations
 
@@ -13,28 +13,32 @@ from dispatcher.formats.raw import Field
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """Paths are dotted, and `*` stands for each item of a list."""
+    """How to read one Kubernetes kind. Paths are dotted, and `*` stands for each item of a list."""
 
     group: str
     name: str
-    resource: str  # its plural, in URLs and RBAC rules
-    slots: Callable[[Field], Iterable[Slot]] | None = None  # None: it has no pods
+    resource: str  # The kind's plural, as in URLs and RBAC rules.
+    # Finds an object's pod templates. None if the kind has no pods.
+    slots: Callable[[Field], Iterable[Slot]] | None = None
     ending: EndingReader = endings.never
-    dropped: tuple[str, ...] = ()  # what would hold the object back, or make it change or delete itself
+    # Paths that are removed, since they would suspend the object or make it change or delete itself.
+    dropped: tuple[str, ...] = ()
     warnings: Mapping[str, str] = field(
         default_factory=dict
-    )  # the warning for each field that is not honoured
+    )  # The warning for each path that is not honoured.
     queue: str = ""
     priority_class: str = ""
-    minimum: str = ""  # the gang's, by Volcano's rule
-    claims: str = ""  # volumes outside its templates, each with a `volumeClaimName`
-    scheduler: str = ""  # the one that its pods keep; all other pods get the cluster's default
+    minimum: str = ""  # The path of the gang's minimum, which is read by Volcano's rule.
+    claims: str = ""  # The path of volumes outside its templates, each with a `volumeClaimName`.
+    # The `schedulerName` that its pods may keep. All other pods get the cluster's default.
+    scheduler: str = ""
 
 
 _TTL = "spec.ttlSecondsAfterFinished"
 _HELD = ("spec.suspend", "spec.managedBy")
 _WHOLE = "is ignored; the job gets all of its replicas, and no more"
-# KubeRay would let the autoscaler's pod, and so the job, rewrite its templates past its queue's limits.
+# Autoscaling is dropped, because KubeRay would let the autoscaler's pod, and so the job, rewrite its
+# templates past its queue's limits.
 _AUTOSCALING = ("enableInTreeAutoscaling", "autoscalerOptions", "workerGroupSpecs.*.idleTimeoutSeconds")
 
 

@@ -1,4 +1,4 @@
-"""The plain objects of a job."""
+"""A job's members, which are the Kubernetes objects that are created for it."""
 
 from __future__ import annotations
 
@@ -25,13 +25,14 @@ class ObjectFault(Invalid):
 
 @dataclass(slots=True)
 class Member:
-    """One object, where it stands in one of the job's manifests."""
+    """One Kubernetes object of a job. `manifest` is the index of the manifest that holds it."""
 
     manifest: int
     body: Field
     slots: list[Slot] = field(default_factory=list)
-    declared: list[tuple[Resources, int]] = field(default_factory=list)  # a wrapper's account of its pods
-    completion: tuple[str, ...] = ()  # a wrapper's names for the conditions that end it
+    # The requests and the count of each group of pods that an AppWrapper declares for it.
+    declared: list[tuple[Resources, int]] = field(default_factory=list)
+    completion: tuple[str, ...] = ()  # The conditions that end it, as an AppWrapper names them.
 
     @property
     def api_version(self) -> str:
@@ -62,7 +63,7 @@ class Member:
         return bool(self.slots or self.declared)
 
     def metadata(self) -> list[Field]:
-        """Its own, then that of each object down to its pod templates."""
+        """The object's own metadata, then that of each nested object down to its pod templates."""
         found = {self.body.path: self.body["metadata"]}
         for slot in self.slots:
             for holder in slot.template.lineage()[len(self.body.path) :]:
@@ -73,7 +74,7 @@ class Member:
     def fault(self, fault: Invalid) -> ObjectFault:
         try:
             return ObjectFault(self.manifest, self.title if self.kind_name else "", fault)
-        except Invalid:  # the fault is in its very name
+        except Invalid:  # The object's kind or name is itself invalid, so it has no title.
             return ObjectFault(self.manifest, "", fault)
 
     @contextmanager

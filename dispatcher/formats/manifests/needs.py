@@ -1,4 +1,7 @@
-"""What a cluster must have for a job. A job's needs and a cluster's offers are spelt here alike."""
+"""Names the things that a cluster must have for a job, such as a namespace or a Secret.
+
+A job's needs and a cluster's offers are compared as text, so both are spelt by the functions here.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from dispatcher.formats.raw import Field
 
 _CLAIM, _SECRET, _CONFIG_MAP = "PersistentVolumeClaim", "Secret", "ConfigMap"
 
-# The kind, where it is referred to, and the key of its name there.
+# Each row has a kind, the path at which a pod refers to one, and the key there that holds its name.
 _IN_POD = (
     (_CLAIM, "volumes.*.persistentVolumeClaim", "claimName"),
     (_SECRET, "volumes.*.secret", "secretName"),
@@ -35,12 +38,12 @@ def existing_namespace(name: str) -> str:
 
 
 def existing_object(kind: str, namespace: str, name: str) -> str:
-    """A PersistentVolumeClaim, a Secret or a ConfigMap."""
+    """Names a PersistentVolumeClaim, a Secret or a ConfigMap."""
     return f"{kind} {namespace}/{name}"
 
 
 def template_needs(template: Field, namespace: str) -> Iterator[str]:
-    """Image pull secrets are left out: a pod starts without them if its images are public."""
+    """Yields what a pod template needs. Image pull secrets are left out, since public images need none."""
     spec = template["spec"]
     for holder, references in [(spec, _IN_POD), *((each, _IN_CONTAINER) for each in containers(spec))]:
         for kind, path, key in references:

@@ -13,10 +13,11 @@ from dispatcher.formats.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.specs import DEFAULT_GRACE
 
-PREFIX = "multicluster-dispatcher/"  # of our annotations and labels
+PREFIX = "multicluster-dispatcher/"  # The prefix of our own annotations and labels.
 
 _Reader = Callable[[Any], object]
-_Source = tuple[str, _Reader, Field]  # a field of JobSpec, and how to read it from where
+# The name of a field of JobSpec, the function that reads its value, and the place to read it from.
+_Source = tuple[str, _Reader, Field]
 _KUEUE = "kueue.x-k8s.io/"
 _APPWRAPPER = "workload.codeflare.dev.appwrapper/"
 _REQUEUINGS = "spec.schedulingSpec.requeuing.maxNumRequeuings"
@@ -54,7 +55,8 @@ _WRAPPER_FIELDS: dict[str, tuple[str, _Reader]] = {
     _REQUEUINGS: ("retries", scalars.integer),
     "spec.schedulingSpec.dispatchDuration.limit": ("time_limit", parse_duration),
 }
-# Labels and annotations that start like this instruct a queueing system. None reaches a cluster.
+# Labels and annotations with these prefixes are meant for a queueing system. They are removed before an
+# object reaches a cluster.
 _QUEUEING = (
     *_THEIRS,
     PREFIX,
@@ -81,7 +83,10 @@ def is_queueing_mark(key: str) -> bool:
 
 
 def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid]) -> dict[str, Any]:
-    """Arguments for JobSpec. The first source of each holds: outer objects before those inside."""
+    """The arguments for JobSpec.
+
+    If an option is given twice, the first wins, and outer objects come first.
+    """
     options: dict[str, Any] = {}
     origins: dict[str, Field] = {}
     graces = []
@@ -127,7 +132,8 @@ def _sources(member: Member, warnings: list[Invalid]) -> Iterator[_Source]:
         elif not key.startswith(PREFIX):
             warnings.append(field.invalid("is ignored"))
     classes = [field for slot in member.slots if (field := slot.template.at("spec.priorityClassName"))]
-    if (kind := member.kind) and kind.minimum:  # its tasks' classes order them, and so may differ
+    # A Volcano Job's tasks may have different classes, which order them within the job.
+    if (kind := member.kind) and kind.minimum:
         classes = [] if member.body.at(kind.priority_class) else classes[:1]
     yield from (("priority_class", scalars.text, field) for field in classes)
 
@@ -150,6 +156,6 @@ def _ignored_in_wrapper(spec: Field) -> Iterator[Invalid]:
     for key, field in spec["schedulingSpec"].items():
         if key in ("requeuing", "dispatchDuration"):
             fields += [child for _, child in field.items()]
-        elif key != "minAvailable":  # judged once the pods are counted
+        elif key != "minAvailable":  # `workloads` checks that one, once the pods are counted.
             fields.append(field)
     return (field.invalid("is ignored") for field in fields if field and field.name not in _WRAPPER_FIELDS)

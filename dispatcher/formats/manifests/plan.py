@@ -14,18 +14,20 @@ from dispatcher.formats.manifests.workloads import Workload, read_workload
 from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.model.specs import JobSpec, PodSet
 
-# The rest is the API server's to set, or would tie the object's life to something else. Only an object's own
-# namespace is put back: an operator might obey a template's, which no queue has allowed.
+# Other metadata is set by the API server, or would tie the object's life to another object. Only an object's
+# own namespace is put back, since an operator might obey a template's, which no queue has allowed.
 _KEPT_METADATA = frozenset({"name", "generateName", "labels", "annotations"})
-# The dispatcher has applied these. A priority would evict other owners' pods, and a nodeName forbids a gate.
+# These are removed from pods, since the dispatcher has already applied them. A priority would evict other
+# owners' pods, and a pod with a nodeName cannot have a scheduling gate.
 _DECIDED = ("priorityClassName", "priority", "preemptionPolicy", "nodeName")
 
 
 @dataclass(frozen=True, slots=True)
 class PlainObject:
-    body: Json  # ready to create, with a namespace, and a name or a generateName
-    kind: Kind | None  # None: only the cluster's discovery knows its resource
-    # By pod set: parts of `body`, each with a `metadata`. A set that the job lacks is granted no pod.
+    body: Json  # Ready to create. It has a namespace, and a name or a generateName.
+    kind: Kind | None  # None for an unknown kind, whose resource must be found by the cluster's discovery.
+    # The pod template of each pod set. Each is a part of `body`, and has a `metadata`. A set that the job's
+    # spec lacks is granted no pod.
     templates: Mapping[str, Json]
     has_pods: bool
     completion: tuple[str, ...] = ()
@@ -40,11 +42,12 @@ class PlainObject:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    objects: tuple[PlainObject, ...]  # in the order to create them: those without pods first
-    room_only: frozenset[str]  # sets that are booked but have no template, so no pod of theirs is awaited
+    objects: tuple[PlainObject, ...]  # In the order of creation, which puts those without pods first.
+    # The pod sets that book room but have no template, so that none of their pods is awaited.
+    room_only: frozenset[str]
 
     def ending(self, live: Sequence[Json]) -> Ending | None:
-        """The job's, given the live state of each of `objects`. None while it runs."""
+        """The job's ending, given the live state of each of `objects`. None while the job runs."""
         ends = [planned.ending(state) for planned, state in zip(self.objects, live, strict=True)]
         for state, end in zip(live, ends, strict=True):
             if end and not end.succeeded:
@@ -61,12 +64,12 @@ class Plan:
 
 
 def plan(spec: JobSpec) -> Plan:
-    """For a job with manifests, as the server stored it. Each call makes new objects, free to change."""
+    """The plan for a stored job with manifests. Each call makes new objects, which the caller may change."""
     return plan_of(read_workload(spec.manifests), spec.namespace)
 
 
 def plan_of(workload: Workload, default_namespace: str) -> Plan:
-    """Changes the workload's objects in place."""
+    """Makes the plan from the workload's objects, which it changes in place."""
     objects = []
     for member in sorted(workload.members, key=lambda member: member.has_pods):
         with member.blamed():
@@ -108,8 +111,9 @@ def _clean(member: Member, default_namespace: str) -> None:
     for slot in member.slots:
         clean_template(slot.template, kind.scheduler if kind else "")
     if kind and kind.slots:
-        _remove_marks(body.at("spec.selector.matchLabels"))  # it must still match its template
-    if kind and kind.scheduler:  # its pods inherit it
+        # The selector must still match the template, which loses the same labels.
+        _remove_marks(body.at("spec.selector.matchLabels"))
+    if kind and kind.scheduler:  # The object's pods inherit its schedulerName.
         _keep_only(body.at("spec.schedulerName"), kind.scheduler)
     body["status"].remove()
     if kind:

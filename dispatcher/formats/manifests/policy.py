@@ -20,7 +20,7 @@ _SELINUX_TYPES = ("container_t", "container_init_t", "container_kvm_t", "contain
 
 
 def _sets(**harmless: tuple[object, ...]) -> Callable[[Any], bool]:
-    """Whether a mapping gives one of these keys a value other than its harmless ones."""
+    """Makes a test of whether a mapping gives one of these keys a value that is not listed as harmless."""
     return lambda value: (
         isinstance(value, dict)
         and any(item and item not in harmless.get(key.casefold(), (item,)) for key, item in value.items())
@@ -33,7 +33,8 @@ def _lifts_apparmor(annotations: Any) -> bool:
     )
 
 
-# By key in lower case, since some controllers read JSON in any case.
+# For each key, a test of whether its value gives access to the host. Keys are in lower case, since some
+# controllers ignore letter case in JSON.
 _HOST_ACCESS: dict[str, Callable[[Any], bool]] = {
     "hostpath": lambda value: value is not None,
     "hostnetwork": bool,
@@ -82,7 +83,10 @@ def check_namespace(field: str, namespace: str, queue: QueueSpec) -> None:
 
 
 def check_access(body: Field, queue: QueueSpec) -> None:
-    """Looks at every field, since controllers copy settings into pods from outside their templates."""
+    """Refuses host access and service accounts that the queue does not allow.
+
+    It looks at every field, since controllers copy settings into pods from outside their templates.
+    """
     for key, field in _fields(body):
         if key in ("serviceaccountname", "serviceaccount"):
             _check_service_account(field, queue)

@@ -1,4 +1,4 @@
-"""Volcano's Queues as ours."""
+"""Reads Volcano's Queue objects as queues."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.resources import Resources
 
 _GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")
-_ROOT = "root"  # Volcano's name for the top of the tree, which is no queue here
+_ROOT = "root"  # Volcano's name for the top of the tree, which is not a queue here.
 _HONOURED = ("weight", "parent", "capability", "guarantee", "reclaimable")
 
 
 def read_queue(body: Field) -> QueueSpec | None:
-    """None for Volcano's root."""
+    """Reads a Volcano Queue. Returns None for Volcano's root queue."""
     if body["kind"].text() != "Queue" or group_of(body["apiVersion"].text()) not in _GROUPS:
         raise body["kind"].invalid(
             "a Volcano Queue is the only manifest that describes a fleet; give jobs to `dispatcher submit`"

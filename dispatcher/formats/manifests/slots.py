@@ -13,11 +13,11 @@ _SUBMITTER_REQUESTS = Resources({CPU: 500, MEMORY: 200 * 2**20})
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    role: str  # empty for a kind's only template
+    role: str  # The template's name, such as `worker`. Empty if the kind has only one template.
     template: Field
-    count: int  # may be 0; such a template is gated all the same
-    min: int | None = None  # as stated, by the kinds that have one
-    added: Resources = NOTHING  # for a container that the controller adds
+    count: int  # It may be 0. Such a template still gets a scheduling gate.
+    min: int | None = None  # The template's own minimum, for the kinds that state one.
+    added: Resources = NOTHING  # The requests of a container that the controller adds.
 
 
 def itself(pod: Field) -> Iterator[Slot]:
@@ -64,7 +64,7 @@ def ray_cluster(cluster: Field) -> Iterator[Slot]:
 
 
 def ray_job(job: Field) -> Iterator[Slot]:
-    """Writes out the default submitter, which could not be gated without a template."""
+    """Also adds the default submitter's template to the object, since only a template can carry our gate."""
     spec = job["spec"]
     if spec["clusterSelector"]:
         raise spec["clusterSelector"].invalid(
@@ -81,7 +81,7 @@ def ray_job(job: Field) -> Iterator[Slot]:
 
 
 def discovered(field: Field) -> Iterator[Slot]:
-    """Whatever looks like a pod template in an object of a kind that the table lacks."""
+    """Finds whatever looks like a pod template in an object of an unknown kind."""
     children = field.items() if isinstance(field.value, dict) else [("", item) for item in field]
     for key, child in children:
         spec = child.value.get("spec") if isinstance(child.value, dict) else None
@@ -106,7 +106,7 @@ def _ray_groups(spec: Field, added_to_head: Resources) -> Iterator[Slot]:
 
 
 def _submitter(head: Field) -> Json:
-    """KubeRay's default. It supplies the command itself."""
+    """KubeRay's default template for the submitter. KubeRay supplies the command itself."""
     resources = {
         "requests": {CPU: f"{_SUBMITTER_REQUESTS[CPU]}m", MEMORY: str(_SUBMITTER_REQUESTS[MEMORY])},
         "limits": {CPU: "1", MEMORY: "1Gi"},

@@ -1,4 +1,4 @@
-"""One workload, and the objects that come with it, as a job."""
+"""Reads one workload, such as a Job or an AppWrapper, and the objects that come with it, as a job."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ _UNFIT_FOR_URL = re.compile(r"[/%?#\s]|^\.")
 @dataclass(frozen=True, slots=True)
 class Workload:
     spec: JobSpec
-    head: Member  # the workload or the wrapper, which names the job
-    members: list[Member]  # all that is created
+    head: Member  # The workload or the AppWrapper, which gives the job its name.
+    members: list[Member]  # Every object that is created on the cluster.
     demands: list[Demand]
     warnings: list[Invalid]
 
@@ -39,7 +39,10 @@ def is_workload(api_version: str, name: str) -> bool:
 
 
 def read_workload(manifests: Sequence[str], classes: Mapping[str, int] | None = None) -> Workload:
-    """Raises `Invalid`. Without the fleet's priority classes, a Volcano Job's tasks are taken as listed."""
+    """Reads a job's manifests, or raises `Invalid`.
+
+    Without the fleet's priority `classes`, the tasks of a Volcano Job all get the same priority.
+    """
     _check_count(manifests)
     objects = [_read_manifest(index, text) for index, text in enumerate(manifests)]
     head = _head(objects)

@@ -1,4 +1,4 @@
-"""AppWrappers, unwrapped into plain objects. Clusters need no controller for them."""
+"""Unwraps AppWrappers into the objects that they hold, so that clusters need no controller for them."""
 
 from __future__ import annotations
 

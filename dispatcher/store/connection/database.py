@@ -52,7 +52,7 @@ class Database:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """Runs a query on one snapshot of what is committed. Any thread may call this."""
+        """Runs a query on one snapshot of the committed data. Any thread may call this."""
         with self._dialect.reader.connect() as connection:
             return query(connection, *args, **kwargs)
 
@@ -60,7 +60,7 @@ class Database:
         return self._dialect.writer.begin()
 
     def schema(self) -> str | None:
-        """None for an empty database. One from a newer release is refused."""
+        """The schema's revision, or None for an empty database. A schema from a newer release is refused."""
         schema = self.read(lambda connection: MigrationContext.configure(connection).get_current_revision())
         if schema is not None and schema not in self._known_schemas:
             raise Refusal(
@@ -74,7 +74,7 @@ class Database:
         return self._dialect.locked
 
     def take(self) -> None:
-        """Keeps other dispatchers out, and creates or upgrades the tables. It may be repeated."""
+        """Locks other dispatchers out, and creates or upgrades the tables. It is safe to repeat."""
         if not (had_lock := self.taken):
             self.release()
             if not self._dialect.try_lock():
@@ -87,7 +87,7 @@ class Database:
                     command.upgrade(alembic_config(connection), "head")
         except BaseException:
             if not had_lock:
-                self.release()  # another may be able to do better
+                self.release()  # Another dispatcher, perhaps a newer one, may succeed.
             raise
 
     def release(self) -> None:
@@ -100,15 +100,16 @@ class Database:
 
 
 def describe_failure(error: BaseException) -> str:
-    """The driver's own words, without the statement or the further lines in which it quotes rows."""
+    """The first line of the driver's message. The statement and later lines may quote users' data."""
     return str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
 
 
 @contextmanager
 def open_database(url: str | URL, *, or_beside: bool = False, create: bool = True) -> Iterator[Database]:
-    """Takes the database until the block ends.
+    """Opens and locks the database until the block ends.
 
-    If a dispatcher has it, this raises `InUse` or, with `or_beside`, yields it untaken and as it is.
+    If another dispatcher has the lock, this raises `InUse`. With `or_beside` it yields the database instead,
+    without locking or upgrading it.
     """
     dialect = _dialect_for(url)
     database = Database(dialect)
@@ -135,14 +136,15 @@ def alembic_config(connection: Connection) -> Config:
 
 
 def _dialect_for(url: str | URL) -> Dialect:
-    """No message repeats the URL, which may hold a password."""
+    """Chooses the dialect for a URL. No error quotes the URL, since it may hold a password."""
     try:
-        parsed = make_url(url.strip() if isinstance(url, str) else url)  # a Secret often ends in a newline
+        # A URL from a Kubernetes Secret often ends in a newline.
+        parsed = make_url(url.strip() if isinstance(url, str) else url)
     except (ArgumentError, ValueError):
         raise Invalid("database", f"this is not a database URL; {_EXAMPLES}") from None
     kind = parsed.get_backend_name().lower()
     if kind in ("postgres", "postgresql"):
-        # The rest of such a password would be taken for the host, and shown as one.
+        # If a password has an @, the part after it would be taken for the host and shown in errors.
         if isinstance(url, str) and url.count("@") > 1:
             raise Invalid("database", f"write an @ in a name or a password as %40, and {_EXAMPLES}")
         return Postgres(parsed)

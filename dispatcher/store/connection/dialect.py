@@ -1,4 +1,4 @@
-"""What differs between kinds of database: how to connect, and how one dispatcher keeps others out."""
+"""What differs between SQLite and PostgreSQL: how to connect, and how a dispatcher locks others out."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from sqlalchemy import Engine
 
 
 class Dialect(Protocol):
-    name: str  # for messages, so with no password
+    name: str  # Names the database in messages, so it has no password.
     allows_standby: bool
     writer: Engine
-    reader: Engine  # each of its transactions sees one snapshot
+    reader: Engine  # Each of its transactions sees one snapshot.
 
     @property
     def locked(self) -> bool:
-        """Whether the lock is still ours. It only chooses the leader: it is the lease that fences."""
+        """Whether this process still holds the lock.
+
+        The lock only chooses the leader. The lease, in `queries.lease`, is what stops a former leader's
+        writes.
+        """
 
     def try_lock(self) -> bool: ...
 

@@ -1,7 +1,7 @@
-"""PostgreSQL: a session holds the leader's lock, and the server ends that session once it falls silent.
+"""PostgreSQL. The leader's lock is held by a session, which the server ends once it has been idle too long.
 
-So a leader that dies frees the lock at once, one that freezes frees it after `SILENCE_SECONDS`, and
-no two machines' clocks are ever compared.
+So a leader that dies frees the lock at once, and one that freezes frees it after `SILENCE_SECONDS`. No two
+machines' clocks are ever compared.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ from dispatcher.model.errors import Refusal
 
 SILENCE_SECONDS = 8.0
 
-_OLDEST_VERSION = 14  # the first with idle_session_timeout
+_OLDEST_VERSION = 14  # The first version with idle_session_timeout.
 _PINGS_IN_SILENCE = 8
 _LOCK_CLASS = int.from_bytes(b"dspt")
 
-# The URL may override these. Without them, a server that vanished would be awaited for many minutes.
+# The URL may override these. Without them, a call to a server that has vanished would hang for many minutes.
 _CONNECTION = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
@@ -36,12 +36,13 @@ _SESSION = """
     SET idle_in_transaction_session_timeout = '2min';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-# One statement, so that the lock is never held without the timeout.
+# The lock and the timeout are set in one statement, so that the lock is never held without the timeout.
 _TRY_LOCK = text("""
     SELECT set_config('idle_session_timeout', :timeout, false)
     WHERE pg_try_advisory_lock(:class, hashtext(coalesce(current_schema(), '')))
 """)
-# No timeout of the server's would do: none fires while it waits for the rest of a statement.
+# A former leader's session has to be ended explicitly, because none of the server's timeouts fires while it
+# waits for the rest of a statement.
 _END_OTHER_WRITERS = text("""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE relation = to_regclass('lease') AND mode = 'RowExclusiveLock'
@@ -60,7 +61,7 @@ class Postgres:
             # Few of our large statements are ever repeated, so preparing them would only fill memory.
             connect_args={"client_encoding": "utf8", "prepare_threshold": None},
             isolation_level="READ COMMITTED",
-            hide_parameters=True,  # specs hold users' secrets
+            hide_parameters=True,  # Specs hold users' secrets, which must stay out of errors.
             pool_size=6,
             pool_pre_ping=True,
         )
@@ -78,7 +79,7 @@ class Postgres:
         try:
             arguments = {"timeout": f"{SILENCE_SECONDS}s", "class": _LOCK_CLASS}
             if connection.execute(_TRY_LOCK, arguments).first():
-                connection.detach()  # so that closing it ends the session
+                connection.detach()  # Once it is out of the pool, closing it ends the session.
                 self._lock = _Lock(connection, asked_at)
         finally:
             if self._lock is None:
@@ -91,14 +92,14 @@ class Postgres:
             lock.release()
 
     def prepare(self) -> None:
-        """A leader that froze, or lost its connection, inside a transaction still holds the lease's row."""
+        """Ends the session of a former leader that froze or was cut off while it held the lease's row."""
         with self.writer.connect() as connection:
             connection.execute(_END_OTHER_WRITERS)
 
     def _configure(self, connection: Any, _: Any) -> None:
         if connection.info.server_version < _OLDEST_VERSION * 10_000:
             raise Refusal(f"the server of {self.name} is too old; use PostgreSQL {_OLDEST_VERSION} or later")
-        # In any other, one job's name could fail a whole commit.
+        # In any other encoding, one job's name could fail a whole commit.
         if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             raise Refusal(f"the database {self.name} is in {encoding}; create one with the encoding UTF8")
         connection.execute(_SESSION)
@@ -106,7 +107,7 @@ class Postgres:
 
 
 class _Lock:
-    """Keeps its session alive from a thread, since a long migration or cycle is no reason to lose it."""
+    """Pings the lock's session from a thread, so that a long migration or cycle does not lose the lock."""
 
     def __init__(self, connection: Connection, asked_at: float) -> None:
         self.held_until = asked_at + SILENCE_SECONDS
@@ -117,7 +118,7 @@ class _Lock:
 
     def release(self) -> None:
         self._released.set()
-        self._thread.join(1)  # a ping may be waiting for a server that is gone
+        self._thread.join(1)  # The wait is bounded, since a ping may be stuck on a server that is gone.
 
     def _keep(self) -> None:
         with suppress(SQLAlchemyError), self._connection as connection:
@@ -125,6 +126,6 @@ class _Lock:
                 asked_at = time.monotonic()
                 connection.exec_driver_sql("SELECT 1")
                 self.held_until = asked_at + SILENCE_SECONDS
-            # Closing frees it too, but only a moment after it returns.
+            # Closing the connection frees the lock too, but only a moment after `close` returns.
             connection.exec_driver_sql("SELECT pg_advisory_unlock_all()")
         self.held_until = 0

@@ -1,4 +1,4 @@
-"""SQLite: one file, and a lock that goes with its process."""
+"""SQLite. The database is one file, and the leader's lock is a file lock that ends with its process."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
-_BUSY_SECONDS = 10  # how long a commit waits for another program that is writing
+_BUSY_SECONDS = 10  # How long a commit waits for another program that is writing.
 
 
 def sqlite_url(path: Path) -> URL:
@@ -23,7 +23,8 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._lock: IO[str] | None = None
-        # Another connection's commit empties a cache, so the writer keeps one of its own.
+        # A connection drops its page cache when another one commits. So all writes use one connection, with a
+        # large cache.
         self.writer = _engine(path, connections=1, cache_kib=64_000)
         self.reader = _engine(path, connections=8, cache_kib=2_000)
 
@@ -32,7 +33,8 @@ class Sqlite:
         return self._lock is not None
 
     def try_lock(self) -> bool:
-        # A file of its own: closing any descriptor of the database would drop SQLite's locks on it.
+        # The lock is a separate file, because closing any descriptor of the database's file would drop
+        # SQLite's own locks on it.
         lock = Path(f"{self.name}.lock").open("a")  # noqa: SIM115 (`unlock` closes it)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -48,16 +50,18 @@ class Sqlite:
             self._lock = None
 
     def prepare(self) -> None:
-        with closing(self.writer.raw_connection()) as raw:  # this cannot be set inside a transaction
+        # The journal mode cannot be set inside a transaction.
+        with closing(self.writer.raw_connection()) as raw:
             raw.cursor().execute("PRAGMA journal_mode = WAL")
 
 
 def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
     engine = create_engine(
         sqlite_url(path),
-        # The driver would begin transactions only for writes, leaving out reads and migrations.
+        # The driver would begin transactions only for writes, and not for reads or migrations. So `_begin`
+        # does it instead.
         connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
-        hide_parameters=True,  # specs hold users' secrets
+        hide_parameters=True,  # Specs hold users' secrets, which must stay out of errors.
         pool_size=connections,
     )
 
@@ -70,7 +74,8 @@ def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
-        connection.execute("PRAGMA temp_store = MEMORY")  # a statement of many rows keeps a journal there
+        # A statement of many rows keeps its journal in the temporary store.
+        connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA cache_size = -{cache_kib}")
 
     event.listen(engine, "begin", _begin)

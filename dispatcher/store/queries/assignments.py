@@ -1,4 +1,4 @@
-"""What a cluster should be running. Agents are told only what is read from here, and so committed."""
+"""Reads what a cluster should be running. Agents are told only this, so they see only committed state."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _ATTEMPTS = (
 @dataclass(frozen=True, slots=True)
 class ClusterAssignments:
     position: Position
-    live: dict[str, Assignment]  # by attempt
+    live: dict[str, Assignment]  # By the attempt's id.
     ended: set[str]
 
 
@@ -47,8 +47,8 @@ def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
 
 
 def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> ClusterAssignments:
-    """How these attempts stand. A claim, like another cluster's attempt, is neither live nor ended."""
-    if not ids:  # as at each heartbeat
+    """Sorts these attempts into live and ended. Claims and other clusters' attempts are in neither."""
+    if not ids:  # Each heartbeat takes this path.
         return ClusterAssignments(position(connection), {}, set())
     found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
     load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
@@ -68,6 +68,7 @@ def _run_assignment(row: AnyRow, spec: JobSpec) -> Assignment:
         copy=row.seq - row.spec_id,
         spec=spec,
         pods=tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE),
-        # Since the backup, an unconfirmed one may have run, ended and been forgotten.
+        # After a restore, an unconfirmed attempt may have run and ended since the backup, and its agent may
+        # have forgotten it. It must not run again.
         launched=row.running_at is not None or row.unconfirmed,
     )

@@ -18,12 +18,14 @@ from dispatcher.store.schema.tables import decisions, victims
 
 @dataclass(frozen=True, slots=True)
 class AuditFilter:
-    job: str | None = None  # also as a victim, and as the claimant of another job's room
+    # Matches decisions with this job as their subject, their claimant or one of their victims.
+    job: str | None = None
     queues: Collection[str] | None = None
     cluster: str | None = None
     since: float | None = None
     until: float | None = None
-    concerning: Collection[str] | None = None  # queues whose job is the subject or a victim
+    # Matches decisions whose subject or one of whose victims is a job of these queues.
+    concerning: Collection[str] | None = None
 
 
 def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
@@ -60,7 +62,8 @@ def list_decisions(
         query = query.where(decisions.c.id > after if pruned else tuple_(*order) > (time, after))
     if chosen.concerning is None or chosen.job is not None:
         return decisions_of(connection, query.where(*audit_conditions(chosen)))
-    # An index serves each way of concerning a queue, but none serves both.
+    # A decision concerns a queue through its subject or a victim. Each has an index, but none covers both, so
+    # the two are searched apart.
     ids = query.with_only_columns(decisions.c.id).where(*audit_conditions(replace(chosen, concerning=None)))
     as_victim = select(victims.c.decision_id).where(victims.c.queue.in_(chosen.concerning))
     ways = decisions.c.queue.in_(chosen.concerning), decisions.c.id.in_(as_victim)
@@ -69,14 +72,14 @@ def list_decisions(
 
 
 def latest_decision(connection: Connection, job_id: str, kinds: Collection[DecisionKind]) -> Decision | None:
-    """The newest of these kinds whose subject is the job."""
+    """The newest decision of these kinds whose subject is the job."""
     query = select(decisions).where(decisions.c.job_id == job_id, decisions.c.kind.in_(kinds))
     found = decisions_of(connection, query.order_by(decisions.c.id.desc()).limit(1))
     return found[0][1] if found else None
 
 
 def decisions_of(connection: Connection, query: Select[Any]) -> list[tuple[int, Decision]]:
-    """The ids and decisions of a query for whole rows of `decisions`."""
+    """Runs a query for whole rows of `decisions`, and returns each decision with its id."""
     page = connection.execute(query).all()
     considered = candidates_of(connection, [row.verdicts or {} for row in page])
     evicted = _victims_of(connection, [row.id for row in page])

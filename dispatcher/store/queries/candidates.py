@@ -1,7 +1,8 @@
-"""An admission's candidates. Most clusters are as they were at the one before, so the two share their rows.
+"""Stores the candidates of each admission: every cluster's room at that moment, and its verdict.
 
-A row of `rooms` is a cluster's amounts at some time, and counts the admissions that name it. The view
-`candidates` puts the two together again for plain SQL.
+Most clusters do not change from one admission to the next, so admissions share rows. A row of the table
+`rooms` is a snapshot of one cluster's room, and `uses` counts the admissions that refer to it. The view
+`candidates` joins them again for those who query with plain SQL.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from dispatcher.store import bulk
 from dispatcher.store.schema.rows import amounts_text
 from dispatcher.store.schema.tables import decisions, rooms
 
-Verdicts = Mapping[str, Sequence[int]]  # the ids of the rooms that got each verdict
+Verdicts = Mapping[str, Sequence[int]]  # For each verdict, the ids of the rows of `rooms` that got it.
 
-_LOOK_BACK = 10_000  # decisions; an admission further back is not worth the search
+_LOOK_BACK = 10_000  # How many decisions to search for the previous admission, whose rows may be shared.
 
 
 class _Snapshot(NamedTuple):
@@ -35,7 +36,7 @@ def store_candidates(connection: Connection, admissions: Sequence[Sequence[Candi
     stored, uses = _read(connection, _ids_in([_last_verdicts(connection)]))
     ids = {snapshot: row_id for row_id, snapshot in stored.items()}
     last_id = connection.scalar(select(func.max(rooms.c.id))) or 0
-    # By identity: the engine gives the same amounts again while a cluster has not changed.
+    # This is keyed by the amounts' identity, since the engine reuses them while a cluster does not change.
     known: dict[tuple[str, int, int], int] = {}
     added: list[Verdicts] = []
     for candidates in admissions:
@@ -60,7 +61,7 @@ def store_candidates(connection: Connection, admissions: Sequence[Sequence[Candi
 
 
 def release_candidates(connection: Connection, deleted: Iterable[Verdicts]) -> None:
-    """For admissions that are being deleted. A snapshot goes with the last that names it."""
+    """Drops deleted admissions' references to `rooms`, and deletes the rows that are left unused."""
     released = Counter(_ids_in(deleted))
     stored, uses = _read(connection, released)
     uses -= released
@@ -69,7 +70,7 @@ def release_candidates(connection: Connection, deleted: Iterable[Verdicts]) -> N
 
 
 def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> list[tuple[Candidate, ...]]:
-    """Each admission's, in the order of the clusters' names. Equal ones are one object."""
+    """Each admission's candidates, sorted by cluster. Equal candidates are one object."""
     found = {
         row.id: row
         for part in bulk.chunks(list(set(_ids_in(admissions))))

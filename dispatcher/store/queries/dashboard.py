@@ -1,7 +1,7 @@
-"""Jobs and decisions for the dashboard: newest first, and at a cost that history does not raise.
+"""Lists jobs and decisions for the dashboard, newest first, at a cost that does not grow with history.
 
-Each list comes with the key before which its next page starts, or None at the end. Where no index
-serves a filter, a page searches only so far back, and may then be short although more follow.
+Each list comes with the key to pass as `before` for the next page, or None at the end. If a filter has no
+index, one page searches only `ROWS_SEARCHED` rows, so it may be short although more pages follow.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ ROWS_SEARCHED = 200_000
 @dataclass(frozen=True, slots=True)
 class JobSearch:
     chosen: JobFilter
-    name: str = ""  # a part of it, or the whole id
+    name: str = ""  # Part of a job's name, or a job's whole id.
     cluster: str = ""
 
 
@@ -71,7 +71,7 @@ def newest_decisions(
 
 
 def job_names(connection: Connection, ids: Sequence[str], queues: Collection[str] | None) -> dict[str, str]:
-    """By id, of those among the jobs of `queues`."""
+    """The name of each of these jobs, by id. Jobs outside `queues` are left out."""
     named = select(jobs.c.id, jobs.c.name, jobs.c.queue)
     return {
         job_id: name

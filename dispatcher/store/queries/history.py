@@ -20,12 +20,12 @@ from dispatcher.store.schema.documents import TERMS
 from dispatcher.store.schema.tables import attempts, decisions, jobs, labels, terms
 
 _JOBS_IN_PAGE = 500
-_TERMS_KEPT = 5_000  # from page to page
+_TERMS_KEPT = 5_000  # The most terms that are cached from one page to the next.
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """The jobs that were live at some moment of it."""
+    """Selects the jobs that were live at some moment between `since` and `until`."""
 
     since: float
     until: float
@@ -36,18 +36,18 @@ class Window:
 @dataclass(frozen=True, slots=True)
 class JobHistory:
     job: Job
-    attempts: list[Attempt]  # by number; a claim is not among them
-    label: str  # the value of the label that was asked for
+    attempts: list[Attempt]  # In the order of their numbers. A claim is left out.
+    label: str  # The job's value of the label that was asked for.
 
 
 class HistoryPages:
-    """They go by `seq`, so a job that ends between two of them is still read exactly once."""
+    """Reads a window's jobs. Pages follow `seq`, so a job that ends between two pages is still read once."""
 
     def __init__(self, window: Window, label: str | None = None) -> None:
         self.more = True
         self._window = window
         self._label = label
-        self._seqs: range | None = None  # those that are left
+        self._seqs: range | None = None  # The `seq`s that are still to be read.
         self._terms: dict[str, Terms] = {}
 
     def read(self, connection: Connection) -> list[JobHistory]:
@@ -74,8 +74,8 @@ class HistoryPages:
 
 
 def _seqs_in(connection: Connection, window: Window) -> range:
-    """All of its jobs are among these."""
-    # Adding 0 keeps the planner from walking all of history in the order of `seq`.
+    """A range of `seq`s that includes every job of the window."""
+    # Adding 0 keeps the query planner from scanning all of history in the order of `seq`.
     finished = select(func.min(jobs.c.seq + 0)).where(jobs.c.finished_at >= window.since)
     live = select(func.min(jobs.c.seq)).where(jobs.c.live)
     firsts = [connection.scalar(query) for query in (live, finished)]
@@ -104,7 +104,7 @@ def _label_values(connection: Connection, key: str, spec_ids: Iterable[int]) -> 
 
 
 def holds_of(connection: Connection, job_ids: Collection[str]) -> dict[str, list[tuple[float, bool]]]:
-    """When each was held (true) and released, in order."""
+    """For each job, the times at which it was held (True) and released (False), in order."""
     query = select(decisions.c.job_id, decisions.c.time, decisions.c.kind).where(
         decisions.c.job_id.in_(job_ids),
         decisions.c.kind.in_([DecisionKind.HOLD.value, DecisionKind.RELEASE.value]),
@@ -128,6 +128,6 @@ def cluster_changes(
 
 
 def pruned_in(connection: Connection, window: Window) -> float | None:
-    """When the last pruned job finished, if it may have been one of the window's."""
+    """When the last pruned job finished, or None if no pruned job can have been in the window."""
     last = pruned_until(connection)
     return last if last is not None and last >= window.since else None

@@ -1,4 +1,4 @@
-"""Finding jobs, and reading them as callers are shown them."""
+"""Finds jobs by id, name or filter, and reads their summaries and details."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dispatcher.store.schema.documents import JOB_SPEC, TERMS
 from dispatcher.store.schema.tables import attempts, jobs, labels, specs, terms
 
 _MAX_IDS_SHOWN = 5
-_MAX_NAMES = 10_000  # each takes queries of its own
+_MAX_NAMES = 10_000  # Each name takes its own queries to resolve.
 
 SUMMARIES = select(
     jobs.c.seq,
@@ -55,7 +55,8 @@ def list_jobs(
     """A page of jobs and their `seq`s, in the order of submission."""
     query = SUMMARIES.where(jobs.c.seq > after, *job_conditions(chosen))
     if chosen.labels:
-        query = query.order_by(jobs.c.spec_id)  # the same order, and the one in which they are found
+        # This is the same order as `seq`, and the one in which the labels' index finds the jobs.
+        query = query.order_by(jobs.c.spec_id)
     query = query.order_by(jobs.c.seq).limit(limit)
     page = connection.execute(query).all()
     return list(zip([row.seq for row in page], summaries_of(connection, page), strict=True))
@@ -72,7 +73,7 @@ def jobs_in(connection: Connection, seqs: range) -> list[JobSummary]:
 
 
 def jobs_by_id(connection: Connection, ids: Sequence[str]) -> list[JobSummary]:
-    """Those that exist, in the order of `ids`."""
+    """The jobs that exist, in the order of `ids`."""
     found = {
         row.id: row
         for part in bulk.chunks(ids)
@@ -99,7 +100,7 @@ def pruned(job_id: str) -> NotFound:
 def resolve(
     connection: Connection, targets: Sequence[str], queues: Collection[str] | None
 ) -> dict[str, str | Refusal]:
-    """The id that each id or name stands for among the jobs of `queues`, or why it stands for none."""
+    """Maps each id or name to the id of a job in `queues`, or to the refusal that says why there is none."""
     ids = {
         row.id
         for part in bulk.chunks(targets)
@@ -116,7 +117,8 @@ def resolve(
 def _by_name(connection: Connection, name: str, queues: Collection[str] | None) -> str | Refusal:
     named = select(jobs.c.id).where(jobs.c.name == name).order_by(jobs.c.seq.desc())
     if queues is not None:
-        named = named.where((jobs.c.queue + "").in_(queues))  # or the index of queues would be used
+        # The expression keeps the planner off the index of queues, so that it uses that of names.
+        named = named.where((jobs.c.queue + "").in_(queues))
     live: Sequence[str] = connection.scalars(named.where(jobs.c.live).limit(_MAX_IDS_SHOWN + 1)).all()
     if len(live) > 1:
         ids = ", ".join(live[:_MAX_IDS_SHOWN]) + (" and more" if len(live) > _MAX_IDS_SHOWN else "")
@@ -126,14 +128,18 @@ def _by_name(connection: Connection, name: str, queues: Collection[str] | None) 
 
 
 def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
-    """SQLite knows no counts, so these are written to leave it one index: the labels', queues' or states'."""
+    """The filter as SQL conditions.
+
+    SQLite has no statistics with which to choose an index. So these are written to leave it only one: that of
+    labels, of queues or of states.
+    """
     conditions: list[ColumnElement[bool]] = []
-    # No index serves an expression.
+    # Appending "" makes a column an expression, for which no index is used.
     state, queue = (column + "" if chosen.labels else column for column in (jobs.c.state, jobs.c.queue))
     if chosen.only_live or chosen.states or chosen.queues is not None:
         states = [each.value for each in chosen.states or JobState if not (chosen.only_live and each.final)]
         if len(states) == 1 and chosen.queues is not None:
-            states *= 2  # for a single one it would walk the index of states, to save sorting
+            states *= 2  # For a single state, SQLite would scan the index of states to save sorting.
         conditions.append(state.in_(states))
     if chosen.queues is not None:
         conditions.append(queue.in_(chosen.queues))

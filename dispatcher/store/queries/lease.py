@@ -1,7 +1,7 @@
-"""Who may write, and how far the database's history has come.
+"""The lease, which says who may write, and the database's position in its own history.
 
-A dispatcher that takes the lead begins an epoch, and every transaction counts one commit. An agent
-remembers the newest position that it saw, and so can tell when the database has been replaced.
+A dispatcher that takes the lead begins an epoch, and every transaction counts one commit. An agent remembers
+the newest position that it saw, and so can tell when the database has been replaced.
 """
 
 from __future__ import annotations
@@ -20,17 +20,17 @@ _POSITION = select(lease.c.database_id, lease.c.epoch, lease.c.commits)
 
 
 class Deposed(Exception):
-    """The lease is no longer ours."""
+    """This dispatcher no longer holds the lease, so it may not write."""
 
 
 class Lease:
-    """The right to write. Taking it fences whoever held it before."""
+    """The right to write. Taking it fences the previous holder, whose transactions fail from then on."""
 
     def __init__(self, database: Database, now: float) -> None:
         self._database = database
         with leaseless_transaction(database) as connection:
             before = position(connection)
-            # From the clock, so that a restored copy does not repeat the epochs that it lost.
+            # The epoch comes from the clock, so that a restored copy does not repeat the epochs that it lost.
             self.epoch = max(before.epoch + 1, int(now * 1000))
             connection.execute(lease.update().values(epoch=self.epoch))
             connection.execute(epochs.insert().values(epoch=self.epoch, commits_before=before.commit - 1))
@@ -49,7 +49,10 @@ class Lease:
 
 @contextmanager
 def leaseless_transaction(database: Database) -> Iterator[Connection]:
-    """Takes its turn among the leader's transactions, without deposing the leader."""
+    """A transaction for a process that is not the leader.
+
+    It counts as a commit, and leaves the lease alone.
+    """
     with database.transaction() as connection:
         connection.execute(_COUNT_COMMIT)
         yield connection
@@ -61,7 +64,10 @@ def position(connection: Connection) -> Position:
 
 
 def has_reached(connection: Connection, seen: Position) -> bool:
-    """Whether `seen` is in this database's past. The count alone would not do: a copy's catches up."""
+    """Whether `seen` is in this database's history.
+
+    Comparing commit counts is not enough, because the count of a restored copy catches up in time.
+    """
     current = position(connection)
     if seen.database_id != current.database_id or seen.epoch > current.epoch:
         return False

@@ -1,4 +1,4 @@
-"""What a start reads: live jobs and the fleet, but no spec and no history."""
+"""Reads what a leader needs at start-up: the fleet and the live jobs, without specs or history."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ from dispatcher.store.schema.tables import (
 class Loaded:
     stored: Stored
     last_seq: int
-    records_ids: dict[str, str]  # by cluster
-    mismatches: dict[str, Mismatch]  # by cluster; those that are not settled
-    unconfirmed: set[str]  # attempts
+    records_ids: dict[str, str]  # By cluster, the id of its agent's records.
+    mismatches: dict[str, Mismatch]  # By cluster. Settled ones are left out.
+    unconfirmed: set[str]  # The ids of attempts that their agents have not confirmed since a recovery.
 
 
 def load(connection: Connection) -> Loaded:
@@ -40,7 +40,7 @@ def load(connection: Connection) -> Loaded:
     bound = select(clusters.c.name, clusters.c.records_id).where(clusters.c.records_id.is_not(None))
     return Loaded(
         stored,
-        # A key may outlive its last jobs, and must never come to stand for others.
+        # A submission key may outlive its last jobs, so their `seq`s must never be given to new jobs.
         last_seq=max(
             connection.scalar(select(func.max(seq))) or 0 for seq in (jobs.c.seq, submission_keys.c.last_seq)
         ),
@@ -55,7 +55,7 @@ def load(connection: Connection) -> Loaded:
 
 
 def load_fleet(connection: Connection) -> Stored:
-    """All but the jobs and their attempts."""
+    """Loads queues, clusters, nodes and settings, but no jobs or attempts."""
     stored = Stored()
     stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
     stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}

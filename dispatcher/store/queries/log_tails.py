@@ -1,4 +1,4 @@
-"""The ends of pods' logs, which outlast the pods."""
+"""Stores the last lines of pods' logs, so that they can be read after the pods are gone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dispatcher.store.schema.tables import attempts, log_tails
 
 
 def add_tails(connection: Connection, cluster: str, tails: Mapping[str, Sequence[Tail]]) -> None:
-    """Only for attempts of that cluster, and only once for each, so that no agent can fill the table."""
+    """Stores tails only for that cluster's attempts, once for each, so that no agent can fill the table."""
     stored = exists().where(log_tails.c.attempt_id == attempts.c.id)
     known = select(attempts.c.id, attempts.c.cluster).where(attempts.c.id.in_(tails), ~stored)
     rows = [

@@ -1,4 +1,4 @@
-"""What is known of this database being a restored copy, and of an admin having accepted that."""
+"""Detects that the database is a restored or different copy, and records that an admin accepted it."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ class Mismatch:
     """An agent has seen commits that this database lacks. These are stored in the table `doubts`."""
 
     seen: Position
-    older_copy: bool  # false: it has seen another database altogether
-    settled: bool = False  # by `recover`
+    older_copy: bool  # False if the agent has seen another database altogether.
+    settled: bool = False  # Whether an admin has accepted it with `dispatcher recover`.
 
 
 def find_mismatch(connection: Connection, cluster: str, seen: Position) -> Mismatch | None:
@@ -32,7 +32,7 @@ def find_mismatch(connection: Connection, cluster: str, seen: Position) -> Misma
         return stored
     current = position(connection)
     older_copy = seen.database_id == current.database_id
-    # A recovery also answers the agents that were away at the time.
+    # A recovery also settles the mismatches of agents that were disconnected at the time.
     since = exists().where(epochs.c.recovered, epochs.c.epoch > min(seen.epoch, current.epoch))
     return Mismatch(seen, older_copy, settled=older_copy and bool(connection.scalar(select(since))))
 

@@ -1,4 +1,4 @@
-"""Deleting finished jobs, with all that is theirs, a batch at a time."""
+"""Deletes finished jobs with their attempts, audit and logs, a batch at a time."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dispatcher.store.schema.tables import (
 
 
 def prune(connection: Connection, finished_before: float, most: int) -> int:
-    """Returns how many jobs went. One whose abandoned attempt still holds room stays."""
+    """Returns how many jobs were deleted. A job is kept while an abandoned attempt of it holds room."""
     holds_room = exists().where(attempts.c.job_id == jobs.c.id, attempts.c.live)
     last_seq = submission_keys.c.last_seq
     nearest_key = select(func.min(last_seq)).where(last_seq >= jobs.c.seq).scalar_subquery()
@@ -47,7 +47,7 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):
         bulk.delete(connection, job_id, ids)
 
-    # What jobs share goes with the last of them.
+    # Labels, specs, terms and keys are shared, so each is deleted with the last job that uses it.
     spec_ids = {row.spec_id for row in old}
     _delete_unused(connection, labels.c.spec_id, spec_ids, jobs.c.spec_id == labels.c.spec_id)
     _delete_unused(connection, specs.c.id, spec_ids, jobs.c.spec_id == specs.c.id)

@@ -20,11 +20,11 @@ class SubmissionKey:
     user: str
     key: str
     digest: str
-    seqs: range  # of the jobs that it made
+    seqs: range  # The `seq`s of the jobs that the submission created.
 
 
 def content_digest(specs: Iterable[JobSpec]) -> str:
-    """Equal for the same jobs, whichever folder they are submitted from."""
+    """A digest of the jobs, which is the same whichever folder they are submitted from."""
     documents = [JOB_SPEC.dump(spec) for spec in specs]
     for document in documents:
         document.pop("workingDirectory", None)

@@ -44,7 +44,7 @@ def add_token(connection: Connection, token: Token, actor: str) -> None:
 def remove_token(connection: Connection, name: str, actor: str, now: float) -> Token:
     row = connection.execute(select(tokens).filter_by(name=name)).first()
     if row is None:
-        # The name is not repeated, in case it is the secret itself.
+        # The error does not quote the name, in case the caller gave the secret by mistake.
         raise NotFound("no token has that name; `dispatcher token list` shows the names")
     connection.execute(tokens.delete().filter_by(name=name))
     token = _token_from(row)

@@ -1,4 +1,4 @@
-"""The model's values as rows, and back."""
+"""Converts the model's values to rows and back."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
 
 
 def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> list[Job]:
-    """From the rows of `select_plain`. There may be millions, so equal values become one object."""
+    """Builds jobs from the rows of `select_plain`.
+
+    There may be millions, so equal values share one object.
+    """
     once = lru_cache(maxsize=2**16, typed=True)(lambda value: value)
     states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
     names = cache(lambda text: tuple(json.loads(text)))
@@ -155,7 +158,7 @@ def node_row(cluster: str, node: Node) -> Values:
 
 
 def nodes_from(parts: Iterable[Sequence[AnyRow]]) -> dict[str, list[Node]]:
-    """By cluster, from the rows of `select_plain`. Nodes share the parts in which they are alike."""
+    """Builds each cluster's nodes from the rows of `select_plain`. Equal values share one object."""
     amounts = cache(lambda text: Resources(json.loads(text)))
     labels = cache(json.loads)
     taints = cache(lambda text: tuple(map(TAINT.load, json.loads(text))))
@@ -261,5 +264,8 @@ def _list(names: tuple[str, ...]) -> str:
 
 
 def _without_nul(text: str) -> str:
-    """A message may quote a pod, and PostgreSQL would fail the whole commit for a NUL in it."""
+    """Replaces NULs.
+
+    A message may quote a pod's output, and PostgreSQL would fail the whole commit for one.
+    """
     return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -28,7 +28,7 @@ metadata = MetaData(
     }
 )
 
-# Only a key spelt INTEGER is SQLite's row id, which has 64 bits and needs no index.
+# SQLite uses a key as its row id, which has 64 bits and needs no index, only if its type is INTEGER.
 _ROW_ID = BigInteger().with_variant(Integer(), "sqlite")
 
 
@@ -146,8 +146,8 @@ labels = Table(
     _key("spec_id", BigInteger, ForeignKey("specs.id")),
     _key("key", Text),
     _required("value", Text),
-    Index("labels_by_value", "value", postgresql_using="hash"),  # its B-trees refuse long values
-    sqlite_with_rowid=False,  # so that the index has all three columns
+    Index("labels_by_value", "value", postgresql_using="hash"),  # PostgreSQL's B-trees refuse long values.
+    sqlite_with_rowid=False,  # This way SQLite's index on `value` holds all three columns.
 )
 
 terms = Table(
