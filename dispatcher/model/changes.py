@@ -26,6 +26,7 @@ class Changes:
     nodes: dict[tuple[str, str], Node | None] = field(default_factory=dict)  # By cluster and node name.
     settings: Settings | None = None  # None if they did not change.
     decisions: list[Decision] = field(default_factory=list)
+    user_usage: dict[tuple[str, str], Usage | None] = field(default_factory=dict)  # By queue and owner.
     # Whether `Engine.why` may now give another answer for some waiting job. This is not stored.
     reasons_changed: bool = False
 
@@ -44,3 +45,4 @@ class Stored:
     clusters: list[Cluster] = field(default_factory=list)
     nodes: dict[str, list[Node]] = field(default_factory=dict)  # By cluster.
     settings: Settings = field(default_factory=Settings)
+    user_usage: dict[tuple[str, str], Usage] = field(default_factory=dict)  # By queue and owner.

@@ -64,6 +64,7 @@ class Rule(StrEnum):
     PRIORITY = "priority"
     GUARANTEE = "guarantee"
     FAIR_SHARE = "fair-share"
+    RESERVATION = "reservation"  # The victim had borrowed room that was reserved for the claimant.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,3 +109,4 @@ class Decision:
     nodes: Mapping[str, int] = field(default_factory=dict)  # The number of pods on each node.
     candidates: tuple[Candidate, ...] = ()
     victims: tuple[Victim, ...] = ()
+    flavor: str = ""

@@ -4,13 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from dispatcher.model.fields import Seconds
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
 from dispatcher.model.specs import Backend
 
 DEFAULT_PODS_PER_NODE = 110
+
+
+class ShareBy(StrEnum):
+    JOB = "job"  # The queue's jobs wait in one line.
+    USER = "user"  # Each person's jobs wait in a line of their own, and the people share the queue equally.
+
+
+@dataclass(frozen=True, slots=True)
+class FlavorQuota:
+    """A queue's guarantee and capability on the nodes of one flavor."""
+
+    guarantee: Resources = NOTHING
+    capability: Amounts = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class UserLimits:
+    """The most that one person may hold in a queue."""
+
+    capability: Amounts = field(default_factory=dict)
+    max_running: int | None = None
+    flavors: Mapping[str, FlavorQuota] = field(default_factory=dict)  # These have no guarantees.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +56,10 @@ class QueueSpec:
     service_accounts: tuple[str, ...] = ("default",)
     kinds: tuple[str, ...] = ()
     privileged: bool = False
+    flavors: Mapping[str, FlavorQuota] = field(default_factory=dict)
+    share_by: ShareBy = ShareBy.JOB
+    per_user: UserLimits = UserLimits()  # It applies only if the queue is shared by user.
+    max_running: int | None = None  # jobs, in this queue and those below it
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +73,7 @@ class ClusterSpec:
 class Settings:
     usage_half_life: Seconds = 86_400
     priority_classes: Mapping[str, int] = field(default_factory=dict)
+    flavors: tuple[Flavor, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +87,7 @@ class Fleet:
     # Each cluster's nodes, for local agents and the simulator. The dispatcher learns of nodes only from
     # agents.
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    flavors: tuple[Flavor, ...] = ()
 
     def warnings(self) -> list[str]:
         """Describes settings that are valid, but probably not what was meant."""
@@ -97,6 +127,29 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class FlavorShare:
+    """A queue's or a person's figures on the nodes of one flavor."""
+
+    demand: Resources = NOTHING
+    deserved: Resources = NOTHING
+    allocated: Resources = NOTHING
+
+
+@dataclass(frozen=True, slots=True)
+class UserShare:
+    """The figures of one person with live jobs in a queue that is shared by user."""
+
+    user: str
+    demand: Resources = NOTHING
+    deserved: Resources = NOTHING
+    allocated: Resources = NOTHING
+    usage: float = 0
+    waiting: int = 0
+    running: int = 0
+    flavors: Mapping[str, FlavorShare] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class QueueStatus:
     spec: QueueSpec
     demand: Resources
@@ -106,6 +159,8 @@ class QueueStatus:
     usage: float  # Its decayed usage, in seconds of the whole fleet, divided by its weight.
     waiting: int  # The number of waiting jobs, including those of its child queues.
     running: int
+    flavors: Mapping[str, FlavorShare] = field(default_factory=dict)  # those that it asks for or holds
+    users: tuple[UserShare, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

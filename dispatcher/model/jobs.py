@@ -39,6 +39,9 @@ class Job:
     # When a later job first started ahead of it, while it was the job that had waited longest.
     overtaken_at: float | None = None
     finished_at: float | None = None
+    # Who it belongs to, as a kind and a stable name such as `token:ada`. People are shown `user`.
+    owner: str = ""
+    reserved_at: float | None = None  # When it first reserved room during its present wait.
 
     def ends_by(self, start: float) -> float:
         """When its time limit would stop it if it began at `start`. Infinite if it has no limit."""
@@ -62,6 +65,7 @@ class Pod(NamedTuple):
     exit_code: int | None = None
     log: str = ""  # Where its output is kept on its cluster.
     message: str = ""
+    flavor: str = ""  # The flavor of its node.
 
     @property
     def name(self) -> str:
@@ -89,6 +93,8 @@ class Attempt:
     outcome: Outcome | None = None  # Set once the attempt is stopping.
     reason: Reason | None = None
     message: str = ""  # Why it ended or, before that, why it is stuck.
+    flavor: str = ""  # The flavor of its pods that ask for the job's lead resource.
+    lenders: tuple[str, ...] = ()  # The ids of the waiting jobs whose reserved room it borrows.
 
     def snapshot(self) -> Attempt:
         snapshot = Attempt(*_attempt_fields(self))

@@ -60,6 +60,7 @@ class Gang:
     same_domain: str = ""
     backend: Backend | None = None  # None means either backend.
     needs: frozenset[str] = frozenset()  # What its cluster must have. See `Cluster.offers`.
+    flavors: tuple[str, ...] = ()  # The flavors that it may use, best first. Empty means any node.
 
     @property
     def whole(self) -> tuple[int, ...]:
@@ -136,6 +137,7 @@ class JobSpec:
     priority_class: str = ""  # At submission, the class's priority replaces `priority`.
     # What its cluster must have (see `Cluster.offers`). The server works this out at submission.
     needs: frozenset[str] = frozenset()
+    flavors: tuple[str, ...] = ()  # The flavors that it may use, best first. Empty means any node.
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""
