@@ -26,7 +26,7 @@ from dispatcher.api.values import (
 )
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import Amounts, Capability, Resources, finite_limits
 
 _Record = TypeVar("_Record")
 _Message = TypeVar("_Message", bound=Message)
@@ -113,6 +113,8 @@ def _conversion(annotation: Any, descriptor: Any, key: str) -> Conversion | None
         return Conversion(write=duration_to_proto, read=lambda value: duration_from_proto(value, key))
     if annotation is Resources:
         return Conversion(write=lambda amounts: dict(amounts.items()), read=read_resources)
+    if annotation == Capability:
+        return Conversion(write=finite_limits, read=lambda limits: finite_limits(read_map(limits)))
     if annotation == Amounts or (container is Mapping and item in _SCALARS):
         return Conversion(write=lambda entries: entries or None, read=read_map)
     if container is Mapping:

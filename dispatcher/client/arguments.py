@@ -15,7 +15,7 @@ from typing import Any
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import RecordField, Seconds, container_of, record_fields, without_none
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import Amounts, Capability, Resources
 
 _Check = Callable[[str, Any], None]
 
@@ -52,7 +52,7 @@ def _checker(expected: Any) -> _Check:
     if (plain := without_none(expected)) is not expected:
         check = _checker(plain)
         return lambda field, value: None if value is None else check(field, value)
-    if expected in (Resources, Amounts):
+    if expected in (Resources, Amounts, Capability):
         return partial(_check_mapping, int)
     container, item = container_of(expected)
     if container:

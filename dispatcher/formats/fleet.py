@@ -1,4 +1,4 @@
-"""Reads fleet files, which describe clusters and queues."""
+"""Reads fleet files, which describe clusters, flavors and queues."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from dispatcher.formats.schema import (
 )
 from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.limits import MAX_NODES
 from dispatcher.model.nodes import Node, Taint
@@ -101,6 +102,7 @@ class _FleetSoFar:
     def __init__(self) -> None:
         self._clusters: dict[str, ClusterSpec] = {}
         self._queues: dict[str, QueueSpec] = {}
+        self._flavors: dict[str, Flavor] = {}
         self._classes: dict[str, int] = {}
         self._half_life: float | None = None
         self._nodes: dict[str, tuple[Node, ...]] = {}
@@ -113,6 +115,7 @@ class _FleetSoFar:
             queues=entry.get("queues", ()),
             priority_classes=entry.get("priority_classes", {}),
             usage_half_life=entry.get("usage_half_life"),
+            flavors=entry.get("flavors", ()),
         )
         check_fleet(part)
         for index, (cluster, nodes) in enumerate(zip(part.clusters, groups, strict=True)):
@@ -120,6 +123,8 @@ class _FleetSoFar:
             self._nodes[cluster.name] = self._expanded(f"clusters[{index}].nodes", nodes)
         for index, queue in enumerate(part.queues):
             _put(self._queues, queue.name, queue, f"queues[{index}].name")
+        for index, flavor in enumerate(part.flavors):
+            _put(self._flavors, flavor.name, flavor, f"flavors[{index}].name")
         for name, priority in part.priority_classes.items():
             _put(self._classes, name, priority, f"priorityClasses.{name}")
         if part.usage_half_life is not None:
@@ -135,8 +140,14 @@ class _FleetSoFar:
         return queue_warnings(body)
 
     def whole(self) -> Fleet:
-        clusters, queues = tuple(self._clusters.values()), tuple(self._queues.values())
-        return Fleet(clusters, queues, self._classes, self._half_life, self._nodes)
+        return Fleet(
+            clusters=tuple(self._clusters.values()),
+            queues=tuple(self._queues.values()),
+            priority_classes=self._classes,
+            usage_half_life=self._half_life,
+            nodes=self._nodes,
+            flavors=tuple(self._flavors.values()),
+        )
 
     def _expanded(self, field: str, groups: Iterable[dict[str, Any]]) -> tuple[Node, ...]:
         nodes: dict[str, Node] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Required
 
 from dispatcher.formats.manifests.options import is_queueing_mark
-from dispatcher.formats.pods import TolerationOperator, from_template, template_warnings, toleration
+from dispatcher.formats.pods import from_template, template_warnings
 from dispatcher.formats.quantities import warning_about
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.scalars import is_null
@@ -21,17 +21,10 @@ from dispatcher.formats.schema import (
     read_with,
 )
 from dispatcher.model.errors import Invalid
-from dispatcher.model.nodes import Effect, NodeFilter, Toleration
+from dispatcher.model.nodes import NodeFilter, Toleration
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
 _ANY_NODE = NodeFilter()
-
-
-def _toleration(entry: dict[str, Any]) -> Toleration:
-    operator = entry.get("operator", TolerationOperator.EQUAL)
-    return toleration(
-        key=entry.get("key", ""), operator=operator, value=entry.get("value", ""), effect=entry.get("effect")
-    )
 
 
 def _pod_set(entry: dict[str, Any]) -> PodSet:
@@ -51,16 +44,10 @@ def _pod_set(entry: dict[str, Any]) -> PodSet:
     return from_template(pods)
 
 
-_TOLERATION_KEYS = {
-    "key": Text,
-    "operator": file_type(TolerationOperator),
-    "value": Text,
-    "effect": file_type(Effect),
-}
 _POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
     "name": Text,  # A file may leave it out.
     "node_selector": TextByName,
-    "tolerations": list_of(entry_of(_TOLERATION_KEYS, built_with(_toleration))),
+    "tolerations": list_of(file_type(Toleration)),
     "template": Annotated[str, read_with(json_text)],
 }
 # These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.

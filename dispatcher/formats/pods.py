@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -122,10 +122,12 @@ def requested(resources: Field) -> Counter[str]:
     return amounts(_asked(resources).items())
 
 
-def amounts(quantities: Iterable[tuple[str, Field]]) -> Counter[str]:
+def amounts(
+    quantities: Iterable[tuple[str, Field]], parse: Callable[[str, object], int] = parse_quantity
+) -> Counter[str]:
     return Counter(
         {
-            resource: 0 if field.value is None else field.read(partial(parse_quantity, resource))
+            resource: 0 if field.value is None else field.read(partial(parse, resource))
             for resource, field in quantities
         }
     )

@@ -26,6 +26,15 @@ _LIKELY_MEANT = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpu":
 
 def parse_quantity(resource: str, value: object) -> int:
     """Parses a quantity into millicores for `cpu`, and into whole units for any other resource."""
+    amount = parse_limit(resource, value)
+    if amount > MAX_AMOUNT:
+        most = format_amount(resource, MAX_AMOUNT)
+        raise Invalid("", f"{quoted(str(value))} is too large; the limit is {most}")
+    return amount
+
+
+def parse_limit(resource: str, value: object) -> int:
+    """Parses a quantity of any size, as a capability may have."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Invalid("", f"must be a quantity such as {_examples(resource)}, not {described(value)}")
     return _amount(resource, str(value))
@@ -41,8 +50,6 @@ def _amount(resource: str, text: str) -> int:
     exact = _exact(resource, text)
     if exact < 0:
         raise Invalid("", f"{quoted(text)} is negative; ask for 0 or more")
-    if exact > MAX_AMOUNT:
-        raise Invalid("", f"{quoted(text)} is too large; the limit is {format_amount(resource, MAX_AMOUNT)}")
     return math.ceil(exact)
 
 

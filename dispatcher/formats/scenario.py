@@ -23,12 +23,14 @@ from dispatcher.formats.schema import (
     list_of,
     validated,
 )
-from dispatcher.model.checks import check_job, quoted
+from dispatcher.model.checks import check_job, check_name, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.limits import MAX_JOBS_IN_SCENARIO
 from dispatcher.model.specs import DEFAULT_QUEUE, JobSpec
+
+DEFAULT_USER = "scenario"
 
 
 class Action(StrEnum):
@@ -46,6 +48,7 @@ class ScenarioJob:
     every: Seconds = 0  # The time between the submissions of its copies.
     cancel: Seconds | None = None  # When it is cancelled, unless it has finished by then.
     recorded_wait: Seconds | None = None  # How long it waited in the real fleet, if it comes from an export.
+    user: str = DEFAULT_USER
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ class Scenario:
     until: float | None = None
 
 
-_TIME_KEYS = keys_for(ScenarioJob, without=("spec",))
+_SCENARIO_JOB_KEYS = keys_for(ScenarioJob, without=("spec",))
 
 
 def _allow_missing_pod_sets(entry: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +78,7 @@ def _checked_profile(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-_JOB_KEYS = JOB_KEYS | {"profile": Text} | _TIME_KEYS
+_JOB_KEYS = JOB_KEYS | {"profile": Text} | _SCENARIO_JOB_KEYS
 _SCENARIO_KEYS = FLEET_KEYS | {
     "until": Duration,
     "profiles": list_of(entry_of(JOB_KEYS, built_with(_checked_profile))),
@@ -138,10 +141,11 @@ def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> Scena
         if name not in profiles:
             raise _unknown(field="profile", what="profile", name=name, known=set(profiles))
         entry = profiles[name] | entry | {"pod_sets": entry["pod_sets"] or profiles[name]["pod_sets"]}
-    times = {key: entry.pop(key) for key in _TIME_KEYS if key in entry}
+    scenario_fields = {key: entry.pop(key) for key in _SCENARIO_JOB_KEYS if key in entry}
     entry.setdefault("grace", 0.0)
-    job = ScenarioJob(JobSpec(**entry), **times)
+    job = ScenarioJob(JobSpec(**entry), **scenario_fields)
     check_job(job.spec)
+    check_name("user", job.user)
     if job.cancel is not None and job.cancel < job.submit + job.every * ((job.spec.copies or 1) - 1):
         raise Invalid("cancel", "is before the job or its last copy is submitted; give a later time")
     return job

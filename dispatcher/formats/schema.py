@@ -21,11 +21,13 @@ from typing_extensions import TypedDict
 
 from dispatcher.formats import scalars
 from dispatcher.formats.durations import parse_duration
-from dispatcher.formats.quantities import parse_quantity
+from dispatcher.formats.pods import TolerationOperator, toleration
+from dispatcher.formats.quantities import parse_limit, parse_quantity
 from dispatcher.formats.scalars import Null, described, field_name, is_null, suggestion
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
-from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Amounts, Resources
+from dispatcher.model.nodes import Effect, Toleration
+from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Amounts, Capability, Resources, finite_limits
 
 _Value = TypeVar("_Value")
 
@@ -68,7 +70,9 @@ def file_type(annotation: Any) -> Any:
     container, item = container_of(annotation)
     if container is Mapping:
         values = TypeAdapter[Any](file_type(item))
-        read = partial(_mapping, lambda _, value: validated(values, value), "{name: ...}")
+        read = partial(
+            _mapping, lambda _, value: validated(values, {} if is_null(value) else value), "{name: ...}"
+        )
         return Annotated[Any, read_with(read)]
     if container:
         items = list_of(file_type(item))
@@ -135,16 +139,26 @@ def _mapping(read: Callable[[str, object], _Value], example: str, value: object)
     return result
 
 
-def _amount(resource: str, value: object) -> int:
-    if resource not in _WELL_KNOWN_RESOURCES and resource.lower() in _WELL_KNOWN_RESOURCES:
-        raise Invalid("", f"letter case matters in a resource's name; write {resource.lower()!r}")
-    return parse_quantity(resource, value)
+def _amounts(parse: Callable[[str, object], int]) -> PlainValidator:
+    def amount(resource: str, value: object) -> int:
+        if resource not in _WELL_KNOWN_RESOURCES and resource.lower() in _WELL_KNOWN_RESOURCES:
+            raise Invalid("", f"letter case matters in a resource's name; write {resource.lower()!r}")
+        return parse(resource, value)
+
+    return read_with(partial(_mapping, amount, "{cpu: 2, memory: 4Gi}"))
+
+
+def _toleration(entry: dict[str, Any]) -> Toleration:
+    operator = entry.get("operator", TolerationOperator.EQUAL)
+    return toleration(
+        key=entry.get("key", ""), operator=operator, value=entry.get("value", ""), effect=entry.get("effect")
+    )
 
 
 Text = Annotated[str, read_with(scalars.text)]
 Integer = Annotated[int, read_with(scalars.integer)]
 Duration = Annotated[float, read_with(parse_duration)]
-Quantities = Annotated[dict[str, int], read_with(partial(_mapping, _amount, "{cpu: 2, memory: 4Gi}"))]
+Quantities = Annotated[dict[str, int], _amounts(parse_quantity)]
 TextByName = Annotated[
     dict[str, str], read_with(partial(_mapping, lambda _, value: scalars.text(value), "{name: value}"))
 ]
@@ -156,9 +170,15 @@ _FILE_TYPES: dict[object, Any] = {
     bool: Annotated[bool, read_with(scalars.boolean)],
     Seconds: Duration,
     Amounts: Quantities,
+    Capability: Annotated[dict[str, int], _amounts(parse_limit), built_with(finite_limits)],
     Resources: Annotated[Quantities, built_with(Resources)],
     Mapping[str, str]: TextByName,
     Mapping[str, int]: Annotated[
         dict[str, int], read_with(partial(_mapping, lambda _, value: scalars.integer(value), "{name: 10}"))
     ],
 }
+# A file writes a toleration as Kubernetes does, with an operator.
+_FILE_TYPES[Toleration] = entry_of(
+    {"key": Text, "operator": file_type(TolerationOperator), "value": Text, "effect": file_type(Effect)},
+    built_with(_toleration),
+)

@@ -13,7 +13,7 @@ from dispatcher.formats.yaml_events import read_yaml
 from dispatcher.model.fields import container_of, record_fields
 from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, QueueSpec
 from dispatcher.model.nodes import Node, Requirement, Toleration
-from dispatcher.model.resources import CPU, PODS, Amounts, Resources, counts_bytes
+from dispatcher.model.resources import CPU, PODS, Amounts, Capability, Resources, counts_bytes
 from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
 
 Entry = dict[str, Any]
@@ -110,8 +110,10 @@ def terms_entry(terms: Terms) -> Entry:
 
 
 def _written(value: Any, annotation: Any) -> Any:
-    if annotation in (Amounts, Resources):
+    if annotation in (Amounts, Capability, Resources):
         return _quantities(value)
+    if annotation is Toleration:
+        return _toleration(value)
     container, item = container_of(annotation)
     if container is Mapping:
         return {name: _written(each, item) for name, each in value.items()}

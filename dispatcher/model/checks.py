@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
-from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
-from dispatcher.model.nodes import Node, NodeFilter
-from dispatcher.model.resources import MAX_AMOUNT, PODS, Amounts, format_amount
+from dispatcher.model.flavors import Flavor
+from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, ShareBy, UserLimits
+from dispatcher.model.nodes import Node, NodeFilter, Toleration
+from dispatcher.model.resources import MAX_AMOUNT, PODS, Amounts, Capability, finite_limits, format_amount
 from dispatcher.model.specs import JobSpec, PodSet
 
 _Entry = TypeVar("_Entry")
@@ -38,7 +39,7 @@ def quoted(text: str) -> str:
 
 @_remembered
 def check_name(field: str, name: str) -> None:
-    """Checks the name of a cluster, queue, pod set or token, which must be safe to use as a file name."""
+    """Checks the name of a cluster, queue, flavor, pod set or token. It must be safe as a file name."""
     if not _NAME.fullmatch(name):
         raise Invalid(
             field,
@@ -85,6 +86,8 @@ def check_job(spec: JobSpec) -> None:
     if spec.clusters or spec.prefer_clusters:
         _check_names("clusters", spec.clusters, check_name)
         _check_names("preferClusters", spec.prefer_clusters, check_name)
+    if spec.flavors:
+        _check_job_flavors(spec.flavors)
     check_duration("timeLimit", spec.time_limit, zero=False)
     check_duration("grace", spec.grace)
     check_duration("requeueAfterLost", spec.requeue_after_lost)
@@ -129,6 +132,9 @@ def check_fleet(fleet: Fleet) -> None:
     _check_size("queues", fleet.queues, limits.MAX_QUEUES)
     _check_each("queues", fleet.queues, check_queue)
     _check_unique("queues", [queue.name for queue in fleet.queues])
+    _check_size("flavors", fleet.flavors, limits.MAX_FLAVORS)
+    _check_each("flavors", fleet.flavors, _check_flavor)
+    _check_unique("flavors", [flavor.name for flavor in fleet.flavors])
     check_duration("usageHalfLife", fleet.usage_half_life, zero=False)
     _check_size("priorityClasses", fleet.priority_classes)
     for name, priority in fleet.priority_classes.items():
@@ -144,7 +150,10 @@ def check_queue(queue: QueueSpec) -> None:
         raise Invalid("weight", f"must be above 0, not {queue.weight:g}")
     check_range("weight", queue.weight, limits.MIN_WEIGHT, limits.MAX_WEIGHT)
     _check_amounts("guarantee", queue.guarantee)
-    _check_amounts("capability", queue.capability)
+    _check_capability("capability", queue.capability)
+    _check_flavor_quotas("flavors", queue.flavors)
+    _check_max_running("maxRunning", queue.max_running)
+    _check_user_limits(queue)
     check_duration("minRuntime", queue.min_runtime)
     check_duration("reclaimFreelyFor", queue.reclaim_freely_for)
     check_duration("maxTimeLimit", queue.max_time_limit, zero=False)
@@ -155,6 +164,48 @@ def check_queue(queue: QueueSpec) -> None:
     _check_names("namespaces", queue.namespaces, _check_namespace)
     _check_names("serviceAccounts", queue.service_accounts, _check_key)
     _check_names("kinds", queue.kinds, _check_key)
+
+
+def _check_user_limits(queue: QueueSpec) -> None:
+    if queue.per_user != UserLimits() and queue.share_by != ShareBy.USER:
+        raise Invalid("perUser", "applies only to a queue that is shared by user; add `shareBy: user`")
+    _check_capability("perUser.capability", queue.per_user.capability)
+    _check_max_running("perUser.maxRunning", queue.per_user.max_running)
+    _check_flavor_quotas("perUser.flavors", queue.per_user.flavors)
+    for name, quota in queue.per_user.flavors.items():
+        if quota.guarantee:
+            raise Invalid(
+                f"perUser.flavors.{name}.guarantee",
+                "cannot be given to each user; move it under the queue's own `flavors`",
+            )
+
+
+def _check_flavor_quotas(field: str, quotas: Mapping[str, FlavorQuota]) -> None:
+    _check_size(field, quotas, limits.MAX_FLAVORS)
+    for name, quota in quotas.items():
+        check_name(field, name)
+        _check_amounts(f"{field}.{name}.guarantee", quota.guarantee)
+        _check_capability(f"{field}.{name}.capability", quota.capability)
+
+
+def _check_max_running(field: str, most: int | None) -> None:
+    if most is not None:
+        check_range(field, most, 0, limits.MAX_RUNNING)
+
+
+def _check_flavor(flavor: Flavor) -> None:
+    check_name("name", flavor.name)
+    _check_labels("nodeSelector", flavor.node_selector)
+    _check_names("clusters", flavor.clusters, check_name)
+    _check_tolerations(flavor.tolerations)
+
+
+def _check_job_flavors(names: Sequence[str]) -> None:
+    _check_size("flavors", names, limits.MAX_FLAVORS)
+    for index, name in enumerate(names):
+        check_name(f"flavors[{index}]", name)
+        if name in names[:index]:
+            raise Invalid(f"flavors[{index}]", f"{quoted(name)} is repeated; list each flavor once")
 
 
 def _check_cluster(cluster: ClusterSpec) -> None:
@@ -216,17 +267,25 @@ def _check_filter(rules: NodeFilter) -> int:
     if not (rules.selector or rules.tolerations or rules.affinity):
         return 0
     _check_labels("nodeSelector", dict(rules.selector))
-    _check_size("tolerations", rules.tolerations)
-    for index, toleration in enumerate(rules.tolerations):
-        if toleration.key:
-            _check_key(f"tolerations[{index}].key", toleration.key)
-        check_text(f"tolerations[{index}].value", toleration.value or "")
+    _check_tolerations(rules.tolerations)
     requirements = [requirement for term in rules.affinity for requirement in term]
     _check_size("affinity", rules.affinity)
     _check_size("affinity", requirements)
     for requirement in requirements:
         _check_key("affinity", requirement.key)
     return sum(1 + check_text("affinity", value) for each in requirements for value in each.values)
+
+
+def _check_tolerations(tolerations: Sequence[Toleration]) -> None:
+    _check_size("tolerations", tolerations)
+    for index, toleration in enumerate(tolerations):
+        if toleration.key:
+            _check_key(f"tolerations[{index}].key", toleration.key)
+        check_text(f"tolerations[{index}].value", toleration.value or "")
+
+
+def _check_capability(field: str, capability: Capability) -> None:
+    _check_amounts(field, finite_limits(capability))
 
 
 def _check_amounts(field: str, amounts: Amounts) -> None:

@@ -8,8 +8,9 @@ says once for each type how a value is written there:
     protobuf   dispatcher.api.messages
     database   dispatcher.store.schema.documents
 
-A field may be `str`, `int`, `float`, `bool`, `Seconds`, `Amounts`, `Resources`, a `StrEnum`, another
-record, or a `tuple[X, ...]`, `frozenset[str]` or `Mapping[str, X]` of these. Any may be `| None`.
+A field may be `str`, `int`, `float`, `bool`, `Seconds`, `Amounts`, `Capability`, `Resources`, a
+`StrEnum`, another record, or a `tuple[X, ...]`, `frozenset[str]` or `Mapping[str, X]` of these. Any may be
+`| None`.
 """
 
 from __future__ import annotations

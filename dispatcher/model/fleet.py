@@ -9,7 +9,7 @@ from enum import StrEnum
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
+from dispatcher.model.resources import NOTHING, Amounts, Capability, Resources, format_amount
 from dispatcher.model.specs import Backend
 
 DEFAULT_PODS_PER_NODE = 110
@@ -25,14 +25,14 @@ class FlavorQuota:
     """A queue's guarantee and capability on the nodes of one flavor."""
 
     guarantee: Resources = NOTHING
-    capability: Amounts = field(default_factory=dict)
+    capability: Capability = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class UserLimits:
     """The most that one person may hold in a queue."""
 
-    capability: Amounts = field(default_factory=dict)
+    capability: Capability = field(default_factory=dict)
     max_running: int | None = None
     flavors: Mapping[str, FlavorQuota] = field(default_factory=dict)  # These have no guarantees.
 
@@ -45,8 +45,7 @@ class QueueSpec:
     parent: str = ""
     weight: float = 1
     guarantee: Resources = NOTHING
-    # A resource that is absent is unlimited, so a zero must be kept. `Resources` would drop it.
-    capability: Amounts = field(default_factory=dict)
+    capability: Capability = field(default_factory=dict)
     min_runtime: Seconds = 0
     reclaim_freely_for: Seconds = 600
     max_priority: int | None = None

@@ -24,8 +24,10 @@ MAX_PRIORITY = 2**31 - 1
 # A fleet file or a scenario.
 MAX_CLUSTERS = 10_000
 MAX_QUEUES = 10_000
+MAX_FLAVORS = 256
 MAX_NODES = 500_000
 MAX_JOBS_IN_SCENARIO = 2_000_000  # Each copy counts as a job.
+MAX_RUNNING = 2**31 - 1  # For a queue's `maxRunning`.
 MIN_WEIGHT = 1e-6
 MAX_WEIGHT = 1e9
 MAX_COST = 1e12

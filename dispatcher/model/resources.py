@@ -14,6 +14,8 @@ MAX_AMOUNT = 2**50  # Small enough that the sum over a cluster's nodes fits in 6
 
 # The annotation tells these from other mappings to integers, since files write them as `500m` or `4Gi`.
 Amounts = Annotated[Mapping[str, int], "amounts of resources"]
+# Upper limits. A resource that is absent is unlimited, so a zero must be kept. `Resources` would drop it.
+Capability = Annotated[Mapping[str, int], "upper limits on resources"]
 
 
 class Resources(Mapping[str, int]):
@@ -76,6 +78,11 @@ class Resources(Mapping[str, int]):
 
 
 NOTHING = Resources()
+
+
+def finite_limits(capability: Capability) -> dict[str, int]:
+    """Leaves out each limit above `MAX_AMOUNT`, such as `1E`, which is how people write "no limit"."""
+    return {resource: most for resource, most in capability.items() if most <= MAX_AMOUNT}
 
 
 def counts_bytes(resource: str) -> bool:

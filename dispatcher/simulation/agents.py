@@ -13,7 +13,7 @@ from dispatcher.simulation.timeline import AttemptSpan, PodSpan, SimulatedJob
 
 class _VirtualAttempt:
     def __init__(self, attempt: Attempt, job: SimulatedJob, now: float) -> None:
-        self.span = AttemptSpan(attempt.cluster, now)
+        self.span = AttemptSpan(attempt.cluster, now, flavor=attempt.flavor)
         self.wanted = attempt
         self.ending: tuple[Outcome, Reason | None] | None = None  # Set if the attempt ended by itself.
         limit = attempt.terms.time_limit
@@ -23,7 +23,8 @@ class _VirtualAttempt:
 
     def apply_assignment(self, now: float) -> None:
         self.span.pods += [
-            PodSpan(set=pod.set, node=pod.node, start=now) for pod in self.wanted.pods[len(self.span.pods) :]
+            PodSpan(set=pod.set, node=pod.node, start=now, flavor=pod.flavor)
+            for pod in self.wanted.pods[len(self.span.pods) :]
         ]
         if self.wanted.stop_at is not None:
             self._ends_at = None

@@ -77,6 +77,7 @@ class Simulation:
                     runtime=entry.runtime,
                     cancel=entry.cancel,
                     recorded_wait=entry.recorded_wait,
+                    user=entry.user,
                 )
                 for copy, name in enumerate(spec.job_names())
             ]
@@ -139,7 +140,8 @@ class Simulation:
             id=str(seq),
             seq=seq,
             name=job.name,
-            user=_ACTOR,
+            user=job.user,
+            owner=job.user,
             queue=job.queue,
             priority=job.priority,
             terms=job.terms,

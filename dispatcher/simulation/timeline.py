@@ -15,6 +15,7 @@ class PodSpan:
     node: str
     start: float
     end: float | None = None
+    flavor: str = ""
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class AttemptSpan:
     end: float | None = None  # When the attempt finished, was told to stop or was given up as lost.
     outcome: Outcome | None = None
     pods: list[PodSpan] = field(default_factory=list)
+    flavor: str = ""
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class SimulatedJob:
     runtime: float
     cancel: float | None = None
     recorded_wait: float | None = None
+    user: str = ""
     state: JobState = JobState.PENDING
     reason: Reason | None = None
     attempts: list[AttemptSpan] = field(default_factory=list)

@@ -26,7 +26,7 @@ from dispatcher.model.fields import Seconds, container_of, from_columns, is_enum
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec, Settings
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import NodeFilter
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import Amounts, Capability, Resources
 from dispatcher.model.specs import JobSpec, PodSet, Terms
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import document_for
@@ -43,6 +43,7 @@ def example(annotation, numbers=None, default=None):
         Seconds: number + 0.25,
         bool: not default,
         Amounts: {"cpu": number},
+        Capability: {"cpu": number},
         Resources: Resources({"cpu": number}),
         tuple[tuple[str, str], ...]: (("key", f"text-{number}"),),
     }

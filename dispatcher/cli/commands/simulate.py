@@ -154,6 +154,7 @@ def _job_json(job: SimulatedJob) -> Json:
     return {
         "name": job.name,
         "queue": job.queue,
+        "user": job.user,
         "submit": job.submit,
         "recordedWait": job.recorded_wait,
         "state": job.state,
@@ -161,11 +162,13 @@ def _job_json(job: SimulatedJob) -> Json:
         "attempts": [
             {
                 "cluster": attempt.cluster,
+                "flavor": attempt.flavor or None,
                 "start": attempt.start,
                 "end": attempt.end,
                 "outcome": attempt.outcome,
                 "pods": [
-                    {"set": p.set, "node": p.node, "start": p.start, "end": p.end} for p in attempt.pods
+                    {"set": p.set, "node": p.node, "flavor": p.flavor or None, "start": p.start, "end": p.end}
+                    for p in attempt.pods
                 ],
             }
             for attempt in job.attempts

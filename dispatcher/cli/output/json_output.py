@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, TokenSummary
@@ -17,7 +17,7 @@ from dispatcher.model.explanations import (
     Remedy,
     ShareChange,
 )
-from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.fleet import ClusterStatus, FlavorShare, QueueStatus, UserShare
 from dispatcher.model.resources import PODS, Amounts
 from dispatcher.model.specs import Gang, JobSpec
 from dispatcher.model.states import JobState
@@ -127,6 +127,8 @@ def queue_json(queue: QueueStatus) -> Json:
         "usage": queue.usage,
         "waiting": queue.waiting,
         "running": queue.running,
+        "flavors": _flavor_shares_json(queue.flavors),
+        "users": list(map(_user_share_json, queue.users)),
     }
 
 
@@ -183,6 +185,29 @@ def token_json(token: TokenSummary) -> Json:
         "queues": token.scope.queues,
         "cluster": token.scope.cluster or None,
         "createdAt": time_json(token.created_at),
+    }
+
+
+def _flavor_shares_json(shares: Mapping[str, FlavorShare]) -> Json:
+    return {name: _share_json(share) for name, share in shares.items()}
+
+
+def _user_share_json(share: UserShare) -> Json:
+    return {
+        "name": share.user,
+        **_share_json(share),
+        "usage": share.usage,
+        "waiting": share.waiting,
+        "running": share.running,
+        "flavors": _flavor_shares_json(share.flavors),
+    }
+
+
+def _share_json(share: FlavorShare | UserShare) -> Json:
+    return {
+        "deserved": dict(share.deserved),
+        "allocated": dict(share.allocated),
+        "demand": dict(share.demand),
     }
 
 

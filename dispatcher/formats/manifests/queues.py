@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.pods import amounts
+from dispatcher.formats.quantities import parse_limit
 from dispatcher.formats.raw import Field
 from dispatcher.model.checks import check_queue
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import Resources, finite_limits
 
 _GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")
 _ROOT = "root"  # Volcano's name for the top of the tree, which is not a queue here.
@@ -32,7 +33,7 @@ def read_queue(body: Field) -> QueueSpec | None:
         parent="" if parent == _ROOT else parent,
         weight=spec["weight"].count(1) or 1,
         guarantee=Resources(amounts(spec.at("guarantee.resource").items())),
-        capability=dict(amounts(spec["capability"].items())),
+        capability=finite_limits(amounts(spec["capability"].items(), parse_limit)),
     )
     try:
         check_queue(queue)

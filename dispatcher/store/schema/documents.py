@@ -16,7 +16,7 @@ from dispatcher.model.fields import RecordField, Seconds, container_of, is_enum,
 from dispatcher.model.fleet import ClusterSpec, QueueSpec, Settings
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import NodeFilter, Requirement, Taint, Toleration
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import Amounts, Capability, Resources
 from dispatcher.model.specs import Gang, GangSet, JobSpec, PodSet, Shape, Terms
 from dispatcher.store.schema.codecs import Codec, Document, StoredField, list_of, map_of, or_null
 
@@ -61,6 +61,7 @@ _CODECS: dict[object, Codec[Any]] = {
     Seconds: _NUMBER,
     Resources: Codec(dump=lambda amounts: dict(amounts.items()), load=Resources),
     Amounts: _FLAT_MAP,
+    Capability: _FLAT_MAP,
     Mapping[str, int]: _FLAT_MAP,
     Mapping[str, str]: _FLAT_MAP,
     tuple[str, ...]: Codec(dump=list, load=tuple, omitted=()),
