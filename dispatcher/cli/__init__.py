@@ -5,9 +5,9 @@ them, so that `--help` and small commands start quickly.
 """
 
 import gc
-import sys
+import os
 
-INTERRUPTED = 130  # as a shell reports SIGINT
+_INTERRUPTED = 130  # This is the exit code that a shell reports for SIGINT.
 
 
 def main() -> None:
@@ -16,6 +16,15 @@ def main() -> None:
     try:
         from dispatcher.cli.root import root
 
-        root(prog_name="dispatcher")
+        root(prog_name="dispatcher", obj=_exit_interrupted)
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        _exit_interrupted()
+
+
+def _exit_interrupted() -> None:
+    """Ends the process without closing its connections. Commands flush their output as they print it.
+
+    A KeyboardInterrupt can leave gRPC with a call that no thread serves. Closing that call's channel would
+    wait for ever, and so would a normal exit, which closes the channel too.
+    """
+    os._exit(_INTERRUPTED)

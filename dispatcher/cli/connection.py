@@ -14,7 +14,7 @@ RETRY_SECONDS = 2.5
 
 
 def connect(retry_for: float = RETRY_SECONDS) -> Client:
-    """A client that is closed when the command ends."""
+    """Returns a client that the root context closes, so that the root can handle Ctrl-C first."""
     from dispatcher.client import Client
 
-    return click.get_current_context().with_resource(Client(retry_for=retry_for))
+    return click.get_current_context().find_root().with_resource(Client(retry_for=retry_for))

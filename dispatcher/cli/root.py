@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from dispatcher.cli import INTERRUPTED
 from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.model.errors import Invalid, Refusal
 
@@ -79,7 +78,10 @@ class _Root(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
+            # `main` passes a function that ends the process, before click closes the connections.
+            if exit_interrupted := ctx.obj:
+                exit_interrupted()
+            raise
         except BrokenPipeError:
             _discard_output()
             ctx.exit(_CLOSED_PIPE)

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from dispatcher.cli.root import root
-from tests.support.live import DISPATCHER, closed_address, wait_for
+from tests.support.live import DISPATCHER, PATIENCE, closed_address, wait_for
 
 
 def commands(group=root):
@@ -69,6 +69,20 @@ def test_ctrl_c_stops_the_waiting_and_not_the_job(service):
     assert waiting.stop(signal.SIGINT) == 130
     assert len(waiting.log.splitlines()) == 1
     assert service.client.get("endless").state == "Running"
+
+
+def test_ctrl_c_exits_even_if_it_comes_while_a_stream_is_being_opened(service):
+    """The first thread that `wait` starts is the one that gRPC needs in order to close the new stream."""
+    service.client.submit(service.job("endless"))
+    program = (
+        "import signal, threading; from dispatcher.cli import main; "
+        "threading.Thread.start = lambda thread: signal.raise_signal(signal.SIGINT); main()"
+    )
+    command = [sys.executable, "-c", program, "wait", "endless"]
+    done = subprocess.run(
+        command, env=service.environment, capture_output=True, timeout=PATIENCE, check=False
+    )
+    assert (done.returncode, done.stderr) == (130, b"")
 
 
 def test_the_dashboards_port_is_told_from_the_dispatchers(service, run):
