@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from agent.kubernetes.api import labels
-from agent.kubernetes.records import facts
+from agent.kubernetes.records.attempt_record import from_json, to_json
 from tests.support.control_plane import eventually
 from tests.support.kubernetes_fleet import config_map, work
 from tests.support.manifests import wrapper_v2
@@ -45,7 +45,7 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
     records = attempt_records(east)
     assert len(records) == 5
     for record in records:
-        assert cut_to(record, json.loads(json.dumps(facts.to_json(facts.from_json(record))))) == record
+        assert cut_to(record, json.loads(json.dumps(to_json(from_json(record))))) == record
     service.dispatcher.send_signal(signal.SIGCONT)
     service.client.cancel(cancelled)
     east.start_agent()

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from agent.local.records import ClusterRecords
+from agent.local.records.files import RecordFiles
 from tests.support.live import GATED, cluster, wait_for
 
 EAST = cluster("east", cpu=8)
@@ -54,15 +54,15 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
 
 def assert_every_value_is_read(folder):
     files = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
-    records = ClusterRecords(folder)
+    records = RecordFiles(folder)
     try:
         memory, attempts = records.open(), records.load()
     finally:
         records.close()
     seen = {"databaseId": memory.seen.database_id, "epoch": memory.seen.epoch, "commit": memory.seen.commit}
     read = {"cluster.json": {"recordsId": memory.records_id, "seen": seen}}
-    for attempt, facts in attempts.items():
-        read |= {f"attempts/{attempt}/{name}.json": record for name, record in records_of(facts)}
+    for attempt, loaded in attempts.items():
+        read |= {f"attempts/{attempt}/{name}.json": record for name, record in records_of(loaded)}
     assert len(attempts) == 4
     assert read == {
         name: {key: value for key, value in record.items() if key != "version"}
@@ -70,18 +70,18 @@ def assert_every_value_is_read(folder):
     }
 
 
-def records_of(facts):
+def records_of(loaded):
     def values(value, *names):
         return {name: getattr(value, name) for name in names}
 
     pods = [
         {"serial": serial, "requests": dict(pod.requests), **values(pod, "name", "node", "initial")}
-        for serial, pod in facts.plan.pods.items()
+        for serial, pod in loaded.plan.pods.items()
     ]
-    yield "plan", {"pods": pods, **values(facts.plan, "job", "port")}
-    for serial, start in facts.starts.items():
+    yield "plan", {"pods": pods, **values(loaded.plan, "job", "port")}
+    for serial, start in loaded.starts.items():
         yield f"{serial}.started", {"gpus": list(start.gpus), **values(start, "pid", "time")}
-    for serial, end in facts.exits.items():
+    for serial, end in loaded.exits.items():
         yield f"{serial}.exited", values(end, "code", "stopped", "message")
-    if facts.ending:
-        yield "ending", values(facts.ending, "outcome", "reason", "message")
+    if loaded.ending:
+        yield "ending", values(loaded.ending, "outcome", "reason", "message")
