@@ -1,4 +1,18 @@
-"""The dispatcher as a service: the loop around the engine, its gRPC services, and access to them."""
+"""The dispatcher as a service. Each part imports only those that are listed after it.
+
+server.py   starts and stops everything else
+services/   the gRPC services, one file for each
+offline/    admin commands that work on the database without a dispatcher
+explain/    why a job waits, start estimates and dry runs
+history/    usage reports and exports
+logs/       pods' output, relayed from agents
+agents/     the streams to the clusters' agents
+jobs/       submitting, selecting and watching jobs
+rpc/        what all gRPC calls share
+auth/       tokens and permissions
+leader/     the loop that runs the engine and commits every change
+runtime/    configuration, the clock and ids
+"""
 
 from dispatcher.server.offline.database import migrate_offline, recover_offline
 from dispatcher.server.offline.tokens import create_token_offline, list_tokens_offline, revoke_token_offline

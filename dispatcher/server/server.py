@@ -56,13 +56,13 @@ from dispatcher.store.queries.lease import Deposed
 
 log = logging.getLogger(__name__)
 
-_GRACE_SECONDS = 3  # for calls that are under way at shutdown
+_GRACE_SECONDS = 3  # how long calls that are under way at shutdown may take
 
 
 class Server:
     """`async with Server(config) as server` serves until the block ends. Jobs run on after that."""
 
-    address: str  # as bound, so with the real port
+    address: str  # with the port that was actually bound
     leader: Leader
     tokens: Tokens
     explainer: Explainer
@@ -74,21 +74,22 @@ class Server:
         return self.leader.healthy
 
     def standing_by(self) -> bool:
+        """Whether another dispatcher leads."""
         return self.leader.standing_by
 
     def mismatched_clusters(self) -> set[str]:
-        """Those whose agents are refused until the database is recovered."""
+        """The clusters whose agents are refused until the database is recovered."""
         if not self.leader.healthy:
             return set()
         with self.leader.reading() as state:
             return set(state.mismatches)
 
     def connected_clusters(self) -> set[str]:
-        """Those that a job submitted now would find connected."""
+        """The clusters that a job submitted now would find connected."""
         return self._agents.connected()
 
     def bound_clusters(self) -> set[str]:
-        """Those whose names belong to some agent's records, until they are deleted."""
+        """The clusters whose names are tied to an agent's records. Only deleting a cluster frees its name."""
         with self.leader.reading() as state:
             return set(state.records_ids)
 
@@ -101,7 +102,7 @@ class Server:
         self.leader.on_commit.append(tell)
 
     def agent_token(self, cluster: str) -> str:
-        """A token for an agent that ends with this server, or with its cluster. It is never stored."""
+        """Makes a token for a local agent. It is never stored, and ends with this server or the cluster."""
         return self.tokens.create_temporary(cluster)
 
     async def apply(self, fleet: Fleet) -> None:
@@ -157,9 +158,12 @@ class Server:
 
         async def ensure_token_once() -> None:
             await storage.write(ensure_home_token, config.home, clock.now())
-            leader.on_lead.clear()  # or a revoked one would be replaced after any outage
+            # Only the first epoch makes a token. Otherwise a revoked one would be replaced after any outage.
+            leader.on_lead.clear()
 
-        self.address = self._bind(listener)  # before the token, which may be that of whoever has the port
+        # Bind first. If another dispatcher has the port, the token file may be its own, and must not be
+        # replaced.
+        self.address = self._bind(listener)
         leader.on_lead.append(ensure_token_once)
         await leader.start()
         stack.push_async_callback(leader.stop)
@@ -176,7 +180,8 @@ class Server:
             leaving = Unavailable("the dispatcher is shutting down")
             agents.end_all(leaving)
             interceptor.end_streams(leaving)
-            # Even after the grace, gRPC waits for a frozen peer's full socket until that times out.
+            # gRPC waits beyond the grace period for a frozen peer whose socket is full, so the wait has a
+            # timeout of its own.
             with suppress(TimeoutError):
                 await asyncio.wait_for(listener.stop(_GRACE_SECONDS), _GRACE_SECONDS + 0.5)
 
@@ -199,9 +204,11 @@ class Server:
 
 
 def _tune_interpreter(stack: AsyncExitStack) -> None:
-    # After each statement, the writer waits a whole interval for a busy loop.
+    # After each SQL statement the writer's thread must take the GIL back, which takes a whole switch interval
+    # while the event loop is busy.
     stack.callback(sys.setswitchinterval, sys.getswitchinterval())
     sys.setswitchinterval(0.001)
-    # A batch makes many objects and no cycles, and by default each 700 of them start a collection.
+    # A batch creates many objects but no reference cycles, and by default every 700 new objects start a
+    # garbage collection.
     stack.callback(gc.set_threshold, *gc.get_threshold())
     gc.set_threshold(50_000)

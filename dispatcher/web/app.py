@@ -1,4 +1,4 @@
-"""The routes, and serving them under the same TLS rule as the API."""
+"""The web port's routes, served under the same TLS rule as the API."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
 _MAX_FORM_BYTES = 2**14
 
-# Each page, with the call that shows the same, and so decides who may see it.
+# Each page, and the gRPC call that shows the same data. A token may see the page if it may make that call.
 _PAGES: dict[str, tuple[Page, str]] = {
     "/": (fleet.fleet_page, "FleetService/ListClusters"),
     "/clusters/{cluster:[^/]+}": (fleet.cluster_page, "FleetService/ListClusters"),
@@ -45,7 +45,7 @@ _PAGES: dict[str, tuple[Page, str]] = {
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs a malformed request with a traceback, and with its bytes, which may hold a token."""
+    """Filters out malformed requests, which aiohttp would log with their bytes and so perhaps a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
@@ -72,7 +72,7 @@ def make_app(server: Server) -> web.Application:
 
 @asynccontextmanager
 async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
-    """Yields the address as bound, so with the real port."""
+    """Serves until the block ends. Yields the address, with the port that was actually bound."""
     server.config.check_address("--web", listen)
     app = make_app(server)
     runner = web.AppRunner(app, access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
@@ -93,7 +93,8 @@ async def serve_web(server: Server, listen: str) -> AsyncIterator[str]:
 
 async def _metrics(request: web.Request) -> web.Response:
     metrics, headers = request.app[_METRICS], {hdrs.CONTENT_TYPE: CONTENT_TYPE}
-    if not request.app[SERVER].healthy():  # it cannot check a token then, and must still be seen
+    # An unhealthy dispatcher may be unable to check a token, but monitoring must still see its health.
+    if not request.app[SERVER].healthy():
         return web.Response(body=metrics.render_health(), headers=headers)
     try:
         caller = await caller_of(request, "FleetService/ListQueues")
@@ -104,9 +105,10 @@ async def _metrics(request: web.Request) -> web.Response:
 
 
 async def _healthz(request: web.Request) -> web.Response:
-    """Needs no token, and tells little but whether changes are being accepted."""
+    """Says whether changes are being accepted. It needs no token."""
     server = request.app[SERVER]
     if not server.healthy():
         return web.Response(status=503, text="standby\n" if server.standing_by() else "unavailable\n")
-    # Still 200: a probe that took it out of service would shut out `recover` too.
+    # Awaiting recovery is still 200. If a probe took the dispatcher out of service, `recover` could not reach
+    # it.
     return web.Response(text="awaiting recovery\n" if server.mismatched_clusters() else "ok\n")

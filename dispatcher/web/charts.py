@@ -1,4 +1,4 @@
-"""The geometry of a queue's chart, in a box that the page stretches to fit."""
+"""The SVG paths of a queue's chart, in a box that the page stretches to fit."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ _HEADROOM = 4
 
 
 class Chart(NamedTuple):
-    area: str  # SVG paths
+    area: str  # this and the next two are SVG paths
     allocated: str
     deserved: str
     highest: float
-    seconds: float  # that it covers
+    seconds: float  # the time that the chart covers
 
 
 def chart_of(series: Series, now: float) -> Chart:
@@ -28,16 +28,16 @@ def chart_of(series: Series, now: float) -> Chart:
     highest = max((v for v in (*series.allocated, *series.deserved) if not math.isnan(v)), default=0)
     allocated, deserved = (_segments(xs, values, highest or 1) for values in series[1:])
     return Chart(
-        "".join(f"{path}V{HEIGHT}H{left}Z" for left, path in allocated),
-        "".join(path for _, path in allocated),
-        "".join(path for _, path in deserved),
-        highest,
-        seconds,
+        area="".join(f"{path}V{HEIGHT}H{left}Z" for left, path in allocated),
+        allocated="".join(path for _, path in allocated),
+        deserved="".join(path for _, path in deserved),
+        highest=highest,
+        seconds=seconds,
     )
 
 
 def _segments(xs: Sequence[int], values: Sequence[float], highest: float) -> list[tuple[int, str]]:
-    """A line of steps, and where it starts, for each stretch that has no gap."""
+    """Returns the left edge and the stepped path of each stretch of values that has no gap."""
     scale = (HEIGHT - _HEADROOM) / highest
     ys = [None if math.isnan(value) else round(HEIGHT - value * scale) for value in values]
     segments: list[tuple[int, str]] = []

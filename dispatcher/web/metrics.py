@@ -1,4 +1,4 @@
-"""Metrics for Prometheus. Every label is a queue, a cluster, a resource that nodes have, or a code."""
+"""Metrics for Prometheus. A label is only ever a queue, a cluster, a resource or a fixed code."""
 
 from __future__ import annotations
 
@@ -48,16 +48,16 @@ class Metrics:
             step: Histogram(f"dispatcher_{step}_seconds", text, buckets=_DURATIONS, registry=None)
             for step, text in (("cycle", "One stretch of scheduling"), ("commit", "One commit of changes"))
         }
-        self._queues: Collection[str] = ()  # those that have series
+        self._queues: Collection[str] = ()  # the queues that have series
         leader.on_commit.append(self._count)
         leader.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
 
     def render_health(self) -> bytes:
-        """No more than /healthz tells."""
+        """Renders only what /healthz also tells, and so needs no token."""
         return generate_latest(_Collected(list(self._health())))
 
     async def render(self, visible: Collection[str] | None) -> bytes:
-        """Series that name a queue are left out unless it is visible; None stands for all."""
+        """Renders all metrics, leaving out queues that are not in `visible`. None means every queue."""
         with self._leader.reading() as state:
             queues, clusters = state.engine.queues(self._leader.clock.now()), state.engine.clusters()
             awaiting_recovery = bool(state.mismatches)
@@ -110,7 +110,10 @@ class Metrics:
         self._follow_queues()
 
     def _follow_queues(self) -> None:
-        """A series starts at zero, or Prometheus would miss its first step, and it goes with its queue."""
+        """Adds and removes series as queues come and go.
+
+        A counter must be exported at zero first, or Prometheus would miss its first increase.
+        """
         queues = self._leader.catalog.queues
         if queues is self._queues:
             return
@@ -181,6 +184,6 @@ def _gauge(
 
 
 def _add_amounts(family: GaugeMetricFamily, owner: str, amounts: Amounts, resources: Collection[str]) -> None:
-    """In Prometheus's base units: cores and bytes."""
+    """Adds a sample for each resource, in Prometheus's base units: cores and bytes."""
     for resource in resources:
         family.add_metric([owner, resource], amounts.get(resource, 0) / (1000 if resource == CPU else 1))

@@ -1,4 +1,4 @@
-"""What surrounds every request: its token is checked, and a refusal becomes a page."""
+"""Wraps every web request: checks its token or cookie, adds headers, and shows a refusal as a page."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def status_of(refusal: Refusal) -> int:
 
 
 def authenticated(page: Page, call: str) -> Handler:
-    """Opens the page to the tokens that may make the call."""
+    """Returns a handler that shows the page only to tokens that may make the gRPC call."""
 
     async def handle(request: web.Request) -> web.Response:
         caller = await caller_of(request, call)
@@ -85,7 +85,8 @@ def start_session(request: web.Request, response: web.Response, token: Token) ->
         make_ticket(token, request.app[SERVER].leader.clock.now() + SESSION_SECONDS),
         max_age=SESSION_SECONDS,
         httponly=True,
-        samesite="Lax",  # so that a link in a chat opens its page; no page changes anything
+        # Lax lets a link from another site open a page. That is safe, because no page changes anything.
+        samesite="Lax",
         secure=request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https",
     )
 
@@ -95,7 +96,7 @@ def end_session(request: web.Request, response: web.Response) -> None:
 
 
 def _cookie_name(request: web.Request) -> str:
-    """A host's ports share their cookies, and each may have a dispatcher of its own."""
+    """The name includes the port, because browsers share cookies among the dispatchers of one host."""
     port = request.host.rpartition(":")[2]
     return f"dispatcher-{port}" if port.isascii() and port.isdigit() else "dispatcher"
 

@@ -16,6 +16,6 @@ def natural_order(name: str) -> str:
 
 
 def shown_resources(amounts: Iterable[Amounts]) -> list[str]:
-    """Those of which there is any, the usual ones first. Few run out of `pods`, so it is left out."""
+    """The resources with a non-zero amount, common ones first. `pods` rarely runs out, so is left out."""
     names = {name for each in amounts for name, amount in each.items() if amount} - {PODS}
     return [name for name in _FIRST if name in names] + sorted(names.difference(_FIRST))

@@ -1,4 +1,4 @@
-"""One request for a page: who asks, what for, and the answer."""
+"""What a page is given for one request: the caller, checked query parameters, and a way to render."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Slice(Generic[_Item]):
     """One page of a list that is all in memory."""
 
     items: Sequence[_Item]
-    number: int  # from 1
+    number: int  # the first page is 1
     pages: int
     total: int
 
@@ -58,12 +58,12 @@ class PageContext:
         return int(text) if text else None
 
     def slice(self, items: Sequence[_Item], size: int) -> Slice[_Item]:
-        """A list may shrink while its last page is shown, so a page past the end means the last."""
+        """Returns the requested page of the list, or the last page if the list has shrunk below it."""
         pages = max(1, -(-len(items) // size))
         number = min(self.number("page") or 1, pages)
-        return Slice(items[(number - 1) * size : number * size], number, pages, len(items))
+        return Slice(items[(number - 1) * size : number * size], number=number, pages=pages, total=len(items))
 
     async def page(self, template: str, status: int = 200, /, **values: object) -> web.Response:
-        """Renders off the loop, so give it nothing that the engine changes."""
+        """Renders the template on another thread, so `values` must hold nothing that the engine changes."""
         values.update(viewer=self.caller, now=self.leader.clock.now())
         return await asyncio.to_thread(render, self.request, template, status, **values)

@@ -1,4 +1,4 @@
-"""Each queue's allocated and deserved over time, kept in memory at a fixed size."""
+"""Each queue's allocated and deserved amounts over time, kept in a fixed amount of memory."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from dispatcher.model.fleet import QueueStatus
 from dispatcher.server.leader.commit_loop import Leader
 
 SPANS = {"15m": 900, "3h": 10_800, "1d": 86_400, "7d": 604_800}
-POINTS = 180  # in each span, and each the mean of its samples
+POINTS = 180  # in each span; a point is the mean of its samples
 SAMPLE_SECONDS = min(SPANS.values()) / POINTS
-MAX_SERIES = 4_000  # pairs of a queue and a resource: 23 MB
+MAX_SERIES = 4_000  # a series is one resource of one queue; this many take 23 MB
 
 _Key = tuple[str, str]  # a queue and a resource
 
 
 class Series(NamedTuple):
-    """Each value holds from its time until the next. Nothing was sampled where one is NaN."""
+    """Each value holds from its time until the next. NaN means that nothing was sampled."""
 
     times: list[float]
     allocated: list[float]
@@ -30,11 +30,14 @@ class Series(NamedTuple):
 
 
 class _Ring:
+    """A ring buffer of one span's points, for every series."""
+
     def __init__(self, span: float) -> None:
         self.step = span / POINTS
-        self.steps = np.full(POINTS, -1)  # which step since 1970 each place holds
+        self.steps = np.full(POINTS, -1)  # for each slot, the number of its step since 1970
         self.samples = np.zeros(POINTS)
-        self.sums = np.zeros((MAX_SERIES, 2, POINTS), np.float32)  # takes memory only as it is written
+        # The system allocates these zeros only as they are written to.
+        self.sums = np.zeros((MAX_SERIES, 2, POINTS), np.float32)
 
     def add(self, now: float, values: np.ndarray) -> None:
         step = int(now // self.step)
@@ -44,15 +47,19 @@ class _Ring:
         self.samples[place] += 1
         self.sums[: len(values), :, place] += values
 
-    def series(self, row: int | None, since: float, now: float) -> Series:
+    def series(self, row: int | None, *, since: float, now: float) -> Series:
         last = int(now // self.step)
         steps = np.arange(max(last - POINTS + 1, int(since // self.step)), last + 1)
-        if len(steps) > 1 and self.steps[last % POINTS] != last:  # its sample is yet to come
+        if len(steps) > 1 and self.steps[last % POINTS] != last:  # the last step has no sample yet
             steps = steps[:-1]
         places = steps % POINTS
         sums = np.zeros((2, len(steps))) if row is None else self.sums[row][:, places]
         means = sums / np.where(self.steps[places] == steps, self.samples[places], np.nan)
-        return Series(np.maximum(steps * self.step, since).tolist(), *means.tolist())
+        return Series(
+            times=np.maximum(steps * self.step, since).tolist(),
+            allocated=means[0].tolist(),
+            deserved=means[1].tolist(),
+        )
 
 
 class QueueHistory:
@@ -79,11 +86,11 @@ class QueueHistory:
             ring.add(now, values[:used])
 
     def series(self, queue: str, resource: str, span: str, now: float) -> Series | None:
-        """None if there is no room to keep it."""
+        """Returns None if the series is not kept, because there are already MAX_SERIES others."""
         row = self._rows.get((queue, resource))
         if row is None and not self._unused:
             return None
-        return self._rings[span].series(row, self.since, now)
+        return self._rings[span].series(row, since=self.since, now=now)
 
     def _forget(self, key: _Key) -> None:
         row = self._rows.pop(key)
@@ -97,5 +104,5 @@ async def keep_sampling(leader: Leader, history: QueueHistory) -> None:
         with suppress(Unavailable), leader.reading() as state:
             now = leader.clock.now()
             history.add(now, state.engine.queues(now))
-        # In the middle of each of the shortest steps, so that drift skips none.
+        # Sample in the middle of each of the shortest steps, so that timing drift skips none.
         await asyncio.sleep(SAMPLE_SECONDS - (leader.clock.now() - SAMPLE_SECONDS / 2) % SAMPLE_SECONDS)

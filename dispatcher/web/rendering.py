@@ -1,4 +1,4 @@
-"""The templates, and the filters by which they word values."""
+"""Renders the templates, and defines the filters with which they format values."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ def render(request: web.Request, template: str, status: int = 200, /, **values: 
 
 
 def _link(request: web.Request, **changes: object) -> str:
-    """This page, with other parameters. An empty one is left out."""
+    """The address of this page with some query parameters changed. Empty ones are left out."""
     query = {name: str(value) for name, value in {**request.query, **changes}.items() if value}
     return str(request.rel_url.with_query(query))
 
 
 def _as_text(value: Any) -> Any:
-    """Autoescaping sees to markup; this, to what is invisible or turns the writing's direction."""
+    """Escapes invisible and direction-changing characters. Jinja's autoescaping handles only markup."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -45,14 +45,14 @@ def _log_text(text: str) -> Markup:
 
 
 def _prose(message: str) -> Markup:
-    """One of our own messages as a sentence, with its commands set as code."""
+    """Formats one of the dispatcher's messages as a sentence, with its commands shown as code."""
     parts = re.split(r"`([^`]+)`", printable(message[:1].upper() + message[1:]))
     text = Markup().join(Markup("<code>%s</code>") % p if n % 2 else p for n, p in enumerate(parts))
     return text if message.endswith(".") else text + "."
 
 
 def _with_links(message: str, names: Mapping[str, str]) -> Markup:
-    """Each id that is among `names` becomes a link to its job."""
+    """Turns each job id in the message that is among `names` into a link to that job."""
 
     def link(word: re.Match[str]) -> str:
         if word[0] not in names:
@@ -63,7 +63,7 @@ def _with_links(message: str, names: Mapping[str, str]) -> Markup:
 
 
 def _short_amount(amount: float, resource: str) -> str:
-    """To about three figures, for where many stand side by side."""
+    """Formats an amount to about three significant figures, for dense tables."""
     number, unit = re.findall(r"([0-9.]+)(.*)", format_amount(resource, round(amount)))[0]
     return (f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}") + str(unit)
 

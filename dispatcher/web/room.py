@@ -15,15 +15,15 @@ from dispatcher.model.wording import counted
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.web.ordering import shown_resources
 
-_PITCH = 10  # of the map's squares, in its own units
-_LOADS = (0, 0.3, 0.6, 0.9)  # a square is a shade deeper for each that it is above
+_PITCH = 10  # the distance between squares, in SVG units
+_LOADS = (0, 0.3, 0.6, 0.9)  # a square is one shade darker for each of these that its load exceeds
 
 
 class Room(NamedTuple):
     resource: str
     capacity: float
     available: float
-    preemptable: float  # a part of what is used
+    preemptable: float  # the part of `used` that preemptible jobs hold
 
     @property
     def used(self) -> float:
@@ -34,24 +34,29 @@ class NodeMap(NamedTuple):
     width: int
     height: int
     nodes_in_square: int
-    paths: dict[str, str]  # by shade
-    titles: list[tuple[int, int, str]]  # each with its square's corner
+    paths: dict[str, str]  # an SVG path for each shade
+    titles: list[tuple[int, int, str]]  # each square's x, y and tooltip
     summary: str
 
 
 def rooms_of(clusters: Sequence[ClusterStatus]) -> list[Room]:
-    """Their sums, for each resource."""
+    """Adds up the clusters' room for each resource."""
     rooms = []
     for name in shown_resources(cluster.capacity for cluster in clusters):
         capacity = sum(cluster.capacity.get(name, 0) for cluster in clusters)
         available = sum(cluster.available.get(name, 0) for cluster in clusters)
         held = sum(amounts[name] for cluster in clusters for amounts in cluster.preemptable.values())
-        rooms.append(Room(name, capacity, available, min(held, capacity - available)))
+        rooms.append(
+            Room(name, capacity=capacity, available=available, preemptable=min(held, capacity - available))
+        )
     return rooms
 
 
 def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = False) -> NodeMap | None:
-    """Shaded by the resource or, with none, by each node's fullest. A large one names its nodes."""
+    """Draws nodes as squares, shaded by their use of the resource, or of their fullest if none is given.
+
+    A square stands for several nodes if there are more than `most_squares`. A large map has tooltips.
+    """
     count = len(room.nodes)
     if not count:
         return None
@@ -71,30 +76,30 @@ def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = 
     for shade, (x, y) in zip(shades, corners, strict=True):
         outlines[shade].append(f"M{x + 2} {y + 2}h6v6h-6z")
     titles = [
-        (x, y, _title(room, start, min(start + step, count), shade, mean))
+        (x, y, _title(room, start=start, end=min(start + step, count), shade=shade, load=mean))
         for (x, y), start, shade, mean in zip(corners, starts.tolist(), shades, means.tolist(), strict=True)
         if large
     ]
     idle, unusable = np.count_nonzero(usable & offering & (loads == 0)), np.count_nonzero(~usable)
     return NodeMap(
-        columns * _PITCH,
-        corners[-1][1] + _PITCH,
-        step,
-        {shade: "".join(parts) for shade, parts in outlines.items()},
-        titles,
-        f"{counted(count, 'node')}: {idle:,} idle, {unusable:,} not usable",
+        width=columns * _PITCH,
+        height=corners[-1][1] + _PITCH,
+        nodes_in_square=step,
+        paths={shade: "".join(parts) for shade, parts in outlines.items()},
+        titles=titles,
+        summary=f"{counted(count, 'node')}: {idle:,} idle, {unusable:,} not usable",
     )
 
 
 def _loads(room: NodeRoom, resource: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """How full each node is, with other owners' use, and whether it has the resource at all."""
+    """Returns how full each node is, counting other owners' use, and whether it has the resource."""
     rows = [row for row, name in enumerate(room.resources) if resource in ("", name)]
     whole, available = room.allocatable[rows], room.available[rows]
     loads = ((whole - available) / np.maximum(whole, 1)).max(axis=0, initial=0)
     return loads, whole.sum(axis=0) > 0
 
 
-def _title(room: NodeRoom, start: int, end: int, shade: str, load: float) -> str:
+def _title(room: NodeRoom, *, start: int, end: int, shade: str, load: float) -> str:
     first, last = room.nodes[start].name, room.nodes[end - 1].name
-    standing = {"unusable": "not usable", "lacking": "has none"}.get(shade, f"{load:.0%} used")
-    return f"{first}: {standing}" if first == last else f"{first} to {last}: {standing}"
+    status = {"unusable": "not usable", "lacking": "has none"}.get(shade, f"{load:.0%} used")
+    return f"{first}: {status}" if first == last else f"{first} to {last}: {status}"

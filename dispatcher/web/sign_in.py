@@ -1,4 +1,4 @@
-"""Signing in, by a link or with a token, and out."""
+"""Signing in with a link or a token, and signing out."""
 
 from __future__ import annotations
 

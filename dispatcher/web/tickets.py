@@ -1,8 +1,8 @@
-"""Passes: what a browser holds in place of a token.
+"""Tickets, which a sign-in link and a session's cookie hold in place of a token.
 
-A token can run commands, and a browser sends its cookies to every port of a host. So it gets only a
-pass, which opens the dashboard and nothing else. A pass is signed with its token's digest: it needs no
-storage, holds across restarts and standbys, and ends when the token is revoked.
+A token can run commands, and a browser sends its cookies to every port of a host. So a browser gets only
+a ticket, which opens the dashboard and nothing else. A ticket is signed with its token's digest. It
+therefore needs no storage, stays valid across restarts and takeovers, and ends when the token is revoked.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from dispatcher.server import Server
 from dispatcher.store.queries.tokens import Token
 
 LINK_SECONDS = 86_400
-SESSION_SECONDS = 30 * 86_400  # from the last page that was shown
+SESSION_SECONDS = 30 * 86_400  # counted from the last page that was shown
 
-_FINGERPRINT = 12  # of the digest's 64 digits; the rest keep the signature's key secret
+# A ticket shows this many of the digest's 64 digits. The rest stay secret, as the digest is the signing key.
+_FINGERPRINT = 12
 _TICKET = re.compile(rf"([0-9a-f]{{{_FINGERPRINT}}})\.([0-9]{{1,12}})\.[\w-]{{24}}", re.ASCII)
 _INVALID = "the link or the session has expired, or its token was revoked; sign in with a token"
 
@@ -40,7 +41,7 @@ async def token_of_ticket(server: Server, text: str) -> Token:
 
 
 async def sign_in_link(server: Server, address: str) -> str:
-    """Opens the dashboard at `address` as the home's token, without showing that token."""
+    """Returns a link that signs in with the home folder's token, without containing that token."""
     token = await server.tokens.authenticate((server.config.home / TOKEN_FILE).read_text("utf-8-sig").strip())
     scheme = "https" if server.config.tls_cert else "http"
     return f"{scheme}://{address}/sign-in?pass={make_ticket(token, server.leader.clock.now() + LINK_SECONDS)}"

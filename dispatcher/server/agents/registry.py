@@ -1,4 +1,8 @@
-"""Which agent serves each cluster: at most one, with the right records, that has seen this database."""
+"""Which agent serves each cluster.
+
+A cluster has at most one agent. It must have the records that the cluster's name is bound to, and must
+not have seen commits that this database lacks.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +34,13 @@ class AgentRegistry:
         leader.on_reset.append(self.end_all)
 
     async def attach(self, hello: Hello, stream: StreamingCall) -> AgentSession:
+        """Checks an agent that has connected, and makes it its cluster's agent in place of any other."""
         cluster, leader = hello.cluster, self._leader
         mismatch = await leader.storage.read(find_mismatch, cluster, hello.seen) if hello.seen else None
         with leader.changing() as state:
             known = state.records_ids.get(cluster, hello.records_id) == hello.records_id
-            # An older copy may have the wrong records for the name too.
+            # An older copy of the database may also bind the name to outdated records, so that mismatch is
+            # recorded even if the records differ.
             if mismatch and not mismatch.settled and (known or mismatch.older_copy):
                 self._record_mismatch(state, cluster, mismatch)
             elif known:
@@ -63,6 +69,7 @@ class AgentRegistry:
         return {cluster for cluster, session in self._sessions.items() if session.connected}
 
     def is_current(self, session: AgentSession) -> bool:
+        """Whether the session is still its cluster's, and has not been replaced or ended."""
         return self._sessions.get(session.hello.cluster) is session
 
     def detach(self, session: AgentSession, cause: Exception) -> None:
@@ -75,6 +82,7 @@ class AgentRegistry:
             self._fence(session, str(session.stream.ending.result()))
 
     def _fence(self, session: AgentSession, why: str) -> None:
+        """Stops accepting the session's reports, and tells the engine that its cluster is disconnected."""
         cluster = session.hello.cluster
         del self._sessions[cluster]
         log.info("the stream of cluster=%s ended: %s", cluster, why)
@@ -83,13 +91,13 @@ class AgentRegistry:
                 state.engine.disconnect(cluster, self._leader.clock.now())
 
     def end_all(self, refusal: Refusal) -> None:
-        """For when the engine goes too, and so need not be told."""
+        """Ends every session without telling the engine, which is itself being thrown away."""
         for session in self._sessions.values():
             session.stream.end(refusal)
         self._sessions.clear()
 
     def delete_cluster(self, cluster: str, actor: str) -> None:
-        """Frees the name for other records. An agent that was refused may never have been registered."""
+        """Deletes the cluster and frees its name. One known only from a mismatch can be deleted too."""
         with self._leader.changing() as state:
             try:
                 state.engine.delete_cluster(cluster, actor, self._leader.clock.now())
@@ -123,7 +131,7 @@ class AgentRegistry:
 
 
 def _clear_mismatch(state: LeaderState, cluster: str) -> None:
-    """An agent of another database can go away. That this one is an older copy stays true."""
+    """Clears a mismatch with another database's agent. One that shows an older copy needs `recover`."""
     if cluster in state.mismatches and not state.mismatches[cluster].older_copy:
         del state.mismatches[cluster]
         state.batch.mismatches[cluster] = None

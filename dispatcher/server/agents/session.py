@@ -1,4 +1,7 @@
-"""One agent's stream: orders out of the database, and reports into the engine."""
+"""One agent's stream. Assignments are read from the database, and reports are applied to the engine.
+
+Both sides begin with a full exchange of their state, and send only changes after it.
+"""
 
 from __future__ import annotations
 
@@ -27,27 +30,31 @@ _MAX_ID_BYTES = 256
 
 
 class AgentSession:
-    def __init__(self, leader: Leader, hello: Hello, stream: StreamingCall, recovered: bool) -> None:
+    def __init__(self, leader: Leader, hello: Hello, stream: StreamingCall, *, recovered: bool) -> None:
         self.hello = hello
         self.stream = stream
-        self.connected = False  # its full exchange is in, and the engine has been told
-        # Another process's stream, told to exit only once this one is known not to be a dead one's late dial.
+        self.connected = False  # whether the engine has been given the agent's full exchange
+        # The stream of the agent process that this one replaces. That agent is told to exit only after this
+        # one's full exchange, because this connection may be a late one from a process that has died.
         self.displaced: StreamingCall | None = None
         self._leader = leader
         self._recovered = recovered
-        self._changed: dict[str, None] = {}  # attempts of which the agent has yet to be told
+        self._changed: dict[str, None] = {}  # ids of attempts that the agent has yet to be told about
         self._wake = asyncio.Event()
-        # The last reports of attempts that are over for the agent or for the engine.
+        # The last report of each attempt that has ended for the agent or is not live in the engine, kept
+        # until the agent is told that it may forget the attempt.
         self._unsettled: dict[str, AttemptReport] = {}
         self._first_nodes: dict[str, Node] = {}
         self._first_reports: dict[str, AttemptReport] = {}
         self._first_offers: frozenset[str] | None = None
 
     def mark_changed(self, attempt: str) -> None:
+        """Queues an attempt, so that the agent is sent its committed state."""
         self._changed[attempt] = None
         self._wake.set()
 
     async def outgoing(self, heartbeat_seconds: float) -> AsyncIterator[Welcome | Orders | Heartbeat]:
+        """Yields the welcome and every live assignment, and then changes and heartbeats without end."""
         read = self._leader.storage.read
         sent = await read(position)
         yield Welcome(sent, heartbeat_seconds, self._recovered)
@@ -57,7 +64,8 @@ class AgentSession:
         yield Orders(sent := await read(position), complete=True)
         while True:
             orders = await self._orders(await self._next_changed(heartbeat_seconds))
-            # An idle agent is told the position too: the more know it, the sooner a restore is noticed.
+            # An idle agent is sent the database's position too. The more agents know it, the sooner a
+            # restored backup is noticed.
             idle = orders == Orders(sent)
             yield Heartbeat() if idle else orders
             sent = orders.position
@@ -74,10 +82,12 @@ class AgentSession:
         return ids
 
     async def _orders(self, ids: Sequence[str]) -> Orders:
+        """Builds the message about these attempts: which to run or stop, and which results are committed."""
         assigned = await self._leader.storage.read(read_assignments, self.hello.cluster, ids)
         over = [self._unsettled[a] for a in ids if a not in assigned.live and a in self._unsettled]
         settled = tuple(report.attempt for report in over if report.gone)
-        # What has ended here is stopped there. What was never known here is not ours to delete.
+        # Stop the attempts that the database has as ended. Those that it does not know are left to run,
+        # because they may have begun after a backup.
         stops = [Assignment(r.attempt, run=False) for r in over if r.attempt in assigned.ended and not r.gone]
         for attempt in settled:
             del self._unsettled[attempt]
@@ -86,7 +96,7 @@ class AgentSession:
                 for report in unknown:
                     audit_unknown(state, self.hello.cluster, report, self._leader.clock.now())
             await self._leader.committed()
-        return Orders(assigned.position, (*assigned.live.values(), *stops), settled)
+        return Orders(assigned.position, assignments=(*assigned.live.values(), *stops), settled=settled)
 
     def apply_update(self, update: Update) -> None:
         for node in update.nodes:
@@ -103,7 +113,7 @@ class AgentSession:
             self._apply_first(update)
 
     def _apply_first(self, update: Update) -> None:
-        """The engine sees nothing of the full exchange until it can see all of it."""
+        """Collects the agent's full exchange, and gives it to the engine only once it is complete."""
         for name in update.removed_nodes:
             self._first_nodes.pop(name, None)
         self._first_nodes |= {node.name: node for node in update.nodes}
@@ -150,7 +160,8 @@ class AgentSession:
             else:
                 state.engine.report(self.hello.cluster, report, now)
             if report.gone:
-                self._unsettled[report.attempt] = report  # the commit of its end will bring it up
+                # It is settled when the commit of the attempt's end marks it as changed.
+                self._unsettled[report.attempt] = report
         elif (earlier := self._unsettled.get(report.attempt)) is None or earlier.gone != report.gone:
             self._unsettled[report.attempt] = report
             self.mark_changed(report.attempt)

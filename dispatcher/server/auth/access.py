@@ -20,7 +20,7 @@ class Role(Flag):
 
 _USERS = Role.ADMIN | Role.QUEUE
 
-# A call that is in neither table is closed to everyone.
+# The roles that may make each call. A call that is neither here nor in OPEN_CALLS is closed to everyone.
 CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.JobService/SubmitJobs": _USERS,
     "/dispatcher.api.v1.JobService/GetJob": _USERS,
@@ -55,7 +55,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.AgentLogService/StoreLogTails": Role.ADMIN | Role.CLUSTER,
 }
 
-# These need no token: probes carry none, and reflection tells no more than proto/ does.
+# These calls need no token, because health probes carry none and reflection shows only what proto/ does.
 OPEN_CALLS = frozenset(
     {
         "/grpc.health.v1.Health/Check",
@@ -67,8 +67,10 @@ OPEN_CALLS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Whoever makes a call: their token, and what it lets them see and change."""
+
     token: Token
-    queues: frozenset[str] | None  # whose jobs it sees; None: all
+    queues: frozenset[str] | None  # the queues whose jobs the caller sees; None means all
 
     @property
     def name(self) -> str:
@@ -76,7 +78,7 @@ class Caller:
 
     @property
     def only_jobs_of(self) -> str | None:
-        """The user whose jobs it may change; None: anyone's."""
+        """The user whose jobs the caller may change, or None if they may change anyone's."""
         return None if self.token.scope.admin else self.name
 
     def sees(self, queue: str | None) -> bool:
@@ -103,7 +105,7 @@ class Caller:
             raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
 
     def view_of(self, decision: Decision) -> Decision:
-        """Of a job in another queue, only the id and the queue are left."""
+        """Returns the decision as the caller may see it. Jobs of other queues show only an id and a queue."""
         victims = tuple(
             victim if self.sees(victim.queue) else _anonymous(victim) for victim in decision.victims
         )
@@ -115,22 +117,23 @@ class Caller:
             actor="",
             job=decision.job,
             queue=decision.queue,
-            cluster=decision.cluster,  # its victim was there
+            cluster=decision.cluster,  # the caller's own job was a victim on this cluster
             victims=victims,
         )
 
 
 def authorize(method: str, token: Token, catalog: Catalog) -> Caller:
+    """Returns the caller, or raises `Forbidden` if the token's role may not call the method."""
     scope = token.scope
     role = Role.ADMIN if scope.admin else Role.CLUSTER if scope.cluster else Role.QUEUE
     if role not in CALLS.get(method, Role(0)):
-        kind = str(role.name).lower()
+        role_name = str(role.name).lower()
         raise Forbidden(
-            f"the {kind} token {token.name!r} may not call {method.rpartition('/')[2]}; ask an admin"
+            f"the {role_name} token {token.name!r} may not call {method.rpartition('/')[2]}; ask an admin"
         )
     return Caller(token, None if scope.admin else catalog.with_descendants(scope.queues))
 
 
 def _anonymous(victim: Victim) -> Victim:
-    """The cluster and the rule stay, as they are the claimant's own."""
+    """Hides a victim's details. Its cluster and rule stay, since they also describe the claimant."""
     return replace(victim, priority=0, pods=0, whole=False)

@@ -1,4 +1,4 @@
-"""The dispatcher's home, and the admin token that is kept there."""
+"""The dispatcher's home folder, and the admin token that is kept there."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def ensure_home_token(connection: Connection, home: Path, now: float) -> None:
 def _write_privately(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile(
         "w", dir=path.parent, prefix=".token-", delete=False
-    ) as file:  # mode 0600
+    ) as file:  # a temporary file has mode 0600
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""Making tokens, and knowing them again."""
+"""Creating, authenticating and revoking tokens."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `di
 
 
 def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
-    """A token, not yet stored, and its secret."""
+    """Returns a token, which is not yet stored, and its secret."""
     check_name("name", name)
     if name == SYSTEM:
         raise Invalid("name", f"the audit uses {SYSTEM!r} for the dispatcher itself; choose another name")
@@ -31,18 +31,19 @@ def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
     if scope.cluster:
         check_name("scope.cluster", scope.cluster)
     secret = f"dsp_{secrets.token_urlsafe(32)}"
-    return Token(name, scope, now, digest_of(secret)), secret
+    return Token(name=name, scope=scope, created_at=now, digest=digest_of(secret)), secret
 
 
 class Tokens:
-    """A token that has been seen is kept in memory, which holds as long as all revoking is done here."""
+    """Caches the tokens that have been used. That is safe because only the leader revokes tokens."""
 
     def __init__(self, leader: Leader) -> None:
         self.on_revoke: list[Callable[[Token], None]] = []
         self._leader = leader
         self._cache: dict[str, Token] = {}  # by digest
         self._temporary: dict[str, Token] = {}
-        self._revoked: set[str] = set()  # a lookup may have been under way at the time
+        # Digests of revoked tokens. A lookup that began before the revocation may still find the token.
+        self._revoked: set[str] = set()
         leader.on_reset.append(lambda refusal: self._drop_cache())
 
     def _drop_cache(self) -> None:
@@ -64,7 +65,7 @@ class Tokens:
         return token
 
     async def by_fingerprint(self, fingerprint: str) -> Token | None:
-        """The token in force whose digest starts so. This proves nothing: the caller must."""
+        """Finds the valid token whose digest starts with this text. It does not authenticate anyone."""
         cache = self._cache
         token = _starting_with(fingerprint, cache.values())
         if token := token or _starting_with(fingerprint, await self._leader.storage.read(list_tokens)):
@@ -86,15 +87,18 @@ class Tokens:
         return secret
 
     def end_temporary(self, cluster: str) -> None:
-        """So that an agent which was just starting cannot register a deleted cluster again."""
+        """Ends a deleted cluster's tokens, so that an agent which was starting cannot register it again."""
         self._temporary = {key: t for key, t in self._temporary.items() if t.scope.cluster != cluster}
 
     async def revoke(self, name: str, actor: str) -> None:
-        await run_shielded(self._revoke(name, actor))  # or a committed revocation might not take effect
+        # Shielded, because otherwise a hang-up could leave a committed revocation without effect.
+        await run_shielded(self._revoke(name, actor))
 
     async def _revoke(self, name: str, actor: str) -> None:
         now = self._leader.clock.now()
-        token = await self._leader.write(lambda connection: remove_token(connection, name, actor, now))
+        token = await self._leader.write(
+            lambda connection: remove_token(connection, name, actor=actor, now=now)
+        )
         self._revoked.add(token.digest)
         for listener in self.on_revoke:
             listener(token)

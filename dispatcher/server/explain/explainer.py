@@ -1,4 +1,4 @@
-"""Answers why, when and what if, within what the caller may see. Nothing here changes anything."""
+"""Explains jobs and answers dry runs, showing only what the caller may see. It changes nothing."""
 
 from __future__ import annotations
 
@@ -48,25 +48,26 @@ from dispatcher.store.queries.jobs import jobs_by_id, jobs_in, pruned
 
 _FIRST_TURN_SECONDS = 0.2
 _CYCLE_WAIT_SECONDS = 0.1
-_ON_THE_LOOP_SECONDS = 0.15  # a dry run that needs longer is hurried or goes to a copy
-_MOST_JOBS_ON_THE_LOOP = 1_000  # more go to a copy
+# A dry run that needs longer than this skips the other waiting jobs, or runs on a copy of the engine.
+_ON_THE_LOOP_SECONDS = 0.15
+_MOST_JOBS_ON_THE_LOOP = 1_000  # a larger dry run is made on a copy
 _ON_A_COPY_SECONDS = 20
 _SLICE_SECONDS = 0.02
-_HURRIED = (
+_OTHERS_SKIPPED = (
     "the dispatcher is busy, so this dry run gave other waiting jobs no turn; they may take the room first"
 )
 
 
 class Explainer:
-    """A server has one, so that its callers share the work."""
+    """A server has one explainer, so that its callers share estimates."""
 
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
         self._estimator = Estimator(leader)
-        self._copying = asyncio.Lock()  # a copy takes as much memory as the engine
+        self._copying = asyncio.Lock()  # one copy at a time, as each is as large as the engine
 
     async def why(self, caller: Caller, target: str) -> Explanation:
-        """`target` is an id or a name."""
+        """Explains a job, given by id or name: from the engine if it waits, and otherwise from the audit."""
         leader, job_id = self._leader, await find_job(self._leader, caller, target)
         if self._waiting(job_id) and self._engine().why(job_id)[0] is None:
             await leader.committed()
@@ -89,7 +90,9 @@ class Explainer:
     async def preview_submission(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionPreview:
         leader = self._leader
         given, digest = await read_request(request)
-        if request.key and (earlier := await earlier_submission(leader, caller, request.key, digest)):
+        if request.key and (
+            earlier := await earlier_submission(leader, caller, key=request.key, digest=digest)
+        ):
             return await self._preview_repeat(caller, earlier)
         specs = await prepare_specs(leader, given)
         with leader.reading() as state:
@@ -98,15 +101,18 @@ class Explainer:
         jobs = await asyncio.to_thread(new_jobs, entries, caller.name, leader.clock.now())
         warnings: list[str] = []
         if pause := leader.pause:
-            found = [JobPreview(job.name, job.queue, pause.reason, pause.message) for job in jobs]
+            found = [
+                JobPreview(name=job.name, queue=job.queue, reason=pause.reason, message=pause.message)
+                for job in jobs
+            ]
         else:
-            found, warnings = await self._try(jobs, Naming(caller.sees))
+            found, warnings = await self._dry_run(jobs, Naming(caller.sees))
         await leader.committed()
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
         return SubmissionPreview(shown, (*warnings, *await warnings_for(leader, given, found)))
 
     async def preview_fleet(self, fleet: Fleet) -> list[ShareChange]:
-        """Every queue, parents before their children."""
+        """Returns how each queue's share would change, with parents before their children."""
         check_fleet(fleet)
         work = dry_run.applied(self._engine().state, fleet, lambda: time.monotonic() > slice_ends)
         try:
@@ -120,7 +126,7 @@ class Explainer:
         return changes
 
     def _engine(self) -> Engine:
-        """For reading only: an error of ours in that is no cause to rebuild the engine."""
+        """Returns the engine for use outside `reading`, so that a bug in an explanation forces no reload."""
         with self._leader.reading() as state:
             return state.engine
 
@@ -131,7 +137,7 @@ class Explainer:
     async def _why_waiting(self, job: Job, naming: Naming) -> Explanation:
         engine, now = self._engine(), self._leader.clock.now()
         if (pause := self._leader.pause) and job.reason is None:
-            return _paused(job, pause, now)
+            return _explain_pause(job, pause, now)
         explanation = diagnose(engine, job, now, naming)
         remedies, estimate = list(explanation.remedies), explanation.estimate
         if pause:
@@ -139,7 +145,7 @@ class Explainer:
         async with asyncio.TaskGroup() as both:
             if remedies and snapshot.is_small(engine.state):
                 taken = snapshot.Snapshot(engine.state, now)
-                both.create_task(self._estimator.try_out(remedies, job.id, taken, naming))
+                both.create_task(self._estimator.check_remedies(remedies, job.id, taken, naming))
             estimate = estimate or await self._estimator.estimate(job.id, naming)
         return replace(explanation, remedies=worth_saying(remedies), estimate=estimate)
 
@@ -148,30 +154,38 @@ class Explainer:
         for queue in {job.queue for job in jobs}:
             caller.check_queue(queue)
         shown = (
-            JobPreview(j.name, j.queue, j.reason, f"it was submitted as {j.id}, and is {j.state}", j.cluster)
+            JobPreview(
+                name=j.name,
+                queue=j.queue,
+                reason=j.reason,
+                message=f"it was submitted as {j.id}, and is {j.state}",
+                cluster=j.cluster,
+            )
             for j in jobs
         )
         return SubmissionPreview(tuple(shown), ("this key was used before, so nothing would be submitted",))
 
-    async def _try(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
-        """What would become of the jobs, and any doubt about that."""
+    async def _dry_run(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
+        """Returns what would become of the jobs, and warnings about how far that can be relied on."""
         if not self._leader.far_behind:
-            await self._leader.cycle_finished(_CYCLE_WAIT_SECONDS)  # or the trial has that work to do too
+            # Let the current cycle finish, or the dry run would have to do its work too.
+            await self._leader.cycle_finished(_CYCLE_WAIT_SECONDS)
         large = snapshot.is_large(self._engine().state)
-        if not (large and self._leader.behind) and (found := self._try_in_place(jobs, naming)):
+        if not (large and self._leader.behind) and (found := self._dry_run_in_place(jobs, naming)):
             return found, []
-        if large and (found := self._try_in_place(jobs, naming, only=[job.id for job in jobs])):
-            return found, [_HURRIED]
-        return await self._try_on_a_copy(jobs, naming), []
+        if large and (found := self._dry_run_in_place(jobs, naming, only=[job.id for job in jobs])):
+            return found, [_OTHERS_SKIPPED]
+        return await self._dry_run_on_a_copy(jobs, naming), []
 
-    def _try_in_place(
+    def _dry_run_in_place(
         self, jobs: Sequence[Job], naming: Naming, only: Sequence[str] = ()
     ) -> list[JobPreview] | None:
+        """Runs on the real engine and undoes the changes. Returns None if that would take too long."""
         if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
             return None
         now, ends = self._leader.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
         with self._leader.reading() as state, state.engine.dry_run(now, only) as engine:
-            _put_last(jobs, state.last_seq)
+            _renumber(jobs, state.last_seq)
             try:
                 next(dry_run.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))
             except StopIteration as end:
@@ -179,11 +193,13 @@ class Explainer:
                 return found
         return None
 
-    async def _try_on_a_copy(self, jobs: Sequence[Job], naming: Naming) -> list[JobPreview]:
+    async def _dry_run_on_a_copy(self, jobs: Sequence[Job], naming: Naming) -> list[JobPreview]:
         def work(snapshot: snapshot.Snapshot, last_seq: int) -> Work[list[JobPreview]]:
-            _put_last(jobs, last_seq)
+            _renumber(jobs, last_seq)
             engine = snapshot.engine(audited=True)
-            return (yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._estimator.pause))
+            return (
+                yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._estimator.should_yield)
+            )
 
         too_long = LimitReached(
             "this dry run takes too long with the jobs that are live now; try it with fewer jobs, or later"
@@ -206,13 +222,13 @@ def _as_seen_by(caller: Caller, job: JobPreview) -> JobPreview:
     return replace(job, victims=caller.view_of(admission).victims)
 
 
-def _put_last(jobs: Sequence[Job], last_seq: int) -> None:
-    """Real submissions may have taken their numbers meanwhile."""
+def _renumber(jobs: Sequence[Job], last_seq: int) -> None:
+    """Numbers the jobs after the newest, since real submissions may have taken their numbers."""
     for seq, job in enumerate(jobs, last_seq + 1):
         job.seq = seq
 
 
-def _paused(job: Job, pause: SchedulingPause, now: float) -> Explanation:
+def _explain_pause(job: Job, pause: SchedulingPause, now: float) -> Explanation:
     if pause.reason is Reason.AWAITING_RECOVERY:
         message = "have an admin run `dispatcher recover`, which holds waiting jobs, and then release it"
         remedy = Remedy(Action.RECOVER, message)
@@ -221,12 +237,12 @@ def _paused(job: Job, pause: SchedulingPause, now: float) -> Explanation:
         remedy = Remedy(Action.WAIT, f"wait at most {seconds}s for scheduling to begin", value=seconds)
     estimate = no_estimate("nothing is scheduled for now")
     return Explanation(
-        job.id,
-        job.name,
-        job.queue,
-        job.state,
-        pause.reason,
-        pause.message,
+        id=job.id,
+        name=job.name,
+        queue=job.queue,
+        state=job.state,
+        reason=pause.reason,
+        message=pause.message,
         remedies=(remedy,),
         estimate=estimate,
     )

@@ -1,4 +1,4 @@
-"""What the audit says of a job: why it went where it did, and who took its room."""
+"""Explains a job from the audit: why it went to its cluster, and which job evicted it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dispatcher.server.auth.access import Caller
 from dispatcher.store.queries.audit import AuditFilter, latest_decision, list_decisions
 from dispatcher.store.queries.jobs import jobs_by_id
 
-_MOST_DECISIONS_AT_ONCE = 100  # about one job
+_MOST_DECISIONS_AT_ONCE = 100  # the most that one job is expected to have at the same instant
 
 _VERDICTS = {
     Verdict.CHOSEN: "was chosen",
@@ -37,18 +37,18 @@ _OF_ROOM = (Verdict.CHOSEN, Verdict.NO_ROOM)
 
 
 def explain_from_audit(connection: Connection, job: JobSummary, caller: Caller, now: float) -> Explanation:
-    """For a job that does not wait."""
+    """Explains a job that has started or finished."""
     admission = latest_decision(connection, job.id, [DecisionKind.ADMIT])
     return Explanation(
-        job.id,
-        job.name,
-        job.queue,
-        job.state,
-        job.reason,
-        joined(_what_became_of(job, admission, now), job.message),
-        job.cluster,
-        tuple(_verdict(candidate, admission) for candidate in admission.candidates) if admission else (),
-        latest_eviction(connection, job.id, caller, now),
+        id=job.id,
+        name=job.name,
+        queue=job.queue,
+        state=job.state,
+        reason=job.reason,
+        message=joined(_what_became_of(job, admission, now), job.message),
+        cluster=job.cluster,
+        candidates=tuple(_verdict(each, admission) for each in admission.candidates) if admission else (),
+        eviction=latest_eviction(connection, job.id, caller, now),
     )
 
 
@@ -63,10 +63,12 @@ def latest_eviction(connection: Connection, job_id: str, caller: Caller, now: fl
         for victim in admission.victims:
             if victim.job == job_id and admission.job and admission.job == decision.claimant:
                 visible = jobs_by_id(connection, [admission.job]) if caller.sees(admission.queue) else []
-                by = OtherJob(admission.job, admission.queue or "", visible[0].name if visible else "")
+                by = OtherJob(
+                    id=admission.job, queue=admission.queue or "", name=visible[0].name if visible else ""
+                )
                 if by.name:
                     message = message.replace(by.id, name_of(by))
-                return Eviction(decision.time, f"{message} (the {victim.rule} rule)", victim.rule, by)
+                return Eviction(decision.time, f"{message} (the {victim.rule} rule)", rule=victim.rule, by=by)
     return Eviction(decision.time, message)
 
 
@@ -92,4 +94,4 @@ def _verdict(candidate: Candidate, admission: Decision) -> ClusterVerdict:
         message += f": the job needed {amounts_text(admission.requests)}, and {free} was free in all"
     if candidate.verdict is Verdict.CHOSEN and admission.victims:
         message += f", so it took room from {counted(len(admission.victims), 'job')}"
-    return ClusterVerdict(candidate.cluster, candidate.verdict, message)
+    return ClusterVerdict(cluster=candidate.cluster, verdict=candidate.verdict, message=message)

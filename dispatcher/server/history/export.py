@@ -1,4 +1,4 @@
-"""The fleet and its recorded jobs as a scenario file."""
+"""Exports the fleet and its recorded jobs as a scenario file."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from dispatcher.store.queries import history
 from dispatcher.store.queries.history import HistoryPages, Window
 from dispatcher.store.queries.loading import load_fleet
 
-_CHARACTERS_IN_PIECE = 2**18  # each of at most four bytes
+_CHARACTERS_IN_PIECE = 2**18  # a character takes at most four bytes
 
 
-async def export_scenario(leader: Leader, since: float | None, until: float | None) -> list[str]:
-    """In pieces of at most 1 MiB. All the work is done on readers' threads."""
-    window = Window(*await committed_span(leader, since, until))
+async def export_scenario(leader: Leader, *, since: float | None, until: float | None) -> list[str]:
+    """Returns the file's text in pieces of at most 1 MiB. The work runs on the readers' threads."""
+    window = Window(*await committed_span(leader, since=since, until=until))
     recording = await leader.storage.read(_begin, window, leader.clock.now())
     pages = HistoryPages(window)
     while pages.more:
@@ -26,7 +26,7 @@ async def export_scenario(leader: Leader, since: float | None, until: float | No
 
 
 def _begin(connection: Connection, window: Window, now: float) -> Recording:
-    return Recording(load_fleet(connection), window.since, window.until, now)
+    return Recording(load_fleet(connection), since=window.since, until=window.until, now=now)
 
 
 def _add_page(connection: Connection, recording: Recording, pages: HistoryPages) -> None:

@@ -15,18 +15,18 @@ from dispatcher.store.queries.history import HistoryPages, JobHistory, Window, p
 
 
 async def usage_report(
-    leader: Leader, caller: Caller, by: str, since: float | None, until: float | None
+    leader: Leader, caller: Caller, by: str, *, since: float | None, until: float | None
 ) -> UsageReport:
     check_grouping(by)
-    start, end = await committed_span(leader, since, until)
-    totals = _UsageTotals(Window(start, end, caller.queues, only_started=True), by)
+    start, end = await committed_span(leader, since=since, until=until)
+    totals = _UsageTotals(Window(since=start, until=end, queues=caller.queues, only_started=True), by)
     while totals.pages.more:
         await leader.storage.read(totals.add_page)
     return await leader.storage.read(totals.report, since)
 
 
-async def committed_span(leader: Leader, since: float | None, until: float | None) -> tuple[float, float]:
-    """Ends now at the latest, and all that happened in it is committed."""
+async def committed_span(leader: Leader, *, since: float | None, until: float | None) -> tuple[float, float]:
+    """Returns the period, cut off at the present, once everything that happened in it is committed."""
     now = leader.clock.now()
     if since is not None and until is not None and since > until:
         raise Invalid("since", "is after `until`; swap them")
@@ -37,7 +37,7 @@ async def committed_span(leader: Leader, since: float | None, until: float | Non
 
 
 class _UsageTotals:
-    """Its methods run on a reader's thread, one after another."""
+    """Running totals over pages of jobs. Its methods run on readers' threads, one at a time."""
 
     def __init__(self, window: Window, by: str) -> None:
         self._window = window
@@ -63,7 +63,13 @@ class _UsageTotals:
             UsageRow(name, self._jobs[name], dict(sorted(self._hours[name].items())))
             for name in sorted(self._hours)
         )
-        return UsageReport(self._by, since, self._window.until, rows, pruned_in(connection, self._window))
+        return UsageReport(
+            by=self._by,
+            since=since,
+            until=self._window.until,
+            rows=rows,
+            pruned_until=pruned_in(connection, self._window),
+        )
 
     def _payer(self, record: JobHistory, attempt: Attempt) -> str:
         names = {"queue": record.job.queue, "user": record.job.user, "cluster": attempt.cluster}

@@ -1,4 +1,4 @@
-"""From a request to jobs that the engine may be given. Nothing here changes anything."""
+"""Turns a request into jobs for the engine. Submissions and dry runs share it, so it changes nothing."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dispatcher.store.batches import SubmittedSpec
 
 
 def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
-    """The specs as they were sent. Any thread may call this."""
+    """Returns the specs as they were sent, without defaults. Any thread may call this."""
     if not messages:
         raise Invalid("jobs", "is empty; give at least one job")
     _check_count(len(messages))
@@ -40,7 +40,7 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[JobSpe
 
 
 def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]) -> list[SubmittedSpec]:
-    """Prepared specs, held to their queues' limits and numbered after the last job."""
+    """Checks prepared specs against their queues' limits, and numbers their jobs after the newest job."""
     entries: list[SubmittedSpec] = []
     seq = state.last_seq + 1
     for spec in _each(specs, state.engine.check_spec):
@@ -52,14 +52,24 @@ def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]
 
 def new_jobs(entries: Iterable[SubmittedSpec], user: str, now: float) -> list[Job]:
     return [
-        Job(new_job_id(), seq, name, user, entry.spec.queue, entry.spec.priority, entry.terms, now, now)
+        Job(
+            id=new_job_id(),
+            seq=seq,
+            name=name,
+            user=user,
+            queue=entry.spec.queue,
+            priority=entry.spec.priority,
+            terms=entry.terms,
+            submitted_at=now,
+            waiting_since=now,
+        )
         for entry in entries
         for seq, name in zip(entry.seqs, entry.spec.job_names(), strict=True)
     ]
 
 
 def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], JobSpec]) -> list[JobSpec]:
-    """Takes each spec through the step, so that a refusal says which it was."""
+    """Applies the step to each spec, and adds the spec's index to any `Invalid` that it raises."""
     done: list[JobSpec] = []
     try:
         for spec in specs:

@@ -1,4 +1,7 @@
-"""Why pending jobs wait. Like jobs share a reason, which the engine has and their rows do not."""
+"""Adds to pending jobs the reason why they wait.
+
+The engine keeps one reason for each group of like jobs, and it is not stored in the jobs' rows.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ def lacks_reason(job: JobSummary) -> bool:
 
 
 async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
-    """The jobs with their reasons. One that has none is about to start or end, so it is read again."""
+    """Like `with_reasons`, but reads a job again if it has no reason, as it is about to start or end."""
     shown = with_reasons(leader, jobs)
     moving = [job.id for job in shown if lacks_reason(job)]
     if not moving or not leader.healthy:
@@ -26,6 +29,7 @@ async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> li
 
 
 def with_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
+    """Returns the jobs with the engine's reasons, or unchanged while there is no engine."""
     shown = list(jobs)
     if not leader.healthy:
         return shown

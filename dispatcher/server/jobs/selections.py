@@ -1,4 +1,4 @@
-"""From what a call names to the jobs and queues that it means, among those that its caller may see."""
+"""Resolves the ids, names, labels and queues in a call, among those that the caller may see."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import JobFilter, list_jobs, matching_ids, resolve
 
 _MAX_LABELS = 100
-_MAX_SWEEP_LOOKUPS = 10  # each takes a query
+_MAX_SWEEP_LOOKUPS = 10  # each lookup is a query
 
 
 async def find_job(leader: Leader, caller: Caller, target: str) -> str:
@@ -31,7 +31,7 @@ async def find_job(leader: Leader, caller: Caller, target: str) -> str:
 async def select_jobs(
     leader: Leader, caller: Caller, selection: pb.Selection, for_labels: JobFilter
 ) -> Mapping[str, str | Refusal]:
-    """For each id or name, its job's id or why it has none. Labels choose among the jobs of `for_labels`."""
+    """Maps each id or name to its job's id, or to a refusal. Labels select among `for_labels` only."""
     if bool(selection.jobs) == bool(selection.labels):
         raise Invalid("selection", "give either jobs or labels")
     if selection.labels:
@@ -45,7 +45,7 @@ async def select_jobs(
 def _resolve(
     connection: Connection, targets: Sequence[str], queues: Collection[str] | None
 ) -> dict[str, str | Refusal]:
-    """The name in a file with `copies` is no job's, but it is the one that people try first."""
+    """Resolves ids and names, with a hint where a name is that of a sweep and not of one of its jobs."""
     found = resolve(connection, targets, queues)
     unknown = [target for target, job in found.items() if isinstance(job, NotFound)]
     for name in unknown[:_MAX_SWEEP_LOOKUPS]:
@@ -67,7 +67,7 @@ def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def queues_under(leader: Leader, caller: Caller, queue: str) -> frozenset[str]:
-    """The queue and those below it. It may have been deleted, and still have a history."""
+    """The visible queues at and below this one. A deleted queue is accepted, since it has a history."""
     check_name("queue", queue)
     visible = frozenset(filter(caller.sees, leader.catalog.with_descendants([queue])))
     if not visible:

@@ -1,4 +1,8 @@
-"""Taking in jobs: all of a submission or none of it, and once for each key."""
+"""Submits jobs. A submission is accepted whole or not at all, and only once for each key.
+
+The jobs are given to the engine here, and the caller is answered once `leader/commit_loop.py` has
+committed them.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from dispatcher.store.queries.submission_keys import SubmissionKey, content_dige
 
 _MAX_KEY_BYTES = 256
 _MAX_WARNINGS = 20
-_CYCLE_WAIT_SECONDS = 0.1  # for each spec
+_CYCLE_WAIT_SECONDS = 0.1  # how long the answer waits for the cycle, for each spec
 _LONGEST_CYCLE_WAIT = 0.5
 
 
@@ -39,7 +43,7 @@ class SubmissionResult:
 
 
 class JobWithReason(Protocol):
-    """A job after its first turn, real or tried."""
+    """What warnings need to know of a job after its first cycle, whether real or a dry run."""
 
     @property
     def name(self) -> str: ...
@@ -58,34 +62,39 @@ class Submissions:
         specs, digest = await read_request(request)
         behind = self._leader.behind
         if request.key:
-            # If the caller hangs up, the key stays locked until its commit, for a retry to find.
-            seqs = await run_shielded(self._submit_once(caller, specs, request.key, digest))
+            # Shielded, so that if the caller hangs up the key stays locked until its commit, and a retry
+            # finds it.
+            seqs = await run_shielded(self._submit_once(caller, specs, key=request.key, digest=digest))
         else:
             seqs = await self._submit(caller, specs)
-        if not behind:  # else their first turn may be far off, and the answer does not wait for it
+        # Wait for the jobs' first cycle, unless a long cycle is already under way.
+        if not behind:
             await self._leader.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
         jobs = await with_current_reasons(self._leader, await self._leader.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
-            caller.check_queue(queue)  # since a key was used, its user's name may have gone to other queues
+            # The key may have been used by an earlier token of the same name, which had other queues.
+            caller.check_queue(queue)
         return SubmissionResult(jobs, await warnings_for(self._leader, specs, jobs))
 
-    async def _submit_once(self, caller: Caller, specs: list[JobSpec], key: str, digest: str) -> range:
+    async def _submit_once(self, caller: Caller, specs: list[JobSpec], *, key: str, digest: str) -> range:
         async with self._key_locks.setdefault((caller.name, key), asyncio.Lock()):
-            earlier = await earlier_submission(self._leader, caller, key, digest)
-            return earlier or await self._submit(caller, specs, key, digest)
+            earlier = await earlier_submission(self._leader, caller, key=key, digest=digest)
+            return earlier or await self._submit(caller, specs, key=key, digest=digest)
 
-    async def _submit(self, caller: Caller, given: list[JobSpec], key: str = "", digest: str = "") -> range:
+    async def _submit(
+        self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
+    ) -> range:
         specs = await prepare_specs(self._leader, given)
         with self._leader.changing() as state:
             seqs = _accept(state, caller, specs, self._leader.clock.now())
             if key:
-                state.batch.keys.append(SubmissionKey(caller.name, key, digest, seqs))
+                state.batch.keys.append(SubmissionKey(user=caller.name, key=key, digest=digest, seqs=seqs))
         await self._leader.committed()
         return seqs
 
 
 async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], str]:
-    """The specs as they were sent, and their digest. It takes a thread, so as to hold up no other call."""
+    """Returns the specs as sent and their digest. It parses on a thread, so that other calls go on."""
 
     def read() -> tuple[list[JobSpec], str]:
         specs = read_specs(request.jobs)
@@ -95,8 +104,8 @@ async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], st
     return await asyncio.to_thread(read)
 
 
-async def earlier_submission(leader: Leader, caller: Caller, key: str, digest: str) -> range | None:
-    """The `seq`s of the jobs that the key has made, if it has been used."""
+async def earlier_submission(leader: Leader, caller: Caller, *, key: str, digest: str) -> range | None:
+    """The sequence numbers of the jobs that were submitted with this key, or None if it is new."""
     earlier = await leader.storage.read(find_key, caller.name, key)
     if earlier and earlier.digest != digest:
         raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
@@ -121,7 +130,7 @@ async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[
 
 
 def _accept(state: LeaderState, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
-    """Hands the jobs to the engine, and returns their `seq`s."""
+    """Gives the jobs to the engine, and returns their sequence numbers."""
     entries = checked_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
     check_waiting_limit(state, len(seqs), now)
@@ -133,7 +142,8 @@ def _accept(state: LeaderState, caller: Caller, specs: Sequence[JobSpec], now: f
 
 
 def check_waiting_limit(state: LeaderState, jobs: int, now: float) -> None:
-    if state.live_jobs_bound + jobs > limits.MAX_WAITING_JOBS:  # counting is too slow for every call
+    # Counting the waiting jobs is too slow for every call, so it is done only when the bound is too high.
+    if state.live_jobs_bound + jobs > limits.MAX_WAITING_JOBS:
         roots = [queue for queue in state.engine.queues(now) if not queue.spec.parent]
         waiting = sum(queue.waiting for queue in roots)
         if waiting + jobs > limits.MAX_WAITING_JOBS:

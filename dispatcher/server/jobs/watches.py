@@ -1,4 +1,4 @@
-"""Following jobs. A watch holds only the ids that have changed, so a slow reader costs and delays nobody."""
+"""Watches of jobs. A watch buffers only the ids that have changed, so a slow reader delays nobody."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.rpc.paging import MAX_PAGE_SIZE
 from dispatcher.store.queries.jobs import jobs_by_id
 
-_SECONDS_TO_RECHECK_ONE = 50e-6  # so a watch of many waiting jobs looks at their reasons less often
+# The time between checks of a watch's reasons, for each waiting job in it, so that large watches check less
+# often.
+_SECONDS_TO_RECHECK_ONE = 50e-6
 
 
 class Watch:
@@ -24,7 +26,7 @@ class Watch:
         self._leader = leader
         self._unfinished = set(ids)
         self._changed = dict.fromkeys(ids)
-        self._reasons: dict[str, str | None] = {}  # as last sent, of the jobs whose rows have none
+        self._reasons: dict[str, str | None] = {}  # the last reason sent, for jobs whose row has none
         self._reasons_changed = False
         self._recheck_after = 0.0
         self._wake = asyncio.Event()
@@ -37,7 +39,7 @@ class Watch:
             self._wake.set()
 
     async def pages(self) -> AsyncIterator[list[JobSummary]]:
-        """Every job as it stands, and again when it has changed, until all are final."""
+        """Yields every job's current state, and each job again when it changes, until all have finished."""
         while self._unfinished:
             if not self._changed:
                 await self._wait()
@@ -55,6 +57,7 @@ class Watch:
             yield shown
 
     async def _wait(self) -> None:
+        """Marks the jobs whose reason has changed if that check is due, or else waits for a commit."""
         loop = asyncio.get_running_loop()
         if self._reasons_changed and loop.time() >= self._recheck_after:
             self._reasons_changed = False
@@ -62,7 +65,7 @@ class Watch:
             pause = self._leader.pause
             with self._leader.reading() as state:
                 for job_id, sent in self._reasons.items():
-                    # A job with no reason is about to change, and its commit will bring it here.
+                    # A job with no reason is about to start or end, and that commit will mark it.
                     if (pause or state.engine.why(job_id))[0] not in (sent, None):
                         self._changed[job_id] = None
             return

@@ -10,7 +10,7 @@ from dispatcher.model.fleet import QueueSpec, Settings
 
 
 class Catalog:
-    """Never changed, only replaced, so any thread may read it."""
+    """A catalog is immutable, so any thread may read it. A commit that changes it makes a new one."""
 
     def __init__(self, queues: Iterable[QueueSpec], settings: Settings) -> None:
         self.queues: Mapping[str, QueueSpec] = {queue.name: queue for queue in queues}

@@ -1,9 +1,10 @@
-"""The loop around the engine: a cycle, then one commit of all that has changed since the last.
+"""The leader's loop, which commits every job and every other change that the engine makes.
 
-Calls and agents change the engine at any time, and wait for the commit before they answer. What
-arrives during a commit goes into the next, so that the busier it is, the more a commit holds.
-After a fault the engine is ahead of the database, so it is thrown away and built again from SQL.
-A standby is a dispatcher that has yet to get the lease, and so has no engine.
+Each step runs a scheduling cycle and then commits all that has changed in one transaction (`_commit`).
+Calls and agents change the engine at any time, inside `changing`, and wait for `committed` before they
+answer. What arrives during a commit goes into the next one, so commits grow with the load.
+
+After a fault the engine may be ahead of the database, so it is thrown away and loaded again from SQL.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ from dispatcher.store.queries.loading import load
 
 log = logging.getLogger(__name__)
 
-_CYCLE_SECONDS = 0.05  # then calls get their turn
+_CYCLE_SECONDS = 0.05  # a longer cycle is interrupted, so that calls are answered
 _FAR_BEHIND_STEPS = 10
 _PROBE_SECONDS = 0.5
 _FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
@@ -49,22 +50,26 @@ _Result = TypeVar("_Result")
 
 
 class Leader:
+    """Owns the engine while this dispatcher leads. A standby has no engine, and waits for the lease."""
+
     def __init__(self, storage: Storage, clock: Clock, await_clusters_for: float) -> None:
         self.storage = storage
         self.clock = clock
         self.catalog = Catalog((), Settings())
         self.on_commit: list[Callable[[Changes], None]] = []
+        # These are called when the engine is thrown away or replaced, with the refusal that ends streams.
         self.on_reset: list[Callable[[Refusal], None]] = []
-        self.on_timing: list[Callable[[str, float], None]] = []  # "cycle" or "commit", and its seconds
+        # These are called with "cycle" or "commit", and the seconds that it took.
+        self.on_timing: list[Callable[[str, float], None]] = []
         self.health_changed = asyncio.Event()
-        self.on_lead: list[Callable[[], Awaitable[None]]] = []
+        self.on_lead: list[Callable[[], Awaitable[None]]] = []  # awaited in each new epoch, before loading
         self.standing_by = False
         self.startup_wait = StartupWait(until=0)
         self._epoch = 0
         self._loaded_epoch: int | None = None  # the epoch in which the catalog was read from the database
         self._loads = 0  # how often the database has been loaded
-        self._last_pause: SchedulingPause | None = None  # at the last step
-        self._published_pause: SchedulingPause | None = None  # to watches
+        self._last_pause: SchedulingPause | None = None  # as of the last step
+        self._published_pause: SchedulingPause | None = None  # the last one that watches were told of
         self._await_clusters_for = await_clusters_for
         self._state: LeaderState | None = None
         self._wake = asyncio.Event()
@@ -73,7 +78,7 @@ class Leader:
         self._next_commit: asyncio.Future[bool] = asyncio.Future()
         self._stopping = False
         self._steps_behind = 0
-        self._cycle_seconds = 0.0  # seconds, at the last step
+        self._cycle_seconds = 0.0  # how long the last step spent scheduling
 
     @property
     def ready(self) -> bool:
@@ -90,7 +95,7 @@ class Leader:
 
     @property
     def pause(self) -> SchedulingPause | None:
-        """Why no cycle runs, if none does."""
+        """Why scheduling is paused, or None if it is not."""
         if self._state is None:
             return None
         return pause_for(self._state.mismatches) or self.startup_wait.pause(self.clock.now())
@@ -127,7 +132,7 @@ class Leader:
         self._watching = asyncio.create_task(self._watch_lock())
 
     async def stop(self) -> None:
-        """Commits what is left."""
+        """Commits the remaining changes, and ends the loop."""
         self._stopping = True
         self._watching.cancel()
         self._wake.set()
@@ -135,7 +140,11 @@ class Leader:
 
     @contextmanager
     def reading(self) -> Iterator[LeaderState]:
-        """Show nothing that is stored before `committed` returns. Do not await inside the block."""
+        """Gives access to the engine. Any error in the block but a refusal makes the leader reload.
+
+        The engine may hold uncommitted changes, so wait for `committed` before showing them to a caller.
+        Do not await inside the block, because the state may be replaced meanwhile.
+        """
         if self._state is None:
             raise Unavailable(_FAULT)
         try:
@@ -148,13 +157,17 @@ class Leader:
 
     @contextmanager
     def changing(self) -> Iterator[LeaderState]:
-        """As `looking`, and a cycle follows. Await nothing else before `committed`."""
+        """Like `reading`, but also wakes the loop for a cycle.
+
+        Await `committed` next, before anything else, or the failure of this change's commit could be
+        missed.
+        """
         self._wake.set()
         with self.reading() as state:
             yield state
 
     async def committed(self) -> None:
-        """Returns once all that has been changed so far is in the database."""
+        """Returns once every change made so far is in the database. Raises `Unavailable` if that fails."""
         if self._state is None:
             raise Unavailable(_FAULT)
         self._wake.set()
@@ -163,21 +176,21 @@ class Leader:
 
     @property
     def behind(self) -> bool:
-        """Whether a cycle is under way that one step was not enough for."""
+        """Whether a cycle is under way that did not finish within one step of the loop."""
         return not self._cycle_done.is_set()
 
     @property
     def far_behind(self) -> bool:
-        """Whether that cycle has gone on for so long that its end is not worth waiting for."""
+        """Whether the current cycle has taken so many steps that callers should not wait for its end."""
         return self._steps_behind >= _FAR_BEHIND_STEPS
 
     async def cycle_finished(self, timeout_seconds: float) -> None:
-        """A long cycle takes several commits. This waits for its last."""
+        """Waits, up to the timeout, until the current cycle has finished and its last part is committed."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._cycle_done.wait(), timeout_seconds)
 
     async def write(self, change: Callable[[Connection], _Result]) -> _Result:
-        """A transaction of its own, for what the engine has no part in."""
+        """Commits a change that does not involve the engine, such as a new token, in its own transaction."""
         if self._state is None:
             raise Unavailable(_FAULT)
         try:
@@ -187,12 +200,13 @@ class Leader:
             raise Unavailable(_FAULT) from None
 
     async def rewrite(self, change: Callable[[Connection], _Result]) -> _Result:
-        """A transaction that changes what the engine holds. Streams end, and it is built again after."""
+        """Commits a change to rows that the engine is built from. All streams end, and the leader reloads."""
         await self.committed()
         with self.reading():
             self._reset(Unavailable("the dispatcher is reading its database again"))
         try:
-            return await self.storage.write(change)  # ahead of the probe that leads to the rebuild
+            # The writer runs this before the loop's next probe, so the reload sees the change.
+            return await self.storage.write(change)
         except (SQLAlchemyError, Deposed) as error:
             log.error("a commit failed: %s", describe_failure(error))
             raise Unavailable(_FAULT) from None
@@ -228,7 +242,7 @@ class Leader:
             await self._commit(state)
 
     def _schedule(self, state: LeaderState) -> bool:
-        """False if the cycle was cut short."""
+        """Runs the cycle for one step's time. Returns False if it has more to do."""
         began = time.monotonic()
         finished = state.engine.schedule(self.clock.now(), lambda: time.monotonic() > began + _CYCLE_SECONDS)
         self._cycle_seconds = self._record_time("cycle", began)
@@ -241,6 +255,7 @@ class Leader:
         return seconds
 
     async def _commit(self, state: LeaderState) -> None:
+        """Writes all changes since the last commit in one transaction, then tells callers and listeners."""
         batch = state.take_batch()
         changes = batch.changes
         changes.reasons_changed |= self._last_pause != self._published_pause
@@ -260,8 +275,10 @@ class Leader:
             listener(changes)
 
     async def _sleep(self) -> None:
-        await asyncio.sleep(0)  # calls get a turn, even between the parts of a cycle that commit nothing
-        await self.storage.let_reads_finish(self._cycle_seconds)  # they get no more time than it had
+        # Let calls run, even between steps that had nothing to commit and so never awaited.
+        await asyncio.sleep(0)
+        # Reads get as much time as the cycle just had, and no more.
+        await self.storage.let_reads_finish(self._cycle_seconds)
         if self._state is None or self._stopping or self._wake.is_set():
             return
         due = self._last_pause.until if self._last_pause else self._state.engine.next_wakeup()
@@ -281,6 +298,7 @@ class Leader:
         self._reset(Unavailable(_FAULT))
 
     def _reset(self, refusal: Refusal) -> None:
+        """Throws the engine away, so that the loop loads a new one, and tells the `on_reset` listeners."""
         self._drop_state()
         self._wake.set()
         for listener in self.on_reset:
@@ -295,6 +313,7 @@ class Leader:
         self.health_changed.set()
 
     async def _recover(self) -> None:
+        """Keeps trying to lead and to load, both after a fault and while standing by."""
         last_failure = ""
         while self._state is None and not self._stopping:
             await asyncio.sleep(_PROBE_SECONDS)
@@ -307,6 +326,7 @@ class Leader:
                 last_failure = failure
 
     async def _resume(self) -> None:
+        """Takes or renews the lease and loads the database, unless another dispatcher leads."""
         try:
             epoch = await self.storage.lead()
         except InUse:
@@ -354,7 +374,7 @@ class Leader:
         self.health_changed.set()
 
     async def _watch_lock(self) -> None:
-        """An idle leader commits nothing, and so would not find out."""
+        """Notices a lost database lock. An idle leader commits nothing, so no commit would reveal it."""
         while self.storage.allows_standby:
             await asyncio.sleep(_PROBE_SECONDS)
             if self._loaded_epoch is not None and not self.ready:

@@ -1,4 +1,4 @@
-"""The log's copy of the audit: a line for each decision, with fields that an operator can search for."""
+"""Writes each committed decision to the log, as one line with fields that an operator can search for."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ def log_decisions(changes: Changes) -> None:
             "cluster": decision.cluster,
             "actor": decision.actor,
             "reason": decision.reason,
-            "message": decision.message and repr(decision.message),  # it may quote what a pod wrote
+            # The message is escaped, because it may quote a pod's output.
+            "message": decision.message and repr(decision.message),
         }
         log.info(
             "%s %s", decision.kind, " ".join(f"{name}={value}" for name, value in fields.items() if value)

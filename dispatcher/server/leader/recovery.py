@@ -1,4 +1,4 @@
-"""Going on from a restored database, in which any live job may be further on than it seems."""
+"""Recovery from a restored backup, in which any live job may have started or finished since the backup."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _NO_RECORD = "its cluster has no record of it: since the backup it has either fi
 
 
 def recover(connection: Connection, actor: str, now: float) -> Recovery:
+    """Accepts the database as it is. Waiting jobs are held, and live attempts are marked unconfirmed."""
     stored = load(connection).stored
     waiting = [j.id for j in stored.jobs if j.state is JobState.PENDING and j.reason is not Reason.HELD]
     engine = Engine(stored, now, new_attempt_id)
@@ -31,14 +32,18 @@ def recover(connection: Connection, actor: str, now: float) -> Recovery:
     changes = engine.take_changes()
     message = f"accepted the database as it is, and held {len(waiting):,} waiting job(s) for review"
     changes.decisions.insert(
-        0, Decision(now, DecisionKind.RECOVER, actor, reason="Recovered", message=message)
+        0, Decision(now, DecisionKind.RECOVER, actor=actor, reason="Recovered", message=message)
     )
     write_batch(connection, Batch(changes))
     return Recovery(len(waiting), unconfirmed=mark_recovered(connection))
 
 
 def report_unconfirmed(state: LeaderState, attempt: Attempt, report: AttemptReport, now: float) -> None:
-    """Its job goes on if the attempt is still running. It does not start again without a review."""
+    """Applies a report about an attempt that was live in the backup.
+
+    If the attempt still runs, its job carries on. If the job would be requeued, it is held for review
+    instead, because it may have run already.
+    """
     if attempt.state is AttemptState.STARTING and report.reason is Reason.LOST:
         report = replace(report, outcome=Outcome.REFUSED, reason=Reason.TEMPORARY, message=_NO_RECORD)
     state.engine.report(attempt.cluster, report, now)
@@ -51,7 +56,7 @@ def report_unconfirmed(state: LeaderState, attempt: Attempt, report: AttemptRepo
 
 
 def audit_unknown(state: LeaderState, cluster: str, report: AttemptReport, now: float) -> None:
-    """An attempt that began after the backup. It is the evidence for whoever reviews the held jobs."""
+    """Audits an attempt that began after the backup, as evidence for whoever reviews the held jobs."""
     job = state.engine.job(report.job)
     fate = f"has ended ({report.outcome or 'stopped'})" if report.gone else "is left to run"
     logs = "".join(f"; log: {pod.log}" for pod in report.pods[:1] if pod.log)

@@ -1,4 +1,8 @@
-"""Whether it is safe to schedule from this database, which could be a copy from before some jobs ran."""
+"""Pauses scheduling when the database is, or may be, a backup from before some jobs ran.
+
+An agent remembers the newest commit that it saw. If the database lacks that commit, the two mismatch, and
+nothing is scheduled until an admin has dealt with it. The API calls a mismatch `doubt`.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from dispatcher.store.queries.restore_checks import Mismatch
 
 
 class SchedulingPause(NamedTuple):
-    """Why no cycle runs, as waiting jobs show it."""
+    """Why no cycle runs. Waiting jobs show this as their reason."""
 
     reason: Reason
     message: str
@@ -20,10 +24,10 @@ class SchedulingPause(NamedTuple):
 
 
 class StartupWait:
-    """A restore looks like a restart until an agent that knows better dials in.
+    """Makes a new leader wait a few seconds for the clusters on which its waiting jobs may have run.
 
-    Another agent could be quicker, and be given a job that has run already. So a new leader first
-    hears from the clusters on which that could have happened, or gives them a few seconds.
+    A restored backup looks like a plain restart until an agent that saw later commits connects. Without
+    the wait, another agent could connect first and be given a job that has already run.
     """
 
     def __init__(self, until: float) -> None:
@@ -32,9 +36,11 @@ class StartupWait:
         self._reported: set[str] = set()
 
     def expect(self, loaded: Loaded) -> None:
+        """Works out which clusters to wait for."""
         known = loaded.records_ids.keys()
         choices = {job.terms.gang.clusters for job in loaded.stored.jobs if _may_be_placed(job)}
-        # A job with one cluster to go to is safe: if it ran there, that cluster's agent says so first.
+        # A job that is limited to one cluster needs no wait. It can start only after that cluster's agent has
+        # connected, which would reveal a mismatch.
         places = (known & set(choice or known) for choice in choices if len(choice) != 1)
         self._awaited = set().union(*places) - self._reported
 
@@ -69,7 +75,7 @@ def describe_mismatch(cluster: str, mismatch: Mismatch) -> str:
 
 
 def _may_be_placed(job: Job) -> bool:
-    """One that has a cluster leaves it only on the word of that cluster's agent, which would know better."""
+    """Only waiting jobs matter. A placed job moves only after its agent has connected and been checked."""
     return job.state is JobState.PENDING and job.reason is not Reason.HELD
 
 

@@ -13,14 +13,14 @@ from dispatcher.store.queries.retention import prune
 
 log = logging.getLogger(__name__)
 
-_JOBS_IN_BATCH = 500  # other commits take their turns between batches
+_JOBS_IN_BATCH = 500  # small, so that other commits can run between batches
 _INTERVAL_SECONDS = (1, 60)
 
 
 async def keep_pruning(leader: Leader, retention: float) -> None:
     shortest, longest = _INTERVAL_SECONDS
     while True:
-        with suppress(Unavailable):  # standing by, or a fault that is in the log already
+        with suppress(Unavailable):  # this is a standby, or the fault is already logged
             await _prune_all(leader, leader.clock.now() - retention)
         await asyncio.sleep(min(max(retention, shortest), longest))
 

@@ -1,4 +1,4 @@
-"""All that may be ahead of the database."""
+"""The leader's state in memory, which may hold changes that are not yet committed."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from dispatcher.store.queries.restore_checks import Mismatch
 @dataclass(slots=True)
 class LeaderState:
     engine: Engine
-    last_seq: int
-    live_jobs_bound: int  # jobs
+    last_seq: int  # the sequence number of the newest job
+    live_jobs_bound: int  # at least the number of live jobs; it is recounted only near the limit
     records_ids: dict[str, str]  # by cluster
-    mismatches: dict[str, Mismatch]  # by cluster. While there is one, no cycle runs
-    unconfirmed: set[str]  # attempts from before a recovery
-    batch: Batch = field(default_factory=Batch)  # for the next commit
+    mismatches: dict[str, Mismatch]  # by cluster; scheduling is paused while there are any
+    unconfirmed: set[str]  # ids of attempts from before a recovery that no agent has confirmed yet
+    batch: Batch = field(default_factory=Batch)  # what the next commit writes besides the engine's changes
 
     def bind(self, cluster: str, records_id: str) -> None:
+        """Ties a cluster's name to one agent's records, so that an agent with other records is refused."""
         if self.records_ids.get(cluster) != records_id:
             self.records_ids[cluster] = self.batch.records_ids[cluster] = records_id
 
@@ -29,10 +30,11 @@ class LeaderState:
         self.batch.records_ids[cluster] = None
 
     def audit(self, decision: Decision) -> None:
-        """For what the engine has no part in."""
+        """Adds a decision to the audit that was not made by the engine."""
         self.batch.changes.decisions.append(decision)
 
     def take_batch(self) -> Batch:
+        """Returns everything that the next commit must write, and starts an empty batch."""
         batch, self.batch = self.batch, Batch()
         changes = self.engine.take_changes()
         changes.decisions += batch.changes.decisions

@@ -1,4 +1,4 @@
-"""The store, as the event loop uses it: one thread writes and others read, so the loop never waits."""
+"""Database access for the event loop. One thread writes and others read, so the loop never blocks on SQL."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Storage:
         self._database = database
         self._clock = clock
         self._lease: Lease | None = None
-        self._reads = 0  # under way
+        self._reads = 0  # how many are under way
         self._no_reads = asyncio.Event()
         self._no_reads.set()
         self._readers = ThreadPoolExecutor(_READERS, "reader")
@@ -44,14 +44,14 @@ class Storage:
         return lease.epoch if lease is not None and self._database.taken else None
 
     async def lead(self) -> int:
-        """Proves that commits succeed, and returns the epoch. Raises `InUse` while another leads."""
+        """Takes or keeps the lease, tries a commit and returns the epoch. Raises `InUse` on a standby."""
 
         def lead() -> int:
             if self.epoch is None:
                 self._lease = None
             self._database.take()
             lease = self._lease = self._lease or Lease(self._database, self._clock.now())
-            self._commit(lambda connection: None)  # the lease's own update is the probe
+            self._commit(lambda connection: None)  # an empty transaction still updates the lease's row
             return lease.epoch
 
         return await asyncio.wrap_future(self._writer.submit(lead))
@@ -62,6 +62,7 @@ class Storage:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
+        """Runs a query on a reader's thread. It sees only what is committed."""
         self._reads += 1
         self._no_reads.clear()
         try:
@@ -77,10 +78,14 @@ class Storage:
                 self._no_reads.set()
 
     async def let_reads_finish(self, timeout_seconds: float) -> None:
-        """SQLite's driver gives up the interpreter at every row, and so crawls beside a busy loop."""
+        """Waits, up to the timeout, until no read is under way.
+
+        SQLite's driver releases the GIL at every row, so reads are very slow while the event loop is
+        busy.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds):
-                while self._reads:  # a call's next read begins as its last one ends
+                while self._reads:  # a call often begins another read as soon as one ends
                     await self._no_reads.wait()
 
     async def write(
@@ -89,7 +94,7 @@ class Storage:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """One transaction, under the lease. Transactions run in the order of these calls."""
+        """Runs a change as one transaction under the lease. Transactions run in the order of these calls."""
         return await asyncio.wrap_future(
             self._writer.submit(self._commit, lambda connection: change(connection, *args, **kwargs))
         )

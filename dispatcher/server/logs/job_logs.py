@@ -1,4 +1,4 @@
-"""A job's logs, for any caller: from its agent while that has them, and else from the stored tails."""
+"""Serves a job's logs: from its agent while that has them, and otherwise from the stored tails."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class JobLogs:
         leader.on_commit.append(self._on_commit)
 
     async def read(self, caller: Caller, job: str, query: LogQuery) -> AsyncGenerator[LogChunk, None]:
-        """The agent sends only as fast as this is read. Close it when leaving early."""
+        """Yields the logs. The agent sends only as fast as they are read. Close this when leaving early."""
         _check(query)
         job_id = await find_job(self._leader, caller, job)
         if len(self._open) >= MAX_READERS:

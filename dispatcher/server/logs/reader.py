@@ -1,7 +1,7 @@
-"""One caller's way through a job's logs, attempt by attempt.
+"""Reads a job's logs for one caller, attempt by attempt.
 
-Every source is asked for what comes after the cursor. So the agent may be asked again, or the stored
-tail take over from it, and nothing is repeated.
+A cursor records what the caller has been sent, and each source is asked only for what follows it. So
+nothing is repeated when the agent is asked again, or when the stored tail takes over from the agent.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from dispatcher.store.queries.log_tails import read_tails
 
 _Chunks = AsyncGenerator[LogChunk, None]
 
-_CONNECT_SECONDS = 3.0  # for an agent that is connecting, as all are after a restart
+_CONNECT_SECONDS = 3.0  # how long to wait for an agent that is connecting, as all are after a restart
 _ANSWER_SECONDS = 10.0
 _FIRST_RETRY_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 1.0
@@ -60,9 +60,11 @@ class LogReader:
         self._cursor = LogCursor(after.attempt, dict(after.positions))
         self._wake = asyncio.Event()
         self._stale = True
-        self._whole: bool | None = None  # how the agent's last answer ended; None if it did not
+        # Whether the agent's last answer held the whole log. None means that it broke off or never came.
+        self._whole: bool | None = None
 
     def mark_stale(self) -> None:
+        """Notes that the job has changed, so that it is read from the database again."""
         self._stale = True
         self._wake.set()
 
@@ -71,7 +73,7 @@ class LogReader:
         await self._refresh()
         number = self._first_attempt()
         if not self._attempts:
-            self._tail = None  # all that it will write is new
+            self._tail = None  # the job has not started, so all of its output will be new
         while attempt := await self._attempt(number):
             empty = True
             async with aclosing(self._of_attempt(attempt)) as chunks:
@@ -111,7 +113,7 @@ class LogReader:
             raise NotFound(f"the job {self.job_id} has no pod {quoted(pod)}; it has {', '.join(ranges)}")
 
     async def _attempt(self, number: int) -> Attempt | None:
-        """The first from that number on. A follower waits until there is one, or can be none."""
+        """The first attempt with at least this number. With `follow`, waits for one until the job ends."""
         while True:
             self._wake.clear()
             await self._refresh()
@@ -130,7 +132,8 @@ class LogReader:
                     yield chunk
             if self._whole or not follow:
                 break
-            # The agent is away, or has yet to hear of the attempt, or the attempt is just ending.
+            # Ask again, because the agent is unreachable, has not yet heard of the attempt, or is just ending
+            # it.
             unreachable = self._whole is None and attempt.cluster not in self._agents.connected()
             if unreachable and not told and not self._is_over(attempt):
                 told = True
@@ -152,7 +155,13 @@ class LogReader:
         expected = self._query.follow or attempt.cluster in self._agents.connected()
         if not await self._relay.wait_for_agent(attempt.cluster, _CONNECT_SECONDS if expected else 0):
             return
-        request = LogRequest(attempt.id, self._query.pod, self._tail, follow, self._positions(attempt))
+        request = LogRequest(
+            attempt=attempt.id,
+            pod=self._query.pod,
+            tail=self._tail,
+            follow=follow,
+            after=self._positions(attempt),
+        )
         loop = asyncio.get_running_loop()
         answer_by = loop.time() + _ANSWER_SECONDS
         with self._relay.start_transfer(attempt.cluster, request, self._wake) as transfer:
@@ -161,9 +170,15 @@ class LogReader:
                 if follow and self._stale:
                     await self._refresh()
                     if self._attempts[attempt.number].state is AttemptState.ABANDONED:
-                        return  # its pods may never go
+                        return  # an abandoned attempt's pods may never end
                 if output := transfer.take():
-                    yield LogChunk(attempt.number, output.pod, output.data, output.position, output.note)
+                    yield LogChunk(
+                        attempt.number,
+                        pod=output.pod,
+                        data=output.data,
+                        position=output.position,
+                        note=output.note,
+                    )
                 elif transfer.ended or (not transfer.stream and loop.time() >= answer_by):
                     break
                 else:
@@ -198,12 +213,13 @@ class LogReader:
         return [LogChunk(number, note=f"{cause}, so this is the stored tail: {_WHAT_IS_KEPT}"), *chunks]
 
     def _rest(self, number: int, tail: Tail, after: int | None) -> LogChunk | None:
+        """The part of a stored tail that the caller has not been sent."""
         lines = split_lines(tail.data)
         if after is not None:
             lines = tail.lines_after(after)
         elif self._tail is not None:
             lines = lines[max(0, len(lines) - self._tail) :]
-        return LogChunk(number, tail.pod, b"".join(lines), tail.ends[-1]) if lines else None
+        return LogChunk(number, pod=tail.pod, data=b"".join(lines), position=tail.ends[-1]) if lines else None
 
     def _is_over(self, attempt: Attempt) -> bool:
         return self._attempts[attempt.number].state in _OVER

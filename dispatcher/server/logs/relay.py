@@ -1,4 +1,8 @@
-"""Where a reader of logs meets the agent that has them. Between the two lies one piece of output."""
+"""Passes requests for logs to agents, and their output back to readers.
+
+The dispatcher cannot call an agent. So each agent keeps a call open on which it is sent requests, and
+answers each request with a new call. Only one piece of output is buffered for each request.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +21,21 @@ READER_LEFT = "nobody waits for these logs any more"
 
 
 class LogTransfer:
-    """The answer to one request, as it comes in."""
+    """One request for logs, and the agent's answer as it arrives."""
 
     def __init__(self, cluster: str, request: LogRequest, wake: asyncio.Event) -> None:
         self.id = secrets.token_hex(16)
         self.cluster = cluster
         self.request = request
-        self.stream: StreamingCall | None = None  # once the agent has called
+        self.stream: StreamingCall | None = None  # set once the agent has begun to answer
         self.ended = False
-        self.whole: bool | None = None  # the agent's last word; None if it had none
+        self.whole: bool | None = None  # whether the agent had the whole log; None until it says
         self._wake = wake
         self._output: Output | None = None
         self._taken = asyncio.Event()
 
     async def put(self, output: Output) -> None:
-        """Returns once the reader has it."""
+        """Offers a piece of output, and returns once the reader has taken it."""
         self._output = output
         self._taken.clear()
         self._wake.set()
@@ -48,7 +52,7 @@ class LogTransfer:
 
 
 class RequestQueue:
-    """An agent that waits for requests."""
+    """The requests that have yet to be sent to one agent."""
 
     def __init__(self) -> None:
         self.unsent: dict[LogTransfer, None] = {}
@@ -72,6 +76,7 @@ class LogRelay:
 
     @contextmanager
     def serve(self, cluster: str) -> Iterator[RequestQueue]:
+        """Registers an agent's call until the block ends. A cluster's newest call gets its requests."""
         requests = RequestQueue()
         self._agents.setdefault(cluster, []).append(requests)
         self._arrived.set()
@@ -92,7 +97,10 @@ class LogRelay:
 
     @contextmanager
     def start_transfer(self, cluster: str, request: LogRequest, wake: asyncio.Event) -> Iterator[LogTransfer]:
-        """Straight after `reach` has said yes. `news` is set whenever the supply has something new."""
+        """Queues a request for the cluster's agent. `wake` is set whenever the transfer has something new.
+
+        Call this straight after `wait_for_agent` has returned True, with no await between them.
+        """
         if self._readers[cluster] >= MAX_READERS_OF_CLUSTER:
             raise LimitReached(
                 f"{MAX_READERS_OF_CLUSTER} logs of the cluster {cluster!r} are being read, the limit"

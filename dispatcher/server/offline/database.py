@@ -21,7 +21,7 @@ ACTOR = "(offline)"  # no token can have this name
 
 
 def migrate_offline(url: str | None, home: Path) -> tuple[str, str | None]:
-    """Creates or upgrades the database, and returns its name and its schema."""
+    """Creates or upgrades the database, and returns its name and its schema's revision."""
     if not url:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open_offline(url or default_database(home)) as database:
@@ -29,7 +29,7 @@ def migrate_offline(url: str | None, home: Path) -> tuple[str, str | None]:
 
 
 def recover_offline(url: str | None, home: Path) -> tuple[str, Recovery]:
-    """A dispatcher that is running loses its lease to this, and so reads the database again."""
+    """Accepts a restored database. This takes the lease, so a running dispatcher reloads afterwards."""
     with open_offline(url or default_database(home), create=False) as database:
         now = time.time()
         with Lease(database, now).transaction() as connection:

@@ -16,8 +16,8 @@ from dispatcher.store.queries.tokens import Token, add_token, list_tokens, remov
 def create_token_offline(
     url: str, name: str, admin: bool = False, queues: Sequence[str] = (), cluster: str = ""
 ) -> str:
-    """Returns the secret. A dispatcher that is running accepts it at once."""
-    token, secret = new_token(name, Scope(admin, tuple(queues), cluster), time.time())
+    """Returns the new token's secret. A running dispatcher accepts it at once."""
+    token, secret = new_token(name, Scope(admin=admin, queues=tuple(queues), cluster=cluster), time.time())
     with open_offline(url) as database, leaseless_transaction(database) as connection:
         add_token(connection, token, ACTOR)
     return secret
@@ -36,4 +36,4 @@ def revoke_token_offline(url: str, name: str) -> None:
                 "leave out --database, so that it closes the token's streams"
             )
         with leaseless_transaction(database) as connection:
-            remove_token(connection, name, ACTOR, time.time())
+            remove_token(connection, name, actor=ACTOR, now=time.time())

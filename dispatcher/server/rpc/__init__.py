@@ -1,1 +1,1 @@
-"""What surrounds every gRPC call."""
+"""What all gRPC calls share: the interceptor, the current caller and stream, and paging."""

@@ -1,4 +1,4 @@
-"""What surrounds every call: its token is checked, and a refusal becomes a status."""
+"""Wraps every gRPC call: checks that the leader is ready and the token valid, and reports refusals."""
 
 from __future__ import annotations
 
@@ -53,15 +53,15 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             with self._leader.answering():
                 await self._caller_of(handler_call_details)
         except Refusal as refusal:
-            # As a stream, so that a stranger's request is never parsed.
+            # Refuse with a streaming handler, so that the request of an unauthorized caller is never parsed.
             return grpc.stream_stream_rpc_method_handler(partial(_refuse, refusal))
-        kind = "_".join(
+        arity = "_".join(
             "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
         )
-        behaviour = getattr(handler, kind)
+        behaviour = getattr(handler, arity)
         if handler.response_streaming:
             behaviour = partial(self._stream, behaviour)
-        return handler._replace(**{kind: partial(self._call, handler_call_details, behaviour)})
+        return handler._replace(**{arity: partial(self._call, handler_call_details, behaviour)})
 
     async def _caller_of(self, details: grpc.HandlerCallDetails) -> Caller:
         token = await self._tokens.authenticate(_secret(details))
@@ -81,7 +81,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
                 return await behaviour(request, context)
         except Refusal as refusal:
             await _refuse(refusal, request, context)
-        except grpc.aio.InternalError:  # the peer has gone, and a read or a write found out first
+        except grpc.aio.InternalError:  # a read or a write found that the peer has gone
             raise asyncio.CancelledError from None
         except Exception:
             log.exception("an unexpected error in %s", details.method)
@@ -90,12 +90,15 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
     async def _stream(
         self, behaviour: Callable[..., AsyncGenerator[Any, None]], request: Any, context: Context
     ) -> None:
+        """Sends a stream's messages from a separate task, so that the call can be ended at any time."""
+
         async def send() -> None:
             async with aclosing(behaviour(request, context)) as messages:
                 async for message in messages:
                     await context.write(message)
 
-        # The headers would go with the first message, and gRPC cannot send a status while that is under way.
+        # Send the headers now. Otherwise they go with the first message, and gRPC cannot send a status while
+        # that write is blocked.
         await context.send_initial_metadata(())
         stream = StreamingCall(current_caller().token)
         self._tokens.check_not_revoked(stream.token)

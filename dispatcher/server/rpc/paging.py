@@ -1,4 +1,4 @@
-"""Cutting lists into pages. A page's token is the key of its last row, so later pages cost no more."""
+"""Splits lists into pages. A page token is the key of the page's last row, so later pages cost no more."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ def key_in(page_token: str) -> int | None:
 
 
 def first_page(messages: Iterable[_Message], keys: Sequence[int], size: int) -> tuple[list[_Message], str]:
-    """A page and its token. Give one row more than `size`, if there is one, to show that more follow."""
+    """Returns a page and the next page's token. Pass `size` + 1 rows if there are more to follow."""
     page = next(by_bytes(messages), [])[:size]
     return page, str(keys[len(page) - 1]) if len(page) < len(keys) else ""
 
 
 def by_bytes(messages: Iterable[_Message]) -> Iterator[list[_Message]]:
+    """Groups messages into pages of about 1 MiB."""
     page: list[_Message] = []
     size = 0
     for message in messages:

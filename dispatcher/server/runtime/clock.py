@@ -1,4 +1,4 @@
-"""The time as the engine is told it."""
+"""The clock that gives the engine its time."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import time
 
 
 class Clock:
-    """Follows the system's clock forwards. When that is set back, this one runs on from where it was."""
+    """Wall-clock time that never goes backwards. If the system's clock is set back, this one runs on."""
 
     def __init__(self) -> None:
         self._offset = float("-inf")

@@ -14,17 +14,17 @@ from dispatcher.model.errors import Invalid
 class ServerConfig:
     home: Path
     listen: str
-    database: str | None = field(default=None, repr=False)  # None: SQLite, in the home
+    database: str | None = field(default=None, repr=False)  # None means SQLite in the home folder
     insecure: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
     retention: float | None = None  # seconds for which a finished job is kept; None: for ever
     may_stand_by: bool = True
-    heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four
+    heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four missed heartbeats
 
     @property
     def silence_seconds(self) -> float:
-        """An agent that has sent nothing for this long is silent."""
+        """How long an agent may send nothing before its stream is ended."""
         return 8 * self.heartbeat_seconds
 
     def check_address(self, flag: str, address: str) -> None:
@@ -37,7 +37,7 @@ class ServerConfig:
             )
 
     def tls_context(self) -> ssl.SSLContext | None:
-        """Also proves that the certificate and the key belong together."""
+        """Returns None without TLS. Raises `Invalid` unless the certificate and the key belong together."""
         if self.tls_cert is None and self.tls_key is None:
             return None
         if self.tls_cert is None or self.tls_key is None:

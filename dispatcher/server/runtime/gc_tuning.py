@@ -1,4 +1,4 @@
-"""Keeping a large engine from the garbage collector, which stops every thread while it walks all objects."""
+"""Hides a large engine from the garbage collector, which stops every thread while it scans all objects."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ _MANY_OBJECTS = 200_000
 
 @contextmanager
 def freezing_new_objects() -> Iterator[None]:
-    """If the block makes many objects, none is walked again until the next such block.
+    """Runs the block without collections, and calls `gc.freeze` afterwards if it created many objects.
 
-    They are still freed when nothing refers to them. Only cycles among them wait for that block.
+    Frozen objects are still freed when nothing refers to them. Only reference cycles among them stay,
+    until the next such block unfreezes them.
     """
     if gc.get_freeze_count():
         gc.unfreeze()

@@ -1,4 +1,4 @@
-"""Random ids. They are lower case, and have none of the letters that pass for digits."""
+"""Random ids for jobs and attempts, in lower case and without letters that look like digits."""
 
 from __future__ import annotations
 

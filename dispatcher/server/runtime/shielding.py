@@ -1,4 +1,4 @@
-"""Work that must go on when its caller hangs up."""
+"""Runs work that must finish even if its caller hangs up."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 
 
 async def run_shielded(work: Coroutine[Any, Any, _Result]) -> _Result:
-    """As `asyncio.shield`, which would log a refusal that nobody is left to hear as if it were a fault."""
+    """Like `asyncio.shield`, but does not log a refusal as an error when the caller has gone."""
     task = asyncio.create_task(work)
     try:
         return await asyncio.shield(task)

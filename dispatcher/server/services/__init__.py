@@ -1,1 +1,1 @@
-"""The gRPC services of proto/. `calls.Gate` has admitted a call before it gets here."""
+"""The gRPC services of proto/. `rpc/interceptor.py` has authorized a call before it gets here."""

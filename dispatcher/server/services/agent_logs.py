@@ -1,4 +1,4 @@
-"""AgentLogService."""
+"""AgentLogService: agents take requests for logs, send logs, and store the tails of ended attempts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""AgentService."""
+"""AgentService: the stream over which an agent gets assignments and sends reports."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""AuditService."""
+"""AuditService: lists past decisions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
 
-_MAX_PAGE_SIZE = 200  # an admission has a candidate for each cluster
+_MAX_PAGE_SIZE = 200  # smaller than usual, because an admission lists every cluster as a candidate
 
 
 class AuditService(AuditServiceServicer):

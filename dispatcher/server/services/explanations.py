@@ -1,4 +1,4 @@
-"""ExplanationService."""
+"""ExplanationService: why a job waits, and dry runs of submissions and of fleet changes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class ExplanationService(ExplanationServiceServicer):
 
     async def PreviewJobs(self, request: SubmitJobsRequest, context: Context) -> pb.PreviewJobsResponse:
         preview = await self._explainer.preview_submission(current_caller(), request)
-        return await asyncio.to_thread(preview_to_proto, preview)  # it may list 100,000 jobs
+        return await asyncio.to_thread(preview_to_proto, preview)  # a preview may list 100,000 jobs
 
     async def PreviewFleet(self, request: ApplyFleetRequest, context: Context) -> pb.PreviewFleetResponse:
         changes = await self._explainer.preview_fleet(fleet_from_proto(request.fleet))

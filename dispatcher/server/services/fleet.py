@@ -1,4 +1,4 @@
-"""FleetService."""
+"""FleetService: lists and changes queues and clusters, and recovers a restored database."""
 
 from __future__ import annotations
 
@@ -100,9 +100,17 @@ class FleetService(FleetServiceServicer):
 
 
 def _clusters(state: LeaderState) -> list[ClusterStatus]:
-    """One whose agent doubts the database is listed even if the database has never heard of it."""
+    """Every cluster's status, including clusters that are known only from a mismatch."""
     clusters = {status.cluster.spec.name: status for status in state.engine.clusters()}
     for name, mismatch in state.mismatches.items():
-        status = clusters.get(name) or ClusterStatus(Cluster(ClusterSpec(name)), False, 0, {}, {}, {}, 0)
+        status = clusters.get(name) or ClusterStatus(
+            Cluster(ClusterSpec(name)),
+            connected=False,
+            nodes=0,
+            capacity={},
+            available={},
+            preemptable={},
+            jobs=0,
+        )
         clusters[name] = replace(status, doubt=describe_mismatch(name, mismatch))
     return list(clusters.values())

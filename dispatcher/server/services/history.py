@@ -1,4 +1,4 @@
-"""HistoryService."""
+"""HistoryService: usage reports and scenario exports."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class HistoryService(HistoryServiceServicer):
         self, request: pb.GetUsageRequest, context: Context
     ) -> AsyncIterator[pb.GetUsageResponse]:
         since, until = read_time(request, "since"), read_time(request, "until")
-        report = await usage_report(self._leader, current_caller(), request.by, since, until)
+        report = await usage_report(self._leader, current_caller(), request.by, since=since, until=until)
         for rows in paging.by_bytes(map(usage_row_to_proto, report.rows)) if report.rows else [[]]:
             yield usage_page(report, rows)
 
@@ -31,5 +31,5 @@ class HistoryService(HistoryServiceServicer):
         self, request: pb.ExportScenarioRequest, context: Context
     ) -> AsyncIterator[pb.ExportScenarioResponse]:
         since, until = read_time(request, "since"), read_time(request, "until")
-        for text in await export_scenario(self._leader, since, until):
+        for text in await export_scenario(self._leader, since=since, until=until):
             yield pb.ExportScenarioResponse(text=text)

@@ -1,4 +1,4 @@
-"""JobService."""
+"""JobService: submits, lists, watches and changes jobs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
 
-_Change = Callable[[Engine, str, str, float], None]  # of a job's id, the actor and the time
+_Change = Callable[[Engine, str, str, float], None]  # its arguments are the job's id, the actor and the time
 
 
 class JobService(JobServiceServicer):
@@ -39,7 +39,7 @@ class JobService(JobServiceServicer):
         job_id = await find_job(self._leader, current_caller(), request.job)
         job, spec, attempts = await self._read(job_details, job_id)
         [job] = with_reasons(self._leader, [job])
-        if lacks_reason(job) and self._leader.healthy:  # it is about to start or end
+        if lacks_reason(job) and self._leader.healthy:  # the job is about to start or end
             await self._leader.committed()
             job, spec, attempts = await self._read(job_details, job_id)
             [job] = with_reasons(self._leader, [job])
@@ -94,7 +94,7 @@ class JobService(JobServiceServicer):
     async def _change(
         self, selection: pb.Selection, change: _Change, done_in: JobState | None = None
     ) -> pb.ChangeJobsResponse:
-        """Each job is changed or refused by itself. One that has finished in `done_in` needs no change."""
+        """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed."""
         caller = current_caller()
         selected = await select_jobs(
             self._leader, caller, selection, JobFilter(user=caller.only_jobs_of, only_live=True)

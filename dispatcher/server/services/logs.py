@@ -1,4 +1,4 @@
-"""LogService."""
+"""LogService: streams a job's logs to a user."""
 
 from __future__ import annotations
 

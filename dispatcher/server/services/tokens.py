@@ -1,4 +1,4 @@
-"""TokenService."""
+"""TokenService: creates, lists and revokes tokens."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""A file for each page: it gathers what its template shows."""
+"""The dashboard's pages. Each file gathers the values that its template shows."""

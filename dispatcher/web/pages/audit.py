@@ -1,4 +1,4 @@
-"""The audit, newest first."""
+"""The page that lists the audit, newest first."""
 
 from __future__ import annotations
 
@@ -16,26 +16,30 @@ from dispatcher.web.middleware import status_of
 from dispatcher.web.page_context import PageContext
 
 _PAGE_SIZE = 50
-_KINDS = sorted(DecisionKind)
+_DECISION_KINDS = sorted(DecisionKind)
 
 
 async def audit_page(context: PageContext) -> web.Response:
     try:
         chosen, kind, before = (
             await _filter(context),
-            context.choice("kind", _KINDS),
+            context.choice("kind", _DECISION_KINDS),
             context.number("before"),
         )
     except Refusal as refusal:
-        return await context.page("audit.html", status_of(refusal), kinds=_KINDS, problem=str(refusal))
+        return await context.page(
+            "audit.html", status_of(refusal), kinds=_DECISION_KINDS, problem=str(refusal)
+        )
     found, older = await context.leader.storage.read(newest_decisions, chosen, kind, before, _PAGE_SIZE)
     decisions = {key: context.caller.view_of(decision) for key, decision in found}
     names = await names_in(context, decisions.values())
-    return await context.page("audit.html", kinds=_KINDS, decisions=decisions, names=names, older=older)
+    return await context.page(
+        "audit.html", kinds=_DECISION_KINDS, decisions=decisions, names=names, older=older
+    )
 
 
 async def names_in(context: PageContext, decisions: Iterable[Decision]) -> dict[str, str]:
-    """By id, the names of the jobs that the decisions speak of and that the caller may see."""
+    """Maps the id of each job in the decisions to its name, if the caller may see that job."""
     ids = {job for d in decisions for job in (d.job, d.claimant, *(v.job for v in d.victims)) if job}
     return await context.leader.storage.read(job_names, list(ids), context.caller.queues)
 

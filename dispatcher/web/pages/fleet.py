@@ -1,4 +1,4 @@
-"""The fleet, and one cluster."""
+"""The pages of the whole fleet and of one cluster."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One job: why it waits, what was decided about it, its attempts and its logs."""
+"""The page of one job: why it waits, what was decided about it, its attempts and its logs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ async def job_page(context: PageContext) -> web.Response:
 
 
 async def logs_page(context: PageContext) -> web.Response:
-    """Apart from the story, which must not wait for an agent."""
+    """The logs are fetched separately, so that the job's page never waits for an agent."""
     job_id = await find_job(context.leader, context.caller, context.request.match_info["job"])
     query = LogQuery(pod=context.text("pod"), attempt=context.number("attempt"), tail=_LOG_LINES)
     logs: dict[str, bytes] = defaultdict(bytes)
@@ -79,7 +79,11 @@ async def logs_page(context: PageContext) -> web.Response:
 
 
 def _pods_of(attempt: Attempt) -> list[Pod]:
-    """First any that its message blames. One that grew again has the name and the log of the one before."""
+    """The attempt's pods, starting with those that its message names.
+
+    A pod that was added again after a shrink has the name and the log of the earlier one, so each name is
+    listed once.
+    """
     blamed = set(attempt.message.split())
     return sorted({pod.name: pod for pod in attempt.pods}.values(), key=lambda pod: pod.name not in blamed)
 

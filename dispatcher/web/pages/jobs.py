@@ -1,4 +1,4 @@
-"""The list of jobs."""
+"""The page that lists and searches jobs."""
 
 from __future__ import annotations
 

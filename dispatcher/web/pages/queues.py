@@ -1,4 +1,4 @@
-"""The queue tree: allocated against deserved, now and over time."""
+"""The page of the queue tree, which compares allocated with deserved, now and over time."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ async def queues_page(context: PageContext) -> web.Response:
 
 
 def _depth_first(queues: Sequence[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
-    """Each queue with its depth, and its children after it by name."""
+    """Yields each queue with its depth, followed by its children in order of name."""
     children = defaultdict(list)
     for queue in sorted(queues, key=lambda queue: natural_order(queue.spec.name), reverse=True):
         children[queue.spec.parent].append(queue)

@@ -33,7 +33,7 @@ function patch(old, fresh) {
   patchChildren(old, fresh);
 }
 
-// Children are paired by id, and those that have none by their order. Moving one would blur it.
+// Children are matched by id, or by order if they have none. Moving an element would take its focus away.
 function patchChildren(old, fresh) {
   const wanted = new Set([...fresh.children].map((child) => child.id));
   for (const child of [...old.children]) if (child.id && !wanted.has(child.id)) child.remove();
@@ -99,7 +99,7 @@ async function refreshPage() {
 async function refreshPart() {
   const part = document.querySelector("[data-source]");
   const page = part && (await fetchPage(part.dataset.source).catch(() => null));
-  const fresh = page?.querySelector("[data-part]"); // a proxy's page has none, nor has one that was cut off
+  const fresh = page?.querySelector("[data-part]"); // missing from a proxy's error page or a truncated one
   if (fresh) update(part, fresh);
 }
 
