@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import grpc
 
 from dispatcher.server.auth import access
@@ -45,6 +47,10 @@ async def answer(api, name):
     call = getattr(api, name)()
     if METHODS[name].client_streaming:
         await call.done_writing()
+    if METHODS[name].server_streaming:
+        with suppress(grpc.aio.AioRpcError):
+            async for _ in call:  # a stream has no status until its messages are read
+                pass
     code = (await call.code()).name
     return (
         code if code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED", "INTERNAL") else "admitted"
