@@ -17,6 +17,7 @@ from agent.concurrency import wait_for_event
 from agent.position import PositionTracker
 from agent.view import ClusterView
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
+from dispatcher.model.features import features_of
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
 
@@ -56,7 +57,11 @@ class Reconciler:
     ) -> None:
         """`backend` must be open. `first_pause` is the first wait before a failed call to it is retried."""
         self._hello = Hello(
-            cluster=cluster, records_id=agent_record.records_id, process_id=process_id, backend=backend.kind
+            cluster=cluster,
+            records_id=agent_record.records_id,
+            process_id=process_id,
+            backend=backend.kind,
+            features=features_of(backend.kind),
         )
         self._backend = backend
         self._view = view

@@ -43,6 +43,7 @@ class Hello:
     process_id: str
     backend: Backend
     seen: Position | None = None
+    features: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +103,7 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
     match message:
         case Heartbeat():
             yield pb.AgentMessage(heartbeat=pb.Heartbeat())
-        case Hello(cluster, records_id, process_id, backend, seen):
+        case Hello(cluster, records_id, process_id, backend, seen, features):
             yield pb.AgentMessage(
                 hello=pb.Hello(
                     cluster=cluster,
@@ -110,6 +111,7 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
                     process_id=process_id,
                     backend=BACKENDS.to_proto(backend),
                     seen=_position_to_proto(seen) if seen else None,
+                    features=sorted(features),
                 )
             )
         case Update(nodes, removed_nodes, offers, reports, complete):
@@ -153,11 +155,12 @@ def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | 
         case "hello":
             hello = message.hello
             return Hello(
-                hello.cluster,
-                hello.records_id,
-                hello.process_id,
-                BACKENDS.from_proto(hello.backend, "backend"),
-                _position_from_proto(hello.seen) if hello.HasField("seen") else None,
+                cluster=hello.cluster,
+                records_id=hello.records_id,
+                process_id=hello.process_id,
+                backend=BACKENDS.from_proto(hello.backend, "backend"),
+                seen=_position_from_proto(hello.seen) if hello.HasField("seen") else None,
+                features=frozenset(hello.features),
             )
         case "update":
             update = message.update

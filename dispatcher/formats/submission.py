@@ -17,6 +17,7 @@ from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.features import feature_needs
 from dispatcher.model.fleet import QueueSpec, Settings
 from dispatcher.model.specs import JobSpec
 
@@ -45,6 +46,8 @@ def prepare(spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) 
                 "with --priority, or ask an admin to add the class to `priorityClasses`",
             )
         spec = spec.with_priority(classes[spec.priority_class])
+    if features := feature_needs(spec):
+        spec = replace(spec, needs=spec.needs | features)
     return spec
 
 

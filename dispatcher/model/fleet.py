@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dispatcher.model.features import missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Amounts, Resources, format_amount
@@ -79,9 +80,16 @@ class Cluster:
     drain_at: float | None = None  # The time at which jobs that are still on the cluster are requeued.
     # None until its agent has connected. In the simulator it stays None, and the cluster takes any job.
     backend: Backend | None = None
-    # The names of things on the cluster that a job may need, such as Kubernetes kinds, namespaces and volume
-    # claims. None if needs do not apply to this cluster, as on a local one.
+    # The names of things on the cluster that a job may need: its agent's features, and Kubernetes kinds,
+    # namespaces and volume claims. None if its agent has named nothing.
     offers: frozenset[str] | None = None
+
+    def unmet(self, needs: frozenset[str]) -> frozenset[str]:
+        """Returns those of a job's needs that keep it off this cluster."""
+        if self.offers is not None and self.backend is not Backend.LOCAL:
+            return needs - self.offers
+        # Needs for Kubernetes objects do not apply here. A simulated cluster has no agent to lack a feature.
+        return missing_features(needs, self.offers) if needs and self.backend else frozenset()
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ def test_the_dispatchers_messages_arrive_as_sent(message):
     [
         Heartbeat(),
         Hello("east", "records", "process", Backend.LOCAL),
-        Hello("east", "records", "process", Backend.KUBERNETES, POSITION),
+        Hello("east", "records", "process", Backend.KUBERNETES, POSITION, frozenset({"ports", "shells"})),
         Update(complete=True),
         Update(offers=frozenset()),
         Update((NODE,), ("old",), frozenset({"kind"}), (REPORT, AttemptReport("b"))),

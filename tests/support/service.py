@@ -217,11 +217,13 @@ class Service:
     async def token(self, name, **scope):
         return Api(self, (await self.admin.CreateToken(name=name, scope=scope)).secret)
 
-    async def greet(self, cluster="east", api=None, records="records", process="process", seen=None):
+    async def greet(
+        self, cluster="east", api=None, records="records", process="process", seen=None, features=()
+    ):
         """An agent that has read the dispatcher's full exchange, and has yet to send its own."""
         agent = ScriptedAgent((api or self.admin).Attach())
         try:
-            await agent.send(Hello(cluster, records, process, Backend.LOCAL, seen))
+            await agent.send(Hello(cluster, records, process, Backend.LOCAL, seen, frozenset(features)))
         except asyncio.InvalidStateError:  # refused before it could speak; reading tells why
             await agent.call.read()
         agent.welcome = await agent.receive()

@@ -161,7 +161,7 @@ Global___Position: _TypeAlias = Position  # noqa: Y015
 
 @_typing.final
 class Hello(_message.Message):
-    """Who the agent is, and what it remembers."""
+    """Who the agent is, what it remembers, and what it can do."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -170,6 +170,7 @@ class Hello(_message.Message):
     PROCESS_ID_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
     SEEN_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     """The first stream for a name registers the cluster."""
     records_id: _builtins.str
@@ -189,6 +190,13 @@ class Hello(_message.Message):
         that it did, or is no longer the leader. It then ends the stream and sends no orders.
         """
 
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the agent can do beyond the first release, whose agents declare nothing. Each is a name like a
+        cluster's, and stands for a field of JobSpec that an agent without it would drop. A job that sets
+        the field is never sent to such an agent. The dispatcher accepts names that it does not know.
+        """
+
     def __init__(
         self,
         *,
@@ -197,10 +205,11 @@ class Hello(_message.Message):
         process_id: _builtins.str = ...,
         backend: _types_pb2.Backend.ValueType = ...,
         seen: Global___Position | None = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seen", b"seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cluster", b"cluster", "process_id", b"process_id", "records_id", b"records_id", "seen", b"seen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cluster", b"cluster", "features", b"features", "process_id", b"process_id", "records_id", b"records_id", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,7 +284,8 @@ class Orders(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
     """This page ends the full exchange, which lists every attempt that is starting, running, stopping or
-    abandoned on this cluster. It is sent even if there is none, once for each stream.
+    abandoned on this cluster. It is sent even if there is none, once for each stream. An attempt that
+    needs a feature which the agent did not declare is left out, and a stop for it follows.
     """
     @_builtins.property
     def position(self) -> Global___Position:

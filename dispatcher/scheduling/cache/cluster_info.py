@@ -149,10 +149,8 @@ class ClusterInfo:
         """Returns why the gang may not use this cluster whatever its nodes are, or None if it may."""
         if gang.clusters and self.name not in gang.clusters:
             return Verdict.NOT_ALLOWED
-        backend, offers = self.record.backend, self.record.offers
-        if (backend and gang.backend and backend != gang.backend) or (
-            offers is not None and gang.needs - offers
-        ):
+        backend = self.record.backend
+        if (backend and gang.backend and backend != gang.backend) or self.record.unmet(gang.needs):
             return Verdict.UNSUITABLE
         return None
 

@@ -166,7 +166,7 @@ class Situation:
             return "is not among the job's clusters"
         if self.gang.backend and cluster.record.backend not in (None, self.gang.backend):
             return f"is a {cluster.record.backend} cluster, and the job needs a {self.gang.backend} one"
-        return f"lacks {listed(sorted(self.gang.needs - (cluster.record.offers or set())))}"
+        return f"lacks {listed(sorted(cluster.record.unmet(self.gang.needs)))}"
 
     def _fit_by_room(self, cluster: ClusterInfo, minimums: list[Minimum]) -> ClusterFit:
         fitting = [minimum for minimum in minimums if isinstance(minimum.place_now(cluster), Placement)]

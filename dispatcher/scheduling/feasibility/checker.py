@@ -252,7 +252,7 @@ def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
     if gang.backend and cluster.record.backend not in (None, gang.backend):
         return f"is a {cluster.record.backend} cluster, and the job can run only on a {gang.backend} one"
     if cluster.objection(gang):
-        return f"lacks {', '.join(sorted(gang.needs - (cluster.record.offers or set())))}"
+        return f"lacks {', '.join(sorted(cluster.record.unmet(gang.needs)))}"
     for pods, count in zip(gang.sets, gang.minimum, strict=True):
         view = cluster.table.view(pods.shape)
         held = int(view.fit_count(cluster.table.capacity).sum())

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.features import missing_features
 from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
@@ -116,6 +117,23 @@ def connect(
         state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
     update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
     _set_record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
+    _requeue_unsupported(state, cluster)
+
+
+def _requeue_unsupported(state: EngineState, cluster: ClusterInfo) -> None:
+    """An older agent may have replaced the one that these jobs were placed for."""
+    for allocation in list(cluster.allocations.values()):
+        attempt = allocation.attempt
+        # A Kubernetes object that has gone does not stop a job that has started, so only features count.
+        missing = missing_features(cluster.record.unmet(attempt.terms.gang.needs), cluster.record.offers)
+        if not missing:
+            continue
+        message = f"cluster {cluster.name} now lacks {', '.join(sorted(missing))}"
+        if attempt.state is AttemptState.CLAIMING:
+            lifecycle.withdraw(state, allocation, message)
+        elif attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
+            state.audit(DecisionKind.STOP, allocation.job, reason=Reason.UNSUITABLE, message=message)
+            lifecycle.stop(state, allocation, Outcome.REFUSED, Reason.UNSUITABLE, message)
 
 
 def disconnect(state: EngineState, name: str) -> None:

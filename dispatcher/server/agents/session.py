@@ -16,6 +16,7 @@ from dispatcher.api.agents import Heartbeat, Hello, Orders, Update, Welcome
 from dispatcher.model import limits
 from dispatcher.model.checks import check_node, check_text, quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.features import feature_offers, missing_features
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.server.leader.commit_loop import Leader
@@ -39,6 +40,7 @@ class AgentSession:
         self.displaced: StreamingCall | None = None
         self._leader = leader
         self._recovered = recovered
+        self._features = feature_offers(hello.features)
         self._changed: dict[str, None] = {}  # ids of attempts that the agent has yet to be told about
         self._wake = asyncio.Event()
         # The last report of each attempt that has ended for the agent or is not live in the engine, kept
@@ -96,7 +98,15 @@ class AgentSession:
                 for report in unknown:
                     audit_unknown(state, self.hello.cluster, report, self._leader.clock.now())
             await self._leader.committed()
-        return Orders(assigned.position, assignments=(*assigned.live.values(), *stops), settled=settled)
+        live = filter(self._can_take, assigned.live.values())
+        return Orders(assigned.position, assignments=(*live, *stops), settled=settled)
+
+    def _can_take(self, assignment: Assignment) -> bool:
+        """The first orders go out before the engine hears of this agent and stops what it cannot run."""
+        return not (assignment.spec and missing_features(assignment.spec.needs, self._features))
+
+    def _with_features(self, offers: frozenset[str] | None) -> frozenset[str] | None:
+        return self._features.union(offers or ()) if self._features else offers
 
     def apply_update(self, update: Update) -> None:
         for node in update.nodes:
@@ -126,9 +136,8 @@ class AgentSession:
             return
         cluster, now = self.hello.cluster, self._leader.clock.now()
         with self._leader.changing() as state:
-            state.engine.connect(
-                cluster, self._first_nodes.values(), now, self.hello.backend, self._first_offers
-            )
+            offers = self._with_features(self._first_offers)
+            state.engine.connect(cluster, self._first_nodes.values(), now, self.hello.backend, offers)
             state.bind(cluster, self.hello.records_id)
             self.connected = True
             for report in self._first_reports.values():
@@ -148,7 +157,7 @@ class AgentSession:
             if update.nodes or update.removed_nodes:
                 state.engine.update_nodes(cluster, update.nodes, update.removed_nodes, now)
             if update.offers is not None:
-                state.engine.set_offers(cluster, update.offers, now)
+                state.engine.set_offers(cluster, self._with_features(update.offers), now)
             for report in update.reports:
                 self._report(state, report, now)
 

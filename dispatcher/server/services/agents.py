@@ -9,6 +9,7 @@ from dispatcher.api.agents import Heartbeat, Hello, Update, decode_from_agent, e
 from dispatcher.api.errors import Unavailable
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
+from dispatcher.model import limits
 from dispatcher.model.checks import check_name, check_text
 from dispatcher.model.errors import Invalid
 from dispatcher.server.agents.registry import AgentRegistry
@@ -33,6 +34,10 @@ class AgentService(AgentServiceServicer):
             raise Invalid("hello", "must be the first message of a stream")
         check_name("cluster", hello.cluster)
         check_name("recordsId", hello.records_id)
+        if len(hello.features) > limits.MAX_ENTRIES:
+            raise Invalid("features", f"has more than the limit of {limits.MAX_ENTRIES:,} names")
+        for feature in hello.features:
+            check_name("features", feature)
         if hello.seen:
             check_text("seen.databaseId", hello.seen.database_id)
         current_caller().check_cluster(hello.cluster)

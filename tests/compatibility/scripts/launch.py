@@ -1,6 +1,6 @@
 """`python launch.py FOLDER MODULE ARGUMENT...` runs a module with the packages that FOLDER holds.
 
-The other scripts here run under every release, so they import only what is public.
+A script here that runs under a release may import only what is public, so that it suits every release.
 """
 
 import os

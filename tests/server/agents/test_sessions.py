@@ -147,6 +147,8 @@ async def test_an_agent_that_stops_reading_holds_up_no_other_and_can_be_fenced(s
         ([Heartbeat()], "first message"),
         ([Hello("../x", "r", "p", Backend.LOCAL)], "cluster"),
         ([Hello("x", "", "p", Backend.LOCAL)], "recordsId"),
+        ([Hello("x", "r", "p", Backend.LOCAL, features=frozenset({"a\0"}))], "features"),
+        ([Hello("x", "r", "p", Backend.LOCAL, features=frozenset(map(str, range(1001))))], "features"),
         ([Hello("x", "r", "p", Backend.LOCAL)] * 2, "only once"),
         ([Hello("x", "r", "p", Backend.LOCAL), Update((node(cpus=-1),), complete=True)], "nodes['node']"),
     ],

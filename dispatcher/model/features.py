@@ -1,0 +1,52 @@
+"""The fields of a job that only some agents know, and the features by which an agent says so.
+
+An agent drops a field that was added after its release, and would run the job without it. So a job
+that sets such a field needs its feature, and goes only to clusters whose agents have declared it.
+A feature travels as one of a job's `needs` and one of a cluster's `offers`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dispatcher.model.specs import Backend, JobSpec, PodSet
+
+_PREFIX = "agent feature "
+_DEFAULT_JOB, _DEFAULT_POD_SET = JobSpec("", ()), PodSet("")
+
+
+@dataclass(frozen=True, slots=True)
+class Feature:
+    name: str  # Agents send it and the database stores it, so it never changes.
+    backends: tuple[Backend, ...] = tuple(Backend)  # Those that act on the field.
+
+
+# A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
+# The key is an attribute of `JobSpec`, or `pod_sets.` and an attribute of `PodSet`.
+FEATURES: dict[str, Feature] = {}
+
+
+def features_of(backend: Backend) -> frozenset[str]:
+    """The names that an agent of this release declares."""
+    return frozenset(feature.name for feature in FEATURES.values() if backend in feature.backends)
+
+
+def feature_offers(names: Iterable[str]) -> frozenset[str]:
+    """The features as needs and offers spell them."""
+    return frozenset(_PREFIX + name for name in names)
+
+
+def feature_needs(spec: JobSpec) -> frozenset[str]:
+    """A need for each listed field that the job does not leave at its default."""
+    return feature_offers(feature.name for field, feature in FEATURES.items() if _is_set(spec, field))
+
+
+def missing_features(needs: frozenset[str], offers: frozenset[str] | None) -> frozenset[str]:
+    return frozenset(need for need in needs if need.startswith(_PREFIX) and need not in (offers or ()))
+
+
+def _is_set(spec: JobSpec, field: str) -> bool:
+    attribute = field.removeprefix("pod_sets.")
+    holders, default = ((spec,), _DEFAULT_JOB) if attribute == field else (spec.pod_sets, _DEFAULT_POD_SET)
+    return any(getattr(holder, attribute) != getattr(default, attribute) for holder in holders)
