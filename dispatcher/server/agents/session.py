@@ -1,4 +1,7 @@
-"""One agent's stream: orders out of the database, and reports into the engine."""
+"""One agent's stream. Assignments are read from the database, and reports are applied to the engine.
+
+Both sides begin with a full exchange of their state, and send only changes after it.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from dispatcher.api.agents import Heartbeat, Hello, Orders, Update, Welcome
 from dispatcher.model import limits
 from dispatcher.model.checks import check_node, check_text, quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.features import feature_offers, missing_features
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.server.leader.commit_loop import Leader
@@ -27,27 +31,32 @@ _MAX_ID_BYTES = 256
 
 
 class AgentSession:
-    def __init__(self, leader: Leader, hello: Hello, stream: StreamingCall, recovered: bool) -> None:
+    def __init__(self, leader: Leader, hello: Hello, stream: StreamingCall, *, recovered: bool) -> None:
         self.hello = hello
         self.stream = stream
-        self.connected = False  # its full exchange is in, and the engine has been told
-        # Another process's stream, told to exit only once this one is known not to be a dead one's late dial.
+        self.connected = False  # whether the engine has been given the agent's full exchange
+        # The stream of the agent process that this one replaces. That agent is told to exit only after this
+        # one's full exchange, because this connection may be a late one from a process that has died.
         self.displaced: StreamingCall | None = None
         self._leader = leader
         self._recovered = recovered
-        self._changed: dict[str, None] = {}  # attempts of which the agent has yet to be told
+        self._features = feature_offers(hello.features)
+        self._changed: dict[str, None] = {}  # ids of attempts that the agent has yet to be told about
         self._wake = asyncio.Event()
-        # The last reports of attempts that are over for the agent or for the engine.
+        # The last report of each attempt that has ended for the agent or is not live in the engine, kept
+        # until the agent is told that it may forget the attempt.
         self._unsettled: dict[str, AttemptReport] = {}
         self._first_nodes: dict[str, Node] = {}
         self._first_reports: dict[str, AttemptReport] = {}
         self._first_offers: frozenset[str] | None = None
 
     def mark_changed(self, attempt: str) -> None:
+        """Queues an attempt, so that the agent is sent its committed state."""
         self._changed[attempt] = None
         self._wake.set()
 
     async def outgoing(self, heartbeat_seconds: float) -> AsyncIterator[Welcome | Orders | Heartbeat]:
+        """Yields the welcome and every live assignment, and then changes and heartbeats without end."""
         read = self._leader.storage.read
         sent = await read(position)
         yield Welcome(sent, heartbeat_seconds, self._recovered)
@@ -57,7 +66,8 @@ class AgentSession:
         yield Orders(sent := await read(position), complete=True)
         while True:
             orders = await self._orders(await self._next_changed(heartbeat_seconds))
-            # An idle agent is told the position too: the more know it, the sooner a restore is noticed.
+            # An idle agent is sent the database's position too. The more agents know it, the sooner a
+            # restored backup is noticed.
             idle = orders == Orders(sent)
             yield Heartbeat() if idle else orders
             sent = orders.position
@@ -74,10 +84,12 @@ class AgentSession:
         return ids
 
     async def _orders(self, ids: Sequence[str]) -> Orders:
+        """Builds the message about these attempts: which to run or stop, and which results are committed."""
         assigned = await self._leader.storage.read(read_assignments, self.hello.cluster, ids)
         over = [self._unsettled[a] for a in ids if a not in assigned.live and a in self._unsettled]
         settled = tuple(report.attempt for report in over if report.gone)
-        # What has ended here is stopped there. What was never known here is not ours to delete.
+        # Stop the attempts that the database has as ended. Those that it does not know are left to run,
+        # because they may have begun after a backup.
         stops = [Assignment(r.attempt, run=False) for r in over if r.attempt in assigned.ended and not r.gone]
         for attempt in settled:
             del self._unsettled[attempt]
@@ -86,7 +98,15 @@ class AgentSession:
                 for report in unknown:
                     audit_unknown(state, self.hello.cluster, report, self._leader.clock.now())
             await self._leader.committed()
-        return Orders(assigned.position, (*assigned.live.values(), *stops), settled)
+        live = filter(self._can_take, assigned.live.values())
+        return Orders(assigned.position, assignments=(*live, *stops), settled=settled)
+
+    def _can_take(self, assignment: Assignment) -> bool:
+        """The first orders go out before the engine hears of this agent and stops what it cannot run."""
+        return not (assignment.spec and missing_features(assignment.spec.needs, self._features))
+
+    def _with_features(self, offers: frozenset[str] | None) -> frozenset[str] | None:
+        return self._features.union(offers or ()) if self._features else offers
 
     def apply_update(self, update: Update) -> None:
         for node in update.nodes:
@@ -103,7 +123,7 @@ class AgentSession:
             self._apply_first(update)
 
     def _apply_first(self, update: Update) -> None:
-        """The engine sees nothing of the full exchange until it can see all of it."""
+        """Collects the agent's full exchange, and gives it to the engine only once it is complete."""
         for name in update.removed_nodes:
             self._first_nodes.pop(name, None)
         self._first_nodes |= {node.name: node for node in update.nodes}
@@ -116,9 +136,8 @@ class AgentSession:
             return
         cluster, now = self.hello.cluster, self._leader.clock.now()
         with self._leader.changing() as state:
-            state.engine.connect(
-                cluster, self._first_nodes.values(), now, self.hello.backend, self._first_offers
-            )
+            offers = self._with_features(self._first_offers)
+            state.engine.connect(cluster, self._first_nodes.values(), now, self.hello.backend, offers)
             state.bind(cluster, self.hello.records_id)
             self.connected = True
             for report in self._first_reports.values():
@@ -138,7 +157,7 @@ class AgentSession:
             if update.nodes or update.removed_nodes:
                 state.engine.update_nodes(cluster, update.nodes, update.removed_nodes, now)
             if update.offers is not None:
-                state.engine.set_offers(cluster, update.offers, now)
+                state.engine.set_offers(cluster, self._with_features(update.offers), now)
             for report in update.reports:
                 self._report(state, report, now)
 
@@ -150,7 +169,8 @@ class AgentSession:
             else:
                 state.engine.report(self.hello.cluster, report, now)
             if report.gone:
-                self._unsettled[report.attempt] = report  # the commit of its end will bring it up
+                # It is settled when the commit of the attempt's end marks it as changed.
+                self._unsettled[report.attempt] = report
         elif (earlier := self._unsettled.get(report.attempt)) is None or earlier.gone != report.gone:
             self._unsettled[report.attempt] = report
             self.mark_changed(report.attempt)
