@@ -35,6 +35,7 @@ def _decision_to_proto(decision: Decision, candidates: Iterable[pb.Candidate]) -
         nodes=decision.nodes,
         candidates=candidates,
         victims=map(victim_to_proto, decision.victims),
+        flavor=decision.flavor,
     )
 
 
@@ -56,6 +57,7 @@ def decision_from_proto(decision: pb.Decision) -> Decision:
         nodes=read_map(decision.nodes),
         candidates=tuple(map(_candidate_from_proto, decision.candidates)),
         victims=tuple(map(victim_from_proto, decision.victims)),
+        flavor=decision.flavor,
     )
 
 

@@ -152,6 +152,7 @@ def _job_preview_to_proto(job: JobPreview) -> pb.JobPreview:
         cluster=job.cluster or "",
         nodes=job.nodes,
         victims=map(victim_to_proto, job.victims),
+        flavor=job.flavor,
     )
 
 
@@ -164,4 +165,5 @@ def _job_preview_from_proto(job: pb.JobPreview) -> JobPreview:
         cluster=job.cluster or None,
         nodes=read_map(job.nodes),
         victims=tuple(map(victim_from_proto, job.victims)),
+        flavor=job.flavor,
     )

@@ -1,4 +1,4 @@
-"""Queues and clusters, to and from protobuf. Reading fills in defaults, which `check_fleet` validates."""
+"""Queues, clusters and flavors, to and from protobuf. `check_fleet` validates what is read."""
 
 from __future__ import annotations
 
@@ -11,12 +11,20 @@ from dispatcher.api.values import (
     read_time,
     time_to_proto,
 )
-from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
+from dispatcher.model.fleet import (
+    Cluster,
+    ClusterSpec,
+    ClusterStatus,
+    FlavorStatus,
+    Fleet,
+    QueueStatus,
+)
 from dispatcher.model.resources import Resources
 
-_QUEUES = MessageMap(QueueSpec, pb.QueueSpec)
 _CLUSTERS = MessageMap(ClusterSpec, pb.ClusterSpec)
 _FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes",))  # The dispatcher learns of nodes only from agents.
+_QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
+_FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
 
 
 def fleet_to_proto(fleet: Fleet) -> pb.Fleet:
@@ -28,29 +36,19 @@ def fleet_from_proto(fleet: pb.Fleet) -> Fleet:
 
 
 def queue_status_to_proto(status: QueueStatus) -> pb.QueueStatus:
-    return pb.QueueStatus(
-        spec=_QUEUES.to_proto(status.spec),
-        demand=amounts_to_proto(status.demand),
-        deserved=amounts_to_proto(status.deserved),
-        allocated=amounts_to_proto(status.allocated),
-        booked=amounts_to_proto(status.booked),
-        usage=status.usage,
-        waiting=status.waiting,
-        running=status.running,
-    )
+    return _QUEUE_STATUSES.to_proto(status)
 
 
 def queue_status_from_proto(status: pb.QueueStatus) -> QueueStatus:
-    return QueueStatus(
-        spec=_QUEUES.from_proto(status.spec),
-        demand=Resources(status.demand),
-        deserved=Resources(status.deserved),
-        allocated=Resources(status.allocated),
-        booked=Resources(status.booked),
-        usage=status.usage,
-        waiting=status.waiting,
-        running=status.running,
-    )
+    return _QUEUE_STATUSES.from_proto(status)
+
+
+def flavor_status_to_proto(status: FlavorStatus) -> pb.FlavorStatus:
+    return _FLAVOR_STATUSES.to_proto(status)
+
+
+def flavor_status_from_proto(status: pb.FlavorStatus) -> FlavorStatus:
+    return _FLAVOR_STATUSES.from_proto(status)
 
 
 def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:

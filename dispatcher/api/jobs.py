@@ -98,6 +98,7 @@ def _attempt_to_proto(attempt: Attempt | AttemptSummary) -> pb.Attempt:
         running_at=time_to_proto(attempt.running_at),
         ended_at=time_to_proto(attempt.ended_at),
         pods=[_pod_to_proto(pod) for pod in attempt.pods],
+        flavor=attempt.flavor,
     )
 
 
@@ -114,6 +115,7 @@ def _attempt_from_proto(attempt: pb.Attempt) -> AttemptSummary:
         running_at=read_time(attempt, "running_at"),
         ended_at=read_time(attempt, "ended_at"),
         pods=tuple(map(_pod_from_proto, attempt.pods)),
+        flavor=attempt.flavor,
     )
 
 
@@ -127,6 +129,7 @@ def _pod_to_proto(pod: Pod | PodSummary) -> pb.Pod:
         exit_code=pod.exit_code,
         log=pod.log,
         message=pod.message,
+        flavor=pod.flavor,
     )
 
 
@@ -140,4 +143,5 @@ def _pod_from_proto(pod: pb.Pod) -> PodSummary:
         exit_code=pod.exit_code if pod.HasField("exit_code") else None,
         log=pod.log,
         message=pod.message,
+        flavor=pod.flavor,
     )

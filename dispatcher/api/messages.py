@@ -18,6 +18,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from dispatcher.api.values import (
     EnumMap,
+    amounts_to_proto,
     duration_from_proto,
     duration_to_proto,
     read_each,
@@ -112,10 +113,12 @@ def _conversion(annotation: Any, descriptor: Any, key: str) -> Conversion | None
     if annotation == Seconds:
         return Conversion(write=duration_to_proto, read=lambda value: duration_from_proto(value, key))
     if annotation is Resources:
-        return Conversion(write=lambda amounts: dict(amounts.items()), read=read_resources)
+        return Conversion(write=amounts_to_proto, read=read_resources)
     if annotation == Capability:
         return Conversion(write=finite_limits, read=lambda limits: finite_limits(read_map(limits)))
-    if annotation == Amounts or (container is Mapping and item in _SCALARS):
+    if annotation == Amounts:
+        return Conversion(write=amounts_to_proto, read=read_map)
+    if container is Mapping and item in _SCALARS:
         return Conversion(write=lambda entries: entries or None, read=read_map)
     if container is Mapping:
         return _map(_conversion(item, descriptor.message_type.fields_by_name["value"], ""), key)

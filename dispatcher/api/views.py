@@ -56,6 +56,7 @@ class PodSummary:
     exit_code: int | None
     log: str  # Where its output is kept on its cluster.
     message: str
+    flavor: str = ""  # The flavor of its node.
 
     @property
     def name(self) -> str:
@@ -75,6 +76,7 @@ class AttemptSummary:
     running_at: float | None
     ended_at: float | None
     pods: tuple[PodSummary, ...]
+    flavor: str = ""  # The flavor of its pods that ask for the job's lead resource.
 
 
 @dataclass(frozen=True, slots=True)

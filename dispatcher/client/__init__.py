@@ -19,14 +19,21 @@ from dispatcher.model.explanations import (
     ShareChange,
     SubmissionPreview,
 )
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import (
     Cluster,
     ClusterSpec,
     ClusterStatus,
+    FlavorQuota,
+    FlavorShare,
+    FlavorStatus,
     Fleet,
     QueueSpec,
     QueueStatus,
     Recovery,
+    ShareBy,
+    UserLimits,
+    UserShare,
 )
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
@@ -52,6 +59,10 @@ __all__ = [
     "Estimate",
     "Eviction",
     "Explanation",
+    "Flavor",
+    "FlavorQuota",
+    "FlavorShare",
+    "FlavorStatus",
     "Fleet",
     "FleetPreview",
     "Forbidden",
@@ -76,6 +87,7 @@ __all__ = [
     "Remedy",
     "Resources",
     "Scope",
+    "ShareBy",
     "ShareChange",
     "Submission",
     "SubmissionPreview",
@@ -86,5 +98,7 @@ __all__ = [
     "Unavailable",
     "UsageReport",
     "UsageRow",
+    "UserLimits",
+    "UserShare",
     "Victim",
 ]

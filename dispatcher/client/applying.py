@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from dispatcher.api.explanations import share_change_from_proto
 from dispatcher.api.fleet import fleet_to_proto
 from dispatcher.api.v1.explanations_pb2 import PreviewFleetResponse
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
-from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
+from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest, ApplyFleetResponse
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
 from dispatcher.client.arguments import check_type
 from dispatcher.client.calls import Call
@@ -26,7 +27,11 @@ FleetSource = Fleet | Mapping[str, Any] | FilePath
 
 def apply(source: FleetSource) -> Call[Applied]:
     request, applied = _prepare(source)
-    return Call(FleetServiceStub, "ApplyFleet", request, lambda _: applied, partial(_name_file, source))
+
+    def read(response: ApplyFleetResponse) -> Applied:
+        return replace(applied, warnings=[*applied.warnings, *response.warnings])
+
+    return Call(FleetServiceStub, "ApplyFleet", request, read, partial(_name_file, source))
 
 
 def preview(source: FleetSource) -> Call[FleetPreview]:
@@ -35,7 +40,11 @@ def preview(source: FleetSource) -> Call[FleetPreview]:
     def read(response: PreviewFleetResponse) -> FleetPreview:
         shares = list(map(share_change_from_proto, response.queues))
         return FleetPreview(
-            queues=applied.queues, clusters=applied.clusters, warnings=applied.warnings, shares=shares
+            queues=applied.queues,
+            clusters=applied.clusters,
+            flavors=applied.flavors,
+            warnings=[*applied.warnings, *response.warnings],
+            shares=shares,
         )
 
     return Call(ExplanationServiceStub, "PreviewFleet", request, read, partial(_name_file, source))
@@ -47,7 +56,10 @@ def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
     check_fleet(fleet)
     warnings += fleet.warnings()
     applied = Applied(
-        queues=[q.name for q in fleet.queues], clusters=[c.name for c in fleet.clusters], warnings=warnings
+        queues=[q.name for q in fleet.queues],
+        clusters=[c.name for c in fleet.clusters],
+        flavors=[f.name for f in fleet.flavors],
+        warnings=warnings,
     )
     return ApplyFleetRequest(fleet=fleet_to_proto(fleet)), applied
 

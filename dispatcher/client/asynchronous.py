@@ -24,7 +24,7 @@ from dispatcher.client.watching import Watch
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
-from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 
 
@@ -126,6 +126,9 @@ class AsyncClient:
     async def clusters(self) -> list[ClusterStatus]:
         return await self._send(calls.clusters())
 
+    async def flavors(self) -> list[FlavorStatus]:
+        return await self._send(calls.flavors())
+
     async def apply(self, fleet: FleetSource) -> Applied:
         return await self._send(await asyncio.to_thread(applying.apply, fleet))
 
@@ -137,6 +140,9 @@ class AsyncClient:
 
     async def delete_cluster(self, name: str) -> None:
         await self._send(calls.delete_cluster(name))
+
+    async def delete_flavor(self, name: str) -> None:
+        await self._send(calls.delete_flavor(name))
 
     async def cordon(self, cluster: str) -> None:
         await self._send(calls.cordon(cluster))

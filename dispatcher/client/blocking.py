@@ -22,7 +22,7 @@ from dispatcher.client.watching import Watch
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
-from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 
 
@@ -148,8 +148,12 @@ class Client:
     def clusters(self) -> list[ClusterStatus]:
         return self._send(calls.clusters())
 
+    def flavors(self) -> list[FlavorStatus]:
+        """Every flavor with its nodes and their room, in the order in which nodes are matched."""
+        return self._send(calls.flavors())
+
     def apply(self, fleet: FleetSource) -> Applied:
-        """Replaces the queues and clusters that a fleet lists, all or none. It deletes nothing."""
+        """Replaces the queues, clusters and flavors that a fleet lists, all or none. It deletes nothing."""
         return self._send(applying.apply(fleet))
 
     def preview_apply(self, fleet: FleetSource) -> FleetPreview:
@@ -161,6 +165,9 @@ class Client:
 
     def delete_cluster(self, name: str) -> None:
         self._send(calls.delete_cluster(name))
+
+    def delete_flavor(self, name: str) -> None:
+        self._send(calls.delete_flavor(name))
 
     def cordon(self, cluster: str) -> None:
         self._send(calls.cordon(cluster))
@@ -192,7 +199,7 @@ class Client:
         )
 
     def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
-        """Resource-hours by `queue`, `user`, `cluster` or `label:KEY`."""
+        """Resource-hours by `queue`, `user`, `cluster`, `flavor` or `label:KEY`."""
         return self._send(calls.usage(by, since, until))
 
     def export(self, *, since: Time = None, until: Time = None) -> str:

@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 from dispatcher.api.accounting import usage_from_pages
 from dispatcher.api.audit import decision_from_proto
 from dispatcher.api.explanations import explanation_from_proto
-from dispatcher.api.fleet import cluster_status_from_proto, queue_status_from_proto
+from dispatcher.api.fleet import cluster_status_from_proto, flavor_status_from_proto, queue_status_from_proto
 from dispatcher.api.jobs import JOB_STATES, details_from_proto, job_from_proto, result_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
 from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
@@ -36,7 +36,7 @@ from dispatcher.model.checks import check_duration, check_priority
 from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import Explanation
-from dispatcher.model.fleet import ClusterStatus, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -167,6 +167,13 @@ def clusters() -> Call[list[ClusterStatus]]:
     )
 
 
+def flavors() -> Call[list[FlavorStatus]]:
+    request = fleet_pb2.ListFlavorsRequest()
+    return Call(
+        FleetServiceStub, "ListFlavors", request, lambda r: list(map(flavor_status_from_proto, r.flavors))
+    )
+
+
 def delete_queue(name: str) -> Call[None]:
     request = fleet_pb2.DeleteQueueRequest(name=_text("name", name))
     return Call(FleetServiceStub, "DeleteQueue", request, _nothing)
@@ -175,6 +182,11 @@ def delete_queue(name: str) -> Call[None]:
 def delete_cluster(name: str) -> Call[None]:
     request = fleet_pb2.DeleteClusterRequest(name=_text("name", name))
     return Call(FleetServiceStub, "DeleteCluster", request, _nothing)
+
+
+def delete_flavor(name: str) -> Call[None]:
+    request = fleet_pb2.DeleteFlavorRequest(name=_text("name", name))
+    return Call(FleetServiceStub, "DeleteFlavor", request, _nothing)
 
 
 def cordon(cluster: str) -> Call[None]:

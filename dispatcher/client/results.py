@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.errors import Refusal
@@ -28,11 +28,12 @@ class Changed(list[JobSummary]):
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """The names of the queues and clusters that a fleet listed, and the warnings about its file."""
+    """The names of the queues, clusters and flavors that a fleet listed, and the warnings about it."""
 
     queues: list[str]
     clusters: list[str]
     warnings: list[str]
+    flavors: list[str] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,6 +107,7 @@ class JobPreview:
     cluster: str | None = None  # Where it would start, at once or when its victims are gone.
     nodes: Mapping[str, int] = field(default_factory=dict)  # The number of pods on each node.
     victims: tuple[Victim, ...] = ()
+    flavor: str = ""  # The flavor that it would get.
 
 
 @dataclass(frozen=True, slots=True)

@@ -184,6 +184,15 @@ class ClusterStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class FlavorStatus:
+    flavor: Flavor
+    nodes: int  # The number of nodes that have it, whether or not they are usable.
+    clusters: tuple[str, ...]  # The clusters that those nodes are in.
+    capacity: Amounts  # That of its usable nodes on connected, uncordoned clusters.
+    available: Amounts  # The part of the capacity that is free. Zeros are listed too.
+
+
+@dataclass(frozen=True, slots=True)
 class Recovery:
     held: int  # The number of waiting jobs, which are now held for review.
     unconfirmed: int  # The number of live attempts, which may have ended since the backup.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -21,7 +21,7 @@ from dispatcher.store.schema import rows, tables
 from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
 
-_SET_AT_SUBMISSION = ("id", "name", "user_name", "spec_id", "terms_id", "submitted_at")
+_SET_AT_SUBMISSION = ("id", "name", "user_name", "owner", "spec_id", "terms_id", "submitted_at")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +73,16 @@ def _write_queues(connection: Connection, changes: Changes) -> None:
     deleted = [name for name, queue in changes.queues.items() if queue is None]
     bulk.upsert(connection, tables.queues, kept)
     bulk.upsert(connection, tables.queue_usage, [rows.usage_row(*item) for item in changes.usage.items()])
-    bulk.delete(connection, tables.queues.c.name, deleted)
-    bulk.delete(connection, tables.queue_usage.c.queue, deleted)
+    _write_user_usage(connection, changes)
+    for queue in (tables.queues.c.name, tables.queue_usage.c.queue, tables.user_usage.c.queue):
+        bulk.delete(connection, queue, deleted)
+
+
+def _write_user_usage(connection: Connection, changes: Changes) -> None:
+    kept = [rows.user_usage_row(*key, usage) for key, usage in changes.user_usage.items() if usage]
+    bulk.upsert(connection, tables.user_usage, kept)
+    for queue, owners in _deleted(changes.user_usage).items():
+        bulk.delete(connection, tables.user_usage.c.owner, owners, queue=queue)
 
 
 def _write_clusters(connection: Connection, batch: Batch) -> None:
@@ -86,16 +94,19 @@ def _write_clusters(connection: Connection, batch: Batch) -> None:
 
 
 def _write_nodes(connection: Connection, changes: Changes) -> None:
-    kept = []
-    deleted: dict[str, list[str]] = {}
-    for (cluster, name), node in changes.nodes.items():
-        if node is None:
-            deleted.setdefault(cluster, []).append(name)
-        else:
-            kept.append(rows.node_row(cluster, node))
+    kept = [rows.node_row(cluster, node) for (cluster, _), node in changes.nodes.items() if node]
     bulk.upsert(connection, tables.nodes, kept)
-    for cluster, names in deleted.items():
+    for cluster, names in _deleted(changes.nodes).items():
         bulk.delete(connection, tables.nodes.c.name, names, cluster=cluster)
+
+
+def _deleted(changed: Mapping[tuple[str, str], object]) -> dict[str, list[str]]:
+    """The keys whose value is None, grouped by their first part."""
+    deleted: dict[str, list[str]] = {}
+    for (first, second), value in changed.items():
+        if value is None:
+            deleted.setdefault(first, []).append(second)
+    return deleted
 
 
 def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> dict[int, tuple[int, str]]:

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy
 
 from dispatcher.model.changes import Changes
-from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
@@ -102,6 +102,7 @@ def test_the_migrations_keep_every_value(past, copy):
     for name, rows in past.tables.items():
         assert migrated[name].keys() == rows.keys(), name
         assert cut_to(rows, migrated[name]) == rows, name
+    assert all(job["owner"] == f"token:{job['user_name']}" for job in migrated["jobs"].values())
 
 
 def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
@@ -120,7 +121,7 @@ def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
         settings=stored.settings,
     )
     entries = [
-        Entry(specs[job.id], job.terms, range(job.seq, job.seq + (specs[job.id].copies or 1)))
+        SubmittedSpec(specs[job.id], job.terms, range(job.seq, job.seq + (specs[job.id].copies or 1)))
         for job in stored.jobs
         if (job.seq,) in past.tables["specs"]
     ]

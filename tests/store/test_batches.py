@@ -38,6 +38,7 @@ def test_everything_comes_back_exactly(database, commit):
         [stored.FULL_CLUSTER],
         {"east": [stored.FULL_NODE]},
         stored.FULL_SETTINGS,
+        {("vision", "token:ada"): USAGE},
     )
     assert (loaded.last_seq, loaded.records_ids) == (1, {"east": "r1"})
     assert database.read(job_details, FULL_JOB.id)[1:] == (FULL_SPEC, [FULL_ATTEMPT])
@@ -57,6 +58,13 @@ def test_an_update_keeps_the_spec_and_the_bound_records(database, commit):
         {"east": "r1"},
     )
     assert database.read(job_details, job.id)[1] == FULL_SPEC
+
+
+def test_a_users_usage_goes_when_it_is_deleted_or_its_queue_is(database, commit):
+    keys = [(queue, owner) for queue in ("a", "b", "c") for owner in ("token:ada", "token:bo")]
+    commit(Changes(user_usage=dict.fromkeys(keys, USAGE)))
+    commit(Changes(user_usage={("a", "token:ada"): None, ("c", "token:bo"): USAGE}, queues={"c": None}))
+    assert set(database.read(load).stored.user_usage) == set(keys[1:4])
 
 
 def test_deletions_leave_no_row_and_spare_namesakes(database, commit):

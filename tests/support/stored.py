@@ -2,7 +2,17 @@
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
-from dispatcher.model.fleet import Cluster, ClusterSpec, QueueSpec, Settings, Usage
+from dispatcher.model.flavors import Flavor
+from dispatcher.model.fleet import (
+    Cluster,
+    ClusterSpec,
+    FlavorQuota,
+    QueueSpec,
+    Settings,
+    ShareBy,
+    Usage,
+    UserLimits,
+)
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.resources import Resources
@@ -50,8 +60,11 @@ FULL_SPEC = JobSpec(
     manifests=('{"kind": "Pod"}',),
     priority_class="high",
     needs=frozenset({"b", "a"}),
+    flavors=("h100", "a100"),
 )
-FULL_POD = Pod(7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed")
+FULL_POD = Pod(
+    7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed", "a100"
+)
 FULL_JOB = Job(
     *("j-full", 1, "träin-0", "ada", "vision", -5, FULL_SPEC.terms(), TIME, TIME + 1),
     state=JobState.STOPPING,
@@ -65,6 +78,8 @@ FULL_JOB = Job(
     not_before=TIME + 2,
     overtaken_at=TIME + 3,
     finished_at=TIME + 4,
+    owner="token:ada",
+    reserved_at=TIME + 5,
 )
 FULL_ATTEMPT = Attempt(
     *("a-full", "j-full", 3, "east", AttemptState.STOPPING, FULL_SPEC.terms(), [FULL_POD], TIME),
@@ -76,10 +91,16 @@ FULL_ATTEMPT = Attempt(
     outcome=Outcome.FAILED,
     reason=Reason.POD_FAILED,
     message="exit 137",
+    flavor="h100",
+    lenders=("j-lender",),
 )
 FULL_QUEUE = QueueSpec(
     *("vision", "research", 0.1, Resources({"cpu": 1}), {"cpu": 5, "nvidia.com/gpu": 0}, 60, 0, 10, 3600),
     *(False, ("ml",), (), ("Thing",), True),
+    flavors={"h100": FlavorQuota(Resources({"cpu": 2}), {"cpu": 0}), "spot": FlavorQuota()},
+    share_by=ShareBy.USER,
+    per_user=UserLimits({"cpu": 3}, 0, {"h100": FlavorQuota(capability={"cpu": 4})}),
+    max_running=0,
 )
 FULL_CLUSTER = Cluster(ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}))
 FULL_NODE = Node(
@@ -90,7 +111,9 @@ FULL_NODE = Node(
     (Taint("spot", "true", Effect.NO_EXECUTE),),
     usable=False,
 )
-FULL_SETTINGS = Settings(3600, {"high": 100})
+FULL_SETTINGS = Settings(
+    3600, {"high": 100}, (Flavor("spot", {"pool": "b"}, ("east",), (Toleration("spot"),)),)
+)
 FULL_DECISION = Decision(
     *(
         TIME,
@@ -113,6 +136,7 @@ FULL_DECISION = Decision(
         Candidate("east", Verdict.CHOSEN, {"cpu": 5}, {"cpu": 6}),
     ),
     victims=(Victim("j-victim", "speech", -1, "east", Rule.FAIR_SHARE, 2, True),),
+    flavor="h100",
 )
 USAGE = Usage(1 / 3, TIME, 2 / 7)
 
@@ -123,6 +147,7 @@ def full_batch():
         attempts={FULL_ATTEMPT.id: FULL_ATTEMPT},
         queues={"vision": FULL_QUEUE},
         usage={"vision": USAGE},
+        user_usage={("vision", "token:ada"): USAGE},
         clusters={"east": FULL_CLUSTER},
         nodes={("east", "gpu-0"): FULL_NODE},
         settings=FULL_SETTINGS,
@@ -145,6 +170,7 @@ def submission(*specs, first_seq=1):
         batch.entries.append(entry)
         for name in spec.job_names():
             job = Job(f"j-{seq}", seq, name, "ada", spec.queue, spec.priority, entry.terms, TIME, TIME)
+            job.owner = "token:ada"
             batch.changes.jobs[job.id] = job
             seq += 1
     return batch

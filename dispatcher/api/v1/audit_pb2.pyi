@@ -113,7 +113,7 @@ class Victim(_message.Message):
     priority: _builtins.int
     cluster: _builtins.str
     rule: _builtins.str
-    """`priority`, `guarantee` or `fair-share`."""
+    """`priority`, `guarantee`, `fair-share` or `reservation`."""
     pods: _builtins.int
     """How many pods it lost."""
     whole: _builtins.bool
@@ -239,6 +239,7 @@ class Decision(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """A code such as `admit`, `evict`, `end` or `apply`."""
     actor: _builtins.str
@@ -254,6 +255,8 @@ class Decision(_message.Message):
     """The reason in words."""
     claimant: _builtins.str
     """For an eviction or a shrink, the job that took the room."""
+    flavor: _builtins.str
+    """The flavor that the job got, or empty."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -291,10 +294,11 @@ class Decision(_message.Message):
         nodes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         victims: _abc.Iterable[Global___Victim] | None = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "allocated", b"allocated", "attempt", b"attempt", "candidates", b"candidates", "claimant", b"claimant", "cluster", b"cluster", "deserved", b"deserved", "job", b"job", "kind", b"kind", "message", b"message", "nodes", b"nodes", "queue", b"queue", "reason", b"reason", "requests", b"requests", "time", b"time", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "allocated", b"allocated", "attempt", b"attempt", "candidates", b"candidates", "claimant", b"claimant", "cluster", b"cluster", "deserved", b"deserved", "flavor", b"flavor", "job", b"job", "kind", b"kind", "message", b"message", "nodes", b"nodes", "queue", b"queue", "reason", b"reason", "requests", b"requests", "time", b"time", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -338,6 +338,7 @@ class JobPreview(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     reason: _builtins.str
@@ -345,6 +346,8 @@ class JobPreview(_message.Message):
     message: _builtins.str
     cluster: _builtins.str
     """Where it would start, at once or when its victims are gone."""
+    flavor: _builtins.str
+    """The flavor that it would get, or empty."""
     @_builtins.property
     def nodes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many pods would go to each node."""
@@ -361,10 +364,11 @@ class JobPreview(_message.Message):
         cluster: _builtins.str = ...,
         nodes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         victims: _abc.Iterable[_audit_pb2.Victim] | None = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "message", b"message", "name", b"name", "nodes", b"nodes", "queue", b"queue", "reason", b"reason", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "flavor", b"flavor", "message", b"message", "name", b"name", "nodes", b"nodes", "queue", b"queue", "reason", b"reason", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -452,18 +456,24 @@ class PreviewFleetResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     QUEUES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def queues(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShareChange]:
         """All of them, parents before their children."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that ApplyFleet would give."""
 
     def __init__(
         self,
         *,
         queues: _abc.Iterable[Global___ShareChange] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["queues", b"queues"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queues", b"queues", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

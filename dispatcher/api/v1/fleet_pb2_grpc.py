@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class FleetServiceStub:
-    """Shows and changes queues and clusters. Changes need an admin's token.
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
     """
 
     def __init__(self, channel):
@@ -45,6 +45,11 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersResponse.FromString,
                 _registered_method=True)
+        self.ListFlavors = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/ListFlavors',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsResponse.FromString,
+                _registered_method=True)
         self.ApplyFleet = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/ApplyFleet',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.SerializeToString,
@@ -59,6 +64,11 @@ class FleetServiceStub:
                 '/dispatcher.api.v1.FleetService/DeleteCluster',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.FromString,
+                _registered_method=True)
+        self.DeleteFlavor = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/DeleteFlavor',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.FromString,
                 _registered_method=True)
         self.CordonCluster = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/CordonCluster',
@@ -83,7 +93,7 @@ class FleetServiceStub:
 
 
 class FleetServiceServicer:
-    """Shows and changes queues and clusters. Changes need an admin's token.
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
     """
 
     def ListQueues(self, request, context):
@@ -95,6 +105,13 @@ class FleetServiceServicer:
 
     def ListClusters(self, request, context):
         """Every cluster, with its room.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFlavors(self, request, context):
+        """Every flavor, with its nodes and their room, in the order in which nodes are matched.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +133,13 @@ class FleetServiceServicer:
 
     def DeleteCluster(self, request, context):
         """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteFlavor(self, request, context):
+        """Deletes a flavor. Its nodes then have the next flavor that they match, or none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -163,6 +187,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersResponse.SerializeToString,
             ),
+            'ListFlavors': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFlavors,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsResponse.SerializeToString,
+            ),
             'ApplyFleet': grpc.unary_unary_rpc_method_handler(
                     servicer.ApplyFleet,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.FromString,
@@ -177,6 +206,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DeleteCluster,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.SerializeToString,
+            ),
+            'DeleteFlavor': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteFlavor,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.SerializeToString,
             ),
             'CordonCluster': grpc.unary_unary_rpc_method_handler(
                     servicer.CordonCluster,
@@ -207,7 +241,7 @@ def add_FleetServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FleetService:
-    """Shows and changes queues and clusters. Changes need an admin's token.
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
     """
 
     @staticmethod
@@ -254,6 +288,33 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/ListClusters',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListClustersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFlavors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/ListFlavors',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -335,6 +396,33 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/DeleteCluster',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteFlavor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/DeleteFlavor',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FleetServiceStub:
-    """Shows and changes queues and clusters. Changes need an admin's token."""
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,12 +37,16 @@ class FleetServiceStub:
     """Every queue, with its share."""
     ListClusters: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListClustersRequest, _fleet_pb2.ListClustersResponse]
     """Every cluster, with its room."""
+    ListFlavors: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListFlavorsRequest, _fleet_pb2.ListFlavorsResponse]
+    """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
     ApplyFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]
     """Replaces the entries that it lists, all or none, and deletes nothing."""
     DeleteQueue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]
     """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+    DeleteFlavor: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]
+    """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
     CordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]
@@ -56,19 +60,23 @@ class FleetServiceStub:
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
-    """Shows and changes queues and clusters. Changes need an admin's token."""
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListQueues: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListQueuesRequest, _fleet_pb2.ListQueuesResponse]  # type: ignore[assignment]
     """Every queue, with its share."""
     ListClusters: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListClustersRequest, _fleet_pb2.ListClustersResponse]  # type: ignore[assignment]
     """Every cluster, with its room."""
+    ListFlavors: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListFlavorsRequest, _fleet_pb2.ListFlavorsResponse]  # type: ignore[assignment]
+    """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
     ApplyFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]  # type: ignore[assignment]
     """Replaces the entries that it lists, all or none, and deletes nothing."""
     DeleteQueue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]  # type: ignore[assignment]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]  # type: ignore[assignment]
     """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+    DeleteFlavor: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]  # type: ignore[assignment]
+    """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
     CordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]  # type: ignore[assignment]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]  # type: ignore[assignment]
@@ -81,7 +89,7 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows and changes queues and clusters. Changes need an admin's token."""
+    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
 
     @_abc_1.abstractmethod
     def ListQueues(
@@ -98,6 +106,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ListClustersResponse, _abc.Awaitable[_fleet_pb2.ListClustersResponse]]:
         """Every cluster, with its room."""
+
+    @_abc_1.abstractmethod
+    def ListFlavors(
+        self,
+        request: _fleet_pb2.ListFlavorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListFlavorsResponse, _abc.Awaitable[_fleet_pb2.ListFlavorsResponse]]:
+        """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
 
     @_abc_1.abstractmethod
     def ApplyFleet(
@@ -122,6 +138,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteClusterResponse, _abc.Awaitable[_fleet_pb2.DeleteClusterResponse]]:
         """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+
+    @_abc_1.abstractmethod
+    def DeleteFlavor(
+        self,
+        request: _fleet_pb2.DeleteFlavorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DeleteFlavorResponse, _abc.Awaitable[_fleet_pb2.DeleteFlavorResponse]]:
+        """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
 
     @_abc_1.abstractmethod
     def CordonCluster(

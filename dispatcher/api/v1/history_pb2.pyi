@@ -27,7 +27,7 @@ class GetUsageRequest(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     by: _builtins.str
-    """`queue`, `user`, `cluster` or `label:KEY`."""
+    """`queue`, `user`, `cluster`, `flavor` or `label:KEY`."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """If left out, the period has no start."""
@@ -53,7 +53,7 @@ Global___GetUsageRequest: _TypeAlias = GetUsageRequest  # noqa: Y015
 
 @_typing.final
 class UsageRow(_message.Message):
-    """What the jobs of one queue, user, cluster or label value held."""
+    """What the jobs of one queue, user, cluster, flavor or label value held."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -81,7 +81,7 @@ class UsageRow(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     RESOURCE_HOURS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Empty for the jobs without the label."""
+    """Empty for the jobs without the label, or the pods without a flavor."""
     jobs: _builtins.int
     @_builtins.property
     def resource_hours(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:

@@ -196,6 +196,7 @@ class Pod(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     set: _builtins.str
     index: _builtins.int
     """Its place in its set, from 0."""
@@ -207,6 +208,8 @@ class Pod(_message.Message):
     log: _builtins.str
     """Where its output is, on its cluster."""
     message: _builtins.str
+    flavor: _builtins.str
+    """The flavor of its node, or empty."""
     def __init__(
         self,
         *,
@@ -218,10 +221,11 @@ class Pod(_message.Message):
         exit_code: _builtins.int | None = ...,
         log: _builtins.str = ...,
         message: _builtins.str = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "index", b"index", "log", b"log", "message", b"message", "node", b"node", "rank", b"rank", "set", b"set", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "flavor", b"flavor", "index", b"index", "log", b"log", "message", b"message", "node", b"node", "rank", b"rank", "set", b"set", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -246,6 +250,7 @@ class Attempt(_message.Message):
     RUNNING_AT_FIELD_NUMBER: _builtins.int
     ENDED_AT_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     number: _builtins.int
     """From 1."""
@@ -256,6 +261,8 @@ class Attempt(_message.Message):
     reason: _builtins.str
     message: _builtins.str
     """Why it ended or, before that, why it is stuck."""
+    flavor: _builtins.str
+    """The flavor of its pods that ask for the job's lead resource, or empty."""
     @_builtins.property
     def admitted_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -278,10 +285,11 @@ class Attempt(_message.Message):
         running_at: _timestamp_pb2.Timestamp | None = ...,
         ended_at: _timestamp_pb2.Timestamp | None = ...,
         pods: _abc.Iterable[Global___Pod] | None = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admitted_at", b"admitted_at", "ended_at", b"ended_at", "running_at", b"running_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at", b"admitted_at", "cluster", b"cluster", "ended_at", b"ended_at", "id", b"id", "message", b"message", "number", b"number", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running_at", b"running_at", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted_at", b"admitted_at", "cluster", b"cluster", "ended_at", b"ended_at", "flavor", b"flavor", "id", b"id", "message", b"message", "number", b"number", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running_at", b"running_at", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -502,6 +502,7 @@ class JobSpec(_message.Message):
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
     MANIFESTS_FIELD_NUMBER: _builtins.int
     PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default `default`."""
@@ -551,6 +552,10 @@ class JobSpec(_message.Message):
     def manifests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Kubernetes objects to create, each as JSON. The server reads the pod sets from them."""
 
+    @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The flavors that it may use, best first. Default: any node."""
+
     def __init__(
         self,
         *,
@@ -573,10 +578,11 @@ class JobSpec(_message.Message):
         working_directory: _builtins.str = ...,
         manifests: _abc.Iterable[_builtins.str] | None = ...,
         priority_class: _builtins.str = ...,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "grace", b"grace", "labels", b"labels", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

@@ -32,6 +32,7 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "priority": ("priority", scalars.integer),
     "clusters": ("clusters", _names),
     "prefer-clusters": ("prefer_clusters", _names),
+    "flavors": ("flavors", _names),
     "same-domain": ("same_domain", scalars.text),
     "time-limit": ("time_limit", parse_duration),
     "grace": ("grace", parse_duration),

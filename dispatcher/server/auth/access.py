@@ -8,6 +8,8 @@ from enum import Flag, auto
 from dispatcher.api.errors import Forbidden
 from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Decision, Victim
+from dispatcher.model.fleet import QueueStatus
+from dispatcher.model.owners import token_owner
 from dispatcher.server.leader.catalog import Catalog
 from dispatcher.store.queries.tokens import Token
 
@@ -39,9 +41,11 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.HistoryService/ExportScenario": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/ListQueues": _USERS,
     "/dispatcher.api.v1.FleetService/ListClusters": _USERS,
+    "/dispatcher.api.v1.FleetService/ListFlavors": _USERS,
     "/dispatcher.api.v1.FleetService/ApplyFleet": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteQueue": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteCluster": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DeleteFlavor": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/CordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/UncordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DrainCluster": Role.ADMIN,
@@ -74,12 +78,17 @@ class Caller:
 
     @property
     def name(self) -> str:
+        """What people and the audit call it. Use `owner` to ask whether something is its own."""
         return self.token.name
 
     @property
+    def owner(self) -> str:
+        return token_owner(self.token.name)
+
+    @property
     def only_jobs_of(self) -> str | None:
-        """The user whose jobs the caller may change, or None if they may change anyone's."""
-        return None if self.token.scope.admin else self.name
+        """The owner whose jobs the caller may change, or None if they may change anyone's."""
+        return None if self.token.scope.admin else self.owner
 
     def sees(self, queue: str | None) -> bool:
         return self.queues is None or queue in self.queues
@@ -100,9 +109,13 @@ class Caller:
                 f"make one with `dispatcher token create NAME --cluster {cluster}`"
             )
 
-    def check_may_change(self, job: JobSummary) -> None:
-        if self.only_jobs_of not in (None, job.user):
+    def check_may_change(self, job: JobSummary, owner: str) -> None:
+        if self.only_jobs_of not in (None, owner):
             raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
+
+    def view_of_queue(self, queue: QueueStatus) -> QueueStatus:
+        """Everyone sees a queue's figures, but only those who see its jobs see who its users are."""
+        return replace(queue, users=()) if queue.users and not self.sees(queue.spec.name) else queue
 
     def view_of(self, decision: Decision) -> Decision:
         """Returns the decision as the caller may see it. Jobs of other queues show only an id and a queue."""

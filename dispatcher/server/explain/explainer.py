@@ -98,7 +98,7 @@ class Explainer:
         with leader.reading() as state:
             entries = checked_entries(state, caller, specs)
             check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())
-        jobs = await asyncio.to_thread(new_jobs, entries, caller.name, leader.clock.now())
+        jobs = await asyncio.to_thread(new_jobs, entries, caller, leader.clock.now())
         warnings: list[str] = []
         if pause := leader.pause:
             found = [

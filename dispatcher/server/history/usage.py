@@ -49,11 +49,13 @@ class _UsageTotals:
         self._hours: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add_page(self, connection: Connection) -> None:
+        since, until = self._window.since, self._window.until
         for record in self.pages.read(connection):
             charged = set()
             for attempt in record.attempts:
-                name = self._payer(record, attempt)
-                for resource, amount_seconds in charges(attempt, self._window.since, self._window.until):
+                payer = self._payer(record, attempt)
+                for flavor, resource, amount_seconds in charges(attempt, since, until):
+                    name = flavor if self._by == "flavor" else payer
                     self._hours[name][resource] += amount_seconds / 3600
                     charged.add(name)
             self._jobs.update(charged)

@@ -50,13 +50,15 @@ def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]
     return entries
 
 
-def new_jobs(entries: Iterable[SubmittedSpec], user: str, now: float) -> list[Job]:
+def new_jobs(entries: Iterable[SubmittedSpec], caller: Caller, now: float) -> list[Job]:
+    owner = caller.owner  # All of the jobs share this one string.
     return [
         Job(
             id=new_job_id(),
             seq=seq,
             name=name,
-            user=user,
+            user=caller.name,
+            owner=owner,
             queue=entry.spec.queue,
             priority=entry.spec.priority,
             terms=entry.terms,

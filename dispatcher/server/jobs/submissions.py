@@ -77,7 +77,7 @@ class Submissions:
         return SubmissionResult(jobs, await warnings_for(self._leader, specs, jobs))
 
     async def _submit_once(self, caller: Caller, specs: list[JobSpec], *, key: str, digest: str) -> range:
-        async with self._key_locks.setdefault((caller.name, key), asyncio.Lock()):
+        async with self._key_locks.setdefault((caller.owner, key), asyncio.Lock()):
             earlier = await earlier_submission(self._leader, caller, key=key, digest=digest)
             return earlier or await self._submit(caller, specs, key=key, digest=digest)
 
@@ -88,7 +88,7 @@ class Submissions:
         with self._leader.changing() as state:
             seqs = _accept(state, caller, specs, self._leader.clock.now())
             if key:
-                state.batch.keys.append(SubmissionKey(user=caller.name, key=key, digest=digest, seqs=seqs))
+                state.batch.keys.append(SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs))
         await self._leader.committed()
         return seqs
 
@@ -106,7 +106,7 @@ async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], st
 
 async def earlier_submission(leader: Leader, caller: Caller, *, key: str, digest: str) -> range | None:
     """The sequence numbers of the jobs that were submitted with this key, or None if it is new."""
-    earlier = await leader.storage.read(find_key, caller.name, key)
+    earlier = await leader.storage.read(find_key, caller.owner, key)
     if earlier and earlier.digest != digest:
         raise Conflict(f"the key {quoted(key)} was used for other jobs; give these a key of their own")
     return earlier.seqs if earlier else None
@@ -135,7 +135,7 @@ def _accept(state: LeaderState, caller: Caller, specs: Sequence[JobSpec], now: f
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
     check_waiting_limit(state, len(seqs), now)
     state.live_jobs_bound += len(seqs)
-    state.engine.submit(new_jobs(entries, caller.name, now), now)
+    state.engine.submit(new_jobs(entries, caller, now), now)
     state.batch.entries += entries
     state.last_seq = seqs[-1]
     return seqs

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dispatcher.api.fleet import cluster_status_to_proto, fleet_from_proto, queue_status_to_proto
+from dispatcher.api.fleet import (
+    cluster_status_to_proto,
+    flavor_status_to_proto,
+    fleet_from_proto,
+    queue_status_to_proto,
+)
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.explain.flavor_status import flavor_statuses
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import describe_mismatch
@@ -35,7 +41,8 @@ class FleetService(FleetServiceServicer):
         with self._leader.reading() as state:
             queues = state.engine.queues(self._now())
         await self._leader.committed()
-        return pb.ListQueuesResponse(queues=map(queue_status_to_proto, queues))
+        shown = map(current_caller().view_of_queue, queues)
+        return pb.ListQueuesResponse(queues=map(queue_status_to_proto, shown))
 
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
@@ -44,6 +51,10 @@ class FleetService(FleetServiceServicer):
             clusters = _clusters(state)
         await self._leader.committed()
         return pb.ListClustersResponse(clusters=map(cluster_status_to_proto, clusters))
+
+    async def ListFlavors(self, request: pb.ListFlavorsRequest, context: Context) -> pb.ListFlavorsResponse:
+        flavors = await flavor_statuses(self._leader)
+        return pb.ListFlavorsResponse(flavors=map(flavor_status_to_proto, flavors))
 
     async def ApplyFleet(self, request: pb.ApplyFleetRequest, context: Context) -> pb.ApplyFleetResponse:
         await apply_fleet(self._leader, fleet_from_proto(request.fleet), current_caller().name)
@@ -63,6 +74,15 @@ class FleetService(FleetServiceServicer):
         self._agents.delete_cluster(request.name, current_caller().name)
         await self._leader.committed()
         return pb.DeleteClusterResponse()
+
+    async def DeleteFlavor(
+        self, request: pb.DeleteFlavorRequest, context: Context
+    ) -> pb.DeleteFlavorResponse:
+        check_name("name", request.name)
+        with self._leader.changing() as state:
+            state.engine.delete_flavor(request.name, current_caller().name, self._now())
+        await self._leader.committed()
+        return pb.DeleteFlavorResponse()
 
     async def CordonCluster(
         self, request: pb.CordonClusterRequest, context: Context

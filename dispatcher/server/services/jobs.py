@@ -19,7 +19,14 @@ from dispatcher.server.jobs.watches import Watches
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
-from dispatcher.store.queries.jobs import JobFilter, job_details, jobs_by_id, list_jobs, pruned
+from dispatcher.store.queries.jobs import (
+    JobFilter,
+    job_details,
+    jobs_by_id,
+    jobs_with_owners,
+    list_jobs,
+    pruned,
+)
 
 _Change = Callable[[Engine, str, str, float], None]  # its arguments are the job's id, the actor and the time
 
@@ -97,16 +104,16 @@ class JobService(JobServiceServicer):
         """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed."""
         caller = current_caller()
         selected = await select_jobs(
-            self._leader, caller, selection, JobFilter(user=caller.only_jobs_of, only_live=True)
+            self._leader, caller, selection, JobFilter(owner=caller.only_jobs_of, only_live=True)
         )
         ids = list(dict.fromkeys(found for found in selected.values() if isinstance(found, str)))
-        before = await self._read(jobs_by_id, ids)
+        before = await self._read(jobs_with_owners, ids)
         refusals: dict[str, Refusal] = {}
         with self._leader.changing() as state:
             now = self._leader.clock.now()
-            for job in before:
+            for job, owner in before:
                 try:
-                    caller.check_may_change(job)
+                    caller.check_may_change(job, owner)
                     change(state.engine, job.id, caller.name, now)
                 except Refusal as refusal:
                     refusals[job.id] = refusal

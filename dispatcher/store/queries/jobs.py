@@ -47,6 +47,7 @@ class JobFilter:
     labels: Mapping[str, str] = field(default_factory=dict)
     user: str | None = None
     only_live: bool = False
+    owner: str | None = None
 
 
 def list_jobs(
@@ -80,6 +81,17 @@ def jobs_by_id(connection: Connection, ids: Sequence[str]) -> list[JobSummary]:
         for row in connection.execute(SUMMARIES.where(jobs.c.id.in_(part)))
     }
     return summaries_of(connection, [found[job_id] for job_id in ids if job_id in found])
+
+
+def jobs_with_owners(connection: Connection, ids: Sequence[str]) -> list[tuple[JobSummary, str]]:
+    """Like `jobs_by_id`, with each job's owner."""
+    query = select(jobs.c.id, jobs.c.owner)
+    owners = {
+        row.id: row.owner
+        for part in bulk.chunks(ids)
+        for row in connection.execute(query.where(jobs.c.id.in_(part)))
+    }
+    return [(job, owners[job.id]) for job in jobs_by_id(connection, ids)]
 
 
 def job_details(connection: Connection, job_id: str) -> tuple[JobSummary, JobSpec, list[Attempt]]:
@@ -145,6 +157,8 @@ def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
         conditions.append(queue.in_(chosen.queues))
     if chosen.user is not None:
         conditions.append(jobs.c.user_name == chosen.user)
+    if chosen.owner is not None:
+        conditions.append(jobs.c.owner == chosen.owner)
     for key, value in chosen.labels.items():
         conditions.append(jobs.c.spec_id.in_(select(labels.c.spec_id).filter_by(key=key, value=value)))
     return conditions

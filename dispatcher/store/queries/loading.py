@@ -22,6 +22,7 @@ from dispatcher.store.schema.tables import (
     settings,
     submission_keys,
     terms,
+    user_usage,
 )
 
 
@@ -59,6 +60,9 @@ def load_fleet(connection: Connection) -> Stored:
     stored = Stored()
     stored.queues = [QUEUE_SPEC.load(spec) for spec in connection.scalars(select(queues.c.spec))]
     stored.usage = {row.queue: rows.usage_from(row) for row in connection.execute(select(queue_usage))}
+    stored.user_usage = {
+        (row.queue, row.owner): rows.usage_from(row) for row in connection.execute(select(user_usage))
+    }
     stored.clusters = [rows.cluster_from(row) for row in connection.execute(select(clusters))]
     stored.nodes = rows.nodes_from(bulk.stream(connection, bulk.select_plain(nodes)))
     stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})

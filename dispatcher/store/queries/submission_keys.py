@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
+from dispatcher.model.owners import short_name
 from dispatcher.model.specs import JobSpec
 from dispatcher.store import bulk
 from dispatcher.store.schema.codecs import to_json
@@ -17,7 +18,7 @@ from dispatcher.store.schema.tables import submission_keys
 
 @dataclass(frozen=True, slots=True)
 class SubmissionKey:
-    user: str
+    owner: str
     key: str
     digest: str
     seqs: range  # The `seq`s of the jobs that the submission created.
@@ -34,7 +35,7 @@ def content_digest(specs: Iterable[JobSpec]) -> str:
 def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:
     rows = [
         {
-            "user_name": k.user,
+            "user_name": short_name(k.owner),
             "key": k.key,
             "digest": k.digest,
             "first_seq": k.seqs[0],
@@ -45,10 +46,12 @@ def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:
     bulk.insert(connection, submission_keys, rows)
 
 
-def find_key(connection: Connection, user: str, key: str) -> SubmissionKey | None:
-    row = connection.execute(select(submission_keys).filter_by(user_name=user, key=key)).first()
+def find_key(connection: Connection, owner: str, key: str) -> SubmissionKey | None:
+    row = connection.execute(select(submission_keys).filter_by(user_name=short_name(owner), key=key)).first()
     return (
         None
         if row is None
-        else SubmissionKey(user=user, key=key, digest=row.digest, seqs=range(row.first_seq, row.last_seq + 1))
+        else SubmissionKey(
+            owner=owner, key=key, digest=row.digest, seqs=range(row.first_seq, row.last_seq + 1)
+        )
     )

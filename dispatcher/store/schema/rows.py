@@ -43,6 +43,8 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "not_before": job.not_before,
         "overtaken_at": job.overtaken_at,
         "finished_at": job.finished_at,
+        "owner": job.owner,
+        "reserved_at": job.reserved_at,
     }
 
 
@@ -78,6 +80,8 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
             not_before=column["not_before"],
             overtaken_at=column["overtaken_at"],
             finished_at=column["finished_at"],
+            owner=map(once, column["owner"]),
+            reserved_at=column["reserved_at"],
         )
     return jobs
 
@@ -100,6 +104,8 @@ def attempt_row(attempt: Attempt) -> Values:
         "outcome": attempt.outcome and attempt.outcome.value,
         "reason": attempt.reason and attempt.reason.value,
         "message": _without_nul(attempt.message),
+        "flavor": attempt.flavor or None,
+        "lenders": _list(attempt.lenders),
     }
 
 
@@ -121,6 +127,8 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
         outcome=row.outcome and Outcome(row.outcome),
         reason=row.reason and Reason(row.reason),
         message=row.message,
+        flavor=row.flavor or "",
+        lenders=tuple(row.lenders),
     )
 
 
@@ -182,6 +190,10 @@ def usage_row(queue: str, usage: Usage) -> Values:
     return {"queue": queue, "value": usage.value, "measured_at": usage.at, "rate": usage.rate}
 
 
+def user_usage_row(queue: str, owner: str, usage: Usage) -> Values:
+    return {**usage_row(queue, usage), "owner": owner}
+
+
 def usage_from(row: AnyRow) -> Usage:
     return Usage(value=row.value, at=row.measured_at, rate=row.rate)
 
@@ -206,6 +218,7 @@ def decision_row(
         "allocated": amounts_text(decision.allocated),
         "nodes": amounts_text(decision.nodes),
         "verdicts": verdicts and to_json(verdicts),
+        "flavor": decision.flavor or None,
     }
 
 
@@ -225,6 +238,7 @@ def decision_from(row: AnyRow, candidates: tuple[Candidate, ...], victims: Itera
         deserved=row.deserved,
         allocated=row.allocated,
         nodes=row.nodes,
+        flavor=row.flavor or "",
         candidates=candidates,
         victims=tuple(
             Victim(

@@ -109,6 +109,16 @@ queue_usage = Table(
     _required("rate", Double),
 )
 
+user_usage = Table(
+    "user_usage",
+    metadata,
+    _key("queue", Text),
+    _key("owner", Text),
+    _required("value", Double),
+    _required("measured_at", Double),
+    _required("rate", Double),
+)
+
 clusters = Table(
     "clusters",
     metadata,
@@ -193,6 +203,8 @@ jobs = Table(
     Column("not_before", Double),
     Column("overtaken_at", Double),
     Column("finished_at", Double),
+    Column("owner", Text, nullable=False, server_default=text("''")),
+    Column("reserved_at", Double),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_name", "name", "live", "seq"),
     Index("jobs_by_spec", "spec_id"),
@@ -223,6 +235,8 @@ attempts = Table(
     Column("reason", Text),
     _required("message", Text),
     _flag("unconfirmed"),
+    Column("flavor", Text),
+    Column("lenders", JSON, nullable=False, server_default="[]"),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )
@@ -256,6 +270,7 @@ decisions = Table(
     _required("allocated", JSON),
     _required("nodes", JSON),
     Column("verdicts", JSON),
+    Column("flavor", Text),
     Index("decisions_by_time", "time", "id"),
     Index("decisions_by_job", "job_id"),
     _partial("decisions_by_claimant", "claimant_id", where="claimant_id IS NOT NULL"),
