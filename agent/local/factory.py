@@ -28,7 +28,7 @@ def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> L
     gpus: Gpus
     if fleet_file is None:
         gpus = DetectedGpus(locks, allowed)
-        nodes: tuple[Node, ...] = (this_machine(len(gpus.uuids)),)
+        nodes: tuple[Node, ...] = (this_machine(len(gpus.uuids), gpu_product=gpus.product()),)
     else:
         gpus, nodes = Gpus(locks, allowed), _declared_nodes(cluster, fleet_file)
         declared = sum(node.allocatable[GPU] for node in nodes)

@@ -21,7 +21,7 @@ _SCALES: dict[str | None, Fraction] = {
     **{letter: Fraction(1000**power) for power, letter in enumerate("kMGTPE", start=1)},
     **{f"{letter}i": Fraction(1024**power) for power, letter in enumerate("KMGTPE", start=1)},
 }
-_LIKELY_MEANT = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpu": GPU, "gpus": GPU}
+LIKELY_MEANT = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpu": GPU, "gpus": GPU}
 
 
 def parse_quantity(resource: str, value: object) -> int:
@@ -56,7 +56,7 @@ def _amount(resource: str, text: str) -> int:
 @lru_cache(maxsize=4096)
 def _warning(resource: str, text: str) -> str | None:
     exact = _exact(resource, text)
-    if meant := _LIKELY_MEANT.get(resource.lower()):
+    if meant := LIKELY_MEANT.get(resource.lower()):
         return f"only nodes that list {quoted(resource)} can run this; did you mean {meant!r}?"
     if counts_bytes(resource) and exact and text.endswith("m"):
         return f"{text} means thousandths of a byte; did you mean {text[:-1]}Mi?"

@@ -23,7 +23,7 @@ from dispatcher.formats.schema import (
     list_of,
     validated,
 )
-from dispatcher.model.checks import check_job, check_name, quoted
+from dispatcher.model.checks import check_job, check_long_name, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds
 from dispatcher.model.fleet import Fleet
@@ -145,7 +145,7 @@ def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> Scena
     entry.setdefault("grace", 0.0)
     job = ScenarioJob(JobSpec(**entry), **scenario_fields)
     check_job(job.spec)
-    check_name("user", job.user)
+    check_long_name("user", job.user)
     if job.cancel is not None and job.cancel < job.submit + job.every * ((job.spec.copies or 1) - 1):
         raise Invalid("cancel", "is before the job or its last copy is submitted; give a later time")
     return job

@@ -79,7 +79,7 @@ def check_duration(field: str, seconds: float | None, *, zero: bool = True) -> N
 
 
 def check_job(spec: JobSpec) -> None:
-    _check_long_name("name", spec.name)
+    check_long_name("name", spec.name)
     check_name("queue", spec.queue)
     check_priority("priority", spec.priority)
     _check_pods(spec)
@@ -115,7 +115,7 @@ def check_job_text(size: int) -> None:
 
 
 def check_node(node: Node) -> None:
-    _check_long_name("name", node.name)
+    check_long_name("name", node.name)
     _check_amounts("resources", node.allocatable)
     _check_amounts("used", node.used)
     _check_labels("labels", node.labels)
@@ -315,7 +315,7 @@ def _check_key(field: str, key: str) -> None:
         )
 
 
-def _check_long_name(field: str, name: str) -> None:
+def check_long_name(field: str, name: str) -> None:
     if len(name) > limits.MAX_LONG_NAME_LENGTH:
         raise Invalid(field, f"is too long; the limit is {limits.MAX_LONG_NAME_LENGTH} characters")
     if not name or not name.isprintable() or "/" in name or name[0] in "-. " or name[-1] == " ":

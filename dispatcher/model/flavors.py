@@ -11,6 +11,7 @@ from dispatcher.model.nodes import Node, Toleration
 from dispatcher.model.resources import CPU, Amounts
 
 NO_FLAVOR = ""  # the flavor of a node that matches none
+GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"  # NVIDIA's feature discovery sets it, as do local agents.
 
 # Network adapters and similar devices are extended resources too, but they do no computing.
 _SUPPORTING_DEVICE = re.compile(
@@ -23,9 +24,7 @@ class Flavor:
     name: str
     node_selector: Mapping[str, str] = field(default_factory=dict)
     clusters: tuple[str, ...] = ()  # empty: any
-    tolerations: tuple[
-        Toleration, ...
-    ] = ()  # for jobs that name the flavor, or whose queue lists it
+    tolerations: tuple[Toleration, ...] = ()  # for jobs that name the flavor, or whose queue lists it
 
     def matches(self, cluster: str, node: Node) -> bool:
         return (

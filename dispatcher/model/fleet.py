@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -91,13 +91,19 @@ class Fleet:
 
     def warnings(self) -> list[str]:
         """Describes settings that are valid, but probably not what was meant."""
-        return [
-            f"the queue {queue.name} is guaranteed {name} {format_amount(name, amount)}, but can never hold "
-            f"more than its capability of {format_amount(name, queue.capability[name])}"
-            for queue in self.queues
-            for name, amount in queue.guarantee.items()
-            if amount > queue.capability.get(name, amount)
-        ]
+        return [warning for queue in self.queues for warning in _guarantees_above_capabilities(queue)]
+
+
+def _guarantees_above_capabilities(queue: QueueSpec) -> Iterator[str]:
+    quotas = {f" of the flavor {name}": quota for name, quota in queue.flavors.items()}
+    for of_flavor, quota in {"": FlavorQuota(queue.guarantee), **quotas}.items():
+        for name, amount in quota.guarantee.items():
+            most = min(queue.capability.get(name, amount), quota.capability.get(name, amount))
+            if amount > most:
+                yield (
+                    f"the queue {queue.name} is guaranteed {name} {format_amount(name, amount)}{of_flavor}, "
+                    f"but can never hold more than its capability of {format_amount(name, most)}"
+                )
 
 
 @dataclass(frozen=True, slots=True)

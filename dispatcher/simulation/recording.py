@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
+from sys import intern
 from typing import NamedTuple
 
 from dispatcher.formats import writing
@@ -14,9 +15,11 @@ from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.writing import WARNING, Entry, flow
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
+from dispatcher.model.owners import short_name
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
@@ -38,6 +41,7 @@ class _Profile:
 
 class _RecordedJob(NamedTuple):
     name: str
+    user: str
     queue: str
     priority: int
     profile: _Profile
@@ -55,7 +59,9 @@ class Recording:
         # Keyed by the profile's text, which takes far less memory than its terms.
         self._profiles: dict[str, _Profile] = {}
         self._recent: dict[Terms, _Profile | None] = {}
-        self._labels: set[str] = set()  # The node labels that some job selects by.
+        self._flavors = {flavor.name for flavor in fleet.settings.flavors}
+        # The node labels that some flavor or job selects by.
+        self._labels = {key for flavor in fleet.settings.flavors for key in flavor.node_selector}
         self._ran_on: set[str] = set()
         self._held = self._unplaceable = self._least_bytes = 0
 
@@ -73,7 +79,12 @@ class Recording:
             ):
                 self._jobs.append(
                     _RecordedJob(
-                        name=job.name, queue=job.queue, priority=job.priority, profile=profile, replay=replay
+                        name=job.name,
+                        user=intern(short_name(job.owner or job.user)),
+                        queue=job.queue,
+                        priority=job.priority,
+                        profile=profile,
+                        replay=replay,
                     )
                 )
                 self._least_bytes += _LEAST_BYTES_OF_JOB + len(job.name)
@@ -98,6 +109,7 @@ class Recording:
         yield from (WARNING + warning for warning in self._warnings(substitutes, pruned_until))
         yield f"until: {flow(at(self._until))}"
         yield f"usageHalfLife: {flow(self._fleet.settings.usage_half_life)}"
+        yield from _flavor_lines(self._fleet.settings.flavors)
         yield from self._fleet_lines(queues)
         events = cluster_events(changes, self._clusters, origin)
         yield from _listed(
@@ -115,12 +127,13 @@ class Recording:
         """Returns the profile for these terms, or None if no cluster would take the job."""
         gang = terms.gang
         accepting = tuple(name for name, cluster in self._clusters.items() if not cluster.objection(gang))
-        if not accepting:
+        flavors = tuple(name for name in gang.flavors if name in self._flavors)  # Some may have been deleted.
+        if not accepting or (gang.flavors and not flavors):
             return None
         if len(accepting) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
             # Simulated clusters take any job, so the job must name those that really would.
-            terms = replace(terms, gang=replace(gang, clusters=accepting))
-        text = flow(entry := writing.terms_entry(terms))
+            gang = replace(gang, clusters=accepting)
+        text = flow(entry := writing.terms_entry(replace(terms, gang=replace(gang, flavors=flavors))))
         if text not in self._profiles:
             try:
                 job_from_mapping({"name": "profile", **entry})
@@ -142,6 +155,7 @@ class Recording:
             # A copy's number may take its name past the length limit.
             "name": job.name[:MAX_LONG_NAME_LENGTH].rstrip(),
             "profile": profile.name,
+            "user": job.user,
             "queue": substitutes[job.queue].name if job.queue in substitutes else job.queue,
             "submit": submit,
             "runtime": runtime,
@@ -218,6 +232,19 @@ def _labels_read_by(gang: Gang) -> Iterator[str]:
     for pods in gang.sets:
         yield from (key for key, _ in pods.shape.filter.selector)
         yield from (requirement.key for term in pods.shape.filter.affinity for requirement in term)
+
+
+def _flavor_lines(flavors: Iterable[Flavor]) -> Iterator[str]:
+    """Keeps their order. A name that differs from another only in letter case starts a new YAML document."""
+    seen: set[str] = set()
+    for flavor in flavors:
+        if flavor.name.casefold() in seen:
+            yield "---"
+            seen.clear()
+        if not seen:
+            yield "flavors:"
+        seen.add(flavor.name.casefold())
+        yield f"  - {flow(writing.record_entry(flavor))}"
 
 
 def _split_by_case(names: Iterable[str]) -> dict[int, list[str]]:

@@ -12,7 +12,7 @@ def upgrade() -> None:
     op.execute("UPDATE jobs SET owner = 'token:' || user_name")
     op.add_column("jobs", sa.Column("reserved_at", sa.Double()))
     op.add_column("attempts", sa.Column("flavor", sa.Text()))
-    op.add_column("attempts", sa.Column("lenders", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("attempts", sa.Column("lenders", sa.JSON()))
     op.add_column("decisions", sa.Column("flavor", sa.Text()))
     op.create_table(
         "user_usage",

@@ -33,7 +33,7 @@ FULL = [
         Estimate(2.5, "soon", "west"),
     ),
     SubmissionPreview(
-        (JobPreview("train", "vision", "NoRoom", "waits", "east", {"n": 2}, (VICTIM,)),), ("mind",)
+        (JobPreview("train", "vision", "NoRoom", "waits", "east", {"n": 2}, (VICTIM,), "h100"),), ("mind",)
     ),
     ShareChange("vision", {"cpu": 1}, {"cpu": 2}),
     UsageReport("user", 1.5, 2.5, (UsageRow("ada", 2, {"cpu": 0.25}), UsageRow("bob", 1, {"cpu": 3.0})), 2.0),

@@ -92,6 +92,7 @@ DECISION = Decision(
     nodes={"n": 2},
     candidates=(Candidate("c", Verdict.CHOSEN, {"cpu": 0}, MEMORY),),
     victims=(Victim("v", "q", -1, "c", Rule.FAIR_SHARE, 2, True),),
+    flavor="f",
 )
 JOB = JobSummary("j", "n", "q", "u", 3, JobState.FAILED, "PodFailed", "m", "c", {"a": "b"}, 1.25, 2.5)
 

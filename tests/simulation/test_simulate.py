@@ -38,10 +38,11 @@ def test_the_timeline_and_the_summary_of_a_preemption(simulate):
     first, second = result["jobs"][0]["attempts"]
     assert first == {
         "cluster": "c",
+        "flavor": None,
         "start": 0,
         "end": 40,
         "outcome": "preempted",
-        "pods": [{"set": "p", "node": "n-0", "start": 0, "end": 50}],
+        "pods": [{"set": "p", "node": "n-0", "flavor": None, "start": 0, "end": 50}],
     }
     assert (second["start"], second["end"], second["outcome"]) == (100, 200, "succeeded")
     summary = result["summary"]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -23,6 +24,7 @@ from agent.local.records.locks import is_locked, take_lock
 log = logging.getLogger(__name__)
 
 _NVIDIA_SMI_SECONDS = 30
+_NOT_IN_LABEL = re.compile(r"[^A-Za-z0-9_. -]")
 
 
 class Gpus:
@@ -91,6 +93,24 @@ class DetectedGpus(Gpus):
         self._refreshed_at = float("-inf")  # When the last refresh began.
         self._failing = False
         self._on_change: Callable[[], None] = lambda: None
+
+    def product(self) -> str:
+        """The model of the GPUs, as NVIDIA's feature discovery spells it. Empty unless there is just one."""
+        try:
+            rows = _nvidia_smi("--query-gpu=index,name") if self.uuids else []
+        except OSError as error:
+            log.warning("cannot tell the GPUs' model: %s", error)
+            return ""
+        models = {
+            "-".join(_NOT_IN_LABEL.sub("", name).split()) for index, name in rows if index in self.uuids
+        }
+        if len(models) > 1:
+            log.warning(
+                "the node gets no label for its GPU model, since it has several (%s); "
+                "run an agent for each, with its own --cluster and CUDA_VISIBLE_DEVICES",
+                ", ".join(sorted(models)),
+            )
+        return models.pop() if len(models) == 1 else ""
 
     async def acquire(self, attempt: str, number: int) -> dict[str, int] | None:
         if number:

@@ -10,12 +10,13 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from dispatcher.model.flavors import GPU_PRODUCT_LABEL
 from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Resources
 
 
-def this_machine(gpus: int, root: Path = Path("/")) -> Node:
+def this_machine(gpus: int, root: Path = Path("/"), *, gpu_product: str = "") -> Node:
     """`root` is the folder that contains proc/ and sys/."""
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     amounts = {
@@ -24,7 +25,8 @@ def this_machine(gpus: int, root: Path = Path("/")) -> Node:
         GPU: gpus,
         PODS: max(DEFAULT_PODS_PER_NODE, cpus),
     }
-    return Node(socket.gethostname() or "localhost", Resources(amounts))
+    labels = {GPU_PRODUCT_LABEL: gpu_product} if gpu_product else {}
+    return Node(socket.gethostname() or "localhost", Resources(amounts), labels=labels)
 
 
 def _cpu_limits(root: Path) -> Iterator[int]:

@@ -11,7 +11,7 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_files
 from dispatcher.cli.arguments.options import DURATION, output_option
-from dispatcher.cli.output.printing import note, print_json, say, table
+from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import PODS
 from dispatcher.model.states import JobState
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 def simulate(scenario: str, until: float | None, report: Path | None, as_json: bool) -> None:
     """Run a scenario on a virtual clock, with no server."""
     from dispatcher.formats.documents import FileError, read_bytes
+    from dispatcher.formats.fleet_warnings import mismatch_warnings
     from dispatcher.formats.scenario import read_scenario
     from dispatcher.simulation.simulator import Simulation
     from dispatcher.simulation.summary import summarise
@@ -58,6 +59,8 @@ def simulate(scenario: str, until: float | None, report: Path | None, as_json: b
         simulation = Simulation(content, sampled=bool(report))
     except Invalid as error:
         raise FileError(scenario, None, str(error)) from error
+    for warning in content.fleet.warnings() + mismatch_warnings(content.fleet, content.fleet.nodes):
+        warn(warning)
     until = content.until if until is None else until
     timeline = _run_with_progress(simulation, until) if sys.stderr.isatty() else simulation.run(until)
     summary = summarise(timeline)

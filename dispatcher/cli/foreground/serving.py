@@ -22,6 +22,7 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Fleet
 from dispatcher.server import Server, ServerConfig
+from dispatcher.server.explain.hardware import fleet_warnings
 from dispatcher.web import serve_web, sign_in_link
 
 _THIS_MACHINE = "local"
@@ -77,6 +78,8 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
             for cluster in clusters:
                 agents.start(cluster, copy, _agent_environment(config, server, cluster))
             if await _all_connected(server, agents):
+                for warning in await fleet_warnings(server.leader, fleet):
+                    warn(warning)
                 link = await sign_in_link(server, _client_address(web_address))
                 _announce(server, web=web_address, dashboard=link, clusters=agents.clusters, as_json=as_json)
             await agents.stopping.wait()

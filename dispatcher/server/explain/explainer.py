@@ -32,6 +32,7 @@ from dispatcher.scheduling.explain.start_estimates import no_estimate
 from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.explain.estimator import Estimator
+from dispatcher.server.explain.hardware import fleet_warnings
 from dispatcher.server.explain.past_decisions import explain_from_audit, latest_eviction
 from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs
 from dispatcher.server.jobs.reasons import with_current_reasons
@@ -111,8 +112,8 @@ class Explainer:
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
         return SubmissionPreview(shown, (*warnings, *await warnings_for(leader, given, found)))
 
-    async def preview_fleet(self, fleet: Fleet) -> list[ShareChange]:
-        """Returns how each queue's share would change, with parents before their children."""
+    async def preview_fleet(self, fleet: Fleet) -> tuple[list[ShareChange], list[str]]:
+        """Returns each queue's change, parents before their children, and the fleet's warnings."""
         check_fleet(fleet)
         work = dry_run.applied(self._engine().state, fleet, lambda: time.monotonic() > slice_ends)
         try:
@@ -123,7 +124,7 @@ class Explainer:
         except StopIteration as end:
             changes: list[ShareChange] = end.value
         await self._leader.committed()
-        return changes
+        return changes, await fleet_warnings(self._leader, fleet)
 
     def _engine(self) -> Engine:
         """Returns the engine for use outside `reading`, so that a bug in an explanation forces no reload."""

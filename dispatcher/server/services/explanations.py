@@ -26,5 +26,5 @@ class ExplanationService(ExplanationServiceServicer):
         return await asyncio.to_thread(preview_to_proto, preview)  # a preview may list 100,000 jobs
 
     async def PreviewFleet(self, request: ApplyFleetRequest, context: Context) -> pb.PreviewFleetResponse:
-        changes = await self._explainer.preview_fleet(fleet_from_proto(request.fleet))
-        return pb.PreviewFleetResponse(queues=map(share_change_to_proto, changes))
+        changes, warnings = await self._explainer.preview_fleet(fleet_from_proto(request.fleet))
+        return pb.PreviewFleetResponse(queues=map(share_change_to_proto, changes), warnings=warnings)

@@ -16,7 +16,7 @@ from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents.registry import AgentRegistry
-from dispatcher.server.explain.flavor_status import flavor_statuses
+from dispatcher.server.explain.hardware import flavor_statuses, fleet_warnings
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import describe_mismatch
@@ -57,8 +57,9 @@ class FleetService(FleetServiceServicer):
         return pb.ListFlavorsResponse(flavors=map(flavor_status_to_proto, flavors))
 
     async def ApplyFleet(self, request: pb.ApplyFleetRequest, context: Context) -> pb.ApplyFleetResponse:
-        await apply_fleet(self._leader, fleet_from_proto(request.fleet), current_caller().name)
-        return pb.ApplyFleetResponse()
+        fleet = fleet_from_proto(request.fleet)
+        await apply_fleet(self._leader, fleet, current_caller().name)
+        return pb.ApplyFleetResponse(warnings=await fleet_warnings(self._leader, fleet))
 
     async def DeleteQueue(self, request: pb.DeleteQueueRequest, context: Context) -> pb.DeleteQueueResponse:
         check_name("name", request.name)

@@ -105,7 +105,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "reason": attempt.reason and attempt.reason.value,
         "message": _without_nul(attempt.message),
         "flavor": attempt.flavor or None,
-        "lenders": _list(attempt.lenders),
+        "lenders": to_json(attempt.lenders) if attempt.lenders else None,
     }
 
 
@@ -128,7 +128,7 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
         reason=row.reason and Reason(row.reason),
         message=row.message,
         flavor=row.flavor or "",
-        lenders=tuple(row.lenders),
+        lenders=tuple(row.lenders or ()),
     )
 
 

@@ -236,7 +236,7 @@ attempts = Table(
     _required("message", Text),
     _flag("unconfirmed"),
     Column("flavor", Text),
-    Column("lenders", JSON, nullable=False, server_default="[]"),
+    Column("lenders", JSON),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )

@@ -2,8 +2,10 @@ import os
 
 import pytest
 
+from agent.local.factory import local_backend
 from agent.local.host.gpus import DetectedGpus, Gpus
 from agent.local.host.host import NoRoom
+from agent.view import ClusterView
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import Outcome, Reason
 from tests.support.assignments import WAIT_FOR_GO, assignment, grown, line_in, until
@@ -11,6 +13,8 @@ from tests.support.assignments import WAIT_FOR_GO, assignment, grown, line_in, u
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
   "--query-gpu=index,uuid --format=csv,noheader") printf '0, GPU-aaaa\\n1, GPU-bbbb\\n2, GPU-cccc\\n' ;;
+  "--query-gpu=index,name --format=csv,noheader")
+    printf '0, NVIDIA H100 80GB HBM3\\n1, NVIDIA H100 80GB HBM3\\n2, NVIDIA  GeForce RTX(TM) 4090\\n' ;;
   "--query-compute-apps=gpu_uuid,pid --format=csv,noheader") cat "${0%/*}/processes" ;;
   *) exit 2 ;;
 esac
@@ -64,6 +68,20 @@ async def test_a_pod_never_gets_a_gpu_that_the_agent_may_not_use(open_cluster, h
 @pytest.mark.parametrize(("allowed", "found"), [(None, "012"), ([], ""), (["2", "GPU-aa"], "02")])
 def test_the_agents_own_list_narrows_what_is_found(processes, home, allowed, found):
     assert "".join(DetectedGpus(home, allowed).uuids) == found
+
+
+@pytest.mark.parametrize(
+    ("allowed", "model"),
+    [("0,1", "NVIDIA-H100-80GB-HBM3"), ("2", "NVIDIA-GeForce-RTXTM-4090"), ("1,2", None), ("", None)],
+)
+async def test_the_node_is_labelled_with_its_one_gpu_model(processes, tmp_path, monkeypatch, allowed, model):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
+    monkeypatch.setenv("DISPATCHER_HOME", str(tmp_path / "home"))
+    backend, view = local_backend("east", None, None), ClusterView()
+    await backend.open(view)
+    await backend.close()
+    [node] = view.nodes.values()
+    assert node.labels.get("nvidia.com/gpu.product") == model
 
 
 def test_a_missing_or_broken_nvidia_smi_means_no_gpus(tmp_path, monkeypatch, caplog):

@@ -1,4 +1,4 @@
-"""Adds up the nodes and the room of each flavor."""
+"""Compares flavors and fleet files with the nodes that agents have reported, on another thread."""
 
 from __future__ import annotations
 
@@ -6,20 +6,29 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dispatcher.formats.fleet_warnings import mismatch_warnings
 from dispatcher.model.flavors import Flavor, flavor_of
-from dispatcher.model.fleet import ClusterStatus, FlavorStatus
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, Fleet
 from dispatcher.model.resources import Resources
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.server.leader.commit_loop import Leader
 
 
 async def flavor_statuses(leader: Leader) -> list[FlavorStatus]:
-    """Every flavor, in the order in which nodes are matched. The nodes are counted on another thread."""
+    """Every flavor, in the order in which nodes are matched."""
     with leader.reading() as state:
         engine, flavors = state.engine, state.engine.state.settings.flavors
         clusters = [(each, engine.nodes(each.cluster.spec.name)) for each in engine.clusters() if flavors]
     await leader.committed()
     return await asyncio.to_thread(_statuses, flavors, clusters)
+
+
+async def fleet_warnings(leader: Leader, fleet: Fleet) -> list[str]:
+    """The warnings are the same before and after the fleet is applied."""
+    with leader.reading() as state:
+        engine, flavors = state.engine, state.engine.state.settings.flavors
+        nodes = {cluster: engine.nodes(cluster).nodes for cluster in engine.state.clusters}
+    return await asyncio.to_thread(mismatch_warnings, fleet, nodes, flavors)
 
 
 def _statuses(
