@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy
 
 from dispatcher.model.changes import Changes
-from dispatcher.store.batches import Batch, Entry, write_batch
+from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
@@ -57,18 +57,19 @@ def copy(past, request, tmp_path):
 
 
 def read_tables(url):
-    """Each table's rows by their keys, read without the product's code. JSON stays text."""
+    """The rows of each table and view by their keys, read without the product's code. JSON stays text."""
     engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
     schema, tables = sqlalchemy.MetaData(), {}
     with engine.connect() as connection:
-        schema.reflect(connection, only=lambda name, _: name != "alembic_version")
+        schema.reflect(connection, views=True, only=lambda name, _: name != "alembic_version")
         for name, table in schema.tables.items():
             columns = [
                 each.cast(sqlalchemy.Text) if isinstance(each.type, sqlalchemy.JSON) else each
                 for each in table.c
             ]
             rows = map(dict, connection.execute(sqlalchemy.select(*columns)).mappings())
-            tables[name] = {tuple(row[each.name] for each in table.primary_key): row for row in rows}
+            key = [each.name for each in table.primary_key] or ["decision_id", "cluster"]  # of `candidates`
+            tables[name] = {tuple(row[column] for column in key): row for row in rows}
     engine.dispose()
     return tables
 
@@ -120,7 +121,7 @@ def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
         settings=stored.settings,
     )
     entries = [
-        Entry(specs[job.id], job.terms, range(job.seq, job.seq + (specs[job.id].copies or 1)))
+        SubmittedSpec(specs[job.id], job.terms, range(job.seq, job.seq + (specs[job.id].copies or 1)))
         for job in stored.jobs
         if (job.seq,) in past.tables["specs"]
     ]
