@@ -123,7 +123,7 @@ def test_a_terminal_gets_a_progress_bar():
     ):
         os.close(theirs)
         shown = b""
-        with suppress(OSError):  # how a terminal ends
+        with suppress(OSError):  # A closed terminal raises this instead of returning nothing.
             while chunk := os.read(ours, 4096):
                 shown += chunk
     os.close(ours)

@@ -1,4 +1,4 @@
-"""What holds while no agent is there, and what the next one makes of the records."""
+"""What happens to pods while no agent runs, and how the next agent reads their records."""
 
 import asyncio
 import errno

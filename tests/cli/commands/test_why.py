@@ -9,7 +9,7 @@ import pytest
 from dispatcher.client import Scope
 from tests.support.live import PATIENCE
 
-EAST = {"cpu": 2, "clusters": ["east"]}  # all of it
+EAST = {"cpu": 2, "clusters": ["east"]}  # Such a job fills the cluster east.
 
 
 def test_why_tells_the_reason_the_jobs_ahead_the_remedies_and_the_estimate(service, run):

@@ -120,7 +120,7 @@ async def test_it_grows_and_shrinks(cluster):
     before = job.assignment
     await job.shrink(1)
     await job.until(lambda: job.report.pods[1].gone)
-    await cluster.backend.run(before)  # out of date
+    await cluster.backend.run(before)  # This assignment is out of date.
     job.finish(0)
     assert (await job.gone()).outcome is Outcome.SUCCEEDED
     assert len(cluster.requests("create", "pods")) == 2

@@ -22,7 +22,7 @@ PODLESS = {
 
 
 def example(kind, name):
-    """With what the API server requires of its own kinds."""
+    """Adds the fields that the API server requires of its built-in kinds."""
     body = copy.deepcopy(EXAMPLES[kind.group, kind.name])
     body["metadata"]["name"] = name
     spec = body["spec"]
@@ -38,7 +38,7 @@ def example(kind, name):
 
 
 async def polled(ask):
-    """Off the event loop, where so many jobs' questions would leave the backend no turn."""
+    """Waits in a thread, because polling for so many jobs on the event loop would starve the backend."""
     async with asyncio.timeout(90):
         while True:
             if answer := await asyncio.to_thread(ask):
@@ -47,7 +47,7 @@ async def polled(ask):
 
 
 async def operate(job, owner):
-    """Plays its operator, and checks that no pod could run before the agent had seen it."""
+    """Acts as the job's operator, and checks that no pod could run before the agent had seen it."""
     least = 0
     for stage in operators.stages(owner):
         assert not job.report.running
@@ -81,8 +81,8 @@ async def live_through(cluster, kind, succeeds):
     return report.outcome, report.reason
 
 
-async def test_every_kind_is_steered_and_its_ending_is_read(cluster):
-    """All at once, since most of the time goes on waiting for controllers."""
+async def test_every_kind_is_pinned_and_its_ending_is_read(cluster):
+    """The kinds run concurrently, since most of the time is spent waiting for controllers."""
     for name in ("big-0", "big-1"):
         cluster.kubelet.add_node(name, {"cpu": 200})
     await until(lambda: all(cluster.usable(name) for name in ("big-0", "big-1")))

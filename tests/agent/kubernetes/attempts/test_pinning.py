@@ -14,14 +14,14 @@ async def test_later_completions_take_the_bookings_of_finished_pods(cluster):
     await job.until(lambda: (pod := job.pod(1)) and pod["metadata"]["uid"] != first["metadata"]["uid"])
     assert job.placement() == job.planned()
 
-    job.finish(0)  # nothing follows it, and nothing is lost
+    job.finish(0)  # No pod replaces this one, and it does not count as lost.
     await job.until(lambda: job.report.pods[0].exit_code == 0)
     assert job.report.running
     job.finish(1)
     assert (await job.gone()).outcome is Outcome.SUCCEEDED
 
 
-async def test_a_replacement_is_steered_and_waits_if_its_node_is_taken(cluster):
+async def test_a_replacement_is_pinned_and_waits_if_its_node_is_taken(cluster):
     pods = template(metadata={"labels": {"app": "web"}})
     spec = {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": pods}
     job = await cluster.start(manifest("apps/v1", "Deployment", spec))
@@ -31,7 +31,7 @@ async def test_a_replacement_is_steered_and_waits_if_its_node_is_taken(cluster):
     cluster.api.delete(job.pod(1))
 
     await job.stuck("node-1, planned for pod main-1, was taken by another owner's pod")
-    assert not job.report.running and len(job.gated()) == 1  # it has run, so it is not sent back
+    assert not job.report.running and len(job.gated()) == 1  # It has run, so it cannot be refused.
     cluster.api.delete(other)
     await job.running()
     assert job.placement() == job.planned() and job.report.message == ""
@@ -44,7 +44,7 @@ async def test_a_later_completion_that_cannot_start_is_not_running(cluster):
     await job.until(lambda: not cluster.usable("node-0"))
     job.finish()
     await job.stuck("is cordoned")
-    await job.until(lambda: not job.report.running)  # so that the dispatcher's deadline applies
+    await job.until(lambda: not job.report.running)  # The dispatcher's deadline then applies.
 
 
 async def test_pods_above_the_grant_stay_gated_and_a_shrunk_one_sets_off_no_policy(cluster):
@@ -69,7 +69,7 @@ async def test_pods_above_the_grant_stay_gated_and_a_shrunk_one_sets_off_no_poli
     assert job.report.running and job.report.pods[1].exit_code is None
 
     await job.until(lambda: not cluster.get("Pod", "work-t0-1"))
-    cluster.create(pods[1])  # as Volcano would
+    cluster.create(pods[1])  # Volcano would recreate the pod like this.
     await job.grow("node-1")
     await job.placed()
     assert len(job.gated()) == 1

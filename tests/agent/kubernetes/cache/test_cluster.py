@@ -1,4 +1,4 @@
-"""Nodes, other owners' use, and offers."""
+"""What the cache reports: nodes, other owners' use, and offers."""
 
 import asyncio
 

@@ -13,7 +13,7 @@ def read(job, **request):
 
 
 def prints(**annotations):
-    """A pod set's fields for pods that print that."""
+    """Returns the fields of a pod set whose pods print the given output."""
     marks = {f"stand-in/{key.replace('_', '-')}": value for key, value in annotations.items()}
     spec = {"containers": [{"name": "main", "image": "work"}]}
     return {"name": "worker", "template": {"metadata": {"annotations": marks}, "spec": spec}}
