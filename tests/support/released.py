@@ -1,5 +1,6 @@
 """The code of earlier releases, taken from git and run in subprocesses."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -57,6 +58,7 @@ def extract(commit, folder):
     if done.returncode:
         give_up(f"the release {commit} is not in this copy's history; use a full clone of the repository")
     subprocess.run(("tar", "-x", "-C", folder), input=done.stdout, check=True)
+    compileall.compile_dir(folder, quiet=1)  # Under PYTHONDONTWRITEBYTECODE, every process would compile it.
     return Version(folder)
 
 
