@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from dispatcher.api.nodes import node_from_proto, node_to_proto
+from dispatcher.api.nodes import TOLERATIONS, node_from_proto, node_to_proto
 from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.values import read_each
@@ -206,6 +206,10 @@ def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
         spec=spec_to_proto(assignment.spec) if assignment.spec else None,
         pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
         launched=assignment.launched,
+        tolerations={
+            flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
+            for flavor, listed in assignment.tolerations.items()
+        },
     )
 
 
@@ -222,6 +226,10 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
         pods=tuple(map(_pod_from_proto, assignment.pods[:])),
         launched=assignment.launched,
+        tolerations={
+            flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
+            for flavor, listed in assignment.tolerations.items()
+        },
     )
 
 
@@ -234,12 +242,13 @@ def _pod_to_proto(pod: Pod) -> pb.AssignedPod:
         node=pod.node,
         booked_at=pod.booked_at,
         releasing=pod.state is PodState.RELEASING,
+        flavor=pod.flavor,
     )
 
 
 def _pod_from_proto(pod: pb.AssignedPod) -> Pod:
     state = PodState.RELEASING if pod.releasing else PodState.BOOKED
-    return Pod(pod.serial, pod.set, pod.index, pod.rank, pod.node, pod.booked_at, state)
+    return Pod(pod.serial, pod.set, pod.index, pod.rank, pod.node, pod.booked_at, state, flavor=pod.flavor)
 
 
 def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:

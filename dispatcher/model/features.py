@@ -25,11 +25,14 @@ class Feature:
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
 # The key is an attribute of `JobSpec`, or `pod_sets.` and an attribute of `PodSet`.
 FEATURES: dict[str, Feature] = {}
+# No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
+FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))
 
 
 def features_of(backend: Backend) -> frozenset[str]:
     """The names that an agent of this release declares."""
-    return frozenset(feature.name for feature in FEATURES.values() if backend in feature.backends)
+    features = (*FEATURES.values(), FLAVOR_TOLERATIONS)
+    return frozenset(feature.name for feature in features if backend in feature.backends)
 
 
 def feature_offers(names: Iterable[str]) -> frozenset[str]:

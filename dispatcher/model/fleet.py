@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dispatcher.model.features import missing_features
+from dispatcher.model.features import FLAVOR_TOLERATIONS, feature_offers, missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.nodes import Node
@@ -118,6 +118,12 @@ class Cluster:
     # The names of things on the cluster that a job may need: its agent's features, and Kubernetes kinds,
     # namespaces and volume claims. None if its agent has named nothing.
     offers: frozenset[str] | None = None
+
+    @property
+    def adds_tolerations(self) -> bool:
+        """Whether its pods can have their flavor's tolerations. Only on Kubernetes must an agent add them."""
+        needs = feature_offers([FLAVOR_TOLERATIONS.name])
+        return self.backend not in FLAVOR_TOLERATIONS.backends or not missing_features(needs, self.offers)
 
     def unmet(self, needs: frozenset[str]) -> frozenset[str]:
         """Returns those of a job's needs that keep it off this cluster."""

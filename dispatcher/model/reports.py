@@ -5,9 +5,11 @@ Both describe state and give no commands, so any message is safe to repeat.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dispatcher.model.jobs import Pod
+from dispatcher.model.nodes import Toleration
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Outcome, Reason
 
@@ -28,6 +30,8 @@ class Assignment:
     # Whether the attempt was seen running. If so, an agent with no record of it reports it lost, and must not
     # run it again.
     launched: bool = False
+    # By flavor, the tolerations to add to the pods of that flavor.
+    tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dispatcher.api import agents
 from dispatcher.api.agents import Heartbeat, Hello, Orders, Position, Update, Welcome
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.model.errors import Invalid
-from dispatcher.model.nodes import Node
+from dispatcher.model.nodes import Node, Toleration
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend
@@ -15,6 +15,9 @@ from tests.support.assignments import assignment, shrunk
 
 POSITION = Position("database", 3, 2**40)
 RUN = replace(shrunk(assignment("a", "true", pods=2, time_limit=1.5), 1), copy=7, launched=True)
+RUN = replace(
+    RUN, pods=(RUN.pods[0]._replace(flavor="spot"), RUN.pods[1]), tolerations={"spot": (Toleration("spot"),)}
+)
 PODS = (PodReport(0, True, 0, "/logs/0", "done"), PodReport(1))
 REPORT = AttemptReport("a", True, True, Outcome.FAILED, Reason.POD_FAILED, "why", PODS)
 NODE = Node("node", Resources({"cpu": 1}), usable=False)

@@ -44,3 +44,10 @@ def test_an_agent_declares_only_what_its_backend_acts_on(monkeypatch):
 def test_features_count_wherever_there_is_an_agent_and_objects_only_on_kubernetes(backend, offers, unmet):
     cluster = Cluster(ClusterSpec("east"), backend=backend, offers=offers)
     assert cluster.unmet(frozenset({GRACE, NAMESPACE})) == unmet
+
+
+def test_only_a_kubernetes_agent_must_declare_that_it_adds_tolerations():
+    spec, declared = ClusterSpec("east"), feature_offers(features_of(Backend.KUBERNETES))
+    assert Cluster(spec).adds_tolerations and Cluster(spec, backend=Backend.LOCAL).adds_tolerations
+    assert Cluster(spec, backend=Backend.KUBERNETES, offers=declared).adds_tolerations
+    assert not Cluster(spec, backend=Backend.KUBERNETES, offers=frozenset()).adds_tolerations

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from agent.kubernetes.api import labels
+from agent.kubernetes.attempts.tolerations import with_tolerations
 from dispatcher.formats.manifests.plan import native_template
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
-from dispatcher.model.nodes import Toleration
 from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import CPU, PODS
 from dispatcher.model.specs import PodSet
@@ -41,10 +41,7 @@ def template(pods: PodSet) -> Json:
     spec: Json = made["spec"]
     spec["restartPolicy"] = spec.get("restartPolicy") or "Never"
     spec["nodeSelector"] = dict(pods.filter.selector)
-    # The template's own tolerations are kept as written, since they may have fields that the filter lacks,
-    # such as tolerationSeconds.
-    own = spec.get("tolerations") or []
-    spec["tolerations"] = own + [t for t in map(_toleration, pods.filter.tolerations) if t not in own]
+    spec["tolerations"] = with_tolerations(spec.get("tolerations") or [], pods.filter.tolerations)
     return made
 
 
@@ -98,9 +95,3 @@ def _container(pods: PodSet) -> Json:
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in pods.env.items()],
         "resources": {"requests": requests, "limits": limits},
     }
-
-
-def _toleration(toleration: Toleration) -> Json:
-    fields = {"key": toleration.key, "value": toleration.value, "effect": toleration.effect}
-    operator = "Exists" if toleration.value is None else "Equal"
-    return {"operator": operator, **{key: value for key, value in fields.items() if value}}

@@ -57,6 +57,8 @@ class Launcher:
             p.serial for p in assignment.pods if p.state is not PodState.BOOKED
         }
         booked = {pod.serial: pod for pod in assignment.pods if pod.serial not in released}
+        # A gang may grow onto another flavor. One that is deleted keeps its tolerations for the booked pods.
+        self.workload.flavor_tolerations.update(assignment.tolerations)
         self._writer.update(job=assignment.job, booked=frozenset(booked), released=released)
         return booked
 
@@ -134,5 +136,6 @@ class Launcher:
         pod, booking = pair
         # If the answer is lost, the pod keeps this booking, and the same patch is sent again.
         self._pinned[pod.uid] = replace(pod, serial=booking.serial)
-        await self._objects.patch_pod(pod, pin_patch(pod, booking))
+        tolerations = self.workload.flavor_tolerations.get(booking.flavor, ())
+        await self._objects.patch_pod(pod, pin_patch(pod, booking, tolerations))
         self._pinned[pod.uid] = replace(pod, serial=booking.serial, gated=False)

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
+from agent.kubernetes.attempts.tolerations import with_tolerations
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.nodes import NodeCache
 from agent.kubernetes.cache.pods import REQUIRED_AFFINITY, LivePod
@@ -20,6 +21,7 @@ from agent.kubernetes.records.attempt_record import AttemptRecord
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.logs import natural_order
+from dispatcher.model.nodes import Toleration
 from dispatcher.model.resources import Resources, format_amounts
 from dispatcher.model.states import Reason
 
@@ -84,7 +86,7 @@ def match_bookings(
     return found
 
 
-def pin_patch(pod: LivePod, booking: Pod) -> Json:
+def pin_patch(pod: LivePod, booking: Pod, tolerations: Sequence[Toleration]) -> Json:
     """Returns the patch that pins a pod. Affinity terms are alternatives, so each must name the node."""
     only = {"key": "metadata.name", "operator": "In", "values": [booking.node]}
     terms: Iterable[Json] = pod.terms or [{}]
@@ -94,6 +96,8 @@ def pin_patch(pod: LivePod, booking: Pod) -> Json:
         "spec": {
             "affinity": {"nodeAffinity": {REQUIRED_AFFINITY: required}},
             "schedulingGates": [{"name": labels.GATE, "$patch": "delete"}],
+            # A patch replaces the whole list, and Kubernetes accepts that only if every old entry is kept.
+            **({"tolerations": with_tolerations(pod.tolerations, tolerations)} if tolerations else {}),
         },
     }
 
@@ -123,7 +127,10 @@ class _RoomCheck:
             return _displaced(booking, "is gone")
         if not node.usable:
             return _displaced(booking, "is not ready, or is cordoned")
-        if not self._workload.sets[booking.set].shape.filter.admits(node):
+        rules = self._workload.sets[booking.set].shape.filter
+        if added := self._workload.flavor_tolerations.get(booking.flavor):
+            rules = replace(rules, tolerations=rules.tolerations + added)
+        if not rules.admits(node):
             return _displaced(booking, "no longer has the labels or taints that it had")
         left = self._left[node.name] if node.name in self._left else self._nodes.room(node)
         if lacking := requests.less(left):

@@ -28,6 +28,7 @@ class Workload:
         self.spec = spec
         self.gang = spec.gang()
         self.sets = {pods.name: pods for pods in self.gang.sets}
+        self.flavor_tolerations = dict(assignment.tolerations)
         self.namespace = spec.namespace or "default"
         self.pod_prefix = "" if spec.manifests else job_file_pods.name_prefix(assignment)
         self.room_only: Collection[str] = ()

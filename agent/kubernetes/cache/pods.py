@@ -46,6 +46,7 @@ class LivePod:
     started: tuple[Container, ...] = ()  # The containers that have started, and so have a log.
     gated: bool = False
     terms: tuple[Json, ...] = ()  # The terms of its required node affinity, kept only while it is gated.
+    tolerations: tuple[Json, ...] = ()  # These too are kept only while it is gated.
     deleting: bool = False
     disrupted: bool = False  # The cluster ended the pod, as in a node drain.
     reason: str = ""  # The kubelet's reason, such as OutOfcpu.
@@ -124,6 +125,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         started=_started(status),
         gated=labels.GATE in gates,
         terms=tuple(required.get("nodeSelectorTerms") or ()) if labels.GATE in gates else (),
+        tolerations=tuple(spec.get("tolerations") or ()) if labels.GATE in gates else (),
         deleting="deletionTimestamp" in metadata,
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         reason=status.get("reason", ""),

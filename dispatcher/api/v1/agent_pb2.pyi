@@ -321,6 +321,27 @@ class Assignment(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TolerationsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tolerations: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tolerations | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTEMPT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
@@ -330,6 +351,7 @@ class Assignment(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     LAUNCHED_FIELD_NUMBER: _builtins.int
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -355,6 +377,12 @@ class Assignment(_message.Message):
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___AssignedPod]:
         """The pods that are not gone."""
 
+    @_builtins.property
+    def tolerations(self) -> _containers.MessageMap[_builtins.str, Global___Tolerations]:
+        """By flavor, the tolerations to add to the pods of that flavor. Only an agent with the feature
+        `flavor-tolerations` is given pods that need them.
+        """
+
     def __init__(
         self,
         *,
@@ -367,14 +395,37 @@ class Assignment(_message.Message):
         spec: _types_pb2.JobSpec | None = ...,
         pods: _abc.Iterable[Global___AssignedPod] | None = ...,
         launched: _builtins.bool = ...,
+        tolerations: _abc.Mapping[_builtins.str, Global___Tolerations] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "pods", b"pods", "run", b"run", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class Tolerations(_message.Message):
+    """Wraps tolerations, so that they can be the value of a map."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tolerations(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Toleration]: ...
+    def __init__(
+        self,
+        *,
+        tolerations: _abc.Iterable[_types_pb2.Toleration] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tolerations", b"tolerations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tolerations: _TypeAlias = Tolerations  # noqa: Y015
 
 @_typing.final
 class AssignedPod(_message.Message):
@@ -389,6 +440,7 @@ class AssignedPod(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     BOOKED_AT_FIELD_NUMBER: _builtins.int
     RELEASING_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     """Unique in its attempt, and never reused."""
     set: _builtins.str
@@ -402,6 +454,8 @@ class AssignedPod(_message.Message):
     """When it was booked, in seconds since 1970 by the dispatcher's clock."""
     releasing: _builtins.bool
     """Stop this pod alone, which is no failure, and report it `gone`, even if it never started."""
+    flavor: _builtins.str
+    """The flavor of its node, or empty."""
     def __init__(
         self,
         *,
@@ -412,10 +466,11 @@ class AssignedPod(_message.Message):
         node: _builtins.str = ...,
         booked_at: _builtins.float = ...,
         releasing: _builtins.bool = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["booked_at", b"booked_at", "index", b"index", "node", b"node", "rank", b"rank", "releasing", b"releasing", "serial", b"serial", "set", b"set"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["booked_at", b"booked_at", "flavor", b"flavor", "index", b"index", "node", b"node", "rank", b"rank", "releasing", b"releasing", "serial", b"serial", "set", b"set"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from sqlalchemy import Connection, Text, bindparam, case, cast, or_, select
 
 from dispatcher.api.agents import Position
+from dispatcher.model.nodes import Toleration
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.store.bulk import AnyRow
 from dispatcher.store.queries.lease import position
+from dispatcher.store.queries.loading import load_settings
 from dispatcher.store.schema.documents import JOB_SPEC, POD
 from dispatcher.store.schema.tables import attempts, jobs, specs
+
+_ByFlavor = Mapping[str, tuple[Toleration, ...]]
 
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)
 _STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
@@ -52,13 +56,22 @@ def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -
         return ClusterAssignments(position(connection), {}, set())
     found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
     load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
+    tolerations = cache(partial(_flavor_tolerations, connection))  # It is read only if a pod has a flavor.
     stops = {row.id: Assignment(row.id, run=False) for row in found if row.state in _STOP}
-    runs = {row.id: _run_assignment(row, load_spec(row.spec)) for row in found if row.state in _RUN}
+    runs = {
+        row.id: _run_assignment(row, load_spec(row.spec), tolerations) for row in found if row.state in _RUN
+    }
     ended = {row.id for row in found if row.state == AttemptState.ENDED}
     return ClusterAssignments(position(connection), stops | runs, ended)
 
 
-def _run_assignment(row: AnyRow, spec: JobSpec) -> Assignment:
+def _flavor_tolerations(connection: Connection) -> _ByFlavor:
+    return {flavor.name: flavor.tolerations for flavor in load_settings(connection).flavors}
+
+
+def _run_assignment(row: AnyRow, spec: JobSpec, tolerations: Callable[[], _ByFlavor]) -> Assignment:
+    pods = tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE)
+    flavors = {pod.flavor for pod in pods if pod.flavor}
     return Assignment(
         attempt=row.id,
         run=True,
@@ -67,7 +80,8 @@ def _run_assignment(row: AnyRow, spec: JobSpec) -> Assignment:
         number=row.number,
         copy=row.seq - row.spec_id,
         spec=spec,
-        pods=tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE),
+        pods=pods,
+        tolerations={flavor: listed for flavor in flavors if (listed := tolerations().get(flavor))},
         # After a restore, an unconfirmed attempt may have run and ended since the backup, and its agent may
         # have forgotten it. It must not run again.
         launched=row.running_at is not None or row.unconfirmed,

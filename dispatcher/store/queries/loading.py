@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select
 
 from dispatcher.model.changes import Stored
+from dispatcher.model.fleet import Settings
 from dispatcher.model.specs import Terms
 from dispatcher.store import bulk
 from dispatcher.store.queries.restore_checks import Mismatch, load_mismatches, unconfirmed_attempts
@@ -65,8 +66,12 @@ def load_fleet(connection: Connection) -> Stored:
     }
     stored.clusters = [rows.cluster_from(row) for row in connection.execute(select(clusters))]
     stored.nodes = rows.nodes_from(bulk.stream(connection, bulk.select_plain(nodes)))
-    stored.settings = SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
+    stored.settings = load_settings(connection)
     return stored
+
+
+def load_settings(connection: Connection) -> Settings:
+    return SETTINGS.load(connection.scalar(select(settings.c.settings)) or {})
 
 
 def _load_jobs(connection: Connection, stored: Stored) -> None:

@@ -1,8 +1,13 @@
 """Pods that controllers make: replacements, later completions, sets made in order, and elastic gangs."""
 
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.model.nodes import Toleration
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
-from tests.support.kubernetes_agent import batch
+from tests.support.kubernetes_agent import batch, job_file, until
 from tests.support.manifests import EXAMPLES, batch_job, manifest, template, volcano_job, wrapper_v2
 
 
@@ -127,3 +132,25 @@ async def test_a_pod_that_lost_its_gate_fails_the_job(cluster):
     cluster.create(pod)
     report = await job.gone()
     assert report.reason is Reason.INVALID and "without its template's scheduling gate" in report.message
+
+
+OWN = {"tolerations": [{"key": "own", "operator": "Exists"}]}
+
+
+@pytest.mark.parametrize(
+    "document", [job_file(2, OWN), batch(pod=OWN, parallelism=2)], ids=["job file", "manifest"]
+)
+async def test_a_pod_gets_its_flavors_tolerations_and_keeps_its_own(cluster, document):
+    cluster.kubelet.add_node(
+        "cheap", {"cpu": 8}, taints=[{"key": "spot", "value": "yes", "effect": "NoSchedule"}]
+    )
+    await until(lambda: cluster.usable("cheap") and len(cluster.view.nodes["cheap"].taints) == 1)
+    job = cluster.job(document, nodes=("cheap", "node-0"))
+    job.assignment = replace(job.assignment, tolerations={"spot": (Toleration("spot", "yes"),)})
+    on_spot, plain = job.assignment.pods
+    await job.run([on_spot._replace(flavor="spot"), plain])
+
+    await job.running()
+    assert job.placement() == job.planned()
+    keys = [{each["key"] for each in job.pod(serial)["spec"]["tolerations"]} for serial in (0, 1)]
+    assert keys[0] == keys[1] | {"spot"} and keys[1] & {"own", "spot"} == {"own"}
