@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, is_dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
@@ -65,7 +64,7 @@ class MessageMap(Generic[_Record, _Message]):
                 f"{message.__name__}: {sorted(odd)} must be in both the model and the .proto file"
             )
         self._required = [field.name for field in fields if field.required]
-        self._writers: list[tuple[str, Callable[[Any], Any], Callable[[Any], Any] | None, object]] = []
+        self._writers: list[tuple[str, Callable[[Any], Any] | None, object]] = []
         self._readers: dict[str, Callable[[Any], Any]] = {}
         for field in fields:
             descriptor = descriptors[field.name]
@@ -77,14 +76,14 @@ class MessageMap(Generic[_Record, _Message]):
             # An empty default need not be written, unless the message can tell it from an unset field.
             unset = None if field.default or descriptor.has_presence else field.default
             write = conversion.write if conversion else None
-            self._writers.append((field.name, attrgetter(field.name), write, unset))
+            self._writers.append((field.name, write, unset))
             if conversion:
                 self._readers[field.name] = conversion.read
 
     def to_proto(self, record: _Record, /, **unpaired: Any) -> _Message:
         """`unpaired` gives the fields that only the message has."""
-        for name, get, write, unset in self._writers:
-            if (value := get(record)) is not unset and value is not None:
+        for name, write, unset in self._writers:
+            if (value := getattr(record, name)) is not unset and value is not None:
                 unpaired[name] = write(value) if write else value
         return self._message(**unpaired)
 

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, make_dataclass, replace
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from enum import StrEnum
 from itertools import count
 
@@ -97,6 +97,16 @@ def test_a_fleet_file_gives_every_field():
     read = read_back(writing.record_entry(fleet), entry_of(FLEET_KEYS))
     clusters = tuple(ClusterSpec(**cluster) for cluster in read.pop("clusters"))
     assert Fleet(clusters=clusters, **read) == fleet
+
+
+def test_a_field_that_the_terms_declare_too_reaches_them():
+    spec = replace(example(JobSpec), manifests=("{}",))
+    terms = spec.terms()
+    pairs = [(spec, terms), (spec, terms.gang), *zip(spec.pod_sets, terms.gang.sets, strict=True)]
+    for given, scheduled in pairs:
+        names = {f.name for f in fields(given)} & {f.name for f in fields(scheduled)}
+        assert names
+        assert {name: getattr(scheduled, name) for name in names} == {n: getattr(given, n) for n in names}
 
 
 def test_an_exported_job_has_the_same_terms_but_for_retries():

@@ -17,8 +17,10 @@ def test_terms_are_shared_unless_a_field_that_scheduling_reads_differs():
         changed[f"set's {field.name}"] = replace(base, pod_sets=(other,))
     changed["arguments"] = replace(base, pod_sets=(replace(pods, command=("other",)),))
 
-    same = {name for name, spec in changed.items() if spec.terms() is base.terms()}
-    assert same == {
-        *("name", "queue", "priority", "copies", "namespace", "labels", "working_directory"),
-        *("priority_class", "arguments", "set's env", "set's template"),
+    differing = {name for name, spec in changed.items() if spec.terms() is not base.terms()}
+    assert differing == {
+        *("pod_sets", "min_available", "clusters", "prefer_clusters", "same_domain", "manifests", "needs"),
+        *("time_limit", "grace", "preemptible", "retries", "requeue_after_lost"),
+        *(f"set's {name}" for name in ("name", "count", "min", "priority", "requests", "filter")),
+        *("set's image", "set's command"),
     }

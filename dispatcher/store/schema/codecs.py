@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
@@ -65,7 +64,7 @@ class Document(Generic[_Value]):
         self.record = record
         self._fields = [(field.attribute, field.key, field.codec) for field in fields]
         self._writers = [
-            (key, attrgetter(attribute), codec.dump, codec.omitted) for attribute, key, codec in self._fields
+            (attribute, key, codec.dump, codec.omitted) for attribute, key, codec in self._fields
         ]
         self._omitted = {
             attribute: codec.omitted
@@ -77,8 +76,9 @@ class Document(Generic[_Value]):
         # Most fields are omitted, and testing identity first finds most of those without a comparison.
         return {
             key: dump(value)
-            for key, get, dump, omitted in self._writers
-            if (value := get(record)) is not omitted and (omitted is ALWAYS_WRITTEN or value != omitted)
+            for name, key, dump, omitted in self._writers
+            if (value := getattr(record, name)) is not omitted
+            and (omitted is ALWAYS_WRITTEN or value != omitted)
         }
 
     def load(self, stored: dict[str, Any]) -> _Value:
