@@ -31,6 +31,8 @@ _Item = tuple[str, Message | str]
 
 @dataclass(frozen=True, slots=True)
 class Position:
+    """A point in the history of a dispatcher's database."""
+
     database_id: str
     epoch: int
     commit: int
@@ -80,7 +82,7 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
     match message:
         case Heartbeat():
             yield pb.DispatcherMessage(heartbeat=pb.Heartbeat())
-        case Welcome(position, heartbeat_seconds, recovered):
+        case Welcome(position=position, heartbeat_seconds=heartbeat_seconds, recovered=recovered):
             yield pb.DispatcherMessage(
                 welcome=pb.Welcome(
                     position=_position_to_proto(position),
@@ -88,7 +90,7 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
                     recovered=recovered,
                 )
             )
-        case Orders(position, assignments, settled, complete):
+        case Orders(position=position, assignments=assignments, settled=settled, complete=complete):
             items = chain[_Item](
                 (("assignments", _assignment_to_proto(each)) for each in assignments),
                 (("settled", attempt) for attempt in settled),
@@ -103,7 +105,14 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
     match message:
         case Heartbeat():
             yield pb.AgentMessage(heartbeat=pb.Heartbeat())
-        case Hello(cluster, records_id, process_id, backend, seen, features):
+        case Hello(
+            cluster=cluster,
+            records_id=records_id,
+            process_id=process_id,
+            backend=backend,
+            seen=seen,
+            features=features,
+        ):
             yield pb.AgentMessage(
                 hello=pb.Hello(
                     cluster=cluster,
@@ -114,8 +123,11 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
                     features=sorted(features),
                 )
             )
-        case Update(nodes, removed_nodes, offers, reports, complete):
-            # Nodes go first, so that room that a report frees is never offered on a node that is closing.
+        case Update(
+            nodes=nodes, removed_nodes=removed_nodes, offers=offers, reports=reports, complete=complete
+        ):
+            # Nodes are sent before reports. Otherwise the room that a report frees could be given out on a
+            # node that has just become unusable.
             first = pb.Update(offers=None if offers is None else pb.Offers(names=sorted(offers)))
             items = chain[_Item](
                 (("removed_nodes", name) for name in removed_nodes),
@@ -127,7 +139,7 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
 
 
 def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | Heartbeat | None:
-    """None is a message of a later release."""
+    """Returns None for a type of message that a later release added."""
     match message.WhichOneof("body"):
         case "heartbeat":
             return Heartbeat()
@@ -148,7 +160,7 @@ def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | 
 
 
 def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | None:
-    """None is a message of a later release."""
+    """Returns None for a type of message that a later release added."""
     match message.WhichOneof("body"):
         case "heartbeat":
             return Heartbeat()
@@ -192,7 +204,7 @@ def _position_to_proto(position: Position) -> pb.Position:
 
 
 def _position_from_proto(position: pb.Position) -> Position:
-    return Position(position.database_id, position.epoch, position.commit)
+    return Position(database_id=position.database_id, epoch=position.epoch, commit=position.commit)
 
 
 def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
@@ -239,7 +251,15 @@ def _pod_to_proto(pod: Pod) -> pb.AssignedPod:
 
 def _pod_from_proto(pod: pb.AssignedPod) -> Pod:
     state = PodState.RELEASING if pod.releasing else PodState.BOOKED
-    return Pod(pod.serial, pod.set, pod.index, pod.rank, pod.node, pod.booked_at, state)
+    return Pod(
+        serial=pod.serial,
+        set=pod.set,
+        index=pod.index,
+        rank=pod.rank,
+        node=pod.node,
+        booked_at=pod.booked_at,
+        state=state,
+    )
 
 
 def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
@@ -275,11 +295,11 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
 
 def _pod_report_from_proto(pod: pb.PodReport) -> PodReport:
     exit_code = pod.exit_code if pod.HasField("exit_code") else None
-    return PodReport(pod.serial, pod.gone, exit_code, pod.log, pod.message)
+    return PodReport(serial=pod.serial, gone=pod.gone, exit_code=exit_code, log=pod.log, message=pod.message)
 
 
 def _known_code(codes: type[_Code], field: str, text: str) -> _Code | None:
-    """The engine acts on an agent's codes, so one that it does not know cannot pass."""
+    """Refuses a code that this release does not know, since the engine has to act on it."""
     try:
         return codes(text) if text else None
     except ValueError:

@@ -185,9 +185,9 @@ class Hello(_message.Message):
     backend: _types_pb2.Backend.ValueType
     @_builtins.property
     def seen(self) -> Global___Position:
-        """The furthest that these records have been told of; absent if they never were. If it is of another
-        database, or its epoch or commit is not in this one's history, the dispatcher has forgotten things
-        that it did, or is no longer the leader. It then ends the stream and sends no orders.
+        """The newest position that the agent's records hold, or absent if they hold none. If it is of another
+        database, or is not in this one's history, the dispatcher has lost commits or is no longer the leader. It
+        then ends the stream and sends no orders.
         """
 
     @_builtins.property
@@ -229,8 +229,8 @@ class Welcome(_message.Message):
     check, and remembers `position` in place of what it had seen.
     """
     heartbeat_seconds: _builtins.float
-    """From now on, each side sends something at least this often. The agent hangs up after hearing
-    nothing for four times as long. When an agent is silent is for the dispatcher to judge.
+    """From now on, each side sends something at least this often. The agent hangs up after hearing nothing for
+    four times as long. The dispatcher applies its own limit to a silent agent.
     """
     @_builtins.property
     def position(self) -> Global___Position:
@@ -317,7 +317,7 @@ Global___Orders: _TypeAlias = Orders  # noqa: Y015
 
 @_typing.final
 class Assignment(_message.Message):
-    """All that the dispatcher wants of one attempt."""
+    """What the dispatcher wants on the cluster for one attempt."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -333,8 +333,8 @@ class Assignment(_message.Message):
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
-    """False: stop all of it and answer `gone`, even if it is unknown. No other field is needed then.
-    A stop is final: a `run` that arrives after it starts nothing.
+    """If false, the agent stops the attempt and reports it `gone`, even if it does not know it. No other field
+    is needed then. A stop is final, so a `run` that arrives after it starts nothing.
     """
     job: _builtins.str
     """The job's id."""
@@ -344,12 +344,12 @@ class Assignment(_message.Message):
     copy: _builtins.int
     """Which of the spec's copies the job is, from 0."""
     launched: _builtins.bool
-    """It was seen running, or may have been since the database's backup. An agent with no record of it
-    reports it lost, and does not run it again.
+    """Whether the attempt was seen running, or may have run since the database's backup. If so, an agent with
+    no record of it reports it lost, and does not run it again.
     """
     @_builtins.property
     def spec(self) -> _types_pb2.JobSpec:
-        """Always there when `run` is."""
+        """Always set when `run` is true."""
 
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___AssignedPod]:
@@ -444,7 +444,9 @@ class Update(_message.Message):
 
     @_builtins.property
     def offers(self) -> Global___Offers:
-        """Replaces what the cluster offers. Absent: unchanged or, in a whole full exchange, not applicable."""
+        """Replaces what the cluster offers. If it is absent, the offers are unchanged. If it is absent from the
+        whole full exchange, they do not apply to this cluster.
+        """
 
     @_builtins.property
     def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptReport]:
@@ -507,9 +509,9 @@ class AttemptReport(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
-    """Its minimum of pods has started, and none is being replaced."""
+    """The gang's minimum of pods has started, and none is being replaced."""
     gone: _builtins.bool
-    """No pod is left, and nothing that could make one."""
+    """No pod is left, nor any object that could create one."""
     outcome: _builtins.str
     """The attempt's own result, as soon as it is known: `succeeded`, `failed`, `refused` or, if the agent
     had to stop it in order to shut down, `preempted`. Empty if it was stopped on request.
@@ -555,7 +557,7 @@ class PodReport(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     gone: _builtins.bool
-    """Nothing of it is left."""
+    """Nothing of the pod is left."""
     exit_code: _builtins.int
     """128 + N if signal N ended it."""
     log: _builtins.str
