@@ -140,3 +140,19 @@ def test_preemption_removes_a_whole_victim_before_its_claimant_starts(fleet, eas
     east.finish("claimant")
     fleet.wait_until(victim, "Running")
     assert bound_nodes(east.pods()) == ["a", "b"]
+
+
+def test_only_a_job_that_names_a_flavor_runs_on_its_tainted_nodes(fleet, east):
+    east.kubelet.add_node("cheap", {"cpu": 4}, taints=[{"key": "spot", "effect": "NoSchedule"}])
+    east.wait_until_seen()
+    fleet.client.apply(
+        {"flavors": [{"name": "spot", "tolerations": [{"key": "spot", "operator": "Exists"}]}]}
+    )
+    named, plain = fleet.submit(work("named", options={"flavors": "spot"})), fleet.submit(work("plain"))
+
+    fleet.wait_until(named, "Running")
+    fleet.wait_until(plain, "Pending", "NeverFits")
+    assert bound_nodes(east.pods()) == ["cheap"]
+    east.finish("named")
+    fleet.wait_until(named, "Succeeded")
+    fleet.client.delete_flavor("spot")

@@ -122,3 +122,16 @@ async def test_tokens_are_managed_in_the_database_with_or_without_a_dispatcher(s
     await service.start()
     with refused("UNAUTHENTICATED"):
         await ada.ListJobs()
+
+
+async def test_a_flavor_has_the_room_of_its_nodes_on_usable_clusters(service):
+    await service.admin.ApplyFleet(fleet={"flavors": [{"name": "near", "clusters": ["east", "west"]}]})
+    east = await service.attach("east", cpus=3)
+    for cluster in ("west", "far"):
+        await service.attach(cluster, records=cluster)
+    await service.admin.CordonCluster(name="west")
+    await service.admin.submit(job(clusters=("east",)))
+    await east.told("run")
+    [near] = (await service.admin.ListFlavors()).flavors
+    assert (near.nodes, near.clusters) == (2, ["east", "west"])
+    assert (near.capacity["cpu"], near.available["cpu"]) == (3000, 2000)

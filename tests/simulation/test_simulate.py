@@ -170,3 +170,9 @@ def test_a_scenario_in_which_nothing_runs_still_has_a_report(simulate, tmp_path,
 def test_the_report_never_overwrites_the_scenario(simulate, tmp_path):
     assert simulate(PREEMPTION, "--report", tmp_path / "scenario.json").exit_code == 2
     assert json.loads((tmp_path / "scenario.json").read_text()) == PREEMPTION
+
+
+def test_a_slip_in_the_fleet_is_a_warning_beside_the_result(simulate):
+    result = simulate({**PREEMPTION, "queues": [{"name": "q", "guarantee": {"gpu": 1}}]}, "-o", "json")
+    assert "did you mean 'nvidia.com/gpu'?" in result.stderr
+    assert [each["user"] for each in json.loads(result.stdout)["jobs"]] == ["scenario"] * 2

@@ -9,6 +9,7 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.changes import Stored
 from dispatcher.model.jobs import Job
+from dispatcher.model.owners import token_owner
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, Outcome, PodState
 from dispatcher.scheduling import Engine
@@ -45,8 +46,8 @@ class Past:
         self.now = hour(hours)
         return self
 
-    def apply(self, *clusters, queues=(), **agent):
-        fleet = read_fleet(as_bytes({"clusters": clusters, "queues": queues}), "fleet")
+    def apply(self, *clusters, queues=(), flavors=(), **agent):
+        fleet = read_fleet(as_bytes({"clusters": clusters, "queues": queues, "flavors": flavors}), "fleet")
         self.engine.apply(fleet, "admin", self.now)
         for name, nodes in fleet.nodes.items():
             self.engine.connect(name, nodes, self.now, **agent)
@@ -58,6 +59,7 @@ class Past:
             terms, first, now = spec.terms(), self._seq, self.now
             for name in spec.job_names():
                 job = Job(f"j-{self._seq}", self._seq, name, user, spec.queue, spec.priority, terms, now, now)
+                job.owner = token_owner(user)
                 self.engine.submit([job], now)
                 self.ids[name] = job.id
                 self._seq += 1

@@ -203,3 +203,14 @@ async def test_no_secret_is_stored_logged_or_repeated(service, caplog):
     stored = service.database.read_bytes().decode("latin-1")
     everything = stored + caplog.text + mistaken.value.details() + turned_away.value.details()
     assert ada.token not in everything and service.admin.token not in everything
+
+
+async def test_an_owner_of_another_kind_with_the_same_name_is_someone_else(service):
+    ada = await service.token("ada", queues=["default"])
+    mine, theirs = await ada.submit(job("mine", labels={"a": "b"}), job("theirs", labels={"a": "b"}))
+    assert service.sql("SELECT DISTINCT owner FROM jobs") == [("token:ada",)]
+    service.sql("UPDATE jobs SET owner = 'namespace:ada' WHERE id = ?", theirs.id)
+    [result] = (await ada.CancelJobs(selection={"jobs": [theirs.id]})).results
+    assert result.refusal.code == grpc.StatusCode.PERMISSION_DENIED.value[0]
+    [result] = (await ada.CancelJobs(selection={"labels": {"a": "b"}})).results
+    assert result.job.id == mine.id
