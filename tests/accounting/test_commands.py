@@ -74,7 +74,7 @@ def test_formulas_and_escapes_stay_text(run):
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        (("usage", "--by", "team"), "use queue, user, cluster or label:KEY"),
+        (("usage", "--by", "team"), "use queue, user, cluster, flavor or label:KEY"),
         (("usage", "--since", "soon"), "is not a date"),
         (("export", "--since", "1h", "--until", "2h"), "swap them"),
         (("export", "--since", "2999-01-01"), "is in the future"),
