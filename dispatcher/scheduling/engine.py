@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,6 @@ from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
-from dispatcher.model.resources import Resources
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
 from dispatcher.scheduling.backfill.reservations import Reservations
@@ -29,6 +27,7 @@ from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import fleet_events, lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
+from dispatcher.scheduling.state.queue_status import queue_statuses
 from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.wait_reasons import explain
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -69,7 +68,7 @@ class Engine:
 
         If it has no time limit, it gets the longest allowed.
         """
-        return submit_limits.check_spec(self.state.tree, spec)
+        return submit_limits.check_spec(self.state.tree, self.state.settings.flavors, spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
@@ -102,7 +101,7 @@ class Engine:
 
     def set_priority(self, job_id: str, priority: int, actor: str, now: float) -> None:
         state, job = self._event(now), self._live(job_id)
-        submit_limits.check_priority(state.tree[job.queue], priority)
+        submit_limits.check_priority(state.tree.leaf_of(job), priority)
         if priority == job.priority:
             return
         state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
@@ -122,6 +121,9 @@ class Engine:
 
     def delete_queue(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_queue(self._event(now), name, actor)
+
+    def delete_flavor(self, name: str, actor: str, now: float) -> None:
+        fleet_events.delete_flavor(self._event(now), name, actor)
 
     def delete_cluster(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_cluster(self._event(now), name, actor)
@@ -182,7 +184,7 @@ class Engine:
         times = [
             state.allocation_timers.next(),
             state.job_timers.next(),
-            self._cycle.budget.wakeup,
+            self._cycle.next_wakeup(),
             *fleet_events.deadlines(state),
         ]
         return min((time for time in times if time is not None and time < math.inf), default=None)
@@ -254,30 +256,7 @@ class Engine:
 
     def queues(self, now: float) -> list[QueueStatus]:
         """Returns each queue's status, parents before their children."""
-        state, tree = self.state, self.state.tree
-        tree.refresh_shares()
-        started = Counter(
-            allocation.job.queue
-            for allocation in state.allocation_of.values()
-            if allocation not in state.claims
-        )
-        statuses = []
-        for queue in tree:
-            running = sum(started[leaf.name] for leaf in queue.leaves())
-            waiting = sum(leaf.jobs for leaf in queue.leaves()) - running
-            statuses.append(
-                QueueStatus(
-                    spec=queue.spec,
-                    demand=Resources(queue.demand),
-                    deserved=Resources(queue.deserved),
-                    allocated=Resources(queue.allocated),
-                    booked=Resources(queue.booked),
-                    usage=tree.usage(queue, now),
-                    waiting=waiting,
-                    running=running,
-                )
-            )
-        return statuses
+        return queue_statuses(self.state, now)
 
     def clusters(self) -> list[ClusterStatus]:
         return [
@@ -288,7 +267,7 @@ class Engine:
                 capacity=cluster.capacity,
                 available=cluster.available,
                 preemptable=dict(sorted(cluster.preemptable.items())),
-                jobs=sum(allocation.owner is not None for allocation in cluster.allocations.values()),
+                jobs=sum(allocation.live_job is not None for allocation in cluster.allocations.values()),
             )
             for cluster in self.state.clusters.values()
         ]

@@ -265,15 +265,20 @@ def needless_victims(state, claimant, plan):
 def test_the_rules_hold_after_every_event(seed, monkeypatch):
     admit, run_pass, passes = scheduling_pass.admit, scheduling_pass.Pass.run, []
 
-    def checked_admit(state, claimant, choice):
+    def checked_admit(state, claimant, choice, **options):
         plan = choice.plan
         for eviction in plan.evictions:
             victim = eviction.allocation.job
-            assert victim.terms.preemptible and eviction.allocation.attempt.admitted_at < state.now
-            assert victim.queue != claimant.queue or victim.priority < claimant.priority
+            assert victim.terms.preemptible
+            assert eviction.allocation.tentative or eviction.allocation.attempt.admitted_at < state.now
+            assert (
+                victim.queue != claimant.queue
+                or victim.priority < claimant.priority
+                or eviction.rule == "reservation"
+            )
         # A reservation may be why room that looks free could not be used.
         assert passes[-1] or not list(needless_victims(state, claimant, plan))
-        return admit(state, claimant, choice)
+        return admit(state, claimant, choice, **options)
 
     monkeypatch.setattr(scheduling_pass, "admit", checked_admit)
     monkeypatch.setattr(scheduling_pass.Pass, "run", lambda *args: passes.append(args[1]) or run_pass(*args))

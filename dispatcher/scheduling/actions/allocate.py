@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.checker import Feasibility, StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
-from dispatcher.scheduling.plan.plans import Choice, Plan, best
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
@@ -20,35 +23,50 @@ SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is qu
 def choose(
     state: EngineState, job: Job, feasibility: Feasibility, reservations: Reservations
 ) -> Choice | Reason:
-    """Returns the best plan of the first start option that has one.
+    """Returns the best plan, or else the wait reason of the start option that came closest to starting.
 
-    If none has, it returns the wait reason of the option that came closest to starting.
+    Reserved room that the job has a right to, or may borrow, is used only if there is no other.
     """
-    leaf, reasons = state.tree[job.queue], []
-    for option in state.checker.options_for_now(job.terms.gang, leaf, feasibility):
-        found = _choose(state, job, leaf, option, reservations)
+    leaf, binding = state.tree.leaf_of(job), reservations.binding(job, job.ends_by(state.now))
+    reasons: dict[StartOption, Reason] = {}
+
+    def around_reservations(option: StartOption) -> Choice | None:
+        found = _choose(state, job, leaf, option, binding)
         if isinstance(found, Choice):
             return found
-        reasons.append(found)
-    return min(reasons, key=_CLOSEST_FIRST.index, default=Reason.NO_ROOM)
+        reasons[option] = found
+        return None
+
+    def in_reserved_room(option: StartOption) -> Choice | None:
+        not_guaranteed = binding.past_guarantee(option.minimum)
+        for fewer in dict.fromkeys([not_guaranteed, not_guaranteed.past_loans()]):
+            if fewer is not binding and isinstance(found := _choose(state, job, leaf, option, fewer), Choice):
+                return found._replace(plan=replace(found.plan, lenders=not_guaranteed.lenders_of(found.plan)))
+        return None
+
+    return (
+        best_choice(job, state.checker.options_for_now(leaf, feasibility), around_reservations)
+        or best_choice(
+            job, [o for o, reason in reasons.items() if reason is Reason.ROOM_RESERVED], in_reserved_room
+        )
+        or min(reasons.values(), key=_CLOSEST_FIRST.index, default=Reason.NO_ROOM)
+    )
 
 
 def _choose(
-    state: EngineState, job: Job, leaf: Queue, option: StartOption, reservations: Reservations
+    state: EngineState, job: Job, leaf: Queue, option: StartOption, binding: Binding
 ) -> Choice | Reason:
-    minimum, ends = option.minimum, job.ends_by(state.now)
-    if leaf.capability_gaps(minimum.requests):
+    minimum = option.minimum
+    if leaf.capability_gaps(minimum.charges):
         return Reason.QUEUE_AT_CAPABILITY
     clusters = _with_room(state, option)
     if not clusters:
         return Reason.NO_ROOM
-    if reservations and leaf.capability_gaps(
-        minimum.requests, reservations.reserved_under_capabilities(job, ends)
-    ):
+    if binding and leaf.capability_gaps(minimum.charges, binding.under_capabilities()):
         return Reason.ROOM_RESERVED
     plans, reserved = [], set()
-    for cluster in reservations.clusters_reserved_against(job, clusters):
-        if (reserved_room := reservations.reserved_on(cluster, job, ends)) is not None:
+    for cluster in binding.clusters_among(clusters):
+        if (reserved_room := binding.reserved_on(cluster)) is not None:
             reserved.add(cluster)
             if isinstance(placement := minimum.place_around(cluster, reserved_room), Placement):
                 plans.append(Plan(cluster, minimum, placement))

@@ -3,117 +3,134 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
 
 import numpy as np
 
-from dispatcher.model.jobs import Job
-from dispatcher.scheduling.backfill.reservations import Reservations
+from dispatcher.model.resources import MAX_AMOUNT
+from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.checker import StartOption
-from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlanCost, plan_cost
 from dispatcher.scheduling.plan.plans import Choice, Plan, best
 from dispatcher.scheduling.preemption.cluster_cost_bounds import ClusterCostBounds
-from dispatcher.scheduling.preemption.policy import EvictionPolicy
+from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy, Stage
+from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.preemption.victim_selection import PreemptionProblem, victims_for
-from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.structures.arrays import Ints, add_at
-
-
-class _CandidateCluster(NamedTuple):
-    """A cluster that passes the quick tests, with a lower bound on the cost of any plan there."""
-
-    lowest_cost: PlanCost
-    problems: list[PreemptionProblem]
+from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
 
 def choose(
-    state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
+    option: StartOption,
+    policy: EvictionPolicy,
+    bounds: PreemptibleBounds,
+    binding: Binding,
+    nodes: Mask | None = None,
 ) -> Choice | None:
-    """Returns the plan with the cheapest victims on any cluster, or None if no victims would make room."""
-    candidates = _candidate_clusters(state, job, option, policy, reservations)
+    """Returns the cheapest plan of the first stage that has any, or None if no victims would make room.
+
+    `nodes` holds a growing gang to some nodes of its cluster.
+    """
+    preemptees_for = cache(partial(Preemptees, policy))
+    # The last stage allows the most, so a cluster that it cannot help is left out of all stages.
+    everyone = preemptees_for(policy.rights(STAGES[-1], short=None))
+    problems = list(_problems(option, everyone, bounds, binding.past_guarantee(option.minimum), nodes))
+    tried: set[tuple[ClusterInfo, Preemptees]] = set()
+    for stage in STAGES if problems else ():
+        rights = cache(partial(policy.rights, stage))
+        candidates = []
+        for problem in problems:
+            preemptees = preemptees_for(rights(problem.short))
+            if (problem.cluster, preemptees) not in tried and (
+                preemptees is everyone or _might_be_solved(problem, preemptees)
+            ):
+                candidates.append((problem, preemptees))
+            tried.add((problem.cluster, preemptees))
+        if choice := _cheapest(option, stage, candidates):
+            return choice
+    return None
+
+
+def _cheapest(
+    option: StartOption, stage: Stage, candidates: list[tuple[PreemptionProblem, Preemptees]]
+) -> Choice | None:
+    """Plans victims on the clusters in the order of their lower bounds, until none could be cheaper."""
+    cost_bounds = cache(ClusterCostBounds)
+    costs = {
+        problem.cluster: cost_bounds(preemptees).on(problem.cluster, problem.shortage)
+        if len(candidates) > 1 and problem.shortage
+        else plan_cost([])
+        for problem, preemptees in candidates
+    }
     plans: list[Plan] = []
-    for candidate in sorted(candidates.values(), key=lambda candidate: candidate.lowest_cost):
-        if plans and _is_outdone(candidate, plans):
+    for problem, preemptees in sorted(candidates, key=lambda candidate: costs[candidate[0].cluster]):
+        if _is_outdone(costs[problem.cluster], plans):
             break
-        for problem in candidate.problems:
-            if found := list(_solutions(state, option.minimum, problem, policy.preemptees(problem.short))):
-                plans.append(best(job, found))
-                break
+        if found := list(_solutions(option, stage, problem, preemptees)):
+            plans.append(best(preemptees.policy.job, found))
+            costs[problem.cluster] = plan_cost(plans[-1].evictions)
     if not plans:
         return None
-    chosen = best(job, plans)
-    costs = {cluster: candidate.lowest_cost for cluster, candidate in candidates.items()} | {
-        p.cluster: plan_cost(p.evictions) for p in plans
-    }
+    chosen = best(candidates[0][1].policy.job, plans)
     costlier = {cluster for cluster, each in costs.items() if each > costs[chosen.cluster]}
     return Choice(chosen, costlier.union(plan.cluster for plan in plans), costlier)
 
 
-def _is_outdone(candidate: _CandidateCluster, plans: list[Plan]) -> bool:
-    """Whether some plan already costs less than any plan on the candidate cluster could."""
-    return any(plan_cost(plan.evictions) < candidate.lowest_cost for plan in plans)
+def _is_outdone(lowest_cost: PlanCost, plans: list[Plan]) -> bool:
+    return any(plan_cost(plan.evictions) < lowest_cost for plan in plans)
 
 
-def _candidate_clusters(
-    state: EngineState, job: Job, option: StartOption, policy: EvictionPolicy, reservations: Reservations
-) -> dict[ClusterInfo, _CandidateCluster]:
-    leaf, minimum, ends = state.tree[job.queue], option.minimum, job.ends_by(state.now)
-    gaps = leaf.capability_gaps(minimum.requests, reservations.reserved_under_capabilities(job, ends))
-    passed: dict[ClusterInfo, list[PreemptionProblem]] = {}
-    for cluster in policy.within_reach(option):
-        everywhere = np.ones(len(cluster.table), np.bool_)
+def _problems(
+    option: StartOption,
+    preemptees: Preemptees,
+    bounds: PreemptibleBounds,
+    binding: Binding,
+    nodes: Mask | None,
+) -> Iterator[PreemptionProblem]:
+    """Yields what the job lacks on each cluster where the preemptees might make up for it."""
+    minimum, policy = option.minimum, preemptees.policy
+    clusters = _with_enough_in_total(option, preemptees, bounds)
+    gaps = policy.leaf.capability_gaps(minimum.charges, binding.under_capabilities()) if clusters else {}
+    if any(preemptees.most_under(q, key) < n for q, lacks in gaps.items() for key, n in lacks.items()):
+        return
+    for cluster in clusters:
+        placer, later = minimum.placer(cluster), cluster.table.later
         problem = PreemptionProblem(
             cluster,
-            minimum.placer(cluster),
-            room=cluster.table.later,
-            open=everywhere,
-            shortage=minimum.shortage(cluster),
+            placer,
+            room=later,
+            open=np.ones(len(cluster.table), np.bool_) if nodes is None else nodes,
+            shortage=minimum.shortage(cluster) if nodes is None else placer.shortage(later.clip(0) * nodes),
             gaps=gaps,
         )
-        problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
+        if not _might_be_solved(problem, preemptees):
+            continue
         # Reservations are costly to work out, so only clusters that pass without them get this far.
-        if problems and (reserved := reservations.reserved_on(cluster, job, ends, whole=True)) is not None:
-            swap = leaf.is_guaranteed(minimum.requests) or reservations.are_all_below(job)
-            problem = _without_reserved(reserved, problem, swap=swap)
-            problems = [each for each in _variants(problem, policy) if _might_be_solved(each, policy)]
-        if problems:
-            passed[cluster] = problems
-    bounds = cache(ClusterCostBounds)
-
-    def lowest_cost(problem: PreemptionProblem) -> PlanCost:
-        if len(passed) == 1 or not problem.shortage:
-            return plan_cost([])
-        return bounds(policy.preemptees(problem.short)).on(problem.cluster, problem.shortage)
-
-    return {
-        cluster: _CandidateCluster(min(map(lowest_cost, problems)), problems)
-        for cluster, problems in passed.items()
-    }
+        if (reserved := binding.reserved_on(cluster, whole=True)) is not None:
+            problem = _without_reserved(reserved, problem, swap=not policy.growing)
+            if not _might_be_solved(problem, preemptees):
+                continue
+        yield problem
 
 
-def _variants(problem: PreemptionProblem, policy: EvictionPolicy) -> Iterator[PreemptionProblem]:
-    """Yields the problem and, where nodes lack different resources, variants that are short of only one.
-
-    A variant is made for each resource whose release alone would let the gang fit. Otherwise one node that is
-    out of memory would stop all reclaim of CPUs.
-    """
-    yield problem
-    if len(problem.shortage) > 1 and not any(problem.shortage.values()):
-        for name in filter(policy.might_reclaim, problem.shortage):
-            if problem.placer.fits_with_all_of(name, np.maximum(problem.room, 0) * problem.open):
-                yield problem._replace(shortage={name: 0})
+def _with_enough_in_total(
+    option: StartOption, preemptees: Preemptees, bounds: PreemptibleBounds
+) -> list[ClusterInfo]:
+    fleet, enough = preemptees.state.fit_counts.fleet, option.where.copy()
+    for name in sorted(option.minimum.requests, key=lambda name: name != preemptees.policy.lead):
+        lacking = min(option.minimum.requests[name], MAX_AMOUNT) - bounds.room_later(name)
+        if (enough & (lacking > 0)).any():
+            enough &= preemptees.most_by_cluster(name)[fleet.numbers] >= lacking
+    return fleet.chosen(enough)
 
 
 def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool) -> PreemptionProblem:
     """Returns the problem without the reserved room.
 
-    A node that does not yet have all of its reserved room free is closed to the job, unless `swap` lets the
-    job take a victim's place there.
+    The job may `swap` with a victim on a reserved node, since a reservation does not bind room that the job
+    frees itself. A growing gang books nothing while its victims stop, so it would lose such room.
     """
     room, rows = problem.room, [row for shape_pods in problem.placer.shapes for row in shape_pods.view.rows]
     spare = np.minimum(room, np.maximum(room - reserved, 0))
@@ -122,16 +139,13 @@ def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool)
     return problem._replace(room=spare, open=open_nodes, shortage=shortage)
 
 
-def _might_be_solved(problem: PreemptionProblem, policy: EvictionPolicy) -> bool:
-    """Whether the preemptees hold enough to solve the problem. Most waiting jobs fail these quick tests."""
-    preemptees = policy.preemptees(problem.short)
-    for queue, gaps in problem.gaps.items():
-        if any(preemptees.most_under(queue, name) < amount for name, amount in gaps.items()):
-            return False
+def _might_be_solved(problem: PreemptionProblem, preemptees: Preemptees) -> bool:
+    """Whether the preemptees hold enough on the cluster's nodes. Most waiting jobs fail these quick tests."""
+    number = problem.cluster.number
     return not problem.shortage or (
-        problem.cluster.number in preemptees.clusters
+        len(preemptees) > 0
         and all(
-            preemptees.most_on(problem.cluster, name) >= amount for name, amount in problem.shortage.items()
+            preemptees.most_by_cluster(name)[number] >= amount for name, amount in problem.shortage.items()
         )
         and problem.placer.fits(_room_without(problem, preemptees))
     )
@@ -146,12 +160,11 @@ def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
 
 
 def _solutions(
-    state: EngineState, minimum: Minimum, problem: PreemptionProblem, preemptees: Preemptees
+    option: StartOption, stage: Stage, problem: PreemptionProblem, preemptees: Preemptees
 ) -> Iterator[Plan]:
     """Yields a plan for each domain in which victims can make room."""
     for domain in problem.placer.domains_that_might_fit(_room_without(problem, preemptees)):
-        within = problem._replace(open=problem.open & domain)
-        if found := victims_for(state, within, preemptees):
+        if found := victims_for(problem._replace(open=problem.open & domain), preemptees, stage):
             evictions, room = found
             if isinstance(placement := problem.placer.place(room), Placement):
-                yield Plan(problem.cluster, minimum, placement, evictions, in_free_room=False)
+                yield Plan(problem.cluster, option.minimum, placement, evictions, in_free_room=False)

@@ -36,16 +36,25 @@ def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bo
 
 
 def _shapes_at_most(state: EngineState) -> int:
-    return sum(len(gang_class.key.gang.sets) for gang_class in state.pending.gang_classes)
+    shapes = sum(len(gang_class.key.gang.sets) for gang_class in state.pending.gang_classes)
+    return shapes * (2 + len(state.settings.flavors) if state.settings.flavors else 1)
 
 
 def _refresh_fleet(state: EngineState) -> None:
     state.checker.forget()
     state.fit_counts.refresh(state.clusters.values())
     unchanged_up_to = state.fit_counts.take_unchanged_up_to()
-    usable = [cluster for cluster in state.clusters.values() if cluster.usable]
-    state.tree.set_capacity(dict(Resources.total((cluster.capacity, 1) for cluster in usable)))
+    counted = [cluster for cluster in state.clusters.values() if cluster.in_shares]
+    state.tree.set_capacity(
+        dict(Resources.total((cluster.capacity, 1) for cluster in counted)),
+        dict(Resources.total((cluster.flavor_capacity, 1) for cluster in counted)),
+    )
     if state.fleet_changed:
+        state.per_accelerator = {}
+        for cluster in state.clusters.values():
+            for accelerator, parts in cluster.table.per_accelerator.items():
+                most = state.per_accelerator.setdefault(accelerator, {})
+                most.update({name: max(part, most.get(name, 0)) for name, part in parts.items()})
         state.pending.gang_classes.recheck_all()
     else:
         state.pending.gang_classes.recheck_affected(unchanged_up_to)

@@ -13,6 +13,21 @@ from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, add_at
 
+_LONGEST_TENTATIVE = 5.0  # seconds; a cycle that takes longer does not hold up its starts any more
+
+
+def start_tentative(state: EngineState) -> list[Allocation]:
+    """Starts the claims that this cycle made, now that no job of it can take their room. Returns those."""
+    tentative = [allocation for allocation in state.claims if allocation.tentative]
+    for allocation in tentative:
+        state.will_change(allocation.job)
+        allocation.tentative = state.allocation_table.tentative[allocation.row] = False
+    return [
+        allocation
+        for allocation in tentative
+        if not _why_withdraw(state, allocation) and start_if_ready(state, allocation)
+    ]
+
 
 def start_or_withdraw(state: EngineState) -> list[Allocation]:
     """Returns the allocations that started."""
@@ -24,7 +39,9 @@ def start_or_withdraw(state: EngineState) -> list[Allocation]:
     return [
         allocation
         for allocation in claims
-        if allocation in state.claims and start_if_ready(state, allocation)
+        if allocation in state.claims
+        and not (allocation.tentative and state.now < allocation.attempt.admitted_at + _LONGEST_TENTATIVE)
+        and start_if_ready(state, allocation)
     ]
 
 
@@ -47,8 +64,8 @@ def withdraw_one_with_free_room(state: EngineState, reservations: Reservations) 
     """
     for allocation in sorted(state.claims, key=lambda allocation: allocation.job.seq):
         job = allocation.job
-        if not allocation.attempt.awaits:
-            feasibility = state.checker.feasibility(job.terms.gang, state.tree[job.queue], job.avoid)
+        if not allocation.attempt.awaits and not allocation.tentative:
+            feasibility = state.checker.feasibility(job.terms.gang, state.tree.leaf_of(job), job.avoid)
             if isinstance(allocate.choose(state, job, feasibility, reservations), Choice):
                 state.will_change(job)
                 lifecycle.withdraw(state, allocation, "other room has become free sooner")
@@ -93,6 +110,7 @@ def _booking_fits(allocation: Allocation, room: Ints) -> bool:
     booking = allocation.booking or allocation.cluster.table.booking(
         allocation.attempt, allocation.attempt.pods
     )
-    wanted = np.zeros_like(room)
-    add_at(wanted, booking.nodes, booking.amounts)
-    return bool((wanted <= np.maximum(room, 0)).all())
+    nodes, places = np.unique(booking.nodes, return_inverse=True)
+    wanted = np.zeros((len(room), len(nodes)), np.int64)
+    add_at(wanted, places, booking.amounts)
+    return bool((wanted <= np.maximum(room[:, nodes], 0)).all())

@@ -8,20 +8,21 @@ is the sum of its pods' ages, each weighted by the pod's fraction of the node.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.cache.pod_table import PodRows
 from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Floats, Ints, add_at
 
 _HOUR = 3600.0  # Younger jobs count as this old, so among them the emptiest node is best.
@@ -47,39 +48,53 @@ class StartForecasts:
     def __init__(self, allocation_table: AllocationTable, fit_counts: FitCounts) -> None:
         self._allocation_table = allocation_table
         self._fit_counts = fit_counts
-        self._by_cluster: dict[str, _Forecast] = {}
+        self._by_cluster: dict[tuple[str, bool], _Forecast] = {}
 
-    def soonest_room(self, job: Job, option: StartOption, now: float) -> ReservedRoom | None:
-        sure = self._by_limits(job, option, now)
+    def soonest_room(
+        self, job: Job, options: list[StartOption], borrowers: Collection[Allocation], now: float
+    ) -> ReservedRoom | None:
+        """The `borrowers` will make way for the job, so their room counts as free."""
+        forecast = cache(partial(self._forecast, borrowers))
+        by_limits = filter(
+            None, (self._by_limits(job, option, forecast, bool(borrowers), now) for option in options)
+        )
+        sure = min(by_limits, key=lambda room: max(now, room.start or now), default=None)
         if needs_no_guess(sure, job, now):
             return sure
         ages_at = _last_revision(job.waiting_since, now)
         sure_in = math.inf if sure is None or sure.start is None else sure.start - ages_at
+        lent_on = {allocation.cluster for allocation in borrowers}
+        guesses = (
+            forecast(cluster).by_guess(option.minimum, ages_at)
+            for option in options
+            for cluster in dict.fromkeys(
+                [*self._nearest(job, option), *(c for c in option.clusters if c in lent_on)]
+            )
+        )
         guessed = min(
-            filter(
-                None,
-                (
-                    self._forecast(cluster).by_guess(option.minimum, ages_at)
-                    for cluster in self._nearest(job, option)
-                ),
-            ),
-            key=lambda room: (room.guess, room.cluster.preference(job)),
-            default=None,
+            filter(None, guesses), key=lambda room: (room.guess, room.cluster.preference(job)), default=None
         )
         return guessed if guessed and guessed.guess < sure_in else sure
 
-    def _by_limits(self, job: Job, option: StartOption, now: float) -> ReservedRoom | None:
+    def _by_limits(
+        self,
+        job: Job,
+        option: StartOption,
+        forecast: Callable[[ClusterInfo], _Forecast],
+        has_lent: bool,
+        now: float,
+    ) -> ReservedRoom | None:
         """Returns the room that time limits free soonest, on any of the option's clusters."""
         soonest: tuple[float, ReservedRoom] | None = None
         fit_counts, minimum = self._fit_counts, option.minimum
         roomy = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now)))
-        candidates = [cluster for cluster in option.clusters if cluster.ending or cluster in roomy]
+        candidates = [
+            cluster for cluster in option.clusters if has_lent or cluster.ending or cluster in roomy
+        ]
         for cluster in sorted(candidates, key=lambda cluster: cluster.preference(job)):
-            if soonest and (
-                soonest[0] == now or not self._forecast(cluster).fits_before(minimum, soonest[0])
-            ):
+            if soonest and (soonest[0] == now or not forecast(cluster).fits_before(minimum, soonest[0])):
                 continue
-            if room := self._forecast(cluster).by_limits(minimum):
+            if room := forecast(cluster).by_limits(minimum):
                 soonest = max(now, room.start or now), room
         return soonest[1] if soonest else None
 
@@ -95,10 +110,13 @@ class StartForecasts:
         )
         return sorted(nearest[:MOST_GUESSED], key=index_of.__getitem__)
 
-    def _forecast(self, cluster: ClusterInfo) -> _Forecast:
-        forecast = self._by_cluster.get(cluster.name)
-        if forecast is None or forecast.version != _version(cluster):
-            forecast = self._by_cluster[cluster.name] = _Forecast(cluster, self._allocation_table)
+    def _forecast(self, borrowers: Collection[Allocation], cluster: ClusterInfo) -> _Forecast:
+        lent = [allocation.row for allocation in borrowers if allocation.cluster is cluster]
+        forecast = self._by_cluster.get((cluster.name, bool(lent)))
+        if forecast is None or forecast.version != (_version(cluster), lent):
+            forecast = self._by_cluster[cluster.name, bool(lent)] = _Forecast(
+                cluster, self._allocation_table, lent
+            )
         return forecast
 
 
@@ -119,7 +137,7 @@ def soonest_under_capability(
 
     The time is None if time limits do not free enough.
     """
-    spare = {name: queue.spec.capability[name] - queue.booked[name] for name in wanted}
+    spare = {name: queue.capability[name] - queue.booked[name] for name in wanted}
     endings = sorted(
         (allocation.ends_by, allocation.job.seq, allocation.account.charged)
         for allocation in allocations
@@ -149,17 +167,21 @@ def _last_revision(waiting_since: float, now: float) -> float:
 class _Forecast:
     """One cluster's pods with their start and end times, from which its future room is worked out."""
 
-    def __init__(self, cluster: ClusterInfo, allocation_table: AllocationTable) -> None:
-        self.version = _version(cluster)
+    def __init__(self, cluster: ClusterInfo, allocation_table: AllocationTable, lent: list[int]) -> None:
+        """The pods of the allocations in the rows `lent` are left out."""
+        self.version = _version(cluster), lent
         self._cluster = cluster
         self.by_limits = lru_cache(_MOST_REMEMBERED)(self._by_limits)
         self.by_guess = lru_cache(_MOST_REMEMBERED)(self._by_guess)
         pods = cluster.pod_table.rows()
+        if lent:
+            pods = PodRows._make(array.compress(~np.isin(pods.allocations, lent), axis=-1) for array in pods)
         self._nodes, self._amounts = pods.nodes, pods.amounts
         # Pods' sizes break ties, so that a guess does not depend on the order of the rows.
         self._sizes = (1 + np.arange(len(pods.amounts))) @ pods.amounts
         self._room_with_all = cluster.table.capacity.copy()
         add_at(self._room_with_all, self._nodes, -self._amounts)
+        self._free = self._room_with_all.clip(0) if lent else cluster.table.room
         self._began = allocation_table.began[pods.allocations]
         self._ends: Floats = np.where(pods.staying, allocation_table.ends_by[pods.allocations], pods.since)
 
@@ -191,7 +213,7 @@ class _Forecast:
         if enough is None:
             return None
         distances = np.bincount(self._nodes, costs * (guesses <= enough), len(table))
-        distances[np.any([shape_pods.view.fit_count(table.room) for shape_pods in placer.shapes], axis=0)] = 0
+        distances[np.any([shape_pods.view.fit_count(self._free) for shape_pods in placer.shapes], axis=0)] = 0
         placement = placer.place(self._room_by(guesses, enough), distances.astype(np.int64))
         if not isinstance(placement, Placement):
             return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from dispatcher.model.flavors import is_accelerator, lead_resource
 from dispatcher.model.resources import PODS
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -23,8 +24,12 @@ class AllocationTable(ColumnStore[Allocation]):
     ends_by = float_column(math.inf)  # when its time limit will stop it
     evictable = bool_column()  # It is preemptible and not yet stopping, and its cluster is connected.
     # The remaining columns are kept current only for evictable allocations.
-    in_shares = bool_column()  # Its cluster is usable, so it counts towards its queue's share.
+    in_shares = bool_column()  # It counts towards its queue's share.
     claiming = bool_column()  # It still waits for its own victims to stop.
+    tentative = bool_column()  # See `Allocation.tentative`.
+    lead = int_column()  # its lead resource, as a `code`
+    mixes_accelerators = bool_column()  # It asks for more than one kind.
+    flavor = int_column()  # `Attempt.flavor`, as a `code`
     cluster = int_column()  # `ClusterInfo.number`
     leaf = int_column()  # `Queue.number`
     priority = int_column()
@@ -34,6 +39,11 @@ class AllocationTable(ColumnStore[Allocation]):
     def __init__(self) -> None:
         super().__init__()
         self.charged = AmountColumns(self)  # what its queue is charged
+        self._codes: dict[str, int] = {}
+
+    def code(self, name: str) -> int:
+        """Returns the number that stands for a name in a column."""
+        return self._codes.setdefault(name, len(self._codes))
 
     def update(self, allocation: Allocation) -> None:
         attempt, account, row = allocation.attempt, allocation.account, allocation.row
@@ -44,6 +54,10 @@ class AllocationTable(ColumnStore[Allocation]):
         self.evictable[row] = True
         self.in_shares[row] = account.counts_in_shares
         self.claiming[row] = attempt.state is AttemptState.CLAIMING
+        self.tentative[row] = allocation.tentative
+        self.lead[row] = self.code(lead_resource(allocation.whole))
+        self.mixes_accelerators[row] = sum(map(is_accelerator, allocation.whole)) > 1
+        self.flavor[row] = self.code(attempt.flavor)
         self.cluster[row] = allocation.cluster.number
         self.leaf[row] = account.queue.number
         self.priority[row] = account.priority

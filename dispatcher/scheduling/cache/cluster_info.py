@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.model.decisions import Candidate, Verdict
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Node
@@ -18,9 +19,11 @@ from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.cache.pod_table import PodTable
+from dispatcher.scheduling.placement.flavor_filter import lead_set_names
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import Booking, NodeTable
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.quota.charges import on_flavor
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Ints
 
 
@@ -29,7 +32,7 @@ class Account(NamedTuple):
 
     queue: Queue
     priority: int
-    charged: Resources  # the requests of its pods that are booked and not told to stop
+    charged: Resources  # the charges for the job, and for its pods that are not told to stop
     asked: Resources  # its part of the queue's demand
     counts_in_shares: bool
     preemptable: Resources
@@ -41,9 +44,11 @@ class Allocation:
 
     attempt: Attempt
     cluster: ClusterInfo
-    owner: Job | None  # None once the attempt is abandoned
+    live_job: Job | None  # None once the attempt is abandoned
     # It is abandoned, and its pods are still there although the agent has had time to stop them.
     stuck: bool = False
+    # It was admitted in this cycle and is held as a claim, so that a later job can still take its room.
+    tentative: bool = False
     booking: Booking | None = None
     account: Account | None = None
     row: int = -1  # in `AllocationTable`
@@ -55,8 +60,8 @@ class Allocation:
 
     @property
     def job(self) -> Job:
-        assert self.owner, "an abandoned attempt has no job"
-        return self.owner
+        assert self.live_job, "an abandoned attempt has no job"
+        return self.live_job
 
     @property
     def charged(self) -> Resources:
@@ -75,36 +80,86 @@ class Allocation:
         counts = Counter(pod.set for pod in pods)
         return Resources.total((pod_set.shape.requests, counts[pod_set.name]) for pod_set in sets)
 
+    def charges(self, pods: list[Pod]) -> Resources:
+        """Returns what those pods are charged, in total and under their nodes' flavors."""
+        charges = self.requests(pods)
+        for flavor in {pod.flavor for pod in pods if pod.flavor}:
+            charges += on_flavor(self.requests([pod for pod in pods if pod.flavor == flavor]), flavor)
+        return charges
+
+    def relabel(self) -> bool:
+        """Gives the attempt and its pods their nodes' present flavors. Returns whether any changed."""
+        attempt, table = self.attempt, self.cluster.table
+        pods = [
+            pod._replace(flavor=table.flavors[table.position[pod.node]])
+            if pod.node in table.position and pod.state is not PodState.GONE
+            else pod
+            for pod in attempt.pods
+        ]
+        if pods == attempt.pods:
+            return False
+        lead_sets = lead_set_names(attempt.terms.gang)
+        attempt.pods = pods
+        attempt.flavor = next((pod.flavor for pod in self.booked if pod.set in lead_sets), attempt.flavor)
+        return True
+
     @property
     def ends_by(self) -> float:
         """When the time limit will stop the attempt. Infinite if it has none, or is abandoned."""
         if self.attempt.terms.time_limit is None:
             return math.inf
         began = self.attempt.admitted_at if self.attempt.running_at is None else self.attempt.running_at
-        return self.owner.ends_by(began) if self.owner else math.inf
+        return self.live_job.ends_by(began) if self.live_job else math.inf
 
 
 class ClusterInfo:
     """One cluster's record, connection, nodes and allocations."""
 
-    def __init__(self, record: Cluster, nodes: Iterable[Node], now: float, number: int = 0) -> None:
+    def __init__(
+        self,
+        record: Cluster,
+        nodes: Iterable[Node],
+        now: float,
+        number: int = 0,
+        flavors: Sequence[Flavor] = (),
+    ) -> None:
         self.number = number  # unique in this engine
         self.record = record
         self.name = record.spec.name
         self.connected = False
         # After the dispatcher starts, a cluster is awaited for a while before it counts as silent.
         self.awaited = False
+        self.briefly_silent = False  # It is silent, but not yet for long enough to leave the shares.
         self.since = now  # when it last connected or fell silent
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
         self.preemptable: dict[int, Resources] = {}  # what preemptible jobs hold, by priority
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
+        self._flavors = self._applicable(flavors)
         self._build_tables(nodes)
 
     @property
     def usable(self) -> bool:
         return self.connected and not self.record.cordoned
+
+    @property
+    def in_shares(self) -> bool:
+        """Whether its capacity and its jobs count in the queues' shares.
+
+        They go on counting through a short silence, so that an agent's restart lets nobody reclaim anything.
+        """
+        return (self.connected or self.briefly_silent) and not self.record.cordoned
+
+    @property
+    def flavor_capacity(self) -> dict[str, int]:
+        """Its capacity under the keys of its nodes' flavors."""
+        table, capacity = self.table, {}
+        for flavor in self._flavors:
+            capacity.update(
+                on_flavor(table.totals(table.capacity[:, table.of_flavor(flavor.name)]), flavor.name)
+            )
+        return capacity
 
     @property
     def capacity(self) -> dict[str, int]:
@@ -160,10 +215,16 @@ class ClusterInfo:
         self._candidates.clear()
         if not removed and all(map(table.update, changed)):
             return False
-        self._build_tables({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
-        for allocation in self.allocations.values():
-            allocation.booking = None
-            self.rebook(allocation)
+        self._rebuild({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
+        return True
+
+    def set_flavors(self, flavors: Sequence[Flavor]) -> bool:
+        """Returns whether the node table had to be rebuilt."""
+        applicable = self._applicable(flavors)
+        if applicable == self._flavors:
+            return False
+        self._flavors = applicable
+        self._rebuild(self.table.nodes)
         return True
 
     def rebook(self, allocation: Allocation) -> None:
@@ -181,8 +242,18 @@ class ClusterInfo:
         (self.ending.add if ends else self.ending.discard)(attempt.id)
         self._candidates.clear()
 
+    def _applicable(self, flavors: Sequence[Flavor]) -> list[Flavor]:
+        here = [flavor for flavor in flavors if not flavor.clusters or self.name in flavor.clusters]
+        return here if self.record.adds_tolerations else [replace(flavor, tolerations=()) for flavor in here]
+
+    def _rebuild(self, nodes: Iterable[Node]) -> None:
+        self._build_tables(nodes)
+        for allocation in self.allocations.values():
+            allocation.booking = None
+            self.rebook(allocation)
+
     def _build_tables(self, nodes: Iterable[Node]) -> None:
-        table = self.table = NodeTable(nodes)
+        table = self.table = NodeTable(nodes, self.name, self._flavors)
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}

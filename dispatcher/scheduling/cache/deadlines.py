@@ -71,7 +71,7 @@ def _while_silent(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]
     A cancelled job will not run again, so it can safely end without confirmation.
     """
     attempt = allocation.attempt
-    if allocation.owner is None:
+    if allocation.live_job is None:
         return
     if attempt.terms.requeue_after_lost is not None and not allocation.cluster.awaited:
         yield allocation.cluster.since + attempt.terms.requeue_after_lost, DeadlineKind.SILENCE

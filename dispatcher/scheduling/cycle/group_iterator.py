@@ -8,8 +8,8 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.states import JobState
 from dispatcher.scheduling.cycle.prefilter import Prefilter
 from dispatcher.scheduling.pending.job_groups import JobGroup, Position
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_order import QueueOrder
-from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
 _END: Position = (2**62, 0)

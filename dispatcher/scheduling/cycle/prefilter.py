@@ -13,12 +13,13 @@ from functools import cached_property
 import numpy as np
 
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.backfill.reservations import Reservation, Reservations
+from dispatcher.scheduling.backfill.reservation import Reservation
+from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup, Position
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
@@ -106,7 +107,7 @@ class Prefilter:
         may_search = self._budget.allows(self._groups.failed_in.take(rows))
         keep = self._may_start_or_reserve(rows, gang_classes) | self._bounds.might_preempt(rows, may_search)
         keep |= self._state.queue_columns.capped.take(leaves)
-        self._rows = rows[keep | (rows == self._longest_waiter)]
+        self._rows = rows[keep | self._always.take(rows)]
         left = set(np.bincount(self._groups.leaf[self._rows]).nonzero()[0].tolist())
         self._leaves = left if first else left & self._leaves
 
@@ -118,7 +119,7 @@ class Prefilter:
             need = self._under_capabilities(leaf, rows, gang_classes, need)
         may_search = self._budget.allows(self._groups.failed_in[rows])
         need |= self._bounds.might_preempt(rows, may_search, leaf)
-        need |= rows == self._longest_waiter
+        need |= self._always.take(rows)
         return need
 
     def _may_start_or_reserve(self, rows: Ints, gang_classes: Ints) -> Mask:
@@ -135,13 +136,14 @@ class Prefilter:
         may = self._fit_around(active, rows, gang_classes)
         if starving := self._reservations.starving:
             exempt = groups.priority[rows] > starving.job.priority
-            exempt |= self._state.queue_columns.guaranteed[groups.leaf[rows]]
             may &= exempt | self._fit_around((*active, starving), rows, gang_classes)
         return may
 
     def _fit_around(self, reservations: tuple[Reservation, ...], rows: Ints, gang_classes: Ints) -> Mask:
         """Returns which rows might fit beside the reserved room, or end early enough to backfill it."""
-        reservations = tuple(reservation for reservation in reservations if reservation.option)
+        reservations = tuple(
+            reservation for reservation in reservations if reservation.options and not reservation.lends
+        )
         if reservations not in self._around:
             reserved: dict[ClusterInfo, Ints] = {}
             rooms = [reservation.room for reservation in reservations if reservation.room]
@@ -166,7 +168,7 @@ class Prefilter:
         spare: dict[str, int] = {}
         reserved, latest = reservations.reserved_against_leaf(leaf)
         for queue in leaf.lineage:
-            for name, most in queue.spec.capability.items():
+            for name, most in queue.capability.items():
                 room = most - queue.booked[name]
                 spare[name] = min(spare.get(name, room), room - reserved.get(queue, {}).get(name, 0))
                 if not reservations.is_reserved_under(queue, name):
@@ -190,7 +192,12 @@ class Prefilter:
         return may
 
     @cached_property
-    def _longest_waiter(self) -> int:
-        """The row of the longest waiter if it has waited long enough to reserve in any case, or else -1."""
-        group = self._reservations.long_waiter
-        return group.row if group else -1
+    def _always(self) -> Mask:
+        """The groups that get a turn in any case: the long waiter's, and those of lenders."""
+        always, state = np.zeros(len(self._groups.items), np.bool_), self._state
+        if group := self._reservations.long_waiter:
+            always[group.row] = True
+        for lender in state.borrowers:
+            if (job := state.jobs.get(lender)) and job.reason is None and lender not in state.allocation_of:
+                always[state.pending.group_of(job).row] = True
+        return always

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from dispatcher.scheduling.actions import grow, refresh_feasibility, start_claims
+from dispatcher.scheduling.actions import grow, reclaim_to_grow, refresh_feasibility, start_claims
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -34,6 +36,7 @@ class Cycle:
         self._forecasts = forecasts
         self._new_iterator = new_iterator
         self._log = ReasonLog(state)
+        self._admissions: Counter[str] = Counter()
         self._paused: Pass | None = None
         self._started: set[Allocation] = set()  # No agent has been told of these allocations yet.
 
@@ -50,7 +53,7 @@ class Cycle:
         # 4. Record why the others wait, and what each queue has used.
         if finished:
             self._log.audit()
-        state.changes.usage.update(state.tree.refresh_usage(state.now))
+        state.refresh_usage()
         return finished
 
     def run_passes(self, should_yield: ShouldYield) -> bool:
@@ -69,10 +72,14 @@ class Cycle:
                 return False
             self.reservations = reservations
             outdated = current.outdated or start_claims.withdraw_one_with_free_room(state, reservations)
-            # c. Elastic gangs grow once a pass is not outdated. They also grow after a resumed pass, since
-            # under load every pass is outdated.
-            if (resumed or not outdated) and state.growable:
-                outdated |= grow.grow(state, reservations, self._started) and bool(current.passed_over)
+            # A resumed pass does not wait until it is settled, since under load none ever is.
+            if (resumed and not current.has_displaced) or not outdated:
+                # c. The jobs that were admitted, and that no later job has displaced, start.
+                self._started.update(start_claims.start_tentative(state))
+                self._admissions.clear()
+                self.budget.drop_extra()
+                # d. Elastic gangs grow into free room, and then reclaim other gangs' spare pods.
+                outdated |= self._grow(reservations) and bool(current.passed_over)
             if outdated:
                 self.budget.notice_change()
             self.budget.end_pass(state.now)
@@ -82,6 +89,9 @@ class Cycle:
                 self._log.audit()
             resumed = False
         return False
+
+    def next_wakeup(self) -> float:
+        return min(self.budget.wakeup, self.reservations.next_loan() if self.reservations else math.inf)
 
     def notice_event(self) -> None:
         """Notes a change of state, so that a paused pass and failed searches for victims are repeated."""
@@ -106,6 +116,19 @@ class Cycle:
         cycle.reservations = self.reservations
         return cycle
 
+    def _grow(self, reservations: Reservations) -> bool:
+        """Returns whether any gang grew or shrank."""
+        state = self._state
+        if not state.growable:
+            return False
+        grown, awaiting = grow.grow(state, reservations, self._started), _awaiting(state)
+        self.budget.retry_at(reclaim_to_grow.reclaim(state, reservations))
+        return grown or _awaiting(state) > awaiting
+
     def _new_pass(self) -> Pass:
         self.budget.begin_pass(self._state.now)
-        return Pass(self._state, self._new_iterator(self._state), self.budget, self._log)
+        return Pass(self._state, self._new_iterator(self._state), self.budget, self._log, self._admissions)
+
+
+def _awaiting(state: EngineState) -> int:
+    return sum(bool(allocation.attempt.awaits) for allocation in state.growable)

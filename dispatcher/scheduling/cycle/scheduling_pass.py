@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.actions import allocate, preempt
 from dispatcher.scheduling.actions.admit import admit
@@ -9,8 +11,9 @@ from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cycle.group_iterator import GroupIterator
 from dispatcher.scheduling.cycle.prefilter import Prefilter
+from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.pending.job_groups import JobGroup
-from dispatcher.scheduling.plan.plans import Choice
+from dispatcher.scheduling.plan.plans import Choice, best_choice
 from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
@@ -19,22 +22,31 @@ from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
 
 PREFILTER_ABOVE = 24  # With this many groups or fewer, it is quicker to try each of them.
+_FLOOD = 1 / 4  # With this part of all allocations about to start, more searches for victims are allowed.
+_MOST_UNDONE = 3  # After this many tentative admissions in one cycle, a job starts, so that the cycle ends.
 
 
 class Pass:
     """A pass that has yielded goes on where it stopped, so that jobs late in the order get their turn."""
 
     def __init__(
-        self, state: EngineState, groups: GroupIterator, budget: SearchBudget, log: ReasonLog
+        self,
+        state: EngineState,
+        groups: GroupIterator,
+        budget: SearchBudget,
+        log: ReasonLog,
+        admissions: Counter[str],
     ) -> None:
         # The groups that could not start, and whether each of them reserved.
         self.passed_over: dict[JobGroup, bool] = {}
         # True once something has happened that could help a group that was passed over.
         self.outdated = state.capacity_changed
+        self.has_displaced = False  # Some job has taken the room of one that was about to start.
         self._state = state
         self._groups = groups
         self._budget = budget
         self._log = log
+        self._admissions = admissions  # how often each job was admitted in this cycle
         self._bounds = PreemptibleBounds(state)
         self._has_prefiltered = False
 
@@ -72,27 +84,42 @@ class Pass:
     def _preempt(self, group: JobGroup, reservations: Reservations) -> Choice | None:
         state, job, failed_in = self._state, group.first, self._state.pending.columns.failed_in
         retry_times = []
-        for option in group.feasibility.options:
-            policy = EvictionPolicy(state, self._bounds, job, option.minimum.requests)
-            if policy.might_allow_any() and (
-                policy.by_guarantee or self._budget.allows(failed_in[group.row])
-            ):
-                if choice := preempt.choose(state, job, option, policy, reservations):
-                    return choice
-                retry_times.append(policy.protection_ends_at)
-        if retry_times:
+
+        def search(option: StartOption) -> Choice | None:
+            policy = EvictionPolicy(state, job, option.minimum)
+            may_search = policy.is_guaranteed or policy.borrowers or self._budget.allows(failed_in[group.row])
+            if not may_search or not self._bounds.might_evict(policy):
+                return None
+            choice = preempt.choose(
+                option, policy, self._bounds, reservations.binding(job, job.ends_by(state.now))
+            )
+            retry_times.append(policy.protection_ends_at)
+            return choice
+
+        choice = best_choice(job, group.feasibility.options, search)
+        if retry_times and not choice:
             failed_in[group.row] = self._budget.failed(
                 failed_in[group.row], len(state.allocations), now=state.now, retry_at=min(retry_times)
             )
-        return None
+        return choice
 
     def _admit(self, group: JobGroup, choice: Choice, reservations: Reservations) -> Allocation:
         job = group.first
-        allocation = admit(self._state, job, choice)
+        tentative = self._could_be_undone(group)
+        self._admissions[job.id] += 1
+        allocation = admit(self._state, job, choice, tentative=tentative)
+        self.has_displaced |= any(eviction.allocation.tentative for eviction in choice.plan.evictions)
+        if tentative and len(self._state.claims) >= _FLOOD * len(self._state.allocations):
+            self._budget.grant_extra()
         self._bounds = PreemptibleBounds(self._state)
         self.outdated |= bool(self.passed_over or choice.plan.evictions)
         self._groups.recall(reservations.admitted(job, choice.plan))
         return allocation
+
+    def _could_be_undone(self, group: JobGroup) -> bool:
+        """Whether a job that waits in another queue might evict this one as soon as it had started."""
+        others_wait = len(self._state.pending.lines) > 1
+        return others_wait and group.terms.preemptible and self._admissions[group.first.id] < _MOST_UNDONE
 
     def _new_prefilter(self, reservations: Reservations) -> Prefilter:
         self._has_prefiltered = True

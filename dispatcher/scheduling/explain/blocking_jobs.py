@@ -49,7 +49,7 @@ def _endable(cluster: ClusterInfo) -> list[Allocation]:
     return [
         allocation
         for allocation in cluster.allocations.values()
-        if allocation.owner and allocation.booking and allocation.booking.pods
+        if allocation.live_job and allocation.booking and allocation.booking.pods
     ]
 
 
@@ -89,7 +89,7 @@ def _on_nodes(cluster: ClusterInfo, minimum: Minimum) -> list[Allocation]:
 def _under_capabilities(situation: Situation, minimum: Minimum, ending: list[Allocation]) -> list[Allocation]:
     """Returns the allocations that must end, besides those `ending`, to make room under the capabilities."""
     chosen = list(ending)
-    for queue, gaps in situation.leaf.capability_gaps(minimum.requests).items():
+    for queue, gaps in situation.leaf.capability_gaps(minimum.charges).items():
         under = [
             other
             for other in situation.state.allocation_of.values()

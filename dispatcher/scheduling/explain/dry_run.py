@@ -16,7 +16,10 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.situation import Situation
-from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
+from dispatcher.scheduling.feasibility.checker import FeasibilityKey
+from dispatcher.scheduling.quota.charges import totals
+from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
@@ -74,27 +77,25 @@ def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work
     It works on a copy of the queues' accounts alone, so the engine may go on between the steps.
     """
     state.tree.refresh_shares()
-    before = {queue.name: Resources(queue.deserved) for queue in state.tree}
+    before = {queue.name: Resources(totals(queue.deserved)) for queue in state.tree.defined()}
     tree = _copy_of(state.tree)
     tree.put(fleet.queues)
-    limits = {
-        leaf: (old, new)
-        for leaf in state.tree.root.leaves()
-        if (old := _ceiling(leaf)) != (new := _ceiling(tree[leaf.name]))
-    }
+    changed = {q.name for q in state.tree.defined() if _ceiling(q) != _ceiling(tree[q.name])}
     # Jobs that can never fit add nothing to demand, and a capability decides which those are.
-    groups = [(g, g.size, bool(g.feasibility.options)) for g in state.pending if g.queue in limits]
-    for group, size, counted_before in groups:
-        if any(group.whole[name] > most for limit in limits[group.queue] for name, most in limit.items()):
-            leaf = tree[group.queue.name]
-            options = state.checker.feasibility(
-                group.terms.gang, leaf, group.avoid, state.clusters.values()
-            ).options
-            tree.ask(leaf, group.whole, size * (bool(options) - counted_before))
+    groups = [(g, g.size, g.feasibility.demand) for g in state.pending if g.queue.name in changed]
+    for group, size, demand in groups:
+        leaf, gang = tree[group.queue.name], group.terms.gang
+        if any(FeasibilityKey.of(gang, queue, group.avoid).queue for queue in (group.queue, leaf)):
+            tree.ask(leaf, demand, -size)
+            tree.ask(
+                leaf, state.checker.feasibility(gang, leaf, group.avoid, state.clusters.values()).demand, size
+            )
         if should_yield():
             yield
     tree.refresh_shares()
-    return [ShareChange(queue.name, before.get(queue.name), Resources(queue.deserved)) for queue in tree]
+    return [
+        ShareChange(queue.name, before.get(queue.name), Resources(totals(queue.deserved))) for queue in tree
+    ]
 
 
 def _ceiling(leaf: Queue) -> dict[str, int]:
@@ -102,10 +103,12 @@ def _ceiling(leaf: Queue) -> dict[str, int]:
 
 
 def _copy_of(tree: QueueTree) -> QueueTree:
-    copy = QueueTree([queue.spec for queue in tree], {}, tree.half_life)
-    copy.set_capacity(tree.capacity)
-    for leaf in tree.root.leaves():
-        copy[leaf.name].jobs = leaf.jobs
-        copy.ask(copy[leaf.name], leaf.asked, 1)
-        copy.charge(copy[leaf.name], leaf.allocated, 1, counts_in_shares=True)
+    """The copy has no leaves for people: their accounts are added up in their queue."""
+    copy = QueueTree([queue.spec for queue in tree.defined()], {}, tree.half_life)
+    copy.set_capacity(tree.capacity, tree.flavor_capacity)
+    for queue in tree.defined():
+        if not queue.subqueues:
+            copy[queue.name].jobs = queue.live_jobs
+            copy.ask(copy[queue.name], queue.asked, 1)
+            copy.charge(copy[queue.name], queue.allocated, 1, counts_in_shares=True)
     return copy

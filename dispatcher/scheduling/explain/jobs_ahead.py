@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.pending.job_groups import job_position
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_order import QueueRank, queue_rank
-from dispatcher.scheduling.quota.queue_tree import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
 MOST_LISTED = 5
@@ -26,7 +26,7 @@ class Ahead(NamedTuple):
 
 def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
     """Returns the jobs ahead, without those that are held, backing off or unable to start anywhere."""
-    own = state.tree[job.queue]
+    own = state.tree.leaf_of(job)
     state.tree.refresh_shares()
     leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _rank(state, leaf, now))
     groups = defaultdict(list, {leaf: line.groups for leaf, line in state.pending.lines.items()})
@@ -50,7 +50,7 @@ def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
 def goes_before(state: EngineState, job: Job, other: Job, now: float) -> bool:
     """Whether `job` has its turn before `other`."""
     state.tree.refresh_shares()
-    ours, theirs = ((_rank(state, state.tree[j.queue], now), job_position(j)) for j in (job, other))
+    ours, theirs = ((_rank(state, state.tree.leaf_of(j), now), job_position(j)) for j in (job, other))
     return ours < theirs
 
 

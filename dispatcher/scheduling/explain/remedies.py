@@ -80,9 +80,7 @@ def _raise_capability(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
     requests = nearest.minimum.requests if nearest and nearest.minimum else gang.requests(gang.minimum)
     for queue, gaps in leaf.capability_gaps(requests).items():
-        if situation.reason is Reason.NEVER_FITS and all(
-            requests[n] <= queue.spec.capability[n] for n in gaps
-        ):
+        if situation.reason is Reason.NEVER_FITS and all(requests[n] <= queue.capability[n] for n in gaps):
             continue
         raised = {name: queue.booked[name] + requests[name] for name in gaps}
         message = f"have an admin raise the capability of queue {queue.name} to {format_amounts(raised)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from dispatcher.model.decisions import Verdict
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text
-from dispatcher.scheduling.backfill.reservations import Reservation
+from dispatcher.scheduling.backfill.reservation import Reservation
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming, listed
@@ -52,7 +53,7 @@ class Situation:
         self._engine = engine
         state = self.state = engine.state
         self.job, self.now, self.naming = job, now, naming
-        self.gang, self.leaf = job.terms.gang, state.tree[job.queue]
+        self.gang, self.leaf = job.terms.gang, state.tree.leaf_of(job)
         self.reason, self._summary = engine.why(job.id)
         self.claim = state.allocation_of.get(job.id)
         self.options = state.checker.feasibility(
@@ -86,7 +87,10 @@ class Situation:
         return [
             allocation
             for allocation in awaited
-            if allocation and allocation.owner and allocation.booking and not allocation.booking.staying.all()
+            if allocation
+            and allocation.live_job
+            and allocation.booking
+            and not allocation.booking.staying.all()
         ]
 
     def room_for_it(self, cluster: ClusterInfo) -> Ints:
@@ -198,14 +202,14 @@ class Situation:
             return []
         return [
             reservation
-            for reservation in last_pass.binding(self.job)
+            for reservation in last_pass.binding(self.job, math.inf).reservations
             if reservation.job.id in state.jobs
             and (reservation is last_pass.starving or goes_before(state, reservation.job, self.job, self.now))
         ]
 
     def _reservations_on(self, cluster: ClusterInfo) -> Iterator[Reservation]:
         for reservation in self._reservations:
-            room = reservation.room if reservation.option and cluster in reservation.option.clusters else None
+            room = reservation.room if cluster in reservation.clusters else None
             # Nodes may have been added or removed since the reservation was made.
             is_here = room and room.cluster is cluster and room.held.shape == cluster.table.room.shape
             if room and is_here and not self._ends_by(room.start):
@@ -213,9 +217,9 @@ class Situation:
 
     def _reservers_under_capabilities(self) -> Iterator[Reserver]:
         within = [
-            option.minimum.requests
+            option.minimum.charges
             for option in self.options
-            if not self.leaf.capability_gaps(option.minimum.requests)
+            if not self.leaf.capability_gaps(option.minimum.charges)
         ]
         for reservation in self._reservations:
             for queue in self.leaf.lineage:

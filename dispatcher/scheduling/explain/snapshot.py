@@ -44,11 +44,14 @@ class Snapshot:
         }
         self._attempts = [allocation.attempt.snapshot() for allocation in state.allocations.values()]
         self._stuck = [attempt for attempt, allocation in state.allocations.items() if allocation.stuck]
-        self._connections = {name: (c.connected, c.awaited, c.since) for name, c in state.clusters.items()}
+        self._connections = {
+            name: (c.connected, c.awaited, c.briefly_silent, c.since) for name, c in state.clusters.items()
+        }
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
-            queues=[queue.spec for queue in state.tree],
-            usage={queue.name: queue.usage for queue in state.tree},
+            queues=[queue.spec for queue in state.tree.defined()],
+            usage={queue.name: queue.usage for queue in state.tree.defined()},
+            user_usage=state.tree.user_usage(),
             clusters=[cluster.record for cluster in state.clusters.values()],
             nodes={name: cluster.table.nodes.copy() for name, cluster in state.clusters.items()},
             settings=state.settings,
@@ -70,7 +73,9 @@ class Snapshot:
             allocation.stuck = True
             allocation.cluster.rebook(allocation)
         for name, cluster in state.clusters.items():
-            cluster.connected, cluster.awaited, cluster.since = self._connections[name]
+            cluster.connected, cluster.awaited, cluster.briefly_silent, cluster.since = self._connections[
+                name
+            ]
             state.cluster_changed(cluster)
         return engine
 

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.model.decisions import Verdict
-from dispatcher.model.resources import NOTHING, format_amount, format_amounts
+from dispatcher.model.flavors import NO_FLAVOR, Flavor
+from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Gang, Shape
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.feasibility.messages import only_on, over_capability, why_it_fits_nowhere
 from dispatcher.scheduling.feasibility.minimums import Minimum, easiest_minimum, minimums
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.placement.flavor_filter import on_flavors
+from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
 
-_MOST_CLUSTERS_NAMED = 5
 _MOST_REMEMBERED = 2048
 
 
@@ -33,6 +36,8 @@ class StartOption:
     undecided: list[ClusterInfo]  # where the placement search reached its bound without an answer
     where: Mask  # `clusters`, as a mask over `FleetNodes.clusters`
     anywhere: Mask  # like `where`, but including `undecided`
+    # Options of a lower tier are better. Within a tier, the best placement decides.
+    tier: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,7 @@ class Feasibility:
     complete: bool = True  # false if there are more choices of minimum than were tried
     # The shape and its number of pods, if that shape's fit count alone decided the result.
     only_need: tuple[Shape, int] | None = None
+    demand: Resources = NOTHING  # what each such job adds to its queue's demand
 
     @property
     def explanation(self) -> str:
@@ -58,13 +64,20 @@ class FeasibilityKey(NamedTuple):
     avoid: tuple[str, ...]
     # None unless a capability is too low for the whole gang, so that queues can share a result.
     queue: Queue | None
+    listed_flavors: frozenset[str]
+    capped_flavors: frozenset[str]
 
     @staticmethod
     def of(gang: Gang, queue: Queue, avoid: tuple[str, ...]) -> FeasibilityKey:
         limits = queue.capability_left(when_empty=True)
         whole = gang.requests(gang.whole) if limits else NOTHING
+        too_low = any((1 if key == JOBS else whole[resource_of(key)]) > most for key, most in limits.items())
         return FeasibilityKey(
-            gang, avoid, queue if any(whole[name] > most for name, most in limits.items()) else None
+            gang,
+            avoid,
+            queue if too_low else None,
+            listed_flavors=queue.listed_flavors,
+            capped_flavors=queue.capped_flavors,
         )
 
 
@@ -74,19 +87,25 @@ class _Eligible(NamedTuple):
     known: list[ClusterInfo]  # those that the gang allows and that have nodes
     suitable: Mask
     open: Mask  # usable, and not avoided
+    in_shares: Mask  # counted in shares, and not avoided
 
 
 class FeasibilityChecker:
     """Checks gangs against the fleet as `FitCounts` last saw it. Call `forget` when the fleet has changed."""
 
     def __init__(
-        self, fit_counts: FitCounts, root: Queue, all_clusters: Callable[[], Iterable[ClusterInfo]]
+        self,
+        fit_counts: FitCounts,
+        root: Queue,
+        all_clusters: Callable[[], Iterable[ClusterInfo]],
+        flavors: Callable[[], Sequence[Flavor]],
     ) -> None:
         self._all_clusters = all_clusters
         self._fit_counts = fit_counts
         self._root = root
+        self._flavors = flavors
         # Groups with the same gang share one `Minimum`, and so its cached answers for each cluster.
-        self._minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
+        self.minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
         self.of = lru_cache(_MOST_REMEMBERED)(self._of)
         self._eligible: dict[object, _Eligible] = {}
 
@@ -107,24 +126,35 @@ class FeasibilityChecker:
         self._fit_counts.refresh(self._all_clusters())
         return self._check(key, self._eligible_among(key, among))
 
-    def options_for_now(self, gang: Gang, queue: Queue, feasibility: Feasibility) -> Iterator[StartOption]:
+    def options_for_now(self, queue: Queue, feasibility: Feasibility) -> Iterator[StartOption]:
         """Yields the start options and, if there were too many to list, one to suit each cluster's room."""
         yield from feasibility.options
-        if not feasibility.complete:
-            for cluster in dict.fromkeys(
-                cluster for option in feasibility.options for cluster in option.clusters
-            ):
-                if counts := easiest_minimum(
-                    gang, cluster.table, cluster.table.room, queue.capability_left()
-                ):
-                    there = self._fit_counts.fleet.mask([cluster])
-                    yield StartOption(
-                        self._minimum(gang, counts),
-                        clusters=[cluster],
-                        undecided=[],
-                        where=there,
-                        anywhere=there,
-                    )
+        if feasibility.complete:
+            return
+        places = dict.fromkeys(
+            (o.minimum.gang, o.minimum.flavor, c) for o in feasibility.options for c in o.clusters
+        )
+        for tier, (gang, flavor, cluster) in enumerate(places, len(feasibility.options)):
+            if counts := easiest_minimum(gang, cluster.table, cluster.table.room, queue.capability_left()):
+                there = self._fit_counts.fleet.mask([cluster])
+                yield StartOption(
+                    self.minimum(gang, counts, flavor),
+                    clusters=[cluster],
+                    undecided=[],
+                    where=there,
+                    anywhere=there,
+                    tier=tier,
+                )
+
+    def by_flavor(self, key: FeasibilityKey) -> dict[str, Gang]:
+        """Returns the gang as held to each flavor that it may use."""
+        gang, defined = key.gang, [flavor.name for flavor in self._flavors()]
+        if not defined:
+            return {NO_FLAVOR: gang}
+        names, tolerated = gang.flavors or (*defined, NO_FLAVOR), key.listed_flavors.union(gang.flavors)
+        # Other pods keep off capped flavors, since only the gang's own flavor is checked against its cap.
+        others = set(names) - key.capped_flavors
+        return {name: on_flavors(gang, lead=[name], others=others, tolerated=tolerated) for name in names}
 
     def _of(self, key: FeasibilityKey) -> Feasibility:
         scope = key.gang.clusters, key.gang.backend, key.gang.needs, key.avoid
@@ -142,26 +172,25 @@ class FeasibilityChecker:
             known,
             suitable=suitable,
             open=fleet.mask(c for c in known if c.usable and c.name not in key.avoid),
+            in_shares=fleet.mask(c for c in known if c.in_shares and c.name not in key.avoid),
         )
 
     def _check(self, key: FeasibilityKey, eligible: _Eligible) -> Feasibility:
         gang, queue, fleet = key.gang, key.queue or self._root, self._fit_counts.fleet
-        clusters = fleet.chosen(eligible.suitable)
-        choices, complete = minimums(gang, _most_of_each_set(gang, queue, clusters))
-        if not complete:
-            limits = queue.capability_left(when_empty=True)
-            easiest = (
-                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits) for cluster in clusters
-            )
-            choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
-        shared = [self._minimum(gang, counts) for counts in choices]
-        allowed = [minimum for minimum in shared if not _over_capability(minimum, queue)]
+        clusters, by_flavor = fleet.chosen(eligible.suitable), self.by_flavor(key)
+        listed = [self._minimums(held, flavor, queue, clusters) for flavor, held in by_flavor.items()]
+        choices, complete = [each for some, _ in listed for each in some], all(whole for _, whole in listed)
         has_one_choice = len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets)
-        need = shared[0].needs[0] if has_one_choice and shared and shared[0].is_plain else None
-        options, elsewhere = [], np.zeros_like(eligible.open)
-        for minimum in allowed:
+        need = choices[0].needs[0] if has_one_choice and len(choices) == 1 and choices[0].is_plain else None
+        options: list[StartOption] = []
+        elsewhere, wanted = np.zeros_like(eligible.open), set()
+        for minimum in choices:
+            if over_capability(minimum, queue):
+                continue
             sure, possible = self._when_empty(minimum, eligible.suitable)
             elsewhere |= possible & ~eligible.open
+            if np.count_nonzero(possible & eligible.in_shares):
+                wanted.add(minimum.flavor)
             sure, possible = sure & eligible.open, possible & eligible.open
             if np.count_nonzero(possible):
                 undecided = [] if minimum.is_plain else fleet.chosen(possible & ~sure)
@@ -172,21 +201,44 @@ class FeasibilityChecker:
                         undecided=undecided,
                         where=sure,
                         anywhere=possible,
+                        tier=len(options),
                     )
                 )
+        demand = _demand(gang, wanted)
         if options or (clusters and not complete and not elsewhere.any()):
-            return Feasibility(options, complete=complete, only_need=need)
+            options = _in_tiers(options, gang) if len(by_flavor) > 1 else options
+            return Feasibility(options, complete=complete, only_need=need, demand=demand)
         if elsewhere.any():
-            return Feasibility(
-                [], Reason.NO_USABLE_CLUSTER, partial(_only_on, fleet.chosen(elsewhere)), only_need=need
+            explain = partial(only_on, fleet.chosen(elsewhere))
+            return Feasibility([], Reason.NO_USABLE_CLUSTER, explain, only_need=need, demand=demand)
+        return replace(self._nowhere(by_flavor, queue, eligible), only_need=need)
+
+    def _minimums(
+        self, gang: Gang, flavor: str, queue: Queue, clusters: list[ClusterInfo]
+    ) -> tuple[list[Minimum], bool]:
+        """Returns the choices of minimum, best first, and whether those are all."""
+        choices, complete = minimums(gang, _most_of_each_set(gang, queue, clusters))
+        if not complete:
+            limits = queue.capability_left(when_empty=True)
+            easiest = (
+                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits) for cluster in clusters
             )
-        if not allowed and _over_capability(least := self._minimum(gang, gang.minimum), queue):
-            return Feasibility([], Reason.NEVER_FITS, partial(_over_capability, least, queue), only_need=need)
+            choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
+        return [self.minimum(gang, counts, flavor) for counts in choices], complete
+
+    def _nowhere(self, by_flavor: dict[str, Gang], queue: Queue, eligible: _Eligible) -> Feasibility:
+        """Says why a gang fits on no cluster at all."""
+        least = [self.minimum(gang, gang.minimum, flavor) for flavor, gang in by_flavor.items()]
+        capped = [minimum for minimum in least if over_capability(minimum, queue)]
+        if len(capped) < len(least):
+            capped = [minimum for minimum in capped if self._when_empty(minimum, eligible.suitable)[1].any()]
+        if capped:
+            return Feasibility([], Reason.NEVER_FITS, partial(over_capability, capped[0], queue))
         if eligible.known:
-            explain = partial(_why_it_fits_nowhere, gang, eligible.known)
-            return Feasibility([], Reason.NEVER_FITS, explain, only_need=need)
-        nowhere = "no cluster that it may use has reported any nodes"
-        return Feasibility([], Reason.NO_USABLE_CLUSTER, lambda: nowhere, only_need=need)
+            return Feasibility([], Reason.NEVER_FITS, partial(why_it_fits_nowhere, by_flavor, eligible.known))
+        return Feasibility(
+            [], Reason.NO_USABLE_CLUSTER, lambda: "no cluster that it may use has reported any nodes"
+        )
 
     def _when_empty(self, minimum: Minimum, suitable: Mask) -> tuple[Mask, Mask]:
         """Returns masks of the idle clusters where the minimum would surely fit, and where it might."""
@@ -198,8 +250,40 @@ class FeasibilityChecker:
         return sure, possible
 
 
-def _new_minimum(gang: Gang, counts: Counts) -> Minimum:
-    return Minimum(gang, counts, gang.requests(counts))
+def options_to_reserve(options: Iterable[StartOption]) -> list[StartOption]:
+    """Returns, for each flavor, the best of the options that are known to fit some cluster."""
+    by_flavor: dict[str, StartOption] = {}
+    for option in options:
+        if option.clusters:
+            by_flavor.setdefault(option.minimum.flavor, option)
+    return list(by_flavor.values())
+
+
+def _new_minimum(gang: Gang, counts: Counts, flavor: str, *, growing: bool = False) -> Minimum:
+    requests = gang.requests(counts)
+    charges = charges_for(requests, flavor)
+    return Minimum(
+        gang, counts, requests=requests, flavor=flavor, charges=charges if growing else charges + ONE_JOB
+    )
+
+
+def _demand(gang: Gang, flavors: set[str]) -> Resources:
+    """A waiting job counts on each flavor that it could use, and once in the totals."""
+    whole = gang.requests(gang.whole)
+    parts = [on_flavor(whole, flavor) for flavor in {*flavors, NO_FLAVOR}]
+    return Resources.total((part, 1) for part in (*parts, ONE_JOB)) if flavors else NOTHING
+
+
+def _in_tiers(options: list[StartOption], gang: Gang) -> list[StartOption]:
+    """Sorts by the job's order of flavors, and then by the choice of pods. Unnamed flavors are all alike."""
+    by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
+
+    def rank(option: StartOption) -> tuple[int, ...]:
+        preference = gang.flavors.index(option.minimum.flavor) if gang.flavors else 0
+        return preference, *(-option.minimum.counts[index] for index in by_priority)
+
+    tiers = {each: tier for tier, each in enumerate(sorted(set(map(rank, options))))}
+    return [replace(option, tier=tiers[rank(option)]) for option in sorted(options, key=rank)]
 
 
 def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> Counts:
@@ -215,55 +299,3 @@ def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> 
         ]
         most.append(min(pods.count, on_nodes, *in_queue))
     return tuple(most)
-
-
-def _over_capability(minimum: Minimum, leaf: Queue) -> str:
-    """Returns a message that names a capability which the minimum exceeds, or an empty string."""
-    for queue in leaf.lineage:
-        for name, most in queue.spec.capability.items():
-            if minimum.requests[name] > most:
-                asked, limit = format_amount(name, minimum.requests[name]), format_amount(name, most)
-                return f"it needs {name} {asked}, and the capability of queue {queue.name} is {limit}"
-    return ""
-
-
-def _only_on(clusters: list[ClusterInfo]) -> str:
-    return f"it fits only where it cannot go: {_few([f'{c.name} {_why_unusable(c)}' for c in clusters])}"
-
-
-def _why_unusable(cluster: ClusterInfo) -> str:
-    return (
-        "has refused it for now"
-        if cluster.usable
-        else "is cordoned"
-        if cluster.connected
-        else "is not connected"
-    )
-
-
-def _why_it_fits_nowhere(gang: Gang, clusters: list[ClusterInfo]) -> str:
-    causes = [
-        f"{cluster.name} {_shortfall(gang, cluster)}" for cluster in clusters[: _MOST_CLUSTERS_NAMED + 1]
-    ]
-    return f"it would fit on no cluster, even an idle one: {_few(causes)}"
-
-
-def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
-    if gang.backend and cluster.record.backend not in (None, gang.backend):
-        return f"is a {cluster.record.backend} cluster, and the job can run only on a {gang.backend} one"
-    if cluster.objection(gang):
-        return f"lacks {', '.join(sorted(cluster.record.unmet(gang.needs)))}"
-    for pods, count in zip(gang.sets, gang.minimum, strict=True):
-        view = cluster.table.view(pods.shape)
-        held = int(view.fit_count(cluster.table.capacity).sum())
-        if held < count:
-            if not any(map(pods.shape.filter.admits, cluster.table.nodes)):
-                return f"has no node that the selectors and tolerations of set {pods.name} allow"
-            return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
-    return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
-
-
-def _few(parts: list[str]) -> str:
-    return "; ".join(parts[:_MOST_CLUSTERS_NAMED]) + (
-        "; and more" if len(parts) > _MOST_CLUSTERS_NAMED else ""
-    )

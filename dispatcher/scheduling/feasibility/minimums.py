@@ -43,6 +43,8 @@ class Minimum:
     gang: Gang
     counts: Counts
     requests: Resources
+    flavor: str  # that of its pods which ask for the lead resource
+    charges: Resources  # what its queue would be charged, if all of its pods had that flavor
     needs: list[tuple[Shape, int]] = field(init=False)  # how many pods it has of each shape
     # It has one shape and need not keep to a domain, so the fit count alone says where it fits.
     is_plain: bool = field(init=False)

@@ -9,8 +9,10 @@ import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
+from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey, options_to_reserve
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.placement.flavor_filter import on_any
+from dispatcher.scheduling.quota.charges import ONE_JOB
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.column_store import AmountColumns, ColumnStore, bool_column, int_column
 
@@ -39,7 +41,7 @@ class GangClassTable(ColumnStore[GangClass[Member]]):
     one_option = bool_column()
     any_node = bool_column()  # It need not keep to one domain.
     reserves = bool_column()  # It is known to fit some cluster, so it can reserve nodes.
-    reserves_on = bool_column()  # a value for each cluster
+    reserves_on = int_column()  # for each cluster, a bit for each flavor that it could reserve there
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,6 +58,7 @@ class GangClasses(Generic[Member]):
         self.columns: GangClassTable[Member] = GangClassTable()
         self.check_paused = False  # The cycle yielded while the classes were being checked.
         self._undescribed: dict[GangClass[Member], None] = {}
+        self._flavor_numbers: dict[str, int] = {}
         self.recheck_all()
 
     def __len__(self) -> int:
@@ -136,7 +139,8 @@ class GangClasses(Generic[Member]):
         """Returns the classes whose reservation could take that node."""
         columns, nodes = self.described(), np.array([node])
         fits = self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
-        there = columns.reserves_on[:, self._fit_counts.fleet.index_of[cluster]]
+        flavors = columns.reserves_on[:, self._fit_counts.fleet.index_of[cluster]]
+        there = flavors & self._flavor_bit(cluster.table.flavors[node]) != 0
         use: Mask = fits[columns.shape] & (columns.count > 0) & columns.any_node & there
         return use
 
@@ -146,17 +150,26 @@ class GangClasses(Generic[Member]):
         one_option = feasibility.complete and len(options) == 1
         choices = [option.minimum.counts for option in options] if feasibility.complete else []
         counts = tuple(map(min, zip(*choices, strict=True))) or tuple(pods.min for pods in gang.sets)
-        count, pods = max(zip(counts, gang.sets, strict=True), key=lambda entry: entry[0])
-        shape, count = feasibility.only_need or (pods.shape, count)
-        reserving = next((option for option in options if option.clusters), None)
+        count, index = max(zip(counts, range(len(counts)), strict=True), key=lambda entry: entry[0])
+        shape, count = feasibility.only_need or (
+            on_any([o.minimum.gang.sets[index].shape for o in options]),
+            count,
+        )
+        reserving = options_to_reserve(options)
         columns, row = self.columns, gang_class.row
         columns.shape[row] = self._fit_counts.row(shape)
         columns.count[row] = count
         columns.plain[row] = feasibility.only_need is not None
         columns.one_option[row] = one_option
         columns.any_node[row] = not gang.same_domain
-        columns.reserves[row] = reserving is not None
+        columns.reserves[row] = bool(reserving)
         columns.clusters[row] = np.any([option.anywhere for option in options], axis=0)
-        columns.reserves_on[row] = reserving.where if reserving else False
-        least = {name: min(amount, MAX_AMOUNT) for name, amount in gang.requests(counts).items()}
+        columns.reserves_on[row] = sum(o.where * self._flavor_bit(o.minimum.flavor) for o in reserving)
+        charges = options[0].minimum.charges if one_option else gang.requests(counts) + ONE_JOB
+        least = {name: min(amount, MAX_AMOUNT) for name, amount in charges.items()}
         self.columns.least.put(gang_class.row, least)
+
+    def _flavor_bit(self, flavor: str) -> int:
+        """Flavors beyond the width of a column get no bit, which only makes `surely_use` leave them out."""
+        number = self._flavor_numbers.setdefault(flavor, len(self._flavor_numbers))
+        return 1 << number if number < 62 else 0

@@ -11,18 +11,19 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
 
 from dispatcher.model.jobs import Job
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
-from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
+from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.structures.column_store import ColumnStore, bool_column, float_column, int_column
 
 Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
 REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
-_GroupKey = tuple[str, int, Terms, tuple[str, ...]]  # queue, priority, terms and the clusters to avoid
+_GroupKey = tuple[Queue, int, Terms, tuple[str, ...]]  # leaf, priority, terms and the clusters to avoid
 
 
 def job_position(job: Job) -> Position:
@@ -53,7 +54,7 @@ class JobGroup:
         self.queue = queue
         _, self.priority, self.terms, self.avoid = group_key
         self.size = 0  # This includes jobs in backoff, which add to demand but are not tried.
-        self.in_demand = 0  # how many of its jobs are counted in the queue's demand
+        self.in_demand = NOTHING, 0  # what the queue's demand counts for each of its jobs, and for how many
         self.position_in_line: Position | None = None  # None while it is not in its queue's line
         self.row = columns.add(self)
         self._columns = columns
@@ -151,12 +152,12 @@ class PendingJobs:
         return len(self._groups)
 
     def group_of(self, job: Job) -> JobGroup:
-        return self._groups[_group_key(job)]
+        return self._groups[self._key_of(job)]
 
     def add(self, jobs: Iterable[Job]) -> None:
         touched: dict[JobGroup, None] = {}
         for job in jobs:
-            group_key = _group_key(job)
+            group_key = self._key_of(job)
             group = self._groups.get(group_key) or self._new_group(group_key)
             group.add(job)
             touched[group] = None
@@ -164,7 +165,7 @@ class PendingJobs:
             self._refresh(group)
 
     def remove(self, job: Job) -> None:
-        group_key = _group_key(job)
+        group_key = self._key_of(job)
         group = self._groups[group_key]
         group.remove(job)
         self._refresh(group)
@@ -176,9 +177,9 @@ class PendingJobs:
             self.columns.remove(group.row)
 
     def set_feasibility(self, gang_class: GangClass[JobGroup], feasibility: Feasibility) -> None:
-        could_start = bool(gang_class.feasibility.options)
+        before = gang_class.feasibility
         self.gang_classes.set_feasibility(gang_class, feasibility)
-        if could_start != bool(feasibility.options):
+        if (bool(before.options), before.demand) != (bool(feasibility.options), feasibility.demand):
             for group in gang_class.groups:
                 self._refresh(group)
 
@@ -190,8 +191,11 @@ class PendingJobs:
                 self._join(group, key)
                 self._refresh(group)
 
+    def _key_of(self, job: Job) -> _GroupKey:
+        return self._tree.leaf_of(job), job.priority, job.terms, job.avoid
+
     def _new_group(self, group_key: _GroupKey) -> JobGroup:
-        group = self._groups[group_key] = JobGroup(self._tree[group_key[0]], group_key, self.columns)
+        group = self._groups[group_key] = JobGroup(group_key[0], group_key, self.columns)
         limit = math.inf if group.terms.time_limit is None else group.terms.time_limit
         self.columns.leaf[group.row] = group.queue.number
         self.columns.priority[group.row] = group.priority
@@ -208,9 +212,12 @@ class PendingJobs:
     def _refresh(self, group: JobGroup) -> None:
         """Brings the group's part of its queue's demand, and its entry in the line, up to date."""
         could_start = bool(group.gang_class.feasibility.options)
-        in_demand = group.size if could_start else 0
-        self._tree.ask(group.queue, group.gang_class.whole, in_demand - group.in_demand)
-        group.in_demand = in_demand
+        (before, counted), demand = group.in_demand, group.feasibility.demand
+        if demand != before:
+            self._tree.ask(group.queue, before, -counted)
+            counted = 0
+        self._tree.ask(group.queue, demand, group.size - counted)
+        group.in_demand = demand, group.size
         position = group.position if could_start and group.is_ready else None
         if position != group.position_in_line:
             self._relist(group, position)
@@ -232,10 +239,6 @@ class PendingJobs:
             self.columns.listed[group.row] = False
             if not line.positions:
                 del self.lines[group.queue]
-
-
-def _group_key(job: Job) -> _GroupKey:
-    return job.queue, job.priority, job.terms, job.avoid
 
 
 def _feasibility_key(group: JobGroup) -> FeasibilityKey:

@@ -138,12 +138,6 @@ class GangPlacer:
         lacking = room < np.minimum(table.capacity, np.minimum(asked, MAX_AMOUNT).astype(np.int64)[:, None])
         return {table.resources[row]: 0 for row in np.flatnonzero(lacking[:, usable].any(axis=1))}
 
-    def fits_with_all_of(self, resource: str, room: Ints) -> bool:
-        """Whether the gang would fit if our jobs held none of that one resource."""
-        row, room = self._table.resources.index(resource), room.copy()
-        room[row] = self._table.capacity[row]
-        return self.fits(room)
-
     def usable_nodes(self) -> Mask:
         """Returns the nodes that could hold one of its pods if none of our jobs were there."""
         usable: Mask = np.any(

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from dispatcher.model.flavors import Flavor, flavor_of, is_accelerator
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter
 from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
+from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
 _MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
@@ -85,10 +87,13 @@ class NodeTable:
     claimed. A job that starts at once needs both, so `room` is the lesser. Only `room` is clipped at zero.
     """
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], cluster: str = "", flavors: Sequence[Flavor] = ()) -> None:
         # Ties are broken by position, so that must not depend on the order in which nodes were reported.
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
+        self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
+        self._tolerations = {flavor.name: flavor.tolerations for flavor in flavors}
+        self._flavor_names = np.array(self.flavors, np.str_)
         self.resources = sorted({name for node in self.nodes for name in node.allocatable})
         self.allocatable = self._matrix([node.allocatable for node in self.nodes])
         used = self._matrix([node.used for node in self.nodes])
@@ -164,6 +169,8 @@ class NodeTable:
 
     def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         """Returns the nodes that the filter allows, and those with an untolerated PreferNoSchedule taint."""
+        if isinstance(node_filter, FlavorFilter) and node_filter not in self._filters:
+            self._filters[node_filter] = self._flavor_masks(node_filter)
         if node_filter not in self._filters:
             if len(self._filters) >= _MOST_CACHED:
                 self._filters.clear()
@@ -176,6 +183,25 @@ class NodeTable:
                 discouraged[position] = not all(map(node_filter.tolerates, soft))
             self._filters[node_filter] = allowed, discouraged if discouraged.any() else None
         return self._filters[node_filter]
+
+    def of_flavor(self, flavor: str) -> Mask:
+        nodes: Mask = self._flavor_names == flavor
+        return nodes
+
+    @cached_property
+    def per_accelerator(self) -> dict[str, dict[str, float]]:
+        """For each accelerator, the most of each other resource that a node has for one unit of it."""
+        parts = {}
+        for row, accelerator in enumerate(self.resources):
+            if is_accelerator(accelerator):
+                nodes = self.allocatable[:, self.allocatable[row] > 0]
+                most = (nodes / nodes[row]).max(axis=1, initial=0) * (1 + 1e-9)
+                parts[accelerator] = {
+                    name: part
+                    for name, part in zip(self.resources, most.tolist(), strict=True)
+                    if not is_accelerator(name)
+                }
+        return parts
 
     def fit_count_in_room(self, view: ShapeView) -> int:
         """Returns how many such pods fit in `room` in all. Gangs with the same shape share the count."""
@@ -203,6 +229,21 @@ class NodeTable:
 
     def totals(self, matrix: Ints) -> dict[str, int]:
         return dict(zip(self.resources, matrix.sum(axis=1).tolist(), strict=True))
+
+    def _flavor_masks(self, node_filter: FlavorFilter) -> tuple[Mask, Mask | None]:
+        allowed, discouraged = np.zeros(len(self), np.bool_), np.zeros(len(self), np.bool_)
+        for flavor in node_filter.flavors:
+            if (nodes := self.of_flavor(flavor)).any():
+                granted = self._tolerations.get(flavor, ()) if flavor in node_filter.tolerated else ()
+                plain = NodeFilter(
+                    selector=node_filter.selector,
+                    affinity=node_filter.affinity,
+                    tolerations=node_filter.tolerations + granted,
+                )
+                admits, discourages = self.masks(plain)
+                allowed |= nodes & admits
+                discouraged |= nodes & (False if discourages is None else discourages)
+        return allowed, discouraged if discouraged.any() else None
 
     def _matrix(self, columns: list[Mapping[str, int]]) -> Ints:
         rows = [[amounts.get(name, 0) for amounts in columns] for name in self.resources]

@@ -31,6 +31,7 @@ def with_more_pods(
                     rank=next(ranks),
                     node=table.nodes[node].name,
                     booked_at=now,
+                    flavor=table.flavors[node],
                 )
             )
     return pods

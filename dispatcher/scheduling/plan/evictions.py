@@ -11,7 +11,7 @@ from dispatcher.model.decisions import Rule
 from dispatcher.model.jobs import Pod
 from dispatcher.model.resources import Resources
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.quota.queue import Queue
 
 PlanCost = tuple[bool, float, float, int]  # see `plan_cost`
 
@@ -21,10 +21,13 @@ class Preemptee:
     """An allocation that the claimant may evict, as a whole or in part."""
 
     allocation: Allocation
-    rule: Rule
-    # Its ancestor queue that is compared with the claimant's. None if both are in the same queue.
-    branch: Queue | None
+    leaf: Queue
+    path: list[Queue]  # from its leaf up to its branch; empty if it is in the claimant's own leaf
+    order: (
+        int  # A search takes the lowest first. It is the job's priority, unless some victims are preferred.
+    )
     age: float
+    is_young: bool  # The fair-share rule may evict it whole.
     may_go_whole: bool
     spare_pods: int  # how many pods it has above its minimum
 
@@ -40,7 +43,7 @@ class Preemptee:
         return on_node
 
     def is_under(self, queue: Queue) -> bool:
-        return self.allocation.account is not None and queue in self.allocation.account.queue.lineage
+        return queue in self.leaf.lineage
 
 
 class EvictionUnit(NamedTuple):
@@ -55,7 +58,9 @@ class PlannedEviction(NamedTuple):
 
     unit: EvictionUnit
     pods: list[Pod]  # For a whole job, these are the pods that were not already evicted singly.
-    amounts: Resources
+    amounts: Resources  # what its queue is no longer charged
+    rule: Rule
+    size: float  # its largest fraction of the fleet
     work: float  # the work lost, in seconds of the whole fleet
 
     @property

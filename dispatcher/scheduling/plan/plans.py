@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlannedEviction, plan_cost
@@ -24,6 +26,7 @@ class Plan:
     placement: Placement
     evictions: list[PlannedEviction] = field(default_factory=list)
     in_free_room: bool = True  # False if it needs victims, or room that stopping pods still hold.
+    lenders: tuple[str, ...] = ()  # the jobs whose reserved room it borrows
 
     def rank(self, job: Job) -> PlanRank:
         """Returns a sort key for plans of equal cost, lowest for the best."""
@@ -42,3 +45,17 @@ class Choice(NamedTuple):
 
 def best(job: Job, plans: list[Plan]) -> Plan:
     return min(plans, key=lambda plan: (plan_cost(plan.evictions), plan.rank(job))) if plans[1:] else plans[0]
+
+
+def best_choice(
+    job: Job, options: Iterable[StartOption], choose: Callable[[StartOption], Choice | None]
+) -> Choice | None:
+    """Returns the best choice among the options of the first tier that has any."""
+    for _, tier in groupby(options, key=lambda option: option.tier):
+        if choices := list(filter(None, map(choose, tier))):
+            if len(choices) == 1:
+                return choices[0]
+            plan = best(job, [choice.plan for choice in choices])
+            chosen = next(choice for choice in choices if choice.plan is plan)
+            return chosen._replace(possible={cluster for choice in choices for cluster in choice.possible})
+    return None

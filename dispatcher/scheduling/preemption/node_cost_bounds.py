@@ -80,7 +80,7 @@ def _units(cluster: ClusterInfo, preemptees: Preemptees, pods: PreempteePods) ->
     jobs, elastic = pods.preemptees[starts], preemptees.spare_pods[pods.preemptees] > 0
     wholes = _Units(
         nodes=pods.nodes[starts],
-        levels=preemptees.priority[jobs] + _WHOLE,
+        levels=preemptees.order[jobs] + _WHOLE,
         seqs=preemptees.seq[jobs],
         # An elastic job costs less once some of its pods have gone singly, so its bound is zero.
         ages=preemptees.age[jobs] * ~elastic[starts],
@@ -95,7 +95,7 @@ def _units(cluster: ClusterInfo, preemptees: Preemptees, pods: PreempteePods) ->
     ages = np.minimum(preemptees.age[pods.preemptees], preemptees.state.now - pods.booked_at)
     singles = _Units(
         nodes=pods.nodes,
-        levels=preemptees.priority[pods.preemptees],
+        levels=preemptees.order[pods.preemptees],
         seqs=preemptees.seq[pods.preemptees],
         ages=ages,
         freed=pods.amounts,

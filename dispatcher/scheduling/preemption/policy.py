@@ -1,164 +1,269 @@
-"""Who may be preempted for a waiting job. The rules are applied to all of the fleet's runs at once."""
+"""The rule for who may be evicted. `preemptees.py` and `policy_bounds.py` hold its quick bounds.
+
+A waiting job, the claimant, may evict lower priorities in its own queue, and jobs that borrowed its reserved
+room. To reclaim from another queue, the two branches just below the common ancestor are compared: the
+claimant's as it would stand after the whole plan, and the victim's as it stands just before that victim goes.
+A job that a guarantee covers is never reclaimed. A victim is *over* if every queue from its leaf up to its
+branch holds more than it deserves of a resource that both jobs ask for.
+
+- A branch within its guarantee may take any victim that is over. As a fallback, if the guarantee covers the
+  job, it may take any other victim.
+- A branch within what it deserves may take a young victim that is over, if the victim's branch keeps what it
+  deserves. As a fallback, it may take a young victim with the same lead resource, if the victim's branch
+  keeps as much of that for its weight as the claimant's will have.
+"""
 
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum, auto
+from functools import cached_property, partial
 from typing import NamedTuple
 
-import numpy as np
-
 from dispatcher.model.decisions import Rule
+from dispatcher.model.flavors import lead_resource
 from dispatcher.model.jobs import Job
-from dispatcher.model.resources import Resources
-from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import StartOption
-from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
-from dispatcher.scheduling.preemption.preemptees import Preemptees
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.model.resources import NOTHING, Amounts
+from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.plan.evictions import PlannedEviction, Preemptee
+from dispatcher.scheduling.quota.charges import key_of
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-WAIT_COUNTS = 4  # each second that a claimant waits exposes work that is this many seconds older
+WAIT_COUNTS = 4  # Each second that a claimant waits exposes work that is this many seconds older.
 _NEXT_MOMENT = 1.0
-_OWN, _NONE = 0, -1  # in place of a branch: the claimant's own queue, and a queue that it may not take from
+_SLACK = 1 + 1e-9
+
+QueueChanges = Mapping[Queue, Amounts]  # what a plan adds to each queue's allocated; victims are negative
+
+
+class Assume(Enum):
+    """What a search assumes that victims inside the claimant's own branch will do for that branch."""
+
+    NOTHING = auto()
+    WITHIN_DESERVED = auto()
+    WITHIN_GUARANTEE = auto()
+
+
+class Stage(NamedTuple):
+    """How far one search for victims may go. A later stage is tried only if the earlier ones find no plan."""
+
+    fallback: bool  # The table's last column applies.
+    assume: Assume
+    # A guarantee that covers the job also counts for the branches above it. Otherwise a sibling that cannot
+    # be evicted would void the guarantee.
+    cover_from_below: bool = False
+
+
+STAGES = [Stage(fallback, assume) for fallback in (False, True) for assume in Assume]
+STAGES.append(Stage(True, Assume.WITHIN_GUARANTEE, cover_from_below=True))
+
+
+class Right(NamedTuple):
+    """What one of the claimant's branches may take from its siblings."""
+
+    by_guarantee: bool  # any victim that is over
+    any_victim: bool
+    by_fair_share: bool
+    by_fair_share_of_lead: bool  # Only the claimant's companion resources are above deserved.
+    equalize_to: int | None  # How much of the lead resource the branch will hold, if that fallback applies.
+
+
+class Rights(NamedTuple):
+    """For each of the claimant's branches that has a right, and the flavor by whose figures it is judged."""
+
+    by_branch: tuple[tuple[Queue, str, Right], ...]
+    assumed: bool  # They rest on an assumption, so a plan must be confirmed.
 
 
 class EvictionPolicy:
-    """What one claimant may take. `protection_ends_at` is when time alone will add to it."""
+    """What one claimant may evict, to start one minimum or to grow by it."""
 
-    def __init__(self, state: EngineState, bounds: PreemptibleBounds, job: Job, requests: Resources) -> None:
-        self._state = state
-        self._job = job
-        self._leaf = state.tree[job.queue]
-        self._requests = requests
-        self._bounds = bounds
-        self._reclaim = state.may_reclaim
-        self._preemptees: dict[frozenset[str], Preemptees] = {}
-        self.protection_ends_at = math.inf
-
-    def might_allow_any(self) -> bool:
-        """A quick test, made before anything is known of what the job is short of."""
-        return bool(self._rules) or any(priority < self._job.priority for priority in self._leaf.evictable)
-
-    @property
-    def by_guarantee(self) -> bool:
-        return any(Rule.GUARANTEE in rules for rules in self._rules.values())
-
-    def might_reclaim(self, resource: str) -> bool:
-        return resource in self._rules
-
-    def within_reach(self, option: StartOption) -> list[ClusterInfo]:
-        """A quick test on each cluster's totals."""
-        if self.by_guarantee:
-            return option.clusters
-        state, fair_share = self._state, bool(self._rules)
-        enough = self._bounds.clusters(self._leaf, self._job.priority, self._requests, fair_share=fair_share)
-        return state.fit_counts.fleet.chosen(enough & option.where)
-
-    def preemptees(self, short: frozenset[str]) -> Preemptees:
-        if short not in self._preemptees:
-            self._preemptees[short] = self._find(short)
-        return self._preemptees[short]
+    def __init__(self, state: EngineState, job: Job, minimum: Minimum, *, growing: bool = False) -> None:
+        self.state = state
+        self.job = job
+        self.leaf = state.tree.leaf_of(job)
+        self.requests = minimum.requests
+        self.flavor = minimum.flavor
+        self.lead = lead_resource(minimum.requests)
+        self.growing = growing  # A gang that grows takes only pods above other jobs' minimums.
+        self.borrowers = {} if growing else state.borrowers.get(job.id, {})
+        self.outranks = any(priority < job.priority for priority in self.leaf.evictable)
+        self.protection_ends_at = math.inf  # the first time at which it may evict more, with nothing new
+        self._minimum = minimum
+        self._has_guarantee = any(queue.guarantee for queue in self.leaf.lineage)
 
     @cached_property
-    def _rules(self) -> dict[str, set[Rule]]:
-        """By which it might reclaim each resource."""
-        rules: dict[str, set[Rule]] = {}
-        for queue in self._leaf.lineage if self._reclaim else ():
-            for name in queue.parent.children_over_deserved() if queue.parent else ():
-                if name in self._requests and (rule := self._rule(queue, frozenset([name]))):
-                    rules.setdefault(name, set()).add(rule)
-        return rules
+    def companions(self) -> dict[str, float]:
+        """The resources of which it asks for no more than its accelerators' part of a node, with that part.
 
-    def _find(self, short: frozenset[str]) -> Preemptees:
-        allocation_table, queue_columns, (branch_of, fair_share) = (
-            self._state.allocation_table,
-            self._state.queue_columns,
-            self._branches(short),
-        )
-        branch = branch_of.take(allocation_table.leaf)
-        may = (allocation_table.in_shares & (branch > _OWN)) | (
-            (branch == _OWN) & (allocation_table.priority < self._job.priority)
-        )
-        rows = (may & allocation_table.evictable).nonzero()[0]
-        may_lose = self._may_lose(branch[rows], fair_share, rows, short)
-        if not may_lose.all():
-            some = may_lose | (allocation_table.spare_pods[rows] > 0)
-            rows, may_lose = rows[some], may_lose[some]
-        branch, leaves, began = branch[rows], allocation_table.leaf[rows], allocation_table.began[rows]
-        claiming = allocation_table.claiming[rows]
-        # Gentle reclaim reaches a run once now - began <= freely + WAIT_COUNTS * (now - waiting_since).
-        reach = WAIT_COUNTS * self._job.waiting_since - queue_columns.reclaim_freely_for[leaves]
-        old = fair_share[branch] & may_lose & ~claiming
-        whole = may_lose & ~self._yet_to_come((reach - began) / (WAIT_COUNTS - 1), old)
-        min_runtime = queue_columns.min_runtime[leaves]
-        may = (whole | (allocation_table.spare_pods[rows] > 0)) & ~(claiming & (min_runtime > 0))
-        may &= ~self._yet_to_come(began + _NEXT_MOMENT, may & (began >= self._state.now))
-        may &= ~self._yet_to_come(began + min_runtime, may)
-        return Preemptees(
-            self._state, rows=rows[may], branch=branch[may], fair_share=fair_share, may_go_whole=whole[may]
+        They do not count between two jobs with the same lead resource that both keep within that part. A
+        resource that is more fully used than the accelerators is no companion, since other jobs are competing for it.
+        """
+        parts, units = self.state.per_accelerator.get(self.lead, {}), self.requests[self.lead]
+        used = partial(self.state.tree.used_fraction, flavor=self.flavor)
+        return {
+            name: parts[name]
+            for name, amount in self.requests.items()
+            if amount <= parts.get(name, 0) * units and used(name) <= used(self.lead) * _SLACK
+        }
+
+    @cached_property
+    def is_guaranteed(self) -> bool:
+        """Whether it has a right by guarantee as things stand, whatever it turns out to be short of."""
+        return self._has_guarantee and any(
+            right.by_guarantee for _, _, right in self.rights(STAGES[0], short=None).by_branch
         )
 
-    def _branches(self, short: frozenset[str]) -> tuple[Ints, Mask]:
-        """For each leaf, the branch as which it loses; and for each branch, whether only gently."""
-        queue_columns, queues = self._state.queue_columns, self._state.tree.numbers
-        branch_of, fair_share = np.full(queues, _NONE), np.zeros(queues, np.bool_)
-        if not short:
-            return branch_of, fair_share
-        branch_of[self._leaf.number] = _OWN
-        for ours in self._leaf.lineage if self._reclaim else ():
-            if ours.parent and (rule := self._rule(ours, short)):
-                below = queue_columns.branches_below(ours.parent)
-                over_deserved = np.any([queue_columns.spare(name) for name in short], axis=0)[below]
-                branch_of[over_deserved] = below[over_deserved]
-                fair_share[below[over_deserved]] = rule is Rule.FAIR_SHARE
-        return branch_of, fair_share
+    def rights(
+        self, stage: Stage, short: frozenset[str] | None, victims: QueueChanges | None = None
+    ) -> Rights:
+        """`short` is what it lacks, or None for anything. Known `victims` replace the stage's assumption."""
+        found, assumed, covered_below = [], False, False
+        has_victims_inside = self.outranks or bool(self.borrowers)
+        for queue in self.leaf.lineage if self.state.may_reclaim else ():
+            after: Amounts = self._minimum.charges
+            if victims and queue in victims:
+                after = {
+                    key: after.get(key, 0) + change
+                    for key, change in {**dict.fromkeys(after, 0), **victims[queue]}.items()
+                }
+            # At best, the victims inside the branch free as much as the claimant takes.
+            assume = stage.assume if has_victims_inside and victims is None else Assume.NOTHING
+            for_guarantee = NOTHING if assume is Assume.WITHIN_GUARANTEE else after
+            for_deserved = after if assume is Assume.NOTHING else NOTHING
+            covered = queue.covers(self.requests, self.flavor, for_guarantee)
+            covered = covered_below = covered or (covered_below and stage.cover_from_below)
+            by_guarantee = covered or self._is_within_guarantee(queue, short, for_guarantee)
+            for scope in self._scopes:
+                over = {
+                    r for r in self.requests if not queue.is_within_deserved(key_of(r, scope), for_deserved)
+                }
+                of_lead, lead = not over or over <= self.companions.keys(), key_of(self.lead, scope)
+                if by_guarantee or of_lead:
+                    level = queue.allocated[lead] + for_deserved.get(lead, 0)
+                    right = Right(
+                        by_guarantee=by_guarantee,
+                        any_victim=covered and stage.fallback,
+                        by_fair_share=not over,
+                        by_fair_share_of_lead=of_lead,
+                        equalize_to=level if of_lead and stage.fallback else None,
+                    )
+                    found.append((queue, scope, right))
+                    has_victims_inside, assumed = True, assumed or assume is not Assume.NOTHING
+        return Rights(tuple(found), assumed)
 
-    def _may_lose(self, branch: Ints, fair_share: Mask, rows: Ints, short: frozenset[str]) -> Mask:
-        """Gentle reclaim takes no whole job that would leave its branch below deserved."""
-        may = np.ones(len(rows), np.bool_)
-        for name in short if fair_share.any() else ():
-            most = np.where(fair_share, self._state.queue_columns.spare(name), 2**63 - 1)
-            may &= self._state.allocation_table.charged[name][rows] <= most[branch]
+    def rights_after(
+        self, stage: Stage, short: frozenset[str], evictions: Iterable[PlannedEviction]
+    ) -> Rights:
+        """Returns the rights that it really has if those victims go."""
+        victims: dict[Queue, Counter[str]] = {}
+        for eviction in evictions:
+            for queue in eviction.unit.preemptee.leaf.lineage:
+                victims.setdefault(queue, Counter()).subtract(eviction.amounts)
+        return self.rights(stage, short, victims)
+
+    def rule_for(
+        self, victim: Preemptee, amounts: Amounts, *, whole: bool, rights: Rights, changes: QueueChanges
+    ) -> Rule | None:
+        """Returns the rule that allows taking `amounts` from the victim, after the earlier `changes`."""
+        if not victim.path and victim.allocation.job.priority < self.job.priority:
+            return Rule.PRIORITY
+        allocation = victim.allocation
+        if any(
+            q.covers(allocation.whole, allocation.attempt.flavor, changes.get(q, NOTHING))
+            for q in victim.path
+        ):
+            return None
+        if allocation in self.borrowers:
+            return Rule.RESERVATION
+        branch = victim.path[-1]
+        scope = self.flavor if allocation.attempt.flavor == self.flavor else ""
+        right = next(
+            (r for ours, s, r in rights.by_branch if ours.parent is branch.parent and s == scope), None
+        )
+        if right is None:
+            return None
+        same_lead = lead_resource(allocation.whole) == self.lead
+        over = [
+            key
+            for key in self._contested(victim, scope, same_lead=same_lead)
+            if not any(queue.is_within_deserved(key, changes.get(queue, NOTHING)) for queue in victim.path)
+        ]
+        if right.any_victim or (right.by_guarantee and over):
+            return Rule.GUARANTEE
+        if (whole and not victim.is_young) or not (
+            right.by_fair_share or (same_lead and right.by_fair_share_of_lead)
+        ):
+            return None
+        change = changes.get(branch, NOTHING)
+        if any(branch.surplus(key) + change.get(key, 0) >= amounts.get(key, 0) > 0 for key in over):
+            return Rule.FAIR_SHARE
+        lead, ours = key_of(self.lead, scope), self.leaf.lineage[-len(branch.lineage)]
+        keeps = branch.allocated[lead] + change.get(lead, 0) - amounts.get(lead, 0)
+        if (
+            same_lead
+            and right.equalize_to is not None
+            and keeps * ours.weight >= right.equalize_to * branch.weight
+        ):
+            return Rule.FAIR_SHARE
+        return None
+
+    def unprotected(self, rows: Ints, among: Mask) -> Mask:
+        """Returns which of those allocations have run for their `minRuntime`, and at least a moment."""
+        table = self.state.allocation_table
+        began, min_runtime = table.began[rows], self.state.queue_columns.min_runtime[table.leaf[rows]]
+        may: Mask = among & ~(table.claiming[rows] & (min_runtime > 0))
+        may &= ~self._not_until(
+            began + _NEXT_MOMENT, may & (began >= self.state.now) & ~table.tentative[rows]
+        )
+        may &= ~self._not_until(began + min_runtime, may)
         return may
 
-    def _rule(self, ours: Queue, short: frozenset[str]) -> Rule | None:
-        """By which rule this branch may reclaim from its siblings."""
-        requests = self._requests
-        if not ours.stays_within(ours.deserved, requests, short):
-            return None
-        if ours.stays_within(ours.guarantee, requests, short):
-            return Rule.GUARANTEE
-        return Rule.FAIR_SHARE if ours.stays_within(ours.deserved, requests, requests) else None
+    def young(self, rows: Ints, among: Mask) -> Mask:
+        """Returns which have run no longer than `reclaimFreelyFor` plus `WAIT_COUNTS` times the wait."""
+        table = self.state.allocation_table
+        freely = self.state.queue_columns.reclaim_freely_for[table.leaf[rows]]
+        # This solves `now - began <= freely + WAIT_COUNTS * (now - waiting_since)` for `now`.
+        times = (WAIT_COUNTS * self.job.waiting_since - freely - table.began[rows]) / (WAIT_COUNTS - 1)
+        young: Mask = among & ~self._not_until(times, among & ~table.claiming[rows])
+        return young
 
-    def _yet_to_come(self, times: Floats, among: Mask) -> Mask:
-        future: Mask = among & (times > self._state.now)
+    @cached_property
+    def _scopes(self) -> list[str]:
+        """Victims on its flavor are judged by that flavor's figures, and any others by the totals."""
+        elsewhere = len(self._minimum.needs) > 1 or any(
+            q.capability or q.guarantee for q in self.leaf.lineage
+        )
+        return [self.flavor, ""] if self.flavor and elsewhere else [self.flavor]
+
+    def _is_within_guarantee(self, queue: Queue, short: frozenset[str] | None, change: Amounts) -> bool:
+        """Whether the queue is within its guarantee on all that the job is short of."""
+        if not queue.guarantee:
+            return False
+        within = {
+            name
+            for name in self.requests
+            for key in (name, key_of(name, self.flavor))
+            if key in queue.guarantee and queue.is_within_guarantee(key, change)
+        }
+        return bool(within) if short is None else short <= within
+
+    def _contested(self, victim: Preemptee, scope: str, *, same_lead: bool) -> Iterator[str]:
+        """Yields the keys of the resources that the victim holds and the claimant asks for."""
+        held, companions = victim.allocation.charged, self.companions if same_lead else {}
+        for name in self.requests:
+            if key_of(name, scope) in held and not (
+                name in companions and held[name] <= companions[name] * held[self.lead]
+            ):
+                yield key_of(name, scope)
+
+    def _not_until(self, times: Floats, among: Mask) -> Mask:
+        future: Mask = among & (times > self.state.now)
         self.protection_ends_at = min(
             self.protection_ends_at, float(times.min(where=future, initial=math.inf))
         )
         return future
-
-
-class BranchLoss(NamedTuple):
-    """What a branch has lost of each resource that the claimant is short of."""
-
-    rows: list[tuple[str, int, int, int]]  # resource, the branch's surplus, lost in all, lost to one victim
-
-    @staticmethod
-    def none_yet(branch: Queue, short: frozenset[str]) -> BranchLoss:
-        return BranchLoss([(name, branch.surplus(name), 0, 0) for name in short])
-
-    def plus(self, amounts: Resources) -> BranchLoss:
-        return BranchLoss(
-            [
-                (name, surplus, lost + amounts[name], max(most, amounts[name]))
-                for name, surplus, lost, most in self.rows
-            ]
-        )
-
-    def is_allowed(self, rule: Rule) -> bool:
-        """The branch must be above its deserved before each victim, so the largest counts as the last."""
-        return any(surplus > lost - most for _, surplus, lost, most in self.rows) and (
-            rule is Rule.GUARANTEE or all(lost <= max(0, surplus) for _, surplus, lost, _ in self.rows)
-        )

@@ -1,6 +1,6 @@
-"""Quick upper bounds on what `policy.py` lets a job evict. A change to that rule needs a change here.
+"""Quick tests, on the queues' accounts alone, for whether `policy.py` could let a waiting job evict anyone.
 
-A bound may be too high, which costs a search that finds nothing. It must never be too low.
+A test may pass a job that then finds no victims. It must never fail one that would find some.
 """
 
 from __future__ import annotations
@@ -9,12 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from dispatcher.model.resources import MAX_AMOUNT, Amounts
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.model.flavors import is_accelerator
+from dispatcher.model.resources import CPU
+from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy
+from dispatcher.scheduling.quota.charges import key_of, resource_of, totals
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-_SLACK = 1 + 1e-9  # The sums are made in floats.
+_SLACK = 1 + 1e-9  # Sums are made in floats.
 
 
 class PreemptibleBounds:
@@ -24,63 +27,121 @@ class PreemptibleBounds:
         self._state = state
         self._table = state.allocation_table
         self._classes = state.pending.gang_classes
-        self._releasing: dict[str, Floats] = {}
-        self._fair_share: dict[str, Floats] = {}
-        self._rows_by_leaf: dict[Queue, Ints] = {}
+        self._later: dict[str, Floats] = {}
+        self._claimable: dict[str, Floats] = {}
 
-    def clusters(self, leaf: Queue, priority: int, requests: Amounts, *, fair_share: bool) -> Mask:
-        """The clusters where one job could get its requests without a guarantee."""
-        enough = np.ones(len(self._state.fit_counts.fleet.clusters), np.bool_)
-        for name, amount in requests.items():
-            enough &= self._at_most(name, leaf, priority, fair_share=fair_share) >= min(amount, MAX_AMOUNT)
-        return enough
+    def might_evict(self, policy: EvictionPolicy) -> bool:
+        """The test for one job."""
+        if policy.outranks or policy.borrowers or policy.is_guaranteed:
+            return True
+        return any(
+            self._claimable_by(key_of(policy.lead, scope))[queue.number] >= policy.requests[policy.lead]
+            for queue, scope, _ in policy.rights(STAGES[0], short=None).by_branch
+        )
 
     def might_preempt(self, rows: Ints, may_search: Mask, leaf: Queue | None = None) -> Mask:
-        """Which of those waiting groups might find victims. The test is sharper if all are in one `leaf`."""
+        """The test for many waiting groups at once. It is sharper if all are in one `leaf`."""
         groups = self._state.pending.columns
         classes, leaves, priorities = groups.gang_class[rows], groups.leaf[rows], groups.priority[rows]
-        might = self._might_reclaim(classes, leaves, may_search)
+        might = self._might_be_guaranteed(classes, leaves)
+        if self._state.may_reclaim and may_search.any():
+            might |= may_search & self._might_deserve(classes, leaves)
         outranks = may_search & (priorities > self._lowest_evictable.take(leaves))
         if leaf is None:
             return might | outranks
-        for priority in set(priorities[outranks].tolist()):
-            most = {
-                name: self._at_most(name, leaf, priority, fair_share=self._state.may_reclaim).max()
-                for name in self._classes.described().least
-            }
+        table = self._table
+        for priority in set(priorities[outranks & ~might].tolist()):
+            victims = table.evictable & ((table.leaf != leaf.number) | (table.priority < priority))
+            most = {name: self._at_most(name, victims) for name in self._resources}
             might |= outranks & (priorities == priority) & ~self._classes.exceed(classes, most)
         return might
 
-    def _might_reclaim(self, classes: Ints, leaves: Ints, may_search: Mask) -> Mask:
+    def room_later(self, resource: str) -> Floats:
+        """Returns each cluster's room once the pods that are stopping have gone."""
+        if resource not in self._later:
+            clusters = self._state.fit_counts.fleet.clusters
+            self._later[resource] = np.array(
+                [c.available_later.get(resource, 0) for c in clusters], np.float64
+            )
+        return self._later[resource]
+
+    def _might_be_guaranteed(self, classes: Ints, leaves: Ints) -> Mask:
         might = np.zeros(len(classes), np.bool_)
-        if not self._any_over_deserved:
-            return might
-        queues, described = self._state.queue_columns, self._classes.described()
-        if queues.guaranteed.any():
-            for name in described.least:
-                left = queues.most_in_lineage(queues.guarantee_left[name]).take(leaves)
-                asked = described.least[name].take(classes)
-                might |= (left > 0) & (asked <= left) & ((asked > 0) | ~described.one_option.take(classes))
-        if not may_search.any():
-            return might
-        places = (may_search & self._within_fair_share_bound.take(classes)).nonzero()[0]
-        for name in described.least if len(places) else ():
-            headroom = np.maximum(queues.most_in_lineage(queues.headroom[name]), 0)
-            places = places[described.least[name].take(classes[places]) <= headroom.take(leaves[places])]
-        might[places] = True
+        described = self._classes.described()
+        for name, left in self._guarantee_left.items():
+            asked = described.least[name].take(classes)
+            unsure = ~described.one_option.take(classes)
+            might |= (np.maximum(asked, 1) <= left.take(leaves)) & ((asked > 0) | unsure)
+        return might
+
+    def _might_deserve(self, classes: Ints, leaves: Ints) -> Mask:
+        described = self._classes.described()
+        might = self._has_rival.take(leaves)
+        # A job with an accelerator may be judged on its accelerators alone.
+        on_all = np.ones(len(classes), np.bool_)
+        for name in filter(is_accelerator, self._resources):
+            on_all &= described.least[name].take(classes) == 0
+        on_all &= described.one_option.take(classes)
+        for name, headroom in self._headroom.items():
+            within = described.least[name].take(classes) <= headroom.take(leaves)
+            might &= within if is_accelerator(name) else within | ~on_all
         return might
 
     @cached_property
-    def _any_over_deserved(self) -> bool:
-        queues = self._state.queue_columns
-        return self._state.may_reclaim and any(queues.surplus[name].max() > 0 for name in self._table.charged)
+    def _resources(self) -> list[str]:
+        return list(totals(dict.fromkeys(self._classes.described().least, 0)))
 
     @cached_property
-    def _within_fair_share_bound(self) -> Mask:
-        """For each gang class, whether fair-share reclaim could free enough for it on some cluster."""
-        described = self._classes.described()
-        most = {name: self._at_most(name, fair_share=True).max() for name in described.least}
-        return ~self._classes.exceed(np.arange(len(described.items)), most)
+    def _guarantee_left(self) -> dict[str, Ints]:
+        """For each resource, the most that any guarantee in each queue's lineage has left, on any flavor."""
+        queues, left = self._state.queue_columns, dict[str, Ints]()
+        for key in queues.guarantee_left:
+            most = queues.most_in_lineage(queues.guarantee_left[key])
+            left[resource_of(key)] = np.maximum(most, left.get(resource_of(key), 0))
+        return left
+
+    @cached_property
+    def _headroom(self) -> dict[str, Ints]:
+        """For each resource, how far any queue in each queue's lineage is below deserved, on any flavor."""
+        queues = self._state.queue_columns
+        headroom = {name: np.zeros(len(queues.items), np.int64) for name in self._resources}
+        for key in queues.headroom:
+            if resource_of(key) in headroom:
+                most = queues.most_in_lineage(queues.headroom[key])
+                headroom[resource_of(key)] = np.maximum(most, headroom[resource_of(key)])
+        return headroom
+
+    @cached_property
+    def _has_rival(self) -> Mask:
+        """For each queue, whether it or a queue above it has a sibling that it might take from."""
+        queues = self._state.queue_columns
+        leads = [
+            key for key in queues.allocated if resource_of(key) == CPU or is_accelerator(resource_of(key))
+        ]
+        rival = np.any([self._has_sibling_over, *(self._claimable_by(key) >= 1 for key in leads)], axis=0)
+        return queues.most_in_lineage(rival.astype(np.int64)) > 0
+
+    @cached_property
+    def _has_sibling_over(self) -> Mask:
+        queues = self._state.queue_columns
+        over = np.zeros(len(queues.items), np.bool_)
+        for key in queues.surplus:
+            over |= queues.surplus[key] > 0
+        has: Mask = np.bincount(queues.parent, over, len(over))[queues.parent] > over
+        return has
+
+    def _claimable_by(self, lead_key: str) -> Floats:
+        """Returns how much more of a lead resource each queue could hold by fair share, if it deserves it.
+
+        Unless a sibling is over, that is only up to what the sibling with the most holds for its weight.
+        """
+        if lead_key not in self._claimable:
+            queues = self._state.queue_columns
+            allocated, most = queues.allocated[lead_key], np.zeros(len(queues.items))
+            np.maximum.at(most, queues.parent, allocated / queues.weight)
+            below_level = most[queues.parent] * queues.weight * _SLACK - allocated
+            self._claimable[lead_key] = np.where(self._has_sibling_over, np.inf, below_level)
+        return self._claimable[lead_key]
 
     @cached_property
     def _lowest_evictable(self) -> Ints:
@@ -91,49 +152,8 @@ class PreemptibleBounds:
                 lowest[leaf.number] = min(leaf.evictable)
         return lowest
 
-    def _at_most(
-        self, resource: str, leaf: Queue | None = None, priority: int = 0, *, fair_share: bool
-    ) -> Floats:
-        """For each cluster: the room once stopping pods are gone, plus what evictions could add to it."""
-        if resource not in self._releasing:
-            later = [
-                cluster.available_later.get(resource, 0) for cluster in self._state.fit_counts.fleet.clusters
-            ]
-            self._releasing[resource] = np.array(later, np.float64)
-        amounts = self._releasing[resource]
-        if fair_share:
-            amounts = amounts + self._by_fair_share(resource)
-        if leaf and leaf.evictable and min(leaf.evictable) < priority:
-            rows = self._rows_of(leaf)
-            rows = rows[self._table.priority[rows] < priority]
-            amounts = amounts + self._by_cluster(
-                self._table.cluster[rows], self._table.charged[resource][rows]
-            )
-        return amounts * _SLACK
-
-    def _by_fair_share(self, resource: str) -> Floats:
-        """No queue loses more than its surplus on any one cluster, or with any one victim."""
-        if resource not in self._fair_share:
-            table, queues = self._table, self._state.queue_columns
-            surplus = queues.most_in_lineage(queues.surplus[resource])
-            charged, spare = table.charged[resource], surplus[table.leaf]
-            may_lose = (charged <= spare) | (table.spare_pods > 0)
-            rows = (table.evictable & (spare > 0) & (charged > 0) & may_lose).nonzero()[0]
-            pairs, pair = np.unique(
-                table.cluster[rows] * len(surplus) + table.leaf[rows], return_inverse=True
-            )
-            clusters, leaves = np.divmod(pairs, len(surplus))
-            held = np.minimum(np.bincount(pair, charged[rows]), surplus[leaves])
-            self._fair_share[resource] = self._by_cluster(clusters, held)
-        return self._fair_share[resource]
-
-    def _rows_of(self, leaf: Queue) -> Ints:
-        if leaf not in self._rows_by_leaf:
-            self._rows_by_leaf[leaf] = (self._table.evictable & (self._table.leaf == leaf.number)).nonzero()[
-                0
-            ]
-        return self._rows_by_leaf[leaf]
-
-    def _by_cluster(self, clusters: Ints, amounts: Ints) -> Floats:
-        numbers = self._state.fit_counts.fleet.numbers
-        return np.bincount(clusters, amounts, numbers.max() + 1)[numbers].astype(np.float64)
+    def _at_most(self, resource: str, victims: Mask) -> float:
+        """Returns the most room that any cluster would have without those allocations."""
+        table, numbers = self._table, self._state.fit_counts.fleet.numbers
+        freed = np.bincount(table.cluster[victims], table.charged[resource][victims], numbers.max() + 1)
+        return float((self.room_later(resource) + freed[numbers]).max() * _SLACK)

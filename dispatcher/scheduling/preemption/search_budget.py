@@ -15,6 +15,7 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask
 MOST_FAILURES = 32  # This many first tries, and as many retries, may fail before searching rests.
 REST = 1.0
 _ALLOCATIONS_PER_SEARCH = 10_000  # A search counts once more for each this many allocations in the fleet.
+_EXTRA_SEARCHES = 32
 NEVER_FAILED = 0  # A group's mark is this, or the round in which its search last failed.
 
 
@@ -24,6 +25,7 @@ class SearchBudget:
     def __init__(self) -> None:
         self._round = 1
         self._first_tries = self._retries = MOST_FAILURES  # how many of each may still fail
+        self._extra = 0  # These are used up first.
         self._rest_until = -math.inf
         self._is_split = False  # This round has taken more than one pass.
         self._is_stale = False  # The state has changed since this round began.
@@ -33,7 +35,7 @@ class SearchBudget:
     @property
     def left(self) -> tuple[bool, bool]:
         """Whether any first tries are left, and whether any retries are."""
-        return self._first_tries > 0, self._retries > 0
+        return self._first_tries > 0 or self._extra > 0, self._retries > 0 or self._extra > 0
 
     @property
     def wakeup(self) -> float:
@@ -63,6 +65,16 @@ class SearchBudget:
     def notice_change(self) -> None:
         self._is_stale = True
 
+    def grant_extra(self) -> None:
+        """Allows more searches while a job is about to start, since as a victim it would lose nothing."""
+        self._extra += _EXTRA_SEARCHES
+
+    def drop_extra(self) -> None:
+        self._extra = 0
+
+    def retry_at(self, time: float) -> None:
+        self._retry_at = min(self._retry_at, time)
+
     def begin_pass(self, now: float) -> None:
         if now >= self._rest_until:
             self._first_tries = self._retries = MOST_FAILURES
@@ -76,7 +88,9 @@ class SearchBudget:
         """Records a failed search among that many allocations. Returns the group's new mark."""
         self._retry_at = min(self._retry_at, retry_at)
         cost = 1 + allocations // _ALLOCATIONS_PER_SEARCH
-        if mark == NEVER_FAILED:
+        if self._extra > 0:
+            self._extra -= cost
+        elif mark == NEVER_FAILED:
             self._first_tries -= cost
         else:
             self._retries -= cost
@@ -85,6 +99,6 @@ class SearchBudget:
         return self._round
 
     def end_pass(self, now: float) -> None:
-        was_split, self._is_split = self._is_split, self._retries <= 0
+        was_split, self._is_split = self._is_split, not self.left[1]
         if was_split and not self._is_split and self._is_stale:
             self._next_round_at = now + REST

@@ -19,10 +19,11 @@ from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, ShapePods
 from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
 from dispatcher.scheduling.preemption.node_cost_bounds import NodeCost, node_cost_bounds, rounded
+from dispatcher.scheduling.preemption.policy import Stage
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.preemption.victim_set import VictimSet
-from dispatcher.scheduling.quota.queue_tree import CapabilityGaps, Queue
-from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.quota.charges import resource_of
+from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
 # This lowest of costs makes a node whose room has changed be tried again at once.
@@ -45,19 +46,25 @@ class PreemptionProblem(NamedTuple):
     @property
     def short(self) -> frozenset[str]:
         """The resources that the gang is short of, on nodes or under a capability."""
-        return frozenset(self.shortage).union(*self.gaps.values())
+        return frozenset(self.shortage).union(resource_of(key) for gaps in self.gaps.values() for key in gaps)
 
 
 def victims_for(
-    state: EngineState, problem: PreemptionProblem, preemptees: Preemptees
+    problem: PreemptionProblem, preemptees: Preemptees, stage: Stage
 ) -> tuple[list[PlannedEviction], Ints] | None:
     """Returns the evictions and the room after them, or None if no strategy frees enough."""
+    policy = preemptees.policy
     for strategy in (_VictimSearch.node_by_node, _VictimSearch.cheapest_first, _VictimSearch.largest_first):
-        search = _VictimSearch(state, problem, preemptees)
+        search = _VictimSearch(problem, preemptees)
         strategy(search)
         if search.is_enough():
-            return search.without_needless(), search.room
-        if not preemptees.in_other_queues and strategy is _VictimSearch.cheapest_first:
+            evictions = search.without_needless()
+            if not preemptees.rights.assumed:
+                return evictions, search.room
+            confirmed = VictimSet(policy, policy.rights_after(stage, problem.short, evictions))
+            if confirmed.take_all(evictions):
+                return confirmed.evictions, search.room
+        elif strategy is _VictimSearch.cheapest_first and not preemptees.in_other_queues:
             break  # No queue's limit applied, so that strategy already took every preemptee.
     return None
 
@@ -65,11 +72,10 @@ def victims_for(
 class _VictimSearch:
     """One search for victims, which tracks the room as victims are chosen."""
 
-    def __init__(self, state: EngineState, problem: PreemptionProblem, preemptees: Preemptees) -> None:
+    def __init__(self, problem: PreemptionProblem, preemptees: Preemptees) -> None:
         self._problem = problem
-        self._tree = state.tree
         self._preemptees = preemptees
-        self._victim_set = VictimSet(state, problem.short)
+        self._victim_set = VictimSet(preemptees.policy, preemptees.rights)
         self._room = problem.room.copy()
         self._gaps = {queue: dict(gaps) for queue, gaps in problem.gaps.items()}
         pods = preemptees.pods_on(problem.cluster)
@@ -95,7 +101,7 @@ class _VictimSearch:
         self._take_in_order(_cost)
 
     def largest_first(self) -> None:
-        self._take_in_order(lambda eviction: (-self._tree.fraction(eviction.amounts), _cost(eviction)))
+        self._take_in_order(lambda eviction: (-eviction.size, _cost(eviction)))
 
     def without_needless(self) -> list[PlannedEviction]:
         """Returns the evictions without those that the gang can do without, sparing the costliest first."""
@@ -184,7 +190,7 @@ class _VictimSearch:
         size = [(names[row], amount) for row, amount in shape_pods.view.asked if names[row] in lacking]
         work = sum(e.work / min(missing, max(1, min(e.amounts[r] // n for r, n in size))) for e in evictions)
         whole, _, _, *ties = max(map(_cost, evictions))
-        priority = max(eviction.allocation.job.priority for eviction in evictions)
+        priority = max(eviction.unit.preemptee.order for eviction in evictions)
         return whole, priority, float(rounded(work)), ties[:1] if whole else ties
 
     def _freed_on(self, node: int) -> Measure:
@@ -299,7 +305,14 @@ def _cost(eviction: PlannedEviction, useful: float = 1) -> tuple[bool, int, floa
     """Returns a sort key, cheapest first. Ties go to the latest job, and to its least important pod."""
     job, pod = eviction.allocation.job, eviction.pods[0]
     set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
-    return eviction.whole, job.priority, eviction.work / useful, -job.seq, set_priority, -pod.serial
+    return (
+        eviction.whole,
+        eviction.unit.preemptee.order,
+        eviction.work / useful,
+        -job.seq,
+        set_priority,
+        -pod.serial,
+    )
 
 
 def _units(preemptee: Preemptee, pods: list[Pod]) -> Iterator[EvictionUnit]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable
 
-from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
+from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_tree import QueueTree
 
 QueueRank = tuple[float, float, str, Queue]
 

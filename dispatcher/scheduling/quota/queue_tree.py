@@ -3,137 +3,36 @@
 from __future__ import annotations
 
 import math
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 
 from dispatcher.model.errors import Invalid
-from dispatcher.model.fleet import QueueSpec, Usage
+from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
+from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
-from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
+from dispatcher.scheduling.quota.charges import JOBS, key_of
+from dispatcher.scheduling.quota.fair_share import FairShareSplit
+from dispatcher.scheduling.quota.queue import Queue
 
 MOST_LEVELS = 32
-_WEIGHT_SCALE = 1_000_000  # Weights are counted in millionths, so that splits use only integers.
-
-
-class Queue:
-    """A leaf or a parent queue. Its accounts include those of every queue below it."""
-
-    def __init__(self, spec: QueueSpec, usage: Usage, number: int = 0) -> None:
-        self.number = number  # unique in this tree; its row in `QueueColumns`
-        self.spec = spec
-        self.name = spec.name
-        self.usage = usage
-        self.parent: Queue | None = None
-        self.children: list[Queue] = []
-        self.lineage: list[Queue] = []  # this queue and its ancestors, without the root
-        self.guarantee: Resources = spec.guarantee  # raised to at least the sum of its children's
-        self.min_runtime = spec.min_runtime  # the longest in its lineage
-        # The nearest queue in the lineage that sets a value other than the default decides this.
-        self.reclaim_freely_for = spec.reclaim_freely_for
-        self.jobs = 0  # the number of live jobs; zero in a parent
-        self.asked: Counter[str] = Counter()  # its demand, before its own capability limits that
-        self.allocated: Counter[str] = Counter()  # charges on usable clusters, which count for shares
-        self.booked: Counter[str] = Counter()  # charges on all clusters, which count for capabilities
-        self.demand: dict[str, int] = {}
-        self.deserved: dict[str, int] = {}
-        # In a leaf, this counts the preemptible allocations of each priority.
-        self.evictable: Counter[int] = Counter()
-        # For each resource that is too scarce for the children's demand, this holds the split, and the index
-        # of each child in it.
-        self.splits: dict[str, tuple[dict[Queue, int], FairShareSplit]] = {}
-        self.over_deserved: dict[str, list[Queue]] | None = None  # see `children_over_deserved`
-
-    @property
-    def weight(self) -> int:
-        return max(1, round(self.spec.weight * _WEIGHT_SCALE))
-
-    def children_over_deserved(self) -> dict[str, list[Queue]]:
-        """Returns, for each resource, the children that hold more than they deserve."""
-        if self.over_deserved is None:
-            self.over_deserved = {}
-            for child in self.children:
-                for name, amount in child.allocated.items():
-                    if amount > child.deserved.get(name, 0):
-                        self.over_deserved.setdefault(name, []).append(child)
-        return self.over_deserved
-
-    @cached_property
-    def share(self) -> float:
-        """The largest ratio of allocated to deserved, over all resources."""
-        share = 0.0
-        for name, amount in self.allocated.items():
-            if amount:
-                deserved = self.deserved.get(name)
-                share = max(share, amount / deserved if deserved else math.inf)
-        return share
-
-    def as_sibling(self, resource: str) -> Sibling:
-        demand = self.demand.get(resource, 0)
-        return Sibling(
-            weight=self.weight,
-            guarantee=self.guarantee[resource],
-            demand=demand,
-            allocated=self.allocated[resource],
-        )
-
-    def surplus(self, resource: str) -> int:
-        return self.allocated[resource] - self.deserved.get(resource, 0)
-
-    def leaves(self) -> Iterator[Queue]:
-        if not self.children:
-            yield self
-        for child in self.children:
-            yield from child.leaves()
-
-    def capability_gaps(
-        self, requests: Amounts, reserved: Mapping[Queue, Amounts] | None = None
-    ) -> CapabilityGaps:
-        """Returns by how much the requests would exceed each capability in the lineage.
-
-        `reserved` is room under those capabilities that must be left for other jobs.
-        """
-        gaps: CapabilityGaps = {}
-        for queue in self.lineage:
-            for name, most in queue.spec.capability.items():
-                spare = most - queue.booked[name]
-                if reserved and spare > 0:
-                    spare = max(0, spare - reserved.get(queue, {}).get(name, 0))
-                if name in requests and requests[name] > spare:
-                    gaps.setdefault(queue, {})[name] = requests[name] - spare
-        return gaps
-
-    def capability_left(self, *, when_empty: bool = False) -> dict[str, int]:
-        """Returns, for each limited resource, the least that any capability in the lineage has left."""
-        left: dict[str, int] = {}
-        for queue in self.lineage:
-            for name, most in queue.spec.capability.items():
-                left[name] = min(left.get(name, most), most if when_empty else most - queue.booked[name])
-        return left
-
-    def is_guaranteed(self, requests: Amounts) -> bool:
-        """Whether some guarantee in the lineage names a requested resource and has room for the requests."""
-        return any(
-            (named := [name for name in queue.guarantee if name in requests])
-            and queue.stays_within(queue.guarantee, requests, named)
-            for queue in self.lineage
-        )
-
-    def stays_within(self, limit: Amounts, requests: Amounts, resources: Iterable[str]) -> bool:
-        return all(self.allocated[name] + requests[name] <= limit.get(name, 0) for name in resources)
-
-
-CapabilityGaps = dict[Queue, dict[str, int]]
 
 
 class QueueTree:
     """All queues and their accounts. Shares and usage are recomputed only on request."""
 
-    def __init__(self, specs: Iterable[QueueSpec], usage: Mapping[str, Usage], half_life: float) -> None:
+    def __init__(
+        self,
+        specs: Iterable[QueueSpec],
+        usage: Mapping[str, Usage],
+        half_life: float,
+        user_usage: Mapping[tuple[str, str], Usage] | None = None,
+    ) -> None:
         self.root = Queue(QueueSpec(""), Usage())
         self.half_life = half_life
         self.capacity: Amounts = {}
+        self.flavor_capacity: Amounts = {}
         self.numbers = 1  # how many queue numbers have been given out, the root's included
         self.version = 0  # It goes up when the tree's shape or settings change.
         # Both sets collect the queues whose allocated or deserved has changed. `QueueOrder` empties the first
@@ -143,7 +42,11 @@ class QueueTree:
         self._queues = {spec.name: self._new_queue(spec, usage.get(spec.name, Usage())) for spec in specs}
         self._shares_stale: set[Queue] = set()  # queues whose figures changed, and their ancestors
         self._rates_stale: set[Queue] = set()
+        self._people: dict[tuple[str, str], Queue] = {}  # each person's leaf, by queue and owner
         self._link()
+        for (name, owner), used in (user_usage or {}).items():
+            if name in self._queues and self._queues[name].by_user:
+                self._add_person(self._queues[name], owner, used)
 
     def __getitem__(self, name: str) -> Queue:
         return self._queues[name]
@@ -159,9 +62,26 @@ class QueueTree:
             yield queue
             stack += queue.children[::-1]
 
+    def leaf_of(self, job: Job) -> Queue:
+        """Returns the job's queue or, if that is shared by user, its owner's leaf below it."""
+        queue = self._queues[job.queue]
+        if not queue.by_user:
+            return queue
+        owner = job.owner or job.user
+        leaf = self._people.get((job.queue, owner)) or self._add_person(queue, owner, Usage())
+        leaf.user = job.user
+        return leaf
+
+    def defined(self) -> Iterator[Queue]:
+        """Yields the queues that an admin has defined, in the tree's order."""
+        return (queue for queue in self if not queue.owner)
+
+    def user_usage(self) -> dict[tuple[str, str], Usage]:
+        return {key: leaf.usage for key, leaf in self._people.items()}
+
     def put(self, specs: Iterable[QueueSpec]) -> None:
         specs = list(specs)
-        self._check(specs)
+        self.check(specs)
         for spec in specs:
             self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
             self._queues[spec.name].spec = spec
@@ -171,11 +91,11 @@ class QueueTree:
         del self._queues[name]
         self._link()
 
-    def set_capacity(self, capacity: Amounts) -> None:
-        if capacity != self.capacity:
-            self.capacity = capacity
+    def set_capacity(self, capacity: Amounts, flavor_capacity: Amounts) -> None:
+        if (capacity, flavor_capacity) != (self.capacity, self.flavor_capacity):
+            self.capacity, self.flavor_capacity = capacity, flavor_capacity
             self._shares_stale.add(self.root)
-            self._rates_stale.update(self._queues.values())
+            self._rates_stale.update(self)
 
     def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
         """Adds `amounts` to the leaf's demand that many `times`, which may be negative."""
@@ -189,7 +109,10 @@ class QueueTree:
             _add(queue.booked, amounts, sign)
             if counts_in_shares:
                 _add(queue.allocated, amounts, sign)
+                queue.allocated.pop(JOBS, None)
                 self._mark_changed(queue)
+        if counts_in_shares:
+            _add(self.root.allocated, amounts, sign)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
@@ -206,7 +129,10 @@ class QueueTree:
                 by_parent.setdefault(queue.parent, []).append(queue)
             root = self.root
             root.demand = dict(root.asked)
-            root.deserved = {name: min(n, self.capacity.get(name, 0)) for name, n in root.demand.items()}
+            root.deserved = {
+                name: min(n, self.capacity.get(name) or self.flavor_capacity.get(name, 0))
+                for name, n in root.demand.items()
+            }
             self._hand_down(root, by_parent)
 
     def fraction(self, amounts: Amounts) -> float:
@@ -216,25 +142,39 @@ class QueueTree:
             default=0.0,
         )
 
+    def used_fraction(self, resource: str, flavor: str) -> float:
+        """Returns how much of the fleet's capacity, or of a flavor's, the queues hold together."""
+        key = key_of(resource, flavor)
+        return self.root.allocated[key] / max(
+            1, (self.flavor_capacity if flavor else self.capacity).get(key, 0)
+        )
+
     def usage(self, queue: Queue, now: float) -> float:
         """Returns the queue's decayed usage for each unit of its weight."""
         return self._decayed(queue.usage, now) / queue.spec.weight
 
-    def refresh_usage(self, now: float) -> dict[str, Usage]:
+    def refresh_usage(self, now: float) -> list[Queue]:
         """Starts a new usage rate for each queue whose part of the fleet has changed, and returns those."""
-        changed = {}
+        changed = []
         for queue in self._rates_stale:
             rate = self.fraction(queue.allocated)
             if rate != queue.usage.rate:
-                changed[queue.name] = queue.usage = Usage(
-                    value=self._decayed(queue.usage, now), at=now, rate=rate
-                )
+                changed.append(queue)
+                queue.usage = Usage(value=self._decayed(queue.usage, now), at=now, rate=rate)
         self._rates_stale.clear()
         return changed
 
-    def _new_queue(self, spec: QueueSpec, usage: Usage) -> Queue:
+    def _new_queue(self, spec: QueueSpec, usage: Usage, owner: str = "") -> Queue:
         self.numbers += 1
-        return Queue(spec, usage, self.numbers - 1)
+        return Queue(spec, usage, self.numbers - 1, owner=owner)
+
+    def _add_person(self, parent: Queue, owner: str, usage: Usage) -> Queue:
+        leaf = self._people[parent.name, owner] = self._new_queue(_person_spec(parent, owner), usage, owner)
+        leaf.attach(parent)
+        insort(parent.children, leaf, key=lambda child: child.name)
+        self._rates_stale.add(leaf)
+        self.version += 1
+        return leaf
 
     def _mark_changed(self, queue: Queue) -> None:
         vars(queue).pop("share", None)
@@ -258,13 +198,12 @@ class QueueTree:
             self._mark_changed(child)
             if child.children:
                 self._hand_down(child, stale)
-        parent.over_deserved = None
 
     def _decayed(self, usage: Usage, now: float) -> float:
         decay = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
         return usage.value * decay + usage.rate * self.half_life / math.log(2) * (1 - decay)
 
-    def _check(self, specs: list[QueueSpec]) -> None:
+    def check(self, specs: list[QueueSpec]) -> None:
         parents = {name: queue.spec.parent for name, queue in self._queues.items()}
         parents.update((spec.name, spec.parent) for spec in specs)
         for index, spec in enumerate(specs):
@@ -273,35 +212,43 @@ class QueueTree:
                 raise Invalid(field, f"there is no queue {spec.parent!r}; list it too")
             if spec.parent == DEFAULT_QUEUE:
                 raise Invalid(field, f"{DEFAULT_QUEUE!r} always takes jobs, so choose another parent")
-            if spec.parent in self._queues and self._queues[spec.parent].jobs:
+            if (above := self._queues.get(spec.parent)) and above.live_jobs and not above.subqueues:
                 raise Invalid(field, f"{spec.parent!r} has live jobs; finish or cancel them first")
-        for name in parents:
-            above = name
+        by_user = {name: queue.by_user for name, queue in self._queues.items()}
+        by_user.update((spec.name, spec.share_by is ShareBy.USER) for spec in specs)
+        for name, parent in parents.items():
+            if by_user.get(parent):
+                raise Invalid(
+                    "queues",
+                    f"{parent!r} has the queue {name!r} below it, so it cannot be shared by user; "
+                    "set shareBy on the queues that take jobs",
+                )
+            ancestor = name
             for _ in range(MOST_LEVELS):
-                above = parents.get(above, "")
-            if above:
+                ancestor = parents.get(ancestor, "")
+            if ancestor:
                 problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
                 raise Invalid("queues", f"{problem}; let a queue above it have no parent")
 
     def _link(self) -> None:
         """Rebuilds the links between queues, and all that follows from them, after the specs have changed."""
-        for queue in (self.root, *self._queues.values()):
+        for (name, owner), leaf in list(self._people.items()):
+            if name in self._queues and self._queues[name].by_user:
+                leaf.spec = _person_spec(self._queues[name], owner)
+            else:
+                del self._people[name, owner]
+        every = sorted([*self._queues.values(), *self._people.values()], key=lambda queue: queue.name)
+        for queue in (self.root, *every):
             queue.children, queue.splits = [], {}
-        for name in sorted(self._queues):
-            queue = self._queues[name]
-            queue.parent = self._queues.get(queue.spec.parent, self.root)
-            queue.parent.children.append(queue)
+        for queue in every:
+            self._queues.get(queue.spec.parent, self.root).children.append(queue)
         queues = list(self)
         for queue in queues:
-            above = queue.parent or self.root
-            queue.lineage = [queue, *above.lineage]
-            queue.min_runtime = max(queue.spec.min_runtime, above.min_runtime)
-            inherits = queue.spec.reclaim_freely_for == self.root.reclaim_freely_for
-            queue.reclaim_freely_for = (above if inherits else queue.spec).reclaim_freely_for
+            queue.attach(self._queues.get(queue.spec.parent, self.root))
         for queue in reversed(queues):
             queue.demand = {}
             below = Resources.total((child.guarantee, 1) for child in queue.children)
-            queue.guarantee = queue.spec.guarantee + below.less(queue.spec.guarantee)
+            queue.guarantee += below.less(queue.guarantee)
             if not queue.jobs:
                 queue.asked = Counter()
                 queue.allocated = sum((child.allocated for child in queue.children), Counter())
@@ -319,9 +266,27 @@ def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
             account.pop(name)
 
 
+def _person_spec(parent: Queue, owner: str) -> QueueSpec:
+    limits = parent.spec.per_user
+    return QueueSpec(
+        f"{parent.name}/{owner}",
+        parent=parent.name,
+        capability=limits.capability,
+        max_running=limits.max_running,
+        flavors=limits.flavors,
+    )
+
+
 def _refresh_demand(queue: Queue) -> None:
-    most = queue.spec.capability
-    demand = {name: min(amount, most.get(name, amount)) for name, amount in queue.asked.items()}
+    most, asked = queue.capability, dict(queue.asked)
+    if (jobs := asked.get(JOBS, 0)) > most.get(JOBS, jobs):
+        # Only some of its jobs can run at once, so it asks for that many jobs of average size.
+        for key, amount in asked.items():
+            at_once = -(-amount * most[JOBS] // jobs)
+            asked[key] = min(amount, max(at_once, queue.allocated[key], queue.guarantee[key]))
+    demand = {key: cut for key, amount in asked.items() if (cut := min(amount, most.get(key, amount)))}
+    if not any(JOBS in above.capability for above in queue.lineage[1:]):
+        demand.pop(JOBS, None)
     if queue.parent and demand != queue.demand:
         _add(queue.parent.asked, queue.demand, -1)
         _add(queue.parent.asked, demand, 1)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
 from dispatcher.model.errors import Invalid
+from dispatcher.model.flavors import Flavor
 from dispatcher.model.specs import JobSpec
-from dispatcher.scheduling.quota.queue_tree import Queue, QueueTree
+from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_tree import QueueTree
 
 
-def check_spec(tree: QueueTree, spec: JobSpec) -> JobSpec:
+def check_spec(tree: QueueTree, flavors: Sequence[Flavor], spec: JobSpec) -> JobSpec:
     """Raises `Invalid` if the spec breaks a limit.
 
     Returns it with the longest allowed time limit if it had none.
     """
     leaf = _leaf(tree, spec.queue)
     check_priority(leaf, spec.priority)
+    _check_flavors(spec.flavors, [flavor.name for flavor in flavors])
     time_limit = spec.time_limit
     for queue in leaf.lineage:
         if not spec.preemptible and not queue.spec.allow_non_preemptible:
@@ -38,9 +42,23 @@ def check_priority(leaf: Queue, priority: int) -> None:
             raise Invalid("priority", f"queue {queue.name} allows at most {most}; ask for no more")
 
 
+def _check_flavors(named: Sequence[str], known: list[str]) -> None:
+    for index, name in enumerate(named):
+        if name not in known:
+            cure = (
+                f"use one of {_first_names(known)}" if known else "the fleet has none, so leave the field out"
+            )
+            raise Invalid(f"flavors[{index}]", f"there is no flavor {name!r}; {cure}")
+
+
+def _takers(queue: Queue) -> list[str]:
+    """Returns the names of the queues that take jobs, from this one down."""
+    return [name for child in queue.subqueues for name in _takers(child)] or [queue.name]
+
+
 def _leaf(tree: QueueTree, name: str) -> Queue:
     if name not in tree:
-        leaves = [queue.name for queue in tree.root.leaves()]
+        leaves = _takers(tree.root)
         nearest = get_close_matches(name.lower(), leaves, n=1)
         advice = (
             f"did you mean {nearest[0]!r}?"
@@ -48,8 +66,8 @@ def _leaf(tree: QueueTree, name: str) -> Queue:
             else f"use one of {_first_names(leaves)}, or have it created"
         )
         raise Invalid("queue", f"there is no queue {name!r}; {advice}")
-    if tree[name].children:
-        leaves = [queue.name for queue in tree[name].leaves()]
+    if tree[name].subqueues:
+        leaves = _takers(tree[name])
         raise Invalid(
             "queue", f"{name!r} has queues below it and takes no jobs; use one of {_first_names(leaves)}"
         )

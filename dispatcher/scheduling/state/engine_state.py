@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, Protocol
 
@@ -20,6 +21,7 @@ from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.score_bounds import ScoreBounds
 from dispatcher.scheduling.pending.job_groups import PendingJobs
+from dispatcher.scheduling.quota.charges import ONE_JOB, charges_for
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.structures.timer_heap import TimerHeap
@@ -43,12 +45,14 @@ class EngineState:
         self.audited = audited  # The simulator turns this off, since audit records are costly to build.
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
-        self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life)
+        self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life, stored.user_usage)
         self._queue_columns: QueueColumns | None = None
         self.fit_counts = FitCounts()
         self.allocation_table = AllocationTable()
         self.pending = PendingJobs(self.tree, self.fit_counts)
-        self.checker = FeasibilityChecker(self.fit_counts, self.tree.root, lambda: self.clusters.values())
+        self.checker = FeasibilityChecker(
+            self.fit_counts, self.tree.root, lambda: self.clusters.values(), lambda: self.settings.flavors
+        )
         self._score_bounds = ScoreBounds(self.fit_counts.fleet)
         self._cluster_numbers = count()
         self.clusters: dict[str, ClusterInfo] = {}  # in the order of their names
@@ -61,6 +65,9 @@ class EngineState:
         self.allocation_of: dict[str, Allocation] = {}  # by job id
         self.claims: dict[Allocation, None] = {}
         self.growable: dict[Allocation, None] = {}  # elastic gangs that have started and lack some pods
+        self.borrowers: dict[str, dict[Allocation, None]] = {}  # by the id of the job whose room they borrow
+        # For each accelerator, the most of each other resource that a node has for one unit of it.
+        self.per_accelerator: dict[str, dict[str, float]] = {}
         self.undo: ChangeRecorder | None = None  # set during a dry run
         self.job_timers = TimerHeap()
         self.allocation_timers = TimerHeap()
@@ -86,19 +93,62 @@ class EngineState:
         return self.awaited_until is None
 
     def add_cluster(self, record: Cluster, nodes: Iterable[Node] = ()) -> ClusterInfo:
-        cluster = ClusterInfo(record, nodes, self.now, next(self._cluster_numbers))
+        cluster = ClusterInfo(record, nodes, self.now, next(self._cluster_numbers), self.settings.flavors)
         self.clusters = dict(sorted({**self.clusters, cluster.name: cluster}.items()))
         return cluster
 
     def cluster_changed(self, cluster: ClusterInfo) -> None:
         """Updates its allocations' accounts after a cluster's connection, cordon or settings changed."""
         self.fleet_changed = True
+        if cluster.set_flavors(self.settings.flavors):
+            self.relabel(cluster)
         for allocation in list(cluster.allocations.values()):
             self.update_accounts(allocation)
 
+    def relabel(self, cluster: ClusterInfo) -> None:
+        """Charges each pod to the flavor that its node has, after the cluster's node table was rebuilt."""
+        for allocation in list(cluster.allocations.values()):
+            if allocation.relabel():
+                self.book(allocation)
+
+    @contextmanager
+    def changing_leaves(self, queues: Collection[str]) -> Iterator[None]:
+        """Takes those queues' jobs out of all accounts meanwhile, so that they can move to other leaves."""
+        jobs = [job for job in self.jobs.values() if job.queue in queues] if queues else []
+        allocations = [self.allocation_of[job.id] for job in jobs if job.id in self.allocation_of]
+        waiting = [job for job in jobs if job.id not in self.allocation_of and job.reason is not Reason.HELD]
+        for allocation in allocations:
+            if allocation.account:
+                self._post(allocation, allocation.account, -1)
+            allocation.account = None
+        for job in waiting:
+            self.pending.remove(job)
+        for job in jobs:
+            self.tree.leaf_of(job).jobs -= 1
+        yield
+        for job in jobs:
+            self.tree.leaf_of(job).jobs += 1
+        self.pending.add(waiting)
+        for allocation in allocations:
+            self.update_accounts(allocation)
+
+    def end_loans(self, lender: Job) -> None:
+        """The jobs that borrowed its reserved room no longer have to make way for it."""
+        for allocation in self.borrowers.pop(lender.id, ()):
+            self.will_change(allocation.job)
+            attempt = self.changes.attempts[allocation.attempt.id] = allocation.attempt
+            attempt.lenders = tuple(other for other in attempt.lenders if other != lender.id)
+
+    def refresh_usage(self) -> None:
+        for queue in self.tree.refresh_usage(self.now):
+            if queue.owner:
+                self.changes.user_usage[queue.spec.parent, queue.owner] = queue.usage
+            else:
+                self.changes.usage[queue.name] = queue.usage
+
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.tree[job.queue].jobs += 1
+        self.tree.leaf_of(job).jobs += 1
         if self.undo:
             self.undo.added(job)
 
@@ -109,7 +159,7 @@ class EngineState:
 
     def forget_job(self, job: Job) -> None:
         del self.jobs[job.id]
-        self.tree[job.queue].jobs -= 1
+        self.tree.leaf_of(job).jobs -= 1
 
     def enqueue(self, *jobs: Job) -> None:
         """Adds new or changed jobs to the waiting ones. They must be pending and have no claim."""
@@ -151,6 +201,10 @@ class EngineState:
         pods = account.charged[PODS] if account else 0
         _set_membership(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
         _set_membership(self.growable, allocation, started and pods < sum(attempt.terms.gang.whole))
+        for lender in attempt.lenders:
+            _set_membership(self.borrowers.setdefault(lender, {}), allocation, bool(pods))
+            if not self.borrowers[lender]:
+                del self.borrowers[lender]
         self.set_timer(allocation)
 
     def set_timer(self, allocation: Allocation) -> None:
@@ -180,21 +234,23 @@ class EngineState:
                 self.job_timers.set(job.id, job_deadline(job))
 
     def _account(self, allocation: Allocation) -> Account | None:
-        job, attempt = allocation.owner, allocation.attempt
+        job, attempt, in_shares = allocation.live_job, allocation.attempt, allocation.cluster.in_shares
         if job is None:
             return None
-        charged = allocation.requests(allocation.booked)
-        # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.
-        wanted = allocation.cluster.usable and attempt.outcome in (None, Outcome.PREEMPTED)
-        asked = allocation.whole if wanted else NOTHING
+        booked = allocation.booked
+        requests, charged = allocation.requests(booked), allocation.charges(booked) + ONE_JOB
+        asked = charged
+        if requests is not allocation.whole:
+            # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.
+            asked += charges_for(allocation.whole.less(requests), attempt.flavor)
         preemptable = job.terms.preemptible and job.state is not JobState.PENDING
         return Account(
-            queue=self.tree[job.queue],
+            queue=self.tree.leaf_of(job),
             priority=job.priority,
-            charged=charged,
-            asked=asked,
-            counts_in_shares=allocation.cluster.usable,
-            preemptable=charged if preemptable else NOTHING,
+            charged=charged if booked else NOTHING,
+            asked=asked if in_shares and attempt.outcome in (None, Outcome.PREEMPTED) else NOTHING,
+            counts_in_shares=in_shares,
+            preemptable=requests if preemptable else NOTHING,
         )
 
     def _post(self, allocation: Allocation, account: Account, sign: int) -> None:
@@ -217,10 +273,10 @@ class EngineState:
         for job in stored.jobs:
             self.add_job(job)
         for attempt in stored.attempts:
-            owner = None if attempt.state is AttemptState.ABANDONED else self.jobs[attempt.job]
-            allocation = Allocation(attempt, self.clusters[attempt.cluster], owner)
-            if owner:
-                self.allocation_of[owner.id] = allocation
+            live = None if attempt.state is AttemptState.ABANDONED else self.jobs[attempt.job]
+            allocation = Allocation(attempt, self.clusters[attempt.cluster], live)
+            if live:
+                self.allocation_of[live.id] = allocation
             self.book(allocation)
         self._add_pending(job for job in stored.jobs if job.id not in self.allocation_of)
         self.changes = Changes()

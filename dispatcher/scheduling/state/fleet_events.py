@@ -8,6 +8,7 @@ from dataclasses import replace
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.features import missing_features
+from dispatcher.model.flavors import merged_flavors
 from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
@@ -17,13 +18,23 @@ from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
 
+BRIEF_SILENCE = 600.0  # For this long, a silent cluster still counts in the shares.
+
 
 def apply(state: EngineState, entries: Fleet, actor: str) -> None:
     changed = [
         spec for spec in entries.queues if spec.name not in state.tree or state.tree[spec.name].spec != spec
     ]
     # This is the only step that can refuse, so it comes before any other change.
-    state.tree.put(entries.queues)
+    state.tree.check(list(entries.queues))  # This is the only step that can refuse.
+    regrouped = {
+        spec.name
+        for spec in changed
+        if spec.name in state.tree and state.tree[spec.name].spec.share_by != spec.share_by
+    }
+    state.changes.user_usage.update((key, None) for key in state.tree.user_usage() if key[0] in regrouped)
+    with state.changing_leaves(regrouped):
+        state.tree.put(entries.queues)
     state.pending.requeue({leaf for queue in changed for leaf in state.tree[queue.name].leaves()})
     state.fleet_changed = True
     for queue in changed:
@@ -39,12 +50,12 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
                 DecisionKind.APPLY, actor=actor, cluster=spec.name, message=f"cluster {spec.name} was set"
             )
     settings = Settings(
-        entries.usage_half_life or state.settings.usage_half_life,
-        {**state.settings.priority_classes, **entries.priority_classes},
+        usage_half_life=entries.usage_half_life or state.settings.usage_half_life,
+        priority_classes={**state.settings.priority_classes, **entries.priority_classes},
+        flavors=merged_flavors(state.settings.flavors, entries.flavors),
     )
     if settings != state.settings:
-        state.settings = state.changes.settings = settings
-        state.tree.half_life = settings.usage_half_life
+        _set_settings(state, settings)
         state.audit(DecisionKind.APPLY, actor=actor, message="the fleet's settings were set")
 
 
@@ -54,21 +65,43 @@ def delete_queue(state: EngineState, name: str, actor: str) -> None:
     queue = state.tree[name]
     if name == DEFAULT_QUEUE:
         raise Conflict(f"the queue {name} always exists")
-    if queue.children:
+    if queue.subqueues:
         raise Conflict(f"queue {name} has queues below it; delete or move those first")
-    if queue.jobs:
+    if queue.live_jobs:
         raise Conflict(
-            f"queue {name} has {counted(queue.jobs, 'live job')}; wait for them or cancel them first"
+            f"queue {name} has {counted(queue.live_jobs, 'live job')}; wait for them or cancel them first"
         )
+    state.changes.user_usage.update((key, None) for key in state.tree.user_usage() if key[0] == name)
     state.tree.remove(name)
     state.changes.queues[name] = None
     state.changes.usage.pop(name, None)
     state.audit(DecisionKind.DELETE, actor=actor, queue=name, message=f"queue {name} was deleted")
 
 
+def delete_flavor(state: EngineState, name: str, actor: str) -> None:
+    others = tuple(flavor for flavor in state.settings.flavors if flavor.name != name)
+    if len(others) == len(state.settings.flavors):
+        raise NotFound(f"there is no flavor {name!r}")
+    if queue := next(
+        (
+            queue
+            for queue in state.tree.defined()
+            if name in {*queue.spec.flavors, *queue.spec.per_user.flavors}
+        ),
+        None,
+    ):
+        raise Conflict(f"queue {queue.name} lists flavor {name}; take it out of that queue first")
+    if jobs := sum(name in job.terms.gang.flavors for job in state.jobs.values()):
+        raise Conflict(
+            f"flavor {name} is named by {counted(jobs, 'live job')}; wait for them or cancel them first"
+        )
+    _set_settings(state, replace(state.settings, flavors=others))
+    state.audit(DecisionKind.DELETE, actor=actor, flavor=name, message=f"flavor {name} was deleted")
+
+
 def delete_cluster(state: EngineState, name: str, actor: str) -> None:
     cluster = _cluster(state, name)
-    if jobs := sum(allocation.owner is not None for allocation in cluster.allocations.values()):
+    if jobs := sum(allocation.live_job is not None for allocation in cluster.allocations.values()):
         raise Conflict(f"cluster {name} has {counted(jobs, 'live job')}; drain it or cancel them first")
     # Only abandoned attempts are left, and no agent will report on them again.
     for allocation in list(cluster.allocations.values()):
@@ -110,7 +143,8 @@ def connect(
 ) -> None:
     cluster = state.clusters.get(name) or _register(state, name)
     if not cluster.connected:
-        cluster.connected, cluster.awaited, cluster.since = True, False, state.now
+        cluster.connected, cluster.since = True, state.now
+        cluster.awaited = cluster.briefly_silent = False
         for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
             allocation.stuck = False  # The agent may only now receive the stop, so it gets a new deadline.
             cluster.rebook(allocation)
@@ -139,7 +173,7 @@ def _requeue_unsupported(state: EngineState, cluster: ClusterInfo) -> None:
 def disconnect(state: EngineState, name: str) -> None:
     cluster = state.clusters.get(name)
     if cluster and cluster.connected:
-        cluster.connected, cluster.since = False, state.now
+        cluster.connected, cluster.briefly_silent, cluster.since = False, True, state.now
         state.cluster_changed(cluster)
         state.audit(DecisionKind.DISCONNECT, cluster=name)
 
@@ -152,7 +186,9 @@ def update_nodes(state: EngineState, name: str, nodes: list[Node], removed: set[
         node for node in nodes if node.name not in known or cluster.table.nodes[known[node.name]] != node
     ]
     if changed or removed:
-        state.fleet_changed |= cluster.change_nodes(changed, removed)
+        if cluster.change_nodes(changed, removed):
+            state.fleet_changed = True
+            state.relabel(cluster)
         state.capacity_changed = True
         state.changes.nodes.update({(name, node.name): node for node in changed})
         state.changes.nodes.update(dict.fromkeys((name, node) for node in removed))
@@ -168,12 +204,15 @@ def await_clusters(state: EngineState, until: float) -> None:
     """Gives the clusters until then to report after the dispatcher starts, before they count as silent."""
     state.awaited_until = until
     for cluster in state.clusters.values():
-        cluster.awaited = True
+        cluster.awaited = cluster.briefly_silent = True
         state.cluster_changed(cluster)
 
 
 def deadlines(state: EngineState) -> Iterator[float | None]:
     yield state.awaited_until
+    yield from (
+        cluster.since + BRIEF_SILENCE for cluster in state.clusters.values() if cluster.briefly_silent
+    )
     yield from (cluster.record.drain_at for cluster in state.clusters.values())
 
 
@@ -188,6 +227,9 @@ def fire_deadlines(state: EngineState) -> bool:
                 cluster.awaited = False
                 state.cluster_changed(cluster)
     for cluster in state.clusters.values():
+        if cluster.briefly_silent and cluster.since + BRIEF_SILENCE <= state.now:
+            cluster.briefly_silent, fired = False, True
+            state.cluster_changed(cluster)
         if cluster.record.drain_at is not None and cluster.record.drain_at <= state.now:
             _requeue_all(state, cluster)
             fired = True
@@ -210,6 +252,13 @@ def _register(state: EngineState, name: str) -> ClusterInfo:
 def _set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
     cluster.record = state.changes.clusters[cluster.name] = record
     state.cluster_changed(cluster)
+
+
+def _set_settings(state: EngineState, settings: Settings) -> None:
+    state.settings = state.changes.settings = settings
+    state.tree.half_life = settings.usage_half_life
+    for cluster in state.clusters.values():
+        state.cluster_changed(cluster)
 
 
 def _cluster(state: EngineState, name: str) -> ClusterInfo:

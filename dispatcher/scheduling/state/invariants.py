@@ -10,7 +10,8 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.states import AttemptState, JobState, PodState, Reason
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.pending.job_groups import JobGroup
-from dispatcher.scheduling.quota.queue_tree import Queue
+from dispatcher.scheduling.quota.charges import ONE_JOB
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
 _JOB_STATE = {
@@ -34,6 +35,7 @@ def validate(state: EngineState) -> None:
         _check_pod_table(state, cluster)
     _check_fit_counts(state)
     _check_lines(state)
+    _check_flavors_and_loans(state)
     state.tree.refresh_shares()
     for queue in (state.tree.root, *state.tree):
         _check_shares(queue)
@@ -47,10 +49,12 @@ def _require(holds: object, what: str) -> None:
 
 
 def _check_jobs(state: EngineState) -> None:
-    owned = {allocation.job.id: allocation for allocation in state.allocations.values() if allocation.owner}
+    owned = {
+        allocation.job.id: allocation for allocation in state.allocations.values() if allocation.live_job
+    }
     _require(owned == state.allocation_of, "attempts and jobs do not point at each other")
     _require(
-        len(owned) == sum(bool(allocation.owner) for allocation in state.allocations.values()),
+        len(owned) == sum(bool(allocation.live_job) for allocation in state.allocations.values()),
         "a job has two attempts",
     )
     for job in state.jobs.values():
@@ -109,7 +113,7 @@ def _check_nodes(cluster: ClusterInfo) -> None:
     preemptable: dict[int, Resources] = {}
     for allocation in cluster.allocations.values():
         if (
-            allocation.owner
+            allocation.live_job
             and allocation.job.terms.preemptible
             and allocation.job.state is not JobState.PENDING
             and allocation.booked
@@ -167,31 +171,38 @@ def _check_lines(state: EngineState) -> None:
 
 def _check_accounts(state: EngineState, queue: Queue) -> None:
     allocations = [
-        allocation
-        for allocation in state.allocation_of.values()
-        if queue in state.tree[allocation.job.queue].lineage
+        each for each in state.allocation_of.values() if queue in state.tree.leaf_of(each.job).lineage
     ]
-    booked = Resources.total((allocation.requests(allocation.booked), 1) for allocation in allocations)
+    booked = Resources.total((each.charges(each.booked) + ONE_JOB, 1) for each in allocations if each.booked)
     allocated = Resources.total(
-        (allocation.requests(allocation.booked), 1) for allocation in allocations if allocation.cluster.usable
+        (each.charges(each.booked), 1) for each in allocations if each.cluster.in_shares
     )
     _require(
         booked == queue.booked and allocated == queue.allocated, f"the charges of {queue.name} are wrong"
     )
-    asked = [
-        (group.whole, group.size)
-        for group in state.pending
-        if group.queue is queue and group.feasibility.options
-    ]
-    asked += [
-        (allocation.account.asked, 1)
-        for allocation in allocations
-        if allocation.account and allocation.account.queue is queue
-    ]
+    asked = [(group.feasibility.demand, group.size) for group in state.pending if group.queue is queue]
+    asked += [(each.account.asked, 1) for each in allocations if each.account and each.account.queue is queue]
     asked += [(Resources(child.demand), 1) for child in queue.children]
     _require(Resources.total(asked) == queue.asked, f"the demand of {queue.name} is wrong")
-    jobs = sum(job.queue == queue.name for job in state.jobs.values())
+    jobs = sum(state.tree.leaf_of(job) is queue for job in state.jobs.values())
     _require(jobs == queue.jobs, f"the count of jobs in {queue.name} is wrong")
+
+
+def _check_flavors_and_loans(state: EngineState) -> None:
+    loans = set()
+    for allocation in state.allocation_of.values():
+        table, booked = allocation.cluster.table, allocation.booked
+        labelled = all(
+            pod.flavor == table.flavors[table.position[pod.node]]
+            for pod in booked
+            if pod.node in table.position
+        )
+        _require(labelled, f"a pod of job {allocation.job.id} does not have its node's flavor")
+        loans |= {(lender, allocation) for lender in allocation.attempt.lenders if booked}
+    indexed = {
+        (lender, allocation) for lender, borrowers in state.borrowers.items() for allocation in borrowers
+    }
+    _require(loans == indexed, "the list of borrowers is wrong")
 
 
 def _check_shares(queue: Queue) -> None:

@@ -21,7 +21,9 @@ def start(state: EngineState, allocation: Allocation) -> None:
     _move(state, allocation, AttemptState.STARTING, JobState.STARTING)
     attempt.admitted_at, attempt.awaits = state.now, ()
     job.attempts, job.cluster = attempt.number, attempt.cluster
-    job.reason, job.message, job.overtaken_at = None, "", None
+    job.reason, job.message, job.overtaken_at, job.reserved_at = None, "", None, None
+    allocation.tentative = False
+    state.end_loans(job)
     state.book(allocation)
 
 
@@ -66,14 +68,14 @@ def take_report(state: EngineState, allocation: Allocation, report: AttemptRepor
     """Applies an agent's report to the attempt and its job."""
     attempt = allocation.attempt
     before = attempt.snapshot()
-    if allocation.owner:
+    if allocation.live_job:
         _apply_progress(state, allocation, report)
     room_freed = _apply_pod_reports(attempt, report)
     if report.gone:
         attempt.state = moved(attempt.state, AttemptState.ENDED)
         attempt.ended_at = state.now
         attempt.pods = [pod._replace(state=PodState.GONE) for pod in attempt.pods]
-        if allocation.owner:
+        if allocation.live_job:
             _conclude(state, allocation)
         else:
             state.book(allocation)
@@ -156,7 +158,7 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
         )
     elif deadline_kind is DeadlineKind.STOPPING:
         allocation.stuck = True
-        if allocation.owner:
+        if allocation.live_job:
             _abandon(
                 state, allocation, f"cluster {attempt.cluster} did not confirm in time that its pods are gone"
             )
@@ -269,5 +271,5 @@ def _move(
 
 def _detach_from_job(state: EngineState, allocation: Allocation) -> None:
     del state.allocation_of[allocation.job.id]
-    allocation.owner = None
+    allocation.live_job = None
     state.book(allocation)

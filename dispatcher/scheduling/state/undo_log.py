@@ -79,7 +79,7 @@ class UndoLog:
     def _take_out(self, job: Job) -> None:
         state = self._state
         if allocation := state.allocation_of.pop(job.id, None):
-            allocation.attempt.state, allocation.owner = AttemptState.WITHDRAWN, None
+            allocation.attempt.state, allocation.live_job = AttemptState.WITHDRAWN, None
             state.book(allocation)
         else:
             state.dequeue(job)

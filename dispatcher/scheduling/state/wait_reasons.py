@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from dispatcher.model.decisions import DecisionKind
-from dispatcher.model.resources import PODS, format_amount, format_amounts
+from dispatcher.model.resources import PODS, Resources, format_amounts
 from dispatcher.model.states import Reason
+from dispatcher.model.wording import counted
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
+from dispatcher.scheduling.quota.charges import JOBS, describe_charge, format_charge
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints
 
 _MINUTE = 60.0
+_MOST_CAUSES = 3
 MOST_ROWS_A_MINUTE = 200  # Besides, each group gets at most one audit row a minute.
 
 
@@ -72,12 +76,23 @@ def explain(group: JobGroup) -> str:
             "it would fit, but the room is kept for a job ahead of it; with a short timeLimit it may go first"
         )
     if group.reason is Reason.QUEUE_AT_CAPABILITY:
-        for queue, gaps in group.queue.capability_gaps(requests).items():
-            name = next(iter(gaps))
-            held, most, asked = (
-                format_amount(name, n)
-                for n in (queue.booked[name], queue.spec.capability[name], requests[name])
-            )
-            return f"it needs {name} {asked}, and queue {queue.name} holds {held} of its capability of {most}"
+        blocked = (_at_capability(group.queue, option.minimum.charges) for option in feasibility.options)
+        if causes := list(dict.fromkeys(filter(None, blocked))):
+            return "; ".join(causes[:_MOST_CAUSES])
+    flavors = group.terms.gang.flavors
     asked = format_amounts({PODS: requests[PODS], **requests})
-    return f"no cluster has room now for all of its minimum ({asked})"
+    return f"no cluster has room now for all of its minimum ({asked})" + (
+        f" on flavor {' or '.join(flavors)}" if flavors else ""
+    )
+
+
+def _at_capability(leaf: Queue, charges: Resources) -> str:
+    for queue, gaps in leaf.capability_gaps(charges).items():
+        key = next(iter(gaps))
+        if key == JOBS:
+            running = counted(queue.booked[key], "job")
+            return f"{queue.title} runs {running}, and its maxRunning is {queue.capability[key]}"
+        held, most = format_charge(key, queue.booked[key]), format_charge(key, queue.capability[key])
+        needs = describe_charge(key, charges[key])
+        return f"it needs {needs}, and {queue.title} holds {held} of its capability of {most}"
+    return ""

@@ -98,7 +98,7 @@ def test_a_job_whose_queue_is_always_last_starts_after_a_day():
     fleet = [cluster("c", nodes("g", gpu=4), nodes("c", cpu=1))]
     jobs = [
         job("service", pods(cpu=1), queue="last", runtime=9 * DAY),
-        job("stream", pods(gpu=1), queue="first", copies=130, every=2500, runtime=9000),
+        job("stream", pods(gpu=1), queue="first", copies=130, every=2500, runtime=9000, preemptible=False),
         job("gang", pods(gpu=4), queue="last", submit=9000),
     ]
     played = Played(fleet, jobs, [{"name": "first"}, {"name": "last"}])
@@ -172,12 +172,11 @@ def test_a_bad_guess_is_revised_as_the_wait_grows():
     assert Played([fleet], jobs, until=12_000).start("whole") is not None
 
 
-@pytest.mark.parametrize(("priority", "start"), [(9, 2000), (20, 9)])
-def test_on_a_reserved_node_only_a_job_above_the_reserver_takes_a_victims_place(priority, start):
+def test_a_reservation_does_not_bind_room_that_a_job_frees_by_its_own_evictions():
     jobs = [
         job("pinned", pods(cpu=2), queue="b", preemptible=False),
         job("low", pods(cpu=2), queue="b"),
         job("wide", pods(cpu=4), queue="a", priority=10, submit=1),
-        job("urgent", pods(cpu=2), queue="b", priority=priority, submit=9),
+        job("urgent", pods(cpu=2), queue="b", priority=1, submit=9),
     ]
-    assert Played([cluster("c", nodes(cpu=4))], jobs, [{"name": "a"}, {"name": "b"}]).start("urgent") == start
+    assert Played([cluster("c", nodes(cpu=4))], jobs, [{"name": "a"}, {"name": "b"}]).start("urgent") == 9

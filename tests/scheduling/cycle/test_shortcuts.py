@@ -22,7 +22,7 @@ from dispatcher.scheduling.actions import allocate, preempt, refresh_feasibility
 from dispatcher.scheduling.cycle import scheduling_pass
 from dispatcher.scheduling.pending.gang_classes import GangClasses
 from dispatcher.scheduling.preemption import search_budget, victim_selection
-from dispatcher.scheduling.preemption.policy import EvictionPolicy
+from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.quota.fair_share import FairShareSplit
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
@@ -53,7 +53,7 @@ def no_shortcut():
         patch.setattr(search_budget, "MOST_FAILURES", math.inf)  # hopeless jobs would use it up
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
         patch.setattr(victim_selection, "node_cost_bounds", every_node)
-        patch.setattr(EvictionPolicy, "within_reach", lambda policy, option: option.clusters)
+        patch.setattr(Preemptees, "_most_by", lambda preemptees, parts, size, key: np.full(size, math.inf))
         patch.setattr(preempt, "_is_outdone", lambda candidate, plans: False)
         patch.setattr(FairShareSplit, "absorb", lambda *change: False)
         patch.setattr(GangClasses, "recheck_affected", lambda classes, _: classes.recheck_all())

@@ -59,7 +59,7 @@ def test_it_names_the_job_without_a_limit_even_if_that_has_yet_to_start():
 def test_it_names_what_holds_up_the_job_for_which_the_room_is_reserved():
     desk = Desk([EAST])
     desk.put(job("endless", pods(cpu=8)))
-    desk.put(job("large", pods(count=2, cpu=8)), job("mine", pods(cpu=8)))
+    desk.put(job("large", pods(count=2, cpu=8)), job("mine", pods(cpu=8), preemptible=False))
     assert "kept for large (large), and endless (endless), in" in desk.why("mine").estimate.message
 
 

@@ -89,9 +89,18 @@ def test_protections(victim, queue, start):
 
 
 def test_a_job_is_not_evicted_at_the_moment_that_it_starts():
+    bench = Bench(ONE_NODE, [{"name": "a"}, {"name": "owner", "guarantee": {"cpu": 6}}])
+    bench.submit(job("a", pods(cpu=6), queue="a"))
+    bench.submit(job("owner", pods(cpu=6), queue="owner"))
+    assert (bench.job("a").state, bench.engine.next_wakeup()) == ("Starting", 1)
+    bench.step(1)
+    assert bench.job("a").state == "Stopping"
+
+
+def test_a_job_does_not_start_if_the_same_cycle_would_evict_it():
     queues = [{"name": "a"}, {"name": "owner", "guarantee": {"cpu": 6}}]
     played = Played(ONE_NODE, [job(name, pods(cpu=6), queue=name) for name in ("a", "owner")], queues)
-    assert (played.jobs["a"].attempts[0].end, played.start("owner")) == (1, 1)
+    assert (played.start("owner"), played.start("a"), played.evicted) == (0, 1000, [])
 
 
 def test_nothing_is_stopped_unless_the_whole_gang_then_fits():
@@ -301,4 +310,4 @@ def test_a_node_that_lacks_something_else_does_not_stop_reclaim_of_cpus():
         job("more", pods(cpu=1, memory="1Gi"), queue="b", submit=10, copies=9),
     ]
     played = Played([cluster("c", *groups)], jobs, [*TWO_QUEUES, {"name": "c"}])
-    assert (played.start("claimant"), played.evicted) == (10, ["cpus-3"])
+    assert (played.start("claimant"), played.evicted) == (10, ["cpus-2", "cpus-3"])

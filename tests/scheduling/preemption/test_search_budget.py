@@ -14,9 +14,9 @@ HOPELESS = 5 * MOST_FAILURES
 def searches(monkeypatch):
     made, choose = [], preempt.choose
 
-    def noted(state, claimant, *rest):
-        made.append(claimant.name)
-        return choose(state, claimant, *rest)
+    def noted(option, policy, *rest):
+        made.append(policy.job.name)
+        return choose(option, policy, *rest)
 
     monkeypatch.setattr(preempt, "choose", noted)
     return made

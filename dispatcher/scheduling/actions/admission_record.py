@@ -1,0 +1,96 @@
+"""Records an admission in the audit, with why each cluster was or was not chosen."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from dispatcher.model.decisions import DecisionKind, Verdict, Victim
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.wording import counted
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.placement.backtracking import NoFit
+from dispatcher.scheduling.plan.plans import Choice, Plan
+from dispatcher.scheduling.quota.charges import totals
+from dispatcher.scheduling.state.engine_state import EngineState
+
+
+def record_admission(
+    state: EngineState, job: Job, attempt: Attempt, choice: Choice, victims: tuple[Victim, ...]
+) -> None:
+    plan, cluster, queue, pods = choice.plan, choice.plan.cluster, state.tree.leaf_of(job), attempt.pods
+    verdicts = _verdicts(state, job, choice)
+    state.audit(
+        DecisionKind.ADMIT,
+        job,
+        actor=job.user,
+        attempt=attempt.id,
+        cluster=cluster.name,
+        reason="Preempts" if victims else "Fits",
+        message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {cluster.name}"
+        + (f", flavor {attempt.flavor}" if attempt.flavor else "")
+        + (f", in room borrowed from job {' and job '.join(plan.lenders)}" if plan.lenders else "")
+        + (f", taking room from {counted(len(victims), 'other job')}" if victims else ""),
+        requests=plan.minimum.requests,
+        deserved=totals(queue.deserved),
+        allocated=totals(queue.allocated),
+        nodes=Counter(pod.node for pod in pods),
+        candidates=tuple([other.as_candidate(verdict, job.priority) for other, verdict in verdicts.items()]),
+        victims=victims,
+        flavor=attempt.flavor,
+    )
+
+
+def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
+    """Returns, for the audit, why each cluster was or was not chosen."""
+    chosen, possible = choice.plan, set(choice.possible)
+    verdicts = dict.fromkeys(state.clusters.values(), Verdict.PACKS_NO_BETTER)
+    would_fit, might_ever = (
+        _clusters_that_fit(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
+    )
+    best_preference, best_cost = chosen.cluster.preference(job)
+    for cluster in verdicts:
+        if cluster not in possible:
+            verdicts[cluster] = _objection(job, cluster) or (
+                Verdict.ROOM_RESERVED
+                if cluster in would_fit
+                else Verdict.NO_ROOM
+                if cluster in might_ever
+                else Verdict.NEVER_FITS
+            )
+        elif cluster in choice.with_costlier_victims:
+            verdicts[cluster] = Verdict.COSTLIER_VICTIMS
+        elif job.terms.gang.prefer_clusters and cluster.preference(job)[0] > best_preference:
+            verdicts[cluster] = Verdict.LESS_PREFERRED
+        elif cluster.record.spec.cost > best_cost:
+            verdicts[cluster] = Verdict.COSTLIER
+    verdicts[chosen.cluster] = Verdict.CHOSEN
+    return verdicts
+
+
+def _objection(job: Job, cluster: ClusterInfo) -> Verdict | None:
+    if objection := cluster.objection(job.terms.gang):
+        return objection
+    if not cluster.usable:
+        return Verdict.CORDONED if cluster.connected else Verdict.DISCONNECTED
+    return Verdict.UNSUITABLE if cluster.name in job.avoid else None
+
+
+def _clusters_that_fit(
+    state: EngineState, job: Job, chosen: Plan, possible: set[ClusterInfo]
+) -> tuple[set[ClusterInfo], set[ClusterInfo]]:
+    """Returns the clusters where it would fit now but for reservations, and where it might when idle."""
+    fit_counts, minimum = state.fit_counts, chosen.minimum
+    ever = set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.when_empty)))
+    now = (
+        set(fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now)))
+        if chosen.in_free_room
+        else set()
+    )
+    if minimum.is_plain:
+        return now, ever
+    ever = {
+        cluster
+        for cluster in ever - possible
+        if not _objection(job, cluster) and minimum.no_fit_when_empty(cluster) is not NoFit.NO
+    }
+    return {cluster for cluster in now & ever if not isinstance(minimum.place_now(cluster), NoFit)}, ever

@@ -1,0 +1,91 @@
+"""Says in words why a gang cannot start anywhere."""
+
+from __future__ import annotations
+
+from dispatcher.model.resources import format_amounts
+from dispatcher.model.specs import Gang
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.quota.charges import JOBS, describe_charge, format_charge
+from dispatcher.scheduling.quota.queue import Queue
+
+_MOST_CLUSTERS_NAMED = 5
+
+
+def over_capability(minimum: Minimum, leaf: Queue) -> str:
+    """Returns a message that names a capability which the minimum exceeds, or an empty string."""
+    for queue in leaf.lineage:
+        for key, most in queue.capability.items():
+            if (asked := minimum.charges[key]) > most:
+                if key == JOBS:
+                    return f"the maxRunning of {queue.title} is {most}"
+                needs, limit = describe_charge(key, asked), format_charge(key, most)
+                return f"it needs {needs}, and the capability of {queue.title} is {limit}"
+    return ""
+
+
+def only_on(clusters: list[ClusterInfo]) -> str:
+    return f"it fits only where it cannot go: {_few([f'{c.name} {_why_unusable(c)}' for c in clusters])}"
+
+
+def _why_unusable(cluster: ClusterInfo) -> str:
+    return (
+        "has refused it for now"
+        if cluster.usable
+        else "is cordoned"
+        if cluster.connected
+        else "is not connected"
+    )
+
+
+def why_it_fits_nowhere(by_flavor: dict[str, Gang], clusters: list[ClusterInfo]) -> str:
+    causes = [
+        f"{cluster.name} {_closest_shortfall(by_flavor, cluster)}"
+        for cluster in clusters[: _MOST_CLUSTERS_NAMED + 1]
+    ]
+    return f"it would fit on no cluster, even an idle one: {_few(causes)}"
+
+
+def _closest_shortfall(by_flavor: dict[str, Gang], cluster: ClusterInfo) -> str:
+    """Describes the flavor on which the cluster could hold the most of the gang's pods."""
+    table, first = cluster.table, next(iter(by_flavor.values()))
+    present = {flavor: gang for flavor, gang in by_flavor.items() if flavor in table.flavors}
+    if not present:
+        return (
+            _shortfall(first, cluster)
+            if cluster.objection(first)
+            else f"has no node of flavor {' or '.join(by_flavor)}"
+        )
+
+    def pods_held(flavor: str) -> int:
+        return sum(
+            min(pods.count, table.view(pods.shape).fit_count(table.capacity).sum())
+            for pods in present[flavor].sets
+        )
+
+    flavor = max(present, key=pods_held)
+    aside = f" on flavor {flavor}" if flavor else ""
+    if len(present) > 1 and first.min_pods > 1:
+        aside += ", and a gang gets only one flavor"
+    return _shortfall(present[flavor], cluster) + ("" if cluster.objection(first) else aside)
+
+
+def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
+    if gang.backend and cluster.record.backend not in (None, gang.backend):
+        return f"is a {cluster.record.backend} cluster, and the job can run only on a {gang.backend} one"
+    if cluster.objection(gang):
+        return f"lacks {', '.join(sorted(cluster.record.unmet(gang.needs)))}"
+    for pods, count in zip(gang.sets, gang.minimum, strict=True):
+        view = cluster.table.view(pods.shape)
+        held = int(view.fit_count(cluster.table.capacity).sum())
+        if held < count:
+            if not cluster.table.masks(pods.shape.filter)[0].any():
+                return f"has no node that the selectors and tolerations of set {pods.name} allow"
+            return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
+    return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
+
+
+def _few(parts: list[str]) -> str:
+    return "; ".join(parts[:_MOST_CLUSTERS_NAMED]) + (
+        "; and more" if len(parts) > _MOST_CLUSTERS_NAMED else ""
+    )
