@@ -17,11 +17,12 @@ class Rows:
 
     def __init__(self):
         self.jobs, self.attempts, self.queues, self.usage, self.clusters, self.nodes = {}, {}, {}, {}, {}, {}
+        self.user_usage = {}
         self.settings = Stored().settings
         self.decisions = []
 
     def commit(self, changes):
-        for table in ("jobs", "attempts", "queues", "usage", "clusters", "nodes"):
+        for table in ("jobs", "attempts", "queues", "usage", "user_usage", "clusters", "nodes"):
             getattr(self, table).update(getattr(changes, table))
         self.settings = changes.settings or self.settings
         self.decisions += changes.decisions
@@ -36,6 +37,7 @@ class Rows:
             attempts=[a.snapshot() for a in reversed(self.attempts.values()) if not a.state.final],
             queues=[queue for queue in reversed(self.queues.values()) if queue],
             usage=dict(self.usage),
+            user_usage={key: used for key, used in reversed(self.user_usage.items()) if used},
             clusters=[cluster for cluster in reversed(self.clusters.values()) if cluster],
             nodes=nodes,
             settings=self.settings,
@@ -45,12 +47,13 @@ class Rows:
 class Bench:
     """A job's id is its name."""
 
-    def __init__(self, clusters, queues=()):
+    def __init__(self, clusters, queues=(), flavors=()):
         self.now = 0.0
         self.rows = Rows()
         self._numbers = count()
         self.engine = self._new_engine()
-        fleet = read_fleet(as_bytes({"clusters": clusters, "queues": list(queues)}), "fleet")
+        entries = {"clusters": clusters, "queues": list(queues), "flavors": list(flavors)}
+        fleet = read_fleet(as_bytes(entries), "fleet")
         self.nodes = dict(fleet.nodes)
         self.engine.apply(fleet, "admin", 0)
         for name, nodes in self.nodes.items():
@@ -72,10 +75,13 @@ class Bench:
         self.rows.commit(self.engine.take_changes())
 
     def add(self, entry):
+        """As in a scenario, the entry may name its `user`."""
+        entry = dict(entry)
+        user = entry.pop("user", "ada")
         spec = self.engine.check_spec(job_from_mapping(entry))
         for name in spec.job_names():
             seq, now = next(self._numbers), self.now
-            job = Job(name, seq, name, "ada", spec.queue, spec.priority, spec.terms(), now, now)
+            job = Job(name, seq, name, user, spec.queue, spec.priority, spec.terms(), now, now, owner=user)
             self.engine.submit([job], now)
 
     def submit(self, *entries, after=0):

@@ -44,9 +44,10 @@ def job(name, *sets, **fields):
 class Played:
     """A simulated scenario. Jobs run for 1,000 s unless they say otherwise."""
 
-    def __init__(self, clusters, jobs, queues=(), events=(), until=None):
+    def __init__(self, clusters, jobs, queues=(), events=(), until=None, flavors=()):
         jobs = [{"runtime": 1000, **entry} for entry in jobs]
-        scenario = {"clusters": clusters, "queues": list(queues), "jobs": jobs, "events": list(events)}
+        fleet = {"clusters": clusters, "queues": list(queues), "flavors": list(flavors)}
+        scenario = {**fleet, "jobs": jobs, "events": list(events)}
         simulation = Simulation(read_scenario(as_bytes(scenario), "scenario"))
         small = len(simulation.jobs) < 40
         self.timeline = simulation.run(until, simulation.engine.validate if small else lambda: None)
