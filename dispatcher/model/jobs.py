@@ -95,6 +95,7 @@ class Attempt:
     message: str = ""  # Why it ended or, before that, why it is stuck.
     flavor: str = ""  # The flavor of its pods that ask for the job's lead resource.
     lenders: tuple[str, ...] = ()  # The ids of the waiting jobs whose reserved room it borrows.
+    made_room: bool = False  # Other jobs were evicted for it.
 
     def snapshot(self) -> Attempt:
         snapshot = Attempt(*_attempt_fields(self))

@@ -13,6 +13,7 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("reserved_at", sa.Double()))
     op.add_column("attempts", sa.Column("flavor", sa.Text()))
     op.add_column("attempts", sa.Column("lenders", sa.JSON()))
+    op.add_column("attempts", sa.Column("made_room", sa.Boolean()))
     op.add_column("decisions", sa.Column("flavor", sa.Text()))
     op.create_table(
         "user_usage",

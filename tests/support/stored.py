@@ -93,6 +93,7 @@ FULL_ATTEMPT = Attempt(
     message="exit 137",
     flavor="h100",
     lenders=("j-lender",),
+    made_room=True,
 )
 FULL_QUEUE = QueueSpec(
     *("vision", "research", 0.1, Resources({"cpu": 1}), {"cpu": 5, "nvidia.com/gpu": 0}, 60, 0, 10, 3600),

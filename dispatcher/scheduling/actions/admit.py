@@ -36,6 +36,7 @@ def admit(state: EngineState, job: Job, choice: Choice, *, tentative: bool = Fal
         admitted_at=state.now,
         flavor=plan.minimum.flavor,
         lenders=plan.lenders,
+        made_room=bool(plan.evictions),
     )
     if state.audited:
         record_admission(state, job, attempt, choice, tuple(map(_victim, _by_allocation(plan).values())))

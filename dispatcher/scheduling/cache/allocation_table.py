@@ -27,6 +27,7 @@ class AllocationTable(ColumnStore[Allocation]):
     in_shares = bool_column()  # It counts towards its queue's share.
     claiming = bool_column()  # It still waits for its own victims to stop.
     tentative = bool_column()  # See `Allocation.tentative`.
+    made_room = bool_column()  # See `Attempt.made_room`.
     lead = int_column()  # its lead resource, as a `code`
     mixes_accelerators = bool_column()  # It asks for more than one kind.
     flavor = int_column()  # `Attempt.flavor`, as a `code`
@@ -55,6 +56,7 @@ class AllocationTable(ColumnStore[Allocation]):
         self.in_shares[row] = account.counts_in_shares
         self.claiming[row] = attempt.state is AttemptState.CLAIMING
         self.tentative[row] = allocation.tentative
+        self.made_room[row] = attempt.made_room
         self.lead[row] = self.code(lead_resource(allocation.whole))
         self.mixes_accelerators[row] = sum(map(is_accelerator, allocation.whole)) > 1
         self.flavor[row] = self.code(attempt.flavor)

@@ -22,12 +22,15 @@ from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from dispatcher.model.decisions import Rule
 from dispatcher.model.flavors import lead_resource
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import NOTHING, Amounts
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.plan.evictions import PlannedEviction, Preemptee
+from dispatcher.scheduling.preemption.turnover import counts_on_turnover_until
 from dispatcher.scheduling.quota.charges import key_of
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -101,7 +104,7 @@ class EvictionPolicy:
         """The resources of which it asks for no more than its accelerators' part of a node, with that part.
 
         They do not count between two jobs with the same lead resource that both keep within that part. A
-        resource that is more fully used than the accelerators is no companion, since other jobs are competing for it.
+        resource that is more fully used than the accelerators is no companion, since jobs compete for it.
         """
         parts, units = self.state.per_accelerator.get(self.lead, {}), self.requests[self.lead]
         used = partial(self.state.tree.used_fraction, flavor=self.flavor)
@@ -224,13 +227,24 @@ class EvictionPolicy:
         return may
 
     def young(self, rows: Ints, among: Mask) -> Mask:
-        """Returns which have run no longer than `reclaimFreelyFor` plus `WAIT_COUNTS` times the wait."""
-        table = self.state.allocation_table
-        freely = self.state.queue_columns.reclaim_freely_for[table.leaf[rows]]
-        # This solves `now - began <= freely + WAIT_COUNTS * (now - waiting_since)` for `now`.
-        times = (WAIT_COUNTS * self.job.waiting_since - freely - table.began[rows]) / (WAIT_COUNTS - 1)
-        young: Mask = among & ~self._not_until(times, among & ~table.claiming[rows])
+        """Returns which of those allocations the fair-share rule may evict whole.
+
+        They have run no longer than `reclaimFreelyFor` plus `WAIT_COUNTS` times the job's wait. The wait
+        does not count while room is changing hands by itself.
+        """
+        table, now = self.state.allocation_table, self.state.now
+        freely_until = table.began[rows] + self.state.queue_columns.reclaim_freely_for[table.leaf[rows]]
+        older = among & (freely_until < now) & ~table.claiming[rows]
+        if not older.any():
+            return among
+        # This solves `now <= freely_until + WAIT_COUNTS * (now - waiting_since)` for `now`.
+        times = (WAIT_COUNTS * self.job.waiting_since - freely_until) / (WAIT_COUNTS - 1)
+        young: Mask = among & ~self._not_until(np.maximum(times, self.spares_older_work_until), older)
         return young
+
+    @cached_property
+    def spares_older_work_until(self) -> float:
+        return counts_on_turnover_until(self.state, self.job, self._minimum)
 
     @cached_property
     def _scopes(self) -> list[str]:

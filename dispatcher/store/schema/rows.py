@@ -106,6 +106,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "message": _without_nul(attempt.message),
         "flavor": attempt.flavor or None,
         "lenders": to_json(attempt.lenders) if attempt.lenders else None,
+        "made_room": attempt.made_room,
     }
 
 
@@ -129,6 +130,7 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
         message=row.message,
         flavor=row.flavor or "",
         lenders=tuple(row.lenders or ()),
+        made_room=bool(row.made_room),
     )
 
 

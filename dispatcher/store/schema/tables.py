@@ -237,6 +237,7 @@ attempts = Table(
     _flag("unconfirmed"),
     Column("flavor", Text),
     Column("lenders", JSON),
+    Column("made_room", Boolean),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )
