@@ -89,7 +89,7 @@ class _Search:
     def _plan(self, index: int, count: int) -> Plan | None:
         state, allocation = self._state, self._allocation
         minimum = grow.more_pods(state, allocation, index, count)
-        policy = EvictionPolicy(state, allocation.job, minimum, growing=True)
+        policy = EvictionPolicy(state, allocation.job, minimum, self._bounds.turnover, growing=True)
         if not self._bounds.might_evict(policy):
             return None
         there = state.fit_counts.fleet.mask([allocation.cluster])

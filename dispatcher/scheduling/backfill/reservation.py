@@ -18,9 +18,9 @@ from dispatcher.scheduling.plan.plans import Plan
 from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 
-LEND_AFTER = (
-    3600.0  # A reservation with no known start lends its room from this long after it was first made.
-)
+# A reservation with no known start lends its room from this long after it was first made. Lending sooner
+# loses more work on an overloaded fleet, and lending later leaves room idle.
+LEND_AFTER = 2 * 3600.0
 
 
 class Reservation:

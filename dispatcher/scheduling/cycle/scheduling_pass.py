@@ -86,9 +86,10 @@ class Pass:
         retry_times = []
 
         def search(option: StartOption) -> Choice | None:
-            policy = EvictionPolicy(state, job, option.minimum)
+            policy = EvictionPolicy(state, job, option.minimum, self._bounds.turnover)
             may_search = policy.is_guaranteed or policy.borrowers or self._budget.allows(failed_in[group.row])
             if not may_search or not self._bounds.might_evict(policy):
+                self._budget.retry_at(policy.protection_ends_at)
                 return None
             choice = preempt.choose(
                 option, policy, self._bounds, reservations.binding(job, job.ends_by(state.now))

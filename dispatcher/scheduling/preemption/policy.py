@@ -30,7 +30,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.resources import NOTHING, Amounts
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.plan.evictions import PlannedEviction, Preemptee
-from dispatcher.scheduling.preemption.turnover import counts_on_turnover_until
+from dispatcher.scheduling.preemption.turnover import Turnover
 from dispatcher.scheduling.quota.charges import key_of
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -85,7 +85,9 @@ class Rights(NamedTuple):
 class EvictionPolicy:
     """What one claimant may evict, to start one minimum or to grow by it."""
 
-    def __init__(self, state: EngineState, job: Job, minimum: Minimum, *, growing: bool = False) -> None:
+    def __init__(
+        self, state: EngineState, job: Job, minimum: Minimum, turnover: Turnover, *, growing: bool = False
+    ) -> None:
         self.state = state
         self.job = job
         self.leaf = state.tree.leaf_of(job)
@@ -97,6 +99,7 @@ class EvictionPolicy:
         self.outranks = any(priority < job.priority for priority in self.leaf.evictable)
         self.protection_ends_at = math.inf  # the first time at which it may evict more, with nothing new
         self._minimum = minimum
+        self._turnover = turnover
         self._has_guarantee = any(queue.guarantee for queue in self.leaf.lineage)
 
     @cached_property
@@ -244,7 +247,7 @@ class EvictionPolicy:
 
     @cached_property
     def spares_older_work_until(self) -> float:
-        return counts_on_turnover_until(self.state, self.job, self._minimum)
+        return self._turnover.spares_older_work_until(self.job, self._minimum)
 
     @cached_property
     def _scopes(self) -> list[str]:

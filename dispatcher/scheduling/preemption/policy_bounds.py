@@ -12,6 +12,7 @@ import numpy as np
 from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.resources import CPU
 from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy
+from dispatcher.scheduling.preemption.turnover import Turnover
 from dispatcher.scheduling.quota.charges import key_of, resource_of, totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -24,20 +25,29 @@ class PreemptibleBounds:
     """It is valid until an allocation or a share changes."""
 
     def __init__(self, state: EngineState) -> None:
+        self.turnover = Turnover(state)
         self._state = state
         self._table = state.allocation_table
         self._classes = state.pending.gang_classes
         self._later: dict[str, Floats] = {}
+        self._young: dict[str, float] = {}
         self._claimable: dict[str, Floats] = {}
 
     def might_evict(self, policy: EvictionPolicy) -> bool:
-        """The test for one job."""
+        """The test for one job. If only time is in its way, it sets the policy's `protection_ends_at`."""
         if policy.outranks or policy.borrowers or policy.is_guaranteed:
             return True
-        return any(
-            self._claimable_by(key_of(policy.lead, scope))[queue.number] >= policy.requests[policy.lead]
-            for queue, scope, _ in policy.rights(STAGES[0], short=None).by_branch
-        )
+        asked = policy.requests[policy.lead]
+        if not self._state.may_reclaim or not any(
+            queue.surplus(key) + asked <= 0 and self._claimable_by(key)[queue.number] >= asked
+            for key in {policy.lead, key_of(policy.lead, policy.flavor)}
+            for queue in policy.leaf.lineage
+        ):
+            return False
+        if asked > self._without_young_work(policy.lead) and policy.spares_older_work_until > self._state.now:
+            policy.protection_ends_at = policy.spares_older_work_until
+            return False
+        return bool(policy.rights(STAGES[0], short=None).by_branch)
 
     def might_preempt(self, rows: Ints, may_search: Mask, leaf: Queue | None = None) -> Mask:
         """The test for many waiting groups at once. It is sharper if all are in one `leaf`."""
@@ -157,3 +167,14 @@ class PreemptibleBounds:
         table, numbers = self._table, self._state.fit_counts.fleet.numbers
         freed = np.bincount(table.cluster[victims], table.charged[resource][victims], numbers.max() + 1)
         return float((self.room_later(resource) + freed[numbers]).max() * _SLACK)
+
+    def _without_young_work(self, resource: str) -> float:
+        """Returns the most room on any cluster without spare pods, and work within its `reclaimFreelyFor`."""
+        if resource not in self._young:
+            table = self._table
+            freely_until = table.began + self._state.queue_columns.reclaim_freely_for.take(
+                table.leaf, mode="clip"
+            )
+            young = (freely_until >= self._state.now) | table.claiming | (table.spare_pods > 0)
+            self._young[resource] = self._at_most(resource, table.evictable & young)
+        return self._young[resource]
