@@ -37,17 +37,17 @@ def choose(
     # The last stage allows the most, so a cluster that it cannot help is left out of all stages.
     everyone = preemptees_for(policy.rights(STAGES[-1], short=None))
     problems = list(_problems(option, everyone, bounds, binding.past_guarantee(option.minimum), nodes))
-    tried: set[tuple[ClusterInfo, Preemptees]] = set()
+    tried: set[tuple[ClusterInfo, Preemptees, bool]] = set()
     for stage in STAGES if problems else ():
         rights = cache(partial(policy.rights, stage))
         candidates = []
         for problem in problems:
             preemptees = preemptees_for(rights(problem.short))
-            if (problem.cluster, preemptees) not in tried and (
-                preemptees is everyone or _might_be_solved(problem, preemptees)
-            ):
+            # A plan that rests on an assumption can fail its confirmation in one stage and pass in the last.
+            search = problem.cluster, preemptees, preemptees.rights.assumed and stage.cover_from_below
+            if search not in tried and (preemptees is everyone or _might_be_solved(problem, preemptees)):
                 candidates.append((problem, preemptees))
-            tried.add((problem.cluster, preemptees))
+            tried.add(search)
         if choice := _cheapest(option, stage, candidates):
             return choice
     return None
@@ -109,7 +109,9 @@ def _problems(
             continue
         # Reservations are costly to work out, so only clusters that pass without them get this far.
         if (reserved := binding.reserved_on(cluster, whole=True)) is not None:
-            problem = _without_reserved(reserved, problem, swap=not policy.growing)
+            problem = _without_reserved(
+                _without_companions(reserved, cluster, policy), problem, swap=not policy.growing
+            )
             if not _might_be_solved(problem, preemptees):
                 continue
         yield problem
@@ -124,6 +126,15 @@ def _with_enough_in_total(
         if (enough & (lacking > 0)).any():
             enough &= preemptees.most_by_cluster(name)[fleet.numbers] >= lacking
     return fleet.chosen(enough)
+
+
+def _without_companions(reserved: Ints, cluster: ClusterInfo, policy: EvictionPolicy) -> Ints:
+    """Where the job's accelerators are reserved they alone bind it, since its companions come with them."""
+    names = cluster.table.resources
+    rows = np.array([name != policy.lead and name in policy.companions for name in names])
+    if not rows.any() or policy.lead not in names:
+        return reserved
+    return np.where(rows[:, None] & (reserved[names.index(policy.lead)] > 0), 0, reserved)
 
 
 def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool) -> PreemptionProblem:

@@ -26,6 +26,7 @@ class AllocationTable(ColumnStore[Allocation]):
     # The remaining columns are kept current only for evictable allocations.
     in_shares = bool_column()  # It counts towards its queue's share.
     claiming = bool_column()  # It still waits for its own victims to stop.
+    waited = float_column()  # how long its job had waited when it was admitted
     tentative = bool_column()  # See `Allocation.tentative`.
     made_room = bool_column()  # See `Attempt.made_room`.
     lead = int_column()  # its lead resource, as a `code`
@@ -55,6 +56,7 @@ class AllocationTable(ColumnStore[Allocation]):
         self.evictable[row] = True
         self.in_shares[row] = account.counts_in_shares
         self.claiming[row] = attempt.state is AttemptState.CLAIMING
+        self.waited[row] = attempt.admitted_at - allocation.job.waiting_since
         self.tentative[row] = allocation.tentative
         self.made_room[row] = attempt.made_room
         self.lead[row] = self.code(lead_resource(allocation.whole))

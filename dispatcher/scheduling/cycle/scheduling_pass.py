@@ -106,7 +106,7 @@ class Pass:
 
     def _admit(self, group: JobGroup, choice: Choice, reservations: Reservations) -> Allocation:
         job = group.first
-        tentative = self._could_be_undone(group)
+        tentative = self._could_be_undone(group, choice)
         self._admissions[job.id] += 1
         allocation = admit(self._state, job, choice, tentative=tentative)
         self.has_displaced |= any(eviction.allocation.tentative for eviction in choice.plan.evictions)
@@ -117,9 +117,12 @@ class Pass:
         self._groups.recall(reservations.admitted(job, choice.plan))
         return allocation
 
-    def _could_be_undone(self, group: JobGroup) -> bool:
-        """Whether a job that waits in another queue might evict this one as soon as it had started."""
-        others_wait = len(self._state.pending.lines) > 1
+    def _could_be_undone(self, group: JobGroup, choice: Choice) -> bool:
+        """Whether a waiting job might evict this one as soon as it had started.
+
+        One in its own queue could do so only with the help of the room that this one's victims leave.
+        """
+        others_wait = len(self._state.pending.lines) > 1 or bool(choice.plan.evictions and self.passed_over)
         return others_wait and group.terms.preemptible and self._admissions[group.first.id] < _MOST_UNDONE
 
     def _new_prefilter(self, reservations: Reservations) -> Prefilter:

@@ -28,6 +28,7 @@ from dispatcher.model.decisions import Rule
 from dispatcher.model.flavors import lead_resource
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import NOTHING, Amounts
+from dispatcher.scheduling.backfill.reservations import LONG_WAIT
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.plan.evictions import PlannedEviction, Preemptee
 from dispatcher.scheduling.preemption.turnover import Turnover
@@ -234,8 +235,14 @@ class EvictionPolicy:
 
         They have run no longer than `reclaimFreelyFor` plus `WAIT_COUNTS` times the job's wait. The wait
         does not count while room is changing hands by itself.
+
+        One that had waited for `LONG_WAIT` is spared until the job has waited that long too. Otherwise a job
+        that is larger than its queue's share would lose its room as soon as it got it.
         """
         table, now = self.state.allocation_table, self.state.now
+        if (long_waiters := among & (table.waited[rows] >= LONG_WAIT)).any():
+            until = np.full(len(rows), self.job.waiting_since + LONG_WAIT)
+            among = among & ~self._not_until(until, long_waiters)
         freely_until = table.began[rows] + self.state.queue_columns.reclaim_freely_for[table.leaf[rows]]
         older = among & (freely_until < now) & ~table.claiming[rows]
         if not older.any():

@@ -180,3 +180,27 @@ def test_a_reservation_does_not_bind_room_that_a_job_frees_by_its_own_evictions(
         job("urgent", pods(cpu=2), queue="b", priority=1, submit=9),
     ]
     assert Played([cluster("c", nodes(cpu=4))], jobs, [{"name": "a"}, {"name": "b"}]).start("urgent") == 9
+
+
+@pytest.mark.parametrize(("waited", "kept_for"), [(DAY / 2, 10), (DAY, DAY + 10)])
+def test_a_job_that_waited_a_day_loses_its_room_only_to_one_that_has_waited_as_long(waited, kept_for):
+    jobs = [
+        job("pinned", pods(gpu=2), queue="a", preemptible=False, runtime=9 * DAY),
+        job("hog", pods(gpu=8), queue="b", preemptible=False, runtime=waited + 1),
+        job("large", pods(gpu=8), queue="a", submit=1, runtime=2 * DAY),
+        job("small", pods(gpu=1), queue="b", submit=waited + 11),
+    ]
+    fleet = cluster("c", nodes("big", gpu=8), nodes("little", gpu=2))
+    first = Played([fleet], jobs, [{"name": "a"}, {"name": "b"}]).jobs["large"].attempts[0]
+    assert (first.start, first.end - first.start) == (waited + 1, kept_for)
+
+
+def test_reserved_companions_do_not_bind_a_job_that_frees_the_gpus_itself():
+    jobs = [
+        job("pinned", pods(gpu=2, cpu=8), queue="b", preemptible=False),
+        job("low", pods(gpu=6, cpu=6), queue="b"),
+        job("wide", pods(gpu=8, cpu=48), queue="a", submit=1),
+        job("urgent", pods(gpu=6, cpu=36), queue="b", priority=1, submit=9),
+    ]
+    played = Played([cluster("c", nodes(gpu=8, cpu=64))], jobs, [{"name": "a"}, {"name": "b"}])
+    assert played.start("urgent") == 9

@@ -311,3 +311,30 @@ def test_a_node_that_lacks_something_else_does_not_stop_reclaim_of_cpus():
     ]
     played = Played([cluster("c", *groups)], jobs, [*TWO_QUEUES, {"name": "c"}])
     assert (played.start("claimant"), played.evicted) == (10, ["cpus-2", "cpus-3"])
+
+
+def test_a_guarantee_holds_although_a_protected_sibling_fills_the_parents():
+    queues = [
+        {"name": "lab"},
+        {"name": "x", "parent": "lab", "guarantee": {GPU: 4}},
+        {"name": "y", "parent": "lab"},
+        {"name": "z"},
+    ]
+    jobs = [
+        job("sibling", pods(gpu=4), queue="y", preemptible=False),
+        job("cousin", pods(gpu=4), queue="z"),
+        job("covered", pods(gpu=4), queue="x", submit=100),
+    ]
+    played = Played([cluster("c", nodes(gpu=8))], jobs, queues)
+    assert (played.start("covered"), played.evicted) == (100, ["cousin"])
+
+
+def test_a_job_does_not_start_if_the_room_that_it_reclaims_lets_a_higher_priority_evict_it():
+    jobs = [
+        job("pinned", pods(gpu=2), queue="b", preemptible=False),
+        job("wide", pods(gpu=4), queue="b"),
+        job("high", pods(gpu=4), queue="a", priority=1, submit=100),
+        job("low", pods(gpu=1), queue="a", submit=100),
+    ]
+    played = Played([cluster("c", nodes(gpu=6))], jobs, [{"name": "a"}, {"name": "b"}], until=200)
+    assert (played.start("high"), played.start("low")) == (100, None)
