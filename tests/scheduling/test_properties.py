@@ -24,18 +24,36 @@ from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:12").split(":")))
 LEAVES = ["x", "y", "z", "default"]
+FLAVORS = ["fast", "slow"]
+USERS = ["ada", "bob", "eve"]
 
 
-def random_queues(rng):
-    return [
+def random_queues(rng, flavors=()):
+    queues = [
         {"name": "lab", "weight": rng.randint(1, 3), "capability": {GPU: rng.choice([8, 99])}},
         {"name": "x", "parent": "lab", "guarantee": {GPU: rng.choice([0, 2, 6]), "cpu": rng.choice([0, 8])}},
         {"name": "y", "parent": "lab", "minRuntime": rng.choice([0, 40]), "weight": 2},
         {"name": "z", "capability": {"cpu": rng.choice([10, 99])}, "guarantee": {"cpu": rng.choice([0, 9])}},
     ]
+    for queue in queues:
+        if rng.random() < 0.2:
+            queue["maxRunning"] = rng.randint(1, 4)
+        if flavors and rng.random() < 0.3:
+            quota = rng.choice([{"guarantee": {GPU: 2}}, {"capability": {GPU: 4}}])
+            queue["flavors"] = {rng.choice(flavors): quota}
+        if queue["name"] in LEAVES and rng.random() < 0.4:
+            limits = rng.choice([{}, {"capability": {GPU: 4}}, {"maxRunning": 2}])
+            queue.update(shareBy="user", perUser=limits)
+    return queues
 
 
-def random_job(rng, name):
+def random_flavor(rng, name):
+    """Flavors can overlap, and a new definition moves nodes from one to another."""
+    where = [{"nodeSelector": {"rack": "p"}}, {"nodeSelector": {"rack": "q"}}, {"clusters": ["b"]}]
+    return {"name": name, **rng.choice(where)}
+
+
+def random_job(rng, name, flavors=()):
     least = rng.randint(1, 3)
     size = {"cpu": rng.choice([0.5, 1, 3, 6]), "gpu": rng.choice([0, 1, 1, 2, 4])}
     sets = [pods("work", least + rng.choice([0, 0, 3]), min=least, **size)]
@@ -49,6 +67,8 @@ def random_job(rng, name):
         "copies": 3,
     }
     chosen = {key: value for key, value in options.items() if rng.random() < 0.15}
+    if flavors and rng.random() < 0.25:
+        chosen["flavors"] = rng.sample(flavors, rng.randint(1, len(flavors)))
     if rng.random() < 0.3:
         sets.append(pods("help", 2, min=0, priority=rng.randint(-1, 1), cpu=rng.randint(1, 4)))
         chosen["minAvailable"] = least + 1
@@ -70,7 +90,12 @@ class Replica:
 
     def decided(self):
         rows = self.rows
-        return rows.jobs, rows.attempts, [d for d in rows.decisions if d.kind in ("admit", "grow")]
+        return (
+            rows.jobs,
+            rows.attempts,
+            rows.user_usage,
+            [d for d in rows.decisions if d.kind in ("admit", "grow")],
+        )
 
 
 class World:
@@ -87,7 +112,12 @@ class World:
             cluster("a", *racks[0], nodes("cpu", cpu=12)),
             cluster("b", *racks[1], cost=rng.randint(1, 2)),
         ]
-        fleet = read_fleet(as_bytes({"clusters": clusters, "queues": random_queues(rng)}), "fleet")
+        names = FLAVORS[: rng.randint(0, 2)]
+        entries = {
+            "flavors": [random_flavor(rng, name) for name in names],
+            "queues": random_queues(rng, names),
+        }
+        fleet = read_fleet(as_bytes({"clusters": clusters, **entries}), "fleet")
         self.nodes, self.silent = {name: list(group) for name, group in fleet.nodes.items()}, set()
         self.tell(lambda engine: engine.apply(fleet, "admin", 0))
         for name in self.nodes:
@@ -113,22 +143,38 @@ class World:
         held = Counter()
         for attempt in self.attempts("Claiming", "Starting", "Running", "Stopping", "Abandoned"):
             shapes = {pod_set.name: pod_set.shape.requests for pod_set in attempt.terms.gang.sets}
-            leaf = self.rows.queues[self.rows.jobs[attempt.job].queue]
+            limited = self.limited(self.rows.jobs[attempt.job])
+            if any(pod.state == "Booked" for pod in attempt.pods):
+                held.update((who, "jobs") for who in limited)
             for pod in attempt.pods:
                 for name, amount in shapes[pod.set].items():
                     if pod.state != "Gone" and attempt.state != "Claiming":
                         held[attempt.cluster, pod.node, name] += amount
-                    for queue in filter(None, (leaf.name, leaf.parent)) if pod.state == "Booked" else ():
-                        held[queue, name] += amount
+                    for who in limited if pod.state == "Booked" else ():
+                        held[who, name] += amount
+                        held[who, (name, pod.flavor)] += amount
         for (where, _), node in self.rows.nodes.items():
             held.subtract(
                 {(where, node.name, r): n for r, n in node.allocatable.less(node.used).items()}
                 if node
                 else {}
             )
-        for queue in self.rows.queues.values():
-            held.subtract({(queue.name, r): queue.capability.get(r, 10**9) for r in ("cpu", GPU, "pods")})
+        for who, limits in {
+            k: v for each in self.rows.jobs.values() for k, v in self.limited(each).items()
+        }.items():
+            most = {**limits.capability, "jobs": limits.max_running or 10**9}
+            most |= {(r, f): n for f, quota in limits.flavors.items() for r, n in quota.capability.items()}
+            held.subtract({key: most.get(key[1], 10**9) for key in held if key[0] == who})
         return +held
+
+    def limited(self, job):
+        """Returns the limits of each queue and person that the job is charged to."""
+        leaf = self.rows.queues[job.queue]
+        queues = {name: self.rows.queues[name] for name in (leaf.name, leaf.parent) if name}
+        return queues | ({(leaf.name, job.owner): leaf.per_user} if leaf.share_by == "user" else {})
+
+    def flavors(self):
+        return [flavor.name for flavor in self.rows.settings.flavors]
 
     def attempts(self, *states):
         return [attempt for attempt in self.rows.attempts.values() if attempt.state in states]
@@ -149,10 +195,11 @@ class World:
             self.report(attempt, running=True, gone=attempt.stop_at is not None, pods=stopped)
 
     def submit(self):
-        spec = job_from_mapping(random_job(self.rng, f"j{next(self.numbers)}"))
+        spec = job_from_mapping(random_job(self.rng, f"j{next(self.numbers)}", self.flavors()))
+        user = self.rng.choice(USERS)
         for name in spec.job_names():
             seq, now = next(self.numbers), self.now
-            new = Job(name, seq, name, "ada", spec.queue, spec.priority, spec.terms(), now, now)
+            new = Job(name, seq, name, user, spec.queue, spec.priority, spec.terms(), now, now, owner=user)
             self.tell(lambda engine, new=new: engine.submit([new.snapshot()], self.now))
 
     def agents_catch_up(self):
@@ -179,16 +226,27 @@ class World:
         self.tell(lambda engine: engine.set_priority(name, priority, "ada", self.now))
 
     def admin_acts(self):
-        name, fleet = (
-            self.rng.choice("ab"),
-            read_fleet(as_bytes({"queues": random_queues(self.rng)}), "fleet"),
-        )
+        name = self.rng.choice("ab")
         acts = [
-            lambda engine: engine.apply(fleet, "admin", self.now),
             lambda engine: engine.drain(name, 60, "admin", self.now),
             *[lambda engine: engine.uncordon(name, "admin", self.now)] * 3,
         ]
         self.tell(self.rng.choice(acts))
+
+    def apply(self, **entries):
+        fleet = read_fleet(as_bytes(entries), "fleet")
+        self.tell(lambda engine: engine.apply(fleet, "admin", self.now))
+
+    def queues_change(self):
+        self.apply(queues=random_queues(self.rng, self.flavors()))
+
+    def flavors_change(self):
+        name = self.rng.choice(FLAVORS)
+        if self.rng.random() < 0.6:
+            self.apply(flavors=[random_flavor(self.rng, name)])
+        else:
+            self.apply(queues=random_queues(self.rng))  # A flavor that a queue lists cannot be deleted.
+            self.tell(lambda engine: engine.delete_flavor(name, "admin", self.now))
 
     def cluster_changes(self):
         name, roll = self.rng.choice("ab"), self.rng.random()
@@ -216,9 +274,10 @@ class World:
     def step(self):
         acts = {
             self.submit: 9, self.agents_catch_up: 6, self.attempt_ends: 3, self.user_acts: 1,
-            self.admin_acts: 1, self.cluster_changes: 1, self.restart: 2,
+            self.admin_acts: 1, self.cluster_changes: 1, self.restart: 2, self.queues_change: 1,
+            self.flavors_change: 1,
         }  # fmt: skip
-        self.now += self.rng.choices([0, 1, 20, 400, 50_000], [5, 9, 9, 2, 1])[0]
+        self.now += self.rng.choices([0, 1, 20, 400, 4000, 50_000], [5, 9, 9, 2, 2, 1])[0]
         self.rng.choices(list(acts), list(acts.values()))[0]()
         self.schedule()
 
@@ -241,7 +300,7 @@ class World:
 
 def needless_victims(state, claimant, plan):
     """Yields each victim without which the pods would still fit where they went, within every capability."""
-    table, leaf = plan.cluster.table, state.tree[claimant.queue]
+    table, leaf = plan.cluster.table, state.tree.leaf_of(claimant)
     wanted = plan.minimum.placer(plan.cluster).amounts(plan.placement)
     for spared in plan.evictions:
         rest = [t for t in plan.evictions if t is not spared]
@@ -254,7 +313,7 @@ def needless_victims(state, claimant, plan):
                     room[:, table.position[pod.node]] += table.vector(eviction.allocation.requests([pod]))
         within_capabilities = all(
             sum(t.amounts[name] for t in rest if t.unit.preemptee.is_under(queue)) >= amount
-            for queue, lacks in leaf.capability_gaps(plan.minimum.requests).items()
+            for queue, lacks in leaf.capability_gaps(plan.minimum.charges).items()
             for name, amount in lacks.items()
         )
         if within_capabilities and (wanted <= room.clip(0)).all():
@@ -272,7 +331,7 @@ def test_the_rules_hold_after_every_event(seed, monkeypatch):
             assert victim.terms.preemptible
             assert eviction.allocation.tentative or eviction.allocation.attempt.admitted_at < state.now
             assert (
-                victim.queue != claimant.queue
+                state.tree.leaf_of(victim) is not state.tree.leaf_of(claimant)
                 or victim.priority < claimant.priority
                 or eviction.rule == "reservation"
             )
