@@ -39,6 +39,9 @@ def explanation_to_proto(job: Explanation) -> pb.ExplainJobResponse:
         reserved_for=map(_other_to_proto, job.reserved_for),
         remedies=map(_remedy_to_proto, job.remedies),
         estimate=_estimate_to_proto(job.estimate) if job.estimate else None,
+        flavor=job.flavor,
+        shares=job.shares,
+        notes=job.notes,
     )
 
 
@@ -61,6 +64,9 @@ def explanation_from_proto(job: pb.ExplainJobResponse) -> Explanation:
         reserved_for=tuple(map(_other_from_proto, job.reserved_for)),
         remedies=tuple(map(_remedy_from_proto, job.remedies)),
         estimate=_estimate_from_proto(job.estimate) if job.HasField("estimate") else None,
+        flavor=job.flavor,
+        shares=tuple(job.shares),
+        notes=tuple(job.notes),
     )
 
 
@@ -77,12 +83,20 @@ def share_change_to_proto(change: ShareChange) -> pb.ShareChange:
         queue=change.queue,
         before=None if change.before is None else Amounts(amounts=amounts_to_proto(change.before)),
         after=amounts_to_proto(change.after),
+        allocated=amounts_to_proto(change.allocated),
+        flavors={name: share_change_to_proto(each) for name, each in change.flavors.items()},
     )
 
 
 def share_change_from_proto(change: pb.ShareChange) -> ShareChange:
     before = read_map(change.before.amounts) if change.HasField("before") else None
-    return ShareChange(queue=change.queue, before=before, after=read_map(change.after))
+    return ShareChange(
+        queue=change.queue,
+        before=before,
+        after=read_map(change.after),
+        allocated=read_map(change.allocated),
+        flavors={name: share_change_from_proto(change.flavors[name]) for name in sorted(change.flavors)},
+    )
 
 
 def _other_to_proto(job: OtherJob) -> pb.OtherJob:
@@ -117,6 +131,10 @@ def _remedy_to_proto(remedy: Remedy) -> pb.Remedy:
         queue=remedy.queue,
         cluster=remedy.cluster,
         resources=amounts_to_proto(remedy.resources),
+        flavor=remedy.flavor,
+        per_user=remedy.per_user,
+        may_evict=remedy.may_evict,
+        victims=map(_other_to_proto, remedy.victims),
     )
 
 
@@ -130,6 +148,10 @@ def _remedy_from_proto(remedy: pb.Remedy) -> Remedy:
         queue=remedy.queue,
         cluster=remedy.cluster,
         resources=read_map(remedy.resources),
+        flavor=remedy.flavor,
+        per_user=remedy.per_user,
+        may_evict=remedy.may_evict,
+        victims=tuple(map(_other_from_proto, remedy.victims)),
     )
 
 
@@ -153,6 +175,8 @@ def _job_preview_to_proto(job: JobPreview) -> pb.JobPreview:
         nodes=job.nodes,
         victims=map(victim_to_proto, job.victims),
         flavor=job.flavor,
+        shares=job.shares,
+        notes=job.notes,
     )
 
 
@@ -166,4 +190,6 @@ def _job_preview_from_proto(job: pb.JobPreview) -> JobPreview:
         nodes=read_map(job.nodes),
         victims=tuple(map(victim_from_proto, job.victims)),
         flavor=job.flavor,
+        shares=tuple(job.shares),
+        notes=tuple(job.notes),
     )

@@ -35,7 +35,7 @@ _SECTIONS = {
         "usage": "usage",
     },
     "The fleet": dict.fromkeys(
-        ("queues", "clusters", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
+        ("queues", "clusters", "flavors", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
     ),
     "The service": {
         "up": "service",

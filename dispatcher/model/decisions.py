@@ -42,8 +42,8 @@ class Verdict(StrEnum):
     """Why a cluster was or was not chosen for a job."""
 
     CHOSEN = "Chosen"
-    FITS = "Fits"  # Used only in explanations: the cluster has room, and something else holds the job back.
-    # The job fits, but the chosen cluster comes earlier in its `preferClusters`.
+    FITS = "Fits"  # The cluster has room, and something else holds the job back.
+    # The job fits, but what was chosen comes earlier in its `preferClusters` or its `flavors`.
     LESS_PREFERRED = "LessPreferred"
     COSTLIER = "Costlier"
     PACKS_NO_BETTER = "PacksNoBetter"

@@ -24,8 +24,13 @@ class Action(StrEnum):
     SET_TIME_LIMIT = "set-time-limit"  # Submit the job again with a time limit of `value` seconds.
     FEWER_PODS = "fewer-pods"  # Submit the job again with `value` pods.
     ALLOW_CLUSTER = "allow-cluster"  # Submit the job again with `cluster` among its clusters.
-    RAISE_CAPABILITY = "raise-capability"  # Raise the capability of `queue` to `resources`.
-    # Add `value` nodes that the job may use, each with `resources`, to `cluster` or to a new cluster.
+    ALLOW_FLAVOR = "allow-flavor"  # Submit the job again with `flavor` among its flavors.
+    # Raise the capability of `queue` to `resources`. `flavor` and `per_user` say which of its capabilities.
+    RAISE_CAPABILITY = "raise-capability"
+    RAISE_MAX_RUNNING = (
+        "raise-max-running"  # Raise the maxRunning of `queue`, or that `per_user`, to `value`.
+    )
+    # Add `value` nodes that the job may use, of `flavor` and with `resources`, to `cluster` or to a new one.
     ADD_NODES = "add-nodes"
     UNCORDON = "uncordon"  # Uncordon `cluster`.
     CONNECT = "connect"  # Connect the agent of `cluster`.
@@ -57,6 +62,11 @@ class Remedy:
     queue: str = ""
     cluster: str = ""
     resources: Amounts = field(default_factory=dict)
+    flavor: str = ""
+    per_user: bool = False  # The setting is under the queue's `perUser`.
+    # Whether running jobs lost room in the dry run or, if no dry run was made, whether they might.
+    may_evict: bool = False
+    victims: tuple[OtherJob, ...] = ()  # The jobs that lost room in the dry run.
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +98,17 @@ class Explanation:
     # Each cluster's verdict: as of now if the job waits, and otherwise at its last admission.
     candidates: tuple[ClusterVerdict, ...] = ()
     eviction: Eviction | None = None  # The job's latest eviction.
-    # The remaining fields are set only for a job that waits.
+    # The fields from here to `estimate` are set only for a job that waits.
     ahead: int = 0  # The number of waiting jobs whose turn comes before this job's, as the queues stand now.
     first_ahead: tuple[OtherJob, ...] = ()
     reserved_for: tuple[OtherJob, ...] = ()  # The jobs whose reservations are in this job's way.
     remedies: tuple[Remedy, ...] = ()
     estimate: Estimate | None = None
+    flavor: str = ""  # The flavor that it was last admitted to, if it is not waiting.
+    # For a live job, sentences on whether its queue and its user are over or under their shares. If it waits,
+    # they go on with the queues and people that are over theirs.
+    shares: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # Sentences on borrowed room, and on evictions that keep happening.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +123,8 @@ class JobPreview:
     nodes: Mapping[str, int] = field(default_factory=dict)  # The number of pods on each node.
     victims: tuple[Victim, ...] = ()
     flavor: str = ""  # The flavor that it would get.
+    shares: tuple[str, ...] = ()  # As in `Explanation`, once the whole submission has had its turn.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,3 +140,5 @@ class ShareChange:
     queue: str
     before: Amounts | None  # None if the queue is new.
     after: Amounts
+    allocated: Amounts = field(default_factory=dict)  # What it holds, which is compared with `after`.
+    flavors: Mapping[str, ShareChange] = field(default_factory=dict)  # The same figures on each flavor.

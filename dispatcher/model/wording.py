@@ -1,11 +1,36 @@
 """Amounts, durations and counts as people read them, in commands, pages and explanations alike."""
 
-from dispatcher.model.resources import PODS, Amounts, format_amounts
+from dispatcher.model.flavors import is_accelerator
+from dispatcher.model.resources import CPU, PODS, Amounts, format_amounts
 
 
 def amounts_text(amounts: Amounts) -> str:
     """Formats amounts. It shows `pods` only if there is nothing else, since every pod takes one."""
     return format_amounts({name: amount for name, amount in amounts.items() if name != PODS} or amounts)
+
+
+def share_text(*, deserved: Amounts, allocated: Amounts, person: bool = False) -> str:
+    """Says whether a queue or a person is over, at or under their share. It is empty if they have none.
+
+    Any resource can put them over. Only a lead resource puts them under, since a queue that has its share of
+    GPUs still deserves the CPU that its waiting jobs ask for.
+    """
+    names = sorted({name for amounts in (deserved, allocated) for name, amount in amounts.items() if amount})
+    names = [name for name in names if name != PODS] or names
+    if not names:
+        return ""
+    leads = list(filter(is_accelerator, names)) or ([CPU] if CPU in names else names)
+    surplus = {name: allocated.get(name, 0) - deserved.get(name, 0) for name in names}
+    over = format_amounts({name: amount for name, amount in surplus.items() if amount > 0})
+    under = format_amounts({name: -surplus[name] for name in leads if surplus[name] < 0})
+    share = "their share" if person else "its share"
+    if over:
+        return f"over {share} by {over}" + (f" and under it by {under}" if under else "")
+    return f"under {share} by {under}" if under else f"at {share}"
+
+
+def on_flavor_text(flavor: str) -> str:
+    return f" on flavor {flavor}" if flavor else ""
 
 
 def duration_text(seconds: float) -> str:

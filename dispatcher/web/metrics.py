@@ -1,4 +1,4 @@
-"""Metrics for Prometheus. A label is only ever a queue, a cluster, a resource or a fixed code."""
+"""Metrics for Prometheus. A label is only ever a queue, a cluster, a flavor, a resource or a fixed code."""
 
 from __future__ import annotations
 
@@ -151,7 +151,16 @@ def _queue_gauges(statuses: list[QueueStatus], clusters: list[ClusterStatus]) ->
     ):
         family = GaugeMetricFamily(f"dispatcher_queue_{name}", text, labels=["queue", "resource"])
         for queue, status in queues.items():
-            _add_amounts(family, queue, getattr(status, name), resources)
+            _add_amounts(family, [queue], getattr(status, name), resources)
+        yield family
+        family = GaugeMetricFamily(
+            f"dispatcher_queue_flavor_{name}",
+            f"{text}, on one flavor",
+            labels=["queue", "flavor", "resource"],
+        )
+        for queue, status in queues.items():
+            for flavor, share in status.flavors.items():
+                _add_amounts(family, [queue, flavor], getattr(share, name), resources)
         yield family
     yield _gauge("queue", "waiting_jobs", "Jobs that wait", queues, attrgetter("waiting"))
     yield _gauge("queue", "running_jobs", "Jobs that start, run or stop", queues, attrgetter("running"))
@@ -167,7 +176,7 @@ def _cluster_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
     for name, text, amounts in rooms:
         family = GaugeMetricFamily(f"dispatcher_cluster_{name}", text, labels=["cluster", "resource"])
         for cluster, status in clusters.items():
-            _add_amounts(family, cluster, amounts(status), status.capacity)
+            _add_amounts(family, [cluster], amounts(status), status.capacity)
         yield family
     yield _gauge("cluster", "connected", "Its agent reports", clusters, attrgetter("connected"))
     yield _gauge("cluster", "cordoned", "It takes no new jobs", clusters, attrgetter("cluster.cordoned"))
@@ -183,7 +192,9 @@ def _gauge(
     return family
 
 
-def _add_amounts(family: GaugeMetricFamily, owner: str, amounts: Amounts, resources: Collection[str]) -> None:
+def _add_amounts(
+    family: GaugeMetricFamily, labels: list[str], amounts: Amounts, resources: Collection[str]
+) -> None:
     """Adds a sample for each resource, in Prometheus's base units: cores and bytes."""
     for resource in resources:
-        family.add_metric([owner, resource], amounts.get(resource, 0) / (1000 if resource == CPU else 1))
+        family.add_metric([*labels, resource], amounts.get(resource, 0) / (1000 if resource == CPU else 1))

@@ -14,9 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from dispatcher.formats.times import time_text
-from dispatcher.model.resources import CPU, GPU, MEMORY, format_amount
+from dispatcher.model.resources import CPU, GPU, MEMORY, Amounts, format_amount
 from dispatcher.model.text import printable
-from dispatcher.model.wording import amounts_text, counted, duration_text
+from dispatcher.model.wording import amounts_text, counted, duration_text, share_text
 
 _RESOURCE_NAMES = {CPU: "CPU", MEMORY: "Memory", GPU: "GPU"}
 
@@ -68,6 +68,13 @@ def _short_amount(amount: float, resource: str) -> str:
     return (f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}") + str(unit)
 
 
+def _share(deserved: Amounts, allocated: Amounts, resource: str = "", *, person: bool = False) -> str:
+    """Compares allocated with deserved in words, for one resource if that is given."""
+    if resource:
+        deserved, allocated = ({resource: amounts.get(resource, 0)} for amounts in (deserved, allocated))
+    return share_text(deserved=deserved, allocated=allocated, person=person)
+
+
 def _percent(part: float, whole: float) -> float:
     return round(100 * min(part / whole, 1), 1) if whole else 0
 
@@ -92,6 +99,7 @@ _TEMPLATES.filters.update(
     prose=_prose,
     resource=lambda name: _RESOURCE_NAMES.get(name, name),
     segment=partial(quote, safe=""),
+    share=_share,
     time=time_text,
     with_links=_with_links,
     zone=lambda time: datetime.fromtimestamp(time).astimezone().tzname(),

@@ -29,13 +29,45 @@ FULL = [
         (ClusterVerdict("east", "NoRoom", "is full"),),
         Eviction(1.5, "it was evicted", "priority", OTHER),
         *(3, (OTHER,), (OTHER, OTHER)),
-        (Remedy("add-nodes", "add some", True, 4, (OTHER,), "vision", "east", {"cpu": 1}),),
+        (
+            Remedy(
+                "add-nodes",
+                "add some",
+                True,
+                4,
+                (OTHER,),
+                "vision",
+                "east",
+                {"cpu": 1},
+                "h100",
+                True,
+                True,
+                (OTHER,),
+            ),
+        ),
         Estimate(2.5, "soon", "west"),
+        *("h100", ("it is over",), ("it borrows",)),
     ),
     SubmissionPreview(
-        (JobPreview("train", "vision", "NoRoom", "waits", "east", {"n": 2}, (VICTIM,), "h100"),), ("mind",)
+        (
+            JobPreview(
+                "train",
+                "vision",
+                "NoRoom",
+                "waits",
+                "east",
+                {"n": 2},
+                (VICTIM,),
+                "h100",
+                ("over",),
+                ("borrows",),
+            ),
+        ),
+        ("mind",),
     ),
-    ShareChange("vision", {"cpu": 1}, {"cpu": 2}),
+    ShareChange(
+        "vision", {"cpu": 1}, {"cpu": 2}, {"cpu": 3}, {"h100": ShareChange("vision", None, {"cpu": 1})}
+    ),
     UsageReport("user", 1.5, 2.5, (UsageRow("ada", 2, {"cpu": 0.25}), UsageRow("bob", 1, {"cpu": 3.0})), 2.0),
     LogQuery("main-0", 2, 5, True, LogCursor(2, {"main-0": 2**40})),
     LogChunk(1, "main-0", b"\xff", 2**40, "a note"),

@@ -1,13 +1,15 @@
 """Asks a hand-driven engine why and when, does what it suggests, and makes random fleets to ask about."""
 
 import random
+import re
+from copy import deepcopy
 from dataclasses import replace
 
+from dispatcher.formats.fleet import read_fleet
 from dispatcher.model.explanations import Action
-from dispatcher.model.fleet import Fleet
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import Resources, format_amount
 from dispatcher.model.states import JobState, Outcome, PodState
 from dispatcher.scheduling.explain.diagnosis import diagnose
 from dispatcher.scheduling.explain.job_names import Naming
@@ -15,7 +17,7 @@ from dispatcher.scheduling.explain.remedy_checks import tried, worth_saying
 from dispatcher.scheduling.explain.snapshot import Snapshot
 from dispatcher.scheduling.explain.start_estimates import StartEstimator
 from tests.support.engine import Bench
-from tests.support.scenarios import cluster, job, nodes, pods
+from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
 
 EVERYONE = Naming(lambda queue: True)
 
@@ -35,9 +37,9 @@ def finish(work):
 class Desk(Bench):
     """Its pods start at once, and a second passes before each submission."""
 
-    def __init__(self, clusters, queues=()):
-        self.entries = {}
-        super().__init__(clusters, queues)
+    def __init__(self, clusters, queues=(), flavors=()):
+        self.entries, self._queues = {}, {queue["name"]: queue for queue in queues}
+        super().__init__(clusters, queues, flavors)
 
     def put(self, *entries):
         self.entries.update((entry["name"], entry) for entry in entries)
@@ -88,24 +90,37 @@ class Desk(Bench):
                 return self._again(
                     entry, podSets=[{**entry["podSets"][0], "count": remedy.value, "min": None}]
                 )
-            case Action.ALLOW_CLUSTER:
-                return self._again(entry, clusters=[*entry["clusters"], remedy.cluster])
-            case Action.RAISE_CAPABILITY:
-                spec = self.queue(remedy.queue).spec
-                raised = replace(spec, capability={**spec.capability, **remedy.resources})
-                engine.apply(Fleet(queues=(raised,)), "admin", now)
+            case Action.ALLOW_CLUSTER | Action.ALLOW_FLAVOR:
+                field = "flavors" if remedy.flavor else "clusters"
+                return self._again(entry, **{field: [*entry.get(field, ()), remedy.flavor or remedy.cluster]})
+            case Action.RAISE_CAPABILITY | Action.RAISE_MAX_RUNNING:
+                self._edit_the_fleet_file(remedy)
             case Action.ADD_NODES:
-                labels = {"rack": "new", **entry["podSets"][0].get("nodeSelector", {})}
-                new = [
-                    Node(f"new-{n}", Resources(remedy.resources), labels=labels) for n in range(remedy.value)
-                ]
-                target = remedy.cluster or "new"
-                engine.connect(target, [*self.nodes.get(target, ()), *new], now)
+                self._add_nodes(remedy, entry)
             case Action.UNCORDON:
                 engine.uncordon(remedy.cluster, "admin", now)
             case Action.CONNECT:
                 engine.connect(remedy.cluster, self.nodes[remedy.cluster], now)
         return None
+
+    def _add_nodes(self, remedy, entry):
+        labels = {"rack": "new", **entry["podSets"][0].get("nodeSelector", {})}
+        for flavor in self.engine.state.settings.flavors:
+            labels |= flavor.node_selector if flavor.name == remedy.flavor else {}
+        new = [Node(f"new-{n}", Resources(remedy.resources), labels=labels) for n in range(remedy.value)]
+        target = remedy.cluster or "new"
+        self.engine.connect(target, [*self.nodes.get(target, ()), *new], self.now)
+
+    def _edit_the_fleet_file(self, remedy):
+        """Changes the setting that the message names, which the remedy's fields must agree with."""
+        *path, setting = re.search(r"raise the (\S+) of queue", remedy.message)[1].split(".")
+        assert path == ["perUser"] * remedy.per_user + ["flavors", remedy.flavor] * bool(remedy.flavor)
+        queue = limits = deepcopy(self._queues[remedy.queue])
+        for key in path:
+            limits = limits[key]
+        raised = {name: format_amount(name, amount) for name, amount in remedy.resources.items()}
+        limits[setting] = remedy.value if setting == "maxRunning" else {**limits[setting], **raised}
+        self.engine.apply(read_fleet(as_bytes({"queues": [queue]}), "fleet"), "admin", self.now)
 
     def _end(self, names):
         for name in names:

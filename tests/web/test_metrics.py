@@ -8,7 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.formats.jobs import job_from_mapping
-from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.flavors import Flavor
+from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
@@ -88,6 +89,21 @@ async def test_they_follow_a_preemption_and_name_no_job_or_user(service):
     ) == 1
 
 
+async def test_each_flavor_has_series_beside_the_totals(service):
+    await service.server.apply(Fleet(flavors=(Flavor("fast", clusters=("east",)),)))
+    await service.attach("east", cpus=2)
+    await service.attach("west", cpus=1)
+    await service.admin.submit(job("fast", 2, queue="vision", flavors=("fast",), copies=2))
+    await service.admin.submit(job("plain", 1, queue="vision", clusters=("west",)))
+    await service.admin.reaches("plain", "STARTING")
+    metrics, labels = await scrape(service.web, service.admin.token), {"queue": "vision", "resource": "cpu"}
+    names = ("demand", "deserved", "allocated")
+    assert [metrics(f"queue_flavor_{name}", flavor="fast", **labels) for name in names] == [4, 2, 2]
+    assert [metrics(f"queue_{name}", **labels) for name in names] == [5, 3, 3]
+    other = await service.token("ada", queues=["speech"])
+    assert (await scrape(service.web, other.token)).values_of("flavor") == set()
+
+
 async def test_series_stay_within_the_token_and_go_with_their_queue(service):
     assert (await scrape(service.web)).status == 401
     assert (await scrape(service.web, (await service.token("agent", cluster="east")).token)).status == 403
@@ -106,6 +122,8 @@ async def test_a_standby_answers_with_its_health_alone(url, tmp_path):
 
 
 async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
+    queue = QueueSpec("vision", flavors={"fast": FlavorQuota()})
+    await service.server.apply(Fleet(queues=(queue,), flavors=(Flavor("fast", clusters=("east",)),)))
     await service.attach()
     names = {sample.name for sample in (await scrape(service.web, service.admin.token)).samples}
     [group] = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]

@@ -3,7 +3,8 @@
 import re
 from html import unescape
 
-from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.flavors import Flavor
+from dispatcher.model.fleet import Fleet, QueueSpec, ShareBy
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
 from tests.support.service import job
@@ -142,3 +143,23 @@ async def test_bad_addresses_and_parameters_get_a_plain_page(site):
         (f"/audit?before={10**17}", 200, "connect"),
     ]:
         assert text in text_of(await site.page(path, status=status)), path
+
+
+async def test_pages_show_flavors_to_everyone_and_a_queues_people_only_to_its_tokens(site):
+    queues = QueueSpec("lab", share_by=ShareBy.USER), QueueSpec("ads")
+    await site.server.apply(Fleet(queues=queues, flavors=(Flavor("fast", clusters=("east",)),)))
+    agent = await site.attach("east", cpus=4)
+    ada, bob = await site.token("adaline", queues=["lab"]), await site.token("bob", queues=["ads"])
+    await ada.submit(job("hers", cpus=3, queue="lab", preemptible=False))
+    await agent.told("run")
+    await bob.submit(job("his", cpus=2, queue="ads"))
+
+    assert "fast 1 3 of 4 east" in text_of(await site.page("/", bob))
+    assert "node fast 3 of 4" in text_of(await site.page("/clusters/east", bob))
+    assert "Attempt 1 east fast" in text_of(await site.page("/jobs/hers", ada))
+    assert "queue lab is over its share by cpu 1 on flavor fast" in text_of(await site.page("/jobs/his", bob))
+    hers, his = [text_of(await site.page("/queues", api)) for api in (ada, bob)]
+    assert "user adaline 1 0 3 2 3 over their share by cpu 1" in hers
+    assert "flavor fast 3 2 3 over its share by cpu 1" in his
+    for path in ("/queues", "/jobs/his", "/audit", "/metrics"):
+        assert "adaline" not in await site.page(path, bob)

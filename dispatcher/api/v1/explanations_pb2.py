@@ -28,7 +28,7 @@ from dispatcher.api.v1 import jobs_pb2 as dispatcher_dot_api_dot_v1_dot_jobs__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$dispatcher/api/v1/explanations.proto\x12\x11\x64ispatcher.api.v1\x1a\x1d\x64ispatcher/api/v1/audit.proto\x1a\x1d\x64ispatcher/api/v1/fleet.proto\x1a\x1c\x64ispatcher/api/v1/jobs.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n\x08OtherJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"C\n\x0e\x43lusterVerdict\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x92\x02\n\x06Remedy\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x06\x65nough\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\r\n\x05value\x18\x04 \x01(\x03\x12)\n\x04jobs\x18\x05 \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12;\n\tresources\x18\x08 \x03(\x0b\x32(.dispatcher.api.v1.Remedy.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\t\n\x07_enough\"W\n\x08\x45stimate\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\"|\n\x08\x45viction\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\'\n\x02\x62y\x18\x04 \x01(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\" \n\x11\x45xplainJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xd1\x03\n\x12\x45xplainJobResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12*\n\x05state\x18\x04 \x01(\x0e\x32\x1b.dispatcher.api.v1.JobState\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12\x35\n\ncandidates\x18\x08 \x03(\x0b\x32!.dispatcher.api.v1.ClusterVerdict\x12-\n\x08\x65viction\x18\t \x01(\x0b\x32\x1b.dispatcher.api.v1.Eviction\x12\r\n\x05\x61head\x18\n \x01(\x05\x12\x30\n\x0b\x66irst_ahead\x18\x0b \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12\x31\n\x0creserved_for\x18\x0c \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12+\n\x08remedies\x18\r \x03(\x0b\x32\x19.dispatcher.api.v1.Remedy\x12-\n\x08\x65stimate\x18\x0e \x01(\x0b\x32\x1b.dispatcher.api.v1.Estimate\"\xfe\x01\n\nJobPreview\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x0f\n\x07\x63luster\x18\x05 \x01(\t\x12\x37\n\x05nodes\x18\x06 \x03(\x0b\x32(.dispatcher.api.v1.JobPreview.NodesEntry\x12*\n\x07victims\x18\x07 \x03(\x0b\x32\x19.dispatcher.api.v1.Victim\x12\x0e\n\x06\x66lavor\x18\x08 \x01(\t\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"T\n\x13PreviewJobsResponse\x12+\n\x04jobs\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.JobPreview\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\xb0\x01\n\x0bShareChange\x12\r\n\x05queue\x18\x01 \x01(\t\x12*\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x1a.dispatcher.api.v1.Amounts\x12\x38\n\x05\x61\x66ter\x18\x03 \x03(\x0b\x32).dispatcher.api.v1.ShareChange.AfterEntry\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"X\n\x14PreviewFleetResponse\x12.\n\x06queues\x18\x01 \x03(\x0b\x32\x1e.dispatcher.api.v1.ShareChange\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xab\x02\n\x12\x45xplanationService\x12Y\n\nExplainJob\x12$.dispatcher.api.v1.ExplainJobRequest\x1a%.dispatcher.api.v1.ExplainJobResponse\x12[\n\x0bPreviewJobs\x12$.dispatcher.api.v1.SubmitJobsRequest\x1a&.dispatcher.api.v1.PreviewJobsResponse\x12]\n\x0cPreviewFleet\x12$.dispatcher.api.v1.ApplyFleetRequest\x1a\'.dispatcher.api.v1.PreviewFleetResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$dispatcher/api/v1/explanations.proto\x12\x11\x64ispatcher.api.v1\x1a\x1d\x64ispatcher/api/v1/audit.proto\x1a\x1d\x64ispatcher/api/v1/fleet.proto\x1a\x1c\x64ispatcher/api/v1/jobs.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n\x08OtherJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"C\n\x0e\x43lusterVerdict\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\xf5\x02\n\x06Remedy\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x06\x65nough\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\r\n\x05value\x18\x04 \x01(\x03\x12)\n\x04jobs\x18\x05 \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12;\n\tresources\x18\x08 \x03(\x0b\x32(.dispatcher.api.v1.Remedy.ResourcesEntry\x12\x0e\n\x06\x66lavor\x18\t \x01(\t\x12\x10\n\x08per_user\x18\n \x01(\x08\x12\x11\n\tmay_evict\x18\x0b \x01(\x08\x12,\n\x07victims\x18\x0c \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\t\n\x07_enough\"W\n\x08\x45stimate\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\"|\n\x08\x45viction\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\'\n\x02\x62y\x18\x04 \x01(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\" \n\x11\x45xplainJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x80\x04\n\x12\x45xplainJobResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12*\n\x05state\x18\x04 \x01(\x0e\x32\x1b.dispatcher.api.v1.JobState\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12\x35\n\ncandidates\x18\x08 \x03(\x0b\x32!.dispatcher.api.v1.ClusterVerdict\x12-\n\x08\x65viction\x18\t \x01(\x0b\x32\x1b.dispatcher.api.v1.Eviction\x12\x0e\n\x06\x66lavor\x18\x0f \x01(\t\x12\x0e\n\x06shares\x18\x10 \x03(\t\x12\r\n\x05notes\x18\x11 \x03(\t\x12\r\n\x05\x61head\x18\n \x01(\x05\x12\x30\n\x0b\x66irst_ahead\x18\x0b \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12\x31\n\x0creserved_for\x18\x0c \x03(\x0b\x32\x1b.dispatcher.api.v1.OtherJob\x12+\n\x08remedies\x18\r \x03(\x0b\x32\x19.dispatcher.api.v1.Remedy\x12-\n\x08\x65stimate\x18\x0e \x01(\x0b\x32\x1b.dispatcher.api.v1.Estimate\"\x9d\x02\n\nJobPreview\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x0f\n\x07\x63luster\x18\x05 \x01(\t\x12\x37\n\x05nodes\x18\x06 \x03(\x0b\x32(.dispatcher.api.v1.JobPreview.NodesEntry\x12*\n\x07victims\x18\x07 \x03(\x0b\x32\x19.dispatcher.api.v1.Victim\x12\x0e\n\x06\x66lavor\x18\x08 \x01(\t\x12\x0e\n\x06shares\x18\t \x03(\t\x12\r\n\x05notes\x18\n \x03(\t\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"T\n\x13PreviewJobsResponse\x12+\n\x04jobs\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.JobPreview\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\xb2\x03\n\x0bShareChange\x12\r\n\x05queue\x18\x01 \x01(\t\x12*\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x1a.dispatcher.api.v1.Amounts\x12\x38\n\x05\x61\x66ter\x18\x03 \x03(\x0b\x32).dispatcher.api.v1.ShareChange.AfterEntry\x12@\n\tallocated\x18\x04 \x03(\x0b\x32-.dispatcher.api.v1.ShareChange.AllocatedEntry\x12<\n\x07\x66lavors\x18\x05 \x03(\x0b\x32+.dispatcher.api.v1.ShareChange.FlavorsEntry\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1aN\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12-\n\x05value\x18\x02 \x01(\x0b\x32\x1e.dispatcher.api.v1.ShareChange:\x02\x38\x01\"X\n\x14PreviewFleetResponse\x12.\n\x06queues\x18\x01 \x03(\x0b\x32\x1e.dispatcher.api.v1.ShareChange\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xab\x02\n\x12\x45xplanationService\x12Y\n\nExplainJob\x12$.dispatcher.api.v1.ExplainJobRequest\x1a%.dispatcher.api.v1.ExplainJobResponse\x12[\n\x0bPreviewJobs\x12$.dispatcher.api.v1.SubmitJobsRequest\x1a&.dispatcher.api.v1.PreviewJobsResponse\x12]\n\x0cPreviewFleet\x12$.dispatcher.api.v1.ApplyFleetRequest\x1a\'.dispatcher.api.v1.PreviewFleetResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,34 +41,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOBPREVIEW_NODESENTRY']._serialized_options = b'8\001'
   _globals['_SHARECHANGE_AFTERENTRY']._loaded_options = None
   _globals['_SHARECHANGE_AFTERENTRY']._serialized_options = b'8\001'
+  _globals['_SHARECHANGE_ALLOCATEDENTRY']._loaded_options = None
+  _globals['_SHARECHANGE_ALLOCATEDENTRY']._serialized_options = b'8\001'
+  _globals['_SHARECHANGE_FLAVORSENTRY']._loaded_options = None
+  _globals['_SHARECHANGE_FLAVORSENTRY']._serialized_options = b'8\001'
   _globals['_OTHERJOB']._serialized_start=184
   _globals['_OTHERJOB']._serialized_end=235
   _globals['_CLUSTERVERDICT']._serialized_start=237
   _globals['_CLUSTERVERDICT']._serialized_end=304
   _globals['_REMEDY']._serialized_start=307
-  _globals['_REMEDY']._serialized_end=581
-  _globals['_REMEDY_RESOURCESENTRY']._serialized_start=522
-  _globals['_REMEDY_RESOURCESENTRY']._serialized_end=570
-  _globals['_ESTIMATE']._serialized_start=583
-  _globals['_ESTIMATE']._serialized_end=670
-  _globals['_EVICTION']._serialized_start=672
-  _globals['_EVICTION']._serialized_end=796
-  _globals['_EXPLAINJOBREQUEST']._serialized_start=798
-  _globals['_EXPLAINJOBREQUEST']._serialized_end=830
-  _globals['_EXPLAINJOBRESPONSE']._serialized_start=833
-  _globals['_EXPLAINJOBRESPONSE']._serialized_end=1298
-  _globals['_JOBPREVIEW']._serialized_start=1301
-  _globals['_JOBPREVIEW']._serialized_end=1555
-  _globals['_JOBPREVIEW_NODESENTRY']._serialized_start=1511
-  _globals['_JOBPREVIEW_NODESENTRY']._serialized_end=1555
-  _globals['_PREVIEWJOBSRESPONSE']._serialized_start=1557
-  _globals['_PREVIEWJOBSRESPONSE']._serialized_end=1641
-  _globals['_SHARECHANGE']._serialized_start=1644
-  _globals['_SHARECHANGE']._serialized_end=1820
-  _globals['_SHARECHANGE_AFTERENTRY']._serialized_start=1776
-  _globals['_SHARECHANGE_AFTERENTRY']._serialized_end=1820
-  _globals['_PREVIEWFLEETRESPONSE']._serialized_start=1822
-  _globals['_PREVIEWFLEETRESPONSE']._serialized_end=1910
-  _globals['_EXPLANATIONSERVICE']._serialized_start=1913
-  _globals['_EXPLANATIONSERVICE']._serialized_end=2212
+  _globals['_REMEDY']._serialized_end=680
+  _globals['_REMEDY_RESOURCESENTRY']._serialized_start=621
+  _globals['_REMEDY_RESOURCESENTRY']._serialized_end=669
+  _globals['_ESTIMATE']._serialized_start=682
+  _globals['_ESTIMATE']._serialized_end=769
+  _globals['_EVICTION']._serialized_start=771
+  _globals['_EVICTION']._serialized_end=895
+  _globals['_EXPLAINJOBREQUEST']._serialized_start=897
+  _globals['_EXPLAINJOBREQUEST']._serialized_end=929
+  _globals['_EXPLAINJOBRESPONSE']._serialized_start=932
+  _globals['_EXPLAINJOBRESPONSE']._serialized_end=1444
+  _globals['_JOBPREVIEW']._serialized_start=1447
+  _globals['_JOBPREVIEW']._serialized_end=1732
+  _globals['_JOBPREVIEW_NODESENTRY']._serialized_start=1688
+  _globals['_JOBPREVIEW_NODESENTRY']._serialized_end=1732
+  _globals['_PREVIEWJOBSRESPONSE']._serialized_start=1734
+  _globals['_PREVIEWJOBSRESPONSE']._serialized_end=1818
+  _globals['_SHARECHANGE']._serialized_start=1821
+  _globals['_SHARECHANGE']._serialized_end=2255
+  _globals['_SHARECHANGE_AFTERENTRY']._serialized_start=2081
+  _globals['_SHARECHANGE_AFTERENTRY']._serialized_end=2125
+  _globals['_SHARECHANGE_ALLOCATEDENTRY']._serialized_start=2127
+  _globals['_SHARECHANGE_ALLOCATEDENTRY']._serialized_end=2175
+  _globals['_SHARECHANGE_FLAVORSENTRY']._serialized_start=2177
+  _globals['_SHARECHANGE_FLAVORSENTRY']._serialized_end=2255
+  _globals['_PREVIEWFLEETRESPONSE']._serialized_start=2257
+  _globals['_PREVIEWFLEETRESPONSE']._serialized_end=2345
+  _globals['_EXPLANATIONSERVICE']._serialized_start=2348
+  _globals['_EXPLANATIONSERVICE']._serialized_end=2647
 # @@protoc_insertion_point(module_scope)

@@ -113,6 +113,10 @@ class Remedy(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    PER_USER_FIELD_NUMBER: _builtins.int
+    MAY_EVICT_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
     action: _builtins.str
     """A code such as `release`, `set-priority` or `add-nodes`."""
     message: _builtins.str
@@ -120,13 +124,22 @@ class Remedy(_message.Message):
     enough: _builtins.bool
     """Whether the job started in a dry run with only this change. Left out if no dry run was made."""
     value: _builtins.int
-    """A priority, seconds, or a number of pods or nodes."""
+    """A priority, seconds, or a number of pods, nodes or jobs."""
     queue: _builtins.str
     cluster: _builtins.str
+    flavor: _builtins.str
+    per_user: _builtins.bool
+    """The setting is under the queue's `perUser`."""
+    may_evict: _builtins.bool
+    """Whether running jobs lost room in the dry run or, if no dry run was made, whether they might."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]: ...
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]:
+        """The jobs that lost room in the dry run."""
+
     def __init__(
         self,
         *,
@@ -138,10 +151,14 @@ class Remedy(_message.Message):
         queue: _builtins.str = ...,
         cluster: _builtins.str = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        flavor: _builtins.str = ...,
+        per_user: _builtins.bool = ...,
+        may_evict: _builtins.bool = ...,
+        victims: _abc.Iterable[Global___OtherJob] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enough", b"_enough", "enough", b"enough"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enough", b"_enough", "action", b"action", "cluster", b"cluster", "enough", b"enough", "jobs", b"jobs", "message", b"message", "queue", b"queue", "resources", b"resources", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enough", b"_enough", "action", b"action", "cluster", b"cluster", "enough", b"enough", "flavor", b"flavor", "jobs", b"jobs", "may_evict", b"may_evict", "message", b"message", "per_user", b"per_user", "queue", b"queue", "resources", b"resources", "value", b"value", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enough: _TypeAlias = _typing.Literal["enough"]  # noqa: Y015
     _WhichOneofArgType__enough: _TypeAlias = _typing.Literal["_enough", b"_enough"]  # noqa: Y015
@@ -244,6 +261,9 @@ class ExplainJobResponse(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     AHEAD_FIELD_NUMBER: _builtins.int
     FIRST_AHEAD_FIELD_NUMBER: _builtins.int
     RESERVED_FOR_FIELD_NUMBER: _builtins.int
@@ -257,6 +277,8 @@ class ExplainJobResponse(_message.Message):
     """As in `Job`."""
     message: _builtins.str
     cluster: _builtins.str
+    flavor: _builtins.str
+    """The flavor that it was last admitted to, if it is not waiting."""
     ahead: _builtins.int
     """The remaining fields are set only for a job that waits.
     How many waiting jobs have their turn before this one, as the queues stand now.
@@ -268,6 +290,16 @@ class ExplainJobResponse(_message.Message):
     @_builtins.property
     def eviction(self) -> Global___Eviction:
         """The job's latest eviction."""
+
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a live job, sentences on whether its queue and its user are over or under their shares. If it waits,
+        they go on with the queues and people that are over theirs.
+        """
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Sentences on borrowed room, and on evictions that keep happening."""
 
     @_builtins.property
     def first_ahead(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]: ...
@@ -291,6 +323,9 @@ class ExplainJobResponse(_message.Message):
         cluster: _builtins.str = ...,
         candidates: _abc.Iterable[Global___ClusterVerdict] | None = ...,
         eviction: Global___Eviction | None = ...,
+        flavor: _builtins.str = ...,
+        shares: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
         ahead: _builtins.int = ...,
         first_ahead: _abc.Iterable[Global___OtherJob] | None = ...,
         reserved_for: _abc.Iterable[Global___OtherJob] | None = ...,
@@ -299,7 +334,7 @@ class ExplainJobResponse(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "eviction", b"eviction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "candidates", b"candidates", "cluster", b"cluster", "estimate", b"estimate", "eviction", b"eviction", "first_ahead", b"first_ahead", "id", b"id", "message", b"message", "name", b"name", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "reserved_for", b"reserved_for", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "candidates", b"candidates", "cluster", b"cluster", "estimate", b"estimate", "eviction", b"eviction", "first_ahead", b"first_ahead", "flavor", b"flavor", "id", b"id", "message", b"message", "name", b"name", "notes", b"notes", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "reserved_for", b"reserved_for", "shares", b"shares", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -339,6 +374,8 @@ class JobPreview(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
     FLAVOR_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     reason: _builtins.str
@@ -354,6 +391,12 @@ class JobPreview(_message.Message):
 
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[_audit_pb2.Victim]: ...
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in `ExplainJobResponse`, once the whole request has had its turn."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -365,10 +408,12 @@ class JobPreview(_message.Message):
         nodes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         victims: _abc.Iterable[_audit_pb2.Victim] | None = ...,
         flavor: _builtins.str = ...,
+        shares: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "flavor", b"flavor", "message", b"message", "name", b"name", "nodes", b"nodes", "queue", b"queue", "reason", b"reason", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "flavor", b"flavor", "message", b"message", "name", b"name", "nodes", b"nodes", "notes", b"notes", "queue", b"queue", "reason", b"reason", "shares", b"shares", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,9 +471,52 @@ class ShareChange(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class AllocatedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class FlavorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ShareChange: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ShareChange | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     QUEUE_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    ALLOCATED_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     @_builtins.property
     def before(self) -> _fleet_pb2.Amounts:
@@ -436,16 +524,26 @@ class ShareChange(_message.Message):
 
     @_builtins.property
     def after(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def allocated(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What it holds, which is compared with `after`."""
+
+    @_builtins.property
+    def flavors(self) -> _containers.MessageMap[_builtins.str, Global___ShareChange]:
+        """The same figures on each flavor."""
+
     def __init__(
         self,
         *,
         queue: _builtins.str = ...,
         before: _fleet_pb2.Amounts | None = ...,
         after: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        allocated: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        flavors: _abc.Mapping[_builtins.str, Global___ShareChange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "allocated", b"allocated", "before", b"before", "flavors", b"flavors", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

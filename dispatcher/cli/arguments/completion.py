@@ -46,6 +46,13 @@ def complete_clusters(ctx: click.Context, param: click.Parameter, prefix: str) -
     return _offer(prefix, names)
 
 
+def complete_flavors(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    async def names(client: AsyncClient) -> list[str]:
+        return [status.flavor.name for status in await client.flavors()]
+
+    return _offer(prefix, names)
+
+
 async def _jobs(client: AsyncClient, prefix: str, *, include_finished: bool) -> list[str]:
     jobs = await client.jobs(limit=_JOBS_OFFERED)
     if include_finished:

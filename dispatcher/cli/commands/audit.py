@@ -21,7 +21,7 @@ from dispatcher.cli.output.json_output import decision_json
 from dispatcher.cli.output.printing import print_json, say, table, warn
 from dispatcher.formats.times import time_text
 from dispatcher.model.decisions import Decision
-from dispatcher.model.wording import amounts_text, joined
+from dispatcher.model.wording import amounts_text, joined, share_text
 
 _INDENT = "    "
 
@@ -90,6 +90,7 @@ def _admission(decision: Decision) -> Iterator[str]:
         ("Requested:", amounts_text(decision.requests)),
         ("Queue deserved:", amounts_text(decision.deserved) or "nothing"),
         ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
+        ("Queue was:", share_text(deserved=decision.deserved, allocated=decision.allocated)),
         ("Nodes:", nodes_text(decision.nodes)),
         *(("Victim:", victim_text(victim)) for victim in decision.victims),
     ]

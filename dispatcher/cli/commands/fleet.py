@@ -1,27 +1,32 @@
-"""Commands for queues and clusters."""
+"""Commands for queues, clusters and flavors."""
 
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_queues
+from dispatcher.cli.arguments.completion import (
+    complete_clusters,
+    complete_files,
+    complete_flavors,
+    complete_queues,
+)
 from dispatcher.cli.arguments.options import DURATION, cluster_argument, output_option
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.dry_run import fleet_preview
-from dispatcher.cli.output.json_output import cluster_json, queue_json, share_change_json
+from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json, share_change_json
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
+from dispatcher.cli.output.queue_table import queues_table
 from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.fleet import ClusterStatus, QueueStatus
-from dispatcher.model.resources import PODS, Resources, format_amount, format_amounts
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus
+from dispatcher.model.resources import PODS, Resources, format_amount
 from dispatcher.model.wording import amounts_text, counted
 
 if TYPE_CHECKING:
-    from dispatcher.client import Client, FleetPreview
+    from dispatcher.client import Applied, Client, FleetPreview
 
 _DRAIN_POLL_SECONDS = 0.25
 
@@ -29,7 +34,7 @@ _DRAIN_POLL_SECONDS = 0.25
 @click.command()
 @output_option
 def queues(as_json: bool) -> None:
-    """Show the tree of queues, with what each deserves and has."""
+    """Show the tree of queues, with what each deserves and has, also by flavor and by user."""
     statuses = connect().queues()
     if as_json:
         print_json(list(map(queue_json, statuses)))
@@ -52,11 +57,24 @@ def clusters(as_json: bool) -> None:
 
 
 @click.command()
+@output_option
+def flavors(as_json: bool) -> None:
+    """Show the flavors, with their nodes and what is available on them."""
+    statuses = connect().flavors()
+    if as_json:
+        print_json(list(map(flavor_json, statuses)))
+        return
+    say(*_flavors_table(statuses))
+    if not statuses:
+        note("No flavors. A fleet file defines them, under `flavors`.")
+
+
+@click.command()
 @click.argument("file", shell_complete=complete_files)
 @click.option("--dry-run", is_flag=True, help="Only tell what each queue would then deserve.")
 @output_option
 def apply(file: str, dry_run: bool, as_json: bool) -> None:
-    """Set the queues and clusters that a fleet file lists.
+    """Set the queues, clusters and flavors that a fleet file lists.
 
     It replaces those entries, all or none, and deletes nothing. Nodes come from agents, not from here.
     """
@@ -66,11 +84,16 @@ def apply(file: str, dry_run: bool, as_json: bool) -> None:
     applied = connect().apply(file)
     for warning in applied.warnings:
         warn(warning)
-    print_done(
-        f"Applied {counted(len(applied.queues), 'queue')} and {counted(len(applied.clusters), 'cluster')}.",
-        {"queues": applied.queues, "clusters": applied.clusters},
-        as_json,
+    *parts, last = (
+        counted(len(applied.queues), "queue"),
+        counted(len(applied.clusters), "cluster"),
+        *([counted(len(applied.flavors), "flavor")] if applied.flavors else []),
     )
+    print_done(f"Applied {', '.join(parts)} and {last}.", _names_json(applied), as_json)
+
+
+def _names_json(applied: Applied) -> dict[str, list[str]]:
+    return {"queues": applied.queues, "clusters": applied.clusters, "flavors": applied.flavors}
 
 
 def _print_preview(preview: FleetPreview, as_json: bool) -> None:
@@ -78,24 +101,29 @@ def _print_preview(preview: FleetPreview, as_json: bool) -> None:
         warn(warning)
     if as_json:
         shares = list(map(share_change_json, preview.shares))
-        print_json({"queues": preview.queues, "clusters": preview.clusters, "deserved": shares})
+        print_json({**_names_json(preview), "deserved": shares})
     else:
         say(*fleet_preview(preview))
         note("This was a dry run: nothing was applied. A queue deserves no more than its jobs ask for.")
 
 
 def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
-    return (complete_queues if ctx.params["kind"] == "queue" else complete_clusters)(ctx, param, prefix)
+    complete = {"queue": complete_queues, "flavor": complete_flavors}.get(
+        ctx.params["kind"], complete_clusters
+    )
+    return complete(ctx, param, prefix)
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["queue", "cluster"], case_sensitive=False))
+@click.argument("kind", type=click.Choice(["queue", "cluster", "flavor"], case_sensitive=False))
 @click.argument("name", shell_complete=_complete_deleted)
 @output_option
 def delete(kind: str, name: str, as_json: bool) -> None:
-    """Delete a queue or a cluster that has no live jobs."""
+    """Delete a queue, a cluster or a flavor that is not in use."""
     client = connect()
-    (client.delete_queue if kind == "queue" else client.delete_cluster)(name)
+    {"queue": client.delete_queue, "cluster": client.delete_cluster, "flavor": client.delete_flavor}[kind](
+        name
+    )
     print_done(f"Deleted the {kind} {name}.", {"kind": kind, "name": name}, as_json)
 
 
@@ -145,25 +173,6 @@ def drain(cluster: str, deadline: float | None, as_json: bool) -> None:
     print_done(f"Drained {cluster}. It takes jobs again after `uncordon`.", cluster_json(status), as_json)
 
 
-def queues_table(statuses: Iterable[QueueStatus]) -> list[str]:
-    return table(
-        ("QUEUE", "WEIGHT", "RUNNING", "WAITING", "DESERVED", "ALLOCATED", "GUARANTEE", "CAPABILITY"),
-        (
-            (
-                "  " * depth + queue.spec.name,
-                f"{queue.spec.weight:g}",
-                queue.running,
-                queue.waiting,
-                amounts_text(queue.deserved),
-                amounts_text(queue.allocated),
-                format_amounts(queue.spec.guarantee),
-                format_amounts(queue.spec.capability),
-            )
-            for depth, queue in _as_tree(statuses)
-        ),
-    )
-
-
 def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
     return table(
         ("CLUSTER", "STATE", "COST", "NODES", "JOBS", "AVAILABLE/CAPACITY", "PREEMPTABLE"),
@@ -182,18 +191,20 @@ def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
     )
 
 
-def _as_tree(statuses: Iterable[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
-    """Yields each queue after its parent. A queue whose parent the token may not see counts as a root."""
-    by_name = {status.spec.name: status for status in statuses}
-    children: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(by_name, reverse=True):
-        parent = by_name[name].spec.parent
-        children[parent if parent in by_name else ""].append(name)
-    stack = [(0, name) for name in children[""]]
-    while stack:
-        depth, name = stack.pop()
-        yield depth, by_name[name]
-        stack += [(depth + 1, child) for child in children[name]]
+def _flavors_table(statuses: Iterable[FlavorStatus]) -> list[str]:
+    return table(
+        ("FLAVOR", "NODES", "CLUSTERS", "AVAILABLE/CAPACITY", "NODE SELECTOR"),
+        (
+            (
+                status.flavor.name,
+                status.nodes,
+                ",".join(status.clusters),
+                _room(status),
+                ",".join(f"{key}={value}" for key, value in status.flavor.node_selector.items()),
+            )
+            for status in statuses
+        ),
+    )
 
 
 def _cluster_state(status: ClusterStatus) -> str:
@@ -203,7 +214,7 @@ def _cluster_state(status: ClusterStatus) -> str:
     return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"
 
 
-def _room(status: ClusterStatus) -> str:
+def _room(status: ClusterStatus | FlavorStatus) -> str:
     return ", ".join(
         f"{name} {format_amount(name, status.available.get(name, 0))}/{format_amount(name, capacity)}"
         for name, capacity in status.capacity.items()

@@ -116,6 +116,7 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Priority": str(job.priority),
         "User": job.user,
         "Cluster": job.cluster,
+        "Flavors": ", ".join(spec.flavors),
         "Needs Kubernetes": spec.why_kubernetes(),
         "Submitted": time_text(job.submitted_at),
         "Finished": time_text(job.finished_at),
@@ -140,7 +141,8 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
     span = time_text(attempt.admitted_at)
     if attempt.ended_at is not None:
         span += f", for {duration_text(attempt.ended_at - attempt.admitted_at)}"
-    title = f"Attempt {attempt.number} on {attempt.cluster} ({span})"
+    flavor = f", flavor {attempt.flavor}" if attempt.flavor else ""
+    title = f"Attempt {attempt.number} on {attempt.cluster}{flavor} ({span})"
     # A gang that shrinks and grows again reuses its pods' names.
     latest = {pod.name: pod for pod in attempt.pods}
     rows = [

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from dispatcher.cli.arguments.completion import complete_clusters, complete_files
+from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_flavors
 from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
 from dispatcher.cli.output.printing import warn
 from dispatcher.model import limits
@@ -24,6 +24,7 @@ _FLAGS = {
     "queue": "--queue",
     "priority": "--priority",
     "clusters": "--cluster",
+    "flavors": "--flavor",
     "timeLimit": "--time-limit",
     "labels": "--label",
     "podSets[0].command": "COMMAND",
@@ -77,6 +78,13 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
     multiple=True,
     shell_complete=complete_clusters,
     help="Only there. It may be repeated.",
+)
+@click.option(
+    "--flavor",
+    "flavors",
+    multiple=True,
+    shell_complete=complete_flavors,
+    help="Only on nodes of this flavor. Repeat it to allow several, best first.",
 )
 @click.option("--time-limit", type=DURATION, help="Stop it after this long, such as 90s or 2h.")
 @click.option("--retries", type=click.IntRange(0, limits.MAX_RETRIES), metavar="N", help="After a failure.")

@@ -29,7 +29,7 @@ def _grouping(text: str) -> str:
     "--by",
     type=Parsed("grouping", _grouping),
     default="queue",
-    metavar="queue|user|cluster|label:KEY",
+    metavar="queue|user|cluster|flavor|label:KEY",
     help="What each row is for. Default: queue.",
 )
 @since_option

@@ -41,7 +41,10 @@ def _describe(job: Explanation) -> Iterator[str]:
         "Room is reserved for": _listed(job.reserved_for, job.queue),
         "Estimated start": job.estimate and estimate_text(job.estimate),
     }
-    if known := [(f"{name}:", value) for name, value in fields.items() if value]:
+    known = [(f"{name}:", value) for name, value in fields.items() if value]
+    known += [("Share:", share) for share in job.shares]
+    known += [("Note:", note) for note in job.notes]
+    if known:
         yield ""
         yield from table((), known)
     if job.candidates:

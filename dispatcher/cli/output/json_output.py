@@ -17,7 +17,7 @@ from dispatcher.model.explanations import (
     Remedy,
     ShareChange,
 )
-from dispatcher.model.fleet import ClusterStatus, FlavorShare, QueueStatus, UserShare
+from dispatcher.model.fleet import ClusterStatus, FlavorShare, FlavorStatus, QueueStatus, UserShare
 from dispatcher.model.resources import PODS, Amounts
 from dispatcher.model.specs import Gang, JobSpec
 from dispatcher.model.states import JobState
@@ -64,6 +64,9 @@ def explanation_json(job: Explanation) -> Json:
         "remedies": list(map(_remedy_json, job.remedies)),
         "estimate": job.estimate and estimate_json(job.estimate),
         "eviction": job.eviction and _eviction_json(job.eviction),
+        "flavor": job.flavor or None,
+        "shares": job.shares,
+        "notes": job.notes,
     }
 
 
@@ -86,12 +89,19 @@ def job_preview_json(job: JobPreview) -> Json:
         "message": job.message,
         "nodes": dict(job.nodes),
         **_victims_json(job.victims),
+        "flavor": job.flavor or None,
+        "shares": job.shares,
+        "notes": job.notes,
     }
 
 
 def share_change_json(change: ShareChange) -> Json:
-    before = None if change.before is None else dict(change.before)
-    return {"name": change.queue, "before": before, "after": dict(change.after)}
+    def figures(each: ShareChange) -> Json:
+        before = None if each.before is None else dict(each.before)
+        return {"before": before, "after": dict(each.after), "allocated": dict(each.allocated)}
+
+    flavors = {name: figures(each) for name, each in change.flavors.items()}
+    return {"name": change.queue, **figures(change), "flavors": flavors}
 
 
 def size_json(spec: JobSpec) -> Json:
@@ -127,6 +137,8 @@ def queue_json(queue: QueueStatus) -> Json:
         "usage": queue.usage,
         "waiting": queue.waiting,
         "running": queue.running,
+        "shareBy": queue.spec.share_by,
+        "maxRunning": queue.spec.max_running,
         "flavors": _flavor_shares_json(queue.flavors),
         "users": list(map(_user_share_json, queue.users)),
     }
@@ -149,6 +161,17 @@ def cluster_json(status: ClusterStatus) -> Json:
     }
 
 
+def flavor_json(status: FlavorStatus) -> Json:
+    return {
+        "name": status.flavor.name,
+        "nodeSelector": dict(status.flavor.node_selector),
+        "clusters": status.clusters,
+        "nodes": status.nodes,
+        "capacity": dict(status.capacity),
+        "available": dict(status.available),
+    }
+
+
 def decision_json(decision: Decision) -> Json:
     return {
         "time": time_json(decision.time),
@@ -165,6 +188,7 @@ def decision_json(decision: Decision) -> Json:
         "deserved": dict(decision.deserved),
         "allocated": dict(decision.allocated),
         "nodes": dict(decision.nodes),
+        "flavor": decision.flavor or None,
         "candidates": [
             {
                 "cluster": candidate.cluster,
@@ -243,6 +267,10 @@ def _remedy_json(remedy: Remedy) -> Json:
         "queue": remedy.queue or None,
         "cluster": remedy.cluster or None,
         "resources": dict(remedy.resources),
+        "flavor": remedy.flavor or None,
+        "perUser": remedy.per_user,
+        "mayEvict": remedy.may_evict,
+        "victims": list(map(_other_json, remedy.victims)),
     }
 
 
@@ -260,6 +288,7 @@ def _attempt_json(attempt: AttemptSummary) -> Json:
         "id": attempt.id,
         "number": attempt.number,
         "cluster": attempt.cluster,
+        "flavor": attempt.flavor or None,
         "state": attempt.state,
         "outcome": attempt.outcome,
         "reason": attempt.reason,
@@ -277,6 +306,7 @@ def _pod_json(pod: PodSummary) -> Json:
         "set": pod.set,
         "rank": pod.rank,
         "node": pod.node,
+        "flavor": pod.flavor or None,
         "state": pod.state,
         "exitCode": pod.exit_code,
         "log": pod.log or None,

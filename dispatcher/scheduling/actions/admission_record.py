@@ -11,13 +11,17 @@ from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.charges import totals
+from dispatcher.scheduling.quota.messages import share_sentence
 from dispatcher.scheduling.state.engine_state import EngineState
 
 
 def record_admission(
     state: EngineState, job: Job, attempt: Attempt, choice: Choice, victims: tuple[Victim, ...]
 ) -> None:
-    plan, cluster, queue, pods = choice.plan, choice.plan.cluster, state.tree.leaf_of(job), attempt.pods
+    plan, cluster, queue, pods = choice.plan, choice.plan.cluster, state.tree[job.queue], attempt.pods
+    # The decision's figures are the queue's totals, so a person's or a flavor's share goes in the message.
+    leaf = state.tree.leaf_of(job)
+    share = share_sentence(leaf, attempt.flavor, "was") if leaf.owner or attempt.flavor else ""
     verdicts = _verdicts(state, job, choice)
     state.audit(
         DecisionKind.ADMIT,
@@ -29,7 +33,8 @@ def record_admission(
         message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {cluster.name}"
         + (f", flavor {attempt.flavor}" if attempt.flavor else "")
         + (f", in room borrowed from job {' and job '.join(plan.lenders)}" if plan.lenders else "")
-        + (f", taking room from {counted(len(victims), 'other job')}" if victims else ""),
+        + (f", taking room from {counted(len(victims), 'other job')}" if victims else "")
+        + (f"; {share}" if share else ""),
         requests=plan.minimum.requests,
         deserved=totals(queue.deserved),
         allocated=totals(queue.allocated),
@@ -47,15 +52,13 @@ def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo,
     would_fit, might_ever = (
         _clusters_that_fit(state, job, chosen, possible) if len(possible) < len(verdicts) else (set(), set())
     )
+    on_other_flavors = _on_other_flavors(state, job, chosen) if state.settings.flavors else {}
     best_preference, best_cost = chosen.cluster.preference(job)
     for cluster in verdicts:
         if cluster not in possible:
+            lacking = Verdict.NO_ROOM if cluster in might_ever else Verdict.NEVER_FITS
             verdicts[cluster] = _objection(job, cluster) or (
-                Verdict.ROOM_RESERVED
-                if cluster in would_fit
-                else Verdict.NO_ROOM
-                if cluster in might_ever
-                else Verdict.NEVER_FITS
+                Verdict.ROOM_RESERVED if cluster in would_fit else on_other_flavors.get(cluster, lacking)
             )
         elif cluster in choice.with_costlier_victims:
             verdicts[cluster] = Verdict.COSTLIER_VICTIMS
@@ -64,6 +67,27 @@ def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo,
         elif cluster.record.spec.cost > best_cost:
             verdicts[cluster] = Verdict.COSTLIER
     verdicts[chosen.cluster] = Verdict.CHOSEN
+    return verdicts
+
+
+def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[ClusterInfo, Verdict]:
+    """Returns a verdict for each cluster that could hold the job on a flavor that it did not get."""
+    group, fit_counts, order = state.pending.group_of(job), state.fit_counts, job.terms.gang.flavors
+    verdicts: dict[ClusterInfo, Verdict] = {}
+    for option in group.feasibility.options:
+        minimum = option.minimum
+        if minimum.flavor == chosen.minimum.flavor:
+            continue
+        if group.queue.capability_gaps(minimum.charges):
+            with_room = Verdict.FITS
+        elif order and order.index(minimum.flavor) > order.index(chosen.minimum.flavor):
+            with_room = Verdict.LESS_PREFERRED
+        else:
+            with_room = Verdict.ROOM_RESERVED
+        verdicts = dict.fromkeys(option.clusters, Verdict.NO_ROOM) | verdicts
+        for cluster in fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.where):
+            if minimum.is_plain or not isinstance(minimum.place_now(cluster), NoFit):
+                verdicts[cluster] = with_room
     return verdicts
 
 

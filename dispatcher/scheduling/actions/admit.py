@@ -11,6 +11,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.placement.pod_ranks import with_more_pods
 from dispatcher.scheduling.plan.evictions import PlannedEviction
 from dispatcher.scheduling.plan.plans import Choice, Plan
+from dispatcher.scheduling.quota.messages import share_sentence
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
 
@@ -59,9 +60,11 @@ def evict_for(state: EngineState, claimant: Job, plan: Plan) -> tuple[str, ...]:
     awaits = tuple(
         each.attempt.id for each in by_allocation if each.attempt.state is not AttemptState.CLAIMING
     )
-    for allocation, evictions in by_allocation.items():
+    # The messages come first, since each eviction changes the shares that they describe.
+    messages = [_message(state, evictions, claimant) for evictions in by_allocation.values()]
+    for (allocation, evictions), message in zip(by_allocation.items(), messages, strict=True):
         state.will_change(allocation.job)
-        _evict(state, allocation, _victim(evictions), evictions, claimant)
+        _evict(state, evictions, claimant, message)
     return awaits
 
 
@@ -87,18 +90,23 @@ def _victim(evictions: list[PlannedEviction]) -> Victim:
     )
 
 
-def _evict(
-    state: EngineState,
-    allocation: Allocation,
-    victim: Victim,
-    evictions: list[PlannedEviction],
-    claimant: Job,
-) -> None:
-    reason = Reason.PREEMPTED if victim.rule is Rule.PRIORITY else Reason.RECLAIMED
+def _message(state: EngineState, evictions: list[PlannedEviction], claimant: Job) -> str:
+    """Whoever sees the victim's queue reads this, so it names no user of another queue."""
+    victim, preemptee = _victim(evictions), evictions[0].unit.preemptee
     what = "its room" if victim.whole else f"the room of {victim.pods} of its pods"
-    message = (
-        f"{what} went to job {claimant.id} of {state.tree.leaf_of(claimant).title}, {_BECAUSE[victim.rule]}"
-    )
+    whose, because = f"queue {claimant.queue}", _BECAUSE[victim.rule]
+    if victim.rule is Rule.FAIR_SHARE and victim.queue == claimant.queue:
+        whose, because = state.tree.leaf_of(claimant).title, "who has less than they deserve"
+    message = f"{what} went to job {claimant.id} of {whose}, {because}"
+    if state.audited and victim.rule in (Rule.GUARANTEE, Rule.FAIR_SHARE):
+        share = share_sentence(preemptee.path[-1], preemptee.allocation.attempt.flavor, "was")
+        return f"{message}; {share}" if share else message
+    return message
+
+
+def _evict(state: EngineState, evictions: list[PlannedEviction], claimant: Job, message: str) -> None:
+    allocation, victim = evictions[0].allocation, _victim(evictions)
+    reason = Reason.PREEMPTED if victim.rule is Rule.PRIORITY else Reason.RECLAIMED
     if allocation.attempt.state is AttemptState.CLAIMING:
         lifecycle.withdraw(state, allocation, message)
         return

@@ -19,12 +19,19 @@ from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 
 def in_the_way(situation: Situation) -> list[Allocation]:
-    """Returns allocations whose end gives the job room under its capabilities and on the nearest cluster."""
-    nearest = situation.nearest
+    """Returns allocations whose end gives the job room under its capabilities and on the nearest cluster.
+
+    Those that borrow its reserved room are left out, since it will evict them.
+    """
+    nearest, lent = situation.nearest, set(situation.borrowers)
     if not situation.takes_turns or nearest is None or nearest.minimum is None:
         return []
-    on_nodes = _on_nodes(nearest.cluster, nearest.minimum) if nearest.verdict is Verdict.NO_ROOM else []
-    return on_nodes + _under_capabilities(situation, nearest.minimum, on_nodes)
+    # Those that must end for a capability's sake anyway are the first choice for making room on nodes.
+    anyway = {*lent, *_under_capabilities(situation, nearest.minimum, [*lent])}
+    lacks_room = nearest.verdict is Verdict.NO_ROOM
+    on_nodes = _on_nodes(nearest.cluster, nearest.minimum, anyway) if lacks_room else []
+    under_capabilities = _under_capabilities(situation, nearest.minimum, [*on_nodes, *lent])
+    return [allocation for allocation in on_nodes if allocation not in lent] + under_capabilities
 
 
 def has_no_end(allocation: Allocation) -> bool:
@@ -33,11 +40,12 @@ def has_no_end(allocation: Allocation) -> bool:
 
 def time_limits_free_no_room(situation: Situation) -> bool:
     """Whether the job lacks room on every cluster until some job without a time limit ends."""
+    lent = set(situation.borrowers)
     return situation.reason is Reason.NO_ROOM and not any(
         option.minimum.placer(cluster).fits(_Leaving(cluster, ending).room_after(len(ending)))
         for option in situation.options
         for cluster in option.clusters
-        if (ending := [allocation for allocation in _endable(cluster) if not has_no_end(allocation)])
+        if (ending := [each for each in _endable(cluster) if each in lent or not has_no_end(each)])
     )
 
 
@@ -53,12 +61,12 @@ def _endable(cluster: ClusterInfo) -> list[Allocation]:
     ]
 
 
-def _on_nodes(cluster: ClusterInfo, minimum: Minimum) -> list[Allocation]:
+def _on_nodes(cluster: ClusterInfo, minimum: Minimum, first: set[Allocation]) -> list[Allocation]:
     placer = minimum.placer(cluster)
     # Allocations that end together are taken node by node, so that a large pod finds a whole node.
     allocations = sorted(
         _endable(cluster),
-        key=lambda allocation: (_ends_at(allocation), int(_booking(allocation).nodes[0]), allocation.job.seq),
+        key=lambda each: (each not in first, _ends_at(each), int(_booking(each).nodes[0]), each.job.seq),
     )
     if not allocations:
         return []

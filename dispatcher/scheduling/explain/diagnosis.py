@@ -8,7 +8,9 @@ from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.blocking_jobs import in_the_way
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.jobs_ahead import Ahead, ahead_of
+from dispatcher.scheduling.explain.loans import loan_notes
 from dispatcher.scheduling.explain.remedies import remedies
+from dispatcher.scheduling.explain.shares import others_over, own_shares
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.explain.start_estimates import none_to_be_had
 
@@ -37,4 +39,9 @@ def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanatio
         reserved_for=naming.others([reserver.job for reserver in situation.reservers]),
         remedies=tuple(remedies(situation, ahead, obstacles)),
         estimate=none_to_be_had(situation, obstacles),
+        shares=(
+            *own_shares(engine.state, job, situation.flavors),
+            *(others_over(engine.state, job, situation.flavors) if situation.takes_turns else ()),
+        ),
+        notes=loan_notes(engine.state, job, naming),
     )

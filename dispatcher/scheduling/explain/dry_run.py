@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.decisions import SYSTEM, Decision, DecisionKind
 from dispatcher.model.explanations import JobPreview, ShareChange
-from dispatcher.model.fleet import Fleet
+from dispatcher.model.flavors import NO_FLAVOR, merged_flavors
+from dispatcher.model.fleet import Fleet, ShareBy
 from dispatcher.model.jobs import Job
-from dispatcher.model.resources import Resources
+from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.loans import loan_notes
+from dispatcher.scheduling.explain.shares import own_shares
 from dispatcher.scheduling.explain.situation import Situation
+from dispatcher.scheduling.explain.snapshot import Snapshot
 from dispatcher.scheduling.feasibility.checker import FeasibilityKey
-from dispatcher.scheduling.quota.charges import totals
+from dispatcher.scheduling.quota.charges import by_flavor, totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -35,27 +40,34 @@ def submitted(
         yield
     admissions = {d.attempt: d for d in engine.take_changes().decisions if d.kind is DecisionKind.ADMIT}
     in_detail: dict[object, str] = {}
+    shares: dict[object, tuple[str, ...]] = {}
     previews = []
     for job, (reason, summary) in zip(jobs, engine.why_each(job.id for job in jobs), strict=True):
         if allocation := engine.state.allocation_of.get(job.id):
-            previews.append(_placed(allocation, admissions[allocation.attempt.id]))
-            continue
-        group_key = job.queue, job.priority, id(job.terms)
-        if group_key not in in_detail and len(in_detail) < _MOST_IN_DETAIL:
-            in_detail[group_key] = Situation(engine, engine.state.jobs[job.id], now, naming).message
-        previews.append(
-            JobPreview(
+            preview = _placed(
+                allocation, admissions[allocation.attempt.id], loan_notes(engine.state, job, naming)
+            )
+        else:
+            group_key = job.queue, job.priority, id(job.terms)
+            if group_key not in in_detail and len(in_detail) < _MOST_IN_DETAIL:
+                in_detail[group_key] = Situation(engine, engine.state.jobs[job.id], now, naming).message
+            preview = JobPreview(
                 name=job.name, queue=job.queue, reason=reason, message=in_detail.get(group_key, summary)
             )
-        )
+        flavors = (preview.flavor,) if allocation else job.terms.gang.flavors
+        if (key := (engine.state.tree.leaf_of(job), flavors)) not in shares:
+            shares[key] = own_shares(engine.state, job, flavors, "would be")
+        previews.append(replace(preview, shares=shares[key]))
     return previews
 
 
-def _placed(allocation: Allocation, admission: Decision) -> JobPreview:
+def _placed(allocation: Allocation, admission: Decision, notes: tuple[str, ...]) -> JobPreview:
     job, nodes = allocation.job, Counter(pod.node for pod in allocation.attempt.pods)
+    flavor = allocation.attempt.flavor
     whole = sum(job.terms.gang.whole)
     pods = counted(whole, "pod") if nodes.total() == whole else f"{nodes.total():,} of its {whole:,} pods"
     message = f"it would start on {allocation.cluster.name}, with {pods} on {counted(len(nodes), 'node')}"
+    message += f" of flavor {flavor}" if flavor else ""
     if admission.victims:
         message += f", after taking room from {counted(len(admission.victims), 'job')}"
     elif job.reason is Reason.WAITING_FOR_VICTIMS:
@@ -68,7 +80,34 @@ def _placed(allocation: Allocation, admission: Decision) -> JobPreview:
         cluster=allocation.cluster.name,
         nodes=dict(nodes),
         victims=admission.victims,
+        flavor=flavor,
+        notes=notes,
     )
+
+
+def needs_a_copy(state: EngineState, fleet: Fleet) -> bool:
+    """Whether the file could move demand between flavors or people, which `applied` cannot follow."""
+    flavors = state.settings.flavors
+    known = [(spec, state.tree[spec.name]) for spec in fleet.queues if spec.name in state.tree]
+    return merged_flavors(flavors, fleet.flavors) != flavors or any(
+        spec.share_by is ShareBy.USER
+        or any(leaf.owner for leaf in queue.leaves())
+        or (flavors and (spec.flavors, spec.parent) != (queue.spec.flavors, queue.spec.parent))
+        for spec, queue in known
+        if spec != queue.spec
+    )
+
+
+def applied_to_a_copy(snapshot: Snapshot, fleet: Fleet, should_yield: ShouldYield) -> Work[list[ShareChange]]:
+    """Returns what each queue would deserve, by applying the fleet file to a copy of the engine."""
+    engine = snapshot.engine()
+    while not engine.schedule(snapshot.now, should_yield):
+        yield
+    before = _deserved(engine.state.tree)
+    engine.apply(fleet, SYSTEM, snapshot.now)
+    while not engine.schedule(snapshot.now, should_yield):
+        yield
+    return _changes(before, engine.state.tree)
 
 
 def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work[list[ShareChange]]:
@@ -76,8 +115,7 @@ def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work
 
     It works on a copy of the queues' accounts alone, so the engine may go on between the steps.
     """
-    state.tree.refresh_shares()
-    before = {queue.name: Resources(totals(queue.deserved)) for queue in state.tree.defined()}
+    before = _deserved(state.tree)
     tree = _copy_of(state.tree)
     tree.put(fleet.queues)
     changed = {q.name for q in state.tree.defined() if _ceiling(q) != _ceiling(tree[q.name])}
@@ -92,10 +130,34 @@ def applied(state: EngineState, fleet: Fleet, should_yield: ShouldYield) -> Work
             )
         if should_yield():
             yield
+    return _changes(before, tree)
+
+
+def _deserved(tree: QueueTree) -> dict[str, dict[str, int]]:
     tree.refresh_shares()
-    return [
-        ShareChange(queue.name, before.get(queue.name), Resources(totals(queue.deserved))) for queue in tree
-    ]
+    return {queue.name: dict(queue.deserved) for queue in tree.defined()}
+
+
+def _changes(before: dict[str, dict[str, int]], tree: QueueTree) -> list[ShareChange]:
+    tree.refresh_shares()
+    return [_change(queue, before.get(queue.name)) for queue in tree.defined()]
+
+
+def _change(queue: Queue, before: Amounts | None) -> ShareChange:
+    old, new, held = (
+        {NO_FLAVOR: totals(charges), **by_flavor(charges)}
+        for charges in (before or {}, queue.deserved, queue.allocated)
+    )
+
+    def on(flavor: str) -> ShareChange:
+        return ShareChange(
+            queue.name,
+            before=None if before is None else Resources(old.get(flavor)),
+            after=Resources(new.get(flavor)),
+            allocated=Resources(held.get(flavor)),
+        )
+
+    return replace(on(NO_FLAVOR), flavors={name: on(name) for name in sorted({*old, *new} - {NO_FLAVOR})})
 
 
 def _ceiling(leaf: Queue) -> dict[str, int]:

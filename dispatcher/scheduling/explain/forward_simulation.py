@@ -31,6 +31,7 @@ class ForwardSimulation:
         self.now = snapshot.now
         self.starts: dict[str, Start] = {}  # each job's first start since the snapshot, by job id
         self.admissions: list[Decision] = []  # empty unless `audited`
+        self.evictions: list[Decision] = []  # with the shrinks; empty unless `audited`
         self._should_yield = should_yield
         # a heap of the times at which attempts have something to report
         self._due: list[tuple[float, str]] = []
@@ -62,6 +63,7 @@ class ForwardSimulation:
             self.admissions += [
                 decision for decision in changes.decisions if decision.kind is DecisionKind.ADMIT
             ]
+            self.evictions += [decision for decision in changes.decisions if decision.claimant]
             attempts = changes.attempts.values()
             for attempt in attempts:
                 if attempt.state is AttemptState.STARTING:

@@ -8,26 +8,58 @@ from dataclasses import replace
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.explanations import Action, Remedy
+from dispatcher.model.flavors import NO_FLAVOR
 from dispatcher.model.limits import MAX_PRIORITY
 from dispatcher.model.resources import Resources, format_amounts
-from dispatcher.model.specs import GangSet
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import job_deadline
 from dispatcher.scheduling.explain.jobs_ahead import Ahead
 from dispatcher.scheduling.explain.shortfalls import pods_held
-from dispatcher.scheduling.explain.situation import ClusterFit, Situation
+from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.placement.gang_placer import Placement
+from dispatcher.scheduling.quota.charges import JOBS, by_flavor, charges_for, totals
+from dispatcher.scheduling.quota.queue import Queue
 
 MOST_JOBS_LISTED = 1_000
 _MOST_CLUSTERS = 2  # the most clusters that it suggests to uncordon or connect
 _HOPELESS = (Verdict.NEVER_FITS, Verdict.NOT_ALLOWED, Verdict.UNSUITABLE)
+_IN_FREE_ROOM = (Action.END_JOBS, Action.ALLOW_CLUSTER, Action.ALLOW_FLAVOR, Action.FEWER_PODS)
 _TIME_TO_ACT = 0.1  # the fraction of a backfill window that is left for submitting the job again
 
 
 def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) -> list[Remedy]:
     """Returns the remedies: first those that remove the job's wait reason, then the workarounds."""
+    return [
+        replace(remedy, may_evict=_might_evict(situation, remedy))
+        for remedy in _remedies(situation, ahead, in_the_way)
+    ]
+
+
+def _might_evict(situation: Situation, remedy: Remedy) -> bool:
+    """Whether the job might preempt once the remedy is applied. Only a check on a copy can tell for sure."""
+    state, leaf = situation.state, situation.leaf
+    priority = remedy.value if remedy.action == Action.SET_PRIORITY else situation.job.priority
+    outranks = any(other < priority for other in leaf.evictable)
+    if remedy.action == Action.SET_PRIORITY:
+        return outranks and situation.reason is not Reason.ROOM_RESERVED
+    if situation.claim or situation.reason is Reason.ROOM_RESERVED or remedy.action in _IN_FREE_ROOM:
+        return False
+    if not outranks and not any(other.evictable for other in state.tree.root.leaves() if other is not leaf):
+        return False
+    if remedy.action in (Action.UNCORDON, Action.CONNECT, Action.ADD_NODES):
+        return bool(remedy.cluster and state.clusters[remedy.cluster].preemptable)
+    if remedy.flavor and situation.capped_with_room:
+        return False
+    raises = remedy.action in (Action.RAISE_CAPABILITY, Action.RAISE_MAX_RUNNING)
+    return not any(
+        fit.verdict is Verdict.FITS and fit.minimum and (raises or not situation.is_capped(fit.minimum))
+        for fit in situation.cluster_fits
+    )
+
+
+def _remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) -> list[Remedy]:
     job = situation.job
     if situation.reason is Reason.HELD:
         return [Remedy(Action.RELEASE, f"release it with `dispatcher release {job.id}`")]
@@ -42,6 +74,7 @@ def remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) -
         *_add_nodes(situation),
         *_raise_priority(situation, ahead),
         *_allow_cluster(situation),
+        *_allow_flavor(situation),
         *_fewer_pods(situation),
     ]
 
@@ -60,6 +93,8 @@ def _wait(situation: Situation) -> Iterator[Remedy]:
             and (pod.node in planned or allocation.attempt.id in claim.attempt.awaits)
         ]
         until, what = max(ends, default=situation.now), "for the grace of those pods to end"
+    elif situation.reason is Reason.ROOM_RESERVED and situation.may_borrow_from is not None:
+        until, what = situation.may_borrow_from, "until it may borrow the room, at the risk of being evicted"
     elif (deadline := job_deadline(job)) is not None:
         until = deadline
         what = (
@@ -74,17 +109,38 @@ def _wait(situation: Situation) -> Iterator[Remedy]:
 
 
 def _raise_capability(situation: Situation) -> Iterator[Remedy]:
-    leaf, nearest = situation.leaf, situation.nearest
-    if situation.reason not in (Reason.QUEUE_AT_CAPABILITY, Reason.NEVER_FITS):
-        return
-    gang = situation.gang
-    requests = nearest.minimum.requests if nearest and nearest.minimum else gang.requests(gang.minimum)
-    for queue, gaps in leaf.capability_gaps(requests).items():
-        if situation.reason is Reason.NEVER_FITS and all(requests[n] <= queue.capability[n] for n in gaps):
-            continue
-        raised = {name: queue.booked[name] + requests[name] for name in gaps}
-        message = f"have an admin raise the capability of queue {queue.name} to {format_amounts(raised)}"
-        yield Remedy(Action.RAISE_CAPABILITY, message, queue=queue.name, resources=raised)
+    minimum, nearest = situation.capped_with_room, situation.nearest
+    if minimum is None:
+        if situation.reason not in (Reason.QUEUE_AT_CAPABILITY, Reason.NEVER_FITS):
+            return
+        minimum = (nearest and nearest.minimum) or situation.least_on(
+            next(iter(situation.gang.flavors), NO_FLAVOR)
+        )
+    charges = minimum.charges
+    for queue, gaps in situation.leaf.capability_gaps(charges).items():
+        if situation.reason is not Reason.NEVER_FITS or any(charges[k] > queue.capability[k] for k in gaps):
+            yield from _raise_settings(queue, {key: queue.booked[key] + charges[key] for key in gaps})
+
+
+def _raise_settings(queue: Queue, raised: dict[str, int]) -> Iterator[Remedy]:
+    """Yields a remedy for each setting of a fleet file that those capabilities of the queue come from."""
+    per_user = bool(queue.owner)
+    name, prefix = (queue.spec.parent, "perUser.") if per_user else (queue.name, "")
+    for flavor, amounts in {NO_FLAVOR: totals(raised), **by_flavor(raised)}.items():
+        if amounts:
+            setting = prefix + (f"flavors.{flavor}.capability" if flavor else "capability")
+            message = f"have an admin raise the {setting} of queue {name} to {format_amounts(amounts)}"
+            yield Remedy(
+                Action.RAISE_CAPABILITY,
+                message,
+                queue=name,
+                resources=amounts,
+                flavor=flavor,
+                per_user=per_user,
+            )
+    if JOBS in raised:
+        message = f"have an admin raise the {prefix}maxRunning of queue {name} to {raised[JOBS]}"
+        yield Remedy(Action.RAISE_MAX_RUNNING, message, value=raised[JOBS], queue=name, per_user=per_user)
 
 
 def _end_jobs(situation: Situation, in_the_way: list[Allocation]) -> Iterator[Remedy]:
@@ -116,8 +172,18 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.cluster_fits)
     if situation.options or situation.job.avoid or could_hold_it:
         return
-    small = [f for f in situation.cluster_fits if f.verdict is Verdict.NEVER_FITS and f.cluster.usable]
+    only_in = {flavor.name: flavor.clusters for flavor in situation.state.settings.flavors if flavor.clusters}
+    small = [
+        f
+        for f in situation.cluster_fits
+        if f.verdict is Verdict.NEVER_FITS
+        and f.cluster.usable
+        and (f.flavor not in only_in or f.cluster.name in only_in[f.flavor])
+    ]
     fit = max(small, key=lambda fit: fit.part_held, default=None)
+    flavor = next(iter(gang.flavors), NO_FLAVOR)
+    if fit and (gang.flavors or fit.part_held):
+        flavor, gang = fit.flavor, situation.by_flavor[fit.flavor]
     sets = [(pods, count) for pods, count in zip(gang.sets, gang.minimum, strict=True) if count]
     nodes = gang.min_pods
     if fit and len(sets) == 1 and not gang.same_domain:
@@ -125,19 +191,19 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     names = {name for pods, _ in sets for name in pods.shape.requests}
     each = Resources({name: max(pods.shape.requests[name] for pods, _ in sets) for name in names})
     what = counted(nodes, "more node" if fit else "node")
+    what += f" of flavor {flavor}" if flavor else ""
     what += f" that it may use, of at least {amounts_text(each)}"
     what += f", in one {gang.same_domain}" if gang.same_domain else ""
     if fit:
         name = fit.cluster.name
         message = f"have an admin give cluster {name} {what}"
-        yield Remedy(Action.ADD_NODES, message, value=nodes, cluster=name, resources=each)
+        yield Remedy(Action.ADD_NODES, message, value=nodes, cluster=name, resources=each, flavor=flavor)
     else:
         wanted = f"{gang.backend} cluster" if gang.backend else "cluster"
         wanted += f" named {' or '.join(gang.clusters)}" if gang.clusters else ""
         wanted += f" that offers {', '.join(sorted(gang.needs))}," if gang.needs else ""
-        yield Remedy(
-            Action.ADD_NODES, f"have an admin connect a {wanted} with {what}", value=nodes, resources=each
-        )
+        message = f"have an admin connect a {wanted} with {what}"
+        yield Remedy(Action.ADD_NODES, message, value=nodes, resources=each, flavor=flavor)
 
 
 def _shorten(situation: Situation) -> Iterator[Remedy]:
@@ -163,7 +229,8 @@ def _raise_priority(situation: Situation, ahead: Ahead) -> Iterator[Remedy]:
         rivals += leaf.evictable
     limits = [queue.spec.max_priority for queue in leaf.lineage if queue.spec.max_priority is not None]
     if rivals and job.priority < (priority := max(rivals) + 1) <= min(limits, default=MAX_PRIORITY):
-        message = f"put it first in its queue with `dispatcher set-priority {job.id} {priority}`"
+        among = f"among the jobs of {job.user}" if leaf.owner else "in its queue"
+        message = f"put it first {among} with `dispatcher set-priority {job.id} {priority}`"
         yield Remedy(Action.SET_PRIORITY, message, value=priority)
 
 
@@ -172,26 +239,50 @@ def _allow_cluster(situation: Situation) -> Iterator[Remedy]:
     left_out = [fit.cluster for fit in situation.cluster_fits if fit.verdict is Verdict.NOT_ALLOWED]
     for option in situation.state.checker.feasibility(anywhere, situation.leaf, (), left_out).options:
         for cluster in option.clusters:
-            if isinstance(option.minimum.place_now(cluster), Placement):
+            if not situation.is_capped(option.minimum) and isinstance(
+                option.minimum.place_now(cluster), Placement
+            ):
                 message = f"submit it again with {cluster.name} among its clusters"
                 yield Remedy(Action.ALLOW_CLUSTER, message, cluster=cluster.name)
                 return
+
+
+def _allow_flavor(situation: Situation) -> Iterator[Remedy]:
+    """Naming a flavor also gives a job its tolerations, so this can help one that names none."""
+    state, gang = situation.state, situation.gang
+    usable = gang.flavors or situation.flavors
+    if not (others := tuple(flavor.name for flavor in state.settings.flavors if flavor.name not in usable)):
+        return
+    elsewhere = replace(gang, flavors=others)
+    for option in state.checker.feasibility(elsewhere, situation.leaf, (), state.clusters.values()).options:
+        minimum = option.minimum
+        if not situation.is_capped(minimum) and any(
+            isinstance(minimum.place_now(cluster), Placement) for cluster in option.clusters
+        ):
+            message = f"submit it again with {minimum.flavor} among its flavors"
+            yield Remedy(Action.ALLOW_FLAVOR, message, flavor=minimum.flavor)
+            return
 
 
 def _fewer_pods(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
     if len(gang.sets) > 1 or gang.min_pods == 1:
         return
-    [pods] = gang.sets
-    most = max((_pods_now(situation, pods, fit) for fit in situation.cluster_fits), default=0)
-    for name, left in situation.leaf.capability_left().items():
-        most = min(most, left // pods.shape.requests[name]) if name in pods.shape.requests else most
+    most = max(_pods_now(situation, flavor) for flavor in situation.by_flavor)
     if 0 < most < gang.min_pods:
         yield Remedy(Action.FEWER_PODS, f"submit it again with {counted(most, 'pod')}", value=most)
 
 
-def _pods_now(situation: Situation, pods: GangSet, fit: ClusterFit) -> int:
-    cluster = fit.cluster
-    if not cluster.usable or cluster.objection(situation.gang) or not len(cluster.table):
+def _pods_now(situation: Situation, flavor: str) -> int:
+    """Returns how many pods of the gang's only set could start now on that flavor."""
+    minimum, left = situation.least_on(flavor), situation.leaf.capability_left()
+    if left.get(JOBS, 1) < 1:
         return 0
-    return pods_held(situation.gang, pods, cluster.table, situation.room_for_it(cluster))
+    [pods] = minimum.gang.sets
+    on_nodes = (
+        pods_held(minimum.gang, pods, cluster.table, situation.room_for_it(cluster, minimum))
+        for cluster in situation.state.clusters.values()
+        if cluster.usable and not cluster.objection(situation.gang) and len(cluster.table)
+    )
+    each = charges_for(pods.shape.requests, flavor)
+    return min([max(on_nodes, default=0), *(left[key] // each[key] for key in each if key in left)])

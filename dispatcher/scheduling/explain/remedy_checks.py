@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from dispatcher.model.decisions import SYSTEM
+from dispatcher.model.decisions import SYSTEM, DecisionKind
 from dispatcher.model.explanations import Action, Remedy
-from dispatcher.model.fleet import Fleet
+from dispatcher.model.flavors import Flavor, flavor_of
+from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec, UserLimits
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -22,7 +24,15 @@ from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
 _MOST_NODES_ADDED = 1_000
 _AGAIN = "submitted-again"  # the id that a job gets when it is submitted again
-_WORKAROUNDS = (Action.SET_PRIORITY, Action.SET_TIME_LIMIT, Action.FEWER_PODS, Action.ALLOW_CLUSTER)
+_WORKAROUNDS = (
+    Action.SET_PRIORITY,
+    Action.SET_TIME_LIMIT,
+    Action.FEWER_PODS,
+    Action.ALLOW_CLUSTER,
+    Action.ALLOW_FLAVOR,
+)
+
+_Limits = TypeVar("_Limits", QueueSpec, UserLimits)
 
 
 def tried(
@@ -36,19 +46,29 @@ def tried(
         job = _submit_again(engine, job, terms, now)
     elif not _carry_out(remedy, engine, job, now):
         return remedy
+    jobs = dict(engine.state.jobs)
     yield from simulation.play(now + remedy.value * (remedy.action == Action.WAIT))
 
     def named(ids: Iterable[str | None]) -> str:
-        return naming.text([engine.state.jobs[i] for i in dict.fromkeys(ids) if i in engine.state.jobs])
+        return naming.text([jobs[i] for i in dict.fromkeys(ids) if i in jobs])
 
+    # While the job only waits, what other jobs evict is none of the remedy's doing.
+    evictions = [d for d in simulation.evictions if remedy.action != Action.WAIT or d.claimant == job.id]
+    evicted = dict.fromkeys(d.job for d in evictions if d.kind is DecisionKind.EVICT)
+    shrunk = dict.fromkeys(d.job for d in evictions if d.job not in evicted)
+    cost = " and ".join(
+        f"{verb} {named(ids)}" for verb, ids in (("evicts", evicted), ("takes pods from", shrunk)) if ids
+    )
+    victims = naming.others([jobs[i] for i in (*evicted, *shrunk) if i in jobs])
+    remedy = replace(remedy, may_evict=bool(victims), victims=victims)
     if job.id in simulation.starts or (job.id in engine.state.allocation_of and not had_claim):
-        victims = named(victim.job for d in simulation.admissions if d.job == job.id for victim in d.victims)
-        cost = f", but takes room from {victims}" if victims else ""
-        return replace(remedy, enough=True, message=f"{remedy.message} (that starts it{cost})")
+        verdict = "that starts it" + (f", but {cost}" if cost else "")
+        return replace(remedy, enough=True, message=f"{remedy.message} ({verdict})")
     reason, then = engine.why(job.id)
     if reason is not Reason.NEVER_FITS and (others := named(d.job for d in simulation.admissions)):
         then = f"{others} would start first"
-    return replace(remedy, enough=False, message=f"{remedy.message} (not enough by itself: {then})")
+    verdict = f"not enough by itself: {then}" + (f"; it also {cost}" if cost else "")
+    return replace(remedy, enough=False, message=f"{remedy.message} ({verdict})")
 
 
 def worth_saying(remedies: list[Remedy]) -> tuple[Remedy, ...]:
@@ -66,7 +86,8 @@ def worth_saying(remedies: list[Remedy]) -> tuple[Remedy, ...]:
 
 
 def _unsure(remedy: Remedy) -> Remedy:
-    return replace(remedy, message=f"{remedy.message} (not tried, and may not be enough)")
+    risk = "; it may evict other jobs" if remedy.may_evict else ""
+    return replace(remedy, message=f"{remedy.message} (not tried, and may not be enough{risk})")
 
 
 def _other_terms(remedy: Remedy, terms: Terms) -> Terms | None:
@@ -80,6 +101,8 @@ def _other_terms(remedy: Remedy, terms: Terms) -> Terms | None:
             return replace(terms, gang=replace(gang, sets=(pods,), min_pods=remedy.value))
         case Action.ALLOW_CLUSTER:
             return replace(terms, gang=replace(gang, clusters=(*gang.clusters, remedy.cluster)))
+        case Action.ALLOW_FLAVOR:
+            return replace(terms, gang=replace(gang, flavors=(*gang.flavors, remedy.flavor)))
     return None
 
 
@@ -93,12 +116,16 @@ def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
                 _end(engine, other.id, now)
         case Action.SET_PRIORITY:
             engine.set_priority(job.id, remedy.value, SYSTEM, now)
-        case Action.RAISE_CAPABILITY:
+        case Action.RAISE_CAPABILITY | Action.RAISE_MAX_RUNNING:
             spec = engine.state.tree[remedy.queue].spec
-            raised = replace(spec, capability={**spec.capability, **remedy.resources})
+            raised = (
+                replace(spec, per_user=_raised(spec.per_user, remedy))
+                if remedy.per_user
+                else _raised(spec, remedy)
+            )
             engine.apply(Fleet(queues=(raised,)), SYSTEM, now)
         case Action.ADD_NODES:
-            if not remedy.cluster or not (nodes := _nodes_for(job, remedy)):
+            if not remedy.cluster or not (nodes := _nodes_for(job, remedy, engine.state.settings.flavors)):
                 return False
             engine.update_nodes(remedy.cluster, nodes, (), now)
         case Action.UNCORDON:
@@ -111,6 +138,16 @@ def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
                 cluster.name, cluster.table.nodes, now, cluster.record.backend, cluster.record.offers
             )
     return True
+
+
+def _raised(limits: _Limits, remedy: Remedy) -> _Limits:
+    if remedy.action == Action.RAISE_MAX_RUNNING:
+        return replace(limits, max_running=remedy.value)
+    if not remedy.flavor:
+        return replace(limits, capability={**limits.capability, **remedy.resources})
+    quota = limits.flavors[remedy.flavor]
+    raised = FlavorQuota(guarantee=quota.guarantee, capability={**quota.capability, **remedy.resources})
+    return replace(limits, flavors={**limits.flavors, remedy.flavor: raised})
 
 
 def _end(engine: Engine, job_id: str, now: float) -> None:
@@ -126,6 +163,7 @@ def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:
         seq=seq,
         name=job.name,
         user=job.user,
+        owner=job.owner,
         queue=job.queue,
         priority=job.priority,
         terms=terms,
@@ -137,12 +175,17 @@ def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:
     return again
 
 
-def _nodes_for(job: Job, remedy: Remedy) -> list[Node]:
+def _nodes_for(job: Job, remedy: Remedy, flavors: Sequence[Flavor]) -> list[Node]:
     """Returns the nodes to add. There are none if too many are needed, or selectors cannot describe them."""
     gang = job.terms.gang
     labels = {gang.same_domain: "added"} if gang.same_domain else {}
     labels.update(label for pods in gang.sets for label in pods.shape.filter.selector)
+    labels.update(
+        label for each in flavors if each.name == remedy.flavor for label in each.node_selector.items()
+    )
     node = Node("", Resources(remedy.resources), labels=labels)
+    if remedy.flavor and flavor_of(flavors, remedy.cluster, node) != remedy.flavor:
+        return []
     if remedy.value > _MOST_NODES_ADDED or not all(pods.shape.filter.admits(node) for pods in gang.sets):
         return []
     return [replace(node, name=f"added node {number}") for number in range(remedy.value)]

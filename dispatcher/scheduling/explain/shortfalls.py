@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatcher.model.resources import format_amount
 from dispatcher.model.specs import Gang, GangSet
-from dispatcher.model.wording import amounts_text, counted
+from dispatcher.model.wording import amounts_text, counted, on_flavor_text
 from dispatcher.scheduling.explain.job_names import listed
 from dispatcher.scheduling.placement.backtracking import Counts
 from dispatcher.scheduling.placement.node_table import NodeTable
@@ -21,14 +21,15 @@ class Shortfall(NamedTuple):
     message: str
 
 
-def shortfall(gang: Gang, counts: Counts, table: NodeTable, room: Ints) -> Shortfall:
-    """Describes how far a gang that does not fit is from fitting in that room."""
+def shortfall(gang: Gang, counts: Counts, flavor: str, table: NodeTable, room: Ints) -> Shortfall:
+    """Describes how far a gang, as held to that flavor, is from fitting in that room."""
     sets = [(pods, count) for pods, count in zip(gang.sets, counts, strict=True) if count]
     held, pods, count = min(
         ((pods_held(gang, pods, table, room), pods, count) for pods, count in sets),
         key=lambda entry: entry[0] / entry[2],
     )
     where = f" in one {gang.same_domain}" if gang.same_domain and sum(counts) > 1 else ""
+    where += on_flavor_text(flavor) or (" on nodes with no flavor" if any(table.flavors) else "")
     if held >= count:
         whole = amounts_text(gang.requests(counts))
         together = f"no way was found to place all {sum(counts):,} pods together{where} ({whole})"

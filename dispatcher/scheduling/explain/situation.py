@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -11,17 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatcher.model.decisions import Verdict
+from dispatcher.model.flavors import NO_FLAVOR
+from dispatcher.model.fleet import QueueSpec, Usage
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
-from dispatcher.model.wording import amounts_text, counted, duration_text
+from dispatcher.model.wording import amounts_text, counted, duration_text, on_flavor_text
+from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservation import Reservation
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming, listed
 from dispatcher.scheduling.explain.jobs_ahead import goes_before
-from dispatcher.scheduling.explain.shortfalls import shortfall
+from dispatcher.scheduling.explain.loans import borrowers_of
+from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
+from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
+from dispatcher.scheduling.quota.charges import by_flavor
+from dispatcher.scheduling.quota.messages import at_capability
+from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Ints
 
 _NEARLY = 0.999  # This caps `part_held` where room is lacking, so that clusters with room sort first.
@@ -32,6 +40,7 @@ class Reserver(NamedTuple):
 
     job: Job
     start: float | None
+    lends_from: float | None = None  # when it lends its room, which it does only if it has no known start
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +53,7 @@ class ClusterFit:
     minimum: Minimum | None = None  # the minimum with which it could start there, given room
     part_held: float = 0  # see `Shortfall`
     reservers: tuple[Reserver, ...] = ()  # the jobs whose reservations there keep it out
+    flavor: str = NO_FLAVOR  # if it never fits there, the flavor that comes closest
 
 
 class Situation:
@@ -60,6 +70,15 @@ class Situation:
             self.gang, self.leaf, job.avoid, state.clusters.values()
         ).options
         self.takes_turns = job.reason is None and bool(self.options)
+        self.by_flavor = state.checker.by_flavor(FeasibilityKey.of(self.gang, self.leaf, job.avoid))
+        self._binding_of: dict[Minimum, list[Reservation]] = {}
+
+    @cached_property
+    def flavors(self) -> list[str]:
+        """The flavors that it could start on, best first."""
+        if self.claim:
+            return [self.claim.attempt.flavor]
+        return list(dict.fromkeys(option.minimum.flavor for option in self.options))
 
     @cached_property
     def cluster_fits(self) -> list[ClusterFit]:
@@ -67,9 +86,36 @@ class Situation:
 
     @cached_property
     def nearest(self) -> ClusterFit | None:
-        """Of the clusters that could hold the job, the one that is closest to having room."""
+        """Of the clusters that could hold the job, the one that is closest to having room.
+
+        If capabilities leave it only some flavors, that is a cluster with one of those.
+        """
         usable = [fit for fit in self.cluster_fits if fit.minimum]
+        usable = [fit for fit in usable if fit.minimum and not self.is_capped(fit.minimum)] or usable
         return min(usable, key=lambda f: (-f.part_held, f.cluster.preference(self.job)), default=None)
+
+    @cached_property
+    def capped_with_room(self) -> Minimum | None:
+        """A minimum that has room now, and that only a capability of its flavor keeps the job from."""
+        if not self.leaf.capped_flavors:
+            return None
+        for option in self._without_capabilities(self.state.clusters.values()).options:
+            minimum = option.minimum
+            gaps = [key for keys in self.leaf.capability_gaps(minimum.charges).values() for key in keys]
+            only_of_flavor = gaps and all(by_flavor({key: 1}) for key in gaps)
+            if only_of_flavor and any(isinstance(minimum.place_now(c), Placement) for c in option.clusters):
+                return minimum
+        return None
+
+    @cached_property
+    def borrowers(self) -> list[Allocation]:
+        return borrowers_of(self.state, self.job)
+
+    @cached_property
+    def may_borrow_from(self) -> float | None:
+        """When all the reservations in its way will lend it their room, if they ever will."""
+        times = [reserver.lends_from for reserver in self.reservers if reserver.lends_from is not None]
+        return max(times) if times and len(times) == len(self.reservers) and self._may_borrow else None
 
     @cached_property
     def reservers(self) -> list[Reserver]:
@@ -93,9 +139,15 @@ class Situation:
             and not allocation.booking.staying.all()
         ]
 
-    def room_for_it(self, cluster: ClusterInfo) -> Ints:
+    def is_capped(self, minimum: Minimum) -> bool:
+        return bool(self.leaf.capability_gaps(minimum.charges))
+
+    def least_on(self, flavor: str) -> Minimum:
+        return self.state.checker.minimum(self.by_flavor[flavor], self.gang.minimum, flavor)
+
+    def room_for_it(self, cluster: ClusterInfo, minimum: Minimum) -> Ints:
         """Returns the cluster's free room, less what is reserved for other jobs."""
-        reserved = [r.room.held for r in self._reservations_on(cluster) if r.room]
+        reserved = [r.room.held for r in self._reservations_on(cluster, minimum) if r.room]
         room: Ints = (
             np.maximum(cluster.table.room - reduce(np.maximum, reserved), 0)
             if reserved
@@ -109,9 +161,13 @@ class Situation:
         if self.reason is Reason.NO_ROOM and nearest and nearest.verdict is Verdict.NO_ROOM:
             alone = sum(fit.minimum is not None for fit in self.cluster_fits) == 1
             where = nearest.cluster.name + ("" if alone else ", the nearest,")
-            return f"no cluster has room for it now; {where} {nearest.message}{self._aside}"
+            lack = f"{where} {nearest.message}{self._aside}"
+            if capped := self.capped_with_room:
+                cause = at_capability(self.leaf, capped.charges)
+                return f"flavor {capped.flavor} has room, but {cause}; otherwise {lack}"
+            return f"no cluster has room for it now; {lack}"
         if self.reason is Reason.ROOM_RESERVED and self.reservers:
-            return f"it would fit, but {self._reserved_text(self.reservers)}{self._aside}"
+            return f"it would fit, but {self._reserved_text(self.reservers)}{self._loan_text}{self._aside}"
         if self.claim and self.victims:
             victims = self.naming.text([allocation.job for allocation in self.victims])
             return (
@@ -127,6 +183,26 @@ class Situation:
     @property
     def _aside(self) -> str:
         return f" ({self.job.message})" if self.job.message else ""
+
+    @property
+    def _may_borrow(self) -> bool:
+        return self.job.terms.preemptible and not self.leaf.min_runtime
+
+    @property
+    def _loan_text(self) -> str:
+        if self.may_borrow_from is not None:
+            wait = self.may_borrow_from - self.now
+            return f"; it may borrow the room {f'in {duration_text(wait)}' if wait > 0 else 'at any moment'}"
+        if any(reserver.lends_from is None for reserver in self.reservers):
+            return ""
+        cause = "its queue has a minRuntime" if self.job.terms.preemptible else "it is not preemptible"
+        return f"; it cannot borrow the room, since {cause}"
+
+    def _without_capabilities(self, clusters: Iterable[ClusterInfo]) -> Feasibility:
+        """Checks the job as if its queue had no capability, and still granted its flavors' tolerations."""
+        queue = Queue(QueueSpec(""), Usage())
+        queue.listed_flavors, queue.capped_flavors = self.leaf.listed_flavors, self.leaf.capped_flavors
+        return self.state.checker.feasibility(self.gang, queue, self.job.avoid, clusters)
 
     def _fit_on(self, cluster: ClusterInfo) -> ClusterFit:
         if self.claim and self.claim.cluster is cluster:
@@ -145,15 +221,12 @@ class Situation:
             if cluster in option.clusters or cluster in option.undecided
         ]:
             return self._fit_by_room(cluster, minimums)
-        # Check it against the root queue, so that the cluster is not blamed for a queue's capability.
-        feasibility = self.state.checker.feasibility(
-            self.gang, self.state.tree.root, self.job.avoid, [cluster]
-        )
+        # The cluster is not to be blamed for a queue's capability.
+        feasibility = self._without_capabilities([cluster])
         if feasibility.options:
             return self._fit_by_room(cluster, [option.minimum for option in feasibility.options])
         if feasibility.obstacle is not Reason.NO_USABLE_CLUSTER:
-            part, lack = shortfall(self.gang, self.gang.minimum, cluster.table, cluster.table.capacity)
-            return ClusterFit(cluster, Verdict.NEVER_FITS, f"even when idle {lack}", part_held=part)
+            return self._never_fits(cluster)
         if not cluster.connected:
             silent = "" if cluster.awaited else f" for {duration_text(self.now - cluster.since)}"
             return ClusterFit(
@@ -165,6 +238,22 @@ class Situation:
             cluster, Verdict.UNSUITABLE, "refused its last attempt, and is left out for a while"
         )
 
+    def _never_fits(self, cluster: ClusterInfo) -> ClusterFit:
+        table = cluster.table
+        lacks = {
+            flavor: shortfall(gang, gang.minimum, flavor, table, table.capacity)
+            for flavor, gang in self.by_flavor.items()
+            if table.of_flavor(flavor).any()
+        }
+        if not lacks:
+            message = f"has no node of flavor {' or '.join(self.by_flavor)}"
+            return ClusterFit(cluster, Verdict.NEVER_FITS, message, flavor=next(iter(self.by_flavor)))
+        flavor = max(lacks, key=lambda flavor: lacks[flavor].part_held)
+        message = f"even when idle {lacks[flavor].message}{_one_flavor_text(lacks.items())}"
+        return ClusterFit(
+            cluster, Verdict.NEVER_FITS, message, part_held=lacks[flavor].part_held, flavor=flavor
+        )
+
     def _objection_text(self, cluster: ClusterInfo, objection: Verdict) -> str:
         if objection is Verdict.NOT_ALLOWED:
             return "is not among the job's clusters"
@@ -173,19 +262,29 @@ class Situation:
         return f"lacks {listed(sorted(cluster.record.unmet(self.gang.needs)))}"
 
     def _fit_by_room(self, cluster: ClusterInfo, minimums: list[Minimum]) -> ClusterFit:
+        table = cluster.table
+        minimums = [minimum for minimum in minimums if not self.is_capped(minimum)] or minimums
         fitting = [minimum for minimum in minimums if isinstance(minimum.place_now(cluster), Placement)]
         if not fitting:
-            gaps = [(shortfall(self.gang, m.counts, cluster.table, cluster.table.room), m) for m in minimums]
-            (part, message), minimum = max(gaps, key=lambda lack: lack[0].part_held)
+            lacks = {m: shortfall(m.gang, m.counts, m.flavor, table, table.room) for m in minimums}
+            minimum = max(lacks, key=lambda minimum: lacks[minimum].part_held)
+            part, message = lacks[minimum]
+            message += _one_flavor_text((m.flavor, lack) for m, lack in lacks.items())
             return ClusterFit(cluster, Verdict.NO_ROOM, message, minimum, min(part, _NEARLY))
-        reservers = tuple(self._reserver(r, r.room.start) for r in self._reservations_on(cluster) if r.room)
-        if reservers and not any(
-            minimum.placer(cluster).fits(self.room_for_it(cluster)) for minimum in fitting
-        ):
-            message = f"has room for it, but {self._reserved_text(list(reservers))}"
-            return ClusterFit(cluster, Verdict.ROOM_RESERVED, message, fitting[0], 1, reservers)
-        message = f"has room for it now ({amounts_text(fitting[0].requests)})"
-        return ClusterFit(cluster, Verdict.FITS, message, fitting[0], 1)
+        in_its_way: dict[Reservation, None] = {}
+        for minimum in fitting:
+            reservations = dict.fromkeys(self._reservations_on(cluster, minimum))
+            if not reservations or minimum.placer(cluster).fits(self.room_for_it(cluster, minimum)):
+                message = (
+                    f"has room for it now{on_flavor_text(minimum.flavor)} ({amounts_text(minimum.requests)})"
+                )
+                return ClusterFit(cluster, Verdict.FITS, message, minimum, 1)
+            in_its_way |= reservations
+        reservers = tuple(self._reserver(r, r.room.start) for r in in_its_way if r.room)
+        message = (
+            f"has room for it{on_flavor_text(fitting[0].flavor)}, but {self._reserved_text(list(reservers))}"
+        )
+        return ClusterFit(cluster, Verdict.ROOM_RESERVED, message, fitting[0], 1, reservers)
 
     def _reserved_text(self, reservers: list[Reserver]) -> str:
         text = f"the room is kept for {self.naming.text([reserver.job for reserver in reservers])}"
@@ -207,32 +306,50 @@ class Situation:
             and (reservation is last_pass.starving or goes_before(state, reservation.job, self.job, self.now))
         ]
 
-    def _reservations_on(self, cluster: ClusterInfo) -> Iterator[Reservation]:
-        for reservation in self._reservations:
+    def _binding(self, minimum: Minimum) -> list[Reservation]:
+        """Returns those of its reservations that neither a guarantee nor a loan gets the minimum past."""
+        if minimum not in self._binding_of:
+            binding = Binding(self._reservations, self.job, self.leaf, math.inf)
+            self._binding_of[minimum] = binding.past_guarantee(minimum).past_loans().reservations
+        return self._binding_of[minimum]
+
+    def _reservations_on(self, cluster: ClusterInfo, minimum: Minimum) -> Iterator[Reservation]:
+        """Yields the reservations that keep room from the minimum on nodes that it may use."""
+        table = cluster.table
+        for reservation in self._binding(minimum):
             room = reservation.room if cluster in reservation.clusters else None
             # Nodes may have been added or removed since the reservation was made.
-            is_here = room and room.cluster is cluster and room.held.shape == cluster.table.room.shape
-            if room and is_here and not self._ends_by(room.start):
+            is_here = room and room.cluster is cluster and room.held.shape == table.room.shape
+            if (
+                room
+                and is_here
+                and not self._ends_by(room.start)
+                and any(room.held[:, table.view(shape).allowed].any() for shape, _ in minimum.needs)
+            ):
                 yield reservation
 
     def _reservers_under_capabilities(self) -> Iterator[Reserver]:
-        within = [
-            option.minimum.charges
-            for option in self.options
-            if not self.leaf.capability_gaps(option.minimum.charges)
-        ]
-        for reservation in self._reservations:
-            for queue in self.leaf.lineage:
-                if queue in reservation.capabilities:
-                    start, held = reservation.under_capabilities[queue]
-                    if not self._ends_by(start) and any(
-                        self.leaf.capability_gaps(r, {queue: held}) for r in within
-                    ):
-                        yield self._reserver(reservation, start)
+        for minimum in (option.minimum for option in self.options if not self.is_capped(option.minimum)):
+            for reservation in self._binding(minimum):
+                for queue in self.leaf.lineage:
+                    if queue in reservation.capabilities:
+                        start, held = reservation.under_capabilities[queue]
+                        if not self._ends_by(start) and self.leaf.capability_gaps(
+                            minimum.charges, {queue: held}
+                        ):
+                            yield self._reserver(reservation, start)
 
     def _reserver(self, reservation: Reservation, start: float | None) -> Reserver:
         """Leaves out a start that has passed, since time limits are then not what holds that job up."""
-        return Reserver(reservation.job, start if start is not None and start > self.now else None)
+        if start is None:
+            return Reserver(reservation.job, None, lends_from=reservation.lends_from)
+        return Reserver(reservation.job, start if start > self.now else None)
 
     def _ends_by(self, start: float | None) -> bool:
         return start is not None and self.job.ends_by(self.now) <= start
+
+
+def _one_flavor_text(lacks: Iterable[tuple[str, Shortfall]]) -> str:
+    """Returns a remark for a cluster where several flavors each have room for a part of the gang."""
+    with_some = {flavor for flavor, lack in lacks if lack.part_held}
+    return ", and a gang gets only one flavor" if len(with_some) > 1 else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dispatcher.model.resources import format_amounts
 from dispatcher.model.specs import Gang
+from dispatcher.model.wording import on_flavor_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.quota.charges import JOBS, describe_charge, format_charge
@@ -17,10 +18,11 @@ def over_capability(minimum: Minimum, leaf: Queue) -> str:
     for queue in leaf.lineage:
         for key, most in queue.capability.items():
             if (asked := minimum.charges[key]) > most:
+                scope, name = ("perUser ", queue.spec.parent) if queue.owner else ("", queue.name)
                 if key == JOBS:
-                    return f"the maxRunning of {queue.title} is {most}"
+                    return f"the {scope}maxRunning of queue {name} is {most}"
                 needs, limit = describe_charge(key, asked), format_charge(key, most)
-                return f"it needs {needs}, and the capability of {queue.title} is {limit}"
+                return f"it needs {needs}, and the {scope}capability of queue {name} is {limit}"
     return ""
 
 
@@ -64,8 +66,8 @@ def _closest_shortfall(by_flavor: dict[str, Gang], cluster: ClusterInfo) -> str:
         )
 
     flavor = max(present, key=pods_held)
-    aside = f" on flavor {flavor}" if flavor else ""
-    if len(present) > 1 and first.min_pods > 1:
+    aside = on_flavor_text(flavor)
+    if sum(bool(pods_held(name)) for name in present) > 1 and first.min_pods > 1:
         aside += ", and a gang gets only one flavor"
     return _shortfall(present[flavor], cluster) + ("" if cluster.objection(first) else aside)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from dispatcher.model.decisions import DecisionKind
-from dispatcher.model.resources import PODS, Resources, format_amounts
+from dispatcher.model.flavors import NO_FLAVOR
+from dispatcher.model.resources import PODS, format_amounts
 from dispatcher.model.states import Reason
-from dispatcher.model.wording import counted
+from dispatcher.model.wording import on_flavor_text
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
-from dispatcher.scheduling.quota.charges import JOBS, describe_charge, format_charge
-from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints
 
@@ -75,24 +75,15 @@ def explain(group: JobGroup) -> str:
         return (
             "it would fit, but the room is kept for a job ahead of it; with a short timeLimit it may go first"
         )
-    if group.reason is Reason.QUEUE_AT_CAPABILITY:
-        blocked = (_at_capability(group.queue, option.minimum.charges) for option in feasibility.options)
-        if causes := list(dict.fromkeys(filter(None, blocked))):
-            return "; ".join(causes[:_MOST_CAUSES])
-    flavors = group.terms.gang.flavors
+    causes = {o: at_capability(group.queue, o.minimum.charges) for o in feasibility.options}
+    uncapped = dict.fromkeys(option.minimum.flavor for option, cause in causes.items() if not cause)
+    is_capped = group.reason is Reason.QUEUE_AT_CAPABILITY
+    capped = [c for o, c in causes.items() if c and (is_capped or o.minimum.flavor not in uncapped)]
+    blocked = "; ".join(list(dict.fromkeys(capped))[:_MOST_CAUSES])
+    if is_capped and blocked:
+        return blocked
     asked = format_amounts({PODS: requests[PODS], **requests})
-    return f"no cluster has room now for all of its minimum ({asked})" + (
-        f" on flavor {' or '.join(flavors)}" if flavors else ""
-    )
-
-
-def _at_capability(leaf: Queue, charges: Resources) -> str:
-    for queue, gaps in leaf.capability_gaps(charges).items():
-        key = next(iter(gaps))
-        if key == JOBS:
-            running = counted(queue.booked[key], "job")
-            return f"{queue.title} runs {running}, and its maxRunning is {queue.capability[key]}"
-        held, most = format_charge(key, queue.booked[key]), format_charge(key, queue.capability[key])
-        needs = describe_charge(key, charges[key])
-        return f"it needs {needs}, and {queue.title} holds {held} of its capability of {most}"
-    return ""
+    where = on_flavor_text(" or ".join(filter(None, uncapped)))
+    text = f"no cluster has room now for all of its minimum ({asked})"
+    text += where if group.terms.gang.flavors or (blocked and NO_FLAVOR not in uncapped) else ""
+    return f"{text}; {'otherwise ' if uncapped else ''}{blocked}" if blocked else text

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from dispatcher.api.errors import LimitReached
 from dispatcher.api.v1 import jobs_pb2 as pb
@@ -27,13 +28,15 @@ from dispatcher.scheduling import Engine
 from dispatcher.scheduling.explain import dry_run, snapshot
 from dispatcher.scheduling.explain.diagnosis import diagnose
 from dispatcher.scheduling.explain.job_names import Naming
+from dispatcher.scheduling.explain.loans import loan_notes
 from dispatcher.scheduling.explain.remedy_checks import worth_saying
+from dispatcher.scheduling.explain.shares import own_shares
 from dispatcher.scheduling.explain.start_estimates import no_estimate
 from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.explain.estimator import Estimator
 from dispatcher.server.explain.hardware import fleet_warnings
-from dispatcher.server.explain.past_decisions import explain_from_audit, latest_eviction
+from dispatcher.server.explain.past_decisions import explain_from_audit, with_evictions
 from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.jobs.selections import find_job
@@ -58,6 +61,8 @@ _OTHERS_SKIPPED = (
     "the dispatcher is busy, so this dry run gave other waiting jobs no turn; they may take the room first"
 )
 
+_Result = TypeVar("_Result")
+
 
 class Explainer:
     """A server has one explainer, so that its callers share estimates."""
@@ -79,13 +84,13 @@ class Explainer:
             if not rows:
                 raise pruned(job_id)
             if rows[0].state is not JobState.PENDING:
-                return await leader.storage.read(explain_from_audit, rows[0], caller, leader.clock.now())
+                past = await leader.storage.read(explain_from_audit, rows[0], caller, leader.clock.now())
+                return await self._with_present_facts(past, Naming(caller.sees))
         has_run = job.attempts > 0
         explanation = await self._why_waiting(job, Naming(caller.sees))
         await leader.committed()
         if has_run:
-            eviction = await leader.storage.read(latest_eviction, job_id, caller, leader.clock.now())
-            return replace(explanation, eviction=eviction)
+            return await leader.storage.read(with_evictions, explanation, caller, leader.clock.now())
         return explanation
 
     async def preview_submission(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionPreview:
@@ -115,6 +120,17 @@ class Explainer:
     async def preview_fleet(self, fleet: Fleet) -> tuple[list[ShareChange], list[str]]:
         """Returns each queue's change, parents before their children, and the fleet's warnings."""
         check_fleet(fleet)
+        if dry_run.needs_a_copy(self._engine().state, fleet):
+            changes = await self._on_a_copy(
+                lambda taken, _: dry_run.applied_to_a_copy(taken, fleet, self._estimator.should_yield),
+                advice="try it later",
+            )
+        else:
+            changes = await self._applied_to_the_accounts(fleet)
+        await self._leader.committed()
+        return changes, await fleet_warnings(self._leader, fleet)
+
+    async def _applied_to_the_accounts(self, fleet: Fleet) -> list[ShareChange]:
         work = dry_run.applied(self._engine().state, fleet, lambda: time.monotonic() > slice_ends)
         try:
             while True:
@@ -123,8 +139,19 @@ class Explainer:
                 await asyncio.sleep(0)
         except StopIteration as end:
             changes: list[ShareChange] = end.value
-        await self._leader.committed()
-        return changes, await fleet_warnings(self._leader, fleet)
+            return changes
+
+    async def _with_present_facts(self, explanation: Explanation, naming: Naming) -> Explanation:
+        """Adds what only the engine knows of a job that has started: its shares, and what it borrows."""
+        state = self._engine().state
+        if allocation := state.allocation_of.get(explanation.id):
+            explanation = replace(
+                explanation,
+                shares=own_shares(state, allocation.job, [allocation.attempt.flavor]),
+                notes=(*loan_notes(state, allocation.job, naming), *explanation.notes),
+            )
+            await self._leader.committed()
+        return explanation
 
     def _engine(self) -> Engine:
         """Returns the engine for use outside `reading`, so that a bug in an explanation forces no reload."""
@@ -202,9 +229,13 @@ class Explainer:
                 yield from dry_run.submitted(engine, jobs, snapshot.now, naming, self._estimator.should_yield)
             )
 
-        too_long = LimitReached(
-            "this dry run takes too long with the jobs that are live now; try it with fewer jobs, or later"
-        )
+        return await self._on_a_copy(work, advice="try it with fewer jobs, or later")
+
+    async def _on_a_copy(
+        self, work: Callable[[snapshot.Snapshot, int], Work[_Result]], advice: str
+    ) -> _Result:
+        """Runs `work` with a snapshot and the number of the newest job, on the estimator's thread."""
+        too_long = LimitReached(f"this dry run takes too long with the jobs that are live now; {advice}")
         try:
             async with asyncio.timeout(_ON_A_COPY_SECONDS), self._copying:
                 with self._leader.reading() as state:

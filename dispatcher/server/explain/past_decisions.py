@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from dispatcher.api.views import JobSummary
-from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Verdict
+from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict
 from dispatcher.model.explanations import ClusterVerdict, Eviction, Explanation, OtherJob
 from dispatcher.model.resources import PODS
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import amounts_text, counted, duration_text, joined
-from dispatcher.scheduling.explain.job_names import name_of
+from dispatcher.scheduling.explain.job_names import listed, name_of
 from dispatcher.server.auth.access import Caller
 from dispatcher.store.queries.audit import AuditFilter, latest_decision, list_decisions
+from dispatcher.store.queries.dashboard import newest_decisions
 from dispatcher.store.queries.jobs import jobs_by_id
 
 _MOST_DECISIONS_AT_ONCE = 100  # the most that one job is expected to have at the same instant
+_MOST_RECENT = 40  # how many of a job's decisions of one kind are searched for repeated evictions
+_REPEATEDLY = 2
 
 _VERDICTS = {
     Verdict.CHOSEN: "was chosen",
+    Verdict.FITS: "had room, but only on a flavor whose capability had none",
     Verdict.LESS_PREFERRED: "had room, but comes later in the job's preferClusters",
     Verdict.COSTLIER: "had room, but costs more",
     Verdict.PACKS_NO_BETTER: "had room, but the job packed no better there",
@@ -39,7 +44,7 @@ _OF_ROOM = (Verdict.CHOSEN, Verdict.NO_ROOM)
 def explain_from_audit(connection: Connection, job: JobSummary, caller: Caller, now: float) -> Explanation:
     """Explains a job that has started or finished."""
     admission = latest_decision(connection, job.id, [DecisionKind.ADMIT])
-    return Explanation(
+    explanation = Explanation(
         id=job.id,
         name=job.name,
         queue=job.queue,
@@ -48,11 +53,47 @@ def explain_from_audit(connection: Connection, job: JobSummary, caller: Caller, 
         message=joined(_what_became_of(job, admission, now), job.message),
         cluster=job.cluster,
         candidates=tuple(_verdict(each, admission) for each in admission.candidates) if admission else (),
-        eviction=latest_eviction(connection, job.id, caller, now),
+        flavor=admission.flavor if admission else "",
     )
+    return with_evictions(connection, explanation, caller, now)
 
 
-def latest_eviction(connection: Connection, job_id: str, caller: Caller, now: float) -> Eviction | None:
+def with_evictions(connection: Connection, job: Explanation, caller: Caller, now: float) -> Explanation:
+    """Adds the job's latest eviction, and a note if other queues' guarantees keep evicting it."""
+    eviction = _latest_eviction(connection, job.id, caller, now)
+    if eviction is None or eviction.rule != Rule.GUARANTEE or job.state.final:
+        return replace(job, eviction=eviction)
+    queues = _evicted_for_guarantees_of(connection, job.id)
+    if len(queues) < _REPEATEDLY:
+        return replace(job, eviction=eviction)
+    note = (
+        "it keeps being evicted because it needs room that is guaranteed to others: "
+        f"{len(queues)} times lately, for {listed([f'queue {name}' for name in sorted(set(queues))])}; "
+        f"ask for less, or have an admin give queue {job.queue} a guarantee that covers it"
+    )
+    return replace(job, eviction=eviction, notes=(*job.notes, note))
+
+
+def _evicted_for_guarantees_of(connection: Connection, job_id: str) -> list[str]:
+    """Returns the claimant's queue for each of the job's recent evictions under the guarantee rule."""
+    admissions, evictions = (
+        [
+            each
+            for _, each in newest_decisions(connection, AuditFilter(job=job_id), kind, None, _MOST_RECENT)[0]
+        ]
+        for kind in (DecisionKind.ADMIT, DecisionKind.EVICT)
+    )
+    # An admission also lists victims that only lost a claim, and those were not evicted.
+    evicted = {(each.time, each.claimant) for each in evictions if each.job == job_id}
+    return [
+        admission.queue or ""
+        for admission in admissions
+        if (admission.time, admission.job) in evicted
+        and any(victim.job == job_id and victim.rule is Rule.GUARANTEE for victim in admission.victims)
+    ]
+
+
+def _latest_eviction(connection: Connection, job_id: str, caller: Caller, now: float) -> Eviction | None:
     decision = latest_decision(connection, job_id, [DecisionKind.EVICT, DecisionKind.SHRINK])
     if decision is None:
         return None
@@ -74,6 +115,7 @@ def latest_eviction(connection: Connection, job_id: str, caller: Caller, now: fl
 
 def _what_became_of(job: JobSummary, admission: Decision | None, now: float) -> str:
     where = f" on {job.cluster}" if job.cluster else ""
+    where += f" (flavor {admission.flavor})" if where and admission and admission.flavor else ""
     if job.finished_at is not None:
         ended = "was cancelled" if job.state is JobState.CANCELLED else job.state.lower()
         return f"it {ended}{where} {duration_text(now - job.finished_at)} ago"
@@ -86,12 +128,15 @@ def _what_became_of(job: JobSummary, admission: Decision | None, now: float) -> 
 
 def _verdict(candidate: Candidate, admission: Decision) -> ClusterVerdict:
     message = _VERDICTS[candidate.verdict]
-    if candidate.verdict in _OF_ROOM and set(admission.requests) == {PODS}:
+    if candidate.verdict is Verdict.LESS_PREFERRED and admission.flavor:
+        message += " or flavors"
+    elif candidate.verdict in _OF_ROOM and set(admission.requests) == {PODS}:
         pods, room = counted(admission.requests[PODS], "pod"), candidate.available.get(PODS, 0)
         message += f": the job had {pods} with no requests, and there was room for {room:,}"
     elif candidate.verdict in _OF_ROOM:
         free = amounts_text({name: candidate.available.get(name, 0) for name in admission.requests})
         message += f": the job needed {amounts_text(admission.requests)}, and {free} was free in all"
+        message += ", counting every flavor" if admission.flavor else ""
     if candidate.verdict is Verdict.CHOSEN and admission.victims:
         message += f", so it took room from {counted(len(admission.victims), 'job')}"
     return ClusterVerdict(cluster=candidate.cluster, verdict=candidate.verdict, message=message)

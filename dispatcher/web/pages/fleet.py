@@ -9,7 +9,9 @@ from aiohttp import web
 
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import NotFound
+from dispatcher.model.flavors import flavor_of
 from dispatcher.model.fleet import ClusterStatus
+from dispatcher.server.explain.hardware import flavor_statuses
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.web.ordering import natural_order, shown_resources
@@ -44,6 +46,7 @@ async def fleet_page(context: PageContext) -> web.Response:
         totals=rooms_of(usable),
         running=sum(queue.running for queue in roots),
         waiting=sum(queue.waiting for queue in roots),
+        flavors=await flavor_statuses(leader),
         pause=leader.pause,
         resources=resources,
         resource=resource,
@@ -56,11 +59,12 @@ async def cluster_page(context: PageContext) -> web.Response:
         status = next((each for each in _clusters(state) if each.cluster.spec.name == name), None)
         if status is None:
             raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
-        room = state.engine.nodes(name)
+        room, flavors = state.engine.nodes(name), state.engine.state.settings.flavors
     await leader.committed()
     resources = shown_resources([status.capacity])
     resource = context.choice("resource", resources)
     places = context.slice(range(len(room.nodes)), _NODES)
+    nodes = [room.nodes[n] for n in places.items]
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
     return await context.page(
         "cluster.html",
@@ -68,7 +72,8 @@ async def cluster_page(context: PageContext) -> web.Response:
         rooms=rooms_of([status]),
         map=await asyncio.to_thread(node_map, room, resource, _SQUARES_IN_MAP, large=True),
         places=places,
-        nodes=list(zip((room.nodes[n] for n in places.items), available, strict=True)),
+        nodes=list(zip(nodes, available, strict=True)),
+        flavor_of={node.name: flavor_of(flavors, name, node) for node in nodes} if flavors else {},
         resources=resources,
         resource=resource,
     )

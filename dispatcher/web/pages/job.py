@@ -14,7 +14,6 @@ from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery
-from dispatcher.model.states import JobState
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.store.queries.audit import AuditFilter
 from dispatcher.store.queries.dashboard import newest_decisions
@@ -32,8 +31,10 @@ async def job_page(context: PageContext) -> web.Response:
     read, caller = context.leader.storage.read, context.caller
     job_id = await find_job(context.leader, caller, context.request.match_info["job"])
     job, spec, attempts = await read(job_details, job_id)
-    why = await context.server.explainer.why(caller, job_id) if job.state is JobState.PENDING else None
-    in_the_way = [other for remedy in why.remedies for other in remedy.jobs] if why else []
+    why = await context.server.explainer.why(caller, job_id) if not job.state.final else None
+    in_the_way = (
+        [other for remedy in why.remedies for other in (*remedy.jobs, *remedy.victims)] if why else []
+    )
     about_it = AuditFilter(job=job_id, concerning=caller.queues)
     found, older = await read(newest_decisions, about_it, "", None, _DECISIONS)
     decisions = {key: caller.view_of(decision) for key, decision in found}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 
-from dispatcher.model.fleet import QueueStatus
+from dispatcher.model.fleet import QueueStatus, UserShare
 from dispatcher.model.resources import CPU
 from dispatcher.web.charts import chart_of
 from dispatcher.web.ordering import natural_order, shown_resources
@@ -15,6 +15,7 @@ from dispatcher.web.page_context import QUEUE_HISTORY, PageContext
 from dispatcher.web.queue_history import SPANS
 
 _PAGE_SIZE = 50
+_USERS = 20  # for each queue
 
 
 async def queues_page(context: PageContext) -> web.Response:
@@ -22,6 +23,7 @@ async def queues_page(context: PageContext) -> web.Response:
     with leader.reading() as state:
         queues, clusters = state.engine.queues(now), state.engine.clusters()
     await leader.committed()
+    queues = list(map(context.caller.view_of_queue, queues))
     resources = shown_resources([*(q.demand for q in queues), *(c.capacity for c in clusters)]) or [CPU]
     in_demand = next((name for name in resources if any(q.demand[name] for q in queues)), resources[0])
     resource = context.choice("resource", resources, default=in_demand)
@@ -32,12 +34,17 @@ async def queues_page(context: PageContext) -> web.Response:
         "queues.html",
         queues=shown,
         charts={name: chart_of(values, now) for name, values in series.items() if values},
+        users={q.spec.name: _largest_first(q.users, resource)[:_USERS] for _, q in shown.items},
         resources=resources,
         resource=resource,
         spans=SPANS,
         span=span,
         largest=max(max(q.allocated[resource], q.deserved[resource]) for q in queues),
     )
+
+
+def _largest_first(users: Sequence[UserShare], resource: str) -> list[UserShare]:
+    return sorted(users, key=lambda user: (-user.allocated[resource], -user.demand[resource], user.user))
 
 
 def _depth_first(queues: Sequence[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:

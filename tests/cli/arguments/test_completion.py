@@ -34,6 +34,14 @@ def test_commands_queues_clusters_and_files_are_offered(offered):
     assert offered("submit jo") == ["file,jo"]
 
 
+def test_flavors_are_offered(service, offered):
+    service.client.apply({"flavors": [{"name": "slow", "clusters": ["west"]}]})
+    try:
+        assert offered("run --flavor ") == offered("delete flavor s") == ["slow"]
+    finally:
+        service.client.delete_flavor("slow")
+
+
 def test_jobs_are_offered_unless_the_shell_would_interpret_their_names(service, offered):
     live, over, _ = service.client.submit(
         service.job(name, cpu=99) for name in ("tab-live", "tab-over", "tab;ls")

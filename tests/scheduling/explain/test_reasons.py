@@ -173,7 +173,12 @@ def test_with_no_cluster_it_says_what_one_would_need():
 def test_only_the_job_that_ends_soonest_is_waited_for_and_a_higher_priority_names_its_cost():
     wait, priority, *_ = no_room().why("mine").remedies
     assert [other.id for other in wait.jobs] == ["short"]
-    assert priority.message.endswith("(that starts it, but takes room from short (short))")
+    assert priority.message.endswith("(that starts it, but evicts short (short))")
+    assert (wait.may_evict, priority.may_evict, [job.id for job in priority.victims]) == (
+        False,
+        True,
+        ["short"],
+    )
 
 
 def test_room_that_is_scattered_is_told_from_room_that_is_lacking():

@@ -5,6 +5,9 @@ import pytest
 
 from dispatcher.api.agents import Position
 from dispatcher.model import limits
+from dispatcher.model.fleet import Fleet, QueueSpec, ShareBy
+from dispatcher.model.resources import Resources
+from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
 from dispatcher.scheduling.explain.snapshot import Snapshot
 from dispatcher.server.explain import estimator, explainer
@@ -208,3 +211,32 @@ async def test_doing_what_it_suggests_starts_a_job_that_awaits_recovery(service)
     agent = await service.attach()
     await api.ReleaseJobs(selection={"jobs": ["job"]})
     assert (await agent.told("run")).job_name == "job"
+
+
+async def test_a_job_that_guarantees_keep_evicting_is_told_so_without_their_users_names(service):
+    await service.server.apply(
+        Fleet(
+            queues=(
+                QueueSpec("ads"),
+                QueueSpec("vision", guarantee=Resources({"cpu": 2000}), share_by=ShareBy.USER),
+            )
+        )
+    )
+    ada, bob = await service.token("adaline", queues=["vision"]), await service.token("bob", queues=["ads"])
+    agent = await service.attach()
+    victim, attempt = await running(bob, agent, job("large", cpus=2, queue="ads"))
+    notes = []
+    for _ in range(2):
+        [claimant] = await ada.submit(job("small", queue="vision"))
+        await agent.told("stop")
+        await agent.report(attempt, gone=True)
+        await ada.reaches(claimant.id, "STARTING")
+        notes.append(list((await bob.ExplainJob(job=victim)).notes))
+        await agent.report((await agent.told("run")).attempt, gone=True, outcome=Outcome.SUCCEEDED)
+        await bob.reaches(victim, "STARTING")
+        attempt = (await bob.GetJob(job=victim)).attempts[-1].id
+    assert notes[0] == []
+    assert "needs room that is guaranteed to others: 2 times lately, for queue vision" in notes[1][0]
+    restarted = await bob.ExplainJob(job=victim)
+    assert (list(restarted.notes), list(restarted.shares)) == (notes[1], ["queue ads is at its share"])
+    assert "adaline" not in f"{restarted}{await bob.ListDecisions()}{await bob.GetJob(job=victim)}"
