@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dispatcher.model.jobs import Job
-from dispatcher.scheduling.backfill.reservation import Reservation, ends_in_time, merge_max
+from dispatcher.scheduling.backfill.reservation import Reservation, ends_in_time, may_borrow, merge_max
 from dispatcher.scheduling.backfill.start_forecast import ReservedRoom
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
@@ -70,7 +70,7 @@ class Binding:
 
     def past_loans(self) -> Binding:
         """Leaves out the reservations that lend their room, if the job could be evicted at any time."""
-        if not self._job.terms.preemptible or self._leaf.min_runtime:
+        if not may_borrow(self._job, self._leaf):
             return self
         return self._only([reservation for reservation in self.reservations if not reservation.lends])
 

@@ -47,7 +47,9 @@ class Reservation:
     def room(self) -> ReservedRoom | None:
         self._room_is_known = True
         return (
-            self._forecasts.soonest_room(self.job, self.options, self._borrowers, self._state.now)
+            self._forecasts.soonest_room(
+                self.job, self.options, borrowers_of(self._state, self.job), self._state.now
+            )
             if self.options
             else None
         )
@@ -83,18 +85,24 @@ class Reservation:
             return False
         return ends_in_time(ends, room.start) or bool(room.whole[:, plan.placement.nodes].any())
 
-    @property
-    def _borrowers(self) -> list[Allocation]:
-        """Those that will make way for it. One that a guarantee has come to cover no longer will."""
-        return [
-            allocation
-            for allocation in self._state.borrowers.get(self.job.id, ())
-            if not any(
-                queue.covers(allocation.whole, allocation.attempt.flavor)
-                for queue in self._state.tree.leaf_of(allocation.job).lineage
-                if queue not in self.leaf.lineage
-            )
-        ]
+
+def may_borrow(job: Job, leaf: Queue) -> bool:
+    """Whether the job could be evicted at any time, and so may use room that is lent."""
+    return job.terms.preemptible and not leaf.min_runtime
+
+
+def borrowers_of(state: EngineState, lender: Job) -> list[Allocation]:
+    """Returns the allocations that will make way for the job. One that a guarantee now covers will not."""
+    shared = state.tree.leaf_of(lender).lineage
+    return [
+        allocation
+        for allocation in state.borrowers.get(lender.id, ())
+        if not any(
+            queue.covers(allocation.whole, allocation.attempt.flavor)
+            for queue in state.tree.leaf_of(allocation.job).lineage
+            if queue not in shared
+        )
+    ]
 
 
 def merge_max(reserved: dict[str, int], held: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ from dispatcher.scheduling.explain.blocking_jobs import in_the_way
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.jobs_ahead import Ahead, ahead_of
 from dispatcher.scheduling.explain.loans import loan_notes
+from dispatcher.scheduling.explain.reclaim import reclaim_notes
 from dispatcher.scheduling.explain.remedies import remedies
 from dispatcher.scheduling.explain.shares import others_over, own_shares
 from dispatcher.scheduling.explain.situation import Situation
@@ -43,5 +44,5 @@ def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanatio
             *own_shares(engine.state, job, situation.flavors),
             *(others_over(engine.state, job, situation.flavors) if situation.takes_turns else ()),
         ),
-        notes=loan_notes(engine.state, job, naming),
+        notes=(*loan_notes(engine.state, job, naming), *reclaim_notes(situation)),
     )

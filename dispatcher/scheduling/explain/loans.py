@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from dispatcher.model.jobs import Job
-from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.backfill.reservation import borrowers_of
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.state.engine_state import EngineState
-
-
-def borrowers_of(state: EngineState, lender: Job) -> list[Allocation]:
-    """Returns the allocations that the job may evict because they borrow its reserved room."""
-    return [each for each in state.borrowers.get(lender.id, ()) if _makes_way(state, each, lender)]
 
 
 def loan_notes(state: EngineState, job: Job, naming: Naming) -> tuple[str, ...]:
     allocation = state.allocation_of.get(job.id)
     if allocation and allocation.attempt.stop_at is None:
         waiting = [state.jobs[lender] for lender in allocation.attempt.lenders if lender in state.jobs]
-        if lenders := [lender for lender in waiting if _makes_way(state, allocation, lender)]:
+        if lenders := [lender for lender in waiting if allocation in borrowers_of(state, lender)]:
             who = "that job" if len(lenders) == 1 else "one of those"
             return (
                 f"it borrows room that is reserved for {naming.text(lenders)}, "
@@ -27,13 +22,3 @@ def loan_notes(state: EngineState, job: Job, naming: Naming) -> tuple[str, ...]:
         names = naming.text([each.job for each in borrowers])
         return (f"its reserved room is lent to {names}, and is taken back as soon as that lets it start",)
     return ()
-
-
-def _makes_way(state: EngineState, borrower: Allocation, lender: Job) -> bool:
-    """A borrower that a guarantee has come to cover keeps the room."""
-    shared = state.tree.leaf_of(lender).lineage
-    return not any(
-        queue.covers(borrower.whole, borrower.attempt.flavor)
-        for queue in state.tree.leaf_of(borrower.job).lineage
-        if queue not in shared
-    )

@@ -17,12 +17,11 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text, on_flavor_text
 from dispatcher.scheduling.backfill.binding import Binding
-from dispatcher.scheduling.backfill.reservation import Reservation
+from dispatcher.scheduling.backfill.reservation import Reservation, borrowers_of, may_borrow
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming, listed
 from dispatcher.scheduling.explain.jobs_ahead import goes_before
-from dispatcher.scheduling.explain.loans import borrowers_of
 from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
 from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.minimums import Minimum
@@ -115,7 +114,11 @@ class Situation:
     def may_borrow_from(self) -> float | None:
         """When all the reservations in its way will lend it their room, if they ever will."""
         times = [reserver.lends_from for reserver in self.reservers if reserver.lends_from is not None]
-        return max(times) if times and len(times) == len(self.reservers) and self._may_borrow else None
+        return (
+            max(times)
+            if times and len(times) == len(self.reservers) and may_borrow(self.job, self.leaf)
+            else None
+        )
 
     @cached_property
     def reservers(self) -> list[Reserver]:
@@ -183,10 +186,6 @@ class Situation:
     @property
     def _aside(self) -> str:
         return f" ({self.job.message})" if self.job.message else ""
-
-    @property
-    def _may_borrow(self) -> bool:
-        return self.job.terms.preemptible and not self.leaf.min_runtime
 
     @property
     def _loan_text(self) -> str:

@@ -5,7 +5,7 @@ import pytest
 from dispatcher.scheduling.preemption.turnover import LONGEST_AFTER_RESERVING
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
-FLEET = [cluster("c", nodes("old", 3, {"pool": "old"}, gpu=8), nodes("busy", gpu=10))]
+FLEET = [cluster("c", nodes("old", 3, {"pool": "old"}, gpu=8), nodes("busy", 1, {"pool": "busy"}, gpu=10))]
 QUEUES = [{"name": "a"}, {"name": "b"}, {"name": "c", "guarantee": {GPU: 10}}]
 ARRIVAL = 30_600
 BY_AGE = ARRIVAL + 10_000  # The victims have then run for ten minutes plus four times the wait.
@@ -14,7 +14,13 @@ BY_AGE = ARRIVAL + 10_000  # The victims have then run for ten minutes plus four
 def start_of_claimant(stream, selector):
     jobs = [
         job("old", pods(gpu=8, nodeSelector={"pool": "old"}), queue="a", copies=3, runtime=900_000),
-        job("pinned", pods(gpu=5), queue="c", runtime=900_000, preemptible=False),
+        job(
+            "pinned",
+            pods(gpu=5, nodeSelector={"pool": "busy"}),
+            queue="c",
+            runtime=900_000,
+            preemptible=False,
+        ),
         job("claimant", pods(gpu=8, **selector), queue="b", submit=ARRIVAL),
         job("stream", pods(gpu=1), queue="c", submit=ARRIVAL + 1, every=2000, runtime=9000, copies=stream),
     ]
