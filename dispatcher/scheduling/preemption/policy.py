@@ -130,8 +130,9 @@ class EvictionPolicy:
     ) -> Rights:
         """`short` is what it lacks, or None for anything. Known `victims` replace the stage's assumption."""
         found, assumed, covered_below = [], False, False
-        has_victims_inside = self.outranks or bool(self.borrowers)
+        has_victims_inside = self.outranks
         for queue in self.leaf.lineage if self.state.may_reclaim else ():
+            has_victims_inside |= queue in self._borrowers_queues
             after: Amounts = self._minimum.charges
             if victims and queue in victims:
                 after = {
@@ -263,6 +264,10 @@ class EvictionPolicy:
             q.capability or q.guarantee for q in self.leaf.lineage
         )
         return [self.flavor, ""] if self.flavor and elsewhere else [self.flavor]
+
+    @cached_property
+    def _borrowers_queues(self) -> set[Queue]:
+        return {queue for each in self.borrowers for queue in self.state.tree.leaf_of(each.job).lineage}
 
     def _is_within_guarantee(self, queue: Queue, short: frozenset[str] | None, change: Amounts) -> bool:
         """Whether the queue is within its guarantee on all that the job is short of."""
