@@ -93,7 +93,7 @@ class Replica:
         return (
             rows.jobs,
             rows.attempts,
-            rows.user_usage,
+            {key: used for key, used in rows.user_usage.items() if used},
             [d for d in rows.decisions if d.kind in ("admit", "grow")],
         )
 
