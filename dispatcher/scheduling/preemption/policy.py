@@ -179,7 +179,7 @@ class EvictionPolicy:
     ) -> Rule | None:
         """Returns the rule that allows taking `amounts` from the victim, after the earlier `changes`."""
         if not victim.path and victim.allocation.job.priority < self.job.priority:
-            return Rule.PRIORITY
+            return None if self._would_undo_a_reclaim(victim, amounts) else Rule.PRIORITY
         allocation = victim.allocation
         if any(
             q.covers(allocation.whole, allocation.attempt.flavor, changes.get(q, NOTHING))
@@ -280,6 +280,21 @@ class EvictionPolicy:
             if key in queue.guarantee and queue.is_within_guarantee(key, change)
         }
         return bool(within) if short is None else short <= within
+
+    def _would_undo_a_reclaim(self, victim: Preemptee, amounts: Amounts) -> bool:
+        """Whether a job that was evicted would come back, uncovered, in place of a covered one.
+
+        Another queue could then evict it again and lose the room to the covered job, and so on for ever.
+        """
+        job, allocation = self.job, victim.allocation
+        if not (self._has_guarantee and job.attempts and allocation.attempt.admitted_at >= job.waiting_since):
+            return False
+        change = {key: amount - amounts.get(key, 0) for key, amount in self._minimum.charges.items()}
+        return any(
+            queue.covers(allocation.whole, allocation.attempt.flavor)
+            and not queue.covers(self.requests, self.flavor, change)
+            for queue in self.leaf.lineage
+        )
 
     def _contested(self, victim: Preemptee, scope: str, *, same_lead: bool) -> Iterator[str]:
         """Yields the keys of the resources that the victim holds and the claimant asks for."""

@@ -338,3 +338,17 @@ def test_a_job_does_not_start_if_the_room_that_it_reclaims_lets_a_higher_priorit
     ]
     played = Played([cluster("c", nodes(gpu=6))], jobs, [{"name": "a"}, {"name": "b"}], until=200)
     assert (played.start("high"), played.start("low")) == (100, None)
+
+
+def test_priority_fair_share_and_a_guarantee_do_not_evict_in_a_circle():
+    jobs = [
+        job("pinned", pods(gpu=4), queue="a", preemptible=False),
+        job("covered", pods(gpu=1, cpu=2), queue="a"),
+        job("high", pods(gpu=2, cpu=1), queue="a", priority=5, submit=10),
+        job("reserver", pods(gpu=4), queue="b", submit=15),
+        job("other", pods(gpu=1, cpu=2), queue="b", submit=20),
+    ]
+    fleet = cluster("c", nodes("x", gpu=4, cpu=2), nodes("y", gpu=2, cpu=2), nodes("z", cpu=8))
+    played = Played([fleet], jobs, [{"name": "a", "guarantee": {GPU: 5}}, {"name": "b"}], until=60)
+    assert played.evicted == ["covered", "high"]
+    assert played.running("covered")
