@@ -6,7 +6,7 @@ from dispatcher.api.agents import Heartbeat, Hello, Update
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome
-from tests.support.service import ScriptedAgent, job, node, refused
+from tests.support.service import ScriptedAgent, job, node, refused, until
 
 
 async def test_a_cluster_counts_only_once_its_full_exchange_is_in(service):
@@ -50,6 +50,7 @@ async def test_a_full_exchange_larger_than_a_message_arrives_whole(service):
     spec = job(cpus=0, copies=100)
     spec.pod_sets[0].env["PADDING"] = "x" * 60_000
     await service.admin.submit(spec)
+    await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(100,)])  # A cycle may yield.
     agent = await service.greet()
     assert sorted(run.copy for page in agent.orders for run in page.assignments) == list(range(100))
     assert len(agent.orders) > 5
