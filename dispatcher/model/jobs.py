@@ -84,7 +84,8 @@ class Attempt:
     terms: Terms  # The job's terms. They are kept here because an abandoned attempt can outlive its job.
     pods: list[Pod]  # Indexed by serial.
     admitted_at: float  # When it was first sent to its agent. While it is a claim, when the claim was made.
-    awaits: tuple[str, ...] = ()  # For a claim, the ids of the victims' attempts that must end first.
+    # The ids of the attempts whose pods must go before this claim can start, or this elastic gang can grow.
+    awaits: tuple[str, ...] = ()
     running_at: float | None = None  # The time limit counts from this moment.
     # When a running attempt lost a pod that its controller may yet replace.
     unready_since: float | None = None

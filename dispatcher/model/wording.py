@@ -16,7 +16,7 @@ def share_text(*, deserved: Amounts, allocated: Amounts, person: bool = False) -
     GPUs still deserves the CPU that its waiting jobs ask for.
     """
     names = sorted({name for amounts in (deserved, allocated) for name, amount in amounts.items() if amount})
-    names = [name for name in names if name != PODS] or names
+    names = [name for name in names if name != PODS]
     if not names:
         return ""
     leads = list(filter(is_accelerator, names)) or ([CPU] if CPU in names else names)

@@ -88,6 +88,8 @@ class Engine:
             if claim := state.allocation_of.get(job_id):
                 lifecycle.withdraw(state, claim, f"held by {actor}", actor)
             state.dequeue(job)
+            state.end_loans(job)
+            job.reserved_at = None
             job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
             state.audit(DecisionKind.HOLD, job, actor=actor)
 

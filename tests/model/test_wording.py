@@ -8,7 +8,7 @@ from dispatcher.model.wording import share_text
     ("deserved", "allocated", "words"),
     [
         ({}, {"cpu": 0}, ""),
-        ({"pods": 3}, {"pods": 1}, "under its share by pods 2"),
+        ({"pods": 3}, {"pods": 1}, ""),
         ({"cpu": 2000, "pods": 1}, {"cpu": 500, "pods": 2}, "under its share by cpu 1.5"),
         ({GPU: 8, "cpu": 9000}, {GPU: 8, "cpu": 1000}, "at its share"),
         ({}, {GPU: 8}, f"over its share by {GPU} 8"),

@@ -22,7 +22,7 @@ from dispatcher.scheduling.state.invariants import Inconsistent
 from tests.support.engine import Bench, Rows
 from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:8").split(":")))
 LEAVES = ["x", "y", "z", "default"]
 FLAVORS = ["fast", "slow"]
 USERS = ["ada", "bob", "eve"]

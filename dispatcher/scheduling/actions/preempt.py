@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.scheduling.backfill.binding import Binding
+from dispatcher.scheduling.backfill.reservation import may_borrow
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.placement.gang_placer import Placement
@@ -36,7 +38,8 @@ def choose(
     preemptees_for = cache(partial(Preemptees, policy))
     # The last stage allows the most, so a cluster that it cannot help is left out of all stages.
     everyone = preemptees_for(policy.rights(STAGES[-1], short=None))
-    problems = list(_problems(option, everyone, bounds, binding.past_guarantee(option.minimum), nodes))
+    binding = binding.past_guarantee(option.minimum)
+    problems = list(_problems(option, everyone, bounds, binding, nodes))
     tried: set[tuple[ClusterInfo, Preemptees, bool]] = set()
     for stage in STAGES if problems else ():
         rights = cache(partial(policy.rights, stage))
@@ -49,8 +52,17 @@ def choose(
                 candidates.append((problem, preemptees))
             tried.add(search)
         if choice := _cheapest(option, stage, candidates):
-            return choice
+            return _with_loans(choice, policy, binding)
     return None
+
+
+def _with_loans(choice: Choice, policy: EvictionPolicy, binding: Binding) -> Choice | None:
+    """The room of a borrower is still reserved once it has gone, so the job can only borrow it in turn."""
+    lent = {lender for eviction in choice.plan.evictions for lender in eviction.allocation.attempt.lenders}
+    lenders = tuple(each.job.id for each in binding.reservations if each.job.id in lent)
+    if lenders and (policy.growing or not may_borrow(policy.job, policy.leaf)):
+        return None
+    return choice._replace(plan=replace(choice.plan, lenders=lenders))
 
 
 def _cheapest(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.actions import allocate
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.feasibility.checker import FeasibilityKey
 from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -34,7 +37,9 @@ def start_or_withdraw(state: EngineState) -> list[Allocation]:
     claims = sorted(state.claims, key=lambda allocation: (allocation.attempt.admitted_at, allocation.job.seq))
     # Later claims are checked first, so that the earlier of two that no longer both fit keeps its room.
     for allocation in reversed(claims):
-        if not allocation.cluster.awaited and (why := _why_withdraw(state, allocation)):
+        if not allocation.cluster.awaited and (
+            why := _why_withdraw(state, allocation) or _why_no_longer_allowed(state, allocation)
+        ):
             lifecycle.withdraw(state, allocation, why)
     return [
         allocation
@@ -57,14 +62,17 @@ def start_if_ready(state: EngineState, allocation: Allocation) -> bool:
     return True
 
 
-def withdraw_one_with_free_room(state: EngineState, reservations: Reservations) -> bool:
+def withdraw_one_with_free_room(
+    state: EngineState, reservations: Reservations, fresh: Container[str]
+) -> bool:
     """Withdraws one claim that evicted nobody and now fits in free room. Returns whether there was one.
 
-    Such a claim only waits for pods that were already stopping, and can start sooner elsewhere.
+    Such a claim only waits for pods that were already stopping, and can start sooner elsewhere. The jobs
+    that are `fresh` from this cycle keep their claims, since they might only claim the same room again.
     """
     for allocation in sorted(state.claims, key=lambda allocation: allocation.job.seq):
         job = allocation.job
-        if not allocation.attempt.awaits and not allocation.tentative:
+        if not allocation.attempt.awaits and not allocation.tentative and job.id not in fresh:
             feasibility = state.checker.feasibility(job.terms.gang, state.tree.leaf_of(job), job.avoid)
             if isinstance(allocate.choose(state, job, feasibility, reservations), Choice):
                 state.will_change(job)
@@ -85,6 +93,20 @@ def _why_withdraw(state: EngineState, allocation: Allocation) -> str:
     for victim in _victims_left(state, allocation):
         if victim.stuck or not (victim.cluster.connected or victim.cluster.awaited):
             return f"the pods of job {victim.attempt.job} are not known to be going"
+    return ""
+
+
+def _why_no_longer_allowed(state: EngineState, allocation: Allocation) -> str:
+    """Returns why changed queues, flavors or nodes forbid the claim, or an empty string if they do not."""
+    if not state.fleet_changed:
+        return ""
+    job, table, leaf = allocation.job, allocation.cluster.table, state.tree.leaf_of(allocation.job)
+    if any(left < 0 and key in allocation.charged for key, left in leaf.capability_left().items()):
+        return "its queue is now over a capability"
+    gang = state.checker.by_flavor(FeasibilityKey.of(job.terms.gang, leaf, ())).get(allocation.attempt.flavor)
+    allowed = {pods.name: table.view(pods.shape).allowed for pods in gang.sets} if gang else {}
+    if not allowed or not all(allowed[pod.set][table.position[pod.node]] for pod in allocation.attempt.pods):
+        return "it may no longer use a planned node"
     return ""
 
 

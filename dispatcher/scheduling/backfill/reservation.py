@@ -96,7 +96,7 @@ def borrowers_of(state: EngineState, lender: Job) -> list[Allocation]:
     shared = state.tree.leaf_of(lender).lineage
     return [
         allocation
-        for allocation in state.borrowers.get(lender.id, ())
+        for allocation in state.borrowers_for(lender)
         if not any(
             queue.covers(allocation.whole, allocation.attempt.flavor)
             for queue in state.tree.leaf_of(allocation.job).lineage

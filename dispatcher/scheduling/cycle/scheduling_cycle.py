@@ -71,7 +71,9 @@ class Cycle:
                 self._paused = current if current.passed_over else None
                 return False
             self.reservations = reservations
-            outdated = current.outdated or start_claims.withdraw_one_with_free_room(state, reservations)
+            outdated = current.outdated or start_claims.withdraw_one_with_free_room(
+                state, reservations, fresh=self._admissions
+            )
             # A resumed pass does not wait until it is settled, since under load none ever is.
             if (resumed and not current.has_displaced) or not outdated:
                 # c. The jobs that were admitted, and that no later job has displaced, start.

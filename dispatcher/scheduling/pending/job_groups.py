@@ -154,6 +154,9 @@ class PendingJobs:
     def group_of(self, job: Job) -> JobGroup:
         return self._groups[self._key_of(job)]
 
+    def are_alike(self, job: Job, other: Job) -> bool:
+        return self._key_of(job) == self._key_of(other)
+
     def add(self, jobs: Iterable[Job]) -> None:
         touched: dict[JobGroup, None] = {}
         for job in jobs:

@@ -55,7 +55,7 @@ class Assume(Enum):
 class Stage(NamedTuple):
     """How far one search for victims may go. A later stage is tried only if the earlier ones find no plan."""
 
-    fallback: bool  # The table's last column applies.
+    fallback: bool  # Each rule's fallback applies.
     assume: Assume
     # A guarantee that covers the job also counts for the branches above it. Otherwise a sibling that cannot
     # be evicted would void the guarantee.
@@ -96,7 +96,7 @@ class EvictionPolicy:
         self.flavor = minimum.flavor
         self.lead = lead_resource(minimum.requests)
         self.growing = growing  # A gang that grows takes only pods above other jobs' minimums.
-        self.borrowers = {} if growing else state.borrowers.get(job.id, {})
+        self.borrowers = {} if growing else state.borrowers_for(job)
         self.outranks = any(priority < job.priority for priority in self.leaf.evictable)
         self.protection_ends_at = math.inf  # the first time at which it may evict more, with nothing new
         self._minimum = minimum

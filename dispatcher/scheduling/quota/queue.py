@@ -43,7 +43,7 @@ class Queue:
         self.reclaim_freely_for = spec.reclaim_freely_for
         self.jobs = 0  # the number of live jobs; zero in a parent
         self.asked: Counter[str] = Counter()  # its demand, before its own capability limits that
-        self.allocated: Counter[str] = Counter()  # charges on usable clusters, which count for shares
+        self.allocated: Counter[str] = Counter()  # charges on the clusters that count in the shares
         self.booked: Counter[str] = Counter()  # charges on all clusters, which count for capabilities
         self.demand: dict[str, int] = {}
         self.deserved: dict[str, int] = {}

@@ -132,6 +132,14 @@ class EngineState:
         for allocation in allocations:
             self.update_accounts(allocation)
 
+    def borrowers_for(self, job: Job) -> dict[Allocation, None]:
+        """Returns what was lent by the job or by a like one, since only the first of those gets a turn."""
+        borrowers: dict[Allocation, None] = {}
+        for lender, allocations in self.borrowers.items():
+            if lender == job.id or (lender in self.jobs and self.pending.are_alike(self.jobs[lender], job)):
+                borrowers |= allocations
+        return borrowers
+
     def end_loans(self, lender: Job) -> None:
         """The jobs that borrowed its reserved room no longer have to make way for it."""
         for allocation in self.borrowers.pop(lender.id, ()):

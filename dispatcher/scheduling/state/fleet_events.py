@@ -26,7 +26,7 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
         spec for spec in entries.queues if spec.name not in state.tree or state.tree[spec.name].spec != spec
     ]
     # This is the only step that can refuse, so it comes before any other change.
-    state.tree.check(list(entries.queues))  # This is the only step that can refuse.
+    state.tree.check(list(entries.queues))
     regrouped = {
         spec.name
         for spec in changed

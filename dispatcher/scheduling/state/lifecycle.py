@@ -236,6 +236,7 @@ def _finish(
 ) -> None:
     job.state = moved(job.state, final)
     job.reason, job.message, job.finished_at, job.not_before = reason, message, state.now, None
+    state.end_loans(job)
     state.forget_job(job)
     state.changes.jobs[job.id] = job
     state.audit(DecisionKind.END, job, reason=reason or final, message=message, **where)

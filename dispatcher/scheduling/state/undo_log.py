@@ -29,6 +29,7 @@ class _Before(NamedTuple):
 
     job: Job
     allocation: tuple[Allocation, Attempt] | None
+    tentative: bool
     row: int | None  # its group's row, if the job was waiting
 
 
@@ -58,7 +59,10 @@ class UndoLog:
             allocation = self._state.allocation_of.get(job.id)
             row = None if allocation else self._state.pending.group_of(job).row
             self._saved[job.id] = _Before(
-                job.snapshot(), (allocation, allocation.attempt.snapshot()) if allocation else None, row
+                job.snapshot(),
+                (allocation, allocation.attempt.snapshot()) if allocation else None,
+                tentative=bool(allocation and allocation.tentative),
+                row=row,
             )
 
     def restore(self) -> None:
@@ -92,7 +96,9 @@ class UndoLog:
             return
         old, attempt = before.allocation
         _overwrite(old.attempt, attempt)
-        allocation = state.allocation_of[job.id] = Allocation(old.attempt, old.cluster, job)
+        allocation = state.allocation_of[job.id] = Allocation(
+            old.attempt, old.cluster, job, tentative=before.tentative
+        )
         state.book(allocation)
 
     def _restore_notes(self) -> None:

@@ -66,3 +66,42 @@ def test_a_loan_outlasts_a_restart_and_is_audited():
     bench.report("notebook", gone=True, outcome=Outcome.SUCCEEDED)
     [admission] = bench.decisions("admit", "gang")
     assert [(victim.job, victim.rule) for victim in admission.victims] == [("borrower", "reservation")]
+
+
+def lent_by_the_second_of_two_like_jobs():
+    bench = Bench([cluster("c", nodes(gpu=8))])
+    bench.submit(job("notebook", pods(gpu=4), preemptible=False))
+    bench.report("notebook", running=True)
+    bench.submit(job("gang", pods(gpu=8), copies=2), job("borrower", pods(gpu=4)))
+    bench.engine.hold("gang-0", "ada", bench.now)
+    bench.step()
+    bench.step(LEND_AFTER)
+    bench.report("borrower", running=True)
+    assert bench.attempt("borrower").lenders == ("gang-1",)
+    return bench
+
+
+def test_a_like_job_that_comes_before_the_lender_takes_the_room_back():
+    bench = lent_by_the_second_of_two_like_jobs()
+    bench.engine.release("gang-0", "ada", bench.now)
+    bench.now += 10
+    bench.report("notebook", gone=True, outcome=Outcome.SUCCEEDED)
+    assert bench.state("gang-0") == ("Pending", "WaitingForVictims")
+
+
+def test_holding_the_lender_ends_the_loan():
+    bench = lent_by_the_second_of_two_like_jobs()
+    bench.engine.hold("gang-1", "ada", bench.now)
+    bench.step()
+    assert (bench.attempt("borrower").lenders, bench.job("gang-1").reserved_at) == ((), None)
+
+
+@pytest.mark.parametrize("preemptible", [True, False])
+def test_lent_room_stays_reserved_whoever_evicts_the_borrower(preemptible):
+    jobs = [
+        job("notebook", pods(gpu=4), runtime=WEEK, preemptible=False),
+        job("gang", pods(gpu=8), submit=10, priority=1),
+        job("borrower", pods(gpu=4), submit=20, runtime=2 * WEEK),
+        job("higher", pods(gpu=4), submit=20_000, runtime=2 * WEEK, priority=1, preemptible=preemptible),
+    ]
+    assert Played([cluster("c", nodes(gpu=8))], jobs).start("gang") == WEEK

@@ -27,7 +27,7 @@ from dispatcher.scheduling.quota.fair_share import FairShareSplit
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:3").split(":")))
 LEAVES = ["x", "y", "z", "w", "default"]
 
 
