@@ -20,7 +20,7 @@ from dispatcher.scheduling.state.engine_state import EngineState
 
 # A reservation with no known start lends its room from this long after it was first made. Lending sooner
 # loses more work on an overloaded fleet, and lending later leaves room idle.
-LEND_AFTER = 2 * 3600.0
+LEND_AFTER = 3.5 * 3600
 
 
 class Reservation:
