@@ -6,6 +6,7 @@ import math
 
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import duration_text
+from dispatcher.scheduling.explain.shares import others_over
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy
 from dispatcher.scheduling.preemption.preemptees import Preemptees
@@ -18,8 +19,14 @@ def reclaim_notes(situation: Situation) -> tuple[str, ...]:
     state, now = situation.state, situation.now
     state.tree.refresh_shares()
     policy = EvictionPolicy(state, situation.job, situation.options[0].minimum, Turnover(state))
-    Preemptees(policy, policy.rights(STAGES[-1], short=None))  # Finding them sets `protection_ends_at`.
+    rights = policy.rights(STAGES[-1], short=None)
+    preemptees = Preemptees(policy, rights)  # Finding them also sets `protection_ends_at`.
     if not now < policy.protection_ends_at < math.inf:
+        if rights.by_branch and not len(preemptees) and others_over(state, situation.job, situation.flavors):
+            return (
+                "it can take nothing from those who are over their share: their jobs are protected, or so "
+                "large that losing one would leave them with too little",
+            )
         return ()
     wait = duration_text(policy.protection_ends_at - now)
     if policy.protection_ends_at == policy.spares_older_work_until:

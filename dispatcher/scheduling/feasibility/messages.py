@@ -7,7 +7,7 @@ from dispatcher.model.specs import Gang
 from dispatcher.model.wording import on_flavor_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
-from dispatcher.scheduling.quota.charges import JOBS, describe_charge, format_charge
+from dispatcher.scheduling.quota.charges import JOBS, by_flavor, describe_charge, format_charge
 from dispatcher.scheduling.quota.queue import Queue
 
 _MOST_CLUSTERS_NAMED = 5
@@ -22,6 +22,7 @@ def over_capability(minimum: Minimum, leaf: Queue) -> str:
                 if key == JOBS:
                     return f"the {scope}maxRunning of queue {name} is {most}"
                 needs, limit = describe_charge(key, asked), format_charge(key, most)
+                limit += " of that flavor" if by_flavor({key: 1}) else ""
                 return f"it needs {needs}, and the {scope}capability of queue {name} is {limit}"
     return ""
 
@@ -40,23 +41,23 @@ def _why_unusable(cluster: ClusterInfo) -> str:
     )
 
 
-def why_it_fits_nowhere(by_flavor: dict[str, Gang], clusters: list[ClusterInfo]) -> str:
+def why_it_fits_nowhere(variants: dict[str, Gang], clusters: list[ClusterInfo]) -> str:
     causes = [
-        f"{cluster.name} {_closest_shortfall(by_flavor, cluster)}"
+        f"{cluster.name} {_closest_shortfall(variants, cluster)}"
         for cluster in clusters[: _MOST_CLUSTERS_NAMED + 1]
     ]
     return f"it would fit on no cluster, even an idle one: {_few(causes)}"
 
 
-def _closest_shortfall(by_flavor: dict[str, Gang], cluster: ClusterInfo) -> str:
+def _closest_shortfall(variants: dict[str, Gang], cluster: ClusterInfo) -> str:
     """Describes the flavor on which the cluster could hold the most of the gang's pods."""
-    table, first = cluster.table, next(iter(by_flavor.values()))
-    present = {flavor: gang for flavor, gang in by_flavor.items() if flavor in table.flavors}
+    table, first = cluster.table, next(iter(variants.values()))
+    present = {flavor: gang for flavor, gang in variants.items() if flavor in table.flavors}
     if not present:
         return (
             _shortfall(first, cluster)
             if cluster.objection(first)
-            else f"has no node of flavor {' or '.join(by_flavor)}"
+            else f"has no node of flavor {' or '.join(variants)}"
         )
 
     def pods_held(flavor: str) -> int:

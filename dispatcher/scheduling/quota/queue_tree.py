@@ -12,7 +12,7 @@ from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
-from dispatcher.scheduling.quota.charges import JOBS, key_of
+from dispatcher.scheduling.quota.charges import JOBS, key_of, resource_of
 from dispatcher.scheduling.quota.fair_share import FairShareSplit
 from dispatcher.scheduling.quota.queue import Queue
 
@@ -284,7 +284,13 @@ def _refresh_demand(queue: Queue) -> None:
         for key, amount in asked.items():
             at_once = -(-amount * most[JOBS] // jobs)
             asked[key] = min(amount, max(at_once, queue.allocated[key], queue.guarantee[key]))
-    demand = {key: cut for key, amount in asked.items() if (cut := min(amount, most.get(key, amount)))}
+    # A capability of all flavors together also limits what the queue can ask of each one.
+    limited = (
+        {key: min(n, most.get(key, n), most.get(resource_of(key), n)) for key, n in asked.items()}
+        if most
+        else asked
+    )
+    demand = {key: amount for key, amount in limited.items() if amount}
     if not any(JOBS in above.capability for above in queue.lineage[1:]):
         demand.pop(JOBS, None)
     if queue.parent and demand != queue.demand:

@@ -23,3 +23,11 @@ def test_it_says_that_it_counts_on_turnover():
     desk.put(job("small", pods(gpu=1), queue="c", copies=3))
     [note] = desk.why("mine").notes
     assert "jobs keep starting on its nodes" in note
+
+
+def test_it_says_why_a_queue_that_is_over_its_share_loses_nothing():
+    desk = Desk([cluster("c", nodes(gpu=8))], [{"name": "a"}, {"name": "b"}])
+    desk.put(job("whole", pods(gpu=8), queue="a"))
+    desk.put(job("mine", pods(gpu=1), queue="b"))
+    [note] = desk.why("mine").notes
+    assert "losing one would leave them with too little" in note

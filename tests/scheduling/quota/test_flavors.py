@@ -110,3 +110,9 @@ def test_an_unknown_flavor_is_refused_and_one_in_use_is_not_deleted():
     bench.submit(job("j", WHOLE_NODE, flavors=["new"]))
     with pytest.raises(Conflict, match="1 live job"):
         bench.engine.delete_flavor("new", "admin", 0)
+
+
+def test_a_queues_own_capability_limits_its_demand_on_each_flavor():
+    jobs = [job(name, pods(gpu=1), queue=name, flavors=["new"], copies=8) for name in "ab"]
+    played = play(jobs, [{"name": "a", "capability": {GPU: 2}}, {"name": "b"}], until=1)
+    assert [played.queue(name).flavors["new"].deserved[GPU] for name in "ab"] == [2, 6]
