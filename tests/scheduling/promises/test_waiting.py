@@ -11,7 +11,7 @@ from tests.scheduling.promises.playback import play, random_history
 from tests.scheduling.promises.scenarios import DAY, GPU, HOUR, Job, amounts, random_scenario, seeds
 
 USUAL, USUAL_STREAMS = range(24), range(3)
-LONGEST_IDLE = 4 * HOUR  # A reservation lends its room by then.
+LONGEST_IDLE = 8 * HOUR  # Each reservation lends within four hours, and another job's may follow it.
 LONGEST_WAIT = 6 * DAY
 
 
