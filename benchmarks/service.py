@@ -20,6 +20,7 @@ from sqlalchemy import NullPool, create_engine, text
 
 from benchmarks import workload
 from benchmarks.figures import check
+from benchmarks.released import PACKAGES
 from benchmarks.service_agents import Clusters, run_agents
 from dispatcher.api.connection import find_endpoints
 from dispatcher.api.specs import spec_to_proto
@@ -59,6 +60,7 @@ class Service:
         with (self.home / "log").open("a") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "dispatcher", "serve", *flags],
+                cwd=PACKAGES,
                 env={"DISPATCHER_HOME": str(self.home)},
                 stdout=subprocess.PIPE,
                 stderr=log,

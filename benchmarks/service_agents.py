@@ -9,7 +9,7 @@ import random
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from agent.backend import AgentRecord, Backend
+from agent import backend
 from agent.service import serve
 from agent.view import ClusterView
 from benchmarks import workload
@@ -19,6 +19,9 @@ from dispatcher.model import specs
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
 from dispatcher.model.states import Outcome
+
+# The released agent runs this backend too, and has another name for the record.
+_AgentRecord = getattr(backend, "Memory", None) or backend.AgentRecord
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Clusters:
         ]
 
 
-class TimedBackend(Backend):
+class TimedBackend(backend.Backend):
     """A backend whose pods do nothing, and succeed when their runtime is over."""
 
     kind = specs.Backend.LOCAL
@@ -51,11 +54,11 @@ class TimedBackend(Backend):
         self._runtime = clusters.runtime
         self._rng = random.Random(seed)
 
-    async def open(self, view: ClusterView) -> AgentRecord:
+    async def open(self, view: ClusterView) -> backend.AgentRecord:
         self._view = view
         for node in self._nodes:
             view.set_node(node)
-        return AgentRecord("records")
+        return _AgentRecord("records")
 
     async def run(self, assignment: Assignment) -> None:
         if assignment.attempt not in self._view.reports:
@@ -72,6 +75,8 @@ class TimedBackend(Backend):
 
     async def save_position(self, seen: Position) -> None:
         """It keeps no records."""
+
+    remember = save_position  # the released agent's name for it
 
     async def forget(self, attempt: str) -> None:
         """It keeps no records."""
@@ -97,9 +102,9 @@ def run_agents(clusters: Clusters, address: str, tokens: Mapping[str, str]) -> N
 
     async def run() -> None:
         async with asyncio.TaskGroup() as agents:
-            for name, backend in backends.items():
+            for name, each in backends.items():
                 agents.create_task(
-                    serve(name, backend, find_endpoints(address, tokens[name], ca="", insecure=False))
+                    serve(name, each, find_endpoints(address, tokens[name], ca="", insecure=False))
                 )
 
     asyncio.run(run())

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
 
 from benchmarks import workload
 from benchmarks.figures import Figure, check
+from benchmarks.released import RELEASE, on_release, on_today
 from benchmarks.service import Service, batches, serving, wait_until
 from benchmarks.service_agents import Clusters
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
-from tests.support.postgres import PostgresServer
 
-TARGET = 1_000
+TARGET_TIMES = 3
+ROUNDS = 1
 CLUSTERS = Clusters(count=20, nodes_each=500)
 
 
@@ -39,23 +41,22 @@ def rate(jobs: int, database: str | None = None) -> float:
         return jobs / run_to_the_end(service, batches(workload.jobs(), jobs))
 
 
+def beside_the_release(kind: str, jobs: int, new_database: Callable[[], str | None]) -> Figure:
+    """The two take turns, so that a change in the machine's speed affects both."""
+    rates = [[run(rate, jobs, new_database()) for run in (on_today, on_release)] for _ in range(ROUNDS)]
+    ours, released = map(median, zip(*rates, strict=True))
+    return Figure(
+        measure=f"whole lifecycles, {CLUSTERS.count} agents, {kind}",
+        result=f"{ours:,.0f}/s",
+        against=f"{ours / released:.1f} times {RELEASE}'s {released:,.0f}/s",
+        target=f"{TARGET_TIMES} times",
+        met=ours / released >= TARGET_TIMES,
+    )
+
+
 def measure(jobs: int = 8_000) -> Iterator[Figure]:
-    name = f"whole lifecycles, {CLUSTERS.count} agents"
-    on_sqlite = rate(jobs)
-    yield Figure(
-        measure=f"{name}, SQLite",
-        result=f"{on_sqlite:,.0f}/s",
-        against="",
-        target=f"{TARGET:,}/s",
-        met=on_sqlite >= TARGET,
-    )
+    from tests.support.postgres import PostgresServer  # The release cannot import this.
+
+    yield beside_the_release("SQLite", jobs, lambda: None)
     with PostgresServer(durable=True) as server:
-        on_postgres = rate(jobs, server.new_database())
-    against = f"{on_postgres / on_sqlite:.0%} of SQLite"
-    yield Figure(
-        measure=f"{name}, PostgreSQL",
-        result=f"{on_postgres:,.0f}/s",
-        against=against,
-        target="none",
-        met=True,
-    )
+        yield beside_the_release("PostgreSQL", jobs, server.new_database)
