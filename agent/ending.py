@@ -14,3 +14,8 @@ class Ending:
     outcome: Outcome | None = None
     reason: Reason | None = None
     message: str = ""
+
+
+def disrupted(message: str) -> Ending:
+    """The ending of an attempt whose pod was taken away through no fault of the job."""
+    return Ending(Outcome.FAILED, Reason.DISRUPTED, message)

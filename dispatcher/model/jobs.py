@@ -33,7 +33,7 @@ class Job:
     cluster: str | None = None  # The cluster of its attempt. None while the job is pending.
     attempts: int = 0  # The number of attempts that were started.
     failures: int = 0  # The number of retries that it has used.
-    refusals: int = 0  # How often a cluster has refused it since it last ran.
+    refusals: int = 0  # How often a cluster has refused it for a passing cause since it last ran.
     avoid: tuple[str, ...] = ()  # The clusters that refused it as unsuitable.
     not_before: float | None = None  # When its backoff ends.
     # When a later job first started ahead of it, while it was the job that had waited longest.
@@ -42,6 +42,8 @@ class Job:
     # Who it belongs to, as a kind and a stable name such as `token:ada`. People are shown `user`.
     owner: str = ""
     reserved_at: float | None = None  # When it first reserved room during its present wait.
+    disruptions: int = 0  # How often it was requeued because its cluster took a pod away.
+    unsuitable: int = 0  # How often a cluster has refused it as unsuitable since it last ran.
 
     def ends_by(self, start: float) -> float:
         """When its time limit would stop it if it began at `start`. Infinite if it has no limit."""

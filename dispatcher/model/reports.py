@@ -37,7 +37,9 @@ class Assignment:
 @dataclass(frozen=True, slots=True)
 class PodReport:
     serial: int
-    gone: bool = False  # Nothing of the pod is left. If it was told to stop, this frees its room.
+    # No process of the pod is left, and none can start again. If the pod or its whole attempt was told to
+    # stop, this frees its room, even while other pods are stuck.
+    gone: bool = False
     exit_code: int | None = None
     log: str = ""
     message: str = ""
@@ -51,6 +53,9 @@ class AttemptReport:
     Lost) or `refused` (Invalid, Unsuitable, TemporaryRefusal, Displaced). It stays None for an
     attempt that was stopped on request, whatever its exit codes. Report it as soon as it is known:
     the dispatcher answers with a stop, and the attempt ends at `gone`.
+
+    A pod that was taken away through no fault of the job is `failed` with the reason Disrupted. The
+    dispatcher then decides whether the job is requeued like a victim, or fails as Lost.
     """
 
     attempt: str

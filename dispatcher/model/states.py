@@ -74,7 +74,7 @@ class Reason(StrEnum):
     START_TIMEOUT = "StartTimeout"
     LOST = "Lost"
     INVALID = "Invalid"
-    # Why a cluster refused an attempt. These use no retry; a temporary one fails the job if it persists.
+    # Why a cluster refused an attempt. These use no retry; each fails the job if it persists.
     UNSUITABLE = "Unsuitable"
     TEMPORARY = "TemporaryRefusal"
     DISPLACED = "Displaced"  # Another owner's pod took a planned node.
@@ -82,6 +82,7 @@ class Reason(StrEnum):
     PREEMPTED = "Preempted"  # By a job of higher priority in its own queue.
     RECLAIMED = "Reclaimed"  # By a job of another queue.
     DRAINED = "Drained"
+    DISRUPTED = "Disrupted"  # Its machine restarted or vanished, or its cluster evicted a pod.
 
 
 JOB_MOVES: dict[JobState, frozenset[JobState]] = {

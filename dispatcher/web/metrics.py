@@ -23,7 +23,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _WAITS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86_400, 7 * 86_400)
 _DURATIONS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_EVICTIONS = (Reason.PREEMPTED, Reason.RECLAIMED, Reason.DRAINED)
+_EVICTIONS = (Reason.PREEMPTED, Reason.RECLAIMED, Reason.DRAINED, Reason.DISRUPTED)
 _ENDINGS = tuple(state for state in JobState if state.final)
 
 _Status = TypeVar("_Status")

@@ -572,7 +572,9 @@ class AttemptReport(_message.Message):
     had to stop it in order to shut down, `preempted`. Empty if it was stopped on request.
     """
     reason: _builtins.str
-    """The code for the outcome, such as `PodFailed`, `Invalid` or `Drained`; else empty."""
+    """The code for the outcome, such as `PodFailed`, `Invalid` or `Drained`; else empty. `failed` with
+    `Disrupted` says that a pod was taken away through no fault of the job, which may then be requeued.
+    """
     message: _builtins.str
     """The cause of the outcome or, before that, why it is stuck."""
     job: _builtins.str
@@ -612,7 +614,9 @@ class PodReport(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     gone: _builtins.bool
-    """Nothing of the pod is left."""
+    """No process of the pod is left, and none can start again. If the pod or its whole attempt was told to
+    stop, this frees its room, even while other pods are stuck.
+    """
     exit_code: _builtins.int
     """128 + N if signal N ended it."""
     log: _builtins.str

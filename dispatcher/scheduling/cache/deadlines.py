@@ -11,6 +11,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 
 STOPPING_MARGIN = 120.0  # seconds beyond a pod's grace period, after which it counts as stuck
 LONGEST_BACKOFF = 300.0
+MOST_REFUSALS = 10  # This many in a row take about a quarter of an hour of backoff.
 
 
 class DeadlineKind(Enum):
@@ -31,7 +32,9 @@ def job_deadline(job: Job) -> float | None:
     """Returns when the job's backoff ends, or when it may again try the clusters that refused it."""
     if job.state is not JobState.PENDING or job.not_before is not None:
         return job.not_before
-    return job.waiting_since + backoff(job.attempts + 2) if job.avoid else None
+    if not job.avoid or job.unsuitable > MOST_REFUSALS:
+        return None
+    return job.waiting_since + backoff(job.attempts + 2)
 
 
 def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | None:

@@ -9,10 +9,9 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, backoff, job_deadline
+from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, job_deadline
 from dispatcher.scheduling.state.engine_state import EngineState
-
-MOST_TEMPORARY_REFUSALS = 10  # This many in a row take about a quarter of an hour of backoff.
+from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
 
 
 def start(state: EngineState, allocation: Allocation) -> None:
@@ -97,7 +96,7 @@ def fire_deadlines(state: EngineState) -> bool:
         job, fired = state.jobs[job_id], True
         state.dequeue(job)
         job.reason = job.not_before = None
-        if (avoid_until := job_deadline(job)) is None or avoid_until <= state.now:
+        if not job.avoid or ((until := job_deadline(job)) is not None and until <= state.now):
             job.avoid, job.message = (), ""
         state.enqueue(job)
     return fired
@@ -113,8 +112,13 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
     ran = report.running or report.outcome is Outcome.SUCCEEDED
     if ran and attempt.state is AttemptState.STARTING:
         _move(state, allocation, AttemptState.RUNNING, JobState.RUNNING)
-        attempt.running_at, job.refusals, job.avoid = state.now, 0, ()
-    if report.outcome:
+        attempt.running_at = state.now
+    if report.reason is Reason.DISRUPTED:
+        outcome, reason, message = after_disruption(job, report.message)
+        if outcome is Outcome.PREEMPTED:
+            state.audit(DecisionKind.EVICT, job, reason=reason, message=message)
+        _mark_stopping(state, allocation, outcome, reason, message)
+    elif report.outcome:
         _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
     elif report.gone:
         _mark_stopping(
@@ -159,9 +163,7 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
     elif deadline_kind is DeadlineKind.STOPPING:
         allocation.stuck = True
         if allocation.live_job:
-            _abandon(
-                state, allocation, f"cluster {attempt.cluster} did not confirm in time that its pods are gone"
-            )
+            _abandon(state, allocation, _unconfirmed(attempt))
         else:
             state.book(allocation)
     else:
@@ -179,10 +181,21 @@ _FAILURES = {
 }
 
 
+def _unconfirmed(attempt: Attempt) -> str:
+    left = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
+    pods = f"pod {left[0].name} on {left[0].node}" if left else "its pods"
+    pods += f" and {len(left) - 1} more" if len(left) > 1 else ""
+    return f"cluster {attempt.cluster} did not confirm in time that {pods} had stopped, so it may still run"
+
+
 def _abandon(state: EngineState, allocation: Allocation, message: str) -> None:
-    """Lets the job go on without the attempt, whose pods hold their room until they are known to be gone."""
+    """Lets the job go on without the attempt, whose pods hold their room until they are known to be gone.
+
+    If every pod is gone and only an object remains, nothing can run twice, so the attempt's outcome stands.
+    """
     attempt = allocation.attempt
-    if attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED):
+    may_run = any(pod.state is not PodState.GONE for pod in attempt.pods)
+    if may_run and attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED):
         _mark_stopping(state, allocation, Outcome.LOST, Reason.LOST, message)
     attempt.state = moved(attempt.state, AttemptState.ABANDONED)
     _conclude(state, allocation)
@@ -193,7 +206,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     attempt, job = allocation.attempt, allocation.job
     _detach_from_job(state, allocation)
     where = {"attempt": attempt.id, "cluster": attempt.cluster}
-    delay = _delay_before_next_attempt(job, attempt)
+    delay = delay_before_next_attempt(state, job, attempt)
     if delay is None:
         finals = {Outcome.SUCCEEDED: JobState.SUCCEEDED, Outcome.CANCELLED: JobState.CANCELLED}
         final = finals.get(attempt.outcome or Outcome.FAILED, JobState.FAILED)
@@ -205,30 +218,6 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     job.message = attempt.message if delay or job.avoid else ""
     state.enqueue(job)
     state.audit(DecisionKind.REQUEUE, job, reason=attempt.reason or "", message=attempt.message, **where)
-
-
-def _delay_before_next_attempt(job: Job, attempt: Attempt) -> float | None:
-    """Returns the delay in seconds, or None if the job gets no further attempt.
-
-    It also records the failure or refusal on the job.
-    """
-    match attempt.outcome, attempt.reason:
-        case Outcome.PREEMPTED, _:
-            return 0
-        case Outcome.LOST, _:
-            return None if job.terms.requeue_after_lost is None else 0
-        case Outcome.REFUSED, Reason.UNSUITABLE:
-            job.avoid = tuple(sorted({*job.avoid, attempt.cluster}))
-            return 0
-        case Outcome.REFUSED, Reason.DISPLACED:
-            return backoff(1)  # This gives the agent time to report the other owner's pod.
-        case Outcome.REFUSED, Reason.TEMPORARY if job.refusals < MOST_TEMPORARY_REFUSALS:
-            job.refusals += 1
-            return backoff(job.refusals)
-        case Outcome.FAILED, _ if job.failures < job.terms.retries:
-            job.failures += 1
-            return backoff(job.failures)
-    return None
 
 
 def _finish(

@@ -45,6 +45,8 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "finished_at": job.finished_at,
         "owner": job.owner,
         "reserved_at": job.reserved_at,
+        "disruptions": job.disruptions,
+        "unsuitable": job.unsuitable,
     }
 
 
@@ -82,6 +84,8 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
             finished_at=column["finished_at"],
             owner=map(once, column["owner"]),
             reserved_at=column["reserved_at"],
+            disruptions=column["disruptions"],
+            unsuitable=column["unsuitable"],
         )
     return jobs
 

@@ -205,6 +205,8 @@ jobs = Table(
     Column("finished_at", Double),
     Column("owner", Text, nullable=False, server_default=text("''")),
     Column("reserved_at", Double),
+    Column("disruptions", BigInteger, nullable=False, server_default=text("0")),
+    Column("unsuitable", BigInteger, nullable=False, server_default=text("0")),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_name", "name", "live", "seq"),
     Index("jobs_by_spec", "spec_id"),

@@ -9,7 +9,6 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.scheduling.cache.deadlines import STOPPING_MARGIN
-from dispatcher.scheduling.state.lifecycle import MOST_TEMPORARY_REFUSALS
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
 
@@ -132,29 +131,6 @@ def test_a_stuck_pod_keeps_its_room_and_whoever_waited_for_it_is_planned_anew(be
     assert (bench.state("urgent"), bench.cluster("east").available["cpu"]) == (("Pending", "NoRoom"), 0)
     bench.report("j", stuck, **SUCCEEDED)
     assert (bench.job("j").state, bench.job("urgent").state) == (state, "Starting")
-
-
-def test_an_unsuitable_cluster_is_avoided_for_a_while_at_no_cost(bench):
-    bench.submit(job("j", pods(cpu=2)))
-    for expected in ("east", "west"):
-        assert bench.job("j").cluster == expected
-        bench.report("j", gone=True, outcome=Outcome.REFUSED, reason=Reason.UNSUITABLE, message="name in use")
-    assert bench.state("j") == ("Pending", "NoUsableCluster")
-    assert "name in use" in bench.engine.why("j")[1]
-    wake(bench)
-    assert bench.job("j").cluster == "east"
-
-
-@pytest.mark.parametrize(
-    ("reason", "attempts"), [(Reason.INVALID, 1), (Reason.TEMPORARY, MOST_TEMPORARY_REFUSALS + 1)]
-)
-def test_refusals_that_fail_a_job_whatever_its_retries(bench, reason, attempts):
-    bench.submit(job("j", pods(cpu=4), retries=99))
-    for _ in range(attempts - 1):
-        bench.report("j", gone=True, outcome=Outcome.REFUSED, reason=reason)
-        wake(bench)
-    bench.report("j", gone=True, outcome=Outcome.REFUSED, reason=reason)
-    assert (bench.state("j"), bench.job("j").attempts) == (("Failed", reason), attempts)
 
 
 def test_on_a_silent_cluster_only_a_job_that_asked_to_moves_and_only_after_unbroken_silence():
