@@ -14,6 +14,7 @@ class Ending:
     outcome: Outcome | None = None
     reason: Reason | None = None
     message: str = ""
+    blamed_nodes: tuple[str, ...] = ()  # See `AttemptReport`.
 
 
 def disrupted(message: str) -> Ending:

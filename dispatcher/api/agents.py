@@ -287,6 +287,7 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
             for pod in report.pods
         ],
         job=report.job,
+        blamed_nodes=report.blamed_nodes,
     )
 
 
@@ -300,6 +301,7 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         message=report.message,
         pods=tuple(map(_pod_report_from_proto, report.pods[:])),
         job=report.job,
+        blamed_nodes=tuple(report.blamed_nodes[:]),
     )
 
 

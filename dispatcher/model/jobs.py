@@ -14,6 +14,17 @@ from dispatcher.model.specs import Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
 
 
+@dataclass(frozen=True, slots=True)
+class AvoidedNode:
+    """A node that refused or failed a job's attempt. Once both times have passed, it is only tried last."""
+
+    cluster: str
+    node: str
+    barred_until: float | None = None  # Until then the job does not go there at all.
+    avoided_until: float | None = None  # Until then it goes there only if no other node could ever hold it.
+    refused: bool = False  # The node refused the attempt, which therefore never ran.
+
+
 @dataclass(slots=True)
 class Job:
     id: str
@@ -44,6 +55,7 @@ class Job:
     reserved_at: float | None = None  # When it first reserved room during its present wait.
     disruptions: int = 0  # How often it was requeued because its cluster took a pod away.
     unsuitable: int = 0  # How often a cluster has refused it as unsuitable since it last ran.
+    avoided_nodes: tuple[AvoidedNode, ...] = ()  # The oldest is first.
 
     def ends_by(self, start: float) -> float:
         """When its time limit would stop it if it began at `start`. Infinite if it has no limit."""
@@ -68,6 +80,7 @@ class Pod(NamedTuple):
     log: str = ""  # Where its output is kept on its cluster.
     message: str = ""
     flavor: str = ""  # The flavor of its node.
+    blamed: bool = False  # Its node refused the attempt, or the attempt's failure began there.
 
     @property
     def name(self) -> str:

@@ -9,6 +9,8 @@ from enum import StrEnum
 
 from dispatcher.model.resources import NOTHING, Resources
 
+NodeId = tuple[str, str]  # The names of a cluster and of one of its nodes.
+
 
 class Effect(StrEnum):
     NO_SCHEDULE = "NoSchedule"

@@ -67,3 +67,6 @@ class AttemptReport:
     pods: tuple[PodReport, ...] = ()
     # The job's id, if the agent knows it. It helps when a restored database lacks the attempt.
     job: str = field(default="", compare=False)
+    # The nodes that caused the outcome, if the agent knows: with Displaced, those that would not take a pod,
+    # and with a failure, that of the pod which failed first.
+    blamed_nodes: tuple[str, ...] = ()

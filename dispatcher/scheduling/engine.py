@@ -186,6 +186,7 @@ class Engine:
         times = [
             state.allocation_timers.next(),
             state.job_timers.next(),
+            state.avoidance_timers.next(),
             self._cycle.next_wakeup(),
             *fleet_events.deadlines(state),
         ]

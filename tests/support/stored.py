@@ -13,7 +13,7 @@ from dispatcher.model.fleet import (
     Usage,
     UserLimits,
 )
-from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
@@ -63,7 +63,7 @@ FULL_SPEC = JobSpec(
     flavors=("h100", "a100"),
 )
 FULL_POD = Pod(
-    7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed", "a100"
+    7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed", "a100", True
 )
 FULL_JOB = Job(
     *("j-full", 1, "träin-0", "ada", "vision", -5, FULL_SPEC.terms(), TIME, TIME + 1),
@@ -82,6 +82,7 @@ FULL_JOB = Job(
     finished_at=TIME + 4,
     owner="token:ada",
     reserved_at=TIME + 5,
+    avoided_nodes=(AvoidedNode("west", "n1", TIME + 8, TIME + 600, refused=True), AvoidedNode("west", "n2")),
 )
 FULL_ATTEMPT = Attempt(
     *("a-full", "j-full", 3, "east", AttemptState.STOPPING, FULL_SPEC.terms(), [FULL_POD], TIME),

@@ -284,5 +284,6 @@ class KubernetesAttempt:
                 message=ending.message or truncated(self._message),
                 pods=status.pod_reports(stored, self._pods(), self._gone),
                 job=self._writer.record.job,
+                blamed_nodes=ending.blamed_nodes,
             )
         )

@@ -78,7 +78,8 @@ def to_json(record: AttemptRecord) -> Json:
         "released": _ranges(record.released),
         "exits": {code: _ranges(serials) for code, serials in by_code.items()},
         "ran": record.ran,
-        "ending": end and {"outcome": end.outcome, "reason": end.reason, "message": end.message},
+        "ending": end
+        and {"outcome": end.outcome, "reason": end.reason, "message": end.message, "nodes": end.blamed_nodes},
     }
 
 
@@ -99,6 +100,7 @@ def from_json(data: Json) -> AttemptRecord:
             end["outcome"] and Outcome(end["outcome"]),
             end["reason"] and Reason(end["reason"]),
             end["message"],
+            tuple(end.get("nodes", ())),
         ),
     )
 

@@ -562,6 +562,7 @@ class AttemptReport(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    BLAMED_NODES_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
     """The gang's minimum of pods has started, and none is being replaced."""
@@ -581,6 +582,13 @@ class AttemptReport(_message.Message):
     """The job's id, if the agent knows it. A database that was restored may not know the attempt."""
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodReport]: ...
+    @_builtins.property
+    def blamed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes that caused the outcome, if the agent knows. With the reason `Displaced` they are those that
+        would not take a pod, and the job is planned again at once without them. With the outcome `failed` it is
+        the node of the pod that failed first.
+        """
+
     def __init__(
         self,
         *,
@@ -592,10 +600,11 @@ class AttemptReport(_message.Message):
         message: _builtins.str = ...,
         pods: _abc.Iterable[Global___PodReport] | None = ...,
         job: _builtins.str = ...,
+        blamed_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from dispatcher.model.states import Reason
 from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.avoidance import Avoidance
 from dispatcher.scheduling.feasibility.checker import Feasibility, StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
@@ -25,8 +26,25 @@ def choose(
 ) -> Choice | Reason:
     """Returns the best plan, or else the wait reason of the start option that came closest to starting.
 
-    Reserved room that the job has a right to, or may borrow, is used only if there is no other.
+    A node that has refused or failed the job is used only if no other has room.
     """
+    found = _choose_among(state, job, feasibility, reservations)
+    if job.avoided_nodes and isinstance(found, Choice):
+        plan, nodes = found.plan, frozenset((each.cluster, each.node) for each in job.avoided_nodes)
+        if any((plan.cluster.name, plan.cluster.table.nodes[n].name) in nodes for n in plan.placement.nodes):
+            avoidance = Avoidance(barred=nodes | feasibility.left_out, avoided=nodes)
+            others = state.checker.feasibility(
+                job.terms.gang, state.tree.leaf_of(job), job.avoid, nodes=avoidance
+            )
+            if isinstance(elsewhere := _choose_among(state, job, others, reservations), Choice):
+                return elsewhere
+    return found
+
+
+def _choose_among(
+    state: EngineState, job: Job, feasibility: Feasibility, reservations: Reservations
+) -> Choice | Reason:
+    """Reserved room that the job has a right to, or may borrow, is used only if there is no other."""
     leaf, binding = state.tree.leaf_of(job), reservations.binding(job, job.ends_by(state.now))
     reasons: dict[StartOption, Reason] = {}
 

@@ -73,7 +73,9 @@ def withdraw_one_with_free_room(
     for allocation in sorted(state.claims, key=lambda allocation: allocation.job.seq):
         job = allocation.job
         if not allocation.attempt.awaits and not allocation.tentative and job.id not in fresh:
-            feasibility = state.checker.feasibility(job.terms.gang, state.tree.leaf_of(job), job.avoid)
+            feasibility = state.checker.feasibility(
+                job.terms.gang, state.tree.leaf_of(job), job.avoid, nodes=state.pending.avoidance_of(job)
+            )
             if isinstance(allocate.choose(state, job, feasibility, reservations), Choice):
                 state.will_change(job)
                 lifecycle.withdraw(state, allocation, "other room has become free sooner")

@@ -83,6 +83,8 @@ class Pass:
 
     def _preempt(self, group: JobGroup, reservations: Reservations) -> Choice | None:
         state, job, failed_in = self._state, group.first, self._state.pending.columns.failed_in
+        if not group.avoidance.may_preempt and group.avoidance.avoided & group.feasibility.left_out:
+            return None
         retry_times = []
 
         def search(option: StartOption) -> Choice | None:

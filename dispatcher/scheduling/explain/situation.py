@@ -65,9 +65,11 @@ class Situation:
         self.gang, self.leaf = job.terms.gang, state.tree.leaf_of(job)
         self.reason, self._summary = engine.why(job.id)
         self.claim = state.allocation_of.get(job.id)
-        self.options = state.checker.feasibility(
-            self.gang, self.leaf, job.avoid, state.clusters.values()
-        ).options
+        self.avoidance = state.pending.avoidance_of(job)
+        feasibility = state.checker.feasibility(
+            self.gang, self.leaf, job.avoid, state.clusters.values(), self.avoidance
+        )
+        self.options, self.left_out = feasibility.options, feasibility.left_out | self.avoidance.barred
         self.takes_turns = job.reason is None and bool(self.options)
         self.by_flavor = state.checker.by_flavor(FeasibilityKey.of(self.gang, self.leaf, job.avoid))
         self._binding_of: dict[Minimum, list[Reservation]] = {}

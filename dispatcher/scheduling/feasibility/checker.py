@@ -11,15 +11,22 @@ import numpy as np
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.flavors import NO_FLAVOR, Flavor
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Gang, Shape
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.avoidance import NO_AVOIDANCE, NO_NODES, Avoidance
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
-from dispatcher.scheduling.feasibility.messages import only_on, over_capability, why_it_fits_nowhere
+from dispatcher.scheduling.feasibility.messages import (
+    only_on,
+    only_on_barred,
+    over_capability,
+    why_it_fits_nowhere,
+)
 from dispatcher.scheduling.feasibility.minimums import Minimum, easiest_minimum, minimums
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
-from dispatcher.scheduling.placement.flavor_filter import on_flavors
+from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
 from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
@@ -51,6 +58,7 @@ class Feasibility:
     # The shape and its number of pods, if that shape's fit count alone decided the result.
     only_need: tuple[Shape, int] | None = None
     demand: Resources = NOTHING  # what each such job adds to its queue's demand
+    left_out: frozenset[NodeId] = NO_NODES  # the nodes that its options do not use, since it avoids them
 
     @property
     def explanation(self) -> str:
@@ -66,9 +74,12 @@ class FeasibilityKey(NamedTuple):
     queue: Queue | None
     listed_flavors: frozenset[str]
     capped_flavors: frozenset[str]
+    nodes: Avoidance = NO_AVOIDANCE
 
     @staticmethod
-    def of(gang: Gang, queue: Queue, avoid: tuple[str, ...]) -> FeasibilityKey:
+    def of(
+        gang: Gang, queue: Queue, avoid: tuple[str, ...], nodes: Avoidance = NO_AVOIDANCE
+    ) -> FeasibilityKey:
         limits = queue.capability_left(when_empty=True)
         whole = gang.requests(gang.whole) if limits else NOTHING
         too_low = any((1 if key == JOBS else whole[resource_of(key)]) > most for key, most in limits.items())
@@ -78,6 +89,7 @@ class FeasibilityKey(NamedTuple):
             queue if too_low else None,
             listed_flavors=queue.listed_flavors,
             capped_flavors=queue.capped_flavors,
+            nodes=nodes,
         )
 
 
@@ -108,19 +120,25 @@ class FeasibilityChecker:
         self.minimum = lru_cache(_MOST_REMEMBERED)(_new_minimum)
         self.of = lru_cache(_MOST_REMEMBERED)(self._of)
         self._eligible: dict[object, _Eligible] = {}
+        self.quarantined = NO_NODES  # Every gang avoids these.
 
     def forget(self) -> None:
         self.of.cache_clear()
         self._eligible.clear()
 
     def feasibility(
-        self, gang: Gang, queue: Queue, avoid: tuple[str, ...], among: Iterable[ClusterInfo] | None = None
+        self,
+        gang: Gang,
+        queue: Queue,
+        avoid: tuple[str, ...],
+        among: Iterable[ClusterInfo] | None = None,
+        nodes: Avoidance = NO_AVOIDANCE,
     ) -> Feasibility:
         """Checks one gang.
 
         Between cycles the cache may be stale, so pass the clusters to check it `among`.
         """
-        key = FeasibilityKey.of(gang, queue, avoid)
+        key = FeasibilityKey.of(gang, queue, avoid, nodes)
         if among is None:
             return self.of(key)
         self._fit_counts.refresh(self._all_clusters())
@@ -176,8 +194,26 @@ class FeasibilityChecker:
         )
 
     def _check(self, key: FeasibilityKey, eligible: _Eligible) -> Feasibility:
+        """Leaves out as many of the nodes that the gang avoids as it can do without."""
+        if not (self.quarantined or key.nodes.avoided):
+            return self._check_without(key, eligible, NO_NODES)
+        for index, left_out in enumerate(key.nodes.choices(self.quarantined)):
+            found = self._check_without(key, eligible, left_out)
+            # A gang with demand and no options waits for a cluster that is only briefly silent.
+            if found.options or found.demand:
+                return replace(found, left_out=left_out, only_need=None if index else found.only_need)
+        if key.nodes.barred and (found := self._check_without(key, eligible, NO_NODES)).options:
+            explain = partial(only_on_barred, key.nodes.barred)
+            return Feasibility([], Reason.NO_USABLE_CLUSTER, explain, demand=found.demand)
+        return replace(found, only_need=None)
+
+    def _check_without(
+        self, key: FeasibilityKey, eligible: _Eligible, nodes: frozenset[NodeId]
+    ) -> Feasibility:
         gang, queue, fleet = key.gang, key.queue or self._root, self._fit_counts.fleet
         clusters, by_flavor = fleet.chosen(eligible.suitable), self.by_flavor(key)
+        if nodes:
+            by_flavor = {flavor: without_nodes(held, nodes) for flavor, held in by_flavor.items()}
         listed = [self._minimums(held, flavor, queue, clusters) for flavor, held in by_flavor.items()]
         choices, complete = [each for some, _ in listed for each in some], all(whole for _, whole in listed)
         has_one_choice = len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import format_amounts
 from dispatcher.model.specs import Gang
 from dispatcher.model.wording import on_flavor_text
@@ -29,6 +30,11 @@ def over_capability(minimum: Minimum, leaf: Queue) -> str:
 
 def only_on(clusters: list[ClusterInfo]) -> str:
     return f"it fits only where it cannot go: {_few([f'{c.name} {_why_unusable(c)}' for c in clusters])}"
+
+
+def only_on_barred(nodes: frozenset[NodeId]) -> str:
+    refusals = [f"node {node} of {cluster} has refused it for now" for cluster, node in sorted(nodes)]
+    return f"it fits only where it cannot go: {_few(refusals)}"
 
 
 def _why_unusable(cluster: ClusterInfo) -> str:

@@ -14,6 +14,7 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.feasibility.avoidance import NO_AVOIDANCE, Avoidance, avoidance_of
 from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
@@ -23,7 +24,8 @@ from dispatcher.scheduling.structures.column_store import ColumnStore, bool_colu
 
 Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
 REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
-_GroupKey = tuple[Queue, int, Terms, tuple[str, ...]]  # leaf, priority, terms and the clusters to avoid
+# The leaf, the priority, the terms, and the clusters and the nodes to avoid.
+_GroupKey = tuple[Queue, int, Terms, tuple[str, ...], Avoidance]
 
 
 def job_position(job: Job) -> Position:
@@ -32,13 +34,14 @@ def job_position(job: Job) -> Position:
 
 
 class JobGroup:
-    """The waiting jobs that have the same queue, priority, terms and clusters to avoid."""
+    """The waiting jobs that have the same queue, priority, terms, and clusters and nodes to avoid."""
 
     __slots__ = (
         "_columns",
         "_order",
         "_ready",
         "avoid",
+        "avoidance",
         "gang_class",
         "in_demand",
         "position_in_line",
@@ -52,7 +55,7 @@ class JobGroup:
 
     def __init__(self, queue: Queue, group_key: _GroupKey, columns: GroupTable) -> None:
         self.queue = queue
-        _, self.priority, self.terms, self.avoid = group_key
+        _, self.priority, self.terms, self.avoid, self.avoidance = group_key
         self.size = 0  # This includes jobs in backoff, which add to demand but are not tried.
         self.in_demand = NOTHING, 0  # what the queue's demand counts for each of its jobs, and for how many
         self.position_in_line: Position | None = None  # None while it is not in its queue's line
@@ -154,6 +157,10 @@ class PendingJobs:
     def group_of(self, job: Job) -> JobGroup:
         return self._groups[self._key_of(job)]
 
+    def avoidance_of(self, job: Job) -> Avoidance:
+        """Returns the nodes that the job keeps off whenever it waits."""
+        return avoidance_of(job)
+
     def are_alike(self, job: Job, other: Job) -> bool:
         return self._key_of(job) == self._key_of(other)
 
@@ -195,7 +202,8 @@ class PendingJobs:
                 self._refresh(group)
 
     def _key_of(self, job: Job) -> _GroupKey:
-        return self._tree.leaf_of(job), job.priority, job.terms, job.avoid
+        avoidance = avoidance_of(job) if job.avoided_nodes else NO_AVOIDANCE
+        return self._tree.leaf_of(job), job.priority, job.terms, job.avoid, avoidance
 
     def _new_group(self, group_key: _GroupKey) -> JobGroup:
         group = self._groups[group_key] = JobGroup(group_key[0], group_key, self.columns)
@@ -245,4 +253,4 @@ class PendingJobs:
 
 
 def _feasibility_key(group: JobGroup) -> FeasibilityKey:
-    return FeasibilityKey.of(group.terms.gang, group.queue, group.avoid)
+    return FeasibilityKey.of(group.terms.gang, group.queue, group.avoid, group.avoidance)

@@ -1,4 +1,4 @@
-"""Holds a gang's pods to the flavors that they may use."""
+"""Holds a gang's pods to the flavors that they may use, and keeps them off nodes that they avoid."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from dispatcher.model.flavors import NO_FLAVOR, lead_resource
-from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.nodes import NodeFilter, NodeId
 from dispatcher.model.specs import Gang, GangSet, Shape
 
 
 @dataclass(frozen=True, slots=True)
 class FlavorFilter(NodeFilter):
-    """A node filter that `NodeTable` also tests against each node's flavor."""
+    """A node filter that `NodeTable` also tests against each node's flavor and name."""
 
     flavors: frozenset[str] = frozenset()
     tolerated: frozenset[str] = (
         frozenset()
     )  # On nodes of these flavors, the pod has the flavor's tolerations.
+    excluded: frozenset[NodeId] = frozenset()
 
 
 def on_flavors(
@@ -43,6 +44,21 @@ def on_flavors(
         )
         return replace(pods, shape=replace(pods.shape, filter=node_filter))
 
+    return replace(gang, sets=tuple(map(held, gang.sets)))
+
+
+def without_nodes(gang: Gang, nodes: frozenset[NodeId]) -> Gang:
+    """Returns the gang with all of its pods kept off those nodes."""
+    if not nodes:
+        return gang
+
+    def held(pods: GangSet) -> GangSet:
+        assert isinstance(pods.shape.filter, FlavorFilter)
+        return replace(pods, shape=replace(pods.shape, filter=replace(pods.shape.filter, excluded=nodes)))
+
+    # A gang is not held to a flavor only if the fleet defines none.
+    if not isinstance(gang.sets[0].shape.filter, FlavorFilter):
+        gang = on_flavors(gang, lead=[NO_FLAVOR], others=(), tolerated=())
     return replace(gang, sets=tuple(map(held, gang.sets)))
 
 

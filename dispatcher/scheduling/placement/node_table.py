@@ -91,6 +91,7 @@ class NodeTable:
         # Ties are broken by position, so that must not depend on the order in which nodes were reported.
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
+        self._cluster = cluster
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
         self._tolerations = {flavor.name: flavor.tolerations for flavor in flavors}
         self._flavor_names = np.array(self.flavors, np.str_)
@@ -243,6 +244,9 @@ class NodeTable:
                 admits, discourages = self.masks(plain)
                 allowed |= nodes & admits
                 discouraged |= nodes & (False if discourages is None else discourages)
+        for cluster, node in node_filter.excluded:
+            if cluster == self._cluster and node in self.position:
+                allowed[self.position[node]] = False
         return allowed, discouraged if discouraged.any() else None
 
     def _matrix(self, columns: list[Mapping[str, int]]) -> Ints:

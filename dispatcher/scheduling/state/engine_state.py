@@ -17,6 +17,7 @@ from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
 from dispatcher.scheduling.cache.deadlines import allocation_deadline, job_deadline
+from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.score_bounds import ScoreBounds
@@ -70,6 +71,7 @@ class EngineState:
         self.per_accelerator: dict[str, dict[str, float]] = {}
         self.undo: ChangeRecorder | None = None  # set during a dry run
         self.job_timers = TimerHeap()
+        self.avoidance_timers = TimerHeap()  # for the waiting jobs that avoid nodes
         self.allocation_timers = TimerHeap()
         self.changes = Changes()  # It refers to live objects until `Engine.take_changes` copies them.
         self._restore(stored)
@@ -179,6 +181,8 @@ class EngineState:
         if job.reason is not Reason.HELD:
             self.pending.remove(job)
             self.job_timers.set(job.id, None)
+            if job.avoided_nodes:
+                self.avoidance_timers.set(job.id, None)
 
     def book(self, allocation: Allocation) -> None:
         """Makes the nodes and the accounts match the attempt as it now is. Call it after any change."""
@@ -240,6 +244,8 @@ class EngineState:
         for job in jobs:
             if job.not_before is not None or job.avoid:
                 self.job_timers.set(job.id, job_deadline(job))
+            if job.avoided_nodes:
+                self.avoidance_timers.set(job.id, avoidance_deadline(job))
 
     def _account(self, allocation: Allocation) -> Account | None:
         job, attempt, in_shares = allocation.live_job, allocation.attempt, allocation.cluster.in_shares

@@ -10,6 +10,7 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, job_deadline
+from dispatcher.scheduling.state import avoided_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
 
@@ -87,7 +88,7 @@ def take_report(state: EngineState, allocation: Allocation, report: AttemptRepor
 
 def fire_deadlines(state: EngineState) -> bool:
     """Acts on the deadlines of attempts and jobs that have passed, and returns whether there were any."""
-    fired = False
+    fired = avoided_nodes.fire_deadlines(state)
     while (attempt := state.allocation_timers.pop_due(state.now)) is not None:
         allocation, fired = state.allocations[attempt], True
         if deadline := allocation_deadline(allocation):
@@ -120,6 +121,8 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
         _mark_stopping(state, allocation, outcome, reason, message)
     elif report.outcome:
         _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
+        if report.blamed_nodes:
+            avoided_nodes.mark_blamed_pods(attempt, report)
     elif report.gone:
         _mark_stopping(
             state, allocation, Outcome.FAILED, Reason.LOST, report.message or "its pods have vanished"
@@ -212,6 +215,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
         final = finals.get(attempt.outcome or Outcome.FAILED, JobState.FAILED)
         _finish(state, job, final, attempt.reason, attempt.message, **where)
         return
+    delay = avoided_nodes.remember(state, job, attempt, delay)
     job.state = moved(job.state, JobState.PENDING)
     job.cluster, job.waiting_since = None, state.now
     job.reason, job.not_before = (Reason.BACKOFF, state.now + delay) if delay else (None, None)

@@ -16,7 +16,7 @@ from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import AnyRow, Values, columns_of
 from dispatcher.store.schema.codecs import to_json
-from dispatcher.store.schema.documents import CLUSTER_SPEC, POD, TAINT
+from dispatcher.store.schema.documents import AVOIDED_NODES, CLUSTER_SPEC, POD, TAINT
 
 
 def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
@@ -47,6 +47,7 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "reserved_at": job.reserved_at,
         "disruptions": job.disruptions,
         "unsuitable": job.unsuitable,
+        "avoided_nodes": to_json(AVOIDED_NODES.dump(job.avoided_nodes)) if job.avoided_nodes else None,
     }
 
 
@@ -58,6 +59,7 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
     once = lru_cache(maxsize=2**16, typed=True)(lambda value: value)
     states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
     names = cache(lambda text: tuple(json.loads(text)))
+    avoided_nodes = cache(lambda text: AVOIDED_NODES.load(json.loads(text or "[]")))
     jobs: list[Job] = []
     for column in map(columns_of, parts):
         jobs += from_columns(
@@ -86,6 +88,7 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
             reserved_at=column["reserved_at"],
             disruptions=column["disruptions"],
             unsuitable=column["unsuitable"],
+            avoided_nodes=map(avoided_nodes, column["avoided_nodes"]),
         )
     return jobs
 

@@ -207,6 +207,7 @@ jobs = Table(
     Column("reserved_at", Double),
     Column("disruptions", BigInteger, nullable=False, server_default=text("0")),
     Column("unsuitable", BigInteger, nullable=False, server_default=text("0")),
+    Column("avoided_nodes", JSON),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_name", "name", "live", "seq"),
     Index("jobs_by_spec", "spec_id"),

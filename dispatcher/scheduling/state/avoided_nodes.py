@@ -1,0 +1,82 @@
+"""Keeps a job's next attempts off the nodes that refused or failed its earlier ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dispatcher.model.jobs import Attempt, AvoidedNode, Job
+from dispatcher.model.reports import AttemptReport
+from dispatcher.model.states import Outcome, Reason
+from dispatcher.scheduling.cache.deadlines import backoff
+from dispatcher.scheduling.state.engine_state import EngineState
+
+AVOIDED_AFTER_REFUSAL = 1800.0  # seconds
+QUICK_FAILURE = 300.0  # A node on which an attempt lasted longer is only tried last.
+_MOST_REMEMBERED = 64  # nodes for each job
+# The reasons for failing that a node can cause.
+_OF_NODES = (Reason.POD_FAILED, Reason.OUT_OF_MEMORY, Reason.START_TIMEOUT, Reason.LOST)
+
+
+def mark_blamed_pods(attempt: Attempt, report: AttemptReport) -> None:
+    nodes = set(report.blamed_nodes)
+    attempt.pods = [pod._replace(blamed=pod.node in nodes) for pod in attempt.pods]
+
+
+def blamed_nodes(attempt: Attempt) -> list[str]:
+    """Returns the nodes that the agent named. If it named none, the pods' exit codes may tell."""
+    pods = [pod for pod in attempt.pods if pod.blamed]
+    if not pods and attempt.outcome is Outcome.FAILED:
+        # A pod that was stopped, or that lost its peer, exits with an error too, so only a lone one counts.
+        failed = {pod.node for pod in attempt.pods if pod.exit_code}
+        nodes = failed if len(failed) == 1 else {pod.node for pod in attempt.pods}
+        return list(nodes) if len(nodes) == 1 else []
+    return sorted({pod.node for pod in pods})
+
+
+def lasted(attempt: Attempt) -> float:
+    """Returns the seconds from the admission of an attempt to its outcome."""
+    assert attempt.stop_at is not None
+    return attempt.stop_at - attempt.admitted_at
+
+
+def remember(state: EngineState, job: Job, attempt: Attempt, delay: float) -> float:
+    """Notes the nodes to blame for the attempt, and returns how long the job now has to back off."""
+    refused = attempt.outcome is Outcome.REFUSED and attempt.reason is Reason.DISPLACED
+    failed = attempt.outcome is Outcome.FAILED and attempt.reason in _OF_NODES
+    nodes = blamed_nodes(attempt) if refused or failed else []
+    if not nodes:
+        return delay
+    barred_until = avoided_until = None
+    if refused:
+        delay = 0
+        barred_until = state.now + backoff(job.attempts + 2)
+        avoided_until = state.now + AVOIDED_AFTER_REFUSAL
+    elif lasted(attempt) <= QUICK_FAILURE:
+        # A bad node is often the only free one. This is long enough for it to fail twice more.
+        avoided_until = state.now + delay + 30 + 2 * lasted(attempt)
+    earlier = [
+        each for each in job.avoided_nodes if each.cluster != attempt.cluster or each.node not in nodes
+    ]
+    added = [AvoidedNode(attempt.cluster, node, barred_until, avoided_until, refused) for node in nodes]
+    job.avoided_nodes = (*earlier, *added)[-_MOST_REMEMBERED:]
+    return delay
+
+
+def fire_deadlines(state: EngineState) -> bool:
+    """Clears the times that have passed, and returns whether there were any."""
+
+    def if_ahead(time: float | None) -> float | None:
+        return time if time is not None and time > state.now else None
+
+    fired = False
+    while (job_id := state.avoidance_timers.pop_due(state.now)) is not None:
+        job, fired = state.jobs[job_id], True
+        state.dequeue(job)
+        job.avoided_nodes = tuple(
+            replace(
+                each, barred_until=if_ahead(each.barred_until), avoided_until=if_ahead(each.avoided_until)
+            )
+            for each in job.avoided_nodes
+        )
+        state.enqueue(job)
+    return fired
