@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from agent.readiness import ReadyFile
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.text import printable
 
@@ -23,6 +24,7 @@ class _Options:
     namespace: str | None
     job_namespaces: tuple[str, ...]
     heartbeat_file: Path | None
+    ready_file: Path | None
     fleet_file: str | None
     run_as: str | None
     stop_pods_on_exit: bool
@@ -54,6 +56,12 @@ class _Options:
     help="Touch this file every five seconds, for a liveness probe.",
 )
 @click.option(
+    "--ready-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Keep this file only while connected to the dispatcher, for a readiness probe.",
+)
+@click.option(
     "--local",
     "fleet_file",
     is_flag=False,
@@ -80,7 +88,7 @@ def main(**given: Any) -> None:
     options = _Options(**given)
     _check_flags(options)
     try:
-        _serve(options)
+        _serve(options, ReadyFile(options.ready_file))
     except Refusal as refusal:
         click.echo(printable(f"Error: cluster {options.cluster}: {refusal}"), err=True)
         sys.exit(2 if isinstance(refusal, Invalid) else 1)
@@ -100,13 +108,14 @@ def _check_flags(options: _Options) -> None:
             "--namespace": options.namespace,
             "--job-namespace": options.job_namespaces,
             "--heartbeat-file": options.heartbeat_file,
+            "--ready-file": options.ready_file,
         }
     for flag, value in flags.items():
         if value:
             raise click.UsageError(f"{flag} {advice}")
 
 
-def _serve(options: _Options) -> None:
+def _serve(options: _Options, ready_file: ReadyFile) -> None:
     import asyncio
 
     from agent.local.factory import local_backend
@@ -129,7 +138,7 @@ def _serve(options: _Options) -> None:
             job_namespaces=options.job_namespaces,
             heartbeat_file=options.heartbeat_file,
         )
-        asyncio.run(serve(cluster, kubernetes, endpoints))
+        asyncio.run(serve(cluster, kubernetes, endpoints, ready_file))
     else:
         local = local_backend(cluster, fleet_file=options.fleet_file or None, run_as=options.run_as)
         asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))

@@ -15,6 +15,7 @@ from agent.backend import Backend
 from agent.concurrency import in_own_thread, race
 from agent.local.backend import LocalBackend
 from agent.log_shipper import LogShipper
+from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
 from agent.stream import Stream
 from agent.view import ClusterView
@@ -25,12 +26,14 @@ log = logging.getLogger(__name__)
 _LAST_REPORTS_SECONDS = 2.0
 
 
-async def serve(cluster: str, backend: Backend, endpoints: Sequence[Endpoint]) -> None:
+async def serve(
+    cluster: str, backend: Backend, endpoints: Sequence[Endpoint], ready_file: ReadyFile | None = None
+) -> None:
     """Serves the dispatcher until SIGTERM or SIGINT, and leaves the pods running."""
     signals = _catch_signals()
 
     async def run() -> None:
-        async with _attach(cluster, backend, ClusterView(), endpoints) as stream:
+        async with _attach(cluster, backend, ClusterView(), endpoints, ready_file) as stream:
             await stream.run()
 
     await race(run(), signals.get())
@@ -59,7 +62,11 @@ async def serve_then_stop_pods(cluster: str, backend: LocalBackend, endpoints: S
 
 @asynccontextmanager
 async def _attach(
-    cluster: str, backend: Backend, view: ClusterView, endpoints: Sequence[Endpoint]
+    cluster: str,
+    backend: Backend,
+    view: ClusterView,
+    endpoints: Sequence[Endpoint],
+    ready_file: ReadyFile | None = None,
 ) -> AsyncIterator[Stream]:
     try:
         agent_record = await backend.open(view)
@@ -76,7 +83,7 @@ async def _attach(
             before_forget=before_forget,
         )
         try:
-            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs)
+            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs, ready_file)
         finally:
             await reconciler.close()
     finally:

@@ -15,6 +15,7 @@ import grpc
 from agent.concurrency import race, wait_for_event
 from agent.log_shipper import LogShipper
 from agent.position import DatabaseMismatch
+from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
 from agent.view import ClusterView
 from dispatcher.api.agents import (
@@ -64,6 +65,7 @@ class Stream:
         view: ClusterView,
         how_to_start_afresh: str,
         logs: LogShipper | None = None,
+        ready_file: ReadyFile | None = None,
     ) -> None:
         self.connected = False
         self._endpoints = endpoints
@@ -71,6 +73,7 @@ class Stream:
         self._view = view
         self._how_to_start_afresh = how_to_start_afresh
         self._logs = logs
+        self._ready_file = ready_file or ReadyFile()
         self._logged_problems: dict[str, str] = {}  # Keyed by address.
 
     async def run(self) -> NoReturn:
@@ -106,6 +109,7 @@ class Stream:
             return str(error)
         finally:
             self.connected = False
+            self._ready_file.set(False)
 
     async def _exchange(self, endpoint: Endpoint, call: _Call) -> NoReturn:
         try:
@@ -118,6 +122,7 @@ class Stream:
             raise _ConnectionFailed("it did not begin with a welcome")
         self._reconciler.welcome(welcome)
         self.connected = True
+        self._ready_file.set(True)
         self._logged_problems.clear()
         log.info("connected to %s", endpoint.address)
         await race(

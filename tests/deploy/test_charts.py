@@ -39,13 +39,28 @@ def test_it_passes_lint(chart):
 
 
 @each_chart
-def test_it_agrees_with_the_package_and_the_image(chart):
+def test_it_agrees_with_the_package(chart):
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((chart / "Chart.yaml").read_text())["appVersion"] == version
-    account = pod_spec(chart)["securityContext"]
-    assert (
-        f"\nUSER {account['runAsUser']}:{account['runAsGroup']}\n" in (ROOT / "deploy/Dockerfile").read_text()
-    )
+
+
+@each_chart
+def test_it_leaves_the_user_and_the_groups_to_openshift(chart):
+    bodies = render(chart, LEAST[chart], "fleet", "--api-versions=security.openshift.io/v1")
+    assert not re.search("'(runAsUser|runAsGroup|fsGroup)'", str(bodies))
+    assert "'runAsNonRoot': True" in str(bodies)
+
+
+def test_elsewhere_the_volume_belongs_to_the_images_group():
+    group = pod_spec(DISPATCHER_CHART)["securityContext"]["fsGroup"]
+    assert re.search(rf"\nUSER [1-9]\d*:{group}\n", (ROOT / "deploy/Dockerfile").read_text())
+
+
+@each_chart
+def test_another_user_can_be_chosen(chart):
+    chosen = {"runAsUser": 1000680000, "fsGroup": 1000680000}
+    context = pod_spec(chart, podSecurityContext=chosen)["securityContext"]
+    assert context == pod_spec(chart)["securityContext"] | chosen
 
 
 @each_chart

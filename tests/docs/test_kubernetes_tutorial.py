@@ -99,7 +99,8 @@ class Installation:
         name = agent.pod["spec"]["serviceAccountName"]
         account = self._plane.service_account_kubeconfig(name, "dispatcher-agent")
         agent.start(stack, f"--kubeconfig={account}")
-        eventually(lambda: passes_command(agent, "startupProbe") and passes_command(agent, "livenessProbe"))
+        probes = ("startupProbe", "readinessProbe", "livenessProbe")
+        eventually(lambda: all(passes_command(agent, probe) for probe in probes))
 
 
 @pytest.fixture

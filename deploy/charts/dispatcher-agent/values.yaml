@@ -38,6 +38,8 @@ resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
 
+# Additions to the pod's securityContext, such as runAsUser. The image runs as any user.
+podSecurityContext: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

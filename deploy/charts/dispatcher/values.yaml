@@ -38,6 +38,8 @@ resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 4Gi}
 
+# Additions to the pod's securityContext, such as runAsUser. The image runs as any user.
+podSecurityContext: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

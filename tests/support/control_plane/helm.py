@@ -39,6 +39,6 @@ def helm(*arguments: str | Path, values: Json | None = None, kubeconfig: Path | 
     return done.stdout
 
 
-def render(chart: Path, values: Json, namespace: str = "default") -> list[Json]:
-    text = helm("template", chart.name, chart, "--namespace", namespace, values=values)
+def render(chart: Path, values: Json, namespace: str = "default", *flags: str) -> list[Json]:
+    text = helm("template", chart.name, chart, "--namespace", namespace, *flags, values=values)
     return [document for document in yaml.safe_load_all(text) if document]

@@ -30,3 +30,9 @@ exec:
   command: [sh, -c, "find /tmp/heartbeat -mmin -1 | grep -q ."]
 timeoutSeconds: 5
 {{- end }}
+
+{{/* No user is named: the image has one, and OpenShift assigns its own. */}}
+{{- define "agent.security" -}}
+runAsNonRoot: true
+seccompProfile: {type: RuntimeDefault}
+{{- end }}

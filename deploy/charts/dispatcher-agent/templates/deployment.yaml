@@ -23,12 +23,7 @@ spec:
     spec:
       serviceAccountName: {{ include "agent.name" . }}
       enableServiceLinks: false  # a Service named dispatcher would set DISPATCHER_ variables
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ mergeOverwrite (include "agent.security" . | fromYaml) (.Values.podSecurityContext | default dict) | toJson }}
       containers:
         - name: agent
           image: "{{ required "set image.repository to where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -37,6 +32,7 @@ spec:
           args:
             - {{ required "set cluster to this cluster's name in the fleet" .Values.cluster | printf "--cluster=%s" | quote }}
             - --heartbeat-file=/tmp/heartbeat
+            - --ready-file=/tmp/ready
             {{- range .Values.jobNamespaces }}
             - --job-namespace={{ . }}
             {{- end }}
@@ -55,6 +51,14 @@ spec:
             {{- include "agent.probe" . | nindent 12 }}
             periodSeconds: 2
             failureThreshold: 60
+          # Ready means that it has read its cluster and the dispatcher has accepted it. `helm --wait` waits
+          # for this. Two successes rule out an agent that is accepted and exits at once.
+          readinessProbe:
+            exec:
+              command: [test, -e, /tmp/ready]
+            timeoutSeconds: 5
+            periodSeconds: 3
+            successThreshold: 2
           # Only an agent that hangs is restarted: one that is cut off keeps trying by itself.
           livenessProbe:
             {{- include "agent.probe" . | nindent 12 }}

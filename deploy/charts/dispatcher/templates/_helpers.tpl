@@ -17,3 +17,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 httpGet: {path: /healthz, port: web, scheme: {{ ternary "HTTP" "HTTPS" .Values.insecure }}}
 timeoutSeconds: 5
 {{- end }}
+
+{{/* No user is named: the image has one. OpenShift assigns its own, and the volume's group as well. */}}
+{{- define "dispatcher.security" -}}
+runAsNonRoot: true
+seccompProfile: {type: RuntimeDefault}
+fsGroupChangePolicy: OnRootMismatch  # or each start would open the admin token to the group
+{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+fsGroup: 10001
+{{- end }}
+{{- end }}

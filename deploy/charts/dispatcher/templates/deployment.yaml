@@ -19,13 +19,7 @@ spec:
     spec:
       automountServiceAccountToken: false  # only agents talk to Kubernetes
       enableServiceLinks: false  # a Service named dispatcher would set DISPATCHER_ variables
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch  # or each start would open the admin token to the group
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ mergeOverwrite (include "dispatcher.security" . | fromYaml) (.Values.podSecurityContext | default dict) | toJson }}
       containers:
         - name: dispatcher
           image: "{{ required "set image.repository to where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import grpc
 import pytest
 import yaml
 
@@ -35,9 +36,12 @@ async def test_the_process_serves_a_dispatcher(cluster, dispatcher, tmp_path):
         "DISPATCHER_TOKEN": "t",
     }
     command = (sys.executable, "-P", "-m", "agent", *flags, "--heartbeat-file", tmp_path / "alive")
-    with subprocess.Popen(command, env=variables) as agent:  # noqa: ASYNC220
+    ready = tmp_path / "ready"
+    ready.touch()  # as a killed agent leaves it
+    with subprocess.Popen((*command, "--ready-file", ready), env=variables) as agent:  # noqa: ASYNC220
         try:
             connection = await dispatcher.accept()
+            assert not ready.exists()
             hello = connection.hello
             assert (hello.backend, hello.records_id) == (Backend.KUBERNETES, cluster.agent_record.records_id)
             job = cluster.job(job_file(pods={"command": ["sleep", "0"]}))
@@ -46,9 +50,16 @@ async def test_the_process_serves_a_dispatcher(cluster, dispatcher, tmp_path):
             assert connection.nodes.keys() == set(NODES) and (tmp_path / "alive").exists()
             connection.order(settled=(job.attempt,))
             await until(lambda: len(cluster.records()) == 1)
+
+            assert ready.exists()
+            connection.refuse(grpc.StatusCode.UNAVAILABLE, "restarting")
+            second = await dispatcher.accept()
+            assert not ready.exists()
+            second.welcome(position=connection.position)
+            await until(ready.exists)
         finally:
             agent.terminate()
-    assert agent.returncode == 0
+    assert agent.returncode == 0 and not ready.exists()
 
 
 async def test_an_admins_kubeconfig_serves_every_namespace(cluster):
