@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo demo-kubernetes control-plane test faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane test test-kubelet faults lint bench constraints
 
 install: $(READY)
 
@@ -25,6 +25,10 @@ control-plane:  # needs micromamba
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-kubelet: install control-plane  # needs root
+	scripts/install_kubelet_rig.sh
+	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py
 
 faults: install  # 10,000 seeds
 	$(BIN)/python -m tests.faults

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgres"]
+collect_ignore = ["kubelet"]  # those tests run inside a rig; see `make test-kubelet`
 
 _TESTS = Path(__file__).parent
 _CONTROL_PLANES = {"first_plane", "second_plane"}

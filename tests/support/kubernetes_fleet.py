@@ -34,11 +34,15 @@ class Cluster:
 
     def __init__(self, fleet, name, plane):
         self._fleet, self._namespace = fleet, fleet.namespace
-        self.name, self.plane, self.api, self.kubelet = name, plane, plane.api, plane.kubelet
+        self.name, self.plane, self.api = name, plane, plane.api
         plane.new_namespace(self._namespace)
         self._kubeconfig = plane.agent_kubeconfig([self._namespace])
         self._token = fleet.client.create_token(f"{name}-agent", Scope(cluster=name))
         self.start_agent()
+
+    @property
+    def kubelet(self):
+        return self.plane.kubelet
 
     def start_agent(self):
         flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}"]

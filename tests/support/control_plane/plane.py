@@ -23,14 +23,19 @@ _ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", 
 class ControlPlane:
     """`with ControlPlane() as plane:`. Its `api` and `kubeconfig` are an admin's."""
 
-    def __init__(self, *, bare: bool = False) -> None:
-        """A bare one is only an API server: no scheduler, controllers or kubelet react to what is stored."""
-        self._bare = bare
+    def __init__(
+        self, *, bare: bool = False, stand_in: bool = True, servers: type[Servers] = Servers
+    ) -> None:
+        """A bare one is only an API server: no scheduler, controllers or kubelet react to what is stored.
+
+        Without the `stand_in` for the kubelet, the caller brings real nodes.
+        """
+        self._bare, self._stand_in, self._make_servers = bare, stand_in, servers
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="control-plane-")))
-            self._servers = servers = Servers(self.folder)
+            self._servers = servers = self._make_servers(self.folder)
             self._serials = itertools.count()
             self._litter: list[Json] = []
             self._audited_bytes = 0
@@ -42,7 +47,7 @@ class ControlPlane:
                 stack.callback(daemon.stop)
             servers.etcd.start()
             self.start_api_server()
-            if not self._bare:
+            if self._stand_in and not self._bare:
                 self.kubelet = Kubelet(self.api, servers.certificate)
                 stack.callback(self.kubelet.close)
             self._stack = stack.pop_all()

@@ -21,12 +21,14 @@ _AUDIT_POLICY = {
 
 
 class Servers:
+    HOSTS: tuple[str, ...] = ("127.0.0.1",)  # the names on the API server's certificate
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.port, etcd_port, peer_port = free_ports(3)
         self.token = secrets.token_hex()
         authority = trustme.CA()
-        self.certificate = authority.issue_cert("127.0.0.1")
+        self.certificate = authority.issue_cert(*self.HOSTS)
         self.ca = self._write("ca.pem", authority.cert_pem.bytes().decode())
         self.kubeconfig = self.write_kubeconfig("admin", self.token, "default")
         self.audit_log = folder / "audit.log"
@@ -42,10 +44,14 @@ class Servers:
             "kube-api-qps": 1000,
             "kube-api-burst": 1000,
         }
-        self.scheduler = Daemon("kube-scheduler", client, folder)
+        self.scheduler = self._daemon("kube-scheduler", client)
         controllers = {"controllers": _CONTROLLERS, "flex-volume-plugin-dir": folder / "plugins"}
-        self.controller_manager = Daemon("kube-controller-manager", client | controllers, folder)
+        self.controller_manager = self._daemon("kube-controller-manager", client | controllers)
         self.all = (self.etcd, self.api_server, self.scheduler, self.controller_manager)
+
+    def more_flags(self, program: str) -> dict[str, object]:
+        """A subclass's flags, which take the place of those here."""
+        return {}
 
     def write_kubeconfig(self, name: str, token: str, namespace: str) -> Path:
         cluster = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(self.ca)}
@@ -61,6 +67,9 @@ class Servers:
         }
         return self._write(f"{name}.kubeconfig", json.dumps(config))
 
+    def _daemon(self, program: str, flags: dict[str, object]) -> Daemon:
+        return Daemon(program, flags | self.more_flags(program), self._folder)
+
     def _etcd(self, url: str, peer_url: str) -> Daemon:
         flags: dict[str, object] = {
             "data-dir": self._folder / "etcd",
@@ -71,7 +80,7 @@ class Servers:
             "initial-cluster": f"default={peer_url}",
             "unsafe-no-fsync": "true",
         }
-        return Daemon("etcd", flags, self._folder)
+        return self._daemon("etcd", flags)
 
     def _api_server(self, etcd_url: str) -> Daemon:
         certificate = self._write("server.pem", self.certificate.cert_chain_pems[0].bytes().decode())
@@ -96,7 +105,7 @@ class Servers:
             "audit-policy-file": self._write("audit-policy.json", json.dumps(_AUDIT_POLICY)),
             "audit-log-path": self.audit_log,
         }
-        return Daemon("kube-apiserver", flags, self._folder)
+        return self._daemon("kube-apiserver", flags)
 
     def _write(self, name: str, text: str) -> Path:
         path = self._folder / name
