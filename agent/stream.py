@@ -40,6 +40,8 @@ _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _WELCOME_SECONDS = 5.0
 _MISSED_HEARTBEATS = 4
+# The least time between two messages. A message costs both sides far more than one more report in it.
+_GATHER_SECONDS = 0.02
 
 _PERMANENT_ERRORS = {
     grpc.StatusCode.UNAUTHENTICATED: "the dispatcher refused this agent's token",
@@ -151,6 +153,7 @@ class Stream:
             if update or time.monotonic() >= due:
                 await _send(call, update or Heartbeat())
                 due = time.monotonic() + heartbeat_seconds
+                await asyncio.sleep(min(_GATHER_SECONDS, heartbeat_seconds))
             else:
                 await wait_for_event(self._view.changed, due - time.monotonic())
 

@@ -12,7 +12,15 @@ from dispatcher.model.text import printable
 
 class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
+        if lines := getattr(record, "lines", None):
+            head = super().formatMessage(record).removesuffix(record.message)
+            return "\n".join([head + printable(line) for line in lines])
         return printable(super().formatMessage(record))
+
+
+def log_lines(log: logging.Logger, lines: list[str]) -> None:
+    """Logs each line as information. They share one record, since a record costs far more than a line."""
+    log.info("%s", "\n".join(lines), extra={"lines": lines})
 
 
 def start_logging(package: str, level: int, prefix: str = "") -> None:

@@ -151,7 +151,7 @@ class Server:
         add_HistoryServiceServicer_to_server(HistoryService(leader), listener)
         add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
-        add_AgentServiceServicer_to_server(AgentService(agents, config), listener)
+        add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
         add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(SERVICES, listener)

@@ -6,10 +6,8 @@ from sqlalchemy import event, func, select
 from sqlalchemy.exc import IntegrityError
 
 from dispatcher.model.changes import Changes, Stored
-from dispatcher.model.fleet import Settings
 from dispatcher.model.states import AttemptState, JobState
 from dispatcher.store.batches import write_batch
-from dispatcher.store.queries.assignments import read_assignments
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
@@ -130,14 +128,3 @@ def test_whatever_a_pod_says_can_be_stored(database, commit):
     commit(batch)
     [attempt] = database.read(load).stored.attempts
     assert (attempt.pods, attempt.message) == (pods, words.replace("\0", "\N{REPLACEMENT CHARACTER}"))
-
-
-def test_an_assignment_has_the_tolerations_of_its_pods_flavors(database, commit):
-    batch = full_batch()
-    [spot] = stored.FULL_SETTINGS.flavors
-    batch.changes.settings = Settings(flavors=(spot, replace(spot, name="unused")))
-    pods = [stored.FULL_POD._replace(flavor=flavor) for flavor in ("spot", "deleted", "")]
-    batch.changes.attempts[FULL_ATTEMPT.id] = replace(FULL_ATTEMPT, state=AttemptState.STARTING, pods=pods)
-    commit(batch)
-    [assignment] = database.read(read_assignments, "east", [FULL_ATTEMPT.id]).live.values()
-    assert assignment.tolerations == {"spot": spot.tolerations}

@@ -228,7 +228,7 @@ class Service:
             await agent.call.read()
         agent.welcome = await agent.receive()
         assert isinstance(agent.welcome, Welcome)
-        while not (await agent.receive()).complete:
+        while not getattr(await agent.receive(), "complete", False):
             pass
         return agent
 

@@ -16,6 +16,7 @@ from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import AttemptState
+from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.session import AgentSession
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.restore_guard import describe_mismatch
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 class AgentRegistry:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
+        self._assignments = Assignments(leader.storage)
         self._sessions: dict[str, AgentSession] = {}  # by cluster
         leader.on_commit.append(self._on_commit)
         leader.on_reset.append(self.end_all)
@@ -36,7 +38,9 @@ class AgentRegistry:
     async def attach(self, hello: Hello, stream: StreamingCall) -> AgentSession:
         """Checks an agent that has connected, and makes it its cluster's agent in place of any other."""
         cluster, leader = hello.cluster, self._leader
-        mismatch = await leader.storage.read(find_mismatch, cluster, hello.seen) if hello.seen else None
+        mismatch = (
+            await leader.storage.read_for_agents(find_mismatch, cluster, hello.seen) if hello.seen else None
+        )
         with leader.changing() as state:
             known = state.records_ids.get(cluster, hello.records_id) == hello.records_id
             # An older copy of the database may also bind the name to outdated records, so that mismatch is
@@ -55,7 +59,7 @@ class AgentRegistry:
         if mismatch and not mismatch.settled:
             await leader.committed()
             raise Conflict(describe_mismatch(cluster, mismatch))
-        session = AgentSession(leader, hello, stream, recovered=mismatch is not None)
+        session = AgentSession(leader, self._assignments, hello, stream, recovered=mismatch is not None)
         if older := self._sessions.get(cluster):
             if older.hello.process_id == hello.process_id:
                 self.detach(older, Unavailable("the agent has opened a newer stream"))
@@ -127,7 +131,7 @@ class AgentRegistry:
         for attempt in changes.attempts.values():
             session = self._sessions.get(attempt.cluster)
             if session and attempt.state not in (AttemptState.CLAIMING, AttemptState.WITHDRAWN):
-                session.mark_changed(attempt.id)
+                session.queue.add(attempt.id, attempt)
 
 
 def _clear_mismatch(state: LeaderState, cluster: str) -> None:

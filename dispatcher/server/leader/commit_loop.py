@@ -2,7 +2,8 @@
 
 Each step runs a scheduling cycle and then commits all that has changed in one transaction (`_commit`).
 Calls and agents change the engine at any time, inside `changing`, and wait for `committed` before they
-answer. What arrives during a commit goes into the next one, so commits grow with the load.
+answer. What arrives during a commit goes into the next one, so commits grow with the load. A long cycle
+takes many steps, and goes on while its earlier part is being committed.
 
 After a fault the engine may be ahead of the database, so it is thrown away and loaded again from SQL.
 """
@@ -13,7 +14,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -31,7 +32,7 @@ from dispatcher.server.leader.storage import Storage
 from dispatcher.server.runtime.clock import Clock
 from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 from dispatcher.server.runtime.ids import new_attempt_id
-from dispatcher.store.batches import write_batch
+from dispatcher.store.batches import Batch, write_batch
 from dispatcher.store.connection.database import InUse, describe_failure
 from dispatcher.store.queries.lease import Deposed
 from dispatcher.store.queries.loading import load
@@ -39,6 +40,7 @@ from dispatcher.store.queries.loading import load
 log = logging.getLogger(__name__)
 
 _CYCLE_SECONDS = 0.05  # a longer cycle is interrupted, so that calls are answered
+_COMMIT_SECONDS = 0.25  # how often a long cycle's changes are committed, if no call waits for them
 _FAR_BEHIND_STEPS = 10
 _PROBE_SECONDS = 0.5
 _FAULT = "the dispatcher is recovering from a fault, and its log has the cause; try again"
@@ -54,6 +56,7 @@ class Leader:
 
     def __init__(self, storage: Storage, clock: Clock, await_clusters_for: float) -> None:
         self.storage = storage
+        self.pacer = storage.pacer
         self.clock = clock
         self.catalog = Catalog((), Settings())
         self.on_commit: list[Callable[[Changes], None]] = []
@@ -78,7 +81,9 @@ class Leader:
         self._next_commit: asyncio.Future[bool] = asyncio.Future()
         self._stopping = False
         self._steps_behind = 0
-        self._cycle_seconds = 0.0  # how long the last step spent scheduling
+        self._commit_awaited = False  # whether a call waits for the next commit
+        self._committing: set[asyncio.Task[None]] = set()  # at most one
+        self._commit_began = 0.0
 
     @property
     def ready(self) -> bool:
@@ -108,6 +113,7 @@ class Leader:
         block, a refusal becomes `Unavailable` too, because it may rest on queues that have changed since.
         """
         self._check_ready()
+        self.pacer.notice()
         loads = self._loads
         try:
             yield
@@ -118,6 +124,8 @@ class Leader:
             if self._loads != loads:
                 raise Unavailable(_RELOADED) from None
             raise
+        finally:
+            self.pacer.notice()
 
     def _check_ready(self) -> None:
         if self.ready:
@@ -171,7 +179,9 @@ class Leader:
         if self._state is None:
             raise Unavailable(_FAULT)
         self._wake.set()
-        if not await asyncio.shield(self._next_commit):
+        commit, self._commit_awaited = self._next_commit, True
+        self._commit_for_callers()
+        if not await asyncio.shield(commit):
             raise Unavailable(_FAULT)
 
     @property
@@ -214,6 +224,7 @@ class Leader:
     async def _run(self) -> None:
         while not self._stopping:
             if self._state is None:
+                await self._commit_ended()
                 await self._recover()
                 continue
             try:
@@ -221,64 +232,98 @@ class Leader:
                 await self._sleep()
             except Exception as error:
                 self._fail(error)
-        try:
-            if self._state is not None:
-                await self._commit(self._state)
-        except Exception as error:
-            self._fail(error)
+        await self._commit_ended()
+        if self._state is not None:
+            self._begin_commit(self._state)
+            await self._commit_ended()
         self._drop_state()
 
     async def _step(self, state: LeaderState) -> None:
-        self._wake.clear()
-        self._last_pause = self.pause
-        if self._last_pause or self._schedule(state):
-            self._steps_behind = 0
-            await self._commit(state)
-            self._cycle_done.set()
-        else:
-            self._steps_behind += 1
-            self._cycle_done.clear()
-            self._wake.set()
-            await self._commit(state)
+        async with self.pacer.turn():
+            if state is not self._state:
+                return
+            self._wake.clear()
+            self._last_pause = self.pause
+            if self._last_pause or self._schedule(state):
+                self._steps_behind = 0
+            else:
+                self._steps_behind += 1
+                self._cycle_done.clear()
+                self._wake.set()
+        overdue = time.monotonic() > self._commit_began + _COMMIT_SECONDS
+        if self._commit_awaited or overdue or not self._steps_behind:
+            await self._commit_ended()  # So the engine is never more than one commit ahead of the writer.
+            if state is self._state:
+                self._begin_commit(state)
 
     def _schedule(self, state: LeaderState) -> bool:
         """Runs the cycle for one step's time. Returns False if it has more to do."""
         began = time.monotonic()
         finished = state.engine.schedule(self.clock.now(), lambda: time.monotonic() > began + _CYCLE_SECONDS)
-        self._cycle_seconds = self._record_time("cycle", began)
+        self._record_time("cycle", began)
         return finished
 
-    def _record_time(self, what: str, began: float) -> float:
-        seconds = time.monotonic() - began
+    def _record_time(self, what: str, began: float) -> None:
         for listener in self.on_timing:
-            listener(what, seconds)
-        return seconds
+            listener(what, time.monotonic() - began)
 
-    async def _commit(self, state: LeaderState) -> None:
-        """Writes all changes since the last commit in one transaction, then tells callers and listeners."""
-        batch = state.take_batch()
-        changes = batch.changes
-        changes.reasons_changed |= self._last_pause != self._published_pause
+    def _commit_for_callers(self) -> None:
+        """During a long cycle, a call's commit does not wait for the next step."""
+        if self._commit_awaited and self._steps_behind and self._state and not self._committing:
+            self._begin_commit(self._state)
+
+    def _begin_commit(self, state: LeaderState) -> None:
+        """Starts to write all changes since the last commit, in one transaction."""
+        try:
+            batch = state.take_batch()
+        except Exception as error:
+            self._fail(error)
+            return
+        batch.changes.reasons_changed |= self._last_pause != self._published_pause
         self._published_pause = self._last_pause
         commit, self._next_commit = self._next_commit, asyncio.Future()
+        work = self._commit(batch, commit, awaited=self._commit_awaited, ends_cycle=not self._steps_behind)
+        self._commit_awaited, self._commit_began = False, time.monotonic()
+        self._committing.add(asyncio.create_task(work))
+
+    async def _commit(
+        self, batch: Batch, commit: asyncio.Future[bool], *, awaited: bool, ends_cycle: bool
+    ) -> None:
+        """Writes the batch, and then tells callers and listeners."""
         try:
             if not batch.empty:
-                began = time.monotonic()
-                await self.storage.write(write_batch, batch)
-                self._record_time("commit", began)
-        except BaseException:
-            commit.set_result(False)
-            raise
-        commit.set_result(True)
-        self.catalog = self.catalog.after(changes)
-        for listener in self.on_commit:
-            listener(changes)
+                with self.pacer.urgent() if awaited else nullcontext():
+                    await self.storage.write(write_batch, batch)
+                self._record_time("commit", self._commit_began)
+            commit.set_result(True)
+            self.catalog = self.catalog.after(batch.changes)
+            for listener in self.on_commit:
+                listener(batch.changes)
+            if ends_cycle:
+                self._cycle_done.set()
+                if self._steps_behind:  # Another long cycle has begun since.
+                    self._cycle_done.clear()
+            self._committing.clear()
+            self._commit_for_callers()
+        except Exception as error:
+            self._committing.clear()
+            self._fail(error)
+        finally:
+            if not commit.done():
+                commit.set_result(False)
+
+    async def _commit_ended(self, timeout_seconds: float | None = None) -> None:
+        while self._committing:
+            _, unfinished = await asyncio.wait(self._committing, timeout=timeout_seconds)
+            if unfinished:
+                return
 
     async def _sleep(self) -> None:
         # Let calls run, even between steps that had nothing to commit and so never awaited.
         await asyncio.sleep(0)
-        # Reads get as much time as the cycle just had, and no more.
-        await self.storage.let_reads_finish(self._cycle_seconds)
+        if not self._steps_behind:
+            # Events gather meanwhile, and one cycle for many costs less than one for each.
+            await self._commit_ended(_CYCLE_SECONDS)
         if self._state is None or self._stopping or self._wake.is_set():
             return
         due = self._last_pause.until if self._last_pause else self._state.engine.next_wakeup()

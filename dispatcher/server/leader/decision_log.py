@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import logging
 
+from dispatcher.api.logs import log_lines
 from dispatcher.model.changes import Changes
+from dispatcher.model.decisions import Decision
 
 log = logging.getLogger(__name__)
 
 
 def log_decisions(changes: Changes) -> None:
-    if not log.isEnabledFor(logging.INFO):
-        return
-    for decision in changes.decisions:
-        fields = {
-            "job": decision.job,
-            "attempt": decision.attempt,
-            "queue": decision.queue,
-            "cluster": decision.cluster,
-            "actor": decision.actor,
-            "reason": decision.reason,
-            # The message is escaped, because it may quote a pod's output.
-            "message": decision.message and repr(decision.message),
-        }
-        log.info(
-            "%s %s", decision.kind, " ".join(f"{name}={value}" for name, value in fields.items() if value)
-        )
+    if changes.decisions and log.isEnabledFor(logging.INFO):
+        log_lines(log, list(map(_line, changes.decisions)))
+
+
+def _line(decision: Decision) -> str:
+    fields = (
+        decision.kind,
+        decision.job and f"job={decision.job}",
+        decision.attempt and f"attempt={decision.attempt}",
+        decision.queue and f"queue={decision.queue}",
+        decision.cluster and f"cluster={decision.cluster}",
+        decision.actor and f"actor={decision.actor}",
+        decision.reason and f"reason={decision.reason}",
+        # The message is escaped, because it may quote a pod's output.
+        decision.message and f"message={decision.message!r}",
+    )
+    return " ".join(filter(None, fields))

@@ -6,20 +6,27 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
+from dispatcher.api.agents import Position
 from dispatcher.api.errors import Unavailable
 from dispatcher.server.runtime.clock import Clock
+from dispatcher.server.runtime.pacing import Pacer
 from dispatcher.store.connection.database import Database, describe_failure
-from dispatcher.store.queries.lease import Deposed, Lease
+from dispatcher.store.queries.lease import Deposed, Lease, position
 
 log = logging.getLogger(__name__)
 
-_READERS = 4
+# More reads at once would only fight over the GIL. But a slow read mostly waits for the database, so it
+# gives up its place among them, and holds up others only once every thread is taken.
+_QUICK_READS = 4
+_QUICK_SECONDS = 0.05
+_READERS = 16
+_READERS_FOR_AGENTS = 2
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -28,13 +35,14 @@ _Result = TypeVar("_Result")
 class Storage:
     def __init__(self, database: Database, clock: Clock) -> None:
         self.allows_standby = database.allows_standby
+        self.pacer = Pacer()
+        self.position: Position | None = None  # as of this dispatcher's newest commit
         self._database = database
         self._clock = clock
         self._lease: Lease | None = None
-        self._reads = 0  # how many are under way
-        self._no_reads = asyncio.Event()
-        self._no_reads.set()
+        self._quick_reads = asyncio.Semaphore(_QUICK_READS)
         self._readers = ThreadPoolExecutor(_READERS, "reader")
+        self._readers_for_agents = ThreadPoolExecutor(_READERS_FOR_AGENTS, "reader-for-agents")
         self._writer = ThreadPoolExecutor(1, "writer")
 
     @property
@@ -63,30 +71,29 @@ class Storage:
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         """Runs a query on a reader's thread. It sees only what is committed."""
-        self._reads += 1
-        self._no_reads.clear()
+        await self._quick_reads.acquire()
+        with ExitStack() as place:
+            place.callback(self._quick_reads.release)
+            place.callback(asyncio.get_running_loop().call_later(_QUICK_SECONDS, place.close).cancel)
+            return await self._read(self._readers, lambda: self._database.read(query, *args, **kwargs))
+
+    async def read_for_agents(
+        self,
+        query: Callable[Concatenate[Connection, _Arguments], _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        """Like `read`, on threads that no user's query can occupy."""
+        return await self._read(self._readers_for_agents, lambda: self._database.read(query, *args, **kwargs))
+
+    async def _read(self, threads: ThreadPoolExecutor, read: Callable[[], _Result]) -> _Result:
         try:
-            return await asyncio.wrap_future(
-                self._readers.submit(lambda: self._database.read(query, *args, **kwargs))
-            )
+            # SQLite's driver releases the GIL at every row, and must win it back.
+            with self.pacer.urgent():
+                return await asyncio.wrap_future(threads.submit(read))
         except SQLAlchemyError as error:
             log.error("cannot read the database: %s", describe_failure(error))
             raise Unavailable("the dispatcher cannot read its database; its log has the cause") from None
-        finally:
-            self._reads -= 1
-            if not self._reads:
-                self._no_reads.set()
-
-    async def let_reads_finish(self, timeout_seconds: float) -> None:
-        """Waits, up to the timeout, until no read is under way.
-
-        SQLite's driver releases the GIL at every row, so reads are very slow while the event loop is
-        busy.
-        """
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_seconds):
-                while self._reads:  # a call often begins another read as soon as one ends
-                    await self._no_reads.wait()
 
     async def write(
         self,
@@ -101,6 +108,7 @@ class Storage:
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
+        self._readers_for_agents.shutdown(cancel_futures=True)
         self._writer.shutdown()
 
     def _commit(self, change: Callable[[Connection], _Result]) -> _Result:
@@ -108,8 +116,10 @@ class Storage:
             if self._lease is None:
                 raise Deposed("this dispatcher does not lead")
             with self._lease.transaction() as connection:
-                return change(connection)
+                result, reached = change(connection), position(connection)
         except Deposed:
             self._lease = None
             self._database.release()
             raise
+        self.position = reached
+        return result

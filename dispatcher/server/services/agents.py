@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 
-from dispatcher.api.agents import Heartbeat, Hello, Update, decode_from_agent, encode_for_agent
+from dispatcher.api.agents import Heartbeat, Hello, Update, Welcome, decode_from_agent, encode_for_agent
 from dispatcher.api.errors import Unavailable
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
@@ -16,12 +17,16 @@ from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.agents.session import AgentSession
 from dispatcher.server.rpc.calls import Context, current_caller, current_stream
 from dispatcher.server.runtime.config import ServerConfig
+from dispatcher.server.runtime.pacing import Pacer
 
 _HUNG_UP = "the agent hung up"
+_FEW = 20  # A message of more items than this is bulk work, and waits for its turn.
+_MANY = 1_000  # One of more than this is decoded on a thread.
 
 
 class AgentService(AgentServiceServicer):
-    def __init__(self, agents: AgentRegistry, config: ServerConfig) -> None:
+    def __init__(self, agents: AgentRegistry, pacer: Pacer, config: ServerConfig) -> None:
+        self._pacer = pacer
         self._agents = agents
         self._config = config
 
@@ -29,7 +34,7 @@ class AgentService(AgentServiceServicer):
         self, request_iterator: AsyncIterator[pb.AgentMessage], context: Context
     ) -> AsyncIterator[pb.DispatcherMessage]:
         incoming = aiter(request_iterator)
-        hello = await self._next(incoming)
+        hello = decode_from_agent(await self._next(incoming))
         if not isinstance(hello, Hello):
             raise Invalid("hello", "must be the first message of a stream")
         check_name("cluster", hello.cluster)
@@ -42,38 +47,71 @@ class AgentService(AgentServiceServicer):
             check_text("seen.databaseId", hello.seen.database_id)
         current_caller().check_cluster(hello.cluster)
         session = await self._agents.attach(hello, current_stream())
-        receiving = asyncio.create_task(self._receive(session, incoming))
+        tasks = [asyncio.create_task(self._receive(session, incoming))]
         try:
-            async for message in session.outgoing(self._config.heartbeat_seconds):
-                if not self._agents.is_current(session):
-                    await asyncio.shield(session.stream.ending)
-                    return
-                for page in encode_for_agent(message):
-                    yield page
+            seconds = self._config.heartbeat_seconds
+            welcome = await session.welcome(seconds)
+            [page] = encode_for_agent(welcome)
+            # Orders are made by a task of their own, so that heartbeats go on while it waits for SQL.
+            pages: asyncio.Queue[pb.DispatcherMessage] = asyncio.Queue(maxsize=1)
+            tasks.append(asyncio.create_task(self._make_pages(session, welcome, pages)))
+            while self._agents.is_current(session):
+                yield page
+                try:
+                    async with asyncio.timeout(seconds):
+                        page = await pages.get()
+                except TimeoutError:
+                    [page] = encode_for_agent(Heartbeat())
+            await asyncio.shield(session.stream.ending)
         except Exception as error:
             session.stream.end(error)
         finally:
-            receiving.cancel()
+            for task in tasks:
+                task.cancel()
             self._agents.detach(session, Unavailable(_HUNG_UP))
+
+    async def _make_pages(
+        self, session: AgentSession, welcome: Welcome, pages: asyncio.Queue[pb.DispatcherMessage]
+    ) -> None:
+        try:
+            async for orders in session.queue.orders(welcome.position, welcome.heartbeat_seconds):
+                encoded = encode_for_agent(orders)
+                while True:
+                    async with self._pacer.turn() if len(orders.assignments) > _FEW else nullcontext():
+                        page = next(encoded, None)
+                    if page is None:
+                        break
+                    await pages.put(page)
+        except Exception as error:
+            session.stream.end(error)
 
     async def _receive(self, session: AgentSession, incoming: AsyncIterator[pb.AgentMessage]) -> None:
         try:
             while True:
-                message = await self._next(incoming)
-                if not self._agents.is_current(session):
-                    return
-                if isinstance(message, Hello):
-                    raise Invalid("hello", "may be sent only once on a stream")
-                if isinstance(message, Update):
-                    session.apply_update(message)
+                received = await self._next(incoming)
+                self._pacer.notice()
+                update = received.update
+                async with (
+                    self._pacer.turn() if len(update.nodes) + len(update.reports) > _FEW else nullcontext()
+                ):
+                    if len(update.nodes) + len(update.reports) > _MANY:
+                        message = await asyncio.to_thread(decode_from_agent, received)
+                    else:
+                        message = decode_from_agent(received)
+                    if not self._agents.is_current(session):
+                        return
+                    if isinstance(message, Hello):
+                        raise Invalid("hello", "may be sent only once on a stream")
+                    if isinstance(message, Update):
+                        session.apply_update(message)
         except Exception as error:
             session.stream.end(error)
 
-    async def _next(self, incoming: AsyncIterator[pb.AgentMessage]) -> Hello | Update | Heartbeat | None:
+    async def _next(self, incoming: AsyncIterator[pb.AgentMessage]) -> pb.AgentMessage:
         seconds = self._config.silence_seconds
         try:
             async with asyncio.timeout(seconds):
-                return decode_from_agent(await anext(incoming))
+                return await anext(incoming)
         except TimeoutError:
             raise Unavailable(f"the agent has been silent for {seconds:g} seconds") from None
         except StopAsyncIteration:

@@ -1,48 +1,50 @@
-"""Reads what a cluster should be running. Agents are told only this, so they see only committed state."""
+"""Reads what a cluster should be running: its attempts, and the jobs and specs behind them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, case, cast, or_, select
+from sqlalchemy import Connection, Text, bindparam, case, cast, func, select
 
 from dispatcher.api.agents import Position
-from dispatcher.model.nodes import Toleration
-from dispatcher.model.reports import Assignment
+from dispatcher.model.fleet import Settings
+from dispatcher.model.jobs import Attempt
 from dispatcher.model.specs import JobSpec
-from dispatcher.model.states import AttemptState, PodState
-from dispatcher.store.bulk import AnyRow
+from dispatcher.store import bulk
 from dispatcher.store.queries.lease import position
 from dispatcher.store.queries.loading import load_settings
-from dispatcher.store.schema.documents import JOB_SPEC, POD
-from dispatcher.store.schema.tables import attempts, jobs, specs
+from dispatcher.store.schema import rows
+from dispatcher.store.schema.documents import JOB_SPEC, TERMS
+from dispatcher.store.schema.tables import attempts, jobs, specs, terms
 
-_ByFlavor = Mapping[str, tuple[Toleration, ...]]
+_SMALL_SPEC = 8_192  # characters
 
-_RUN = (AttemptState.STARTING, AttemptState.RUNNING)
-_STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
-_TO_RUN = or_(*(attempts.c.state == state for state in _RUN))
-_ATTEMPTS = (
-    select(
-        *attempts.c["id", "job_id", "number", "cluster", "state", "running_at", "unconfirmed"],
-        *jobs.c["name", "seq", "spec_id"],
-        case((_TO_RUN, attempts.c.pods)).label("pods"),
-        case((_TO_RUN, cast(specs.c.spec, Text))).label("spec"),
-    )
-    .select_from(attempts.join(jobs).join(specs))
-    .where(attempts.c.id.in_(bindparam("ids")))
-    .order_by(jobs.c.seq)
+_IDS = bindparam("ids")
+_ATTEMPTS = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.id.in_(_IDS))
+_TERMS = select(terms).where(terms.c.id.in_(_IDS))
+_JOBS = select(*jobs.c["id", "seq", "name", "spec_id"]).where(jobs.c.id.in_(_IDS))
+_TEXT = cast(specs.c.spec, Text)
+_SMALL_SPECS = select(specs.c.id, case((func.length(_TEXT) <= _SMALL_SPEC, _TEXT))).where(
+    specs.c.id.in_(_IDS)
 )
 
 
 @dataclass(frozen=True, slots=True)
-class ClusterAssignments:
+class StoredAttempts:
     position: Position
-    live: dict[str, Assignment]  # By the attempt's id.
-    ended: set[str]
+    settings: Settings
+    attempts: list[Attempt]
+    unconfirmed: set[str]  # The ids of those that their agent has not confirmed since a recovery.
+
+
+class JobToRun(NamedTuple):
+    seq: int
+    name: str
+    spec_id: int
+    spec: JobSpec | None  # None if it is large, since many large ones would not fit in memory together.
 
 
 def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
@@ -50,39 +52,35 @@ def live_attempt_ids(connection: Connection, cluster: str) -> list[str]:
     return list(connection.scalars(query.order_by(attempts.c.admitted_at)))
 
 
-def read_assignments(connection: Connection, cluster: str, ids: Sequence[str]) -> ClusterAssignments:
-    """Sorts these attempts into live and ended. Claims and other clusters' attempts are in neither."""
-    if not ids:  # Each heartbeat takes this path.
-        return ClusterAssignments(position(connection), {}, set())
+def read_attempts(connection: Connection, cluster: str, ids: Sequence[str]) -> StoredAttempts:
+    """Those of these attempts that exist, and are this cluster's."""
     found = [row for row in connection.execute(_ATTEMPTS, {"ids": ids}).all() if row.cluster == cluster]
-    load_spec = cache(lambda text: JOB_SPEC.load(json.loads(text)))
-    tolerations = cache(partial(_flavor_tolerations, connection))  # It is read only if a pod has a flavor.
-    stops = {row.id: Assignment(row.id, run=False) for row in found if row.state in _STOP}
-    runs = {
-        row.id: _run_assignment(row, load_spec(row.spec), tolerations) for row in found if row.state in _RUN
-    }
-    ended = {row.id for row in found if row.state == AttemptState.ENDED}
-    return ClusterAssignments(position(connection), stops | runs, ended)
-
-
-def _flavor_tolerations(connection: Connection) -> _ByFlavor:
-    return {flavor.name: flavor.tolerations for flavor in load_settings(connection).flavors}
-
-
-def _run_assignment(row: AnyRow, spec: JobSpec, tolerations: Callable[[], _ByFlavor]) -> Assignment:
-    pods = tuple(pod for pod in map(POD.load, row.pods) if pod.state is not PodState.GONE)
-    flavors = {pod.flavor for pod in pods if pod.flavor}
-    return Assignment(
-        attempt=row.id,
-        run=True,
-        job=row.job_id,
-        job_name=row.name,
-        number=row.number,
-        copy=row.seq - row.spec_id,
-        spec=spec,
-        pods=pods,
-        tolerations={flavor: listed for flavor in flavors if (listed := tolerations().get(flavor))},
-        # After a restore, an unconfirmed attempt may have run and ended since the backup, and its agent may
-        # have forgotten it. It must not run again.
-        launched=row.running_at is not None or row.unconfirmed,
+    used = connection.execute(_TERMS, {"ids": list({row.terms_id for row in found})})
+    terms_of = {row.id: TERMS.load(row.terms) for row in used}
+    return StoredAttempts(
+        position=position(connection),
+        settings=load_settings(connection),
+        attempts=[rows.attempt_from(row, terms_of[row.terms_id]) for row in found],
+        unconfirmed={row.id for row in found if row.unconfirmed},
     )
+
+
+def jobs_to_run(connection: Connection, ids: Sequence[str]) -> dict[str, JobToRun]:
+    """By id, what an assignment says of each job. It never changes. Copies share one spec."""
+    found = [row for part in bulk.chunks(ids) for row in connection.execute(_JOBS, {"ids": part}).all()]
+    small = {
+        spec_id: JOB_SPEC.load(json.loads(text))
+        for part in bulk.chunks(list({spec_id for *_, spec_id in found}))
+        for spec_id, text in connection.execute(_SMALL_SPECS, {"ids": part}).all()
+        if text
+    }
+    return {
+        job_id: JobToRun(seq=seq, name=name, spec_id=spec_id, spec=small.get(spec_id))
+        for job_id, seq, name, spec_id in found
+    }
+
+
+def read_spec(connection: Connection, spec_id: int) -> JobSpec | None:
+    """Returns None if its jobs have been pruned."""
+    stored = connection.scalar(select(specs.c.spec).where(specs.c.id == spec_id))
+    return None if stored is None else JOB_SPEC.load(stored)

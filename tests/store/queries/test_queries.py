@@ -7,7 +7,7 @@ from dispatcher.model.decisions import Decision, DecisionKind, Rule, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.states import AttemptState, JobState, PodState
-from dispatcher.store.queries.assignments import live_attempt_ids, read_assignments
+from dispatcher.store.queries.assignments import jobs_to_run, live_attempt_ids, read_attempts
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
 from dispatcher.store.queries.jobs import JobFilter, list_jobs, resolve
 from dispatcher.store.queries.loading import load
@@ -72,28 +72,22 @@ def test_filters_and_pages(database, jobs, chosen, seqs):
     assert listed == seqs
 
 
-def test_an_agent_is_told_only_of_its_own_attempts_and_never_of_claims(database, commit, jobs):
+def test_a_cluster_reads_only_its_own_attempts(database, commit, jobs):
     pods = [Pod(0, "main", 0, 0, "n", TIME), Pod(1, "main", 1, 1, "n", TIME, PodState.GONE)]
-    base = Attempt("elsewhere", "j-7", 2, "west", AttemptState.RUNNING, jobs["j-7"].terms, pods, TIME)
-    attempts = [base, *(replace(base, id=state.value, cluster="east", state=state) for state in AttemptState)]
-    next(attempt for attempt in attempts if attempt.id == "Running").running_at = TIME
-    commit(Changes(attempts={attempt.id: attempt for attempt in attempts}))
-    assigned = database.read(read_assignments, "east", [attempt.id for attempt in attempts])
-    assert {name: (told.run, told.launched) for name, told in assigned.live.items()} == {
-        "Starting": (True, False),
-        "Running": (True, True),
-        "Stopping": (False, False),
-        "Abandoned": (False, False),
-    }
-    assert assigned.ended == {"Ended"}
-    run = assigned.live["Running"]
-    assert (run.job_name, run.copy, run.number, run.spec.name, run.pods) == (
-        "sweep-2",
-        2,
-        2,
-        "sweep",
-        (pods[0],),
-    )
+    elsewhere = Attempt("elsewhere", "j-7", 2, "west", AttemptState.RUNNING, jobs["j-7"].terms, pods, TIME)
+    here = replace(elsewhere, id="here", cluster="east")
+    commit(Changes(attempts={"elsewhere": elsewhere, "here": here}))
+    assert database.read(read_attempts, "east", ["elsewhere", "here", "unknown"]).attempts == [here]
+
+
+def test_copies_to_run_share_one_spec(database, jobs):
+    found = database.read(jobs_to_run, ["j-6", "j-7", "pruned"])
+    assert [(job.name, job.seq - job.spec_id) for job in sorted(found.values())] == [
+        ("sweep-1", 1),
+        ("sweep-2", 2),
+    ]
+    assert found["j-6"].spec is found["j-7"].spec
+    assert found["j-6"].spec.name == "sweep"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""What one agent has yet to be told. Orders hold only committed state.
+
+A commit hands over the attempts that it wrote. The database is read for the full exchange, and for attempts
+that the agent reports and the engine does not have.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from itertools import islice
+
+from dispatcher.api.agents import Orders, Position
+from dispatcher.model.features import missing_features
+from dispatcher.model.fleet import Settings
+from dispatcher.model.jobs import Attempt
+from dispatcher.model.reports import Assignment, AttemptReport
+from dispatcher.model.states import AttemptState
+from dispatcher.server.agents.assignments import Assignments
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.recovery import audit_unknown
+from dispatcher.store.queries.assignments import live_attempt_ids, read_attempts
+
+_ATTEMPTS_IN_ORDERS = 200
+_RUN = (AttemptState.STARTING, AttemptState.RUNNING)
+_STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
+
+
+class OrderQueue:
+    def __init__(
+        self, leader: Leader, assignments: Assignments, cluster: str, features: frozenset[str]
+    ) -> None:
+        # The last report of each attempt that has ended for the agent or is not live in the engine, kept
+        # until the agent is told that it may forget the attempt.
+        self.unsettled: dict[str, AttemptReport] = {}
+        self._leader = leader
+        self._assignments = assignments
+        self._cluster = cluster
+        self._features = features
+        # By id, the newest committed state of each attempt to tell of, or None if that must be read.
+        self._changed: dict[str, Attempt | None] = {}
+        self._unconfirmed: set[str] = set()  # Only the database knows when these are confirmed.
+        self._wake = asyncio.Event()
+
+    def add(self, attempt_id: str, committed: Attempt | None = None) -> None:
+        """Queues an attempt, so that the agent is sent its committed state."""
+        self._changed[attempt_id] = None if attempt_id in self._unconfirmed else committed
+        self._wake.set()
+
+    async def orders(self, welcomed_at: Position, idle_seconds: float) -> AsyncIterator[Orders]:
+        """Yields every live assignment, and then changes without end."""
+        self._position = welcomed_at
+        live = await self._leader.storage.read_for_agents(live_attempt_ids, self._cluster)
+        for start in range(0, len(live), _ATTEMPTS_IN_ORDERS):
+            async for orders in self._about(dict.fromkeys(live[start : start + _ATTEMPTS_IN_ORDERS])):
+                yield orders
+        yield Orders(sent := self._newest_position(), complete=True)
+        while True:
+            async for orders in self._about(await self._next_changed(idle_seconds)):
+                sent = orders.position
+                yield orders
+            # An idle agent is sent the database's position too. The more agents know it, the sooner a
+            # restored backup is noticed.
+            if not self._changed and not self._wake.is_set() and sent != self._newest_position():
+                yield Orders(sent := self._position)
+
+    async def _next_changed(self, timeout_seconds: float) -> dict[str, Attempt | None]:
+        if not self._changed:
+            self._wake.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_seconds):
+                    await self._wake.wait()
+        return {each: self._changed.pop(each) for each in list(islice(self._changed, _ATTEMPTS_IN_ORDERS))}
+
+    def _newest_position(self, read: Position | None = None) -> Position:
+        known = filter(None, (self._position, self._leader.storage.position, read))
+        self._position = max(known, key=lambda position: position.commit)
+        return self._position
+
+    async def _about(self, changed: Mapping[str, Attempt | None]) -> AsyncIterator[Orders]:
+        """Yields which of these attempts to run or stop, and which results are committed."""
+        attempts, settings = await self._committed(changed)
+        position = self._newest_position()
+        to_run = [attempt for attempt in attempts if attempt.state in _RUN]
+        stops = [attempt.id for attempt in attempts if attempt.state in _STOP]
+        ended = {attempt.id for attempt in attempts if attempt.state is AttemptState.ENDED}
+        live = {*stops, *(attempt.id for attempt in to_run)}
+        over = [self.unsettled[each] for each in changed if each in self.unsettled and each not in live]
+        settled = tuple(report.attempt for report in over if report.gone)
+        # Stop the attempts that the database has as ended. Those that it does not know are left to run,
+        # because they may have begun after a backup.
+        stops += [report.attempt for report in over if report.attempt in ended and not report.gone]
+        for attempt_id in settled:
+            del self.unsettled[attempt_id]
+        if unknown := [report for report in over if report.attempt not in ended]:
+            with self._leader.changing() as state:
+                for report in unknown:
+                    audit_unknown(state, self._cluster, report, self._leader.clock.now())
+            await self._leader.committed()
+        if stops or settled:  # These need no spec, and so wait for no read.
+            yield Orders(position, tuple(Assignment(each, run=False) for each in stops), settled)
+        async for assignments in self._assignments.to_run(to_run, settings, self._unconfirmed):
+            yield Orders(position, tuple(filter(self._can_take, assignments)))
+
+    async def _committed(self, changed: Mapping[str, Attempt | None]) -> tuple[list[Attempt], Settings]:
+        if all(changed.values()):
+            return list(filter(None, changed.values())), self._leader.catalog.settings
+        stored = await self._leader.storage.read_for_agents(read_attempts, self._cluster, list(changed))
+        self._newest_position(stored.position)
+        self._unconfirmed = self._unconfirmed.difference(changed) | stored.unconfirmed
+        # What a commit handed over before the read ended may be older than what was read.
+        self._changed.update(dict.fromkeys(self._changed.keys() & changed.keys()))
+        return stored.attempts, stored.settings
+
+    def _can_take(self, assignment: Assignment) -> bool:
+        """The first orders go out before the engine hears of this agent and stops what it cannot run."""
+        return not (assignment.spec and missing_features(assignment.spec.needs, self._features))
