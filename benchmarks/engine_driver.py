@@ -34,7 +34,7 @@ class EngineDriver:
         jobs = []
         for spec in specs:
             [pods], seq = spec.pod_sets, next(self._numbers)
-            shape = pods.count, pods.requests
+            shape = pods.count, pods.requests, spec.time_limit
             terms = self._terms[shape] = self._terms.get(shape) or spec.terms()
             jobs.append(
                 Job(
