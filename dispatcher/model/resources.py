@@ -57,6 +57,9 @@ class Resources(Mapping[str, int]):
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[type[Resources], tuple[Amounts]]:
+        return Resources, (self._amounts,)  # The hash of a string differs from process to process.
+
     def __eq__(self, other: object) -> bool:
         return self._amounts == (other._amounts if isinstance(other, Resources) else other)
 

@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 from dispatcher.model.fields import Seconds, record_fields
+from dispatcher.model.hashing import Hashed, remember_hash
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.templates import kubernetes_only_fields
@@ -30,8 +31,9 @@ class Backend(StrEnum):
     KUBERNETES = "kubernetes"
 
 
+@remember_hash
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(Hashed):
     """What one pod asks for, and which nodes it may use. The scheduler treats pods of one shape alike."""
 
     requests: Resources  # This includes one of the resource `pods`.
@@ -49,8 +51,9 @@ class GangSet:
     priority: int = 0
 
 
+@remember_hash
 @dataclass(frozen=True, slots=True)
-class Gang:
+class Gang(Hashed):
     """The pods of a job that start together, and all else that decides whether and where they fit."""
 
     sets: tuple[GangSet, ...]
@@ -79,11 +82,17 @@ class Gang:
         return tuple(counts)
 
     def requests(self, counts: tuple[int, ...]) -> Resources:
+        if len(counts) == 1:
+            return _times(self.sets[0].shape.requests, counts[0])
         return Resources.total((pods.shape.requests, n) for pods, n in zip(self.sets, counts, strict=True))
 
 
+_times = lru_cache(maxsize=4096)(Resources.__mul__)
+
+
+@remember_hash
 @dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Hashed):
     """The part of a job's spec that scheduling reads.
 
     Like jobs share one object, and the engine keeps only this, so that specs need not stay in memory.

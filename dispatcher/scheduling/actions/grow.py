@@ -108,9 +108,7 @@ def _still_awaits(state: EngineState, allocation: Allocation) -> bool:
     """Whether pods that the gang reclaimed are still stopping. If none is, it forgets its victims."""
     attempt = allocation.attempt
     victims = (state.allocations[victim] for victim in attempt.awaits if victim in state.allocations)
-    if allocation in state.growable and any(
-        each.booking and not each.booking.staying.all() for each in victims
-    ):
+    if allocation in state.growable and any(each.booking and not each.booking.all_stay for each in victims):
         return True
     state.will_change(allocation.job)
     attempt.awaits = ()

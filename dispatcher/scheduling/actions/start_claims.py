@@ -14,7 +14,7 @@ from dispatcher.scheduling.feasibility.checker import FeasibilityKey
 from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.structures.arrays import Ints, add_at
+from dispatcher.scheduling.structures.arrays import Ints
 
 _LONGEST_TENTATIVE = 5.0  # seconds; a cycle that takes longer does not hold up its starts any more
 
@@ -24,7 +24,7 @@ def start_tentative(state: EngineState) -> list[Allocation]:
     tentative = [allocation for allocation in state.claims if allocation.tentative]
     for allocation in tentative:
         state.will_change(allocation.job)
-        allocation.tentative = state.allocation_table.tentative[allocation.row] = False
+        state.end_tentative(allocation)
     return [
         allocation
         for allocation in tentative
@@ -90,7 +90,7 @@ def _why_withdraw(state: EngineState, allocation: Allocation) -> str:
         return f"cluster {allocation.cluster.name} takes no new jobs"
     if not booking or len(booking.pods) < len(allocation.attempt.pods):
         return "a planned node has gone"
-    if ((table.later[:, booking.nodes] < 0) & (booking.amounts > 0)).any():
+    if np.count_nonzero(booking.taken[table.later[:, booking.span] < 0]):
         return "a planned node no longer has the room"
     for victim in _victims_left(state, allocation):
         if victim.stuck or not (victim.cluster.connected or victim.cluster.awaited):
@@ -134,7 +134,4 @@ def _booking_fits(allocation: Allocation, room: Ints) -> bool:
     booking = allocation.booking or allocation.cluster.table.booking(
         allocation.attempt, allocation.attempt.pods
     )
-    nodes, places = np.unique(booking.nodes, return_inverse=True)
-    wanted = np.zeros((len(room), len(nodes)), np.int64)
-    add_at(wanted, places, booking.amounts)
-    return bool((wanted <= np.maximum(room[:, nodes], 0)).all())
+    return not np.count_nonzero(booking.taken[booking.taken > room[:, booking.span]])

@@ -115,7 +115,7 @@ class StartForecasts:
         forecast = self._by_cluster.get((cluster.name, bool(lent)))
         if forecast is None or forecast.version != (_version(cluster), lent):
             forecast = self._by_cluster[cluster.name, bool(lent)] = _Forecast(
-                cluster, self._allocation_table, lent
+                cluster, self._allocation_table.current(), lent
             )
         return forecast
 

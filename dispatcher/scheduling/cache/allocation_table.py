@@ -16,9 +16,11 @@ from dispatcher.scheduling.structures.column_store import (
     int_column,
 )
 
+_MOST_UNWRITTEN = 3000  # Writing more rows than this in one step would keep a reader waiting.
+
 
 class AllocationTable(ColumnStore[Allocation]):
-    """One row for each allocation. `EngineState.update_accounts` keeps it current."""
+    """One row for each allocation. Rows are written when it is next read, since most never are."""
 
     began = float_column()  # when it was admitted
     ends_by = float_column(math.inf)  # when its time limit will stop it
@@ -42,14 +44,32 @@ class AllocationTable(ColumnStore[Allocation]):
         super().__init__()
         self.charged = AmountColumns(self)  # what its queue is charged
         self._codes: dict[str, int] = {}
+        self._unwritten: dict[int, Allocation] = {}  # by row
 
     def code(self, name: str) -> int:
         """Returns the number that stands for a name in a column."""
         return self._codes.setdefault(name, len(self._codes))
 
     def update(self, allocation: Allocation) -> None:
+        self._unwritten[allocation.row] = allocation
+        if len(self._unwritten) > _MOST_UNWRITTEN:
+            self.current()
+
+    def remove(self, row: int) -> None:
+        self._unwritten.pop(row, None)
+        self.arrays[AllocationTable.evictable][row] = False
+        super().remove(row)
+
+    def current(self) -> AllocationTable:
+        """Returns the table, brought up to date."""
+        while self._unwritten:
+            self._write(self._unwritten.popitem()[1])
+        return self
+
+    def _write(self, allocation: Allocation) -> None:
         attempt, account, row = allocation.attempt, allocation.account, allocation.row
         self.began[row] = attempt.admitted_at
+        self.ends_by[row] = allocation.ends_by
         if not (account and account.charged and attempt.terms.preemptible and allocation.cluster.connected):
             self.evictable[row] = False
             return

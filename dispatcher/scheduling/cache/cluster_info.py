@@ -15,13 +15,14 @@ from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import NOTHING, Resources
+from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.specs import Gang
-from dispatcher.model.states import PodState
+from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling.cache.pod_table import PodTable
+from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.flavor_filter import lead_set_names
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
-from dispatcher.scheduling.placement.node_table import Booking, NodeTable
+from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.quota.charges import on_flavor
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Ints
@@ -75,7 +76,7 @@ class Allocation:
         sets = self.attempt.terms.gang.sets
         if not pods:
             return NOTHING
-        if len(pods) == sum(pod_set.count for pod_set in sets):
+        if len(pods) == self.whole[PODS]:
             return self.whole
         counts = Counter(pod.set for pod in pods)
         return Resources.total((pod_set.shape.requests, counts[pod_set.name]) for pod_set in sets)
@@ -133,7 +134,7 @@ class ClusterInfo:
         self.since = now  # when it last connected or fell silent
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
-        self.preemptable: dict[int, Resources] = {}  # what preemptible jobs hold, by priority
+        self._preemptable: dict[int, dict[str, int]] = {}
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
         self._flavors = self._applicable(flavors)
@@ -174,15 +175,23 @@ class ClusterInfo:
         """The room that will be available once the pods that are stopping have gone."""
         return self._totals("later", self.table.version, lambda: np.maximum(self.table.later, 0))
 
+    @property
+    def preemptable(self) -> dict[int, Resources]:
+        """What preemptible jobs hold, by priority."""
+        return {priority: Resources(held) for priority, held in self._preemptable.items()}
+
     def preemptable_below(self, priority: int) -> Resources:
-        below = [(held, 1) for level, held in self.preemptable.items() if level < priority]
+        below = [(held, 1) for level, held in self._preemptable.items() if level < priority]
         return Resources.total(below) if below else NOTHING
 
     def add_preemptable(self, priority: int, amounts: Resources, sign: int) -> None:
         """Adds `amounts` to what is preemptable at that priority, or subtracts them if `sign` is -1."""
         self._candidates.clear()
-        if held := Resources.total([(self.preemptable.pop(priority, NOTHING), 1), (amounts, sign)]):
-            self.preemptable[priority] = held
+        held = self._preemptable.setdefault(priority, {})
+        for name, amount in amounts.items():
+            held[name] = held.get(name, 0) + sign * amount
+        if not any(held.values()):
+            del self._preemptable[priority]
 
     def as_candidate(self, verdict: Verdict, priority: int) -> Candidate:
         """Returns the cluster's entry for the audit.
@@ -229,16 +238,19 @@ class ClusterInfo:
 
     def rebook(self, allocation: Allocation) -> None:
         """Replaces the allocation's booking on the nodes with one that matches its attempt's pods."""
-        attempt = allocation.attempt
-        booking = (
-            None if attempt.state.final else self.table.booking(attempt, attempt.pods, stuck=allocation.stuck)
-        )
-        self.table.rebook(allocation.booking, booking)
+        attempt, old = allocation.attempt, allocation.booking
+        if attempt.state.final:
+            booking = None
+        elif old and not old.present and attempt.state is AttemptState.STARTING and old.pods == attempt.pods:
+            booking = old.started()
+        else:
+            booking = self.table.booking(attempt, attempt.pods, stuck=allocation.stuck)
+        self.table.rebook(old, booking)
         allocation.booking = booking
         self.pod_table.update(
             allocation.row, booking, grace=None if allocation.stuck else attempt.terms.grace
         )
-        ends = booking and (attempt.terms.time_limit is not None or not booking.staying.all())
+        ends = booking and (attempt.terms.time_limit is not None or not booking.all_stay)
         (self.ending.add if ends else self.ending.discard)(attempt.id)
         self._candidates.clear()
 

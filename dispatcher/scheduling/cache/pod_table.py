@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatcher.scheduling.placement.node_table import Booking
+from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
-_MOST_PENDING = 200  # Applying more updates than this in one step would keep a reader waiting.
+_MOST_PENDING = 1000  # Applying more updates than this in one step would keep a reader waiting.
 
 
 class PodRows(NamedTuple):
@@ -52,7 +52,9 @@ class PodTable:
     def rows(self) -> PodRows:
         if self._pending:
             old, pending, self._pending = self._rows, self._pending, {}
-            stays = ~np.isin(old.allocations, list(pending))
+            untouched = np.ones(max(*pending, old.allocations.max(initial=0)) + 1, np.bool_)
+            untouched[list(pending)] = False
+            stays = untouched.take(old.allocations)
             parts = [old if stays.all() else PodRows(*(array.compress(stays, axis=-1) for array in old))]
             if updates := {row: update for row, update in pending.items() if update}:
                 parts.append(_rows_for(updates))

@@ -13,8 +13,8 @@ from dispatcher.model.states import Reason
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.gang_placer import Placement
-from dispatcher.scheduling.placement.node_table import Booking
 from dispatcher.scheduling.structures.arrays import Ints, add_at
 
 

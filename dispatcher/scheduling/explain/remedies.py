@@ -87,7 +87,7 @@ def _wait(situation: Situation) -> Iterator[Remedy]:
         ends = [
             pod.stop_at + allocation.attempt.terms.grace
             for allocation in allocations
-            if allocation.booking and not allocation.booking.staying.all()
+            if allocation.booking and not allocation.booking.all_stay
             for pod in allocation.booking.pods
             if pod.stop_at is not None
             and (pod.node in planned or allocation.attempt.id in claim.attempt.awaits)

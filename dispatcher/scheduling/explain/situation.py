@@ -138,10 +138,7 @@ class Situation:
         return [
             allocation
             for allocation in awaited
-            if allocation
-            and allocation.live_job
-            and allocation.booking
-            and not allocation.booking.staying.all()
+            if allocation and allocation.live_job and allocation.booking and not allocation.booking.all_stay
         ]
 
     def is_capped(self, minimum: Minimum) -> bool:

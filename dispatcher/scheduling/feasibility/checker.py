@@ -27,7 +27,7 @@ from dispatcher.scheduling.feasibility.messages import (
 from dispatcher.scheduling.feasibility.minimums import Minimum, easiest_minimum, minimums
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
-from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of
+from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of, with_job
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
 
@@ -299,13 +299,15 @@ def _new_minimum(gang: Gang, counts: Counts, flavor: str, *, growing: bool = Fal
     requests = gang.requests(counts)
     charges = charges_for(requests, flavor)
     return Minimum(
-        gang, counts, requests=requests, flavor=flavor, charges=charges if growing else charges + ONE_JOB
+        gang, counts, requests=requests, flavor=flavor, charges=charges if growing else with_job(charges)
     )
 
 
 def _demand(gang: Gang, flavors: set[str]) -> Resources:
     """A waiting job counts on each flavor that it could use, and once in the totals."""
     whole = gang.requests(gang.whole)
+    if flavors == {NO_FLAVOR}:
+        return with_job(whole)
     parts = [on_flavor(whole, flavor) for flavor in {*flavors, NO_FLAVOR}]
     return Resources.total((part, 1) for part in (*parts, ONE_JOB)) if flavors else NOTHING
 

@@ -17,8 +17,9 @@ from dispatcher.model.nodes import Effect, Node, NodeFilter
 from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
+from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
-from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 _MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
 # All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
@@ -59,16 +60,6 @@ def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: 
     if len(asked) < len(shape.requests):
         allowed = np.zeros_like(allowed)
     return ShapeView(np.array(amounts, np.int64), asked, allowed, bool(allowed.any()), discouraged)
-
-
-class Booking(NamedTuple):
-    """An attempt's pods on a table's nodes. Each array has an entry or a column for every pod."""
-
-    pods: list[Pod]
-    nodes: Ints
-    amounts: Ints
-    present: bool  # false for a claim, whose pods do not exist yet
-    staying: Mask  # false for a pod that is releasing
 
 
 class NodeRoom(NamedTuple):
@@ -137,27 +128,31 @@ class NodeTable:
 
     def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
         """Returns the booking for those pods. Pods on nodes that have vanished take no room."""
-        pods = [pod for pod in pods if pod.state is not PodState.GONE and pod.node in self.position]
-        vectors = {pod_set.name: self.view(pod_set.shape).vector for pod_set in attempt.terms.gang.sets}
         return Booking(
-            pods,
-            nodes=np.array([self.position[pod.node] for pod in pods], np.int64),
-            amounts=np.array([vectors[pod.set] for pod in pods], np.int64)
-            .reshape(len(pods), len(self.resources))
-            .T,
+            [pod for pod in pods if pod.state is not PodState.GONE and pod.node in self.position],
+            self.position,
+            {pod_set.name: self.view(pod_set.shape).vector for pod_set in attempt.terms.gang.sets},
             present=attempt.state is not AttemptState.CLAIMING,
-            staying=np.array([stuck or pod.state is PodState.BOOKED for pod in pods], np.bool_),
+            stuck=stuck,
         )
 
     def rebook(self, old: Booking | None, new: Booking | None) -> None:
-        changed = [(booking, sign) for booking, sign in ((old, 1), (new, -1)) if booking and booking.pods]
-        for booking, sign in changed:
-            amounts = sign * booking.amounts
-            if booking.present:
-                add_at(self.now, booking.nodes, amounts)
-            add_at(self.later, booking.nodes, amounts * booking.staying)
-        for booking, _ in changed:
-            self._refresh_room(booking.nodes)
+        if old and new and old.taken is new.taken:  # A claim has started, which frees nothing.
+            self.now[:, new.span] -= new.taken
+            self._refresh_room(new.span, may_gain=False)
+            return
+        if old:
+            if old.present:
+                self.now[:, old.span] += old.taken
+            self.later[:, old.span] += old.kept
+        if new:
+            if new.present:
+                self.now[:, new.span] -= new.taken
+            self.later[:, new.span] -= new.kept
+        if old:
+            self._refresh_room(old.span)
+        if new:
+            self._refresh_room(new.span, may_gain=False)
 
     def view(self, shape: Shape) -> ShapeView:
         view = self._shapes.get(shape)
@@ -253,11 +248,11 @@ class NodeTable:
         rows = [[amounts.get(name, 0) for amounts in columns] for name in self.resources]
         return np.array(rows, np.int64).reshape(len(self.resources), len(columns))
 
-    def _refresh_room(self, nodes: Ints) -> None:
-        room = np.maximum(np.minimum(self.now.take(nodes, axis=1), self.later.take(nodes, axis=1)), 0)
+    def _refresh_room(self, nodes: Ints | slice, *, may_gain: bool = True) -> None:
+        room = np.maximum(np.minimum(self.now[:, nodes], self.later[:, nodes]), 0)
         self.version = next(_versions)
         self._fit_counts.clear()
-        if np.count_nonzero(room > self.room.take(nodes, axis=1)):
+        if may_gain and np.count_nonzero(room > self.room[:, nodes]):
             self.gain_version = self.version
         self.room[:, nodes] = room
 

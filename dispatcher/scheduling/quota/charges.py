@@ -8,6 +8,7 @@ of flavors, and `maxRunning` too.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from dispatcher.model.resources import Amounts, Resources, format_amount
 
@@ -31,6 +32,12 @@ def on_flavor(amounts: Amounts, flavor: str) -> dict[str, int]:
 def charges_for(requests: Resources, flavor: str) -> Resources:
     """Returns what pods with those requests are charged on nodes of that flavor."""
     return Resources({**requests, **on_flavor(requests, flavor)}) if flavor else requests
+
+
+@lru_cache(maxsize=4096)
+def with_job(charges: Resources) -> Resources:
+    """Returns the charges of some pods, and that of the job itself."""
+    return charges + ONE_JOB
 
 
 def totals(charges: Amounts) -> dict[str, int]:

@@ -261,9 +261,10 @@ class QueueTree:
 
 def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
     for name, amount in amounts.items():
-        account[name] += amount * times
-        if not account[name]:
-            account.pop(name)
+        if total := account.get(name, 0) + amount * times:
+            account[name] = total
+        else:
+            account.pop(name, None)
 
 
 def _person_spec(parent: Queue, owner: str) -> QueueSpec:

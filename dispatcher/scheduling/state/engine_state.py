@@ -22,7 +22,7 @@ from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.score_bounds import ScoreBounds
 from dispatcher.scheduling.pending.job_groups import PendingJobs
-from dispatcher.scheduling.quota.charges import ONE_JOB, charges_for
+from dispatcher.scheduling.quota.charges import charges_for, with_job
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.structures.timer_heap import TimerHeap
@@ -49,7 +49,7 @@ class EngineState:
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life, stored.user_usage)
         self._queue_columns: QueueColumns | None = None
         self.fit_counts = FitCounts()
-        self.allocation_table = AllocationTable()
+        self._allocation_table = AllocationTable()
         self.pending = PendingJobs(self.tree, self.fit_counts)
         self.checker = FeasibilityChecker(
             self.fit_counts, self.tree.root, lambda: self.clusters.values(), lambda: self.settings.flavors
@@ -81,6 +81,10 @@ class EngineState:
         if self._score_bounds.fleet is not self.fit_counts.fleet:
             self._score_bounds = ScoreBounds(self.fit_counts.fleet)
         return self._score_bounds
+
+    @property
+    def allocation_table(self) -> AllocationTable:
+        return self._allocation_table.current()
 
     @property
     def queue_columns(self) -> QueueColumns:
@@ -188,7 +192,7 @@ class EngineState:
         """Makes the nodes and the accounts match the attempt as it now is. Call it after any change."""
         attempt = allocation.attempt
         if allocation.row < 0:
-            allocation.row = self.allocation_table.add(allocation)
+            allocation.row = self._allocation_table.add(allocation)
         allocation.cluster.rebook(allocation)
         if attempt.state.final:
             del self.allocations[attempt.id], allocation.cluster.allocations[attempt.id]
@@ -196,18 +200,19 @@ class EngineState:
             self.allocations[attempt.id] = allocation.cluster.allocations[attempt.id] = allocation
         self.update_accounts(allocation)
         if attempt.state.final:
-            self.allocation_table.remove(allocation.row)
+            self._allocation_table.remove(allocation.row)
         self.changes.attempts[attempt.id] = attempt
 
     def update_accounts(self, allocation: Allocation) -> None:
         """Does the part of `book` that updates queue accounts, indexes and timers, but not the nodes."""
-        account = self._account(allocation)
-        if account != allocation.account:
-            for entry, sign in ((allocation.account, -1), (account, 1)):
+        old, account = allocation.account, self._account(allocation)
+        if old and account and not old.preemptable and old[:-1] == account[:-1]:  # A claim has started.
+            allocation.cluster.add_preemptable(account.priority, account.preemptable, 1)
+        elif account != old:
+            for entry, sign in ((old, -1), (account, 1)):
                 if entry:
                     self._post(allocation, entry, sign)
-            allocation.account = account
-        self.allocation_table.update(allocation)
+        allocation.account = account
         attempt = allocation.attempt
         started = attempt.state in (AttemptState.STARTING, AttemptState.RUNNING)
         pods = account.charged[PODS] if account else 0
@@ -219,11 +224,15 @@ class EngineState:
                 del self.borrowers[lender]
         self.set_timer(allocation)
 
+    def end_tentative(self, allocation: Allocation) -> None:
+        allocation.tentative = False
+        self._allocation_table.update(allocation)
+
     def set_timer(self, allocation: Allocation) -> None:
         """Does the part of `book` that depends only on the attempt's times."""
         if allocation.attempt.terms.time_limit is not None:
             allocation.cluster.time_limits_version += 1
-        self.allocation_table.ends_by[allocation.row] = allocation.ends_by
+        self._allocation_table.update(allocation)
         deadline = allocation_deadline(allocation)
         self.allocation_timers.set(allocation.attempt.id, deadline[0] if deadline else None)
 
@@ -252,7 +261,7 @@ class EngineState:
         if job is None:
             return None
         booked = allocation.booked
-        requests, charged = allocation.requests(booked), allocation.charges(booked) + ONE_JOB
+        requests, charged = allocation.requests(booked), with_job(allocation.charges(booked))
         asked = charged
         if requests is not allocation.whole:
             # A victim stays in its queue's demand while it stops, so that shares don't shift back and forth.

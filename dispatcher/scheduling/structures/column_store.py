@@ -27,12 +27,20 @@ class Column(Generic[Scalar]):
         self.dtype = dtype
         self.default = default
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
     @overload
     def __get__(self, table: None, owner: type) -> Self: ...
     @overload
     def __get__(self, table: ColumnStore[Any], owner: type) -> NDArray[Scalar]: ...
     def __get__(self, table: ColumnStore[Any] | None, owner: type) -> Self | NDArray[Scalar]:
-        return self if table is None else table.arrays[self][: len(table.items)]
+        if table is None:
+            return self
+        # The table keeps the view as an attribute, which hides this descriptor until its rows change.
+        view = vars(table)[self._name] = table.values(self)
+        table.viewed.append(self._name)
+        return view
 
 
 def int_column(default: int = 0) -> Column[np.int64]:
@@ -53,6 +61,7 @@ class ColumnStore(Generic[Item]):
     def __init__(self) -> None:
         self.items: list[Item | None] = []
         self.arrays: dict[Column[Any], NDArray[Any]] = {}
+        self.viewed: list[str] = []
         self._size = _FIRST_SIZE
         self._free: list[int] = []  # This is a heap, so that the lowest free row is used first.
         for column in vars(type(self)).values():
@@ -63,6 +72,7 @@ class ColumnStore(Generic[Item]):
         """Fills the column with its default. With a `width`, each row holds that many values."""
         shape = (self._size,) if width is None else (self._size, width)
         self.arrays[column] = np.full(shape, column.default, column.dtype)
+        self._drop_views()
 
     def values(self, column: Column[Scalar]) -> NDArray[Scalar]:
         return self.arrays[column][: len(self.items)]
@@ -83,6 +93,7 @@ class ColumnStore(Generic[Item]):
             for column, array in self.arrays.items():
                 self.arrays[column] = np.concatenate([array, np.full_like(array, column.default)])
         self.items.append(item)
+        self._drop_views()
         return len(self.items) - 1
 
     def remove(self, row: int) -> None:
@@ -90,6 +101,11 @@ class ColumnStore(Generic[Item]):
         heapq.heappush(self._free, row)
         while self.items and self.items[-1] is None:
             self.items.pop()
+            self._drop_views()
+
+    def _drop_views(self) -> None:
+        while self.viewed:
+            del vars(self)[self.viewed.pop()]
 
 
 class AmountColumns:
