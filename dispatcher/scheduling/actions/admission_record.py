@@ -9,10 +9,12 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.placement.backtracking import NoFit
+from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.charges import totals
 from dispatcher.scheduling.quota.messages import share_sentence
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.work_budget import budgeted
 
 
 def record_admission(
@@ -45,6 +47,7 @@ def record_admission(
     )
 
 
+@budgeted()
 def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
     """Returns, for the audit, why each cluster was or was not chosen."""
     chosen, possible = choice.plan, set(choice.possible)
@@ -86,7 +89,7 @@ def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[Cluste
             with_room = Verdict.ROOM_RESERVED
         verdicts = dict.fromkeys(option.clusters, Verdict.NO_ROOM) | verdicts
         for cluster in fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.where):
-            if minimum.is_plain or not isinstance(minimum.place_now(cluster), NoFit):
+            if minimum.is_plain or isinstance(minimum.place_now(cluster), Placement):
                 verdicts[cluster] = with_room
     return verdicts
 
@@ -117,4 +120,4 @@ def _clusters_that_fit(
         for cluster in ever - possible
         if not _objection(job, cluster) and minimum.no_fit_when_empty(cluster) is not NoFit.NO
     }
-    return {cluster for cluster in now & ever if not isinstance(minimum.place_now(cluster), NoFit)}, ever
+    return {cluster for cluster in now & ever if isinstance(minimum.place_now(cluster), Placement)}, ever

@@ -8,7 +8,7 @@ from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.scheduling.actions import start_claims
 from dispatcher.scheduling.actions.admission_record import record_admission
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.placement.pod_ranks import with_more_pods
+from dispatcher.scheduling.placement.pod_ranks import add_pods
 from dispatcher.scheduling.plan.evictions import PlannedEviction
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.messages import share_sentence
@@ -33,12 +33,13 @@ def admit(state: EngineState, job: Job, choice: Choice, *, tentative: bool = Fal
         cluster=cluster.name,
         state=AttemptState.CLAIMING,
         terms=job.terms,
-        pods=with_more_pods([], job.terms.gang, plan.placement, cluster.table, state.now),
+        pods=[],
         admitted_at=state.now,
         flavor=plan.minimum.flavor,
         lenders=plan.lenders,
         made_room=bool(plan.evictions),
     )
+    add_pods(attempt, plan.placement.parts, cluster.table, state.now)
     if state.audited:
         record_admission(state, job, attempt, choice, tuple(map(_victim, _by_allocation(plan).values())))
     state.will_change(job)

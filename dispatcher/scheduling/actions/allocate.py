@@ -16,11 +16,13 @@ from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.work_budget import budgeted
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.
 
 
+@budgeted()
 def choose(
     state: EngineState, job: Job, feasibility: Feasibility, reservations: Reservations
 ) -> Choice | Reason:
@@ -77,7 +79,7 @@ def _choose(
     minimum = option.minimum
     if leaf.capability_gaps(minimum.charges):
         return Reason.QUEUE_AT_CAPABILITY
-    clusters = _with_room(state, option)
+    clusters = _with_room(state, job, option)
     if not clusters:
         return Reason.NO_ROOM
     if binding and leaf.capability_gaps(minimum.charges, binding.under_capabilities()):
@@ -94,13 +96,14 @@ def _choose(
     return Choice(best(job, plans), possible) if plans else Reason.ROOM_RESERVED
 
 
-def _with_room(state: EngineState, option: StartOption) -> list[ClusterInfo]:
+def _with_room(state: EngineState, job: Job, option: StartOption) -> list[ClusterInfo]:
     minimum, clusters = option.minimum, option.clusters + option.undecided
     if len(clusters) > SCAN_ABOVE:
         fit_counts = state.fit_counts
         clusters = fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.anywhere)
         if minimum.is_plain:
             return clusters
+        clusters.sort(key=lambda cluster: cluster.preference(job))  # The budget may not last for all.
     return [cluster for cluster in clusters if isinstance(minimum.place_now(cluster), Placement)]
 
 

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
 from dispatcher.model.decisions import DecisionKind
-from dispatcher.model.states import PodState
+from dispatcher.model.resources import NOTHING
 from dispatcher.model.wording import counted
+from dispatcher.scheduling.actions.missing_pods import MissingPods, missing_pods
 from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import FeasibilityKey
-from dispatcher.scheduling.feasibility.minimums import Minimum
-from dispatcher.scheduling.placement.flavor_filter import on_flavors
-from dispatcher.scheduling.placement.gang_placer import Placement
-from dispatcher.scheduling.placement.pod_ranks import ranked_in_set_order, with_more_pods
+from dispatcher.scheduling.placement.gang_placer import Part, Placement
+from dispatcher.scheduling.placement.pod_ranks import add_pods, ranked_in_set_order
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_order import QueueOrder
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 # While queues compete, a gang grows by 1/16 of its size in each turn, so a large gang needs few turns.
 _STEP = 16
@@ -57,26 +54,6 @@ def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allo
         if allocation in unsent:
             allocation.attempt.pods = ranked_in_set_order(allocation.attempt.pods, allocation.job.terms.gang)
     return bool(sizes)
-
-
-def more_pods(state: EngineState, allocation: Allocation, index: int, count: int) -> Minimum:
-    """Returns that many more pods of the set with that index, on the flavor that the gang has."""
-    job, flavor = allocation.job, allocation.attempt.flavor
-    by_flavor = state.checker.by_flavor(FeasibilityKey.of(job.terms.gang, state.tree.leaf_of(job), ()))
-    # The flavors may have been redefined, so that the gang now runs on one that it may not use.
-    gang = by_flavor.get(flavor) or on_flavors(job.terms.gang, lead=(), others=(), tolerated=())
-    counts = tuple(count if other == index else 0 for other in range(len(gang.sets)))
-    return state.checker.minimum(replace(gang, same_domain=""), counts, flavor, growing=True)
-
-
-def own_domain(allocation: Allocation) -> Mask | None:
-    """Returns the nodes of the domain that the gang must keep to, if it has one."""
-    label, booking = allocation.job.terms.gang.same_domain, allocation.booking
-    if not label:
-        return None
-    domains = allocation.cluster.table.domains(label)
-    nodes: Mask = (domains == (domains[booking.nodes[0]] if booking and booking.pods else 0)) & (domains > 0)
-    return nodes
 
 
 def _grow_in_order(
@@ -117,46 +94,61 @@ def _still_awaits(state: EngineState, allocation: Allocation) -> bool:
 
 
 def _add_pods(state: EngineState, allocation: Allocation, binding: Binding, most: int | None) -> bool:
-    """Adds up to `most` pods of the highest-priority set that has room. Returns whether it added any."""
-    job, cluster = allocation.job, allocation.cluster
-    live = Counter(pod.set for pod in allocation.attempt.pods if pod.state is not PodState.GONE)
-    for index, pods in sorted(enumerate(job.terms.gang.sets), key=lambda entry: -entry[1].priority):
-        if live[pods.name] == pods.count:
+    """Adds up to `most` pods, from the sets of highest priority with room. Returns whether it did."""
+    job, cluster, growth = allocation.job, allocation.cluster, _Growth(state, allocation)
+    for missing in missing_pods(state, allocation):
+        wanted = missing.pods if most is None else min(missing.pods, most - growth.pods)
+        if not wanted:
+            break
+        if not cluster.table.fit_count_in_room(cluster.table.view(missing.pod_set.shape)):
             continue
-        one = more_pods(state, allocation, index, 1)
-        if not cluster.table.fit_count_in_room(cluster.table.view(one.needs[0][0])):
-            continue
-        wanted = min(pods.count - live[pods.name], most or pods.count)
-        count, room = _how_many_fit(state, allocation, one, wanted, binding)
-        if not count and binding.past_guarantee(one) is not binding:
-            # A pod that a guarantee covers may use reserved room.
-            count, room = _how_many_fit(state, allocation, one, 1, binding.past_guarantee(one))
-        if count:
-            placement = more_pods(state, allocation, index, count).placer(cluster).place(room)
+        growth.add(missing, wanted, binding)
+        past_guarantee = binding.past_guarantee(missing.some(1))
+        if past_guarantee is not binding:
+            # Pods that a guarantee covers may use reserved room. Whether it does is judged on what is booked.
+            if not growth.pods:
+                growth.add(missing, _covered(missing, wanted, binding, len(past_guarantee)), past_guarantee)
+            if growth.pods:
+                break
+    if growth.pods:
+        state.will_change(job)
+        add_pods(allocation.attempt, growth.parts, cluster.table, state.now)
+        state.book(allocation)
+    return growth.pods > 0
+
+
+def _covered(missing: MissingPods, wanted: int, binding: Binding, binding_one: int) -> int:
+    """Returns how many of the pods get past as many reservations as one of them does."""
+    counts = range(1, wanted + 1)
+    return bisect_left(counts, True, key=lambda n: len(binding.past_guarantee(missing.some(n))) > binding_one)
+
+
+class _Growth:
+    """The pods that a gang adds in one turn. They are booked together, since booking reads every pod."""
+
+    def __init__(self, state: EngineState, allocation: Allocation) -> None:
+        self.parts: list[Part] = []
+        self.pods = 0
+        self._leaf, self._cluster = state.tree.leaf_of(allocation.job), allocation.cluster
+        self._room = self._cluster.table.room
+        self._charges = NOTHING
+
+    def add(self, missing: MissingPods, wanted: int, binding: Binding) -> None:
+        """Adds as many of the `wanted` pods as fit on the nodes and under the capabilities."""
+        reserved, open_nodes = binding.reserved_on(self._cluster), missing.open_nodes()
+        room = self._room if reserved is None else np.maximum(self._room - reserved, 0)
+        room = room if open_nodes is None else room * open_nodes
+        count = min(wanted, int(self._cluster.table.view(missing.pod_set.shape).fit_count(room).sum()))
+        each = missing.some(1).charges
+        gaps = self._leaf.capability_gaps(self._charges + each * count, binding.under_capabilities())
+        count += min(
+            (-n // each[key] for under in gaps.values() for key, n in under.items() if key in each), default=0
+        )
+        if count > 0:
+            placer = missing.some(count).placer(self._cluster)
+            placement = placer.place(room)
             assert isinstance(placement, Placement)
-            state.will_change(job)
-            allocation.attempt.pods = with_more_pods(
-                allocation.attempt.pods, job.terms.gang, placement, cluster.table, state.now
-            )
-            state.book(allocation)
-            return True
-    return False
-
-
-def _how_many_fit(
-    state: EngineState, allocation: Allocation, pod: Minimum, wanted: int, binding: Binding
-) -> tuple[int, Ints]:
-    """Returns how many such pods fit on the nodes and under the capabilities, and the room for them."""
-    table, reserved, domain = (
-        allocation.cluster.table,
-        binding.reserved_on(allocation.cluster),
-        own_domain(allocation),
-    )
-    room: Ints = table.room if reserved is None else np.maximum(table.room - reserved, 0)
-    room = room if domain is None else room * domain
-    count = min(wanted, int(table.view(pod.needs[0][0]).fit_count(room).sum()))
-    gaps = state.tree.leaf_of(allocation.job).capability_gaps(
-        pod.charges * count, binding.under_capabilities()
-    )
-    count += min((-n // pod.charges[key] for under in gaps.values() for key, n in under.items()), default=0)
-    return max(0, count), room
+            self.parts += [part._replace(set=missing.position) for part in placement.parts]
+            self.pods += count
+            self._room = self._room - placer.amounts(placement)
+            self._charges += each * count

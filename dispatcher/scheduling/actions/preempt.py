@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -17,11 +17,14 @@ from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlanCost, plan_cost
 from dispatcher.scheduling.plan.plans import Choice, Plan, best
 from dispatcher.scheduling.preemption.cluster_cost_bounds import ClusterCostBounds
+from dispatcher.scheduling.preemption.domain_order import cheapest_first
 from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy, Stage
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.preemption.victim_selection import PreemptionProblem, victims_for
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
+
+MOST_DOMAINS_COMPARED, MOST_DOMAINS_TRIED = 8, 32
 
 
 def choose(
@@ -109,6 +112,8 @@ def _problems(
         return
     for cluster in clusters:
         placer, later = minimum.placer(cluster), cluster.table.later
+        if placer.is_out_of_work:
+            return
         problem = PreemptionProblem(
             cluster,
             placer,
@@ -185,9 +190,22 @@ def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
 def _solutions(
     option: StartOption, stage: Stage, problem: PreemptionProblem, preemptees: Preemptees
 ) -> Iterator[Plan]:
-    """Yields a plan for each domain in which victims can make room."""
-    for domain in problem.placer.domains_that_might_fit(_room_without(problem, preemptees)):
-        if found := victims_for(problem._replace(open=problem.open & domain), preemptees, stage):
+    """Yields a plan for the cluster or, for a gang that keeps to a domain, for each of the most promising."""
+    plans = 0
+    for nodes in _areas(problem, preemptees):
+        if found := victims_for(problem._replace(open=nodes), preemptees, stage):
             evictions, room = found
             if isinstance(placement := problem.placer.place(room), Placement):
                 yield Plan(problem.cluster, option.minimum, placement, evictions, in_free_room=False)
+                plans += 1
+        if plans >= MOST_DOMAINS_COMPARED or (plans and problem.placer.is_out_of_work):
+            return
+
+
+def _areas(problem: PreemptionProblem, preemptees: Preemptees) -> Iterable[Mask]:
+    if (domains := problem.placer.domains) is None:
+        return [problem.open]
+    among = problem.placer.domains_that_might_fit(_room_without(problem, preemptees))
+    if len(among) > MOST_DOMAINS_COMPARED:
+        among = cheapest_first(problem, preemptees, domains, among)[:MOST_DOMAINS_TRIED]
+    return (problem.open & (domains == domain) for domain in among)

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from dispatcher.model.states import PodState
-from dispatcher.scheduling.actions import grow, preempt
+from dispatcher.model.specs import Shape
+from dispatcher.scheduling.actions import preempt
 from dispatcher.scheduling.actions.admit import evict_for
+from dispatcher.scheduling.actions.missing_pods import MissingPods, missing_pods
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.feasibility.checker import StartOption
@@ -19,6 +20,9 @@ from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.quota.queue_order import queue_rank
 from dispatcher.scheduling.state.engine_state import EngineState
+
+MOST_EVICTIONS = 1024  # A gang takes about this many pods in one turn, and more once those have gone.
+_MOST_SHAPES_TRIED = 16
 
 
 def reclaim(state: EngineState, reservations: Reservations) -> float:
@@ -69,26 +73,30 @@ class _Search:
         self._binding = reservations.binding(allocation.job, allocation.ends_by)
 
     def largest_plan(self) -> Plan | None:
-        allocation = self._allocation
-        live = Counter(pod.set for pod in allocation.attempt.pods if pod.state is not PodState.GONE)
-        for index, pods in sorted(
-            enumerate(allocation.job.terms.gang.sets), key=lambda entry: -entry[1].priority
-        ):
-            # One pod is tried first, since most gangs have no right even to that.
-            plan, low, high, count = None, 0, pods.count - live[pods.name], 1
-            while low < high:
-                if found := self._plan(index, count):
-                    plan, low = found, count
-                else:
-                    high = count - 1
-                count = (low + high + 1) // 2
-            if plan and plan.evictions:
-                return plan
+        failed: set[Shape] = set()
+        for missing in missing_pods(self._state, self._allocation):
+            if missing.pod_set.shape not in failed and len(failed) < _MOST_SHAPES_TRIED:
+                # One pod is tried first, since most gangs have no right even to that.
+                if (plan := self._plan(missing, 1)) is None:
+                    failed.add(missing.pod_set.shape)
+                elif (plan := self._largest(missing, plan)).evictions:
+                    return plan
         return None
 
-    def _plan(self, index: int, count: int) -> Plan | None:
-        state, allocation = self._state, self._allocation
-        minimum = grow.more_pods(state, allocation, index, count)
+    def _largest(self, missing: MissingPods, plan: Plan) -> Plan:
+        """Bisects from the `plan` for one pod, until it has planned as many evictions as one turn may."""
+        low, high = 1, min(missing.pods, MOST_EVICTIONS // max(1, len(plan.evictions)))
+        count, planned = high, 0
+        while low < high and planned < MOST_EVICTIONS:
+            if found := self._plan(missing, count):
+                plan, low, planned = found, count, planned + len(found.evictions)
+            else:
+                high = count - 1
+            count = (low + high + 1) // 2
+        return plan
+
+    def _plan(self, missing: MissingPods, count: int) -> Plan | None:
+        state, allocation, minimum = self._state, self._allocation, missing.some(count)
         policy = EvictionPolicy(state, allocation.job, minimum, self._bounds.turnover, growing=True)
         if not self._bounds.might_evict(policy):
             return None
@@ -96,6 +104,6 @@ class _Search:
         option = StartOption(
             minimum, clusters=[allocation.cluster], undecided=[], where=there, anywhere=there
         )
-        choice = preempt.choose(option, policy, self._bounds, self._binding, grow.own_domain(allocation))
+        choice = preempt.choose(option, policy, self._bounds, self._binding, missing.open_nodes())
         self.retry_at = min(self.retry_at, policy.protection_ends_at)
         return choice.plan if choice else None

@@ -24,6 +24,7 @@ from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Floats, Ints, add_at
+from dispatcher.scheduling.structures.work_budget import budgeted
 
 _HOUR = 3600.0  # Younger jobs count as this old, so among them the emptiest node is best.
 _FAR_OFF = 86_400.0  # A start that time limits put further off than this may lose to a guess.
@@ -50,6 +51,7 @@ class StartForecasts:
         self._fit_counts = fit_counts
         self._by_cluster: dict[tuple[str, bool], _Forecast] = {}
 
+    @budgeted(separate=True)
     def soonest_room(
         self, job: Job, options: list[StartOption], borrowers: Collection[Allocation], now: float
     ) -> ReservedRoom | None:

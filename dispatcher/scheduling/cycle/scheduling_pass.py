@@ -16,10 +16,11 @@ from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.plan.plans import Choice, best_choice
 from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
-from dispatcher.scheduling.preemption.search_budget import SearchBudget
+from dispatcher.scheduling.preemption.search_budget import REST, SearchBudget
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
+from dispatcher.scheduling.structures.work_budget import budgeted, current_budget
 
 PREFILTER_ABOVE = 24  # With this many groups or fewer, it is quicker to try each of them.
 _FLOOD = 1 / 4  # With this part of all allocations about to start, more searches for victims are allowed.
@@ -78,9 +79,17 @@ class Pass:
         return True
 
     def _choose(self, group: JobGroup, reservations: Reservations) -> Choice | Reason:
-        found = allocate.choose(self._state, group.first, group.feasibility, reservations)
+        found = self._allocate(group, reservations)
         return found if isinstance(found, Choice) else self._preempt(group, reservations) or found
 
+    @budgeted()
+    def _allocate(self, group: JobGroup, reservations: Reservations) -> Choice | Reason:
+        found = allocate.choose(self._state, group.first, group.feasibility, reservations)
+        if not isinstance(found, Choice) and current_budget().is_paused:
+            self._budget.retry_at(self._state.now + REST)
+        return found
+
+    @budgeted()
     def _preempt(self, group: JobGroup, reservations: Reservations) -> Choice | None:
         state, job, failed_in = self._state, group.first, self._state.pending.columns.failed_in
         if not group.avoidance.may_preempt and group.avoidance.avoided & group.feasibility.left_out:

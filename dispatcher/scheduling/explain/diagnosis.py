@@ -14,8 +14,10 @@ from dispatcher.scheduling.explain.remedies import remedies
 from dispatcher.scheduling.explain.shares import others_over, own_shares
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.explain.start_estimates import none_to_be_had
+from dispatcher.scheduling.structures.work_budget import budgeted
 
 
+@budgeted(2)
 def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanation:
     """Explains why the job waits. Its remedies are untried, and an `estimate` only says why there is none."""
     situation = Situation(engine, job, now, naming)

@@ -24,13 +24,17 @@ from dispatcher.scheduling.explain.job_names import Naming, listed
 from dispatcher.scheduling.explain.jobs_ahead import goes_before
 from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
 from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
+from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.quota.charges import by_flavor
 from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Ints
+from dispatcher.scheduling.structures.work_budget import budgeted
 
+_MOST_SETS_DESCRIBED = 1024
 _NEARLY = 0.999  # This caps `part_held` where room is lacking, so that clusters with room sort first.
 
 
@@ -53,6 +57,7 @@ class ClusterFit:
     part_held: float = 0  # see `Shortfall`
     reservers: tuple[Reserver, ...] = ()  # the jobs whose reservations there keep it out
     flavor: str = NO_FLAVOR  # if it never fits there, the flavor that comes closest
+    gave_up: bool = False  # It may have room there, but the search for a placement reached its limit.
 
 
 class Situation:
@@ -158,8 +163,13 @@ class Situation:
         return room
 
     @cached_property
+    @budgeted()
     def message(self) -> str:
         job, nearest = self.job, self.nearest
+        if self.reason is Reason.NO_ROOM and (
+            undecided := [f.cluster.name for f in self.cluster_fits if f.gave_up]
+        ):
+            return gave_up_text(undecided) + self._aside
         if self.reason is Reason.NO_ROOM and nearest and nearest.verdict is Verdict.NO_ROOM:
             alone = sum(fit.minimum is not None for fit in self.cluster_fits) == 1
             where = nearest.cluster.name + ("" if alone else ", the nearest,")
@@ -262,11 +272,22 @@ class Situation:
     def _fit_by_room(self, cluster: ClusterInfo, minimums: list[Minimum]) -> ClusterFit:
         table = cluster.table
         minimums = [minimum for minimum in minimums if not self.is_capped(minimum)] or minimums
-        fitting = [minimum for minimum in minimums if isinstance(minimum.place_now(cluster), Placement)]
+        found = {minimum: minimum.place_now(cluster) for minimum in minimums}
+        fitting = [minimum for minimum in minimums if isinstance(found[minimum], Placement)]
         if not fitting:
-            lacks = {m: shortfall(m.gang, m.counts, m.flavor, table, table.room) for m in minimums}
+            # Describing a choice scans the nodes for each set, so a gang of many sets has few described.
+            described = minimums[
+                : max(1, _MOST_SETS_DESCRIBED // len(self.gang.sets) // len(self.state.clusters))
+            ]
+            lacks = {
+                m: shortfall(m.gang, m.counts, m.flavor, table, table.room)
+                for m in [*described, minimums[-1]]
+            }
             minimum = max(lacks, key=lambda minimum: lacks[minimum].part_held)
             part, message = lacks[minimum]
+            if part >= 1 and NoFit.UNDECIDED in found.values():
+                message = "may have room, but the search for a way to place all its pods together gave up"
+                return ClusterFit(cluster, Verdict.NO_ROOM, message, minimum, _NEARLY, gave_up=True)
             message += _one_flavor_text((m.flavor, lack) for m, lack in lacks.items())
             return ClusterFit(cluster, Verdict.NO_ROOM, message, minimum, min(part, _NEARLY))
         in_its_way: dict[Reservation, None] = {}

@@ -30,8 +30,10 @@ from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_no
 from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of, with_job
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
+from dispatcher.scheduling.structures.work_budget import budgeted, current_budget
 
 _MOST_REMEMBERED = 2048
+_MOST_COUNTED = 1024  # Above this many sets times clusters, only capabilities rule out choices early.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -153,6 +155,8 @@ class FeasibilityChecker:
             (o.minimum.gang, o.minimum.flavor, c) for o in feasibility.options for c in o.clusters
         )
         for tier, (gang, flavor, cluster) in enumerate(places, len(feasibility.options)):
+            if current_budget().is_spent:
+                return
             if counts := easiest_minimum(gang, cluster.table, cluster.table.room, queue.capability_left()):
                 there = self._fit_counts.fleet.mask([cluster])
                 yield StartOption(
@@ -193,6 +197,7 @@ class FeasibilityChecker:
             in_shares=fleet.mask(c for c in known if c.in_shares and c.name not in key.avoid),
         )
 
+    @budgeted(2)
     def _check(self, key: FeasibilityKey, eligible: _Eligible) -> Feasibility:
         """Leaves out as many of the nodes that the gang avoids as it can do without."""
         if not (self.quarantined or key.nodes.avoided):
@@ -214,15 +219,20 @@ class FeasibilityChecker:
         clusters, by_flavor = fleet.chosen(eligible.suitable), self.by_flavor(key)
         if nodes:
             by_flavor = {flavor: without_nodes(held, nodes) for flavor, held in by_flavor.items()}
-        listed = [self._minimums(held, flavor, queue, clusters) for flavor, held in by_flavor.items()]
+        listed = [
+            self._minimums(held, flavor, queue, clusters, len(by_flavor))
+            for flavor, held in by_flavor.items()
+        ]
         choices, complete = [each for some, _ in listed for each in some], all(whole for _, whole in listed)
         has_one_choice = len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets)
         need = choices[0].needs[0] if has_one_choice and len(choices) == 1 and choices[0].is_plain else None
         options: list[StartOption] = []
         elsewhere, wanted = np.zeros_like(eligible.open), set()
-        for minimum in choices:
-            if over_capability(minimum, queue):
-                continue
+        within = [minimum for minimum in choices if not over_capability(minimum, queue)]
+        # The best choice and the last, which is likeliest to fit, are tried before the budget can run out.
+        for minimum in (within[0], within[-1]) if len(within) > 2 else ():
+            self._when_empty(minimum, eligible.suitable)
+        for minimum in within:
             sure, possible = self._when_empty(minimum, eligible.suitable)
             elsewhere |= possible & ~eligible.open
             if np.count_nonzero(possible & eligible.in_shares):
@@ -250,14 +260,21 @@ class FeasibilityChecker:
         return replace(self._nowhere(by_flavor, queue, eligible), only_need=need)
 
     def _minimums(
-        self, gang: Gang, flavor: str, queue: Queue, clusters: list[ClusterInfo]
+        self, gang: Gang, flavor: str, queue: Queue, clusters: list[ClusterInfo], flavors: int
     ) -> tuple[list[Minimum], bool]:
         """Returns the choices of minimum, best first, and whether those are all."""
-        choices, complete = minimums(gang, _most_of_each_set(gang, queue, clusters))
+        choices, complete = minimums(
+            gang, _most_of_each_set(gang, queue, clusters), flavors=flavors, clusters=len(clusters)
+        )
         if not complete:
             limits = queue.capability_left(when_empty=True)
+            # Most of the budget is left for trying the choices, and the largest clusters matter most.
+            budget = current_budget()
+            kept, largest = budget.passes * 3 // 4, sorted(clusters, key=lambda cluster: -cluster.scorer.size)
             easiest = (
-                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits) for cluster in clusters
+                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits)
+                for cluster in largest
+                if budget.passes > kept
             )
             choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
         return [self.minimum(gang, counts, flavor) for counts in choices], complete
@@ -328,10 +345,12 @@ def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> 
     """Returns an upper bound on each set's pods, which rules out hopeless choices of minimum early."""
     if len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets):
         return gang.whole
+    if len(gang.sets) * len(clusters) > _MOST_COUNTED:
+        clusters = []
     most, limits = [], queue.capability_left(when_empty=True)
     for pods in gang.sets:
         views = [(cluster.table.view(pods.shape), cluster.table.capacity) for cluster in clusters]
-        on_nodes = max((int(v.fit_count(room).sum()) for v, room in views), default=0)
+        on_nodes = max((int(v.fit_count(room).sum()) for v, room in views), default=pods.count)
         in_queue = [
             left // pods.shape.requests[name] for name, left in limits.items() if name in pods.shape.requests
         ]

@@ -28,6 +28,16 @@ def over_capability(minimum: Minimum, leaf: Queue) -> str:
     return ""
 
 
+def gave_up_text(clusters: list[str]) -> str:
+    where = ", ".join(clusters[:_MOST_CLUSTERS_NAMED]) + (
+        " and more" if clusters[_MOST_CLUSTERS_NAMED:] else ""
+    )
+    return (
+        f"it may fit on {where}, but the search for a way to place all its pods together gave up; "
+        "fewer different pod sizes, or more free room, would help"
+    )
+
+
 def only_on(clusters: list[ClusterInfo]) -> str:
     return f"it fits only where it cannot go: {_few([f'{c.name} {_why_unusable(c)}' for c in clusters])}"
 

@@ -19,8 +19,11 @@ from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.structures.arrays import Ints, Mask
+from dispatcher.scheduling.structures.work_budget import current_budget
 
 MOST_MINIMUMS = 64
+# Fewer choices are listed where choices times sets times flavors times clusters would exceed this.
+_MOST_LISTED = 4096
 
 
 @dataclass(slots=True)
@@ -70,19 +73,28 @@ class Minimum:
 
     def no_fit_when_empty(self, cluster: ClusterInfo) -> NoFit | None:
         """Returns why it would not fit with none of our jobs on the cluster, or None if it would."""
+        if self._has_no_work_for(cluster):
+            return NoFit.UNDECIDED
         cached, table = self._on(cluster), cluster.table
-        if cached.when_empty[0] != table.capacity_version:
-            found = None if cached.placer.fits(table.capacity) else cached.placer.place(table.capacity)
-            cached.when_empty = table.capacity_version, found if isinstance(found, NoFit) else None
+        # The placer itself knows when a search that gave up is worth another try.
+        if cached.when_empty[0] != table.capacity_version or cached.when_empty[1] is NoFit.UNDECIDED:
+            cached.when_empty = table.capacity_version, cached.placer.why_not(table.capacity)
         return cached.when_empty[1]
 
     def place_now(self, cluster: ClusterInfo) -> Placement | NoFit:
+        if self._has_no_work_for(cluster):
+            return NoFit.UNDECIDED
         cached, table = self._on(cluster), cluster.table
         version, found = cached.placement
         # A gang that did not fit is not tried again until room appears.
-        if version < (table.gain_version if found is NoFit.NO else table.version):
+        if found is NoFit.UNDECIDED or version < (table.gain_version if found is NoFit.NO else table.version):
             cached.placement = table.version, cached.placer.place(table.room)
         return cached.placement[1]
+
+    def gave_up_on(self, cluster: ClusterInfo) -> bool:
+        """Whether the search in the cluster's free room gave up, and no room has come free since."""
+        version, found = self._cached[cluster.name].placement if cluster.name in self._cached else (-1, None)
+        return found is NoFit.UNDECIDED and version >= cluster.table.gain_version
 
     def place_around(self, cluster: ClusterInfo, reserved: Ints) -> Placement | NoFit:
         """Like `place_now`, but leaves the `reserved` room on each node alone."""
@@ -111,6 +123,10 @@ class Minimum:
             cached.usable_nodes = table.capacity_version, bits
         return cached.usable_nodes[1]
 
+    def _has_no_work_for(self, cluster: ClusterInfo) -> bool:
+        """Whether nothing is known of it on that cluster, and the budget for finding out is spent."""
+        return len(self.needs) > 1 and cluster.name not in self._cached and current_budget().is_spent
+
     def _on(self, cluster: ClusterInfo) -> _Cached:
         cached = self._cached.get(cluster.name)
         if cached is None or cached.table_version != cluster.table.table_version:
@@ -119,11 +135,14 @@ class Minimum:
         return cached
 
 
-def minimums(gang: Gang, most: Counts) -> tuple[list[Counts], bool]:
+def minimums(gang: Gang, most: Counts, *, flavors: int, clusters: int) -> tuple[list[Counts], bool]:
     """Returns the best choices with no more than `most` pods of each set, and whether there are no others."""
-    by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
-    choices = list(islice(_choices(gang, most, by_priority), MOST_MINIMUMS + 1))
-    return choices[:MOST_MINIMUMS], len(choices) <= MOST_MINIMUMS
+    if len(gang.sets) == 1 or gang.min_pods == sum(pods.min for pods in gang.sets):
+        return [gang.minimum] if all(map(int.__le__, gang.minimum, most)) else [], True
+    # Listing a choice costs about as much as trying it on three clusters.
+    listed = min(MOST_MINIMUMS, max(2, _MOST_LISTED // (len(gang.sets) * flavors * (3 + clusters))))
+    choices = list(islice(_choices(gang, most), listed + 1))
+    return choices[:listed], len(choices) <= listed
 
 
 def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) -> Counts | None:
@@ -131,6 +150,8 @@ def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) ->
 
     It is for gangs that have too many choices to try them all.
     """
+    budget = current_budget()
+    budget.charge_scans(2 * len(gang.sets), len(table))
     views = [table.view(pods.shape) for pods in gang.sets]
     most = np.array(
         [min(pods.count, view.fit_count(room).sum()) for pods, view in zip(gang.sets, views, strict=True)]
@@ -141,28 +162,33 @@ def easiest_minimum(gang: Gang, table: NodeTable, room: Ints, spare: Amounts) ->
     if (most < counts).any() or most.sum() < gang.min_pods:
         return None
     while (missing := gang.min_pods - counts.sum()) > 0:
+        budget.charge_scans(2, strains.size * 4)
         # The fourth power makes the scarcest resource count most.
-        after = ((counts @ strains + strains) ** 4).sum(axis=1)
+        after = (((counts @ strains + strains) ** 2) ** 2).sum(axis=1)
         index = np.where(counts < most, after, np.inf).argmin()
-        counts[index] += min(1 + missing // 64, most[index] - counts[index])
+        counts[index] += min(1 + missing // 16, most[index] - counts[index])
     return tuple(counts.tolist())
 
 
-def _choices(gang: Gang, most: Counts, order: list[int]) -> Iterator[Counts]:
-    counts = [pods.min for pods in gang.sets]
-    spare = [most[index] - counts[index] for index in order]
-    if min(spare) < 0:
+def _choices(gang: Gang, most: Counts) -> Iterator[Counts]:
+    """Yields every way to make up the minimum, favouring the sets of higher priority."""
+    order = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
+    least = [pods.min for pods in gang.sets]
+    if any(map(int.__gt__, least, most)) or sum(most) < gang.min_pods:
         return
-    for extra in _spreads(gang.min_pods - sum(counts), spare):
-        added = dict(zip(order, extra, strict=True))
-        yield tuple(count + added[index] for index, count in enumerate(counts))
-
-
-def _spreads(pods: int, spare: list[int]) -> Iterator[Counts]:
-    """Yields every split of the pods among sets with that much `spare`, favouring the earlier sets."""
-    if not spare:
-        yield ()
-        return
-    for first in range(min(pods, spare[0]), max(0, pods - sum(spare[1:])) - 1, -1):
-        for rest in _spreads(pods - first, spare[1:]):
-            yield first, *rest
+    counts, missing, first = least.copy(), gang.min_pods - sum(least), 0
+    while True:
+        for index in order[first:]:
+            added = min(missing, most[index] - least[index])
+            counts[index], missing = least[index] + added, missing - added
+        yield tuple(counts)
+        # The next choice moves one pod from the last set that can spare it to the sets after that one.
+        unused = 0
+        for first in range(len(order), 0, -1):
+            index = order[first - 1]
+            if unused and counts[index] > least[index]:
+                counts[index], missing = counts[index] - 1, missing + 1
+                break
+            unused, missing = unused + most[index] - counts[index], missing + counts[index] - least[index]
+        else:
+            return

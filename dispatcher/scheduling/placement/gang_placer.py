@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.model.specs import Gang, Shape
-from dispatcher.scheduling.placement.backtracking import Counts, NoFit, search
-from dispatcher.scheduling.placement.node_scoring import NodeScorer, distinct
+from dispatcher.scheduling.placement.backtracking import Counts, NoFit
+from dispatcher.scheduling.placement.greedy import (
+    Arrangement,
+    Rank,
+    ShapePods,
+    by_preference,
+    greedy,
+    less,
+    taken,
+)
+from dispatcher.scheduling.placement.mixed_gangs import MixedGang
+from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable, ShapeView
 from dispatcher.scheduling.structures.arrays import Ints, Mask
-
-Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and the number of pods on each
-Rank = Callable[[Ints, ShapeView, Ints, Ints], Ints]  # see `NodeScorer.ranks`
+from dispatcher.scheduling.structures.work_budget import WorkBudget, budgeted, current_budget
 
 
 class Part(NamedTuple):
@@ -43,22 +50,13 @@ class Placement(NamedTuple):
         return np.concatenate([part.nodes for part in self.parts])
 
 
-@dataclass(slots=True)
-class ShapePods:
-    """A gang's pods of one shape, whatever their sets."""
-
-    view: ShapeView
-    pods: int
-    sets: list[tuple[int, int]]  # each set's index and its number of pods
-
-
 class GangPlacer:
     """Places a fixed choice of a gang's pods on one node table, in whatever room the caller gives it."""
 
     def __init__(self, table: NodeTable, scorer: NodeScorer, gang: Gang, counts: Counts) -> None:
         self._table = table
         self._scorer = scorer
-        self._domains = table.domains(gang.same_domain) if gang.same_domain else None
+        self.domains = table.domains(gang.same_domain) if gang.same_domain else None
         merged: dict[Shape, ShapePods] = {}
         for index, (pods, count) in enumerate(zip(gang.sets, counts, strict=True)):
             if count:
@@ -66,49 +64,47 @@ class GangPlacer:
                 shape_pods.pods += count
                 shape_pods.sets.append((index, count))
         self.shapes = list(merged.values())
-        if len(self.shapes) > 1:
+        self._mixed = MixedGang(table, scorer, self.shapes) if len(self.shapes) > 1 else None
+        if self._mixed:
             self.shapes.sort(key=self._hardest_first)
+            current_budget().charge_scans(2 * len(self.shapes), len(table))
         self._possible = all(shape_pods.view.allowed_anywhere for shape_pods in self.shapes)
+
+    @property
+    def is_out_of_work(self) -> bool:
+        """Whether the present decision's budget is spent, so that only known placements are still found."""
+        return self._mixed is not None and current_budget().is_spent
 
     def fits(self, room: Ints, hardest: int | None = None) -> bool:
         """Whether the pods fit, which is quicker than `place`. With `hardest`, only that many shapes must."""
+        return self.why_not(room, hardest) is None
+
+    def why_not(self, room: Ints, hardest: int | None = None) -> NoFit | None:
         shapes = self.shapes[:hardest]
-        return any(
-            len(shapes) == 1
-            or self._greedy(domain_room, shapes, _by_position)
-            or not isinstance(self._arrange(domain_room, shapes, self._scorer.ranks), NoFit)
-            for domain_room in self._domain_rooms(room, shapes)
-        )
+        if len(shapes) == 1:
+            return NoFit.NO if next(self._domain_rooms(room, shapes), None) is None else None
+        found = self._arrange(room, shapes, None)
+        return found if isinstance(found, NoFit) else None
 
     def place(self, room: Ints, preference: Ints | None = None) -> Placement | NoFit:
         """Returns the placement that packs best.
 
         `preference` gives each node a number, lowest for the best, and then decides in place of packing.
         """
-        rank = self._scorer.ranks if preference is None else _by_preference(preference)
-        miss = NoFit.NO
-        for domain_room in self._domain_rooms(room, self.shapes):
-            found = self._arrange(domain_room, self.shapes, rank)
-            if not isinstance(found, NoFit):
-                return self._placement(domain_room, found)
-            miss = found if found is NoFit.UNDECIDED else miss
-        return miss
+        rank = self._scorer.ranks if preference is None else by_preference(preference)
+        found = self._arrange(room, self.shapes, rank)
+        return found if isinstance(found, NoFit) else self._placement(room, found)
 
     def taken_by(self, room: Ints, hardest: int) -> Ints:
         """Returns what that many of the hardest shapes would take of each node. They must fit."""
-        taken: Ints = np.zeros_like(room)
         shapes = self.shapes[:hardest]
-        for domain_room in self._domain_rooms(room, shapes) if shapes else ():
-            if not isinstance(found := self._arrange(domain_room, shapes, self._scorer.ranks), NoFit):
-                for shape_pods, (nodes, pods) in zip(shapes, found, strict=True):
-                    taken[:, nodes] += shape_pods.view.vector[:, None] * pods
-                break
-        return taken
+        found = self._arrange(room, shapes, self._scorer.ranks) if shapes else NoFit.NO
+        return np.zeros_like(room) if isinstance(found, NoFit) else taken(shapes, found, room)
 
-    def domains_that_might_fit(self, room: Ints) -> list[Mask]:
-        if self._domains is None:
-            return [np.ones(len(self._table), np.bool_)]
-        return [self._domains == domain for domain in self._promising(room, self.shapes, self._domains)]
+    def domains_that_might_fit(self, room: Ints) -> list[int]:
+        """Returns the numbers, as in `domains`, of those that pass the quick tests. The fullest is first."""
+        assert self.domains is not None
+        return self._promising(room, self.shapes, self.domains)
 
     def shortage(self, room: Ints) -> dict[str, int]:
         """Returns the resources that the gang is short of, each with the least amount that must be freed.
@@ -119,6 +115,8 @@ class GangPlacer:
         if self.fits(room):
             return {}
         table, usable = self._table, self.usable_nodes()
+        if self._mixed:
+            current_budget().charge_scans(sum(3 * len(each.view.asked) for each in self.shapes), len(table))
         asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in self.shapes)
         least = (asked - room[:, usable].sum(axis=1)).tolist()
         for shape_pods in self.shapes:
@@ -127,8 +125,8 @@ class GangPlacer:
                 pods_on_node = np.minimum(room[row] // amount, most)
                 together = (
                     pods_on_node.sum()
-                    if self._domains is None
-                    else np.bincount(self._domains, pods_on_node)[1:].max()
+                    if self.domains is None
+                    else np.bincount(self.domains, pods_on_node)[1:].max()
                 )
                 if (missing := shape_pods.pods - int(together)) > 0:
                     nearly = np.sort(room[row, pods_on_node < most] % amount)[::-1][:missing].sum()
@@ -143,8 +141,8 @@ class GangPlacer:
         usable: Mask = np.any(
             [shape_pods.view.fit_count(self._table.capacity) for shape_pods in self.shapes], axis=0
         )
-        if self._domains is not None:
-            usable &= self._domains > 0
+        if self.domains is not None:
+            usable &= self.domains > 0
         return usable
 
     def amounts(self, placement: Placement) -> Ints:
@@ -163,20 +161,48 @@ class GangPlacer:
         slots = int(view.fit_count(self._table.allocatable).sum())
         return slots, (-view.vector).tolist(), view.allowed.tobytes()
 
-    def _arrange(self, room: Ints, shapes: list[ShapePods], rank: Rank) -> Arrangement | NoFit:
-        return (
-            self._greedy(room, shapes, rank)
-            or self._greedy(room, shapes, _by_position)
-            or self._search(room, shapes)
-        )
+    def _arrange(self, room: Ints, shapes: list[ShapePods], rank: Rank | None) -> Arrangement | NoFit:
+        if self._mixed and len(shapes) > 1:
+            return self._arrange_mixed(self._mixed, room, shapes, rank)
+        domain_room = next(self._domain_rooms(room, shapes), None)
+        return (domain_room is not None and rank and greedy(domain_room, shapes, rank)) or NoFit.NO
+
+    @budgeted()
+    def _arrange_mixed(
+        self, mixed: MixedGang, room: Ints, shapes: list[ShapePods], rank: Rank | None
+    ) -> Arrangement | NoFit:
+        return mixed.arrange(room, shapes, self._rooms_within_budget, rank)
+
+    def _rooms_within_budget(
+        self, room: Ints, shapes: list[ShapePods], budget: WorkBudget
+    ) -> Iterator[Ints | None]:
+        """Like `_domain_rooms`, but with only one of any equal domains.
+
+        Once the budget is spent it goes on to the emptiest, and yields None for those that it leaves out.
+        """
+        budget.charge_scans(len(shapes), len(self._table))
+        if self.domains is None or not self._possible:
+            yield from self._domain_rooms(room, shapes)
+            return
+        promising, seen = self._promising(room, shapes, self.domains), set()
+        described = np.vstack([room, *(each.view.allowed for each in shapes)])
+        for domain in promising:
+            inside = self.domains == domain
+            if (description := described[:, inside].tobytes()) not in seen:
+                seen.add(description)
+                yield room * inside
+                if budget.is_spent and domain != promising[-1]:
+                    yield None
+                    yield room * (self.domains == promising[-1])
+                    return
 
     def _domain_rooms(self, room: Ints, shapes: list[ShapePods]) -> Iterator[Ints]:
         """Yields the room of each domain where every shape fits by itself, fullest domain first."""
         if not self._possible:
             return
-        if self._domains is not None:
-            for domain in self._promising(room, shapes, self._domains):
-                yield room * (self._domains == domain)
+        if self.domains is not None:
+            for domain in self._promising(room, shapes, self.domains):
+                yield room * (self.domains == domain)
         elif all(self._pods_that_fit(shape_pods.view, room) >= shape_pods.pods for shape_pods in shapes):
             yield room
 
@@ -191,78 +217,29 @@ class GangPlacer:
         """Returns the domains where every shape fits by itself, fullest first."""
         enough = np.all([np.bincount(domains, d.view.fit_count(room)) >= d.pods for d in shapes], axis=0)
         enough[0] = False
+        if len(shapes) > 1:
+            asked = sum(each.view.vector.astype(np.float64) * each.pods for each in shapes)
+            for free, amount in zip(room, np.asarray(asked), strict=True):
+                enough &= np.bincount(domains, free) * (1 + 1e-9) >= amount
         promising = np.flatnonzero(enough)
         worth = np.bincount(domains, self._scorer.worth(room))[promising]
-        return list(promising[worth.argsort(kind="stable")])
-
-    def _greedy(self, room: Ints, shapes: list[ShapePods], rank: Rank) -> Arrangement | None:
-        found = []
-        for shape_pods in shapes:
-            pods_on_node = shape_pods.view.fit_count(room)
-            nodes = pods_on_node.nonzero()[0]
-            if not len(nodes):
-                return None
-            pods_on_node = np.minimum(pods_on_node[nodes], shape_pods.pods)
-            indexes = _best(rank(room, shape_pods.view, nodes, pods_on_node), shape_pods.pods)
-            nodes, pods = nodes[indexes], pods_on_node[indexes]
-            if shape_pods.pods > 1:
-                total = pods.cumsum()
-                if total[-1] < shape_pods.pods:
-                    return None
-                last = total.searchsorted(shape_pods.pods)
-                nodes, pods = nodes[: last + 1], pods[: last + 1]
-                pods[last] -= total[last] - shape_pods.pods
-            found.append((nodes, pods))
-            if shape_pods is not shapes[-1]:
-                room = _less(room, shape_pods.view, nodes, pods)
-        return found
-
-    def _search(self, room: Ints, shapes: list[ShapePods]) -> Arrangement | NoFit:
-        usable = np.any([shape_pods.view.fit_count(room) for shape_pods in shapes], axis=0)
-        asked = sum(shape_pods.view.vector.astype(object) * shape_pods.pods for shape_pods in shapes)
-        if (asked > room[:, usable].sum(axis=1)).any():
-            return NoFit.NO
-        fillings = search(room, [shape_pods.view for shape_pods in shapes], tuple(d.pods for d in shapes))
-        if isinstance(fillings, NoFit):
-            return fillings
-        nodes = np.array([node for node, _ in fillings])
-        return [(nodes[pods > 0], pods[pods > 0]) for pods in np.array([pods for _, pods in fillings]).T]
+        ordered: list[int] = promising[worth.argsort(kind="stable")].tolist()
+        return ordered
 
     def _placement(self, room: Ints, found: Arrangement) -> Placement:
-        domain_worth = 0 if self._domains is None else float(self._scorer.worth(room).sum())
+        domain_worth = 0.0
+        if self.domains is not None:
+            domain_worth = float(
+                self._scorer.worth(room * (self.domains == self.domains[found[0][0][0]])).sum()
+            )
         parts: list[Part] = []
         waste = np.zeros(len(self._table), np.int64)
         for shape_pods, (nodes, pods) in zip(self.shapes, found, strict=True):
             waste[nodes] = self._scorer.waste(room.take(nodes, axis=1), shape_pods.view, nodes, pods)
             parts += _share_out(shape_pods, nodes, pods)
             if shape_pods is not self.shapes[-1]:
-                room = _less(room, shape_pods.view, nodes, pods)
+                room = less(room, shape_pods.view, nodes, pods)
         return Placement(sorted(parts, key=lambda part: part.set), int(waste.sum()), domain_worth)
-
-
-def _by_position(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
-    return nodes
-
-
-def _by_preference(preference: Ints) -> Rank:
-    return lambda room, view, nodes, pods: distinct(preference[nodes], nodes)
-
-
-def _best(ranks: Ints, most: int) -> Ints:
-    """Returns the indexes of the `most` lowest ranks, in order.
-
-    Only those are sorted, never all the nodes.
-    """
-    if most == 1:
-        return np.array([ranks.argmin()])
-    indexes = ranks.argpartition(most)[:most] if most < len(ranks) else np.arange(len(ranks))
-    return indexes[ranks[indexes].argsort()]
-
-
-def _less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
-    room = room.copy()
-    room[:, nodes] -= view.vector[:, None] * pods
-    return room
 
 
 def _share_out(shape_pods: ShapePods, nodes: Ints, pods: Ints) -> Iterator[Part]:

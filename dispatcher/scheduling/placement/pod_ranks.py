@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
-from dispatcher.model.jobs import Pod
+from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import PodState
-from dispatcher.scheduling.placement.gang_placer import Placement
+from dispatcher.scheduling.placement.gang_placer import Part
 from dispatcher.scheduling.placement.node_table import NodeTable
 
 
-def with_more_pods(
-    pods: list[Pod], gang: Gang, placement: Placement, table: NodeTable, now: float
-) -> list[Pod]:
-    """Returns `pods` followed by the placement's new pods, which take the lowest free indexes and ranks."""
-    live = [pod for pod in pods if pod.state is not PodState.GONE]
-    ranks = _unused({pod.rank for pod in live})
-    indexes = [_unused({pod.index for pod in live if pod.set == pod_set.name}) for pod_set in gang.sets]
-    pods = pods.copy()
-    for part in placement.parts:
-        name = gang.sets[part.set].name
+def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) -> None:
+    """Gives the attempt the pods of those parts, which take the lowest free indexes and ranks."""
+    live = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
+    ranks, taken = _unused({pod.rank for pod in live}), defaultdict(set)
+    for pod in live:
+        taken[pod.set].add(pod.index)
+    pods = attempt.pods = attempt.pods.copy()
+    for part in parts:
+        name = attempt.terms.gang.sets[part.set].name
+        indexes = _unused(taken[name])
         for node in sorted(part.nodes.repeat(part.pods).tolist()):
             pods.append(
                 Pod(
                     serial=len(pods),
                     set=name,
-                    index=next(indexes[part.set]),
+                    index=next(indexes),
                     rank=next(ranks),
                     node=table.nodes[node].name,
                     booked_at=now,
                     flavor=table.flavors[node],
                 )
             )
-    return pods
 
 
 def ranked_in_set_order(pods: list[Pod], gang: Gang) -> list[Pod]:

@@ -42,6 +42,10 @@ class Preemptee:
             on_node.setdefault(pod.node, []).append(pod)
         return on_node
 
+    @cached_property
+    def set_priorities(self) -> dict[str, int]:
+        return {pods.name: pods.priority for pods in self.allocation.attempt.terms.gang.sets}
+
     def is_under(self, queue: Queue) -> bool:
         return queue in self.leaf.lineage
 

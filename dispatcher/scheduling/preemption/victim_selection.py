@@ -2,13 +2,15 @@
 
 Nodes are cleared one at a time, cheapest first, until the gang really fits. Going by node matters because a
 queue can lose only so much, and victims from all over the cluster would use that up without freeing a single
-node. If that fails, victims are taken in order of cost, and then of size.
+node. If that fails, victims are taken in order of cost, and then of size. A gang of several shapes
+whose budget of work runs out meanwhile clears the nodes of a placement that is already known.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Container, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,10 @@ import numpy as np
 from dispatcher.model.jobs import Pod
 from dispatcher.model.resources import NOTHING, Amounts, Resources
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.placement.gang_placer import GangPlacer, ShapePods
+from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
+from dispatcher.scheduling.placement.greedy import ShapePods
 from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
+from dispatcher.scheduling.preemption.freed_room import FreedRoom
 from dispatcher.scheduling.preemption.node_cost_bounds import NodeCost, node_cost_bounds, rounded
 from dispatcher.scheduling.preemption.policy import Stage
 from dispatcher.scheduling.preemption.preemptees import Preemptees
@@ -30,6 +34,8 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 _UNKNOWN: NodeCost = False, -(2**62), 0, []
 # At most this many new nodes, the most promising first, are compared before the cheapest is cleared.
 MOST_COMPARED = 8
+# After this many nodes were cleared an eighth as many are compared, which keeps a large preemption quick.
+_MOST_CLEARED_WITH_CARE = 32
 Measure = Callable[[PlannedEviction], Amounts]  # what an eviction frees where room is lacking
 
 
@@ -54,7 +60,7 @@ def victims_for(
 ) -> tuple[list[PlannedEviction], Ints] | None:
     """Returns the evictions and the room after them, or None if no strategy frees enough."""
     policy = preemptees.policy
-    for strategy in (_VictimSearch.node_by_node, _VictimSearch.cheapest_first, _VictimSearch.largest_first):
+    for strategy in _strategies(problem.placer, preemptees):
         search = _VictimSearch(problem, preemptees)
         strategy(search)
         if search.is_enough():
@@ -64,9 +70,19 @@ def victims_for(
             confirmed = VictimSet(policy, policy.rights_after(stage, problem.short, evictions))
             if confirmed.take_all(evictions):
                 return confirmed.evictions, search.room
-        elif strategy is _VictimSearch.cheapest_first and not preemptees.in_other_queues:
-            break  # No queue's limit applied, so that strategy already took every preemptee.
     return None
+
+
+def _strategies(placer: GangPlacer, preemptees: Preemptees) -> Iterator[Callable[[_VictimSearch], None]]:
+    if not placer.is_out_of_work:
+        yield _VictimSearch.node_by_node
+    if not placer.is_out_of_work:
+        yield _VictimSearch.cheapest_first
+    # Where no queue's limit applies, the last strategy has already taken every preemptee.
+    if not placer.is_out_of_work and preemptees.in_other_queues:
+        yield _VictimSearch.largest_first
+    if placer.is_out_of_work:
+        yield _VictimSearch.for_known_placement
 
 
 class _VictimSearch:
@@ -76,24 +92,23 @@ class _VictimSearch:
         self._problem = problem
         self._preemptees = preemptees
         self._victim_set = VictimSet(preemptees.policy, preemptees.rights)
-        self._room = problem.room.copy()
+        self._room = FreedRoom(problem.cluster.table, problem.placer, problem.room, problem.open)
         self._gaps = {queue: dict(gaps) for queue, gaps in problem.gaps.items()}
         pods = preemptees.pods_on(problem.cluster)
         self._pods = pods if problem.open.all() else pods.only(problem.open[pods.nodes])
 
     @property
     def room(self) -> Ints:
-        room: Ints = np.maximum(self._room, 0) * self._problem.open
-        return room
+        return self._room.usable
 
     def is_enough(self) -> bool:
         lacking = any(amount > 0 for gaps in self._gaps.values() for amount in gaps.values())
-        return not lacking and self._problem.placer.fits(self.room)
+        return not lacking and self._room.fits()
 
     def node_by_node(self) -> None:
         placer = self._problem.placer
         for hardest in range(1, len(placer.shapes) + 1):
-            if not placer.fits(self.room, hardest) and not self._clear_nodes(hardest):
+            if placer.is_out_of_work or not (self._room.fits(hardest) or self._clear_nodes(hardest)):
                 return
         self._clear_capabilities()
 
@@ -102,6 +117,21 @@ class _VictimSearch:
 
     def largest_first(self) -> None:
         self._take_in_order(lambda eviction: (-eviction.size, _cost(eviction)))
+
+    def for_known_placement(self) -> None:
+        placer, names, room = (
+            self._problem.placer,
+            self._problem.cluster.table.resources,
+            self._problem.room.copy(),
+        )
+        add_at(room, self._pods.nodes, self._pods.amounts)
+        if isinstance(placement := placer.place(np.maximum(room, 0) * self._problem.open), Placement):
+            wanted = placer.amounts(placement)
+            for node in np.unique(placement.nodes).tolist():
+                amounts = zip(names, wanted[:, node].tolist(), self._room.on(node), strict=True)
+                lacking = {name: amount - free for name, amount, free in amounts if amount > max(0, free)}
+                self._take(self._cover(lacking, self._on(node), self._freed_on(node)))
+            self._clear_capabilities()
 
     def without_needless(self) -> list[PlannedEviction]:
         """Returns the evictions without those that the gang can do without, sparing the costliest first."""
@@ -122,7 +152,7 @@ class _VictimSearch:
         )
         changed = True
         for eviction in sorted(filter(None, map(self._victim_set.preview, units)), key=key):
-            if changed and self._problem.placer.fits(self.room):
+            if changed and (self._room.fits() or self._problem.placer.is_out_of_work):
                 break
             if changed := self._victim_set.preview(eviction.unit) is not None:
                 self._take([eviction])
@@ -130,12 +160,13 @@ class _VictimSearch:
 
     def _clear_capabilities(self) -> None:
         for queue, gaps in self._gaps.items():
+            if not (lacking := {name: amount for name, amount in gaps.items() if amount > 0}):
+                continue
             units = list(
                 dict.fromkeys(
                     unit for preemptee in self._preemptees for unit in _units(preemptee, preemptee.pods)
                 )
             )
-            lacking = {name: amount for name, amount in gaps.items() if amount > 0}
             self._take(self._cover(lacking, units, _under(queue)))
 
     def _clear_nodes(self, hardest: int) -> bool:
@@ -150,29 +181,45 @@ class _VictimSearch:
         pods = self._pods.only(could_hold[self._pods.nodes])
         # A node's victims are worked out only when its lower bound is the lowest of all.
         untried = node_cost_bounds(
-            self._problem.cluster, self._preemptees, pods, shape_pods.view, self._room - harder, missing
+            self._problem.cluster,
+            self._preemptees,
+            pods,
+            shape_pods.view,
+            self._room.everywhere - harder,
+            missing,
         )
         offers = _NodeHeap(untried)
-        while (node := offers.pop()) is not None:
-            lacking = self._lacking(shape_pods, (self._room[:, node] - harder[:, node]).tolist())
+        while (node := offers.pop()) is not None and not placer.is_out_of_work:
+            lacking = self._lacking(
+                shape_pods, list(map(int.__sub__, self._room.on(node), harder[:, node].tolist()))
+            )
             if not (evictions := self._cover(lacking, self._on(node), self._freed_on(node))):
                 continue
             cost = self._cost_for_each_pod(evictions, shape_pods, lacking, missing)
             if not offers.has_better(cost, node):
                 freed = self._take(evictions)
-                offers.compared = 0
-                if placer.fits(self.room, hardest):
+                offers.note_cleared()
+                if self._room.fits(hardest):
                     return True
-                for other in freed[could_hold[freed]].tolist():
-                    offers.push(_UNKNOWN, other)
+                for other in freed:
+                    if could_hold[other]:
+                        offers.push(_UNKNOWN, other)
             else:
                 offers.push(cost, node)
         return False
 
+    @cached_property
+    def _by_node(self) -> tuple[Ints, Ints]:
+        """The pods' preemptees in the order of their nodes, and where each node's begin."""
+        order = self._pods.nodes.argsort(kind="stable")
+        return self._pods.preemptees[order], self._pods.nodes[order].searchsorted(
+            np.arange(len(self._problem.open) + 1)
+        )
+
     def _on(self, node: int) -> list[EvictionUnit]:
-        name, pods = self._problem.cluster.table.nodes[node].name, self._pods
+        name, (numbers, starts) = self._problem.cluster.table.nodes[node].name, self._by_node
         preemptees = map(
-            self._preemptees.preemptee, dict.fromkeys(pods.preemptees[pods.nodes == node].tolist())
+            self._preemptees.preemptee, dict.fromkeys(numbers[starts[node] : starts[node + 1]].tolist())
         )
         return [unit for preemptee in preemptees for unit in _units(preemptee, preemptee.on_node[name])]
 
@@ -197,11 +244,12 @@ class _VictimSearch:
         name = self._problem.cluster.table.nodes[node].name
 
         def freed(eviction: PlannedEviction) -> Resources:
-            if eviction.pods is eviction.unit.preemptee.pods:
-                here = eviction.unit.preemptee.on_node[name]
-            else:
-                here = [pod for pod in eviction.pods if pod.node == name]
-            return eviction.amounts if len(here) == len(eviction.pods) else eviction.allocation.requests(here)
+            preemptee = eviction.unit.preemptee
+            if not eviction.whole or len(preemptee.on_node) == 1:
+                return eviction.amounts
+            return eviction.allocation.requests(
+                self._victim_set.not_taken(preemptee, preemptee.on_node[name])
+            )
 
         return freed
 
@@ -228,10 +276,10 @@ class _VictimSearch:
         self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
     ) -> list[PlannedEviction]:
         victim_set, left = self._victim_set, dict(lacking)
-        before = len(victim_set.evictions)
+        before, frees = len(victim_set.evictions), {}
         for unit in units:
-            eviction = victim_set.take(unit)
-            freed = measure(eviction) if eviction else NOTHING
+            eviction = victim_set.take(unit, on_trial=True)
+            freed = frees[unit] = measure(eviction) if eviction else NOTHING
             if eviction and not any(freed.get(name, 0) for name, amount in left.items() if amount > 0):
                 victim_set.give_back(len(victim_set.evictions) - 1)
                 continue
@@ -244,26 +292,24 @@ class _VictimSearch:
             return []
         needed = {eviction.unit: eviction for eviction in chosen}
         for eviction in chosen[-2::-1]:
-            without = {name: amount + measure(eviction).get(name, 0) for name, amount in left.items()}
+            without = {name: amount + frees[eviction.unit].get(name, 0) for name, amount in left.items()}
             if _may_be_spared(eviction, needed) and max(without.values()) <= 0:
                 del needed[eviction.unit]
                 left = without
         return list(needed.values())
 
-    def _take(self, evictions: list[PlannedEviction]) -> Ints:
+    def _take(self, evictions: list[PlannedEviction]) -> set[int]:
         """Takes the evictions, and returns the nodes where they free room."""
         taken = filter(None, (self._victim_set.take(eviction.unit) for eviction in evictions))
-        return np.unique(np.concatenate([np.empty(0, np.int64), *(self._free(e, 1) for e in taken)]))
+        return {node for eviction in taken for node in self._free(eviction, 1)}
 
-    def _free(self, eviction: PlannedEviction, sign: int) -> Ints:
+    def _free(self, eviction: PlannedEviction, sign: int) -> list[int]:
         for queue, gaps in self._gaps.items():
             for name in gaps:
                 gaps[name] -= sign * _under(queue)(eviction).get(name, 0)
         if eviction.allocation.cluster is not self._problem.cluster:
-            return np.empty(0, np.int64)
-        booking = eviction.allocation.cluster.table.booking(eviction.allocation.attempt, eviction.pods)
-        add_at(self._room, booking.nodes, sign * booking.amounts)
-        return booking.nodes
+            return []
+        return self._room.free(eviction.allocation.attempt, eviction.pods, sign)
 
 
 class _NodeHeap:
@@ -276,6 +322,10 @@ class _NodeHeap:
         # each node's latest cost; None while it is not in the heap
         self._costs: dict[int, NodeCost | None] = {}
         self.compared = 0  # how many untried nodes were popped since a node was last cleared
+        self._cleared = 0
+
+    def note_cleared(self) -> None:
+        self.compared, self._cleared = 0, self._cleared + 1
 
     def push(self, cost: NodeCost, node: int) -> None:
         self._costs[node] = cost
@@ -297,20 +347,20 @@ class _NodeHeap:
             self._next = next(self._untried, None)
         while self._tried and self._costs[self._tried[0][1]] != self._tried[0][0]:
             heapq.heappop(self._tried)
-        enough = self.compared >= MOST_COMPARED and (has_one or self._tried)
+        most = MOST_COMPARED if self._cleared < _MOST_CLEARED_WITH_CARE else MOST_COMPARED / 8
+        enough = self.compared >= most and (has_one or self._tried)
         return min(filter(None, (None if enough else self._next, *self._tried[:1])), default=None)
 
 
 def _cost(eviction: PlannedEviction, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
     """Returns a sort key, cheapest first. Ties go to the latest job, and to its least important pod."""
-    job, pod = eviction.allocation.job, eviction.pods[0]
-    set_priority = next(pods.priority for pods in job.terms.gang.sets if pods.name == pod.set)
+    preemptee, pod = eviction.unit.preemptee, eviction.pods[0]
     return (
         eviction.whole,
-        eviction.unit.preemptee.order,
+        preemptee.order,
         eviction.work / useful,
-        -job.seq,
-        set_priority,
+        -preemptee.allocation.job.seq,
+        preemptee.set_priorities[pod.set],
         -pod.serial,
     )
 

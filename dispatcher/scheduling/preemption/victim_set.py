@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from dispatcher.model.decisions import Rule
+from dispatcher.model.jobs import Pod
 from dispatcher.model.resources import Resources
 from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
 from dispatcher.scheduling.preemption.policy import EvictionPolicy, Rights
-from dispatcher.scheduling.quota.charges import ONE_JOB
 from dispatcher.scheduling.quota.queue import Queue
+
+_LikeUnits = tuple[Preemptee, str | None, str]  # its single pods of one set and flavor, or the whole job
 
 
 class VictimSet:
@@ -22,39 +24,54 @@ class VictimSet:
         self._rights = rights
         self._taken: set[EvictionUnit] = set()
         self._spare: dict[Preemptee, Counter[str | None]] = {}  # pods above the minimum: by set, and in all
+        self._taken_singly: dict[Preemptee, Counter[str]] = {}  # the charges of those pods
+        self._pod_charges: dict[_LikeUnits, Resources] = {}
+        self._rules: dict[_LikeUnits, Rule | None] = {}  # valid until a unit is taken or given back
+        self._sizes: dict[Resources, float] = {}
         self._changes: dict[Queue, Counter[str]] = {}
         # For each branch, its largest eviction so far, as that stood after each of its evictions.
         self._largest: dict[Queue, list[PlannedEviction]] = {}
 
     def preview(self, unit: EvictionUnit) -> PlannedEviction | None:
-        """Returns what taking the unit would mean, or None if it may not be taken now."""
+        """Returns what taking the unit would mean, or None if it may not be taken now.
+
+        So that this is quick for a large gang, a whole job's `pods` still list those that were taken singly.
+        """
         preemptee, pod = unit
         state = self._policy.state
         if unit in self._taken or EvictionUnit(preemptee, None) in self._taken:
             return None
-        if pod is None and preemptee not in self._spare:
-            pods, amounts, age = preemptee.pods, preemptee.allocation.charged, preemptee.age
-        elif pod is None:
-            pods = [each for each in preemptee.pods if EvictionUnit(preemptee, each) not in self._taken]
-            amounts, age = preemptee.allocation.charges(pods) + ONE_JOB, preemptee.age
-        elif min(self._spare_of(preemptee)[key] for key in (pod.set, None)) > 0:
-            pods, age = [pod], min(preemptee.age, state.now - pod.booked_at)
-            amounts = preemptee.allocation.charges(pods)
-        else:
+        if pod and min((spare := self._spare_of(preemptee))[pod.set], spare[None]) <= 0:
             return None
-        rule = self._rule(unit, amounts) or self._rule_before_largest(unit, amounts)
-        if rule is None:
+        key = (preemptee, pod.set, pod.flavor) if pod else (preemptee, None, "")
+        if key not in self._rules:
+            amounts = self._amounts(unit, key)
+            self._rules[key] = self._rule(unit, amounts) or self._rule_before_largest(unit, amounts)
+        if (rule := self._rules[key]) is None:
             return None
-        size = state.tree.fraction(amounts)
-        return PlannedEviction(unit, pods, amounts, rule, size=size, work=size * age)
+        amounts, age = self._amounts(unit, key), preemptee.age
+        if amounts not in self._sizes:
+            self._sizes[amounts] = state.tree.fraction(amounts)
+        size, age = self._sizes[amounts], min(age, state.now - pod.booked_at) if pod else age
+        return PlannedEviction(unit, [pod] if pod else preemptee.pods, amounts, rule, size, size * age)
 
-    def take(self, unit: EvictionUnit) -> PlannedEviction | None:
+    def not_taken(self, preemptee: Preemptee, pods: list[Pod]) -> list[Pod]:
+        """Returns those of the preemptee's pods that have not been taken singly."""
+        if preemptee not in self._taken_singly:
+            return pods
+        return [pod for pod in pods if EvictionUnit(preemptee, pod) not in self._taken]
+
+    def take(self, unit: EvictionUnit, *, on_trial: bool = False) -> PlannedEviction | None:
+        """A unit that is taken `on_trial` will be given back, so its `pods` stay as `preview` has them."""
         eviction, (preemptee, pod) = self.preview(unit), unit
         if eviction:
+            if not (pod or on_trial):
+                eviction = eviction._replace(pods=self.not_taken(preemptee, eviction.pods))
             self.evictions.append(eviction)
             self._taken.add(unit)
+            self._rules.clear()
             if pod:
-                self._spare[preemptee].subtract((pod.set, None))
+                self._count(preemptee, pod, eviction.amounts, 1)
             if preemptee.path:
                 self._post(preemptee, eviction.amounts, -1)
                 largest = self._largest.setdefault(preemptee.path[-1], [])
@@ -72,11 +89,30 @@ class VictimSet:
             eviction = self.evictions.pop()
             preemptee, pod = eviction.unit
             self._taken.remove(eviction.unit)
+            self._rules.clear()
             if pod:
-                self._spare[preemptee].update((pod.set, None))
+                self._count(preemptee, pod, eviction.amounts, -1)
             if preemptee.path:
                 self._post(preemptee, eviction.amounts, 1)
                 self._largest[preemptee.path[-1]].pop()
+
+    def _amounts(self, unit: EvictionUnit, key: _LikeUnits) -> Resources:
+        preemptee, pod = unit
+        if pod is None:
+            taken = self._taken_singly.get(preemptee)
+            return preemptee.allocation.charged.less(taken) if taken else preemptee.allocation.charged
+        if key not in self._pod_charges:
+            self._pod_charges[key] = preemptee.allocation.charges([pod])
+        return self._pod_charges[key]
+
+    def _count(self, preemptee: Preemptee, pod: Pod, amounts: Resources, sign: int) -> None:
+        if preemptee not in self._taken_singly:
+            self._taken_singly[preemptee] = Counter()
+        spare, taken = self._spare[preemptee], self._taken_singly[preemptee]
+        spare[pod.set] -= sign
+        spare[None] -= sign
+        for key, amount in amounts.items():
+            taken[key] += sign * amount
 
     def _rule(self, unit: EvictionUnit, amounts: Resources) -> Rule | None:
         return self._policy.rule_for(
@@ -99,7 +135,7 @@ class VictimSet:
 
     def _post(self, preemptee: Preemptee, amounts: Resources, sign: int) -> None:
         for queue in preemptee.path:
-            change = self._changes.setdefault(queue, Counter())
+            change = self._changes.get(queue) or self._changes.setdefault(queue, Counter())
             for key, amount in amounts.items():
                 change[key] += sign * amount
 

@@ -9,6 +9,7 @@ from dispatcher.model.flavors import NO_FLAVOR
 from dispatcher.model.resources import PODS, format_amounts
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import on_flavor_text
+from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
 from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -82,8 +83,18 @@ def explain(group: JobGroup) -> str:
     blocked = "; ".join(list(dict.fromkeys(capped))[:_MOST_CAUSES])
     if is_capped and blocked:
         return blocked
+    if undecided := {
+        cluster.name
+        for option, cause in causes.items()
+        for cluster in (
+            option.clusters + option.undecided if not cause and len(option.minimum.needs) > 1 else ()
+        )
+        if option.minimum.gave_up_on(cluster)
+    }:
+        return gave_up_text(sorted(undecided))
     asked = format_amounts({PODS: requests[PODS], **requests})
     where = on_flavor_text(" or ".join(filter(None, uncapped)))
     text = f"no cluster has room now for all of its minimum ({asked})"
+    text += "" if feasibility.complete else ", in any of the choices of its pods that were tried"
     text += where if group.terms.gang.flavors or (blocked and NO_FLAVOR not in uncapped) else ""
     return f"{text}; {'otherwise ' if uncapped else ''}{blocked}" if blocked else text

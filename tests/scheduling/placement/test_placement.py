@@ -7,10 +7,11 @@ import pytest
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Gang, GangSet, Shape
-from dispatcher.scheduling.placement import backtracking, gang_placer
+from dispatcher.scheduling.placement import backtracking, mixed_gangs
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable
+from dispatcher.scheduling.structures import work_budget
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
 
@@ -167,7 +168,7 @@ def fits_by_trying_everything(rooms, sets):
 def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets(monkeypatch):
     searches = []
     monkeypatch.setattr(
-        gang_placer, "search", lambda *args: searches.append(backtracking.search(*args)) or searches[-1]
+        mixed_gangs, "search", lambda *args: searches.append(backtracking.search(*args)) or searches[-1]
     )
     for seed in range(120):
         rng = random.Random(seed)
@@ -181,13 +182,13 @@ def test_mixed_gangs_fit_exactly_when_some_arrangement_does_in_any_order_of_sets
             if expected:
                 assert (placer.amounts(found) <= table.room).all()
                 assert sum(part.pods.sum() for part in found.parts) == sum(count for *_, count in sets)
-    assert {type(outcome) for outcome in searches} == {list, backtracking.NoFit}, (
+    assert {type(outcome) for outcome, _ in searches} == {list, backtracking.NoFit}, (
         "the search was never needed"
     )
 
 
 def test_a_search_that_reaches_its_bound_says_not_now_and_blocks_nobody(monkeypatch):
-    monkeypatch.setattr(backtracking, "MOST_STEPS", 0)
+    monkeypatch.setattr(work_budget, "SEARCH", 0)
     jobs = [job("knot", pods("a", 2, cpu=7), pods("b", 1, cpu=4)), job("after", pods(count=2, cpu=10))]
     played = Played([cluster("c", nodes(count=2, cpu=10))], jobs)
     assert (played.jobs["knot"].reason, played.start("after")) == ("NoRoom", 0)
