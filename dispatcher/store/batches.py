@@ -18,7 +18,7 @@ from dispatcher.store.queries import audit
 from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
 from dispatcher.store.schema import rows, tables
-from dispatcher.store.schema.codecs import to_json
+from dispatcher.store.schema.codecs import quick_json, to_json
 from dispatcher.store.schema.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
 
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "owner", "spec_id", "terms_id", "submitted_at")
@@ -117,7 +117,7 @@ def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> 
         spec_id = entry.seqs[0]
         terms_id, text = _stored_terms(entry.terms)
         terms[terms_id] = text
-        specs.append({"id": spec_id, "spec": to_json(JOB_SPEC.dump(entry.spec))})
+        specs.append({"id": spec_id, "spec": quick_json(JOB_SPEC.dump(entry.spec))})
         labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]
         references.update(dict.fromkeys(entry.seqs, (spec_id, terms_id)))
     bulk.insert_missing(connection, tables.terms, [{"id": key, "terms": text} for key, text in terms.items()])

@@ -13,13 +13,37 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import JSON, Column, Connection, Row, Select, Table, Text, cast, select
+import pydantic_core
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    LargeBinary,
+    Row,
+    Select,
+    Table,
+    Text,
+    cast,
+    select,
+)
 
 AnyRow = Row[*tuple[Any, ...]]
 Values = Mapping[str, Any]  # A row's values by column. The value of a JSON column is its text.
 
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766 and PostgreSQL 65,535.
 _ROWS_IN_FETCH = 5_000
+# For each type of column, how PostgreSQL makes its value, and from which type.
+_FROM_JSON: dict[type, tuple[str, str]] = {
+    Text: ("{}", "text"),
+    BigInteger: ("{}", "bigint"),
+    Double: ("{}", "float8"),
+    Boolean: ("{}", "boolean"),
+    JSON: ("{}::json", "text"),
+    LargeBinary: ("decode({}, 'hex')", "text"),
+}
 
 _Item = TypeVar("_Item")
 
@@ -80,9 +104,27 @@ def _insert(connection: Connection, table: Table, rows: Sequence[Values], on_con
     if not rows:
         return
     quote = connection.dialect.identifier_preparer.quote
-    names = list(rows[0])
+    names = tuple(rows[0])
     head = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, names))})"
-    marks = ",".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
+    if connection.dialect.name == "postgresql":
+        # Its driver and its parser take far longer over many parameters than over one document.
+        statement = f"{head} {_select_from_json(connection, table, names)} {on_conflict}"
+        for part in chunks(rows, len(names)):
+            document = pydantic_core.to_json(part, bytes_mode="hex", inf_nan_mode="strings")
+            connection.exec_driver_sql(statement, (document.decode(),))
+        return
+    marks = ",".join("?" * len(names))
     for part in chunks(rows, len(names)):
         statement = f"{head} VALUES {','.join([f'({marks})'] * len(part))} {on_conflict}"
         connection.exec_driver_sql(statement, tuple(chain.from_iterable(map(itemgetter(*names), part))))
+
+
+def _select_from_json(connection: Connection, table: Table, names: Sequence[str]) -> str:
+    """A query for the rows in a JSON array of objects, which is its one parameter."""
+    values, definitions = [], []
+    for name in names:
+        column, kind = connection.dialect.identifier_preparer.quote(name), type(table.c[name].type)
+        value, sql_type = _FROM_JSON[kind]
+        values.append(value.format(column))
+        definitions.append(f"{column} {sql_type}")
+    return f"SELECT {', '.join(values)} FROM json_to_recordset(%s::json) AS given({', '.join(definitions)})"

@@ -15,6 +15,8 @@ from dispatcher.store.queries.candidates import candidates_of, store_candidates
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.tables import decisions, victims
 
+_LAST_ID = select(func.max(decisions.c.id))
+
 
 @dataclass(frozen=True, slots=True)
 class AuditFilter:
@@ -31,7 +33,7 @@ class AuditFilter:
 def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
     if not made:
         return
-    last_id = connection.scalar(select(func.max(decisions.c.id))) or 0
+    last_id = connection.scalar(_LAST_ID) or 0
     numbered = list(enumerate(made, last_id + 1))
     verdicts = iter(store_candidates(connection, [d.candidates for d in made if d.candidates]))
     bulk.insert(

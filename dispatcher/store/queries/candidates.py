@@ -7,12 +7,12 @@ Most clusters do not change from one admission to the next, so admissions share 
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Text, cast, func, select
+from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
 from dispatcher.model.decisions import Candidate, Verdict
 from dispatcher.store import bulk
@@ -22,6 +22,19 @@ from dispatcher.store.schema.tables import decisions, rooms
 Verdicts = Mapping[str, Sequence[int]]  # For each verdict, the ids of the rows of `rooms` that got it.
 
 _LOOK_BACK = 10_000  # How many decisions to search for the previous admission, whose rows may be shared.
+
+# These run in every commit, and building a statement takes longer than running it.
+_LAST_ID = select(func.max(rooms.c.id))
+_LAST_VERDICTS = (
+    select(decisions.c.verdicts)
+    .where(decisions.c.id > select(func.max(decisions.c.id) - _LOOK_BACK).correlate(None).scalar_subquery())
+    .where(decisions.c.verdicts.is_not(None))
+    .order_by(decisions.c.id.desc())
+    .limit(1)
+)
+_SNAPSHOTS = select(
+    *rooms.c["id", "uses", "cluster"], cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
+).where(rooms.c.id.in_(bindparam("ids")))
 
 
 class _Snapshot(NamedTuple):
@@ -33,27 +46,33 @@ class _Snapshot(NamedTuple):
 def store_candidates(connection: Connection, admissions: Sequence[Sequence[Candidate]]) -> list[Verdicts]:
     if not admissions:
         return []
-    stored, uses = _read(connection, _ids_in([_last_verdicts(connection)]))
+    stored, uses = _read(connection, _ids_in([connection.scalar(_LAST_VERDICTS) or {}]))
     ids = {snapshot: row_id for row_id, snapshot in stored.items()}
-    last_id = connection.scalar(select(func.max(rooms.c.id))) or 0
-    # This is keyed by the amounts' identity, since the engine reuses them while a cluster does not change.
-    known: dict[tuple[str, int, int], int] = {}
+    new_ids = itertools.count((connection.scalar(_LAST_ID) or 0) + 1)
+    # These are keyed by identity, since the engine reuses its objects while a cluster does not change.
+    row_of_candidate: dict[int, int] = {}
+    row_of_amounts: dict[tuple[str, int, int], int] = {}
+
+    def find_row(each: Candidate) -> int:
+        key = each.cluster, id(each.available), id(each.preemptable)
+        if key not in row_of_amounts:
+            snapshot = _Snapshot(
+                cluster=each.cluster,
+                available=amounts_text(each.available),
+                preemptable=amounts_text(each.preemptable),
+            )
+            if snapshot not in ids:
+                ids[snapshot] = next(new_ids)
+                stored[ids[snapshot]] = snapshot
+            row_of_amounts[key] = ids[snapshot]
+        row_of_candidate[id(each)] = row_of_amounts[key]
+        return row_of_amounts[key]
+
     added: list[Verdicts] = []
     for candidates in admissions:
         verdicts: dict[str, list[int]] = defaultdict(list)
         for each in candidates:
-            key = each.cluster, id(each.available), id(each.preemptable)
-            if key not in known:
-                snapshot = _Snapshot(
-                    cluster=each.cluster,
-                    available=amounts_text(each.available),
-                    preemptable=amounts_text(each.preemptable),
-                )
-                if snapshot not in ids:
-                    last_id += 1
-                    ids[snapshot], stored[last_id] = last_id, snapshot
-                known[key] = ids[snapshot]
-            verdicts[each.verdict].append(known[key])
+            verdicts[each.verdict].append(row_of_candidate.get(id(each)) or find_row(each))
         added.append(verdicts)
     uses.update(_ids_in(added))
     _write(connection, stored, uses)
@@ -86,30 +105,22 @@ def candidates_of(connection: Connection, admissions: Sequence[Verdicts]) -> lis
             available=row.available,
             preemptable=row.preemptable,
         )
-        for snapshot, verdict in set(chain.from_iterable(judged))
+        for snapshot, verdict in set(itertools.chain.from_iterable(judged))
         for row in [found[snapshot]]
     }
     return [tuple(sorted(map(shared.__getitem__, each), key=lambda c: c.cluster)) for each in judged]
 
 
 def _ids_in(admissions: Iterable[Verdicts]) -> Iterable[int]:
-    return chain.from_iterable(ids for verdicts in admissions for ids in verdicts.values())
-
-
-def _last_verdicts(connection: Connection) -> Verdicts:
-    recent = decisions.c.id > select(func.max(decisions.c.id) - _LOOK_BACK).correlate(None).scalar_subquery()
-    query = select(decisions.c.verdicts).where(recent, decisions.c.verdicts.is_not(None))
-    return connection.scalar(query.order_by(decisions.c.id.desc()).limit(1)) or {}
+    return itertools.chain.from_iterable(ids for verdicts in admissions for ids in verdicts.values())
 
 
 def _read(connection: Connection, ids: Iterable[int]) -> tuple[dict[int, _Snapshot], Counter[int]]:
-    texts = cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
-    query = select(rooms.c.id, rooms.c.uses, rooms.c.cluster, *texts)
     stored: dict[int, _Snapshot] = {}
     uses: Counter[int] = Counter()
     for part in bulk.chunks(list(ids)):
         for row_id, count, cluster, available, preemptable in connection.execute(
-            query.where(rooms.c.id.in_(part))
+            _SNAPSHOTS, {"ids": part}
         ).all():
             stored[row_id], uses[row_id] = (
                 _Snapshot(cluster=cluster, available=available, preemptable=preemptable),

@@ -9,13 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from dispatcher.api.agents import Position
 from dispatcher.store.connection.database import Database
 from dispatcher.store.schema.tables import epochs, lease
 
 _COUNT_COMMIT = lease.update().values(commits=lease.c.commits + 1)
+_COUNT_OUR_COMMIT = _COUNT_COMMIT.where(
+    lease.c.epoch == bindparam("our_epoch"), lease.c.commits >= bindparam("at_least")
+)
 _POSITION = select(lease.c.database_id, lease.c.epoch, lease.c.commits)
 
 
@@ -38,10 +41,10 @@ class Lease:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        ours = (lease.c.epoch == self.epoch, lease.c.commits >= self._commits_at_least)
+        ours = {"our_epoch": self.epoch, "at_least": self._commits_at_least}
         with self._database.transaction() as connection:
             # Reading the row would not fence: the lease could be taken between that and the commit.
-            if connection.execute(_COUNT_COMMIT.where(*ours)).rowcount != 1:
+            if connection.execute(_COUNT_OUR_COMMIT, ours).rowcount != 1:
                 raise Deposed("the database has been taken over, recovered, or replaced by an older copy")
             yield connection
         self._commits_at_least += 1

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import pydantic_core
+
 _Value = TypeVar("_Value")
 
 to_json = json.JSONEncoder(
@@ -14,6 +16,11 @@ to_json = json.JSONEncoder(
 ).encode
 
 ALWAYS_WRITTEN = object()
+
+
+def quick_json(value: object) -> str:
+    """Much faster than `to_json`. It spells some numbers differently, so no digest may use it."""
+    return pydantic_core.to_json(value).decode()
 
 
 @dataclass(frozen=True, kw_only=True)

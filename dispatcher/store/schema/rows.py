@@ -15,7 +15,7 @@ from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import AnyRow, Values, columns_of
-from dispatcher.store.schema.codecs import to_json
+from dispatcher.store.schema.codecs import quick_json
 from dispatcher.store.schema.documents import AVOIDED_NODES, CLUSTER_SPEC, POD, TAINT
 
 
@@ -47,7 +47,7 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "reserved_at": job.reserved_at,
         "disruptions": job.disruptions,
         "unsuitable": job.unsuitable,
-        "avoided_nodes": to_json(AVOIDED_NODES.dump(job.avoided_nodes)) if job.avoided_nodes else None,
+        "avoided_nodes": quick_json(AVOIDED_NODES.dump(job.avoided_nodes)) if job.avoided_nodes else None,
     }
 
 
@@ -101,7 +101,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "cluster": attempt.cluster,
         "state": attempt.state.value,
         "live": not attempt.state.final,
-        "pods": to_json([POD.dump(pod) for pod in attempt.pods]),
+        "pods": quick_json([POD.dump(pod) for pod in attempt.pods]),
         "awaits": _list(attempt.awaits),
         "admitted_at": attempt.admitted_at,
         "running_at": attempt.running_at,
@@ -112,7 +112,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "reason": attempt.reason and attempt.reason.value,
         "message": _without_nul(attempt.message),
         "flavor": attempt.flavor or None,
-        "lenders": to_json(attempt.lenders) if attempt.lenders else None,
+        "lenders": quick_json(attempt.lenders) if attempt.lenders else None,
         "made_room": attempt.made_room,
     }
 
@@ -144,11 +144,11 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
 def cluster_row(cluster: Cluster) -> Values:
     return {
         "name": cluster.spec.name,
-        "spec": to_json(CLUSTER_SPEC.dump(cluster.spec)),
+        "spec": quick_json(CLUSTER_SPEC.dump(cluster.spec)),
         "cordoned": cluster.cordoned,
         "drain_at": cluster.drain_at,
         "backend": cluster.backend and cluster.backend.value,
-        "offers": None if cluster.offers is None else to_json(sorted(cluster.offers)),
+        "offers": None if cluster.offers is None else quick_json(sorted(cluster.offers)),
     }
 
 
@@ -168,8 +168,8 @@ def node_row(cluster: str, node: Node) -> Values:
         "name": node.name,
         "allocatable": amounts_text(node.allocatable),
         "used": amounts_text(node.used),
-        "labels": to_json(dict(node.labels)),
-        "taints": to_json([TAINT.dump(taint) for taint in node.taints]),
+        "labels": quick_json(dict(node.labels)),
+        "taints": quick_json([TAINT.dump(taint) for taint in node.taints]),
         "usable": node.usable,
     }
 
@@ -226,7 +226,7 @@ def decision_row(
         "deserved": amounts_text(decision.deserved),
         "allocated": amounts_text(decision.allocated),
         "nodes": amounts_text(decision.nodes),
-        "verdicts": verdicts and to_json(verdicts),
+        "verdicts": verdicts and quick_json(verdicts),
         "flavor": decision.flavor or None,
     }
 
@@ -279,11 +279,11 @@ def victim_row(decision_id: int, place: int, victim: Victim) -> Values:
 
 
 def amounts_text(amounts: Amounts) -> str:
-    return to_json(dict(amounts.items())) if amounts else "{}"
+    return quick_json(dict(amounts.items())) if amounts else "{}"
 
 
 def _list(names: tuple[str, ...]) -> str:
-    return to_json(names) if names else "[]"
+    return quick_json(names) if names else "[]"
 
 
 def _without_nul(text: str) -> str:
