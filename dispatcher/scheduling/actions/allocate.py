@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.backfill.binding import Binding
@@ -20,6 +22,8 @@ from dispatcher.scheduling.structures.work_budget import budgeted
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.
+MOST_COMPARED = 4  # With room on this many clusters or fewer, a gang is placed on each to compare them.
+_COMPARED_OF_MANY = 2
 
 
 @budgeted()
@@ -97,9 +101,14 @@ def _choose(
 
 
 def _with_room(state: EngineState, job: Job, option: StartOption) -> list[ClusterInfo]:
-    minimum, clusters = option.minimum, option.clusters + option.undecided
+    minimum, clusters, fit_counts = option.minimum, option.clusters + option.undecided, state.fit_counts
     if len(clusters) > SCAN_ABOVE:
-        fit_counts = state.fit_counts
+        if minimum.is_plain and not fit_counts.is_current:
+            # While room is plentiful, the scan that ranks the clusters also shows where the gang fits.
+            [(shape, pods)] = minimum.needs
+            nodes = state.best_nodes.scan(shape).nodes * option.anywhere
+            if np.count_nonzero(nodes >= pods) == np.count_nonzero(nodes):
+                return fit_counts.fleet.chosen(nodes >= pods)
         clusters = fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.anywhere)
         if minimum.is_plain:
             return clusters
@@ -110,27 +119,20 @@ def _with_room(state: EngineState, job: Job, option: StartOption) -> list[Cluste
 def _promising_plans(
     state: EngineState, job: Job, minimum: Minimum, clusters: list[ClusterInfo]
 ) -> list[Plan]:
-    """Returns plans that include the best one on those clusters.
-
-    Clusters whose score bound shows that they cannot win are skipped.
-    """
-    if len(clusters) <= SCAN_ABOVE or not minimum.is_plain:
+    """Returns plans for all of a few clusters or, of many, for those whose best node packs best."""
+    if len(clusters) <= MOST_COMPARED or not minimum.is_plain:
         return [_plan(minimum, cluster) for cluster in clusters]
-    least, index_of = (
-        state.score_bounds.lowest_scores(*minimum.needs[0]).tolist(),
-        state.fit_counts.fleet.index_of,
-    )
-    bounds = [
-        (cluster.preference(job), (least[index_of[cluster]], 0), cluster.scorer.size, cluster.name)
-        for cluster in clusters
-    ]
-    chosen: Plan | None = None
-    for bound in sorted(bounds):
-        if chosen and chosen.rank(job) < bound:
+    [(shape, pods)], index_of = minimum.needs, state.fit_counts.fleet.index_of
+    waste = state.best_nodes.scan(shape).waste.tolist()
+    ranked = sorted([(c.preference(job), waste[index_of[c]], c.scorer.size, c.name) for c in clusters])
+    plans: list[Plan] = []
+    for preference, least, _, name in ranked[:MOST_COMPARED]:
+        plans.append(_plan(minimum, state.clusters[name]))
+        # One pod's best node is the best plan, unless it costs more than expected by stranding a device.
+        as_expected = plans[-1].placement.waste <= least
+        if as_expected or preference > ranked[0][0] or (pods > 1 and len(plans) == _COMPARED_OF_MANY):
             break
-        plan = _plan(minimum, state.clusters[bound[-1]])
-        chosen = best(job, [chosen, plan]) if chosen else plan
-    return [chosen] if chosen else []
+    return plans
 
 
 def _plan(minimum: Minimum, cluster: ClusterInfo) -> Plan:

@@ -176,6 +176,13 @@ class ClusterInfo:
         return self._totals("later", self.table.version, lambda: np.maximum(self.table.later, 0))
 
     @property
+    def ranks_by_room(self) -> Ints:
+        """`NodeScorer.ranks_by_room` for the room that is free now."""
+        if self._ranked[0] != self.table.version:
+            self._ranked = self.table.version, self.scorer.ranks_by_room(self.table.room)
+        return self._ranked[1]
+
+    @property
     def preemptable(self) -> dict[int, Resources]:
         """What preemptible jobs hold, by priority."""
         return {priority: Resources(held) for priority, held in self._preemptable.items()}
@@ -268,6 +275,7 @@ class ClusterInfo:
         table = self.table = NodeTable(nodes, self.name, self._flavors)
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
+        self._ranked: tuple[int, Ints] = -1, np.zeros(0, np.int64)
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}
 
     def _totals(self, name: str, version: int, matrix: Callable[[], Ints]) -> dict[str, int]:

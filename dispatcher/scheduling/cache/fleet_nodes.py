@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.specs import Shape
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import ShapeView, view_of
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
@@ -34,6 +33,8 @@ class FleetNodes:
         self.spans = list(map(slice, self.edges[:-1].tolist(), self.edges[1:].tolist()))
         self._rows = [[self.resources.index(name) for name in table.resources] for table in self.tables]
         self._with_nodes = np.flatnonzero(np.diff(self.edges))
+        self._starts = self.edges[self._with_nodes]
+        self.view = lru_cache(_MOST_CACHED)(self._view)
         self._masks = lru_cache(_MOST_CACHED)(self._joined_masks)
 
     def lists(self, clusters: Iterable[ClusterInfo]) -> bool:
@@ -62,23 +63,18 @@ class FleetNodes:
         parts = [self.widened(index, matrix) for index, matrix in enumerate(matrices)]
         return np.concatenate([np.zeros((len(self.resources), 0), np.int64), *parts], axis=1)
 
-    def by_cluster(self, values: Ints) -> Ints:
-        """Sums a value for each node into a total for each cluster."""
+    def by_cluster(self, values: Ints, combine: np.ufunc = np.add) -> Ints:
+        """Combines a value for each node into one for each cluster. A cluster with no nodes gets zero."""
         totals = np.zeros(len(self.clusters), np.int64)
         if len(self._with_nodes):
-            totals[self._with_nodes] = np.add.reduceat(values, self.edges[self._with_nodes])
+            totals[self._with_nodes] = combine.reduceat(values, self._starts)
         return totals
 
-    def view(self, shape: Shape) -> ShapeView:
+    def count_by_cluster(self, nodes: Mask) -> Ints:
+        return np.array([np.count_nonzero(nodes[span]) for span in self.spans], np.int64)
+
+    def _view(self, shape: Shape) -> ShapeView:
         return view_of(shape, self.resources, *self._masks(shape.filter))
-
-    @cached_property
-    def scorer(self) -> NodeScorer:
-        """A scorer for the whole fleet.
-
-        It gives the same waste as each cluster's own, but ignores node pools.
-        """
-        return NodeScorer(self.resources, self.joined(table.allocatable for table in self.tables))
 
     def _joined_masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         masks = [table.masks(node_filter) for table in self.tables]

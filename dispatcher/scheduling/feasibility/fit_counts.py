@@ -91,6 +91,11 @@ class FitCounts:
         self._catch_up(self._now)
         return self._shapes.now
 
+    @property
+    def is_current(self) -> bool:
+        """Whether `now` has nothing to count again."""
+        return [table.version for table in self.fleet.tables] == self._now.versions
+
     def now_without(self, cluster: ClusterInfo, reserved: Ints) -> Ints:
         """Returns how many pods of each shape fit on one cluster without the `reserved` room."""
         index, nodes = self.fleet.index_of[cluster], np.flatnonzero(reserved.any(axis=0))

@@ -15,6 +15,7 @@ from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Gang, Shape
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.placement import single_set
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.placement.node_table import NodeTable
@@ -31,7 +32,7 @@ class _Cached:
     """Cached answers for one cluster. Each is stored with the node table's version at the time."""
 
     table_version: int
-    placer: GangPlacer
+    placer: GangPlacer | None = None
     when_empty: tuple[int, NoFit | None] = -1, None
     placement: tuple[int, Placement | NoFit] = -1, NoFit.NO
     around: tuple[int, weakref.ref[Ints], Placement | NoFit] | None = None
@@ -69,7 +70,10 @@ class Minimum:
         return fits
 
     def placer(self, cluster: ClusterInfo) -> GangPlacer:
-        return self._on(cluster).placer
+        cached = self._on(cluster)
+        if cached.placer is None:
+            cached.placer = GangPlacer(cluster.table, cluster.scorer, self.gang, self.counts)
+        return cached.placer
 
     def no_fit_when_empty(self, cluster: ClusterInfo) -> NoFit | None:
         """Returns why it would not fit with none of our jobs on the cluster, or None if it would."""
@@ -78,7 +82,7 @@ class Minimum:
         cached, table = self._on(cluster), cluster.table
         # The placer itself knows when a search that gave up is worth another try.
         if cached.when_empty[0] != table.capacity_version or cached.when_empty[1] is NoFit.UNDECIDED:
-            cached.when_empty = table.capacity_version, cached.placer.why_not(table.capacity)
+            cached.when_empty = table.capacity_version, self.placer(cluster).why_not(table.capacity)
         return cached.when_empty[1]
 
     def place_now(self, cluster: ClusterInfo) -> Placement | NoFit:
@@ -88,7 +92,7 @@ class Minimum:
         version, found = cached.placement
         # A gang that did not fit is not tried again until room appears.
         if found is NoFit.UNDECIDED or version < (table.gain_version if found is NoFit.NO else table.version):
-            cached.placement = table.version, cached.placer.place(table.room)
+            cached.placement = table.version, self._place(cluster, table.room)
         return cached.placement[1]
 
     def gave_up_on(self, cluster: ClusterInfo) -> bool:
@@ -102,7 +106,7 @@ class Minimum:
         if not cached.around or cached.around[0] != table.version or cached.around[1]() is not reserved:
             found = self.place_now(cluster)
             if isinstance(found, Placement) and reserved.take(found.nodes, axis=1).any():
-                found = cached.placer.place(np.maximum(table.room - reserved, 0))
+                found = self._place(cluster, np.maximum(table.room - reserved, 0))
             cached.around = table.version, weakref.ref(reserved), found
         return cached.around[2]
 
@@ -110,7 +114,7 @@ class Minimum:
         """Returns what it will still lack once the stopping pods have gone. See `GangPlacer.shortage`."""
         cached, table = self._on(cluster), cluster.table
         if cached.shortage[0] != table.version:
-            cached.shortage = table.version, cached.placer.shortage(np.maximum(table.later, 0))
+            cached.shortage = table.version, self.placer(cluster).shortage(np.maximum(table.later, 0))
         return cached.shortage[1]
 
     def usable_nodes(self, cluster: ClusterInfo) -> int:
@@ -118,7 +122,7 @@ class Minimum:
         cached, table = self._on(cluster), cluster.table
         if cached.usable_nodes[0] != table.capacity_version:
             bits = int.from_bytes(
-                np.packbits(cached.placer.usable_nodes(), bitorder="little").tobytes(), "little"
+                np.packbits(self.placer(cluster).usable_nodes(), bitorder="little").tobytes(), "little"
             )
             cached.usable_nodes = table.capacity_version, bits
         return cached.usable_nodes[1]
@@ -127,11 +131,20 @@ class Minimum:
         """Whether nothing is known of it on that cluster, and the budget for finding out is spent."""
         return len(self.needs) > 1 and cluster.name not in self._cached and current_budget().is_spent
 
+    def _place(self, cluster: ClusterInfo, room: Ints) -> Placement | NoFit:
+        found = None
+        if self.is_plain and len(self.counts) == 1 and self.counts[0] <= single_set.MOST_PODS:
+            table, scorer = cluster.table, cluster.scorer
+            ranks = cluster.ranks_by_room if room is table.room else scorer.ranks_by_room(room)
+            found = single_set.place_single_set(
+                scorer, table.view(self.needs[0][0]), self.counts[0], room, ranks
+            )
+        return self.placer(cluster).place(room) if found is None else found
+
     def _on(self, cluster: ClusterInfo) -> _Cached:
         cached = self._cached.get(cluster.name)
         if cached is None or cached.table_version != cluster.table.table_version:
-            placer = GangPlacer(cluster.table, cluster.scorer, self.gang, self.counts)
-            cached = self._cached[cluster.name] = _Cached(cluster.table.table_version, placer)
+            cached = self._cached[cluster.name] = _Cached(cluster.table.table_version)
         return cached
 
 

@@ -47,6 +47,13 @@ class ShapeView:
         pods: Ints = self.fit_count_anywhere(room) * self.allowed
         return pods
 
+    def fits(self, room: Ints) -> Mask:
+        """Returns the nodes where one such pod fits."""
+        fits = self.allowed.copy()
+        for row, amount in self.asked:
+            fits &= room[row] >= amount
+        return fits
+
     def fit_count_anywhere(self, room: Ints) -> Ints:
         """Like `fit_count`, but also counts the nodes that the pod may not use."""
         # This goes row by row, since NumPy divides by a scalar far more quickly than by an array.

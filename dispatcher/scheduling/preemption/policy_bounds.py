@@ -11,6 +11,7 @@ import numpy as np
 
 from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.resources import CPU
+from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy
 from dispatcher.scheduling.preemption.turnover import Turnover
 from dispatcher.scheduling.quota.charges import key_of, resource_of, totals
@@ -27,11 +28,14 @@ class PreemptibleBounds:
     def __init__(self, state: EngineState) -> None:
         self.turnover = Turnover(state)
         self._state = state
-        self._table = state.allocation_table
         self._classes = state.pending.gang_classes
         self._later: dict[str, Floats] = {}
         self._young: dict[str, float] = {}
         self._claimable: dict[str, Floats] = {}
+
+    @property
+    def _table(self) -> AllocationTable:
+        return self._state.allocation_table
 
     def might_evict(self, policy: EvictionPolicy) -> bool:
         """The test for one job. If only time is in its way, it sets the policy's `protection_ends_at`."""

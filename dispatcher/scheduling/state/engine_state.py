@@ -15,12 +15,12 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, PODS
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.scheduling.cache.allocation_table import AllocationTable
+from dispatcher.scheduling.cache.best_nodes import BestNodes
 from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
 from dispatcher.scheduling.cache.deadlines import allocation_deadline, job_deadline
 from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
-from dispatcher.scheduling.feasibility.score_bounds import ScoreBounds
 from dispatcher.scheduling.pending.job_groups import PendingJobs
 from dispatcher.scheduling.quota.charges import charges_for, with_job
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
@@ -54,7 +54,7 @@ class EngineState:
         self.checker = FeasibilityChecker(
             self.fit_counts, self.tree.root, lambda: self.clusters.values(), lambda: self.settings.flavors
         )
-        self._score_bounds = ScoreBounds(self.fit_counts.fleet)
+        self._best_nodes = BestNodes(self.fit_counts.fleet)
         self._cluster_numbers = count()
         self.clusters: dict[str, ClusterInfo] = {}  # in the order of their names
         self.fleet_changed = True
@@ -77,10 +77,10 @@ class EngineState:
         self._restore(stored)
 
     @property
-    def score_bounds(self) -> ScoreBounds:
-        if self._score_bounds.fleet is not self.fit_counts.fleet:
-            self._score_bounds = ScoreBounds(self.fit_counts.fleet)
-        return self._score_bounds
+    def best_nodes(self) -> BestNodes:
+        if self._best_nodes.fleet is not self.fit_counts.fleet:
+            self._best_nodes = BestNodes(self.fit_counts.fleet)
+        return self._best_nodes
 
     @property
     def allocation_table(self) -> AllocationTable:

@@ -21,6 +21,7 @@ from dispatcher.model.states import Outcome
 from dispatcher.scheduling.actions import allocate, preempt, refresh_feasibility
 from dispatcher.scheduling.cycle import scheduling_pass
 from dispatcher.scheduling.pending.gang_classes import GangClasses
+from dispatcher.scheduling.placement import single_set
 from dispatcher.scheduling.preemption import search_budget, victim_selection
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.quota.fair_share import FairShareSplit
@@ -50,6 +51,7 @@ def no_shortcut():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduling_pass, "PREFILTER_ABOVE", math.inf)
         patch.setattr(allocate, "SCAN_ABOVE", math.inf)
+        patch.setattr(single_set, "MOST_PODS", 0)
         patch.setattr(search_budget, "MOST_FAILURES", math.inf)  # hopeless jobs would use it up
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
         patch.setattr(victim_selection, "node_cost_bounds", every_node)

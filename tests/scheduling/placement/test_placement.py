@@ -242,3 +242,20 @@ def test_among_very_many_choices_one_is_made_to_suit_the_room_that_is_left():
     sets = pods("big", 100, priority=1, cpu=2), pods("small", 100, cpu=1)
     jobs = [job("there", pods(cpu=100)), job("j", *sets, minAvailable=100)]
     assert Played([cluster("c", nodes(cpu=200))], jobs, until=1).pods("j") == {"small": 100}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_among_many_clusters_a_gang_goes_to_the_one_with_a_broken_node(count):
+    fleet = [cluster(f"c{n}", nodes("n", 2, cpu=64, gpu=8)) for n in range(9)]
+    fleet[6] = cluster("c6", nodes("n", 2, cpu=64, gpu=8), nodes("broken", used={"gpu": 5}, cpu=64, gpu=8))
+    fleet[7] = cluster("c7", nodes("n", 4, cpu=64))
+    played = Played(
+        fleet, [job("gpu", pods(count=count, gpu=1, cpu=4)), job("cpu", pods(count=count, cpu=4))]
+    )
+    assert (played.cluster("gpu"), played.cluster("cpu")) == ("c6", "c7")
+
+
+def test_among_many_clusters_a_pod_passes_over_a_fuller_node_where_it_would_strand_gpus():
+    fleet = [cluster(f"c{n}", nodes("n", used={"gpu": 3}, cpu=64, gpu=8)) for n in range(6)]
+    fleet[2] = cluster("c2", nodes("n", used={"gpu": 4, "cpu": 56}, cpu=64, gpu=8))
+    assert Played(fleet, [job("j", pods(gpu=1, cpu=8))]).cluster("j") == "c0"

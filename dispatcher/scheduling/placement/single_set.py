@@ -1,0 +1,34 @@
+"""Places a small gang of one pod set node by node. It gives what `GangPlacer` would, more quickly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dispatcher.scheduling.placement.backtracking import NoFit
+from dispatcher.scheduling.placement.gang_placer import Part, Placement
+from dispatcher.scheduling.placement.node_scoring import NO_RANK, TIE_BITS, NodeScorer
+from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.structures.arrays import Ints
+
+MOST_PODS = 64  # For more, array operations on all the nodes are quicker.
+
+
+def place_single_set(
+    scorer: NodeScorer, view: ShapeView, pods: int, room: Ints, ranks_by_room: Ints
+) -> Placement | NoFit | None:
+    """Returns None if the best nodes might strand a device, which leaves the choice to `GangPlacer`."""
+    penalties, vector = scorer.penalties(view), view.vector.tolist()
+    ranks = np.where(view.fits(room), ranks_by_room + penalties, NO_RANK)
+    nodes, counts, total = [], [], 0
+    while pods:
+        if not len(ranks) or ranks.item(node := int(ranks.argmin())) == NO_RANK:
+            return NoFit.NO
+        before = room[:, node].tolist()
+        count = min(pods, *[before[row] // amount for row, amount in view.asked])
+        after = [free - count * amount for free, amount in zip(before, vector, strict=True)]
+        if (waste := scorer.waste_on(node, before, after)) is None:
+            return None
+        nodes.append(node)
+        counts.append(count)
+        ranks[node], pods, total = NO_RANK, pods - count, total + waste + (penalties.item(node) >> TIE_BITS)
+    return Placement([Part(0, np.array(nodes), np.array(counts))], waste=total, domain_worth=0)
