@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent of {{ $labels.cluster }} is silent, so no job starts there."
+      - alert: NodeIsQuarantined
+        # It looks back, so that it goes on firing while the node is tried again between two quarantines.
+        expr: max_over_time(dispatcher_node_quarantined[1h]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} of {{ $labels.cluster }} fails work that runs well elsewhere. See `dispatcher nodes`."
       - alert: QueueIsStarved
         expr: |
           dispatcher_queue_allocated < dispatcher_queue_deserved / 2

@@ -26,6 +26,7 @@ from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
 from dispatcher.model.errors import Conflict
+from dispatcher.model.features import GPU_OFFER
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.resources import GPU, Resources
@@ -33,6 +34,7 @@ from dispatcher.model.states import Outcome, Reason
 
 log = logging.getLogger(__name__)
 
+_MOST_GPUS_OFFERED = 256  # by index, so that they can be cordoned; a fleet file may declare any number
 _DRAINED = Ending(Outcome.PREEMPTED, Reason.DRAINED, "its cluster's agent was shut down")
 
 
@@ -77,6 +79,8 @@ class LocalBackend(Backend):
         self._cleanup.callback(asyncio.create_task(self._gpus.watch(self._publish_nodes)).cancel)
         self._cleanup.callback(asyncio.create_task(keep_pruning(self._files.logs, self._attempts)).cancel)
         self._publish_nodes()
+        if gpus := min(sum(node.allocatable[GPU] for node in self._nodes.values()), _MOST_GPUS_OFFERED):
+            view.set_offers(frozenset(GPU_OFFER + index for index in self._gpus.indexes(gpus)))
         return agent_record
 
     async def close(self) -> None:

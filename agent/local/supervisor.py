@@ -153,7 +153,9 @@ class _Supervisor:
         """Records the attempt's failure and stops all its pods, unless this pod is being stopped already."""
         if self._kill_at != _NEVER or self._released():
             return
-        ending = {"outcome": "failed", "reason": reason, "message": message}
+        # The first ending stands, so this names the node of the pod that failed first.
+        nodes = [self._launch["node"]] if reason == "PodFailed" else []
+        ending = {"outcome": "failed", "reason": reason, "message": message, "nodes": nodes}
         if not self._try_to_record(ENDING, ending):
             self._unrecorded[ENDING] = ending
         for serial in serials(self._folder.names(), CONTROL_PIPE):

@@ -218,6 +218,7 @@ def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
         spec=spec_to_proto(assignment.spec) if assignment.spec else None,
         pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
         launched=assignment.launched,
+        cordoned_gpus=assignment.cordoned_gpus,
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
             for flavor, listed in assignment.tolerations.items()
@@ -238,6 +239,7 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
         pods=tuple(map(_pod_from_proto, assignment.pods[:])),
         launched=assignment.launched,
+        cordoned_gpus=tuple(assignment.cordoned_gpus[:]),
         tolerations={
             flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
             for flavor, listed in assignment.tolerations.items()
@@ -282,7 +284,12 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
         message=report.message,
         pods=[
             pb.PodReport(
-                serial=pod.serial, gone=pod.gone, exit_code=pod.exit_code, log=pod.log, message=pod.message
+                serial=pod.serial,
+                gone=pod.gone,
+                exit_code=pod.exit_code,
+                log=pod.log,
+                message=pod.message,
+                gpus=pod.gpus,
             )
             for pod in report.pods
         ],
@@ -307,7 +314,14 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
 
 def _pod_report_from_proto(pod: pb.PodReport) -> PodReport:
     exit_code = pod.exit_code if pod.HasField("exit_code") else None
-    return PodReport(serial=pod.serial, gone=pod.gone, exit_code=exit_code, log=pod.log, message=pod.message)
+    return PodReport(
+        serial=pod.serial,
+        gone=pod.gone,
+        exit_code=exit_code,
+        log=pod.log,
+        message=pod.message,
+        gpus=tuple(pod.gpus[:]),
+    )
 
 
 def _known_code(codes: type[_Code], field: str, text: str) -> _Code | None:

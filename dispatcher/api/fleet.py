@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dispatcher.api.messages import MessageMap
+from dispatcher.api.messages import Conversion, MessageMap
 from dispatcher.api.specs import BACKENDS
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.values import (
@@ -19,12 +19,15 @@ from dispatcher.model.fleet import (
     Fleet,
     QueueStatus,
 )
+from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.resources import Resources
 
 _CLUSTERS = MessageMap(ClusterSpec, pb.ClusterSpec)
 _FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes",))  # The dispatcher learns of nodes only from agents.
 _QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
 _FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
+_TIME = Conversion(write=time_to_proto, read=lambda time: time.ToNanoseconds() / 10**9)
+NODE_STATUSES = MessageMap(NodeStatus, pb.NodeStatus, conversions={"quarantined_until": _TIME})
 
 
 def fleet_to_proto(fleet: Fleet) -> pb.Fleet:
@@ -61,6 +64,9 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         nodes=status.nodes,
         jobs=status.jobs,
         doubt=status.doubt,
+        cordon_reason=status.cluster.cordon_reason,
+        cordoned_nodes=status.cordoned_nodes,
+        quarantined_nodes=status.quarantined_nodes,
         capacity=amounts_to_proto(status.capacity),
         available=amounts_to_proto(status.available),
         preemptable={
@@ -77,6 +83,7 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
             cordoned=status.cordoned,
             drain_at=read_time(status, "drain_at"),
             backend=BACKENDS.from_optional(status.backend, "backend"),
+            cordon_reason=status.cordon_reason,
         ),
         connected=status.connected,
         nodes=status.nodes,
@@ -85,4 +92,6 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
         preemptable={p: Resources(status.preemptable[p].amounts) for p in sorted(status.preemptable)},
         jobs=status.jobs,
         doubt=status.doubt,
+        cordoned_nodes=status.cordoned_nodes,
+        quarantined_nodes=status.quarantined_nodes,
     )

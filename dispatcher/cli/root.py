@@ -34,9 +34,10 @@ _SECTIONS = {
         "audit": "audit",
         "usage": "usage",
     },
-    "The fleet": dict.fromkeys(
-        ("queues", "clusters", "flavors", "apply", "delete", "cordon", "uncordon", "drain"), "fleet"
-    ),
+    "The fleet": {
+        **dict.fromkeys(("queues", "clusters", "flavors", "apply", "delete"), "fleet"),
+        **dict.fromkeys(("nodes", "cordon", "uncordon", "drain"), "nodes"),
+    },
     "The service": {
         "up": "service",
         "serve": "service",

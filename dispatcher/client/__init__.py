@@ -36,6 +36,7 @@ from dispatcher.model.fleet import (
     UserShare,
 )
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.node_records import NodeState, NodeStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
@@ -75,6 +76,8 @@ __all__ = [
     "LimitReached",
     "LogChunk",
     "NodeFilter",
+    "NodeState",
+    "NodeStatus",
     "NotFound",
     "OtherJob",
     "PodSet",

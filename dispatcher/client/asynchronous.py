@@ -14,7 +14,7 @@ from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
-from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
@@ -26,6 +26,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.node_records import NodeStatus
 
 
 class AsyncClient:
@@ -144,14 +145,31 @@ class AsyncClient:
     async def delete_flavor(self, name: str) -> None:
         await self._send(calls.delete_flavor(name))
 
-    async def cordon(self, cluster: str) -> None:
-        await self._send(calls.cordon(cluster))
+    async def nodes(
+        self, cluster: str | None = None, *, node: str | None = None, limit: int | None = None
+    ) -> list[NodeStatus]:
+        return await self._gather(calls.nodes(cluster, node, limit))
 
-    async def uncordon(self, cluster: str) -> None:
-        await self._send(calls.uncordon(cluster))
+    async def cordon(
+        self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = ""
+    ) -> None:
+        await self._send(calls.cordon(cluster, node, gpu, reason))
 
-    async def drain(self, cluster: str, *, deadline: float | None = None) -> None:
-        await self._send(calls.drain(cluster, deadline))
+    async def uncordon(
+        self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = ""
+    ) -> None:
+        await self._send(calls.uncordon(cluster, node, gpu, reason))
+
+    async def drain(
+        self,
+        cluster: str,
+        *,
+        deadline: float | None = None,
+        node: str | None = None,
+        gpu: Gpu = None,
+        reason: str = "",
+    ) -> None:
+        await self._send(calls.drain(cluster, deadline, node, gpu, reason))
 
     async def recover(self) -> Recovery:
         return await self._send(calls.recover())

@@ -12,7 +12,7 @@ from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
-from dispatcher.client.calls import Call, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
@@ -24,6 +24,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.node_records import NodeStatus
 
 
 class Client:
@@ -169,15 +170,31 @@ class Client:
     def delete_flavor(self, name: str) -> None:
         self._send(calls.delete_flavor(name))
 
-    def cordon(self, cluster: str) -> None:
-        self._send(calls.cordon(cluster))
+    def nodes(
+        self, cluster: str | None = None, *, node: str | None = None, limit: int | None = None
+    ) -> list[NodeStatus]:
+        """Nodes with their room and jobs, and why they take none. `node` keeps only those of that name."""
+        return self._gather(calls.nodes(cluster, node, limit))
 
-    def uncordon(self, cluster: str) -> None:
-        self._send(calls.uncordon(cluster))
+    def cordon(self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = "") -> None:
+        """Sends no more jobs to a cluster, to one of its nodes, or to one GPU of a local cluster."""
+        self._send(calls.cordon(cluster, node, gpu, reason))
 
-    def drain(self, cluster: str, *, deadline: float | None = None) -> None:
-        """Cordons a cluster and returns at once. What is there after `deadline` seconds is requeued."""
-        self._send(calls.drain(cluster, deadline))
+    def uncordon(self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = "") -> None:
+        """Ends a cordon or a drain. For a node, it also ends a quarantine."""
+        self._send(calls.uncordon(cluster, node, gpu, reason))
+
+    def drain(
+        self,
+        cluster: str,
+        *,
+        deadline: float | None = None,
+        node: str | None = None,
+        gpu: Gpu = None,
+        reason: str = "",
+    ) -> None:
+        """Cordons and returns at once. What is still there after `deadline` seconds is requeued."""
+        self._send(calls.drain(cluster, deadline, node, gpu, reason))
 
     def recover(self) -> Recovery:
         """Accepts a database that was restored from a backup, and holds every waiting job for review."""

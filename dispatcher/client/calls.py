@@ -16,7 +16,12 @@ from google.protobuf.message import Message
 from dispatcher.api.accounting import usage_from_pages
 from dispatcher.api.audit import decision_from_proto
 from dispatcher.api.explanations import explanation_from_proto
-from dispatcher.api.fleet import cluster_status_from_proto, flavor_status_from_proto, queue_status_from_proto
+from dispatcher.api.fleet import (
+    NODE_STATUSES,
+    cluster_status_from_proto,
+    flavor_status_from_proto,
+    queue_status_from_proto,
+)
 from dispatcher.api.jobs import JOB_STATES, details_from_proto, job_from_proto, result_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
 from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
@@ -37,6 +42,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import Explanation
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
+from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -44,6 +50,7 @@ Result = TypeVar("Result")
 JobRef = str | JobSummary  # An id, a name, or an earlier result.
 JobRefs = JobRef | Iterable[JobRef]
 Labels = Mapping[str, str] | None
+Gpu = int | str | None  # A GPU's index.
 Time = datetime | float | None
 
 _PAGE_SIZE = 5_000
@@ -76,7 +83,7 @@ class Pages(Generic[Result]):
         self,
         stub: Callable[[Any], Any],
         method: str,
-        request: jobs_pb2.ListJobsRequest | audit_pb2.ListDecisionsRequest,
+        request: jobs_pb2.ListJobsRequest | audit_pb2.ListDecisionsRequest | fleet_pb2.ListNodesRequest,
         read: Callable[[Any], Iterable[Result]],
         limit: int | None,
     ) -> None:
@@ -189,23 +196,50 @@ def delete_flavor(name: str) -> Call[None]:
     return Call(FleetServiceStub, "DeleteFlavor", request, _nothing)
 
 
-def cordon(cluster: str) -> Call[None]:
-    request = fleet_pb2.CordonClusterRequest(name=_text("cluster", cluster))
-    return Call(FleetServiceStub, "CordonCluster", request, _nothing)
+def nodes(cluster: str | None, node: str | None, limit: int | None) -> Pages[NodeStatus]:
+    request = fleet_pb2.ListNodesRequest(cluster=_text("cluster", cluster), node=_text("node", node))
+    return Pages(
+        FleetServiceStub, "ListNodes", request, lambda page: map(NODE_STATUSES.from_proto, page.nodes), limit
+    )
 
 
-def uncordon(cluster: str) -> Call[None]:
-    request = fleet_pb2.UncordonClusterRequest(name=_text("cluster", cluster))
-    return Call(FleetServiceStub, "UncordonCluster", request, _nothing)
+def cordon(cluster: str, node: str | None = None, gpu: Gpu = None, reason: str = "") -> Call[None]:
+    return _cordon_call("Cordon", cluster, node, gpu, reason=_text("reason", reason))
 
 
-def drain(cluster: str, deadline: float | None) -> Call[None]:
+def uncordon(cluster: str, node: str | None = None, gpu: Gpu = None, reason: str = "") -> Call[None]:
+    return _cordon_call("Uncordon", cluster, node, gpu, reason=_text("reason", reason))
+
+
+def drain(
+    cluster: str, deadline: float | None, node: str | None = None, gpu: Gpu = None, reason: str = ""
+) -> Call[None]:
     check_type("deadline", deadline, float | None)
     check_duration("deadline", deadline)
-    request = fleet_pb2.DrainClusterRequest(
-        name=_text("cluster", cluster), deadline=duration_to_proto(deadline)
+    return _cordon_call(
+        "Drain", cluster, node, gpu, reason=_text("reason", reason), deadline=duration_to_proto(deadline)
     )
-    return Call(FleetServiceStub, "DrainCluster", request, _nothing)
+
+
+def _cordon_call(verb: str, cluster: str, node: str | None, gpu: Gpu, **fields: Any) -> Call[None]:
+    """Nodes have calls of their own, since an older dispatcher would ignore a field and act on all."""
+    if not isinstance(gpu, str):
+        check_type("gpu", gpu, int | None)
+    for field, value in (("node", node), ("gpu", gpu)):
+        if value == "":
+            raise Invalid(field, "is empty; name one, or leave it out")
+    if node is None and gpu is None:
+        method, fields["name"] = f"{verb}Cluster", _text("cluster", cluster)
+    else:
+        method, fields["target"] = (
+            f"{verb}Node",
+            fleet_pb2.NodeTarget(
+                cluster=_text("cluster", cluster),
+                node=_text("node", node),
+                gpu="" if gpu is None else str(gpu),
+            ),
+        )
+    return Call(FleetServiceStub, method, getattr(fleet_pb2, f"{method}Request")(**fields), _nothing)
 
 
 def recover() -> Call[Recovery]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 from pydantic import BeforeValidator, TypeAdapter
@@ -28,7 +29,10 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.limits import MAX_JOBS_IN_SCENARIO
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import GPU
 from dispatcher.model.specs import DEFAULT_QUEUE, JobSpec
+from dispatcher.model.wording import counted
 
 DEFAULT_USER = "scenario"
 
@@ -38,6 +42,8 @@ class Action(StrEnum):
     RECONNECT = "reconnect"
     CORDON = "cordon"
     UNCORDON = "uncordon"
+    BREAK = "break"  # From now on, the pods that start on the node fail.
+    REPAIR = "repair"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,7 @@ class ScenarioJob:
     cancel: Seconds | None = None  # When it is cancelled, unless it has finished by then.
     recorded_wait: Seconds | None = None  # How long it waited in the real fleet, if it comes from an export.
     user: str = DEFAULT_USER
+    fail: bool = False  # It fails at the end of its runtime, wherever it runs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +63,10 @@ class ScenarioEvent:
     at: Seconds
     cluster: str
     action: Action
+    node: str = ""  # Empty means the whole cluster.
+    # The remaining fields are for `break`.
+    fail_after: Seconds = 1  # How long a pod runs there before it fails.
+    gpu: int | None = None  # Only the pod that has the GPU with this index fails.
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +107,6 @@ def read_scenario(data: bytes, source: str) -> Scenario:
         return parts[-1][1]
 
     fleet = fleet_of(read_documents(data, source), read_entry)
-    clusters = {cluster.name for cluster in fleet.clusters}
     queues = {DEFAULT_QUEUE, *(queue.name for queue in fleet.queues)}
     profiles: dict[str, dict[str, Any]] = {}
     jobs: list[ScenarioJob] = []
@@ -106,7 +116,7 @@ def read_scenario(data: bytes, source: str) -> Scenario:
         try:
             _add_profiles(entry, profiles)
             jobs += _jobs(entry, profiles, queues)
-            events += _events(entry, clusters)
+            events += _events(entry, fleet)
             if until is not None and "until" in entry:
                 raise Invalid("until", "is in an earlier document too; keep one")
         except Invalid as fault:
@@ -151,13 +161,34 @@ def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> Scena
     return job
 
 
-def _events(part: dict[str, Any], clusters: set[str]) -> Iterator[ScenarioEvent]:
+def _events(part: dict[str, Any], fleet: Fleet) -> Iterator[ScenarioEvent]:
+    clusters = {cluster.name for cluster in fleet.clusters}
+    nodes_of = cache(lambda cluster: {node.name: node for node in fleet.nodes[cluster]})
     for index, event in enumerate(part.get("events", ())):
         if event.cluster not in clusters:
             raise _unknown(
                 field=f"events[{index}].cluster", what="cluster", name=event.cluster, known=clusters
             )
+        try:
+            _check_node_event(event, nodes_of(event.cluster) if event.node else {})
+        except Invalid as fault:
+            raise fault.within(f"events[{index}]") from None
         yield event
+
+
+def _check_node_event(event: ScenarioEvent, nodes: Mapping[str, Node]) -> None:
+    if event.node and event.action in (Action.DISCONNECT, Action.RECONNECT):
+        raise Invalid("node", f"only a whole cluster can {event.action}; leave it out")
+    if not event.node and event.action in (Action.BREAK, Action.REPAIR):
+        raise Invalid("node", f"is missing; name the node to {event.action}")
+    if event.node and event.node not in nodes:
+        raise _unknown(field="node", what=f"node in {event.cluster} named", name=event.node, known=set(nodes))
+    if event.action is not Action.BREAK and event != ScenarioEvent(
+        event.at, event.cluster, event.action, event.node
+    ):
+        raise Invalid("", "failAfter and gpu are only for the action break; leave them out")
+    if event.gpu is not None and not 0 <= event.gpu < (gpus := nodes[event.node].allocatable[GPU]):
+        raise Invalid("gpu", f"node {event.node} has {counted(gpus, 'GPU')}, numbered from 0")
 
 
 def _unknown(field: str, what: str, name: str, known: set[str]) -> Invalid:

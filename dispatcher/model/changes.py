@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from dispatcher.model.decisions import Decision
 from dispatcher.model.fleet import Cluster, QueueSpec, Settings, Usage
 from dispatcher.model.jobs import Attempt, Job
-from dispatcher.model.nodes import Node
+from dispatcher.model.node_records import NodeRecord, SweepTally
+from dispatcher.model.nodes import Node, NodeId
 
 
 @dataclass(slots=True)
@@ -29,6 +30,8 @@ class Changes:
     user_usage: dict[tuple[str, str], Usage | None] = field(default_factory=dict)  # By queue and owner.
     # Whether `Engine.why` may now give another answer for some waiting job. This is not stored.
     reasons_changed: bool = False
+    node_records: dict[NodeId, NodeRecord | None] = field(default_factory=dict)
+    sweep_tallies: dict[str, SweepTally | None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -46,3 +49,5 @@ class Stored:
     nodes: dict[str, list[Node]] = field(default_factory=dict)  # By cluster.
     settings: Settings = field(default_factory=Settings)
     user_usage: dict[tuple[str, str], Usage] = field(default_factory=dict)  # By queue and owner.
+    node_records: dict[NodeId, NodeRecord] = field(default_factory=dict)
+    sweep_tallies: dict[str, SweepTally] = field(default_factory=dict)

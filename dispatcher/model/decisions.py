@@ -30,6 +30,8 @@ class DecisionKind(StrEnum):
     CORDON = "cordon"
     UNCORDON = "uncordon"
     DRAIN = "drain"
+    QUARANTINE = "quarantine"  # A node failed work that runs well elsewhere.
+    UNQUARANTINE = "unquarantine"
     CONNECT = "connect"
     DISCONNECT = "disconnect"
     TOKEN = "token"
@@ -52,7 +54,8 @@ class Verdict(StrEnum):
     ROOM_RESERVED = "RoomReserved"
     NEVER_FITS = "NeverFits"
     NOT_ALLOWED = "NotAllowed"  # The job's `clusters` does not list it.
-    # It has the wrong backend, lacks something that the job needs, or has refused the job.
+    # It has the wrong backend, lacks something that the job needs, has refused the job, or could hold it only
+    # with nodes that the job keeps off.
     UNSUITABLE = "Unsuitable"
     CORDONED = "Cordoned"
     DISCONNECTED = "Disconnected"
@@ -102,7 +105,8 @@ class Decision:
     reason: str = ""  # A code for programs, such as `NoRoom`.
     message: str = ""  # The reason in words.
     claimant: str | None = None  # For an eviction or a shrink, the job that took the room.
-    # The remaining fields are set only for an admission. The queue's figures are from just before it.
+    # The remaining fields are set only for an admission, and `nodes` also for a decision about one node. The
+    # queue's figures are from just before it.
     requests: Amounts = field(default_factory=dict)
     deserved: Amounts = field(default_factory=dict)
     allocated: Amounts = field(default_factory=dict)

@@ -33,6 +33,7 @@ class Action(StrEnum):
     # Add `value` nodes that the job may use, of `flavor` and with `resources`, to `cluster` or to a new one.
     ADD_NODES = "add-nodes"
     UNCORDON = "uncordon"  # Uncordon `cluster`.
+    UNCORDON_NODES = "uncordon-nodes"  # Uncordon the cordoned nodes of `cluster`.
     CONNECT = "connect"  # Connect the agent of `cluster`.
     RECOVER = "recover"
 
@@ -108,7 +109,7 @@ class Explanation:
     # For a live job, sentences on whether its queue and its user are over or under their shares. If it waits,
     # they go on with the queues and people that are over theirs.
     shares: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()  # Sentences on borrowed room, and on evictions that keep happening.
+    notes: tuple[str, ...] = ()  # Sentences on borrowed room, repeated evictions and nodes that are left out.
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 
 _PREFIX = "agent feature "
+GPU_OFFER = "local gpu "  # A local agent offers this, followed by the index, for each of its GPUs.
 _DEFAULT_JOB, _DEFAULT_POD_SET = JobSpec("", ()), PodSet("")
 
 
@@ -27,11 +28,12 @@ class Feature:
 FEATURES: dict[str, Feature] = {}
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
 FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))
+GPU_CORDONS = Feature("gpu-cordons", (Backend.LOCAL,))  # Without it, only a whole node can be cordoned.
 
 
 def features_of(backend: Backend) -> frozenset[str]:
     """The names that an agent of this release declares."""
-    features = (*FEATURES.values(), FLAVOR_TOLERATIONS)
+    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS)
     return frozenset(feature.name for feature in features if backend in feature.backends)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dispatcher.model.features import FLAVOR_TOLERATIONS, feature_offers, missing_features
+from dispatcher.model.features import FLAVOR_TOLERATIONS, GPU_CORDONS, feature_offers, missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.nodes import Node
@@ -118,6 +118,12 @@ class Cluster:
     # The names of things on the cluster that a job may need: its agent's features, and Kubernetes kinds,
     # namespaces and volume claims. None if its agent has named nothing.
     offers: frozenset[str] | None = None
+    cordon_reason: str = ""
+
+    @property
+    def cordons_gpus(self) -> bool:
+        """Whether its agent can keep a single GPU from pods."""
+        return not missing_features(feature_offers([GPU_CORDONS.name]), self.offers)
 
     @property
     def adds_tolerations(self) -> bool:
@@ -193,6 +199,8 @@ class ClusterStatus:
     jobs: int
     # Why its agent refuses this database, or empty. Nothing is scheduled while any cluster has a doubt.
     doubt: str = ""
+    cordoned_nodes: int = 0  # This includes nodes of which only some GPUs are cordoned.
+    quarantined_nodes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,7 @@ class Pod(NamedTuple):
     message: str = ""
     flavor: str = ""  # The flavor of its node.
     blamed: bool = False  # Its node refused the attempt, or the attempt's failure began there.
+    gpus: tuple[str, ...] = ()  # The indexes of its GPUs, once a local agent has reported them.
 
     @property
     def name(self) -> str:

@@ -40,3 +40,4 @@ MAX_VALUE_BYTES = 4_096  # For a label's value, an image or a path.
 MAX_ENTRIES = 1_000  # For one list or mapping of labels, variables, taints, tolerations or names.
 MAX_RESOURCES = 128  # The different resources in one request, node or queue.
 MAX_DURATION = 3_650 * 86_400
+MAX_REASON_BYTES = 500  # The reason for a cordon or a drain.

@@ -32,6 +32,7 @@ class Assignment:
     launched: bool = False
     # By flavor, the tolerations to add to the pods of that flavor.
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    cordoned_gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that no pod may get.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class PodReport:
     exit_code: int | None = None
     log: str = ""
     message: str = ""
+    gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that it was given.
 
 
 @dataclass(frozen=True, slots=True)

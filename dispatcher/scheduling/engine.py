@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,8 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
-from dispatcher.model.nodes import Node
+from dispatcher.model.node_records import Cordon, NodeStatus
+from dispatcher.model.nodes import Node, NodeId
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
@@ -24,9 +26,10 @@ from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
-from dispatcher.scheduling.state import fleet_events, lifecycle
+from dispatcher.scheduling.state import fleet_events, lifecycle, node_events
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
+from dispatcher.scheduling.state.node_views import node_statuses
 from dispatcher.scheduling.state.queue_status import queue_statuses
 from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.wait_reasons import explain
@@ -115,6 +118,7 @@ class Engine:
             state.dequeue(job)
             job.priority = priority
             state.enqueue(job)
+        state.node_records.add_example(job)
 
     # The fleet
 
@@ -130,15 +134,24 @@ class Engine:
     def delete_cluster(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_cluster(self._event(now), name, actor)
 
-    def cordon(self, cluster: str, actor: str, now: float) -> None:
-        fleet_events.cordon(self._event(now), cluster, actor)
+    def cordon(self, cluster: str, actor: str, now: float, reason: str = "") -> None:
+        fleet_events.cordon(self._event(now), cluster, actor, reason)
 
-    def uncordon(self, cluster: str, actor: str, now: float) -> None:
-        fleet_events.uncordon(self._event(now), cluster, actor)
+    def uncordon(self, cluster: str, actor: str, now: float, reason: str = "") -> None:
+        fleet_events.uncordon(self._event(now), cluster, actor, reason)
 
-    def drain(self, cluster: str, deadline: float | None, actor: str, now: float) -> None:
+    def drain(self, cluster: str, deadline: float | None, actor: str, now: float, reason: str = "") -> None:
         """Cordons the cluster and, `deadline` seconds from now, requeues what is still there."""
-        fleet_events.drain(self._event(now), cluster, deadline, actor)
+        fleet_events.drain(self._event(now), cluster, deadline, actor, reason)
+
+    def cordon_node(self, node: NodeId, order: Cordon, now: float) -> None:
+        node_events.cordon(self._event(now), node, order)
+
+    def uncordon_node(self, node: NodeId, order: Cordon, now: float) -> None:
+        node_events.uncordon(self._event(now), node, order)
+
+    def drain_node(self, node: NodeId, order: Cordon, now: float) -> None:
+        node_events.cordon(self._event(now), node, order, drain=True)
 
     # Agents
 
@@ -262,6 +275,7 @@ class Engine:
         return queue_statuses(self.state, now)
 
     def clusters(self) -> list[ClusterStatus]:
+        quarantined = Counter(cluster for cluster, _ in self.state.node_records.quarantined)
         return [
             ClusterStatus(
                 cluster.record,
@@ -271,6 +285,8 @@ class Engine:
                 available=cluster.available,
                 preemptable=dict(sorted(cluster.preemptable.items())),
                 jobs=sum(allocation.live_job is not None for allocation in cluster.allocations.values()),
+                cordoned_nodes=len(cluster.table.cordons),
+                quarantined_nodes=quarantined[cluster.name],
             )
             for cluster in self.state.clusters.values()
         ]
@@ -279,9 +295,15 @@ class Engine:
         if cluster not in self.state.clusters:
             raise NotFound(f"there is no cluster {cluster!r}")
         table = self.state.clusters[cluster].table
-        return NodeRoom(
-            table.nodes.copy(), table.resources, allocatable=table.allocatable, available=table.room.copy()
+        nodes = list(map(table.offered, table.nodes)) if table.cordons else table.nodes.copy()
+        quarantined = sorted(
+            table.position[n] for c, n in self.state.node_records.quarantined if c == cluster
         )
+        return NodeRoom(nodes, table.resources, table.allocatable, table.room.copy(), quarantined)
+
+    def node_statuses(self, cluster: str, positions: range, now: float) -> list[NodeStatus]:
+        """Describes the nodes at those positions in the list that `nodes` gives."""
+        return node_statuses(self.state, self.state.clusters[cluster], positions, now)
 
     def validate(self) -> None:
         """Recomputes every running total from the jobs and attempts, and compares.

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from dispatcher.formats.scenario import ScenarioEvent
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import AttemptReport, PodReport
+from dispatcher.model.resources import GPU
 from dispatcher.model.states import AttemptState, Outcome, PodState, Reason
+from dispatcher.simulation.broken_nodes import BrokenNodes
 from dispatcher.simulation.timeline import AttemptSpan, PodSpan, SimulatedJob
 
 
@@ -17,28 +20,41 @@ class _VirtualAttempt:
         self.wanted = attempt
         self.ending: tuple[Outcome, Reason | None] | None = None  # Set if the attempt ended by itself.
         limit = attempt.terms.time_limit
-        self._succeeds = limit is None or job.runtime <= limit
+        in_time = limit is None or job.runtime <= limit
+        self._failure = (Reason.POD_FAILED if job.fail else None) if in_time else Reason.TIME_LIMIT
+        self._blamed: tuple[str, ...] = ()
         self._ends_at: float | None = now + min(job.runtime, job.runtime if limit is None else limit)
         self._gone_at: dict[int, float] = {}  # When each pod is gone, by serial.
 
-    def apply_assignment(self, now: float) -> None:
-        self.span.pods += [
+    def apply_assignment(self, now: float, broken: BrokenNodes) -> None:
+        added = [
             PodSpan(set=pod.set, node=pod.node, start=now, flavor=pod.flavor)
             for pod in self.wanted.pods[len(self.span.pods) :]
         ]
+        self.span.pods += added
+        if broken:
+            self._start_on(broken, added, now)
         if self.wanted.stop_at is not None:
             self._ends_at = None
         for pod in self.wanted.pods:
             if pod.state is PodState.RELEASING:
                 self._gone_at.setdefault(pod.serial, now + self.wanted.terms.grace)
 
+    def _start_on(self, broken: BrokenNodes, pods: list[PodSpan], now: float) -> None:
+        gpus = {each.name: each.shape.requests[GPU] for each in self.wanted.terms.gang.sets}
+        for pod in pods:
+            fail_after = broken.start((self.span.cluster, pod.node), pod, gpus[pod.set])
+            if fail_after is not None and self._ends_at is not None and now + fail_after <= self._ends_at:
+                self._ends_at, self._failure, self._blamed = now + fail_after, Reason.POD_FAILED, (pod.node,)
+
     def advance(self, now: float) -> None:
         if self._ends_at is not None and self._ends_at <= now:
             self._ends_at = None
-            self.ending = (Outcome.SUCCEEDED, None) if self._succeeds else (Outcome.FAILED, Reason.TIME_LIMIT)
+            self.ending = Outcome.FAILED if self._failure else Outcome.SUCCEEDED, self._failure
             self.mark_end(now)
+            grace = self.wanted.terms.grace if self._failure is Reason.TIME_LIMIT else 0
             for serial in range(len(self.span.pods)):
-                self._gone_at.setdefault(serial, now if self._succeeds else now + self.wanted.terms.grace)
+                self._gone_at.setdefault(serial, now + grace)
         for serial, time in self._gone_at.items():
             if time <= now:
                 self.span.pods[serial].end = time
@@ -58,14 +74,21 @@ class _VirtualAttempt:
         outcome, reason = self.ending or (None, None)
         pods = () if all_gone else tuple(PodReport(serial, gone=True) for serial in gone)
         return AttemptReport(
-            attempt=self.wanted.id, running=True, gone=all_gone, outcome=outcome, reason=reason, pods=pods
+            attempt=self.wanted.id,
+            running=True,
+            gone=all_gone,
+            outcome=outcome,
+            reason=reason,
+            pods=pods,
+            blamed_nodes=self._blamed if outcome else (),
         )
 
 
 class VirtualAgents:
     """The agents of all virtual clusters. A disconnected one exchanges nothing, while its pods run on."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Iterable[ScenarioEvent] = ()) -> None:
+        self.broken = BrokenNodes(events)
         self._attempts: dict[str, _VirtualAttempt] = {}
         self._disconnected: set[str] = set()
         self._unreported: dict[str, None] = {}
@@ -88,7 +111,7 @@ class VirtualAgents:
         self._disconnected.discard(cluster)
         for virtual in self._attempts.values():
             if virtual.span.cluster == cluster:
-                virtual.apply_assignment(now)
+                virtual.apply_assignment(now, self.broken)
                 self._advance(virtual, now)
 
     def assign(self, attempt: Attempt, job: SimulatedJob, now: float) -> None:
@@ -105,7 +128,7 @@ class VirtualAgents:
         if attempt.state is AttemptState.ENDED:
             del self._attempts[attempt.id]
         elif changed and attempt.cluster not in self._disconnected:
-            virtual.apply_assignment(now)
+            virtual.apply_assignment(now, self.broken)
             self._advance(virtual, now)
 
     def take_reports(self) -> Iterator[tuple[str, AttemptReport]]:

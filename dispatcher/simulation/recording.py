@@ -19,6 +19,8 @@ from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
+from dispatcher.model.node_records import less_cordons
+from dispatcher.model.nodes import Node
 from dispatcher.model.owners import short_name
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
@@ -196,10 +198,15 @@ class Recording:
                 yield from (
                     f"  {' ' if n else '-'} {key}: {flow(value)}" for n, (key, value) in enumerate(fields)
                 )
-                usable = (node for node in self._fleet.nodes.get(name, ()) if node.usable)
+                usable = (node for node in self._offered_nodes(name) if node.usable)
                 yield from (
                     f"    {line}" for line in _listed("nodes", writing.node_entries(usable, self._labels))
                 )
+
+    def _offered_nodes(self, cluster: str) -> Iterator[Node]:
+        for node in self._fleet.nodes.get(cluster, ()):
+            record = self._fleet.node_records.get((cluster, node.name))
+            yield less_cordons(node, record.cordons) if record else node
 
     def _warnings(self, substitutes: dict[str, QueueSpec], pruned_until: float | None) -> Iterator[str]:
         if pruned_until is not None:

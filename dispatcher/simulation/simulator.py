@@ -12,6 +12,7 @@ from dispatcher.formats.scenario import Action, Scenario, ScenarioEvent
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
+from dispatcher.model.node_records import Cordon
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
@@ -37,7 +38,7 @@ class Simulation:
         self._events = deque(sorted(scenario.events, key=lambda event: event.at))
         # A heap of times, each with the job to cancel then.
         self._cancellations: list[tuple[float, str]] = []
-        self._agents = VirtualAgents()
+        self._agents = VirtualAgents(scenario.events)
         self._submitted: list[SimulatedJob] = []  # A job's id is its index in this list.
         self._samples: list[Sample] | None = [] if sampled else None
         self._sample_every = 1.0
@@ -78,18 +79,20 @@ class Simulation:
                     cancel=entry.cancel,
                     recorded_wait=entry.recorded_wait,
                     user=entry.user,
+                    fail=entry.fail,
                 )
                 for copy, name in enumerate(spec.job_names())
             ]
         return jobs
 
     def _next_event_time(self) -> float:
+        only_quarantine_left = self.finished == len(self.jobs) and self.engine.state.node_records.records
         times = (
             self._arrivals[0].submit if self._arrivals else None,
             self._events[0].at if self._events else None,
             self._next_cancellation(),
             self._agents.next_change(),
-            self.engine.next_wakeup(),
+            None if only_quarantine_left else self.engine.next_wakeup(),
         )
         return min((time for time in times if time is not None), default=math.inf)
 
@@ -153,7 +156,16 @@ class Simulation:
             heapq.heappush(self._cancellations, (job.cancel, engine_job.id))
 
     def _apply_event(self, event: ScenarioEvent, now: float) -> None:
+        node = event.cluster, event.node
         match event.action:
+            case Action.BREAK:
+                self._agents.broken.faults[node] = event
+            case Action.REPAIR:
+                self._agents.broken.faults.pop(node, None)
+            case Action.CORDON if event.node:
+                self.engine.cordon_node(node, Cordon(_ACTOR), now)
+            case Action.UNCORDON if event.node:
+                self.engine.uncordon_node(node, Cordon(_ACTOR), now)
             case Action.CORDON:
                 self.engine.cordon(event.cluster, _ACTOR, now)
             case Action.UNCORDON:

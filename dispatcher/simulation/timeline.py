@@ -42,6 +42,7 @@ class SimulatedJob:
     state: JobState = JobState.PENDING
     reason: Reason | None = None
     attempts: list[AttemptSpan] = field(default_factory=list)
+    fail: bool = False
 
 
 @dataclass(frozen=True, slots=True)

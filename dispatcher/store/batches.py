@@ -15,6 +15,7 @@ from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
 from dispatcher.store import bulk
 from dispatcher.store.queries import audit
+from dispatcher.store.queries.node_records import write_node_records
 from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
 from dispatcher.store.schema import rows, tables
@@ -56,6 +57,7 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     _write_queues(connection, changes)
     _write_clusters(connection, batch)
     _write_nodes(connection, changes)
+    write_node_records(connection, changes)
     _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
     _write_attempts(connection, changes)
     confirm_attempts(connection, batch.confirmed)

@@ -1,4 +1,4 @@
-"""Metrics for Prometheus. A label is only ever a queue, a cluster, a flavor, a resource or a fixed code."""
+"""Metrics for Prometheus. A label is only ever the name of a part of the fleet, or a fixed code."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
 from dispatcher.server.leader.commit_loop import Leader
@@ -61,10 +62,12 @@ class Metrics:
         with self._leader.reading() as state:
             queues, clusters = state.engine.queues(self._leader.clock.now()), state.engine.clusters()
             awaiting_recovery = bool(state.mismatches)
+            quarantined = sorted(state.engine.state.node_records.quarantined)
         self._follow_queues()
         families = [
             *self._health(),
             _flag("awaiting_recovery", "Scheduling waits for `recover`", awaiting_recovery),
+            _quarantined_nodes(quarantined),
         ]
         return await asyncio.to_thread(self._text, families, queues, clusters, visible)
 
@@ -140,6 +143,16 @@ def _flag(name: str, text: str, value: bool) -> Metric:
     return GaugeMetricFamily(f"dispatcher_{name}", text, value)
 
 
+def _quarantined_nodes(nodes: list[NodeId]) -> Metric:
+    """A node has a series only while it is quarantined, since a fleet may have very many nodes."""
+    family = GaugeMetricFamily(
+        "dispatcher_node_quarantined", "It failed work which runs well elsewhere", labels=["cluster", "node"]
+    )
+    for node in nodes:
+        family.add_metric(node, 1)
+    return family
+
+
 def _queue_gauges(statuses: list[QueueStatus], clusters: list[ClusterStatus]) -> Iterator[Metric]:
     queues = {status.spec.name: status for status in statuses}
     # A job may name any resource, so only those that nodes have become labels.
@@ -181,6 +194,11 @@ def _cluster_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
     yield _gauge("cluster", "connected", "Its agent reports", clusters, attrgetter("connected"))
     yield _gauge("cluster", "cordoned", "It takes no new jobs", clusters, attrgetter("cluster.cordoned"))
     yield _gauge("cluster", "nodes", "Nodes that its agent last reported", clusters, attrgetter("nodes"))
+    for name, text in (
+        ("cordoned_nodes", "Nodes that are cordoned, or have a GPU that is"),
+        ("quarantined_nodes", "Nodes that failed work which runs well elsewhere"),
+    ):
+        yield _gauge("cluster", name, text, clusters, attrgetter(name))
 
 
 def _gauge(

@@ -63,6 +63,7 @@ def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = 
     step = math.ceil(count / most_squares)
     starts = np.arange(0, count, step)
     usable = np.array([node.usable for node in room.nodes])
+    usable[list(room.quarantined)] = False
     loads, offering = _loads(room, resource)
     counted_in = np.add.reduceat(usable & offering, starts, dtype=int)
     means = np.add.reduceat(loads * usable, starts) / np.maximum(counted_in, 1)

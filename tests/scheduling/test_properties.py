@@ -13,6 +13,7 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.errors import Refusal
 from dispatcher.model.jobs import Job
+from dispatcher.model.node_records import Cordon
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome, Reason
@@ -93,6 +94,7 @@ class Replica:
         return (
             rows.jobs,
             rows.attempts,
+            {node: record for node, record in rows.node_records.items() if record},
             {key: used for key, used in rows.user_usage.items() if used},
             [d for d in rows.decisions if d.kind in ("admit", "grow")],
         )
@@ -195,7 +197,10 @@ class World:
             self.report(attempt, running=True, gone=attempt.stop_at is not None, pods=stopped)
 
     def submit(self):
-        spec = job_from_mapping(random_job(self.rng, f"j{next(self.numbers)}", self.flavors()))
+        self.submit_entry(random_job(self.rng, f"j{next(self.numbers)}", self.flavors()))
+
+    def submit_entry(self, entry):
+        spec = job_from_mapping(entry)
         user = self.rng.choice(USERS)
         for name in spec.job_names():
             seq, now = next(self.numbers), self.now
@@ -296,6 +301,48 @@ class World:
                 assert wakeup > self.now
                 self.now = wakeup
         pytest.fail("evictions did not come to an end")
+
+
+class WorldWithBadNodes(World):
+    """Its sweeps are large, one node of each cluster fails most pods, and admins cordon single nodes."""
+
+    def submit(self):
+        if len(self.live.engine.state.jobs) < 25:
+            entry = job(
+                f"s{next(self.numbers)}", pods(cpu=3, gpu=2), copies=15, retries=self.rng.randint(0, 1)
+            )
+            self.submit_entry({**entry, "queue": self.rng.choice(LEAVES)})
+        super().submit()
+
+    def attempt_ends(self):
+        for attempt in self.attempts("Starting", "Running"):
+            bad = tuple({pod.node for pod in attempt.pods} & {"p-0"})
+            if bad and self.rng.random() < 0.9:
+                failure = (Outcome.FAILED, Reason.POD_FAILED)
+                outcome, reason = self.rng.choice([*[failure] * 5, (Outcome.REFUSED, Reason.DISPLACED)])
+                self.report(attempt, gone=True, outcome=outcome, reason=reason, blamed_nodes=bad)
+            elif self.rng.random() < 0.3:
+                self.report(attempt, gone=True, outcome=Outcome.SUCCEEDED)
+
+    def admin_acts(self):
+        name = self.rng.choice("ab")
+        node, order = (name, self.rng.choice(self.nodes[name]).name), Cordon("admin", drain_at=self.now + 60)
+        act = self.rng.choice(["drain_node", "uncordon_node"])
+        self.tell(lambda engine: getattr(engine, act)(node, order, self.now))
+
+    def step(self):
+        super().step()
+        self.attempt_ends()
+        self.schedule()
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(1, len(SEEDS) // 8)])
+def test_a_rebuilt_engine_judges_nodes_the_same(seed):
+    world = WorldWithBadNodes(seed)
+    for _ in range(40):
+        world.step()
+    assert world.rows.node_records
+    world.come_to_rest()
 
 
 def needless_victims(state, claimant, plan):

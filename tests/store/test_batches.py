@@ -39,6 +39,8 @@ def test_everything_comes_back_exactly(database, commit):
         {"east": [stored.FULL_NODE]},
         stored.FULL_SETTINGS,
         {("vision", "token:ada"): USAGE},
+        {("east", "gpu-0"): stored.FULL_NODE_RECORD},
+        {stored.SWEEP: stored.FULL_TALLY},
     )
     assert (loaded.last_seq, loaded.records_ids) == (1, {"east": "r1"})
     assert database.read(job_details, FULL_JOB.id)[1:] == (FULL_SPEC, [FULL_ATTEMPT])
@@ -75,10 +77,12 @@ def test_deletions_leave_no_row_and_spare_namesakes(database, commit):
             queues={"vision": None},
             clusters={"east": None},
             nodes={("east", "gpu-0"): None, ("west", "gpu-0"): stored.FULL_NODE},
+            node_records={("east", "gpu-0"): None},
+            sweep_tallies={stored.SWEEP: None},
         )
     )
     emptied = (tables.attempts, tables.queues, tables.queue_usage, tables.clusters)
-    assert [count(database, table) for table in emptied] == [0, 0, 0, 0]
+    assert {count(database, table) for table in (*emptied, tables.node_records, tables.sweep_tallies)} == {0}
     assert database.read(load).stored.nodes == {"west": [stored.FULL_NODE]}
 
 

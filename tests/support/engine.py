@@ -17,13 +17,15 @@ class Rows:
 
     def __init__(self):
         self.jobs, self.attempts, self.queues, self.usage, self.clusters, self.nodes = {}, {}, {}, {}, {}, {}
-        self.user_usage = {}
+        self.user_usage, self.node_records, self.sweep_tallies = {}, {}, {}
         self.settings = Stored().settings
         self.decisions = []
 
     def commit(self, changes):
         for table in ("jobs", "attempts", "queues", "usage", "user_usage", "clusters", "nodes"):
             getattr(self, table).update(getattr(changes, table))
+        self.node_records |= changes.node_records
+        self.sweep_tallies |= changes.sweep_tallies
         self.settings = changes.settings or self.settings
         self.decisions += changes.decisions
 
@@ -41,6 +43,8 @@ class Rows:
             clusters=[cluster for cluster in reversed(self.clusters.values()) if cluster],
             nodes=nodes,
             settings=self.settings,
+            node_records={node: each for node, each in reversed(self.node_records.items()) if each},
+            sweep_tallies={sweep: each for sweep, each in reversed(self.sweep_tallies.items()) if each},
         )
 
 

@@ -14,6 +14,7 @@ from dispatcher.model.fleet import (
     UserLimits,
 )
 from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod
+from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
@@ -63,7 +64,20 @@ FULL_SPEC = JobSpec(
     flavors=("h100", "a100"),
 )
 FULL_POD = Pod(
-    7, "worker", 1, 2, "gpu-0", TIME, PodState.RELEASING, TIME + 1, 137, "/logs/1", "killed", "a100", True
+    7,
+    "worker",
+    1,
+    2,
+    "gpu-0",
+    TIME,
+    PodState.RELEASING,
+    TIME + 1,
+    137,
+    "/logs/1",
+    "killed",
+    "a100",
+    True,
+    ("2",),
 )
 FULL_JOB = Job(
     *("j-full", 1, "träin-0", "ada", "vision", -5, FULL_SPEC.terms(), TIME, TIME + 1),
@@ -106,7 +120,19 @@ FULL_QUEUE = QueueSpec(
     per_user=UserLimits({"cpu": 3}, 0, {"h100": FlavorQuota(capability={"cpu": 4})}),
     max_running=0,
 )
-FULL_CLUSTER = Cluster(ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}))
+FULL_CLUSTER = Cluster(
+    ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}), "moving"
+)
+SWEEP = "token:ada/1700000000.3/train"
+FULL_NODE_RECORD = NodeRecord(
+    cordons=(Cordon("admin", "fan", "2", TIME),),
+    results=(Result(SWEEP, True, TIME, TIME + 1, "j-1", ("2",)), Result(SWEEP)),
+    judged=1,
+    exclusions={SWEEP: Exclusion(TIME + 9, True, 2), "other": Exclusion(None)},
+    quarantine=Quarantine(TIME + 600, SWEEP, "token:ada", "it fails"),
+    quarantines=2,
+)
+FULL_TALLY = SweepTally(failed=3, succeeded=4)
 FULL_NODE = Node(
     "gpu-0",
     Resources({"cpu": 8000}),
@@ -156,6 +182,8 @@ def full_batch():
         nodes={("east", "gpu-0"): FULL_NODE},
         settings=FULL_SETTINGS,
         decisions=[FULL_DECISION],
+        node_records={("east", "gpu-0"): FULL_NODE_RECORD},
+        sweep_tallies={SWEEP: FULL_TALLY},
     )
     return Batch(
         changes, [SubmittedSpec(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"}

@@ -13,6 +13,7 @@ from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
+from tests.support.bad_nodes import quarantine_a_node
 from tests.support.postgres import only_on
 from tests.support.service import Service, job
 
@@ -125,6 +126,7 @@ async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
     queue = QueueSpec("vision", flavors={"fast": FlavorQuota()})
     await service.server.apply(Fleet(queues=(queue,), flavors=(Flavor("fast", clusters=("east",)),)))
     await service.attach()
+    await quarantine_a_node(service)
     names = {sample.name for sample in (await scrape(service.web, service.admin.token)).samples}
     [group] = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
     in_alerts = {name for rule in group["rules"] for name in re.findall(r"dispatcher_\w+", rule["expr"])}

@@ -61,6 +61,7 @@ def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size
         "DISPATCHER_COPY": assignment.copy,
         "DISPATCHER_SET": pod.set,
         "DISPATCHER_POD": pod.index,
+        "DISPATCHER_NODE": pod.node,
     }
     rendezvous = {
         "RANK": pod.rank,

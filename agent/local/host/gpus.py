@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -39,10 +39,10 @@ class Gpus:
         # The GPUs of each attempt. They stay here even if a supervisor is killed and so drops its locks.
         self._held: dict[str, set[str]] = {}
 
-    async def acquire(self, attempt: str, number: int) -> dict[str, int] | None:
+    async def acquire(self, attempt: str, number: int, cordoned: Iterable[str] = ()) -> dict[str, int] | None:
         """Locks that many GPUs, and returns each one's lock descriptor, or None if too few are free."""
         acquired: dict[str, int] = {}
-        taken = self._ours() | self.foreign
+        taken = self._ours().union(self.foreign, cordoned)
         devices = (device for device in self._devices() if device not in taken)
         try:
             while len(acquired) < number and (device := next(devices, None)):
@@ -56,6 +56,10 @@ class Gpus:
             return None
         self._held.setdefault(attempt, set()).update(acquired)
         return acquired
+
+    def indexes(self, number: int) -> list[str]:
+        """Returns the GPUs that pods get, if the cluster's nodes have that many."""
+        return list(islice(self._devices(), number))
 
     def set_held(self, attempt: str, devices: Iterable[str]) -> None:
         self._held[attempt] = set(devices)
@@ -112,10 +116,10 @@ class DetectedGpus(Gpus):
             )
         return models.pop() if len(models) == 1 else ""
 
-    async def acquire(self, attempt: str, number: int) -> dict[str, int] | None:
+    async def acquire(self, attempt: str, number: int, cordoned: Iterable[str] = ()) -> dict[str, int] | None:
         if number:
             await self.refresh()
-        return await super().acquire(attempt, number)
+        return await super().acquire(attempt, number, cordoned)
 
     async def refresh(self) -> None:
         asked_at = time.monotonic()

@@ -52,7 +52,8 @@ class Host:
         if missing := {pod.node for pod in pods} - self.nodes.keys():
             raise NoRoom(f"the cluster no longer has the node {min(missing)}")
         sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(record.booked)
-        locks = await self.gpus.acquire(assignment.attempt, sum(sets[pod.set].requests[GPU] for pod in pods))
+        wanted = sum(sets[pod.set].requests[GPU] for pod in pods)
+        locks = await self.gpus.acquire(assignment.attempt, wanted, assignment.cordoned_gpus)
         if locks is None:
             raise NoRoom("another process has taken a GPU that was booked for it")
         devices, launches = iter(locks), []
@@ -70,6 +71,7 @@ class Host:
                     folder=folder,
                     serial=pod.serial,
                     name=pod.name,
+                    node=pod.node,
                     command=expand(sets[pod.set].command, variables),
                     environment={**self.account.environment, **variables},
                     directories=directories,

@@ -50,6 +50,7 @@ def pod_variables(
         "DISPATCHER_COPY": str(assignment.copy),
         "DISPATCHER_SET": pod.set,
         "DISPATCHER_POD": str(pod.index),
+        "DISPATCHER_NODE": pod.node,
         POD_ID: pod_id(assignment.attempt, pod.serial),
         "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # This numbers the GPUs as nvidia-smi does.

@@ -32,6 +32,7 @@ class Launch(TypedDict):
     folder: str  # The folder of the attempt's records.
     serial: int
     name: str
+    node: str
     command: list[str]
     environment: dict[str, str]
     directories: list[str]  # The pod runs in the first of these that it can enter.

@@ -107,6 +107,7 @@ class AttemptRecord:
                 for serial in sorted(self.starts.keys() | self.released)
             ),
             job=self.plan.job if self.plan else "",
+            blamed_nodes=ending.blamed_nodes,
         )
 
     def log(self, serial: int, logs: Path) -> Path:
@@ -122,4 +123,5 @@ class AttemptRecord:
             exit_code=end.code if end else None,
             log=log,
             message=end.message if end else "",
+            gpus=self.starts[serial].gpus if serial in self.starts else (),
         )

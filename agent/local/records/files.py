@@ -211,4 +211,6 @@ def _exit(data: _Json) -> PodExit:
 
 def _ending(data: _Json) -> Ending:
     outcome, reason = data["outcome"], data["reason"]
-    return Ending(outcome and Outcome(outcome), reason and Reason(reason), data["message"])
+    return Ending(
+        outcome and Outcome(outcome), reason and Reason(reason), data["message"], tuple(data.get("nodes", ()))
+    )

@@ -352,6 +352,7 @@ class Assignment(_message.Message):
     PODS_FIELD_NUMBER: _builtins.int
     LAUNCHED_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
+    CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -383,6 +384,12 @@ class Assignment(_message.Message):
         `flavor-tolerations` is given pods that need them.
         """
 
+    @_builtins.property
+    def cordoned_gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The indexes of the GPUs that no pod may be given. Only an agent with the feature `gpu-cordons` gets any.
+        It offers `local gpu INDEX` for each GPU that it has.
+        """
+
     def __init__(
         self,
         *,
@@ -396,10 +403,11 @@ class Assignment(_message.Message):
         pods: _abc.Iterable[Global___AssignedPod] | None = ...,
         launched: _builtins.bool = ...,
         tolerations: _abc.Mapping[_builtins.str, Global___Tolerations] | None = ...,
+        cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,6 +629,7 @@ class PodReport(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     gone: _builtins.bool
     """No process of the pod is left, and none can start again. If the pod or its whole attempt was told to
@@ -631,6 +640,10 @@ class PodReport(_message.Message):
     log: _builtins.str
     """Where its output is, on its cluster."""
     message: _builtins.str
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """On a local cluster, the indexes of the GPUs that it was given."""
+
     def __init__(
         self,
         *,
@@ -639,10 +652,11 @@ class PodReport(_message.Message):
         exit_code: _builtins.int | None = ...,
         log: _builtins.str = ...,
         message: _builtins.str = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gone", b"gone", "log", b"log", "message", b"message", "serial", b"serial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gone", b"gone", "gpus", b"gpus", "log", b"log", "message", b"message", "serial", b"serial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

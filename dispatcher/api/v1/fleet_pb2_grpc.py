@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class FleetServiceStub:
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token.
     """
 
     def __init__(self, channel):
@@ -85,6 +85,26 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.FromString,
                 _registered_method=True)
+        self.ListNodes = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/ListNodes',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesResponse.FromString,
+                _registered_method=True)
+        self.CordonNode = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/CordonNode',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeResponse.FromString,
+                _registered_method=True)
+        self.UncordonNode = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/UncordonNode',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeResponse.FromString,
+                _registered_method=True)
+        self.DrainNode = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/DrainNode',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeResponse.FromString,
+                _registered_method=True)
         self.Recover = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/Recover',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverRequest.SerializeToString,
@@ -93,7 +113,7 @@ class FleetServiceStub:
 
 
 class FleetServiceServicer:
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token.
     """
 
     def ListQueues(self, request, context):
@@ -166,6 +186,35 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListNodes(self, request, context):
+        """Nodes with their room and jobs, and why they take none, by cluster and then by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CordonNode(self, request, context):
+        """Sends no more pods to one node, or to one GPU of a local cluster. Those that are there run on. For a GPU,
+        it fails with FAILED_PRECONDITION if the cluster is not local or its agent is too old.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UncordonNode(self, request, context):
+        """Ends a node's cordon, drain and quarantine, or the cordon or drain of one GPU.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainNode(self, request, context):
+        """Cordons a node or a GPU and answers at once. It is drained when ListNodes shows no `jobs_to_drain`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Recover(self, request, context):
         """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
         may have run already, and lets in the agents that have seen more than the database has.
@@ -227,6 +276,26 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.SerializeToString,
             ),
+            'ListNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodes,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'CordonNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.CordonNode,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeResponse.SerializeToString,
+            ),
+            'UncordonNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.UncordonNode,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeResponse.SerializeToString,
+            ),
+            'DrainNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainNode,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeResponse.SerializeToString,
+            ),
             'Recover': grpc.unary_unary_rpc_method_handler(
                     servicer.Recover,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.RecoverRequest.FromString,
@@ -241,7 +310,7 @@ def add_FleetServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FleetService:
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token.
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token.
     """
 
     @staticmethod
@@ -504,6 +573,114 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/DrainCluster',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/ListNodes',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CordonNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/CordonNode',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UncordonNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/UncordonNode',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.UncordonNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/DrainNode',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DrainNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

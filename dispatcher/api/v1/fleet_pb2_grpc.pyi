@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FleetServiceStub:
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -53,6 +53,16 @@ class FleetServiceStub:
     """Ends a cordon or a drain."""
     DrainCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DrainClusterRequest, _fleet_pb2.DrainClusterResponse]
     """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+    ListNodes: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListNodesRequest, _fleet_pb2.ListNodesResponse]
+    """Nodes with their room and jobs, and why they take none, by cluster and then by name."""
+    CordonNode: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonNodeRequest, _fleet_pb2.CordonNodeResponse]
+    """Sends no more pods to one node, or to one GPU of a local cluster. Those that are there run on. For a GPU,
+    it fails with FAILED_PRECONDITION if the cluster is not local or its agent is too old.
+    """
+    UncordonNode: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.UncordonNodeRequest, _fleet_pb2.UncordonNodeResponse]
+    """Ends a node's cordon, drain and quarantine, or the cordon or drain of one GPU."""
+    DrainNode: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DrainNodeRequest, _fleet_pb2.DrainNodeResponse]
+    """Cordons a node or a GPU and answers at once. It is drained when ListNodes shows no `jobs_to_drain`."""
     Recover: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.RecoverRequest, _fleet_pb2.RecoverResponse]
     """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
     may have run already, and lets in the agents that have seen more than the database has.
@@ -60,7 +70,7 @@ class FleetServiceStub:
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListQueues: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListQueuesRequest, _fleet_pb2.ListQueuesResponse]  # type: ignore[assignment]
@@ -83,13 +93,23 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Ends a cordon or a drain."""
     DrainCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DrainClusterRequest, _fleet_pb2.DrainClusterResponse]  # type: ignore[assignment]
     """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+    ListNodes: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListNodesRequest, _fleet_pb2.ListNodesResponse]  # type: ignore[assignment]
+    """Nodes with their room and jobs, and why they take none, by cluster and then by name."""
+    CordonNode: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonNodeRequest, _fleet_pb2.CordonNodeResponse]  # type: ignore[assignment]
+    """Sends no more pods to one node, or to one GPU of a local cluster. Those that are there run on. For a GPU,
+    it fails with FAILED_PRECONDITION if the cluster is not local or its agent is too old.
+    """
+    UncordonNode: _aio.UnaryUnaryMultiCallable[_fleet_pb2.UncordonNodeRequest, _fleet_pb2.UncordonNodeResponse]  # type: ignore[assignment]
+    """Ends a node's cordon, drain and quarantine, or the cordon or drain of one GPU."""
+    DrainNode: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DrainNodeRequest, _fleet_pb2.DrainNodeResponse]  # type: ignore[assignment]
+    """Cordons a node or a GPU and answers at once. It is drained when ListNodes shows no `jobs_to_drain`."""
     Recover: _aio.UnaryUnaryMultiCallable[_fleet_pb2.RecoverRequest, _fleet_pb2.RecoverResponse]  # type: ignore[assignment]
     """Accepts a database that was restored from a backup, or replaced. Holds every waiting job, since it
     may have run already, and lets in the agents that have seen more than the database has.
     """
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows and changes queues, clusters and flavors. Changes need an admin's token."""
+    """Shows and changes queues, clusters, nodes and flavors. Changes need an admin's token."""
 
     @_abc_1.abstractmethod
     def ListQueues(
@@ -170,6 +190,40 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DrainClusterResponse, _abc.Awaitable[_fleet_pb2.DrainClusterResponse]]:
         """Cordons a cluster and answers at once. It is drained when ListClusters shows no jobs there."""
+
+    @_abc_1.abstractmethod
+    def ListNodes(
+        self,
+        request: _fleet_pb2.ListNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListNodesResponse, _abc.Awaitable[_fleet_pb2.ListNodesResponse]]:
+        """Nodes with their room and jobs, and why they take none, by cluster and then by name."""
+
+    @_abc_1.abstractmethod
+    def CordonNode(
+        self,
+        request: _fleet_pb2.CordonNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.CordonNodeResponse, _abc.Awaitable[_fleet_pb2.CordonNodeResponse]]:
+        """Sends no more pods to one node, or to one GPU of a local cluster. Those that are there run on. For a GPU,
+        it fails with FAILED_PRECONDITION if the cluster is not local or its agent is too old.
+        """
+
+    @_abc_1.abstractmethod
+    def UncordonNode(
+        self,
+        request: _fleet_pb2.UncordonNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.UncordonNodeResponse, _abc.Awaitable[_fleet_pb2.UncordonNodeResponse]]:
+        """Ends a node's cordon, drain and quarantine, or the cordon or drain of one GPU."""
+
+    @_abc_1.abstractmethod
+    def DrainNode(
+        self,
+        request: _fleet_pb2.DrainNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DrainNodeResponse, _abc.Awaitable[_fleet_pb2.DrainNodeResponse]]:
+        """Cordons a node or a GPU and answers at once. It is drained when ListNodes shows no `jobs_to_drain`."""
 
     @_abc_1.abstractmethod
     def Recover(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dispatcher.client import AsyncClient
 
 _PATIENCE_SECONDS = 1
-_JOBS_OFFERED = 1_000
+_JOBS_OFFERED = _NODES_OFFERED = 1_000
 # Bash inserts a completion without quoting it, so only plain words are safe to offer.
 _PLAIN_WORD = re.compile(r"[\w.@-]+")
 
@@ -42,6 +42,13 @@ def complete_queues(ctx: click.Context, param: click.Parameter, prefix: str) -> 
 def complete_clusters(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
     async def names(client: AsyncClient) -> list[str]:
         return [status.cluster.spec.name for status in await client.clusters()]
+
+    return _offer(prefix, names)
+
+
+def complete_nodes(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    async def names(client: AsyncClient) -> list[str]:
+        return [status.name for status in await client.nodes(ctx.params.get("cluster"), limit=_NODES_OFFERED)]
 
     return _offer(prefix, names)
 

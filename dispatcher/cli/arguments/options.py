@@ -10,7 +10,6 @@ import click
 
 from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.cli.arguments.completion import (
-    complete_clusters,
     complete_jobs,
     complete_live_jobs,
     complete_queues,
@@ -89,7 +88,6 @@ timeout_option = click.option(
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
 jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...", shell_complete=complete_live_jobs)
 job_argument = click.argument("job", shell_complete=complete_jobs)
-cluster_argument = click.argument("cluster", shell_complete=complete_clusters)
 queue_option = partial(click.option, "--queue", shell_complete=complete_queues)
 since_option = click.option(
     "--since", type=TIME, help="From a date, a time or a duration ago: 2026-03-01, 14:30, 2h."

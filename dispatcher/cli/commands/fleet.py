@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -14,21 +13,19 @@ from dispatcher.cli.arguments.completion import (
     complete_flavors,
     complete_queues,
 )
-from dispatcher.cli.arguments.options import DURATION, cluster_argument, output_option
+from dispatcher.cli.arguments.options import output_option
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.dry_run import fleet_preview
 from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json, share_change_json
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.cli.output.queue_table import queues_table
-from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus
+from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.resources import PODS, Resources, format_amount
 from dispatcher.model.wording import amounts_text, counted
 
 if TYPE_CHECKING:
-    from dispatcher.client import Applied, Client, FleetPreview
-
-_DRAIN_POLL_SECONDS = 0.25
+    from dispatcher.client import Applied, FleetPreview
 
 
 @click.command()
@@ -127,52 +124,6 @@ def delete(kind: str, name: str, as_json: bool) -> None:
     print_done(f"Deleted the {kind} {name}.", {"kind": kind, "name": name}, as_json)
 
 
-@click.command()
-@cluster_argument
-@output_option
-def cordon(cluster: str, as_json: bool) -> None:
-    """Send no more jobs to a cluster."""
-    client = connect()
-    client.cordon(cluster)
-    status = _status(client, cluster)
-    print_done(
-        f"Cordoned {cluster}, with {counted(status.jobs, 'job')} still there.", cluster_json(status), as_json
-    )
-
-
-@click.command()
-@cluster_argument
-@output_option
-def uncordon(cluster: str, as_json: bool) -> None:
-    """Send jobs to a cluster again, after a cordon or a drain."""
-    client = connect()
-    client.uncordon(cluster)
-    print_done(f"Uncordoned {cluster}.", cluster_json(_status(client, cluster)), as_json)
-
-
-@click.command()
-@cluster_argument
-@click.option("--deadline", type=DURATION, help="After this long, requeue what is left. That uses no retry.")
-@output_option
-def drain(cluster: str, deadline: float | None, as_json: bool) -> None:
-    """Cordon a cluster, and wait until no job is left on it.
-
-    Ctrl-C stops only the waiting. `uncordon` ends the drain.
-    """
-    from dispatcher.client.watching import OUTAGE_SECONDS
-
-    connect().drain(cluster, deadline=deadline)
-    client, shown = connect(OUTAGE_SECONDS), ""
-    while (status := _status(client, cluster)).jobs:
-        if not status.cluster.cordoned:
-            raise Conflict(f"{cluster} was uncordoned before it was empty")
-        silence = "" if status.connected else ", which is disconnected"
-        if (progress := f"Waiting for {counted(status.jobs, 'job')} on {cluster}{silence}.") != shown:
-            note(shown := progress)
-        time.sleep(_DRAIN_POLL_SECONDS)
-    print_done(f"Drained {cluster}. It takes jobs again after `uncordon`.", cluster_json(status), as_json)
-
-
 def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
     return table(
         ("CLUSTER", "STATE", "COST", "NODES", "JOBS", "AVAILABLE/CAPACITY", "PREEMPTABLE"),
@@ -181,9 +132,9 @@ def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
                 status.cluster.spec.name,
                 _cluster_state(status),
                 f"{status.cluster.spec.cost:g}",
-                status.nodes,
+                _nodes_text(status),
                 status.jobs,
-                _room(status),
+                room_text(status),
                 amounts_text(Resources.total((held, 1) for held in status.preemptable.values())),
             )
             for status in statuses
@@ -199,12 +150,18 @@ def _flavors_table(statuses: Iterable[FlavorStatus]) -> list[str]:
                 status.flavor.name,
                 status.nodes,
                 ",".join(status.clusters),
-                _room(status),
+                room_text(status),
                 ",".join(f"{key}={value}" for key, value in status.flavor.node_selector.items()),
             )
             for status in statuses
         ),
     )
+
+
+def _nodes_text(status: ClusterStatus) -> str:
+    counts = {"cordoned": status.cordoned_nodes, "quarantined": status.quarantined_nodes}
+    closed = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return f"{status.nodes} ({closed})" if closed else str(status.nodes)
 
 
 def _cluster_state(status: ClusterStatus) -> str:
@@ -214,16 +171,9 @@ def _cluster_state(status: ClusterStatus) -> str:
     return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"
 
 
-def _room(status: ClusterStatus | FlavorStatus) -> str:
+def room_text(status: ClusterStatus | FlavorStatus | NodeStatus) -> str:
     return ", ".join(
         f"{name} {format_amount(name, status.available.get(name, 0))}/{format_amount(name, capacity)}"
         for name, capacity in status.capacity.items()
         if capacity and name != PODS
     )
-
-
-def _status(client: Client, cluster: str) -> ClusterStatus:
-    for status in client.clusters():
-        if status.cluster.spec.name == cluster:
-            return status
-    raise NotFound(f"the cluster {cluster} has been deleted")

@@ -18,6 +18,7 @@ from dispatcher.model.explanations import (
     ShareChange,
 )
 from dispatcher.model.fleet import ClusterStatus, FlavorShare, FlavorStatus, QueueStatus, UserShare
+from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.resources import PODS, Amounts
 from dispatcher.model.specs import Gang, JobSpec
 from dispatcher.model.states import JobState
@@ -152,12 +153,31 @@ def cluster_json(status: ClusterStatus) -> Json:
         "preemptable": {str(priority): dict(held) for priority, held in sorted(status.preemptable.items())},
         "capacity": dict(status.capacity),
         "cordoned": status.cluster.cordoned,
+        "cordonReason": status.cluster.cordon_reason or None,
+        "cordonedNodes": status.cordoned_nodes,
+        "quarantinedNodes": status.quarantined_nodes,
         "drainAt": time_json(status.cluster.drain_at),
         "backend": status.cluster.backend,
         "cost": status.cluster.spec.cost,
         "nodes": status.nodes,
         "jobs": status.jobs,
         "doubt": status.doubt or None,
+    }
+
+
+def node_json(status: NodeStatus) -> Json:
+    return {
+        "cluster": status.cluster,
+        "name": status.name,
+        "state": status.state,
+        "message": status.message,
+        "flavor": status.flavor or None,
+        "capacity": dict(status.capacity),
+        "available": dict(status.available),
+        "jobs": status.jobs,
+        "jobsToDrain": status.jobs_to_drain,
+        "cordonedGpus": status.cordoned_gpus,
+        "quarantinedUntil": time_json(status.quarantined_until),
     }
 
 

@@ -9,6 +9,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.placement.backtracking import NoFit
+from dispatcher.scheduling.placement.flavor_filter import excluded_nodes, without_nodes
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.charges import totals
@@ -59,7 +60,7 @@ def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo,
     best_preference, best_cost = chosen.cluster.preference(job)
     for cluster in verdicts:
         if cluster not in possible:
-            lacking = Verdict.NO_ROOM if cluster in might_ever else Verdict.NEVER_FITS
+            lacking = Verdict.NO_ROOM if cluster in might_ever else _why_never(state, cluster, chosen)
             verdicts[cluster] = _objection(job, cluster) or (
                 Verdict.ROOM_RESERVED if cluster in would_fit else on_other_flavors.get(cluster, lacking)
             )
@@ -92,6 +93,20 @@ def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[Cluste
             if minimum.is_plain or isinstance(minimum.place_now(cluster), Placement):
                 verdicts[cluster] = with_room
     return verdicts
+
+
+def _why_never(state: EngineState, cluster: ClusterInfo, chosen: Plan) -> Verdict:
+    """A cluster may fall short only because of nodes that are cordoned, or that the job keeps off."""
+    minimum, table = chosen.minimum, cluster.table
+    if any(name == cluster.name for name, _ in excluded_nodes(minimum.gang)):
+        anywhere = state.checker.minimum(
+            without_nodes(minimum.gang, frozenset()), minimum.counts, minimum.flavor
+        )
+        if anywhere.no_fit_when_empty(cluster) is None:
+            return Verdict.UNSUITABLE
+    if table.cordons and minimum.placer(cluster).fits(table.capacity_if_uncordoned()):
+        return Verdict.CORDONED
+    return Verdict.NEVER_FITS
 
 
 def _objection(job: Job, cluster: ClusterInfo) -> Verdict | None:

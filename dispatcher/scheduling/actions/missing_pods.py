@@ -12,7 +12,7 @@ from dispatcher.model.states import PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.feasibility.checker import FeasibilityKey
 from dispatcher.scheduling.feasibility.minimums import Minimum
-from dispatcher.scheduling.placement.flavor_filter import on_flavors
+from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Mask
 
@@ -53,6 +53,7 @@ def missing_pods(state: EngineState, allocation: Allocation) -> Iterator[Missing
     by_flavor = state.checker.by_flavor(FeasibilityKey.of(job.terms.gang, state.tree.leaf_of(job), ()))
     # The flavors may have been redefined, so that the gang now runs on one that it may not use.
     gang = by_flavor.get(attempt.flavor) or on_flavors(job.terms.gang, lead=(), others=(), tolerated=())
+    gang = without_nodes(gang, state.checker.quarantined)
     live = Counter(pod.set for pod in attempt.pods if pod.state is not PodState.GONE)
     for position, pods in sorted(enumerate(gang.sets), key=lambda entry: -entry[1].priority):
         if live[pods.name] < pods.count:

@@ -14,6 +14,7 @@ from dispatcher.model.decisions import Candidate, Verdict
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.node_records import Cordon
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.specs import Gang
@@ -243,6 +244,13 @@ class ClusterInfo:
         self._rebuild(self.table.nodes)
         return True
 
+    def set_cordons(self, cordons: dict[str, tuple[Cordon, ...]]) -> None:
+        """An older agent could hand out a cordoned GPU, so under one the GPU's whole node takes no jobs."""
+        if not self.record.cordons_gpus:
+            cordons = {node: tuple(replace(each, gpu="") for each in some) for node, some in cordons.items()}
+        self.table.set_cordons(cordons)
+        self._candidates.clear()
+
     def rebook(self, allocation: Allocation) -> None:
         """Replaces the allocation's booking on the nodes with one that matches its attempt's pods."""
         attempt, old = allocation.attempt, allocation.booking
@@ -266,7 +274,9 @@ class ClusterInfo:
         return here if self.record.adds_tolerations else [replace(flavor, tolerations=()) for flavor in here]
 
     def _rebuild(self, nodes: Iterable[Node]) -> None:
+        cordons = self.table.cordons
         self._build_tables(nodes)
+        self.table.set_cordons(cordons)
         for allocation in self.allocations.values():
             allocation.booking = None
             self.rebook(allocation)

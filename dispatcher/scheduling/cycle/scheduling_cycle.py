@@ -14,7 +14,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cycle.group_iterator import GroupIterator, SelectedGroups
 from dispatcher.scheduling.cycle.scheduling_pass import Pass
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
-from dispatcher.scheduling.state import fleet_events, lifecycle
+from dispatcher.scheduling.state import fleet_events, lifecycle, node_events
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -44,7 +44,11 @@ class Cycle:
         """Returns false if it yielded before the end. The next call then goes on where this one stopped."""
         state = self._state
         # 1. Act on the deadlines that have passed.
-        if fleet_events.fire_deadlines(state) | lifecycle.fire_deadlines(state):
+        if (
+            fleet_events.fire_deadlines(state)
+            | lifecycle.fire_deadlines(state)
+            | node_events.fire_deadlines(state)
+        ):
             self.notice_event()
         # 2. Start the claims whose victims are gone.
         self._started = set(start_claims.start_or_withdraw(state))

@@ -6,6 +6,7 @@ from dispatcher.model.explanations import ClusterVerdict, Explanation
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.blocking_jobs import in_the_way
+from dispatcher.scheduling.explain.closed_nodes import closed_node_notes
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.jobs_ahead import Ahead, ahead_of
 from dispatcher.scheduling.explain.loans import loan_notes
@@ -27,6 +28,7 @@ def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanatio
         else Ahead(jobs=0, first=[], top_priority=None)
     )
     obstacles = in_the_way(situation)
+    suitable = (each for each in engine.state.clusters.values() if not each.objection(job.terms.gang))
     return Explanation(
         id=job.id,
         name=job.name,
@@ -46,5 +48,9 @@ def diagnose(engine: Engine, job: Job, now: float, naming: Naming) -> Explanatio
             *own_shares(engine.state, job, situation.flavors),
             *(others_over(engine.state, job, situation.flavors) if situation.takes_turns else ()),
         ),
-        notes=(*loan_notes(engine.state, job, naming), *reclaim_notes(situation)),
+        notes=(
+            *loan_notes(engine.state, job, naming),
+            *reclaim_notes(situation),
+            *closed_node_notes(engine.state, job, situation.left_out, suitable, now),
+        ),
     )

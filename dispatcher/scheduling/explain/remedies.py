@@ -161,7 +161,10 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
     closed = [f for f in situation.cluster_fits if f.verdict in (Verdict.CORDONED, Verdict.DISCONNECTED)]
     for fit in closed[:_MOST_CLUSTERS]:
         name = fit.cluster.name
-        if fit.verdict is Verdict.CORDONED:
+        if fit.verdict is Verdict.CORDONED and not fit.cluster.record.cordoned:
+            message = f"have an admin uncordon nodes of {name}, which `dispatcher nodes {name}` lists"
+            yield Remedy(Action.UNCORDON_NODES, message, cluster=name)
+        elif fit.verdict is Verdict.CORDONED:
             yield Remedy(Action.UNCORDON, f"have an admin run `dispatcher uncordon {name}`", cluster=name)
         else:
             yield Remedy(Action.CONNECT, f"have the agent of cluster {name} connect", cluster=name)
@@ -170,7 +173,7 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
     could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.cluster_fits)
-    if situation.options or situation.job.avoid or could_hold_it:
+    if situation.options or situation.job.avoid or situation.avoidance.barred or could_hold_it:
         return
     only_in = {flavor.name: flavor.clusters for flavor in situation.state.settings.flavors if flavor.clusters}
     small = [

@@ -23,6 +23,7 @@ from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming, listed
 from dispatcher.scheduling.explain.jobs_ahead import goes_before
 from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
+from dispatcher.scheduling.feasibility.avoidance import Avoidance
 from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.feasibility.minimums import Minimum
@@ -210,7 +211,9 @@ class Situation:
         """Checks the job as if its queue had no capability, and still granted its flavors' tolerations."""
         queue = Queue(QueueSpec(""), Usage())
         queue.listed_flavors, queue.capped_flavors = self.leaf.listed_flavors, self.leaf.capped_flavors
-        return self.state.checker.feasibility(self.gang, queue, self.job.avoid, clusters)
+        return self.state.checker.feasibility(
+            self.gang, queue, self.job.avoid, clusters, Avoidance(avoided=self.left_out)
+        )
 
     def _fit_on(self, cluster: ClusterInfo) -> ClusterFit:
         if self.claim and self.claim.cluster is cluster:
@@ -232,6 +235,15 @@ class Situation:
         # The cluster is not to be blamed for a queue's capability.
         feasibility = self._without_capabilities([cluster])
         if feasibility.options:
+            # The check leaves out what it can, so any other node that the job keeps off is one that it needs.
+            needed = sorted(
+                node for name, node in self.left_out - feasibility.left_out if name == cluster.name
+            )
+            if needed:
+                message = (
+                    f"could hold it only with node {' or '.join(needed[:3])}, which it keeps off for now"
+                )
+                return ClusterFit(cluster, Verdict.UNSUITABLE, message)
             return self._fit_by_room(cluster, [option.minimum for option in feasibility.options])
         if feasibility.obstacle is not Reason.NO_USABLE_CLUSTER:
             return self._never_fits(cluster)
@@ -242,6 +254,8 @@ class Situation:
             )
         if cluster.record.cordoned:
             return ClusterFit(cluster, Verdict.CORDONED, "could hold it, but is cordoned")
+        if cluster.table.cordons and cluster.name not in self.job.avoid:
+            return ClusterFit(cluster, Verdict.CORDONED, "could hold it only with nodes that are cordoned")
         return ClusterFit(
             cluster, Verdict.UNSUITABLE, "refused its last attempt, and is left out for a while"
         )

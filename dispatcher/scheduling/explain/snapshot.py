@@ -55,6 +55,8 @@ class Snapshot:
             clusters=[cluster.record for cluster in state.clusters.values()],
             nodes={name: cluster.table.nodes.copy() for name, cluster in state.clusters.items()},
             settings=state.settings,
+            node_records=state.node_records.records.copy(),
+            sweep_tallies=state.node_records.tallies.copy(),
         )
 
     def engine(self, *, audited: bool = False) -> Engine:

@@ -19,7 +19,7 @@ def none_to_be_had(situation: Situation, blockers: list[Allocation]) -> Estimate
     state = situation.state
     if situation.reason is Reason.HELD:
         return no_estimate("it is held")
-    if not (situation.options or situation.claim or situation.job.avoid):
+    if not (situation.options or situation.claim or situation.job.avoid or situation.avoidance.barred):
         return no_estimate("no cluster can take it until the job, its queue or the fleet changes")
     # The job might still reclaim room, but in a large fleet that is too costly to find out for every job.
     if not snapshot.is_small(state) and time_limits_free_no_room(situation):

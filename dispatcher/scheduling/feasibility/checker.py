@@ -21,6 +21,7 @@ from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.messages import (
     only_on,
     only_on_barred,
+    only_on_cordoned,
     over_capability,
     why_it_fits_nowhere,
 )
@@ -287,6 +288,14 @@ class FeasibilityChecker:
             capped = [minimum for minimum in capped if self._when_empty(minimum, eligible.suitable)[1].any()]
         if capped:
             return Feasibility([], Reason.NEVER_FITS, partial(over_capability, capped[0], queue))
+        cordoned = [
+            cluster
+            for cluster in self._fit_counts.fleet.chosen(eligible.suitable)
+            if cluster.table.cordons
+            and any(each.placer(cluster).fits(cluster.table.capacity_if_uncordoned()) for each in least)
+        ]
+        if cordoned:
+            return Feasibility([], Reason.NO_USABLE_CLUSTER, partial(only_on_cordoned, cordoned))
         if eligible.known:
             return Feasibility([], Reason.NEVER_FITS, partial(why_it_fits_nowhere, by_flavor, eligible.known))
         return Feasibility(

@@ -47,6 +47,11 @@ def only_on_barred(nodes: frozenset[NodeId]) -> str:
     return f"it fits only where it cannot go: {_few(refusals)}"
 
 
+def only_on_cordoned(clusters: list[ClusterInfo]) -> str:
+    cordons = [f"node {node} of {c.name} is cordoned" for c in clusters for node in sorted(c.table.cordons)]
+    return f"it fits only with nodes that take no jobs: {_few(cordons)}"
+
+
 def _why_unusable(cluster: ClusterInfo) -> str:
     return (
         "has refused it for now"

@@ -8,9 +8,10 @@ from __future__ import annotations
 import heapq
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from dispatcher.model.jobs import Job
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
@@ -147,6 +148,7 @@ class PendingJobs:
         self.gang_classes: GangClasses[JobGroup] = GangClasses(fit_counts)
         self.lines: dict[Queue, Line] = {}  # none is empty
         self.columns = GroupTable()
+        self._excluded: dict[_GroupKey, Avoidance] = {}
 
     def __iter__(self) -> Iterator[JobGroup]:
         return iter(self._groups.values())
@@ -159,7 +161,27 @@ class PendingJobs:
 
     def avoidance_of(self, job: Job) -> Avoidance:
         """Returns the nodes that the job keeps off whenever it waits."""
-        return avoidance_of(job)
+        return self._excluded.get(self._key_of(job)) or avoidance_of(job)
+
+    def group_like(self, job: Job) -> JobGroup | None:
+        """Returns the group of jobs that are like this one and avoid nothing. It may have finished."""
+        leaf = self._tree.existing_leaf_of(job)
+        return self._groups.get((leaf, job.priority, job.terms, (), NO_AVOIDANCE)) if leaf else None
+
+    def excludes(self, nodes: Mapping[JobGroup, frozenset[NodeId]]) -> bool:
+        """Whether `exclude` would change nothing."""
+        return _by_key(nodes) == self._excluded
+
+    def exclude(self, nodes: Mapping[JobGroup, frozenset[NodeId]]) -> None:
+        """Makes these groups, which `group_like` gave, avoid those nodes. It replaces the last call's."""
+        before, self._excluded = self._excluded, _by_key(nodes)
+        for group_key in before | self._excluded:
+            avoidance = self._excluded.get(group_key, NO_AVOIDANCE)
+            if (group := self._groups.get(group_key)) and group.avoidance != avoidance:
+                group.avoidance = avoidance
+                self.gang_classes.leave(group, group.gang_class)
+                self._join(group, _feasibility_key(group))
+                self._refresh(group)
 
     def are_alike(self, job: Job, other: Job) -> bool:
         return self._key_of(job) == self._key_of(other)
@@ -207,6 +229,8 @@ class PendingJobs:
 
     def _new_group(self, group_key: _GroupKey) -> JobGroup:
         group = self._groups[group_key] = JobGroup(group_key[0], group_key, self.columns)
+        if self._excluded:
+            group.avoidance = self._excluded.get(group_key, group.avoidance)
         limit = math.inf if group.terms.time_limit is None else group.terms.time_limit
         self.columns.leaf[group.row] = group.queue.number
         self.columns.priority[group.row] = group.priority
@@ -254,3 +278,10 @@ class PendingJobs:
 
 def _feasibility_key(group: JobGroup) -> FeasibilityKey:
     return FeasibilityKey.of(group.terms.gang, group.queue, group.avoid, group.avoidance)
+
+
+def _by_key(nodes: Mapping[JobGroup, frozenset[NodeId]]) -> dict[_GroupKey, Avoidance]:
+    return {
+        (group.queue, group.priority, group.terms, (), NO_AVOIDANCE): Avoidance(avoided=excluded)
+        for group, excluded in nodes.items()
+    }

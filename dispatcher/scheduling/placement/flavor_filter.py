@@ -47,9 +47,14 @@ def on_flavors(
     return replace(gang, sets=tuple(map(held, gang.sets)))
 
 
+def excluded_nodes(gang: Gang) -> frozenset[NodeId]:
+    node_filter = gang.sets[0].shape.filter
+    return node_filter.excluded if isinstance(node_filter, FlavorFilter) else frozenset()
+
+
 def without_nodes(gang: Gang, nodes: frozenset[NodeId]) -> Gang:
-    """Returns the gang with all of its pods kept off those nodes."""
-    if not nodes:
+    """Returns the gang with all of its pods kept off those nodes, and no others."""
+    if nodes == excluded_nodes(gang):
         return gang
 
     def held(pods: GangSet) -> GangSet:

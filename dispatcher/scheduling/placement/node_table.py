@@ -13,6 +13,7 @@ import numpy as np
 
 from dispatcher.model.flavors import Flavor, flavor_of, is_accelerator
 from dispatcher.model.jobs import Attempt, Pod
+from dispatcher.model.node_records import Cordon, less_cordons
 from dispatcher.model.nodes import Effect, Node, NodeFilter
 from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Shape
@@ -76,6 +77,7 @@ class NodeRoom(NamedTuple):
     resources: list[str]
     allocatable: Ints
     available: Ints
+    quarantined: Sequence[int] = ()  # those nodes' positions
 
 
 class NodeTable:
@@ -90,6 +92,7 @@ class NodeTable:
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
         self._cluster = cluster
+        self.cordons: dict[str, tuple[Cordon, ...]] = {}  # by node
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
         self._tolerations = {flavor.name: flavor.tolerations for flavor in flavors}
         self._flavor_names = np.array(self.flavors, np.str_)
@@ -126,12 +129,30 @@ class NodeTable:
         if (old.allocatable, old.labels, old.taints) != (node.allocatable, node.labels, node.taints):
             return False
         self.nodes[position] = node
+        node = self.offered(node)
         change = self.vector(node.allocatable.less(node.used)) * node.usable - self.capacity[:, position]
         for array in (self.capacity, self.now, self.later):
             array[:, position] += change
         self._refresh_room(np.array([position]))
         self.capacity_version = self.version
         return True
+
+    def offered(self, node: Node) -> Node:
+        """Returns one of its nodes, less what is cordoned."""
+        return less_cordons(node, self.cordons[node.name]) if node.name in self.cordons else node
+
+    def set_cordons(self, cordons: dict[str, tuple[Cordon, ...]]) -> None:
+        before, self.cordons = self.cordons, cordons
+        for name in (before.keys() | cordons.keys()) & self.position.keys():
+            if before.get(name) != cordons.get(name):
+                self.update(self.nodes[self.position[name]])
+
+    def capacity_if_uncordoned(self) -> Ints:
+        capacity: Ints = self.capacity.copy()
+        for position in (self.position[name] for name in self.cordons if name in self.position):
+            node = self.nodes[position]
+            capacity[:, position] = self.vector(node.allocatable.less(node.used)) * node.usable
+        return capacity
 
     def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
         """Returns the booking for those pods. Pods on nodes that have vanished take no room."""

@@ -72,6 +72,11 @@ class QueueTree:
         leaf.user = job.user
         return leaf
 
+    def existing_leaf_of(self, job: Job) -> Queue | None:
+        """Like `leaf_of`, for a job that may have finished long ago. It adds no leaf."""
+        queue = self._queues.get(job.queue)
+        return self._people.get((job.queue, job.owner or job.user)) if queue and queue.by_user else queue
+
     def defined(self) -> Iterator[Queue]:
         """Yields the queues that an admin has defined, in the tree's order."""
         return (queue for queue in self if not queue.owner)

@@ -18,6 +18,7 @@ from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.best_nodes import BestNodes
 from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
 from dispatcher.scheduling.cache.deadlines import allocation_deadline, job_deadline
+from dispatcher.scheduling.cache.node_records import NodeRecords
 from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
@@ -74,6 +75,7 @@ class EngineState:
         self.avoidance_timers = TimerHeap()  # for the waiting jobs that avoid nodes
         self.allocation_timers = TimerHeap()
         self.changes = Changes()  # It refers to live objects until `Engine.take_changes` copies them.
+        self.node_records = NodeRecords(lambda: self.changes)
         self._restore(stored)
 
     @property
@@ -106,10 +108,14 @@ class EngineState:
     def cluster_changed(self, cluster: ClusterInfo) -> None:
         """Updates its allocations' accounts after a cluster's connection, cordon or settings changed."""
         self.fleet_changed = True
+        self.apply_cordons(cluster)
         if cluster.set_flavors(self.settings.flavors):
             self.relabel(cluster)
         for allocation in list(cluster.allocations.values()):
             self.update_accounts(allocation)
+
+    def apply_cordons(self, cluster: ClusterInfo) -> None:
+        cluster.set_cordons(dict(self.node_records.cordons.get(cluster.name, {})))
 
     def relabel(self, cluster: ClusterInfo) -> None:
         """Charges each pod to the flavor that its node has, after the cluster's node table was rebuilt."""
@@ -302,6 +308,8 @@ class EngineState:
                 self.allocation_of[live.id] = allocation
             self.book(allocation)
         self._add_pending(job for job in stored.jobs if job.id not in self.allocation_of)
+        self.node_records.restore(stored, self.jobs)
+        self.checker.quarantined = frozenset(self.node_records.quarantined)
         self.changes = Changes()
 
 

@@ -13,9 +13,9 @@ from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
 from dispatcher.model.states import AttemptState, Outcome, PodState, Reason, moved
-from dispatcher.model.wording import counted
+from dispatcher.model.wording import counted, joined
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.state import lifecycle
+from dispatcher.scheduling.state import lifecycle, node_events
 from dispatcher.scheduling.state.engine_state import EngineState
 
 BRIEF_SILENCE = 600.0  # For this long, a silent cluster still counts in the shares.
@@ -109,6 +109,7 @@ def delete_cluster(state: EngineState, name: str, actor: str) -> None:
         attempt.state, attempt.ended_at = moved(attempt.state, AttemptState.ENDED), state.now
         attempt.pods = [pod._replace(state=PodState.GONE) for pod in attempt.pods]
         state.book(allocation)
+    node_events.forget(state, name, cluster.table.position)
     del state.clusters[name]
     state.fleet_changed = True
     state.changes.clusters[name] = None
@@ -116,26 +117,29 @@ def delete_cluster(state: EngineState, name: str, actor: str) -> None:
     state.audit(DecisionKind.DELETE, actor=actor, cluster=name, message=f"cluster {name} was deleted")
 
 
-def cordon(state: EngineState, name: str, actor: str) -> None:
+def cordon(state: EngineState, name: str, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
-    if not cluster.record.cordoned:
-        _set_record(state, cluster, replace(cluster.record, cordoned=True))
-        state.audit(DecisionKind.CORDON, actor=actor, cluster=name)
+    if not cluster.record.cordoned or reason not in ("", cluster.record.cordon_reason):
+        _set_record(state, cluster, replace(cluster.record, cordoned=True, cordon_reason=reason))
+        state.audit(DecisionKind.CORDON, actor=actor, cluster=name, message=reason)
 
 
-def uncordon(state: EngineState, name: str, actor: str) -> None:
+def uncordon(state: EngineState, name: str, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
     if cluster.record.cordoned:
-        _set_record(state, cluster, replace(cluster.record, cordoned=False, drain_at=None))
-        state.audit(DecisionKind.UNCORDON, actor=actor, cluster=name)
+        _set_record(state, cluster, replace(cluster.record, cordoned=False, drain_at=None, cordon_reason=""))
+        state.audit(DecisionKind.UNCORDON, actor=actor, cluster=name, message=reason)
 
 
-def drain(state: EngineState, name: str, deadline: float | None, actor: str) -> None:
+def drain(state: EngineState, name: str, deadline: float | None, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
     drain_at = None if deadline is None else state.now + deadline
-    _set_record(state, cluster, replace(cluster.record, cordoned=True, drain_at=drain_at))
+    reason = reason or cluster.record.cordon_reason
+    _set_record(
+        state, cluster, replace(cluster.record, cordoned=True, drain_at=drain_at, cordon_reason=reason)
+    )
     message = "" if deadline is None else f"what is left after {deadline:g} s is requeued"
-    state.audit(DecisionKind.DRAIN, actor=actor, cluster=name, message=message)
+    state.audit(DecisionKind.DRAIN, actor=actor, cluster=name, message=joined(message, reason))
 
 
 def connect(
@@ -186,6 +190,7 @@ def update_nodes(state: EngineState, name: str, nodes: list[Node], removed: set[
         node for node in nodes if node.name not in known or cluster.table.nodes[known[node.name]] != node
     ]
     if changed or removed:
+        node_events.forget(state, name, sorted(removed))
         if cluster.change_nodes(changed, removed):
             state.fleet_changed = True
             state.relabel(cluster)
@@ -210,6 +215,7 @@ def await_clusters(state: EngineState, until: float) -> None:
 
 def deadlines(state: EngineState) -> Iterator[float | None]:
     yield state.awaited_until
+    yield node_events.next_deadline(state)
     yield from (
         cluster.since + BRIEF_SILENCE for cluster in state.clusters.values() if cluster.briefly_silent
     )

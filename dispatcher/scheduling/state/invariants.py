@@ -9,6 +9,7 @@ import numpy as np
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import AttemptState, JobState, PodState, Reason
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.quota.charges import ONE_JOB
 from dispatcher.scheduling.quota.queue import Queue
@@ -69,6 +70,9 @@ def _check_jobs(state: EngineState) -> None:
         allocation for allocation in owned.values() if allocation.attempt.state is AttemptState.CLAIMING
     }
     _require(claiming == state.claims.keys(), "the list of claims is wrong")
+    started = {(sweep_of(each.job), each.attempt.id) for each in owned.values() if each not in claiming}
+    indexed = {(sweep, attempt) for sweep, live in state.node_records.live.items() for attempt in live}
+    _require(state.undo or started == indexed, "the list of each sweep's attempts is wrong")
 
 
 def _check_gang(allocation: Allocation) -> None:
@@ -92,7 +96,10 @@ def _check_gang(allocation: Allocation) -> None:
 
 def _check_nodes(cluster: ClusterInfo) -> None:
     table = cluster.table
-    columns = [table.vector(node.allocatable.less(node.used)) * node.usable for node in table.nodes]
+    columns = [
+        table.vector(node.allocatable.less(node.used)) * node.usable
+        for node in map(table.offered, table.nodes)
+    ]
     capacity = np.array(columns, np.int64).reshape(len(table), len(table.resources)).T
     now, later = capacity.copy(), capacity.copy()
     for allocation in cluster.allocations.values():

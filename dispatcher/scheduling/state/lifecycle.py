@@ -10,7 +10,7 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, job_deadline
-from dispatcher.scheduling.state import avoided_nodes
+from dispatcher.scheduling.state import avoided_nodes, quarantine
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
 
@@ -25,6 +25,8 @@ def start(state: EngineState, allocation: Allocation) -> None:
     allocation.tentative = False
     state.end_loans(job)
     state.book(allocation)
+    if not state.undo:
+        state.node_records.started(job, attempt)
 
 
 def withdraw(state: EngineState, allocation: Allocation, why: str, actor: str = SYSTEM) -> None:
@@ -151,6 +153,7 @@ def _apply_pod_reports(attempt: Attempt, report: AttemptReport) -> bool:
             exit_code=pod.exit_code if pod_report.exit_code is None else pod_report.exit_code,
             log=pod_report.log or pod.log,
             message=pod_report.message,
+            gpus=pod_report.gpus or pod.gpus,
         )
     return room_freed
 
@@ -208,6 +211,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     """Finishes or requeues the job of an attempt that has ended or was abandoned."""
     attempt, job = allocation.attempt, allocation.job
     _detach_from_job(state, allocation)
+    quarantine.note_ending(state, job, attempt)
     where = {"attempt": attempt.id, "cluster": attempt.cluster}
     delay = delay_before_next_attempt(state, job, attempt)
     if delay is None:

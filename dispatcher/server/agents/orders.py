@@ -7,8 +7,9 @@ that the agent reports and the engine does not have.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from dispatcher.api.agents import Orders, Position
@@ -101,7 +102,7 @@ class OrderQueue:
         if stops or settled:  # These need no spec, and so wait for no read.
             yield Orders(position, tuple(Assignment(each, run=False) for each in stops), settled)
         async for assignments in self._assignments.to_run(to_run, settings, self._unconfirmed):
-            yield Orders(position, tuple(filter(self._can_take, assignments)))
+            yield Orders(position, self._with_cordoned_gpus(filter(self._can_take, assignments)))
 
     async def _committed(self, changed: Mapping[str, Attempt | None]) -> tuple[list[Attempt], Settings]:
         if all(changed.values()):
@@ -112,6 +113,12 @@ class OrderQueue:
         # What a commit handed over before the read ended may be older than what was read.
         self._changed.update(dict.fromkeys(self._changed.keys() & changed.keys()))
         return stored.attempts, stored.settings
+
+    def _with_cordoned_gpus(self, assignments: Iterable[Assignment]) -> tuple[Assignment, ...]:
+        with self._leader.reading() as state:
+            cordons = state.engine.state.node_records.cordons.get(self._cluster, {})
+            gpus = tuple(each.gpu for of_node in cordons.values() for each in of_node if each.gpu)
+        return tuple(replace(each, cordoned_gpus=gpus) if gpus else each for each in assignments)
 
     def _can_take(self, assignment: Assignment) -> bool:
         """The first orders go out before the engine hears of this agent and stops what it cannot run."""

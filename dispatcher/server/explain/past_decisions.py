@@ -34,7 +34,7 @@ _VERDICTS = {
     Verdict.ROOM_RESERVED: "had room, but kept it for another job",
     Verdict.NEVER_FITS: "could not hold it even when idle",
     Verdict.NOT_ALLOWED: "is not among the job's clusters",
-    Verdict.UNSUITABLE: "could not run this kind of job, or had refused it",
+    Verdict.UNSUITABLE: "could not run this kind of job, had refused it, or had only nodes that it kept off",
     Verdict.CORDONED: "was cordoned",
     Verdict.DISCONNECTED: "was not connected",
 }

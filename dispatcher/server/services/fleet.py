@@ -22,6 +22,7 @@ from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.rpc.calls import Context, current_caller
+from dispatcher.server.services.nodes import NodeCalls, checked_reason
 
 
 async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
@@ -31,7 +32,7 @@ async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
     await leader.committed()
 
 
-class FleetService(FleetServiceServicer):
+class FleetService(NodeCalls, FleetServiceServicer):
     def __init__(self, leader: Leader, agents: AgentRegistry) -> None:
         self._leader = leader
         self._agents = agents
@@ -89,8 +90,9 @@ class FleetService(FleetServiceServicer):
         self, request: pb.CordonClusterRequest, context: Context
     ) -> pb.CordonClusterResponse:
         check_name("name", request.name)
+        reason = checked_reason(request.reason)
         with self._leader.changing() as state:
-            state.engine.cordon(request.name, current_caller().name, self._now())
+            state.engine.cordon(request.name, current_caller().name, self._now(), reason)
         await self._leader.committed()
         return pb.CordonClusterResponse()
 
@@ -98,8 +100,9 @@ class FleetService(FleetServiceServicer):
         self, request: pb.UncordonClusterRequest, context: Context
     ) -> pb.UncordonClusterResponse:
         check_name("name", request.name)
+        reason = checked_reason(request.reason)
         with self._leader.changing() as state:
-            state.engine.uncordon(request.name, current_caller().name, self._now())
+            state.engine.uncordon(request.name, current_caller().name, self._now(), reason)
         await self._leader.committed()
         return pb.UncordonClusterResponse()
 
@@ -109,8 +112,9 @@ class FleetService(FleetServiceServicer):
         deadline = read_duration(request, "deadline")
         check_name("name", request.name)
         check_duration("deadline", deadline)
+        reason = checked_reason(request.reason)
         with self._leader.changing() as state:
-            state.engine.drain(request.name, deadline, current_caller().name, self._now())
+            state.engine.drain(request.name, deadline, current_caller().name, self._now(), reason)
         await self._leader.committed()
         return pb.DrainClusterResponse()
 

@@ -118,13 +118,15 @@ def holds_of(connection: Connection, job_ids: Collection[str]) -> dict[str, list
 def cluster_changes(
     connection: Connection, kinds: Iterable[DecisionKind], until: float
 ) -> list[tuple[float, str, DecisionKind]]:
-    query = select(decisions.c.time, decisions.c.cluster, decisions.c.kind).where(
+    query = select(decisions.c.time, decisions.c.cluster, decisions.c.kind, decisions.c.nodes).where(
         decisions.c.job_id.is_(None),
         decisions.c.time < until,
         decisions.c.kind.in_([kind.value for kind in kinds]),
     )
     found = connection.execute(query.order_by(decisions.c.time, decisions.c.id))
-    return [(time, cluster, DecisionKind(kind)) for time, cluster, kind in found if cluster]
+    return [
+        (time, cluster, DecisionKind(kind)) for time, cluster, kind, node in found if cluster and not node
+    ]
 
 
 def pruned_in(connection: Connection, window: Window) -> float | None:

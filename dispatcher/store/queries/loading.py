@@ -10,6 +10,7 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.fleet import Settings
 from dispatcher.model.specs import Terms
 from dispatcher.store import bulk
+from dispatcher.store.queries.node_records import load_node_records
 from dispatcher.store.queries.restore_checks import Mismatch, load_mismatches, unconfirmed_attempts
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import QUEUE_SPEC, SETTINGS, TERMS
@@ -67,6 +68,7 @@ def load_fleet(connection: Connection) -> Stored:
     stored.clusters = [rows.cluster_from(row) for row in connection.execute(select(clusters))]
     stored.nodes = rows.nodes_from(bulk.stream(connection, bulk.select_plain(nodes)))
     stored.settings = load_settings(connection)
+    load_node_records(connection, stored)
     return stored
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from dispatcher.model.fields import RecordField, Seconds, container_of, is_enum, record_fields
 from dispatcher.model.fleet import ClusterSpec, QueueSpec, Settings
 from dispatcher.model.jobs import AvoidedNode, Pod
+from dispatcher.model.node_records import NodeRecord
 from dispatcher.model.nodes import NodeFilter, Requirement, Taint, Toleration
 from dispatcher.model.resources import Amounts, Capability, Resources
 from dispatcher.model.specs import Gang, GangSet, JobSpec, PodSet, Shape, Terms
@@ -110,6 +111,7 @@ JOB_SPEC = document_for(JobSpec)
 TERMS = document_for(Terms)
 POD = document_for(Pod)
 AVOIDED_NODES = list_of(_codec(AvoidedNode))
+NODE_RECORD = document_for(NodeRecord)
 TAINT = document_for(Taint)
 QUEUE_SPEC = document_for(QueueSpec)
 CLUSTER_SPEC = document_for(ClusterSpec)

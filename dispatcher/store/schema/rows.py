@@ -149,6 +149,7 @@ def cluster_row(cluster: Cluster) -> Values:
         "drain_at": cluster.drain_at,
         "backend": cluster.backend and cluster.backend.value,
         "offers": None if cluster.offers is None else quick_json(sorted(cluster.offers)),
+        "cordon_reason": cluster.cordon_reason or None,
     }
 
 
@@ -159,6 +160,7 @@ def cluster_from(row: AnyRow) -> Cluster:
         drain_at=row.drain_at,
         backend=row.backend and Backend(row.backend),
         offers=None if row.offers is None else frozenset(row.offers),
+        cordon_reason=row.cordon_reason or "",
     )
 
 

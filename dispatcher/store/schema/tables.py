@@ -129,6 +129,7 @@ clusters = Table(
     Column("backend", Text),
     Column("offers", JSON),
     Column("records_id", Text),
+    Column("cordon_reason", Text),
 )
 
 nodes = Table(
@@ -141,6 +142,22 @@ nodes = Table(
     _required("labels", JSON),
     _required("taints", JSON),
     _required("usable", Boolean),
+)
+
+node_records = Table(
+    "node_records",
+    metadata,
+    _key("cluster", Text),
+    _key("name", Text),
+    _required("record", JSON),
+)
+
+sweep_tallies = Table(
+    "sweep_tallies",
+    metadata,
+    _key("sweep", Text),
+    _required("failed", BigInteger),
+    _required("succeeded", BigInteger),
 )
 
 specs = Table(

@@ -20,6 +20,7 @@ from dispatcher.web.room import node_map, rooms_of
 
 _CLUSTERS = 48
 _NODES = 50
+_QUARANTINED = 5  # So many are named at the top of a cluster's page.
 _SQUARES_IN_MAP = 2_048
 _SQUARES_IN_PAGE = 10_000
 
@@ -60,10 +61,15 @@ async def cluster_page(context: PageContext) -> web.Response:
         if status is None:
             raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
         room, flavors = state.engine.nodes(name), state.engine.state.settings.flavors
+        places, now = context.slice(range(len(room.nodes)), _NODES), leader.clock.now()
+        shown = range(places.items[0], places.items[-1] + 1) if places.items else range(0)
+        statuses = {each.name: each for each in state.engine.node_statuses(name, shown, now)}
+        quarantined = [
+            state.engine.node_statuses(name, range(n, n + 1), now)[0] for n in room.quarantined[:_QUARANTINED]
+        ]
     await leader.committed()
     resources = shown_resources([status.capacity])
     resource = context.choice("resource", resources)
-    places = context.slice(range(len(room.nodes)), _NODES)
     nodes = [room.nodes[n] for n in places.items]
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
     return await context.page(
@@ -72,6 +78,8 @@ async def cluster_page(context: PageContext) -> web.Response:
         rooms=rooms_of([status]),
         map=await asyncio.to_thread(node_map, room, resource, _SQUARES_IN_MAP, large=True),
         places=places,
+        statuses=statuses,
+        quarantined=quarantined,
         nodes=list(zip(nodes, available, strict=True)),
         flavor_of={node.name: flavor_of(flavors, name, node) for node in nodes} if flavors else {},
         resources=resources,

@@ -34,6 +34,7 @@ async def test_pods_know_themselves_and_their_peers(cluster):
         "DISPATCHER_COPY": "0",
         "DISPATCHER_SET": "worker",
         "DISPATCHER_POD": "1",
+        "DISPATCHER_NODE": second["spec"]["nodeName"],
         "RANK": "1",
         "WORLD_SIZE": "2",
         "MASTER_ADDR": master,

@@ -50,6 +50,7 @@ async def test_a_pod_gets_its_variables(cluster, tmp_path):
         "DISPATCHER_COPY": "4",
         "DISPATCHER_SET": "worker",
         "DISPATCHER_POD": "1",
+        "DISPATCHER_NODE": job.pods[1].node,
         "RANK": "1",
         "WORLD_SIZE": "2",
         "MASTER_ADDR": "127.0.0.1",

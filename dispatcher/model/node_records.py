@@ -1,0 +1,101 @@
+"""What the dispatcher keeps about a node besides its agent's report: cordons, and how its jobs have ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import GPU, Amounts
+
+
+@dataclass(frozen=True, slots=True)
+class Cordon:
+    """An admin's order to give a node, or one of its GPUs, no more pods."""
+
+    actor: str
+    reason: str = ""
+    gpu: str = ""  # The GPU's index. Empty means the whole node.
+    drain_at: float | None = None  # The time at which jobs that are still there are requeued.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An attempt that succeeded on a node, or whose failure began there."""
+
+    sweep: str
+    failed: bool = False
+    began: float = 0
+    ended: float = 0
+    job: str = ""
+    gpus: tuple[str, ...] = ()  # Those of the pod that failed, if they are known.
+
+
+@dataclass(frozen=True, slots=True)
+class Exclusion:
+    """Keeps the rest of one sweep off a node."""
+
+    until: float | None  # None once it has ended.
+    confirmed: bool = False  # The sweep has run well elsewhere. Otherwise it waits to see whether it does.
+    count: int = 0  # How often the sweep was excluded there because the node was suspect.
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    until: float
+    sweep: str  # The sweep whose failure caused it.
+    owner: str  # That sweep's owner.
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    cordons: tuple[Cordon, ...] = ()
+    results: tuple[Result, ...] = ()  # The latest few, oldest first. The first is a failure.
+    judged: int = 0  # How many of those have already counted against the node.
+    exclusions: Mapping[str, Exclusion] = field(default_factory=dict)  # By sweep.
+    quarantine: Quarantine | None = None
+    quarantines: int = 0  # How many it has had since it last had no failure among its results.
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.failed]
+
+
+@dataclass(frozen=True, slots=True)
+class SweepTally:
+    """How a sweep's attempts have ended since its first failure."""
+
+    failed: int = 0
+    succeeded: int = 0
+
+
+class NodeState(StrEnum):
+    """Whether a node takes jobs. Of several states that apply, it has the first."""
+
+    CORDONED = "cordoned"
+    QUARANTINED = "quarantined"
+    UNAVAILABLE = "unavailable"  # Its agent reports it unusable, or its cluster is cordoned or not connected.
+    READY = "ready"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStatus:
+    cluster: str
+    name: str
+    state: str  # A value of `NodeState`.
+    message: str = ""  # Why it takes no jobs, or only some.
+    flavor: str = ""
+    capacity: Amounts = field(default_factory=dict)  # Allocatable, less other owners' use and cordoned GPUs.
+    available: Amounts = field(default_factory=dict)  # What a job could take now. Zeros are listed too.
+    jobs: tuple[str, ...] = ()  # The ids of the jobs that hold room there.
+    jobs_to_drain: tuple[str, ...] = ()  # Those of them that are on what is cordoned.
+    cordoned_gpus: tuple[str, ...] = ()
+    quarantined_until: float | None = None
+
+
+def less_cordons(node: Node, cordons: Iterable[Cordon]) -> Node:
+    """The node as jobs may use it. A cordoned GPU counts as if another owner used it."""
+    gpus = [cordon.gpu for cordon in cordons]
+    return replace(node, usable=node.usable and all(gpus), used=node.used + {GPU: sum(map(bool, gpus))})

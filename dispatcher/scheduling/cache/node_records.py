@@ -1,0 +1,125 @@
+"""The nodes' records and the sweeps' tallies, with the indexes that are derived from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from dispatcher.model.changes import Changes, Stored
+from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.node_records import Cordon, NodeRecord, SweepTally
+from dispatcher.model.nodes import NodeId
+from dispatcher.model.states import AttemptState
+from dispatcher.scheduling.structures.timer_heap import TimerHeap
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+NO_RECORD = NodeRecord()
+
+
+def sweep_of(job: Job) -> str:
+    """Jobs are of one sweep if they were submitted together, and their names differ only in a last number."""
+    stem, _, number = job.name.rpartition("-")
+    return f"{job.owner}/{job.submitted_at!r}/{stem if number.isdecimal() else job.name}"
+
+
+class NodeRecords:
+    """Only a node that is cordoned, or has lately failed a job, has a record.
+
+    A sweep has a tally for as long as some record holds one of its failures.
+    """
+
+    def __init__(self, changes: Callable[[], Changes]) -> None:
+        self._changes = changes
+        self.records: dict[NodeId, NodeRecord] = {}
+        self.tallies: dict[str, SweepTally] = {}
+        self.quarantined: set[NodeId] = set()
+        self.cordons: dict[str, dict[str, tuple[Cordon, ...]]] = {}  # by cluster and node
+        self.timers = TimerHeap()  # by `cluster/node`
+        # The remaining indexes are by sweep.
+        self.failed_on: dict[str, dict[NodeId, int]] = {}  # its failures in each node's record
+        self.excluded_from: dict[str, dict[NodeId, None]] = {}
+        self.live: dict[str, dict[str, Attempt]] = {}  # its started attempts, by id
+        # For a sweep with a tally, one job for each priority, by which its waiting jobs are found.
+        self.examples: dict[str, dict[int, Job]] = {}
+
+    def restore(self, stored: Stored, jobs: dict[str, Job]) -> None:
+        for node, record in stored.node_records.items():
+            self.put(node, record)
+        self.tallies = dict(stored.sweep_tallies)
+        for attempt in stored.attempts:
+            if attempt.state not in (AttemptState.CLAIMING, AttemptState.ABANDONED):
+                self.started(jobs[attempt.job], attempt)
+        times = {float(sweep.split("/")[-2]) for sweep in self.tallies}
+        for job in (job for job in stored.jobs if job.submitted_at in times) if times else ():
+            self.add_example(job)
+
+    def __getitem__(self, node: NodeId) -> NodeRecord:
+        return self.records.get(node, NO_RECORD)
+
+    def started(self, job: Job, attempt: Attempt) -> None:
+        self.live.setdefault(sweep_of(job), {})[attempt.id] = attempt
+
+    def ended(self, sweep: str, attempt: Attempt) -> None:
+        _discard(self.live, sweep, attempt.id)
+
+    def add_example(self, job: Job) -> None:
+        if (sweep := sweep_of(job)) in self.tallies:
+            self.examples.setdefault(sweep, {})[job.priority] = job.snapshot()
+
+    def put_tally(self, sweep: str, tally: SweepTally) -> None:
+        self.tallies[sweep] = self._changes().sweep_tallies[sweep] = tally
+
+    def put(self, node: NodeId, record: NodeRecord) -> None:
+        before, (cluster, name) = self[node], node
+        if record == before:
+            return
+        self._changes().node_records[node] = None if record == NO_RECORD else record
+        if record == NO_RECORD:
+            del self.records[node]
+        else:
+            self.records[node] = record
+        (self.quarantined.add if record.quarantine else self.quarantined.discard)(node)
+        _discard(self.cordons, cluster, name)
+        if record.cordons:
+            self.cordons.setdefault(cluster, {})[name] = record.cordons
+        self._index_sweeps(node, before, record)
+        times = [
+            record.quarantine.until if record.quarantine else None,
+            *(each.drain_at for each in record.cordons),
+            *(each.until for each in record.exclusions.values()),
+        ]
+        self.timers.set(f"{cluster}/{name}", min((time for time in times if time is not None), default=None))
+
+    def pop_due(self, now: float) -> NodeId | None:
+        """Returns a node with a time in its record that has passed. The caller must clear that time."""
+        if (key := self.timers.pop_due(now)) is None:
+            return None
+        cluster, _, name = key.partition("/")
+        return cluster, name
+
+    def _index_sweeps(self, node: NodeId, before: NodeRecord, record: NodeRecord) -> None:
+        for sweep in before.exclusions:
+            _discard(self.excluded_from, sweep, node)
+        for sweep, exclusion in record.exclusions.items():
+            if exclusion.until is not None:
+                self.excluded_from.setdefault(sweep, {})[node] = None
+        earlier = {failure.sweep for failure in before.failures}
+        for sweep in earlier:
+            _discard(self.failed_on, sweep, node)
+        for failure in record.failures:
+            counts = self.failed_on.setdefault(failure.sweep, {})
+            counts[node] = counts.get(node, 0) + 1
+        for sweep in earlier:
+            if sweep not in self.failed_on:
+                del self.tallies[sweep]
+                self.examples.pop(sweep, None)
+                self._changes().sweep_tallies[sweep] = None
+
+
+def _discard(index: dict[str, dict[_Key, _Value]], outer: str, inner: _Key) -> None:
+    if (entries := index.get(outer)) is not None:
+        entries.pop(inner, None)
+        if not entries:
+            del index[outer]

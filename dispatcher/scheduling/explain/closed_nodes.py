@@ -1,0 +1,46 @@
+"""Says which single nodes a waiting job cannot use, or keeps off, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from dispatcher.model.jobs import Job
+from dispatcher.model.nodes import NodeId
+from dispatcher.model.wording import counted, duration_text
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.node_views import record_causes
+
+_MOST_NODES = 5
+
+
+def closed_node_notes(
+    state: EngineState, job: Job, left_out: Collection[NodeId], clusters: Iterable[ClusterInfo], now: float
+) -> list[str]:
+    """Returns a sentence for each node there that is cordoned or left out, and could hold a pod."""
+    notes: list[str] = []
+    more = 0
+    for cluster in clusters:
+        table = cluster.table
+        names = {*table.cordons, *(name for its_cluster, name in left_out if its_cluster == cluster.name)}
+        for name in sorted(names & table.position.keys()):
+            node = table.nodes[table.position[name]]
+            if not any(pods.shape.requests.fits_in(node.allocatable) for pods in job.terms.gang.sets):
+                continue
+            if len(notes) < _MOST_NODES:
+                cause = _cause(state, job, (cluster.name, name), now)
+                notes.append(f"node {name} of {cluster.name} is left out, since {cause}")
+            else:
+                more += 1
+    return notes + (
+        [f"the same goes for {counted(more, 'more node')}; see `dispatcher nodes`"] if more else []
+    )
+
+
+def _cause(state: EngineState, job: Job, node: NodeId, now: float) -> str:
+    causes = list(record_causes(state.node_records[node], now))
+    for each in job.avoided_nodes:
+        if (each.cluster, each.node) == node and each.avoided_until is not None:
+            what, wait = "refused" if each.refused else "failed", duration_text(each.avoided_until - now)
+            causes.append(f"it {what} an earlier attempt, and the job waits up to {wait} more for another")
+    return "; ".join(causes) or "jobs like this one keep failing there, and are first tried elsewhere"
