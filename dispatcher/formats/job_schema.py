@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Required
 
+from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.options import is_queueing_mark
 from dispatcher.formats.pods import from_template, template_warnings
 from dispatcher.formats.quantities import warning_about
@@ -51,7 +52,7 @@ _POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
     "template": Annotated[str, read_with(json_text)],
 }
 # These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.
-_NOT_IN_FILES = ("working_directory", "manifests", "priority_class", "needs")
+_NOT_IN_FILES = ("working_directory", "manifests", "manifest_rules", "priority_class", "needs")
 JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
     "pod_sets": Required[list_of(entry_of(_POD_SET_KEYS, built_with(_pod_set)))],
 }
@@ -74,6 +75,7 @@ def job_warnings(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]
 def _template_warnings(pods: PodSet) -> Iterator[Invalid]:
     template = Field(parse_json(pods.template))
     yield from template_warnings(template)
+    yield from sharing_warnings(template["metadata"])
     marks = template.at("metadata.labels").items() + template.at("metadata.annotations").items()
     options = [template.at("spec.priorityClassName"), *(f for key, f in marks if is_queueing_mark(key))]
     yield from (field.invalid("is ignored; use the job's own fields") for field in options if field)

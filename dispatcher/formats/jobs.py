@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,10 @@ from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
 from dispatcher.formats.job_schema import JOB_KEYS, job_warnings
+from dispatcher.formats.manifests.composition import is_workload
 from dispatcher.formats.manifests.members import ObjectFault
-from dispatcher.formats.manifests.workloads import is_workload, read_workload
+from dispatcher.formats.manifests.runtimes import is_runtime, is_train_job
+from dispatcher.formats.manifests.workloads import read_workload
 from dispatcher.formats.raw import json_text
 from dispatcher.formats.schema import entry_of, validated
 from dispatcher.model.checks import check_job, quoted
@@ -19,6 +22,10 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
 
+_NO_RUNTIME = (
+    "is not in this file, so only spec.trainer is counted here; the runtime that clusters report at "
+    "submission may add pods and requests, and `dispatcher submit --dry-run` takes it into account"
+)
 _JOB: TypeAdapter[Any] = TypeAdapter(entry_of(JOB_KEYS))
 
 
@@ -26,13 +33,17 @@ _JOB: TypeAdapter[Any] = TypeAdapter(entry_of(JOB_KEYS))
 class JobFile:
     specs: list[JobSpec] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unknowns: list[str] = field(default_factory=list)  # What only the dispatcher can find out, at submission.
 
 
 def read_jobs(data: bytes, source: str) -> JobFile:
     file = JobFile()
     jobs = 0
     for documents in _by_job([entry for each in read_documents(data, source) for entry in each.entries()]):
-        spec, warnings = _manifest_job(documents) if is_manifest(documents[0].value) else _job(documents[0])
+        if is_manifest(documents[0].value):
+            spec, warnings = _manifest_job(documents, file.unknowns)
+        else:
+            spec, warnings = _job(documents[0])
         file.specs.append(spec)
         file.warnings += warnings
         jobs += spec.copies or 1
@@ -58,16 +69,40 @@ def job_from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
 def _by_job(documents: list[Document]) -> list[list[Document]]:
     """Groups documents by job.
 
-    Each is its own job, except that objects without pods join the one workload.
+    Each is its own job, except that objects without pods join the manifests into one job. Runtimes do not:
+    each goes with the TrainJobs that name it.
     """
     manifests = [document for document in documents if is_manifest(document.value)]
-    if all(is_workload(str(m.value["apiVersion"]), str(m.value.get("kind"))) for m in manifests):
-        return [[document] for document in documents]
+    runtimes: dict[str | None, list[Document]] = defaultdict(list)
+    if any(_is(is_train_job, each) for each in manifests):
+        for runtime in (each for each in manifests if _is(is_runtime, each)):
+            runtimes[_name(runtime.value.get("metadata"))].append(runtime)
+    if all(_is(is_workload, each) or (runtimes and _is(is_runtime, each)) for each in manifests):
+        jobs = [
+            [each, *runtimes.get(_runtime_name(each), ())] for each in documents if not _is(is_runtime, each)
+        ]
+        for name in runtimes.keys() - set(map(_runtime_name, manifests)):  # Reading it gives a warning.
+            next(job for job in jobs if _is(is_train_job, job[0])).extend(runtimes[name])
+        return jobs
     return [
         manifests if document is manifests[0] else [document]
         for document in documents
         if document is manifests[0] or not is_manifest(document.value)
     ]
+
+
+def _is(test: Callable[[str, str], bool], document: Document) -> bool:
+    value = document.value
+    return is_manifest(value) and test(str(value["apiVersion"]), str(value.get("kind")))
+
+
+def _runtime_name(document: Document) -> str | None:
+    spec = document.value.get("spec") if _is(is_train_job, document) else None
+    return _name(spec.get("runtimeRef")) if isinstance(spec, dict) else None
+
+
+def _name(holder: object) -> str:
+    return str(holder.get("name")) if isinstance(holder, dict) else ""
 
 
 def _job(document: Document) -> tuple[JobSpec, list[str]]:
@@ -82,7 +117,7 @@ def _job(document: Document) -> tuple[JobSpec, list[str]]:
     return spec, list(map(document.warning, named))
 
 
-def _manifest_job(documents: list[Document]) -> tuple[JobSpec, list[str]]:
+def _manifest_job(documents: list[Document], unknowns: list[str]) -> tuple[JobSpec, list[str]]:
     def holder(fault: Invalid) -> Document:
         return documents[fault.manifest if isinstance(fault, ObjectFault) else 0]
 
@@ -96,6 +131,9 @@ def _manifest_job(documents: list[Document]) -> tuple[JobSpec, list[str]]:
         workload = read_workload(texts)
     except Invalid as fault:
         raise holder(fault).error(fault) from None
+    for job in workload.parts.without_runtime:
+        unknown = job.fault(job.body.at("spec.runtimeRef.name").invalid(_NO_RUNTIME))
+        unknowns.append(holder(unknown).warning(unknown))
     return workload.spec, [holder(warning).warning(warning) for warning in workload.warnings]
 
 

@@ -26,7 +26,11 @@ _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[+-]?\.(inf|nan)", re.IGNORECASE)
 
 # Kubernetes takes text under these keys, wherever they are. So `args: [010, on]` must stay as it was typed.
-_TEXT_KEYS = frozenset({"name", "image", "command", "args", "labels", "annotations", "nodeSelector"})
+_SPARK_SETTINGS = ("sparkConf", "hadoopConf")
+_TEXT_KEYS = frozenset(
+    {"name", "image", "command", "args", "labels", "annotations", "nodeSelector"}
+    | {*_SPARK_SETTINGS, "sparkVersion", "coreRequest", "coreLimit", "memoryOverheadFactor"}
+)
 # It also takes text under these keys, but only within the given parent key or kind.
 _TEXT_KEYS_WITHIN = {
     "env": {"value"},
@@ -35,6 +39,7 @@ _TEXT_KEYS_WITHIN = {
     "selector": {"matchLabels"},
     "metadata": {"namespace", "generateName"},
     "resources": {"requests", "limits"},
+    "resourcesPerNode": {"requests", "limits"},
     "ConfigMap": {"data"},
     "Secret": {"data", "stringData"},
 }
@@ -42,7 +47,7 @@ _TEXT_KEYS_WITHIN = {
 
 _TEXT_MAPPINGS = frozenset(
     {"labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits", "data", "stringData"}
-)
+).union(_SPARK_SETTINGS)
 _CONTAINERS = (dict, list, tuple)
 
 

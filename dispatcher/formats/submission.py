@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from dispatcher.formats.manifests.needs import existing_namespace, needs_of, template_needs
 from dispatcher.formats.manifests.plan import clean_template, plan_of
 from dispatcher.formats.manifests.policy import check_access, check_member, check_namespace
-from dispatcher.formats.manifests.workloads import read_workload
+from dispatcher.formats.manifests.runtimes import Offers, reported_runtime
+from dispatcher.formats.manifests.workloads import Workload, read_workload
 from dispatcher.formats.pods import from_template
 from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.scalars import suggestion
@@ -30,13 +31,15 @@ _PUBLIC_IN_SECRET = frozenset({"apiVersion", "kind", "metadata", "type", "immuta
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # It has no vowels, so a random suffix spells no word.
 
 
-def prepare(spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) -> JobSpec:
+def prepare(
+    spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers | None = None
+) -> JobSpec:
     """Checks a job, also against its queue's Kubernetes policy, and returns it as it is to be stored.
 
     Pod sets and needs are read again from manifests and templates, since a client's account of them cannot be
-    trusted. Raises `Invalid`.
+    trusted. A TrainJob's runtime may come from the clusters' `offers`. Raises `Invalid`.
     """
-    spec = _from_manifests(spec, queues, settings) if spec.manifests else _native(spec, queues)
+    spec = _from_manifests(spec, queues, settings, offers or {}) if spec.manifests else _native(spec, queues)
     if spec.priority_class:
         classes = settings.priority_classes
         if spec.priority_class not in classes:
@@ -59,32 +62,72 @@ def redacted(spec: JobSpec) -> JobSpec:
     return replace(spec, manifests=tuple(json.dumps(each, ensure_ascii=False) for each in hidden))
 
 
-def _from_manifests(sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings) -> JobSpec:
+def _from_manifests(
+    sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers
+) -> JobSpec:
     check_job_text(sum(map(len, sent.manifests)))
     if sent.copies is not None:
         raise Invalid("copies", "cannot go with manifests, whose objects keep their names; submit each copy")
     workload = read_workload(sent.manifests, settings.priority_classes)
-    read = workload.spec
     # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
     # options that it set override those in the manifests.
-    spec = sent if sent.pod_sets else _overridden(read, sent)
+    spec = sent if sent.pod_sets else _overridden(workload.spec, sent)
     queue = _queue(spec, queues)
-    namespace = read.namespace or spec.namespace or queue.namespaces[0]
-    for member in workload.members:
+    namespace = workload.spec.namespace or spec.namespace or queue.namespaces[0]
+    spec = replace(spec, namespace=namespace, needs=frozenset())
+    for job in workload.parts.without_runtime:  # No runtime of another queue's namespace may be named.
+        check_member(job, namespace, queue)
+    if workload.parts.without_runtime:
+        spec, workload = _with_reported_runtimes(spec, workload, settings, offers)
+    read, parts = workload.spec, workload.parts
+    for member in parts.members:
         check_member(member, namespace, queue)
     check_namespace("metadata.namespace", namespace, queue)
-    generated = spec.name == read.name and not workload.head.body.at("metadata.name")
+    if workload.deadline and spec.time_limit in (None, workload.deadline):
+        spec = replace(spec, time_limit=min([workload.deadline, *_max_time_limits(queue, queues)]))
+    generated = spec.name == read.name and not parts.head.body.at("metadata.name")
     spec = replace(
         spec,
         name=spec.name + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5 if generated else 0)),
         pod_sets=read.pod_sets,
         min_available=read.min_available,
-        namespace=namespace,
-        needs=needs_of(workload.members, namespace),
+        manifest_rules=parts.rules,
+        needs=spec.needs | needs_of(parts.members, namespace),
     )
     check_job(spec)
-    plan_of(workload, namespace)  # This raises now for anything that no agent could create.
+    plan_of(parts, spec)  # This raises now for anything that no agent could create.
     return spec
+
+
+def _with_reported_runtimes(
+    spec: JobSpec, workload: Workload, settings: Settings, offers: Offers
+) -> tuple[JobSpec, Workload]:
+    """Adds the runtimes to the job's manifests, so that a later change to one does not change the job."""
+    for job in workload.parts.without_runtime:
+        usable = {name: each for name, each in offers.items() if not spec.clusters or name in spec.clusters}
+        runtime = reported_runtime(job, spec.namespace, usable, spec.prefer_clusters)
+        if runtime.need not in spec.needs:
+            spec = replace(
+                spec,
+                manifests=(*spec.manifests, runtime.manifest),
+                needs=spec.needs | {runtime.need},
+                clusters=runtime.clusters or spec.clusters,
+            )
+    whole = read_workload(spec.manifests, settings.priority_classes)
+    # The client could not know these options, which may come from the runtime's templates.
+    options = {
+        name: getattr(whole.spec, name)
+        for name in ("grace", "same_domain")
+        if getattr(spec, name) == getattr(workload.spec, name)
+    }
+    return replace(spec, **options), whole
+
+
+def _max_time_limits(queue: QueueSpec | None, queues: Mapping[str, QueueSpec]) -> Iterator[float]:
+    while queue:
+        if queue.max_time_limit is not None:
+            yield queue.max_time_limit
+        queue = queues.get(queue.parent)
 
 
 def _overridden(read: JobSpec, sent: JobSpec) -> JobSpec:
@@ -122,9 +165,9 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
     # The job cannot go to Kubernetes, and needs apply only there.
     if not all(pods.image for pods in spec.pod_sets):
         needs.clear()
-    if needs == spec.needs and namespace == spec.namespace:
+    if needs == spec.needs and namespace == spec.namespace and not spec.manifest_rules:
         return spec
-    return replace(spec, namespace=namespace, needs=frozenset(needs))
+    return replace(spec, namespace=namespace, needs=frozenset(needs), manifest_rules=0)
 
 
 def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:

@@ -147,6 +147,9 @@ class JobSpec:
     # What its cluster must have (see `Cluster.offers`). The server works this out at submission.
     needs: frozenset[str] = frozenset()
     flavors: tuple[str, ...] = ()  # The flavors that it may use, best first. Empty means any node.
+    # The number of the rules by which its manifests are read, so that an agent finds the pod sets that were
+    # booked. The server sets the lowest number that gives them. The first release's rules are 0.
+    manifest_rules: int = 0
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""

@@ -13,7 +13,20 @@ from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.plan import plan
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.model.errors import Invalid
-from tests.support.manifests import EXAMPLES, batch_job, manifest, prepared, template, wrapper_v1, wrapper_v2
+from tests.support.manifests import (
+    EXAMPLES,
+    batch_job,
+    leader_worker_set,
+    manifest,
+    prepared,
+    pytorch_job,
+    spark_application,
+    template,
+    train_job,
+    training_runtime,
+    wrapper_v1,
+    wrapper_v2,
+)
 
 ODD = [None, True, -1, 10**40, 0.5, "", "\ud800\x1b", [], [None], [[1]], {}, {"\ud800": {"spec": 1}}]
 TOLERATIONS = [{"key": "k", "value": "v", "effect": "NoSchedule"}]
@@ -49,6 +62,19 @@ ITEM = {
     "custompodresources": [{"replicas": 3, "requests": {"cpu": 2}}],
 }
 COMPONENT = {"template": CUSTOM, "podSets": [{"path": "template.spec.template", "replicas": 2}]}
+SPARK = spark_application(
+    driver={"memory": "1g", "labels": {"a": "b"}, "volumeMounts": [{"name": "v"}], "sidecars": [{}]},
+    executor={"gpu": {"name": "a/b", "quantity": 1}, "template": {"spec": {"containers": [{"name": "c"}]}}},
+    volumes=[{"name": "v"}],
+    sparkConf={"spark.executor.memoryOverheadFactor": "1"},
+    dynamicAllocation={"enabled": True, "maxExecutors": 2},
+)
+PATCH = {"targetJobs": [{"name": "node"}], "spec": {"containers": [{"name": "node", "env": [{"name": "A"}]}]}}
+TRAINING = [
+    training_runtime(),
+    train_job(trainer={"numNodes": 2, "resourcesPerNode": {"limits": {}}}, podTemplateOverrides=[PATCH]),
+]
+ELASTIC = pytorch_job(3, {"minReplicas": 2}, template=template(metadata={"annotations": {"gpu-memory": "1"}}))
 
 
 def submit(data, source):
@@ -88,6 +114,7 @@ def read_or_refuse(read, data):
             for (_, kind), each in EXAMPLES.items()
             if kind in ("Job", "JobSet", "TFJob", "RayJob")
         ),
+        *((submit, each) for each in (SPARK, TRAINING, leader_worker_set(), ELASTIC)),
         (read_scenario, SCENARIO),
         (
             read_fleet,

@@ -6,6 +6,8 @@ from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.submission import prepare
 from dispatcher.model.fleet import QueueSpec, Settings
 
+TRAINER = "trainer.kubeflow.org/v1alpha1"
+
 
 def template(cpu=1, metadata=None, **spec):
     container = {"name": "main", "image": "example/work:1", "resources": {"requests": {"cpu": cpu}}}
@@ -35,6 +37,46 @@ def ray_job(**spec):
     return manifest("ray.io/v1", "RayJob", {"rayClusterSpec": ray_spec(replicas=2), **spec})
 
 
+def pytorch_job(workers, elastic, **worker):
+    roles = {"Worker": {"replicas": workers, "template": template(), **worker}}
+    return manifest("kubeflow.org/v1", "PyTorchJob", {"pytorchReplicaSpecs": roles, "elasticPolicy": elastic})
+
+
+def leader_worker_set(replicas=2, **group):
+    spec = {"replicas": replicas, "leaderWorkerTemplate": {"size": 3, "workerTemplate": template(), **group}}
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", spec)
+
+
+def spark_application(driver=None, executor=None, **spec):
+    roles = {"driver": driver or {}, "executor": executor or {}}
+    spec = {"type": "Scala", "sparkVersion": "4.0.0", "image": "example/spark:4", **roles, **spec}
+    return manifest("sparkoperator.k8s.io/v1beta2", "SparkApplication", spec)
+
+
+def train_job(runtime="torch", name="work", **spec):
+    return manifest(TRAINER, "TrainJob", {"runtimeRef": {"name": runtime}, **spec}, name=name)
+
+
+def runtime_job(name, step=None, cpu=1, **pod_spec):
+    """One replicated job of a runtime. `step` is the part of a TrainJob that applies to it."""
+    pod = template(cpu, **pod_spec)
+    pod["spec"]["containers"][0]["name"] = "node" if step in (None, "trainer") else step
+    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": step} if step else {}
+    return {"name": name, "template": {"metadata": {"labels": labels}, "spec": {"template": pod}}}
+
+
+def training_runtime(*jobs, name="torch", kind="ClusterTrainingRuntime", **policy):
+    job_set = {"spec": {"replicatedJobs": list(jobs or [runtime_job("node", "trainer")])}}
+    return manifest(TRAINER, kind, {"mlPolicy": {"numNodes": 1, **policy}, "template": job_set}, name=name)
+
+
+def deployment(name="helper", cpu=1):
+    pod = template(cpu, metadata={"labels": {"app": name}})
+    return manifest(
+        "apps/v1", "Deployment", {"selector": {"matchLabels": {"app": name}}, "template": pod}, name=name
+    )
+
+
 def wrapper_v1(*items, **spec):
     spec = {"resources": {"GenericItems": list(items)}, **spec}
     return manifest("workload.codeflare.dev/v1beta1", "AppWrapper", spec, name="wrapper")
@@ -56,9 +98,9 @@ def spec_of(*documents):
     return spec
 
 
-def prepared(spec, classes=None, **queue):
+def prepared(spec, classes=None, offers=None, **queue):
     return prepare(
-        spec, {spec.queue: QueueSpec(spec.queue, **queue)}, Settings(priority_classes=classes or {})
+        spec, {spec.queue: QueueSpec(spec.queue, **queue)}, Settings(priority_classes=classes or {}), offers
     )
 
 
@@ -76,7 +118,7 @@ _JOB = {
     "template": template(),
 }
 
-# One of each kind with pods, by group and kind.
+# One of each kind whose pods are read straight from its templates, by group and kind.
 EXAMPLES = {
     ("", "Pod"): manifest("v1", "Pod", template()["spec"]),
     ("batch", "Job"): manifest("batch/v1", "Job", _JOB),

@@ -5,12 +5,15 @@ They are written from the operators' own conventions, and share nothing with the
 
 import copy
 
+from tests.support import pod_builders
+
 CUSTOM_KINDS = (
     "jobset.x-k8s.io/v1alpha2/JobSet",
     *(f"kubeflow.org/v1/{name}Job" for name in ("PyTorch", "TF", "MPI", "JAX", "Paddle", "XGBoost")),
     "ray.io/v1/RayCluster",
     "ray.io/v1/RayJob",
     "batch.volcano.sh/v1alpha1/Job",
+    *pod_builders.KINDS,
 )
 
 

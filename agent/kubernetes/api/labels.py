@@ -6,6 +6,7 @@ import hashlib
 import re
 
 from dispatcher.formats.manifests.options import PREFIX
+from dispatcher.formats.manifests.plan import FIRST_REPLICA_SET
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
 
@@ -17,11 +18,18 @@ POD = f"{PREFIX}pod"  # An annotation with that booking's name, such as worker-0
 GATE = f"{PREFIX}placement"
 RECORDS = f"{PREFIX}records"  # A label on the agent's records.
 
+_REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _LONGEST_LABEL = 63
 
 
 def label(obj: Json, key: str) -> str:
     return str((obj["metadata"].get("labels") or {}).get(key, ""))
+
+
+def set_of(pod: Json) -> str:
+    """The label of the pod's set. An elastic PyTorchJob's first worker has a set of its own."""
+    first = (pod["metadata"].get("annotations") or {}).get(FIRST_REPLICA_SET)
+    return encode(first) if first and label(pod, _REPLICA_INDEX) == "0" else label(pod, SET)
 
 
 def add(obj: Json, section: str, entries: dict[str, str]) -> None:

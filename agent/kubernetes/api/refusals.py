@@ -11,6 +11,8 @@ from dispatcher.model.states import Reason
 _TEMPORARY = re.compile(r"exceeded quota|status unknown for quota|failed calling webhook")
 # These errors have the HTTP codes of an invalid object, but another cluster may accept the object.
 _THIS_CLUSTER = re.compile(r"denied (the )?request|already allocated|failed to allocate")
+# The Trainer's webhook says this until its cache has the runtime that was created a moment ago.
+_NOT_SEEN_YET = "must be created before the TrainJob"
 
 
 class Refused(Exception):
@@ -23,6 +25,8 @@ def classify(error: ApiError, resource: ApiResource, name: str) -> Exception:
     """Returns a `Refused`, or an `ApiError` if the same request is worth retrying."""
     cause = _without_values(error) if resource == SECRETS else str(error)
     message = f"the cluster refused {resource.kind} {name}: {cause}"
+    if _NOT_SEEN_YET in str(error):
+        return ApiError(error.code, {"message": message})
     if _TEMPORARY.search(str(error)):
         return Refused(Reason.TEMPORARY, message)
     if _THIS_CLUSTER.search(str(error)) or error.code in (403, 404, 405):

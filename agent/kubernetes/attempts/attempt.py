@@ -226,7 +226,9 @@ class KubernetesAttempt:
         waited = (
             self._rest_running_since is not None and now - self._rest_running_since >= self._late_set_seconds
         )
-        whole = status.has_minimum(workload, booked, pods, record, set())
+        # A Spark driver may run for any time before its first executor, and after its last.
+        unneeded = set() if hindered else set(workload.on_demand)
+        whole = status.has_minimum(workload, booked, pods, record, unneeded)
         # A stalled attempt is reported as not running, so that the dispatcher's deadline applies.
         stalled = hindered and not any(pod.running for pod in pods)
         self._running = (whole or (rest_running and (record.ran or waited))) and not stalled

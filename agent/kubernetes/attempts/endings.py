@@ -95,7 +95,7 @@ def of_placement(
 
 def _planned(owned: OwnedObject) -> PlainObject:
     kind = find_kind(owned.resource.api_version, owned.resource.kind)
-    return PlainObject({}, kind, {}, owned.has_pods, owned.completion)
+    return PlainObject({}, kind, {}, owned.has_pods, owned.completion, owned.helper)
 
 
 def _failure(message: str, pod: LivePod | None, past_deadline: bool) -> Ending:

@@ -32,6 +32,7 @@ class Workload:
         self.namespace = spec.namespace or "default"
         self.pod_prefix = "" if spec.manifests else job_file_pods.name_prefix(assignment)
         self.room_only: Collection[str] = ()
+        self.on_demand: Collection[str] = ()
         self.objects: tuple[PlainObject, ...] = ()
         self._labels = {
             labels.ATTEMPT: labels.encode(assignment.attempt),
@@ -40,6 +41,7 @@ class Workload:
         if spec.manifests:
             planned = plan(spec)
             self.objects, self.room_only = planned.objects, planned.room_only
+            self.on_demand = planned.on_demand
             self._templates = {name: t for each in self.objects for name, t in each.templates.items()}
         else:
             self._templates = {pods.name: job_file_pods.template(pods) for pods in spec.pod_sets}
@@ -64,6 +66,7 @@ class Workload:
                     name=metadata["name"],
                     has_pods=each.has_pods,
                     completion=each.completion,
+                    helper=each.helper,
                 )
             )
         return tuple(owned)

@@ -156,6 +156,8 @@ class ClusterCache:
                 served, self._discovery_problem = await discover(self.client), None
                 if served != self.served:
                     self.served = served
+                    for informer in self.offers.runtimes.new_informers(served):
+                        self._spawn(informer.run(self.client, lambda: None))
                     self._offers_changed.set()
             except Exception as error:
                 self._discovery_problem = error

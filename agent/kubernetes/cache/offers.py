@@ -16,6 +16,7 @@ from agent.kubernetes.api.resources import (
     ApiResource,
     ServedKinds,
 )
+from agent.kubernetes.cache.runtimes import RuntimeCache
 from dispatcher.formats.manifests import needs
 from dispatcher.formats.raw import Json
 
@@ -26,6 +27,7 @@ _NOT_OURS = {"labelSelector": f"!{labels.ATTEMPT},!{labels.RECORDS}"}
 class OfferCache:
     def __init__(self, job_namespaces: Collection[str], on_change: Callable[[], None]) -> None:
         self._job_namespaces = job_namespaces
+        self.runtimes = RuntimeCache(job_namespaces, on_change)
         places = [(NAMESPACES, ""), *product((VOLUME_CLAIMS, SECRETS, CONFIG_MAPS), job_namespaces or [""])]
         self.informers = [
             Informer(
@@ -41,7 +43,7 @@ class OfferCache:
 
     def names(self, served: ServedKinds) -> frozenset[str]:
         kinds = frozenset(needs.served_kind(*key) for key in served)
-        return kinds.union(*(informer.items.values() for informer in self.informers))
+        return kinds.union(self.runtimes.offers(), *(informer.items.values() for informer in self.informers))
 
     def has_namespace(self, name: str) -> bool:
         return ("", name) in self.informers[0].items

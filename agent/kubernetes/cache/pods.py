@@ -118,7 +118,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         namespace=metadata["namespace"],
         name=metadata["name"],
         created=metadata["creationTimestamp"],
-        set=labels.label(pod, labels.SET),
+        set=labels.set_of(pod),
         serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
         booking=_booking(metadata),
         containers=len(spec["containers"]) + len(spec.get("initContainers", ())),

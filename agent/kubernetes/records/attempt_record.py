@@ -24,6 +24,7 @@ class OwnedObject:
     completion: tuple[str, ...] = ()
     uid: str = ""  # While this is empty, the object may or may not have been created.
     final: Json | None = None  # The object's state when it succeeded, kept in case the object is deleted.
+    helper: bool = False  # The attempt does not wait for it to end.
 
     @property
     def path(self) -> str:
@@ -114,6 +115,7 @@ def _object_to_json(owned: OwnedObject) -> Json:
         "name": owned.name,
         "hasPods": owned.has_pods,
         "completion": owned.completion,
+        **({"helper": True} if owned.helper else {}),
         "uid": owned.uid,
         "final": owned.final,
     }
@@ -133,6 +135,7 @@ def _object_from_json(data: Json) -> OwnedObject:
         name=data["name"],
         has_pods=data["hasPods"],
         completion=completion,
+        helper=data.get("helper", False),
         uid=data["uid"],
         final=data["final"],
     )

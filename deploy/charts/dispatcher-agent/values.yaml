@@ -21,6 +21,9 @@ kinds:
   - {apiGroups: [apps], resources: [deployments, statefulsets]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs, jaxjobs, paddlejobs, xgboostjobs]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs, trainingruntimes]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs]}
   - {apiGroups: [batch.volcano.sh], resources: [jobs]}
 # More, in the same form, for the kinds that a queue allows with its `kinds`.

@@ -503,6 +503,7 @@ class JobSpec(_message.Message):
     MANIFESTS_FIELD_NUMBER: _builtins.int
     PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
+    MANIFEST_RULES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default `default`."""
@@ -524,6 +525,8 @@ class JobSpec(_message.Message):
     """Where a local cluster runs the commands, if it has that folder."""
     priority_class: _builtins.str
     """One of the fleet's priority classes. It replaces `priority`."""
+    manifest_rules: _builtins.int
+    """The number of the rules by which an agent reads `manifests`. The server sets it."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]: ...
     @_builtins.property
@@ -579,10 +582,11 @@ class JobSpec(_message.Message):
         manifests: _abc.Iterable[_builtins.str] | None = ...,
         priority_class: _builtins.str = ...,
         flavors: _abc.Iterable[_builtins.str] | None = ...,
+        manifest_rules: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

@@ -80,7 +80,7 @@ def inspect(files: tuple[str, ...], as_json: bool) -> None:
     for path in files:
         file = read_jobs(read_bytes(path), path)
         specs += file.specs
-        for warning in file.warnings:
+        for warning in (*file.warnings, *file.unknowns):
             warn(warning)
     if as_json:
         sizes = ((spec, size_json(spec)) for spec in specs)

@@ -1,5 +1,5 @@
 """Kubernetes manifests as jobs.
 
-`kinds` lists the known kinds, `workloads` reads manifests into a job, and `plan` works out what an agent
-creates for it.
+`kinds` lists the known kinds, and `composition` finds a job's objects and pods. From those, `workloads` makes
+the job that is submitted, and `plan` what an agent creates for it.
 """

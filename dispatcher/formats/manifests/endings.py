@@ -56,6 +56,14 @@ def ray_job(live: Json) -> Ending | None:
     return None
 
 
+def spark_application(live: Json) -> Ending | None:
+    """Reads a SparkApplication's ending. After `SUBMISSION_FAILED` or `FAILING` it may try again."""
+    state = _part(live, "status", "applicationState")
+    if (name := state.get("state")) not in ("COMPLETED", "FAILED"):
+        return None
+    return Ending(name == "COMPLETED", _message(str(name), {"message": state.get("errorMessage")}))
+
+
 def customary(live: Json) -> Ending | None:
     """Reads the ending of an unknown kind, by the conditions and phases that most controllers use."""
     by_condition = conditions(("Complete", "Completed", "Succeeded"))

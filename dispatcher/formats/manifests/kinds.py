@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dispatcher.formats.manifests import endings, slots
 from dispatcher.formats.manifests.endings import EndingReader
+from dispatcher.formats.manifests.operators import pytorch, spark, trainer
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.raw import Field
+from dispatcher.model.errors import Invalid
+
+RULES = 1  # The number of today's rules for reading manifests. See `JobSpec.manifest_rules`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +36,24 @@ class Kind:
     claims: str = ""  # The path of volumes outside its templates, each with a `volumeClaimName`.
     # The `schedulerName` that its pods may keep. All other pods get the cluster's default.
     scheduler: str = ""
+    deadlines: tuple[str, ...] = ()  # The paths at which the whole object may have an activeDeadlineSeconds.
+    host_name: bool = False  # Its name goes into a host name, and so may have no dots.
+    # Gives the slots their minimums, or returns the same list. It is not applied inside an AppWrapper.
+    elastic: Callable[[Field, list[Slot], list[Invalid]], list[Slot]] | None = None
+    elastic_minimum: str = ""  # The path of the field that makes it elastic.
+    more_dropped: Callable[[Field], Iterable[Field]] | None = None  # Fields that no path can name.
+    more_warnings: Callable[[Field], Iterable[Invalid]] | None = None
+    rules: int = 0  # The first rules that know this kind.
+
+    @property
+    def endless(self) -> bool:
+        return self.ending is endings.never
 
 
 _TTL = "spec.ttlSecondsAfterFinished"
+_DEADLINE = "spec.activeDeadlineSeconds"
 _HELD = ("spec.suspend", "spec.managedBy")
+_JOB_SET_DROPPED = (*_HELD, _TTL, *(f"spec.replicatedJobs.*.template.{path}" for path in (*_HELD, _TTL)))
 _WHOLE = "is ignored; the job gets all of its replicas, and no more"
 # Autoscaling is dropped, because KubeRay would let the autoscaler's pod, and so the job, rewrite its
 # templates past its queue's limits.
@@ -56,15 +74,53 @@ def _kubeflow(name: str) -> Kind:
             _TTL,
         ),
         warnings={
-            "spec.elasticPolicy.minReplicas": _WHOLE,
-            "spec.elasticPolicy.maxReplicas": _WHOLE,
             f"{policy}.minAvailable": _WHOLE,
             f"{policy}.minResources": _WHOLE,
             f"{policy}.scheduleTimeoutSeconds": "is ignored; the cluster's startTimeout applies",
         },
         queue=f"{policy}.queue",
         priority_class=f"{policy}.priorityClass",
+        deadlines=("spec.runPolicy.activeDeadlineSeconds", _DEADLINE),
     )
+
+
+_RUNTIME = "spec.runtimeRef.spec"  # The job's copy of its runtime is kept here while the job is read.
+_TRAIN_JOB = Kind(
+    group=trainer.GROUP,
+    name="TrainJob",
+    resource="trainjobs",
+    slots=trainer.slots,
+    ending=endings.conditions(["Complete"]),
+    dropped=(
+        *_HELD,
+        *(f"spec.{key}" for key in trainer.APPLIED),
+        f"{_RUNTIME}.podGroupPolicy",
+        *(f"{_RUNTIME}.template.{path}" for path in _JOB_SET_DROPPED),
+    ),
+    warnings={f"{_RUNTIME}.podGroupPolicy": "is ignored; the dispatcher starts the job's pods together"},
+    deadlines=(_DEADLINE,),
+    host_name=True,
+    rules=1,
+)
+_SPARK_APPLICATION = Kind(
+    group="sparkoperator.k8s.io",
+    name="SparkApplication",
+    resource="sparkapplications",
+    slots=spark.slots,
+    ending=endings.spark_application,
+    dropped=("spec.suspend", "spec.timeToLiveSeconds", "spec.batchScheduler", "spec.batchSchedulerOptions"),
+    more_dropped=spark.dropped_settings,
+    warnings={
+        "spec.batchScheduler": "is ignored; no second scheduler may hold the job's pods",
+        "spec.batchSchedulerOptions.resources": "is ignored; the driver's and executors' requests are booked",
+    },
+    more_warnings=spark.warnings,
+    queue="spec.batchSchedulerOptions.queue",
+    priority_class="spec.batchSchedulerOptions.priorityClassName",
+    elastic_minimum="spec.dynamicAllocation.minExecutors",
+    host_name=True,
+    rules=1,
+)
 
 
 KINDS = (
@@ -74,6 +130,7 @@ KINDS = (
         resource="pods",
         slots=slots.itself,
         ending=endings.phase("status.phase", "Succeeded", ["Failed"]),
+        deadlines=(_DEADLINE,),
     ),
     Kind(
         group="batch",
@@ -82,6 +139,7 @@ KINDS = (
         slots=slots.batch_job,
         ending=endings.conditions(["Complete"]),
         dropped=(*_HELD, _TTL),
+        deadlines=(_DEADLINE,),
     ),
     Kind(
         group="apps",
@@ -97,9 +155,22 @@ KINDS = (
         resource="jobsets",
         slots=slots.job_set,
         ending=endings.conditions(["Completed"]),
-        dropped=(*_HELD, _TTL, *(f"spec.replicatedJobs.*.template.{path}" for path in (*_HELD, _TTL))),
+        dropped=_JOB_SET_DROPPED,
     ),
-    *map(_kubeflow, ("PyTorchJob", "TFJob", "MPIJob", "JAXJob", "PaddleJob", "XGBoostJob")),
+    Kind(
+        group="leaderworkerset.x-k8s.io",
+        name="LeaderWorkerSet",
+        resource="leaderworkersets",
+        slots=slots.leader_worker_set,
+        host_name=True,
+        rules=1,
+    ),
+    replace(
+        _kubeflow("PyTorchJob"), elastic=pytorch.elastic, elastic_minimum="spec.elasticPolicy.minReplicas"
+    ),
+    *map(_kubeflow, ("TFJob", "MPIJob", "JAXJob", "PaddleJob", "XGBoostJob")),
+    _TRAIN_JOB,
+    _SPARK_APPLICATION,
     Kind(
         group="ray.io",
         name="RayCluster",
@@ -123,6 +194,7 @@ KINDS = (
             *(f"spec.rayClusterSpec.{path}" for path in ("suspend", *_AUTOSCALING)),
         ),
         warnings={"spec.rayClusterSpec.enableInTreeAutoscaling": _WHOLE},
+        deadlines=(_DEADLINE,),
     ),
     Kind(
         group="batch.volcano.sh",
@@ -144,7 +216,8 @@ KINDS = (
         claims="spec.volumes",
         scheduler="volcano",
     ),
-    Kind(group="", name="Service", resource="services"),
+    Kind(group="", name="Service", resource="services", host_name=True),
+    Kind(group=trainer.GROUP, name=trainer.RUNTIME, resource="trainingruntimes", rules=1),
     Kind(group="", name="ConfigMap", resource="configmaps"),
     Kind(group="", name="Secret", resource="secrets"),
     Kind(
@@ -164,5 +237,6 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
-def find_kind(api_version: str, name: str) -> Kind | None:
-    return _BY_NAME.get((group_of(api_version), name))
+def find_kind(api_version: str, name: str, rules: int = RULES) -> Kind | None:
+    kind = _BY_NAME.get((group_of(api_version), name))
+    return kind if kind and kind.rules <= rules else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from dispatcher.formats.manifests.kinds import Kind, find_kind
+from dispatcher.formats.manifests.kinds import RULES, Kind, find_kind
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.raw import Field
 from dispatcher.model.checks import quoted
@@ -33,6 +33,8 @@ class Member:
     # The requests and the count of each group of pods that an AppWrapper declares for it.
     declared: list[tuple[Resources, int]] = field(default_factory=list)
     completion: tuple[str, ...] = ()  # The conditions that end it, as an AppWrapper names them.
+    helper: bool = False  # It never ends by itself, and runs until the job's workload does.
+    rules: int = RULES  # The rules by which it is read. See `JobSpec.manifest_rules`.
 
     @property
     def api_version(self) -> str:
@@ -44,7 +46,7 @@ class Member:
 
     @property
     def kind(self) -> Kind | None:
-        return find_kind(self.api_version, self.kind_name)
+        return find_kind(self.api_version, self.kind_name, self.rules)
 
     @property
     def name(self) -> str:
@@ -71,6 +73,10 @@ class Member:
                     found[holder.path] = holder["metadata"]
         return list(found.values())
 
+    def marked(self) -> list[Field]:
+        """Every field whose `labels` and `annotations` reach the object or its pods."""
+        return [*self.metadata(), *(slot.marked for slot in self.slots if slot.marked)]
+
     def fault(self, fault: Invalid) -> ObjectFault:
         try:
             return ObjectFault(self.manifest, self.title if self.kind_name else "", fault)
@@ -87,8 +93,8 @@ class Member:
             raise self.fault(fault) from None
 
 
-def read_member(manifest: int, body: Field) -> Member:
-    member = Member(manifest, body)
+def read_member(manifest: int, body: Field, rules: int = RULES) -> Member:
+    member = Member(manifest, body, rules=rules)
     with member.blamed():
         for key in ("apiVersion", "kind"):
             if not body[key].text():

@@ -38,8 +38,8 @@ def existing_namespace(name: str) -> str:
 
 
 def existing_object(kind: str, namespace: str, name: str) -> str:
-    """Names a PersistentVolumeClaim, a Secret or a ConfigMap."""
-    return f"{kind} {namespace}/{name}"
+    """Names a PersistentVolumeClaim, a Secret, a ConfigMap or a TrainJob's runtime."""
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
 
 def template_needs(template: Field, namespace: str) -> Iterator[str]:
@@ -59,7 +59,7 @@ def needs_of(members: Sequence[Member], default_namespace: str) -> frozenset[str
             namespace = member.namespace or default_namespace
             needs |= {served_kind(member.api_version, member.kind_name), existing_namespace(namespace)}
             for slot in member.slots:
-                needs.update(template_needs(slot.template, namespace))
+                needs.update(template_needs(slot.pod, namespace))
             if (kind := member.kind) and kind.claims:
                 for volume in member.body.at(kind.claims):
                     if volume["volumeClaimName"] and not volume["volumeClaim"]:

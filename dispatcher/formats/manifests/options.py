@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dispatcher.formats import scalars
@@ -10,14 +11,20 @@ from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.raw import Field
+from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
-from dispatcher.model.specs import DEFAULT_GRACE
+from dispatcher.model.limits import MAX_DURATION
+from dispatcher.model.specs import DEFAULT_GRACE, JobSpec, PodSet
 
 PREFIX = "multicluster-dispatcher/"  # The prefix of our own annotations and labels.
+MAKES_PODS = (
+    f"{PREFIX}makes-pods"  # An object of an unknown kind says with this annotation that it makes none.
+)
 
 _Reader = Callable[[Any], object]
 # The name of a field of JobSpec, the function that reads its value, and the place to read it from.
 _Source = tuple[str, _Reader, Field]
+_PLAIN_JOB = JobSpec("job", (PodSet("main"),))
 _KUEUE = "kueue.x-k8s.io/"
 _APPWRAPPER = "workload.codeflare.dev.appwrapper/"
 _REQUEUINGS = "spec.schedulingSpec.requeuing.maxNumRequeuings"
@@ -44,6 +51,8 @@ _THEIRS: dict[str, tuple[str, _Reader]] = {
     "scheduling.volcano.sh/queue-name": ("queue", scalars.text),
     "volcano.sh/queue-name": ("queue", scalars.text),
     f"{_KUEUE}queue-name": ("queue", scalars.text),
+    "kai.scheduler/queue": ("queue", scalars.text),
+    "runai/queue": ("queue", scalars.text),
     f"{_KUEUE}priority-class": ("priority_class", scalars.text),
     "ray.io/priority-class-name": ("priority_class", scalars.text),
     f"{_KUEUE}max-exec-time-seconds": ("time_limit", parse_duration),
@@ -74,6 +83,9 @@ _QUEUEING = (
     "ray.io/scheduler-name",
     "ray.io/gang-scheduling-enabled",
     "alpha.jobset.sigs.k8s.io/exclusive-topology",
+    "leaderworkerset.sigs.k8s.io/exclusive-topology",
+    "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
+    "kai.scheduler/",
     "quota_context",
     "quota_service",
 )
@@ -95,7 +107,7 @@ def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid
         with member.blamed():
             found: list[Invalid] = []
             for option, read, field in _sources(member, found):
-                value = field.read(read)
+                value = _checked(option, field.read(read), field)
                 origin = origins.setdefault(option, field)
                 if options.setdefault(option, value) != value:
                     found.append(field.invalid(f"is ignored; a job has only one, and {origin.name} gives it"))
@@ -109,17 +121,40 @@ def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid
             origins["priority_class"].invalid(f"is ignored; {origins['priority'].name} overrides it")
         )
     options.setdefault("grace", float(max(graces, default=DEFAULT_GRACE)))
-    labels = head.body.at("metadata.labels").items()
-    options["labels"] = {key: value.text() for key, value in labels if not is_queueing_mark(key)}
+    labels = head.body.at("metadata.labels")
+    plain = {key: value.text() for key, value in labels.items() if not is_queueing_mark(key)}
+    options["labels"] = _checked("labels", plain, labels)
+    first = head if head.namespace else next(m for m in members if m.has_pods and not m.helper)
+    with first.blamed():
+        options["namespace"] = _checked("namespace", first.namespace, first.body.at("metadata.namespace"))
     return options
+
+
+def deadline_of(members: Sequence[Member]) -> float | None:
+    """The time after which Kubernetes would have ended every workload that the job waits for."""
+    deadlines = []
+    for member in (each for each in members if each.has_pods and not each.helper):
+        with member.blamed():
+            fields = map(member.body.at, member.kind.deadlines if member.kind else ())
+            deadlines.append(next((field.read(scalars.integer) for field in fields if field), 0))
+    return float(min(max(deadlines), MAX_DURATION)) if min(deadlines) > 0 else None
+
+
+def _checked(option: str, value: Any, field: Field) -> Any:
+    """Checks an option by itself, so that a fault is reported at the field that gave it."""
+    try:
+        check_job(replace(_PLAIN_JOB, **{option: value}))
+    except Invalid as fault:
+        raise field.invalid(fault.problem) from None
+    return value
 
 
 def _sources(member: Member, warnings: list[Invalid]) -> Iterator[_Source]:
     marks = [
         (key, field)
-        for metadata in member.metadata()
+        for metadata in member.marked()
         for key, field in metadata["annotations"].items() + metadata["labels"].items()
-        if is_queueing_mark(key) and field.text()
+        if is_queueing_mark(key) and key != MAKES_PODS and field.text()
     ]
     for key, field in marks:
         if key.startswith(PREFIX):

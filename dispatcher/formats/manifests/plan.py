@@ -6,13 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dispatcher.formats.manifests import endings
+from dispatcher.formats.manifests.composition import Composition, compose
 from dispatcher.formats.manifests.endings import Ending
-from dispatcher.formats.manifests.kinds import Kind
+from dispatcher.formats.manifests.kinds import Kind, find_kind
 from dispatcher.formats.manifests.members import Member
-from dispatcher.formats.manifests.options import is_queueing_mark
-from dispatcher.formats.manifests.workloads import Workload, read_workload
+from dispatcher.formats.manifests.operators import trainer
+from dispatcher.formats.manifests.options import PREFIX, is_queueing_mark
+from dispatcher.formats.manifests.runtimes import is_train_job
 from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.model.specs import JobSpec, PodSet
+
+# This annotation on a template names the pod set of its first replica, if that has one of its own.
+FIRST_REPLICA_SET = f"{PREFIX}first-replica-set"
 
 # Other metadata is set by the API server, or would tie the object's life to another object. Only an object's
 # own namespace is put back, since an operator might obey a template's, which no queue has allowed.
@@ -26,11 +31,12 @@ _DECIDED = ("priorityClassName", "priority", "preemptionPolicy", "nodeName")
 class PlainObject:
     body: Json  # Ready to create. It has a namespace, and a name or a generateName.
     kind: Kind | None  # None for an unknown kind, whose resource must be found by the cluster's discovery.
-    # The pod template of each pod set. Each is a part of `body`, and has a `metadata`. A set that the job's
-    # spec lacks is granted no pod.
+    # The pod template of each pod set. Each is a part of `body` or of a TrainJob's runtime, and has a
+    # `metadata`. A set that the job's spec lacks is granted no pod.
     templates: Mapping[str, Json]
     has_pods: bool
     completion: tuple[str, ...] = ()
+    helper: bool = False  # The job does not wait for it to end.
 
     def ending(self, live: Json) -> Ending | None:
         if self.kind is not None:
@@ -45,6 +51,7 @@ class Plan:
     objects: tuple[PlainObject, ...]  # In the order of creation, which puts those without pods first.
     # The pod sets that book room but have no template, so that none of their pods is awaited.
     room_only: frozenset[str]
+    on_demand: frozenset[str] = frozenset()  # The pod sets whose pods the running job makes as it needs them.
 
     def ending(self, live: Sequence[Json]) -> Ending | None:
         """The job's ending, given the live state of each of `objects`. None while the job runs."""
@@ -58,32 +65,46 @@ class Plan:
         awaited = [
             end
             for planned, end in zip(self.objects, ends, strict=True)
-            if (planned.completion if any_named else planned.has_pods)
+            if (planned.completion if any_named else planned.has_pods and not planned.helper)
         ]
         return Ending(True) if all(awaited) else None
 
 
 def plan(spec: JobSpec) -> Plan:
     """The plan for a stored job with manifests. Each call makes new objects, which the caller may change."""
-    return plan_of(read_workload(spec.manifests), spec.namespace)
+    return plan_of(compose(spec.manifests, spec.manifest_rules), spec)
 
 
-def plan_of(workload: Workload, default_namespace: str) -> Plan:
-    """Makes the plan from the workload's objects, which it changes in place."""
+def plan_of(parts: Composition, spec: JobSpec) -> Plan:
+    """Makes the plan from the job's objects, which it changes in place."""
     objects = []
-    for member in sorted(workload.members, key=lambda member: member.has_pods):
+    for position, member in enumerate(parts.members):
         with member.blamed():
-            _clean(member, default_namespace)
-        templates = {
-            demand.pods.name: demand.slot.template.value
-            for demand in workload.demands
-            if demand.member is member and demand.slot
-        }
+            _clean(member, spec.namespace)
+            if member.kind and is_train_job(member.api_version, member.kind_name):
+                runtime = trainer.split_off_runtime(member.body, f"{spec.name}/{member.name}/{position}")
+                objects.append(
+                    PlainObject(runtime, find_kind(member.api_version, trainer.RUNTIME), {}, False)
+                )
+        templates = {}
+        for demand in parts.demands:
+            if demand.member is member and demand.slot:
+                template = demand.slot.template
+                if demand.slot.first_replica:
+                    notes = template.at("metadata.annotations").mapping()
+                    template.value["metadata"]["annotations"] = notes | {FIRST_REPLICA_SET: demand.pods.name}
+                else:
+                    templates[demand.pods.name] = template.value
         objects.append(
-            PlainObject(member.body.value, member.kind, templates, member.has_pods, member.completion)
+            PlainObject(
+                member.body.value, member.kind, templates, member.has_pods, member.completion, member.helper
+            )
         )
-    room_only = frozenset(demand.pods.name for demand in workload.demands if demand.slot is None)
-    return Plan(tuple(objects), room_only)
+    return Plan(
+        objects=tuple(sorted(objects, key=lambda each: each.has_pods)),
+        room_only=frozenset(demand.pods.name for demand in parts.demands if demand.slot is None),
+        on_demand=frozenset(each.pods.name for each in parts.demands if each.slot and each.slot.on_demand),
+    )
 
 
 def native_template(pods: PodSet) -> Json:
@@ -110,6 +131,9 @@ def _clean(member: Member, default_namespace: str) -> None:
         _clean_metadata(metadata)
     for slot in member.slots:
         clean_template(slot.template, kind.scheduler if kind else "")
+        if slot.marked:
+            _remove_marks(slot.marked["labels"])
+            _remove_marks(slot.marked["annotations"])
     if kind and kind.slots:
         # The selector must still match the template, which loses the same labels.
         _remove_marks(body.at("spec.selector.matchLabels"))
@@ -120,6 +144,8 @@ def _clean(member: Member, default_namespace: str) -> None:
         for path in filter(None, (*kind.dropped, kind.queue, kind.priority_class)):
             for field in body.each(path):
                 field.remove()
+        for field in kind.more_dropped(body) if kind.more_dropped else ():
+            field.remove()
     own = body.value["metadata"] = body["metadata"].mapping()
     own["namespace"] = namespace
     if not member.name:

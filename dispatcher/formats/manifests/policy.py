@@ -88,9 +88,12 @@ def check_access(body: Field, queue: QueueSpec) -> None:
     It looks at every field, since controllers copy settings into pods from outside their templates.
     """
     for key, field in _fields(body):
-        if key in ("serviceaccountname", "serviceaccount"):
+        # Spark's settings are keys with dots, such as spark.kubernetes.driver.volumes.hostPath.*.
+        setting = key.split(".") if key.startswith("spark.kubernetes.") else [""]
+        on_host = "hostpath" in setting or (key in _HOST_ACCESS and _HOST_ACCESS[key](field.value))
+        if key in ("serviceaccountname", "serviceaccount") or setting[-1] == "serviceaccountname":
             _check_service_account(field, queue)
-        elif not queue.privileged and key in _HOST_ACCESS and _HOST_ACCESS[key](field.value):
+        elif on_host and not queue.privileged:
             raise _refusal(
                 field=field.name, queue=queue, what="access to the host", cure="set `privileged: true`"
             )

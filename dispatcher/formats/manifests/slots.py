@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dispatcher.formats.pods import read_template
 from dispatcher.formats.raw import Field, Json
 from dispatcher.model.resources import CPU, MEMORY, NOTHING, Resources
 
@@ -18,6 +20,17 @@ class Slot:
     count: int  # It may be 0. Such a template still gets a scheduling gate.
     min: int | None = None  # The template's own minimum, for the kinds that state one.
     added: Resources = NOTHING  # The requests of a container that the controller adds.
+    merged: Field | None = (
+        None  # The pod as it will be, if the controller builds it from more than the template.
+    )
+    marked: Field | None = None  # A field outside the template whose `labels` and `annotations` the pods get.
+    on_demand: bool = False  # The running job makes and deletes these pods, so missing ones are no fault.
+    first_replica: bool = False  # It is for the first pod of a template, and the next slot is for the rest.
+
+    @property
+    def pod(self) -> Field:
+        """What to read the pod's requests and needs from. Changes go into `template`."""
+        return self.merged or self.template
 
 
 def itself(pod: Field) -> Iterator[Slot]:
@@ -36,6 +49,20 @@ def job_set(owner: Field) -> Iterator[Slot]:
     for jobs in owner.at("spec.replicatedJobs"):
         count = jobs["replicas"].count(1) * _parallelism(jobs["template"])
         yield Slot(jobs["name"].text(), jobs.at("template.spec.template"), count)
+
+
+def leader_worker_set(owner: Field) -> Iterator[Slot]:
+    """Also gives the leaders a template of their own, since their workers may be made only after them."""
+    groups, group = owner.at("spec.replicas").count(1), owner.at("spec.leaderWorkerTemplate")
+    if not group["workerTemplate"]:
+        raise group["workerTemplate"].invalid("is required; add it")
+    if not group["size"].count(1):
+        raise group["size"].invalid("must be at least 1, since it counts the leader")
+    if not group["leaderTemplate"]:
+        read_template("", group["workerTemplate"])  # This reports a fault where the file has it.
+        group.value["leaderTemplate"] = copy.deepcopy(group["workerTemplate"].value)
+    yield Slot("leader", group["leaderTemplate"], groups)
+    yield Slot("worker", group["workerTemplate"], groups * (group["size"].count(1) - 1))
 
 
 def roles(job: Field) -> Iterator[Slot]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.members import Member, read_member
+from dispatcher.formats.manifests.runtimes import is_runtime
 from dispatcher.formats.manifests.slots import Slot, discovered
 from dispatcher.formats.pods import requested
 from dispatcher.formats.raw import Field
@@ -44,10 +45,14 @@ def unwrapped(wrapper: Member, warnings: list[Invalid]) -> list[Member]:
 def _wrapped(wrapper: Member, body: Field) -> Member:
     if not body.mapping():
         raise body.invalid("is required; give the object to create")
-    member = read_member(wrapper.manifest, body)
+    member = read_member(wrapper.manifest, body, wrapper.rules)
     if is_wrapper(member):
         raise body["kind"].invalid("an AppWrapper cannot hold another; list its objects in the outer one")
     return member
+
+
+def _is_unknown(member: Member) -> bool:
+    return member.kind is None and not (member.rules and is_runtime(member.api_version, member.kind_name))
 
 
 def _generic_item(wrapper: Member, item: Field, warnings: list[Invalid]) -> Member:
@@ -58,7 +63,7 @@ def _generic_item(wrapper: Member, item: Field, warnings: list[Invalid]) -> Memb
     if item["replicas"].count(1) != 1:
         warnings.append(item["replicas"].invalid("is ignored; the object is created once"))
     warnings += [item[key].invalid("is ignored") for key in ("minavailable", "priority") if item[key]]
-    if member.kind is None:
+    if _is_unknown(member):
         member.slots = list(discovered(member.body))
         if len(member.slots) == len(member.declared):
             pairs = zip(member.slots, member.declared, strict=True)
@@ -79,7 +84,7 @@ def _component(wrapper: Member, component: Field, warnings: list[Invalid]) -> Me
     counts = {slot.template.path: slot.count for slot in stated}
     if len(counts) < len(stated):
         raise pod_sets.invalid("names one template twice; keep one entry for it")
-    if member.kind is None:
+    if _is_unknown(member):
         member.slots = stated
         for slot in discovered(member.body):
             if slot.template.path not in counts:

@@ -30,10 +30,12 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
 
 async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[JobSpec]:
     """Checks the specs against the queues and fills in their defaults, on another thread."""
-    with leader.reading():  # after a fault, the catalog may lack a commit that seemed to fail
+    with leader.reading() as state:  # after a fault, the catalog may lack a commit that seemed to fail
         catalog = leader.catalog
+        clusters = state.engine.state.clusters if any(spec.manifests for spec in given) else {}
+        offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
     specs = await asyncio.to_thread(
-        _each, given, lambda spec: prepare(spec, catalog.queues, catalog.settings)
+        _each, given, lambda spec: prepare(spec, catalog.queues, catalog.settings, offers)
     )
     _check_count(sum(spec.copies or 1 for spec in specs))
     return specs

@@ -44,7 +44,7 @@ def warned(*documents):
     return [warning.split(": ")[1] for warning in read(*documents).warnings]
 
 
-@pytest.mark.parametrize("key", [(kind.group, kind.name) for kind in KINDS if kind.slots])
+@pytest.mark.parametrize("key", [(kind.group, kind.name) for kind in KINDS if kind.slots and not kind.rules])
 def test_every_kind_is_one_whole_gang(key):
     gang = spec_of(EXAMPLES[key]).gang()
     assert sets(EXAMPLES[key]) == SETS.get(key, KUBEFLOW)

@@ -208,10 +208,14 @@ def _definition(kind: str) -> Json:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
+        # A group under k8s.io, such as Spark's, needs this annotation.
+        "metadata": {
+            "name": f"{plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        },
         "spec": {
             "group": group,
-            "scope": "Namespaced",
+            "scope": "Cluster" if name.startswith("Cluster") else "Namespaced",
             "names": {"kind": name, "plural": plural},
             "versions": [served],
         },

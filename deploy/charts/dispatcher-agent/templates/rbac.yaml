@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces]
     verbs: [list, watch]
+  # A TrainJob's pods are worked out from the runtime that it names.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

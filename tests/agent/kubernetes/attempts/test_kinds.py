@@ -1,4 +1,4 @@
-"""Every kind in the table: its pods are gated and pinned, its ending is read, and nothing is left."""
+"""Every kind with plain templates: its pods are gated and pinned, its ending is read, and nothing is left."""
 
 import asyncio
 import copy
@@ -87,7 +87,7 @@ async def test_every_kind_is_pinned_and_its_ending_is_read(cluster):
         cluster.kubelet.add_node(name, {"cpu": 200})
     await until(lambda: all(cluster.usable(name) for name in ("big-0", "big-1")))
     expected = {}
-    for kind in (kind for kind in KINDS if kind.slots):
+    for kind in (kind for kind in KINDS if kind.slots and not kind.rules):
         expected[kind.group, kind.name, True] = (None if kind.name in ENDLESS else Outcome.SUCCEEDED, None)
         if kind.name not in ENDLESS:
             expected[kind.group, kind.name, False] = (Outcome.FAILED, Reason.POD_FAILED)
@@ -103,7 +103,7 @@ async def test_every_kind_is_pinned_and_its_ending_is_read(cluster):
 
 
 async def test_kinds_without_pods_come_and_go_with_their_wrapper(cluster):
-    kinds = [kind.name for kind in KINDS if not kind.slots]
+    kinds = [kind.name for kind in KINDS if not (kind.slots or kind.group)]
     pod = template(restartPolicy="Never", metadata={"annotations": {"stand-in/stuck": "terminating"}})
     job = await cluster.start(wrapper_v2(batch_job(pod), *(manifest("v1", k) | PODLESS[k] for k in kinds)))
     await job.running()
