@@ -81,7 +81,12 @@ class KubernetesBackend(Backend):
             client=client, namespace=self._namespace or client.namespace, cluster=self._name
         )
         self._log_streams = LogStreams(client)
-        listeners = Listeners(bookings=self, attempt_changed=self._wake, node_changed=self._wake_those_on)
+        listeners = Listeners(
+            bookings=self,
+            attempt_changed=self._wake,
+            node_changed=self._wake_those_on,
+            pod_gone=self._pod_gone,
+        )
         self._cache = ClusterCache(client, view, listeners, self._job_namespaces)
         self._cleanup.push_async_callback(self._cache.close)
         try:
@@ -189,6 +194,10 @@ class KubernetesBackend(Backend):
     def _wake(self, label: str) -> None:
         if attempt := self._attempts.get(label):
             attempt.changed.set()
+
+    def _pod_gone(self, pod: LivePod) -> None:
+        if attempt := self._attempts.get(pod.attempt):
+            attempt.saw_last_of(pod)
 
     def _wake_those_on(self, node: str) -> None:
         for attempt in self._booked_on.get(node, ()):

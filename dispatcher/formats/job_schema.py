@@ -7,7 +7,7 @@ from typing import Annotated, Any, Required
 
 from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.options import is_queueing_mark
-from dispatcher.formats.pods import from_template, template_warnings
+from dispatcher.formats.pods import from_template, sets_kept_apart, template_warnings
 from dispatcher.formats.quantities import warning_about
 from dispatcher.formats.raw import Field, json_text, parse_json
 from dispatcher.formats.scalars import is_null
@@ -54,7 +54,9 @@ _POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
 # These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.
 _NOT_IN_FILES = ("working_directory", "manifests", "manifest_rules", "priority_class", "needs")
 JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
-    "pod_sets": Required[list_of(entry_of(_POD_SET_KEYS, built_with(_pod_set)))],
+    "pod_sets": Required[
+        Annotated[list_of(entry_of(_POD_SET_KEYS, built_with(_pod_set))), built_with(sets_kept_apart)]
+    ],
 }
 
 

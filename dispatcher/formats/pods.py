@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 
+from dispatcher.formats.exclusive import host_ports, kept_apart, unplanned_anti_affinity
 from dispatcher.formats.quantities import parse_quantity, warning_about
 from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.formats.scalars import choice
@@ -15,13 +16,13 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Effect, NodeFilter, Operator, Requirement, Toleration
 from dispatcher.model.resources import CPU, MEMORY, Resources
 from dispatcher.model.specs import PodSet
+from dispatcher.model.volumes import Affinity
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_MAY_NOT_START = "is not considered when nodes are chosen, so the cluster may refuse the planned node"
+_MAY_NOT_START = "is not considered when nodes are chosen, so the job is planned again if its node is refused"
 _NOT_HONOURED = {
     f"affinity.podAffinity.{_REQUIRED}": f"{_MAY_NOT_START}; use sameDomain to keep pods together",
-    f"affinity.podAntiAffinity.{_REQUIRED}": _MAY_NOT_START,
     f"affinity.podAffinity.{_PREFERRED}": "is ignored",
     f"affinity.podAntiAffinity.{_PREFERRED}": "is ignored",
     f"affinity.nodeAffinity.{_PREFERRED}": "is ignored; only required node affinity is honoured",
@@ -79,6 +80,21 @@ def from_template(pods: PodSet) -> PodSet:
     )
 
 
+def sets_kept_apart(sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
+    """A job file's pod sets, with the requests that their templates' anti-affinity amounts to."""
+    if not any(pods.template for pods in sets):
+        return tuple(sets)
+    templates = [(pods.name, Field(parse_json(pods.template))) if pods.template else None for pods in sets]
+    return tuple(kept_apart(sets, templates))
+
+
+def node_affinity(selector: Field) -> Affinity:
+    return tuple(
+        (*_requirements(term["matchExpressions"], False), *_requirements(term["matchFields"], True))
+        for term in selector["nodeSelectorTerms"]
+    )
+
+
 def containers(spec: Field) -> list[Field]:
     return [*spec["initContainers"], *spec["containers"], *spec["ephemeralContainers"]]
 
@@ -89,6 +105,7 @@ def template_warnings(template: Field, scheduler: str = "") -> Iterator[Invalid]
     for path, problem in _NOT_HONOURED.items():
         if field := spec.at(path):
             yield field.invalid(problem)
+    yield from (term.invalid(_MAY_NOT_START) for term in unplanned_anti_affinity(template))
     yield from scheduler_warnings(spec["schedulerName"], scheduler)
     for container in containers(spec):
         for resource, field in _asked(container["resources"]).items():
@@ -97,9 +114,6 @@ def template_warnings(template: Field, scheduler: str = "") -> Iterator[Invalid]
         for key, field in container["resources"].items():
             if key not in ("requests", "limits", "claims"):
                 yield field.invalid("is ignored; amounts go under `requests` or `limits`")
-        for port in container["ports"]:
-            if port["hostPort"]:
-                yield port["hostPort"].invalid(_MAY_NOT_START)
 
 
 def scheduler_warnings(name: Field, kept: str) -> Iterator[Invalid]:
@@ -157,7 +171,7 @@ def _request(spec: Field) -> Resources:
                 total[resource] = amount
     if overhead := spec["overhead"]:
         total.update(amounts(overhead.items()))
-    return Resources(total)
+    return Resources({**total, **dict.fromkeys(host_ports(spec), 1)})
 
 
 def _asked(resources: Field) -> dict[str, Field]:
@@ -165,16 +179,13 @@ def _asked(resources: Field) -> dict[str, Field]:
 
 
 def _node_filter(spec: Field) -> NodeFilter:
-    terms = [
-        (*_requirements(term["matchExpressions"], False), *_requirements(term["matchFields"], True))
-        for term in spec.at(f"affinity.nodeAffinity.{_REQUIRED}.nodeSelectorTerms")
-    ]
+    terms = node_affinity(spec.at(f"affinity.nodeAffinity.{_REQUIRED}"))
     if node := spec["nodeName"].text():
         pin = Requirement("metadata.name", Operator.IN, (node,), on_name=True)
-        terms = [(*term, pin) for term in terms or [()]]
+        terms = tuple((*term, pin) for term in terms or [()])
     return NodeFilter(
         selector=tuple(sorted((key, value.text()) for key, value in spec["nodeSelector"].items())),
-        affinity=tuple(terms),
+        affinity=terms,
         tolerations=tuple(map(_toleration, spec["tolerations"])),
     )
 

@@ -8,19 +8,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from dispatcher.formats.manifests.needs import existing_namespace, needs_of, template_needs
+from dispatcher.formats.manifests.needs import (
+    existing_namespace,
+    needs_of,
+    shared_claims,
+    template_needs,
+    with_volumes,
+)
 from dispatcher.formats.manifests.plan import clean_template, plan_of
 from dispatcher.formats.manifests.policy import check_access, check_member, check_namespace
 from dispatcher.formats.manifests.runtimes import Offers, reported_runtime
 from dispatcher.formats.manifests.workloads import Workload, read_workload
-from dispatcher.formats.pods import from_template
+from dispatcher.formats.pods import from_template, sets_kept_apart
 from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_needs
 from dispatcher.model.fleet import QueueSpec, Settings
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import JobSpec, PodSet
 
 REDACTED = "(redacted)"
 
@@ -89,7 +95,7 @@ def _from_manifests(
     spec = replace(
         spec,
         name=spec.name + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5 if generated else 0)),
-        pod_sets=read.pod_sets,
+        pod_sets=_placed_sets(workload, namespace),
         min_available=read.min_available,
         manifest_rules=parts.rules,
         needs=spec.needs | needs_of(parts.members, namespace),
@@ -130,6 +136,18 @@ def _max_time_limits(queue: QueueSpec | None, queues: Mapping[str, QueueSpec]) -
         queue = queues.get(queue.parent)
 
 
+def _placed_sets(workload: Workload, default_namespace: str) -> tuple[PodSet, ...]:
+    """The workload's pod sets, with what can be said of their nodes only once the namespace is known."""
+    demands, sets = {demand.pods.name: demand for demand in workload.parts.demands}, []
+    for pods in workload.spec.pod_sets:
+        member, slot = demands[pods.name].member, demands[pods.name].slot
+        namespace = member.namespace or default_namespace
+        with member.blamed():
+            needs = [*template_needs(slot.pod, namespace), *shared_claims(member, namespace)] if slot else []
+        sets.append(with_volumes(pods, needs))
+    return tuple(sets)
+
+
 def _overridden(read: JobSpec, sent: JobSpec) -> JobSpec:
     given: dict[str, Any] = {
         field.name: value
@@ -157,10 +175,11 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
                     template = Field({"template": parse_json(pods.template)})["template"]
                     check_access(template, queue)
                     clean_template(template)
-                    needs.update(template_needs(template, namespace))
+                    needs.update(own := set(template_needs(template, namespace)))
+                    sets[index] = with_volumes(sets[index], own)
             except Invalid as fault:
                 raise fault.within(f"podSets[{index}]") from None
-        spec = replace(spec, pod_sets=tuple(sets))
+        spec = replace(spec, pod_sets=sets_kept_apart(sets))
         check_job(spec)
     # The job cannot go to Kubernetes, and needs apply only there.
     if not all(pods.image for pods in spec.pod_sets):

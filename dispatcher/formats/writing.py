@@ -157,7 +157,10 @@ def _node_fields(node: Node) -> Entry:
     resources = _quantities({**node.allocatable, PODS: node.allocatable[PODS]})
     if resources[PODS] == DEFAULT_PODS_PER_NODE:
         del resources[PODS]
-    taints = [without_empty(key=t.key, value=t.value, effect=t.effect) for t in node.taints]
+    taints = [
+        without_empty(key=t.key, value=t.value, effect=t.effect, unlessRequested=t.unless_requested)
+        for t in node.taints
+    ]
     return {"resources": resources} | without_empty(
         used=_quantities(node.used), labels=node.labels, taints=taints
     )

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 
 _PREFIX = "agent feature "
@@ -31,11 +32,13 @@ FEATURES: dict[str, Feature] = {
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
 FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))
 GPU_CORDONS = Feature("gpu-cordons", (Backend.LOCAL,))  # Without it, only a whole node can be cordoned.
+# A job that requests an exclusive resource needs this. An older agent would find it on no node.
+EXCLUSIVE_RESOURCES = Feature("host-ports-and-anti-affinity")
 
 
 def features_of(backend: Backend) -> frozenset[str]:
     """The names that an agent of this release declares."""
-    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS)
+    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS, EXCLUSIVE_RESOURCES)
     return frozenset(feature.name for feature in features if backend in feature.backends)
 
 
@@ -46,7 +49,10 @@ def feature_offers(names: Iterable[str]) -> frozenset[str]:
 
 def feature_needs(spec: JobSpec) -> frozenset[str]:
     """A need for each listed field that the job does not leave at its default."""
-    return feature_offers(feature.name for field, feature in FEATURES.items() if _is_set(spec, field))
+    needed = [feature for field, feature in FEATURES.items() if _is_set(spec, field)]
+    if any(is_exclusive(name) for pods in spec.pod_sets for name in pods.requests):
+        needed.append(EXCLUSIVE_RESOURCES)
+    return feature_offers(feature.name for feature in needed)
 
 
 def missing_features(needs: frozenset[str], offers: frozenset[str] | None) -> frozenset[str]:

@@ -10,6 +10,9 @@ from enum import StrEnum
 from dispatcher.model.resources import NOTHING, Resources
 
 NodeId = tuple[str, str]  # The names of a cluster and of one of its nodes.
+# Before a resource's name, these make the labels of a node whose devices DRA claims can get, and of one
+# where nothing else can. Pods with such claims select the first label.
+BY_CLAIM, ONLY_BY_CLAIM = "claims.", "only-claims."
 
 
 class Effect(StrEnum):
@@ -32,6 +35,9 @@ class Taint:
     key: str
     value: str = ""
     effect: Effect = Effect.NO_SCHEDULE
+    # A pod that requests the resource named by the key tolerates the taint without saying so. That is how a
+    # cluster with the admission plugin ExtendedResourceToleration treats it.
+    unless_requested: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,16 +101,29 @@ class NodeFilter:
     # A node must meet all the requirements of any one term.
     affinity: tuple[tuple[Requirement, ...], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    # The volume claims that the pod mounts, named as among a cluster's offers. `admits` does not check them,
+    # since only the cluster knows where their volumes are.
+    volumes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()  # The extended resources that the pod requests. See `Shape.node_filter`.
 
     def admits(self, node: Node) -> bool:
         return (
             all(node.labels.get(key) == value for key, value in self.selector)
             and self._affinity_holds(node)
             and all(t.effect is Effect.PREFER_NO_SCHEDULE or self.tolerates(t) for t in node.taints)
+            and not (self.devices and self._lacks_a_claim(node))
         )
 
     def tolerates(self, taint: Taint) -> bool:
-        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+        return (taint.unless_requested and taint.key in self.devices) or any(
+            toleration.tolerates(taint) for toleration in self.tolerations
+        )
+
+    def _lacks_a_claim(self, node: Node) -> bool:
+        return any(
+            ONLY_BY_CLAIM + name in node.labels and BY_CLAIM + name not in dict(self.selector)
+            for name in self.devices
+        )
 
     def _affinity_holds(self, node: Node) -> bool:
         # An empty term matches no node.

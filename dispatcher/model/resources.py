@@ -9,6 +9,8 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 GPU = "nvidia.com/gpu"
+# Devices of these DRA classes count as the resources under which device plugins offer the same GPUs.
+GPU_CLASSES = {"gpu.nvidia.com": GPU, "gpu.amd.com": "amd.com/gpu"}
 
 MAX_AMOUNT = 2**50  # Small enough that the sum over a cluster's nodes fits in 64 bits.
 

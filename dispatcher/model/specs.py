@@ -39,6 +39,12 @@ class Shape(Hashed):
     requests: Resources  # This includes one of the resource `pods`.
     filter: NodeFilter = field(default_factory=NodeFilter)
 
+    @property
+    def node_filter(self) -> NodeFilter:
+        """The filter to test nodes with. Some nodes take a pod or not according to what it requests."""
+        devices = tuple(name for name in self.requests if "/" in name)
+        return replace(self.filter, devices=devices) if devices else self.filter
+
 
 @dataclass(frozen=True, slots=True)
 class GangSet:

@@ -1,6 +1,7 @@
 """Amounts, durations and counts as people read them, in commands, pages and explanations alike."""
 
 from dispatcher.model.flavors import is_accelerator
+from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.resources import CPU, PODS, Amounts, format_amounts
 
 
@@ -27,6 +28,12 @@ def share_text(*, deserved: Amounts, allocated: Amounts, person: bool = False) -
     if over:
         return f"over {share} by {over}" + (f" and under it by {under}" if under else "")
     return f"under {share} by {under}" if under else f"at {share}"
+
+
+def rules_text(rules: NodeFilter) -> str:
+    """Names what keeps a pod off nodes. A claim is named as among offers, with its kind first."""
+    claims = ", ".join(claim.rpartition("/")[2] for claim in rules.volumes)
+    return f"selectors, tolerations and volume claims ({claims})" if claims else "selectors and tolerations"
 
 
 def on_flavor_text(flavor: str) -> str:

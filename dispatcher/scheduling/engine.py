@@ -12,6 +12,7 @@ from functools import cache
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
+from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.node_records import Cordon, NodeStatus
@@ -71,7 +72,8 @@ class Engine:
 
         If it has no time limit, it gets the longest allowed.
         """
-        return submit_limits.check_spec(self.state.tree, self.state.settings.flavors, spec)
+        spec = submit_limits.check_spec(self.state.tree, self.state.settings.flavors, spec)
+        return self.state.exclusive.bounded(spec)
 
     def submit(self, jobs: Iterable[Job], now: float) -> None:
         state = self._event(now)
@@ -281,8 +283,8 @@ class Engine:
                 cluster.record,
                 cluster.connected,
                 nodes=len(cluster.table),
-                capacity=cluster.capacity,
-                available=cluster.available,
+                capacity=without_exclusive(cluster.capacity),
+                available=without_exclusive(cluster.available),
                 preemptable=dict(sorted(cluster.preemptable.items())),
                 jobs=sum(allocation.live_job is not None for allocation in cluster.allocations.values()),
                 cordoned_nodes=len(cluster.table.cordons),

@@ -75,7 +75,7 @@ def test_a_wrapper_with_an_invalid_object_fails_and_leaves_none_of_the_others(fl
 def test_a_job_moves_when_its_node_vanishes(fleet, east, west):
     east.add_nodes("a", "b", cpu=2)
     west.add_nodes("c", cpu=4)
-    job = fleet.submit(work("train", pods=2, cpu=2, options={"retries": 1, "prefer-clusters": "east"}))
+    job = fleet.submit(work("train", pods=2, cpu=2, options={"prefer-clusters": "east"}))
     assert fleet.wait_until(job, "Running").cluster == "east"
 
     east.kubelet.remove_node("b")

@@ -82,7 +82,9 @@ def test_the_api_carries_every_field_that_a_client_may_set():
     spec, fleet = example(JobSpec), example(Fleet)
     check_type("", spec, JobSpec)
     check_type("", fleet, Fleet)
-    assert spec_from_proto(sent(spec_to_proto(spec))) == replace(spec, needs=frozenset())
+    # The server works out the needs, and these two fields of a filter.
+    sets = tuple(replace(pods, filter=replace(pods.filter, volumes=(), devices=())) for pods in spec.pod_sets)
+    assert spec_from_proto(sent(spec_to_proto(spec))) == replace(spec, needs=frozenset(), pod_sets=sets)
     assert fleet_from_proto(sent(fleet_to_proto(fleet))) == replace(fleet, nodes={})
 
 

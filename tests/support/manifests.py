@@ -14,6 +14,19 @@ def template(cpu=1, metadata=None, **spec):
     return {"metadata": metadata or {}, "spec": {"containers": [container], **spec}}
 
 
+def with_port(port):
+    pod = template()
+    pod["spec"]["containers"][0]["ports"] = [{"containerPort": port, "hostPort": port}]
+    return pod
+
+
+def apart_from(**labels):
+    """A template with these labels, whose pod shares no node with another that has them."""
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return template(metadata={"labels": labels}, affinity=rule)
+
+
 def manifest(api_version, kind, spec=None, **metadata):
     body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "work", **metadata}}
     return body if spec is None else body | {"spec": spec}

@@ -1,6 +1,7 @@
 """Stand-ins for the operators of custom kinds: what each makes of its object, and how it says it ended.
 
-They are written from the operators' own conventions, and share nothing with the table of kinds.
+They follow the source of Volcano, KubeRay, Kubeflow's training operator 1.9 and its MPI operator, and share
+nothing with the table of kinds.
 """
 
 import copy
@@ -17,8 +18,82 @@ CUSTOM_KINDS = (
 )
 
 
-def stages(owner):
-    """Lists of objects to create, each once all that came before is running."""
+VOLCANO_TASK = "volcano.sh/task-spec"
+
+
+def stages(owner, *, with_volcano=False):
+    """Lists of objects to create, each once all that came before is running.
+
+    `with_volcano` is for an operator that is set up to have Volcano schedule its gangs.
+    """
+    made = _stages(owner)
+    for pod in (each for stage in made for each in stage if each["kind"] == "Pod"):
+        role = pod["metadata"].pop("role")
+        if with_volcano or owner["kind"] == "Job":
+            _hand_to_volcano(owner, pod, role)
+    return made
+
+
+def _hand_to_volcano(owner, pod, role):
+    spec, metadata = pod["spec"], pod["metadata"]
+    # KubeRay and the MPI operator overwrite a template's scheduler. The others only fill it in.
+    overwrites = owner["kind"] in ("RayCluster", "RayJob", "MPIJob")
+    if overwrites or not spec.get("schedulerName"):
+        spec["schedulerName"] = "volcano"
+    marks = {} if owner["kind"] == "MPIJob" else {VOLCANO_TASK: role}
+    if owner["kind"] == "Job":
+        marks["volcano.sh/job-name"] = owner["metadata"]["name"]
+        metadata["labels"] = metadata.get("labels", {}) | marks
+    metadata["annotations"] = metadata.get("annotations", {}) | marks
+
+
+def volcano_nodes(pods, nodes):
+    """The node that Volcano's scheduler finds for each pinned pod in one cycle, or None.
+
+    A node that one pod of a task does not fit is not tried again for the task's other pods.
+    """
+    failed, found = {}, []
+    for pod in pods:
+        metadata = pod["metadata"]
+        task = metadata["annotations"].get(VOLCANO_TASK) or metadata["labels"].get(VOLCANO_TASK)
+        affinity = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        (node,) = affinity["nodeSelectorTerms"][0]["matchFields"][-1]["values"]
+        ruled_out = failed.setdefault(task, set()) if task else set()
+        found.append(None if node in ruled_out else node)
+        ruled_out.update(set(nodes) - {node})
+    return found
+
+
+def ray_objection(spec):
+    """Why KubeRay 1.5 finds a RayCluster's spec invalid, as far as the autoscaler goes."""
+    variables = spec["headGroupSpec"]["template"]["spec"]["containers"][0].get("env", ())
+    second = any(
+        each["name"] == "RAY_enable_autoscaler_v2" and each["value"] in ("1", "true") for each in variables
+    )
+    return "autoscaler v2 needs autoscaling" if second and not spec.get("enableInTreeAutoscaling") else ""
+
+
+def redis_clean_up(owner):
+    """The Job that KubeRay makes from the head's template once a fault-tolerant cluster's head has gone."""
+    template = copy.deepcopy(owner["spec"]["headGroupSpec"]["template"])
+    template["metadata"]["labels"]["ray.io/node-type"] = "redis-cleanup"
+    amounts = {"cpu": "200m", "memory": "256Mi"}
+    main = template["spec"]["containers"][0]
+    template["spec"]["containers"] = [main | {"resources": {"requests": amounts, "limits": amounts}}]
+    job = _job(owner, "redis-cleanup", {"template": template, "backoffLimit": 0})
+    job["metadata"]["labels"] = template["metadata"]["labels"]
+    return job
+
+
+def warning(owner, reason, message):
+    """The event with which an operator reports a problem."""
+    about = {key: owner[key] for key in ("apiVersion", "kind")}
+    about |= {key: owner["metadata"][key] for key in ("name", "namespace", "uid")}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "event-"}, "type": "Warning"}
+    return event | {"involvedObject": about, "reason": reason, "message": message}
+
+
+def _stages(owner):
     spec = owner["spec"]
     match owner["kind"]:
         case "JobSet":
@@ -65,8 +140,7 @@ def _pods(owner, name, role, hosts=1):
     pods = []
     for index in range(role.get("replicas", 1) * hosts):
         template = copy.deepcopy(role["template"])
-        template["spec"].pop("schedulerName", None)  # Volcano's is not running
-        metadata = template["metadata"] | _child(owner, f"{name}-{index}")
+        metadata = template["metadata"] | _child(owner, f"{name}-{index}") | {"role": name}
         spec = {"restartPolicy": "Never", **template["spec"]}
         pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     return pods

@@ -1,4 +1,4 @@
-"""A client that exchanges raw JSON with an API server. Only this module uses kubernetes_asyncio."""
+"""A client that exchanges raw JSON with an API server. Only this folder uses kubernetes_asyncio."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ import json
 import ssl
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
 import yaml
 from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 from kubernetes_asyncio.config.config_exception import ConfigException
 from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
+from agent.kubernetes.api.transport import Transport
 from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
 
@@ -32,7 +32,6 @@ _CONNECT_SECONDS = 10.0
 _WATCH_SECONDS = 60
 _CREDENTIALS_SECONDS = 60.0
 _STREAM_OPENING_SECONDS = 15.0
-_STREAM_BUFFER_BYTES = 2**16
 _NO_LIMITS = aiohttp.ClientTimeout(total=None)
 
 
@@ -59,8 +58,8 @@ class ApiClient:
             "::1",
             "localhost",
         )
-        self._transport = RESTClientObject(configuration)
-        self._streaming = _transport_for_streams(configuration)
+        self._transport = Transport(configuration, for_streams=False)
+        self._streaming = Transport(configuration, for_streams=True)
         self._call_limit = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def close(self) -> None:
@@ -87,6 +86,10 @@ class ApiClient:
     async def create(self, path: str, body: Json) -> Json:
         """Returns only the new object's metadata, as `replace` does."""
         return await self._call("POST", path, METADATA, body)
+
+    async def dry_run(self, path: str, body: Json) -> Json:
+        """Returns the object as it would be stored, and creates nothing."""
+        return await self._call("POST", path, WHOLE, body, {"dryRun": "All"})
 
     async def replace(self, path: str, body: Json) -> Json:
         return await self._call("PUT", path, METADATA, body)
@@ -133,12 +136,13 @@ class ApiClient:
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[aiohttp.StreamReader]:
         """Opens a response of any length. Only the wait for its start has a time limit."""
         with self._reaching():
-            async with asyncio.timeout(_STREAM_OPENING_SECONDS):
-                response = await self._send("GET", path, "*/*", _NO_LIMITS, query=query, by=self._streaming)
-                if not response.ok:
-                    async with response:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(_STREAM_OPENING_SECONDS):
+                    response = await stack.enter_async_context(
+                        self._send("GET", path, "*/*", _NO_LIMITS, query=query, by=self._streaming)
+                    )
+                    if not response.ok:
                         raise await self._failure(response)
-            async with response:
                 yield response.content
 
     async def _call(
@@ -164,7 +168,7 @@ class ApiClient:
         query: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         with self._reaching():
-            async with await self._send(method, path, accept, limits, body, query) as response:
+            async with self._send(method, path, accept, limits, body, query) as response:
                 if not response.ok:
                     raise await self._failure(response)
                 yield response
@@ -177,6 +181,7 @@ class ApiClient:
             cause = str(error) or "it did not answer in time"
             raise Unavailable(f"cannot reach the API server at {self._configuration.host}: {cause}") from None
 
+    @asynccontextmanager
     async def _send(
         self,
         method: str,
@@ -185,18 +190,20 @@ class ApiClient:
         limits: aiohttp.ClientTimeout,
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
-        by: RESTClientObject | None = None,
-    ) -> aiohttp.ClientResponse:
+        by: Transport | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
         if method == "PATCH":
             headers["Content-Type"] = "application/strategic-merge-patch+json"
         if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
             headers["Authorization"] = token.strip()
         url = f"{self._configuration.host}{path}"
-        response: aiohttp.ClientResponse = await (by or self._transport).request(
-            method, url, dict(query or {}), headers, body, _preload_content=False, _request_timeout=limits
-        )
-        return response
+        async with (by or self._transport).using() as pool:
+            response: aiohttp.ClientResponse = await pool.request(
+                method, url, dict(query or {}), headers, body, _preload_content=False, _request_timeout=limits
+            )
+            async with response:
+                yield response
 
     async def _failure(self, response: aiohttp.ClientResponse) -> Exception:
         content = await response.read()
@@ -205,21 +212,10 @@ class ApiClient:
         # A server that is still starting answers 403 and 404 to requests that it will later serve.
         if error.code == 403 or (error.code == 404 and not status.get("details")):
             limits = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
-            async with await self._send("GET", "/readyz", "*/*", limits) as readiness:
+            async with self._send("GET", "/readyz", "*/*", limits) as readiness:
                 if not readiness.ok:
                     return Unavailable(f"the API server is not ready: {error}")
         return error
-
-
-def _transport_for_streams(configuration: Configuration) -> RESTClientObject:
-    """Streams get their own connections, so that calls never wait for one, and buffers for slow readers."""
-    transport = RESTClientObject(configuration, maxsize=0)
-    connector = transport.pool_manager.connector
-    transport.pool_manager.detach()
-    transport.pool_manager = aiohttp.ClientSession(
-        connector=connector, trust_env=configuration.trust_env, read_bufsize=_STREAM_BUFFER_BYTES
-    )
-    return transport
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
@@ -270,7 +266,7 @@ async def _from_kubeconfig(path: Path) -> ApiClient:
     loaded_at = time.monotonic()
 
     async def refresh(_: Configuration) -> None:
-        """Reloads the credentials, because a plugin's token expires and a token file gets rewritten."""
+        """Reloads the credentials, because those from a plugin expire and files get rewritten."""
         nonlocal loaded_at
         if time.monotonic() - loaded_at > _CREDENTIALS_SECONDS:
             loaded_at = time.monotonic()

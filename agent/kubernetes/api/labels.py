@@ -16,6 +16,7 @@ SET = f"{PREFIX}set"  # A label on each pod, which names its pod set.
 SERIAL = f"{PREFIX}serial"  # An annotation with the serial number of the pod's booking.
 POD = f"{PREFIX}pod"  # An annotation with that booking's name, such as worker-0.
 GATE = f"{PREFIX}placement"
+UNGATE = {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}  # In a patch, this removes the gate.
 RECORDS = f"{PREFIX}records"  # A label on the agent's records.
 
 _REPLICA_INDEX = "training.kubeflow.org/replica-index"

@@ -13,12 +13,18 @@ _TEMPORARY = re.compile(r"exceeded quota|status unknown for quota|failed calling
 _THIS_CLUSTER = re.compile(r"denied (the )?request|already allocated|failed to allocate")
 # The Trainer's webhook says this until its cache has the runtime that was created a moment ago.
 _NOT_SEEN_YET = "must be created before the TrainJob"
+# The reasons of the events with which Kubeflow's operators and KubeRay give up on an object.
+INVALID_OBJECT = re.compile(r"ValidationError|FailedValidation|InvalidRay\w+(Spec|Metadata)")
+# A request above its limit. Unless the pod states that limit, a LimitRange has given it as a default.
+OVER_LIMIT = re.compile(r"must be less than or equal to \S+ limit")
 
 
 class Refused(Exception):
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: Reason, message: str, node: str = "") -> None:
+        """`node` is given if the same node would refuse the job again, though it seems to have room."""
         super().__init__(message)
         self.reason = reason
+        self.node = node
 
 
 def classify(error: ApiError, resource: ApiResource, name: str) -> Exception:
@@ -34,6 +40,15 @@ def classify(error: ApiError, resource: ApiResource, name: str) -> Exception:
     if error.code in (400, 413, 422):
         return Refused(Reason.INVALID, message)
     return ApiError(error.code, {"message": message})
+
+
+def of_event(reason: str, message: str) -> Reason | None:
+    """Returns the refusal that a controller's warning amounts to, or None if it may yet get past it."""
+    if OVER_LIMIT.search(message):
+        return Reason.UNSUITABLE
+    if INVALID_OBJECT.search(reason) or '" is invalid: ' in message:
+        return Reason.UNSUITABLE if "is not installed" in message else Reason.INVALID
+    return None
 
 
 def _without_values(error: ApiError) -> str:

@@ -32,6 +32,7 @@ EVENTS = ApiResource(api_version="v1", kind="Event", plural="events")
 CONFIG_MAPS = ApiResource(api_version="v1", kind="ConfigMap", plural="configmaps")
 SECRETS = ApiResource(api_version="v1", kind="Secret", plural="secrets")
 VOLUME_CLAIMS = ApiResource(api_version="v1", kind="PersistentVolumeClaim", plural="persistentvolumeclaims")
+VOLUMES = ApiResource(api_version="v1", kind="PersistentVolume", plural="persistentvolumes", namespaced=False)
 JOBS = ApiResource(api_version="batch/v1", kind="Job", plural="jobs")
 
 ServedKinds = dict[tuple[str, str], ApiResource]  # Keyed by apiVersion and kind.

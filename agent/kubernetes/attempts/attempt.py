@@ -12,9 +12,10 @@ from agent.concurrency import wait_for_event
 from agent.ending import Ending
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
-from agent.kubernetes.attempts import endings, status
+from agent.kubernetes.attempts import disruptions, endings, status
 from agent.kubernetes.attempts.launcher import Launcher
 from agent.kubernetes.attempts.objects import Objects
+from agent.kubernetes.attempts.observer import Observer
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.cluster import ClusterCache
 from agent.kubernetes.cache.pods import LivePod
@@ -22,7 +23,6 @@ from agent.kubernetes.logs.source import AttemptLogs
 from agent.kubernetes.logs.streams import LogStreams
 from agent.kubernetes.records.config_maps import RecordChanged
 from agent.kubernetes.records.writer import RecordWriter, truncated
-from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment, AttemptReport
@@ -68,10 +68,8 @@ class KubernetesAttempt:
         self._stopping = False
         self._running = writer.stored.ran
         self._rest_running_since: float | None = None
-        # Kept because the pod's controller may delete it before it reports the failure.
-        self._blamed_pod: LivePod | None = None
-        # The pods as listed when the attempt ended, if the pods' watch was behind.
-        self._listed: Sequence[LivePod] = ()
+        self._observer = Observer(cache, self._objects, writer)
+        self._objections = disruptions.Objections()
         self._gone = False
         self._message = ""
         self._publish_report()
@@ -100,6 +98,11 @@ class KubernetesAttempt:
     def owns(self, pod: LivePod) -> bool:
         """Checks a pod that has the attempt's label, since someone else could have copied the label."""
         return pod.namespace in self._writer.record.namespaces
+
+    def saw_last_of(self, pod: LivePod) -> None:
+        """An evicted pod may come and go between two reconciliations."""
+        if self.owns(pod):
+            self._observer.evictions.note(self._writer.record, pod)
 
     def booked_for(self, pod: LivePod) -> Resources:
         """Returns the room booked for the pod. Before the assignment arrives, its requests are assumed."""
@@ -156,21 +159,40 @@ class KubernetesAttempt:
             launcher = assignment and self._launcher_for(assignment)
             booked = launcher.book(assignment) if launcher and assignment else {}
             pods = self._pods()
-            ending = await self._observe(booked, pods)
+            ending = await self._observer.ending(booked, pods)
             # Failures during a stop are ignored. A success is recorded, so that finished work is not done
             # again.
             if ending and (ending is endings.SUCCESS or not self._stopping):
                 writer.end(ending)
             elif launcher and assignment and not self._stopping:
                 self._update_running(launcher.workload, booked, pods)
-                await launcher.advance(assignment, booked, pods)
-                self._message = await self._explain(pods)
+                await self._advance(launcher, assignment, booked, pods)
         except Refused as refusal:
             self._message = str(refusal)
             if not writer.record.begun:
-                writer.end(Ending(Outcome.REFUSED, refusal.reason, str(refusal)))
+                nodes = (refusal.node,) if refusal.node else ()
+                writer.end(Ending(Outcome.REFUSED, refusal.reason, str(refusal), nodes))
         if writer.record.begun and not writer.record.ending:
             await writer.save()
+
+    async def _advance(
+        self, launcher: Launcher, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]
+    ) -> None:
+        """Launches what it can, and ends the attempt if its minimum cannot run on the planned nodes."""
+        obstacle = ""
+        try:
+            await launcher.advance(assignment, booked, pods)
+            self._message = await self._observer.explain(pods)
+        except Refused as refusal:
+            if not (self._writer.record.begun and refusal.reason is Reason.DISPLACED):
+                raise
+            self._message = obstacle = str(refusal)
+        record = self._writer.record
+        # A job that may not be evicted would fail instead of moving, so it is better off waiting.
+        if record.begun and (self._running or not launcher.workload.spec.preemptible):
+            self._objections.clear()
+        elif ending := self._objections.lasting(record, booked, pods, obstacle, time.monotonic()):
+            self._writer.end(ending)
 
     def _launcher_for(self, assignment: Assignment) -> Launcher:
         if self._launcher is None:
@@ -187,31 +209,6 @@ class KubernetesAttempt:
     def _pods(self) -> list[LivePod]:
         pods = list(filter(self.owns, self._cache.pods_of(self.label)))
         return self._launcher.as_pinned(pods) if self._launcher else pods
-
-    async def _observe(self, booked: dict[int, Pod], pods: Sequence[LivePod]) -> Ending | None:
-        """Records the pods' exits and the objects' results, and returns the ending that they imply."""
-        writer = self._writer
-        writer.update(exits=status.exits(writer.record, pods))
-        misplaced = endings.of_placement(writer.record, booked, pods, self._cache.nodes.by_name)
-        if writer.record.pod_prefix:
-            ending = endings.of_pods(writer.record, pods)
-        elif objects := writer.record.objects:
-            states: list[Json | None] = [
-                each.final or (await self._objects.state(each) if each.followed and each.uid else {})
-                for each in objects
-            ]
-            writer.update(objects=endings.with_final_states(objects, states))
-            self._blamed_pod = endings.pod_to_blame(pods) or self._blamed_pod
-            ending = endings.of_objects(objects, states, self._blamed_pod)
-            # The watch of the pods may be behind that of the objects.
-            if ending and not all(pod.finished for pod in pods):
-                pods = await self._objects.list_pods(writer.record.namespaces)
-                writer.update(exits=status.exits(writer.record, pods))
-                ending = endings.of_objects(objects, states, endings.pod_to_blame(pods) or self._blamed_pod)
-                self._listed = pods if ending else ()
-        else:
-            return None
-        return ending if ending is endings.SUCCESS else misplaced or ending
 
     def _update_running(self, workload: Workload, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
         """Decides whether the attempt counts as running.
@@ -233,18 +230,6 @@ class KubernetesAttempt:
         stalled = hindered and not any(pod.running for pod in pods)
         self._running = (whole or (rest_running and (record.ran or waited))) and not stalled
         self._writer.update(ran=record.ran or self._running)
-
-    async def _explain(self, pods: Sequence[LivePod]) -> str:
-        record, events = self._writer.record, self._cache.events
-        pending = (pod.uid for pod in pods if pod.phase == "Pending")
-        if message := status.pod_problem(record, pods) or events.latest(pending):
-            return message
-        if record.booked <= record.exits.keys() | {pod.serial for pod in pods if pod.present}:
-            return ""  # No pod is missing, so any event about a failure to create one is out of date.
-        owners = [each.uid for each in record.objects if each.has_pods and each.uid]
-        makers = [*owners, *await events.jobs_of(owners, record.namespaces)] if owners else []
-        states = [await self._objects.state(each) for each in record.objects if each.has_pods and each.uid]
-        return events.latest(makers) or status.replica_failure(filter(None, states))
 
     async def _recover_objects(self) -> None:
         """If the attempt's record is lost, searches for its objects in the namespaces of its pods."""
@@ -269,7 +254,7 @@ class KubernetesAttempt:
         self._gone = await self._remove()
 
     async def _remove(self) -> bool:
-        await self.logs.before_removal(self._listed or self._pods())
+        await self.logs.before_removal(self._observer.listed or self._pods())
         record = self._writer.record
         return await self._objects.remove(record.objects, self._pods(), record.namespaces)
 

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.ending import Ending
-from agent.kubernetes.attempts.pinning import match_bookings
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord, OwnedObject
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.manifests.plan import PlainObject, Plan
 from dispatcher.formats.raw import Json
-from dispatcher.model.jobs import Pod
 from dispatcher.model.states import Outcome, Reason
 
 SUCCESS = Ending(Outcome.SUCCEEDED)
 
-_PAST_DEADLINE = "DeadlineExceeded"  # Kubernetes gives this reason when activeDeadlineSeconds has passed.
+# What Kubernetes says when activeDeadlineSeconds has passed, and what Kubeflow's training operator says.
+_PAST_DEADLINE = re.compile("DeadlineExceeded|was active longer than specified deadline")
 
 
 def of_pods(record: AttemptRecord, pods: Sequence[LivePod]) -> Ending | None:
@@ -33,11 +33,10 @@ def of_pods(record: AttemptRecord, pods: Sequence[LivePod]) -> Ending | None:
     ]
     for _, pod in started:
         if pod and pod.failed and not (pod.deleting or pod.disrupted):
-            return _failure(f"pod {pod.name}: {pod.problem}", pod, pod.reason == _PAST_DEADLINE)
+            return _failure(f"pod {pod.name}: {pod.problem}", pod, pod.reason)
     for serial, pod in started:
         if pod is None or pod.deleting or (pod.disrupted and pod.finished):
-            how = f"was evicted: {pod.problem}" if pod and pod.disrupted and pod.problem else "was deleted"
-            return _lost(f"pod {record.pod_name(serial)} {how}")
+            return _lost(f"pod {record.pod_name(serial)} was deleted")
     return SUCCESS if launched and not started else None
 
 
@@ -66,31 +65,9 @@ def of_objects(
     """
     plan = Plan(tuple(map(_planned, objects)), frozenset())
     if end := plan.ending([state or {} for state in states]):
-        return SUCCESS if end.succeeded else _failure(end.message, blamed, _PAST_DEADLINE in end.message)
+        return SUCCESS if end.succeeded else _failure(end.message, blamed, end.message)
     missing = (owned for owned, state in zip(objects, states, strict=True) if state is None)
     return next((_lost(f"{owned.title} was deleted") for owned in missing), None)
-
-
-def of_placement(
-    record: AttemptRecord, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Container[str]
-) -> Ending | None:
-    """Returns an ending for a placement fault. No controller can repair one, as a booking never moves."""
-    for pod in pods:
-        if pod.set and pod.serial is None and not (pod.gated or pod.deleting or record.ran):
-            message = (
-                f"pod {pod.name} was made without its template's scheduling gate, so it cannot be placed"
-            )
-            return Ending(Outcome.REFUSED, Reason.INVALID, f"{message}; its operator may be too old")
-        # The kubelet found no room for the pod.
-        if pod.failed and pod.reason.startswith("OutOf") and not record.begun:
-            return Ending(Outcome.REFUSED, Reason.DISPLACED, f"pod {pod.name}: {pod.problem}")
-        if pod.node and pod.node not in nodes and pod.serial in record.booked and not pod.finished:
-            return _lost(f"the node {pod.node} has vanished, with pod {pod.name}")
-    if record.begun and not all(booking.node in nodes for booking in booked.values()):
-        for _, booking in match_bookings(booked, pods, record):
-            if booking.node not in nodes and booking.serial in record.launched:
-                return _lost(f"the node {booking.node} has vanished, with the place of pod {booking.name}")
-    return None
 
 
 def _planned(owned: OwnedObject) -> PlainObject:
@@ -98,8 +75,8 @@ def _planned(owned: OwnedObject) -> PlainObject:
     return PlainObject({}, kind, {}, owned.has_pods, owned.completion, owned.helper)
 
 
-def _failure(message: str, pod: LivePod | None, past_deadline: bool) -> Ending:
-    if past_deadline:
+def _failure(message: str, pod: LivePod | None, cause: str) -> Ending:
+    if _PAST_DEADLINE.search(cause):
         return Ending(Outcome.FAILED, Reason.TIME_LIMIT, message)
     if pod and pod.problem not in message:
         message += f"; pod {pod.name}: {pod.problem}"

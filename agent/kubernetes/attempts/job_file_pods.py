@@ -6,12 +6,13 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.attempts.tolerations import with_tolerations
 from dispatcher.formats.manifests.plan import native_template
 from dispatcher.formats.raw import Json
+from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import CPU, PODS
 from dispatcher.model.specs import PodSet
 
-_MASTER_PORT = 29500  # This is torchrun's default. Jobs can share it, because every pod has its own address.
+MASTER_PORT = 29500  # This is torchrun's default. Jobs can share it, because every pod has its own address.
 
 
 def name_prefix(assignment: Assignment) -> str:
@@ -50,7 +51,7 @@ def host(spec: Json, rank: int, service: str) -> Json:
     return {"hostname": spec.get("hostname") or f"rank-{rank}", "subdomain": spec.get("subdomain") or service}
 
 
-def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size: int, master: str) -> Json:
+def with_variables(container: Json, assignment: Assignment, pod: Pod, rendezvous: Json) -> Json:
     """Adds the dispatcher's variables, before the job's own so that those can refer to them.
 
     A job may override the rendezvous variables, but not those that identify the pod.
@@ -63,16 +64,6 @@ def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size
         "DISPATCHER_POD": pod.index,
         "DISPATCHER_NODE": pod.node,
     }
-    rendezvous = {
-        "RANK": pod.rank,
-        "WORLD_SIZE": world_size,
-        "MASTER_ADDR": master,
-        "MASTER_PORT": _MASTER_PORT,
-        "PET_NODE_RANK": pod.rank,
-        "PET_NNODES": world_size,
-        "PET_MASTER_ADDR": master,
-        "PET_MASTER_PORT": _MASTER_PORT,
-    }
     own = [each for each in container.get("env") or () if each.get("name") not in identity]
     taken = {each.get("name") for each in own}
     ours = [
@@ -84,7 +75,8 @@ def with_variables(container: Json, assignment: Assignment, pod: Pod, world_size
 
 
 def _container(pods: PodSet) -> Json:
-    requests = {name: f"{n}m" if name == CPU else str(n) for name, n in pods.requests.items() if name != PODS}
+    asked = without_exclusive(pods.requests)
+    requests = {name: f"{n}m" if name == CPU else str(n) for name, n in asked.items() if name != PODS}
     # Kubernetes requires a limit for each resource that cannot be overcommitted.
     limits = {name: n for name, n in requests.items() if "/" in name or name.startswith("hugepages-")}
     return {

@@ -71,6 +71,7 @@ class Launcher:
         surplus = [pod for pod in pods if pod.serial in self._writer.record.released and pod.present]
         # Of the kinds with a controller, only a Volcano Job has pods above its minimum.
         await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.workload.pod_prefix))
+        await self._objects.let_clean_up(pods)
         try:
             await self._create_objects()
             complete = await self._create_pods(assignment, booked, pods) if self.workload.pod_prefix else True

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError
-from agent.kubernetes.api.refusals import Refused, classify
+from agent.kubernetes.api.refusals import OVER_LIMIT, Refused, classify
 from agent.kubernetes.api.resources import PODS, ApiResource
+from agent.kubernetes.attempts.limits import with_limits
 from agent.kubernetes.cache.cluster import ClusterCache, trim_object
 from agent.kubernetes.cache.pods import LivePod, trim_pod
 from agent.kubernetes.records.attempt_record import OwnedObject
@@ -53,6 +54,12 @@ class Objects:
         try:
             return str((await self._client.create(resource.path(namespace), body))["metadata"]["uid"])
         except ApiError as error:
+            if (
+                resource == PODS
+                and OVER_LIMIT.search(str(error))
+                and (raised := with_limits(body, str(error)))
+            ):
+                return await self.create(resource, raised)
             failure = classify(error, resource, name)
             # The server checks quotas before names, so a 403 may hide that the object exists already and is
             # ours.
@@ -149,10 +156,17 @@ class Objects:
         owners_gone = await self._delete([each for each in objects if each.has_pods])
         if owners_gone and not pods:
             pods = await self.list_pods(namespaces)
-        await for_each(pods, self._delete_pod)
+        await self.let_clean_up(pods)
+        await for_each([pod for pod in pods if owners_gone or not pod.cleans_up], self._delete_pod)
         return (
             owners_gone and not pods and await self._delete([each for each in objects if not each.has_pods])
         )
+
+    async def let_clean_up(self, pods: Sequence[LivePod]) -> None:
+        """Lets an operator's clean-up pods run wherever they fit. Their owner stays until they end."""
+        for pod in pods:
+            if pod.cleans_up and pod.gated and not pod.deleting:
+                await self.patch_pod(pod, {"metadata": {"uid": pod.uid}, "spec": labels.UNGATE})
 
     async def _delete(self, objects: Sequence[OwnedObject]) -> bool:
         await for_each([each for each in objects if each.path not in self._removed], self._delete_object)

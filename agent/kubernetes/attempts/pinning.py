@@ -16,12 +16,13 @@ from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.attempts.tolerations import with_tolerations
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.nodes import NodeCache
-from agent.kubernetes.cache.pods import REQUIRED_AFFINITY, LivePod
+from agent.kubernetes.cache.pods import REQUIRED_AFFINITY, VOLCANO_TASK, LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord
 from dispatcher.formats.raw import Json
+from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.jobs import Pod
 from dispatcher.model.logs import natural_order
-from dispatcher.model.nodes import Toleration
+from dispatcher.model.nodes import Node, Toleration
 from dispatcher.model.resources import Resources, format_amounts
 from dispatcher.model.states import Reason
 
@@ -55,7 +56,7 @@ def plan_pinning(
             # The obstacle counts only if kube-scheduler has also failed to place the pod.
             if obstacle and pod.problem:
                 pinning.obstacles.append(obstacle)
-    for pod, booking in match_bookings(booked, pods, record):
+    for pod, booking in match_bookings(booked, pods, record, nodes.by_name):
         if obstacle := room.take_for_pod(pod, booking):
             pinning.obstacles.append(obstacle)
         else:
@@ -64,14 +65,18 @@ def plan_pinning(
 
 
 def match_bookings(
-    booked: Mapping[int, Pod], pods: Sequence[LivePod], record: AttemptRecord
+    booked: Mapping[int, Pod], pods: Sequence[LivePod], record: AttemptRecord, nodes: Mapping[str, Node]
 ) -> list[tuple[LivePod, Pod]]:
     """Gives gated pods their bookings. Surplus pods stay gated, which lets any kind run elastically."""
     held = {pod.serial for pod in pods if pod.present}
     free: dict[str, list[Pod]] = defaultdict(list)
-    # Bookings are popped from the end of each list, so one that lacks its pod is used before one whose pod
-    # has finished.
-    for booking in sorted(booked.values(), key=lambda b: (b.serial in record.exits, b.index), reverse=True):
+
+    def order(booking: Pod) -> tuple[bool, bool, int]:
+        """One that lacks its pod is used before one whose pod has finished, and a cordoned one last."""
+        usable = booking.node in nodes and nodes[booking.node].usable
+        return not usable, booking.serial in record.exits, booking.index
+
+    for booking in sorted(booked.values(), key=order, reverse=True):  # They are popped from the end.
         if booking.serial not in held:
             free[booking.set].append(booking)
     by_label = {labels.encode(name): bookings for name, bookings in free.items()}
@@ -91,11 +96,13 @@ def pin_patch(pod: LivePod, booking: Pod, tolerations: Sequence[Toleration]) -> 
     only = {"key": "metadata.name", "operator": "In", "values": [booking.node]}
     terms: Iterable[Json] = pod.terms or [{}]
     required = {"nodeSelectorTerms": [{**t, "matchFields": [*t.get("matchFields", ()), only]} for t in terms]}
+    # KubeRay can be set up to use Volcano whatever a template says. `operators` says why a task is a problem.
+    no_task = {VOLCANO_TASK: None} if pod.has_volcano_task else {}
     return {
-        "metadata": {"uid": pod.uid, "annotations": labels.of_booking(booking)},
+        "metadata": {"uid": pod.uid, "annotations": {**labels.of_booking(booking), **no_task}},
         "spec": {
             "affinity": {"nodeAffinity": {REQUIRED_AFFINITY: required}},
-            "schedulingGates": [{"name": labels.GATE, "$patch": "delete"}],
+            **labels.UNGATE,
             # A patch replaces the whole list, and Kubernetes accepts that only if every old entry is kept.
             **({"tolerations": with_tolerations(pod.tolerations, tolerations)} if tolerations else {}),
         },
@@ -113,7 +120,9 @@ class _RoomCheck:
 
     def take_for_pod(self, pod: LivePod, booking: Pod) -> Refused | None:
         """Takes a pod's room. Requests that a webhook or an operator added must fit in unbooked room."""
-        excess = pod.requests.less(self._workload.sets[booking.set].shape.requests)
+        excess = Resources(without_exclusive(pod.requests)).less(
+            self._workload.sets[booking.set].shape.requests
+        )
         if excess and (node := self._nodes.by_name.get(booking.node)):
             spare = self._spare[node.name] if node.name in self._spare else self._nodes.spare(node)
             if not excess.fits_in(spare):
@@ -127,13 +136,15 @@ class _RoomCheck:
             return _displaced(booking, "is gone")
         if not node.usable:
             return _displaced(booking, "is not ready, or is cordoned")
-        rules = self._workload.sets[booking.set].shape.filter
+        rules = self._workload.sets[booking.set].shape.node_filter
         if added := self._workload.flavor_tolerations.get(booking.flavor):
             rules = replace(rules, tolerations=rules.tolerations + added)
         if not rules.admits(node):
             return _displaced(booking, "no longer has the labels or taints that it had")
         left = self._left[node.name] if node.name in self._left else self._nodes.room(node)
-        if lacking := requests.less(left):
+        if ports := self._nodes.ports_taken(node, requests):
+            return _displaced(booking, f"has another pod on {', '.join(ports)}", blamed=True)
+        if lacking := Resources(without_exclusive(requests)).less(left):
             return _displaced(
                 booking, f"was taken by another owner's pod, and lacks {format_amounts(lacking)}"
             )
@@ -141,8 +152,10 @@ class _RoomCheck:
         return None
 
 
-def _displaced(booking: Pod, how: str) -> Refused:
-    return Refused(Reason.DISPLACED, f"the node {booking.node}, planned for pod {booking.name}, {how}")
+def _displaced(booking: Pod, how: str, *, blamed: bool = False) -> Refused:
+    """The node need not be blamed for anything that the dispatcher will see in the agent's report of it."""
+    message = f"the node {booking.node}, planned for pod {booking.name}, {how}"
+    return Refused(Reason.DISPLACED, message, booking.node if blamed else "")
 
 
 def _outgrown(pod: LivePod, booking: Pod, excess: Resources) -> Refused:

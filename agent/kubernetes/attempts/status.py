@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.pods import LivePod
@@ -17,7 +18,9 @@ def exits(record: AttemptRecord, pods: Sequence[LivePod]) -> dict[int, int]:
     """Returns the recorded exit codes, plus those of the pods that have finished by themselves."""
     found = dict(record.exits)
     for pod in sorted(pods, key=_age):
-        ended_alone = not (pod.deleting or pod.disrupted) and pod.serial not in record.released
+        ended_alone = (
+            not (pod.deleting or pod.disrupted or pod.rejected) and pod.serial not in record.released
+        )
         if ended_alone and pod.serial is not None and pod.exit_code is not None:
             found[pod.serial] = pod.exit_code
     return found
@@ -75,10 +78,15 @@ def replica_failure(states: Iterable[Json]) -> str:
 
 def pod_reports(record: AttemptRecord, pods: Sequence[LivePod], gone: bool) -> tuple[PodReport, ...]:
     latest = {pod.serial: pod for pod in sorted(pods, key=_age)}
-    return tuple(
-        _pod_report(serial, record, latest.get(serial), gone)
-        for serial in sorted(record.launched | record.released)
-    )
+    serials = record.launched | record.released
+    if record.ending or (record.ran and not record.pod_prefix):
+        serials |= record.booked
+    # No pod is let through its gate after the ending, so each booking is free once its own pods have stopped.
+    # A pod that was made without the gate could stand for any booking.
+    live = {pod.serial for pod in pods if not (pod.finished or pod.gated or pod.cleans_up)}
+    stopped = serials - live if record.ending and None not in live else frozenset()
+    reports = (_pod_report(serial, record, latest.get(serial), gone) for serial in sorted(serials))
+    return tuple(replace(each, gone=True) if each.serial in stopped else each for each in reports)
 
 
 def _age(pod: LivePod) -> tuple[bool, str, bool, str]:
@@ -90,7 +98,14 @@ def _pod_report(serial: int, record: AttemptRecord, pod: LivePod | None, gone: b
     code = record.exits.get(serial)
     if pod is None:
         log = "deleted with its pod" if serial in record.launched else ""
-        return PodReport(serial=serial, gone=gone or serial in record.released, exit_code=code, log=log)
+        awaited = not (log or record.ending or serial in record.released)
+        return PodReport(
+            serial=serial,
+            gone=gone or serial in record.released,
+            exit_code=code,
+            log=log,
+            message="its controller has not made it yet" if awaited else "",
+        )
     log = f"kubectl logs --namespace {pod.namespace} {pod.name}" if serial in record.launched else ""
     stopped = pod.deleting or serial in record.released
     return PodReport(

@@ -8,8 +8,9 @@ from collections.abc import Collection, Mapping
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.api.resources import ServedKinds
-from agent.kubernetes.attempts import job_file_pods
+from agent.kubernetes.attempts import job_file_pods, operators
 from agent.kubernetes.records.attempt_record import OwnedObject
+from agent.rendezvous import rendezvous_variables
 from dispatcher.formats.manifests.plan import PlainObject, plan
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
@@ -42,6 +43,8 @@ class Workload:
             planned = plan(spec)
             self.objects, self.room_only = planned.objects, planned.room_only
             self.on_demand = planned.on_demand
+            for each in self.objects:
+                operators.adapt(each, self.sets)
             self._templates = {name: t for each in self.objects for name, t in each.templates.items()}
         else:
             self._templates = {pods.name: job_file_pods.template(pods) for pods in spec.pod_sets}
@@ -84,10 +87,12 @@ class Workload:
     def _pod(self, assignment: Assignment, pod: Pod, name: str, world_size: int, master: str) -> Json:
         template = self._templates[pod.set]
         spec = {**template["spec"], **(self._host(pod) if self.objects else {})}
+        rendezvous = rendezvous_variables(
+            pod.rank, world_size, master, job_file_pods.MASTER_PORT, self.sets[pod.set].shape.requests
+        )
         for key in ("initContainers", "containers"):
             spec[key] = [
-                job_file_pods.with_variables(c, assignment, pod, world_size, master)
-                for c in spec.get(key) or ()
+                job_file_pods.with_variables(c, assignment, pod, rendezvous) for c in spec.get(key) or ()
             ]
         metadata = {**template["metadata"], "name": name, "namespace": self.namespace}
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

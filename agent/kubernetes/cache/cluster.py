@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 from agent.kubernetes.api import labels
-from agent.kubernetes.api.client import ApiClient
+from agent.kubernetes.api.client import ApiClient, Unavailable
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import NODES, PODS, ApiResource, ServedKinds, discover
+from agent.kubernetes.cache.admission import TolerationProbe
 from agent.kubernetes.cache.events import EventCache
 from agent.kubernetes.cache.nodes import Bookings, NodeCache, trim_node
 from agent.kubernetes.cache.offers import OfferCache
@@ -33,6 +35,7 @@ class Listeners:
     bookings: Bookings
     attempt_changed: Callable[[str], None]  # Gets the attempt label of a pod or an object that has changed.
     node_changed: Callable[[str], None]
+    pod_gone: Callable[[LivePod], None]  # Gets the last copy of a pod that had an attempt's label.
 
 
 class ClusterCache:
@@ -46,6 +49,7 @@ class ClusterCache:
         self.served: ServedKinds = {}
         self.visible = asyncio.Event()
         self._view = view
+        self._probe = TolerationProbe(client, job_namespaces)
         self._namespaced = bool(job_namespaces)
         self._listeners = listeners
         self._offers_changed = asyncio.Event()
@@ -78,6 +82,8 @@ class ClusterCache:
             for informer in self._essential:
                 if informer.problem and informer.forbidden:
                     raise informer.problem
+        with suppress(Unavailable):  # It is asked again with each discovery.
+            await self._follow_admission()
 
     def start_publishing(self) -> None:
         self._publishing = True
@@ -109,11 +115,9 @@ class ClusterCache:
         return self._object_informers[key]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if new:
-            self.nodes.by_name[new.name] = new
-        elif old:
-            del self.nodes.by_name[old.name]
-        self._publish_nodes({node.name for node in (old, new) if node})
+        if node := new or old:
+            self.nodes.put(node.name, new)
+            self._publish_nodes([node.name])
 
     def _pod_changed(self, old: LivePod | None, new: LivePod | None) -> None:
         self.nodes.move_pod(old, new)
@@ -121,6 +125,8 @@ class ClusterCache:
             del self._labelled[old.attempt][old.uid]
             if not self._labelled[old.attempt]:
                 del self._labelled[old.attempt]
+            if new is None:
+                self._listeners.pod_gone(old)
             self._listeners.attempt_changed(old.attempt)
         if new and new.attempt:
             self._labelled.setdefault(new.attempt, {})[new.uid] = new
@@ -159,10 +165,17 @@ class ClusterCache:
                     for informer in self.offers.runtimes.new_informers(served):
                         self._spawn(informer.run(self.client, lambda: None))
                     self._offers_changed.set()
+                if self._publishing:
+                    await self._follow_admission()
             except Exception as error:
                 self._discovery_problem = error
             self._update_health()
             await asyncio.sleep(_DISCOVERY_SECONDS)
+
+    async def _follow_admission(self) -> None:
+        """Only a cluster with a taint that is named after a resource is ever probed."""
+        if self.nodes.tainted_by_resource:
+            self._publish_nodes(self.nodes.set_tolerated(await self._probe.adds_tolerations()))
 
     def _update_health(self) -> None:
         problem = next(filter(None, (self._discovery_problem, *(i.problem for i in self._essential))), None)

@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Protocol
 
 from agent.kubernetes.cache.pods import LivePod
@@ -13,6 +14,8 @@ from dispatcher.formats.quantities import parse_quantity
 from dispatcher.formats.raw import Json
 from dispatcher.model.checks import check_node
 from dispatcher.model.errors import Invalid
+from dispatcher.model.exclusive import is_exclusive
+from dispatcher.model.limits import MAX_RESOURCES
 from dispatcher.model.nodes import Effect, Node, Taint
 from dispatcher.model.resources import MAX_AMOUNT, Resources
 
@@ -61,10 +64,36 @@ class Bookings(Protocol):
 class NodeCache:
     def __init__(self, bookings: Bookings) -> None:
         self.by_name: dict[str, Node] = {}  # The `used` of these nodes is empty. `with_use` fills it in.
+        self.tainted_by_resource: set[str] = set()
+        self._listed: dict[str, Node] = {}  # as the API server has them
+        self._tolerated = False
         self._bookings = bookings
         # Keyed by node and then by UID. Pods are kept apart from nodes because a node may be listed after its
         # pods.
         self._pods: dict[str, dict[str, LivePod]] = {}
+
+    def put(self, name: str, node: Node | None) -> None:
+        self.tainted_by_resource.discard(name)
+        if node is None:
+            del self._listed[name], self.by_name[name]
+            return
+        self._listed[name] = node
+        if any(_names_a_resource(taint, node) for taint in node.taints):
+            self.tainted_by_resource.add(name)
+            taints = (
+                replace(t, unless_requested=self._tolerated and _names_a_resource(t, node))
+                for t in node.taints
+            )
+            node = replace(node, taints=tuple(taints))
+        self.by_name[name] = node
+
+    def set_tolerated(self, tolerated: bool) -> list[str]:
+        """Says whether pods tolerate the taints of what they request. Returns the nodes that this changes."""
+        changed = sorted(self.tainted_by_resource) if tolerated != self._tolerated else []
+        self._tolerated = tolerated
+        for name in changed:
+            self.put(name, self._listed[name])
+        return changed
 
     def move_pod(self, old: LivePod | None, new: LivePod | None) -> None:
         if old and (pods := self._pods.get(old.node)):
@@ -79,11 +108,18 @@ class NodeCache:
         if (node := self.by_name.get(name)) is None:
             return None
         used = self._unbooked_use(name)
-        return replace(node, used=Resources({each: min(used[each], MAX_AMOUNT) for each in node.allocatable}))
+        ports = dict.fromkeys(islice(filter(is_exclusive, used), MAX_RESOURCES - len(node.allocatable)), 1)
+        amounts = {each: min(used[each], MAX_AMOUNT) for each in node.allocatable}
+        return replace(node, used=Resources(amounts | ports))
 
     def room(self, node: Node) -> Resources:
         """Returns the room that kube-scheduler would find free on the node."""
         return node.allocatable.less(_total(pod.requests for pod in self._pods.get(node.name, {}).values()))
+
+    def ports_taken(self, node: Node, requests: Resources) -> list[str]:
+        """Returns those of the requested host ports that a pod on the node holds."""
+        pods = self._pods.get(node.name, {}).values()
+        return [name for name in requests if is_exclusive(name) and any(name in pod.requests for pod in pods)]
 
     def spare(self, node: Node) -> Resources:
         """Returns the room on the node that is neither in use nor booked."""
@@ -93,6 +129,10 @@ class NodeCache:
         pods = self._pods.get(name, {}).values()
         pairs = Counter((pod.requests, self._bookings.booked_for(pod)) for pod in pods)
         return Resources.total((asked.less(booked), count) for (asked, booked), count in pairs.items())
+
+
+def _names_a_resource(taint: Taint, node: Node) -> bool:
+    return taint.effect is Effect.NO_SCHEDULE and "/" in taint.key and taint.key in node.allocatable
 
 
 def _total(requests: Iterable[Resources]) -> Resources:

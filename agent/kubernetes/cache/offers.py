@@ -13,12 +13,15 @@ from agent.kubernetes.api.resources import (
     NAMESPACES,
     SECRETS,
     VOLUME_CLAIMS,
+    VOLUMES,
     ApiResource,
     ServedKinds,
 )
 from agent.kubernetes.cache.runtimes import RuntimeCache
 from dispatcher.formats.manifests import needs
-from dispatcher.formats.raw import Json
+from dispatcher.formats.pods import node_affinity
+from dispatcher.formats.raw import Field, Json
+from dispatcher.model.volumes import volume_offer
 
 # A job's own objects are deleted when it ends, so they are not offered to other jobs.
 _NOT_OURS = {"labelSelector": f"!{labels.ATTEMPT},!{labels.RECORDS}"}
@@ -40,6 +43,7 @@ class OfferCache:
             )
             for resource, namespace in places
         ]
+        self.informers.append(Informer(VOLUMES, self._volume_offer, lambda *_: on_change()))
 
     def names(self, served: ServedKinds) -> frozenset[str]:
         kinds = frozenset(needs.served_kind(*key) for key in served)
@@ -47,6 +51,16 @@ class OfferCache:
 
     def has_namespace(self, name: str) -> bool:
         return ("", name) in self.informers[0].items
+
+    def _volume_offer(self, volume: Json) -> str | None:
+        """Says which nodes can reach a bound volume, unless all can."""
+        claim, required = (Field(volume).at(f"spec.{path}") for path in ("claimRef", "nodeAffinity.required"))
+        namespace = claim["namespace"].text()
+        for_jobs = not self._job_namespaces or namespace in self._job_namespaces
+        if not (required and for_jobs and volume.get("status", {}).get("phase") == "Bound"):
+            return None
+        name = needs.existing_object(VOLUME_CLAIMS.kind, namespace, claim["name"].text())
+        return volume_offer(name, node_affinity(required))
 
     def _offer(self, resource: ApiResource, obj: Json) -> str | None:
         metadata = obj["metadata"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -10,10 +11,16 @@ from dispatcher.formats.pods import pod_request
 from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.logs import MAX_LOG_NAME_BYTES
-from dispatcher.model.resources import MAX_AMOUNT, NOTHING, PODS, Resources
+from dispatcher.model.resources import CPU, MAX_AMOUNT, MEMORY, NOTHING, PODS, Resources
 
 REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+VOLCANO_TASK = "volcano.sh/task-spec"
 
+_REJECTION = re.compile(r"OutOf|UnexpectedAdmissionError|TopologyAffinityError|[^:]*: Pod was rejected")
+# A scheduler counts the nodes that it has ruled out. With no count it has not looked at any, as when a claim
+# is missing.
+_UNFIT = re.compile(r"nodes are (un)?available: (\d+ |node\(s\)|pod affinity terms conflict)")
+_LARGEST_CLEAN_UP = {CPU: 1000, MEMORY: 2**30, PODS: 1}  # This leaves a margin for an injected sidecar.
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
 _LONGEST_TERMINATION_MESSAGE = (
@@ -48,7 +55,11 @@ class LivePod:
     terms: tuple[Json, ...] = ()  # The terms of its required node affinity, kept only while it is gated.
     tolerations: tuple[Json, ...] = ()  # These too are kept only while it is gated.
     deleting: bool = False
-    disrupted: bool = False  # The cluster ended the pod, as in a node drain.
+    disrupted: str = ""  # Why the cluster ended the pod, as in a node drain.
+    rejected: bool = False  # The kubelet would not admit it.
+    unfit: bool = False  # The scheduler objects to the pod's node, rather than waiting for something else.
+    cleans_up: bool = False  # An operator made it to clean up after an object that is being deleted.
+    has_volcano_task: bool = False  # An operator other than Volcano's own has put it in a Volcano task.
     reason: str = ""  # The kubelet's reason, such as OutOfcpu.
     exit_code: int | None = None  # Set once the pod has finished.
     crashed: bool = False  # The pod has failed, or is waiting to restart a container that failed.
@@ -104,9 +115,11 @@ def _with_pod_count(requests: Resources) -> Resources:
 def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
-    serial = metadata.get("annotations", {}).get(labels.SERIAL, "")
+    annotations = metadata.get("annotations", {})
+    serial = annotations.get(labels.SERIAL, "")
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
+    disruption, cleans_up = conditions.get("DisruptionTarget", {}), _cleans_up(pod, live.requests)
     ends = _container_ends(pod)
     worst = next((end for end in ends if end["exitCode"]), None)
     problem = _failure(status, worst) if live.failed else _obstacle(status, conditions, gates)
@@ -118,7 +131,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         namespace=metadata["namespace"],
         name=metadata["name"],
         created=metadata["creationTimestamp"],
-        set=labels.set_of(pod),
+        set="" if cleans_up else labels.set_of(pod),
         serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
         booking=_booking(metadata),
         containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
@@ -127,13 +140,22 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         terms=tuple(required.get("nodeSelectorTerms") or ()) if labels.GATE in gates else (),
         tolerations=tuple(spec.get("tolerations") or ()) if labels.GATE in gates else (),
         deleting="deletionTimestamp" in metadata,
-        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        disrupted=(_words(disruption) or "no reason is given") if disruption.get("status") == "True" else "",
+        rejected=live.failed and bool(_REJECTION.match(_words(status))),
+        unfit=not live.node and bool(_UNFIT.search(conditions.get("PodScheduled", {}).get("message", ""))),
+        cleans_up=cleans_up,
+        has_volcano_task=VOLCANO_TASK in annotations and "volcano.sh/job-name" not in annotations,
         reason=status.get("reason", ""),
         exit_code=0 if live.phase == "Succeeded" else worst["exitCode"] if worst and live.failed else None,
         crashed=live.failed or bool(problem and worst),
         out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
         problem=problem,
     )
+
+
+def _cleans_up(pod: Json, requests: Resources) -> bool:
+    """KubeRay makes this pod from the head's template. It gets no booking, so it must be small."""
+    return labels.label(pod, "ray.io/node-type") == "redis-cleanup" and requests.fits_in(_LARGEST_CLEAN_UP)
 
 
 def _booking(metadata: Json) -> str:

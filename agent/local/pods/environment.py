@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from agent.rendezvous import rendezvous_variables
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
@@ -36,14 +37,7 @@ def pod_variables(
 ) -> dict[str, str]:
     """A job may override the rendezvous variables, but not a pod's identity or its GPUs."""
     return {
-        "RANK": str(pod.rank),
-        "WORLD_SIZE": str(world_size),
-        "MASTER_ADDR": _LOOPBACK,
-        "MASTER_PORT": str(port),
-        "PET_NODE_RANK": str(pod.rank),
-        "PET_NNODES": str(world_size),
-        "PET_MASTER_ADDR": _LOOPBACK,
-        "PET_MASTER_PORT": str(port),
+        **rendezvous_variables(pod.rank, world_size, _LOOPBACK, port, pods.requests),
         **pods.env,
         "DISPATCHER_JOB_ID": assignment.job,
         "DISPATCHER_ATTEMPT": str(assignment.number),

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/types.proto\x12\x11\x64ispatcher.api.v1\x1a\x1egoogle/protobuf/duration.proto\"N\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12)\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x19.dispatcher.api.v1.Effect\"\x85\x03\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12=\n\x0b\x61llocatable\x18\x02 \x03(\x0b\x32(.dispatcher.api.v1.Node.AllocatableEntry\x12/\n\x04used\x18\x03 \x03(\x0b\x32!.dispatcher.api.v1.Node.UsedEntry\x12\x33\n\x06labels\x18\x04 \x03(\x0b\x32#.dispatcher.api.v1.Node.LabelsEntry\x12(\n\x06taints\x18\x05 \x03(\x0b\x32\x18.dispatcher.api.v1.Taint\x12\x10\n\x08unusable\x18\x06 \x01(\x08\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tH\x00\x88\x01\x01\x12)\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x19.dispatcher.api.v1.EffectB\x08\n\x06_value\"j\n\x0bRequirement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12-\n\x08operator\x18\x02 \x01(\x0e\x32\x1b.dispatcher.api.v1.Operator\x12\x0e\n\x06values\x18\x03 \x03(\t\x12\x0f\n\x07on_name\x18\x04 \x01(\x08\"D\n\x0c\x41\x66\x66inityTerm\x12\x34\n\x0crequirements\x18\x01 \x03(\x0b\x32\x1e.dispatcher.api.v1.Requirement\"\xc0\x04\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05\x63ount\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x03min\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x39\n\x08requests\x18\x05 \x03(\x0b\x32\'.dispatcher.api.v1.PodSet.RequestsEntry\x12\x42\n\rnode_selector\x18\x06 \x03(\x0b\x32+.dispatcher.api.v1.PodSet.NodeSelectorEntry\x12\x36\n\rnode_affinity\x18\x07 \x03(\x0b\x32\x1f.dispatcher.api.v1.AffinityTerm\x12\x32\n\x0btolerations\x18\x08 \x03(\x0b\x32\x1d.dispatcher.api.v1.Toleration\x12\r\n\x05image\x18\t \x01(\t\x12\x0f\n\x07\x63ommand\x18\n \x03(\t\x12/\n\x03\x65nv\x18\x0b \x03(\x0b\x32\".dispatcher.api.v1.PodSet.EnvEntry\x12\x10\n\x08template\x18\x0c \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_countB\x06\n\x04_min\"\xa7\x05\n\x07JobSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08pod_sets\x18\x02 \x03(\x0b\x32\x19.dispatcher.api.v1.PodSet\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x1a\n\rmin_available\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x08\x63lusters\x18\x06 \x03(\t\x12\x17\n\x0fprefer_clusters\x18\x07 \x03(\t\x12\x13\n\x0bsame_domain\x18\x08 \x01(\t\x12-\n\ntime_limit\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05grace\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x0bpreemptible\x18\x0b \x01(\x08H\x01\x88\x01\x01\x12\x0f\n\x07retries\x18\x0c \x01(\x05\x12\x35\n\x12requeue_after_lost\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x06\x63opies\x18\x0e \x01(\x05H\x02\x88\x01\x01\x12\x11\n\tnamespace\x18\x0f \x01(\t\x12\x36\n\x06labels\x18\x10 \x03(\x0b\x32&.dispatcher.api.v1.JobSpec.LabelsEntry\x12\x19\n\x11working_directory\x18\x11 \x01(\t\x12\x11\n\tmanifests\x18\x12 \x03(\t\x12\x16\n\x0epriority_class\x18\x13 \x01(\t\x12\x0f\n\x07\x66lavors\x18\x14 \x03(\t\x12\x16\n\x0emanifest_rules\x18\x15 \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x10\n\x0e_min_availableB\x0e\n\x0c_preemptibleB\t\n\x07_copies*M\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x11\n\rBACKEND_LOCAL\x10\x01\x12\x16\n\x12\x42\x41\x43KEND_KUBERNETES\x10\x02*n\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45\x46\x46\x45\x43T_NO_SCHEDULE\x10\x01\x12\x1d\n\x19\x45\x46\x46\x45\x43T_PREFER_NO_SCHEDULE\x10\x02\x12\x15\n\x11\x45\x46\x46\x45\x43T_NO_EXECUTE\x10\x03*\xa5\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x0f\n\x0bOPERATOR_IN\x10\x01\x12\x13\n\x0fOPERATOR_NOT_IN\x10\x02\x12\x13\n\x0fOPERATOR_EXISTS\x10\x03\x12\x1b\n\x17OPERATOR_DOES_NOT_EXIST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x11\n\rOPERATOR_LESS\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/types.proto\x12\x11\x64ispatcher.api.v1\x1a\x1egoogle/protobuf/duration.proto\"h\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12)\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x19.dispatcher.api.v1.Effect\x12\x18\n\x10unless_requested\x18\x04 \x01(\x08\"\x85\x03\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12=\n\x0b\x61llocatable\x18\x02 \x03(\x0b\x32(.dispatcher.api.v1.Node.AllocatableEntry\x12/\n\x04used\x18\x03 \x03(\x0b\x32!.dispatcher.api.v1.Node.UsedEntry\x12\x33\n\x06labels\x18\x04 \x03(\x0b\x32#.dispatcher.api.v1.Node.LabelsEntry\x12(\n\x06taints\x18\x05 \x03(\x0b\x32\x18.dispatcher.api.v1.Taint\x12\x10\n\x08unusable\x18\x06 \x01(\x08\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tH\x00\x88\x01\x01\x12)\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x19.dispatcher.api.v1.EffectB\x08\n\x06_value\"j\n\x0bRequirement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12-\n\x08operator\x18\x02 \x01(\x0e\x32\x1b.dispatcher.api.v1.Operator\x12\x0e\n\x06values\x18\x03 \x03(\t\x12\x0f\n\x07on_name\x18\x04 \x01(\x08\"D\n\x0c\x41\x66\x66inityTerm\x12\x34\n\x0crequirements\x18\x01 \x03(\x0b\x32\x1e.dispatcher.api.v1.Requirement\"\xc0\x04\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05\x63ount\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x03min\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x39\n\x08requests\x18\x05 \x03(\x0b\x32\'.dispatcher.api.v1.PodSet.RequestsEntry\x12\x42\n\rnode_selector\x18\x06 \x03(\x0b\x32+.dispatcher.api.v1.PodSet.NodeSelectorEntry\x12\x36\n\rnode_affinity\x18\x07 \x03(\x0b\x32\x1f.dispatcher.api.v1.AffinityTerm\x12\x32\n\x0btolerations\x18\x08 \x03(\x0b\x32\x1d.dispatcher.api.v1.Toleration\x12\r\n\x05image\x18\t \x01(\t\x12\x0f\n\x07\x63ommand\x18\n \x03(\t\x12/\n\x03\x65nv\x18\x0b \x03(\x0b\x32\".dispatcher.api.v1.PodSet.EnvEntry\x12\x10\n\x08template\x18\x0c \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_countB\x06\n\x04_min\"\xa7\x05\n\x07JobSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08pod_sets\x18\x02 \x03(\x0b\x32\x19.dispatcher.api.v1.PodSet\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x1a\n\rmin_available\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\x10\n\x08\x63lusters\x18\x06 \x03(\t\x12\x17\n\x0fprefer_clusters\x18\x07 \x03(\t\x12\x13\n\x0bsame_domain\x18\x08 \x01(\t\x12-\n\ntime_limit\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05grace\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x0bpreemptible\x18\x0b \x01(\x08H\x01\x88\x01\x01\x12\x0f\n\x07retries\x18\x0c \x01(\x05\x12\x35\n\x12requeue_after_lost\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x06\x63opies\x18\x0e \x01(\x05H\x02\x88\x01\x01\x12\x11\n\tnamespace\x18\x0f \x01(\t\x12\x36\n\x06labels\x18\x10 \x03(\x0b\x32&.dispatcher.api.v1.JobSpec.LabelsEntry\x12\x19\n\x11working_directory\x18\x11 \x01(\t\x12\x11\n\tmanifests\x18\x12 \x03(\t\x12\x16\n\x0epriority_class\x18\x13 \x01(\t\x12\x0f\n\x07\x66lavors\x18\x14 \x03(\t\x12\x16\n\x0emanifest_rules\x18\x15 \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x10\n\x0e_min_availableB\x0e\n\x0c_preemptibleB\t\n\x07_copies*M\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x11\n\rBACKEND_LOCAL\x10\x01\x12\x16\n\x12\x42\x41\x43KEND_KUBERNETES\x10\x02*n\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45\x46\x46\x45\x43T_NO_SCHEDULE\x10\x01\x12\x1d\n\x19\x45\x46\x46\x45\x43T_PREFER_NO_SCHEDULE\x10\x02\x12\x15\n\x11\x45\x46\x46\x45\x43T_NO_EXECUTE\x10\x03*\xa5\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x0f\n\x0bOPERATOR_IN\x10\x01\x12\x13\n\x0fOPERATOR_NOT_IN\x10\x02\x12\x13\n\x0fOPERATOR_EXISTS\x10\x03\x12\x1b\n\x17OPERATOR_DOES_NOT_EXIST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x11\n\rOPERATOR_LESS\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,38 +46,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODSET_ENVENTRY']._serialized_options = b'8\001'
   _globals['_JOBSPEC_LABELSENTRY']._loaded_options = None
   _globals['_JOBSPEC_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_BACKEND']._serialized_start=2095
-  _globals['_BACKEND']._serialized_end=2172
-  _globals['_EFFECT']._serialized_start=2174
-  _globals['_EFFECT']._serialized_end=2284
-  _globals['_OPERATOR']._serialized_start=2287
-  _globals['_OPERATOR']._serialized_end=2452
+  _globals['_BACKEND']._serialized_start=2121
+  _globals['_BACKEND']._serialized_end=2198
+  _globals['_EFFECT']._serialized_start=2200
+  _globals['_EFFECT']._serialized_end=2310
+  _globals['_OPERATOR']._serialized_start=2313
+  _globals['_OPERATOR']._serialized_end=2478
   _globals['_TAINT']._serialized_start=84
-  _globals['_TAINT']._serialized_end=162
-  _globals['_NODE']._serialized_start=165
-  _globals['_NODE']._serialized_end=554
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=412
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=462
-  _globals['_NODE_USEDENTRY']._serialized_start=464
-  _globals['_NODE_USEDENTRY']._serialized_end=507
-  _globals['_NODE_LABELSENTRY']._serialized_start=509
-  _globals['_NODE_LABELSENTRY']._serialized_end=554
-  _globals['_TOLERATION']._serialized_start=556
-  _globals['_TOLERATION']._serialized_end=654
-  _globals['_REQUIREMENT']._serialized_start=656
-  _globals['_REQUIREMENT']._serialized_end=762
-  _globals['_AFFINITYTERM']._serialized_start=764
-  _globals['_AFFINITYTERM']._serialized_end=832
-  _globals['_PODSET']._serialized_start=835
-  _globals['_PODSET']._serialized_end=1411
-  _globals['_PODSET_REQUESTSENTRY']._serialized_start=1249
-  _globals['_PODSET_REQUESTSENTRY']._serialized_end=1296
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=1298
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=1349
-  _globals['_PODSET_ENVENTRY']._serialized_start=1351
-  _globals['_PODSET_ENVENTRY']._serialized_end=1393
-  _globals['_JOBSPEC']._serialized_start=1414
-  _globals['_JOBSPEC']._serialized_end=2093
-  _globals['_JOBSPEC_LABELSENTRY']._serialized_start=509
-  _globals['_JOBSPEC_LABELSENTRY']._serialized_end=554
+  _globals['_TAINT']._serialized_end=188
+  _globals['_NODE']._serialized_start=191
+  _globals['_NODE']._serialized_end=580
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=438
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=488
+  _globals['_NODE_USEDENTRY']._serialized_start=490
+  _globals['_NODE_USEDENTRY']._serialized_end=533
+  _globals['_NODE_LABELSENTRY']._serialized_start=535
+  _globals['_NODE_LABELSENTRY']._serialized_end=580
+  _globals['_TOLERATION']._serialized_start=582
+  _globals['_TOLERATION']._serialized_end=680
+  _globals['_REQUIREMENT']._serialized_start=682
+  _globals['_REQUIREMENT']._serialized_end=788
+  _globals['_AFFINITYTERM']._serialized_start=790
+  _globals['_AFFINITYTERM']._serialized_end=858
+  _globals['_PODSET']._serialized_start=861
+  _globals['_PODSET']._serialized_end=1437
+  _globals['_PODSET_REQUESTSENTRY']._serialized_start=1275
+  _globals['_PODSET_REQUESTSENTRY']._serialized_end=1322
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=1324
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=1375
+  _globals['_PODSET_ENVENTRY']._serialized_start=1377
+  _globals['_PODSET_ENVENTRY']._serialized_end=1419
+  _globals['_JOBSPEC']._serialized_start=1440
+  _globals['_JOBSPEC']._serialized_end=2119
+  _globals['_JOBSPEC_LABELSENTRY']._serialized_start=535
+  _globals['_JOBSPEC_LABELSENTRY']._serialized_end=580
 # @@protoc_insertion_point(module_scope)

@@ -169,5 +169,6 @@ def _pod_state(pod: PodSummary, attempt: AttemptSummary) -> str:
     if pod.state is PodState.GONE:
         return "Stopped"
     if pod.state is PodState.BOOKED and attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
-        return attempt.state
+        # An operator may make a pod long after the others. Until then it has a message and no log.
+        return AttemptState.STARTING if pod.message and not pod.log else attempt.state
     return "Stopping"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dispatcher.formats.exclusive import kept_apart
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.pods import read_template
@@ -36,7 +37,9 @@ def demands_of(members: Sequence[Member]) -> list[Demand]:
                 words = f"{member.name}-{pods.name}" if several else pods.name
                 name = _unused_name(words, demands)
                 demands[name] = Demand(replace(pods, name=name), member, slot)
-    return list(demands.values())
+    templates = [(each.slot.role, each.slot.pod) if each.slot else None for each in demands.values()]
+    sets = kept_apart([each.pods for each in demands.values()], templates)
+    return [replace(each, pods=pods) for each, pods in zip(demands.values(), sets, strict=True)]
 
 
 def volcano_minimum(

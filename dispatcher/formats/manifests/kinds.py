@@ -57,7 +57,12 @@ _JOB_SET_DROPPED = (*_HELD, _TTL, *(f"spec.replicatedJobs.*.template.{path}" for
 _WHOLE = "is ignored; the job gets all of its replicas, and no more"
 # Autoscaling is dropped, because KubeRay would let the autoscaler's pod, and so the job, rewrite its
 # templates past its queue's limits.
-_AUTOSCALING = ("enableInTreeAutoscaling", "autoscalerOptions", "workerGroupSpecs.*.idleTimeoutSeconds")
+_AUTOSCALING = (
+    "enableInTreeAutoscaling",
+    "autoscalerOptions",
+    "workerGroupSpecs.*.idleTimeoutSeconds",
+    "workerGroupSpecs.*.priority",
+)
 
 
 def _kubeflow(name: str) -> Kind:

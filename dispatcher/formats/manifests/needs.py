@@ -5,11 +5,13 @@ A job's needs and a cluster's offers are compared as text, so both are spelt by 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.pods import containers
 from dispatcher.formats.raw import Field
+from dispatcher.model.specs import PodSet
 
 _CLAIM, _SECRET, _CONFIG_MAP = "PersistentVolumeClaim", "Secret", "ConfigMap"
 
@@ -52,6 +54,20 @@ def template_needs(template: Field, namespace: str) -> Iterator[str]:
                     yield existing_object(kind, namespace, reference[key].text())
 
 
+def with_volumes(pods: PodSet, needs: Iterable[str]) -> PodSet:
+    """Ties a pod set to the volume claims among its needs, whose volumes only some nodes may reach."""
+    volumes = tuple(sorted({need for need in needs if need.startswith(f"{_CLAIM} ")}))
+    return replace(pods, filter=replace(pods.filter, volumes=volumes)) if volumes else pods
+
+
+def shared_claims(member: Member, namespace: str) -> Iterator[str]:
+    """Yields the claims that an object's controller mounts in all of its pods."""
+    if (kind := member.kind) and kind.claims:
+        for volume in member.body.at(kind.claims):
+            if volume["volumeClaimName"] and not volume["volumeClaim"]:
+                yield existing_object(_CLAIM, namespace, volume["volumeClaimName"].text())
+
+
 def needs_of(members: Sequence[Member], default_namespace: str) -> frozenset[str]:
     needs, brought = set(), set()
     for member in members:
@@ -60,10 +76,7 @@ def needs_of(members: Sequence[Member], default_namespace: str) -> frozenset[str
             needs |= {served_kind(member.api_version, member.kind_name), existing_namespace(namespace)}
             for slot in member.slots:
                 needs.update(template_needs(slot.pod, namespace))
-            if (kind := member.kind) and kind.claims:
-                for volume in member.body.at(kind.claims):
-                    if volume["volumeClaimName"] and not volume["volumeClaim"]:
-                        needs.add(existing_object(_CLAIM, namespace, volume["volumeClaimName"].text()))
+            needs.update(shared_claims(member, namespace))
             if member.kind_name == "Namespace":
                 brought.add(existing_namespace(member.name))
             elif member.api_version == "v1":

@@ -14,11 +14,13 @@ from dispatcher.model.decisions import Candidate, Verdict
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Attempt, Job, Pod
+from dispatcher.model.limits import MAX_PODS_IN_JOB
 from dispatcher.model.node_records import Cordon
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, PODS, Resources
-from dispatcher.model.specs import Gang
+from dispatcher.model.specs import Backend, Gang
 from dispatcher.model.states import AttemptState, PodState
+from dispatcher.model.volumes import volume_places
 from dispatcher.scheduling.cache.pod_table import PodTable
 from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.flavor_filter import lead_set_names
@@ -124,6 +126,7 @@ class ClusterInfo:
         now: float,
         number: int = 0,
         flavors: Sequence[Flavor] = (),
+        exclusive: frozenset[str] = frozenset(),
     ) -> None:
         self.number = number  # unique in this engine
         self.record = record
@@ -139,6 +142,11 @@ class ClusterInfo:
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
         self._flavors = self._applicable(flavors)
+        self._exclusive = exclusive
+        self._places: tuple[frozenset[str] | None, dict[str, str]] = (
+            None,
+            {},
+        )  # and the offers that they are from
         self._build_tables(nodes)
 
     @property
@@ -251,6 +259,18 @@ class ClusterInfo:
         self.table.set_cordons(cordons)
         self._candidates.clear()
 
+    def catch_up(self, exclusive: frozenset[str]) -> None:
+        """Rebuilds the node table if it lacks an exclusive resource, or a job's volume has moved."""
+        self._exclusive = exclusive
+        offers = self.record.offers or frozenset()
+        moved = any(
+            claim in offers and self._volume_places().get(claim, "") != place
+            for claim, place in self._places_in_table.items()
+        )
+        if moved or self._exclusive_amounts() != self.table.exclusive:
+            self._candidates.clear()
+            self._rebuild(self.table.nodes)
+
     def rebook(self, allocation: Allocation) -> None:
         """Replaces the allocation's booking on the nodes with one that matches its attempt's pods."""
         attempt, old = allocation.attempt, allocation.booking
@@ -273,6 +293,18 @@ class ClusterInfo:
         here = [flavor for flavor in flavors if not flavor.clusters or self.name in flavor.clusters]
         return here if self.record.adds_tolerations else [replace(flavor, tolerations=()) for flavor in here]
 
+    def _exclusive_amounts(self) -> dict[str, int]:
+        # All pods of a local cluster share its machine, and only they know which of them listens on a port.
+        return dict.fromkeys(self._exclusive, MAX_PODS_IN_JOB if self.record.backend is Backend.LOCAL else 1)
+
+    def _volume_places(self) -> dict[str, str]:
+        if self._places[0] is not self.record.offers:
+            self._places = self.record.offers, volume_places(self.record.offers or ())
+        return self._places[1]
+
+    def _volume_place(self, claim: str) -> str:
+        return self._places_in_table.setdefault(claim, self._volume_places().get(claim, ""))
+
     def _rebuild(self, nodes: Iterable[Node]) -> None:
         cordons = self.table.cordons
         self._build_tables(nodes)
@@ -282,7 +314,10 @@ class ClusterInfo:
             self.rebook(allocation)
 
     def _build_tables(self, nodes: Iterable[Node]) -> None:
-        table = self.table = NodeTable(nodes, self.name, self._flavors)
+        self._places_in_table: dict[str, str] = {}  # of the claims that the table has been asked about
+        table = self.table = NodeTable(
+            nodes, self.name, self._flavors, self._exclusive_amounts(), self._volume_place
+        )
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
         self._ranked: tuple[int, Ints] = -1, np.zeros(0, np.int64)

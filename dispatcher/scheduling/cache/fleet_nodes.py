@@ -74,7 +74,7 @@ class FleetNodes:
         return np.array([np.count_nonzero(nodes[span]) for span in self.spans], np.int64)
 
     def _view(self, shape: Shape) -> ShapeView:
-        return view_of(shape, self.resources, *self._masks(shape.filter))
+        return view_of(shape, self.resources, *self._masks(shape.node_filter))
 
     def _joined_masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         masks = [table.masks(node_filter) for table in self.tables]

@@ -186,6 +186,6 @@ def _nodes_for(job: Job, remedy: Remedy, flavors: Sequence[Flavor]) -> list[Node
     node = Node("", Resources(remedy.resources), labels=labels)
     if remedy.flavor and flavor_of(flavors, remedy.cluster, node) != remedy.flavor:
         return []
-    if remedy.value > _MOST_NODES_ADDED or not all(pods.shape.filter.admits(node) for pods in gang.sets):
+    if remedy.value > _MOST_NODES_ADDED or not all(pods.shape.node_filter.admits(node) for pods in gang.sets):
         return []
     return [replace(node, name=f"added node {number}") for number in range(remedy.value)]

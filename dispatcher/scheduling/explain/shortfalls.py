@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatcher.model.resources import format_amount
 from dispatcher.model.specs import Gang, GangSet
-from dispatcher.model.wording import amounts_text, counted, on_flavor_text
+from dispatcher.model.wording import amounts_text, counted, on_flavor_text, rules_text
 from dispatcher.scheduling.explain.job_names import listed
 from dispatcher.scheduling.placement.backtracking import Counts
 from dispatcher.scheduling.placement.node_table import NodeTable
@@ -59,7 +59,7 @@ def _cause(gang: Gang, pods: GangSet, count: int, table: NodeTable, room: Ints) 
     if absent := [name for name in requests if name not in table.resources]:
         return f"no node has any {' or '.join(absent)}"
     if not allowed.any():
-        return "the job's selectors and tolerations allow no node"
+        return f"the job's {rules_text(pods.shape.filter)} allow no node"
     if gang.same_domain and not table.domains(gang.same_domain)[allowed].any():
         return f"no node that the job may use has the label {gang.same_domain}"
     scarce = []
@@ -69,5 +69,8 @@ def _cause(gang: Gang, pods: GangSet, count: int, table: NodeTable, room: Ints) 
             total, most = (format_amount(name, int(n)) for n in (free.sum(), free.max()))
             is_scattered = int(free.sum()) >= amount * count
             scarce.append(f"{name} {total}" + (f" (at most {most} on one)" if is_scattered else ""))
-    nodes = counted(int(allowed.sum()), "node") + ("" if allowed.all() else " that the job may use")
+    nodes = counted(int(allowed.sum()), "node")
+    if not allowed.all():
+        rules = pods.shape.filter
+        nodes += f" that its {rules_text(rules)} allow" if rules.volumes else " that the job may use"
     return f"free on {nodes} is {listed(scarce)}" if scarce else ""

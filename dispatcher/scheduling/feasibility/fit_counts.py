@@ -159,7 +159,7 @@ class FitCounts:
     def _describe(self, row: int, shape: Shape) -> None:
         amounts = [shape.requests[name] for name in self.fleet.resources]
         shapes = self._shapes
-        shapes.filter[row] = self._filters.setdefault(shape.filter, len(self._filters))
+        shapes.filter[row] = self._filters.setdefault(shape.node_filter, len(self._filters))
         shapes.asked[row] = [amount or 1 for amount in amounts]
         shapes.plenty[row] = [0 if amount else _PLENTY for amount in amounts]
         shapes.possible[row] = sum(map(bool, amounts)) == len(shape.requests)

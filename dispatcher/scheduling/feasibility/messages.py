@@ -5,7 +5,7 @@ from __future__ import annotations
 from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import format_amounts
 from dispatcher.model.specs import Gang
-from dispatcher.model.wording import on_flavor_text
+from dispatcher.model.wording import on_flavor_text, rules_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.quota.charges import JOBS, by_flavor, describe_charge, format_charge
@@ -103,8 +103,8 @@ def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
         view = cluster.table.view(pods.shape)
         held = int(view.fit_count(cluster.table.capacity).sum())
         if held < count:
-            if not cluster.table.masks(pods.shape.filter)[0].any():
-                return f"has no node that the selectors and tolerations of set {pods.name} allow"
+            if not cluster.table.masks(pods.shape.node_filter)[0].any():
+                return f"has no node that the {rules_text(pods.shape.filter)} of set {pods.name} allow"
             return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
     return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
 

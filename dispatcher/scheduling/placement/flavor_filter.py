@@ -39,6 +39,7 @@ def on_flavors(
             selector=own.selector,
             affinity=own.affinity,
             tolerations=own.tolerations,
+            volumes=own.volumes,
             flavors=flavors,
             tolerated=flavors.intersection(tolerated),
         )

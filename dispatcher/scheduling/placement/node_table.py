@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import count
 from typing import NamedTuple
@@ -14,10 +14,11 @@ import numpy as np
 from dispatcher.model.flavors import Flavor, flavor_of, is_accelerator
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.node_records import Cordon, less_cordons
-from dispatcher.model.nodes import Effect, Node, NodeFilter
-from dispatcher.model.resources import Amounts
+from dispatcher.model.nodes import ONLY_BY_CLAIM, Effect, Node, NodeFilter
+from dispatcher.model.resources import GPU_CLASSES, NOTHING, Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
+from dispatcher.model.volumes import nodes_of_place
 from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
 from dispatcher.scheduling.structures.arrays import Ints, Mask
@@ -25,6 +26,7 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask
 _MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
 # All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
 _versions = count()
+_ONLY_BY_CLAIM = frozenset(ONLY_BY_CLAIM + resource for resource in GPU_CLASSES.values())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,7 +89,17 @@ class NodeTable:
     claimed. A job that starts at once needs both, so `room` is the lesser. Only `room` is clipped at zero.
     """
 
-    def __init__(self, nodes: Iterable[Node], cluster: str = "", flavors: Sequence[Flavor] = ()) -> None:
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        cluster: str = "",
+        flavors: Sequence[Flavor] = (),
+        exclusive: Amounts = NOTHING,
+        volume_place: Callable[[str], str] = lambda _: "",
+    ) -> None:
+        """Every node has the `exclusive` resources. `volume_place` says where a claim's volume is."""
+        self.exclusive = exclusive
+        self._volume_place = volume_place
         # Ties are broken by position, so that must not depend on the order in which nodes were reported.
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
@@ -96,8 +108,10 @@ class NodeTable:
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
         self._tolerations = {flavor.name: flavor.tolerations for flavor in flavors}
         self._flavor_names = np.array(self.flavors, np.str_)
-        self.resources = sorted({name for node in self.nodes for name in node.allocatable})
+        self.resources = sorted({name for node in self.nodes for name in node.allocatable}.union(exclusive))
         self.allocatable = self._matrix([node.allocatable for node in self.nodes])
+        for name, amount in exclusive.items():
+            self.allocatable[self.resources.index(name)] = amount
         used = self._matrix([node.used for node in self.nodes])
         self.capacity = np.maximum(self.allocatable - used, 0) * [node.usable for node in self.nodes]
         self.capacity = self.capacity.astype(np.int64)
@@ -112,7 +126,12 @@ class NodeTable:
         self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
         self._fit_counts: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
-        self._tainted = [position for position, node in enumerate(self.nodes) if node.taints]
+        # Only these nodes can keep out a pod that has no selector or affinity.
+        self._tainted = [
+            position
+            for position, node in enumerate(self.nodes)
+            if node.taints or not _ONLY_BY_CLAIM.isdisjoint(node.labels)
+        ]
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -129,8 +148,7 @@ class NodeTable:
         if (old.allocatable, old.labels, old.taints) != (node.allocatable, node.labels, node.taints):
             return False
         self.nodes[position] = node
-        node = self.offered(node)
-        change = self.vector(node.allocatable.less(node.used)) * node.usable - self.capacity[:, position]
+        change = self.capacity_of(self.offered(node)) - self.capacity[:, position]
         for array in (self.capacity, self.now, self.later):
             array[:, position] += change
         self._refresh_room(np.array([position]))
@@ -150,8 +168,12 @@ class NodeTable:
     def capacity_if_uncordoned(self) -> Ints:
         capacity: Ints = self.capacity.copy()
         for position in (self.position[name] for name in self.cordons if name in self.position):
-            node = self.nodes[position]
-            capacity[:, position] = self.vector(node.allocatable.less(node.used)) * node.usable
+            capacity[:, position] = self.capacity_of(self.nodes[position])
+        return capacity
+
+    def capacity_of(self, node: Node) -> Ints:
+        free = self.vector({**node.allocatable, **self.exclusive}) - self.vector(node.used)
+        capacity: Ints = np.maximum(free, 0) * node.usable
         return capacity
 
     def booking(self, attempt: Attempt, pods: list[Pod], *, stuck: bool = False) -> Booking:
@@ -188,11 +210,16 @@ class NodeTable:
             if len(self._shapes) >= _MOST_CACHED:
                 self._shapes.clear()
                 self._fit_counts.clear()
-            view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.filter))
+            view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.node_filter))
         return view
 
     def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         """Returns the nodes that the filter allows, and those with an untolerated PreferNoSchedule taint."""
+        if node_filter.volumes:
+            allowed, soft_taints = self.masks(replace(node_filter, volumes=()))
+            for place in filter(None, map(self._volume_place, node_filter.volumes)):
+                allowed = allowed & self.masks(nodes_of_place(place))[0]
+            return allowed, soft_taints
         if isinstance(node_filter, FlavorFilter) and node_filter not in self._filters:
             self._filters[node_filter] = self._flavor_masks(node_filter)
         if node_filter not in self._filters:
@@ -263,6 +290,7 @@ class NodeTable:
                     selector=node_filter.selector,
                     affinity=node_filter.affinity,
                     tolerations=node_filter.tolerations + granted,
+                    devices=node_filter.devices,
                 )
                 admits, discourages = self.masks(plain)
                 allowed |= nodes & admits

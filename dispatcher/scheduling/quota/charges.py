@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import lru_cache
 
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.resources import Amounts, Resources, format_amount
 
 JOBS = "@jobs"  # It counts only under capabilities, never in shares.
@@ -41,15 +42,15 @@ def with_job(charges: Resources) -> Resources:
 
 
 def totals(charges: Amounts) -> dict[str, int]:
-    """Returns the part of the charges that counts resources over all flavors."""
-    return {key: amount for key, amount in charges.items() if "@" not in key}
+    """Returns the part of the charges that counts shared resources over all flavors."""
+    return {key: amount for key, amount in charges.items() if "@" not in key and not is_exclusive(key)}
 
 
 def by_flavor(charges: Amounts) -> Mapping[str, dict[str, int]]:
     parts: dict[str, dict[str, int]] = {}
     for key, amount in charges.items():
         resource, _, flavor = key.partition("@")
-        if resource and flavor:
+        if resource and flavor and not is_exclusive(resource):
             parts.setdefault(flavor, {})[resource] = amount
     return parts
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.flavors import is_accelerator, lead_resource
 from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.resources import NOTHING, Amounts
@@ -95,7 +96,7 @@ class Queue:
         """The largest ratio of allocated to deserved, over the totals of all resources."""
         share = 0.0
         for name, amount in self.allocated.items():
-            if amount and "@" not in name:
+            if amount and "@" not in name and not is_exclusive(name):
                 deserved = self.deserved.get(name)
                 share = max(share, amount / deserved if deserved else math.inf)
         return share

@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from dispatcher.model.errors import Invalid
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.jobs import Job
-from dispatcher.model.resources import Amounts, Resources
+from dispatcher.model.resources import MAX_AMOUNT, Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
 from dispatcher.scheduling.quota.charges import JOBS, key_of, resource_of
 from dispatcher.scheduling.quota.fair_share import FairShareSplit
@@ -97,6 +98,11 @@ class QueueTree:
         self._link()
 
     def set_capacity(self, capacity: Amounts, flavor_capacity: Amounts) -> None:
+        # An exclusive resource is never scarce here, so every queue deserves as much of it as it asks for.
+        capacity, flavor_capacity = (
+            {key: MAX_AMOUNT if is_exclusive(key) else amount for key, amount in amounts.items()}
+            for amounts in (capacity, flavor_capacity)
+        )
         if (capacity, flavor_capacity) != (self.capacity, self.flavor_capacity):
             self.capacity, self.flavor_capacity = capacity, flavor_capacity
             self._shares_stale.add(self.root)

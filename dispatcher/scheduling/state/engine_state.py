@@ -18,6 +18,7 @@ from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.best_nodes import BestNodes
 from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
 from dispatcher.scheduling.cache.deadlines import allocation_deadline, job_deadline
+from dispatcher.scheduling.cache.exclusive_names import ExclusiveNames
 from dispatcher.scheduling.cache.node_records import NodeRecords
 from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
@@ -57,6 +58,7 @@ class EngineState:
         )
         self._best_nodes = BestNodes(self.fit_counts.fleet)
         self._cluster_numbers = count()
+        self.exclusive = ExclusiveNames()
         self.clusters: dict[str, ClusterInfo] = {}  # in the order of their names
         self.fleet_changed = True
         # Only some nodes' readiness, or other owners' use of them, has changed.
@@ -101,7 +103,14 @@ class EngineState:
         return self.awaited_until is None
 
     def add_cluster(self, record: Cluster, nodes: Iterable[Node] = ()) -> ClusterInfo:
-        cluster = ClusterInfo(record, nodes, self.now, next(self._cluster_numbers), self.settings.flavors)
+        cluster = ClusterInfo(
+            record,
+            nodes,
+            self.now,
+            next(self._cluster_numbers),
+            self.settings.flavors,
+            self.exclusive.requested,
+        )
         self.clusters = dict(sorted({**self.clusters, cluster.name: cluster}.items()))
         return cluster
 
@@ -168,6 +177,7 @@ class EngineState:
 
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
+        self.fleet_changed |= self.exclusive.add(job.terms)
         self.tree.leaf_of(job).jobs += 1
         if self.undo:
             self.undo.added(job)
@@ -297,10 +307,12 @@ class EngineState:
                 del evictable[account.priority]
 
     def _restore(self, stored: Stored) -> None:
-        for record in stored.clusters:
-            self.add_cluster(record, stored.nodes.get(record.spec.name, ()))
         for job in stored.jobs:
             self.add_job(job)
+        for attempt in stored.attempts:  # An abandoned one has no job.
+            self.exclusive.add(attempt.terms)
+        for record in stored.clusters:
+            self.add_cluster(record, stored.nodes.get(record.spec.name, ()))
         for attempt in stored.attempts:
             live = None if attempt.state is AttemptState.ABANDONED else self.jobs[attempt.job]
             allocation = Allocation(attempt, self.clusters[attempt.cluster], live)

@@ -96,10 +96,7 @@ def _check_gang(allocation: Allocation) -> None:
 
 def _check_nodes(cluster: ClusterInfo) -> None:
     table = cluster.table
-    columns = [
-        table.vector(node.allocatable.less(node.used)) * node.usable
-        for node in map(table.offered, table.nodes)
-    ]
+    columns = [table.capacity_of(table.offered(node)) for node in table.nodes]
     capacity = np.array(columns, np.int64).reshape(len(table), len(table.resources)).T
     now, later = capacity.copy(), capacity.copy()
     for allocation in cluster.allocations.values():

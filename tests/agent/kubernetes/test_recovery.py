@@ -94,7 +94,7 @@ async def test_two_agents_at_once_run_an_attempt_once(cluster):
         await twin.close()
 
 
-async def test_a_vanished_node_loses_its_attempts(cluster):
+async def test_a_vanished_node_disrupts_its_attempts(cluster):
     left, collected = await cluster.start(job_file(2)), await cluster.start(batch(), nodes=("node-2",))
     await left.running()
     await collected.running()
@@ -105,7 +105,7 @@ async def test_a_vanished_node_loses_its_attempts(cluster):
     await collected.run()
     for job, node in ((left, "node-1"), (collected, "node-2")):
         report = await job.gone()
-        assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.LOST)
+        assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.DISRUPTED)
         assert f"the node {node} has vanished" in report.message
 
 

@@ -118,6 +118,15 @@ class Api:
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
         self._unless_missing("DELETE", self.path_of(body), options)
 
+    def evict(self, pod: Json) -> None:
+        """As `kubectl drain` does."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod["metadata"]["name"]},
+        }
+        self.request("POST", f"{self.path_of(pod)}/eviction", eviction)
+
     def _unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:
         try:
             answer: Json = self.request(method, path, body)

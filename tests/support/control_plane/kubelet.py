@@ -36,6 +36,7 @@ class Kubelet:
         self._nodes: set[str] = set()  # those that are alive
         self._pods: dict[tuple[str, str], Json] = {}  # the bound ones
         self._deleted: dict[tuple[str, str], Json] = {}  # a log that is open can be read to its end
+        self.rejecting: set[str] = set()  # the nodes that admit no pod, as with a broken device plugin
         self._started: dict[str, float] = {}  # by UID
         self._closed = threading.Event()
         self._logs = LogServer(certificate, self._read_log)
@@ -79,6 +80,7 @@ class Kubelet:
     def remove_node(self, name: str, *, leave_pods: bool = False) -> None:
         """Its pods go at once. If left, they go when Kubernetes collects them, in about a minute."""
         self._nodes.discard(name)
+        self.rejecting.discard(name)
         self._api.delete(_node(name))
         for pod in () if leave_pods else self._api.list("Pod"):
             if pod["spec"].get("nodeName") == name:
@@ -134,6 +136,8 @@ class Kubelet:
 
     def _next_status(self, pod: Json) -> Json | None:
         if pod["status"]["phase"] == "Pending":
+            if pod["spec"]["nodeName"] in self.rejecting:
+                return statuses.rejected()
             if _order(pod, "stuck") == "pulling" or pod["spec"]["containers"][0]["image"] == MISSING_IMAGE:
                 return None if pod["status"].get("containerStatuses") else statuses.pulling(pod)
             return statuses.running(pod)

@@ -40,7 +40,7 @@ class ControlPlane:
             self._litter: list[Json] = []
             self._audited_bytes = 0
             self._startups: list[tuple[datetime, datetime]] = []
-            self.kubeconfig = servers.kubeconfig
+            self.kubeconfig, self.authority = servers.kubeconfig, servers.authority
             self.api = Api(servers.port, servers.ca, servers.token)
             stack.callback(self.api.close)
             for daemon in servers.all:
@@ -89,7 +89,7 @@ class ControlPlane:
             )
         return name
 
-    def add_volume(self, namespace: str, claim: str) -> None:
+    def add_volume(self, namespace: str, claim: str, node: str = "") -> None:
         """Makes a volume for a claim to bind to, as there is no provisioner."""
         spec = {
             "capacity": {"storage": "1Ti"},
@@ -97,6 +97,9 @@ class ControlPlane:
             "claimRef": {"namespace": namespace, "name": claim},
             "hostPath": {"path": str(self.folder / "volume")},
         }
+        if node:
+            host = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+            spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [host]}]}}
         metadata = {"name": f"{namespace}-{claim}"}
         self.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
 

@@ -10,7 +10,7 @@ from tests.support.control_plane.programs import Daemon, free_ports
 
 _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,namespace,serviceaccount,podgc,"
-    "ttl-after-finished,resourcequota,persistentvolume-binder,pvc-protection,pv-protection"
+    "ttl-after-finished,resourcequota,persistentvolume-binder,pvc-protection,pv-protection,resource-claim-controller"
 )
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -27,7 +27,7 @@ class Servers:
         self._folder = folder
         self.port, etcd_port, peer_port = free_ports(3)
         self.token = secrets.token_hex()
-        authority = trustme.CA()
+        self.authority = authority = trustme.CA()
         self.certificate = authority.issue_cert(*self.HOSTS)
         self.ca = self._write("ca.pem", authority.cert_pem.bytes().decode())
         self.kubeconfig = self.write_kubeconfig("admin", self.token, "default")
@@ -96,8 +96,10 @@ class Servers:
             "tls-cert-file": certificate,
             "tls-private-key-file": key,
             "token-auth-file": self._write("tokens.csv", f"{self.token},admin,admin,system:masters\n"),
+            "client-ca-file": self.ca,
             "authorization-mode": "RBAC",
-            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",  # as strict clusters do
+            # Strict clusters have the first, and GKE has the second.
+            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement,ExtendedResourceToleration",
             "allow-privileged": "true",
             "service-account-issuer": "https://127.0.0.1",
             "service-account-key-file": certificate,

@@ -18,6 +18,11 @@ def pulling(pod: Json) -> Json:
     return _status(pod, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": message}})
 
 
+def rejected() -> Json:
+    message = "Pod was rejected: Allocate failed due to no healthy devices present, which is unexpected"
+    return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+
+
 def running(pod: Json) -> Json:
     return _status(pod, "Running", {"running": {"startedAt": _now()}})
 
@@ -49,8 +54,12 @@ def _status(pod: Json, phase: str, state: Json) -> Json:
         "phase": phase,
         "startTime": pod["status"].get("startTime", _now()),
         "conditions": [
-            {"type": name, "status": str(holds), "lastTransitionTime": _now()}
-            for name, holds in conditions.items()
+            # A kubelet keeps the conditions that others have set.
+            *(each for each in pod["status"].get("conditions", ()) if each["type"] not in conditions),
+            *(
+                {"type": name, "status": str(holds), "lastTransitionTime": _now()}
+                for name, holds in conditions.items()
+            ),
         ],
         "containerStatuses": [
             {"name": each["name"], "image": each["image"], "ready": ready, "started": ready, "state": state}

@@ -6,7 +6,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "agent.labels" . | nindent 4 }}
 ---
-# Across the cluster the agent only looks: at nodes, and at every pod that takes room on them.
+# Across the cluster the agent only looks: at nodes, at the pods that take room on them, and at where volumes are.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -14,7 +14,7 @@ metadata:
   labels: {{- include "agent.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces]
+    resources: [nodes, pods, namespaces, persistentvolumes]
     verbs: [list, watch]
   # A TrainJob's pods are worked out from the runtime that it names.
   - apiGroups: [trainer.kubeflow.org]

@@ -110,6 +110,41 @@ async def test_a_plugins_token_is_renewed(cluster, tmp_path, monkeypatch):
         await connected.close()
 
 
+async def test_a_plugins_certificate_is_renewed_without_cutting_a_watch(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_CREDENTIALS_SECONDS", 0)
+    version, answer = "client.authentication.k8s.io/v1", tmp_path / "answer"
+    plugin = {"apiVersion": version, "command": "cat", "args": [str(answer)]}
+    edited(cluster.kubeconfig, tmp_path / "config", {"exec": plugin})
+
+    def issue(name):
+        leaf = cluster.plane.authority.issue_cert(
+            "agent.test", common_name=name, organization_name="system:masters"
+        )
+        pems = {"clientCertificateData": leaf.cert_chain_pems[0], "clientKeyData": leaf.private_key_pem}
+        status = {key: pem.bytes().decode() for key, pem in pems.items()}
+        answer.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+
+    async def user():
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        found = await connected.dry_run("/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+        return found["status"]["userInfo"]["username"]
+
+    issue("first")
+    connected = await client.connect(tmp_path / "config")
+    try:
+        assert await user() == "first"
+        listed = await connected.get("/api/v1/nodes")
+        async with connected.watch(
+            "/api/v1/nodes", client.WHOLE, {}, listed["metadata"]["resourceVersion"]
+        ) as events:
+            issue("second")
+            assert await user() == "second"
+            cluster.kubelet.remove_node(NODES[0])
+            assert (await anext(events))["type"] == "DELETED"
+    finally:
+        await connected.close()
+
+
 @pytest.mark.parametrize(
     "text",
     [

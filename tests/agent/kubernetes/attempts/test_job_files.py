@@ -41,6 +41,8 @@ async def test_pods_know_themselves_and_their_peers(cluster):
         "MASTER_PORT": "1234",
         "PET_NODE_RANK": "1",
         "PET_NNODES": "2",
+        "LOCAL_RANK": "0",
+        "PET_NPROC_PER_NODE": "1",
         "PET_MASTER_ADDR": master,
         "PET_MASTER_PORT": "29500",
         "PRICE": "$$(RANK)",  # which the kubelet reads as $(RANK)

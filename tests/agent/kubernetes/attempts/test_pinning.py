@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from agent.kubernetes.attempts import disruptions
 from dispatcher.model.nodes import Toleration
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
@@ -26,7 +27,8 @@ async def test_later_completions_take_the_bookings_of_finished_pods(cluster):
     assert (await job.gone()).outcome is Outcome.SUCCEEDED
 
 
-async def test_a_replacement_is_pinned_and_waits_if_its_node_is_taken(cluster):
+async def test_a_replacement_is_pinned_and_waits_a_while_if_its_node_is_taken(cluster, monkeypatch):
+    monkeypatch.setattr(disruptions, "OBJECTION_SECONDS", 600)
     pods = template(metadata={"labels": {"app": "web"}})
     spec = {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": pods}
     job = await cluster.start(manifest("apps/v1", "Deployment", spec))
@@ -42,14 +44,42 @@ async def test_a_replacement_is_pinned_and_waits_if_its_node_is_taken(cluster):
     assert job.placement() == job.planned() and job.report.message == ""
 
 
-async def test_a_later_completion_that_cannot_start_is_not_running(cluster):
-    job = await cluster.start(batch(completions=2))
+@pytest.mark.parametrize("preemptible", [True, False])
+async def test_a_job_whose_later_completion_cannot_start_moves_if_it_may(cluster, monkeypatch, preemptible):
+    monkeypatch.setattr(disruptions, "OBJECTION_SECONDS", 0)
+    job = cluster.job(batch(completions=2))
+    job.assignment = replace(job.assignment, spec=replace(job.assignment.spec, preemptible=preemptible))
+    await job.run()
     await job.running()
     cluster.api.patch(cluster.api.get("Node", "node-0"), {"spec": {"unschedulable": True}})
     await job.until(lambda: not cluster.usable("node-0"))
     job.finish()
-    await job.stuck("is cordoned")
-    await job.until(lambda: not job.report.running)  # The dispatcher's deadline then applies.
+    if preemptible:
+        report = await job.gone()
+        assert report.reason is Reason.DISRUPTED and "is cordoned" in report.message
+    else:
+        await job.stuck("is cordoned")
+        await job.until(lambda: not job.report.running)  # The dispatcher's deadline then applies.
+
+
+async def test_an_eviction_from_a_healthy_node_counts_only_if_the_controller_does_not_repair_it(cluster):
+    strict = await cluster.start(batch(backoffLimit=0))
+    await strict.running()
+    cluster.api.evict(strict.pod(0))
+    report = await strict.gone()
+    assert report.reason is Reason.DISRUPTED and "EvictionByEvictionAPI" in report.message
+
+    patient = await cluster.start(volcano_job([{"replicas": 1}]))
+    (owner,) = await patient.until(lambda: patient.objects("batch.volcano.sh/v1alpha1/Job"))
+    ((pod,),) = operators.stages(owner)
+    cluster.create(pod)
+    await patient.running()
+    cluster.api.evict(patient.pod(0))
+    await patient.until(lambda: not (patient.pods() or patient.report.running))
+    cluster.create(pod)
+    await patient.running()
+    cluster.api.set_status(owner, operators.final_status(owner, succeeded=False))
+    assert (await patient.gone()).reason is Reason.POD_FAILED
 
 
 async def test_pods_above_the_grant_stay_gated_and_a_shrunk_one_sets_off_no_policy(cluster):

@@ -170,3 +170,21 @@ async def test_a_pod_that_loses_its_node_after_it_was_pinned_is_displaced(cluste
     cluster.other_pod("other", "node-0", 8)
     report = await job.gone()
     assert (report.outcome, report.reason) == (Outcome.REFUSED, Reason.DISPLACED)
+
+
+async def test_a_default_limit_below_a_request_is_raised_or_else_another_cluster_is_tried(cluster):
+    limits = [{"type": "Container", "default": {"cpu": "500m"}, "max": {"cpu": 6}}]
+    cluster.create(manifest("v1", "LimitRange", {"limits": limits}))
+    await until_pods_are_refused(cluster, "must be less than or equal to cpu limit")
+    job = await cluster.start(job_file())
+    await job.running()
+    assert job.pod(0)["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "1"}
+
+    wrong = template(2)
+    wrong["spec"]["containers"][0]["resources"]["limits"] = {"cpu": 1}
+    refusals = await asyncio.gather(
+        refusal(cluster, job_file(pods={"requests": {"cpu": 7}})),
+        refusal(cluster, batch()),
+        refusal(cluster, manifest("v1", "Pod", wrong["spec"])),
+    )
+    assert [reason for reason, _ in refusals] == [Reason.UNSUITABLE, Reason.UNSUITABLE, Reason.INVALID]

@@ -56,6 +56,8 @@ async def test_a_pod_gets_its_variables(cluster, tmp_path):
         "MASTER_ADDR": "127.0.0.1",
         "PET_NODE_RANK": "1",
         "PET_NNODES": "2",
+        "LOCAL_RANK": "0",
+        "PET_NPROC_PER_NODE": "1",
         "PET_MASTER_ADDR": "127.0.0.1",
         "PET_MASTER_PORT": variables["MASTER_PORT"],
         "CUDA_VISIBLE_DEVICES": "",
