@@ -297,7 +297,9 @@ class Engine:
         if cluster not in self.state.clusters:
             raise NotFound(f"there is no cluster {cluster!r}")
         table = self.state.clusters[cluster].table
-        nodes = list(map(table.offered, table.nodes)) if table.cordons else table.nodes.copy()
+        nodes = table.nodes.copy()
+        for position in map(table.position.__getitem__, table.cordons):
+            nodes[position] = table.offered(nodes[position])
         quarantined = sorted(
             table.position[n] for c, n in self.state.node_records.quarantined if c == cluster
         )

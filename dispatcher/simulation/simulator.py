@@ -13,11 +13,12 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
 from dispatcher.model.node_records import Cordon
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.simulation.agents import VirtualAgents
-from dispatcher.simulation.timeline import Sample, SimulatedJob, Timeline
+from dispatcher.simulation.timeline import QuarantineSpan, Sample, SimulatedJob, Timeline
 
 _ACTOR = "scenario"
 _MOST_SAMPLES = 720
@@ -42,6 +43,7 @@ class Simulation:
         self._submitted: list[SimulatedJob] = []  # A job's id is its index in this list.
         self._samples: list[Sample] | None = [] if sampled else None
         self._sample_every = 1.0
+        self._quarantines: dict[tuple[NodeId, float], QuarantineSpan] = {}
 
     def run(self, until: float | None = None, after_each_step: Callable[[], None] = lambda: None) -> Timeline:
         now = 0.0
@@ -58,7 +60,7 @@ class Simulation:
         for number, job in enumerate(self._submitted):
             if job.state is JobState.PENDING:
                 job.reason = self.engine.why(str(number))[0]
-        return Timeline(self.jobs, self._sample(end), self._samples or [])
+        return Timeline(self.jobs, self._sample(end), self._samples or [], list(self._quarantines.values()))
 
     def _simulated_jobs(self, scenario: Scenario) -> list[SimulatedJob]:
         jobs = []
@@ -127,6 +129,10 @@ class Simulation:
             job = self._submitted[engine_job.seq]
             job.state, job.reason = engine_job.state, engine_job.reason
             self.finished += engine_job.state.final
+        for node, record in changes.node_records.items():
+            if record and (quarantine := record.quarantine):
+                span = QuarantineSpan(*node, start=now, until=quarantine.until)
+                self._quarantines.setdefault((node, span.until), span)
         for attempt in changes.attempts.values():
             self._agents.assign(attempt, self._submitted[int(attempt.job)], now)
 

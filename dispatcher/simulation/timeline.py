@@ -53,7 +53,16 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
+class QuarantineSpan:
+    cluster: str
+    node: str
+    start: float
+    until: float  # When it was due to end.
+
+
+@dataclass(frozen=True, slots=True)
 class Timeline:
     jobs: list[SimulatedJob]  # In the scenario's order.
     last: Sample
     samples: list[Sample]  # Evenly spaced in time. It is empty unless sampling was requested.
+    quarantines: list[QuarantineSpan] = field(default_factory=list)

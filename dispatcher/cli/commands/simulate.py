@@ -108,6 +108,12 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
     lines += table([*header, *(f"USE OF {name}" for name in resources)], rows)
     if overall.recorded_wait:
         lines += ["", *_comparison_lines(summary)]
+    if spans := timeline.quarantines:
+        rows = [
+            [q.node, q.cluster, duration_text(q.start), duration_text(q.until - q.start)] for q in spans[:10]
+        ]
+        lines += ["", *table(["QUARANTINED", "CLUSTER", "AT", "FOR"], rows)]
+        lines += [f"and {len(spans) - 10:,} more; -o json lists them all"] * (len(spans) > 10)
     waiting = [
         [job.name, job.queue, job.reason]
         for job in timeline.jobs
@@ -143,6 +149,7 @@ def _timeline_json(timeline: Timeline, summary: Summary) -> Json:
         "jobs": list(map(_job_json, timeline.jobs)),
         "queues": list(map(queue_json, timeline.last.queues)),
         "clusters": list(map(cluster_json, timeline.last.clusters)),
+        "quarantines": list(map(asdict, timeline.quarantines)),
         "summary": {
             "duration": summary.duration,
             **_statistics_json(summary.overall),

@@ -18,19 +18,23 @@ _OF_NODES = (Reason.POD_FAILED, Reason.OUT_OF_MEMORY, Reason.START_TIMEOUT, Reas
 
 
 def mark_blamed_pods(attempt: Attempt, report: AttemptReport) -> None:
+    """Takes the first report that has an outcome. If it names no node, its exit codes may tell."""
     nodes = set(report.blamed_nodes)
-    attempt.pods = [pod._replace(blamed=pod.node in nodes) for pod in attempt.pods]
+    if not nodes and report.outcome is Outcome.FAILED:
+        serials = {pod.serial for pod in report.pods if pod.exit_code}
+        failed = {pod.node for pod in attempt.pods if pod.serial in serials}
+        # A pod that was stopped, or that lost its peer, exits with an error too, so only a lone one counts.
+        nodes = failed if len(failed) == 1 else set()
+    if nodes:
+        attempt.pods = [pod._replace(blamed=pod.node in nodes) for pod in attempt.pods]
 
 
 def blamed_nodes(attempt: Attempt) -> list[str]:
-    """Returns the nodes that the agent named. If it named none, the pods' exit codes may tell."""
-    pods = [pod for pod in attempt.pods if pod.blamed]
-    if not pods and attempt.outcome is Outcome.FAILED:
-        # A pod that was stopped, or that lost its peer, exits with an error too, so only a lone one counts.
-        failed = {pod.node for pod in attempt.pods if pod.exit_code}
-        nodes = failed if len(failed) == 1 else {pod.node for pod in attempt.pods}
-        return list(nodes) if len(nodes) == 1 else []
-    return sorted({pod.node for pod in pods})
+    """Returns the nodes of the blamed pods or, for a failure without any, the attempt's only node."""
+    nodes = {pod.node for pod in attempt.pods if pod.blamed}
+    if not nodes and attempt.outcome is Outcome.FAILED and len({pod.node for pod in attempt.pods}) == 1:
+        return [attempt.pods[0].node]
+    return sorted(nodes)
 
 
 def lasted(attempt: Attempt) -> float:

@@ -123,8 +123,7 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
         _mark_stopping(state, allocation, outcome, reason, message)
     elif report.outcome:
         _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
-        if report.blamed_nodes:
-            avoided_nodes.mark_blamed_pods(attempt, report)
+        avoided_nodes.mark_blamed_pods(attempt, report)
     elif report.gone:
         _mark_stopping(
             state, allocation, Outcome.FAILED, Reason.LOST, report.message or "its pods have vanished"

@@ -20,7 +20,7 @@ from dispatcher.model.states import Outcome, Reason
 from dispatcher.model.wording import duration_text
 from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.pending.job_groups import JobGroup
-from dispatcher.scheduling.state.avoided_nodes import QUICK_FAILURE, blamed_nodes
+from dispatcher.scheduling.state.avoided_nodes import blamed_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.node_evidence import (
     FEWEST_FAILURES,
@@ -35,9 +35,9 @@ from dispatcher.scheduling.state.node_views import pods_on
 FIRST_QUARANTINE = 600.0  # seconds; each further one lasts three times as long
 DAY = 86_400.0
 _RESULTS_KEPT = 16
-_LONGEST_UNCONFIRMED = 1200.0  # seconds
-_MOST_UNCONFIRMED = 5  # exclusions in a row, for a sweep that runs nowhere else
-_MOST_NODES_UNCONFIRMED = 16  # for one sweep at a time
+# A sweep that runs nowhere else waits for another node this many times, and each time at most this long.
+_MOST_UNCONFIRMED, _LONGEST_UNCONFIRMED = 5, 1200.0
+_LONGEST_STAGGER = 60.0  # the seconds within which copies that started together are expected to fail
 _OF_NODES = (Reason.POD_FAILED, Reason.START_TIMEOUT)
 
 
@@ -100,9 +100,9 @@ def _note_failure(state: EngineState, job: Job, attempt: Attempt, sweep: str) ->
         _add_result(state, node, Result(sweep, True, attempt.admitted_at, attempt.stop_at, job.id, gpus))
         if not _confirm_if_at_fault(state, node):
             _exclude_if_suspect(state, node, sweep)
-    excluded = records.excluded_from.get(sweep, {})
-    for other in sorted(excluded) if len(excluded) <= MOST_SUSPECTS else ():
-        _clear_if_not_at_fault(state, other, sweep)
+    if sweep in records.excluded_from and _is_worth_a_look(records.tallies[sweep].failed):
+        for other in sorted(records.excluded_from[sweep]):
+            _clear_if_not_at_fault(state, other, sweep)
 
 
 def _note_success(state: EngineState, attempt: Attempt, sweep: str) -> None:
@@ -112,10 +112,14 @@ def _note_success(state: EngineState, attempt: Attempt, sweep: str) -> None:
     for node in sorted({(attempt.cluster, pod.node) for pod in attempt.pods}):
         if records[node].results:
             _add_result(state, node, Result(sweep))
-    failed_on = records.failed_on.get(sweep, ())
-    # A node that waits for more evidence than one success has an exclusion, whose end brings another look.
-    for node in sorted(failed_on) if len(failed_on) <= _MOST_NODES_UNCONFIRMED else ():
-        _confirm_if_at_fault(state, node)
+    if sweep in records.tallies and _is_worth_a_look(records.tallies[sweep].succeeded):
+        for node in sorted(records.failed_on[sweep]):
+            _confirm_if_at_fault(state, node)
+
+
+def _is_worth_a_look(count: int) -> bool:
+    """Whether a sweep's count has grown enough to judge its nodes again: by one, and later by a part."""
+    return count % (1 << max(0, count.bit_length() - 4)) == 0
 
 
 def _add_result(state: EngineState, node: NodeId, result: Result) -> None:
@@ -137,18 +141,19 @@ def _exclude_if_suspect(state: EngineState, node: NodeId, sweep: str) -> None:
     """Excludes the sweep for as long as it takes to see how it fares elsewhere."""
     records, record = state.node_records, state.node_records[node]
     earlier = record.exclusions.get(sweep) or Exclusion(None)
-    others = len(records.excluded_from.get(sweep, {}).keys() - {node})
-    if record.quarantine or (earlier.confirmed and earlier.until) or others >= _MOST_NODES_UNCONFIRMED:
+    is_widespread = len(records.excluded_from.get(sweep, ())) >= MOST_SUSPECTS
+    if record.quarantine or (earlier.confirmed and earlier.until) or is_widespread:
         return
     evidence, failures = Evidence(records, node, state.now), [f for f in record.failures if f.sweep == sweep]
     wait, count = time_to_outlast(failures), earlier.count
     if not evidence.is_plainly_likely() and evidence.least_chance() < UNLIKELY:
         count += earlier.until is None or not count
-        if count > _MOST_UNCONFIRMED and not evidence.elsewhere(sweep).may_run_well:
-            return
-        wait = min(wait * 2 ** min(count - 1, _MOST_UNCONFIRMED), _LONGEST_UNCONFIRMED)
+        if not evidence.elsewhere(sweep).may_run_well:
+            if count > _MOST_UNCONFIRMED:
+                return
+            wait = min(wait * 2 ** (count - 1), _LONGEST_UNCONFIRMED)
     elif _more_may_follow(state, node, failures[-1], since=state.now - wait):
-        wait = 1 + 2 * (failures[-1].ended - failures[-1].began)
+        wait = min(1 + 2 * (failures[-1].ended - failures[-1].began), _LONGEST_STAGGER)
     else:
         return
     exclusion = Exclusion(max(state.now + wait, earlier.until or 0), count=count)
@@ -158,7 +163,7 @@ def _exclude_if_suspect(state: EngineState, node: NodeId, sweep: str) -> None:
 def _more_may_follow(state: EngineState, node: NodeId, failure: Result, since: float) -> bool:
     """Whether the copies that have just started there would make the node suspect, if they failed too."""
     counts = state.node_records.failed_on[failure.sweep]
-    if failure.ended - failure.began > QUICK_FAILURE or max(len(counts), counts[node]) >= FEWEST_FAILURES:
+    if max(len(counts), counts[node]) >= FEWEST_FAILURES:
         return False
     live = state.node_records.live.get(failure.sweep, {}).values()
     young = sum(each.admitted_at >= since and (each.cluster, each.pods[0].node) == node for each in live)

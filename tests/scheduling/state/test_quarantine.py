@@ -16,11 +16,10 @@ def play(groups, jobs, broken=(), **fault):
     """Returns the finished jobs, and the nodes that were ever quarantined."""
     events = [{"at": 0, "cluster": "lab", "node": name, "action": "break", **fault} for name in broken]
     scenario = {"clusters": [cluster("lab", *groups)], "jobs": jobs, "events": events}
-    simulation, quarantined = Simulation(read_scenario(as_bytes(scenario), "scenario")), set()
-    records = simulation.engine.state.node_records
-    timeline = simulation.run(None, lambda: quarantined.update(name for _, name in records.quarantined))
+    simulation = Simulation(read_scenario(as_bytes(scenario), "scenario"))
+    timeline = simulation.run()
     simulation.engine.validate()
-    return timeline, quarantined
+    return timeline, {span.node for span in timeline.quarantines}
 
 
 def sweep(name="s", copies=40, **fields):
@@ -32,7 +31,7 @@ def failed(timeline):
     return sum(each.state is JobState.FAILED for each in timeline.jobs)
 
 
-@pytest.mark.parametrize(("runtime", "fails_after"), [(1, 0), (60, 2), (3600, 200), (36_000, 5)])
+@pytest.mark.parametrize(("runtime", "fails_after"), [(1, 0), (60, 2), (3600, 200), (36_000, 1800)])
 @pytest.mark.parametrize(("gpus", "gpu"), [(1, None), (3, None), (8, None), (4, 2)])
 def test_one_bad_node_of_three_costs_at_most_8_of_40_copies(gpus, gpu, runtime, fails_after):
     timeline, quarantined = play(
