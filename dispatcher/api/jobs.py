@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 
 from dispatcher.api.errors import refusal_from_code, status_code
@@ -14,12 +15,14 @@ from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import AttemptState, JobState, PodState
 
+_BYTES_OF_ENTRY = 6  # What protobuf adds to a key and its value.
+
 JOB_STATES: EnumMap[JobState, pb.JobState.ValueType] = EnumMap(JobState, pb.JobState)
 POD_STATES: EnumMap[PodState, pb.PodState.ValueType] = EnumMap(PodState, pb.PodState)
 _ATTEMPT_STATES: EnumMap[AttemptState, pb.AttemptState.ValueType] = EnumMap(AttemptState, pb.AttemptState)
 
 
-def job_to_proto(job: JobSummary) -> pb.Job:
+def job_to_proto(job: JobSummary, *, same_labels: bool = False) -> pb.Job:
     return pb.Job(
         id=job.id,
         name=job.name,
@@ -30,13 +33,14 @@ def job_to_proto(job: JobSummary) -> pb.Job:
         reason=job.reason or "",
         message=job.message,
         cluster=job.cluster or "",
-        labels=job.labels or None,
+        labels=None if same_labels else job.labels or None,
+        same_labels=same_labels,
         submitted_at=time_to_proto(job.submitted_at),
         finished_at=time_to_proto(job.finished_at),
     )
 
 
-def job_from_proto(job: pb.Job) -> JobSummary:
+def job_from_proto(job: pb.Job, earlier_labels: Mapping[str, str] | None = None) -> JobSummary:
     return JobSummary(
         id=job.id,
         name=job.name,
@@ -47,10 +51,41 @@ def job_from_proto(job: pb.Job) -> JobSummary:
         reason=job.reason or None,
         message=job.message,
         cluster=job.cluster or None,
-        labels=read_map(job.labels),
+        labels=(earlier_labels or {}) if job.same_labels else read_map(job.labels),
         submitted_at=read_time(job, "submitted_at", 0),
         finished_at=read_time(job, "finished_at"),
     )
+
+
+class JobWriter:
+    """Converts the jobs of one answer, in order. Copies have equal labels, which need be sent only once."""
+
+    def __init__(self, share_labels: bool, most_bytes: float = math.inf) -> None:
+        """Labels are repeated for a caller that cannot share them, but only up to `most_bytes` in all."""
+        self._bytes_left = 0 if share_labels else most_bytes
+        self._labels: Mapping[str, str] = {}
+        self._size = 0
+
+    def __call__(self, job: JobSummary) -> pb.Job:
+        if job.labels is not self._labels and job.labels != self._labels:
+            self._size = sum(len(key) + len(value) + _BYTES_OF_ENTRY for key, value in job.labels.items())
+        elif self._size > max(self._bytes_left, 0):
+            self._labels = job.labels
+            return job_to_proto(job, same_labels=True)
+        self._labels, self._bytes_left = job.labels, self._bytes_left - self._size
+        return job_to_proto(job)
+
+
+class JobReader:
+    """Reads the jobs of one answer, in order. Those with `same_labels` share one mapping."""
+
+    def __init__(self) -> None:
+        self._labels: Mapping[str, str] = {}
+
+    def __call__(self, message: pb.Job) -> JobSummary:
+        job = job_from_proto(message, self._labels)
+        self._labels = job.labels
+        return job
 
 
 def details_to_proto(
@@ -70,19 +105,21 @@ def details_from_proto(details: pb.GetJobResponse) -> JobDetails:
     )
 
 
-def result_to_proto(result: JobResult) -> pb.JobResult:
+def result_to_proto(result: JobResult, write: Callable[[JobSummary], pb.Job] = job_to_proto) -> pb.JobResult:
     if result.refusal is not None:
         refusal = pb.Refusal(code=status_code(result.refusal), message=str(result.refusal))
         return pb.JobResult(target=result.target, refusal=refusal)
-    return pb.JobResult(target=result.target, job=None if result.job is None else job_to_proto(result.job))
+    return pb.JobResult(target=result.target, job=None if result.job is None else write(result.job))
 
 
-def result_from_proto(result: pb.JobResult) -> JobResult:
+def result_from_proto(
+    result: pb.JobResult, read: Callable[[pb.Job], JobSummary] = job_from_proto
+) -> JobResult:
     if result.HasField("refusal"):
         return JobResult(
             result.target, refusal=refusal_from_code(result.refusal.code, result.refusal.message)
         )
-    return JobResult(result.target, job_from_proto(result.job))
+    return JobResult(result.target, read(result.job))
 
 
 def _attempt_to_proto(attempt: Attempt | AttemptSummary) -> pb.Attempt:

@@ -22,7 +22,7 @@ from dispatcher.api.fleet import (
     flavor_status_from_proto,
     queue_status_from_proto,
 )
-from dispatcher.api.jobs import JOB_STATES, details_from_proto, job_from_proto, result_from_proto
+from dispatcher.api.jobs import JOB_STATES, JobReader, details_from_proto, result_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
 from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
@@ -133,8 +133,9 @@ def jobs(
         states=[JOB_STATES.to_proto(_state(name)) for name in several(state)],
         labels=labels,
         include_finished=bool(include_finished),
+        share_labels=True,
     )
-    return Pages(JobServiceStub, "ListJobs", request, lambda page: map(job_from_proto, page.jobs), limit)
+    return Pages(JobServiceStub, "ListJobs", request, lambda page: map(JobReader(), page.jobs), limit)
 
 
 def cancel(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
@@ -295,13 +296,15 @@ def revoke_token(name: str) -> Call[None]:
 
 def _change(method: str, request: Any, check: bool) -> Call[Changed]:
     def read(response: jobs_pb2.ChangeJobsResponse) -> Changed:
-        results = list(map(result_from_proto, response.results))
+        read_job = JobReader()
+        results = [result_from_proto(result, read_job) for result in response.results]
         refusals = {result.target: result.refusal for result in results if result.refusal}
         if check and refusals:
             raise next(iter(refusals.values()))
         return Changed((result.job for result in results if result.job), refusals)
 
     known_result = None if request.selection.ByteSize() else Changed([], {})
+    request.selection.share_labels = True
     return Call(JobServiceStub, method, request, read, known_result=known_result)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from dispatcher.api.connection import MAX_REQUEST_BYTES
 from dispatcher.api.explanations import preview_from_proto
-from dispatcher.api.jobs import job_from_proto
+from dispatcher.api.jobs import JobReader
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.api.v1.explanations_pb2 import PreviewJobsResponse
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
@@ -71,7 +71,7 @@ class _Batch:
             check_name("queue", queue)
         if priority is not None:
             check_priority("priority", priority)
-        self.request = SubmitJobsRequest(key=key)
+        self.request = SubmitJobsRequest(key=key, share_labels=True)
         self._queue, self._priority = queue, priority
         self._directory = _working_directory()
         self._files: list[FilePath | None] = []  # The file that each spec came from.
@@ -91,7 +91,7 @@ class _Batch:
             raise fault.within(f"jobs[{len(self._files)}]") from None
 
     def read(self, response: SubmitJobsResponse) -> Submission:
-        return Submission(map(job_from_proto, response.jobs), [*self._warnings, *response.warnings])
+        return Submission(map(JobReader(), response.jobs), [*self._warnings, *response.warnings])
 
     def read_preview(self, response: PreviewJobsResponse) -> SubmissionPreview:
         found = preview_from_proto(response)

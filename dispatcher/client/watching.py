@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from dispatcher.api.jobs import job_from_proto
+from dispatcher.api.jobs import JobReader
 from dispatcher.api.v1.jobs_pb2 import Selection, WatchJobsRequest, WatchJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.views import JobSummary
@@ -34,10 +34,11 @@ class Watch:
         check_type("timeout", timeout, float | None)
         self._selection = selection
         self._retry = retry
+        self._read_job = JobReader()
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._seen: dict[str, JobSummary] = {}
         self._live: set[str] = set()
-        self._seen_all = not selection.ByteSize()
+        self._seen_all = not (selection.jobs or selection.labels)
 
     @property
     def done(self) -> bool:
@@ -50,6 +51,7 @@ class Watch:
     def open(self) -> Any:
         # By now a name or a label may stand for other jobs, so resume by id.
         selection = Selection(jobs=self._live) if self._seen_all else self._selection
+        selection.share_labels = True
         timeout = None
         if self._deadline is not None:
             timeout = max(self._deadline - time.monotonic(), 0 if self._seen_all else _FIRST_ANSWER_SECONDS)
@@ -60,7 +62,7 @@ class Watch:
     def read(self, message: WatchJobsResponse) -> list[JobSummary]:
         """The jobs that are new or have changed."""
         self._retry.restart(OUTAGE_SECONDS)
-        changed = [job for job in map(job_from_proto, message.jobs) if self._seen.get(job.id) != job]
+        changed = [job for job in map(self._read_job, message.jobs) if self._seen.get(job.id) != job]
         for job in changed:
             self._seen[job.id] = job
             if job.state.final:

@@ -139,6 +139,7 @@ class Job(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     SUBMITTED_AT_FIELD_NUMBER: _builtins.int
     FINISHED_AT_FIELD_NUMBER: _builtins.int
+    SAME_LABELS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     queue: _builtins.str
@@ -152,6 +153,10 @@ class Job(_message.Message):
     """The reason in words."""
     cluster: _builtins.str
     """Empty while it is pending."""
+    same_labels: _builtins.bool
+    """Its labels are left out, and are those of the job before it in the call's answer. This is set if the
+    request has `share_labels`, or once one message would hold more than 256 MiB of labels.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -173,10 +178,11 @@ class Job(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         submitted_at: _timestamp_pb2.Timestamp | None = ...,
         finished_at: _timestamp_pb2.Timestamp | None = ...,
+        same_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["finished_at", b"finished_at", "submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "state", b"state", "submitted_at", b"submitted_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "same_labels", b"same_labels", "state", b"state", "submitted_at", b"submitted_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -297,7 +303,7 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Selection(_message.Message):
-    """Which jobs a call is about. Give exactly one of the two fields."""
+    """Which jobs a call is about. Give either `jobs` or `labels`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -323,6 +329,9 @@ class Selection(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    SHARE_LABELS_FIELD_NUMBER: _builtins.int
+    share_labels: _builtins.bool
+    """The caller understands `Job.same_labels`."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids or names."""
@@ -336,10 +345,11 @@ class Selection(_message.Message):
         *,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        share_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "labels", b"labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "labels", b"labels", "share_labels", b"share_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -351,10 +361,13 @@ class SubmitJobsRequest(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    SHARE_LABELS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Makes the call safe to repeat: the same key and jobs return the first submission's jobs.
     The same key with other jobs is FAILED_PRECONDITION.
     """
+    share_labels: _builtins.bool
+    """The caller understands `Job.same_labels`."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.JobSpec]: ...
     def __init__(
@@ -362,10 +375,11 @@ class SubmitJobsRequest(_message.Message):
         *,
         jobs: _abc.Iterable[_types_pb2.JobSpec] | None = ...,
         key: _builtins.str = ...,
+        share_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "key", b"key", "share_labels", b"share_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -482,6 +496,7 @@ class ListJobsRequest(_message.Message):
     INCLUDE_FINISHED_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SHARE_LABELS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """This queue, and those below it."""
     include_finished: _builtins.bool
@@ -489,6 +504,8 @@ class ListJobsRequest(_message.Message):
     """The most to return. The server may return fewer, and chooses if this is 0."""
     page_token: _builtins.str
     """The previous page's `next_page_token`."""
+    share_labels: _builtins.bool
+    """The caller understands `Job.same_labels`."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[Global___JobState.ValueType]:
         """Any one of these, whatever `include_finished` says."""
@@ -504,10 +521,11 @@ class ListJobsRequest(_message.Message):
         include_finished: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        share_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_finished", b"include_finished", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_finished", b"include_finished", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "share_labels", b"share_labels", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from dispatcher.api.errors import Forbidden
 from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Decision, Victim
 from dispatcher.model.fleet import QueueStatus
+from dispatcher.model.jobs import Job
 from dispatcher.model.owners import token_owner
 from dispatcher.server.leader.catalog import Catalog
 from dispatcher.store.queries.tokens import Token
@@ -113,7 +114,7 @@ class Caller:
                 f"make one with `dispatcher token create NAME --cluster {cluster}`"
             )
 
-    def check_may_change(self, job: JobSummary, owner: str) -> None:
+    def check_may_change(self, job: Job | JobSummary, owner: str) -> None:
         if self.only_jobs_of not in (None, owner):
             raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
 

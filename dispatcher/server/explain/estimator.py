@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import math
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +24,7 @@ from dispatcher.server.leader.commit_loop import Leader
 
 WAIT_SECONDS = 0.25  # how long a caller waits for an estimate, or for remedies to be checked
 _SLICE_SECONDS = 0.02  # after this long, another caller's work runs
+_LONGEST_PAUSE = 0.2
 _MAX_CPU_SECONDS = 10  # for one forward simulation
 _KEPT_SECONDS = 60
 
@@ -48,6 +51,7 @@ class Estimator:
         self._leader = leader
         self._thread = ThreadPoolExecutor(1, "estimator")
         self._slice_ends = math.inf
+        self._runs_until = 0.0
         self._shared: _SharedEstimator | None = None
         self._expiry: asyncio.TimerHandle | None = None
         leader.on_commit.append(self._on_commit)
@@ -55,7 +59,13 @@ class Estimator:
 
     def should_yield(self) -> bool:
         """Whether the work that `run` is running has used up its time slice."""
+        self._give_way()
         return time.monotonic() > self._slice_ends
+
+    def _give_way(self, *_: object) -> None:
+        """Pauses the thread for urgent calls. If they never end, it runs for a slice now and then."""
+        if time.monotonic() > self._runs_until and not self._leader.pacer.wait_until_calm(_LONGEST_PAUSE):
+            self._runs_until = time.monotonic() + _SLICE_SECONDS
 
     async def run(self, work: Work[_Result], charged_to: _SharedEstimator | None = None) -> _Result:
         """Runs the work on the thread in short slices, so that several callers' work takes turns."""
@@ -63,11 +73,17 @@ class Estimator:
         def advance() -> list[_Result]:
             began, self._slice_ends = time.thread_time(), time.monotonic() + _SLICE_SECONDS
             try:
+                if inspect.getgeneratorstate(work) == inspect.GEN_CREATED:
+                    # The first step builds an engine, which takes seconds and never asks `should_yield`.
+                    sys.setprofile(self._give_way)
+                next(work)
+                sys.setprofile(None)
                 while not self.should_yield():
                     next(work)
             except StopIteration as end:
                 return [end.value]
             finally:
+                sys.setprofile(None)
                 if charged_to:
                     charged_to.cost += time.thread_time() - began
             return []

@@ -119,7 +119,7 @@ class Explainer:
 
     async def preview_fleet(self, fleet: Fleet) -> tuple[list[ShareChange], list[str]]:
         """Returns each queue's change, parents before their children, and the fleet's warnings."""
-        check_fleet(fleet)
+        await asyncio.to_thread(check_fleet, fleet)
         if dry_run.needs_a_copy(self._engine().state, fleet):
             changes = await self._on_a_copy(
                 lambda taken, _: dry_run.applied_to_a_copy(taken, fleet, self._estimator.should_yield),
@@ -135,7 +135,8 @@ class Explainer:
         try:
             while True:
                 slice_ends = time.monotonic() + _SLICE_SECONDS
-                next(work)
+                with self._leader.pacer.urgent():
+                    next(work)
                 await asyncio.sleep(0)
         except StopIteration as end:
             changes: list[ShareChange] = end.value
@@ -166,7 +167,8 @@ class Explainer:
         engine, now = self._engine(), self._leader.clock.now()
         if (pause := self._leader.pause) and job.reason is None:
             return _explain_pause(job, pause, now)
-        explanation = diagnose(engine, job, now, naming)
+        with self._leader.pacer.urgent():
+            explanation = diagnose(engine, job, now, naming)
         remedies, estimate = list(explanation.remedies), explanation.estimate
         if pause:
             return replace(explanation, estimate=no_estimate("nothing is scheduled for now"))
@@ -212,7 +214,11 @@ class Explainer:
         if len(jobs) > _MOST_JOBS_ON_THE_LOOP:
             return None
         now, ends = self._leader.clock.now(), time.monotonic() + _ON_THE_LOOP_SECONDS
-        with self._leader.reading() as state, state.engine.dry_run(now, only) as engine:
+        with (
+            self._leader.pacer.urgent(),
+            self._leader.reading() as state,
+            state.engine.dry_run(now, only) as engine,
+        ):
             _renumber(jobs, state.last_seq)
             try:
                 next(dry_run.submitted(engine, jobs, now, naming, lambda: time.monotonic() > ends))

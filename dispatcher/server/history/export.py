@@ -16,13 +16,13 @@ _CHARACTERS_IN_PIECE = 2**18  # a character takes at most four bytes
 
 
 async def export_scenario(leader: Leader, *, since: float | None, until: float | None) -> list[str]:
-    """Returns the file's text in pieces of at most 1 MiB. The work runs on the readers' threads."""
+    """Returns the file's text in pieces of at most 1 MiB. The work runs on a reader's thread."""
     window = Window(*await committed_span(leader, since=since, until=until))
-    recording = await leader.storage.read(_begin, window, leader.clock.now())
+    recording = await leader.storage.read_history(_begin, window, leader.clock.now())
     pages = HistoryPages(window)
     while pages.more:
-        await leader.storage.read(_add_page, recording, pages)
-    return await leader.storage.read(_finish, recording, window)
+        await leader.storage.read_history(_add_page, recording, pages)
+    return await leader.storage.read_history(_finish, recording, window)
 
 
 def _begin(connection: Connection, window: Window, now: float) -> Recording:

@@ -21,8 +21,8 @@ async def usage_report(
     start, end = await committed_span(leader, since=since, until=until)
     totals = _UsageTotals(Window(since=start, until=end, queues=caller.queues, only_started=True), by)
     while totals.pages.more:
-        await leader.storage.read(totals.add_page)
-    return await leader.storage.read(totals.report, since)
+        await leader.storage.read_history(totals.add_page)
+    return await leader.storage.read_history(totals.report, since)
 
 
 async def committed_span(leader: Leader, *, since: float | None, until: float | None) -> tuple[float, float]:
@@ -37,7 +37,7 @@ async def committed_span(leader: Leader, *, since: float | None, until: float | 
 
 
 class _UsageTotals:
-    """Running totals over pages of jobs. Its methods run on readers' threads, one at a time."""
+    """Running totals over pages of jobs. Its methods run on a reader's thread, one at a time."""
 
     def __init__(self, window: Window, by: str) -> None:
         self._window = window

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from dispatcher.api.specs import spec_from_proto
 from dispatcher.api.v1 import types_pb2 as pb
@@ -12,12 +13,16 @@ from dispatcher.formats.submission import prepare
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.state import LeaderState
-from dispatcher.server.runtime.ids import new_job_id
+from dispatcher.server.runtime.ids import new_job_ids
 from dispatcher.store.batches import SubmittedSpec
+
+Prepared = tuple[JobSpec, Terms]
+
+_Result = TypeVar("_Result")
 
 
 def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
@@ -28,35 +33,41 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
     return read_each("jobs", messages, spec_from_proto)
 
 
-async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[JobSpec]:
+async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepared]:
     """Checks the specs against the queues and fills in their defaults, on another thread."""
     with leader.reading() as state:  # after a fault, the catalog may lack a commit that seemed to fail
         catalog = leader.catalog
         clusters = state.engine.state.clusters if any(spec.manifests for spec in given) else {}
         offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
-    specs = await asyncio.to_thread(
-        _each, given, lambda spec: prepare(spec, catalog.queues, catalog.settings, offers)
-    )
-    _check_count(sum(spec.copies or 1 for spec in specs))
-    return specs
+
+    def prepare_one(sent: JobSpec) -> Prepared:
+        spec = prepare(sent, catalog.queues, catalog.settings, offers)
+        return spec, spec.terms()
+
+    prepared = await asyncio.to_thread(_each, given, prepare_one)
+    _check_count(sum(spec.copies or 1 for spec, _ in prepared))
+    return prepared
 
 
-def checked_entries(state: LeaderState, caller: Caller, specs: Sequence[JobSpec]) -> list[SubmittedSpec]:
+def checked_entries(state: LeaderState, caller: Caller, prepared: Sequence[Prepared]) -> list[SubmittedSpec]:
     """Checks prepared specs against their queues' limits, and numbers their jobs after the newest job."""
     entries: list[SubmittedSpec] = []
     seq = state.last_seq + 1
-    for spec in _each(specs, state.engine.check_spec):
+    checked = _each([spec for spec, _ in prepared], state.engine.check_spec)
+    for spec, (unchecked, terms) in zip(checked, prepared, strict=True):
         caller.check_queue(spec.queue)
-        entries.append(SubmittedSpec(spec, spec.terms(), range(seq, seq + (spec.copies or 1))))
-        seq = entries[-1].seqs.stop
+        seqs = range(seq, seq + (spec.copies or 1))
+        entries.append(SubmittedSpec(spec, terms if spec is unchecked else spec.terms(), seqs))
+        seq = seqs.stop
     return entries
 
 
-def new_jobs(entries: Iterable[SubmittedSpec], caller: Caller, now: float) -> list[Job]:
+def new_jobs(entries: Sequence[SubmittedSpec], caller: Caller, now: float) -> list[Job]:
     owner = caller.owner  # All of the jobs share this one string.
+    ids = new_job_ids(sum(len(entry.seqs) for entry in entries))
     return [
         Job(
-            id=new_job_id(),
+            id=next(ids),
             seq=seq,
             name=name,
             user=caller.name,
@@ -72,9 +83,9 @@ def new_jobs(entries: Iterable[SubmittedSpec], caller: Caller, now: float) -> li
     ]
 
 
-def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], JobSpec]) -> list[JobSpec]:
+def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], _Result]) -> list[_Result]:
     """Applies the step to each spec, and adds the spec's index to any `Invalid` that it raises."""
-    done: list[JobSpec] = []
+    done: list[_Result] = []
     try:
         for spec in specs:
             done.append(step(spec))

@@ -6,11 +6,15 @@ The engine keeps one reason for each group of like jobs, and it is not stored in
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.states import JobState
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import jobs_by_id
+
+_JOBS_IN_PART = 500
 
 
 def lacks_reason(job: JobSummary) -> bool:
@@ -19,13 +23,20 @@ def lacks_reason(job: JobSummary) -> bool:
 
 async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
     """Like `with_reasons`, but reads a job again if it has no reason, as it is about to start or end."""
-    shown = with_reasons(leader, jobs)
-    moving = [job.id for job in shown if lacks_reason(job)]
+    shown = await _with_reasons_in_parts(leader, jobs)
+    # A job that has a message is waiting for its first turn, which a long cycle will not give it soon.
+    moving = [job.id for job in shown if lacks_reason(job) and not (job.message and leader.behind)]
     if not moving or not leader.healthy:
         return shown
     await leader.committed()
-    newer = {job.id: job for job in with_reasons(leader, await leader.storage.read(jobs_by_id, moving))}
+    stored = await leader.storage.read(jobs_by_id, moving)
+    newer = {job.id: job for job in await _with_reasons_in_parts(leader, stored)}
     return [newer.get(job.id, job) for job in shown]
+
+
+async def _with_reasons_in_parts(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
+    parts = (jobs[start : start + _JOBS_IN_PART] for start in range(0, len(jobs), _JOBS_IN_PART))
+    return list(chain.from_iterable(await leader.pacer.map(partial(with_reasons, leader), parts)))
 
 
 def with_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -28,18 +29,29 @@ async def find_job(leader: Leader, caller: Caller, target: str) -> str:
     return found
 
 
+class Selected(NamedTuple):
+    ids: list[str]  # Each job is listed once.
+    by_target: Mapping[str, str | Refusal]  # For each id or name that was given, an id or a refusal.
+
+
 async def select_jobs(
     leader: Leader, caller: Caller, selection: pb.Selection, for_labels: JobFilter
-) -> Mapping[str, str | Refusal]:
-    """Maps each id or name to its job's id, or to a refusal. Labels select among `for_labels` only."""
+) -> Selected:
+    """Finds the jobs. Labels select among `for_labels` only."""
     if bool(selection.jobs) == bool(selection.labels):
         raise Invalid("selection", "give either jobs or labels")
     if selection.labels:
         chosen = replace(for_labels, queues=caller.queues, labels=check_labels(selection.labels))
-        return {job_id: job_id for job_id in await leader.storage.read(matching_ids, chosen)}
-    for target in selection.jobs:
+        return Selected(await leader.storage.read(matching_ids, chosen), {})
+    return await leader.storage.read(_select_targets, selection.jobs, caller.queues)
+
+
+def _select_targets(connection: Connection, given: Iterable[str], queues: Collection[str] | None) -> Selected:
+    targets = list(given)
+    for target in targets:
         check_text("selection.jobs", target)
-    return await leader.storage.read(_resolve, list(selection.jobs), caller.queues)
+    found = _resolve(connection, targets, queues)
+    return Selected(list(dict.fromkeys(job for job in found.values() if isinstance(job, str))), found)
 
 
 def _resolve(

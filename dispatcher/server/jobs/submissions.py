@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -21,7 +23,7 @@ from dispatcher.model.errors import Conflict
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs, read_specs
+from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.state import LeaderState
@@ -32,6 +34,7 @@ from dispatcher.store.queries.submission_keys import SubmissionKey, content_dige
 
 _MAX_KEY_BYTES = 256
 _MAX_WARNINGS = 20
+_FEW_JOBS = 100  # Accepting more than this is bulk work, and waits for its turn.
 _CYCLE_WAIT_SECONDS = 0.1  # how long the answer waits for the cycle, for each spec
 _LONGEST_CYCLE_WAIT = 0.5
 
@@ -85,10 +88,14 @@ class Submissions:
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
         specs = await prepare_specs(self._leader, given)
-        with self._leader.changing() as state:
-            seqs = _accept(state, caller, specs, self._leader.clock.now())
-            if key:
-                state.batch.keys.append(SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs))
+        many = sum(spec.copies or 1 for spec, _ in specs) > _FEW_JOBS
+        async with self._leader.pacer.turn() if many else nullcontext():
+            with self._leader.changing() as state:
+                seqs = _accept(state, caller, specs, self._leader.clock.now())
+                if key:
+                    state.batch.keys.append(
+                        SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs)
+                    )
         await self._leader.committed()
         return seqs
 
@@ -120,16 +127,16 @@ async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[
     warnings = [f"no job will start for now: {pause.message}"] if pause and awaiting_recovery else []
     if len(jobs) != sum(spec.copies or 1 for spec in specs):
         return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
-    first = 0
-    for spec in specs:
-        warnings += _warnings_about(spec, jobs[first], clusters)
-        first += spec.copies or 1
+    firsts = accumulate((spec.copies or 1 for spec in specs), initial=0)
+    await leader.pacer.map(
+        lambda spec: warnings.extend(_warnings_about(spec, jobs[next(firsts)], clusters)), specs
+    )
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
     return warnings
 
 
-def _accept(state: LeaderState, caller: Caller, specs: Sequence[JobSpec], now: float) -> range:
+def _accept(state: LeaderState, caller: Caller, specs: Sequence[Prepared], now: float) -> range:
     """Gives the jobs to the engine, and returns their sequence numbers."""
     entries = checked_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)

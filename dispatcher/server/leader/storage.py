@@ -43,6 +43,7 @@ class Storage:
         self._quick_reads = asyncio.Semaphore(_QUICK_READS)
         self._readers = ThreadPoolExecutor(_READERS, "reader")
         self._readers_for_agents = ThreadPoolExecutor(_READERS_FOR_AGENTS, "reader-for-agents")
+        self._history_reader = ThreadPoolExecutor(1, "history-reader")
         self._writer = ThreadPoolExecutor(1, "writer")
 
     @property
@@ -86,6 +87,15 @@ class Storage:
         """Like `read`, on threads that no user's query can occupy."""
         return await self._read(self._readers_for_agents, lambda: self._database.read(query, *args, **kwargs))
 
+    async def read_history(
+        self,
+        query: Callable[Concatenate[Connection, _Arguments], _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        """Like `read`, for one part of a report. Reports share one thread, since they need the GIL."""
+        return await self._read(self._history_reader, lambda: self._database.read(query, *args, **kwargs))
+
     async def _read(self, threads: ThreadPoolExecutor, read: Callable[[], _Result]) -> _Result:
         try:
             # SQLite's driver releases the GIL at every row, and must win it back.
@@ -107,8 +117,8 @@ class Storage:
         )
 
     def close(self) -> None:
-        self._readers.shutdown(cancel_futures=True)
-        self._readers_for_agents.shutdown(cancel_futures=True)
+        for readers in (self._readers, self._readers_for_agents, self._history_reader):
+            readers.shutdown(cancel_futures=True)
         self._writer.shutdown()
 
     def _commit(self, change: Callable[[Connection], _Result]) -> _Result:

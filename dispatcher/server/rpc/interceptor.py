@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from dispatcher.api.errors import Unauthenticated, refusal_to_status
 from dispatcher.model.errors import Refusal
@@ -61,7 +62,9 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         behaviour = getattr(handler, arity)
         if handler.response_streaming:
             behaviour = partial(self._stream, behaviour)
-        return handler._replace(**{arity: partial(self._call, handler_call_details, behaviour)})
+        return handler._replace(
+            response_serializer=_to_bytes, **{arity: partial(self._call, handler_call_details, behaviour)}
+        )
 
     async def _caller_of(self, details: grpc.HandlerCallDetails) -> Caller:
         token = await self._tokens.authenticate(_secret(details))
@@ -116,6 +119,10 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             raise stream.ending.result()
         if outcome is not None:
             raise outcome
+
+
+def _to_bytes(answer: Message | bytes) -> bytes:
+    return answer if isinstance(answer, bytes) else answer.SerializeToString()
 
 
 def _secret(details: grpc.HandlerCallDetails) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from google.protobuf.message import Message
 
 from dispatcher.model.errors import Invalid
+from dispatcher.server.runtime.pacing import Pacer
 
 MAX_PAGE_SIZE = 1_000
 _PAGE_BYTES = 2**20  # well below the 4 MiB that a client accepts by default
@@ -32,6 +33,14 @@ def first_page(messages: Iterable[_Message], keys: Sequence[int], size: int) -> 
     """Returns a page and the next page's token. Pass `size` + 1 rows if there are more to follow."""
     page = next(by_bytes(messages), [])[:size]
     return page, str(keys[len(page) - 1]) if len(page) < len(keys) else ""
+
+
+async def encode_in_parts(pacer: Pacer, parts: Iterable[_Message]) -> _Message:
+    """Returns the bytes of one message that merges the parts, which the interceptor sends as they are.
+
+    A long list takes ten times as much memory as a message, and building it at once would hold the loop.
+    """
+    return cast(_Message, b"".join(await pacer.map(lambda part: part.SerializeToString(), parts)))
 
 
 def by_bytes(messages: Iterable[_Message]) -> Iterator[list[_Message]]:

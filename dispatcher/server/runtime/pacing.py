@@ -7,6 +7,7 @@ ten times as long as a piece. So pieces run one at a time, and pause until the c
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -25,6 +26,8 @@ class Pacer:
         self._one_at_a_time = asyncio.Lock()
         self._worked = 0.0  # the seconds of bulk work since the last pause
         self._urgent = 0
+        self._calm = threading.Event()  # set while nothing is urgent
+        self._calm.set()
         self._noticed = False
 
     def notice(self) -> None:
@@ -33,13 +36,20 @@ class Pacer:
 
     @contextmanager
     def urgent(self) -> Iterator[None]:
-        """Surrounds a wait for another thread, which is very slow unless the loop leaves it the GIL."""
+        """Surrounds work for a call that often releases the GIL, and so is very slow beside other work."""
         self._urgent += 1
+        self._calm.clear()
         try:
             yield
         finally:
             self._urgent -= 1
             self._noticed = True
+            if not self._urgent:
+                self._calm.set()
+
+    def wait_until_calm(self, timeout_seconds: float) -> bool:
+        """Blocks a background thread while anything is urgent. Returns False if the time ran out."""
+        return not self._urgent or self._calm.wait(timeout_seconds)
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import replace
 
 from dispatcher.api.fleet import (
@@ -26,7 +27,7 @@ from dispatcher.server.services.nodes import NodeCalls, checked_reason
 
 
 async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
-    check_fleet(fleet)
+    await asyncio.to_thread(check_fleet, fleet)
     with leader.changing() as state:
         state.engine.apply(fleet, actor, leader.clock.now())
     await leader.committed()

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
+from itertools import chain
 
-from dispatcher.api.jobs import JOB_STATES, details_to_proto, job_to_proto, result_to_proto
+from dispatcher.api.jobs import JOB_STATES, JobWriter, details_to_proto, result_to_proto
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
-from dispatcher.api.views import JobResult, JobSummary
 from dispatcher.formats.submission import redacted
-from dispatcher.model.errors import Conflict, NotFound, Refusal
+from dispatcher.model import limits
+from dispatcher.model.errors import NotFound, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
-from dispatcher.server.jobs.reasons import lacks_reason, with_current_reasons, with_reasons
+from dispatcher.server.jobs.changes import Change, change_jobs
+from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
 from dispatcher.server.jobs.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
 from dispatcher.server.jobs.submissions import Submissions
 from dispatcher.server.jobs.watches import Watches
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
+from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import (
     JobFilter,
     job_details,
-    jobs_by_id,
-    jobs_with_owners,
     list_jobs,
-    pruned,
 )
-
-_Change = Callable[[Engine, str, str, float], None]  # its arguments are the job's id, the actor and the time
 
 
 class JobService(JobServiceServicer):
@@ -40,7 +38,10 @@ class JobService(JobServiceServicer):
 
     async def SubmitJobs(self, request: pb.SubmitJobsRequest, context: Context) -> pb.SubmitJobsResponse:
         result = await self._submissions.submit(current_caller(), request)
-        return pb.SubmitJobsResponse(jobs=map(job_to_proto, result.jobs), warnings=result.warnings)
+        write = JobWriter(request.share_labels, limits.MAX_LABEL_BYTES_IN_ANSWER)
+        jobs = (pb.SubmitJobsResponse(jobs=[write(job)]) for job in result.jobs)
+        parts = chain([pb.SubmitJobsResponse(warnings=result.warnings)], jobs)
+        return await paging.encode_in_parts(self._leader.pacer, parts)
 
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
         job_id = await find_job(self._leader, current_caller(), request.job)
@@ -64,24 +65,25 @@ class JobService(JobServiceServicer):
         if not found and request.queue and request.queue not in self._leader.catalog.queues:
             raise unknown_queue(request.queue)
         jobs = with_reasons(self._leader, [job for _, job in found])
-        page, token = paging.first_page(map(job_to_proto, jobs), [seq for seq, _ in found], size)
+        page, token = paging.first_page(
+            map(JobWriter(request.share_labels), jobs), [seq for seq, _ in found], size
+        )
         return pb.ListJobsResponse(jobs=page, next_page_token=token)
 
     async def WatchJobs(
         self, request: pb.WatchJobsRequest, context: Context
     ) -> AsyncIterator[pb.WatchJobsResponse]:
         selected = await select_jobs(self._leader, current_caller(), request.selection, JobFilter())
-        if not selected:
-            raise NotFound("no job has these labels; `dispatcher jobs --all` lists them")
-        ids: dict[str, None] = {}
-        for found in selected.values():
+        for found in selected.by_target.values():
             if isinstance(found, Refusal):
                 raise found
-            ids[found] = None
-        with self._watches.open(list(ids)) as watch:
+        if not selected.ids:
+            raise NotFound("no job has these labels; `dispatcher jobs --all` lists them")
+        write = JobWriter(request.selection.share_labels)
+        with self._watches.open(selected.ids) as watch:
             async for jobs in watch.pages():
-                for page in paging.by_bytes(map(job_to_proto, jobs)):
-                    yield pb.WatchJobsResponse(jobs=page, total=len(ids))
+                for page in paging.by_bytes(map(write, jobs)):
+                    yield pb.WatchJobsResponse(jobs=page, total=len(selected.ids))
 
     async def CancelJobs(self, request: pb.CancelJobsRequest, context: Context) -> pb.ChangeJobsResponse:
         return await self._change(request.selection, Engine.cancel, done_in=JobState.CANCELLED)
@@ -99,44 +101,10 @@ class JobService(JobServiceServicer):
         )
 
     async def _change(
-        self, selection: pb.Selection, change: _Change, done_in: JobState | None = None
+        self, selection: pb.Selection, change: Change, done_in: JobState | None = None
     ) -> pb.ChangeJobsResponse:
-        """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed."""
-        caller = current_caller()
-        selected = await select_jobs(
-            self._leader, caller, selection, JobFilter(owner=caller.only_jobs_of, only_live=True)
-        )
-        ids = list(dict.fromkeys(found for found in selected.values() if isinstance(found, str)))
-        before = await self._read(jobs_with_owners, ids)
-        refusals: dict[str, Refusal] = {}
-        with self._leader.changing() as state:
-            now = self._leader.clock.now()
-            for job, owner in before:
-                try:
-                    caller.check_may_change(job, owner)
-                    change(state.engine, job.id, caller.name, now)
-                except Refusal as refusal:
-                    refusals[job.id] = refusal
-        await self._leader.committed()
-        after = {
-            job.id: job for job in await with_current_reasons(self._leader, await self._read(jobs_by_id, ids))
-        }
-        results = (_result(target, found, after, refusals, done_in) for target, found in selected.items())
-        return pb.ChangeJobsResponse(results=map(result_to_proto, results))
-
-
-def _result(
-    target: str,
-    found: str | Refusal,
-    jobs: Mapping[str, JobSummary],
-    refusals: Mapping[str, Refusal],
-    done_in: JobState | None,
-) -> JobResult:
-    if isinstance(found, Refusal):
-        return JobResult(target, refusal=found)
-    if found not in jobs:
-        return JobResult(target, refusal=pruned(found))
-    job, refusal = jobs[found], refusals.get(found)
-    if isinstance(refusal, NotFound):  # the engine forgets finished jobs
-        refusal = None if job.state is done_in else Conflict(f"the job {job.id} has finished, as {job.state}")
-    return JobResult(target, refusal=refusal) if refusal else JobResult(target, job)
+        # Shielded, so that a caller who hangs up leaves no selection half changed.
+        results = await run_shielded(change_jobs(self._leader, current_caller(), selection, change, done_in))
+        write = JobWriter(selection.share_labels, limits.MAX_LABEL_BYTES_IN_ANSWER)
+        parts = (pb.ChangeJobsResponse(results=[result_to_proto(result, write)]) for result in results)
+        return await paging.encode_in_parts(self._leader.pacer, parts)

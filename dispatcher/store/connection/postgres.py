@@ -63,7 +63,7 @@ class Postgres:
             isolation_level="READ COMMITTED",
             hide_parameters=True,  # Specs hold users' secrets, which must stay out of errors.
             pool_size=8,
-            max_overflow=12,  # Together, one for each of the server's threads.
+            max_overflow=13,  # Together, one for each of the server's threads.
             pool_pre_ping=True,
         )
         self.reader: Engine = self.writer.execution_options(isolation_level="REPEATABLE READ")

@@ -63,6 +63,7 @@ def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
         connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
         hide_parameters=True,  # Specs hold users' secrets, which must stay out of errors.
         pool_size=connections,
+        max_overflow=12,  # The server has more threads that read than it keeps connections for.
     )
 
     @event.listens_for(engine, "do_connect")

@@ -65,7 +65,7 @@ def list_jobs(
 
 def matching_ids(connection: Connection, chosen: JobFilter) -> list[str]:
     query = select(jobs.c.id).where(*job_conditions(chosen)).order_by(jobs.c.seq)
-    return list(connection.scalars(query))
+    return [job_id for part in bulk.stream(connection, query) for (job_id,) in part]
 
 
 def jobs_in(connection: Connection, seqs: range) -> list[JobSummary]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
@@ -15,6 +15,8 @@ from dispatcher.store.schema.codecs import to_json
 from dispatcher.store.schema.documents import JOB_SPEC
 from dispatcher.store.schema.tables import submission_keys
 
+_SPECS_IN_PART = 500
+
 
 @dataclass(frozen=True, slots=True)
 class SubmissionKey:
@@ -24,12 +26,17 @@ class SubmissionKey:
     seqs: range  # The `seq`s of the jobs that the submission created.
 
 
-def content_digest(specs: Iterable[JobSpec]) -> str:
+def content_digest(specs: Sequence[JobSpec]) -> str:
     """A digest of the jobs, which is the same whichever folder they are submitted from."""
-    documents = [JOB_SPEC.dump(spec) for spec in specs]
-    for document in documents:
-        document.pop("workingDirectory", None)
-    return hashlib.sha256(to_json(documents).encode()).hexdigest()
+    # This is the digest of one JSON array. It is written in parts, since the encoder holds the GIL.
+    digest = hashlib.sha256(b"[")
+    for start in range(0, len(specs), _SPECS_IN_PART):
+        documents = [JOB_SPEC.dump(spec) for spec in specs[start : start + _SPECS_IN_PART]]
+        for document in documents:
+            document.pop("workingDirectory", None)
+        digest.update(f"{',' if start else ''}{to_json(documents)[1:-1]}".encode())
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def add_keys(connection: Connection, keys: Sequence[SubmissionKey]) -> None:

@@ -214,6 +214,7 @@ async def test_an_owner_of_another_kind_with_the_same_name_is_someone_else(servi
     mine, theirs = await ada.submit(job("mine", labels={"a": "b"}), job("theirs", labels={"a": "b"}))
     assert service.sql("SELECT DISTINCT owner FROM jobs") == [("token:ada",)]
     service.sql("UPDATE jobs SET owner = 'namespace:ada' WHERE id = ?", theirs.id)
+    await service.restart()
     [result] = (await ada.CancelJobs(selection={"jobs": [theirs.id]})).results
     assert result.refusal.code == grpc.StatusCode.PERMISSION_DENIED.value[0]
     [result] = (await ada.CancelJobs(selection={"labels": {"a": "b"}})).results

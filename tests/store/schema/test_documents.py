@@ -1,3 +1,4 @@
+import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -5,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from dispatcher.model.nodes import Toleration
+from dispatcher.model.specs import JobSpec
 from dispatcher.store.queries.submission_keys import content_digest
 from dispatcher.store.schema import documents
 from dispatcher.store.schema.codecs import Document, to_json
+from dispatcher.store.schema.documents import JOB_SPEC
 from tests.support import stored
 
 RECORDS = {name: record for name, record in vars(documents).items() if isinstance(record, Document)}
@@ -56,3 +59,9 @@ def test_the_digest_follows_content_but_not_its_spelling_or_the_folder():
     assert content_digest([spec]) == content_digest([alike])
     assert content_digest([spec]) != content_digest([replace(spec, priority=1)])
     assert content_digest([spec]) != content_digest([spec, spec])
+
+
+def test_a_large_submission_has_the_digest_of_one_json_array():
+    specs = [JobSpec(f"job-{index}", ()) for index in range(1_001)]
+    text = to_json(list(map(JOB_SPEC.dump, specs)))
+    assert content_digest(specs) == hashlib.sha256(text.encode()).hexdigest()
