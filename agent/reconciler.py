@@ -24,6 +24,7 @@ from dispatcher.model.states import Outcome, Reason
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 10.0
+RECORDS_PATIENCE = 5.0  # seconds for which writes may fail before the agent stops taking jobs
 
 
 class _Goal(IntEnum):
@@ -31,8 +32,9 @@ class _Goal(IntEnum):
 
     RUN = 0
     LOST = 1
-    STOP = 2
-    FORGET = 3
+    REFUSE = 2
+    STOP = 3
+    FORGET = 4
 
 
 @dataclass(slots=True)
@@ -40,6 +42,7 @@ class _DesiredState:
     goal: _Goal = _Goal.RUN
     assignment: Assignment | None = None
     busy: bool = False
+    untouched: bool = False  # It is new, and the backend has not been told of it, so nothing of it exists.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -69,6 +72,7 @@ class Reconciler:
         self._first_pause = first_pause
         self._before_forget = before_forget
         self._desired: dict[str, _DesiredState] = {}
+        self._storing: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         # A repeated message could restart an attempt that was just settled. Orders from older commits are
         # refused, so only the attempts settled at the newest commit need to be remembered.
@@ -123,6 +127,9 @@ class Reconciler:
             await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
+        if self._storing:
+            self._tasks.add(self._storing)
+            self._storing.add_done_callback(self._tasks.discard)
         for task in self._tasks:
             task.cancel()
         await self.idle()
@@ -145,8 +152,11 @@ class Reconciler:
             self._unbooked.add(attempt)
         desired = self._desired.get(attempt)
         if desired is None:
-            missing = assignment.launched and attempt not in self._view.reports
-            desired = self._desired[attempt] = _DesiredState(_Goal.LOST if missing else _Goal.RUN)
+            unknown = attempt not in self._view.reports
+            desired = self._desired[attempt] = _DesiredState(
+                _Goal.LOST if unknown and assignment.launched else _Goal.RUN,
+                untouched=unknown and assignment.run and not assignment.launched,
+            )
         if desired.goal < _Goal.STOP and assignment != desired.assignment:
             desired.goal, desired.assignment = desired.goal if assignment.run else _Goal.STOP, assignment
             # A stop must be answered even if the attempt was gone before it came.
@@ -186,6 +196,8 @@ class Reconciler:
         desired.busy = False
 
     async def _step(self, attempt: str, desired: _DesiredState) -> None:
+        if desired.goal is _Goal.RUN and desired.untouched and self._view.fault:
+            desired.goal = _Goal.REFUSE
         # A stop does not wait for the position to be stored. Stopping is always safe, and a full disk must
         # not delay it.
         if desired.goal in (_Goal.RUN, _Goal.FORGET):
@@ -194,7 +206,18 @@ class Reconciler:
                 return  # The new desired state may come from a position that is not stored yet.
         match desired.goal:
             case _Goal.RUN if desired.assignment:
+                desired.untouched = False
                 await self._backend.run(desired.assignment)
+            case _Goal.REFUSE:
+                # No record holds this refusal, so the attempt is gone only once its stop is committed.
+                self._view.set_report(
+                    AttemptReport(
+                        attempt, outcome=Outcome.REFUSED, reason=Reason.UNSUITABLE, message=self._view.fault
+                    )
+                )
+            case _Goal.STOP if desired.untouched and self._view.fault:
+                report = self._view.reports.get(attempt, AttemptReport(attempt))
+                self._view.set_report(replace(report, gone=True))
             case _Goal.LOST:
                 message = "it was running, but its cluster has no record of it"
                 self._view.set_report(
@@ -222,7 +245,29 @@ class Reconciler:
         try:
             await self._tracker.store()
         except Exception as error:  # Each step that needs the position stores it again first.
-            log.warning("cannot record how far the dispatcher has come: %s", error)
+            if self._storing is None or self._storing.done():
+                log.warning("cannot record how far the dispatcher has come: %s", error)
+                self._storing = asyncio.create_task(self._keep_storing())
+
+    async def _keep_storing(self) -> None:
+        """Tries until the position is stored. An agent that cannot write can run no job, so takes none."""
+        loop, pause = asyncio.get_running_loop(), self._first_pause
+        patience_ends = loop.time() + RECORDS_PATIENCE
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 1.0)
+            try:
+                await self._tracker.store()
+                break
+            except Exception as error:
+                if loop.time() >= patience_ends:
+                    fault = f"its agent cannot write its records: {error}"
+                    if not self._view.fault:
+                        log.error("taking no jobs until the records can be written: %s", error)
+                    self._view.set_fault(fault)
+        if self._view.fault:
+            log.info("the records can be written again")
+            self._view.set_fault("")
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

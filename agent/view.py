@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
 
 from dispatcher.api.agents import Update
 from dispatcher.model.nodes import Node
@@ -17,6 +19,7 @@ class ClusterView:
         self.reports: dict[str, AttemptReport] = {}
         self.offers: frozenset[str] | None = None
         self.visible = True
+        self.fault = ""  # Why the agent can start nothing. Meanwhile every node is sent as not usable.
         # Every change sets this, and the task that waits for changes clears it.
         self.changed = asyncio.Event()
         self._changed_nodes: set[str] = set()
@@ -62,10 +65,16 @@ class ClusterView:
             self.visible = visible
             self.changed.set()
 
+    def set_fault(self, fault: str) -> None:
+        if bool(fault) != bool(self.fault):
+            self._changed_nodes.update(self.nodes)
+            self.changed.set()
+        self.fault = fault
+
     def take_everything(self) -> Update:
         self._mark_sent()
         return Update(
-            nodes=tuple(self.nodes.values()),
+            nodes=self._as_sent(self.nodes.values()),
             offers=self.offers,
             reports=tuple(self.reports.values()),
             complete=True,
@@ -77,13 +86,16 @@ class ClusterView:
             return None
         names = sorted(self._changed_nodes)
         update = Update(
-            nodes=tuple(self.nodes[name] for name in names if name in self.nodes),
+            nodes=self._as_sent(self.nodes[name] for name in names if name in self.nodes),
             removed_nodes=tuple(name for name in names if name not in self.nodes),
             offers=self.offers if self._offers_changed else None,
             reports=tuple(self.reports[attempt] for attempt in sorted(self._changed_reports)),
         )
         self._mark_sent()
         return update
+
+    def _as_sent(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
+        return tuple(replace(node, usable=False) for node in nodes) if self.fault else tuple(nodes)
 
     def _mark_sent(self) -> None:
         self._changed_nodes.clear()

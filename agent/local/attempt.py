@@ -16,7 +16,7 @@ from agent.local.pods.launch import Launch, start_supervisor
 from agent.local.pods.orphans import kill_orphans
 from agent.local.records.attempt_record import AttemptRecord
 from agent.local.records.files import AttemptFiles
-from agent.local.records.folder import KILL, STOP
+from agent.local.records.folder import CONTROL_PIPE, KILL, STOP
 from agent.local.records.locks import wait_until_unlocked
 from dispatcher.model.errors import Invalid
 from dispatcher.model.reports import Assignment, AttemptReport
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _PODS_STARTED_AT_ONCE = 8
 _RETRY_SECONDS = 1.0
+# The pod may have succeeded, so this is no disruption, which would run it again.
+_UNRECORDED = Ending(Outcome.FAILED, Reason.LOST, "a pod ended while its agent's records were deleted")
 
 
 class LocalAttempt:
@@ -50,6 +52,7 @@ class LocalAttempt:
         # Each future is done when that pod's supervisor has exited.
         self._supervisors: dict[int, asyncio.Future[object]] = {}
         self._stale = asyncio.Event()
+        self._restored = False  # Its files were deleted, and have been written again.
         for serial in record.supervised:
             self._watch(serial, partial(wait_until_unlocked, files.lock(serial)))
         if record.plan:
@@ -60,6 +63,13 @@ class LocalAttempt:
         """Reports the loaded record, and then finishes whatever the previous agent left undone."""
         self._publish_report()
         self._stale.set()
+
+    def refresh_soon(self) -> None:
+        self._stale.set()
+
+    def needs_restoring(self) -> bool:
+        """Whether some of its files were deleted. This blocks, so call it on a thread."""
+        return self._files.lacks_any_of(self.record)
 
     async def close(self) -> None:
         self._refresher.cancel()
@@ -156,6 +166,8 @@ class LocalAttempt:
         try:
             await self._conclude()
             self._publish_report()
+            if self._restored:
+                await self._kill_unreachable_pods()
             if lost := self.record.lost:
                 await in_own_thread(
                     kill_orphans, self.id, {serial: self.record.starts[serial] for serial in lost}
@@ -170,6 +182,8 @@ class LocalAttempt:
         try:
             await self._read()
             if not self.record.ending and (ending := self.record.conclusion(self._wanted)):
+                if self._restored and ending.reason is Reason.DISRUPTED:
+                    ending = _UNRECORDED
                 recorded = await in_own_thread(self._files.write_ending, ending)
                 self.record = replace(self.record, ending=recorded)
         finally:
@@ -180,7 +194,21 @@ class LocalAttempt:
         self._supervisors = {
             serial: exited for serial, exited in self._supervisors.items() if not exited.done()
         }
-        self.record = await in_own_thread(self._files.read, self.record, frozenset(self._supervisors))
+        self.record = await in_own_thread(self._restore_and_read, frozenset(self._supervisors))
+
+    def _restore_and_read(self, supervised: frozenset[int]) -> AttemptRecord:
+        if self.needs_restoring():
+            self._restored = True
+            self._files.restore(self.record)
+        return self._files.read(self.record, supervised)
+
+    async def _kill_unreachable_pods(self) -> None:
+        """A supervisor whose control pipe was deleted gets no command, so its pod can have no grace."""
+        told = self._sent_commands.keys() & self._supervisors.keys() & self.record.starts.keys()
+        if deaf := [serial for serial in told if not self._files.folder.has(f"{serial}{CONTROL_PIPE}")]:
+            await in_own_thread(
+                kill_orphans, self.id, {serial: self.record.starts[serial] for serial in deaf}
+            )
 
     def _send_commands(self) -> None:
         ending = self.record.ending or self._wanted

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Set
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from agent.backend import AgentRecord, Backend
 from agent.concurrency import in_own_thread
@@ -35,6 +36,7 @@ from dispatcher.model.states import Outcome, Reason
 log = logging.getLogger(__name__)
 
 _MOST_GPUS_OFFERED = 256  # by index, so that they can be cordoned; a fleet file may declare any number
+_RESTORE_SECONDS = 1.0
 _DRAINED = Ending(Outcome.PREEMPTED, Reason.DRAINED, "its cluster's agent was shut down")
 
 
@@ -54,6 +56,7 @@ class LocalBackend(Backend):
         self.logs = LocalLogs(self._files, self._attempts)
         self._unbooked: Set[str] = frozenset()
         self._draining = False
+        self._writing = asyncio.Lock()  # for the folder and the agent's own record
         self._cleanup = ExitStack()
 
     @property
@@ -78,6 +81,7 @@ class LocalBackend(Backend):
         await self._gpus.refresh()
         self._cleanup.callback(asyncio.create_task(self._gpus.watch(self._publish_nodes)).cancel)
         self._cleanup.callback(asyncio.create_task(keep_pruning(self._files.logs, self._attempts)).cancel)
+        self._cleanup.callback(asyncio.create_task(self._keep_restoring()).cancel)
         self._publish_nodes()
         if gpus := min(sum(node.allocatable[GPU] for node in self._nodes.values()), _MOST_GPUS_OFFERED):
             view.set_offers(frozenset(GPU_OFFER + index for index in self._gpus.indexes(gpus)))
@@ -88,7 +92,8 @@ class LocalBackend(Backend):
         self._cleanup.close()
 
     async def save_position(self, seen: Position) -> None:
-        await in_own_thread(self._files.save_position, seen)
+        async with self._writing:
+            await in_own_thread(self._files.save_position, seen)
 
     async def run(self, assignment: Assignment) -> None:
         attempt = self._attempt(assignment.attempt)
@@ -121,6 +126,22 @@ class LocalBackend(Backend):
             attempt.end(_DRAINED, kill)
         for attempt in live:
             await attempt.gone.wait()
+
+    async def _keep_restoring(self) -> NoReturn:
+        """Writes deleted records again, since without them no pod could start or record its exit."""
+
+        def restore(attempts: list[LocalAttempt]) -> list[LocalAttempt]:
+            self._files.restore()
+            self._locks.mkdir(exist_ok=True)
+            return [attempt for attempt in attempts if attempt.needs_restoring()]
+
+        while True:
+            await asyncio.sleep(_RESTORE_SECONDS)
+            # A lasting failure also fails `save_position`, whose caller reports it.
+            with suppress(OSError, Conflict):
+                async with self._writing:
+                    for attempt in await in_own_thread(restore, list(self._attempts.values())):
+                        attempt.refresh_soon()
 
     def _attempt(self, attempt: str) -> LocalAttempt:
         return self._attempts.get(attempt) or self._adopt(attempt, AttemptRecord())

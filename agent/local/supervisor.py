@@ -45,6 +45,7 @@ _LEFTOVER_GRACE = 2.0  # The grace for processes that remain after the main proc
 # Once the main process is gone, the others are polled, since their exits may send no SIGCHLD here.
 _RECHECK_SECONDS = 0.05
 _FULL_DISK_PAUSE = 1.0
+_SHUTDOWN_SECONDS = 0.5
 _PIPE_BYTES = 2**20  # The most that a pipe can hold.
 
 
@@ -122,13 +123,24 @@ class _Supervisor:
         ready, _, _ = select.select(self._inputs, [], [], None if pause == _NEVER else max(0, pause))
         if self._pod.output in ready:
             self._copy_output()
-        if self._signals in ready and set(os.read(self._signals, 4096)) != {signal.SIGCHLD}:
-            self._fail_gang("Lost", f"the supervisor of pod {self._launch['name']} was told to terminate")
-            self._stop(self._launch["grace"])
+        if self._signals in ready:
+            self._read_signals()
         if self._control_pipe in ready:
             self._stop(0 if KILL in os.read(self._control_pipe, 4096) else self._launch["grace"])
 
+    def _read_signals(self) -> None:
+        if set(os.read(self._signals, 4096)) != {signal.SIGCHLD}:
+            name = self._launch["name"]
+            message = f"the supervisor of pod {name} was told to terminate, as when the machine shuts down"
+            self._fail_gang("Lost", message, disrupted=True)
+            self._stop(self._launch["grace"])
+
     def _note_exit(self) -> None:
+        if self._pod.exit_code == 128 + signal.SIGTERM and self._kill_at == _NEVER:
+            # A shutdown signals every process in turn, and may have reached the pod before its supervisor.
+            time.sleep(_SHUTDOWN_SECONDS)
+            if select.select([self._signals], [], [], 0)[0]:
+                self._read_signals()
         code, stopped = self._pod.exit_code, self._kill_at != _NEVER
         message = self._pod.why_not_started()
         if stopped:
@@ -149,13 +161,20 @@ class _Supervisor:
         self._limit_at = _NEVER
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
 
-    def _fail_gang(self, reason: str, message: str) -> None:
+    def _fail_gang(self, reason: str, message: str, *, disrupted: bool = False) -> None:
         """Records the attempt's failure and stops all its pods, unless this pod is being stopped already."""
         if self._kill_at != _NEVER or self._released():
             return
-        # The first ending stands, so this names the node of the pod that failed first.
-        nodes = [self._launch["node"]] if reason == "PodFailed" else []
-        ending = {"outcome": "failed", "reason": reason, "message": message, "nodes": nodes}
+        # The first ending stands, so this names the node of the pod that failed first. An agent from before
+        # an upgrade names no node.
+        nodes = [self._launch["node"]] if reason == "PodFailed" and "node" in self._launch else []
+        ending = {
+            "outcome": "failed",
+            "reason": reason,
+            "message": message,
+            "nodes": nodes,
+            "disrupted": disrupted,
+        }
         if not self._try_to_record(ENDING, ending):
             self._unrecorded[ENDING] = ending
         for serial in serials(self._folder.names(), CONTROL_PIPE):

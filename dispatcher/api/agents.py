@@ -290,6 +290,7 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
                 log=pod.log,
                 message=pod.message,
                 gpus=pod.gpus,
+                waiting=pod.waiting,
             )
             for pod in report.pods
         ],
@@ -321,6 +322,7 @@ def _pod_report_from_proto(pod: pb.PodReport) -> PodReport:
         log=pod.log,
         message=pod.message,
         gpus=tuple(pod.gpus[:]),
+        waiting=pod.waiting,
     )
 
 

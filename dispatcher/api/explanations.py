@@ -42,6 +42,7 @@ def explanation_to_proto(job: Explanation) -> pb.ExplainJobResponse:
         flavor=job.flavor,
         shares=job.shares,
         notes=job.notes,
+        silent_since=time_to_proto(job.silent_since),
     )
 
 
@@ -67,6 +68,7 @@ def explanation_from_proto(job: pb.ExplainJobResponse) -> Explanation:
         flavor=job.flavor,
         shares=tuple(job.shares),
         notes=tuple(job.notes),
+        silent_since=read_time(job, "silent_since"),
     )
 
 

@@ -67,6 +67,7 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         cordon_reason=status.cluster.cordon_reason,
         cordoned_nodes=status.cordoned_nodes,
         quarantined_nodes=status.quarantined_nodes,
+        silent_since=time_to_proto(status.silent_since),
         capacity=amounts_to_proto(status.capacity),
         available=amounts_to_proto(status.available),
         preemptable={
@@ -94,4 +95,5 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
         doubt=status.doubt,
         cordoned_nodes=status.cordoned_nodes,
         quarantined_nodes=status.quarantined_nodes,
+        silent_since=read_time(status, "silent_since"),
     )

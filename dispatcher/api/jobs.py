@@ -37,6 +37,7 @@ def job_to_proto(job: JobSummary, *, same_labels: bool = False) -> pb.Job:
         same_labels=same_labels,
         submitted_at=time_to_proto(job.submitted_at),
         finished_at=time_to_proto(job.finished_at),
+        silent_since=time_to_proto(job.silent_since),
     )
 
 
@@ -54,6 +55,7 @@ def job_from_proto(job: pb.Job, earlier_labels: Mapping[str, str] | None = None)
         labels=(earlier_labels or {}) if job.same_labels else read_map(job.labels),
         submitted_at=read_time(job, "submitted_at", 0),
         finished_at=read_time(job, "finished_at"),
+        silent_since=read_time(job, "silent_since"),
     )
 
 

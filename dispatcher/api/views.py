@@ -6,7 +6,7 @@ Times are seconds since the epoch. Reasons and outcomes are plain strings, since
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dispatcher.model.errors import Refusal
 from dispatcher.model.specs import JobSpec
@@ -27,8 +27,10 @@ class JobSummary:
     labels: Mapping[str, str]
     submitted_at: float
     finished_at: float | None
+    # Set if it is placed but has not been heard from since then, so that its state may be out of date.
+    silent_since: float | None = field(default=None, kw_only=True)
 
-    def with_reason(self, reason: str | None, message: str) -> JobSummary:
+    def with_reason(self, reason: str | None, message: str, silent_since: float | None = None) -> JobSummary:
         """Names every field, because `dataclasses.replace` is too slow for a large submission."""
         return JobSummary(
             id=self.id,
@@ -43,6 +45,7 @@ class JobSummary:
             labels=self.labels,
             submitted_at=self.submitted_at,
             finished_at=self.finished_at,
+            silent_since=silent_since,
         )
 
 

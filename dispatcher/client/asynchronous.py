@@ -139,8 +139,9 @@ class AsyncClient:
     async def delete_queue(self, name: str) -> None:
         await self._send(calls.delete_queue(name))
 
-    async def delete_cluster(self, name: str) -> None:
-        await self._send(calls.delete_cluster(name))
+    async def delete_cluster(self, name: str, *, force: bool = False) -> None:
+        """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
+        await self._send(calls.delete_cluster(name, force))
 
     async def delete_flavor(self, name: str) -> None:
         await self._send(calls.delete_flavor(name))

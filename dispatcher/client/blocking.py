@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
 import grpc
 
@@ -164,8 +165,9 @@ class Client:
     def delete_queue(self, name: str) -> None:
         self._send(calls.delete_queue(name))
 
-    def delete_cluster(self, name: str) -> None:
-        self._send(calls.delete_cluster(name))
+    def delete_cluster(self, name: str, *, force: bool = False) -> None:
+        """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
+        self._send(calls.delete_cluster(name, force))
 
     def delete_flavor(self, name: str) -> None:
         self._send(calls.delete_flavor(name))
@@ -239,7 +241,7 @@ class Client:
         retry = Retry(self._routes, self._retry_for)
         while True:
             try:
-                answer = call.start(retry)
+                answer = _open(call.start, retry) if call.streams else call.start(retry)
                 return call.read(list(answer) if call.streams else answer)
             except grpc.RpcError as error:
                 time.sleep(retry.pause_after(error, call.reword))
@@ -251,7 +253,7 @@ class Client:
 
     def _read(self, reading: LogReading) -> Iterator[LogChunk]:
         while True:
-            stream = reading.open()
+            stream = _open(reading.open)
             try:
                 yield from filter(None, map(reading.read, stream))
                 return
@@ -265,7 +267,7 @@ class Client:
 
     def _follow(self, watch: Watch) -> Iterator[JobSummary]:
         while not watch.done:
-            stream = watch.open()
+            stream = _open(watch.open)
             try:
                 for message in stream:
                     yield from watch.read(message)
@@ -274,3 +276,13 @@ class Client:
                 time.sleep(watch.pause_after(error))
             finally:
                 stream.cancel()
+
+
+def _open(start: Callable[..., Any], *arguments: object) -> Any:
+    """Opens a stream on another thread, where Ctrl-C cannot interrupt it.
+
+    gRPC counts a call before it starts the thread that serves it. An interrupt between the two would make
+    the channel's later streams, and closing it, wait for ever.
+    """
+    with ThreadPoolExecutor(1) as opener:
+        return opener.submit(start, *arguments).result()

@@ -187,8 +187,8 @@ def delete_queue(name: str) -> Call[None]:
     return Call(FleetServiceStub, "DeleteQueue", request, _nothing)
 
 
-def delete_cluster(name: str) -> Call[None]:
-    request = fleet_pb2.DeleteClusterRequest(name=_text("name", name))
+def delete_cluster(name: str, force: bool = False) -> Call[None]:
+    request = fleet_pb2.DeleteClusterRequest(name=_text("name", name), force=force)
     return Call(FleetServiceStub, "DeleteCluster", request, _nothing)
 
 

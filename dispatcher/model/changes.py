@@ -51,3 +51,4 @@ class Stored:
     user_usage: dict[tuple[str, str], Usage] = field(default_factory=dict)  # By queue and owner.
     node_records: dict[NodeId, NodeRecord] = field(default_factory=dict)
     sweep_tallies: dict[str, SweepTally] = field(default_factory=dict)
+    alive_at: float | None = None  # Until when the last dispatcher is known to have run. None means now.

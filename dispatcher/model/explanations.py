@@ -110,6 +110,7 @@ class Explanation:
     # they go on with the queues and people that are over theirs.
     shares: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # Sentences on borrowed room, repeated evictions and nodes that are left out.
+    silent_since: float | None = None  # Set if it is placed, but has not been heard from since then.
 
 
 @dataclass(frozen=True, slots=True)

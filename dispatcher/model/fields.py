@@ -95,5 +95,6 @@ def from_columns(record: Callable[..., _Record], /, **columns: Iterable[Any]) ->
     """Builds many records from one column of values for each field, matched by name.
 
     This is much faster than a call with keywords for each record, which matters when there are millions.
+    A keyword-only field gets its default.
     """
-    return map(record, *(columns[field.name] for field in record_fields(record)))
+    return map(record, *(columns[name] for name in vars(record)["__match_args__"]))

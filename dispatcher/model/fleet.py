@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from dispatcher.model.contact import Contact
 from dispatcher.model.features import FLAVOR_TOLERATIONS, GPU_CORDONS, feature_offers, missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
@@ -119,6 +120,7 @@ class Cluster:
     # namespaces and volume claims. None if its agent has named nothing.
     offers: frozenset[str] | None = None
     cordon_reason: str = ""
+    contact: Contact = field(default_factory=Contact)
 
     @property
     def cordons_gpus(self) -> bool:
@@ -201,6 +203,7 @@ class ClusterStatus:
     doubt: str = ""
     cordoned_nodes: int = 0  # This includes nodes of which only some GPUs are cordoned.
     quarantined_nodes: int = 0
+    silent_since: float | None = None  # Since when its agent has not been heard from, if it is disconnected.
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,6 +82,7 @@ class Pod(NamedTuple):
     flavor: str = ""  # The flavor of its node.
     blamed: bool = False  # Its node refused the attempt, or the attempt's failure began there.
     gpus: tuple[str, ...] = ()  # The indexes of its GPUs, once a local agent has reported them.
+    waiting: bool = False  # Its agent has let it run, but it has yet to start.
 
     @property
     def name(self) -> str:
@@ -113,6 +114,7 @@ class Attempt:
     flavor: str = ""  # The flavor of its pods that ask for the job's lead resource.
     lenders: tuple[str, ...] = ()  # The ids of the waiting jobs whose reserved room it borrows.
     made_room: bool = False  # Other jobs were evicted for it.
+    grow_after: float | None = None  # One of its pods would not start, so it gets no more until then.
 
     def snapshot(self) -> Attempt:
         snapshot = Attempt(*_attempt_fields(self))

@@ -42,9 +42,10 @@ class PodReport:
     # stop, this frees its room, even while other pods are stuck.
     gone: bool = False
     exit_code: int | None = None
-    log: str = ""
+    log: str = ""  # Empty until the pod was allowed to run.
     message: str = ""
     gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that it was given.
+    waiting: bool = False  # It was allowed to run, but has yet to start.
 
 
 @dataclass(frozen=True, slots=True)

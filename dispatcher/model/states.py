@@ -67,6 +67,7 @@ class Reason(StrEnum):
     BACKOFF = "Backoff"
     HELD = "Held"
     AWAITING_RECOVERY = "AwaitingRecovery"  # An agent has seen commits that the database lacks.
+    SILENT = "Silent"  # It is placed, but has not been heard from. This is shown, and never stored.
     # Why it failed.
     POD_FAILED = "PodFailed"
     OUT_OF_MEMORY = "OutOfMemory"

@@ -56,3 +56,11 @@ def joined(*parts: str | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def gone_for_good(cluster: str) -> str:
+    """The advice to an admin who waits for jobs on a silent cluster."""
+    return (
+        f"If it is gone for good, `dispatcher delete cluster {cluster} --force` requeues its jobs; "
+        "any that still run there would then run twice"
+    )

@@ -63,7 +63,7 @@ class Engine:
         if DEFAULT_QUEUE not in state.tree:
             state.changes.queues[DEFAULT_QUEUE] = default = QueueSpec(DEFAULT_QUEUE)
             state.tree.put([default])
-        fleet_events.await_clusters(state, now + await_clusters_for)
+        fleet_events.await_clusters(state, stored.alive_at, until=now + await_clusters_for)
 
     # Jobs
 
@@ -133,8 +133,9 @@ class Engine:
     def delete_flavor(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_flavor(self._event(now), name, actor)
 
-    def delete_cluster(self, name: str, actor: str, now: float) -> None:
-        fleet_events.delete_cluster(self._event(now), name, actor)
+    def delete_cluster(self, name: str, actor: str, now: float, *, force: bool = False) -> None:
+        """With `force`, the jobs of a silent cluster are requeued, although they may still run there."""
+        fleet_events.delete_cluster(self._event(now), name, actor, force=force)
 
     def cordon(self, cluster: str, actor: str, now: float, reason: str = "") -> None:
         fleet_events.cordon(self._event(now), cluster, actor, reason)
@@ -289,6 +290,7 @@ class Engine:
                 jobs=sum(allocation.live_job is not None for allocation in cluster.allocations.values()),
                 cordoned_nodes=len(cluster.table.cordons),
                 quarantined_nodes=quarantined[cluster.name],
+                silent_since=cluster.record.contact.silent_since,
             )
             for cluster in self.state.clusters.values()
         ]

@@ -37,6 +37,7 @@ from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
+from dispatcher.server.leader.timekeeping import Timekeeper
 from dispatcher.server.logs.job_logs import JobLogs
 from dispatcher.server.rpc.interceptor import CallInterceptor
 from dispatcher.server.runtime.clock import Clock
@@ -169,6 +170,9 @@ class Server:
         stack.push_async_callback(leader.stop)
         if leader.healthy:
             await leader.committed()
+        timekeeper = Timekeeper(leader)
+        stack.push_async_callback(timekeeper.record)
+        stack.callback(asyncio.create_task(timekeeper.run(config.heartbeat_seconds)).cancel)
         if config.retention is not None:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
         reporting = asyncio.create_task(report_health(leader, status))

@@ -56,7 +56,7 @@ class Recording:
     def __init__(self, fleet: Stored, since: float, until: float, now: float) -> None:
         self._fleet = fleet
         self._since, self._until, self._now = since, until, now
-        self._clusters = {cluster.spec.name: ClusterInfo(cluster, (), now) for cluster in fleet.clusters}
+        self._clusters = {cluster.spec.name: ClusterInfo(cluster, ()) for cluster in fleet.clusters}
         self._jobs: list[_RecordedJob] = []
         # Keyed by the profile's text, which takes far less memory than its terms.
         self._profiles: dict[str, _Profile] = {}

@@ -70,6 +70,7 @@ class QueueHistory:
         self._unused = list(reversed(range(MAX_SERIES)))
 
     def add(self, now: float, queues: Sequence[QueueStatus]) -> None:
+        self.since = min(self.since, now)  # The clock may have been set back.
         names = {queue.spec.name for queue in queues}
         for key in [key for key in self._rows if key[0] not in names]:
             self._forget(key)

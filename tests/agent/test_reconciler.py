@@ -191,3 +191,22 @@ async def test_late_and_repeated_orders_never_run_what_was_stopped(seed):
             await reconciler.idle()
     assert backend.calls_for("a") in (["run", "stop", "forget"], ["stop", "forget"])
     assert backend.view.reports == {}
+
+
+async def test_an_agent_that_cannot_write_its_records_takes_no_jobs_until_it_can(monkeypatch):
+    monkeypatch.setattr("agent.reconciler.RECORDS_PATIENCE", 0)
+    reconciler, backend = await connect()
+    running = assignment("running", "true")
+    await deliver(reconciler, 11, running)
+    backend.failures = dict.fromkeys(("save_position", "stop"), OSError("the namespace is gone"))
+    refusal = await deliver(reconciler, 12, RUN)
+    [report] = refusal.reports
+    assert (report.attempt, report.reason, report.gone) == ("a", Reason.UNSUITABLE, False)
+    assert report.message == "its agent cannot write its records: the namespace is gone"
+    assert [node.usable for node in refusal.nodes] == [False]
+    assert [report.gone for report in (await deliver(reconciler, 13, STOP)).reports] == [True]
+
+    backend.failures.clear()
+    await until(lambda: not backend.view.fault)
+    assert [node.usable for node in reconciler.take_update().nodes] == [True]
+    assert (backend.calls_for("a"), backend.calls_for("running")) == ([], ["run"])

@@ -46,7 +46,7 @@ FULL = [
             ),
         ),
         Estimate(2.5, "soon", "west"),
-        *("h100", ("it is over",), ("it borrows",)),
+        *("h100", ("it is over",), ("it borrows",), 3.5),
     ),
     SubmissionPreview(
         (

@@ -1,7 +1,10 @@
+import signal
+import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from grpc import _channel as grpc_channel
 
 from dispatcher.client import (
     Client,
@@ -158,3 +161,20 @@ def test_a_tokens_limits_are_typed_errors(service, client):
         client.revoke_token("ann")
         with pytest.raises(Unauthenticated):
             ann.jobs()
+
+
+def test_ctrl_c_while_a_stream_opens_leaves_the_client_usable(service, monkeypatch):
+    def interrupted(state, start=grpc_channel._run_channel_spin_thread):
+        monkeypatch.undo()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        start(state)
+
+    service.client.submit(service.job("waits", cpu=TOO_BIG))
+    client = Client(service.address, service.admin_token, ca="", insecure=False)
+    monkeypatch.setattr("grpc._channel._run_channel_spin_thread", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(client.watch("waits"))
+    closing = threading.Thread(target=client.close, daemon=True)
+    closing.start()
+    closing.join(PATIENCE)
+    assert not closing.is_alive()

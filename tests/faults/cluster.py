@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.backend import AgentRecord, Backend
-from agent.ending import Ending
+from agent.ending import Ending, disrupted
 from agent.local.records.attempt_record import AttemptPlan, AttemptRecord, PlannedPod, PodExit, PodStart
 from dispatcher.model import specs
 from dispatcher.model.resources import PODS, Resources
@@ -21,6 +21,7 @@ class Cluster:
         self.nodes = {node.name: node for node in nodes}
         self.records = {}  # facts by attempt
         self.seen = None
+        self.unwritable_until = 0
         self.on_change = lambda attempt: None
         self._world = world
         self._witness = witness
@@ -79,6 +80,14 @@ class Cluster:
             self._witness.pod_exited(attempt, serial)
         self._witness.vanished.add(attempt)
 
+    def disrupt(self):
+        """The cluster takes away one of its pods, which its agent learns from the records."""
+        live = [key for key in self._exits if key not in self._stopping]
+        if live:
+            attempt, serial = self._world.random.choice(live)
+            self._world.note("disrupted pod", f"{attempt}/{serial}")
+            self._record(attempt, ending=disrupted("a pod was evicted"))
+
     def _record(self, attempt, **changes):
         record = replace(self.records.get(attempt, AttemptRecord()), **changes)
         record = self.records[attempt] = replace(record, ending=record.ending or record.conclusion(None))
@@ -129,6 +138,8 @@ class ClusterBackend(Backend):
         """Pods run on."""
 
     async def save_position(self, seen):
+        if self._world.now < self._cluster.unwritable_until:
+            raise OSError("the records cannot be written")
         await self._do(setattr, self._cluster, "seen", seen)
 
     async def run(self, assignment):

@@ -18,9 +18,10 @@ from tests.faults.trial import RATES
 SEEDS = range(100)
 LASTING_FAULTS = {
     *("dispatcher killed", "dispatcher shut down", "agent killed"),
-    *("full disk", "silent cluster", "blind agent"),
+    *("full disk", "silent cluster", "blind agent", "disrupted pod", "unwritable records", "clock jump"),
 }
 WORK = {"evict", "shrink", "grow", "withdraw", "requeue", "stop", "abandoned", "cancel", "drain", "delete"}
+WORK |= {"declared gone"}
 
 
 @pytest.mark.timeout(400)

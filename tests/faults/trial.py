@@ -63,7 +63,7 @@ class Trial:
     async def _run(self):
         world = self._world
         world.rates = {fault: rate for fault, rate in RATES.items() if self._random.random() < 0.5}
-        for _ in range(self._random.randrange(8)):
+        for _ in range(self._random.randrange(11)):
             world.later(self._random.uniform(0, _FAULTY_SECONDS), self._strike)
         world.later(_FAULTY_SECONDS, world.rates.clear)
         keepers = [self._keep_dispatcher(), *map(self._keep_agent, self._clusters)]
@@ -132,8 +132,9 @@ class Trial:
     # Faults that last.
 
     def _strike(self):
-        world, agent = self._world, f"agent {self._random.choice(self._clusters).name}"
-        match self._random.randrange(9):
+        world, cluster = self._world, self._random.choice(self._clusters)
+        agent = f"agent {cluster.name}"
+        match self._random.randrange(13):
             case 0:
                 world.note("full disk")
                 self._database.full_until = world.now + world.seconds(0.1, 10)
@@ -152,6 +153,14 @@ class Trial:
                 view = self._backends[agent].view
                 view.set_visible(False)
                 world.later(world.seconds(0.1, 20), view.set_visible, True)
+            case 9 | 10:
+                cluster.disrupt()
+            case 11:
+                world.note("unwritable records", agent)
+                cluster.unwritable_until = world.now + world.seconds(2, 30)
+            case 12 if "dispatcher" in self._processes:
+                world.note("clock jump")
+                self._processes["dispatcher"].skew += self._random.choice((-1000, 1000))
 
     # The end.
 

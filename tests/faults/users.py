@@ -3,6 +3,7 @@
 import asyncio
 import math
 from contextlib import suppress
+from functools import partial
 
 from dispatcher.client import AsyncClient
 from dispatcher.model.errors import Conflict, NotFound
@@ -114,4 +115,7 @@ class Users:
         with suppress(Conflict, NotFound):  # it still has jobs, or is deleted already
             await self.client.drain(cluster, deadline=self._random.choice((None, 0, 2)))
             await asyncio.sleep(self._world.seconds(1, 15))
-            await self._random.choice((self.client.uncordon, self.client.delete_cluster))(cluster)
+            forced = partial(self.client.delete_cluster, force=True)
+            await self._random.choice((self.client.uncordon, self.client.delete_cluster, forced, forced))(
+                cluster
+            )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from dispatcher.model.states import Outcome
+from dispatcher.model.states import Outcome, Reason
 from tests.faults.audit import Audit
 
 _JOBS = "SELECT id, name, state, live, reason, attempts, failures FROM jobs ORDER BY seq"
@@ -39,6 +39,8 @@ class Witness:
             if decision["kind"] == "delete":
                 there = (id for id, row in self.attempts.items() if row["cluster"] == decision["cluster"])
                 self._written_off.update(there)
+                if "by force" in decision["message"]:
+                    self._world.note("declared gone", decision["cluster"])
         old_jobs, self.jobs = self.jobs, {row["id"]: row for row in rows(_JOBS)}
         old_attempts, self.attempts = self.attempts, {row["id"]: row for row in rows(_ATTEMPTS)}
         cordoned = {row["name"] for row in rows("SELECT name FROM clusters WHERE cordoned")}
@@ -66,7 +68,13 @@ class Witness:
         if new["outcome"] == "succeeded" or new["reason"] == "PodFailed":
             ending = self.endings.get(id)
             self._require(ending and ending.outcome == new["outcome"], f"{id} never {new['outcome']}")
-        if new["outcome"] == "failed" and new["reason"] == "Lost" and id not in self.vanished:
+        ending = self.endings.get(id)
+        disrupted = ending and ending.reason is Reason.DISRUPTED
+        if new["reason"] == "Disrupted":
+            self._require(disrupted and self._spec(new["job_id"]).preemptible, f"{id} was not disrupted")
+        if new["outcome"] == "failed" and new["reason"] == "Lost" and disrupted:
+            self._require(not self._spec(new["job_id"]).preemptible, f"{id}'s disruption used a retry")
+        elif new["outcome"] == "failed" and new["reason"] == "Lost" and id not in self.vanished:
             slow = self._world.happened.keys() & {"stuck pod", "slow backend", "backend error"}
             self._require(slow, f"{id} was declared lost, and nothing had happened to it")
         if new["outcome"] == "lost" and not self._may_move(new["job_id"]):
@@ -118,8 +126,9 @@ class Witness:
             f"{attempt} started before its agent had recorded how far the database has come",
         )
         self._require(row["state"] != "Ended" or attempt in self._written_off, f"{attempt} ran after its end")
-        if not self._may_move(job):
-            for other in (id for id, row in self.attempts.items() if row["job_id"] == job and id != attempt):
+        if not self._may_move(job) and attempt not in self._written_off:
+            others = self.attempts.keys() - self._written_off - {attempt}
+            for other in sorted(id for id in others if self.attempts[id]["job_id"] == job):
                 self._require(not self._live_pods[other], f"{job} runs as both {other} and {attempt}")
                 self._require(not self._succeeded(other), f"{job} ran again after {other} had succeeded")
 
@@ -138,7 +147,10 @@ class Witness:
         self._require(not self._live_pods[attempt], f"{attempt} was forgotten with its pods still there")
 
     def _may_move(self, job):
-        return self.specs[self.jobs[job]["name"]].requeue_after_lost is not None
+        return self._spec(job).requeue_after_lost is not None
+
+    def _spec(self, job):
+        return self.specs[self.jobs[job]["name"]]
 
     def _succeeded(self, attempt):
         ending = self.endings.get(attempt)

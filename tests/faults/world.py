@@ -75,6 +75,7 @@ class World:
         replacements = {
             "time.time": lambda: _EPOCH + self.now + (self.process.skew if self.process else 0),
             "time.monotonic": self._monotonic,
+            "time.clock_gettime": lambda _: self._monotonic(),
             "secrets.token_bytes": self._ids.randbytes,
             "random.uniform": self.random.uniform,
             "logging.root.handlers": [_Log(self)],

@@ -1,5 +1,6 @@
 """Drives an engine by hand, with a stand-in for the store, and validates it after every step."""
 
+from dataclasses import replace
 from itertools import count
 
 from dispatcher.formats.fleet import read_fleet
@@ -64,8 +65,10 @@ class Bench:
             self.engine.connect(name, nodes, 0)
         self.step()
 
-    def restart(self, **options):
-        self.engine = self._new_engine(**options)
+    def restart(self, down_for=0, **options):
+        """A negative `down_for` sets the clock back."""
+        alive_at, self.now = self.now, self.now + down_for
+        self.engine = self._new_engine(alive_at, **options)
 
     def connect(self, cluster):
         self.engine.connect(cluster, self.nodes[cluster], self.now)
@@ -125,5 +128,6 @@ class Bench:
     def queue(self, name):
         return next(status for status in self.engine.queues(self.now) if status.spec.name == name)
 
-    def _new_engine(self, **options):
-        return Engine(self.rows.load(), self.now, lambda: f"attempt-{next(self._numbers)}", **options)
+    def _new_engine(self, alive_at=None, **options):
+        stored = replace(self.rows.load(), alive_at=alive_at)
+        return Engine(stored, self.now, lambda: f"attempt-{next(self._numbers)}", **options)

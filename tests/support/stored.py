@@ -78,6 +78,7 @@ FULL_POD = Pod(
     "a100",
     True,
     ("2",),
+    True,
 )
 FULL_JOB = Job(
     *("j-full", 1, "träin-0", "ada", "vision", -5, FULL_SPEC.terms(), TIME, TIME + 1),
@@ -111,6 +112,7 @@ FULL_ATTEMPT = Attempt(
     flavor="h100",
     lenders=("j-lender",),
     made_room=True,
+    grow_after=99.5,
 )
 FULL_QUEUE = QueueSpec(
     *("vision", "research", 0.1, Resources({"cpu": 1}), {"cpu": 5, "nvidia.com/gpu": 0}, 60, 0, 10, 3600),

@@ -114,4 +114,5 @@ def _pod_report(serial: int, record: AttemptRecord, pod: LivePod | None, gone: b
         exit_code=code,
         log=log,
         message="" if stopped else pod.problem,
+        waiting=pod.phase == "Pending" and not stopped,
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.ending import Ending
+from agent.ending import Ending, disrupted
 from agent.local.records.folder import LOG
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
@@ -81,7 +81,7 @@ class AttemptRecord:
         if lost := self.lost & booked:
             name = self.planned[min(lost)].name
             message = f"pod {name} is missing: the machine restarted, or the pod's supervisor was killed"
-            return Ending(Outcome.FAILED, Reason.LOST, message)
+            return disrupted(message)
         # An added pod that has not started is not awaited. It may never start, and the gang is complete
         # without it.
         awaited = {s for s in booked if self.planned[s].initial or s in self.starts or s in self.supervised}

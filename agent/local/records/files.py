@@ -13,6 +13,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,22 +47,23 @@ class RecordFiles:
         self._trash = path / "trash"
         self._leaving = path / "leaving"
         self._locks: list[int] = []
-        self._records_id = ""
 
     def open(self) -> AgentRecord:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._folder.make()
-        if not self._hold(self.path / "lock"):
-            raise Conflict(
-                f"another agent is using the records in {self.path}; stop it first, or choose another name"
-            )
+        self._take_folder()
         agent_record = _read(self._folder, _CLUSTER, _agent_record) or AgentRecord(uuid.uuid4().hex)
-        self._records_id = agent_record.records_id
-        self._folder.create(_CLUSTER, {"recordsId": agent_record.records_id, "seen": None})
-        Folder(str(self._attempts)).make()
+        self._agent_record = agent_record
         shutil.rmtree(self._trash, ignore_errors=True)
-        self._trash.mkdir(exist_ok=True)
+        self.restore()
         return agent_record
+
+    def restore(self) -> None:
+        """Makes again whatever is missing of the folder and of the agent's own record."""
+        self._take_folder()
+        if not self._folder.has(_CLUSTER):
+            self._folder.create(_CLUSTER, _agent_record_json(self._agent_record))
+        for path in (self._attempts, self._trash):
+            if not path.is_dir():
+                Folder(str(path)).make()
 
     def close(self) -> None:
         while self._locks:
@@ -77,8 +79,9 @@ class RecordFiles:
             wait_until_unlocked(self._leaving)
 
     def save_position(self, seen: Position) -> None:
-        position = {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
-        self._folder.replace(_CLUSTER, {"recordsId": self._records_id, "seen": position})
+        self._agent_record = replace(self._agent_record, seen=seen)
+        self.restore()
+        self._folder.replace(_CLUSTER, _agent_record_json(self._agent_record))
 
     def attempt(self, attempt: str) -> AttemptFiles:
         if not _ATTEMPT_ID.fullmatch(attempt):
@@ -102,6 +105,20 @@ class RecordFiles:
         with suppress(FileNotFoundError):
             (self._attempts / attempt).rename(self._trash / attempt)
         shutil.rmtree(self._trash / attempt, ignore_errors=True)
+
+    def _take_folder(self) -> None:
+        path = self.path / "lock"
+        with suppress(FileNotFoundError):
+            if any(os.path.samestat(path.stat(), os.fstat(lock)) for lock in self._locks):
+                return
+        if self._locks:
+            log.warning("the records in %s were deleted, and are being written again", self.path)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._folder.make()
+        if not self._hold(path):
+            raise Conflict(
+                f"another agent is using the records in {self.path}; stop it first, or choose another name"
+            )
 
     def _hold(self, path: Path) -> bool:
         lock = take_lock(path)
@@ -135,6 +152,26 @@ class AttemptFiles:
             supervised=supervised,
         )
 
+    def lacks_any_of(self, known: AttemptRecord) -> bool:
+        """Whether someone has deleted a file that `known` was read from."""
+        whole = {PLAN: known.plan, ENDING: known.ending}
+        of_pods = {STARTED: known.starts, EXITED: known.exits, RELEASED: known.released}
+        names = {name for name, value in whole.items() if value}
+        names.update(f"{serial}{suffix}" for suffix, pods in of_pods.items() for serial in pods)
+        return not names.issubset(self.folder.names())
+
+    def restore(self, known: AttemptRecord) -> None:
+        """Writes the record again. The plan comes last, so that no started pod can look unstarted."""
+        self.folder.make()
+        if known.ending:
+            self.write_ending(known.ending)
+        for suffix, pods in ((STARTED, known.starts), (EXITED, known.exits)):
+            for serial, facts in pods.items():
+                self.folder.create(f"{serial}{suffix}", asdict(facts))
+        self.write_released(known.released)
+        if known.plan:
+            self.write_plan(known.plan)
+
     def write_plan(self, plan: AttemptPlan) -> None:
         pods = [
             {
@@ -152,8 +189,18 @@ class AttemptFiles:
     def write_ending(self, ending: Ending) -> Ending | None:
         """Returns the stored ending, which is a supervisor's if that was written first."""
         self.folder.make()
+        # The first release refuses a reason that it does not know, and must be able to read this too.
+        disrupted = ending.reason is Reason.DISRUPTED
+        reason = Reason.LOST if disrupted else ending.reason
         self.folder.create(
-            ENDING, {"outcome": ending.outcome, "reason": ending.reason, "message": ending.message}
+            ENDING,
+            {
+                "outcome": ending.outcome,
+                "reason": reason,
+                "message": ending.message,
+                "nodes": ending.blamed_nodes,
+                "disrupted": disrupted,
+            },
         )
         return _read(self.folder, ENDING, _ending)
 
@@ -191,6 +238,12 @@ def _agent_record(data: _Json) -> AgentRecord:
     )
 
 
+def _agent_record_json(record: AgentRecord) -> _Json:
+    seen = record.seen
+    position = seen and {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
+    return {"recordsId": record.records_id, "seen": position}
+
+
 def _plan(data: _Json) -> AttemptPlan:
     pods = {
         pod["serial"]: PlannedPod(
@@ -210,7 +263,7 @@ def _exit(data: _Json) -> PodExit:
 
 
 def _ending(data: _Json) -> Ending:
-    outcome, reason = data["outcome"], data["reason"]
+    outcome, reason = data["outcome"], Reason.DISRUPTED if data.get("disrupted") else data["reason"]
     return Ending(
         outcome and Outcome(outcome), reason and Reason(reason), data["message"], tuple(data.get("nodes", ()))
     )

@@ -630,6 +630,7 @@ class PodReport(_message.Message):
     LOG_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     gone: _builtins.bool
     """No process of the pod is left, and none can start again. If the pod or its whole attempt was told to
@@ -638,8 +639,10 @@ class PodReport(_message.Message):
     exit_code: _builtins.int
     """128 + N if signal N ended it."""
     log: _builtins.str
-    """Where its output is, on its cluster."""
+    """Where its output is, on its cluster. Empty until the pod was allowed to run."""
     message: _builtins.str
+    waiting: _builtins.bool
+    """It was allowed to run, but has yet to start."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """On a local cluster, the indexes of the GPUs that it was given."""
@@ -653,10 +656,11 @@ class PodReport(_message.Message):
         log: _builtins.str = ...,
         message: _builtins.str = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
+        waiting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gone", b"gone", "gpus", b"gpus", "log", b"log", "message", b"message", "serial", b"serial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gone", b"gone", "gpus", b"gpus", "log", b"log", "message", b"message", "serial", b"serial", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -264,6 +264,7 @@ class ExplainJobResponse(_message.Message):
     FLAVOR_FIELD_NUMBER: _builtins.int
     SHARES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    SILENT_SINCE_FIELD_NUMBER: _builtins.int
     AHEAD_FIELD_NUMBER: _builtins.int
     FIRST_AHEAD_FIELD_NUMBER: _builtins.int
     RESERVED_FOR_FIELD_NUMBER: _builtins.int
@@ -302,6 +303,10 @@ class ExplainJobResponse(_message.Message):
         """Sentences on borrowed room, and on evictions that keep happening."""
 
     @_builtins.property
+    def silent_since(self) -> _timestamp_pb2.Timestamp:
+        """As in `Job`."""
+
+    @_builtins.property
     def first_ahead(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]: ...
     @_builtins.property
     def reserved_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___OtherJob]:
@@ -326,15 +331,16 @@ class ExplainJobResponse(_message.Message):
         flavor: _builtins.str = ...,
         shares: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        silent_since: _timestamp_pb2.Timestamp | None = ...,
         ahead: _builtins.int = ...,
         first_ahead: _abc.Iterable[Global___OtherJob] | None = ...,
         reserved_for: _abc.Iterable[Global___OtherJob] | None = ...,
         remedies: _abc.Iterable[Global___Remedy] | None = ...,
         estimate: Global___Estimate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "eviction", b"eviction"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "eviction", b"eviction", "silent_since", b"silent_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "candidates", b"candidates", "cluster", b"cluster", "estimate", b"estimate", "eviction", b"eviction", "first_ahead", b"first_ahead", "flavor", b"flavor", "id", b"id", "message", b"message", "name", b"name", "notes", b"notes", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "reserved_for", b"reserved_for", "shares", b"shares", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "candidates", b"candidates", "cluster", b"cluster", "estimate", b"estimate", "eviction", b"eviction", "first_ahead", b"first_ahead", "flavor", b"flavor", "id", b"id", "message", b"message", "name", b"name", "notes", b"notes", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "reserved_for", b"reserved_for", "shares", b"shares", "silent_since", b"silent_since", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

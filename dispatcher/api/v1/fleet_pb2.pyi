@@ -1132,6 +1132,7 @@ class ClusterStatus(_message.Message):
     AVAILABLE_FIELD_NUMBER: _builtins.int
     PREEMPTABLE_FIELD_NUMBER: _builtins.int
     DOUBT_FIELD_NUMBER: _builtins.int
+    SILENT_SINCE_FIELD_NUMBER: _builtins.int
     CORDON_REASON_FIELD_NUMBER: _builtins.int
     CORDONED_NODES_FIELD_NUMBER: _builtins.int
     QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
@@ -1163,6 +1164,10 @@ class ClusterStatus(_message.Message):
     def preemptable(self) -> _containers.MessageMap[_builtins.int, Global___Amounts]:
         """What preemptible jobs hold there, by their priority."""
 
+    @_builtins.property
+    def silent_since(self) -> _timestamp_pb2.Timestamp:
+        """Since when its agent has not been heard from."""
+
     def __init__(
         self,
         *,
@@ -1177,13 +1182,14 @@ class ClusterStatus(_message.Message):
         available: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         preemptable: _abc.Mapping[_builtins.int, Global___Amounts] | None = ...,
         doubt: _builtins.str = ...,
+        silent_since: _timestamp_pb2.Timestamp | None = ...,
         cordon_reason: _builtins.str = ...,
         cordoned_nodes: _builtins.int = ...,
         quarantined_nodes: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1690,15 +1696,21 @@ class DeleteClusterRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    force: _builtins.bool
+    """Declares a silent cluster gone. Its jobs are requeued, so any that still run there then run twice. It has
+    no effect on a cluster that is connected.
+    """
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

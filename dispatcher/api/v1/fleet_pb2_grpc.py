@@ -152,7 +152,8 @@ class FleetServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteCluster(self, request, context):
-        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs.
+        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
+        `force` applies.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

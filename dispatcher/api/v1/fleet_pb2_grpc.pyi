@@ -44,7 +44,9 @@ class FleetServiceStub:
     DeleteQueue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]
-    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
+    `force` applies.
+    """
     DeleteFlavor: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
     CordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]
@@ -84,7 +86,9 @@ class FleetServiceAsyncStub(FleetServiceStub):
     DeleteQueue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]  # type: ignore[assignment]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]  # type: ignore[assignment]
-    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+    """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
+    `force` applies.
+    """
     DeleteFlavor: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]  # type: ignore[assignment]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
     CordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]  # type: ignore[assignment]
@@ -157,7 +161,9 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.DeleteClusterRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteClusterResponse, _abc.Awaitable[_fleet_pb2.DeleteClusterResponse]]:
-        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs."""
+        """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
+        `force` applies.
+        """
 
     @_abc_1.abstractmethod
     def DeleteFlavor(

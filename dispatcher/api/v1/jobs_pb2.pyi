@@ -140,6 +140,7 @@ class Job(_message.Message):
     SUBMITTED_AT_FIELD_NUMBER: _builtins.int
     FINISHED_AT_FIELD_NUMBER: _builtins.int
     SAME_LABELS_FIELD_NUMBER: _builtins.int
+    SILENT_SINCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     queue: _builtins.str
@@ -163,6 +164,10 @@ class Job(_message.Message):
     def submitted_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def finished_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def silent_since(self) -> _timestamp_pb2.Timestamp:
+        """Set if the job is placed but has not been heard from since then, so that its state may be out of date."""
+
     def __init__(
         self,
         *,
@@ -179,10 +184,11 @@ class Job(_message.Message):
         submitted_at: _timestamp_pb2.Timestamp | None = ...,
         finished_at: _timestamp_pb2.Timestamp | None = ...,
         same_labels: _builtins.bool = ...,
+        silent_since: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished_at", b"finished_at", "submitted_at", b"submitted_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished_at", b"finished_at", "silent_since", b"silent_since", "submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "same_labels", b"same_labels", "state", b"state", "submitted_at", b"submitted_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "same_labels", b"same_labels", "silent_since", b"silent_since", "state", b"state", "submitted_at", b"submitted_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,10 +19,11 @@ from dispatcher.cli.output.dry_run import fleet_preview
 from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json, share_change_json
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.cli.output.queue_table import queues_table
+from dispatcher.formats.times import time_text
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.resources import PODS, Resources, format_amount
-from dispatcher.model.wording import amounts_text, counted
+from dispatcher.model.wording import amounts_text, counted, gone_for_good
 
 if TYPE_CHECKING:
     from dispatcher.client import Applied, FleetPreview
@@ -51,6 +52,9 @@ def clusters(as_json: bool) -> None:
     for status in statuses:
         if status.doubt:
             warn(status.doubt)
+        elif status.silent_since is not None and status.jobs and not as_json:
+            name, since = status.cluster.spec.name, time_text(status.silent_since)
+            note(f"{name} has not been heard from since {since}. {gone_for_good(name)}.")
 
 
 @click.command()
@@ -114,13 +118,29 @@ def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -
 @click.command()
 @click.argument("kind", type=click.Choice(["queue", "cluster", "flavor"], case_sensitive=False))
 @click.argument("name", shell_complete=_complete_deleted)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Declare a silent cluster gone, and requeue its jobs. Any that still run there then run twice.",
+)
 @output_option
-def delete(kind: str, name: str, as_json: bool) -> None:
+def delete(kind: str, name: str, force: bool, as_json: bool) -> None:
     """Delete a queue, a cluster or a flavor that is not in use."""
+    if force and kind != "cluster":
+        raise click.UsageError("--force is only for a cluster")
     client = connect()
-    {"queue": client.delete_queue, "cluster": client.delete_cluster, "flavor": client.delete_flavor}[kind](
-        name
-    )
+    if force:
+        jobs = sum(status.jobs for status in client.clusters() if status.cluster.spec.name == name)
+        client.delete_cluster(name, force=True)
+        if jobs:
+            warn(
+                f"{name} had {counted(jobs, 'job')}, which may now run twice: nothing has stopped the pods "
+                "there, and they are stopped only if its agent comes back"
+            )
+    else:
+        {"queue": client.delete_queue, "cluster": client.delete_cluster, "flavor": client.delete_flavor}[
+            kind
+        ](name)
     print_done(f"Deleted the {kind} {name}.", {"kind": kind, "name": name}, as_json)
 
 

@@ -17,7 +17,7 @@ from dispatcher.cli.output.json_output import Json, cluster_json, node_json
 from dispatcher.cli.output.printing import note, print_done, print_json, print_table
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.node_records import NodeState
-from dispatcher.model.wording import counted
+from dispatcher.model.wording import counted, gone_for_good
 
 if TYPE_CHECKING:
     from dispatcher.client import Client
@@ -109,7 +109,7 @@ def drain(
     while (status := target.status(client)).jobs:
         if not status.cordoned:
             raise Conflict(f"{target} was uncordoned before it was empty")
-        silence = "" if status.connected else ", which is disconnected"
+        silence = "" if status.connected else f", which is disconnected. {gone_for_good(cluster)}"
         if (progress := f"Waiting for {counted(status.jobs, 'job')} on {target}{silence}.") != shown:
             note(shown := progress)
         time.sleep(_DRAIN_POLL_SECONDS)

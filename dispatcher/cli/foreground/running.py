@@ -88,6 +88,8 @@ async def _print_changes(client: AsyncClient, submitted: JobSummary) -> None:
         if job.state is JobState.PENDING and job.reason:
             update, has_waited = joined("is waiting", job.reason, job.message), True
             update += f". For more, run: dispatcher why {job.id}"
+        elif job.silent_since is not None:
+            update, has_waited = joined(f"is {job.state}", job.message), True
         elif job.state in (JobState.STARTING, JobState.RUNNING) and (has_waited or job.message):
             update = joined(f"has its room on {job.cluster}", job.message)
         if update != shown:

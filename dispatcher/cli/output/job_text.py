@@ -30,13 +30,19 @@ def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
                 j.queue,
                 j.priority,
                 j.state,
-                j.reason,
+                _reason(j, now),
                 j.cluster,
                 duration_text(now - j.submitted_at),
             )
             for j in jobs
         ),
     )
+
+
+def _reason(job: JobSummary, now: float) -> str | None:
+    if job.silent_since is None:
+        return job.reason
+    return joined(job.reason, f"not heard from for {duration_text(now - job.silent_since)}")
 
 
 def estimate_text(estimate: Estimate) -> str:

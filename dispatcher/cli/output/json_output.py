@@ -40,6 +40,7 @@ def job_json(job: JobSummary) -> Json:
         "labels": job.labels,
         "submittedAt": time_json(job.submitted_at),
         "finishedAt": time_json(job.finished_at),
+        "silentSince": time_json(job.silent_since),
     }
 
 
@@ -68,6 +69,7 @@ def explanation_json(job: Explanation) -> Json:
         "flavor": job.flavor or None,
         "shares": job.shares,
         "notes": job.notes,
+        "silentSince": time_json(job.silent_since),
     }
 
 
@@ -162,6 +164,7 @@ def cluster_json(status: ClusterStatus) -> Json:
         "nodes": status.nodes,
         "jobs": status.jobs,
         "doubt": status.doubt or None,
+        "silentSince": time_json(status.silent_since),
     }
 
 

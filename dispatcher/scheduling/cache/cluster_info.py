@@ -123,7 +123,6 @@ class ClusterInfo:
         self,
         record: Cluster,
         nodes: Iterable[Node],
-        now: float,
         number: int = 0,
         flavors: Sequence[Flavor] = (),
         exclusive: frozenset[str] = frozenset(),
@@ -134,8 +133,8 @@ class ClusterInfo:
         self.connected = False
         # After the dispatcher starts, a cluster is awaited for a while before it counts as silent.
         self.awaited = False
+        self.was_connected = False  # It was connected when the last dispatcher stopped.
         self.briefly_silent = False  # It is silent, but not yet for long enough to leave the shares.
-        self.since = now  # when it last connected or fell silent
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
         self._preemptable: dict[int, dict[str, int]] = {}
@@ -152,6 +151,11 @@ class ClusterInfo:
     @property
     def usable(self) -> bool:
         return self.connected and not self.record.cordoned
+
+    @property
+    def is_redialling(self) -> bool:
+        """Whether the dispatcher's own restart is, so far, the only reason why it is not connected."""
+        return self.awaited and self.was_connected
 
     @property
     def in_shares(self) -> bool:

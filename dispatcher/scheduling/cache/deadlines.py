@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from dispatcher.model.jobs import Job
+from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
 
@@ -21,6 +22,8 @@ class DeadlineKind(Enum):
     SHRINKING = auto()
     STOPPING = auto()
     SILENCE = auto()
+    POD_START = auto()
+    GROWTH_PAUSE = auto()
 
 
 def backoff(times: int) -> float:
@@ -49,23 +52,58 @@ def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | 
     return min(deadlines, key=lambda deadline: deadline[0], default=None)
 
 
+def unstarted_pods(attempt: Attempt) -> list[Pod]:
+    """Returns the pods of a running gang that have yet to start, as far as it can do without them."""
+    gang = attempt.terms.gang
+    if attempt.running_at is None or len(attempt.pods) <= gang.min_pods:
+        return []
+    # An agent gives a log for each pod that it has let run. The simulator's agents give none at all.
+    has_logs = any(pod.log for pod in attempt.pods)
+    booked = [pod for pod in attempt.pods if pod.state is PodState.BOOKED]
+    unstarted = [
+        pod
+        for pod in booked
+        if pod.waiting or (has_logs and not pod.log and pod.booked_at > attempt.admitted_at)
+    ]
+    if not unstarted:
+        return []
+    spare = Counter(pod.set for pod in booked)
+    spare.subtract({pods.name: pods.min for pods in gang.sets})
+    chosen = []
+    for pod in unstarted:
+        if spare[pod.set] > 0:
+            spare[pod.set] -= 1
+            chosen.append(pod)
+    return chosen[: max(0, len(booked) - gang.min_pods)]
+
+
+def pod_start_deadline(allocation: Allocation, pod: Pod) -> float:
+    record = allocation.cluster.record
+    return record.contact.when_connected_for(record.spec.start_timeout, pod.booked_at)
+
+
 def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
-    # A deadline restarts when the cluster reconnects, so that its silence does not count against the job.
-    attempt, since = allocation.attempt, allocation.cluster.since
+    # An agent that is out of reach cannot be blamed for what it has not done, so only connected time counts.
+    attempt, after = allocation.attempt, allocation.cluster.record.contact.when_connected_for
     start_timeout = allocation.cluster.record.spec.start_timeout
     to_stop = attempt.terms.grace + STOPPING_MARGIN
     if attempt.stop_at is not None:
-        yield max(attempt.stop_at, since) + to_stop, DeadlineKind.STOPPING
+        yield after(to_stop, attempt.stop_at), DeadlineKind.STOPPING
         return
     if attempt.running_at is None:
-        yield max(attempt.admitted_at, since) + start_timeout, DeadlineKind.START
+        yield after(start_timeout, attempt.admitted_at), DeadlineKind.START
     elif attempt.terms.time_limit is not None:
         yield attempt.running_at + attempt.terms.time_limit, DeadlineKind.TIME_LIMIT
     if attempt.unready_since is not None:
-        yield max(attempt.unready_since, since) + start_timeout, DeadlineKind.REPLACEMENT
+        yield after(start_timeout, attempt.unready_since), DeadlineKind.REPLACEMENT
+    elif unstarted := unstarted_pods(attempt):
+        first = min(unstarted, key=lambda pod: pod.booked_at)
+        yield pod_start_deadline(allocation, first), DeadlineKind.POD_START
+    if attempt.grow_after is not None:
+        yield attempt.grow_after, DeadlineKind.GROWTH_PAUSE
     for pod in attempt.pods:
         if pod.state is PodState.RELEASING and pod.stop_at is not None:
-            yield max(pod.stop_at, since) + to_stop, DeadlineKind.SHRINKING
+            yield after(to_stop, pod.stop_at), DeadlineKind.SHRINKING
 
 
 def _while_silent(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:
@@ -73,13 +111,11 @@ def _while_silent(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]
 
     A cancelled job will not run again, so it can safely end without confirmation.
     """
-    attempt = allocation.attempt
-    if allocation.live_job is None:
+    attempt, contact = allocation.attempt, allocation.cluster.record.contact
+    if allocation.live_job is None or allocation.cluster.awaited:
         return
-    if attempt.terms.requeue_after_lost is not None and not allocation.cluster.awaited:
-        yield allocation.cluster.since + attempt.terms.requeue_after_lost, DeadlineKind.SILENCE
+    if attempt.terms.requeue_after_lost is not None:
+        yield contact.when_silent_for(attempt.terms.requeue_after_lost), DeadlineKind.SILENCE
     if attempt.outcome is Outcome.CANCELLED and attempt.stop_at is not None:
-        yield (
-            max(attempt.stop_at, allocation.cluster.since) + attempt.terms.grace + STOPPING_MARGIN,
-            DeadlineKind.STOPPING,
-        )
+        to_stop = attempt.terms.grace + STOPPING_MARGIN
+        yield max(attempt.stop_at + to_stop, contact.when_silent_for(to_stop)), DeadlineKind.STOPPING

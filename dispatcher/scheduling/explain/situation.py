@@ -248,7 +248,8 @@ class Situation:
         if feasibility.obstacle is not Reason.NO_USABLE_CLUSTER:
             return self._never_fits(cluster)
         if not cluster.connected:
-            silent = "" if cluster.awaited else f" for {duration_text(self.now - cluster.since)}"
+            since = cluster.record.contact.silent_since
+            silent = "" if cluster.awaited or since is None else f" for {duration_text(self.now - since)}"
             return ClusterFit(
                 cluster, Verdict.DISCONNECTED, f"could hold it, but has not been connected{silent}"
             )

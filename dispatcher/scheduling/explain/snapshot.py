@@ -45,7 +45,7 @@ class Snapshot:
         self._attempts = [allocation.attempt.snapshot() for allocation in state.allocations.values()]
         self._stuck = [attempt for attempt, allocation in state.allocations.items() if allocation.stuck]
         self._connections = {
-            name: (c.connected, c.awaited, c.briefly_silent, c.since) for name, c in state.clusters.items()
+            name: (c.connected, c.awaited, c.briefly_silent, c.record) for name, c in state.clusters.items()
         }
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
@@ -75,7 +75,7 @@ class Snapshot:
             allocation.stuck = True
             allocation.cluster.rebook(allocation)
         for name, cluster in state.clusters.items():
-            cluster.connected, cluster.awaited, cluster.briefly_silent, cluster.since = self._connections[
+            cluster.connected, cluster.awaited, cluster.briefly_silent, cluster.record = self._connections[
                 name
             ]
             state.cluster_changed(cluster)

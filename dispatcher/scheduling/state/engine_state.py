@@ -27,6 +27,7 @@ from dispatcher.scheduling.pending.job_groups import PendingJobs
 from dispatcher.scheduling.quota.charges import charges_for, with_job
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
+from dispatcher.scheduling.state.clock_steps import set_back
 from dispatcher.scheduling.structures.timer_heap import TimerHeap
 
 
@@ -106,7 +107,6 @@ class EngineState:
         cluster = ClusterInfo(
             record,
             nodes,
-            self.now,
             next(self._cluster_numbers),
             self.settings.flavors,
             self.exclusive.requested,
@@ -230,10 +230,12 @@ class EngineState:
                     self._post(allocation, entry, sign)
         allocation.account = account
         attempt = allocation.attempt
-        started = attempt.state in (AttemptState.STARTING, AttemptState.RUNNING)
+        may_grow = (
+            attempt.state in (AttemptState.STARTING, AttemptState.RUNNING) and attempt.grow_after is None
+        )
         pods = account.charged[PODS] if account else 0
         _set_membership(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
-        _set_membership(self.growable, allocation, started and pods < sum(attempt.terms.gang.whole))
+        _set_membership(self.growable, allocation, may_grow and pods < sum(attempt.terms.gang.whole))
         for lender in attempt.lenders:
             _set_membership(self.borrowers.setdefault(lender, {}), allocation, bool(pods))
             if not self.borrowers[lender]:
@@ -307,6 +309,7 @@ class EngineState:
                 del evictable[account.priority]
 
     def _restore(self, stored: Stored) -> None:
+        mended = set_back(stored, self.now)
         for job in stored.jobs:
             self.add_job(job)
         for attempt in stored.attempts:  # An abandoned one has no job.
@@ -322,7 +325,7 @@ class EngineState:
         self._add_pending(job for job in stored.jobs if job.id not in self.allocation_of)
         self.node_records.restore(stored, self.jobs)
         self.checker.quarantined = frozenset(self.node_records.quarantined)
-        self.changes = Changes()
+        self.changes = mended
 
 
 def _set_membership(members: dict[Allocation, None], allocation: Allocation, belongs: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dispatcher.model.contact import Contact
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.features import missing_features
@@ -12,8 +13,8 @@ from dispatcher.model.flavors import merged_flavors
 from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
-from dispatcher.model.states import AttemptState, Outcome, PodState, Reason, moved
-from dispatcher.model.wording import counted, joined
+from dispatcher.model.states import AttemptState, Outcome, Reason
+from dispatcher.model.wording import counted, gone_for_good, joined
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.state import lifecycle, node_events
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -99,22 +100,27 @@ def delete_flavor(state: EngineState, name: str, actor: str) -> None:
     state.audit(DecisionKind.DELETE, actor=actor, flavor=name, message=f"flavor {name} was deleted")
 
 
-def delete_cluster(state: EngineState, name: str, actor: str) -> None:
+def delete_cluster(state: EngineState, name: str, actor: str, *, force: bool) -> None:
     cluster = _cluster(state, name)
-    if jobs := sum(allocation.live_job is not None for allocation in cluster.allocations.values()):
-        raise Conflict(f"cluster {name} has {counted(jobs, 'live job')}; drain it or cancel them first")
-    # Only abandoned attempts are left, and no agent will report on them again.
+    jobs = sum(allocation.live_job is not None for allocation in cluster.allocations.values())
+    has_jobs = f"cluster {name} has {counted(jobs, 'live job')}"
+    if jobs and cluster.connected:
+        raise Conflict(f"{has_jobs} and is connected; drain it or cancel them first")
+    if jobs and not force:
+        raise Conflict(f"{has_jobs}, and is silent. {gone_for_good(name)}")
+    message = f"cluster {name} was declared gone by {actor}"
+    # Claims go first, since they wait for the other attempts.
+    for allocation in [claim for claim in state.claims if claim.cluster is cluster]:
+        lifecycle.withdraw(state, allocation, message, actor)
     for allocation in list(cluster.allocations.values()):
-        attempt = allocation.attempt
-        attempt.state, attempt.ended_at = moved(attempt.state, AttemptState.ENDED), state.now
-        attempt.pods = [pod._replace(state=PodState.GONE) for pod in attempt.pods]
-        state.book(allocation)
+        lifecycle.write_off(state, allocation, message)
     node_events.forget(state, name, cluster.table.position)
     del state.clusters[name]
     state.fleet_changed = True
     state.changes.clusters[name] = None
     state.changes.nodes.update(dict.fromkeys((name, node.name) for node in cluster.table.nodes))
-    state.audit(DecisionKind.DELETE, actor=actor, cluster=name, message=f"cluster {name} was deleted")
+    forced = f" by force, with {counted(jobs, 'live job')}" if jobs else ""
+    state.audit(DecisionKind.DELETE, actor=actor, cluster=name, message=f"cluster {name} was deleted{forced}")
 
 
 def cordon(state: EngineState, name: str, actor: str, reason: str) -> None:
@@ -147,10 +153,13 @@ def connect(
 ) -> None:
     cluster = state.clusters.get(name) or _register(state, name)
     if not cluster.connected:
-        cluster.connected, cluster.since = True, state.now
+        cluster.connected = state.changes.reasons_changed = True
+        cluster.record = replace(cluster.record, contact=cluster.record.contact.regained(state.now))
         cluster.awaited = cluster.briefly_silent = False
         for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
-            allocation.stuck = False  # The agent may only now receive the stop, so it gets a new deadline.
+            allocation.stuck = (
+                False  # The agent may only now receive the stop, so its deadline applies again.
+            )
             cluster.rebook(allocation)
         state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
     update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
@@ -177,8 +186,8 @@ def _requeue_unsupported(state: EngineState, cluster: ClusterInfo) -> None:
 def disconnect(state: EngineState, name: str) -> None:
     cluster = state.clusters.get(name)
     if cluster and cluster.connected:
-        cluster.connected, cluster.briefly_silent, cluster.since = False, True, state.now
-        state.cluster_changed(cluster)
+        cluster.connected, cluster.briefly_silent, state.changes.reasons_changed = False, True, True
+        _set_record(state, cluster, replace(cluster.record, contact=cluster.record.contact.lost(state.now)))
         state.audit(DecisionKind.DISCONNECT, cluster=name)
 
 
@@ -205,19 +214,23 @@ def set_offers(state: EngineState, name: str, offers: frozenset[str] | None) -> 
         _set_record(state, cluster, replace(cluster.record, offers=offers))
 
 
-def await_clusters(state: EngineState, until: float) -> None:
+def await_clusters(state: EngineState, stopped_at: float | None, until: float) -> None:
     """Gives the clusters until then to report after the dispatcher starts, before they count as silent."""
     state.awaited_until = until
     for cluster in state.clusters.values():
         cluster.awaited = cluster.briefly_silent = True
-        state.cluster_changed(cluster)
+        cluster.was_connected = cluster.record.contact.silent_since is None
+        contact = cluster.record.contact.resumed(state.now if stopped_at is None else stopped_at, state.now)
+        _set_record(state, cluster, replace(cluster.record, contact=contact))
 
 
 def deadlines(state: EngineState) -> Iterator[float | None]:
     yield state.awaited_until
     yield node_events.next_deadline(state)
     yield from (
-        cluster.since + BRIEF_SILENCE for cluster in state.clusters.values() if cluster.briefly_silent
+        cluster.record.contact.when_silent_for(BRIEF_SILENCE)
+        for cluster in state.clusters.values()
+        if cluster.briefly_silent
     )
     yield from (cluster.record.drain_at for cluster in state.clusters.values())
 
@@ -230,10 +243,10 @@ def fire_deadlines(state: EngineState) -> bool:
         if not awaited or state.now >= state.awaited_until:
             state.awaited_until, fired = None, True
             for cluster in awaited:
-                cluster.awaited = False
+                cluster.awaited, state.changes.reasons_changed = False, True
                 state.cluster_changed(cluster)
     for cluster in state.clusters.values():
-        if cluster.briefly_silent and cluster.since + BRIEF_SILENCE <= state.now:
+        if cluster.briefly_silent and cluster.record.contact.when_silent_for(BRIEF_SILENCE) <= state.now:
             cluster.briefly_silent, fired = False, True
             state.cluster_changed(cluster)
         if cluster.record.drain_at is not None and cluster.record.drain_at <= state.now:
@@ -252,7 +265,7 @@ def _requeue_all(state: EngineState, cluster: ClusterInfo) -> None:
 
 
 def _register(state: EngineState, name: str) -> ClusterInfo:
-    return state.add_cluster(Cluster(ClusterSpec(name)))
+    return state.add_cluster(Cluster(ClusterSpec(name), contact=Contact().lost(state.now)))
 
 
 def _set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:

@@ -8,11 +8,22 @@ from dispatcher.model.decisions import SYSTEM, DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
+from dispatcher.model.wording import counted, joined
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.cache.deadlines import DeadlineKind, allocation_deadline, job_deadline
+from dispatcher.scheduling.cache.deadlines import (
+    DeadlineKind,
+    allocation_deadline,
+    job_deadline,
+    pod_start_deadline,
+    unstarted_pods,
+)
 from dispatcher.scheduling.state import avoided_nodes, quarantine
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
+
+_GROWTH_PAUSE = (
+    4  # How many times its cluster's startTimeout a gang does not grow after a pod would not start.
+)
 
 
 def start(state: EngineState, allocation: Allocation) -> None:
@@ -88,6 +99,15 @@ def take_report(state: EngineState, allocation: Allocation, report: AttemptRepor
         state.changes.attempts[attempt.id] = attempt
 
 
+def write_off(state: EngineState, allocation: Allocation, message: str) -> None:
+    """Ends an attempt on which no agent will report again. Its job is requeued, unless it has an outcome."""
+    attempt = allocation.attempt
+    if attempt.outcome is None:
+        state.audit(DecisionKind.EVICT, allocation.job, reason=Reason.DRAINED, message=message)
+        _mark_stopping(state, allocation, Outcome.PREEMPTED, Reason.DRAINED, message)
+    take_report(state, allocation, AttemptReport(attempt.id, gone=True))
+
+
 def fire_deadlines(state: EngineState) -> bool:
     """Acts on the deadlines of attempts and jobs that have passed, and returns whether there were any."""
     fired = avoided_nodes.fire_deadlines(state)
@@ -153,6 +173,7 @@ def _apply_pod_reports(attempt: Attempt, report: AttemptReport) -> bool:
             log=pod_report.log or pod.log,
             message=pod_report.message,
             gpus=pod_report.gpus or pod.gpus,
+            waiting=pod_report.waiting,
         )
     return room_freed
 
@@ -171,6 +192,11 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
             _abandon(state, allocation, _unconfirmed(attempt))
         else:
             state.book(allocation)
+    elif deadline_kind is DeadlineKind.POD_START:
+        _drop_unstarted_pods(state, allocation)
+    elif deadline_kind is DeadlineKind.GROWTH_PAUSE:
+        attempt.grow_after = None
+        state.book(allocation)
     else:
         reason, message = _FAILURES[deadline_kind]
         message += f": {attempt.message}" if attempt.message else ""
@@ -184,6 +210,18 @@ _FAILURES = {
     DeadlineKind.REPLACEMENT: (Reason.LOST, "a lost pod was not replaced within the cluster's startTimeout"),
     DeadlineKind.SHRINKING: (Reason.LOST, "a pod that was told to stop is still there"),
 }
+
+
+def _drop_unstarted_pods(state: EngineState, allocation: Allocation) -> None:
+    """The gang runs on without them. It pauses its growth, or it would book the same room again at once."""
+    attempt = allocation.attempt
+    late = [pod for pod in unstarted_pods(attempt) if pod_start_deadline(allocation, pod) <= state.now]
+    what = f"{counted(len(late), 'pod')} did not start within the cluster's startTimeout"
+    message = joined(what, late[0].message or attempt.message)
+    state.audit(DecisionKind.SHRINK, allocation.job, reason=Reason.START_TIMEOUT, message=message)
+    attempt.grow_after = state.now + _GROWTH_PAUSE * allocation.cluster.record.spec.start_timeout
+    attempt.awaits = ()
+    shrink(state, allocation, [pod.serial for pod in late])
 
 
 def _unconfirmed(attempt: Attempt) -> str:

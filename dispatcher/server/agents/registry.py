@@ -100,11 +100,11 @@ class AgentRegistry:
             session.stream.end(refusal)
         self._sessions.clear()
 
-    def delete_cluster(self, cluster: str, actor: str) -> None:
+    def delete_cluster(self, cluster: str, actor: str, *, force: bool = False) -> None:
         """Deletes the cluster and frees its name. One known only from a mismatch can be deleted too."""
         with self._leader.changing() as state:
             try:
-                state.engine.delete_cluster(cluster, actor, self._leader.clock.now())
+                state.engine.delete_cluster(cluster, actor, self._leader.clock.now(), force=force)
             except NotFound:
                 if cluster not in state.mismatches:
                     raise

@@ -32,13 +32,14 @@ from dispatcher.scheduling.explain.loans import loan_notes
 from dispatcher.scheduling.explain.remedy_checks import worth_saying
 from dispatcher.scheduling.explain.shares import own_shares
 from dispatcher.scheduling.explain.start_estimates import no_estimate
+from dispatcher.scheduling.state.silence import silence_notes
 from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.explain.estimator import Estimator
 from dispatcher.server.explain.hardware import fleet_warnings
 from dispatcher.server.explain.past_decisions import explain_from_audit, with_evictions
 from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs
-from dispatcher.server.jobs.reasons import with_current_reasons
+from dispatcher.server.jobs.reasons import with_current_reasons, with_reasons
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.server.jobs.submissions import (
     check_waiting_limit,
@@ -84,7 +85,8 @@ class Explainer:
             if not rows:
                 raise pruned(job_id)
             if rows[0].state is not JobState.PENDING:
-                past = await leader.storage.read(explain_from_audit, rows[0], caller, leader.clock.now())
+                [placed] = with_reasons(leader, rows)
+                past = await leader.storage.read(explain_from_audit, placed, caller, leader.clock.now())
                 return await self._with_present_facts(past, Naming(caller.sees))
         has_run = job.attempts > 0
         explanation = await self._why_waiting(job, Naming(caller.sees))
@@ -149,7 +151,11 @@ class Explainer:
             explanation = replace(
                 explanation,
                 shares=own_shares(state, allocation.job, [allocation.attempt.flavor]),
-                notes=(*loan_notes(state, allocation.job, naming), *explanation.notes),
+                notes=(
+                    *silence_notes(state, allocation.job, self._leader.clock.now()),
+                    *loan_notes(state, allocation.job, naming),
+                    *explanation.notes,
+                ),
             )
             await self._leader.committed()
         return explanation

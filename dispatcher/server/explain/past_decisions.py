@@ -54,6 +54,7 @@ def explain_from_audit(connection: Connection, job: JobSummary, caller: Caller, 
         cluster=job.cluster,
         candidates=tuple(_verdict(each, admission) for each in admission.candidates) if admission else (),
         flavor=admission.flavor if admission else "",
+        silent_since=job.silent_since,
     )
     return with_evictions(connection, explanation, caller, now)
 

@@ -1,16 +1,19 @@
-"""Adds to pending jobs the reason why they wait.
+"""Adds to jobs what their rows lack: why a pending job waits, and that a placed one has not been heard from.
 
-The engine keeps one reason for each group of like jobs, and it is not stored in the jobs' rows.
+The engine keeps one reason for each group of like jobs, and one silence for each cluster.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 
 from dispatcher.api.views import JobSummary
-from dispatcher.model.states import JobState
+from dispatcher.model.contact import Silence
+from dispatcher.model.states import JobState, Reason
+from dispatcher.scheduling.state.silence import silence_of
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import jobs_by_id
 
@@ -19,6 +22,10 @@ _JOBS_IN_PART = 500
 
 def lacks_reason(job: JobSummary) -> bool:
     return job.state is JobState.PENDING and job.reason is None
+
+
+def is_placed(job: JobSummary) -> bool:
+    return job.cluster is not None and job.finished_at is None
 
 
 async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]:
@@ -48,6 +55,16 @@ def with_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> list[JobSummary]
     pause = leader.pause
     with leader.reading() as state:
         whys = [pause[:2]] * len(places) if pause else state.engine.why_each(jobs[i].id for i in places)
+        for index, job in enumerate(jobs):
+            if is_placed(job) and (silence := silence_of(state.engine.state, job.id)):
+                shown[index] = _with_silence(job, silence)
     for index, why in zip(places, whys, strict=True):
         shown[index] = jobs[index].with_reason(*why)
     return shown
+
+
+def _with_silence(job: JobSummary, silence: Silence) -> JobSummary:
+    since = f"{datetime.fromtimestamp(silence.since, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    news = f"it has not been heard from since {since}, when {silence.source} went silent"
+    message = f"{job.message}; {news}" if job.message else news
+    return job.with_reason(job.reason or Reason.SILENT, message, silence.since)

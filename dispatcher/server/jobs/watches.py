@@ -11,7 +11,8 @@ from dispatcher.api.errors import LimitReached
 from dispatcher.api.views import JobSummary
 from dispatcher.model import limits
 from dispatcher.model.changes import Changes
-from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
+from dispatcher.scheduling.state.silence import silence_of
+from dispatcher.server.jobs.reasons import is_placed, lacks_reason, with_reasons
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.rpc.paging import MAX_PAGE_SIZE
 from dispatcher.store.queries.jobs import jobs_by_id
@@ -27,6 +28,7 @@ class Watch:
         self._unfinished = set(ids)
         self._changed = dict.fromkeys(ids)
         self._reasons: dict[str, str | None] = {}  # the last reason sent, for jobs whose row has none
+        self._silent: dict[str, bool] = {}  # for each placed job, whether it was last sent as silent
         self._reasons_changed = False
         self._recheck_after = 0.0
         self._wake = asyncio.Event()
@@ -54,6 +56,9 @@ class Watch:
                 self._reasons.pop(job.id, None)
                 if lacks_reason(row):
                     self._reasons[job.id] = job.reason
+                self._silent.pop(job.id, None)
+                if is_placed(row):
+                    self._silent[job.id] = job.silent_since is not None
             yield shown
 
     async def _wait(self) -> None:
@@ -61,12 +66,17 @@ class Watch:
         loop = asyncio.get_running_loop()
         if self._reasons_changed and loop.time() >= self._recheck_after:
             self._reasons_changed = False
-            self._recheck_after = loop.time() + len(self._reasons) * _SECONDS_TO_RECHECK_ONE
+            self._recheck_after = (
+                loop.time() + (len(self._reasons) + len(self._silent)) * _SECONDS_TO_RECHECK_ONE
+            )
             pause = self._leader.pause
             with self._leader.reading() as state:
                 for job_id, sent in self._reasons.items():
                     # A job with no reason is about to start or end, and that commit will mark it.
                     if (pause or state.engine.why(job_id))[0] not in (sent, None):
+                        self._changed[job_id] = None
+                for job_id, silent in self._silent.items():
+                    if silent != (silence_of(state.engine.state, job_id) is not None):
                         self._changed[job_id] = None
             return
         self._wake.clear()

@@ -116,6 +116,10 @@ class Storage:
             self._writer.submit(self._commit, lambda connection: change(connection, *args, **kwargs))
         )
 
+    async def mark_alive(self, now: float) -> None:
+        if (lease := self._lease) and self.epoch is not None:
+            await asyncio.wrap_future(self._writer.submit(lease.mark_alive, now))
+
     def close(self) -> None:
         for readers in (self._readers, self._readers_for_agents, self._history_reader):
             readers.shutdown(cancel_futures=True)

@@ -35,7 +35,7 @@ from dispatcher.store.queries.log_tails import read_tails
 
 _Chunks = AsyncGenerator[LogChunk, None]
 
-_CONNECT_SECONDS = 3.0  # how long to wait for an agent that is connecting, as all are after a restart
+_CONNECT_SECONDS = 3.0  # how long to wait for an agent that is connecting
 _ANSWER_SECONDS = 10.0
 _FIRST_RETRY_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 1.0
@@ -51,6 +51,7 @@ class LogReader:
         self, leader: Leader, agents: AgentRegistry, relay: LogRelay, job_id: str, query: LogQuery
     ) -> None:
         self.job_id = job_id
+        self._leader = leader
         self._read = leader.storage.read
         self._agents = agents
         self._relay = relay
@@ -153,7 +154,8 @@ class LogReader:
     async def _from_agent(self, attempt: Attempt, follow: bool) -> _Chunks:
         self._whole = None
         expected = self._query.follow or attempt.cluster in self._agents.connected()
-        if not await self._relay.wait_for_agent(attempt.cluster, _CONNECT_SECONDS if expected else 0):
+        patience = max(_CONNECT_SECONDS if expected else 0, self._awaited_for(attempt.cluster))
+        if not await self._relay.wait_for_agent(attempt.cluster, patience):
             return
         request = LogRequest(
             attempt=attempt.id,
@@ -184,6 +186,17 @@ class LogReader:
                 else:
                     await self._wait(None if transfer.stream else answer_by - loop.time())
         self._whole = transfer.whole
+
+    def _awaited_for(self, name: str) -> float:
+        """The seconds that a new leader still gives an agent which was connected to the last one."""
+        if not self._leader.healthy:
+            return 0
+        with self._leader.reading() as leading:
+            state = leading.engine.state
+            cluster = state.clusters.get(name)
+            if cluster and cluster.is_redialling and state.awaited_until is not None:
+                return state.awaited_until - self._leader.clock.now()
+        return 0
 
     async def _from_store(self, attempt: Attempt) -> list[LogChunk]:
         number, query, positions = attempt.number, self._query, self._positions(attempt)

@@ -74,7 +74,7 @@ class FleetService(NodeCalls, FleetServiceServicer):
         self, request: pb.DeleteClusterRequest, context: Context
     ) -> pb.DeleteClusterResponse:
         check_name("name", request.name)
-        self._agents.delete_cluster(request.name, current_caller().name)
+        self._agents.delete_cluster(request.name, current_caller().name, force=request.force)
         await self._leader.committed()
         return pb.DeleteClusterResponse()
 

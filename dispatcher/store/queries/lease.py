@@ -49,6 +49,11 @@ class Lease:
             yield connection
         self._commits_at_least += 1
 
+    def mark_alive(self, now: float) -> None:
+        """Records that the holder was running. It counts as no commit, so agents have nothing to store."""
+        with self._database.transaction() as connection:
+            connection.execute(lease.update().where(lease.c.epoch == self.epoch).values(alive_at=now))
+
 
 @contextmanager
 def leaseless_transaction(database: Database) -> Iterator[Connection]:

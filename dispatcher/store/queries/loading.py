@@ -18,6 +18,7 @@ from dispatcher.store.schema.tables import (
     attempts,
     clusters,
     jobs,
+    lease,
     nodes,
     queue_usage,
     queues,
@@ -40,6 +41,7 @@ class Loaded:
 def load(connection: Connection) -> Loaded:
     stored = load_fleet(connection)
     _load_jobs(connection, stored)
+    stored.alive_at = connection.scalar(select(lease.c.alive_at))
     bound = select(clusters.c.name, clusters.c.records_id).where(clusters.c.records_id.is_not(None))
     return Loaded(
         stored,

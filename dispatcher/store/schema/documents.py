@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from dispatcher.model.contact import Contact
 from dispatcher.model.fields import RecordField, Seconds, container_of, is_enum, record_fields
 from dispatcher.model.fleet import ClusterSpec, QueueSpec, Settings
 from dispatcher.model.jobs import AvoidedNode, Pod
@@ -115,4 +116,5 @@ NODE_RECORD = document_for(NodeRecord)
 TAINT = document_for(Taint)
 QUEUE_SPEC = document_for(QueueSpec)
 CLUSTER_SPEC = document_for(ClusterSpec)
+CONTACT = document_for(Contact)
 SETTINGS = document_for(Settings)

@@ -16,7 +16,7 @@ from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import AnyRow, Values, columns_of
 from dispatcher.store.schema.codecs import quick_json
-from dispatcher.store.schema.documents import AVOIDED_NODES, CLUSTER_SPEC, POD, TAINT
+from dispatcher.store.schema.documents import AVOIDED_NODES, CLUSTER_SPEC, CONTACT, POD, TAINT
 
 
 def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
@@ -114,6 +114,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "flavor": attempt.flavor or None,
         "lenders": quick_json(attempt.lenders) if attempt.lenders else None,
         "made_room": attempt.made_room,
+        "grow_after": attempt.grow_after,
     }
 
 
@@ -138,6 +139,7 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
         flavor=row.flavor or "",
         lenders=tuple(row.lenders or ()),
         made_room=bool(row.made_room),
+        grow_after=row.grow_after,
     )
 
 
@@ -150,6 +152,7 @@ def cluster_row(cluster: Cluster) -> Values:
         "backend": cluster.backend and cluster.backend.value,
         "offers": None if cluster.offers is None else quick_json(sorted(cluster.offers)),
         "cordon_reason": cluster.cordon_reason or None,
+        "contact": quick_json(CONTACT.dump(cluster.contact)),
     }
 
 
@@ -161,6 +164,7 @@ def cluster_from(row: AnyRow) -> Cluster:
         backend=row.backend and Backend(row.backend),
         offers=None if row.offers is None else frozenset(row.offers),
         cordon_reason=row.cordon_reason or "",
+        contact=CONTACT.load(row.contact or {}),
     )
 
 

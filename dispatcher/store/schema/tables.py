@@ -55,6 +55,7 @@ lease = Table(
     _required("epoch", BigInteger),
     _required("commits", BigInteger),
     Column("pruned_until", Double),
+    Column("alive_at", Double),
 )
 
 epochs = Table(
@@ -130,6 +131,7 @@ clusters = Table(
     Column("offers", JSON),
     Column("records_id", Text),
     Column("cordon_reason", Text),
+    Column("contact", JSON),
 )
 
 nodes = Table(
@@ -258,6 +260,7 @@ attempts = Table(
     Column("flavor", Text),
     Column("lenders", JSON),
     Column("made_room", Boolean),
+    Column("grow_after", Double),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )

@@ -14,6 +14,7 @@ from dispatcher.formats.submission import redacted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery
+from dispatcher.server.jobs.reasons import with_reasons
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.store.queries.audit import AuditFilter
 from dispatcher.store.queries.dashboard import newest_decisions
@@ -31,6 +32,7 @@ async def job_page(context: PageContext) -> web.Response:
     read, caller = context.leader.storage.read, context.caller
     job_id = await find_job(context.leader, caller, context.request.match_info["job"])
     job, spec, attempts = await read(job_details, job_id)
+    [job] = with_reasons(context.leader, [job])
     why = await context.server.explainer.why(caller, job_id) if not job.state.final else None
     in_the_way = (
         [other for remedy in why.remedies for other in (*remedy.jobs, *remedy.victims)] if why else []

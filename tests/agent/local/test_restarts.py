@@ -3,11 +3,14 @@
 import asyncio
 import errno
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from agent.local.pods.launch import Launch, start_supervisor
@@ -73,7 +76,7 @@ async def test_a_killed_supervisor_loses_the_gang_and_leaves_nothing(
         await until(lambda: not is_alive(supervisor.pid))
         cluster = await open_cluster()
     report = await cluster.finish(job)
-    assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.LOST)
+    assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.DISRUPTED)
     assert [pod.exit_code for pod in report.pods] == [None, 143]
     assert not any(map(is_alive, pids))
     assert (tmp_path / "pids-0").read_text().count("\n") == 1
@@ -84,7 +87,16 @@ async def test_a_supervisor_that_is_told_to_terminate_stops_its_pod(cluster, tmp
     await line_in(tmp_path / "ready")
     cluster.supervisor("a").terminate()
     report = await cluster.gone("a")
-    assert (report.outcome, report.reason, report.pods[0].exit_code) == (Outcome.FAILED, Reason.LOST, 0)
+    assert (report.outcome, report.reason, report.pods[0].exit_code) == (Outcome.FAILED, Reason.DISRUPTED, 0)
+
+
+async def test_a_shutdown_that_reaches_the_pod_before_its_supervisor_is_a_disruption_too(cluster, tmp_path):
+    await cluster.backend.run(assignment("a", "echo $$$$ > pid; exec sleep 600", tmp_path))
+    pod, supervisor = int(await line_in(tmp_path / "pid")), cluster.supervisor("a")
+    os.kill(pod, signal.SIGTERM)
+    await until(lambda: not psutil.pid_exists(pod))
+    supervisor.terminate()
+    assert (await cluster.gone("a")).reason is Reason.DISRUPTED
 
 
 async def test_the_first_format_is_read_and_a_reused_pid_is_left_alone(home, open_cluster, tmp_path):
@@ -93,7 +105,7 @@ async def test_the_first_format_is_read_and_a_reused_pid_is_left_alone(home, ope
     bystander = await asyncio.create_subprocess_exec("cat", stdin=subprocess.PIPE, start_new_session=True)
     started.write_text(json.dumps({**json.loads(started.read_text()), "pid": bystander.pid}))
     cluster = await open_cluster()
-    assert (await cluster.gone("rebooted")).reason is Reason.LOST
+    assert (await cluster.gone("rebooted")).reason is Reason.DISRUPTED
     bystander.stdin.close()
     assert await bystander.wait() == 0
     assert (cluster.agent_record.records_id, cluster.agent_record.seen) == (

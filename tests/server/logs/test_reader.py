@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import aclosing
@@ -90,6 +91,18 @@ async def test_a_follower_waits_for_a_job_and_gets_every_byte_of_every_attempt(s
     await site.settled("train")
     late = await site.read("train", follow=True)
     assert (late.logs, late.notes) == ({"worker-0": each[1]}, [])
+
+
+async def test_a_reader_waits_for_an_agent_that_has_yet_to_dial_a_new_leader(site):
+    await site.start_agent()
+    await site.submit("train", f"echo a; {WAIT_FOR_GO}")
+    await site.service.admin.reaches("train", "RUNNING")
+    site.agent.send_signal(signal.SIGSTOP)
+    await site.service.restart(listen=site.service.server.address)
+    reader = site.read("train")
+    await site.service.admin.has_connected()
+    site.agent.send_signal(signal.SIGCONT)
+    assert not any("cannot be reached" in note for note in (await reader).notes)
 
 
 async def test_a_follower_carries_on_through_restarts_of_the_agent_and_the_dispatcher(site):
