@@ -111,7 +111,10 @@ class KubernetesBackend(Backend):
         await self._cleanup.aclose()
 
     async def save_position(self, seen: Position) -> None:
-        await self._config_maps.save_position(seen)
+        if await self._config_maps.save_position(seen):
+            log.warning("this agent's records were deleted, and are being written again")
+            for attempt in self._attempts.values():
+                attempt.write_record_again()
 
     async def run(self, assignment: Assignment) -> None:
         attempt = self._attempt(assignment.attempt)

@@ -86,6 +86,10 @@ class KubernetesAttempt:
             self._room[node] = self._room.get(node, NOTHING) + shapes[name] * count
         self.changed.set()
 
+    def write_record_again(self) -> None:
+        self._writer.may_be_missing = True
+        self.changed.set()
+
     def stop(self) -> None:
         self._stopping = True
         self.changed.set()

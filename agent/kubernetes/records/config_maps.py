@@ -64,9 +64,11 @@ class RecordConfigMaps:
         self._records_id = agent_record.records_id
         return agent_record, attempts
 
-    async def save_position(self, seen: Position) -> None:
+    async def save_position(self, seen: Position) -> bool:
+        """Returns whether the agent's record had been deleted, in which case the others may have been too."""
         position = {"databaseId": seen.database_id, "epoch": seen.epoch, "commit": seen.commit}
         content = {"recordsId": self._records_id, "seen": position}
+        deleted = self.agent_record_name not in self._versions  # An earlier call could not create it again.
         try:
             await self._write(self.agent_record_name, _AGENT_KEY, content)
         except RecordChanged:
@@ -74,6 +76,8 @@ class RecordConfigMaps:
             if stored and stored.records_id != self._records_id:
                 raise Conflict("this agent's records were replaced while it ran; restart it") from None
             await self._write(self.agent_record_name, _AGENT_KEY, content)
+            deleted = deleted or stored is None
+        return deleted
 
     async def save(self, attempt: str, record: AttemptRecord) -> None:
         """After this raises `RecordChanged`, call `load` before trying again."""

@@ -22,6 +22,7 @@ class RecordWriter:
     def __init__(self, config_maps: RecordConfigMaps, attempt: str, stored: AttemptRecord) -> None:
         self.record = stored
         self.stored = stored  # Only the stored record is reported to the dispatcher, or allows a pod to run.
+        self.may_be_missing = False  # Then the next `save` writes the record even if it has not changed.
         self._config_maps = config_maps
         self._attempt = attempt
 
@@ -34,7 +35,7 @@ class RecordWriter:
 
     async def save(self) -> None:
         """If this raises `RecordChanged`, the record was reloaded, and the caller must decide again."""
-        if (record := self.record) == self.stored:
+        if (record := self.record) == self.stored and not self.may_be_missing:
             return
         try:
             await self._config_maps.save(self._attempt, record)
@@ -44,4 +45,4 @@ class RecordWriter:
             raise
         except ApiError as error:
             raise ApiError(error.code, {"message": f"the agent cannot write its record: {error}"}) from None
-        self.stored = record
+        self.stored, self.may_be_missing = record, False

@@ -14,7 +14,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cycle.group_iterator import GroupIterator, SelectedGroups
 from dispatcher.scheduling.cycle.scheduling_pass import Pass
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
-from dispatcher.scheduling.state import fleet_events, lifecycle, node_events
+from dispatcher.scheduling.state import fleet_events, node_events, timeouts
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -46,7 +46,7 @@ class Cycle:
         # 1. Act on the deadlines that have passed.
         if (
             fleet_events.fire_deadlines(state)
-            | lifecycle.fire_deadlines(state)
+            | timeouts.fire_deadlines(state)
             | node_events.fire_deadlines(state)
         ):
             self.notice_event()

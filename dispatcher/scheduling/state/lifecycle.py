@@ -8,22 +8,10 @@ from dispatcher.model.decisions import SYSTEM, DecisionKind
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
-from dispatcher.model.wording import counted, joined
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.cache.deadlines import (
-    DeadlineKind,
-    allocation_deadline,
-    job_deadline,
-    pod_start_deadline,
-    unstarted_pods,
-)
 from dispatcher.scheduling.state import avoided_nodes, quarantine
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
-
-_GROWTH_PAUSE = (
-    4  # How many times its cluster's startTimeout a gang does not grow after a pod would not start.
-)
 
 
 def start(state: EngineState, allocation: Allocation) -> None:
@@ -108,23 +96,6 @@ def write_off(state: EngineState, allocation: Allocation, message: str) -> None:
     take_report(state, allocation, AttemptReport(attempt.id, gone=True))
 
 
-def fire_deadlines(state: EngineState) -> bool:
-    """Acts on the deadlines of attempts and jobs that have passed, and returns whether there were any."""
-    fired = avoided_nodes.fire_deadlines(state)
-    while (attempt := state.allocation_timers.pop_due(state.now)) is not None:
-        allocation, fired = state.allocations[attempt], True
-        if deadline := allocation_deadline(allocation):
-            _on_deadline(state, allocation, deadline[1])
-    while (job_id := state.job_timers.pop_due(state.now)) is not None:
-        job, fired = state.jobs[job_id], True
-        state.dequeue(job)
-        job.reason = job.not_before = None
-        if not job.avoid or ((until := job_deadline(job)) is not None and until <= state.now):
-            job.avoid, job.message = (), ""
-        state.enqueue(job)
-    return fired
-
-
 def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
     attempt, job = allocation.attempt, allocation.job
     if attempt.state is AttemptState.STOPPING:
@@ -178,60 +149,7 @@ def _apply_pod_reports(attempt: Attempt, report: AttemptReport) -> bool:
     return room_freed
 
 
-def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: DeadlineKind) -> None:
-    attempt = allocation.attempt
-    if deadline_kind is DeadlineKind.SILENCE:
-        _abandon(
-            state,
-            allocation,
-            f"cluster {attempt.cluster} was silent for longer than the job's requeueAfterLost",
-        )
-    elif deadline_kind is DeadlineKind.STOPPING:
-        allocation.stuck = True
-        if allocation.live_job:
-            _abandon(state, allocation, _unconfirmed(attempt))
-        else:
-            state.book(allocation)
-    elif deadline_kind is DeadlineKind.POD_START:
-        _drop_unstarted_pods(state, allocation)
-    elif deadline_kind is DeadlineKind.GROWTH_PAUSE:
-        attempt.grow_after = None
-        state.book(allocation)
-    else:
-        reason, message = _FAILURES[deadline_kind]
-        message += f": {attempt.message}" if attempt.message else ""
-        state.audit(DecisionKind.STOP, allocation.job, reason=reason, message=message)
-        stop(state, allocation, Outcome.FAILED, reason, message)
-
-
-_FAILURES = {
-    DeadlineKind.START: (Reason.START_TIMEOUT, "its pods did not start within the cluster's startTimeout"),
-    DeadlineKind.TIME_LIMIT: (Reason.TIME_LIMIT, "it reached its time limit"),
-    DeadlineKind.REPLACEMENT: (Reason.LOST, "a lost pod was not replaced within the cluster's startTimeout"),
-    DeadlineKind.SHRINKING: (Reason.LOST, "a pod that was told to stop is still there"),
-}
-
-
-def _drop_unstarted_pods(state: EngineState, allocation: Allocation) -> None:
-    """The gang runs on without them. It pauses its growth, or it would book the same room again at once."""
-    attempt = allocation.attempt
-    late = [pod for pod in unstarted_pods(attempt) if pod_start_deadline(allocation, pod) <= state.now]
-    what = f"{counted(len(late), 'pod')} did not start within the cluster's startTimeout"
-    message = joined(what, late[0].message or attempt.message)
-    state.audit(DecisionKind.SHRINK, allocation.job, reason=Reason.START_TIMEOUT, message=message)
-    attempt.grow_after = state.now + _GROWTH_PAUSE * allocation.cluster.record.spec.start_timeout
-    attempt.awaits = ()
-    shrink(state, allocation, [pod.serial for pod in late])
-
-
-def _unconfirmed(attempt: Attempt) -> str:
-    left = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
-    pods = f"pod {left[0].name} on {left[0].node}" if left else "its pods"
-    pods += f" and {len(left) - 1} more" if len(left) > 1 else ""
-    return f"cluster {attempt.cluster} did not confirm in time that {pods} had stopped, so it may still run"
-
-
-def _abandon(state: EngineState, allocation: Allocation, message: str) -> None:
+def abandon(state: EngineState, allocation: Allocation, message: str) -> None:
     """Lets the job go on without the attempt, whose pods hold their room until they are known to be gone.
 
     If every pod is gone and only an object remains, nothing can run twice, so the attempt's outcome stands.

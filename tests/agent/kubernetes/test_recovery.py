@@ -133,6 +133,20 @@ async def test_a_stop_is_answered_without_a_record(cluster):
     assert job.objects("Job") == job.objects("ConfigMap") == []
 
 
+async def test_records_that_are_deleted_under_the_agent_are_written_again(cluster):
+    job = await cluster.start(batch())
+    await job.running()
+    for record in cluster.records():
+        cluster.api.delete(record)
+    await cluster.backend.save_position(Position("database", 1, 1))
+    await until(lambda: len(cluster.records()) == 2)
+    await cluster.close()
+    await cluster.open()
+    await job.run()
+    job.finish()
+    assert (await job.gone()).outcome is Outcome.SUCCEEDED
+
+
 async def test_a_deleted_namespace_loses_its_attempts_although_the_agents_rights_go_with_it(cluster):
     job = await cluster.start(batch(), manifest("v1", "ConfigMap"))
     await job.running()
