@@ -228,7 +228,8 @@ class KubernetesAttempt:
             self._rest_running_since is not None and now - self._rest_running_since >= self._late_set_seconds
         )
         # A Spark driver may run for any time before its first executor, and after its last.
-        unneeded = set() if hindered else set(workload.on_demand)
+        stuck = {pod.set for pod in pods if hindered and pod.phase == "Pending"}
+        unneeded = {name for name in workload.on_demand if labels.encode(name) not in stuck}
         whole = status.has_minimum(workload, booked, pods, record, unneeded)
         # A stalled attempt is reported as not running, so that the dispatcher's deadline applies.
         stalled = hindered and not any(pod.running for pod in pods)

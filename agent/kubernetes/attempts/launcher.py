@@ -69,8 +69,8 @@ class Launcher:
         # Saving first ensures that no new object can leak, and that no released pod counts as lost.
         await self._writer.save()
         surplus = [pod for pod in pods if pod.serial in self._writer.record.released and pod.present]
-        # Of the kinds with a controller, only a Volcano Job has pods above its minimum.
-        await for_each(surplus, partial(self._objects.shrink, of_volcano=not self.workload.pod_prefix))
+        of_volcano = any(each.kind and each.kind.scheduler == "volcano" for each in self.workload.objects)
+        await for_each(surplus, partial(self._objects.shrink, of_volcano=of_volcano))
         await self._objects.let_clean_up(pods)
         try:
             await self._create_objects()

@@ -74,7 +74,11 @@ class ClusterCache:
         for informer in (*self._essential, *others):
             self._spawn(informer.run(self.client, self._update_health))
         self._spawn(self._keep_discovering())
-        while not (self.visible.is_set() and all(each.current or each.forbidden for each in others)):
+        while not (
+            self.visible.is_set()
+            and self.offers.runtimes.tried
+            and all(each.current or each.forbidden for each in others)
+        ):
             self._health_changed.clear()
             await self._health_changed.wait()
             if isinstance(self._discovery_problem, Refusal):
@@ -163,7 +167,7 @@ class ClusterCache:
                 if served != self.served:
                     self.served = served
                     for informer in self.offers.runtimes.new_informers(served):
-                        self._spawn(informer.run(self.client, lambda: None))
+                        self._spawn(informer.run(self.client, self._update_health))
                     self._offers_changed.set()
                 if self._publishing:
                     await self._follow_admission()

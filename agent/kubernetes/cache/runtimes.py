@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import chain
 
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.informer import Informer
@@ -36,6 +37,11 @@ class RuntimeCache:
                 ]
                 yield from self._informers[resource]
 
+    @property
+    def tried(self) -> bool:
+        """Whether every list has been read or has failed. Other jobs must not wait for a broken Trainer."""
+        return all(each.current or each.problem for each in chain(*self._informers.values()))
+
     def offers(self) -> frozenset[str]:
-        informers = (informer for each in self._informers.values() for informer in each)
+        informers = chain(*self._informers.values())
         return frozenset(offer for each in informers for offers in each.items.values() for offer in offers)

@@ -85,7 +85,11 @@ def _member_sets(member: Member) -> Iterator[tuple[PodSet, Slot | None]]:
 def _slot_set(slot: Slot) -> PodSet:
     pods = read_template(slot.role, slot.pod)
     return PodSet(
-        slot.role, slot.count, requests=pods.requests + slot.added, filter=pods.filter, image=pods.image
+        slot.first_replica or slot.role,
+        slot.count,
+        requests=pods.requests + slot.added,
+        filter=pods.filter,
+        image=pods.image,
     )
 
 

@@ -44,12 +44,11 @@ def apply_runtimes(members: list[Member], warnings: list[Invalid]) -> tuple[list
     runtime is not among them.
     """
     runtimes = [each for each in members if is_runtime(each.api_version, each.kind_name)]
+    by_name = {(each.kind_name, each.name): each for each in runtimes}
     unused = {id(each): each for each in runtimes}
     missing, copied = [], 0
     for job in (each for each in members if is_train_job(each.api_version, each.kind_name)):
-        wanted = trainer.reference(job.body)
-        runtime = next((each for each in runtimes if (each.kind_name, each.name) == wanted), None)
-        if runtime is None:
+        if (runtime := by_name.get(trainer.reference(job.body))) is None:
             missing.append(job)
             continue
         unused.pop(id(runtime), None)

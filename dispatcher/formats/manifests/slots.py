@@ -25,7 +25,8 @@ class Slot:
     )
     marked: Field | None = None  # A field outside the template whose `labels` and `annotations` the pods get.
     on_demand: bool = False  # The running job makes and deletes these pods, so missing ones are no fault.
-    first_replica: bool = False  # It is for the first pod of a template, and the next slot is for the rest.
+    # The name of its pod set, if it is for only the first pod of a template. The next slot is for the rest.
+    first_replica: str = ""
 
     @property
     def pod(self) -> Field:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dispatcher.formats.manifests.kinds import KINDS, group_of
 from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.manifests.operators.trainer import CLUSTER_RUNTIME
 from dispatcher.formats.manifests.options import MAKES_PODS
 from dispatcher.formats.manifests.slots import discovered
 from dispatcher.formats.scalars import field_name
@@ -114,7 +115,7 @@ def _misspelt(member: Member) -> Invalid | None:
         return member.body["apiVersion"].invalid(
             f"is unknown for this kind; use one of {' or '.join(groups)}"
         )
-    for known in ("AppWrapper", *(each.name for each in KINDS if each.slots and each.group == group)):
+    for known in ("AppWrapper", CLUSTER_RUNTIME, *(each.name for each in KINDS if each.group == group)):
         if known != member.kind_name and _is_slip(name, known.casefold()):
             return kind.invalid(f"is not a kind that the dispatcher knows; did you mean {known!r}?")
     return None

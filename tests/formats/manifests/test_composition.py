@@ -66,6 +66,20 @@ def test_an_elastic_policy(job, expected, warns):
     assert bool(read(job).warnings) is warns
 
 
+def test_anti_affinity_holds_for_the_first_worker_and_for_executors():
+    def apart(**labels):
+        term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+        return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    pod = template(affinity=apart(**{"training.kubeflow.org/replica-type": "worker"}))
+    first, rest = spec_of(pytorch_job(4, ELASTIC, template=pod)).pod_sets
+    assert first.requests == rest.requests and len(first.requests) == 2
+
+    executor = {"instances": 2, "labels": {"app": "etl"}, "affinity": apart(app="etl")}
+    driver, executors = spec_of(spark_application(executor=executor)).pod_sets
+    assert len(executors.requests) == len(driver.requests) + 1
+
+
 def test_helpers_start_with_the_training_and_are_not_waited_for():
     documents = (deployment(), SERVICE, volcano_job([{"replicas": 3, "minAvailable": 1}], minAvailable=2))
     spec = prepared(spec_of(*documents))
@@ -180,6 +194,10 @@ def test_a_deadline_is_cut_to_what_the_queues_allow():
         ([manifest("example.com/v1", "TuneJob", {})], "no pod template .* apply it with kubectl"),
         ([manifest("kubeflow.org/v1", "PytorhJob", {})], "did you mean 'PyTorchJob'"),
         ([batch_job(), manifest("kubeflow.org/v1", "TrainJob", {})], "use one of trainer.kubeflow.org"),
+        (
+            [train_job(), training_runtime(kind="clustertrainingruntime")],
+            "did you mean 'ClusterTrainingRuntime'",
+        ),
         ([deployment("a"), deployment("b"), SERVICE], "second workload"),
         ([batch_job(metadata={"name": "Train_${RUN}"})], "line 5: metadata.name: .*holds a variable"),
         ([batch_job(metadata={"name": "Train_1"})], "metadata.name: 'Train_1' is not a valid name"),

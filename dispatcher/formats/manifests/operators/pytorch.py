@@ -36,7 +36,7 @@ def elastic(job: Field, slots: list[Slot], warnings: list[Invalid]) -> list[Slot
     if not policy["rdzvHost"]:
         # The others meet at the first worker. In a pod set of its own, it is never taken from the job.
         parts = [
-            replace(workers, role="rendezvous", count=1, first_replica=True),
+            replace(workers, count=1, first_replica="rendezvous"),
             replace(workers, count=workers.count - 1, min=least - 1),
         ]
     return [part for slot in slots for part in (parts if slot is workers else [slot])]

@@ -50,12 +50,15 @@ def slots(application: Field) -> Iterator[Slot]:
     least, most = _executors(spec)
     for name in ("driver", "executor"):
         role = _with_template(spec, name)
+        marks = (role.at("template.metadata.labels"), application.at("metadata.labels"), role["labels"])
+        labels = {key: value.text() for each in marks for key, value in each.items()}
+        labels["sparkoperator.k8s.io/app-name"] = application.at("metadata.name").text()
         yield Slot(
             role=name,
             template=role["template"],
             count=1 if name == "driver" else most,
             min=least if name == "executor" and least < most else None,
-            merged=Field({"spec": _pod_spec(spec, name)}, role, "template"),
+            merged=Field({"metadata": {"labels": labels}, "spec": _pod_spec(spec, name)}, role, "template"),
             marked=role,
             on_demand=name == "executor",
         )

@@ -7,6 +7,7 @@ from agent.kubernetes.api.refusals import classify
 from agent.kubernetes.api.resources import ApiResource
 from dispatcher.model.states import Outcome, Reason
 from tests.support import pod_builders
+from tests.support.control_plane.kubelet import MISSING_IMAGE
 from tests.support.kubernetes_agent import batch, until
 from tests.support.kubernetes_fleet import service_object
 from tests.support.manifests import (
@@ -35,6 +36,14 @@ async def test_each_runs_where_it_was_planned_and_leaves_nothing(cluster):
     for kind in ("Job", "StatefulSet", "Deployment", "Service", RUNTIME):
         assert cluster.api.list(kind, cluster.namespace) == []
     assert cluster.plane.forbidden_requests() == []
+
+
+async def test_an_agents_first_report_has_the_runtimes(cluster):
+    """Otherwise each restart would make waiting TrainJobs look as if no cluster could take them."""
+    cluster.create(training_runtime(kind="TrainingRuntime"))
+    await cluster.close()
+    await cluster.open()
+    assert f"TrainingRuntime {cluster.namespace}/torch" in cluster.view.offers
 
 
 def test_a_train_job_is_sent_again_until_the_trainer_has_seen_its_runtime():
@@ -94,8 +103,14 @@ async def spark(cluster):
     cluster.api.delete(job.pod(1), grace=0)
     await job.until(lambda: job.report.pods[1].log == "deleted with its pod")
     assert job.report.running
-    cluster.create(pod_builders.spark_pod(owner, "executor", 3))
+    stuck = pod_builders.spark_pod(owner, "executor", 3)
+    stuck["spec"]["containers"][0]["image"] = MISSING_IMAGE
+    stuck = cluster.create(stuck)
+    await job.until(lambda: not job.report.running)  # An executor that cannot start is a fault.
+    cluster.api.delete(stuck, grace=0)
+    cluster.create(pod_builders.spark_pod(owner, "executor", 4))
     await job.placed()
+    await job.running()
 
     cluster.api.set_status(owner, {"applicationState": {"state": "FAILED", "errorMessage": "it broke"}})
     report = await job.gone()
