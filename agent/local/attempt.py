@@ -82,6 +82,7 @@ class LocalAttempt:
             await self._refresh()  # Refreshing first avoids adding pods to an attempt that has just finished.
             try:
                 if not self.record.ending:
+                    await self._forget_former_pods(assignment)
                     await self._write_plan(assignment)
                     await self._start_pods(assignment)
             except Invalid as error:
@@ -104,6 +105,14 @@ class LocalAttempt:
         if kill:
             self._command = KILL
         self._stale.set()
+
+    async def _forget_former_pods(self, assignment: Assignment) -> None:
+        if former := self.record.former({pod.serial for pod in assignment.pods}):
+            record = self.record.without(former)
+            assert record.plan
+            await in_own_thread(self._files.forget, former, record.plan)
+            self.record = record
+            self._sent_commands = {s: sent for s, sent in self._sent_commands.items() if s not in former}
 
     async def _write_plan(self, assignment: Assignment) -> None:
         plan = self._host.plan(assignment, self.record.plan)

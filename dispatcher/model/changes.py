@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dispatcher.model.decisions import Decision
 from dispatcher.model.fleet import Cluster, QueueSpec, Settings, Usage
-from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.node_records import NodeRecord, SweepTally
 from dispatcher.model.nodes import Node, NodeId
 
@@ -28,6 +28,8 @@ class Changes:
     settings: Settings | None = None  # None if they did not change.
     decisions: list[Decision] = field(default_factory=list)
     user_usage: dict[tuple[str, str], Usage | None] = field(default_factory=dict)  # By queue and owner.
+    # The pods that were taken out of `Attempt.pods`, each with its attempt's id. Only accounting reads them.
+    former_pods: list[tuple[str, Pod]] = field(default_factory=list)
     # Whether `Engine.why` may now give another answer for some waiting job. This is not stored.
     reasons_changed: bool = False
     node_records: dict[NodeId, NodeRecord | None] = field(default_factory=dict)

@@ -24,12 +24,13 @@ class _VirtualAttempt:
         self._failure = (Reason.POD_FAILED if job.fail else None) if in_time else Reason.TIME_LIMIT
         self._blamed: tuple[str, ...] = ()
         self._ends_at: float | None = now + min(job.runtime, job.runtime if limit is None else limit)
-        self._gone_at: dict[int, float] = {}  # When each pod is gone, by serial.
+        self._gone_at: dict[int, float] = {}  # When each stopping pod will be gone, by serial.
 
     def apply_assignment(self, now: float, broken: BrokenNodes) -> None:
         added = [
             PodSpan(set=pod.set, node=pod.node, start=now, flavor=pod.flavor)
-            for pod in self.wanted.pods[len(self.span.pods) :]
+            for pod in self.wanted.pods
+            if pod.serial >= len(self.span.pods)
         ]
         self.span.pods += added
         if broken:
@@ -37,7 +38,7 @@ class _VirtualAttempt:
         if self.wanted.stop_at is not None:
             self._ends_at = None
         for pod in self.wanted.pods:
-            if pod.state is PodState.RELEASING:
+            if pod.state is PodState.RELEASING and self.span.pods[pod.serial].end is None:
                 self._gone_at.setdefault(pod.serial, now + self.wanted.terms.grace)
 
     def _start_on(self, broken: BrokenNodes, pods: list[PodSpan], now: float) -> None:
@@ -53,11 +54,10 @@ class _VirtualAttempt:
             self.ending = Outcome.FAILED if self._failure else Outcome.SUCCEEDED, self._failure
             self.mark_end(now)
             grace = self.wanted.terms.grace if self._failure is Reason.TIME_LIMIT else 0
-            for serial in range(len(self.span.pods)):
+            for serial in (serial for serial, pod in enumerate(self.span.pods) if pod.end is None):
                 self._gone_at.setdefault(serial, now + grace)
-        for serial, time in self._gone_at.items():
-            if time <= now:
-                self.span.pods[serial].end = time
+        for serial in [serial for serial, time in self._gone_at.items() if time <= now]:
+            self.span.pods[serial].end = self._gone_at.pop(serial)
 
     def mark_end(self, now: float) -> None:
         if self.span.end is None:
@@ -69,8 +69,9 @@ class _VirtualAttempt:
         )
 
     def report(self) -> AttemptReport:
-        gone = [serial for serial, pod in enumerate(self.span.pods) if pod.end is not None]
-        all_gone = len(gone) == len(self.span.pods)
+        ran = [pod.serial for pod in self.wanted.pods if pod.serial < len(self.span.pods)]
+        gone = [serial for serial in ran if self.span.pods[serial].end is not None]
+        all_gone = len(gone) == len(ran)
         outcome, reason = self.ending or (None, None)
         pods = () if all_gone else tuple(PodReport(serial, gone=True) for serial in gone)
         return AttemptReport(

@@ -20,7 +20,7 @@ from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, 
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
 from dispatcher.store.schema import rows, tables
 from dispatcher.store.schema.codecs import quick_json, to_json
-from dispatcher.store.schema.documents import JOB_SPEC, QUEUE_SPEC, SETTINGS, TERMS
+from dispatcher.store.schema.documents import JOB_SPEC, POD, QUEUE_SPEC, SETTINGS, TERMS
 
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "owner", "spec_id", "terms_id", "submitted_at")
 
@@ -149,3 +149,8 @@ def _write_attempts(connection: Connection, changes: Changes) -> None:
     withdrawn = [attempt.id for attempt in attempts if attempt.state is AttemptState.WITHDRAWN]
     bulk.upsert(connection, tables.attempts, kept, keep=("job_id",))
     bulk.delete(connection, tables.attempts.c.id, withdrawn)
+    former = [
+        {"attempt_id": attempt, "serial": pod.serial, "pod": to_json(POD.dump(pod))}
+        for attempt, pod in changes.former_pods
+    ]
+    bulk.insert(connection, tables.former_pods, former)

@@ -7,7 +7,8 @@ from tests.faults.audit import Audit
 
 _JOBS = "SELECT id, name, state, live, reason, attempts, failures FROM jobs ORDER BY seq"
 _ATTEMPTS = """
-    SELECT id, job_id, number, cluster, state, outcome, reason, running_at, json_array_length(pods) AS pods
+    SELECT id, job_id, number, cluster, state, outcome, reason, running_at,
+    json_extract(pods, '$[#-1].serial') + 1 AS pods
     FROM attempts ORDER BY rowid
 """
 _ATTEMPT_STATES = ("Claiming", "Starting", "Running", "Stopping", "Abandoned", "Ended")

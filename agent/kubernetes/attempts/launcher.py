@@ -60,7 +60,22 @@ class Launcher:
         # A gang may grow onto another flavor. One that is deleted keeps its tolerations for the booked pods.
         self.workload.flavor_tolerations.update(assignment.tolerations)
         self._writer.update(job=assignment.job, booked=frozenset(booked), released=released)
+        self._forget_former_pods(assignment)
         return booked
+
+    def _forget_former_pods(self, assignment: Assignment) -> None:
+        """Drops the released bookings that the dispatcher knows to be gone, and so no longer lists.
+
+        The latest are kept, in case a pod that was created for one of them is slow to appear.
+        """
+        record = self._writer.record
+        gone = sorted(record.released - {pod.serial for pod in assignment.pods})
+        if record.ran and (former := set(gone[: -len(assignment.pods)])):
+            self._writer.update(
+                launched=record.launched - former,
+                released=record.released - former,
+                exits={serial: code for serial, code in record.exits.items() if serial not in former},
+            )
 
     async def advance(self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
         """Does all that is possible now, and then raises `Refused` if something blocks the rest."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent.ending import Ending, disrupted
@@ -25,7 +25,7 @@ class PlannedPod:
 class AttemptPlan:
     job: str
     port: int
-    pods: Mapping[int, PlannedPod]  # Every pod that was ever booked, by serial.
+    pods: Mapping[int, PlannedPod]  # By serial, every pod that was booked and is not forgotten.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +73,24 @@ class AttemptRecord:
     @property
     def gone(self) -> bool:
         return self.ending is not None and not self.present
+
+    def former(self, listed: set[int]) -> set[int]:
+        """Returns the released pods that may be forgotten, since the dispatcher knows that they are gone.
+
+        The first pod to start is kept, because the time limit counts from its start.
+        """
+        first = min(self.starts, key=lambda serial: self.starts[serial].time, default=None)
+        return set(self.released - listed - self.present - {first}) if self.plan else set()
+
+    def without(self, serials: set[int]) -> AttemptRecord:
+        planned = {serial: pod for serial, pod in self.planned.items() if serial not in serials}
+        return replace(
+            self,
+            plan=self.plan and replace(self.plan, pods=planned),
+            starts={serial: start for serial, start in self.starts.items() if serial not in serials},
+            exits={serial: end for serial, end in self.exits.items() if serial not in serials},
+            released=self.released - serials,
+        )
 
     def conclusion(self, wanted: Ending | None) -> Ending | None:
         """Returns the ending to record now, if any. A lost pod or a success overrides `wanted`."""

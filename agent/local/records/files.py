@@ -14,13 +14,24 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agent.backend import AgentRecord
 from agent.ending import Ending
 from agent.local.records.attempt_record import AttemptPlan, AttemptRecord, PlannedPod, PodExit, PodStart
-from agent.local.records.folder import ENDING, EXITED, LOCK, PLAN, RELEASED, STARTED, Folder, serials
+from agent.local.records.folder import (
+    CONTROL_PIPE,
+    ENDING,
+    EXITED,
+    LOCK,
+    PLAN,
+    RELEASED,
+    STARTED,
+    Folder,
+    serials,
+)
 from agent.local.records.locks import is_locked, take_lock, wait_until_unlocked
 from dispatcher.api.agents import Position
 from dispatcher.model.checks import quoted
@@ -207,6 +218,17 @@ class AttemptFiles:
     def write_released(self, pods: Iterable[int]) -> None:
         for serial in pods:
             self.folder.create(f"{serial}{RELEASED}", {})
+
+    def forget(self, pods: set[int], plan: AttemptPlan) -> None:
+        """Deletes released pods' files, in an order that leaves a sound record wherever it is cut short."""
+
+        def delete(*suffixes: str) -> None:
+            for suffix, serial in product(suffixes, pods):
+                Path(self.folder.file(f"{serial}{suffix}")).unlink(missing_ok=True)
+
+        delete(STARTED, EXITED, LOCK, CONTROL_PIPE)
+        self.write_plan(plan)
+        delete(RELEASED)
 
     def write_lost(self, pods: Iterable[int]) -> None:
         for serial in pods:

@@ -31,16 +31,16 @@ def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allo
     `unsent` are the allocations that started in this cycle. No agent knows of them yet, so their pods can
     still be renumbered.
     """
-    sizes: dict[Allocation, int] = {}  # how many pods each gang had before it grew
+    newest: dict[Allocation, int] = {}  # the highest serial that each gang had before it grew
     # Room that a gang has reclaimed is its own, so it grows first, and others wait until all of it is free.
     claimants = [allocation for allocation in state.growable if allocation.attempt.awaits]
-    _grow_in_order(state, claimants, reservations, sizes)
+    _grow_in_order(state, claimants, reservations, newest)
     closed = {allocation.cluster for allocation in claimants if _still_awaits(state, allocation)}
     _grow_in_order(
-        state, [each for each in state.growable if each.cluster not in closed], reservations, sizes
+        state, [each for each in state.growable if each.cluster not in closed], reservations, newest
     )
-    for allocation, size in sizes.items():
-        added = allocation.attempt.pods[size:]
+    for allocation, serial in newest.items():
+        added = [pod for pod in allocation.attempt.pods if pod.serial > serial]
         whole = sum(allocation.job.terms.gang.whole)
         message = f"{counted(len(added), 'more pod')}; it has {len(allocation.booked)} of {whole}"
         nodes = Counter(pod.node for pod in added)
@@ -53,11 +53,11 @@ def grow(state: EngineState, reservations: Reservations, unsent: Collection[Allo
         )
         if allocation in unsent:
             allocation.attempt.pods = ranked_in_set_order(allocation.attempt.pods, allocation.job.terms.gang)
-    return bool(sizes)
+    return bool(newest)
 
 
 def _grow_in_order(
-    state: EngineState, gangs: list[Allocation], reservations: Reservations, sizes: dict[Allocation, int]
+    state: EngineState, gangs: list[Allocation], reservations: Reservations, newest: dict[Allocation, int]
 ) -> None:
     lines: dict[Queue, list[Allocation]] = {}  # Each is in reverse order, so the next gang is at its end.
     for allocation in sorted(gangs, key=lambda each: (each.job.priority, -each.job.seq)):
@@ -67,14 +67,14 @@ def _grow_in_order(
     while order:
         leaf = order.first()
         allocation = lines[leaf][-1]
-        size, most = (
-            len(allocation.attempt.pods),
+        serial, most = (
+            allocation.attempt.pods[-1].serial,
             None if order.leaves == 1 else 1 + len(allocation.booked) // _STEP,
         )
         # A borrower must make way as a whole anyway, so it may borrow more.
         binding = reservations.binding(allocation.job, allocation.ends_by).without(allocation.attempt.lenders)
         if _add_pods(state, allocation, binding, most):
-            sizes.setdefault(allocation, size)
+            newest.setdefault(allocation, serial)
         else:
             lines[leaf].pop()
             if not lines[leaf]:
@@ -112,7 +112,8 @@ def _add_pods(state: EngineState, allocation: Allocation, binding: Binding, most
                 break
     if growth.pods:
         state.will_change(job)
-        add_pods(allocation.attempt, growth.parts, cluster.table, state.now)
+        former = add_pods(allocation.attempt, growth.parts, cluster.table, state.now)
+        state.changes.former_pods += [(allocation.attempt.id, pod) for pod in former]
         state.book(allocation)
     return growth.pods > 0
 

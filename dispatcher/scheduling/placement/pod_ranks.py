@@ -13,20 +13,24 @@ from dispatcher.scheduling.placement.gang_placer import Part
 from dispatcher.scheduling.placement.node_table import NodeTable
 
 
-def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) -> None:
-    """Gives the attempt the pods of those parts, which take the lowest free indexes and ranks."""
+def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) -> list[Pod]:
+    """Gives the attempt the pods of those parts, which take the lowest free indexes and ranks.
+
+    Returns the gone pods whose names they take, which are no longer in the attempt.
+    """
     live = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
     ranks, taken = _unused({pod.rank for pod in live}), defaultdict(set)
     for pod in live:
         taken[pod.set].add(pod.index)
-    pods = attempt.pods = attempt.pods.copy()
+    pods: list[Pod] = []
+    serials = count(attempt.pods[-1].serial + 1 if attempt.pods else 0)
     for part in parts:
         name = attempt.terms.gang.sets[part.set].name
         indexes = _unused(taken[name])
         for node in sorted(part.nodes.repeat(part.pods).tolist()):
             pods.append(
                 Pod(
-                    serial=len(pods),
+                    serial=next(serials),
                     set=name,
                     index=next(indexes),
                     rank=next(ranks),
@@ -35,6 +39,10 @@ def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) 
                     flavor=table.flavors[node],
                 )
             )
+    names = {(pod.set, pod.index) for pod in pods} if len(live) < len(attempt.pods) else set()
+    former = [pod for pod in attempt.pods if (pod.set, pod.index) in names]
+    attempt.pods = [pod for pod in attempt.pods if (pod.set, pod.index) not in names] + pods
+    return former
 
 
 def ranked_in_set_order(pods: list[Pod], gang: Gang) -> list[Pod]:

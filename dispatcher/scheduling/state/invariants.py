@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
@@ -83,8 +84,8 @@ def _check_gang(allocation: Allocation) -> None:
         f"{name} has two pods with the same rank or name",
     )
     _require(
-        [pod.serial for pod in allocation.attempt.pods] == list(range(len(allocation.attempt.pods))),
-        f"the serials of {name}'s pods are not consecutive",
+        all(a.serial < b.serial for a, b in pairwise(allocation.attempt.pods)),
+        f"the serials of {name}'s pods are not in order",
     )
     if allocation.attempt.state is AttemptState.STOPPING:
         _require(not allocation.booked, f"{name} is stopping only in part")

@@ -46,7 +46,7 @@ def stop(
 
 
 def shrink(state: EngineState, allocation: Allocation, serials: Collection[int]) -> None:
-    _release(allocation.attempt, serials, state.now)
+    _release(allocation.attempt, set(serials), state.now)
     state.book(allocation)
 
 
@@ -132,13 +132,13 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
 def _apply_pod_reports(attempt: Attempt, report: AttemptReport) -> bool:
     """Applies the report to the attempt's pods. Returns whether any pod has given up its room."""
     room_freed = False
-    for pod_report in report.pods:
-        if not 0 <= pod_report.serial < len(attempt.pods):
+    reports = {pod_report.serial: pod_report for pod_report in report.pods}
+    for position, pod in enumerate(attempt.pods if reports else ()):
+        if (pod_report := reports.get(pod.serial)) is None:
             continue
-        pod = attempt.pods[pod_report.serial]
         gone = pod_report.gone and pod.state is PodState.RELEASING
         room_freed |= gone
-        attempt.pods[pod_report.serial] = pod._replace(
+        attempt.pods[position] = pod._replace(
             state=PodState.GONE if gone else pod.state,
             exit_code=pod.exit_code if pod_report.exit_code is None else pod_report.exit_code,
             log=pod_report.log or pod.log,
@@ -201,7 +201,7 @@ def _mark_stopping(
     if attempt.state is not AttemptState.STOPPING:
         _move(state, allocation, AttemptState.STOPPING, JobState.STOPPING)
         attempt.stop_at, attempt.unready_since = state.now, None
-        _release(attempt, range(len(attempt.pods)), state.now)
+        _release(attempt, range(attempt.pods[-1].serial + 1), state.now)
     attempt.outcome = outcome
     attempt.reason = job.reason = reason
     attempt.message = job.message = message
@@ -209,9 +209,9 @@ def _mark_stopping(
 
 
 def _release(attempt: Attempt, serials: Collection[int], now: float) -> None:
-    for serial in serials:
-        if (pod := attempt.pods[serial]).state is PodState.BOOKED:
-            attempt.pods[serial] = pod._replace(state=PodState.RELEASING, stop_at=now)
+    for position, pod in enumerate(attempt.pods):
+        if pod.state is PodState.BOOKED and pod.serial in serials:
+            attempt.pods[position] = pod._replace(state=PodState.RELEASING, stop_at=now)
 
 
 def _move(

@@ -16,8 +16,8 @@ from dispatcher.model.states import AttemptState
 from dispatcher.store import bulk
 from dispatcher.store.queries.retention import pruned_until
 from dispatcher.store.schema import rows
-from dispatcher.store.schema.documents import TERMS
-from dispatcher.store.schema.tables import attempts, decisions, jobs, labels, terms
+from dispatcher.store.schema.documents import POD, TERMS
+from dispatcher.store.schema.tables import attempts, decisions, former_pods, jobs, labels, terms
 
 _JOBS_IN_PAGE = 500
 _TERMS_KEPT = 5_000  # The most terms that are cached from one page to the next.
@@ -36,7 +36,7 @@ class Window:
 @dataclass(frozen=True, slots=True)
 class JobHistory:
     job: Job
-    attempts: list[Attempt]  # In the order of their numbers. A claim is left out.
+    attempts: list[Attempt]  # In the order of their numbers. A claim is left out, and no pod is.
     label: str  # The job's value of the label that was asked for.
 
 
@@ -63,6 +63,7 @@ class HistoryPages:
         for row in connection.execute(query):
             if row.state != AttemptState.CLAIMING:
                 tried[row.job_id].append(rows.attempt_from(row, found[row.job_id].terms))
+        _add_former_pods(connection, [attempt for each in tried.values() for attempt in each])
         values = _label_values(connection, self._label, {row.spec_id for row in page}) if self._label else {}
         return [JobHistory(found[row.id], tried[row.id], values.get(row.spec_id, "")) for row in page]
 
@@ -71,6 +72,15 @@ class HistoryPages:
             self._terms.clear()
         stored = connection.execute(select(terms).where(terms.c.id.in_(ids - self._terms.keys())))
         self._terms.update((row.id, TERMS.load(row.terms)) for row in stored)
+
+
+def _add_former_pods(connection: Connection, tried: list[Attempt]) -> None:
+    elastic = {each.id: each for each in tried if each.pods and each.pods[-1].serial >= len(each.pods)}
+    for ids in bulk.chunks(list(elastic)):
+        for row in connection.execute(select(former_pods).where(former_pods.c.attempt_id.in_(ids))):
+            elastic[row.attempt_id].pods.append(POD.load(row.pod))
+    for attempt in elastic.values():
+        attempt.pods.sort()
 
 
 def _seqs_in(connection: Connection, window: Window) -> range:

@@ -12,6 +12,7 @@ from dispatcher.store.queries.candidates import release_candidates
 from dispatcher.store.schema.tables import (
     attempts,
     decisions,
+    former_pods,
     jobs,
     labels,
     lease,
@@ -43,7 +44,8 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     )
     connection.execute(victims.delete().where(victims.c.decision_id.in_(audit)))
     tried = select(attempts.c.id).where(attempts.c.job_id.in_(ids))
-    connection.execute(log_tails.delete().where(log_tails.c.attempt_id.in_(tried)))
+    for table in (log_tails, former_pods):
+        connection.execute(table.delete().where(table.c.attempt_id.in_(tried)))
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):
         bulk.delete(connection, job_id, ids)
 

@@ -265,6 +265,14 @@ attempts = Table(
     Index("attempts_by_live", "live", "cluster"),
 )
 
+former_pods = Table(
+    "former_pods",
+    metadata,
+    _key("attempt_id", Text, ForeignKey("attempts.id")),
+    _key("serial", BigInteger),
+    _required("pod", JSON),
+)
+
 log_tails = Table(
     "log_tails",
     metadata,

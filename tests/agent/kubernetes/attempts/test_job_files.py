@@ -129,6 +129,22 @@ async def test_it_grows_and_shrinks(cluster):
     assert len(cluster.requests("create", "pods")) == 2
 
 
+async def test_pods_that_the_dispatcher_no_longer_lists_are_forgotten(cluster):
+    job = await cluster.start(job_file(2, {"min": 1}), granted={"worker": 1})
+    await job.running()
+    [first] = job.assignment.pods
+    for serial in range(1, 5):
+        await job.run([first, first._replace(serial=serial, index=1, rank=1)])
+        await job.placed()
+        await job.shrink(serial)
+        await job.until(
+            lambda serial=serial: job.report.pods[-1].serial == serial and job.report.pods[-1].gone
+        )
+    assert [pod.serial for pod in job.report.pods] == [0, 2, 3, 4]
+    job.finish(0)
+    assert (await job.gone()).outcome is Outcome.SUCCEEDED
+
+
 async def test_a_gang_that_has_just_finished_is_not_grown(cluster):
     job = await cluster.start(job_file(2, {"min": 1}), granted={"worker": 1})
     await job.running()

@@ -171,13 +171,29 @@ async def test_a_gang_grows_and_shrinks_and_still_succeeds(cluster, tmp_path):
     await cluster.backend.run(shrunk(job, 1))
     report = await cluster.report("a", lambda report: report.pods[1].gone)
     assert report.running and report.outcome is None and not report.pods[0].gone
+    assert report.pods[1].exit_code == 143
 
     await cluster.backend.run(grown(replace(job, pods=job.pods[:1]), 2, 1))
     (tmp_path / "go").touch()
     report = await cluster.gone("a")
-    assert result(report) == (Outcome.SUCCEEDED, None, [0, 143, 0])
+    assert result(report) == (Outcome.SUCCEEDED, None, [0, 0])
     port = logs(report)[0].split()[1]
-    assert logs(report)[::2] == [f"1 {port}\n", f"2 {port}\n2 {port}\n"]
+    assert logs(report) == [f"1 {port}\n", f"2 {port}\n2 {port}\n"]
+
+
+async def test_pods_that_the_dispatcher_no_longer_lists_are_forgotten(cluster, open_cluster, tmp_path):
+    job = assignment("a", WAIT_FOR_GO, tmp_path)
+    await cluster.backend.run(job)
+    for serial in range(1, 4):
+        await cluster.backend.run(larger := grown(job, serial, 1))
+        await cluster.backend.run(shrunk(larger, serial))
+        report = await cluster.report("a", lambda report: report.pods[-1].gone)
+        assert [pod.serial for pod in report.pods] == [0, serial]
+    assert {path.name.split(".")[0] for path in cluster.record("a", "").iterdir()} == {"plan", "0", "3"}
+    await cluster.backend.close()
+    cluster = await open_cluster()
+    (tmp_path / "go").touch()
+    assert (await cluster.gone("a")).outcome is Outcome.SUCCEEDED
 
 
 async def test_a_pod_that_was_released_before_it_started_never_starts(cluster, tmp_path):
