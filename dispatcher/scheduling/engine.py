@@ -32,6 +32,7 @@ from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
 from dispatcher.scheduling.state.node_views import node_statuses
 from dispatcher.scheduling.state.queue_status import queue_statuses
+from dispatcher.scheduling.state.set_aside import is_set_aside
 from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.wait_reasons import explain
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -100,6 +101,12 @@ class Engine:
 
     def release(self, job_id: str, actor: str, now: float) -> None:
         state, job = self._event(now), self._live(job_id)
+        if (
+            is_set_aside(job)
+            and job.attempts
+            and any(a.attempt.job == job_id for a in state.allocations.values())
+        ):
+            raise Conflict(f"job {job_id} still has pods that are stopping; release it once they have gone")
         if job.reason is Reason.HELD:
             # Time spent held does not count as waiting, or the job could evict long-running work at once.
             job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", now, None

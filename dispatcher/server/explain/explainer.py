@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -11,8 +12,10 @@ from typing import TypeVar
 
 from dispatcher.api.errors import LimitReached
 from dispatcher.api.v1 import jobs_pb2 as pb
+from dispatcher.model.changes import Changes
 from dispatcher.model.checks import check_fleet
 from dispatcher.model.decisions import Decision, DecisionKind
+from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import (
     Action,
     Explanation,
@@ -51,6 +54,8 @@ from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.restore_guard import SchedulingPause
 from dispatcher.store.queries.jobs import jobs_by_id, jobs_in, pruned
 
+log = logging.getLogger(__name__)
+
 _FIRST_TURN_SECONDS = 0.2
 _CYCLE_WAIT_SECONDS = 0.1
 # A dry run that needs longer than this skips the other waiting jobs, or runs on a copy of the engine.
@@ -58,6 +63,7 @@ _ON_THE_LOOP_SECONDS = 0.15
 _MOST_JOBS_ON_THE_LOOP = 1_000  # a larger dry run is made on a copy
 _ON_A_COPY_SECONDS = 20
 _SLICE_SECONDS = 0.02
+_FAILED = "working it out caused an error in the dispatcher, whose log has more"
 _OTHERS_SKIPPED = (
     "the dispatcher is busy, so this dry run gave other waiting jobs no turn; they may take the room first"
 )
@@ -107,6 +113,7 @@ class Explainer:
             entries = checked_entries(state, caller, specs)
             check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())
         jobs = await asyncio.to_thread(new_jobs, entries, caller, leader.clock.now())
+        leader.job_faults.screen(jobs, Changes(), leader.clock.now())
         warnings: list[str] = []
         if pause := leader.pause:
             found = [
@@ -173,16 +180,38 @@ class Explainer:
         engine, now = self._engine(), self._leader.clock.now()
         if (pause := self._leader.pause) and job.reason is None:
             return _explain_pause(job, pause, now)
-        with self._leader.pacer.urgent():
-            explanation = diagnose(engine, job, now, naming)
+        try:
+            with self._leader.pacer.urgent():
+                explanation = diagnose(engine, job, now, naming)
+        except Exception:
+            log.exception("an unexpected error while explaining job %s", job.id)
+            with self._leader.reading() as state:
+                reason, message = state.engine.why(job.id)
+            return Explanation(
+                id=job.id,
+                name=job.name,
+                queue=job.queue,
+                state=job.state,
+                reason=reason,
+                message=message,
+                estimate=no_estimate(_FAILED),
+                notes=(f"no more can be said, since {_FAILED}",),
+            )
         remedies, estimate = list(explanation.remedies), explanation.estimate
         if pause:
             return replace(explanation, estimate=no_estimate("nothing is scheduled for now"))
-        async with asyncio.TaskGroup() as both:
-            if remedies and snapshot.is_small(engine.state):
-                taken = snapshot.Snapshot(engine.state, now)
-                both.create_task(self._estimator.check_remedies(remedies, job.id, taken, naming))
-            estimate = estimate or await self._estimator.estimate(job.id, naming)
+        try:
+            async with asyncio.TaskGroup() as both:
+                if remedies and snapshot.is_small(engine.state):
+                    taken = snapshot.Snapshot(engine.state, now)
+                    both.create_task(self._estimator.check_remedies(remedies, job.id, taken, naming))
+                estimate = estimate or await self._estimator.estimate(job.id, naming)
+        except ExceptionGroup as errors:
+            if isinstance(errors.exceptions[0], Refusal):
+                raise errors.exceptions[0] from None
+            # A copy of the engine runs every job, so the fault may be any other job's.
+            log.exception("an unexpected error while looking ahead for job %s", job.id)
+            estimate = estimate or no_estimate(_FAILED)
         return replace(explanation, remedies=worth_saying(remedies), estimate=estimate)
 
     async def _preview_repeat(self, caller: Caller, seqs: range) -> SubmissionPreview:

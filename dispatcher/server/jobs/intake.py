@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from dispatcher.api.v1 import types_pb2 as pb
 from dispatcher.api.values import read_each
 from dispatcher.formats.submission import prepare
 from dispatcher.model import limits
-from dispatcher.model.errors import Invalid
+from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.server.auth.access import Caller
@@ -23,6 +24,7 @@ from dispatcher.store.batches import SubmittedSpec
 Prepared = tuple[JobSpec, Terms]
 
 _Result = TypeVar("_Result")
+log = logging.getLogger(__name__)
 
 
 def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
@@ -91,6 +93,12 @@ def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], _Result]) -> list[
             done.append(step(spec))
     except Invalid as error:
         raise error.within(f"jobs[{len(done)}]") from None
+    except Refusal:
+        raise
+    except Exception:
+        # A step changes nothing, so the engine need not be reloaded, and a retry would fail in the same way.
+        log.exception("an unexpected error while checking a submitted job")
+        raise Invalid(f"jobs[{len(done)}]", "caused an error in the dispatcher, whose log has more") from None
     return done
 
 

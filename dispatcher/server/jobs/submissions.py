@@ -18,6 +18,7 @@ from dispatcher.api.errors import LimitReached
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.views import JobSummary
 from dispatcher.model import limits
+from dispatcher.model.changes import Changes
 from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Conflict
 from dispatcher.model.specs import JobSpec
@@ -26,6 +27,7 @@ from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.job_faults import JobFaults
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import jobs_in
@@ -91,7 +93,7 @@ class Submissions:
         many = sum(spec.copies or 1 for spec, _ in specs) > _FEW_JOBS
         async with self._leader.pacer.turn() if many else nullcontext():
             with self._leader.changing() as state:
-                seqs = _accept(state, caller, specs, self._leader.clock.now())
+                seqs = _accept(state, self._leader.job_faults, caller, specs, self._leader.clock.now())
                 if key:
                     state.batch.keys.append(
                         SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs)
@@ -136,13 +138,18 @@ async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[
     return warnings
 
 
-def _accept(state: LeaderState, caller: Caller, specs: Sequence[Prepared], now: float) -> range:
+def _accept(
+    state: LeaderState, faults: JobFaults, caller: Caller, specs: Sequence[Prepared], now: float
+) -> range:
     """Gives the jobs to the engine, and returns their sequence numbers."""
     entries = checked_entries(state, caller, specs)
     seqs = range(entries[0].seqs.start, entries[-1].seqs.stop)
     check_waiting_limit(state, len(seqs), now)
     state.live_jobs_bound += len(seqs)
-    state.engine.submit(new_jobs(entries, caller, now), now)
+    jobs, aside = new_jobs(entries, caller, now), Changes()
+    faults.screen(jobs, aside, now)
+    state.engine.submit(jobs, now)
+    state.batch.changes.decisions += aside.decisions
     state.batch.entries += entries
     state.last_seq = seqs[-1]
     return seqs
@@ -163,6 +170,8 @@ def check_waiting_limit(state: LeaderState, jobs: int, now: float) -> None:
 
 def _warnings_about(spec: JobSpec, job: JobWithReason, clusters: Collection[str]) -> Iterator[str]:
     name = job.name if spec.copies is None else spec.name
+    if job.reason == Reason.HELD:
+        yield f"{name} does not run for now: {job.message}"
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"
         if cause := spec.why_kubernetes():

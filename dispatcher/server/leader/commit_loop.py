@@ -26,6 +26,7 @@ from dispatcher.model.errors import Refusal
 from dispatcher.model.fleet import Settings
 from dispatcher.scheduling import Engine
 from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.job_faults import JobFaults
 from dispatcher.server.leader.restore_guard import SchedulingPause, StartupWait, pause_for
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.leader.storage import Storage
@@ -68,6 +69,7 @@ class Leader:
         self.on_lead: list[Callable[[], Awaitable[None]]] = []  # awaited in each new epoch, before loading
         self.standing_by = False
         self.startup_wait = StartupWait(until=0)
+        self.job_faults = JobFaults()
         self._epoch = 0
         self._loaded_epoch: int | None = None  # the epoch in which the catalog was read from the database
         self._loads = 0  # how often the database has been loaded
@@ -147,7 +149,7 @@ class Leader:
         await self._loop
 
     @contextmanager
-    def reading(self) -> Iterator[LeaderState]:
+    def reading(self, *, changes: bool = False) -> Iterator[LeaderState]:
         """Gives access to the engine. Any error in the block but a refusal makes the leader reload.
 
         The engine may hold uncommitted changes, so wait for `committed` before showing them to a caller.
@@ -160,7 +162,7 @@ class Leader:
         except Refusal:
             raise
         except Exception as error:
-            self._fail(error)
+            self._fail(error, may_stop_a_job=changes)
             raise Unavailable(_FAULT) from None
 
     @contextmanager
@@ -171,7 +173,7 @@ class Leader:
         missed.
         """
         self._wake.set()
-        with self.reading() as state:
+        with self.reading(changes=True) as state:
             yield state
 
     async def committed(self) -> None:
@@ -331,7 +333,7 @@ class Leader:
             async with asyncio.timeout(None if due is None else due - self.clock.now()):
                 await self._wake.wait()
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: Exception, *, may_stop_a_job: bool = True) -> None:
         if isinstance(error, Deposed):
             log.error("this dispatcher no longer leads: %s", error)
         elif isinstance(error, SQLAlchemyError):
@@ -340,6 +342,7 @@ class Leader:
             )
         else:
             log.error("an unexpected error; rebuilding from the database", exc_info=error)
+            self.job_faults.note(error, may_stop=may_stop_a_job)
         self._reset(Unavailable(_FAULT))
 
     def _reset(self, refusal: Refusal) -> None:
@@ -392,15 +395,23 @@ class Leader:
     async def _rebuild(self, epoch: int) -> None:
         loaded = await self.storage.read(load)
         stored = loaded.stored
+        if not (aside := Batch(self.job_faults.act_on(stored, self.clock.now()))).empty:
+            await self.storage.write(write_batch, aside)
         log.info(
             "read %d live jobs and %d clusters from the database", len(stored.jobs), len(stored.clusters)
         )
         if pause := pause_for(loaded.mismatches):
             log.error("%s", pause.message)
         self.startup_wait.expect(loaded)
-        engine = await asyncio.to_thread(
-            Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
-        )
+        try:
+            engine = await asyncio.to_thread(
+                Engine, stored, self.clock.now(), new_attempt_id, await_clusters_for=self._await_clusters_for
+            )
+        except Exception as error:
+            if not self.job_faults.note(error):
+                raise
+            log.error("an unexpected error while loading a job; reading the database again", exc_info=error)
+            return
         # Streams that were opened and tokens that were cached since the fault may have missed changes.
         for listener in self.on_reset:
             listener(Unavailable(_RELOADED))

@@ -92,7 +92,11 @@ class JobService(JobServiceServicer):
         return await self._change(request.selection, Engine.hold)
 
     async def ReleaseJobs(self, request: pb.ReleaseJobsRequest, context: Context) -> pb.ChangeJobsResponse:
-        return await self._change(request.selection, Engine.release)
+        def release(engine: Engine, job: str, actor: str, now: float) -> None:
+            self._leader.job_faults.check_release(engine.job(job), now)
+            engine.release(job, actor, now)
+
+        return await self._change(request.selection, release)
 
     async def SetPriority(self, request: pb.SetPriorityRequest, context: Context) -> pb.ChangeJobsResponse:
         return await self._change(
