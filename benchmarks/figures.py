@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
+from statistics import median, quantiles
 from typing import NamedTuple
 
 
@@ -21,6 +23,18 @@ class WrongOutcome(Exception):
 def check(holds: object, outcome: str) -> None:
     if not holds:
         raise WrongOutcome(f"it is not so that {outcome}")
+
+
+def waits_figure(measure: str, seconds: Sequence[float]) -> Figure:
+    """Judges the times of calls, whose target is the same everywhere."""
+    p99, longest = quantiles(seconds, n=100, method="inclusive")[-1], max(seconds)
+    return Figure(
+        measure=measure,
+        result=f"p99 {p99 * 1000:,.0f} ms; longest {longest * 1000:,.0f} ms",
+        against=f"median {median(seconds) * 1000:,.0f} ms, of {len(seconds):,} calls",
+        target="p99 250 ms; never 1 s",
+        met=p99 <= 0.25 and longest < 1,
+    )
 
 
 def figures_of(name: str) -> list[Figure]:

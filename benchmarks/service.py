@@ -11,12 +11,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from functools import partial
+from itertools import cycle, islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy import NullPool, QueuePool, create_engine, text
 
 from benchmarks import workload
 from benchmarks.figures import check
@@ -44,9 +45,12 @@ class Service:
         self.address = "127.0.0.1:0"
         self._stack = stack
         self._tokens: dict[str, str] = {}
+        # A new connection for each poll would load PostgreSQL. An open one would lock SQLite's file.
         self._sql = create_engine(
-            self.database.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool
+            self.database.replace("postgresql:", "postgresql+psycopg:"),
+            poolclass=QueuePool if database else NullPool,
         )
+        stack.callback(self._sql.dispose)
         self.start()
         self.token = (self.home / "token").read_text().strip()
         self.client = stack.enter_context(
@@ -113,7 +117,7 @@ class Service:
 
     @contextmanager
     def probed(self) -> Iterator[list[float]]:
-        """Lists jobs repeatedly from another process. After the block, the list has each call's latency."""
+        """Makes calls from another process. After the block, the list has each call's latency."""
         ours, theirs = _PROCESSES.Pipe()
         waits: list[float] = []
         with _in_process(_probe, self.address, self.token, theirs):
@@ -162,12 +166,14 @@ def _in_process(work: Callable[..., None], *args: Any) -> Iterator[multiprocessi
 
 
 def _probe(address: str, token: str, parent: Connection) -> None:
-    waits = []
+    """Listing jobs reads the database. Listing clusters reads the engine, and waits for a commit."""
+    waits: list[float] = []
     with Client(address, token, ca="") as client:
-        client.jobs(limit=10)
+        calls = cycle([partial(client.jobs, limit=10), client.clusters])
+        next(calls)()
         parent.send("ready")
-        while not parent.poll(0.02):
+        while not parent.poll(0.02) or len(waits) < 2:
             began = time.perf_counter()
-            client.jobs(limit=10)
+            next(calls)()
             waits.append(time.perf_counter() - began)
     parent.send(waits)

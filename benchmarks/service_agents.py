@@ -18,6 +18,7 @@ from dispatcher.api.connection import find_endpoints
 from dispatcher.model import specs
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
+from dispatcher.model.resources import CPU, GPU, PODS, Resources
 from dispatcher.model.states import Outcome
 
 # The released agent runs this backend too, and has another name for the record.
@@ -40,6 +41,17 @@ class Clusters:
         return [
             replace(node, used=node.allocatable) if index % self.free_one_in else node
             for index, node in enumerate(workload.nodes(self.nodes_each, seed))
+        ]
+
+
+class UniformCluster(Clusters):
+    """Its nodes are alike and idle, and stand in racks of two."""
+
+    def nodes(self, seed: int) -> list[Node]:
+        size = Resources({CPU: 64_000, GPU: 8, PODS: 110})
+        return [
+            Node(f"node-{index}", size, labels={"host": f"node-{index}", "rack": f"rack-{index // 2}"})
+            for index in range(self.nodes_each)
         ]
 
 

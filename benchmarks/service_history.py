@@ -12,7 +12,6 @@ from benchmarks.service import Service, batches
 from benchmarks.service_agents import Clusters
 from benchmarks.service_lifecycles import run_to_the_end
 from dispatcher.model.specs import JobSpec
-from dispatcher.store.schema.tables import metadata
 
 PROJECTS = 200
 _REAL_FINISHED = 1_000
@@ -89,7 +88,7 @@ def _copy(
     database: sqlite3.Connection, table: str, copies: int, where: str, changes: Mapping[str, str]
 ) -> None:
     """Inserts that many copies of the real rows. `changes` has SQL for the columns that differ by `copy`."""
-    columns = metadata.tables[table].columns.keys()
+    columns = [name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     database.execute(f"""
         WITH RECURSIVE copies(copy) AS (SELECT 0 UNION ALL SELECT copy + 1 FROM copies LIMIT {copies})
         INSERT INTO {table} ({", ".join(columns)})

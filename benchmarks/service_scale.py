@@ -6,10 +6,10 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sized
-from statistics import median, quantiles
 
 from benchmarks import workload
-from benchmarks.figures import Figure, check
+from benchmarks.figures import Figure, check, waits_figure
+from benchmarks.released import RELEASE, on_release, on_today
 from benchmarks.service import Service, serving, wait_until
 from benchmarks.service_agents import Clusters
 from benchmarks.service_history import PROJECTS, fill, labelled_jobs
@@ -19,9 +19,7 @@ from dispatcher.client import Client
 # Other owners fill most nodes, so that the jobs wait. On the other nodes, jobs end and start continually.
 FLEET = Clusters(count=100, nodes_each=1_000, runtime=120, free_one_in=100)
 PAGE = 100
-MOST_BYTES = 1.5e9
 RESTART_SECONDS = 20
-CALL_SECONDS = 0.25
 
 _LAST_DECISION = "SELECT max(id) FROM decisions"
 
@@ -83,49 +81,47 @@ def call_times(service: Service, member: Client, jobs: int, rounds: int) -> dict
     return times
 
 
-def under_load(service: Service, fleet: Clusters, jobs: int, rounds: int) -> Iterator[Figure]:
-    load = f"{jobs:,} waiting, {jobs:,} finished, {fleet.count * fleet.nodes_each:,} nodes"
-    first = service.value(_LAST_DECISION)
-    token = service.client.create_token("member", Scope(queues=(workload.queue_name(1),)))
-    with service.agents(fleet), Client(service.address, token, ca="") as member:
-        wait_until(lambda: admissions_after(service, first) >= 5 * fleet.count, "the free nodes are filling")
-        before = service.value(_LAST_DECISION)
-        times = call_times(service, member, jobs=jobs, rounds=rounds)
-        check(admissions_after(service, before), "jobs were admitted during the calls")
-        peak = service.peak_bytes()
-        seconds = restart_seconds(service)
-        service.await_connected(fleet.count)
-        peak = max(peak, service.peak_bytes())
-        check(sum(each.nodes for each in service.client.clusters()) == fleet.count * fleet.nodes_each, load)
-        check(sum(queue.waiting for queue in service.client.queues()) > 0.9 * jobs, load)
+def under_load(jobs: int, fleet: Clusters, rounds: int) -> tuple[int, float, dict[str, list[float]]]:
+    """Returns the dispatcher's peak memory in bytes, the seconds of a restart, and the times of calls."""
+    with serving() as service:
+        fill(service, fleet.count, finished=jobs, waiting=jobs)
+        service.start()
+        first = service.value(_LAST_DECISION)
+        token = service.client.create_token("member", Scope(queues=(workload.queue_name(1),)))
+        with service.agents(fleet), Client(service.address, token, ca="") as member:
+            wait_until(
+                lambda: admissions_after(service, first) >= 5 * fleet.count, "the free nodes are filling"
+            )
+            before = service.value(_LAST_DECISION)
+            times = call_times(service, member, jobs=jobs, rounds=rounds)
+            check(admissions_after(service, before), "jobs were admitted during the calls")
+            peak = service.peak_bytes()
+            seconds = restart_seconds(service)
+            service.await_connected(fleet.count)
+            peak = max(peak, service.peak_bytes())
+            nodes = sum(each.nodes for each in service.client.clusters())
+            check(nodes == fleet.count * fleet.nodes_each, "every node is there")
+            check(sum(queue.waiting for queue in service.client.queues()) > 0.9 * jobs, "the jobs still wait")
+    return peak, seconds, times
+
+
+def measure(jobs: int = 1_000_000, fleet: Clusters = FLEET, rounds: int = 100) -> Iterator[Figure]:
+    peak, seconds, times = on_today(under_load, jobs, fleet, rounds)
+    # The release makes fewer calls, which saves minutes and can only lower its peak.
+    released_peak, released_seconds, _ = on_release(under_load, jobs, fleet, rounds // 10)
     yield Figure(
-        measure=f"peak memory: {load}",
+        measure=f"peak memory: {jobs:,} waiting, {jobs:,} finished, {fleet.count * fleet.nodes_each:,} nodes",
         result=f"{peak / 1e9:.2f} GB",
-        against="",
-        target="1.5 GB",
-        met=peak <= MOST_BYTES,
+        against=f"{peak / released_peak:.2f} times {RELEASE}'s {released_peak / 1e9:.2f} GB",
+        target="no more",
+        met=peak <= released_peak,
     )
     yield Figure(
         measure="scheduling again after a kill",
         result=f"{seconds:.1f} s",
-        against="",
-        target="20 s",
+        against=f"{RELEASE}: {released_seconds:.1f} s",
+        target=f"{RESTART_SECONDS} s",
         met=seconds <= RESTART_SECONDS,
     )
     for name, each in times.items():
-        p99 = quantiles(each, n=100, method="inclusive")[-1]
-        result = f"p99 {p99 * 1000:.0f} ms (median {median(each) * 1000:.0f})"
-        yield Figure(
-            measure=f"{name}, under that load",
-            result=result,
-            against="",
-            target="p99 250 ms",
-            met=p99 < CALL_SECONDS,
-        )
-
-
-def measure(jobs: int = 1_000_000, fleet: Clusters = FLEET, rounds: int = 100) -> Iterator[Figure]:
-    with serving() as service:
-        fill(service, fleet.count, finished=jobs, waiting=jobs)
-        service.start()
-        yield from under_load(service, fleet, jobs=jobs, rounds=rounds)
+        yield waits_figure(f"{name}, under that load", each)
