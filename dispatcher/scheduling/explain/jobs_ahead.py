@@ -28,7 +28,7 @@ def ahead_of(state: EngineState, job: Job, now: float) -> Ahead:
     """Returns the jobs ahead, without those that are held, backing off or unable to start anywhere."""
     own = state.tree.leaf_of(job)
     state.tree.refresh_shares()
-    leaves = sorted(state.tree.root.leaves(), key=lambda leaf: _rank(state, leaf, now))
+    leaves = sorted({own, *state.pending.lines}, key=lambda leaf: _rank(state, leaf, now))
     groups = defaultdict(list, {leaf: line.groups for leaf, line in state.pending.lines.items()})
     count, first = 0, list[Job]()
     for leaf in leaves[: leaves.index(own)]:

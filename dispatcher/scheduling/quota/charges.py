@@ -41,9 +41,15 @@ def with_job(charges: Resources) -> Resources:
     return charges + ONE_JOB
 
 
+@lru_cache(maxsize=4096)
+def counts_in_share(key: str) -> bool:
+    """Whether the key counts a shared resource over all flavors."""
+    return "@" not in key and not is_exclusive(key)
+
+
 def totals(charges: Amounts) -> dict[str, int]:
     """Returns the part of the charges that counts shared resources over all flavors."""
-    return {key: amount for key, amount in charges.items() if "@" not in key and not is_exclusive(key)}
+    return {key: amount for key, amount in charges.items() if counts_in_share(key)}
 
 
 def by_flavor(charges: Amounts) -> Mapping[str, dict[str, int]]:

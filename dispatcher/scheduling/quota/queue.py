@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
-from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.flavors import is_accelerator, lead_resource
 from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.resources import NOTHING, Amounts
-from dispatcher.scheduling.quota.charges import JOBS, key_of, on_flavor
-from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
+from dispatcher.scheduling.quota.charges import JOBS, counts_in_share, key_of, on_flavor
+from dispatcher.scheduling.quota.key_columns import ColumnsByKey
 
 _WEIGHT_SCALE = 1_000_000  # Weights are counted in millionths, so that splits use only integers.
 _DEFAULTS = QueueSpec("")
@@ -24,10 +22,13 @@ class Queue:
     A queue that is shared by user has a leaf below it for each person, which users do not see as a queue.
     """
 
-    def __init__(self, spec: QueueSpec, usage: Usage, number: int = 0, *, owner: str = "") -> None:
-        self.number = number  # unique in this tree; its row in `QueueColumns`
+    def __init__(
+        self, spec: QueueSpec, usage: Usage, by_key: ColumnsByKey | None = None, *, owner: str = ""
+    ) -> None:
+        self.number = 0  # unique in this tree; its row in `QueueColumns`
         self.spec = spec
         self.name = spec.name
+        self.by_user = spec.share_by is ShareBy.USER
         self.owner = owner  # In a person's leaf, this is the `Job.owner` of its jobs,
         self.user = owner  # and this is the name that people are shown.
         self.usage = usage
@@ -36,6 +37,7 @@ class Queue:
         self.lineage: list[Queue] = []  # this queue and its ancestors, without the root
         self.guarantee = NOTHING  # raised to at least the sum of its children's
         self.capability: dict[str, int] = {}  # with those of its flavors, and its `maxRunning`
+        self.counts_jobs = False  # whether a queue above it has a `maxRunning`
         self.weight = 1
         self.listed_flavors: frozenset[str] = frozenset()  # those that any queue in its lineage lists
         self.capped_flavors: frozenset[str] = frozenset()  # those of them that have a capability
@@ -47,21 +49,26 @@ class Queue:
         self.allocated: Counter[str] = Counter()  # charges on the clusters that count in the shares
         self.booked: Counter[str] = Counter()  # charges on all clusters, which count for capabilities
         self.demand: dict[str, int] = {}
-        self.deserved: dict[str, int] = {}
+        self.in_columns: dict[str, int] = {}  # `allocated`, as it was last copied to `KeyColumns`
         # In a leaf, this counts the preemptible allocations of each priority.
         self.evictable: Counter[int] = Counter()
-        # For each resource that is too scarce for the children's demand, this holds the split, and the index
-        # of each child in it.
-        self.splits: dict[str, tuple[dict[Queue, int], FairShareSplit]] = {}
+        self._by_key = ColumnsByKey() if by_key is None else by_key  # its tree's, if it is in one
+        self._deserved: dict[str, int] = {}
+        self._deserved_version = -1
 
     @property
-    def by_user(self) -> bool:
-        return self.spec.share_by is ShareBy.USER
+    def deserved(self) -> Mapping[str, int]:
+        """Its part of each thing that it asks for, as of the last `QueueTree.refresh_shares`."""
+        by_key = self._by_key
+        if self._deserved_version != by_key.version:
+            self._deserved = {key: by_key[key].deserved.item(self.number) for key in self.demand}
+            self._deserved_version = by_key.version
+        return self._deserved
 
     @property
     def subqueues(self) -> list[Queue]:
         """The children that an admin has defined, which leaves out people's leaves."""
-        return [child for child in self.children if not child.owner]
+        return [] if self.by_user else self.children
 
     @property
     def live_jobs(self) -> int:
@@ -76,42 +83,37 @@ class Queue:
         """Takes the settings from its spec, and those that it inherits from its parent."""
         spec = self.spec
         self.parent, self.lineage = parent, [self, *parent.lineage]
+        self.counts_jobs = parent.counts_jobs or JOBS in parent.capability
         self.weight = max(1, round(spec.weight * _WEIGHT_SCALE))
         self.min_runtime = max(spec.min_runtime, parent.min_runtime)
         inherits = spec.reclaim_freely_for == _DEFAULTS.reclaim_freely_for
         self.reclaim_freely_for = (parent if inherits else spec).reclaim_freely_for
-        self.listed_flavors = parent.listed_flavors.union(spec.flavors)
-        self.capped_flavors = parent.capped_flavors.union(
-            f for f, quota in spec.flavors.items() if quota.capability
-        )
+        self.listed_flavors, self.capped_flavors = parent.listed_flavors, parent.capped_flavors
         self.guarantee, self.capability = spec.guarantee, dict(spec.capability)
         for flavor, quota in spec.flavors.items():
+            self.listed_flavors |= {flavor}
+            if quota.capability:
+                self.capped_flavors |= {flavor}
             self.guarantee += on_flavor(quota.guarantee, flavor)
             self.capability |= on_flavor(quota.capability, flavor)
         if spec.max_running is not None:
             self.capability[JOBS] = spec.max_running
 
-    @cached_property
+    @property
     def share(self) -> float:
         """The largest ratio of allocated to deserved, over the totals of all resources."""
         share = 0.0
         for name, amount in self.allocated.items():
-            if amount and "@" not in name and not is_exclusive(name):
-                deserved = self.deserved.get(name)
-                share = max(share, amount / deserved if deserved else math.inf)
+            if counts_in_share(name):
+                deserved = self._by_key[name].deserved.item(self.number)
+                if not deserved:
+                    return math.inf
+                if amount / deserved > share:
+                    share = amount / deserved
         return share
 
-    def as_sibling(self, resource: str) -> Sibling:
-        demand = self.demand.get(resource, 0)
-        return Sibling(
-            weight=self.weight,
-            guarantee=self.guarantee[resource],
-            demand=demand,
-            allocated=self.allocated[resource],
-        )
-
     def surplus(self, resource: str) -> int:
-        return self.allocated[resource] - self.deserved.get(resource, 0)
+        return self.allocated.get(resource, 0) - self.deserved.get(resource, 0)
 
     def leaves(self) -> Iterator[Queue]:
         if not self.children:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+
+import numpy as np
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
@@ -14,10 +17,15 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.resources import MAX_AMOUNT, Amounts, Resources
 from dispatcher.model.specs import DEFAULT_QUEUE
 from dispatcher.scheduling.quota.charges import JOBS, key_of, resource_of
-from dispatcher.scheduling.quota.fair_share import FairShareSplit
+from dispatcher.scheduling.quota.deserved import Deserved
 from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_columns import QueueColumns
+from dispatcher.scheduling.structures.arrays import Floats, Ints
 
 MOST_LEVELS = 32
+IDLE_HALF_LIVES = 30  # A person is forgotten after this many, when a billionth of their usage is left.
+_NAME = attrgetter("name")
+_LOG_2 = math.log(2)
 
 
 class QueueTree:
@@ -30,24 +38,26 @@ class QueueTree:
         half_life: float,
         user_usage: Mapping[tuple[str, str], Usage] | None = None,
     ) -> None:
-        self.root = Queue(QueueSpec(""), Usage())
+        self.columns = QueueColumns()
+        self.deserved = Deserved(self.columns)
+        self.root = self._new_queue(QueueSpec(""), Usage())
         self.half_life = half_life
         self.capacity: Amounts = {}
         self.flavor_capacity: Amounts = {}
-        self.numbers = 1  # how many queue numbers have been given out, the root's included
-        self.version = 0  # It goes up when the tree's shape or settings change.
-        # Both sets collect the queues whose allocated or deserved has changed. `QueueOrder` empties the first
-        # and `QueueColumns` the second.
-        self.reranked: set[Queue] = set()
-        self.rebalanced: set[Queue] = set()
         self._queues = {spec.name: self._new_queue(spec, usage.get(spec.name, Usage())) for spec in specs}
         self._shares_stale: set[Queue] = set()  # queues whose figures changed, and their ancestors
         self._rates_stale: set[Queue] = set()
+        self._holding: set[Queue] = set()  # those whose rate depends on the capacity
         self._people: dict[tuple[str, str], Queue] = {}  # each person's leaf, by queue and owner
         self._link()
         for (name, owner), used in (user_usage or {}).items():
             if name in self._queues and self._queues[name].by_user:
                 self._add_person(self._queues[name], owner, used)
+
+    @property
+    def numbers(self) -> int:
+        """Every `Queue.number` is below this."""
+        return len(self.columns.items)
 
     def __getitem__(self, name: str) -> Queue:
         return self._queues[name]
@@ -78,9 +88,40 @@ class QueueTree:
         queue = self._queues.get(job.queue)
         return self._people.get((job.queue, job.owner or job.user)) if queue and queue.by_user else queue
 
+    def count_job(self, job: Job, sign: int) -> None:
+        """Counts a live job in its leaf, or no longer if `sign` is -1."""
+        leaf = self.leaf_of(job)
+        leaf.jobs += sign
+        if leaf.owner:
+            self.columns.idle[leaf.number] = not leaf.jobs
+
+    def forget_idle(self, now: float) -> list[tuple[str, str]]:
+        """Drops the people who have no live job and no usage to speak of. Returns their queues and owners."""
+        if not self._people:
+            return []
+        table = self.columns
+        faded = (table.usage_value == 0) | (table.usage_at <= now - IDLE_HALF_LIVES * self.half_life)
+        leaves = [table.item(row) for row in (table.idle & faded & (table.usage_rate == 0)).nonzero()[0]]
+        for leaf in leaves:
+            self.forget(leaf)
+        return [(leaf.spec.parent, leaf.owner) for leaf in leaves]
+
+    def forget(self, person: Queue) -> None:
+        """Drops the leaf of a person who has no live job."""
+        assert person.parent
+        self.refresh_shares()
+        siblings = person.parent.children
+        del siblings[bisect_left(siblings, person.name, key=_NAME)]
+        del self._people[person.spec.parent, person.owner]
+        self._vacate(person)
+
     def defined(self) -> Iterator[Queue]:
         """Yields the queues that an admin has defined, in the tree's order."""
-        return (queue for queue in self if not queue.owner)
+        stack = self.root.children[::-1]
+        while stack:
+            queue = stack.pop()
+            yield queue
+            stack += queue.subqueues[::-1]
 
     def user_usage(self) -> dict[tuple[str, str], Usage]:
         return {key: leaf.usage for key, leaf in self._people.items()}
@@ -88,13 +129,19 @@ class QueueTree:
     def put(self, specs: Iterable[QueueSpec]) -> None:
         specs = list(specs)
         self.check(specs)
+        if all(spec.name in self and self[spec.name].spec == spec for spec in specs):
+            return
         for spec in specs:
-            self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
-            self._queues[spec.name].spec = spec
+            queue = self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
+            queue.spec, queue.by_user = spec, spec.share_by is ShareBy.USER
         self._link()
 
     def remove(self, name: str) -> None:
-        del self._queues[name]
+        queue = self._queues.pop(name)
+        for person in queue.children:
+            del self._people[name, person.owner]
+            self._vacate(person)
+        self._vacate(queue)
         self._link()
 
     def set_capacity(self, capacity: Amounts, flavor_capacity: Amounts) -> None:
@@ -106,7 +153,7 @@ class QueueTree:
         if (capacity, flavor_capacity) != (self.capacity, self.flavor_capacity):
             self.capacity, self.flavor_capacity = capacity, flavor_capacity
             self._shares_stale.add(self.root)
-            self._rates_stale.update(self)
+            self._rates_stale |= self._holding
 
     def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
         """Adds `amounts` to the leaf's demand that many `times`, which may be negative."""
@@ -121,30 +168,25 @@ class QueueTree:
             if counts_in_shares:
                 _add(queue.allocated, amounts, sign)
                 queue.allocated.pop(JOBS, None)
-                self._mark_changed(queue)
         if counts_in_shares:
             _add(self.root.allocated, amounts, sign)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
     def refresh_shares(self) -> None:
-        """Brings demand and deserved up to date.
-
-        Only changed queues are visited, unless a change moves the fair-share level of a scarce resource.
-        """
-        if self._shares_stale:
-            stale, self._shares_stale = self._shares_stale - {self.root}, set()
-            by_parent: dict[Queue | None, list[Queue]] = {}
+        """Brings demand and deserved up to date. It visits only the queues whose accounts have changed."""
+        if stale := self._shares_stale:
+            stale.discard(self.root)
+            changed: list[tuple[Queue, Amounts]] = []
             for queue in sorted(stale, key=lambda queue: -len(queue.lineage)):
+                changed.append((queue, queue.demand))
                 _refresh_demand(queue)
-                by_parent.setdefault(queue.parent, []).append(queue)
-            root = self.root
-            root.demand = dict(root.asked)
-            root.deserved = {
-                name: min(n, self.capacity.get(name) or self.flavor_capacity.get(name, 0))
-                for name, n in root.demand.items()
+            stale.clear()
+            amounts = {
+                key: min(n, self.capacity.get(key) or self.flavor_capacity.get(key, 0))
+                for key, n in self.root.asked.items()
             }
-            self._hand_down(root, by_parent)
+            self.deserved.refresh(self.root, amounts, changed)
 
     def fraction(self, amounts: Amounts) -> float:
         """Returns the largest fraction of the fleet's capacity that the amounts take of any resource."""
@@ -164,55 +206,50 @@ class QueueTree:
         """Returns the queue's decayed usage for each unit of its weight."""
         return self._decayed(queue.usage, now) / queue.spec.weight
 
+    def usages(self, rows: Ints, now: float) -> Floats:
+        """Returns `usage` for many queues, to the last bit. NumPy's `power` may round differently."""
+        table = self.columns
+        decay = np.float_power(0.5, np.maximum(0.0, now - table.usage_at[rows]) / self.half_life)
+        added = table.usage_rate[rows] * self.half_life / _LOG_2 * (1 - decay)
+        usages: Floats = (table.usage_value[rows] * decay + added) / table.usage_weight[rows]
+        return usages
+
     def refresh_usage(self, now: float) -> list[Queue]:
         """Starts a new usage rate for each queue whose part of the fleet has changed, and returns those."""
         changed = []
         for queue in self._rates_stale:
+            (self._holding.add if queue.allocated else self._holding.discard)(queue)
             rate = self.fraction(queue.allocated)
             if rate != queue.usage.rate:
                 changed.append(queue)
                 queue.usage = Usage(value=self._decayed(queue.usage, now), at=now, rate=rate)
+                self.columns.put_usage(queue)
         self._rates_stale.clear()
         return changed
 
     def _new_queue(self, spec: QueueSpec, usage: Usage, owner: str = "") -> Queue:
-        self.numbers += 1
-        return Queue(spec, usage, self.numbers - 1, owner=owner)
+        queue = Queue(spec, usage, self.columns.by_key, owner=owner)
+        self.columns.give_number(queue)
+        return queue
 
     def _add_person(self, parent: Queue, owner: str, usage: Usage) -> Queue:
         leaf = self._people[parent.name, owner] = self._new_queue(_person_spec(parent, owner), usage, owner)
         leaf.attach(parent)
-        insort(parent.children, leaf, key=lambda child: child.name)
+        insort(parent.children, leaf, key=_NAME)
+        self.columns.place(leaf)
+        self.columns.idle[leaf.number] = True
         self._rates_stale.add(leaf)
-        self.version += 1
         return leaf
 
-    def _mark_changed(self, queue: Queue) -> None:
-        vars(queue).pop("share", None)
-        self.reranked.add(queue)
-        self.rebalanced.add(queue)
-
-    def _hand_down(self, parent: Queue, stale: dict[Queue | None, list[Queue]]) -> None:
-        """Divides what the parent deserves among its children, and recurses into those that changed."""
-        scarce = {name for name, amount in parent.asked.items() if amount > parent.deserved.get(name, 0)}
-        changed = dict.fromkeys(stale.get(parent, ()))
-        for name in parent.splits.keys() - scarce:
-            changed |= dict.fromkeys(parent.splits.pop(name)[0])
-        for child in changed:
-            deserved = child.deserved
-            child.deserved = {r: deserved.get(r, 0) if r in scarce else n for r, n in child.demand.items()}
-        for name in scarce:
-            for child, part in _divide(parent, name, stale.get(parent, ())):
-                if child.deserved[name] != part:
-                    child.deserved[name], changed[child] = part, None
-        for child in changed:
-            self._mark_changed(child)
-            if child.children:
-                self._hand_down(child, stale)
+    def _vacate(self, leaf: Queue) -> None:
+        self.columns.vacate(leaf)
+        leaf.demand = {}
+        for queues in (self._shares_stale, self._rates_stale, self._holding, self.deserved.reranked):
+            queues.discard(leaf)
 
     def _decayed(self, usage: Usage, now: float) -> float:
         decay = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
-        return usage.value * decay + usage.rate * self.half_life / math.log(2) * (1 - decay)
+        return usage.value * decay + usage.rate * self.half_life / _LOG_2 * (1 - decay)
 
     def check(self, specs: list[QueueSpec]) -> None:
         parents = {name: queue.spec.parent for name, queue in self._queues.items()}
@@ -223,7 +260,7 @@ class QueueTree:
                 raise Invalid(field, f"there is no queue {spec.parent!r}; list it too")
             if spec.parent == DEFAULT_QUEUE:
                 raise Invalid(field, f"{DEFAULT_QUEUE!r} always takes jobs, so choose another parent")
-            if (above := self._queues.get(spec.parent)) and above.live_jobs and not above.subqueues:
+            if (above := self._queues.get(spec.parent)) and not above.subqueues and above.live_jobs:
                 raise Invalid(field, f"{spec.parent!r} has live jobs; finish or cancel them first")
         by_user = {name: queue.by_user for name, queue in self._queues.items()}
         by_user.update((spec.name, spec.share_by is ShareBy.USER) for spec in specs)
@@ -236,8 +273,9 @@ class QueueTree:
                 )
             ancestor = name
             for _ in range(MOST_LEVELS):
-                ancestor = parents.get(ancestor, "")
-            if ancestor:
+                if not (ancestor := parents.get(ancestor, "")):
+                    break
+            else:
                 problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
                 raise Invalid("queues", f"{problem}; let a queue above it have no parent")
 
@@ -247,27 +285,32 @@ class QueueTree:
             if name in self._queues and self._queues[name].by_user:
                 leaf.spec = _person_spec(self._queues[name], owner)
             else:
-                del self._people[name, owner]
-        every = sorted([*self._queues.values(), *self._people.values()], key=lambda queue: queue.name)
+                self._vacate(self._people.pop((name, owner)))
+        every = sorted([*self._queues.values(), *self._people.values()], key=_NAME)
         for queue in (self.root, *every):
-            queue.children, queue.splits = [], {}
+            queue.children, queue.demand, queue.in_columns = [], {}, {}
         for queue in every:
             self._queues.get(queue.spec.parent, self.root).children.append(queue)
         queues = list(self)
         for queue in queues:
             queue.attach(self._queues.get(queue.spec.parent, self.root))
         for queue in reversed(queues):
-            queue.demand = {}
-            below = Resources.total((child.guarantee, 1) for child in queue.children)
-            queue.guarantee += below.less(queue.guarantee)
+            if queue.children:
+                below = Resources.total((child.guarantee, 1) for child in queue.children if child.guarantee)
+                queue.guarantee += below.less(queue.guarantee)
             if not queue.jobs:
-                queue.asked = Counter()
-                queue.allocated = sum((child.allocated for child in queue.children), Counter())
-                queue.booked = sum((child.booked for child in queue.children), Counter())
-        self.root.asked = Counter()
-        self.version += 1
-        self._shares_stale = set(queues)
-        self._rates_stale = set(queues)
+                for account in (queue.asked, queue.allocated, queue.booked):
+                    account.clear()
+                for child in queue.children:
+                    _add(queue.allocated, child.allocated, 1)
+                    _add(queue.booked, child.booked, 1)
+            if queue.asked or queue.allocated:
+                self._shares_stale.update(queue.lineage)
+        self.root.asked.clear()
+        self.columns.place_all(queues)
+        self._shares_stale.add(self.root)
+        self._rates_stale = {queue for queue in queues if queue.allocated or queue.usage.rate}
+        self.refresh_shares()
 
 
 def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
@@ -302,29 +345,10 @@ def _refresh_demand(queue: Queue) -> None:
         if most
         else asked
     )
-    demand = {key: amount for key, amount in limited.items() if amount}
-    if not any(JOBS in above.capability for above in queue.lineage[1:]):
-        demand.pop(JOBS, None)
+    demand = {key: amount for key, amount in limited.items() if amount} if most else limited
+    if JOBS in demand and not queue.counts_jobs:
+        del demand[JOBS]
     if queue.parent and demand != queue.demand:
         _add(queue.parent.asked, queue.demand, -1)
         _add(queue.parent.asked, demand, 1)
-    queue.demand = demand
-
-
-def _divide(parent: Queue, resource: str, stale: Iterable[Queue]) -> Iterable[tuple[Queue, int]]:
-    """Returns children with their parts of the resource. Those whose parts are unchanged may be left out."""
-    amount = parent.deserved.get(resource, 0)
-    indexes, split = parent.splits.get(resource, ({}, None))
-    if split and split.amount == amount:
-        before = split.parts
-        if all(
-            split.absorb(indexes[child], child.as_sibling(resource))
-            if child in indexes
-            else resource not in child.demand
-            for child in stale
-        ):
-            return () if split.parts is before else zip(indexes, split.parts, strict=True)
-    wanting = [child for child in parent.children if resource in child.demand]
-    split = FairShareSplit(amount, [child.as_sibling(resource) for child in wanting])
-    parent.splits[resource] = {child: index for index, child in enumerate(wanting)}, split
-    return zip(wanting, split.parts, strict=True)
+        queue.demand = demand

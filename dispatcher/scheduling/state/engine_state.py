@@ -50,7 +50,6 @@ class EngineState:
         self.new_attempt_id = new_attempt_id
         self.settings = stored.settings
         self.tree = QueueTree(stored.queues, stored.usage, stored.settings.usage_half_life, stored.user_usage)
-        self._queue_columns: QueueColumns | None = None
         self.fit_counts = FitCounts()
         self._allocation_table = AllocationTable()
         self.pending = PendingJobs(self.tree, self.fit_counts)
@@ -93,10 +92,8 @@ class EngineState:
 
     @property
     def queue_columns(self) -> QueueColumns:
-        if self._queue_columns is None or self._queue_columns.tree_version != self.tree.version:
-            self._queue_columns = QueueColumns(self.tree)
-        self._queue_columns.refresh()
-        return self._queue_columns
+        self.tree.refresh_shares()
+        return self.tree.columns
 
     @property
     def may_reclaim(self) -> bool:
@@ -145,10 +142,10 @@ class EngineState:
         for job in waiting:
             self.pending.remove(job)
         for job in jobs:
-            self.tree.leaf_of(job).jobs -= 1
+            self.tree.count_job(job, -1)
         yield
         for job in jobs:
-            self.tree.leaf_of(job).jobs += 1
+            self.tree.count_job(job, 1)
         self.pending.add(waiting)
         for allocation in allocations:
             self.update_accounts(allocation)
@@ -174,11 +171,13 @@ class EngineState:
                 self.changes.user_usage[queue.spec.parent, queue.owner] = queue.usage
             else:
                 self.changes.usage[queue.name] = queue.usage
+        for person in self.tree.forget_idle(self.now):
+            self.changes.user_usage[person] = None
 
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.fleet_changed |= self.exclusive.add(job.terms)
-        self.tree.leaf_of(job).jobs += 1
+        self.tree.count_job(job, 1)
         if self.undo:
             self.undo.added(job)
 
@@ -189,7 +188,7 @@ class EngineState:
 
     def forget_job(self, job: Job) -> None:
         del self.jobs[job.id]
-        self.tree.leaf_of(job).jobs -= 1
+        self.tree.count_job(job, -1)
 
     def enqueue(self, *jobs: Job) -> None:
         """Adds new or changed jobs to the waiting ones. They must be pending and have no claim."""

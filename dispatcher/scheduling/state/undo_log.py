@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatcher.model.changes import Changes
+from dispatcher.model.fleet import Usage
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -75,6 +76,9 @@ class UndoLog:
         for before in self._saved.values():
             self._put_back(before)
         self._restore_notes()
+        for leaf in dict.fromkeys(map(state.tree.leaf_of, self._added.values())):
+            if leaf.owner and not leaf.jobs and leaf.usage == Usage():
+                state.tree.forget(leaf)
         state.now, state.changes, state.new_attempt_id = self._real
         state.changes.reasons_changed |= not np.array_equal(
             self._notes[GroupTable.reason], state.pending.columns.reason

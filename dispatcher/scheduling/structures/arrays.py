@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,3 +19,12 @@ def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
         return
     for row in range(len(matrix)):
         np.add.at(matrix[row], nodes, amounts[row])  # NumPy is far quicker row by row than on the matrix.
+
+
+def smallest(keys: NDArray[Any], count: int) -> Ints:
+    """Returns the indexes of the `count` smallest keys, unsorted. Of equal keys it takes the earliest."""
+    if not 0 < count < len(keys):
+        return np.arange(min(count, len(keys)))
+    last = np.partition(keys, count - 1)[count - 1]
+    below = (keys < last).nonzero()[0]
+    return np.concatenate([below, (keys == last).nonzero()[0][: count - len(below)]])

@@ -24,7 +24,7 @@ from dispatcher.scheduling.pending.gang_classes import GangClasses
 from dispatcher.scheduling.placement import single_set
 from dispatcher.scheduling.preemption import search_budget, victim_selection
 from dispatcher.scheduling.preemption.preemptees import Preemptees
-from dispatcher.scheduling.quota.fair_share import FairShareSplit
+from dispatcher.scheduling.quota import deserved, queue_order
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
@@ -37,6 +37,8 @@ def every_shortcut():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduling_pass, "PREFILTER_ABOVE", 0)
         patch.setattr(allocate, "SCAN_ABOVE", 0)
+        patch.setattr(deserved, "FEW_SIBLINGS", 0)
+        patch.setattr(queue_order, "FEW_RANKED", 0)
         patch.setattr(refresh_feasibility, "_SPARE_SHAPES", 0)
         patch.setattr(victim_selection, "MOST_COMPARED", math.inf)
         patch.setattr(search_budget, "MOST_FAILURES", math.inf)
@@ -57,7 +59,7 @@ def no_shortcut():
         patch.setattr(victim_selection, "node_cost_bounds", every_node)
         patch.setattr(Preemptees, "_most_by", lambda preemptees, parts, size, key: np.full(size, math.inf))
         patch.setattr(preempt, "_is_outdone", lambda candidate, plans: False)
-        patch.setattr(FairShareSplit, "absorb", lambda *change: False)
+        patch.setattr(deserved, "_leaves_level_alone", lambda *change: False)
         patch.setattr(GangClasses, "recheck_affected", lambda classes, _: classes.recheck_all())
         yield
 

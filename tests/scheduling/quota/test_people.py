@@ -1,7 +1,9 @@
 import pytest
 
 from dispatcher.formats.fleet import read_fleet
+from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.errors import Invalid
+from dispatcher.model.jobs import Job
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, as_bytes, cluster, job, nodes, pods
 
@@ -74,3 +76,43 @@ def test_sharing_by_user_can_be_switched_on_and_off_under_live_jobs():
 def test_a_queue_with_queues_below_it_cannot_be_shared_by_user():
     with pytest.raises(Invalid, match="cannot be shared by user"):
         Bench(NODE, [{"name": "lab", "shareBy": "user"}, {"name": "team", "parent": "lab"}])
+
+
+def people(bench):
+    return [leaf.user for leaf in bench.engine.state.tree["default"].children]
+
+
+def test_an_idle_person_is_forgotten_once_their_usage_has_faded():
+    bench = Bench(NODE, [BY_USER])
+    bench.submit(
+        job("ends", ONE, user="ada"), job("runs", ONE, user="bo"), job("huge", pods(gpu=7), user="cy")
+    )
+    bench.report("runs", running=True)
+    bench.now += 100
+    bench.report("ends", gone=True, outcome="succeeded")
+    bench.step(29 * 86_400)
+    assert people(bench) == ["ada", "bo", "cy"]
+    bench.step(2 * 86_400)
+    assert people(bench) == ["bo", "cy"]
+    bench.restart()
+    assert people(bench) == ["bo", "cy"]
+    bench.submit(job("again", ONE, user="ada"))
+    assert [(each.user, each.usage > 0) for each in bench.queue("default").users] == [
+        ("ada", False),
+        ("bo", True),
+        ("cy", False),
+    ]
+
+
+def test_a_dry_run_leaves_no_person_behind():
+    bench = Bench(NODE, [BY_USER])
+    bench.submit(job("runs", ONE, user="ada", copies=6))
+    spec, now = job_from_mapping(job("tried", ONE)), bench.now + 5
+    for user in ("bo", "cy", "ada"):
+        with bench.engine.dry_run(now) as engine:
+            engine.submit([Job("tried", 99, "tried", user, "default", 0, spec.terms(), now, now)], now)
+            engine.schedule(now)
+            assert user in people(bench)
+        assert people(bench) == ["ada"]
+        bench.engine.validate()
+    assert bench.engine.state.tree.numbers == 4  # the root, the queue, ada, and one row that was used twice

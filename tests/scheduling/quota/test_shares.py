@@ -1,12 +1,27 @@
 from fractions import Fraction
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.scheduling.quota.fair_share import FairShareSplit, Sibling
+from dispatcher.scheduling.quota import fair_share, fair_share_arrays
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
+
+
+class Sibling(NamedTuple):
+    weight: int
+    guarantee: int
+    demand: int
+    allocated: int = 0
+
+
+def parts_of(total, queues):
+    *figures, allocated = ([queue[field] for queue in queues] for field in range(4))
+    return fair_share.round_up(total, *fair_share.split(total, *figures), allocated)
+
 
 amount = st.integers(0, 60) | st.integers(0, 2**60)
 siblings = st.lists(st.builds(Sibling, st.integers(1, 9), st.just(0) | amount, amount, amount), max_size=7)
@@ -16,7 +31,7 @@ seeded = settings(derandomize=True, max_examples=400, deadline=None, database=No
 @seeded
 @given(amount, siblings)
 def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_more(total, queues):
-    parts = FairShareSplit(total, queues).parts
+    parts = parts_of(total, queues)
     assert sum(parts) == min(total, sum(queue.demand for queue in queues))
     assert all(0 <= part <= queue.demand for part, queue in zip(parts, queues, strict=True))
 
@@ -24,7 +39,7 @@ def test_shares_never_exceed_the_fleet_and_leave_nothing_while_a_queue_wants_mor
 @seeded
 @given(amount, siblings)
 def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
-    parts = FairShareSplit(total, queues).parts
+    parts = parts_of(total, queues)
     floors = [min(queue.guarantee, queue.demand) for queue in queues]
     if sum(floors) > total:
         assert all(part <= floor for part, floor in zip(parts, floors, strict=True))
@@ -34,6 +49,25 @@ def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
     could_give = [Fraction(part - 1, queue.weight) for queue, part, floor in rows if part > floor]
     wants_more = [Fraction(part + 1, queue.weight) for queue, part, _ in rows if part < queue.demand]
     assert all(giver < taker for giver in could_give for taker in wants_more)
+
+
+up_to_2_51 = st.integers(1, 9) | st.integers(2**40, 2**51)
+large = amount | st.just(2**62)
+family = st.lists(
+    st.builds(Sibling, up_to_2_51, st.just(0) | up_to_2_51, large, amount), min_size=1, max_size=7
+)
+
+
+@seeded
+@given(st.lists(st.tuples(amount | st.just(2**62 - 1), family), min_size=1, max_size=4))
+def test_arrays_divide_exactly_as_whole_numbers_do(families):
+    rows = [(parent, *queue) for parent, (_, queues) in enumerate(families) for queue in queues]
+    parents, weights, guarantees, demands, allocated = np.array(rows).T
+    assert fair_share_arrays.can_split(weights, guarantees)
+    given = fair_share_arrays.Families(parents), np.array([total for total, _ in families])
+    whole, remainders = fair_share_arrays.split(*given, weights, guarantees, demands)
+    parts = fair_share_arrays.round_up(*given, whole, remainders, allocated)
+    assert parts.tolist() == [part for total, queues in families for part in parts_of(total, queues)]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +80,7 @@ def test_guarantees_come_first_and_the_rest_goes_by_weight(total, queues):
     ],
 )
 def test_worked_examples(total, queues, parts):
-    assert FairShareSplit(total, [Sibling(*queue) for queue in queues]).parts == parts
+    assert parts_of(total, [Sibling(*queue) for queue in queues]) == parts
 
 
 def test_the_odd_unit_stays_where_it_is_so_two_queues_take_turns_on_one_gpu():
