@@ -17,6 +17,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome
 from tests.support.kubernetes_agent import NODES, job_file, until
+from tests.support.live import closed_address
 
 
 def edited(kubeconfig, path, user):
@@ -86,6 +87,17 @@ async def test_an_agent_that_can_never_serve_says_why(cluster, tmp_path):
         with pytest.raises(Refusal, match=cure):
             await backend.open(ClusterView())
         await backend.close()
+
+
+async def test_a_proxy_is_not_used_for_a_loopback_address(control_plane, monkeypatch):
+    with closed_address() as proxy:
+        monkeypatch.setenv("https_proxy", f"http://{proxy}")
+        monkeypatch.setenv("no_proxy", "")
+        connected = await client.connect(control_plane.kubeconfig)
+        try:
+            assert (await connected.get("/api/v1/nodes"))["kind"] == "NodeList"
+        finally:
+            await connected.close()
 
 
 async def test_a_plugins_token_is_renewed(cluster, tmp_path, monkeypatch):
