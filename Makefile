@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo demo-kubernetes control-plane test test-kubelet faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool test test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -23,12 +23,24 @@ demo-kubernetes: install control-plane
 control-plane:  # needs micromamba
 	@scripts/install_control_plane.sh
 
+promtool:  # needs Debian
+	@scripts/unpack_debian.sh .tools/prometheus prometheus
+
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-floors: install
+	scripts/check_floors.sh
 
 test-kubelet: install control-plane  # needs root
 	scripts/install_kubelet_rig.sh
 	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py
+
+test-charts: install control-plane  # needs root
+	scripts/install_kubelet_rig.sh
+	scripts/install_debian.sh nftables
+	scripts/build_image.sh rig.invalid/dispatcher:0.1.0 .tools/dispatcher.tar
+	$(BIN)/python -m tests.kubelet tests/kubelet/test_charts.py
 
 faults: install  # 10,000 seeds
 	$(BIN)/python -m tests.faults

@@ -11,3 +11,4 @@ if [ ! -x "$prefix/bin/coredns" ]; then
     micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge 'coredns>=1.8.4'
 fi
 "$root/scripts/unpack_debian.sh" "$prefix" containerd runc containernetworking-plugins busybox-static
+"$root/scripts/install_debian.sh" iproute2 libseccomp2

@@ -45,10 +45,10 @@ def job_file(name, script, count=1, slots=1, **options):
     return {"name": name, "podSets": [pods], **options}
 
 
-def batch_job(name, script, **container):
+def batch_job(name, script, backoff_limit=0, **container):
     main = {"name": "main", "image": BUSYBOX, "command": ["sh", "-c", script], **container}
     pod = {"spec": {"restartPolicy": "Never", "containers": [main]}}
-    return manifest("batch/v1", "Job", {"backoffLimit": 0, "template": pod}, name=name)
+    return manifest("batch/v1", "Job", {"backoffLimit": backoff_limit, "template": pod}, name=name)
 
 
 def logs(fleet, job, *flags):
@@ -133,3 +133,30 @@ def test_a_victim_saves_its_work_before_its_claimant_starts_and_runs_again_after
 
     wait_until_started(fleet, victim, pods=2)
     assert fleet.outcomes(victim) == ["preempted", None]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        batch_job("strict", f"{SAVE_ON_TERM}; {IDLE}"),
+        batch_job("replaced", f"{SAVE_ON_TERM}; {IDLE}", backoff_limit=6),
+        job_file("polite", f"trap 'exit 0' TERM; {IDLE}", count=2),  # an exit with 0 is not its success
+    ],
+    ids=["a Job that allows no failure", "a Job whose controller replaces the pod", "a job file's gang"],
+)
+def test_a_drained_job_moves_and_needs_no_retry(fleet, east, cluster, document):
+    job = fleet.submit(document)
+    fleet.wait_until(job, "Running")
+    nodes = fleet.planned_nodes(job)
+    wait_until_started(fleet, job, len(nodes))
+    [other] = {node.name for node in cluster.nodes} - {nodes[0]}
+
+    try:
+        # kubectl asks for --force before it evicts a pod that has no controller.
+        cluster.kubectl("drain", nodes[0], *(["--force"] if "podSets" in document else []))
+        wait_for(lambda: len(fleet.outcomes(job)) > 1 or fleet.client.get(job).state.final, "a new attempt")
+        wait_until_started(fleet, job, len(nodes))
+        assert bound_nodes(east.pods()) == fleet.planned_nodes(job) == [other] * len(nodes)
+        assert [attempt.reason for attempt in fleet.client.get(job).attempts[:-1]] == ["Disrupted"]
+    finally:
+        cluster.kubectl("uncordon", nodes[0])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -59,10 +60,12 @@ class RealCluster:
         self.environment = {
             "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
             "HOME": str(folder),
+            "TMPDIR": str(folder),
             "KUBECONFIG": str(plane.kubeconfig),
         }
         self.cni_plugins = tools / "usr/lib/cni"
-        self.busybox_image = write_busybox_image(tools / "bin/busybox", folder / "busybox.tar")
+        busybox = Path(shutil.which("busybox", path=self.environment["PATH"]))
+        self.busybox_image = write_busybox_image(busybox, folder / "busybox.tar")
 
         corefile = folder / "Corefile"
         corefile.write_text(_COREFILE.format(address=isolation.ADDRESS, kubeconfig=plane.kubeconfig))
@@ -108,7 +111,7 @@ class RealCluster:
 
     def describe(self):
         """What helps to explain a failed test."""
-        logs = [f"--- {name}\n{(each.output + each.log)[-3000:]}" for name, each in self._processes.items()]
+        logs = [f"--- {name}\n{(each.output + each.log)[-2000:]}" for name, each in self._processes.items()]
         events = self.kubectl("get", "events", "-A", "--sort-by=.lastTimestamp")[-5000:]
         return "\n".join([*logs, events, self.kubectl("get", "nodes,pods", "-A", "-o", "wide")])
 
