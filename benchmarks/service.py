@@ -169,7 +169,7 @@ def _probe(address: str, token: str, parent: Connection) -> None:
     """Listing jobs reads the database. Listing clusters reads the engine, and waits for a commit."""
     waits: list[float] = []
     with Client(address, token, ca="") as client:
-        calls = cycle([partial(client.jobs, limit=10), client.clusters])
+        calls: Iterator[Callable[[], object]] = cycle([partial(client.jobs, limit=10), client.clusters])
         next(calls)()
         parent.send("ready")
         while not parent.poll(0.02) or len(waits) < 2:

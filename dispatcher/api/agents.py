@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import chain
+from itertools import chain, groupby
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from dispatcher.api.nodes import TOLERATIONS, node_from_proto, node_to_proto
 from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import agent_pb2 as pb
+from dispatcher.api.v1 import types_pb2
 from dispatcher.api.values import read_each
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
@@ -92,7 +93,7 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
             )
         case Orders(position=position, assignments=assignments, settled=settled, complete=complete):
             items = chain[_Item](
-                (("assignments", _assignment_to_proto(each)) for each in assignments),
+                (("assignments", each) for each in _assignments_to_proto(assignments)),
                 (("settled", attempt) for attempt in settled),
             )
             for page in _pages(pb.Orders(), items, complete):
@@ -207,7 +208,17 @@ def _position_from_proto(position: pb.Position) -> Position:
     return Position(database_id=position.database_id, epoch=position.epoch, commit=position.commit)
 
 
-def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
+def _assignments_to_proto(assignments: Iterable[Assignment]) -> Iterator[pb.Assignment]:
+    """Copies follow each other and share a spec, which is converted once."""
+    for _, copies in groupby(assignments, lambda assignment: id(assignment.spec)):
+        spec = None
+        for assignment in copies:
+            if spec is None and assignment.spec:
+                spec = spec_to_proto(assignment.spec)
+            yield _assignment_to_proto(assignment, spec)
+
+
+def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None) -> pb.Assignment:
     return pb.Assignment(
         attempt=assignment.attempt,
         run=assignment.run,
@@ -215,7 +226,7 @@ def _assignment_to_proto(assignment: Assignment) -> pb.Assignment:
         job_name=assignment.job_name,
         number=assignment.number,
         copy=assignment.copy,
-        spec=spec_to_proto(assignment.spec) if assignment.spec else None,
+        spec=spec,
         pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
         launched=assignment.launched,
         cordoned_gpus=assignment.cordoned_gpus,

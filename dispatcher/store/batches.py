@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -25,6 +26,18 @@ from dispatcher.store.schema.documents import JOB_SPEC, POD, QUEUE_SPEC, SETTING
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "owner", "spec_id", "terms_id", "submitted_at")
 
 
+class SpecTexts(NamedTuple):
+    """What is stored of a spec. It can be made beforehand, which keeps the commit short."""
+
+    spec: str
+    terms_id: str  # A digest of `terms`.
+    terms: str
+
+
+def spec_texts(spec: JobSpec, terms: Terms) -> SpecTexts:
+    return SpecTexts(quick_json(JOB_SPEC.dump(spec)), *_stored_terms(terms))
+
+
 @dataclass(frozen=True, slots=True)
 class SubmittedSpec:
     """A spec and the jobs that it created. They have consecutive `seq`s, and the first is the spec's id."""
@@ -32,6 +45,7 @@ class SubmittedSpec:
     spec: JobSpec
     terms: Terms
     seqs: range
+    texts: SpecTexts | None = None
 
 
 @dataclass(slots=True)
@@ -117,11 +131,11 @@ def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> 
     specs, labels, terms = [], [], {}
     for entry in entries:
         spec_id = entry.seqs[0]
-        terms_id, text = _stored_terms(entry.terms)
-        terms[terms_id] = text
-        specs.append({"id": spec_id, "spec": quick_json(JOB_SPEC.dump(entry.spec))})
+        texts = entry.texts or spec_texts(entry.spec, entry.terms)
+        terms[texts.terms_id] = texts.terms
+        specs.append({"id": spec_id, "spec": texts.spec})
         labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]
-        references.update(dict.fromkeys(entry.seqs, (spec_id, terms_id)))
+        references.update(dict.fromkeys(entry.seqs, (spec_id, texts.terms_id)))
     bulk.insert_missing(connection, tables.terms, [{"id": key, "terms": text} for key, text in terms.items()])
     bulk.insert(connection, tables.specs, specs)
     bulk.insert(connection, tables.labels, labels)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeVar
@@ -49,7 +50,6 @@ class Metrics:
             step: Histogram(f"dispatcher_{step}_seconds", text, buckets=_DURATIONS, registry=None)
             for step, text in (("cycle", "One stretch of scheduling"), ("commit", "One commit of changes"))
         }
-        self._queues: Collection[str] = ()  # the queues that have series
         leader.on_commit.append(self._count)
         leader.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
 
@@ -63,7 +63,6 @@ class Metrics:
             queues, clusters = state.engine.queues(self._leader.clock.now()), state.engine.clusters()
             awaiting_recovery = bool(state.mismatches)
             quarantined = sorted(state.engine.state.node_records.quarantined)
-        self._follow_queues()
         families = [
             *self._health(),
             _flag("awaiting_recovery", "Scheduling waits for `recover`", awaiting_recovery),
@@ -78,6 +77,11 @@ class Metrics:
         clusters: list[ClusterStatus],
         visible: Collection[str] | None,
     ) -> bytes:
+        shown = {status.spec.name for status in queues if visible is None or status.spec.name in visible}
+        # A counter must be exported at zero first, or Prometheus would miss its first increase.
+        for queue in shown:
+            for counted, labels in self._series_of(queue):
+                counted.labels(*labels)
         families += [*_queue_gauges(queues, clusters), *_cluster_gauges(clusters)]
         for metric in (
             self._admissions,
@@ -92,7 +96,7 @@ class Metrics:
                 sample
                 for sample in family.samples
                 if not sample.name.endswith("_created")
-                and (visible is None or "queue" not in sample.labels or sample.labels["queue"] in visible)
+                and ("queue" not in sample.labels or sample.labels["queue"] in shown)
             ]
         return generate_latest(_Collected(families))
 
@@ -110,25 +114,16 @@ class Metrics:
                 self._evictions.labels(decision.queue, decision.reason).inc()
             elif decision.kind is DecisionKind.END:
                 self._endings.labels(decision.queue, changes.jobs[decision.job or ""].state).inc()
-        self._follow_queues()
+        for queue, spec in changes.queues.items():
+            if spec is None:
+                for metric, labels in self._series_of(queue):
+                    with suppress(KeyError):
+                        metric.remove(*labels)
 
-    def _follow_queues(self) -> None:
-        """Adds and removes series as queues come and go.
-
-        A counter must be exported at zero first, or Prometheus would miss its first increase.
-        """
-        queues = self._leader.catalog.queues
-        if queues is self._queues:
-            return
-        for queue in set(self._queues) ^ set(queues):
-            for metric, labels in (
-                (self._admissions, [queue]),
-                (self._waits, [queue]),
-                *((self._evictions, [queue, reason]) for reason in _EVICTIONS),
-                *((self._endings, [queue, state]) for state in _ENDINGS),
-            ):
-                (metric.labels if queue in queues else metric.remove)(*labels)
-        self._queues = queues
+    def _series_of(self, queue: str) -> Iterator[tuple[Counter | Histogram, list[str]]]:
+        yield from ((self._admissions, [queue]), (self._waits, [queue]))
+        yield from ((self._evictions, [queue, reason]) for reason in _EVICTIONS)
+        yield from ((self._endings, [queue, state]) for state in _ENDINGS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ class Version:
 TODAY = Version(_ROOT)
 
 
-def extract(commit, folder):
+def extract(commit: str, folder: Path) -> Version:
     archive = ("git", "-C", _ROOT, "archive", commit, "dispatcher", "agent", "migrations")
     try:
         done = subprocess.run(archive, capture_output=True, check=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from dispatcher.api.specs import spec_from_proto
 from dispatcher.api.v1 import types_pb2 as pb
@@ -19,12 +19,16 @@ from dispatcher.server.auth.access import Caller
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_ids
-from dispatcher.store.batches import SubmittedSpec
-
-Prepared = tuple[JobSpec, Terms]
+from dispatcher.store.batches import SpecTexts, SubmittedSpec, spec_texts
 
 _Result = TypeVar("_Result")
 log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    spec: JobSpec
+    terms: Terms
+    texts: SpecTexts
 
 
 def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
@@ -44,10 +48,10 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepar
 
     def prepare_one(sent: JobSpec) -> Prepared:
         spec = prepare(sent, catalog.queues, catalog.settings, offers)
-        return spec, spec.terms()
+        return Prepared(spec, terms := spec.terms(), spec_texts(spec, terms))
 
     prepared = await asyncio.to_thread(_each, given, prepare_one)
-    _check_count(sum(spec.copies or 1 for spec, _ in prepared))
+    _check_count(sum(each.spec.copies or 1 for each in prepared))
     return prepared
 
 
@@ -55,11 +59,14 @@ def checked_entries(state: LeaderState, caller: Caller, prepared: Sequence[Prepa
     """Checks prepared specs against their queues' limits, and numbers their jobs after the newest job."""
     entries: list[SubmittedSpec] = []
     seq = state.last_seq + 1
-    checked = _each([spec for spec, _ in prepared], state.engine.check_spec)
-    for spec, (unchecked, terms) in zip(checked, prepared, strict=True):
+    checked = _each([each.spec for each in prepared], state.engine.check_spec)
+    for spec, each in zip(checked, prepared, strict=True):
         caller.check_queue(spec.queue)
         seqs = range(seq, seq + (spec.copies or 1))
-        entries.append(SubmittedSpec(spec, terms if spec is unchecked else spec.terms(), seqs))
+        if spec is each.spec:
+            entries.append(SubmittedSpec(spec, each.terms, seqs, each.texts))
+        else:  # It has been given its queue's time limit.
+            entries.append(SubmittedSpec(spec, spec.terms(), seqs))
         seq = seqs.stop
     return entries
 

@@ -90,7 +90,7 @@ class Submissions:
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
         specs = await prepare_specs(self._leader, given)
-        many = sum(spec.copies or 1 for spec, _ in specs) > _FEW_JOBS
+        many = sum(each.spec.copies or 1 for each in specs) > _FEW_JOBS
         async with self._leader.pacer.turn() if many else nullcontext():
             with self._leader.changing() as state:
                 seqs = _accept(state, self._leader.job_faults, caller, specs, self._leader.clock.now())

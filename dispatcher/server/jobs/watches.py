@@ -35,7 +35,7 @@ class Watch:
 
     def on_commit(self, changes: Changes) -> None:
         fewer, more = sorted((self._unfinished, changes.jobs), key=len)
-        self._changed.update(dict.fromkeys(job_id for job_id in fewer if job_id in more))
+        self._changed.update(dict.fromkeys(filter(more.__contains__, fewer)))
         self._reasons_changed |= changes.reasons_changed
         if self._changed or self._reasons_changed:
             self._wake.set()
@@ -66,23 +66,28 @@ class Watch:
         loop = asyncio.get_running_loop()
         if self._reasons_changed and loop.time() >= self._recheck_after:
             self._reasons_changed = False
-            self._recheck_after = (
-                loop.time() + (len(self._reasons) + len(self._silent)) * _SECONDS_TO_RECHECK_ONE
-            )
-            pause = self._leader.pause
-            with self._leader.reading() as state:
-                for job_id, sent in self._reasons.items():
-                    # A job with no reason is about to start or end, and that commit will mark it.
-                    if (pause or state.engine.why(job_id))[0] not in (sent, None):
-                        self._changed[job_id] = None
-                for job_id, silent in self._silent.items():
-                    if silent != (silence_of(state.engine.state, job_id) is not None):
-                        self._changed[job_id] = None
+            waiting, placed = list(self._reasons), list(self._silent)
+            starts = range(0, max(len(waiting), len(placed)), MAX_PAGE_SIZE)
+            parts = (slice(start, start + MAX_PAGE_SIZE) for start in starts)
+            await self._leader.pacer.map(lambda part: self._recheck(waiting[part], placed[part]), parts)
+            self._recheck_after = loop.time() + (len(waiting) + len(placed)) * _SECONDS_TO_RECHECK_ONE
             return
         self._wake.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._recheck_after if self._reasons_changed else None):
                 await self._wake.wait()
+
+    def _recheck(self, waiting: Sequence[str], placed: Sequence[str]) -> None:
+        pause = self._leader.pause
+        with self._leader.reading() as state:
+            whys = [pause[:2]] * len(waiting) if pause else state.engine.why_each(waiting)
+            for job_id, (reason, _) in zip(waiting, whys, strict=True):
+                # A job with no reason is about to start or end, and that commit will mark it.
+                if reason not in (self._reasons[job_id], None):
+                    self._changed[job_id] = None
+            for job_id in placed:
+                if self._silent[job_id] != (silence_of(state.engine.state, job_id) is not None):
+                    self._changed[job_id] = None
 
 
 class Watches:

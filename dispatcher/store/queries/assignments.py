@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, case, cast, func, select
+from sqlalchemy import BindParameter, Connection, Text, bindparam, case, cast, func, select
 
 from dispatcher.api.agents import Position
 from dispatcher.model.fleet import Settings
@@ -22,7 +22,7 @@ from dispatcher.store.schema.tables import attempts, jobs, specs, terms
 
 _SMALL_SPEC = 8_192  # characters
 
-_IDS = bindparam("ids")
+_IDS: BindParameter[Sequence[Any]] = bindparam("ids")
 _ATTEMPTS = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.id.in_(_IDS))
 _TERMS = select(terms).where(terms.c.id.in_(_IDS))
 _JOBS = select(*jobs.c["id", "seq", "name", "spec_id"]).where(jobs.c.id.in_(_IDS))

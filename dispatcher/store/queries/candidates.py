@@ -33,7 +33,7 @@ _LAST_VERDICTS = (
     .limit(1)
 )
 _SNAPSHOTS = select(
-    *rooms.c["id", "uses", "cluster"], cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
+    rooms.c.id, rooms.c.uses, rooms.c.cluster, cast(rooms.c.available, Text), cast(rooms.c.preemptable, Text)
 ).where(rooms.c.id.in_(bindparam("ids")))
 
 
