@@ -43,7 +43,7 @@ class Deserved:
 
         `changed` lists the queues whose accounts have changed, deepest first, each with its earlier demand.
         """
-        if amounts != root.demand:
+        if amounts is not root.demand:
             for key, amount in _differences(root.demand, amounts):
                 self._give(root, key, self._by_key[key], min(amount, MOST - 1))
             root.demand = dict(amounts)
@@ -51,7 +51,7 @@ class Deserved:
         while changed or self._to_split_next:
             depth += 1
             self._to_split, self._to_split_next = self._to_split_next, self._to_split
-            while changed and len(changed[-1][0].lineage) == depth:
+            while changed and changed[-1][0].depth == depth:
                 self._copy_accounts(*changed.pop())
             while self._to_split:
                 key, parents = self._to_split.popitem()
@@ -67,7 +67,10 @@ class Deserved:
         if queue.demand is not demand_before:
             for key, amount in _differences(demand_before, queue.demand):
                 self._set_demand(queue, key, amount)
+        self.reranked.add(queue)
         allocated = dict(queue.allocated)
+        if allocated == queue.in_columns:
+            return
         for key, amount in _differences(queue.in_columns, allocated):
             columns = self._by_key[key]
             if columns.scarce.item(parent) and columns.remainder.item(row):
@@ -76,7 +79,6 @@ class Deserved:
                     self._to_round[key].add(parent)
             columns.allocated[row] = amount
         queue.in_columns = allocated
-        self.reranked.add(queue)
 
     def _set_demand(self, queue: Queue, key: str, demand: int) -> None:
         assert queue.parent

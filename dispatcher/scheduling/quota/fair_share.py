@@ -53,6 +53,6 @@ def round_up(amount: int, whole: list[int], remainders: Sequence[int], allocated
     """
     parts = whole.copy()
     in_turn = sorted([(allocated[i] <= whole[i], -rest, i) for i, rest in enumerate(remainders) if rest])
-    for *_, index in in_turn[: amount - sum(whole)]:
+    for _, _, index in in_turn[: amount - sum(whole)]:
         parts[index] += 1
     return parts

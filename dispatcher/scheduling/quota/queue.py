@@ -35,6 +35,7 @@ class Queue:
         self.parent: Queue | None = None
         self.children: list[Queue] = []
         self.lineage: list[Queue] = []  # this queue and its ancestors, without the root
+        self.depth = 0  # the length of the lineage
         self.guarantee = NOTHING  # raised to at least the sum of its children's
         self.capability: dict[str, int] = {}  # with those of its flavors, and its `maxRunning`
         self.counts_jobs = False  # whether a queue above it has a `maxRunning`
@@ -83,6 +84,7 @@ class Queue:
         """Takes the settings from its spec, and those that it inherits from its parent."""
         spec = self.spec
         self.parent, self.lineage = parent, [self, *parent.lineage]
+        self.depth = parent.depth + 1
         self.counts_jobs = parent.counts_jobs or JOBS in parent.capability
         self.weight = max(1, round(spec.weight * _WEIGHT_SCALE))
         self.min_runtime = max(spec.min_runtime, parent.min_runtime)

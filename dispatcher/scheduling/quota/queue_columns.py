@@ -188,7 +188,7 @@ class QueueColumns(ColumnStore[Queue]):
         row = queue.number
         self.capped[row] = bool(queue.capability) or self.capped[queue.parent.number]
         self.parent[row] = queue.parent.number
-        self.depth[row] = len(queue.lineage)
+        self.depth[row] = queue.depth
         self.weight[row] = self.exact_weight[row] = queue.weight
         self.usage_weight[row] = queue.spec.weight
         self.min_runtime[row] = queue.min_runtime

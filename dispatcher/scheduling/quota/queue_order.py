@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from array import array
+from collections.abc import Collection
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -11,13 +12,14 @@ import numpy as np
 
 from dispatcher.scheduling.quota.charges import counts_in_share
 from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.structures.arrays import Floats, Ints, smallest
 
 QueueRank = tuple[float, float, str, Queue]
 
-FEW_RANKED = 16  # Up to this many siblings are all ranked. Of more, arrays pick those that come first.
-_FIRST_PICKED = 4
+FEW_RANKED = 40  # Up to this many siblings are all ranked. Of more, arrays pick those that come first.
+_FIRST_PICKED = 8
 _EXACT_FLOATS = 2**53
 _NUMBER = attrgetter("number")
 
@@ -41,21 +43,16 @@ class QueueOrder:
     Queues are ranked only as their turn comes near. It is valid until the tree's shape or usage changes.
     """
 
-    def __init__(self, tree: QueueTree, now: float, leaves: Iterable[Queue]) -> None:
+    def __init__(self, tree: QueueTree, now: float, leaves: Collection[Queue]) -> None:
         self._tree = tree
         self._now = now
         self._fronts: dict[Queue | None, _Front] = {}
         self._ranks: dict[Queue, QueueRank] = {}  # the current entry of each queue that is in a heap
         self._usage: dict[Queue, Floats] = {}  # of each parent's children
         self._all_reranked = -1
-        table, numbers = tree.columns, np.fromiter(map(_NUMBER, leaves), np.int64)
-        self.leaves = len(numbers)
-        # For each queue, how many leaves at or below it have a job to try.
-        self._busy: Ints = np.zeros(len(table.items), np.int64)
-        while len(numbers):
-            self._busy += np.bincount(numbers, minlength=len(table.items))
-            numbers = table.parent[numbers]
-            numbers = numbers[numbers.nonzero()]
+        self.leaves = len(leaves)
+        # For each `Queue.number`, how many leaves at or below that queue have a job to try.
+        self._busy = _count_leaves(tree.columns, leaves)
         if self.leaves:  # Shares are refreshed only if some job waits.
             tree.refresh_shares()
 
@@ -72,7 +69,7 @@ class QueueOrder:
             self._fronts.clear()
             reranked.clear()
         while reranked:
-            if self._busy.item((queue := reranked.pop()).number):
+            if self._busy[(queue := reranked.pop()).number]:
                 self._rank(queue)
         queue = tree.root
         while queue.children:
@@ -94,8 +91,8 @@ class QueueOrder:
     def drop(self, leaf: Queue) -> None:
         self.leaves -= 1
         for queue in leaf.lineage:
-            left = self._busy[queue.number] = self._busy.item(queue.number) - 1
-            if not left:
+            self._busy[queue.number] -= 1
+            if not self._busy[queue.number]:
                 self._ranks.pop(queue, None)
 
     def _rank(self, queue: Queue) -> None:
@@ -105,20 +102,46 @@ class QueueOrder:
 
     def _pick(self, parent: Queue, count: int) -> _Front:
         """Ranks at least the first `count` of the parent's children that have a job to try."""
-        tree, children = self._tree, self._tree.columns.children_of(parent.number)
-        busy = self._busy[children].nonzero()[0]
-        rows, has_all = children[busy], len(busy) <= max(count, FEW_RANKED)
-        if not has_all:
-            if parent not in self._usage:
-                self._usage[parent] = tree.usages(children, self._now)
-            # NumPy orders complex numbers by their real part, and then by their imaginary part.
-            keys = np.empty(len(rows), np.complex128)
-            keys.real, keys.imag = _shares(tree, rows), self._usage[parent][busy]
-            rows = rows[smallest(keys, count)]
-        heap = sorted([queue_rank(tree, tree.columns.item(row), self._now) for row in rows.tolist()])
-        self._ranks.update({rank[-1]: rank for rank in heap})
+        tree, now, busy = self._tree, self._now, self._busy
+        if len(parent.children) <= FEW_RANKED:
+            queues, has_all = [child for child in parent.children if busy[child.number]], True
+        else:
+            rows, has_all = self._first_rows(parent, count)
+            queues = list(map(tree.columns.item, rows.tolist()))
+        ranks = {queue: queue_rank(tree, queue, now) for queue in queues}
+        self._ranks.update(ranks)
+        heap = sorted(ranks.values())
         front = self._fronts[parent] = _Front(heap, None if has_all else heap[-1], count)
         return front
+
+    def _first_rows(self, parent: Queue, count: int) -> tuple[Ints, bool]:
+        """Returns the numbers of the children to rank, and whether those are all that have a job to try."""
+        tree, children = self._tree, self._tree.columns.children_of(parent.number)
+        busy = np.frombuffer(self._busy, np.int64)[children].nonzero()[0]
+        rows = children[busy]
+        if len(rows) <= max(2 * count, FEW_RANKED):
+            return rows, True
+        if parent not in self._usage:
+            self._usage[parent] = tree.usages(children, self._now)
+        # NumPy orders complex numbers by their real part, and then by their imaginary part.
+        keys = np.empty(len(rows), np.complex128)
+        keys.real, keys.imag = _shares(tree, rows), self._usage[parent][busy]
+        return rows[smallest(keys, count)], False
+
+
+def _count_leaves(table: QueueColumns, leaves: Collection[Queue]) -> array[int]:
+    counts = array("q", [0]) * len(table.items)
+    if len(leaves) <= FEW_RANKED:
+        for leaf in leaves:
+            for queue in leaf.lineage:
+                counts[queue.number] += 1
+        return counts
+    view, numbers = np.frombuffer(counts, np.int64), np.fromiter(map(_NUMBER, leaves), np.int64, len(leaves))
+    while len(numbers):
+        view += np.bincount(numbers, minlength=len(view))
+        numbers = table.parent[numbers]
+        numbers = numbers[numbers.nonzero()]
+    return counts
 
 
 def _shares(tree: QueueTree, rows: Ints) -> Floats:

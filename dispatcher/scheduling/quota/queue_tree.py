@@ -25,6 +25,7 @@ from dispatcher.scheduling.structures.arrays import Floats, Ints
 MOST_LEVELS = 32
 IDLE_HALF_LIVES = 30  # A person is forgotten after this many, when a billionth of their usage is left.
 _NAME = attrgetter("name")
+_DEPTH = attrgetter("depth")
 _LOG_2 = math.log(2)
 
 
@@ -163,37 +164,38 @@ class QueueTree:
 
     def charge(self, leaf: Queue, amounts: Amounts, sign: int, *, counts_in_shares: bool) -> None:
         """Charges `amounts` to the leaf and its ancestors, or refunds them if `sign` is -1."""
+        booked = dict(amounts.items())
         for queue in leaf.lineage:
-            _add(queue.booked, amounts, sign)
-            if counts_in_shares:
-                _add(queue.allocated, amounts, sign)
-                queue.allocated.pop(JOBS, None)
-        if counts_in_shares:
-            _add(self.root.allocated, amounts, sign)
+            _add(queue.booked, booked, sign)
+        if not counts_in_shares:
+            return
+        booked.pop(JOBS, None)
+        for queue in (*leaf.lineage, self.root):
+            _add(queue.allocated, booked, sign)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
     def refresh_shares(self) -> None:
         """Brings demand and deserved up to date. It visits only the queues whose accounts have changed."""
         if stale := self._shares_stale:
-            stale.discard(self.root)
+            root = self.root
             changed: list[tuple[Queue, Amounts]] = []
-            for queue in sorted(stale, key=lambda queue: -len(queue.lineage)):
-                changed.append((queue, queue.demand))
+            root_changed = root in stale
+            stale.discard(root)
+            for queue in sorted(stale, key=_DEPTH, reverse=True):
+                changed.append((queue, before := queue.demand))
                 _refresh_demand(queue)
+                root_changed |= queue.demand is not before
             stale.clear()
-            amounts = {
-                key: min(n, self.capacity.get(key) or self.flavor_capacity.get(key, 0))
-                for key, n in self.root.asked.items()
-            }
-            self.deserved.refresh(self.root, amounts, changed)
+            self.deserved.refresh(root, self._to_divide() if root_changed else root.demand, changed)
 
     def fraction(self, amounts: Amounts) -> float:
         """Returns the largest fraction of the fleet's capacity that the amounts take of any resource."""
-        return max(
-            (amount / whole for name, amount in amounts.items() if (whole := self.capacity.get(name))),
-            default=0.0,
-        )
+        largest, capacity = 0.0, self.capacity
+        for name, amount in amounts.items():
+            if (whole := capacity.get(name)) and amount / whole > largest:
+                largest = amount / whole
+        return largest
 
     def used_fraction(self, resource: str, flavor: str) -> float:
         """Returns how much of the fleet's capacity, or of a flavor's, the queues hold together."""
@@ -227,6 +229,13 @@ class QueueTree:
         self._rates_stale.clear()
         return changed
 
+    def _to_divide(self) -> dict[str, int]:
+        """Returns as much of the capacity as the queues ask for."""
+        return {
+            key: min(amount, self.capacity.get(key) or self.flavor_capacity.get(key, 0))
+            for key, amount in self.root.asked.items()
+        }
+
     def _new_queue(self, spec: QueueSpec, usage: Usage, owner: str = "") -> Queue:
         queue = Queue(spec, usage, self.columns.by_key, owner=owner)
         self.columns.give_number(queue)
@@ -248,7 +257,9 @@ class QueueTree:
             queues.discard(leaf)
 
     def _decayed(self, usage: Usage, now: float) -> float:
-        decay = math.pow(0.5, max(0.0, now - usage.at) / self.half_life)
+        if now <= usage.at:
+            return usage.value
+        decay = math.pow(0.5, (now - usage.at) / self.half_life)
         return usage.value * decay + usage.rate * self.half_life / _LOG_2 * (1 - decay)
 
     def check(self, specs: list[QueueSpec]) -> None:
@@ -334,18 +345,15 @@ def _person_spec(parent: Queue, owner: str) -> QueueSpec:
 
 def _refresh_demand(queue: Queue) -> None:
     most, asked = queue.capability, dict(queue.asked)
-    if (jobs := asked.get(JOBS, 0)) > most.get(JOBS, jobs):
+    if most and (jobs := asked.get(JOBS, 0)) > most.get(JOBS, jobs):
         # Only some of its jobs can run at once, so it asks for that many jobs of average size.
         for key, amount in asked.items():
             at_once = -(-amount * most[JOBS] // jobs)
             asked[key] = min(amount, max(at_once, queue.allocated[key], queue.guarantee[key]))
-    # A capability of all flavors together also limits what the queue can ask of each one.
-    limited = (
-        {key: min(n, most.get(key, n), most.get(resource_of(key), n)) for key, n in asked.items()}
-        if most
-        else asked
-    )
-    demand = {key: amount for key, amount in limited.items() if amount} if most else limited
+    demand = asked
+    if most:  # A capability of all flavors together also limits what the queue can ask of each one.
+        limited = {key: min(n, most.get(key, n), most.get(resource_of(key), n)) for key, n in asked.items()}
+        demand = {key: amount for key, amount in limited.items() if amount}
     if JOBS in demand and not queue.counts_jobs:
         del demand[JOBS]
     if queue.parent and demand != queue.demand:
