@@ -35,7 +35,7 @@ from dispatcher.model.resources import PODS
 from tests.support.control_plane import ControlPlane
 from tests.support.control_plane.api import Json
 
-TARGET_SECONDS = 15
+TARGET_RATIO = 2  # to the time of only listing the same objects
 TARGET_MEGABYTES = 300
 CHANGED_NODES = 10
 HEARTBEATS = 500
@@ -199,7 +199,7 @@ def main() -> int:
     )
     targets = {
         "counts every node and pod": (len(first), sum(each.used[PODS] for each in first)) == (nodes, pods),
-        f"is ready in {TARGET_SECONDS} s": figures.seconds <= TARGET_SECONDS,
+        f"is ready in {TARGET_RATIO} times the bare list": figures.seconds <= TARGET_RATIO * baseline,
         f"stays within {TARGET_MEGABYTES} MB": figures.megabytes <= TARGET_MEGABYTES,
         "sends only changes": len(later) == CHANGED_NODES,
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Required
 
+from dispatcher.formats.devices import references, uncounted
 from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.options import is_queueing_mark
 from dispatcher.formats.pods import from_template, sets_kept_apart, template_warnings
@@ -76,6 +77,7 @@ def job_warnings(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]
 
 def _template_warnings(pods: PodSet) -> Iterator[Invalid]:
     template = Field(parse_json(pods.template))
+    yield from (uncounted(name) for _, name in references(template))
     yield from template_warnings(template)
     yield from sharing_warnings(template["metadata"])
     marks = template.at("metadata.labels").items() + template.at("metadata.annotations").items()

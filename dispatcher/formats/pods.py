@@ -27,7 +27,6 @@ _NOT_HONOURED = {
     f"affinity.podAntiAffinity.{_PREFERRED}": "is ignored",
     f"affinity.nodeAffinity.{_PREFERRED}": "is ignored; only required node affinity is honoured",
     "topologySpreadConstraints": _MAY_NOT_START,
-    "resourceClaims": _MAY_NOT_START,
     "schedulingGates": "hold the pod while its room is booked; it times out unless someone removes them",
     "runtimeClassName": "may add overhead or a node selector that is not counted; state them in the pod",
     "preemptionPolicy": "is ignored; the queue's rules decide what is preempted",

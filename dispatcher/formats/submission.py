@@ -6,12 +6,14 @@ import json
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
+from dispatcher.formats.devices import ReportedClaims, with_devices
+from dispatcher.formats.manifests.claims import with_clusters_claims
 from dispatcher.formats.manifests.needs import (
     existing_namespace,
     needs_of,
-    shared_claims,
     template_needs,
     with_volumes,
 )
@@ -26,7 +28,7 @@ from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_needs
 from dispatcher.model.fleet import QueueSpec, Settings
-from dispatcher.model.specs import JobSpec, PodSet
+from dispatcher.model.specs import JobSpec
 
 REDACTED = "(redacted)"
 
@@ -43,9 +45,12 @@ def prepare(
     """Checks a job, also against its queue's Kubernetes policy, and returns it as it is to be stored.
 
     Pod sets and needs are read again from manifests and templates, since a client's account of them cannot be
-    trusted. A TrainJob's runtime may come from the clusters' `offers`. Raises `Invalid`.
+    trusted. A TrainJob's runtime and a pod's claims may come from the clusters' `offers`. Raises `Invalid`.
     """
-    spec = _from_manifests(spec, queues, settings, offers or {}) if spec.manifests else _native(spec, queues)
+    offers = offers or {}
+    spec = (
+        _from_manifests(spec, queues, settings, offers) if spec.manifests else _native(spec, queues, offers)
+    )
     if spec.priority_class:
         classes = settings.priority_classes
         if spec.priority_class not in classes:
@@ -91,14 +96,16 @@ def _from_manifests(
     check_namespace("metadata.namespace", namespace, queue)
     if workload.deadline and spec.time_limit in (None, workload.deadline):
         spec = replace(spec, time_limit=min([workload.deadline, *_max_time_limits(queue, queues)]))
+    claims = ReportedClaims(offers, spec.clusters, spec.prefer_clusters)
+    sets = with_clusters_claims(read.pod_sets, parts, namespace, claims)
     generated = spec.name == read.name and not parts.head.body.at("metadata.name")
     spec = replace(
         spec,
         name=spec.name + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5 if generated else 0)),
-        pod_sets=_placed_sets(workload, namespace),
+        pod_sets=sets,
         min_available=read.min_available,
         manifest_rules=parts.rules,
-        needs=spec.needs | needs_of(parts.members, namespace),
+        needs=spec.needs | claims.needs | needs_of(parts.members, namespace),
     )
     check_job(spec)
     plan_of(parts, spec)  # This raises now for anything that no agent could create.
@@ -136,18 +143,6 @@ def _max_time_limits(queue: QueueSpec | None, queues: Mapping[str, QueueSpec]) -
         queue = queues.get(queue.parent)
 
 
-def _placed_sets(workload: Workload, default_namespace: str) -> tuple[PodSet, ...]:
-    """The workload's pod sets, with what can be said of their nodes only once the namespace is known."""
-    demands, sets = {demand.pods.name: demand for demand in workload.parts.demands}, []
-    for pods in workload.spec.pod_sets:
-        member, slot = demands[pods.name].member, demands[pods.name].slot
-        namespace = member.namespace or default_namespace
-        with member.blamed():
-            needs = [*template_needs(slot.pod, namespace), *shared_claims(member, namespace)] if slot else []
-        sets.append(with_volumes(pods, needs))
-    return tuple(sets)
-
-
 def _overridden(read: JobSpec, sent: JobSpec) -> JobSpec:
     given: dict[str, Any] = {
         field.name: value
@@ -160,14 +155,14 @@ def _overridden(read: JobSpec, sent: JobSpec) -> JobSpec:
     return replace(read, **given)
 
 
-def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
+def _native(spec: JobSpec, queues: Mapping[str, QueueSpec], offers: Offers) -> JobSpec:
     check_job(spec)
     queue = _queue(spec, queues)
     namespace = spec.namespace or queue.namespaces[0]
     check_namespace("namespace", namespace, queue)
     needs = {existing_namespace(namespace)}
     if any(pods.template for pods in spec.pod_sets):
-        sets = list(spec.pod_sets)
+        sets, claims = list(spec.pod_sets), ReportedClaims(offers, spec.clusters, spec.prefer_clusters)
         for index, pods in enumerate(sets):
             try:
                 if pods.template:
@@ -176,9 +171,12 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> JobSpec:
                     check_access(template, queue)
                     clean_template(template)
                     needs.update(own := set(template_needs(template, namespace)))
-                    sets[index] = with_volumes(sets[index], own)
+                    sets[index] = with_devices(
+                        with_volumes(sets[index], own), template, partial(claims.find, namespace)
+                    )
             except Invalid as fault:
                 raise fault.within(f"podSets[{index}]") from None
+        needs |= claims.needs
         spec = replace(spec, pod_sets=sets_kept_apart(sets))
         check_job(spec)
     # The job cannot go to Kubernetes, and needs apply only there.

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dispatcher.model.exclusive import is_exclusive
+from dispatcher.model.nodes import CLAIM_LABELS
+from dispatcher.model.resources import DEVICE_CLASS
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 
 _PREFIX = "agent feature "
@@ -34,11 +36,12 @@ FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))
 GPU_CORDONS = Feature("gpu-cordons", (Backend.LOCAL,))  # Without it, only a whole node can be cordoned.
 # A job that requests an exclusive resource needs this. An older agent would find it on no node.
 EXCLUSIVE_RESOURCES = Feature("host-ports-and-anti-affinity")
+DEVICE_CLAIMS = Feature("device-claims", (Backend.KUBERNETES,))  # An older agent reports no DRA devices.
 
 
 def features_of(backend: Backend) -> frozenset[str]:
     """The names that an agent of this release declares."""
-    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS, EXCLUSIVE_RESOURCES)
+    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS, EXCLUSIVE_RESOURCES, DEVICE_CLAIMS)
     return frozenset(feature.name for feature in features if backend in feature.backends)
 
 
@@ -52,11 +55,18 @@ def feature_needs(spec: JobSpec) -> frozenset[str]:
     needed = [feature for field, feature in FEATURES.items() if _is_set(spec, field)]
     if any(is_exclusive(name) for pods in spec.pod_sets for name in pods.requests):
         needed.append(EXCLUSIVE_RESOURCES)
+    if any(map(_claims_devices, spec.pod_sets)):
+        needed.append(DEVICE_CLAIMS)
     return feature_offers(feature.name for feature in needed)
 
 
 def missing_features(needs: frozenset[str], offers: frozenset[str] | None) -> frozenset[str]:
     return frozenset(need for need in needs if need.startswith(_PREFIX) and need not in (offers or ()))
+
+
+def _claims_devices(pods: PodSet) -> bool:
+    by_label = any(label in CLAIM_LABELS for label, _ in pods.filter.selector)
+    return by_label or any(name.startswith(DEVICE_CLASS) for name in pods.requests)
 
 
 def _is_set(spec: JobSpec, field: str) -> bool:

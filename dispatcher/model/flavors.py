@@ -15,7 +15,7 @@ GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"  # NVIDIA's feature discovery sets 
 
 # Network adapters and similar devices are extended resources too, but they do no computing.
 _SUPPORTING_DEVICE = re.compile(
-    r"rdma|roce|infiniband|sriov|mlnx|hostdev|network|\b(efa|eni|nic|ib|fuse|tun|kvm)\b"
+    r"rdma|roce|infiniband|sriov|mlnx|hostdev|network|channel|\b(efa|eni|nic|ib|fuse|tun|kvm)\b"
 )
 
 

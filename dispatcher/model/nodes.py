@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dispatcher.model.resources import NOTHING, Resources
+from dispatcher.model.resources import GPU_CLASSES, NOTHING, Resources
 
 NodeId = tuple[str, str]  # The names of a cluster and of one of its nodes.
 # Before a resource's name, these make the labels of a node whose devices DRA claims can get, and of one
 # where nothing else can. Pods with such claims select the first label.
 BY_CLAIM, ONLY_BY_CLAIM = "claims.", "only-claims."
+CLAIM_LABELS = frozenset(BY_CLAIM + resource for resource in GPU_CLASSES.values())
 
 
 class Effect(StrEnum):

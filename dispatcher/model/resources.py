@@ -11,6 +11,7 @@ PODS = "pods"
 GPU = "nvidia.com/gpu"
 # Devices of these DRA classes count as the resources under which device plugins offer the same GPUs.
 GPU_CLASSES = {"gpu.nvidia.com": GPU, "gpu.amd.com": "amd.com/gpu"}
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"  # Kubernetes names any class's resource with this.
 
 MAX_AMOUNT = 2**50  # Small enough that the sum over a cluster's nodes fits in 64 bits.
 
@@ -88,6 +89,10 @@ NOTHING = Resources()
 def finite_limits(capability: Capability) -> dict[str, int]:
     """Leaves out each limit above `MAX_AMOUNT`, such as `1E`, which is how people write "no limit"."""
     return {resource: most for resource, most in capability.items() if most <= MAX_AMOUNT}
+
+
+def device_resource(device_class: str) -> str:
+    return GPU_CLASSES.get(device_class) or DEVICE_CLASS + device_class
 
 
 def counts_bytes(resource: str) -> bool:

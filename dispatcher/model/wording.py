@@ -1,7 +1,7 @@
 """Amounts, durations and counts as people read them, in commands, pages and explanations alike."""
 
 from dispatcher.model.flavors import is_accelerator
-from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.nodes import CLAIM_LABELS, NodeFilter
 from dispatcher.model.resources import CPU, PODS, Amounts, format_amounts
 
 
@@ -32,8 +32,12 @@ def share_text(*, deserved: Amounts, allocated: Amounts, person: bool = False) -
 
 def rules_text(rules: NodeFilter) -> str:
     """Names what keeps a pod off nodes. A claim is named as among offers, with its kind first."""
-    claims = ", ".join(claim.rpartition("/")[2] for claim in rules.volumes)
-    return f"selectors, tolerations and volume claims ({claims})" if claims else "selectors and tolerations"
+    parts = ["selectors", "tolerations"]
+    if any(label in CLAIM_LABELS for label, _ in rules.selector):
+        parts.append("claims on GPUs")
+    if rules.volumes:
+        parts.append(f"volume claims ({', '.join(claim.rpartition('/')[2] for claim in rules.volumes)})")
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def on_flavor_text(flavor: str) -> str:

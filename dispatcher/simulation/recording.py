@@ -20,7 +20,7 @@ from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.node_records import less_cordons
-from dispatcher.model.nodes import Node
+from dispatcher.model.nodes import ONLY_BY_CLAIM, Node
 from dispatcher.model.owners import short_name
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.wording import counted
@@ -238,6 +238,7 @@ def _labels_read_by(gang: Gang) -> Iterator[str]:
     yield gang.same_domain
     for pods in gang.sets:
         yield from (key for key, _ in pods.shape.filter.selector)
+        yield from (ONLY_BY_CLAIM + resource for resource in pods.shape.node_filter.devices)
         yield from (requirement.key for term in pods.shape.filter.affinity for requirement in term)
 
 

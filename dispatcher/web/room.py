@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.fleet import ClusterStatus
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.placement.node_table import NodeRoom
@@ -94,7 +95,9 @@ def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = 
 
 def _loads(room: NodeRoom, resource: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Returns how full each node is, counting other owners' use, and whether it has the resource."""
-    rows = [row for row, name in enumerate(room.resources) if resource in ("", name)]
+    rows = [
+        row for row, name in enumerate(room.resources) if resource in ("", name) and not is_exclusive(name)
+    ]
     whole, available = room.allocatable[rows], room.available[rows]
     loads = ((whole - available) / np.maximum(whole, 1)).max(axis=0, initial=0)
     return loads, whole.sum(axis=0) > 0

@@ -55,6 +55,8 @@ def test_jobs_start_at_their_first_attempt_where_the_scheduler_will_have_them(fl
     for job in list(map(fleet.submit, documents)):
         assert len(fleet.wait_until(job, "Running").attempts) == 1
         assert bound_nodes(east.pods(job.name)) == cases[job.name][1]
+    taken = {each.name for each in fleet.client.nodes("east") if each.available.get("host-port-8080") == 0}
+    assert taken == {"small", "medium", "large"}
 
 
 def test_a_node_that_the_scheduler_or_the_kubelet_refuses_is_avoided_and_uses_no_retry(fleet, east):

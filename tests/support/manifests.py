@@ -27,6 +27,21 @@ def apart_from(**labels):
     return template(metadata={"labels": labels}, affinity=rule)
 
 
+def claim_template(name, count, device_class="gpu.nvidia.com", **request):
+    requests = [{"name": "devices", "exactly": {"deviceClassName": device_class, "count": count, **request}}]
+    spec = {"spec": {"devices": {"requests": requests}}}
+    return manifest("resource.k8s.io/v1", "ResourceClaimTemplate", spec, name=name)
+
+
+def claiming(name):
+    """A template whose pod gets a claim of its own from the ResourceClaimTemplate of that name."""
+    pod = template(
+        restartPolicy="Never", resourceClaims=[{"name": "devices", "resourceClaimTemplateName": name}]
+    )
+    pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "devices"}]
+    return pod
+
+
 def manifest(api_version, kind, spec=None, **metadata):
     body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "work", **metadata}}
     return body if spec is None else body | {"spec": spec}

@@ -205,6 +205,7 @@ class KubernetesAttempt:
                 workload = Workload(assignment, assignment.spec)
             except Invalid as fault:
                 raise Refused(Reason.INVALID, str(fault)) from None
+            self._observer.on_demand = workload.on_demand
             self._launcher = Launcher(
                 workload, self._cache, self._objects, self._writer, lambda: self._stopping
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from agent.ending import Ending, disrupted
@@ -16,9 +16,17 @@ OBJECTION_SECONDS = 4.0
 
 
 def of_placement(
-    record: AttemptRecord, booked: Mapping[int, Pod], pods: Sequence[LivePod], nodes: Mapping[str, Node]
+    record: AttemptRecord,
+    booked: Mapping[int, Pod],
+    pods: Sequence[LivePod],
+    nodes: Mapping[str, Node],
+    on_demand: Container[str],
 ) -> Ending | None:
-    """Returns an ending for a placement fault. No controller can repair one, as a booking never moves."""
+    """Returns an ending for a placement fault. No controller can repair one, as a booking never moves.
+
+    The job itself makes up for a pod that it loses from a set in `on_demand`, as Spark does for an executor.
+    """
+    replaceable = {serial for serial, booking in booked.items() if booking.set in on_demand}
     for pod in pods:
         if pod.set and pod.serial is None and not (pod.gated or pod.deleting or record.ran):
             message = (
@@ -30,6 +38,8 @@ def of_placement(
         if pod.rejected:
             message = f"the node {pod.node} refused pod {pod.name}: {pod.problem}"
             return displaced(record, message, (pod.node,))
+        if pod.serial in replaceable:
+            continue
         if pod.node and pod.node not in nodes and not pod.finished:
             return displaced(record, f"the node {pod.node} has vanished, with pod {pod.name}")
         # A controller deletes pods for its own reasons too, so only an eviction counts at once.
@@ -39,7 +49,7 @@ def of_placement(
             and not _is_usable(nodes, pod.node)
         ):
             return displaced(record, f"{_how_taken(pod)}, and its node {pod.node} takes no pods")
-    for serial in sorted(record.launched - record.exits.keys() - {pod.serial for pod in pods}):
+    for serial in sorted(record.launched - replaceable - record.exits.keys() - {pod.serial for pod in pods}):
         if (booking := booked.get(serial)) and not _is_usable(nodes, booking.node):
             how = "takes no pods" if booking.node in nodes else "has vanished"
             return displaced(record, f"pod {booking.name} is gone, and its node {booking.node} {how}")

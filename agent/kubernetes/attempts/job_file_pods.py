@@ -8,6 +8,7 @@ from dispatcher.formats.manifests.plan import native_template
 from dispatcher.formats.raw import Json
 from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.jobs import Pod
+from dispatcher.model.nodes import CLAIM_LABELS
 from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import CPU, PODS
 from dispatcher.model.specs import PodSet
@@ -41,7 +42,8 @@ def template(pods: PodSet) -> Json:
     )
     spec: Json = made["spec"]
     spec["restartPolicy"] = spec.get("restartPolicy") or "Never"
-    spec["nodeSelector"] = dict(pods.filter.selector)
+    # Only the agent's report of a node has the labels for claims.
+    spec["nodeSelector"] = {key: value for key, value in pods.filter.selector if key not in CLAIM_LABELS}
     spec["tolerations"] = with_tolerations(spec.get("tolerations") or [], pods.filter.tolerations)
     return made
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from agent.ending import Ending, disrupted
 from agent.kubernetes.attempts import disruptions, endings, status
@@ -19,6 +19,7 @@ class Observer:
     def __init__(self, cache: ClusterCache, objects: Objects, writer: RecordWriter) -> None:
         # The pods as listed when the attempt ended, if the pods' watch was behind.
         self.listed: Sequence[LivePod] = ()
+        self.on_demand: Collection[str] = ()  # See `Workload`. It is empty until the attempt is assigned.
         self._cache = cache
         self._objects = objects
         self._writer = writer
@@ -73,7 +74,9 @@ class Observer:
         writer.update(exits=status.exits(writer.record, pods))
         self.evictions.observe(writer.record, pods)
         self._blamed_pod = endings.pod_to_blame(pods) or self._blamed_pod
-        return disruptions.of_placement(writer.record, booked, pods, self._cache.nodes.by_name)
+        return disruptions.of_placement(
+            writer.record, booked, pods, self._cache.nodes.by_name, self.on_demand
+        )
 
     async def _states(self) -> list[Json | None]:
         objects = self._writer.record.objects

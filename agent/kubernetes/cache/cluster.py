@@ -15,6 +15,7 @@ from agent.kubernetes.api.client import ApiClient, Unavailable
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import NODES, PODS, ApiResource, ServedKinds, discover
 from agent.kubernetes.cache.admission import TolerationProbe
+from agent.kubernetes.cache.devices import DeviceCache
 from agent.kubernetes.cache.events import EventCache
 from agent.kubernetes.cache.nodes import Bookings, NodeCache, trim_node
 from agent.kubernetes.cache.offers import OfferCache
@@ -44,7 +45,6 @@ class ClusterCache:
     ) -> None:
         """If `job_namespaces` is empty, jobs may use any namespace."""
         self.client = client
-        self.nodes = NodeCache(listeners.bookings)
         self.events = EventCache(client, job_namespaces)
         self.served: ServedKinds = {}
         self.visible = asyncio.Event()
@@ -53,7 +53,11 @@ class ClusterCache:
         self._namespaced = bool(job_namespaces)
         self._listeners = listeners
         self._offers_changed = asyncio.Event()
+        self._devices = DeviceCache(job_namespaces, self._devices_changed, self._offers_changed.set)
+        self.nodes = NodeCache(listeners.bookings, self._devices)
         self.offers = OfferCache(job_namespaces, self._offers_changed.set)
+        # The first report waits for these too, unless they are forbidden.
+        self._others: list[Informer[Any]] = [*self.offers.informers, *self.events.informers]
         self._essential: list[Informer[Any]] = [
             Informer(NODES, trim_node, self._node_changed),
             Informer(PODS, trim_pod, self._pod_changed),
@@ -70,7 +74,7 @@ class ClusterCache:
 
         A forbidden job namespace is only logged, because namespaces and their role bindings come and go.
         """
-        others: list[Informer[Any]] = [*self.offers.informers, *self.events.informers]
+        others = self._others
         for informer in (*self._essential, *others):
             self._spawn(informer.run(self.client, self._update_health))
         self._spawn(self._keep_discovering())
@@ -92,7 +96,7 @@ class ClusterCache:
     def start_publishing(self) -> None:
         self._publishing = True
         self._publish_nodes(self.nodes.by_name)
-        self._view.set_offers(self.offers.names(self.served))
+        self._publish_offers()
         self._spawn(self._keep_publishing_offers())
 
     async def close(self) -> None:
@@ -122,6 +126,13 @@ class ClusterCache:
         if node := new or old:
             self.nodes.put(node.name, new)
             self._publish_nodes([node.name])
+
+    def _devices_changed(self, nodes: Iterable[str]) -> None:
+        self.nodes.refresh(nodes)
+        self._publish_nodes(nodes)
+
+    def _publish_offers(self) -> None:
+        self._view.set_offers(self.offers.names(self.served) | self._devices.offers)
 
     def _pod_changed(self, old: LivePod | None, new: LivePod | None) -> None:
         self.nodes.move_pod(old, new)
@@ -156,7 +167,7 @@ class ClusterCache:
         while True:
             await self._offers_changed.wait()
             self._offers_changed.clear()
-            self._view.set_offers(self.offers.names(self.served))
+            self._publish_offers()
             await asyncio.sleep(_OFFERS_SECONDS)
 
     async def _keep_discovering(self) -> NoReturn:
@@ -167,6 +178,9 @@ class ClusterCache:
                 if served != self.served:
                     self.served = served
                     for informer in self.offers.runtimes.new_informers(served):
+                        self._spawn(informer.run(self.client, self._update_health))
+                    for informer in self._devices.new_informers(served):
+                        self._others.append(informer)
                         self._spawn(informer.run(self.client, self._update_health))
                     self._offers_changed.set()
                 if self._publishing:

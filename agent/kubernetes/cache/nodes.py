@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Protocol
 
+from agent.kubernetes.cache.devices import DeviceCache
 from agent.kubernetes.cache.pods import LivePod
 from dispatcher.formats.quantities import parse_quantity
 from dispatcher.formats.raw import Json
@@ -17,7 +18,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.limits import MAX_RESOURCES
 from dispatcher.model.nodes import Effect, Node, Taint
-from dispatcher.model.resources import MAX_AMOUNT, Resources
+from dispatcher.model.resources import MAX_AMOUNT, NOTHING, Resources
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,10 @@ def trim_node(raw: Json) -> Node:
         taints=lasting,
         usable=ready and len(lasting) == len(taints) and not spec.get("unschedulable"),
     )
+    return _checked(node)
+
+
+def _checked(node: Node) -> Node:
     try:
         check_node(node)
     except Invalid as fault:  # One invalid node would make the dispatcher refuse the whole cluster.
@@ -62,11 +67,12 @@ class Bookings(Protocol):
 
 
 class NodeCache:
-    def __init__(self, bookings: Bookings) -> None:
+    def __init__(self, bookings: Bookings, devices: DeviceCache) -> None:
         self.by_name: dict[str, Node] = {}  # The `used` of these nodes is empty. `with_use` fills it in.
         self.tainted_by_resource: set[str] = set()
         self._listed: dict[str, Node] = {}  # as the API server has them
         self._tolerated = False
+        self._devices = devices
         self._bookings = bookings
         # Keyed by node and then by UID. Pods are kept apart from nodes because a node may be listed after its
         # pods.
@@ -78,6 +84,8 @@ class NodeCache:
             del self._listed[name], self.by_name[name]
             return
         self._listed[name] = node
+        if (with_devices := self._devices.added_to(node)) is not node:
+            node = _checked(with_devices)
         if any(_names_a_resource(taint, node) for taint in node.taints):
             self.tainted_by_resource.add(name)
             taints = (
@@ -91,9 +99,12 @@ class NodeCache:
         """Says whether pods tolerate the taints of what they request. Returns the nodes that this changes."""
         changed = sorted(self.tainted_by_resource) if tolerated != self._tolerated else []
         self._tolerated = tolerated
-        for name in changed:
-            self.put(name, self._listed[name])
+        self.refresh(changed)
         return changed
+
+    def refresh(self, names: Iterable[str]) -> None:
+        for name in self._listed.keys() & names:
+            self.put(name, self._listed[name])
 
     def move_pod(self, old: LivePod | None, new: LivePod | None) -> None:
         if old and (pods := self._pods.get(old.node)):
@@ -114,7 +125,7 @@ class NodeCache:
 
     def room(self, node: Node) -> Resources:
         """Returns the room that kube-scheduler would find free on the node."""
-        return node.allocatable.less(_total(pod.requests for pod in self._pods.get(node.name, {}).values()))
+        return node.allocatable.less(_total(asked for _, asked in self._users(node.name)))
 
     def ports_taken(self, node: Node, requests: Resources) -> list[str]:
         """Returns those of the requested host ports that a pod on the node holds."""
@@ -125,9 +136,17 @@ class NodeCache:
         """Returns the room on the node that is neither in use nor booked."""
         return node.allocatable.less(self._unbooked_use(node.name) + self._bookings.booked_on(node.name))
 
+    def _users(self, name: str) -> Iterator[tuple[LivePod | None, Resources]]:
+        """Yields each pod on the node with what it takes, and then the devices that no such pod holds."""
+        pods, held = self._pods.get(name, {}), self._devices.held_on(name)
+        for uid, pod in pods.items():
+            # A request can be served by a claim that is made for it, so the two are not added up.
+            yield pod, Resources(held[uid] | Counter(pod.requests)) if uid in held else pod.requests
+        yield from ((None, Resources(devices)) for uid, devices in held.items() if uid not in pods)
+
     def _unbooked_use(self, name: str) -> Resources:
-        pods = self._pods.get(name, {}).values()
-        pairs = Counter((pod.requests, self._bookings.booked_for(pod)) for pod in pods)
+        booked_for = self._bookings.booked_for
+        pairs = Counter((asked, booked_for(pod) if pod else NOTHING) for pod, asked in self._users(name))
         return Resources.total((asked.less(booked), count) for (asked, booked), count in pairs.items())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -101,15 +102,22 @@ def trim_pod(pod: Json) -> LivePod | None:
 
 
 def _requests(spec: Json) -> Resources:
+    """Pods of one workload ask for the same, so the amounts are read once, and the pods share one object."""
+    asking = {key: spec.get(key) for key in ("resources", "overhead", "hostNetwork")}
+    for key in ("initContainers", "containers"):
+        asking[key] = [
+            {part: each[part] for part in ("resources", "restartPolicy", "ports") if part in each}
+            for each in spec.get(key, ())
+        ]
+    return _parsed_requests(json.dumps(asking))
+
+
+@lru_cache(maxsize=4096)
+def _parsed_requests(asking: str) -> Resources:
     try:
-        return _with_pod_count(pod_request(spec))
+        return pod_request(json.loads(asking)) + {PODS: 1}
     except Invalid:  # The pod requests more than can be counted, so it is taken to fill any node.
         return Resources({PODS: MAX_AMOUNT})
-
-
-@lru_cache(maxsize=4096)  # The cache makes pods with equal requests share one object.
-def _with_pod_count(requests: Resources) -> Resources:
-    return requests + {PODS: 1}
 
 
 def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:

@@ -17,6 +17,7 @@ jobNamespaces: [default]
 # What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates]}
   - {apiGroups: [batch], resources: [jobs]}
   - {apiGroups: [apps], resources: [deployments, statefulsets]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets]}

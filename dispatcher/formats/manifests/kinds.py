@@ -225,6 +225,8 @@ KINDS = (
     Kind(group=trainer.GROUP, name=trainer.RUNTIME, resource="trainingruntimes", rules=1),
     Kind(group="", name="ConfigMap", resource="configmaps"),
     Kind(group="", name="Secret", resource="secrets"),
+    Kind(group="resource.k8s.io", name="ResourceClaim", resource="resourceclaims"),
+    Kind(group="resource.k8s.io", name="ResourceClaimTemplate", resource="resourceclaimtemplates"),
     Kind(
         group="",
         name="PersistentVolumeClaim",

@@ -42,6 +42,7 @@ _HOST_ACCESS: dict[str, Callable[[Any], bool]] = {
     "hostipc": bool,
     "hostport": bool,
     "hostprocess": bool,
+    "adminaccess": bool,  # A claim with it gets devices that other jobs are using.
     "privileged": bool,
     "nodename": bool,
     "externalips": bool,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dispatcher.formats.manifests.claims import with_own_claims
 from dispatcher.formats.manifests.composition import Composition, compose
 from dispatcher.formats.manifests.demand import task_priorities, volcano_minimum
 from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
@@ -47,7 +48,7 @@ def read_workload(manifests: Sequence[str], classes: Mapping[str, int] | None = 
         deadline = None if "time_limit" in options else deadline_of(members)
         spec = JobSpec(
             name=head.name,
-            pod_sets=sets,
+            pod_sets=with_own_claims(sets, parts, warnings),
             min_available=minimum,
             manifests=tuple(manifests),
             **{"time_limit": deadline, **options},

@@ -40,6 +40,8 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
         live = [(allocation, pod) for allocation, pod in pods.get(node.name, ()) if allocation.live_job]
         to_drain = [each for each in live if any(is_on(cordon, *each) for cordon in record.cordons)]
         used = less_cordons(node, record.cordons).used if record.cordons else node.used
+        # Every node has each exclusive resource, so only those that are taken are worth showing.
+        taken = [name for name in table.exclusive if not free[name] and table.offered(node).usable]
         statuses.append(
             NodeStatus(
                 cluster=cluster.name,
@@ -47,8 +49,9 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
                 state=_state(cluster, node, record),
                 message="; ".join(_causes(cluster, node, record, now)),
                 flavor=table.flavors[position],
-                capacity={name: max(0, amount - used[name]) for name, amount in node.allocatable.items()},
-                available={name: free[name] for name in node.allocatable},
+                capacity={name: max(0, amount - used[name]) for name, amount in node.allocatable.items()}
+                | dict.fromkeys(taken, 1),
+                available={name: free[name] for name in (*node.allocatable, *taken)},
                 jobs=tuple(sorted({allocation.job.id for allocation, _ in live})),
                 jobs_to_drain=tuple(sorted({allocation.job.id for allocation, _ in to_drain})),
                 cordoned_gpus=tuple(cordon.gpu for cordon in record.cordons if cordon.gpu),

@@ -43,7 +43,7 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepar
     """Checks the specs against the queues and fills in their defaults, on another thread."""
     with leader.reading() as state:  # after a fault, the catalog may lack a commit that seemed to fail
         catalog = leader.catalog
-        clusters = state.engine.state.clusters if any(spec.manifests for spec in given) else {}
+        clusters = state.engine.state.clusters if any(map(_is_kubernetes, given)) else {}
         offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
 
     def prepare_one(sent: JobSpec) -> Prepared:
@@ -90,6 +90,10 @@ def new_jobs(entries: Sequence[SubmittedSpec], caller: Caller, now: float) -> li
         for entry in entries
         for seq, name in zip(entry.seqs, entry.spec.job_names(), strict=True)
     ]
+
+
+def _is_kubernetes(spec: JobSpec) -> bool:
+    return bool(spec.manifests) or any(pods.template for pods in spec.pod_sets)
 
 
 def _each(specs: Sequence[JobSpec], step: Callable[[JobSpec], _Result]) -> list[_Result]:

@@ -106,6 +106,8 @@ def random_job(rng, name, priorities):
     }
     selector = {"nodeSelector": {"type": rng.choice(["big", "cpu"])}} if rng.random() < 0.15 else {}
     sets = [{**pods("work", least + rng.choice([0, 0, 0, 0, 3]), min=least, **size), **selector}]
+    if name.endswith(("3", "7")):
+        sets[0]["requests"][f"host-port-{name[-1]}"] = 1
     options = {"clusters": [rng.choice("ab")], "sameDomain": "rack", "preemptible": False, "copies": 3}
     options |= {"timeLimit": rng.randint(50, 4000), "preferClusters": ["b", "c"]}
     chosen = {

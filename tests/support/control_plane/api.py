@@ -21,6 +21,7 @@ _BUILT_IN = (
     "admissionregistration.k8s.io/v1",
     "scheduling.k8s.io/v1",
     "storage.k8s.io/v1",
+    "resource.k8s.io/v1",
 )
 
 

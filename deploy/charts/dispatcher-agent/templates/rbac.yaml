@@ -6,7 +6,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "agent.labels" . | nindent 4 }}
 ---
-# Across the cluster the agent only looks: at nodes, at the pods that take room on them, and at where volumes are.
+# Across the cluster the agent only looks: at nodes, at the pods that take room on them, and at volumes and devices.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -15,6 +15,9 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims]
     verbs: [list, watch]
   # A TrainJob's pods are worked out from the runtime that it names.
   - apiGroups: [trainer.kubeflow.org]

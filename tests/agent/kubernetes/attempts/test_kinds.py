@@ -12,6 +12,8 @@ from tests.support.manifests import EXAMPLES, batch_job, manifest, template, wra
 
 ENDLESS = ("Deployment", "StatefulSet", "RayCluster")
 PODLESS = {
+    "ResourceClaim": {"apiVersion": "resource.k8s.io/v1", "spec": {}},
+    "ResourceClaimTemplate": {"apiVersion": "resource.k8s.io/v1", "spec": {"spec": {}}},
     "Service": {"spec": {"clusterIP": "None"}},
     "ConfigMap": {"data": {"key": "value"}},
     "Secret": {"stringData": {"key": "value"}},

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 
+from agent.kubernetes.attempts import disruptions
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
 from tests.support.control_plane import ApiError
@@ -143,7 +144,8 @@ async def test_a_webhook_that_is_down_is_temporary_and_is_passed_on(cluster):
         await job.stuck('failed calling webhook "down.example.com"')
 
 
-async def test_a_pod_says_why_it_is_stuck(cluster):
+async def test_a_pod_says_why_it_is_stuck(cluster, monkeypatch):
+    monkeypatch.setattr(disruptions, "OBJECTION_SECONDS", 0)
     pulling = await cluster.start(job_file(pods={"image": MISSING_IMAGE}))
     claim = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
     unschedulable = await cluster.start(batch(pod={"volumes": claim}))
