@@ -21,7 +21,7 @@ from dispatcher.scheduling.preemption.domain_order import cheapest_first
 from dispatcher.scheduling.preemption.policy import STAGES, EvictionPolicy, Stage
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.preemptees import Preemptees
-from dispatcher.scheduling.preemption.victim_selection import PreemptionProblem, victims_for
+from dispatcher.scheduling.preemption.victim_selection import GOOD_ENOUGH_WORK, PreemptionProblem, victims_for
 from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 
 MOST_DOMAINS_COMPARED, MOST_DOMAINS_TRIED = 8, 32
@@ -80,7 +80,9 @@ def _cheapest(
         for problem, preemptees in candidates
     }
     plans: list[Plan] = []
-    for problem, preemptees in sorted(candidates, key=lambda candidate: costs[candidate[0].cluster]):
+    for problem, preemptees in sorted(
+        candidates, key=lambda each: (costs[each[0].cluster], each[0].cluster.preference(each[1].policy.job))
+    ):
         if _is_outdone(costs[problem.cluster], plans):
             break
         if found := list(_solutions(option, stage, problem, preemptees)):
@@ -94,7 +96,11 @@ def _cheapest(
 
 
 def _is_outdone(lowest_cost: PlanCost, plans: list[Plan]) -> bool:
-    return any(plan_cost(plan.evictions) < lowest_cost for plan in plans)
+    """A plan whose victims lose no work is good enough, even if another could do with fewer pods."""
+    return any(
+        cost < lowest_cost or (cost[:2] <= lowest_cost[:2] and cost[3] and cost[2] <= GOOD_ENOUGH_WORK)
+        for cost in (plan_cost(plan.evictions) for plan in plans)
+    )
 
 
 def _problems(
@@ -114,23 +120,24 @@ def _problems(
         placer, later = minimum.placer(cluster), cluster.table.later
         if placer.is_out_of_work:
             return
-        problem = PreemptionProblem(
-            cluster,
-            placer,
-            room=later,
-            open=np.ones(len(cluster.table), np.bool_) if nodes is None else nodes,
-            shortage=minimum.shortage(cluster) if nodes is None else placer.shortage(later.clip(0) * nodes),
-            gaps=gaps,
-        )
-        if not _might_be_solved(problem, preemptees):
+        open_nodes = np.ones(len(cluster.table), np.bool_) if nodes is None else nodes
+        problem = PreemptionProblem(cluster, placer, room=later, open=open_nodes, shortage={}, gaps=gaps)
+        # Reservations and shortages are costly to work out, so the test without them comes first.
+        if not placer.fits(_room_without(problem, preemptees)):
             continue
-        # Reservations are costly to work out, so only clusters that pass without them get this far.
         if (reserved := binding.reserved_on(cluster, whole=True)) is not None:
             problem = _without_reserved(
                 _without_companions(reserved, cluster, policy), problem, swap=not policy.growing
             )
-            if not _might_be_solved(problem, preemptees):
+            if not placer.fits(_room_without(problem, preemptees)):
                 continue
+        as_it_is = reserved is None and nodes is None
+        shortage = (
+            minimum.shortage(cluster) if as_it_is else placer.shortage(problem.room.clip(0) * problem.open)
+        )
+        problem = problem._replace(shortage=shortage)
+        if not _holds_enough(problem, preemptees):
+            continue
         yield problem
 
 
@@ -163,19 +170,21 @@ def _without_reserved(reserved: Ints, problem: PreemptionProblem, *, swap: bool)
     room, rows = problem.room, [row for shape_pods in problem.placer.shapes for row in shape_pods.view.rows]
     spare = np.minimum(room, np.maximum(room - reserved, 0))
     open_nodes = problem.open & (swap | (reserved <= np.maximum(room, 0))[rows].all(axis=0))
-    shortage = problem.placer.shortage(np.maximum(spare, 0) * open_nodes)
-    return problem._replace(room=spare, open=open_nodes, shortage=shortage)
+    return problem._replace(room=spare, open=open_nodes)
 
 
 def _might_be_solved(problem: PreemptionProblem, preemptees: Preemptees) -> bool:
     """Whether the preemptees hold enough on the cluster's nodes. Most waiting jobs fail these quick tests."""
+    return not problem.shortage or (
+        _holds_enough(problem, preemptees) and problem.placer.fits(_room_without(problem, preemptees))
+    )
+
+
+def _holds_enough(problem: PreemptionProblem, preemptees: Preemptees) -> bool:
     number = problem.cluster.number
     return not problem.shortage or (
         len(preemptees) > 0
-        and all(
-            preemptees.most_by_cluster(name)[number] >= amount for name, amount in problem.shortage.items()
-        )
-        and problem.placer.fits(_room_without(problem, preemptees))
+        and all(preemptees.most_by_cluster(name)[number] >= n for name, n in problem.shortage.items())
     )
 
 

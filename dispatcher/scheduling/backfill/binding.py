@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from dispatcher.model.jobs import Job
+from dispatcher.scheduling.backfill.cluster_forecast import ReservedRoom
 from dispatcher.scheduling.backfill.reservation import Reservation, ends_in_time, may_borrow, merge_max
-from dispatcher.scheduling.backfill.start_forecast import ReservedRoom
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.plan.plans import Plan

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 
 from dispatcher.model.jobs import Job
+from dispatcher.scheduling.backfill.cluster_forecast import ReservedRoom
 from dispatcher.scheduling.backfill.start_forecast import (
     MOST_GUESSED,
-    ReservedRoom,
     StartForecasts,
     needs_no_guess,
     soonest_under_capability,
@@ -81,6 +81,17 @@ class Reservation:
         room = self.room if self._room_is_known else None
         if len(self.clusters) > MOST_GUESSED and not needs_no_guess(room, self.job, self._state.now):
             return True  # The admission may have changed which clusters are closest to having room.
+        return self._is_in_its_room(plan, ends)
+
+    def follow(self, plan: Plan, ends: float) -> None:
+        """Keeps the reserved room after an admission without victims, unless that has used some of it."""
+        vars(self).pop("under_capabilities", None)
+        if self._is_in_its_room(plan, ends):
+            self._room_is_known = False
+            del self.room
+
+    def _is_in_its_room(self, plan: Plan, ends: float) -> bool:
+        room = self.room if self._room_is_known else None
         if room is None or room.cluster is not plan.cluster:
             return False
         return ends_in_time(ends, room.start) or bool(room.whole[:, plan.placement.nodes].any())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from itertools import product
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,17 +38,14 @@ class Reservations:
         self.active: dict[JobGroup, Reservation] = {}
         # Reservations from before the last admission, by job id, which are reused if the job reserves again.
         self._earlier: dict[str, Reservation] = {}
-        self._options: list[StartOption] = []  # those of the active reservations on nodes
+        self.node_reservations = 0
+        self._reserved_nodes: dict[ClusterInfo, int] = {}  # a bit for each node that some reserver could use
         self._longest: tuple[JobGroup, Job, list[StartOption]] | None = None
         self.starving: Reservation | None = None
         self._find_longest_waiter()
 
     def __bool__(self) -> bool:
         return bool(self.active or self.starving)
-
-    @property
-    def node_reservations(self) -> int:
-        return len(self._options)
 
     @property
     def long_waiter(self) -> JobGroup | None:
@@ -66,7 +63,9 @@ class Reservations:
             else:
                 earlier = self._earlier.get(job.id)
                 self.active[group] = earlier or Reservation(self._state, self._forecasts, job, options, {})
-            self._options += options
+            self.node_reservations += 1
+            for cluster, nodes in _usable_nodes(options):
+                self._reserved_nodes[cluster] = self._reserved_nodes.get(cluster, 0) | nodes
         elif wanted := self._unreserved_gaps(group):
             self.active[group] = Reservation(self._state, self._forecasts, job, [], wanted)
         if group in self.active and job.reserved_at is None:
@@ -89,20 +88,26 @@ class Reservations:
         nodes = np.unpackbits(packed, bitorder="little").nonzero()[0]
         return cluster, int(nodes[cluster.scorer.worth(cluster.table.capacity)[nodes].argmax()])
 
-    def admitted(self, job: Job, plan: Plan) -> list[JobGroup]:
-        """Drops all reservations, since an admission may change the order.
-
-        Returns the groups that had them.
-        """
-        reservers, ends = list(self.active), job.ends_by(self._state.now)
-        known = [*self._earlier.values(), *self.active.values()]
-        self._earlier = {r.job.id: r for r in known if r.job is not job and not r.is_outdated_by(plan, ends)}
-        self.active, self._options = {}, []
+    def admitted(self, job: Job, plan: Plan, *, keep: bool) -> list[JobGroup]:
+        """Drops all reservations, unless told to `keep` them. Returns the groups that lost theirs."""
+        ends = job.ends_by(self._state.now)
+        if keep:
+            reservers = []
+            for reservation in self.active.values():
+                reservation.follow(plan, ends)
+        else:
+            reservers, known = list(self.active), [*self._earlier.values(), *self.active.values()]
+            self._earlier = {
+                r.job.id: r for r in known if r.job is not job and not r.is_outdated_by(plan, ends)
+            }
+            self.active, self._reserved_nodes, self.node_reservations = {}, {}, 0
         if self._longest:
             group, waiter, options = self._longest
             if job is waiter:
                 # The next longest waiter is looked for only in the next pass.
                 self._longest = self.starving = None
+            elif self.starving and keep:
+                self.starving.follow(plan, ends)
             elif self.starving:
                 self.starving = self._with_capabilities(group, options)
             elif job.seq > waiter.seq and waiter.overtaken_at is None:
@@ -140,10 +145,9 @@ class Reservations:
 
     def _contested(self, options: list[StartOption]) -> tuple[ClusterInfo, int] | None:
         """Returns a cluster, and a bit for each node there that these options and a reserver could use."""
-        for earlier, option in product(self._options, options):
-            for cluster in self._state.fit_counts.fleet.chosen(option.where & earlier.where):
-                if both := option.minimum.usable_nodes(cluster) & earlier.minimum.usable_nodes(cluster):
-                    return cluster, both
+        for cluster, nodes in _usable_nodes(options) if self._reserved_nodes else ():
+            if both := nodes & self._reserved_nodes.get(cluster, 0):
+                return cluster, both
         return None
 
     def _longest_waiter(self) -> tuple[JobGroup, Job, list[StartOption]] | None:
@@ -201,6 +205,12 @@ class Reservations:
             if amounts := {name: option.minimum.charges[name] for name in unreserved}:
                 wanted[queue] = amounts
         return wanted
+
+
+def _usable_nodes(options: list[StartOption]) -> Iterator[tuple[ClusterInfo, int]]:
+    return (
+        (cluster, option.minimum.usable_nodes(cluster)) for option in options for cluster in option.clusters
+    )
 
 
 def _options_to_reserve(group: JobGroup) -> list[StartOption]:

@@ -1,8 +1,7 @@
 """Skips, many at a time, the groups whose turn could change nothing.
 
 A turn changes something if the job starts in free room, preempts, or reserves. Each test here errs only
-towards giving a turn, so a pass decides the same with the prefilter as without it. The prefilter is rebuilt
-after each admission. Until then it only ever excludes more groups.
+towards giving a turn. A group that has been excluded stays so for as long as the prefilter lasts.
 """
 
 from __future__ import annotations
@@ -23,6 +22,9 @@ from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
+# Once this many jobs have reserved nodes in a pass, others do so only where some waiting job could start now.
+MOST_RESERVERS = 16
+
 
 class Prefilter:
     """The waiting groups that may still need a turn, as rows of the `GroupTable`."""
@@ -39,45 +41,72 @@ class Prefilter:
         self._might_fit = state.pending.gang_classes.might_fit(state.fit_counts.now())  # by gang class
         self._may_reserve: Mask = self._gang_classes.reserves.copy()
         self._around: dict[tuple[Reservation, ...], tuple[Mask, float]] = {}
+        self._is_crowded = False
         self._rows: Ints = self._groups.listed.nonzero()[0]
         self._leaves: set[int] = set()
-        self._line: tuple[Queue | None, Ints] = None, self._rows  # the current leaf, and its remaining rows
+        self._rows_in: dict[Queue, Ints] = {}
         self._filtered_for: object = None  # the conditions under which `_rows` was last filtered
+        self._has_tightened = False  # since then
 
     @property
     def excludes_all(self) -> bool:
         self._filter_all_queues()
         return not self._leaves
 
+    def tighten(self, bounds: PreemptibleBounds) -> None:
+        """Follows an admission in free room, after which less fits."""
+        self._bounds, self._has_tightened = bounds, True
+        might_fit = self._state.pending.gang_classes.might_fit(self._state.fit_counts.now())
+        self._might_fit = might_fit & self._might_fit[: len(might_fit)]
+        self._around.clear()
+
     def learn(self, group: JobGroup, reason: Reason) -> None:
         """Notes why the group could not start, since that also stops the other groups of its gang class."""
-        gang_class, capped = group.gang_class.row, self._state.queue_columns.capped[group.queue.number]
-        if capped and not self._gang_classes.one_option[gang_class]:
+        gang_classes, gang_class = self._state.pending.gang_classes, group.gang_class.row
+        if self._reservations.node_reservations >= MOST_RESERVERS and not self._is_crowded:
+            self._is_crowded = True
+            self._may_reserve[: len(self._might_fit)] &= gang_classes.share_nodes_with(self._might_fit)
+            self._filtered_for = self._filtered_for and ()
+        if (
+            self._state.queue_columns.capped[group.queue.number]
+            and not self._gang_classes.one_option[gang_class]
+        ):
             return
         self._might_fit[gang_class] &= reason is not Reason.NO_ROOM
         if self._may_reserve[gang_class] and (contested := self._reservations.contested_node(group)):
-            self._may_reserve &= ~self._state.pending.gang_classes.surely_use(*contested)
+            self._may_reserve[: len(self._might_fit)] &= ~gang_classes.surely_use(*contested)
             self._may_reserve[gang_class] = False
+
+    def found_no_victims(self, group: JobGroup, mark: int) -> None:
+        """Gives the mark to the groups of its leaf that need more and have no better right to evict."""
+        groups = self._groups
+        rows = self._rows_of(group.queue)
+        rows = rows[
+            (groups.priority.take(rows) <= group.priority)
+            & (groups.since.take(rows) >= groups.since[group.row])
+            & (groups.time_limit.take(rows) >= groups.time_limit[group.row])
+        ]
+        harder = self._state.pending.gang_classes.harder(groups.gang_class.take(rows), group.gang_class.row)
+        groups.failed_in[rows[harder]] = mark
 
     def next_in(self, leaf: Queue, reached: Position | None) -> JobGroup | None:
         """Returns the leaf's next group after the position `reached` that needs a turn, if any."""
         self._filter_all_queues()
         if leaf.number not in self._leaves:
             return None
-        groups = self._groups
-        if self._line[0] is leaf:
-            rows = self._line[1]
-        else:
-            rows = self._rows[groups.leaf[self._rows] == leaf.number]
-            rows = rows[np.lexsort((groups.seq[rows], -groups.priority[rows]))]
-            if reached:
-                rank, seq = -groups.priority[rows], groups.seq[rows]
-                rows = rows[(rank > reached[0]) | ((rank == reached[0]) & (seq > reached[1]))]
-        rows = rows[self._need_turns_in(leaf, rows)] if len(rows) else rows
-        self._line = leaf, rows[1:]
-        if len(rows) <= 1:
+        groups, rows = self._groups, self._rows_of(leaf)
+        if reached:
+            rank, seq = -groups.priority.take(rows), groups.seq.take(rows)
+            rows = rows[(rank > reached[0]) | ((rank == reached[0]) & (seq > reached[1]))]
+        rows = self._rows_in[leaf] = rows[self._need_turns_in(leaf, rows)] if len(rows) else rows
+        if not len(rows):
             self._leaves.remove(leaf.number)
-        return groups.item(rows[0]) if len(rows) else None
+            if self._has_tightened:  # Other leaves may have run out as well.
+                self._filtered_for = ()
+            return None
+        priorities = groups.priority.take(rows)
+        rows = rows[priorities == priorities.max()]
+        return groups.item(rows[groups.seq.take(rows).argmin()])
 
     def reasons(self) -> Ints:
         """Returns the wait reason of each row of the `GroupTable`.
@@ -98,29 +127,48 @@ class Prefilter:
                 reasons[rows[over]] = REASONS.index(Reason.QUEUE_AT_CAPABILITY)
         return reasons
 
+    def _rows_of(self, leaf: Queue) -> Ints:
+        if leaf in self._rows_in:
+            return self._still_listed(self._rows_in[leaf])
+        rows = self._rows[: self._rows.searchsorted(len(self._groups.items))]
+        return self._still_listed(rows[self._groups.leaf.take(rows) == leaf.number])
+
+    def _still_listed(self, rows: Ints) -> Ints:
+        listed = self._groups.listed
+        rows = rows[: rows.searchsorted(len(listed))]
+        return rows[listed.take(rows)]
+
     def _filter_all_queues(self) -> None:
         """Applies the coarse tests to all queues at once. Capabilities are left to `_need_turns_in`."""
-        if self._filtered_for == (conditions := (self._reservations.node_reservations, self._budget.left)):
+        conditions = min(self._reservations.node_reservations, MOST_RESERVERS), self._budget.left
+        if self._filtered_for == conditions:
             return
-        rows, first, self._filtered_for = self._rows, self._filtered_for is None, conditions
-        gang_classes, leaves = self._groups.gang_class.take(rows), self._groups.leaf.take(rows)
-        may_search = self._budget.allows(self._groups.failed_in.take(rows))
-        keep = self._may_start_or_reserve(rows, gang_classes) | self._bounds.might_preempt(rows, may_search)
-        keep |= self._state.queue_columns.capped.take(leaves)
-        self._rows = rows[keep | self._always.take(rows)]
-        left = set(np.bincount(self._groups.leaf[self._rows]).nonzero()[0].tolist())
+        rows = self._still_listed(self._rows) if self._has_tightened else self._rows
+        first, self._filtered_for, self._has_tightened = self._filtered_for is None, conditions, False
+        keep = self._may_start_or_reserve(rows, self._groups.gang_class.take(rows)) | self._always.take(rows)
+        keep |= self._might_preempt(rows, ~keep)
+        if (capped := self._state.queue_columns.capped).any():
+            keep |= capped.take(self._groups.leaf.take(rows))
+        self._rows = rows[keep]
+        left = set(np.bincount(self._groups.leaf.take(self._rows)).nonzero()[0].tolist())
         self._leaves = left if first else left & self._leaves
 
     def _need_turns_in(self, leaf: Queue, rows: Ints) -> Mask:
         """Applies the finer tests to rows that all belong to one leaf."""
-        gang_classes = self._groups.gang_class[rows]
+        gang_classes = self._groups.gang_class.take(rows)
         need = self._may_start_or_reserve(rows, gang_classes)
         if self._state.queue_columns.capped[leaf.number]:
             need = self._under_capabilities(leaf, rows, gang_classes, need)
-        may_search = self._budget.allows(self._groups.failed_in[rows])
-        need |= self._bounds.might_preempt(rows, may_search, leaf)
+        need |= self._might_preempt(rows, ~need, leaf)
         need |= self._always.take(rows)
         return need
+
+    def _might_preempt(self, rows: Ints, among: Mask, leaf: Queue | None = None) -> Mask:
+        may_search = among & self._budget.allows(self._groups.failed_in.take(rows))
+        tested = (among if self._bounds.has_guarantees else may_search).nonzero()[0]
+        if len(tested):
+            may_search[tested] = self._bounds.might_preempt(rows[tested], may_search[tested], leaf)
+        return may_search
 
     def _may_start_or_reserve(self, rows: Ints, gang_classes: Ints) -> Mask:
         may: Mask = self._may_reserve.take(gang_classes)

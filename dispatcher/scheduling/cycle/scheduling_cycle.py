@@ -12,7 +12,7 @@ from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cycle.group_iterator import GroupIterator, SelectedGroups
-from dispatcher.scheduling.cycle.scheduling_pass import Pass
+from dispatcher.scheduling.cycle.scheduling_pass import Pass, is_backlog
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.state import fleet_events, node_events, timeouts
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -88,7 +88,7 @@ class Cycle:
                 outdated |= self._grow(reservations) and bool(current.passed_over)
             if outdated:
                 self.budget.notice_change()
-            self.budget.end_pass(state.now)
+            self.budget.end_pass(state.now, settled=not outdated, backlog=is_backlog(state))
             if not outdated:
                 return True
             if resumed and not state.undo:
@@ -132,7 +132,7 @@ class Cycle:
         return grown or _awaiting(state) > awaiting
 
     def _new_pass(self) -> Pass:
-        self.budget.begin_pass(self._state.now)
+        self.budget.begin_pass(self._state.now, self._state.endings, backlog=is_backlog(self._state))
         return Pass(self._state, self._new_iterator(self._state), self.budget, self._log, self._admissions)
 
 

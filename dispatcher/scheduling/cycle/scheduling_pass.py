@@ -16,19 +16,28 @@ from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.plan.plans import Choice, best_choice
 from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
-from dispatcher.scheduling.preemption.search_budget import REST, SearchBudget
+from dispatcher.scheduling.preemption.search_budget import NEW, PASSED_OVER, REST, SearchBudget
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
 from dispatcher.scheduling.structures.work_budget import budgeted, current_budget
 
-PREFILTER_ABOVE = 24  # With this many groups or fewer, it is quicker to try each of them.
+BACKLOG_ABOVE = 24  # With this many groups or fewer, each of them is tried in every pass.
 _FLOOD = 1 / 4  # With this part of all allocations about to start, more searches for victims are allowed.
 _MOST_UNDONE = 3  # After this many tentative admissions in one cycle, a job starts, so that the cycle ends.
 
 
+def is_backlog(state: EngineState) -> bool:
+    return len(state.pending) > BACKLOG_ABOVE
+
+
 class Pass:
-    """A pass that has yielded goes on where it stopped, so that jobs late in the order get their turn."""
+    """A pass that has yielded goes on where it stopped, so that jobs late in the order get their turn.
+
+    An admission can change the order, and so who should reserve. With few groups the reservations are then
+    made anew. In a backlog they and the prefilter last until some job is evicted, and the next pass, which
+    follows at once, makes up for what has changed.
+    """
 
     def __init__(
         self,
@@ -50,6 +59,7 @@ class Pass:
         self._admissions = admissions  # how often each job was admitted in this cycle
         self._bounds = PreemptibleBounds(state)
         self._has_prefiltered = False
+        self._is_hopeless = False  # In this turn, the job was free to search for victims and has none.
 
     def run(self, reservations: Reservations, started: set[Allocation], should_yield: ShouldYield) -> bool:
         """Adds what it admits to `started`. Returns false if it yielded before the end."""
@@ -61,21 +71,32 @@ class Pass:
             if only_reserves:
                 self.passed_over[group] = reservations.reserve_for(group)
                 continue
+            self._is_hopeless = False
             choice = self._choose(group, reservations)
             if isinstance(choice, Choice):
-                started.add(self._admit(group, choice, reservations))
-                prefilter = None
+                job = group.first
+                started.add(self._admit(group, choice))
+                prefilter = None if choice.plan.evictions else prefilter
+                groups.recall(reservations.admitted(job, choice.plan, keep=prefilter is not None))
+                if prefilter:
+                    prefilter.tighten(self._bounds)
             else:
                 self._log.note(group, choice)
                 self.passed_over[group] = reservations.reserve_for(group)
-                if groups.visits_all and len(state.pending) > PREFILTER_ABOVE:
-                    prefilter = prefilter or self._new_prefilter(reservations)
+                if not prefilter and groups.visits_all and is_backlog(state):
+                    prefilter = self._new_prefilter(reservations)
+                if prefilter:
                     prefilter.learn(group, choice)
+                    if self._is_hopeless:
+                        prefilter.found_no_victims(group, self._budget.round)
             if state.pending.lines and should_yield():
                 return False
         if self._has_prefiltered and (resumed or not self.outdated) and state.pending.lines:
             reasons = (prefilter or self._new_prefilter(reservations)).reasons()
             self._log.note_filtered_out(reasons, self.passed_over, settled=not self.outdated)
+            if self._budget.left[0]:
+                columns = state.pending.columns
+                columns.failed_in[columns.listed & (columns.failed_in == NEW)] = PASSED_OVER
         return True
 
     def _choose(self, group: JobGroup, reservations: Reservations) -> Choice | Reason:
@@ -94,11 +115,11 @@ class Pass:
         state, job, failed_in = self._state, group.first, self._state.pending.columns.failed_in
         if not group.avoidance.may_preempt and group.avoidance.avoided & group.feasibility.left_out:
             return None
-        retry_times = []
+        retry_times, has_turn = [], bool(self._budget.allows(failed_in[group.row]))
 
         def search(option: StartOption) -> Choice | None:
             policy = EvictionPolicy(state, job, option.minimum, self._bounds.turnover)
-            may_search = policy.is_guaranteed or policy.borrowers or self._budget.allows(failed_in[group.row])
+            may_search = policy.is_guaranteed or policy.borrowers or has_turn
             if not may_search or not self._bounds.might_evict(policy):
                 self._budget.retry_at(policy.protection_ends_at)
                 return None
@@ -109,23 +130,25 @@ class Pass:
             return choice
 
         choice = best_choice(job, group.feasibility.options, search)
+        self._is_hopeless = has_turn and not choice
         if retry_times and not choice:
             failed_in[group.row] = self._budget.failed(
-                failed_in[group.row], len(state.allocations), now=state.now, retry_at=min(retry_times)
+                failed_in[group.row], len(state.allocations), retry_at=min(retry_times)
             )
         return choice
 
-    def _admit(self, group: JobGroup, choice: Choice, reservations: Reservations) -> Allocation:
+    def _admit(self, group: JobGroup, choice: Choice) -> Allocation:
         job = group.first
         tentative = self._could_be_undone(group, choice)
         self._admissions[job.id] += 1
+        if choice.plan.evictions:  # The group's next job may well find victims too.
+            self._state.pending.columns.failed_in[group.row] = NEW
         allocation = admit(self._state, job, choice, tentative=tentative)
         self.has_displaced |= any(eviction.allocation.tentative for eviction in choice.plan.evictions)
         if tentative and len(self._state.claims) >= _FLOOD * len(self._state.allocations):
-            self._budget.grant_extra()
+            self._budget.grant_extra(evicted=bool(choice.plan.evictions))
         self._bounds = PreemptibleBounds(self._state)
         self.outdated |= bool(self.passed_over or choice.plan.evictions)
-        self._groups.recall(reservations.admitted(job, choice.plan))
         return allocation
 
     def _could_be_undone(self, group: JobGroup, choice: Choice) -> bool:

@@ -10,17 +10,19 @@ from operator import attrgetter
 
 import numpy as np
 
+from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.specs import Shape
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.cache.fleet_nodes import FleetNodes
 from dispatcher.scheduling.placement.node_table import NodeTable
-from dispatcher.scheduling.structures.arrays import Ints
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.column_store import Column, ColumnStore, bool_column, int_column
 
 _PLENTY = 2**60  # This stands for the pods that fit in a resource which the shape does not request.
 # A step counts at most this many shapes times nodes, so that its arrays stay in the processor's cache.
 _MOST_AT_ONCE = 2**16
+_ALL = slice(None)
 
 
 class _ShapeTable(ColumnStore[Shape]):
@@ -47,6 +49,7 @@ class FitCounts:
         self._rows: dict[Shape, int] = {}
         self._filters: dict[NodeFilter, int] = {}
         self._shapes = _ShapeTable()
+        self._latest_use: tuple[object, Mask] = None, np.zeros(0, np.bool_)
         self._empty = _Tally(_ShapeTable.empty, attrgetter("capacity"), attrgetter("capacity_version"))
         self._now = _Tally(_ShapeTable.now, attrgetter("room"), attrgetter("version"))
         self._set_fleet(self.fleet, unchanged={})
@@ -75,6 +78,13 @@ class FitCounts:
                 self._shapes.values(tally.column)[row] = self.fleet.by_cluster(view.fit_count(tally.seen))
         return row
 
+    def larger(self, row: int) -> Mask:
+        """Returns the shapes with that one's nodes and accelerators that ask for no less of anything else."""
+        shapes, accelerators = self._shapes, [is_accelerator(name) for name in self.fleet.resources]
+        asked = shapes.asked * (shapes.plenty == 0)
+        larger: Mask = np.where(accelerators, asked == asked[row], asked >= asked[row]).all(axis=1)
+        return larger & (shapes.filter == shapes.filter[row])
+
     def when_empty(self) -> Ints:
         return self._shapes.empty
 
@@ -98,19 +108,29 @@ class FitCounts:
 
     def now_without(self, cluster: ClusterInfo, reserved: Ints) -> Ints:
         """Returns how many pods of each shape fit on one cluster without the `reserved` room."""
-        index, nodes = self.fleet.index_of[cluster], np.flatnonzero(reserved.any(axis=0))
-        room = cluster.table.room[:, nodes]
-        left = np.maximum(room - reserved[:, nodes], 0)
-        pods: Ints = (
-            self.now()[:, index] + self.count(cluster, nodes, left) - self.count(cluster, nodes, room)
-        )
+        index, nodes = self.fleet.index_of[cluster], reserved.any(axis=0).nonzero()[0]
+        pods: Ints = self.now()[:, index].copy()
+        if len(rows := pods.nonzero()[0]) and len(nodes):  # On a busy cluster, few shapes fit at all.
+            room = cluster.table.room.take(nodes, axis=1)
+            left = np.maximum(room - reserved.take(nodes, axis=1), 0)
+            pods[rows] += self._change(
+                index, nodes, *(self.fleet.widened(index, each) for each in (room, left)), rows
+            )
         return pods
 
     def count(self, cluster: ClusterInfo, nodes: Ints, room: Ints) -> Ints:
         """Returns how many pods of each shape would fit on some nodes of a cluster, if they had that room."""
         index = self.fleet.index_of[cluster]
-        pods: Ints = self._count_by_node(index, nodes, self.fleet.widened(index, room)).sum(axis=1)
+        pods: Ints = self._count_by_node(index, nodes, self.fleet.widened(index, room), _ALL).sum(axis=0)
         return pods
+
+    def could_use(self, cluster: ClusterInfo, node: int) -> Mask:
+        """Returns the shapes that would fit on the node with none of our jobs there."""
+        key = cluster.table.capacity_version, node, len(self)
+        if self._latest_use[0] != key:
+            nodes = np.array([node])
+            self._latest_use = key, self.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
+        return self._latest_use[1]
 
     def _catch_up(self, tally: _Tally) -> None:
         """Counts again the nodes whose room differs from what the tally last saw."""
@@ -121,9 +141,9 @@ class FitCounts:
         for index in [index for index, version in enumerate(versions) if version != tally.versions[index]]:
             seen, new = tally.seen[:, fleet.spans[index]], fleet.widened(index, tally.of(fleet.tables[index]))
             nodes = (seen != new).any(axis=0).nonzero()[0]
-            both = np.concatenate([new.take(nodes, axis=1), seen.take(nodes, axis=1)], axis=1)
-            pods = self._count_by_node(index, np.concatenate([nodes, nodes]), both)
-            change = (pods[:, : len(nodes)] - pods[:, len(nodes) :]).sum(axis=1)
+            if not len(nodes):
+                continue
+            change = self._change(index, nodes, seen.take(nodes, axis=1), new.take(nodes, axis=1))
             counts, unchanged_up_to = (
                 self._shapes.values(tally.column)[:, index],
                 self._shapes.unchanged_up_to,
@@ -136,17 +156,30 @@ class FitCounts:
             seen[:] = new
         tally.versions = versions
 
-    def _count_by_node(self, index: int, nodes: Ints, room: Ints) -> Ints:
-        """Returns how many pods fit, as an array of shapes x nodes."""
-        shapes, step = self._shapes, 1 + _MOST_AT_ONCE // (1 + len(self))
-        asked, plenty = shapes.asked.T[:, :, None], shapes.plenty.T[:, :, None]
-        pods = np.zeros((len(self), len(nodes)), np.int32)
-        for first in range(0, len(nodes) if len(self) else 0, step):
+    def _change(self, index: int, nodes: Ints, before: Ints, after: Ints, rows: Ints | slice = _ALL) -> Ints:
+        """Returns how many more pods of the shapes in those rows fit once the nodes' room has changed."""
+        both = np.concatenate([before, after], axis=1)
+        pods = self._count_by_node(index, np.concatenate([nodes, nodes]), both, rows)
+        change: Ints = np.add.reduce(pods[len(nodes) :] - pods[: len(nodes)])
+        return change
+
+    def _count_by_node(self, index: int, nodes: Ints, room: Ints, rows: Ints | slice) -> Ints:
+        """Returns how many pods of the shapes in those rows fit, as an array of nodes x shapes."""
+        shapes = self._shapes
+        # NumPy is quickest with the longest axis last, and that is usually the shapes'.
+        asked, plenty = (
+            np.ascontiguousarray(column[rows].T)[:, None] for column in (shapes.asked, shapes.plenty)
+        )
+        pods, step = (
+            np.empty((len(nodes), asked.shape[2]), np.int64),
+            1 + _MOST_AT_ONCE // (1 + asked.shape[2]),
+        )
+        for first in range(0, len(nodes), step):
             some = slice(first, first + step)
-            pods[:, some] = np.minimum((room[:, None, some] // asked + plenty).min(axis=0), 2**31 - 1)
-        allowed = (self._allowed_on(index)[:, nodes >> 3] >> (nodes & 7)) & 1
-        counted: Ints = pods * allowed[shapes.filter] * shapes.possible[:, None]
-        return counted
+            np.minimum.reduce(room[:, some, None] // asked + plenty, out=pods[some], initial=2**31 - 1)
+        allowed = (self._allowed_on(index).take(nodes >> 3, axis=1) >> (nodes & 7)) & 1
+        pods *= allowed.T.take(shapes.filter[rows], axis=1) * shapes.possible[rows]
+        return pods
 
     def _allowed_on(self, index: int) -> Ints:
         """Returns the nodes that each filter allows, as filters x nodes with eight nodes to a byte."""

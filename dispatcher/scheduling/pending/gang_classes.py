@@ -17,6 +17,7 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.column_store import AmountColumns, ColumnStore, bool_column, int_column
 
 Member = TypeVar("Member")
+_MOST_COMPARED = 32  # `share_nodes_with` rules nothing out if it is given more classes than this.
 
 
 class GangClass(Generic[Member]):
@@ -39,6 +40,7 @@ class GangClassTable(ColumnStore[GangClass[Member]]):
     clusters = bool_column()  # a value for each cluster
     plain = bool_column()  # It has one option, and the fit counts alone say where that fits.
     one_option = bool_column()
+    one_shape = bool_column()  # Its minimum is just those pods, on any nodes, whatever their flavor.
     any_node = bool_column()  # It need not keep to one domain.
     reserves = bool_column()  # It is known to fit some cluster, so it can reserve nodes.
     reserves_on = int_column()  # for each cluster, a bit for each flavor that it could reserve there
@@ -122,10 +124,11 @@ class GangClasses(Generic[Member]):
         """Returns which classes might fit, given how many pods of each shape fit on each cluster."""
         columns = self.described()
         shape, count, clusters = columns.shape, columns.count, columns.clusters
-        roomiest = pods_that_fit.argmax(axis=1)[shape]
-        fits: Mask = pods_that_fit[shape, roomiest] >= count
-        rows = (fits & ~clusters[np.arange(len(fits)), roomiest]).nonzero()[0]
-        fits[rows] = ((pods_that_fit[shape[rows]] >= count[rows, None]) & clusters[rows]).any(axis=1)
+        fits: Mask = pods_that_fit.max(axis=1, initial=0).take(shape) >= count
+        if len(rows := fits.nonzero()[0]) and not (theirs := clusters.take(rows, axis=0)).all():
+            some = ~theirs.all(axis=1)
+            rows = rows[some]
+            fits[rows] = ((pods_that_fit[shape[rows]] >= count[rows, None]) & theirs[some]).any(axis=1)
         return fits
 
     def exceed(self, gang_classes: Ints, limits: Mapping[str, float]) -> Mask:
@@ -137,12 +140,38 @@ class GangClasses(Generic[Member]):
 
     def surely_use(self, cluster: ClusterInfo, node: int) -> Mask:
         """Returns the classes whose reservation could take that node."""
-        columns, nodes = self.described(), np.array([node])
-        fits = self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
+        columns, fits = self.described(), self._fit_counts.could_use(cluster, node)
         flavors = columns.reserves_on[:, self._fit_counts.fleet.index_of[cluster]]
         there = flavors & self._flavor_bit(cluster.table.flavors[node]) != 0
         use: Mask = fits[columns.shape] & (columns.count > 0) & columns.any_node & there
         return use
+
+    def harder(self, gang_classes: Ints, than: int) -> Mask:
+        """Returns which of those classes need all that another does, on none but its clusters."""
+        columns = self.described()
+        harder: Mask = columns.one_shape.take(gang_classes) & columns.one_shape[than]
+        harder &= columns.count.take(gang_classes) >= columns.count[than]
+        harder &= self._fit_counts.larger(columns.shape[than]).take(columns.shape.take(gang_classes))
+        if not columns.clusters[than].all():
+            harder &= ~(columns.clusters[gang_classes] & ~columns.clusters[than]).any(axis=1)
+        return harder
+
+    def share_nodes_with(self, others: Mask) -> Mask:
+        """Returns the classes that might use a node which one of those `others` could use."""
+        columns = self.described()
+        shared = np.zeros(len(self._fit_counts), np.bool_)
+        theirs = [each for row in others.nonzero()[0].tolist() if (each := columns.items[row])]
+        if len(theirs) > _MOST_COMPARED:
+            return np.ones(len(others), np.bool_)
+        usable: dict[ClusterInfo, Mask] = {}
+        for option in (option for each in theirs for option in each.feasibility.options):
+            for cluster in (*option.clusters, *option.undecided):
+                usable[cluster] = option.minimum.placer(cluster).usable_nodes() | usable.get(cluster, False)
+        for cluster, mask in usable.items():
+            nodes = mask.nonzero()[0]
+            shared |= self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
+        might: Mask = shared[columns.shape] | ~columns.plain
+        return might
 
     def _describe(self, gang_class: GangClass[Member]) -> None:
         feasibility, gang = gang_class.feasibility, gang_class.key.gang
@@ -161,6 +190,7 @@ class GangClasses(Generic[Member]):
         columns.count[row] = count
         columns.plain[row] = feasibility.only_need is not None
         columns.one_option[row] = one_option
+        columns.one_shape[row] = len(gang.sets) == 1 and all(option.minimum.is_plain for option in options)
         columns.any_node[row] = not gang.same_domain
         columns.reserves[row] = bool(reserving)
         columns.clusters[row] = np.any([option.anywhere for option in options], axis=0)

@@ -25,6 +25,7 @@ from dispatcher.scheduling.structures.column_store import ColumnStore, bool_colu
 
 Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
 REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
+_NEW_WITHIN = 32  # A group that joins its line further back than this takes its turn to search for victims.
 # The leaf, the priority, the terms, and the clusters and the nodes to avoid.
 _GroupKey = tuple[Queue, int, Terms, tuple[str, ...], Avoidance]
 
@@ -123,7 +124,7 @@ class GroupTable(ColumnStore[JobGroup]):
     reason = int_column()  # why it waits, as an index into `REASONS`
     audited = int_column()  # the reason that the audit last recorded
     audited_at = float_column()
-    failed_in = int_column()  # The last round in which it found no victims, or zero. See `SearchBudget`.
+    failed_in = int_column()  # its mark for the `SearchBudget`; zero while it is new
 
 
 class Line:
@@ -268,6 +269,8 @@ class PendingJobs:
             line.positions.insert(index, position)
             line.groups.insert(index, group)
             self.columns.listed[group.row] = True
+            if index >= _NEW_WITHIN and not self.columns.failed_in[group.row]:
+                self.columns.failed_in[group.row] = -1
             self.columns.seq[group.row] = group.first.seq
             self.columns.since[group.row] = group.first.waiting_since
         else:

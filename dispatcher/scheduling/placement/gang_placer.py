@@ -95,6 +95,11 @@ class GangPlacer:
         found = self._arrange(room, self.shapes, rank)
         return found if isinstance(found, NoFit) else self._placement(room, found)
 
+    def taken_in_order(self, room: Ints, preference: Ints) -> Ints | None:
+        """Returns what `place` with that preference would take of each node, or None if it does not fit."""
+        found = self._arrange(room, self.shapes, by_preference(preference))
+        return None if isinstance(found, NoFit) else taken(self.shapes, found, room)
+
     def taken_by(self, room: Ints, hardest: int) -> Ints:
         """Returns what that many of the hardest shapes would take of each node. They must fit."""
         shapes = self.shapes[:hardest]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import count
@@ -14,7 +14,7 @@ import numpy as np
 from dispatcher.model.flavors import Flavor, flavor_of, is_accelerator
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.node_records import Cordon, less_cordons
-from dispatcher.model.nodes import ONLY_BY_CLAIM, Effect, Node, NodeFilter
+from dispatcher.model.nodes import ONLY_BY_CLAIM, Effect, Node, NodeFilter, Operator, Requirement
 from dispatcher.model.resources import GPU_CLASSES, NOTHING, Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
@@ -225,9 +225,9 @@ class NodeTable:
         if node_filter not in self._filters:
             if len(self._filters) >= _MOST_CACHED:
                 self._filters.clear()
-            allowed, discouraged = np.ones(len(self), np.bool_), np.zeros(len(self), np.bool_)
-            asks_each = node_filter.selector or node_filter.affinity
-            for position in range(len(self)) if asks_each else self._tainted:
+            asks_each = bool(node_filter.selector or node_filter.affinity)
+            allowed, discouraged = np.full(len(self), not asks_each), np.zeros(len(self), np.bool_)
+            for position in self._might_match(node_filter) if asks_each else self._tainted:
                 allowed[position] = node_filter.admits(self.nodes[position])
             for position in self._tainted:
                 soft = (t for t in self.nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
@@ -280,6 +280,33 @@ class NodeTable:
 
     def totals(self, matrix: Ints) -> dict[str, int]:
         return dict(zip(self.resources, matrix.sum(axis=1).tolist(), strict=True))
+
+    def _might_match(self, node_filter: NodeFilter) -> Iterable[int]:
+        """Narrows the nodes down by the values that the filter names, so that pinning a job is cheap."""
+
+        def having(requirement: Requirement) -> Collection[int]:
+            if requirement.operator is not Operator.IN:
+                return range(len(self))
+            if requirement.on_name:
+                return [self.position[name] for name in requirement.values if name in self.position]
+            return [
+                n for value in requirement.values for n in self._with_label.get((requirement.key, value), ())
+            ]
+
+        lists: list[Collection[int]] = [self._with_label.get(label, ()) for label in node_filter.selector]
+        if node_filter.affinity:
+            lists.append(
+                {n for term in node_filter.affinity for n in min(map(having, term), key=len, default=())}
+            )
+        return min(lists, key=len)
+
+    @cached_property
+    def _with_label(self) -> dict[tuple[str, str], list[int]]:
+        positions: dict[tuple[str, str], list[int]] = {}
+        for position, node in enumerate(self.nodes):
+            for label in node.labels.items():
+                positions.setdefault(label, []).append(position)
+        return positions
 
     def _flavor_masks(self, node_filter: FlavorFilter) -> tuple[Mask, Mask | None]:
         allowed, discouraged = np.zeros(len(self), np.bool_), np.zeros(len(self), np.bool_)

@@ -37,6 +37,10 @@ class PreemptibleBounds:
     def _table(self) -> AllocationTable:
         return self._state.allocation_table
 
+    @property
+    def has_guarantees(self) -> bool:
+        return bool(self._guarantee_left)
+
     def might_evict(self, policy: EvictionPolicy) -> bool:
         """The test for one job. If only time is in its way, it sets the policy's `protection_ends_at`."""
         if policy.outranks or policy.borrowers or policy.is_guaranteed:

@@ -1,22 +1,27 @@
 """Limits the searches for victims that find none, since no quick test rules them all out.
 
-While few searches fail, every group searches in every pass. Beyond that, the groups take turns over several
-passes, a second apart, which together make one round. Groups that have never failed have a budget of their
-own, so a new job does not wait for the round. Nothing here is stored, so a restart begins a new round.
+While few groups wait, every group searches in every pass. In a backlog, searching rests after some failures,
+and the groups take turns over several passes, which together make one round. The rest is longer while jobs
+keep ending, since the order of turns then hands out room without any loss of work. New groups have a budget
+of their own, so they do not wait for the round. Nothing here is stored, so a restart begins a new round.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from copy import copy
 
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 MOST_FAILURES = 32  # This many first tries, and as many retries, may fail before searching rests.
-REST = 1.0
+REST, LONGEST_REST = 1.0, 300.0
+_REST_FOR_EACH_ENDING = 10.0  # for each job that has ended by itself within the last `LONGEST_REST`
+LONGEST_ROUND = 600.0  # After this, the queues that come first in the order search again.
 _ALLOCATIONS_PER_SEARCH = 10_000  # A search counts once more for each this many allocations in the fleet.
-_EXTRA_SEARCHES = 32
-NEVER_FAILED = 0  # A group's mark is this, or the round in which its search last failed.
+_EXTRA_FOR_ADMISSION, _EXTRA_FOR_EVICTION = 1, 4
+# A group's mark is one of these, or the round in which its search last failed.
+NEW, PASSED_OVER = 0, -1
 
 
 class SearchBudget:
@@ -24,13 +29,20 @@ class SearchBudget:
 
     def __init__(self) -> None:
         self._round = 1
+        self._round_began = -math.inf
         self._first_tries = self._retries = MOST_FAILURES  # how many of each may still fail
         self._extra = 0  # These are used up first.
-        self._rest_until = -math.inf
+        self._first_tries_rest_until = self._retries_rest_until = -math.inf
         self._is_split = False  # This round has taken more than one pass.
+        self._is_idle = False  # The round is over, and the next does not begin until the rest has passed.
+        self._rest = REST
         self._is_stale = False  # The state has changed since this round began.
         self._retry_at = math.inf  # when the passing of time next ends a preemptee's protection
         self._next_round_at = math.inf
+
+    @property
+    def round(self) -> int:
+        return self._round
 
     @property
     def left(self) -> tuple[bool, bool]:
@@ -40,13 +52,14 @@ class SearchBudget:
     @property
     def wakeup(self) -> float:
         """When another pass is due for the sake of searches, even if no event comes."""
-        return min(self._retry_at, self._next_round_at, math.inf if all(self.left) else self._rest_until)
+        rests = zip(self.left, (self._first_tries_rest_until, self._retries_rest_until), strict=True)
+        return min(self._retry_at, self._next_round_at, *(until for left, until in rests if not left))
 
     def for_dry_run(self) -> SearchBudget:
         """Returns a copy that does not continue a split round, which would take long and serve other jobs."""
         dry_run = copy(self)
         if self._is_split:
-            dry_run._retries, dry_run._rest_until = 0, math.inf
+            dry_run._retries, dry_run._retries_rest_until = 0, math.inf
         return dry_run
 
     def unspent(self) -> SearchBudget:
@@ -58,16 +71,15 @@ class SearchBudget:
     def allows(self, marks: Ints) -> Mask:
         """Returns which of the groups with those marks may search now."""
         first_tries, retries = self.left
-        never = marks == NEVER_FAILED
-        allowed: Mask = (never & first_tries) | (~never & (marks != self._round) & retries)
-        return allowed
+        allowed: Mask = marks != self._round if retries else marks == NEW
+        return allowed if first_tries else allowed & (marks != NEW)
 
     def notice_change(self) -> None:
         self._is_stale = True
 
-    def grant_extra(self) -> None:
+    def grant_extra(self, *, evicted: bool) -> None:
         """Allows more searches while a job is about to start, since as a victim it would lose nothing."""
-        self._extra += _EXTRA_SEARCHES
+        self._extra += _EXTRA_FOR_EVICTION if evicted else _EXTRA_FOR_ADMISSION
 
     def drop_extra(self) -> None:
         self._extra = 0
@@ -75,30 +87,36 @@ class SearchBudget:
     def retry_at(self, time: float) -> None:
         self._retry_at = min(self._retry_at, time)
 
-    def begin_pass(self, now: float) -> None:
-        if now >= self._rest_until:
-            self._first_tries = self._retries = MOST_FAILURES
-        if not self._is_split:
-            self._round += 1
+    def begin_pass(self, now: float, endings: Iterable[float], *, backlog: bool) -> None:
+        """`endings` are the latest times at which jobs ended by themselves."""
+        if now >= self._first_tries_rest_until or not backlog:
+            self._first_tries, self._first_tries_rest_until = MOST_FAILURES, now + REST
+        if now >= self._retries_rest_until or not backlog:
+            rest = _REST_FOR_EACH_ENDING * sum(time > now - LONGEST_REST for time in endings)
+            self._rest, self._is_idle = min(LONGEST_REST, max(REST, rest)), False
+            self._retries, self._retries_rest_until = MOST_FAILURES, now + self._rest
+            self._is_split &= backlog and (rest <= REST or now < self._round_began + LONGEST_ROUND)
+        if not self._is_split and not self._is_idle:
+            self._round, self._round_began = self._round + 1, now
             self._is_stale, self._retry_at, self._next_round_at = False, math.inf, math.inf
         elif self._retry_at <= now:
             self._is_stale, self._retry_at = True, math.inf
 
-    def failed(self, mark: int, allocations: int, *, now: float, retry_at: float) -> int:
+    def failed(self, mark: int, allocations: int, *, retry_at: float) -> int:
         """Records a failed search among that many allocations. Returns the group's new mark."""
         self._retry_at = min(self._retry_at, retry_at)
         cost = 1 + allocations // _ALLOCATIONS_PER_SEARCH
         if self._extra > 0:
             self._extra -= cost
-        elif mark == NEVER_FAILED:
+        elif mark == NEW:
             self._first_tries -= cost
         else:
             self._retries -= cost
-        if not all(self.left) and self._rest_until <= now:
-            self._rest_until = now + REST
         return self._round
 
-    def end_pass(self, now: float) -> None:
-        was_split, self._is_split = self._is_split, not self.left[1]
+    def end_pass(self, now: float, *, settled: bool, backlog: bool) -> None:
+        was_split, self._is_split = self._is_split, not self.left[1] and not self._is_idle
         if was_split and not self._is_split and self._is_stale:
             self._next_round_at = now + REST
+        if settled and backlog and not self._is_split and self._rest > REST:
+            self._retries, self._is_idle = 0, True

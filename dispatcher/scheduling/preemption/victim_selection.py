@@ -34,6 +34,7 @@ from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
 _UNKNOWN: NodeCost = False, -(2**62), 0, []
 # At most this many new nodes, the most promising first, are compared before the cheapest is cleared.
 MOST_COMPARED = 8
+GOOD_ENOUGH_WORK = 0.0  # Among victims that lose no work, such as jobs that are about to start, any will do.
 # After this many nodes were cleared an eighth as many are compared, which keeps a large preemption quick.
 _MOST_CLEARED_WITH_CARE = 32
 Measure = Callable[[PlannedEviction], Amounts]  # what an eviction frees where room is lacking
@@ -333,7 +334,9 @@ class _NodeHeap:
 
     def has_better(self, cost: NodeCost, node: int) -> bool:
         first = self._first(has_one=True)
-        return first is not None and first < (cost, node)
+        if first is None or (cost[2] <= GOOD_ENOUGH_WORK and cost[:2] <= first[0][:2]):
+            return False
+        return first < (cost, node)
 
     def pop(self) -> int | None:
         first = self._first()

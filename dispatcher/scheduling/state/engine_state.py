@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -29,6 +30,8 @@ from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.state.clock_steps import set_back
 from dispatcher.scheduling.structures.timer_heap import TimerHeap
+
+_ENDINGS_KEPT = 32
 
 
 class ChangeRecorder(Protocol):
@@ -73,6 +76,7 @@ class EngineState:
         # For each accelerator, the most of each other resource that a node has for one unit of it.
         self.per_accelerator: dict[str, dict[str, float]] = {}
         self.undo: ChangeRecorder | None = None  # set during a dry run
+        self.endings: deque[float] = deque(maxlen=_ENDINGS_KEPT)  # when jobs last ended on their clusters
         self.job_timers = TimerHeap()
         self.avoidance_timers = TimerHeap()  # for the waiting jobs that avoid nodes
         self.allocation_timers = TimerHeap()

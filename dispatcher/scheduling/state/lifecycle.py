@@ -173,6 +173,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
         finals = {Outcome.SUCCEEDED: JobState.SUCCEEDED, Outcome.CANCELLED: JobState.CANCELLED}
         final = finals.get(attempt.outcome or Outcome.FAILED, JobState.FAILED)
         _finish(state, job, final, attempt.reason, attempt.message, **where)
+        state.endings.append(state.now)
         return
     delay = avoided_nodes.remember(state, job, attempt, delay)
     job.state = moved(job.state, JobState.PENDING)

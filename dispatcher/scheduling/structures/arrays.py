@@ -17,6 +17,8 @@ def add_at(matrix: Ints, nodes: Ints, amounts: Ints) -> None:
     if len(nodes) == 1:
         matrix[:, nodes[0]] += amounts[:, 0]
         return
+    if not len(nodes):
+        return
     for row in range(len(matrix)):
         np.add.at(matrix[row], nodes, amounts[row])  # NumPy is far quicker row by row than on the matrix.
 

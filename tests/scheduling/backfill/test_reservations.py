@@ -1,9 +1,11 @@
 import heapq
 import random
+from collections import Counter
 from statistics import mean
 
 import pytest
 
+from dispatcher.scheduling.actions import allocate
 from tests.support.scenarios import GPU, Played, cluster, job, nodes, pods
 
 DAY = 86_400
@@ -204,3 +206,36 @@ def test_reserved_companions_do_not_bind_a_job_that_frees_the_gpus_itself():
     ]
     played = Played([cluster("c", nodes(gpu=8, cpu=64))], jobs, [{"name": "a"}, {"name": "b"}])
     assert played.start("urgent") == 9
+
+
+def pinned_to(host, **requests):
+    return pods(nodeSelector={"host": host}, **requests)
+
+
+def hosts(count):
+    return [cluster("c", *(nodes(f"n{n}", labels={"host": f"h{n}"}, cpu=4) for n in range(count)))]
+
+
+def test_jobs_that_are_pinned_to_hosts_get_turns_in_proportion_to_their_number(monkeypatch):
+    turns, choose = Counter(), allocate.choose
+
+    def counted(state, *rest):
+        turns[len(state.clusters["c"].table)] += 1
+        return choose(state, *rest)
+
+    monkeypatch.setattr(allocate, "choose", counted)
+    for count in (40, 120):
+        jobs = [job(f"j{n}", pinned_to(f"h{n % count}", cpu=4), runtime=100 + n) for n in range(2 * count)]
+        played = Played(hosts(count), jobs)
+        assert [played.start(f"j{count + n}") for n in range(count)] == [100 + n for n in range(count)]
+    assert turns[120] < 4.5 * turns[40]
+
+
+def test_a_pinned_job_behind_many_other_reservers_is_not_starved():
+    jobs = [job(f"endless-{n}", pinned_to(f"h{n}", cpu=4), runtime=DAY) for n in range(30)]
+    jobs += [job(f"waits-{n}", pinned_to(f"h{n}", cpu=4), submit=1) for n in range(30)]
+    jobs += [
+        job("small", pinned_to("h30", cpu=1), copies=40, every=30, runtime=100),
+        job("large", pinned_to("h30", cpu=4), submit=100),
+    ]
+    assert Played(hosts(31), jobs, until=1000).start("large") == 190

@@ -19,6 +19,7 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Outcome
 from dispatcher.scheduling.actions import allocate, preempt, refresh_feasibility
+from dispatcher.scheduling.backfill import cluster_forecast
 from dispatcher.scheduling.cycle import scheduling_pass
 from dispatcher.scheduling.pending.gang_classes import GangClasses
 from dispatcher.scheduling.placement import single_set
@@ -33,9 +34,12 @@ LEAVES = ["x", "y", "z", "w", "default"]
 
 
 @contextmanager
-def every_shortcut():
+def every_shortcut(backlog_above=math.inf):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scheduling_pass, "PREFILTER_ABOVE", 0)
+        patch.setattr(scheduling_pass, "BACKLOG_ABOVE", backlog_above)
+        patch.setattr(preempt, "GOOD_ENOUGH_WORK", -1)
+        patch.setattr(victim_selection, "GOOD_ENOUGH_WORK", -1)
+        patch.setattr(search_budget, "LONGEST_REST", 0)
         patch.setattr(allocate, "SCAN_ABOVE", 0)
         patch.setattr(deserved, "FEW_SIBLINGS", 0)
         patch.setattr(queue_order, "FEW_RANKED", 0)
@@ -47,11 +51,16 @@ def every_shortcut():
 
 @contextmanager
 def no_shortcut():
+    def by_bisection(departures, minimum, info, before):
+        return departures._by_bisection(minimum.placer(info), before)
+
     def every_node(info, preemptees, pod_rows, *problem):
         return ((victim_selection._UNKNOWN, node) for node in np.unique(pod_rows.nodes).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scheduling_pass, "PREFILTER_ABOVE", math.inf)
+        patch.setattr(scheduling_pass, "BACKLOG_ABOVE", math.inf)
+        patch.setattr(victim_selection, "GOOD_ENOUGH_WORK", -1)
+        patch.setattr(cluster_forecast._Departures, "_by_counting", by_bisection)
         patch.setattr(allocate, "SCAN_ABOVE", math.inf)
         patch.setattr(single_set, "MOST_PODS", 0)
         patch.setattr(search_budget, "MOST_FAILURES", math.inf)  # hopeless jobs would use it up
@@ -119,7 +128,7 @@ def random_job(rng, name, priorities):
     return job(name, *sets, queue=rng.choice(LEAVES), priority=rng.choice(priorities), **chosen)
 
 
-def play(seed, before_cycle=lambda bench: None):
+def play(seed, before_cycle=lambda bench: None, after_cycle=lambda bench: None):
     """Yields all that the engine has decided and said, after each of many cycles under a backlog."""
     rng = random.Random(seed)
     bench, priorities = Bench(*random_fleet(rng)), rng.choice([[0], [0, 0, 1, 5]])
@@ -146,6 +155,7 @@ def play(seed, before_cycle=lambda bench: None):
             (engine.cordon if roll < 0.45 else engine.uncordon)(name, "admin", bench.now)
         before_cycle(bench)
         bench.step()
+        after_cycle(bench)
         reasons = {name: engine.why(name) for name in bench.rows.jobs}
         yield [d for d in bench.rows.decisions if d.kind != "wait"], reasons
         bench.rows.decisions.clear()
@@ -160,6 +170,26 @@ def test_they_change_no_decision_verdict_or_reason(seed):
             assert decisions == plain_decisions
             assert reasons == plain_reasons
     assert Counter(d.kind for decisions, _ in quick for d in decisions)["admit"] > 3
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_after_a_cycle_in_a_backlog_a_turn_for_every_group_starts_nothing_and_changes_no_reason(seed):
+    waiting = []
+
+    def give_all_a_turn(bench):
+        def reasons():
+            return {name: bench.engine.why(name)[0] for name in bench.rows.jobs}
+
+        before = reasons()
+        waiting.append(len(bench.engine.state.pending))
+        with every_shortcut(), bench.engine.dry_run(bench.now) as engine:
+            engine.schedule(bench.now)
+            assert [d for d in engine.take_changes().decisions if d.kind == "admit"] == []
+            assert reasons() == before
+
+    with every_shortcut(backlog_above=0):
+        list(play(seed, after_cycle=give_all_a_turn))
+    assert max(waiting) > 5
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -178,7 +208,7 @@ def test_a_dry_run_leaves_no_trace_even_with_events_that_no_cycle_has_seen(seed,
             engine.schedule(bench.now, lambda: rng.random() < 0.02)
             admitted.extend(engine.take_changes().attempts)
 
-    with every_shortcut():
+    with every_shortcut(backlog_above=0):
         assert list(play(seed, try_some)) == list(play(seed))
     assert admitted
 
