@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.quota.charges import on_flavor
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -47,10 +48,17 @@ def _refresh_fleet(state: EngineState) -> None:
     state.fit_counts.refresh(state.clusters.values())
     unchanged_up_to = state.fit_counts.take_unchanged_up_to()
     counted = [cluster for cluster in state.clusters.values() if cluster.in_shares]
-    state.tree.set_capacity(
-        dict(Resources.total((cluster.capacity, 1) for cluster in counted)),
-        dict(Resources.total((cluster.flavor_capacity, 1) for cluster in counted)),
-    )
+    capacity = [(cluster.capacity, 1) for cluster in counted]
+    flavor_capacity = [(cluster.flavor_capacity, 1) for cluster in counted]
+    # If quarantined nodes counted, one queue could hold all the others and still not be over its share.
+    for name, node in state.node_records.quarantined:
+        if state.clusters[name].in_shares:
+            table = state.clusters[name].table
+            amounts = table.totals(table.capacity[:, [table.position[node]]])
+            capacity.append((amounts, -1))
+            if flavor := table.flavors[table.position[node]]:
+                flavor_capacity.append((on_flavor(amounts, flavor), -1))
+    state.tree.set_capacity(dict(Resources.total(capacity)), dict(Resources.total(flavor_capacity)))
     if state.fleet_changed:
         state.per_accelerator = {}
         for cluster in state.clusters.values():

@@ -3,7 +3,7 @@
 A bad node frees its room at once, so it would get most of a sweep before any copy had succeeded. Therefore
 the sweep alone is excluded from a node as soon as that is suspect. Once the sweep has run well elsewhere,
 the exclusion is confirmed and the node is quarantined, which keeps all jobs off it. Neither takes the
-node's capacity away: a job that fits nowhere else still runs there.
+node's room away: a job that fits nowhere else still runs there.
 """
 
 from __future__ import annotations

@@ -93,9 +93,9 @@ def test_a_sweep_of_which_some_copies_fail_costs_no_node(rate):
 
 
 class Lab(Desk):
-    def __init__(self, count=3):
+    def __init__(self, count=3, queues=()):
         super().__init__(
-            [cluster("lab", *(nodes(f"n{n}", labels={"n": str(n)}, cpu=1) for n in range(count)))]
+            [cluster("lab", *(nodes(f"n{n}", labels={"n": str(n)}, cpu=1) for n in range(count)))], queues
         )
 
     def end(self, name, outcome):
@@ -152,6 +152,14 @@ def test_a_job_that_fits_only_with_a_quarantined_node_runs_there_and_others_are_
     assert "in 9m57s" in why.estimate.message
     lab.put(job("pinned", pods(cpu=1, nodeSelector={"n": "0"})))
     assert lab.node_of("pinned") == "n0"
+
+
+def test_a_guarantee_is_met_on_the_nodes_that_are_left():
+    lab = Lab(queues=[{"name": "owner", "guarantee": {"cpu": 1}}])
+    lab.run("sweep", bad=["n0"])
+    lab.put(job("borrower", pods(cpu=1), copies=2))
+    lab.put(job("mine", pods(cpu=1), queue="owner"))
+    assert (lab.state("mine")[1], lab.queue("default").deserved["cpu"]) == (Reason.WAITING_FOR_VICTIMS, 1000)
 
 
 def test_uncordon_ends_a_quarantine_and_forgets_the_failures():
