@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 
 import numpy as np
 
-from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import MAX_AMOUNT, Amounts, Resources
-from dispatcher.model.specs import DEFAULT_QUEUE
-from dispatcher.scheduling.quota.charges import JOBS, key_of, resource_of
+from dispatcher.scheduling.quota.charges import JOBS, key_of
+from dispatcher.scheduling.quota.demand import add_to, refresh_demand
 from dispatcher.scheduling.quota.deserved import Deserved
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
+from dispatcher.scheduling.quota.tree_checks import check_tree
 from dispatcher.scheduling.structures.arrays import Floats, Ints
 
-MOST_LEVELS = 32
 IDLE_HALF_LIVES = 30  # A person is forgotten after this many, when a billionth of their usage is left.
 _NAME = attrgetter("name")
 _DEPTH = attrgetter("depth")
@@ -127,6 +125,9 @@ class QueueTree:
     def user_usage(self) -> dict[tuple[str, str], Usage]:
         return {key: leaf.usage for key, leaf in self._people.items()}
 
+    def check(self, specs: list[QueueSpec]) -> None:
+        check_tree(self._queues, specs)
+
     def put(self, specs: Iterable[QueueSpec]) -> None:
         specs = list(specs)
         self.check(specs)
@@ -159,19 +160,19 @@ class QueueTree:
     def ask(self, leaf: Queue, amounts: Amounts, times: int) -> None:
         """Adds `amounts` to the leaf's demand that many `times`, which may be negative."""
         if amounts and times:
-            _add(leaf.asked, amounts, times)
+            add_to(leaf.asked, amounts, times)
             self._shares_stale.update(leaf.lineage)
 
     def charge(self, leaf: Queue, amounts: Amounts, sign: int, *, counts_in_shares: bool) -> None:
         """Charges `amounts` to the leaf and its ancestors, or refunds them if `sign` is -1."""
         booked = dict(amounts.items())
         for queue in leaf.lineage:
-            _add(queue.booked, booked, sign)
+            add_to(queue.booked, booked, sign)
         if not counts_in_shares:
             return
         booked.pop(JOBS, None)
         for queue in (*leaf.lineage, self.root):
-            _add(queue.allocated, booked, sign)
+            add_to(queue.allocated, booked, sign)
         self._rates_stale.update(leaf.lineage)
         self._shares_stale.update(leaf.lineage)
 
@@ -184,7 +185,7 @@ class QueueTree:
             stale.discard(root)
             for queue in sorted(stale, key=_DEPTH, reverse=True):
                 changed.append((queue, before := queue.demand))
-                _refresh_demand(queue)
+                refresh_demand(queue)
                 root_changed |= queue.demand is not before
             stale.clear()
             self.deserved.refresh(root, self._to_divide() if root_changed else root.demand, changed)
@@ -262,34 +263,6 @@ class QueueTree:
         decay = math.pow(0.5, (now - usage.at) / self.half_life)
         return usage.value * decay + usage.rate * self.half_life / _LOG_2 * (1 - decay)
 
-    def check(self, specs: list[QueueSpec]) -> None:
-        parents = {name: queue.spec.parent for name, queue in self._queues.items()}
-        parents.update((spec.name, spec.parent) for spec in specs)
-        for index, spec in enumerate(specs):
-            field = f"queues[{index}].parent"
-            if spec.parent and spec.parent not in parents:
-                raise Invalid(field, f"there is no queue {spec.parent!r}; list it too")
-            if spec.parent == DEFAULT_QUEUE:
-                raise Invalid(field, f"{DEFAULT_QUEUE!r} always takes jobs, so choose another parent")
-            if (above := self._queues.get(spec.parent)) and not above.subqueues and above.live_jobs:
-                raise Invalid(field, f"{spec.parent!r} has live jobs; finish or cancel them first")
-        by_user = {name: queue.by_user for name, queue in self._queues.items()}
-        by_user.update((spec.name, spec.share_by is ShareBy.USER) for spec in specs)
-        for name, parent in parents.items():
-            if by_user.get(parent):
-                raise Invalid(
-                    "queues",
-                    f"{parent!r} has the queue {name!r} below it, so it cannot be shared by user; "
-                    "set shareBy on the queues that take jobs",
-                )
-            ancestor = name
-            for _ in range(MOST_LEVELS):
-                if not (ancestor := parents.get(ancestor, "")):
-                    break
-            else:
-                problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
-                raise Invalid("queues", f"{problem}; let a queue above it have no parent")
-
     def _link(self) -> None:
         """Rebuilds the links between queues, and all that follows from them, after the specs have changed."""
         for (name, owner), leaf in list(self._people.items()):
@@ -313,8 +286,8 @@ class QueueTree:
                 for account in (queue.asked, queue.allocated, queue.booked):
                     account.clear()
                 for child in queue.children:
-                    _add(queue.allocated, child.allocated, 1)
-                    _add(queue.booked, child.booked, 1)
+                    add_to(queue.allocated, child.allocated, 1)
+                    add_to(queue.booked, child.booked, 1)
             if queue.asked or queue.allocated:
                 self._shares_stale.update(queue.lineage)
         self.root.asked.clear()
@@ -322,14 +295,6 @@ class QueueTree:
         self._shares_stale.add(self.root)
         self._rates_stale = {queue for queue in queues if queue.allocated or queue.usage.rate}
         self.refresh_shares()
-
-
-def _add(account: Counter[str], amounts: Amounts, times: int) -> None:
-    for name, amount in amounts.items():
-        if total := account.get(name, 0) + amount * times:
-            account[name] = total
-        else:
-            account.pop(name, None)
 
 
 def _person_spec(parent: Queue, owner: str) -> QueueSpec:
@@ -341,22 +306,3 @@ def _person_spec(parent: Queue, owner: str) -> QueueSpec:
         max_running=limits.max_running,
         flavors=limits.flavors,
     )
-
-
-def _refresh_demand(queue: Queue) -> None:
-    most, asked = queue.capability, dict(queue.asked)
-    if most and (jobs := asked.get(JOBS, 0)) > most.get(JOBS, jobs):
-        # Only some of its jobs can run at once, so it asks for that many jobs of average size.
-        for key, amount in asked.items():
-            at_once = -(-amount * most[JOBS] // jobs)
-            asked[key] = min(amount, max(at_once, queue.allocated[key], queue.guarantee[key]))
-    demand = asked
-    if most:  # A capability of all flavors together also limits what the queue can ask of each one.
-        limited = {key: min(n, most.get(key, n), most.get(resource_of(key), n)) for key, n in asked.items()}
-        demand = {key: amount for key, amount in limited.items() if amount}
-    if JOBS in demand and not queue.counts_jobs:
-        del demand[JOBS]
-    if queue.parent and demand != queue.demand:
-        _add(queue.parent.asked, queue.demand, -1)
-        _add(queue.parent.asked, demand, 1)
-        queue.demand = demand

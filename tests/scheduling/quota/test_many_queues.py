@@ -4,11 +4,13 @@ import math
 import random
 import sys
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, ShareBy, Usage
 from dispatcher.model.resources import Resources
 from dispatcher.scheduling.quota import fair_share
@@ -183,3 +185,17 @@ def work_of_cycles(shape, count):
 @pytest.mark.parametrize("shape", ["flat", "nested", "deep", "people"])
 def test_ten_times_the_queues_take_about_as_many_steps(shape):
     assert work_of_cycles(shape, 4000) < 2 * work_of_cycles(shape, 400)
+
+
+def test_the_tree_may_have_32_levels_and_people_below_them():
+    chain = [QueueSpec(f"q{n}", parent=f"q{n - 1}" if n else "") for n in range(33)]
+    tree = QueueTree([], {}, DAY)
+    with pytest.raises(Invalid, match="more than 32 levels"):
+        tree.put(chain)
+    tree.put([*chain[:31], replace(chain[31], share_by=ShareBy.USER)])
+    tree.set_capacity({"gpu": 5}, {})
+    leaves = [tree.leaf_of(owned_by("q31", owner)) for owner in ("ada", "bo")]
+    for leaf in leaves:
+        tree.ask(leaf, {"gpu": 4}, 1)
+    tree.refresh_shares()
+    assert [leaf.deserved for leaf in leaves] == [{"gpu": 3}, {"gpu": 2}]
