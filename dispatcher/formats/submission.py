@@ -130,7 +130,7 @@ def _with_reported_runtimes(
     # The client could not know these options, which may come from the runtime's templates.
     options = {
         name: getattr(whole.spec, name)
-        for name in ("grace", "same_domain")
+        for name in ("grace", "same_domain", "prefer_domain")
         if getattr(spec, name) == getattr(workload.spec, name)
     }
     return replace(spec, **options), whole

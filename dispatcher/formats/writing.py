@@ -178,6 +178,7 @@ def _pod_set(pods: GangSet, *, explicit_min: bool) -> Entry:
         nodeSelector=dict(rules.selector),
         tolerations=list(map(_toleration, rules.tolerations)),
     )
+    entry |= record_entry(pods, without=("name", "shape", "count", "min", "priority"))
     return entry | {"min": pods.min} if explicit_min else entry
 
 

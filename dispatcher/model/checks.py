@@ -97,6 +97,8 @@ def check_job(spec: JobSpec) -> None:
         check_range("copies", spec.copies, 1, limits.MAX_JOBS_IN_CALL)
     if spec.same_domain:
         _check_key("sameDomain", spec.same_domain)
+    if spec.prefer_domain:
+        _check_key("preferDomain", spec.prefer_domain)
     if spec.namespace:
         _check_namespace("namespace", spec.namespace)
     if spec.priority_class:
@@ -222,6 +224,7 @@ def _check_pods(spec: JobSpec) -> None:
     for index, pod_set in enumerate(spec.pod_sets):
         try:
             text += _check_pod_set(pod_set)
+            _check_domains(pod_set, spec.min_available)
         except Invalid as error:
             raise error.within(f"podSets[{index}]") from None
         pods += pod_set.count
@@ -260,6 +263,23 @@ def _check_pod_set(pods: PodSet) -> int:
         _check_key("env", name)
         size += check_text(f"env.{name}", f"{name}={value}", limits.MAX_ARGUMENT_BYTES)
     return size
+
+
+def _check_domains(pods: PodSet, min_available: int | None) -> None:
+    for field, label in (("sameDomain", pods.same_domain), ("preferDomain", pods.prefer_domain)):
+        if label:
+            _check_key(field, label)
+    if not (pods.slice_domain or pods.slice_size or pods.exclusive_slices):
+        return
+    if not pods.slice_domain:
+        raise Invalid("sliceDomain", "is required for slices; name the node label that each slice keeps to")
+    _check_key("sliceDomain", pods.slice_domain)
+    if pods.slice_size < 1 or pods.count % pods.slice_size:
+        raise Invalid(
+            "sliceSize", f"must divide the set's count of {pods.count}, which {pods.slice_size} does not"
+        )
+    if pods.min != pods.count and (pods.min is not None or min_available is not None):
+        raise Invalid("min", f"must be {pods.count}, since a set with slices starts whole")
 
 
 def _check_filter(rules: NodeFilter) -> int:

@@ -37,11 +37,20 @@ GPU_CORDONS = Feature("gpu-cordons", (Backend.LOCAL,))  # Without it, only a who
 # A job that requests an exclusive resource needs this. An older agent would find it on no node.
 EXCLUSIVE_RESOURCES = Feature("host-ports-and-anti-affinity")
 DEVICE_CLAIMS = Feature("device-claims", (Backend.KUBERNETES,))  # An older agent reports no DRA devices.
+# Manifests with slices need this. An older agent would give their pods the slices' nodes in any order.
+SLICES = Feature("slices", (Backend.KUBERNETES,))
 
 
 def features_of(backend: Backend) -> frozenset[str]:
     """The names that an agent of this release declares."""
-    features = (*FEATURES.values(), FLAVOR_TOLERATIONS, GPU_CORDONS, EXCLUSIVE_RESOURCES, DEVICE_CLAIMS)
+    features = (
+        *FEATURES.values(),
+        FLAVOR_TOLERATIONS,
+        GPU_CORDONS,
+        EXCLUSIVE_RESOURCES,
+        DEVICE_CLAIMS,
+        SLICES,
+    )
     return frozenset(feature.name for feature in features if backend in feature.backends)
 
 
@@ -57,6 +66,8 @@ def feature_needs(spec: JobSpec) -> frozenset[str]:
         needed.append(EXCLUSIVE_RESOURCES)
     if any(map(_claims_devices, spec.pod_sets)):
         needed.append(DEVICE_CLAIMS)
+    if spec.manifests and any(pods.slice_domain for pods in spec.pod_sets):
+        needed.append(SLICES)
     return feature_offers(feature.name for feature in needed)
 
 

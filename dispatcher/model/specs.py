@@ -55,6 +55,24 @@ class GangSet:
     count: int
     min: int
     priority: int = 0
+    same_domain: str = ""
+    prefer_domain: str = ""
+    slice_size: int = 0
+    slice_domain: str = ""
+    exclusive_slices: bool = False
+
+    @property
+    def domain_labels(self) -> list[str]:
+        return [label for label in (self.same_domain, self.prefer_domain, self.slice_domain) if label]
+
+    @property
+    def domains_text(self) -> str:
+        """The words that follow a number of its pods, to say which domains they must keep to."""
+        text = f" in one {self.same_domain}" if self.same_domain else ""
+        if self.slice_domain:
+            own = " of its own" if self.exclusive_slices else ""
+            text += f" with each slice of {self.slice_size:,} in one {self.slice_domain}{own}"
+        return text
 
 
 @remember_hash
@@ -70,6 +88,13 @@ class Gang(Hashed):
     backend: Backend | None = None  # None means either backend.
     needs: frozenset[str] = frozenset()  # What its cluster must have. See `Cluster.offers`.
     flavors: tuple[str, ...] = ()  # The flavors that it may use, best first. Empty means any node.
+    prefer_domain: str = ""
+
+    @property
+    def domain_labels(self) -> list[str]:
+        """The node labels whose values some of its pods must share, or prefer to."""
+        of_sets = [label for pods in self.sets for label in pods.domain_labels]
+        return [label for label in (self.same_domain, self.prefer_domain) if label] + of_sets
 
     @property
     def whole(self) -> tuple[int, ...]:
@@ -126,6 +151,12 @@ class PodSet:
     command: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     template: str = ""  # A pod template as JSON, if the fields above were read from one.
+    same_domain: str = ""  # A node label whose value all of the set's pods share.
+    prefer_domain: str = ""
+    # Each run of `slice_size` pods, counted by index, shares a value of the label `slice_domain`.
+    slice_size: int = 0
+    slice_domain: str = ""
+    exclusive_slices: bool = False  # No two such slices of the job share a value.
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +187,8 @@ class JobSpec:
     # The number of the rules by which its manifests are read, so that an agent finds the pod sets that were
     # booked. The server sets the lowest number that gives them. The first release's rules are 0.
     manifest_rules: int = 0
+    # A node label whose value all pods share if room allows. Otherwise they share the next level up.
+    prefer_domain: str = ""
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""

@@ -64,6 +64,7 @@ class Recording:
         self._flavors = {flavor.name for flavor in fleet.settings.flavors}
         # The node labels that some flavor or job selects by.
         self._labels = {key for flavor in fleet.settings.flavors for key in flavor.node_selector}
+        self._has_preferences = False  # If so, any label that nodes share may be a level above a domain.
         self._ran_on: set[str] = set()
         self._held = self._unplaceable = self._least_bytes = 0
 
@@ -143,8 +144,13 @@ class Recording:
                 return None
             self._profiles[text] = _Profile(f"p{len(self._profiles) + 1}", terms.time_limit)
             self._labels.update(_labels_read_by(gang))
+            self._has_preferences |= bool(gang.prefer_domain or any(s.prefer_domain for s in gang.sets))
             self._least_bytes += len(text)
         return self._profiles[text]
+
+    def _kept_labels(self, nodes: Sequence[Node]) -> set[str]:
+        sharers = Counter(label for node in nodes if self._has_preferences for label in node.labels.items())
+        return self._labels | {key for (key, _), count in sharers.items() if count > 1}
 
     def _job_entry(self, job: _RecordedJob, substitutes: dict[str, QueueSpec], submit: float) -> Entry:
         replay, profile = job.replay, job.profile
@@ -198,9 +204,10 @@ class Recording:
                 yield from (
                     f"  {' ' if n else '-'} {key}: {flow(value)}" for n, (key, value) in enumerate(fields)
                 )
-                usable = (node for node in self._offered_nodes(name) if node.usable)
+                usable = [node for node in self._offered_nodes(name) if node.usable]
                 yield from (
-                    f"    {line}" for line in _listed("nodes", writing.node_entries(usable, self._labels))
+                    f"    {line}"
+                    for line in _listed("nodes", writing.node_entries(usable, self._kept_labels(usable)))
                 )
 
     def _offered_nodes(self, cluster: str) -> Iterator[Node]:
@@ -235,7 +242,7 @@ def check_size(size: int) -> None:
 
 
 def _labels_read_by(gang: Gang) -> Iterator[str]:
-    yield gang.same_domain
+    yield from gang.domain_labels
     for pods in gang.sets:
         yield from (key for key, _ in pods.shape.filter.selector)
         yield from (ONLY_BY_CLAIM + resource for resource in pods.shape.node_filter.devices)

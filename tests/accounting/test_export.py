@@ -232,3 +232,14 @@ async def test_a_large_export_comes_in_pieces_and_one_that_could_not_be_read_is_
 def test_any_text_is_written_so_that_it_reads_back(text):
     line = flow({"key": {text: [text]}})
     assert as_one_value(line) == yaml.safe_load(line) == {"key": {text: [text]}}
+
+
+async def test_domains_and_the_levels_above_them_are_replayed(past):
+    sizes = {"a1": 2, "b1": 2, "b2": 1}
+    past.apply(cluster("east", *(nodes(r, n, {"rack": r, "block": r[0]}, cpu=1) for r, n in sizes.items())))
+    past.submit(job("near", pods(count=3, cpu=1, preferDomain="rack")))
+    past.submit(job("sliced", pods(count=2, cpu=1, sliceSize=1, sliceDomain="rack", exclusiveSlices=True)))
+    past.at(1).end("near")
+    past.at(2).end("sliced")
+    export = await exported(past)
+    assert export.waits == export.recorded == [0, 1]

@@ -93,13 +93,25 @@ def warning(owner, reason, message):
     return event | {"involvedObject": about, "reason": reason, "message": message}
 
 
+def _replica(jobs, index):
+    """JobSet tells each pod which of the replicated Jobs it belongs to."""
+    spec = copy.deepcopy(jobs["template"]["spec"])
+    spec["template"].setdefault("metadata", {}).setdefault("annotations", {}).update(
+        {
+            "jobset.sigs.k8s.io/job-index": str(index),
+            "jobset.sigs.k8s.io/replicatedjob-replicas": str(jobs.get("replicas", 1)),
+        }
+    )
+    return spec
+
+
 def _stages(owner):
     spec = owner["spec"]
     match owner["kind"]:
         case "JobSet":
             return [
                 [
-                    _job(owner, f"{jobs['name']}-{n}", jobs["template"]["spec"])
+                    _job(owner, f"{jobs['name']}-{n}", _replica(jobs, n))
                     for jobs in spec["replicatedJobs"]
                     for n in range(jobs.get("replicas", 1))
                 ]

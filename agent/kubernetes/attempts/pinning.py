@@ -24,6 +24,7 @@ from dispatcher.model.jobs import Pod
 from dispatcher.model.logs import natural_order
 from dispatcher.model.nodes import Node, Toleration
 from dispatcher.model.resources import Resources, format_amounts
+from dispatcher.model.specs import GangSet
 from dispatcher.model.states import Reason
 
 
@@ -56,7 +57,7 @@ def plan_pinning(
             # The obstacle counts only if kube-scheduler has also failed to place the pod.
             if obstacle and pod.problem:
                 pinning.obstacles.append(obstacle)
-    for pod, booking in match_bookings(booked, pods, record, nodes.by_name):
+    for pod, booking in match_bookings(booked, pods, record, nodes.by_name, workload.sets):
         if obstacle := room.take_for_pod(pod, booking):
             pinning.obstacles.append(obstacle)
         else:
@@ -65,7 +66,11 @@ def plan_pinning(
 
 
 def match_bookings(
-    booked: Mapping[int, Pod], pods: Sequence[LivePod], record: AttemptRecord, nodes: Mapping[str, Node]
+    booked: Mapping[int, Pod],
+    pods: Sequence[LivePod],
+    record: AttemptRecord,
+    nodes: Mapping[str, Node],
+    sets: Mapping[str, GangSet],
 ) -> list[tuple[LivePod, Pod]]:
     """Gives gated pods their bookings. Surplus pods stay gated, which lets any kind run elastically."""
     held = {pod.serial for pod in pods if pod.present}
@@ -80,15 +85,37 @@ def match_bookings(
         if booking.serial not in held:
             free[booking.set].append(booking)
     by_label = {labels.encode(name): bookings for name, bookings in free.items()}
-    found = []
+    found: list[tuple[LivePod, Pod]] = []
+    sliced: dict[str, _Slices] = {}
     for pod in sorted(
         (p for p in pods if p.gated and not (p.deleting or p.finished)), key=lambda p: natural_order(p.name)
     ):
-        if pod.serial is None and by_label.get(pod.set):
-            found.append((pod, by_label[pod.set].pop()))
+        if pod.serial is None and (bookings := by_label.get(pod.set)):
+            if (pod_set := sets[bookings[0].set]).slice_size and pod.set not in sliced:
+                sliced[pod.set] = _Slices(bookings, pod_set, jobs=pod.replica[1])
+            if chosen := sliced[pod.set].take_for(pod) if pod.set in sliced else bookings.pop():
+                found.append((pod, chosen))
         elif pod.serial is not None and pod.serial in booked:
             found.append((pod, booked[pod.serial]))
     return found
+
+
+class _Slices:
+    """The free bookings of a set with slices. Each of its Jobs has one range of the bookings' indexes."""
+
+    def __init__(self, bookings: list[Pod], pod_set: GangSet, jobs: int) -> None:
+        self._job_size, self._slice_size = max(1, pod_set.count // jobs), pod_set.slice_size
+        self._by_job: dict[int, dict[int, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+        for booking in bookings:
+            self._by_job[booking.index // self._job_size][booking.index // self._slice_size].append(booking)
+
+    def take_for(self, pod: LivePod) -> Pod | None:
+        """Takes a booking of the pod's Job: in the slice that its index says, or else in any."""
+        job = pod.replica[0]
+        slices = self._by_job[job]
+        own = (job * self._job_size + (pod.completion_index or 0)) // self._slice_size
+        bookings = slices.get(own) or next(filter(None, slices.values()), None)
+        return bookings.pop() if bookings else None
 
 
 def pin_patch(pod: LivePod, booking: Pod, tolerations: Sequence[Toleration]) -> Json:

@@ -22,6 +22,8 @@ _REJECTION = re.compile(r"OutOf|UnexpectedAdmissionError|TopologyAffinityError|[
 # is missing.
 _UNFIT = re.compile(r"nodes are (un)?available: (\d+ |node\(s\)|pod affinity terms conflict)")
 _LARGEST_CLEAN_UP = {CPU: 1000, MEMORY: 2**30, PODS: 1}  # This leaves a margin for an injected sidecar.
+_JOB_INDEX, _JOB_REPLICAS = "jobset.sigs.k8s.io/job-index", "jobset.sigs.k8s.io/replicatedjob-replicas"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _FINISHED = ("Succeeded", "Failed")
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
 _LONGEST_TERMINATION_MESSAGE = (
@@ -50,6 +52,8 @@ class LivePod:
     set: str = ""  # Empty for a helper pod that a controller made from a template that is not the job's.
     serial: int | None = None
     booking: str = ""  # The pod's name within its job, such as worker-0.
+    replica: tuple[int, int] = 0, 1  # Which of a JobSet's replicated Jobs it belongs to, and of how many.
+    completion_index: int | None = None  # Its index within an indexed Job.
     containers: int = 0
     started: tuple[Container, ...] = ()  # The containers that have started, and so have a log.
     gated: bool = False
@@ -120,11 +124,15 @@ def _parsed_requests(asking: str) -> Resources:
         return Resources({PODS: MAX_AMOUNT})
 
 
+def _number(annotations: Json, key: str) -> int | None:
+    text = annotations.get(key, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
 def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
     annotations = metadata.get("annotations", {})
-    serial = annotations.get(labels.SERIAL, "")
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED_AFFINITY, {})
     disruption, cleans_up = conditions.get("DisruptionTarget", {}), _cleans_up(pod, live.requests)
@@ -140,7 +148,9 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         name=metadata["name"],
         created=metadata["creationTimestamp"],
         set="" if cleans_up else labels.set_of(pod),
-        serial=int(serial) if serial.isdecimal() and len(serial) < 10 else None,
+        serial=_number(annotations, labels.SERIAL),
+        replica=(_number(annotations, _JOB_INDEX) or 0, _number(annotations, _JOB_REPLICAS) or 1),
+        completion_index=_number(annotations, _COMPLETION_INDEX),
         booking=_booking(metadata),
         containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
         started=_started(status),

@@ -398,6 +398,11 @@ class PodSet(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
+    SAME_DOMAIN_FIELD_NUMBER: _builtins.int
+    PREFER_DOMAIN_FIELD_NUMBER: _builtins.int
+    SLICE_SIZE_FIELD_NUMBER: _builtins.int
+    SLICE_DOMAIN_FIELD_NUMBER: _builtins.int
+    EXCLUSIVE_SLICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Default `main`."""
     count: _builtins.int
@@ -412,6 +417,15 @@ class PodSet(_message.Message):
     """A Kubernetes cluster needs it; a local one ignores it."""
     template: _builtins.str
     """A pod template as JSON, if the fields above were read from one."""
+    same_domain: _builtins.str
+    """A node label whose value all pods of this set share."""
+    prefer_domain: _builtins.str
+    """Like the job's `prefer_domain`, for this set."""
+    slice_size: _builtins.int
+    """Each run of `slice_size` pods, counted by index, shares a value of the node label `slice_domain`."""
+    slice_domain: _builtins.str
+    exclusive_slices: _builtins.bool
+    """No two such slices of the job share a value."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """For one pod."""
@@ -445,10 +459,15 @@ class PodSet(_message.Message):
         command: _abc.Iterable[_builtins.str] | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         template: _builtins.str = ...,
+        same_domain: _builtins.str = ...,
+        prefer_domain: _builtins.str = ...,
+        slice_size: _builtins.int = ...,
+        slice_domain: _builtins.str = ...,
+        exclusive_slices: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_min", b"_min", "count", b"count", "min", b"min"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_min", b"_min", "command", b"command", "count", b"count", "env", b"env", "image", b"image", "min", b"min", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "priority", b"priority", "requests", b"requests", "template", b"template", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_min", b"_min", "command", b"command", "count", b"count", "env", b"env", "exclusive_slices", b"exclusive_slices", "image", b"image", "min", b"min", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "prefer_domain", b"prefer_domain", "priority", b"priority", "requests", b"requests", "same_domain", b"same_domain", "slice_domain", b"slice_domain", "slice_size", b"slice_size", "template", b"template", "tolerations", b"tolerations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
@@ -508,6 +527,7 @@ class JobSpec(_message.Message):
     PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     MANIFEST_RULES_FIELD_NUMBER: _builtins.int
+    PREFER_DOMAIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default `default`."""
@@ -531,6 +551,8 @@ class JobSpec(_message.Message):
     """One of the fleet's priority classes. It replaces `priority`."""
     manifest_rules: _builtins.int
     """The number of the rules by which an agent reads `manifests`. The server sets it."""
+    prefer_domain: _builtins.str
+    """A node label whose value all pods share if room allows. Otherwise they share the next level up."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]: ...
     @_builtins.property
@@ -587,10 +609,11 @@ class JobSpec(_message.Message):
         priority_class: _builtins.str = ...,
         flavors: _abc.Iterable[_builtins.str] | None = ...,
         manifest_rules: _builtins.int = ...,
+        prefer_domain: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

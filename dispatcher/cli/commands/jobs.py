@@ -26,7 +26,9 @@ from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.formats.times import time_text
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import Estimate
+from dispatcher.model.specs import GangSet, JobSpec
 from dispatcher.model.states import AttemptState, JobState, PodState
+from dispatcher.model.text import printable
 from dispatcher.model.wording import amounts_text, duration_text, joined
 
 if TYPE_CHECKING:
@@ -134,7 +136,13 @@ def _pod_sets(job: JobDetails) -> list[str]:
         (pods.name, pods.count, pods.min, amounts_text(pods.shape.requests), shlex.join(written.command))
         for pods, written in zip(job.spec.gang().sets, job.spec.pod_sets, strict=True)
     ]
-    return table(("SET", "COUNT", "MIN", "EACH POD", "COMMAND"), rows)
+    domains = [f"{pods.name}:{text}" for pods in job.spec.gang().sets if (text := _domains(pods, job.spec))]
+    return [*table(("SET", "COUNT", "MIN", "EACH POD", "COMMAND"), rows), *map(printable, domains)]
+
+
+def _domains(pods: GangSet, spec: JobSpec) -> str:
+    preferred = pods.prefer_domain or spec.prefer_domain
+    return pods.domains_text + (f" in one {preferred} if room allows" if preferred else "")
 
 
 def _attempt(attempt: AttemptSummary) -> list[str]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dispatcher.formats import scalars
 from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.manifests.topology import EXCLUSIVE, PREFERRED, REQUIRED, Place
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.raw import Field
 from dispatcher.model.checks import check_job
@@ -41,6 +42,7 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "prefer-clusters": ("prefer_clusters", _names),
     "flavors": ("flavors", _names),
     "same-domain": ("same_domain", scalars.text),
+    "prefer-domain": ("prefer_domain", scalars.text),
     "time-limit": ("time_limit", parse_duration),
     "grace": ("grace", parse_duration),
     "preemptible": ("preemptible", scalars.boolean),
@@ -56,7 +58,8 @@ _THEIRS: dict[str, tuple[str, _Reader]] = {
     f"{_KUEUE}priority-class": ("priority_class", scalars.text),
     "ray.io/priority-class-name": ("priority_class", scalars.text),
     f"{_KUEUE}max-exec-time-seconds": ("time_limit", parse_duration),
-    f"{_KUEUE}podset-required-topology": ("same_domain", scalars.text),
+    REQUIRED: ("same_domain", scalars.text),
+    PREFERRED: ("prefer_domain", scalars.text),
     f"{_APPWRAPPER}retryLimit": ("retries", scalars.integer),
     f"{_APPWRAPPER}forcefulDeletionGracePeriodDuration": ("grace", parse_duration),
 }
@@ -82,7 +85,7 @@ _QUEUEING = (
     "sla-waiting-time",
     "ray.io/scheduler-name",
     "ray.io/gang-scheduling-enabled",
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
+    EXCLUSIVE,
     "leaderworkerset.sigs.k8s.io/exclusive-topology",
     "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
     "kai.scheduler/",
@@ -95,8 +98,10 @@ def is_queueing_mark(key: str) -> bool:
     return key.startswith(_QUEUEING)
 
 
-def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid]) -> dict[str, Any]:
-    """The arguments for JobSpec.
+def read_options(
+    head: Member, members: Sequence[Member], warnings: list[Invalid], of_sets: Container[Place] = ()
+) -> dict[str, Any]:
+    """The arguments for JobSpec, from all annotations but those that were read as options `of_sets`.
 
     If an option is given twice, the first wins, and outer objects come first.
     """
@@ -106,7 +111,7 @@ def read_options(head: Member, members: Sequence[Member], warnings: list[Invalid
     for member in [head, *(member for member in members if member is not head)]:
         with member.blamed():
             found: list[Invalid] = []
-            for option, read, field in _sources(member, found):
+            for option, read, field in _sources(member, found, of_sets):
                 value = _checked(option, field.read(read), field)
                 origin = origins.setdefault(option, field)
                 if options.setdefault(option, value) != value:
@@ -149,12 +154,15 @@ def _checked(option: str, value: Any, field: Field) -> Any:
     return value
 
 
-def _sources(member: Member, warnings: list[Invalid]) -> Iterator[_Source]:
+def _sources(member: Member, warnings: list[Invalid], of_sets: Container[Place]) -> Iterator[_Source]:
     marks = [
         (key, field)
         for metadata in member.marked()
         for key, field in metadata["annotations"].items() + metadata["labels"].items()
-        if is_queueing_mark(key) and key != MAKES_PODS and field.text()
+        if is_queueing_mark(key)
+        and key != MAKES_PODS
+        and field.text()
+        and (member.manifest, field.path) not in of_sets
     ]
     for key, field in marks:
         if key.startswith(PREFIX):

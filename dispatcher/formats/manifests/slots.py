@@ -27,6 +27,7 @@ class Slot:
     on_demand: bool = False  # The running job makes and deletes these pods, so missing ones are no fault.
     # The name of its pod set, if it is for only the first pod of a template. The next slot is for the rest.
     first_replica: str = ""
+    job_size: int = 0  # If its pods belong to batch Jobs, how many each of those runs at once.
 
     @property
     def pod(self) -> Field:
@@ -43,13 +44,14 @@ def replicas(owner: Field) -> Iterator[Slot]:
 
 
 def batch_job(job: Field) -> Iterator[Slot]:
-    yield Slot("", job.at("spec.template"), _parallelism(job))
+    yield Slot("", job.at("spec.template"), _parallelism(job), job_size=_parallelism(job))
 
 
 def job_set(owner: Field) -> Iterator[Slot]:
     for jobs in owner.at("spec.replicatedJobs"):
-        count = jobs["replicas"].count(1) * _parallelism(jobs["template"])
-        yield Slot(jobs["name"].text(), jobs.at("template.spec.template"), count)
+        size = _parallelism(jobs["template"])
+        count = jobs["replicas"].count(1) * size
+        yield Slot(jobs["name"].text(), jobs.at("template.spec.template"), count, job_size=size)
 
 
 def leader_worker_set(owner: Field) -> Iterator[Slot]:

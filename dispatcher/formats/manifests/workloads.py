@@ -12,6 +12,7 @@ from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.members import Member, ObjectFault
 from dispatcher.formats.manifests.names import check_names
 from dispatcher.formats.manifests.options import deadline_of, read_options
+from dispatcher.formats.manifests.topology import with_domains
 from dispatcher.formats.manifests.unknown_kinds import check_has_no_pods
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.pods import scheduler_warnings, template_warnings
@@ -44,7 +45,8 @@ def read_workload(manifests: Sequence[str], classes: Mapping[str, int] | None = 
     with head.blamed():
         check_names(head, members)
         sets, minimum = _gang(parts, classes, warnings)
-        options = read_options(head, members, warnings)
+        sets, of_sets = with_domains(sets, parts.demands)
+        options = read_options(head, members, warnings, of_sets)
         deadline = None if "time_limit" in options else deadline_of(members)
         spec = JobSpec(
             name=head.name,

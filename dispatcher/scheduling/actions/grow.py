@@ -17,9 +17,11 @@ from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.placement.gang_placer import Part, Placement
 from dispatcher.scheduling.placement.pod_ranks import add_pods, ranked_in_set_order
+from dispatcher.scheduling.placement.topology import SetTopology
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_order import QueueOrder
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.structures.arrays import Ints
 
 # While queues compete, a gang grows by 1/16 of its size in each turn, so a large gang needs few turns.
 _STEP = 16
@@ -137,19 +139,34 @@ class _Growth:
     def add(self, missing: MissingPods, wanted: int, binding: Binding) -> None:
         """Adds as many of the `wanted` pods as fit on the nodes and under the capabilities."""
         reserved, open_nodes = binding.reserved_on(self._cluster), missing.open_nodes()
-        room = self._room if reserved is None else np.maximum(self._room - reserved, 0)
+        room = self._room.copy() if reserved is None else np.maximum(self._room - reserved, 0)
         room = room if open_nodes is None else room * open_nodes
-        count = min(wanted, int(self._cluster.table.view(missing.pod_set.shape).fit_count(room).sum()))
+        # A set with no pods yet chooses its domain in one step, so it is offered all nodes at once.
+        is_new = bool(missing.some(1).gang.sets[0].same_domain)
+        for nearest in () if is_new else missing.nearest_nodes():
+            wanted -= self._add_in(room * nearest, room, missing, wanted, binding)
+        self._add_in(room, room, missing, wanted, binding)
+
+    def _add_in(self, room: Ints, left: Ints, missing: MissingPods, wanted: int, binding: Binding) -> int:
+        """Adds pods within `room`, and takes what they use from what is `left`. Returns their number."""
+        table, pod_set = self._cluster.table, missing.some(1).gang.sets[0]
+        fit = table.view(pod_set.shape).fit_count(room)
+        count = min(
+            wanted, SetTopology(table, pod_set, "").held(fit) if pod_set.same_domain else int(fit.sum())
+        )
         each = missing.some(1).charges
         gaps = self._leaf.capability_gaps(self._charges + each * count, binding.under_capabilities())
         count += min(
             (-n // each[key] for under in gaps.values() for key, n in under.items() if key in each), default=0
         )
-        if count > 0:
-            placer = missing.some(count).placer(self._cluster)
-            placement = placer.place(room)
-            assert isinstance(placement, Placement)
-            self.parts += [part._replace(set=missing.position) for part in placement.parts]
-            self.pods += count
-            self._room = self._room - placer.amounts(placement)
-            self._charges += each * count
+        if count <= 0:
+            return 0
+        placer = missing.some(count).placer(self._cluster)
+        placement = placer.place(room)
+        assert isinstance(placement, Placement)
+        self.parts += [part._replace(set=missing.position) for part in placement.parts]
+        self.pods += count
+        self._room = self._room - (taken := placer.amounts(placement))
+        left -= taken
+        self._charges += each * count
+        return count

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from dispatcher.model.specs import Gang, GangSet
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -14,7 +16,7 @@ from dispatcher.scheduling.feasibility.checker import FeasibilityKey
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.structures.arrays import Mask
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 
 class MissingPods(NamedTuple):
@@ -32,19 +34,38 @@ class MissingPods(NamedTuple):
 
     def some(self, count: int) -> Minimum:
         """Returns that many of them, as a gang of this set alone."""
-        alone = replace(self.gang, sets=(self.pod_set,), same_domain="")
+        # Once the set has pods, `open_nodes` holds new ones to their domain.
+        own = replace(self.pod_set, same_domain="") if len(self._nodes(of_set=True)) else self.pod_set
+        alone = replace(self.gang, sets=(own,), same_domain="")
         return self.state.checker.minimum(alone, (count,), self.allocation.attempt.flavor, growing=True)
 
     def open_nodes(self) -> Mask | None:
-        """Returns the nodes of the domain that they must keep to, if they have one."""
-        label, booking = self.gang.same_domain, self.allocation.booking
-        if not label:
-            return None
-        domains = self.allocation.cluster.table.domains(label)
-        nodes: Mask = (domains == (domains[booking.nodes[0]] if booking and booking.pods else 0)) & (
-            domains > 0
-        )
+        """Returns the nodes of the domains that they must keep to, if they have any."""
+        table, nodes = self.allocation.cluster.table, None
+        for label, of_set in ((self.gang.same_domain, False), (self.pod_set.same_domain, True)):
+            if label and (len(there := self._nodes(of_set=of_set)) or not of_set):
+                domains = table.domains(label)
+                inside = (domains == (domains[there[0]] if len(there) else 0)) & (domains > 0)
+                nodes = inside if nodes is None else nodes & inside
         return nodes
+
+    def nearest_nodes(self) -> Iterator[Mask]:
+        """Yields the nodes of the preferred domains that have pods already, and then of each level above."""
+        label = self.pod_set.prefer_domain or self.gang.prefer_domain
+        there = self._nodes(of_set=bool(self.pod_set.prefer_domain)) if label else ()
+        for level in self.allocation.cluster.table.levels(label) if len(there) else ():
+            yield np.isin(level, level[there]) & (level > 0)
+
+    def _nodes(self, *, of_set: bool) -> Ints:
+        """Returns the node of each pod of the gang, or of this set if it has a domain of its own."""
+        booking = self.allocation.booking
+        if booking is None or (of_set and not self.pod_set.domain_labels):
+            return np.empty(0, np.int64)
+        return (
+            booking.nodes[[pod.set == self.pod_set.name for pod in booking.pods]]
+            if of_set and booking.pods
+            else booking.nodes
+        )
 
 
 def missing_pods(state: EngineState, allocation: Allocation) -> Iterator[MissingPods]:

@@ -85,7 +85,7 @@ def _cheapest(
     ):
         if _is_outdone(costs[problem.cluster], plans):
             break
-        if found := list(_solutions(option, stage, problem, preemptees)):
+        if found := _closest(option, stage, problem, preemptees):
             plans.append(best(preemptees.policy.job, found))
             costs[problem.cluster] = plan_cost(plans[-1].evictions)
     if not plans:
@@ -194,6 +194,26 @@ def _room_without(problem: PreemptionProblem, preemptees: Preemptees) -> Ints:
     add_at(room, pods.nodes, pods.amounts)
     open_room: Ints = np.maximum(room, 0) * problem.open
     return open_room
+
+
+def _closest(
+    option: StartOption, stage: Stage, problem: PreemptionProblem, preemptees: Preemptees
+) -> list[Plan]:
+    """Returns plans within a preferred domain, unless those need more victims or more important ones."""
+    plans = list(_solutions(option, stage, problem, preemptees))
+    if plans and (cheapest := best(preemptees.policy.job, plans)).placement.spread:
+        whole, priority, _, pods = plan_cost(cheapest.evictions)
+        for placer in problem.placer.narrowed:
+            closer = [
+                plan
+                for plan in _solutions(option, stage, problem._replace(placer=placer), preemptees)
+                if (cost := plan_cost(plan.evictions))[:2] <= (whole, priority)
+                and cost[3] <= pods
+                and plan.placement.spread < cheapest.placement.spread
+            ]
+            if closer:
+                return closer
+    return plans
 
 
 def _solutions(

@@ -189,7 +189,7 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
         flavor, gang = fit.flavor, situation.by_flavor[fit.flavor]
     sets = [(pods, count) for pods, count in zip(gang.sets, gang.minimum, strict=True) if count]
     nodes = gang.min_pods
-    if fit and len(sets) == 1 and not gang.same_domain:
+    if fit and len(sets) == 1 and not gang.same_domain and not sets[0][0].domains_text:
         nodes -= pods_held(gang, sets[0][0], fit.cluster.table, fit.cluster.table.capacity)
     names = {name for pods, _ in sets for name in pods.shape.requests}
     each = Resources({name: max(pods.shape.requests[name] for pods, _ in sets) for name in names})
@@ -197,6 +197,9 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     what += f" of flavor {flavor}" if flavor else ""
     what += f" that it may use, of at least {amounts_text(each)}"
     what += f", in one {gang.same_domain}" if gang.same_domain else ""
+    what += "".join(
+        f", for the {pods.name} pods{pods.domains_text}" for pods, _ in sets[:3] if pods.domains_text
+    )
     if fit:
         name = fit.cluster.name
         message = f"have an admin give cluster {name} {what}"

@@ -178,7 +178,9 @@ def _submit_again(engine: Engine, job: Job, terms: Terms, now: float) -> Job:
 def _nodes_for(job: Job, remedy: Remedy, flavors: Sequence[Flavor]) -> list[Node]:
     """Returns the nodes to add. There are none if too many are needed, or selectors cannot describe them."""
     gang = job.terms.gang
-    labels = {gang.same_domain: "added"} if gang.same_domain else {}
+    if any(pods.exclusive_slices for pods in gang.sets):
+        return []
+    labels = dict.fromkeys(gang.domain_labels, "added")
     labels.update(label for pods in gang.sets for label in pods.shape.filter.selector)
     labels.update(
         label for each in flavors if each.name == remedy.flavor for label in each.node_selector.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from dispatcher.model.wording import amounts_text, counted, on_flavor_text, rule
 from dispatcher.scheduling.explain.job_names import listed
 from dispatcher.scheduling.placement.backtracking import Counts
 from dispatcher.scheduling.placement.node_table import NodeTable
+from dispatcher.scheduling.placement.topology import SetTopology
 from dispatcher.scheduling.structures.arrays import Ints
 
 
@@ -32,10 +34,12 @@ def shortfall(gang: Gang, counts: Counts, flavor: str, table: NodeTable, room: I
     where += on_flavor_text(flavor) or (" on nodes with no flavor" if any(table.flavors) else "")
     if held >= count:
         whole = amounts_text(gang.requests(counts))
+        where += ", each set within its domains" if any(each.domains_text for each in gang.sets) else ""
         together = f"no way was found to place all {sum(counts):,} pods together{where} ({whole})"
         return Shortfall(1, f"has room for each pod set by itself, but {together}")
     needs = f"the {_pods_text(gang, pods, count)}"
     message = f"has room for {held or 'none'} of {needs}" if count > 1 else f"has no room for {needs}"
+    where = pods.domains_text + where
     cause = _cause(gang, pods, count, table, room)
     return Shortfall(held / count, message + where + (f": {cause}" if cause else ""))
 
@@ -43,6 +47,10 @@ def shortfall(gang: Gang, counts: Counts, flavor: str, table: NodeTable, room: I
 def pods_held(gang: Gang, pods: GangSet, table: NodeTable, room: Ints) -> int:
     """Returns how many pods of the set the room would hold without the gang's other sets."""
     pods_on_node = table.view(pods.shape).fit_count(room)
+    if pods.same_domain or pods.slice_domain:
+        # The gang's own domain counts here only if the set has none.
+        own = replace(pods, same_domain=pods.same_domain or gang.same_domain)
+        return SetTopology(table, own, "").held(pods_on_node)
     if gang.same_domain:
         return int(np.bincount(table.domains(gang.same_domain), pods_on_node)[1:].max(initial=0))
     return int(pods_on_node.sum())
@@ -60,8 +68,9 @@ def _cause(gang: Gang, pods: GangSet, count: int, table: NodeTable, room: Ints) 
         return f"no node has any {' or '.join(absent)}"
     if not allowed.any():
         return f"the job's {rules_text(pods.shape.filter)} allow no node"
-    if gang.same_domain and not table.domains(gang.same_domain)[allowed].any():
-        return f"no node that the job may use has the label {gang.same_domain}"
+    for label in filter(None, (gang.same_domain, pods.same_domain, pods.slice_domain)):
+        if not table.domains(label)[allowed].any():
+            return f"no node that the job may use has the label {label}"
     scarce = []
     for name, amount in requests.items():
         free = room[table.resources.index(name), allowed]

@@ -8,6 +8,7 @@ from dispatcher.model.specs import Gang
 from dispatcher.model.wording import on_flavor_text, rules_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.placement.topology import SetTopology
 from dispatcher.scheduling.quota.charges import JOBS, by_flavor, describe_charge, format_charge
 from dispatcher.scheduling.quota.queue import Queue
 
@@ -34,7 +35,7 @@ def gave_up_text(clusters: list[str]) -> str:
     )
     return (
         f"it may fit on {where}, but the search for a way to place all its pods together gave up; "
-        "fewer different pod sizes, or more free room, would help"
+        "fewer different pod sizes or domains, or more free room, would help"
     )
 
 
@@ -106,6 +107,10 @@ def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
             if not cluster.table.masks(pods.shape.node_filter)[0].any():
                 return f"has no node that the {rules_text(pods.shape.filter)} of set {pods.name} allow"
             return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
+        if count and pods.domains_text:
+            held = SetTopology(cluster.table, pods, "").held(view.fit_count(cluster.table.capacity))
+            if held < count:
+                return f"could hold {held} of {count} {pods.name} pods{pods.domains_text}"
     return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"
 
 

@@ -52,6 +52,7 @@ class Minimum:
     needs: list[tuple[Shape, int]] = field(init=False)  # how many pods it has of each shape
     # It has one shape and need not keep to a domain, so the fit count alone says where it fits.
     is_plain: bool = field(init=False)
+    is_mixed: bool = field(init=False)  # Placing it may take a search, and so has a budget.
     _cached: dict[str, _Cached] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -59,7 +60,8 @@ class Minimum:
         for pods, count in zip(self.gang.sets, self.counts, strict=True):
             needs[pods.shape] += count
         self.needs = [(shape, count) for shape, count in needs.items() if count]
-        self.is_plain = len(self.needs) == 1 and not self.gang.same_domain
+        self.is_mixed = len(self.needs) > 1 or any(pods.domain_labels for pods in self.gang.sets)
+        self.is_plain = len(self.needs) == 1 and not self.gang.domain_labels
 
     def might_fit(self, fit_counts: FitCounts, get_counts: Callable[[], Ints]) -> Mask:
         """Returns the clusters where each of its shapes fits by itself, according to `get_counts`."""
@@ -129,7 +131,7 @@ class Minimum:
 
     def _has_no_work_for(self, cluster: ClusterInfo) -> bool:
         """Whether nothing is known of it on that cluster, and the budget for finding out is spent."""
-        return len(self.needs) > 1 and cluster.name not in self._cached and current_budget().is_spent
+        return self.is_mixed and cluster.name not in self._cached and current_budget().is_spent
 
     def _place(self, cluster: ClusterInfo, room: Ints) -> Placement | NoFit:
         found = None

@@ -191,7 +191,7 @@ class GangClasses(Generic[Member]):
         columns.plain[row] = feasibility.only_need is not None
         columns.one_option[row] = one_option
         columns.one_shape[row] = len(gang.sets) == 1 and all(option.minimum.is_plain for option in options)
-        columns.any_node[row] = not gang.same_domain
+        columns.any_node[row] = not gang.domain_labels
         columns.reserves[row] = bool(reserving)
         columns.clusters[row] = np.any([option.anywhere for option in options], axis=0)
         columns.reserves_on[row] = sum(o.where * self._flavor_bit(o.minimum.flavor) for o in reserving)

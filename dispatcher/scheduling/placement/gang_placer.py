@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from dispatcher.model.specs import Gang, Shape
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.greedy import (
     Arrangement,
+    ByPreference,
     Rank,
     ShapePods,
-    by_preference,
     greedy,
     less,
     taken,
@@ -22,6 +23,7 @@ from dispatcher.scheduling.placement.greedy import (
 from dispatcher.scheduling.placement.mixed_gangs import MixedGang
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable, ShapeView
+from dispatcher.scheduling.placement.topology import SetTopology, spread, within
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.work_budget import WorkBudget, budgeted, current_budget
 
@@ -40,10 +42,11 @@ class Placement(NamedTuple):
     parts: list[Part]
     waste: int  # see `NodeScorer.waste`
     domain_worth: float  # If it must keep to one domain, the worth of all the room there. Lowest is best.
+    spread: int = 0  # how many levels above their preferred domains its pods are spread
 
     @property
-    def packing(self) -> tuple[int, float]:
-        return self.waste, self.domain_worth
+    def packing(self) -> tuple[int, int, float]:
+        return self.spread, self.waste, self.domain_worth
 
     @property
     def nodes(self) -> Ints:
@@ -53,22 +56,45 @@ class Placement(NamedTuple):
 class GangPlacer:
     """Places a fixed choice of a gang's pods on one node table, in whatever room the caller gives it."""
 
-    def __init__(self, table: NodeTable, scorer: NodeScorer, gang: Gang, counts: Counts) -> None:
-        self._table = table
-        self._scorer = scorer
-        self.domains = table.domains(gang.same_domain) if gang.same_domain else None
-        merged: dict[Shape, ShapePods] = {}
+    def __init__(
+        self, table: NodeTable, scorer: NodeScorer, gang: Gang, counts: Counts, domains: Ints | None = None
+    ) -> None:
+        """With `domains`, the whole gang keeps to one of those in place of its own."""
+        self._table, self._scorer, self._gang, self._counts = table, scorer, gang, counts
+        self.domains = table.domains(gang.same_domain) if gang.same_domain and domains is None else domains
+        self._is_narrowed = domains is not None
+        merged: dict[Shape | int, ShapePods] = {}
         for index, (pods, count) in enumerate(zip(gang.sets, counts, strict=True)):
-            if count:
+            if count and (gang.prefer_domain or pods.domain_labels):
+                topology = SetTopology(table, pods, gang.prefer_domain)
+                merged[index] = ShapePods(table.view(pods.shape), count, [(index, count)], topology)
+            elif count:
                 shape_pods = merged.setdefault(pods.shape, ShapePods(table.view(pods.shape), 0, []))
                 shape_pods.pods += count
                 shape_pods.sets.append((index, count))
         self.shapes = list(merged.values())
-        self._mixed = MixedGang(table, scorer, self.shapes) if len(self.shapes) > 1 else None
+        self.has_set_domains = any(each.topology and each.topology.is_required for each in self.shapes)
+        is_mixed = len(self.shapes) > 1 or self.has_set_domains
+        self._mixed = MixedGang(table, scorer, self.shapes) if is_mixed else None
         if self._mixed:
             self.shapes.sort(key=self._hardest_first)
             current_budget().charge_scans(2 * len(self.shapes), len(table))
         self._possible = all(shape_pods.view.allowed_anywhere for shape_pods in self.shapes)
+
+    @cached_property
+    def narrowed(self) -> list[GangPlacer]:
+        """Placers that hold the whole gang to one preferred domain, and then to one of each level above."""
+        label = self._gang.prefer_domain or next(filter(None, (s.prefer_domain for s in self._gang.sets)), "")
+        return [
+            GangPlacer(
+                self._table,
+                self._scorer,
+                self._gang,
+                self._counts,
+                level if self.domains is None else within(self.domains, level),
+            )
+            for level in (self._table.levels(label) if label and not self._is_narrowed else ())
+        ]
 
     @property
     def is_out_of_work(self) -> bool:
@@ -81,7 +107,7 @@ class GangPlacer:
 
     def why_not(self, room: Ints, hardest: int | None = None) -> NoFit | None:
         shapes = self.shapes[:hardest]
-        if len(shapes) == 1:
+        if len(shapes) == 1 and not self.has_set_domains:
             return NoFit.NO if next(self._domain_rooms(room, shapes), None) is None else None
         found = self._arrange(room, shapes, None)
         return found if isinstance(found, NoFit) else None
@@ -91,13 +117,22 @@ class GangPlacer:
 
         `preference` gives each node a number, lowest for the best, and then decides in place of packing.
         """
-        rank = self._scorer.ranks if preference is None else by_preference(preference)
+        rank: Rank = self._scorer.ranks if preference is None else ByPreference(preference)
         found = self._arrange(room, self.shapes, rank)
-        return found if isinstance(found, NoFit) else self._placement(room, found)
+        if isinstance(found, NoFit):
+            return found
+        placement = self._placement(room, found)
+        # By itself, a set already keeps as close together as it can, and so does a gang of one set.
+        is_one = len(self.shapes) == 1 and self.domains is None
+        if placement.spread and not is_one and (self._gang.prefer_domain or self.domains is not None):
+            narrower = (placer.place(room, preference) for placer in self.narrowed)
+            closer = next((each for each in narrower if isinstance(each, Placement)), placement)
+            return closer if closer.spread < placement.spread else placement
+        return placement
 
     def taken_in_order(self, room: Ints, preference: Ints) -> Ints | None:
         """Returns what `place` with that preference would take of each node, or None if it does not fit."""
-        found = self._arrange(room, self.shapes, by_preference(preference))
+        found = self._arrange(room, self.shapes, ByPreference(preference))
         return None if isinstance(found, NoFit) else taken(self.shapes, found, room)
 
     def taken_by(self, room: Ints, hardest: int) -> Ints:
@@ -160,14 +195,15 @@ class GangPlacer:
             amounts[:, part.nodes] += vectors[part.set][:, None] * part.pods
         return amounts
 
-    def _hardest_first(self, shape_pods: ShapePods) -> tuple[int, list[int], bytes]:
+    def _hardest_first(self, shape_pods: ShapePods) -> tuple[bool, int, list[int], bytes]:
         """Returns a sort key from the shape alone, so that the order of a job's sets does not matter."""
         view = shape_pods.view
         slots = int(view.fit_count(self._table.allocatable).sum())
-        return slots, (-view.vector).tolist(), view.allowed.tobytes()
+        is_free = not (shape_pods.topology and shape_pods.topology.is_required)
+        return is_free, slots, (-view.vector).tolist(), view.allowed.tobytes()
 
     def _arrange(self, room: Ints, shapes: list[ShapePods], rank: Rank | None) -> Arrangement | NoFit:
-        if self._mixed and len(shapes) > 1:
+        if self._mixed and (len(shapes) > 1 or self.has_set_domains):
             return self._arrange_mixed(self._mixed, room, shapes, rank)
         domain_room = next(self._domain_rooms(room, shapes), None)
         return (domain_room is not None and rank and greedy(domain_room, shapes, rank)) or NoFit.NO
@@ -193,7 +229,8 @@ class GangPlacer:
         described = np.vstack([room, *(each.view.allowed for each in shapes)])
         for domain in promising:
             inside = self.domains == domain
-            if (description := described[:, inside].tobytes()) not in seen:
+            # Domains within this one may tell it from another that looks the same.
+            if (description := described[:, inside].tobytes()) not in seen or self.has_set_domains:
                 seen.add(description)
                 yield room * inside
                 if budget.is_spent and domain != promising[-1]:
@@ -244,11 +281,25 @@ class GangPlacer:
             parts += _share_out(shape_pods, nodes, pods)
             if shape_pods is not self.shapes[-1]:
                 room = less(room, shape_pods.view, nodes, pods)
-        return Placement(sorted(parts, key=lambda part: part.set), int(waste.sum()), domain_worth)
+        parts.sort(key=lambda part: part.set)
+        return Placement(parts, int(waste.sum()), domain_worth, self._spread(found))
+
+    def _spread(self, found: Arrangement) -> int:
+        each = zip(self.shapes, found, strict=True)
+        of_sets = sum(spread(shape.topology.levels, nodes) for shape, (nodes, _) in each if shape.topology)
+        if not (label := self._gang.prefer_domain) or len(found) == 1:
+            return of_sets
+        return of_sets + spread(self._table.levels(label), np.concatenate([nodes for nodes, _ in found]))
 
 
 def _share_out(shape_pods: ShapePods, nodes: Ints, pods: Ints) -> Iterator[Part]:
     """Divides the nodes chosen for a shape among the pod sets that have that shape."""
+    if shape_pods.topology and (domains := shape_pods.topology.slice_domains) is not None:
+        # Pods are numbered part by part, so each slice's indexes stay within one domain.
+        order = domains[nodes].argsort(kind="stable")
+        for some in np.split(order, np.diff(domains[nodes[order]]).nonzero()[0] + 1):
+            yield Part(shape_pods.sets[0][0], nodes[some], pods[some])
+        return
     if len(shape_pods.sets) == 1:
         yield Part(shape_pods.sets[0][0], nodes, pods)
         return

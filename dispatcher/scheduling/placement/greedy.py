@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.scheduling.placement.node_scoring import distinct
 from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.topology import Closed, SetTopology
 from dispatcher.scheduling.structures.arrays import Ints
 
 Arrangement = list[tuple[Ints, Ints]]  # for each shape, its nodes and the number of pods on each
@@ -22,37 +24,58 @@ class ShapePods:
     view: ShapeView
     pods: int
     sets: list[tuple[int, int]]  # each set's index and its number of pods
+    topology: SetTopology | None = None  # If it has one, it has only one set.
+
+
+class ByPreference(NamedTuple):
+    """A rank that goes by a number for each node, lowest for the best."""
+
+    preference: Ints
+
+    def __call__(self, room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
+        return distinct(self.preference[nodes], nodes)
 
 
 def greedy(room: Ints, shapes: list[ShapePods], rank: Rank) -> Arrangement | None:
-    found = []
+    found: Arrangement = []
+    closed: Closed = {}
     for shape_pods in shapes:
         pods_on_node = shape_pods.view.fit_count(room)
         nodes = pods_on_node.nonzero()[0]
         if not len(nodes):
             return None
-        pods_on_node = np.minimum(pods_on_node[nodes], shape_pods.pods)
-        indexes = _best(rank(room, shape_pods.view, nodes, pods_on_node), shape_pods.pods)
-        nodes, pods = nodes[indexes], pods_on_node[indexes]
-        if shape_pods.pods > 1:
-            total = pods.cumsum()
-            if total[-1] < shape_pods.pods:
-                return None
-            last = total.searchsorted(shape_pods.pods)
-            nodes, pods = nodes[: last + 1], pods[: last + 1]
-            pods[last] -= total[last] - shape_pods.pods
-        found.append((nodes, pods))
+        pods, fit = shape_pods.pods, pods_on_node[nodes]
+        ranks = rank(room, shape_pods.view, nodes, np.minimum(fit, pods))
+        if topology := shape_pods.topology:
+            costs = rank.preference[nodes].astype(np.float64) if isinstance(rank, ByPreference) else None
+            chosen = topology.choose(
+                nodes, fit, pods, ranks, costs, closed, with_preference=rank is not by_position
+            )
+        else:
+            chosen = _on_best(nodes, np.minimum(fit, pods), pods, ranks)
+        if chosen is None:
+            return None
+        found.append(chosen)
         if shape_pods is not shapes[-1]:
-            room = less(room, shape_pods.view, nodes, pods)
+            room = less(room, shape_pods.view, *chosen)
     return found
+
+
+def _on_best(nodes: Ints, fit: Ints, wanted: int, ranks: Ints) -> tuple[Ints, Ints] | None:
+    indexes = _best(ranks, wanted)
+    nodes, pods = nodes[indexes], fit[indexes]
+    if wanted > 1:
+        total = pods.cumsum()
+        if total[-1] < wanted:
+            return None
+        last = total.searchsorted(wanted)
+        nodes, pods = nodes[: last + 1], pods[: last + 1]
+        pods[last] -= total[last] - wanted
+    return nodes, pods
 
 
 def by_position(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:
     return nodes
-
-
-def by_preference(preference: Ints) -> Rank:
-    return lambda room, view, nodes, pods: distinct(preference[nodes], nodes)
 
 
 def less(room: Ints, view: ShapeView, nodes: Ints, pods: Ints) -> Ints:

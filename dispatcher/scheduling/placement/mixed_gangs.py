@@ -1,4 +1,4 @@
-"""Arranges pods of several shapes within a budget of work, and remembers what that work has shown."""
+"""Arranges pods of several shapes or domains within a budget of work, and remembers what it has shown."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatcher.scheduling.placement.backtracking import NoFit, search
+from dispatcher.scheduling.placement.domain_search import search_domains
 from dispatcher.scheduling.placement.greedy import Arrangement, Rank, ShapePods, by_position, greedy, taken
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable
@@ -16,7 +17,7 @@ from dispatcher.scheduling.structures.arrays import Ints
 from dispatcher.scheduling.structures.work_budget import WorkBudget, current_budget
 
 # How many scans of the nodes a pass takes for each shape.
-_SCANS_BY_POSITION, _SCANS_BY_RANK = 3, 12
+_SCANS_BY_POSITION, _SCANS_BY_RANK, _SCANS_FOR_TOPOLOGY = 3, 12, 12
 _MOST_RANKED = 200_000  # Above this many shapes times nodes, scoring the nodes would outlast any budget.
 
 # It yields the rooms, such as each domain's, in which the shapes might fit. None stands for untried ones.
@@ -116,18 +117,26 @@ class MixedGang:
         for room in rooms:
             found = NoFit.UNDECIDED if room is None else self._greedily(room, shapes, rank, budget)
             if room is not None and found is NoFit.UNDECIDED and may_search:
-                found = _searched(room, shapes, budget)
+                found = self._by_search(room, shapes, budget)
             if not isinstance(found, NoFit):
                 return found
             miss = found if found is NoFit.UNDECIDED else miss
         return miss
+
+    def _by_search(self, room: Ints, shapes: list[ShapePods], budget: WorkBudget) -> Arrangement | NoFit:
+        if any(each.topology and each.topology.is_required for each in shapes):
+            return search_domains(room, shapes, lambda held: self._first([room], held, None), budget)
+        return _searched(room, shapes, budget)
 
     def _greedily(
         self, room: Ints, shapes: list[ShapePods], rank: Rank | None, budget: WorkBudget
     ) -> Arrangement | NoFit:
         def one_pass(rank: Rank) -> Arrangement | None:
             scans = _SCANS_BY_POSITION if rank is by_position else _SCANS_BY_RANK
-            budget.charge_scans(scans * len(shapes), len(self._table))
+            budget.charge_scans(
+                scans * len(shapes) + _SCANS_FOR_TOPOLOGY * sum(bool(each.topology) for each in shapes),
+                len(self._table),
+            )
             return greedy(room, shapes, rank)
 
         ranks = [rank, by_position] if rank else [by_position, self._scorer.ranks]
@@ -136,7 +145,7 @@ class MixedGang:
         if found := one_pass(ranks[0]):
             return found
         budget.charge_scans(2 * len(shapes), len(self._table))
-        if _is_hopeless(room, shapes):
+        if len(shapes) == 1 or _is_hopeless(room, shapes) or _lacks_domains(room, shapes):
             return NoFit.NO
         return next(filter(None, map(one_pass, ranks[1:])), NoFit.UNDECIDED)
 
@@ -150,6 +159,10 @@ def _searched(room: Ints, shapes: list[ShapePods], budget: WorkBudget) -> Arrang
         return fillings
     nodes = np.array([node for node, _ in fillings])
     return [(nodes[pods > 0], pods[pods > 0]) for pods in np.array([pods for _, pods in fillings]).T]
+
+
+def _lacks_domains(room: Ints, shapes: list[ShapePods]) -> bool:
+    return any(each.topology and each.topology.held(each.view.fit_count(room)) < each.pods for each in shapes)
 
 
 def _is_hopeless(room: Ints, shapes: list[ShapePods]) -> bool:

@@ -24,6 +24,7 @@ from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 _MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
+_MOST_LABELS, _MOST_LEVELS = 64, 4  # how many labels are looked at for levels above one, and are kept
 # All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
 _versions = count()
 _ONLY_BY_CLAIM = frozenset(ONLY_BY_CLAIM + resource for resource in GPU_CLASSES.values())
@@ -126,6 +127,7 @@ class NodeTable:
         self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
         self._fit_counts: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
+        self._levels: dict[str, list[Ints]] = {}
         # Only these nodes can keep out a pod that has no selector or affinity.
         self._tainted = [
             position
@@ -267,6 +269,28 @@ class NodeTable:
                 self._domains.clear()
             self._domains[label] = _numbered(node.labels.get(label) for node in self.nodes)
         return self._domains[label]
+
+    def levels(self, label: str) -> list[Ints]:
+        """Returns the label's domains, and then those of each level above it, narrowest first.
+
+        A level above is any label that has fewer values, and never splits one of this label's domains.
+        """
+        if label not in self._levels:
+            if len(self._levels) >= _MOST_CACHED:
+                self._levels.clear()
+            own = self.domains(label)
+            inside = own.nonzero()[0]
+            first = inside[np.unique(own[inside], return_index=True)[1]]  # a node of each domain
+            above = {}
+            for other in sorted(self.nodes[first[0]].labels)[:_MOST_LABELS] if len(first) else ():
+                domains = self.domains(other)
+                if (
+                    1 < domains.max() < own.max()
+                    and (domains[inside] == domains[first][own[inside] - 1]).all()
+                ):
+                    above[domains.tobytes()] = domains
+            self._levels[label] = [own, *sorted(above.values(), key=lambda each: -each.max())[:_MOST_LEVELS]]
+        return self._levels[label]
 
     def label_groups(self) -> Ints:
         """Numbers the pools of nodes with equal labels, ignoring unique labels such as the host name."""

@@ -23,10 +23,11 @@ def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) 
     for pod in live:
         taken[pod.set].add(pod.index)
     pods: list[Pod] = []
+    unused: dict[str, Iterator[int]] = {}
     serials = count(attempt.pods[-1].serial + 1 if attempt.pods else 0)
     for part in parts:
         name = attempt.terms.gang.sets[part.set].name
-        indexes = _unused(taken[name])
+        indexes = unused.setdefault(name, _unused(taken[name]))
         for node in sorted(part.nodes.repeat(part.pods).tolist()):
             pods.append(
                 Pod(

@@ -14,7 +14,7 @@ from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlannedEviction, plan_cost
 
-PlanRank = tuple[tuple[int, float], tuple[int, float], float, str]
+PlanRank = tuple[tuple[int, float], tuple[int, int, float], float, str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 Nodes are cleared one at a time, cheapest first, until the gang really fits. Going by node matters because a
 queue can lose only so much, and victims from all over the cluster would use that up without freeing a single
-node. If that fails, victims are taken in order of cost, and then of size. A gang of several shapes
-whose budget of work runs out meanwhile clears the nodes of a placement that is already known.
+node. If that fails, victims are taken in order of cost, and then of size. A gang whose sets keep to domains
+is first placed and its nodes are then cleared, and so is one whose budget of work has run out.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ from dispatcher.scheduling.placement.greedy import ShapePods
 from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
 from dispatcher.scheduling.preemption.freed_room import FreedRoom
 from dispatcher.scheduling.preemption.node_cost_bounds import NodeCost, node_cost_bounds, rounded
+from dispatcher.scheduling.preemption.pod_costs import rooms_by_level
 from dispatcher.scheduling.preemption.policy import Stage
 from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.preemption.victim_set import VictimSet
 from dispatcher.scheduling.quota.charges import resource_of
 from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue
-from dispatcher.scheduling.structures.arrays import Ints, Mask, add_at
+from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 # This lowest of costs makes a node whose room has changed be tried again at once.
 _UNKNOWN: NodeCost = False, -(2**62), 0, []
@@ -37,6 +38,7 @@ MOST_COMPARED = 8
 GOOD_ENOUGH_WORK = 0.0  # Among victims that lose no work, such as jobs that are about to start, any will do.
 # After this many nodes were cleared an eighth as many are compared, which keeps a large preemption quick.
 _MOST_CLEARED_WITH_CARE = 32
+_COST_STEPS = 2**20  # The nodes' costs are rounded to this many steps.
 Measure = Callable[[PlannedEviction], Amounts]  # what an eviction frees where room is lacking
 
 
@@ -75,6 +77,8 @@ def victims_for(
 
 
 def _strategies(placer: GangPlacer, preemptees: Preemptees) -> Iterator[Callable[[_VictimSearch], None]]:
+    if placer.has_set_domains and not placer.is_out_of_work:
+        yield _VictimSearch.by_placement
     if not placer.is_out_of_work:
         yield _VictimSearch.node_by_node
     if not placer.is_out_of_work:
@@ -83,7 +87,7 @@ def _strategies(placer: GangPlacer, preemptees: Preemptees) -> Iterator[Callable
     if not placer.is_out_of_work and preemptees.in_other_queues:
         yield _VictimSearch.largest_first
     if placer.is_out_of_work:
-        yield _VictimSearch.for_known_placement
+        yield _VictimSearch.by_placement
 
 
 class _VictimSearch:
@@ -119,14 +123,23 @@ class _VictimSearch:
     def largest_first(self) -> None:
         self._take_in_order(lambda eviction: (-eviction.size, _cost(eviction)))
 
-    def for_known_placement(self) -> None:
-        placer, names, room = (
-            self._problem.placer,
-            self._problem.cluster.table.resources,
-            self._problem.room.copy(),
+    def by_placement(self) -> None:
+        """Places the gang as if the cheapest preemptees that would do were gone, and clears those nodes."""
+        problem = self._problem
+        placer, table, names = problem.placer, problem.cluster.table, problem.cluster.table.resources
+        rooms = rooms_by_level(table, self._preemptees, self._pods, problem.room)
+        enough = next(
+            ((room * problem.open, work) for room, work in rooms if placer.fits(room * problem.open)), None
         )
-        add_at(room, self._pods.nodes, self._pods.amounts)
-        if isinstance(placement := placer.place(np.maximum(room, 0) * self._problem.open), Placement):
+        if enough is None:
+            return
+        # A node counts as free if the pods that could go there already can.
+        room, work = enough
+        gains = np.any(
+            [each.view.fit_count(room) > each.view.fit_count(self.room) for each in placer.shapes], axis=0
+        )
+        costs = gains * (1 + work * (_COST_STEPS / (work.max() or 1)))
+        if isinstance(placement := placer.place(room, costs.astype(np.int64)), Placement):
             wanted = placer.amounts(placement)
             for node in np.unique(placement.nodes).tolist():
                 amounts = zip(names, wanted[:, node].tolist(), self._room.on(node), strict=True)

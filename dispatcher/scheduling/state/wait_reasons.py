@@ -86,15 +86,14 @@ def explain(group: JobGroup) -> str:
     if undecided := {
         cluster.name
         for option, cause in causes.items()
-        for cluster in (
-            option.clusters + option.undecided if not cause and len(option.minimum.needs) > 1 else ()
-        )
+        for cluster in (option.clusters + option.undecided if not cause and option.minimum.is_mixed else ())
         if option.minimum.gave_up_on(cluster)
     }:
         return gave_up_text(sorted(undecided))
     asked = format_amounts({PODS: requests[PODS], **requests})
     where = on_flavor_text(" or ".join(filter(None, uncapped)))
     text = f"no cluster has room now for all of its minimum ({asked})"
+    text += " within its domains" if any(pods.domains_text for pods in group.terms.gang.sets) else ""
     text += "" if feasibility.complete else ", in any of the choices of its pods that were tried"
     text += where if group.terms.gang.flavors or (blocked and NO_FLAVOR not in uncapped) else ""
     return f"{text}; {'otherwise ' if uncapped else ''}{blocked}" if blocked else text

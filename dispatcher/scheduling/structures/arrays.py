@@ -30,3 +30,14 @@ def smallest(keys: NDArray[Any], count: int) -> Ints:
     last = np.partition(keys, count - 1)[count - 1]
     below = (keys < last).nonzero()[0]
     return np.concatenate([below, (keys == last).nonzero()[0][: count - len(below)]])
+
+
+def taken_in_each(groups: Ints, amounts: Ints, order: Ints | Floats, wanted: Ints) -> Ints:
+    """Returns what is taken of each amount, lowest `order` first, until each group has what it `wanted`."""
+    by_group = np.lexsort((order, groups))
+    groups, amounts = groups[by_group], amounts[by_group]
+    earlier = amounts.cumsum() - amounts
+    earlier -= earlier[groups.searchsorted(groups)]
+    taken = np.empty_like(amounts)
+    taken[by_group] = np.clip(wanted[groups] - earlier, 0, amounts)
+    return taken

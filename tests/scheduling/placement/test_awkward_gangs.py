@@ -1,7 +1,6 @@
 """Awkward but legal jobs must cost little. Work is counted as calls of functions, and never timed."""
 
 import random
-import sys
 from collections import Counter
 from itertools import product
 
@@ -16,33 +15,7 @@ from dispatcher.scheduling.feasibility import minimums
 from dispatcher.scheduling.structures import work_budget
 from tests.support.engine import Bench
 from tests.support.scenarios import Played, cluster, job, nodes, pods
-
-TENTH_OF_A_SECOND = 250_000  # calls
-
-
-def calls_of(action):
-    calls = 0
-
-    def count(frame, event, argument):
-        nonlocal calls
-        calls += event in ("call", "c_call")
-
-    sys.setprofile(count)
-    try:
-        action()
-    finally:
-        sys.setprofile(None)
-    return calls
-
-
-def cycle(bench, *entries):
-    """Submits the jobs a second later, and returns the work of the cycle."""
-    bench.now += 1
-    for entry in entries:
-        bench.add(entry)
-    calls = calls_of(lambda: bench.engine.schedule(bench.now))
-    bench.step()
-    return calls
+from tests.support.work import TENTH_OF_A_SECOND, calls_of, cycle
 
 
 def tiny_job(bench, name):

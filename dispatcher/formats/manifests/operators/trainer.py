@@ -87,7 +87,7 @@ def slots(job: Field, runtime: Json | None = None) -> Iterator[Slot]:
                 _apply_trainer(trainer, container, step == "trainer")
             elif container["name"].text() == step and step.endswith("-initializer"):
                 _apply_initializer(spec["initializer"][step.removesuffix("-initializer")], container)
-        yield Slot(name, template, count * each["replicas"].count(1))
+        yield Slot(name, template, count * each["replicas"].count(1), job_size=count)
 
 
 def split_off_runtime(job: Field, unique: str) -> Json:

@@ -184,3 +184,18 @@ async def test_a_pod_gets_its_flavors_tolerations_and_keeps_its_own(cluster, doc
     assert job.placement() == job.planned()
     keys = [{each["key"] for each in job.pod(serial)["spec"]["tolerations"]} for serial in (0, 1)]
     assert keys[0] == keys[1] | {"spot"} and keys[1] & {"own", "spot"} == {"own"}
+
+
+async def test_each_job_of_a_job_set_gets_its_own_slice_in_whatever_order_they_appear(cluster):
+    jobs = {"parallelism": 2, "completions": 2, "completionMode": "Indexed", "template": template()}
+    spec = {"replicatedJobs": [{"name": "w", "replicas": 2, "template": {"spec": jobs}}]}
+    exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "kubernetes.io/hostname"}
+    job_set = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec, annotations=exclusive)
+    job = await cluster.start(job_set, nodes=("node-0", "node-0", "node-1", "node-1"))
+    (owner,) = await job.until(lambda: job.objects("jobset.x-k8s.io/v1alpha2/JobSet"))
+    first, second = operators.stages(owner)[0]
+    cluster.create(second)
+    await job.until(lambda: len(job.pods("Running")) == 2)
+    assert job.placement() == {2: ("w", "node-1"), 3: ("w", "node-1")}
+    cluster.create(first)
+    await job.running()
