@@ -19,10 +19,10 @@ from dispatcher.cli.output.dry_run import fleet_preview
 from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json, share_change_json
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.cli.output.queue_table import queues_table
+from dispatcher.cli.output.room_text import room_text
 from dispatcher.formats.times import time_text
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus
-from dispatcher.model.node_records import NodeStatus
-from dispatcher.model.resources import PODS, Resources, format_amount
+from dispatcher.model.resources import Resources
 from dispatcher.model.wording import amounts_text, counted, gone_for_good
 
 if TYPE_CHECKING:
@@ -189,11 +189,3 @@ def _cluster_state(status: ClusterStatus) -> str:
     if not status.cluster.cordoned:
         return state
     return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"
-
-
-def room_text(status: ClusterStatus | FlavorStatus | NodeStatus) -> str:
-    return ", ".join(
-        f"{name} {format_amount(name, status.available.get(name, 0))}/{format_amount(name, capacity)}"
-        for name, capacity in status.capacity.items()
-        if capacity and name != PODS
-    )

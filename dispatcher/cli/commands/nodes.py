@@ -11,10 +11,10 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_nodes
 from dispatcher.cli.arguments.options import DURATION, output_option
-from dispatcher.cli.commands.fleet import room_text
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.json_output import Json, cluster_json, node_json
 from dispatcher.cli.output.printing import note, print_done, print_json, print_table
+from dispatcher.cli.output.room_text import room_text
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.node_records import NodeState
 from dispatcher.model.wording import counted, gone_for_good
