@@ -40,8 +40,8 @@ _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _WELCOME_SECONDS = 5.0
 _MISSED_HEARTBEATS = 4
-# The least time between two messages. A message costs both sides far more than one more report in it.
-_GATHER_SECONDS = 0.02
+# How long changes gather before they are sent. A message costs both sides far more than one more report.
+_GATHER_SECONDS = 0.01
 
 _PERMANENT_ERRORS = {
     grpc.StatusCode.UNAUTHENTICATED: "the dispatcher refused this agent's token",
@@ -153,9 +153,9 @@ class Stream:
             if update or time.monotonic() >= due:
                 await _send(call, update or Heartbeat())
                 due = time.monotonic() + heartbeat_seconds
-                await asyncio.sleep(min(_GATHER_SECONDS, heartbeat_seconds))
             else:
                 await wait_for_event(self._view.changed, due - time.monotonic())
+            await asyncio.sleep(min(_GATHER_SECONDS, heartbeat_seconds))
 
     def _describe_or_raise(self, error: grpc.aio.AioRpcError) -> str:
         """Raises if the error is permanent, and otherwise returns its description."""

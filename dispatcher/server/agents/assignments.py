@@ -1,25 +1,33 @@
-"""Turns committed attempts into assignments. Only their jobs' names and specs are read from the database."""
+"""Turns committed attempts into assignments. Only their jobs' names and specs may have to be read."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Sequence
-from itertools import groupby
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from itertools import groupby, islice
 
 from dispatcher.model.fleet import Settings
-from dispatcher.model.jobs import Attempt
+from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import PodState
-from dispatcher.server.leader.storage import Storage
+from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.store.batches import SubmittedSpec
 from dispatcher.store.queries.assignments import JobToRun, jobs_to_run, read_spec
+
+_MOST_RECENT = 10_000  # jobs; this many take about 10 MB
+_RECENT_SPEC_LENGTH = 1_024  # characters
 
 
 class Assignments:
     """All sessions share one of these, so that a commit causes one read however many clusters it concerns."""
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, leader: Leader) -> None:
+        self._storage = leader.storage
+        # Most jobs start soon after they are submitted, or else much later. The oldest is dropped first.
+        self._recent: OrderedDict[str, JobToRun] = OrderedDict()
+        leader.on_submitted.append(self._remember)
         self._wanted: list[str] = []
         self._next_read: asyncio.Task[dict[str, JobToRun]] | None = None
 
@@ -29,7 +37,10 @@ class Assignments:
         """Yields them in the order of submission, in lists that each hold at most one large spec."""
         if not attempts:
             return
-        jobs = await self._jobs_of(attempts)
+        jobs = {a.job: job for a in attempts if (job := self._recent.pop(a.job, None))}
+        if missing := [attempt.job for attempt in attempts if attempt.job not in jobs]:
+            read = await self._read_jobs(missing)
+            jobs |= {job_id: read[job_id] for job_id in missing if job_id in read}
         # A job is missing if it has finished and been pruned since the attempt's commit.
         pairs = sorted(((jobs[a.job], a) for a in attempts if a.job in jobs), key=lambda pair: pair[0].seq)
         for large_id, group in groupby(pairs, lambda pair: None if pair[0].spec else pair[0].spec_id):
@@ -40,8 +51,23 @@ class Assignments:
                 if (spec := job.spec or large)
             ]
 
-    async def _jobs_of(self, attempts: Sequence[Attempt]) -> dict[str, JobToRun]:
-        self._wanted += [attempt.job for attempt in attempts]
+    def _remember(self, entries: Sequence[SubmittedSpec], jobs: Mapping[str, Job]) -> None:
+        specs = {
+            seq: entry
+            for entry in entries[:_MOST_RECENT]
+            if entry.texts and len(entry.texts.spec) <= _RECENT_SPEC_LENGTH
+            for seq in entry.seqs[:_MOST_RECENT]
+        }
+        for job in islice((job for job in jobs.values() if job.seq in specs), _MOST_RECENT):
+            entry = specs[job.seq]
+            self._recent[job.id] = JobToRun(
+                seq=job.seq, name=job.name, spec_id=entry.seqs[0], spec=entry.spec
+            )
+        while len(self._recent) > _MOST_RECENT:
+            self._recent.popitem(last=False)
+
+    async def _read_jobs(self, ids: Sequence[str]) -> dict[str, JobToRun]:
+        self._wanted += ids
         if self._next_read is None:
             self._next_read = asyncio.create_task(self._read_wanted())
             # Every session that waits for it may end first, and asyncio would log its failure as unnoticed.

@@ -17,7 +17,7 @@ from dispatcher.model.features import missing_features
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import Assignment, AttemptReport
-from dispatcher.model.states import AttemptState
+from dispatcher.model.states import AttemptState, PodState
 from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.recovery import audit_unknown
@@ -26,6 +26,8 @@ from dispatcher.store.queries.assignments import live_attempt_ids, read_attempts
 _ATTEMPTS_IN_ORDERS = 200
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)
 _STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
+
+_PodStates = tuple[tuple[int, PodState], ...]  # by serial
 
 
 class OrderQueue:
@@ -42,6 +44,7 @@ class OrderQueue:
         # By id, the newest committed state of each attempt to tell of, or None if that must be read.
         self._changed: dict[str, Attempt | None] = {}
         self._unconfirmed: set[str] = set()  # Only the database knows when these are confirmed.
+        self._pods_sent: dict[str, _PodStates] = {}  # for each attempt that the agent was told to run
         self._wake = asyncio.Event()
 
     def add(self, attempt_id: str, committed: Attempt | None = None) -> None:
@@ -99,10 +102,23 @@ class OrderQueue:
                 for report in unknown:
                     audit_unknown(state, self._cluster, report, self._leader.clock.now())
             await self._leader.committed()
-        if stops or settled:  # These need no spec, and so wait for no read.
+        for attempt_id in (*stops, *ended):
+            self._pods_sent.pop(attempt_id, None)
+        if stops:  # These need no spec, and so wait for no read.
             yield Orders(position, tuple(Assignment(each, run=False) for each in stops), settled)
+            settled = ()
+        to_run = list(filter(self._note_pods, to_run))
         async for assignments in self._assignments.to_run(to_run, settings, self._unconfirmed):
-            yield Orders(position, self._with_cordoned_gpus(filter(self._can_take, assignments)))
+            yield Orders(position, self._with_cordoned_gpus(filter(self._can_take, assignments)), settled)
+            settled = ()
+        if settled:
+            yield Orders(position, settled=settled)
+
+    def _note_pods(self, attempt: Attempt) -> bool:
+        """Returns whether its pods have changed, since no other change matters to its agent."""
+        pods = tuple([(pod.serial, pod.state) for pod in attempt.pods])
+        earlier, self._pods_sent[attempt.id] = self._pods_sent.get(attempt.id), pods
+        return pods != earlier
 
     async def _committed(self, changed: Mapping[str, Attempt | None]) -> tuple[list[Attempt], Settings]:
         if all(changed.values()):

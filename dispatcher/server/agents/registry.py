@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 class AgentRegistry:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
-        self._assignments = Assignments(leader.storage)
+        self._assignments = Assignments(leader)
         self._sessions: dict[str, AgentSession] = {}  # by cluster
         leader.on_commit.append(self._on_commit)
         leader.on_reset.append(self.end_all)

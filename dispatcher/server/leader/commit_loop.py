@@ -13,7 +13,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ from dispatcher.api.errors import Unavailable
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Refusal
 from dispatcher.model.fleet import Settings
+from dispatcher.model.jobs import Job
 from dispatcher.scheduling import Engine
 from dispatcher.server.leader.catalog import Catalog
 from dispatcher.server.leader.job_faults import JobFaults
@@ -33,7 +34,7 @@ from dispatcher.server.leader.storage import Storage
 from dispatcher.server.runtime.clock import Clock
 from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 from dispatcher.server.runtime.ids import new_attempt_id
-from dispatcher.store.batches import Batch, write_batch
+from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import InUse, describe_failure
 from dispatcher.store.queries.lease import Deposed
 from dispatcher.store.queries.loading import load
@@ -61,6 +62,8 @@ class Leader:
         self.clock = clock
         self.catalog = Catalog((), Settings())
         self.on_commit: list[Callable[[Changes], None]] = []
+        # These are called first, with the specs that a commit has stored and all the jobs that it wrote.
+        self.on_submitted: list[Callable[[Sequence[SubmittedSpec], Mapping[str, Job]], None]] = []
         # These are called when the engine is thrown away or replaced, with the refusal that ends streams.
         self.on_reset: list[Callable[[Refusal], None]] = []
         # These are called with "cycle" or "commit", and the seconds that it took.
@@ -299,6 +302,8 @@ class Leader:
                 self._record_time("commit", self._commit_began)
             commit.set_result(True)
             self.catalog = self.catalog.after(batch.changes)
+            for remember in self.on_submitted if batch.entries else ():
+                remember(batch.entries, batch.changes.jobs)
             for listener in self.on_commit:
                 listener(batch.changes)
             if ends_cycle:

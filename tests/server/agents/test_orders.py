@@ -50,10 +50,12 @@ async def test_an_agent_connects_and_works_while_users_reads_take_every_thread(s
 
 async def test_heartbeats_go_on_while_orders_wait_for_sql(service, monkeypatch):
     monkeypatch.setattr(ServerConfig, "silence_seconds", 60)
+    await service.admin.submit(job())
+    await service.admin.HoldJobs(selection={"jobs": ["job"]})
     await service.restart(heartbeat_seconds=0.02)
     agent = await service.attach()
     async with slow_reads(service.server.leader.storage.read_for_agents, storage._READERS_FOR_AGENTS):
-        await service.admin.submit(job())
+        await service.admin.ReleaseJobs(selection={"jobs": ["job"]})
         heartbeats = 0
         while heartbeats < 10:
             heartbeats += await agent.receive() == Heartbeat()
@@ -107,7 +109,18 @@ async def test_a_commit_and_a_full_exchange_give_the_same_assignment(service):
         "spot": ["spot"]
     }
     await agent.report(starting.attempt, running=True)
-    running = await agent.told("run")
+    await service.admin.reaches("job", "RUNNING")
     assert not starting.launched
-    assert running == replace(starting, launched=True)
-    assert await (await service.greet(features=features)).told("run") == running
+    assert await (await service.greet(features=features)).told("run") == replace(starting, launched=True)
+
+
+async def test_a_job_that_starts_soon_runs_with_no_read_and_one_assignment(service):
+    agent = await service.attach()
+    async with slow_reads(service.server.leader.storage.read_for_agents, storage._READERS_FOR_AGENTS):
+        await service.admin.submit(job("other", cpus=3), job("sweep", copies=2))
+        first, second = await agent.told("run"), await agent.told("run")
+        await agent.report(second.attempt, running=True)
+        await service.admin.reaches("sweep-1", "RUNNING")
+        await agent.succeed(second.attempt)
+    assert [each for orders in agent.orders for each in orders.assignments] == [first, second]
+    assert (second.job_name, second.copy, second.spec.name) == ("sweep-1", 1, "sweep")

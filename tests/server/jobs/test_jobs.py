@@ -27,7 +27,6 @@ async def test_a_job_runs_ends_and_is_audited(service):
     assert (run.job, run.job_name, run.number, run.launched) == (submitted.id, "train", 1, False)
     assert (run.spec.pod_sets[0].command, [pod.node for pod in run.pods]) == (("true",), ["node"])
     await agent.report(run.attempt, running=True)
-    assert (await agent.told("run")).launched
     await agent.succeed(run.attempt)
     shown = await api.GetJob(job="train")
     assert (shown.job.state, shown.job.labels, shown.spec.namespace) == (
