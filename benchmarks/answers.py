@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 from itertools import count, islice
 
 from benchmarks import workload
-from benchmarks.figures import Figure, check
+from benchmarks.figures import Figure, check, waits_figure
 from benchmarks.service import Service, batches, serving, wait_until
 from benchmarks.service_agents import Clusters
 from dispatcher.api.errors import LimitReached
@@ -63,6 +63,12 @@ def measure(jobs: int = 100_000) -> Iterator[Figure]:
             yield _figure(f"{name}, just after {jobs:,} jobs came", ask, plain)
         wait_until(lambda: _has_caught_up(service, next(specs)), "the engine caught up")
         waiting, running = _some(service, "Pending"), _some(service, "Running")
+        with service.probed() as waits:
+            estimate = client.why(next(_some(service, "Pending"))).estimate
+            check(estimate and "being worked out" in estimate.message, "an estimate has been begun")
+            name = "`submit --dry-run`"
+            yield _figure(f"{name}, while an estimate is built", questions[name], plain)
+        yield waits_figure("another client, during those dry runs", waits)
         for name, ask in questions.items():
             yield _figure(f"{name}, {jobs:,} live jobs", ask, plain)
         check(ended() > ended_before, "jobs went on ending meanwhile")

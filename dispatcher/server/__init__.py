@@ -11,7 +11,7 @@ jobs/       submitting, selecting and watching jobs
 rpc/        what all gRPC calls share
 auth/       tokens and permissions
 leader/     the loop that runs the engine and commits every change
-runtime/    configuration, the clock and ids
+runtime/    configuration, the clock, ids, and the sharing of the event loop
 """
 
 from dispatcher.server.offline.database import migrate_offline, recover_offline

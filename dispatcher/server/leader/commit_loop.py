@@ -1,6 +1,6 @@
 """The leader's loop, which commits every job and every other change that the engine makes.
 
-Each step runs a scheduling cycle and then commits all that has changed in one transaction (`_commit`).
+Each step runs a scheduling cycle and then commits all that has changed in one transaction.
 Calls and agents change the engine at any time, inside `changing`, and wait for `committed` before they
 answer. What arrives during a commit goes into the next one, so commits grow with the load. A long cycle
 takes many steps, and goes on while its earlier part is being committed.
@@ -14,7 +14,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -27,6 +28,7 @@ from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling import Engine
 from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.committer import Committer
 from dispatcher.server.leader.job_faults import JobFaults
 from dispatcher.server.leader.restore_guard import SchedulingPause, StartupWait, pause_for
 from dispatcher.server.leader.state import LeaderState
@@ -83,12 +85,9 @@ class Leader:
         self._wake = asyncio.Event()
         self._cycle_done = asyncio.Event()
         self._cycle_done.set()
-        self._next_commit: asyncio.Future[bool] = asyncio.Future()
+        self._committer = Committer(storage, self._fail)
         self._stopping = False
         self._steps_behind = 0
-        self._commit_awaited = False  # whether a call waits for the next commit
-        self._committing: set[asyncio.Task[None]] = set()  # at most one
-        self._commit_began = 0.0
 
     @property
     def ready(self) -> bool:
@@ -184,9 +183,9 @@ class Leader:
         if self._state is None:
             raise Unavailable(_FAULT)
         self._wake.set()
-        commit, self._commit_awaited = self._next_commit, True
+        commit = self._committer.next_commit()
         self._commit_for_callers()
-        if not await asyncio.shield(commit):
+        if not await commit:
             raise Unavailable(_FAULT)
 
     @property
@@ -219,6 +218,7 @@ class Leader:
         await self.committed()
         with self.reading():
             self._reset(Unavailable("the dispatcher is reading its database again"))
+        await self._committer.ended()  # The old engine's last batch must not be written after the change.
         try:
             # The writer runs this before the loop's next probe, so the reload sees the change.
             return await self.storage.write(change)
@@ -229,7 +229,7 @@ class Leader:
     async def _run(self) -> None:
         while not self._stopping:
             if self._state is None:
-                await self._commit_ended()
+                await self._committer.ended()
                 await self._recover()
                 continue
             try:
@@ -237,10 +237,10 @@ class Leader:
                 await self._sleep()
             except Exception as error:
                 self._fail(error)
-        await self._commit_ended()
+        await self._committer.ended()
         if self._state is not None:
             self._begin_commit(self._state)
-            await self._commit_ended()
+            await self._committer.ended()
         self._drop_state()
 
     async def _step(self, state: LeaderState) -> None:
@@ -255,9 +255,9 @@ class Leader:
                 self._steps_behind += 1
                 self._cycle_done.clear()
                 self._wake.set()
-        overdue = time.monotonic() > self._commit_began + _COMMIT_SECONDS
-        if self._commit_awaited or overdue or not self._steps_behind:
-            await self._commit_ended()  # So the engine is never more than one commit ahead of the writer.
+        overdue = time.monotonic() > self._committer.began + _COMMIT_SECONDS
+        if self._committer.awaited or overdue or not self._steps_behind:
+            await self._committer.ended()  # So the engine is never more than one commit ahead of the writer.
             if state is self._state:
                 self._begin_commit(state)
 
@@ -273,8 +273,9 @@ class Leader:
             listener(what, time.monotonic() - began)
 
     def _commit_for_callers(self) -> None:
-        """During a long cycle, a call's commit does not wait for the next step."""
-        if self._commit_awaited and self._steps_behind and self._state and not self._committing:
+        """A call's commit does not wait for the next step during a long cycle, or behind other bulk work."""
+        delayed = self._steps_behind or self.pacer.crowded
+        if delayed and self._state and self._committer.awaited and not self._committer.busy:
             self._begin_commit(self._state)
 
     def _begin_commit(self, state: LeaderState) -> None:
@@ -286,51 +287,28 @@ class Leader:
             return
         batch.changes.reasons_changed |= self._last_pause != self._published_pause
         self._published_pause = self._last_pause
-        commit, self._next_commit = self._next_commit, asyncio.Future()
-        work = self._commit(batch, commit, awaited=self._commit_awaited, ends_cycle=not self._steps_behind)
-        self._commit_awaited, self._commit_began = False, time.monotonic()
-        self._committing.add(asyncio.create_task(work))
+        self._committer.begin(batch, partial(self._publish, batch, ends_cycle=not self._steps_behind))
 
-    async def _commit(
-        self, batch: Batch, commit: asyncio.Future[bool], *, awaited: bool, ends_cycle: bool
-    ) -> None:
-        """Writes the batch, and then tells callers and listeners."""
-        try:
-            if not batch.empty:
-                with self.pacer.urgent() if awaited else nullcontext():
-                    await self.storage.write(write_batch, batch)
-                self._record_time("commit", self._commit_began)
-            commit.set_result(True)
-            self.catalog = self.catalog.after(batch.changes)
-            for remember in self.on_submitted if batch.entries else ():
-                remember(batch.entries, batch.changes.jobs)
-            for listener in self.on_commit:
-                listener(batch.changes)
-            if ends_cycle:
-                self._cycle_done.set()
-                if self._steps_behind:  # Another long cycle has begun since.
-                    self._cycle_done.clear()
-            self._committing.clear()
-            self._commit_for_callers()
-        except Exception as error:
-            self._committing.clear()
-            self._fail(error)
-        finally:
-            if not commit.done():
-                commit.set_result(False)
-
-    async def _commit_ended(self, timeout_seconds: float | None = None) -> None:
-        while self._committing:
-            _, unfinished = await asyncio.wait(self._committing, timeout=timeout_seconds)
-            if unfinished:
-                return
+    def _publish(self, batch: Batch, *, ends_cycle: bool) -> None:
+        if not batch.empty:
+            self._record_time("commit", self._committer.began)
+        self.catalog = self.catalog.after(batch.changes)
+        for remember in self.on_submitted if batch.entries else ():
+            remember(batch.entries, batch.changes.jobs)
+        for listener in self.on_commit:
+            listener(batch.changes)
+        if ends_cycle:
+            self._cycle_done.set()
+            if self._steps_behind:  # Another long cycle has begun since.
+                self._cycle_done.clear()
+        self._commit_for_callers()
 
     async def _sleep(self) -> None:
         # Let calls run, even between steps that had nothing to commit and so never awaited.
         await asyncio.sleep(0)
         if not self._steps_behind:
             # Events gather meanwhile, and one cycle for many costs less than one for each.
-            await self._commit_ended(_CYCLE_SECONDS)
+            await self._committer.ended(_CYCLE_SECONDS)
         if self._state is None or self._stopping or self._wake.is_set():
             return
         due = self._last_pause.until if self._last_pause else self._state.engine.next_wakeup()
@@ -361,8 +339,7 @@ class Leader:
         self._state = None
         if not self.ready:
             self._loaded_epoch = None
-        self._next_commit.set_result(False)
-        self._next_commit = asyncio.Future()
+        self._committer.abandon_next()
         self.health_changed.set()
 
     async def _recover(self) -> None:

@@ -24,11 +24,16 @@ _Result = TypeVar("_Result")
 class Pacer:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
+        self._pieces = 0  # how many are running or waiting
         self._worked = 0.0  # the seconds of bulk work since the last pause
         self._urgent = 0
         self._calm = threading.Event()  # set while nothing is urgent
         self._calm.set()
         self._noticed = False
+
+    @property
+    def crowded(self) -> bool:
+        return self._pieces > 1
 
     def notice(self) -> None:
         """Notes that a call has made a step, and will soon make another."""
@@ -54,14 +59,18 @@ class Pacer:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Surrounds a piece of bulk work. Pieces run in the order in which they asked."""
-        async with self._one_at_a_time:
-            if self._worked >= _PIECE_SECONDS:
-                await self._pause()
-            began = time.monotonic()
-            try:
-                yield
-            finally:
-                self._worked += time.monotonic() - began
+        self._pieces += 1
+        try:
+            async with self._one_at_a_time:
+                if self._worked >= _PIECE_SECONDS:
+                    await self._pause()
+                began = time.monotonic()
+                try:
+                    yield
+                finally:
+                    self._worked += time.monotonic() - began
+        finally:
+            self._pieces -= 1
 
     async def map(self, step: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """Applies the step to each item, in pieces. The first piece waits for no turn."""

@@ -147,3 +147,31 @@ async def test_a_cycle_that_is_cut_short_is_taken_up_again(service, monkeypatch)
     monkeypatch.setattr(commit_loop, "_CYCLE_SECONDS", 0)
     await service.admin.submit(job(copies=10))
     await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
+
+
+async def test_a_call_s_commit_does_not_wait_in_line_behind_bulk_work(service):
+    pacer = service.server.leader.pacer
+
+    async def piece():
+        async with pacer.turn():
+            await asyncio.Event().wait()
+
+    pieces = [asyncio.create_task(piece()) for _ in range(2)]
+    await until(lambda: pacer.crowded)
+    await service.admin.submit(job())
+    assert service.sql("SELECT count(*) FROM jobs") == [(1,)]
+    for each in pieces:
+        each.cancel()
+
+
+async def test_a_long_cycle_goes_on_while_its_commit_waits(service, monkeypatch):
+    await service.attach(cpus=10)
+    monkeypatch.setattr(commit_loop, "_CYCLE_SECONDS", 0)
+    monkeypatch.setattr(commit_loop, "_COMMIT_SECONDS", 60)
+    with service.server.leader.reading() as state:
+        allocations = state.engine.state.allocations
+    with service.stalled():
+        call = service.admin.SubmitJobs(jobs=[job(copies=10)])
+        await until(lambda: len(allocations) == 10)
+    await call
+    await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
