@@ -22,6 +22,7 @@ PAGE = 100
 RESTART_SECONDS = 20
 
 _LAST_DECISION = "SELECT max(id) FROM decisions"
+_RUNNING = "SELECT count(*) FROM jobs WHERE state = 'Running'"
 
 
 def admissions_after(service: Service, decision: int) -> int:
@@ -86,12 +87,9 @@ def under_load(jobs: int, fleet: Clusters, rounds: int) -> tuple[int, float, dic
     with serving() as service:
         fill(service, fleet.count, finished=jobs, waiting=jobs)
         service.start()
-        first = service.value(_LAST_DECISION)
         token = service.client.create_token("member", Scope(queues=(workload.queue_name(1),)))
         with service.agents(fleet), Client(service.address, token, ca="") as member:
-            wait_until(
-                lambda: admissions_after(service, first) >= 5 * fleet.count, "the free nodes are filling"
-            )
+            wait_until(lambda: service.value(_RUNNING) >= 5 * fleet.count, "the free nodes are filling")
             before = service.value(_LAST_DECISION)
             times = call_times(service, member, jobs=jobs, rounds=rounds)
             check(admissions_after(service, before), "jobs were admitted during the calls")

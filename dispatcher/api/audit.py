@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from dispatcher.api.v1 import audit_pb2 as pb
 from dispatcher.api.values import amounts_to_proto, read_code, read_map, read_time, time_to_proto
@@ -55,7 +55,9 @@ def decision_from_proto(decision: pb.Decision) -> Decision:
         deserved=read_map(decision.deserved),
         allocated=read_map(decision.allocated),
         nodes=read_map(decision.nodes),
-        candidates=tuple(map(_candidate_from_proto, decision.candidates)),
+        candidates=tuple(
+            [_candidate_from_bytes(each.SerializeToString()) for each in decision.candidates[:]]
+        ),
         victims=tuple(map(victim_from_proto, decision.victims)),
         flavor=decision.flavor,
     )
@@ -70,7 +72,10 @@ def _candidate_to_proto(candidate: Candidate) -> pb.Candidate:
     )
 
 
-def _candidate_from_proto(candidate: pb.Candidate) -> Candidate:
+@lru_cache(maxsize=4096)
+def _candidate_from_bytes(encoded: bytes) -> Candidate:
+    """Every admission lists every cluster, and most clusters are as they were at the one before."""
+    candidate = pb.Candidate.FromString(encoded)
     return Candidate(
         cluster=candidate.cluster,
         verdict=read_code(Verdict, candidate.verdict),
