@@ -117,6 +117,7 @@ def _check_flags(options: _Options) -> None:
 
 def _serve(options: _Options, ready_file: ReadyFile) -> None:
     import asyncio
+    import gc
 
     from agent.local.factory import local_backend
     from agent.service import serve, serve_then_stop_pods
@@ -129,6 +130,8 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
     start_logging("agent", logging.INFO, f"cluster {cluster}: ")
     endpoints = find_endpoints()
     if options.fleet_file is None:
+        # A page of pods is some 100,000 short-lived objects. Collecting meanwhile would triple its parsing.
+        gc.set_threshold(200_000)
         from agent.kubernetes.backend import KubernetesBackend
 
         kubernetes = KubernetesBackend(

@@ -28,6 +28,7 @@ from dispatcher.api.agents import (
     decode_from_agent,
     encode_for_agent,
 )
+from dispatcher.api.connection import SERVER_OPTIONS
 from dispatcher.api.v1.agent_pb2 import AgentMessage, DispatcherMessage
 from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer, add_AgentServiceServicer_to_server
 from dispatcher.model.nodes import Node
@@ -138,7 +139,7 @@ def make_changes(plane: ControlPlane, nodes: int, pods: int, namespace: str) -> 
 
 
 async def measure(plane: ControlPlane, nodes: int, pods: int, namespace: str) -> Figures:
-    listener, server = Listener(), grpc.aio.server()
+    listener, server = Listener(), grpc.aio.server(options=SERVER_OPTIONS)
     add_AgentServiceServicer_to_server(listener, server)
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

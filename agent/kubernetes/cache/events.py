@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from agent.kubernetes.api.client import METADATA, ApiClient
+from agent.kubernetes.api.client import METADATA, ApiClient, ApiError
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.refusals import INVALID_OBJECT, Refused, of_event
 from agent.kubernetes.api.resources import EVENTS, JOBS, ApiResource
@@ -64,10 +64,18 @@ class EventCache:
         nearby = [job for job in self._jobs.values() if job.namespace in namespaces and job.uid not in owners]
         for job in nearby:
             if job.uid not in self._owners:
-                live = await self._client.find(_MAKERS[job.kind].path(job.namespace, job.name), METADATA)
+                live = await self._find(job)
                 same = live["metadata"] if live and live["metadata"]["uid"] == job.uid else {}
                 self._owners[job.uid] = {owner["uid"] for owner in same.get("ownerReferences", ())}
         return [job.uid for job in nearby if self._owners.get(job.uid, set()).intersection(owners)]
+
+    async def _find(self, maker: _Event) -> Json | None:
+        try:
+            return await self._client.find(_MAKERS[maker.kind].path(maker.namespace, maker.name), METADATA)
+        except ApiError as error:
+            if error.code != 403:  # The chart's `kinds` may leave out a kind that only other owners use.
+                raise
+            return None
 
     def _index(self, old: _Event | None, new: _Event | None) -> None:
         if new:
