@@ -73,6 +73,11 @@ def random_job(rng, name, flavors=()):
     if rng.random() < 0.3:
         sets.append(pods("help", 2, min=0, priority=rng.randint(-1, 1), cpu=rng.randint(1, 4)))
         chosen["minAvailable"] = least + 1
+    # These draw on numbers of their own, so that a seed's other choices stay the same.
+    domains = [{"sameDomain": "rack"}, {"preferDomain": "rack"}, *[{}] * 6]
+    if sets[0]["count"] == least:
+        domains.append({"sliceDomain": "rack", "sliceSize": 1, "exclusiveSlices": True})
+    sets[0] |= random.Random(f"{name} {size}").choice(domains)
     return job(name, *sets, queue=rng.choice(LEAVES), priority=rng.choice([0, 0, 1, 5]), **chosen)
 
 
