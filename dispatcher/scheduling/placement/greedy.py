@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +26,8 @@ class ShapePods:
     topology: SetTopology | None = None  # If it has one, it has only one set.
 
 
-class ByPreference(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ByPreference:
     """A rank that goes by a number for each node, lowest for the best."""
 
     preference: Ints

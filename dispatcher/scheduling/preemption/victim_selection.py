@@ -9,18 +9,19 @@ is first placed and its nodes are then cleared, and so is one whose budget of wo
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from dispatcher.model.jobs import Pod
-from dispatcher.model.resources import NOTHING, Amounts, Resources
+from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
 from dispatcher.scheduling.placement.greedy import ShapePods
 from dispatcher.scheduling.plan.evictions import EvictionUnit, PlannedEviction, Preemptee
+from dispatcher.scheduling.preemption.cover import Measure, cover, eviction_cost, may_be_spared
 from dispatcher.scheduling.preemption.freed_room import FreedRoom
 from dispatcher.scheduling.preemption.node_cost_bounds import NodeCost, node_cost_bounds, rounded
 from dispatcher.scheduling.preemption.pod_costs import rooms_by_level
@@ -39,7 +40,6 @@ GOOD_ENOUGH_WORK = 0.0  # Among victims that lose no work, such as jobs that are
 # After this many nodes were cleared an eighth as many are compared, which keeps a large preemption quick.
 _MOST_CLEARED_WITH_CARE = 32
 _COST_STEPS = 2**20  # The nodes' costs are rounded to this many steps.
-Measure = Callable[[PlannedEviction], Amounts]  # what an eviction frees where room is lacking
 
 
 class PreemptionProblem(NamedTuple):
@@ -118,10 +118,10 @@ class _VictimSearch:
         self._clear_capabilities()
 
     def cheapest_first(self) -> None:
-        self._take_in_order(_cost)
+        self._take_in_order(eviction_cost)
 
     def largest_first(self) -> None:
-        self._take_in_order(lambda eviction: (-eviction.size, _cost(eviction)))
+        self._take_in_order(lambda eviction: (-eviction.size, eviction_cost(eviction)))
 
     def by_placement(self) -> None:
         """Places the gang as if the cheapest preemptees that would do were gone, and clears those nodes."""
@@ -144,14 +144,14 @@ class _VictimSearch:
             for node in np.unique(placement.nodes).tolist():
                 amounts = zip(names, wanted[:, node].tolist(), self._room.on(node), strict=True)
                 lacking = {name: amount - free for name, amount, free in amounts if amount > max(0, free)}
-                self._take(self._cover(lacking, self._on(node), self._freed_on(node)))
+                self._take(cover(self._victim_set, lacking, self._on(node), self._freed_on(node)))
             self._clear_capabilities()
 
     def without_needless(self) -> list[PlannedEviction]:
         """Returns the evictions without those that the gang can do without, sparing the costliest first."""
         needed = {eviction.unit: eviction for eviction in self._victim_set.evictions}
-        for eviction in sorted(needed.values(), key=_cost, reverse=True):
-            if _may_be_spared(eviction, needed):
+        for eviction in sorted(needed.values(), key=eviction_cost, reverse=True):
+            if may_be_spared(eviction, needed):
                 self._free(eviction, -1)
                 if self.is_enough():
                     del needed[eviction.unit]
@@ -181,7 +181,7 @@ class _VictimSearch:
                     unit for preemptee in self._preemptees for unit in _units(preemptee, preemptee.pods)
                 )
             )
-            self._take(self._cover(lacking, units, _under(queue)))
+            self._take(cover(self._victim_set, lacking, units, _under(queue)))
 
     def _clear_nodes(self, hardest: int) -> bool:
         """Makes room for the last of the `hardest` shapes, beside the harder ones.
@@ -207,7 +207,7 @@ class _VictimSearch:
             lacking = self._lacking(
                 shape_pods, list(map(int.__sub__, self._room.on(node), harder[:, node].tolist()))
             )
-            if not (evictions := self._cover(lacking, self._on(node), self._freed_on(node))):
+            if not (evictions := cover(self._victim_set, lacking, self._on(node), self._freed_on(node))):
                 continue
             cost = self._cost_for_each_pod(evictions, shape_pods, lacking, missing)
             if not offers.has_better(cost, node):
@@ -250,7 +250,7 @@ class _VictimSearch:
         names = self._problem.cluster.table.resources
         size = [(names[row], amount) for row, amount in shape_pods.view.asked if names[row] in lacking]
         work = sum(e.work / min(missing, max(1, min(e.amounts[r] // n for r, n in size))) for e in evictions)
-        whole, _, _, *ties = max(map(_cost, evictions))
+        whole, _, _, *ties = max(map(eviction_cost, evictions))
         priority = max(eviction.unit.preemptee.order for eviction in evictions)
         return whole, priority, float(rounded(work)), ties[:1] if whole else ties
 
@@ -266,51 +266,6 @@ class _VictimSearch:
             )
 
         return freed
-
-    def _cover(
-        self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
-    ) -> list[PlannedEviction]:
-        """Returns cheap evictions that free what is lacking, without taking them, or an empty list."""
-        if not lacking:
-            return []
-        offers = []
-        for eviction in filter(None, map(self._victim_set.preview, units)):
-            freed = measure(eviction)
-            if useful := sum(min(freed.get(name, 0), amount) / amount for name, amount in lacking.items()):
-                offers.append((useful, _cost(eviction, useful), eviction.unit))
-        # The cheapest victims may use up what their queue can lose, so the most useful are tried next.
-        for key in (lambda offer: offer[1], lambda offer: (-offer[0], offer[1])):
-            if chosen := self._first_that_cover(
-                lacking, [unit for *_, unit in sorted(offers, key=key)], measure
-            ):
-                return chosen
-        return []
-
-    def _first_that_cover(
-        self, lacking: dict[str, int], units: list[EvictionUnit], measure: Measure
-    ) -> list[PlannedEviction]:
-        victim_set, left = self._victim_set, dict(lacking)
-        before, frees = len(victim_set.evictions), {}
-        for unit in units:
-            eviction = victim_set.take(unit, on_trial=True)
-            freed = frees[unit] = measure(eviction) if eviction else NOTHING
-            if eviction and not any(freed.get(name, 0) for name, amount in left.items() if amount > 0):
-                victim_set.give_back(len(victim_set.evictions) - 1)
-                continue
-            left = {name: amount - freed.get(name, 0) for name, amount in left.items()}
-            if max(left.values()) <= 0:
-                break
-        chosen = victim_set.evictions[before:]
-        victim_set.give_back(before)
-        if max(left.values()) > 0:
-            return []
-        needed = {eviction.unit: eviction for eviction in chosen}
-        for eviction in chosen[-2::-1]:
-            without = {name: amount + frees[eviction.unit].get(name, 0) for name, amount in left.items()}
-            if _may_be_spared(eviction, needed) and max(without.values()) <= 0:
-                del needed[eviction.unit]
-                left = without
-        return list(needed.values())
 
     def _take(self, evictions: list[PlannedEviction]) -> set[int]:
         """Takes the evictions, and returns the nodes where they free room."""
@@ -368,19 +323,6 @@ class _NodeHeap:
         return min(filter(None, (None if enough else self._next, *self._tried[:1])), default=None)
 
 
-def _cost(eviction: PlannedEviction, useful: float = 1) -> tuple[bool, int, float, int, int, int]:
-    """Returns a sort key, cheapest first. Ties go to the latest job, and to its least important pod."""
-    preemptee, pod = eviction.unit.preemptee, eviction.pods[0]
-    return (
-        eviction.whole,
-        preemptee.order,
-        eviction.work / useful,
-        -preemptee.allocation.job.seq,
-        preemptee.set_priorities[pod.set],
-        -pod.serial,
-    )
-
-
 def _units(preemptee: Preemptee, pods: list[Pod]) -> Iterator[EvictionUnit]:
     """Yields each eviction unit of the preemptee that frees the room of some of those pods."""
     if preemptee.spare_pods:
@@ -391,8 +333,3 @@ def _units(preemptee: Preemptee, pods: list[Pod]) -> Iterator[EvictionUnit]:
 
 def _under(queue: Queue) -> Measure:
     return lambda eviction: eviction.amounts if eviction.unit.preemptee.is_under(queue) else NOTHING
-
-
-def _may_be_spared(eviction: PlannedEviction, taken: Container[EvictionUnit]) -> bool:
-    """False for a single pod of a job that is evicted as a whole anyway."""
-    return eviction.whole or EvictionUnit(eviction.unit.preemptee, None) not in taken
