@@ -17,6 +17,7 @@ from benchmarks.figures import figures_of
 
 NAMES = (
     "engine",
+    "overload",
     "submission",
     "service_lifecycles",
     "service_scale",

@@ -140,6 +140,7 @@ class ClusterInfo:
         self._preemptable: dict[int, dict[str, int]] = {}
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
+        self._ranked: tuple[int, Ints] = -1, np.zeros(0, np.int64)  # with the table's version at the time
         self._flavors = self._applicable(flavors)
         self._exclusive = exclusive
         self._places: tuple[frozenset[str] | None, dict[str, str]] = (
@@ -324,7 +325,6 @@ class ClusterInfo:
         )
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
-        self._ranked: tuple[int, Ints] = -1, np.zeros(0, np.int64)
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}
 
     def _totals(self, name: str, version: int, matrix: Callable[[], Ints]) -> dict[str, int]:

@@ -18,6 +18,7 @@ from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup, Position
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
+from dispatcher.scheduling.quota.charges import totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask
@@ -30,8 +31,16 @@ class Prefilter:
     """The waiting groups that may still need a turn, as rows of the `GroupTable`."""
 
     def __init__(
-        self, state: EngineState, reservations: Reservations, budget: SearchBudget, bounds: PreemptibleBounds
+        self,
+        state: EngineState,
+        reservations: Reservations,
+        budget: SearchBudget,
+        bounds: PreemptibleBounds,
+        *,
+        within_deserved: bool,
     ) -> None:
+        """With `within_deserved`, it also excludes groups that would borrow or only search for victims."""
+        self._within_deserved = within_deserved
         self._state = state
         self._reservations = reservations
         self._budget = budget
@@ -160,10 +169,15 @@ class Prefilter:
         if self._state.queue_columns.capped[leaf.number]:
             need = self._under_capabilities(leaf, rows, gang_classes, need)
         need |= self._might_preempt(rows, ~need, leaf)
+        if self._within_deserved:
+            headroom = {name: -leaf.surplus(name) for name in totals(leaf.demand)}
+            need &= ~self._state.pending.gang_classes.exceed(gang_classes, headroom)
         need |= self._always.take(rows)
         return need
 
     def _might_preempt(self, rows: Ints, among: Mask, leaf: Queue | None = None) -> Mask:
+        if self._within_deserved:
+            return np.zeros_like(among)
         may_search = among & self._budget.allows(self._groups.failed_in.take(rows))
         tested = (among if self._bounds.has_guarantees else may_search).nonzero()[0]
         if len(tested):

@@ -38,6 +38,7 @@ class Cycle:
         self._log = ReasonLog(state)
         self._admissions: Counter[str] = Counter()
         self._paused: Pass | None = None
+        self._has_put_off = False  # See `Pass.has_put_off`. Only one pass may do so until the cycle settles.
         self._started: set[Allocation] = set()  # No agent has been told of these allocations yet.
 
     def run(self, should_yield: ShouldYield) -> bool:
@@ -72,9 +73,10 @@ class Cycle:
             reservations = Reservations(state, self._forecasts)
             # b. In the queues' order, each job starts in free room, or preempts, or reserves, or waits.
             if not current.run(reservations, self._started, should_yield):
-                self._paused = current if current.passed_over else None
+                self._paused = current if current.passed_over or current.has_put_off else None
                 return False
             self.reservations = reservations
+            self._has_put_off |= current.has_put_off
             outdated = current.outdated or start_claims.withdraw_one_with_free_room(
                 state, reservations, fresh=self._admissions
             )
@@ -90,6 +92,7 @@ class Cycle:
                 self.budget.notice_change()
             self.budget.end_pass(state.now, settled=not outdated, backlog=is_backlog(state))
             if not outdated:
+                self._has_put_off = False
                 return True
             if resumed and not state.undo:
                 self._log.audit()
@@ -133,7 +136,10 @@ class Cycle:
 
     def _new_pass(self) -> Pass:
         self.budget.begin_pass(self._state.now, self._state.endings, backlog=is_backlog(self._state))
-        return Pass(self._state, self._new_iterator(self._state), self.budget, self._log, self._admissions)
+        groups = self._new_iterator(self._state)
+        return Pass(
+            self._state, groups, self.budget, self._log, self._admissions, may_put_off=not self._has_put_off
+        )
 
 
 def _awaiting(state: EngineState) -> int:

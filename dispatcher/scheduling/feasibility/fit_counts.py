@@ -83,7 +83,8 @@ class FitCounts:
         shapes, accelerators = self._shapes, [is_accelerator(name) for name in self.fleet.resources]
         asked = shapes.asked * (shapes.plenty == 0)
         larger: Mask = np.where(accelerators, asked == asked[row], asked >= asked[row]).all(axis=1)
-        return larger & (shapes.filter == shapes.filter[row])
+        larger &= shapes.filter == shapes.filter[row]
+        return larger
 
     def when_empty(self) -> Ints:
         return self._shapes.empty
@@ -108,13 +109,14 @@ class FitCounts:
 
     def now_without(self, cluster: ClusterInfo, reserved: Ints) -> Ints:
         """Returns how many pods of each shape fit on one cluster without the `reserved` room."""
-        index, nodes = self.fleet.index_of[cluster], reserved.any(axis=0).nonzero()[0]
+        fleet, index = self.fleet, self.fleet.index_of[cluster]
+        nodes = np.logical_or.reduce(reserved).nonzero()[0]
         pods: Ints = self.now()[:, index].copy()
         if len(rows := pods.nonzero()[0]) and len(nodes):  # On a busy cluster, few shapes fit at all.
             room = cluster.table.room.take(nodes, axis=1)
             left = np.maximum(room - reserved.take(nodes, axis=1), 0)
             pods[rows] += self._change(
-                index, nodes, *(self.fleet.widened(index, each) for each in (room, left)), rows
+                index, nodes, fleet.widened(index, room), fleet.widened(index, left), rows
             )
         return pods
 

@@ -25,7 +25,9 @@ _SLACK = 1 + 1e-9  # Sums are made in floats.
 class PreemptibleBounds:
     """It is valid until an allocation or a share changes."""
 
-    def __init__(self, state: EngineState) -> None:
+    def __init__(self, state: EngineState, near_enough: float = 0) -> None:
+        """The fair-share tests fail a queue that lacks only the part `near_enough` of what it deserves."""
+        self._near_enough = near_enough
         self.turnover = Turnover(state)
         self._state = state
         self._classes = state.pending.gang_classes
@@ -47,7 +49,8 @@ class PreemptibleBounds:
             return True
         asked = policy.requests[policy.lead]
         if not self._state.may_reclaim or not any(
-            queue.surplus(key) + asked <= 0 and self._claimable_by(key)[queue.number] >= asked
+            queue.surplus(key) + max(asked, self._near_enough * queue.deserved.get(key, 0)) <= 0
+            and self._claimable_by(key)[queue.number] >= asked
             for key in {policy.lead, key_of(policy.lead, policy.flavor)}
             for queue in policy.leaf.lineage
         ):
@@ -125,7 +128,10 @@ class PreemptibleBounds:
         headroom = {name: np.zeros(len(queues.items), np.int64) for name in self._resources}
         for key in queues.headroom:
             if resource_of(key) in headroom:
-                most = queues.most_in_lineage(queues.headroom[key])
+                left = queues.headroom[key]
+                if self._near_enough and _can_lead(key):
+                    left = left * (left >= self._near_enough * (left + queues.allocated[key]))
+                most = queues.most_in_lineage(left)
                 headroom[resource_of(key)] = np.maximum(most, headroom[resource_of(key)])
         return headroom
 
@@ -133,9 +139,7 @@ class PreemptibleBounds:
     def _has_rival(self) -> Mask:
         """For each queue, whether it or a queue above it has a sibling that it might take from."""
         queues = self._state.queue_columns
-        leads = [
-            key for key in queues.allocated if resource_of(key) == CPU or is_accelerator(resource_of(key))
-        ]
+        leads = filter(_can_lead, queues.allocated)
         rival = np.any([self._has_sibling_over, *(self._claimable_by(key) >= 1 for key in leads)], axis=0)
         return queues.most_in_lineage(rival.astype(np.int64)) > 0
 
@@ -186,3 +190,7 @@ class PreemptibleBounds:
             young = (freely_until >= self._state.now) | table.claiming | (table.spare_pods > 0)
             self._young[resource] = self._at_most(resource, table.evictable & young)
         return self._young[resource]
+
+
+def _can_lead(key: str) -> bool:
+    return resource_of(key) == CPU or is_accelerator(resource_of(key))

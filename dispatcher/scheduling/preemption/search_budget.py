@@ -19,7 +19,7 @@ REST, LONGEST_REST = 1.0, 300.0
 _REST_FOR_EACH_ENDING = 10.0  # for each job that has ended by itself within the last `LONGEST_REST`
 LONGEST_ROUND = 600.0  # After this, the queues that come first in the order search again.
 _ALLOCATIONS_PER_SEARCH = 10_000  # A search counts once more for each this many allocations in the fleet.
-_EXTRA_FOR_ADMISSION, _EXTRA_FOR_EVICTION = 1, 4
+_MOST_EXTRA = 512
 # A group's mark is one of these, or the round in which its search last failed.
 NEW, PASSED_OVER = 0, -1
 
@@ -77,9 +77,9 @@ class SearchBudget:
     def notice_change(self) -> None:
         self._is_stale = True
 
-    def grant_extra(self, *, evicted: bool) -> None:
+    def grant_extra(self) -> None:
         """Allows more searches while a job is about to start, since as a victim it would lose nothing."""
-        self._extra += _EXTRA_FOR_EVICTION if evicted else _EXTRA_FOR_ADMISSION
+        self._extra = min(_MOST_EXTRA, self._extra + 1)
 
     def drop_extra(self) -> None:
         self._extra = 0

@@ -37,6 +37,7 @@ LEAVES = ["x", "y", "z", "w", "default"]
 def every_shortcut(backlog_above=math.inf):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduling_pass, "BACKLOG_ABOVE", backlog_above)
+        patch.setattr(scheduling_pass, "NEAR_ENOUGH", 0)
         patch.setattr(preempt, "GOOD_ENOUGH_WORK", -1)
         patch.setattr(victim_selection, "GOOD_ENOUGH_WORK", -1)
         patch.setattr(search_budget, "LONGEST_REST", 0)
