@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields, replace
 import pytest
 
 from dispatcher.api import audit, fleet, jobs, nodes, specs, tokens
+from dispatcher.api.nodes import node_from_proto, node_to_proto
 from dispatcher.api.v1 import fleet_pb2, types_pb2
 from dispatcher.api.values import read_each
 from dispatcher.api.views import AttemptSummary, JobResult, JobSummary, PodSummary, Scope, TokenSummary
@@ -189,3 +190,13 @@ def test_codes_of_a_later_release_are_read_as_text():
     message.kind = message.candidates[0].verdict = message.victims[0].rule = "new"
     decision = audit.decision_from_proto(message)
     assert decision.kind == decision.candidates[0].verdict == decision.victims[0].rule == "new"
+
+
+def test_nodes_share_the_labels_that_they_have_in_common():
+    sent = [
+        Node(name, Resources(), labels={"rack": "rack-1", "zone": zone}) for name, zone in ("aa", "ba", "cb")
+    ]
+    first, second, third = read = [node_from_proto(node_to_proto(node)) for node in sent]
+    assert read == sent
+    assert first.labels is second.labels
+    assert first.labels["rack"] is third.labels["rack"]

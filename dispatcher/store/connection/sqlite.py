@@ -25,7 +25,7 @@ class Sqlite:
         self._lock: IO[str] | None = None
         # A connection drops its page cache when another one commits. So all writes use one connection, with a
         # large cache.
-        self.writer = _engine(path, connections=1, cache_kib=64_000)
+        self.writer = _engine(path, connections=1, cache_kib=16_000)
         self.reader = _engine(path, connections=8, cache_kib=2_000)
 
     @property
