@@ -1,5 +1,6 @@
 """Namespaces and nested cgroups, in which a kubelet can change nothing of the machine."""
 
+import errno
 import os
 import re
 import shlex
@@ -111,9 +112,13 @@ def rigs_cgroups(name):
 def _remove_once_empty(cgroup):
     """The kernel takes a moment to end the processes of a PID namespace."""
     give_up_at = time.monotonic() + 60
-    while (cgroup / "cgroup.procs").read_text() and time.monotonic() < give_up_at:
+    while True:
+        try:
+            return cgroup.rmdir()
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > give_up_at:
+                raise
         time.sleep(0.1)
-    cgroup.rmdir()
 
 
 def in_rig(cgroup, folder, command):
