@@ -93,8 +93,10 @@ class Victim:
     whole: bool  # False if the job lost only pods above its minimum.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decision:
+    """A row of the audit. It is not frozen, since that would make it several times as costly to create."""
+
     time: float
     kind: DecisionKind
     actor: str = SYSTEM  # For an admission, this is the user who submitted the job.

@@ -43,7 +43,7 @@ def admit(state: EngineState, job: Job, choice: Choice, *, tentative: bool = Fal
     if state.audited:
         record_admission(state, job, attempt, choice, tuple(map(_victim, _by_allocation(plan).values())))
     state.will_change(job)
-    attempt.awaits = evict_for(state, job, plan)
+    attempt.awaits = evict_for(state, job, plan) if plan.evictions else ()
     state.dequeue(job)
     allocation = state.allocation_of[job.id] = Allocation(attempt, cluster, job, tentative=tentative)
     if plan.in_free_room and not tentative:

@@ -26,9 +26,8 @@ class BestNodes:
         self.fleet = fleet
         self._versions = [-1] * len(fleet.clusters)
         self._room = np.zeros((len(fleet.resources), fleet.edges[-1]), np.int64)
-        self._ranks = np.zeros(fleet.edges[-1], np.int64)
         self._devices = sorted({name for cluster in fleet.clusters for name in cluster.scorer.devices})
-        self._for_unwanted: dict[tuple[str, ...], Ints] = {}
+        self._ranks: dict[tuple[str, ...], tuple[list[int], Ints]] = {}  # with the versions that they are of
         self._latest: tuple[Shape, Scan] | None = None
 
     def scan(self, shape: Shape) -> Scan:
@@ -40,17 +39,23 @@ class BestNodes:
     def _scan(self, shape: Shape) -> Scan:
         fleet, view = self.fleet, self.fleet.view(shape)
         fits = view.fits(self._room)
-        ranks = self._ranks + self._penalties(tuple(d for d in self._devices if d not in shape.requests))
+        ranks = self._ranks_for(tuple(name for name in self._devices if name not in shape.requests))
         if view.discouraged is not None:
-            ranks += DISCOURAGED_RANK * view.discouraged
+            ranks = ranks + DISCOURAGED_RANK * view.discouraged
         best = fleet.by_cluster(np.where(fits, ranks, NO_RANK), np.minimum)
         return Scan(nodes=fleet.count_by_cluster(fits), waste=best >> TIE_BITS)
 
-    def _penalties(self, unwanted: tuple[str, ...]) -> Ints:
-        if unwanted not in self._for_unwanted:
-            parts = [cluster.scorer.for_unwanted(unwanted) for cluster in self.fleet.clusters]
-            self._for_unwanted[unwanted] = np.concatenate(parts)
-        return self._for_unwanted[unwanted]
+    def _ranks_for(self, unwanted: tuple[str, ...]) -> Ints:
+        """Returns the nodes' ranks for a pod that does not want those devices."""
+        if unwanted not in self._ranks:
+            self._ranks[unwanted] = [-1] * len(self._versions), np.zeros(self._room.shape[1], np.int64)
+        versions, ranks = self._ranks[unwanted]
+        for index, version in enumerate(self._versions):
+            if version != versions[index]:
+                versions[index], cluster = version, self.fleet.clusters[index]
+                penalties = cluster.scorer.for_unwanted(unwanted)
+                np.add(cluster.ranks_by_room, penalties, out=ranks[self.fleet.spans[index]])
+        return ranks
 
     def _catch_up(self) -> None:
         fleet = self.fleet
@@ -59,4 +64,3 @@ class BestNodes:
                 self._versions[index], span = table.version, fleet.spans[index]
                 self._latest = None
                 self._room[:, span] = fleet.widened(index, table.room)
-                self._ranks[span] = fleet.clusters[index].ranks_by_room

@@ -68,7 +68,7 @@ class Pass:
         self._bounds = self._new_bounds()
         self._has_prefiltered = False
         self._prefilter: Prefilter | None = None
-        self._may_put_off = may_put_off and len(state.pending.lines) > 1
+        self._may_put_off = may_put_off and len(state.pending.lines) > 1 and state.tree.is_scarce()
 
     def run(self, reservations: Reservations, started: set[Allocation], should_yield: ShouldYield) -> bool:
         """Adds what it admits to `started`. Returns false if it yielded before the end."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Collection, Iterator
+from itertools import count, filterfalse
 
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.specs import Gang
@@ -19,27 +18,29 @@ def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) 
     Returns the gone pods whose names they take, which are no longer in the attempt.
     """
     live = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
-    ranks, taken = _unused({pod.rank for pod in live}), defaultdict(set)
+    ranks, pods = _unused({pod.rank for pod in live}), list[Pod]()
+    taken: dict[str, set[int]] = {}
     for pod in live:
-        taken[pod.set].add(pod.index)
-    pods: list[Pod] = []
+        taken.setdefault(pod.set, set()).add(pod.index)
     unused: dict[str, Iterator[int]] = {}
     serials = count(attempt.pods[-1].serial + 1 if attempt.pods else 0)
     for part in parts:
         name = attempt.terms.gang.sets[part.set].name
-        indexes = unused.setdefault(name, _unused(taken[name]))
-        for node in sorted(part.nodes.repeat(part.pods).tolist()):
-            pods.append(
+        indexes = unused.setdefault(name, _unused(taken.get(name, ())))
+        for node, many in sorted(zip(part.nodes.tolist(), part.pods.tolist(), strict=True)):
+            node_name, flavor = table.nodes[node].name, table.flavors[node]
+            pods += [
                 Pod(
                     serial=next(serials),
                     set=name,
                     index=next(indexes),
                     rank=next(ranks),
-                    node=table.nodes[node].name,
+                    node=node_name,
                     booked_at=now,
-                    flavor=table.flavors[node],
+                    flavor=flavor,
                 )
-            )
+                for _ in range(many)
+            ]
     names = {(pod.set, pod.index) for pod in pods} if len(live) < len(attempt.pods) else set()
     former = [pod for pod in attempt.pods if (pod.set, pod.index) in names]
     attempt.pods = [pod for pod in attempt.pods if (pod.set, pod.index) not in names] + pods
@@ -53,5 +54,5 @@ def ranked_in_set_order(pods: list[Pod], gang: Gang) -> list[Pod]:
     return sorted(pod._replace(rank=rank) for rank, pod in enumerate(in_order))
 
 
-def _unused(taken: set[int]) -> Iterator[int]:
-    return (number for number in count() if number not in taken)
+def _unused(taken: Collection[int]) -> Iterator[int]:
+    return filterfalse(taken.__contains__, count())

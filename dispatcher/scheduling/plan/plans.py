@@ -17,7 +17,7 @@ from dispatcher.scheduling.plan.evictions import PlannedEviction, plan_cost
 PlanRank = tuple[tuple[int, float], tuple[int, int, float], float, str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     """Where a job's minimum would go, and who would be evicted for it."""
 

@@ -190,6 +190,11 @@ class QueueTree:
             stale.clear()
             self.deserved.refresh(root, self._to_divide() if root_changed else root.demand, changed)
 
+    def is_scarce(self) -> bool:
+        """Whether the queues together ask for more of some resource than the fleet has."""
+        self.refresh_shares()
+        return any(self.root.demand.get(key, 0) > amount for key, amount in self.capacity.items())
+
     def fraction(self, amounts: Amounts) -> float:
         """Returns the largest fraction of the fleet's capacity that the amounts take of any resource."""
         largest, capacity = 0.0, self.capacity
