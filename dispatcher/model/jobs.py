@@ -99,7 +99,7 @@ class Attempt:
     cluster: str
     state: AttemptState
     terms: Terms  # The job's terms. They are kept here because an abandoned attempt can outlive its job.
-    # In the order of their serials. A pod that is gone is taken out once a new one has its name.
+    # In the order of their serials. Of the pods that have had one name, only the latest two are here.
     pods: list[Pod]
     admitted_at: float  # When it was first sent to its agent. While it is a claim, when the claim was made.
     # The ids of the attempts whose pods must go before this claim can start, or this elastic gang can grow.

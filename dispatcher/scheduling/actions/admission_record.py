@@ -48,9 +48,13 @@ def record_admission(
     )
 
 
-@budgeted()
 def _verdicts(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
     """Returns, for the audit, why each cluster was or was not chosen."""
+    is_simple = len(job.terms.gang.sets) == 1 and not choice.plan.minimum.is_mixed
+    return (_judge if is_simple else budgeted()(_judge))(state, job, choice)
+
+
+def _judge(state: EngineState, job: Job, choice: Choice) -> dict[ClusterInfo, Verdict]:
     chosen, possible = choice.plan, set(choice.possible)
     verdicts = dict.fromkeys(state.clusters.values(), Verdict.PACKS_NO_BETTER)
     would_fit, might_ever = (

@@ -18,7 +18,6 @@ from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.structures.work_budget import budgeted
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.
@@ -26,7 +25,6 @@ MOST_COMPARED = 4  # With room on this many clusters or fewer, a gang is placed 
 _COMPARED_OF_MANY = 2
 
 
-@budgeted()
 def choose(
     state: EngineState, job: Job, feasibility: Feasibility, reservations: Reservations
 ) -> Choice | Reason:

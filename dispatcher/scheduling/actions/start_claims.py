@@ -15,6 +15,7 @@ from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints
+from dispatcher.scheduling.structures.work_budget import budgeted
 
 _LONGEST_TENTATIVE = 5.0  # seconds; a cycle that takes longer does not hold up its starts any more
 
@@ -76,7 +77,7 @@ def withdraw_one_with_free_room(
             feasibility = state.checker.feasibility(
                 job.terms.gang, state.tree.leaf_of(job), job.avoid, nodes=state.pending.avoidance_of(job)
             )
-            if isinstance(allocate.choose(state, job, feasibility, reservations), Choice):
+            if isinstance(budgeted()(allocate.choose)(state, job, feasibility, reservations), Choice):
                 state.will_change(job)
                 lifecycle.withdraw(state, allocation, "other room has become free sooner")
                 return True

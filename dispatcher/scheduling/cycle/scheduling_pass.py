@@ -115,8 +115,14 @@ class Pass:
                 prefilter.found_no_victims(group, self._budget.round)
         return None
 
-    @budgeted()
     def _allocate(self, group: JobGroup, reservations: Reservations) -> Choice | Reason:
+        sets = group.terms.gang.sets
+        if len(sets) == 1 and not sets[0].slice_domain and not sets[0].same_domain:  # It needs no budget.
+            return allocate.choose(self._state, group.first, group.feasibility, reservations)
+        return self._allocate_within_budget(group, reservations)
+
+    @budgeted()
+    def _allocate_within_budget(self, group: JobGroup, reservations: Reservations) -> Choice | Reason:
         found = allocate.choose(self._state, group.first, group.feasibility, reservations)
         if not isinstance(found, Choice) and current_budget().is_paused:
             self._budget.retry_at(self._state.now + REST)

@@ -15,7 +15,7 @@ from dispatcher.scheduling.placement.node_table import NodeTable
 def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) -> list[Pod]:
     """Gives the attempt the pods of those parts, which take the lowest free indexes and ranks.
 
-    Returns the gone pods whose names they take, which are no longer in the attempt.
+    Of the gone pods whose name a new one takes, only the latest stays. The others are returned.
     """
     live = [pod for pod in attempt.pods if pod.state is not PodState.GONE]
     ranks, pods = _unused({pod.rank for pod in live}), list[Pod]()
@@ -42,9 +42,10 @@ def add_pods(attempt: Attempt, parts: list[Part], table: NodeTable, now: float) 
                 for _ in range(many)
             ]
     names = {(pod.set, pod.index) for pod in pods} if len(live) < len(attempt.pods) else set()
-    former = [pod for pod in attempt.pods if (pod.set, pod.index) in names]
-    attempt.pods = [pod for pod in attempt.pods if (pod.set, pod.index) not in names] + pods
-    return former
+    latest = {(pod.set, pod.index): pod.serial for pod in attempt.pods if (pod.set, pod.index) in names}
+    former = {pod.serial: pod for pod in attempt.pods if pod.serial < latest.get((pod.set, pod.index), 0)}
+    attempt.pods = [pod for pod in attempt.pods if pod.serial not in former] + pods
+    return list(former.values())
 
 
 def ranked_in_set_order(pods: list[Pod], gang: Gang) -> list[Pod]:
