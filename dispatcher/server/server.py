@@ -213,6 +213,6 @@ def _tune_interpreter(stack: AsyncExitStack) -> None:
     stack.callback(sys.setswitchinterval, sys.getswitchinterval())
     sys.setswitchinterval(0.001)
     # A batch creates many objects but no reference cycles, and by default every 700 new objects start a
-    # garbage collection.
+    # garbage collection. The middle generation is kept small, since its scan stops every thread.
     stack.callback(gc.set_threshold, *gc.get_threshold())
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 1, 50)

@@ -34,7 +34,7 @@ from dispatcher.server.leader.restore_guard import SchedulingPause, StartupWait,
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.runtime.clock import Clock
-from dispatcher.server.runtime.gc_tuning import freezing_new_objects
+from dispatcher.server.runtime.gc_tuning import freeze_new_jobs, freezing_new_objects
 from dispatcher.server.runtime.ids import new_attempt_id
 from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import InUse, describe_failure
@@ -248,6 +248,7 @@ class Leader:
             if state is not self._state:
                 return
             self._wake.clear()
+            state.frozen_jobs = freeze_new_jobs(len(state.engine.state.jobs), state.frozen_jobs)
             self._last_pause = self.pause
             if self._last_pause or self._schedule(state):
                 self._steps_behind = 0
@@ -406,6 +407,7 @@ class Leader:
             records_ids=loaded.records_ids,
             mismatches=loaded.mismatches,
             unconfirmed=loaded.unconfirmed,
+            frozen_jobs=len(stored.jobs),
         )
         self._loaded_epoch = epoch
         self._loads += 1

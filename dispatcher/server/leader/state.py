@@ -18,6 +18,7 @@ class LeaderState:
     records_ids: dict[str, str]  # by cluster
     mismatches: dict[str, Mismatch]  # by cluster; scheduling is paused while there are any
     unconfirmed: set[str]  # ids of attempts from before a recovery that no agent has confirmed yet
+    frozen_jobs: int  # how many jobs were live when the engine was last hidden from the garbage collector
     batch: Batch = field(default_factory=Batch)  # what the next commit writes besides the engine's changes
 
     def bind(self, cluster: str, records_id: str) -> None:

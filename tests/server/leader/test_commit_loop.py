@@ -1,6 +1,7 @@
 """Nothing is acknowledged, shown or sent before its commit, and a fault loses nothing that was."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -10,6 +11,7 @@ from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
 from dispatcher.server import ServerConfig
 from dispatcher.server.leader import commit_loop
+from dispatcher.server.runtime import gc_tuning
 from tests.support.service import job, refused, until
 
 
@@ -175,3 +177,13 @@ async def test_a_long_cycle_goes_on_while_its_commit_waits(service, monkeypatch)
         await until(lambda: len(allocations) == 10)
     await call
     await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
+
+
+async def test_a_growing_backlog_is_hidden_from_the_garbage_collector(service, monkeypatch):
+    freezings = []
+    monkeypatch.setattr(gc_tuning, "gc", SimpleNamespace(collect=int, freeze=lambda: freezings.append(None)))
+    monkeypatch.setattr(gc_tuning, "_MANY_JOBS", 10)
+    monkeypatch.setattr(gc_tuning, "_MORE_JOBS", 5)
+    for copies, expected in ((9, 0), (1, 1), (4, 1), (1, 2)):
+        await service.admin.submit(job(copies=copies))
+        assert len(freezings) == expected
