@@ -119,4 +119,5 @@ class SearchBudget:
         if was_split and not self._is_split and self._is_stale:
             self._next_round_at = now + REST
         if settled and backlog and not self._is_split and self._rest > REST:
-            self._retries, self._is_idle = 0, True
+            # The next round begins when the rest ends, and a pass before then could not clear its time.
+            self._retries, self._is_idle, self._next_round_at = 0, True, math.inf

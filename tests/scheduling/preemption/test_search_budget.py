@@ -95,3 +95,12 @@ def test_the_last_in_line_preempts_once_time_lifts_a_protection_wherever_the_rou
         bench.step(bench.engine.next_wakeup() - bench.now)
         assert bench.now <= lifts_at + 2 * (1 + HOPELESS // MOST_FAILURES) * REST
     assert bench.now >= lifts_at
+
+
+def test_a_round_that_ends_in_a_long_rest_asks_for_no_wakeup_in_the_past():
+    bench = crowded()
+    keep_ending(bench, 30)
+    for _ in range(40):
+        if (wakeup := bench.engine.next_wakeup()) is not None:
+            assert wakeup > bench.now
+            bench.step(wakeup - bench.now)
