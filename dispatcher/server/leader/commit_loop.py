@@ -237,11 +237,12 @@ class Leader:
                 await self._sleep()
             except Exception as error:
                 self._fail(error)
-        await self._committer.ended()
+        while self._committer.busy:
+            await self._committer.ended()
         if self._state is not None:
             self._begin_commit(self._state)
-            await self._committer.ended()
         self._drop_state()
+        await self._committer.ended()
 
     async def _step(self, state: LeaderState) -> None:
         async with self.pacer.turn():
@@ -259,7 +260,8 @@ class Leader:
         overdue = time.monotonic() > self._committer.began + _COMMIT_SECONDS
         if self._committer.awaited or overdue or not self._steps_behind:
             await self._committer.ended()  # So the engine is never more than one commit ahead of the writer.
-            if state is self._state:
+            # A call's commit that has begun meanwhile holds this step's changes too.
+            if state is self._state and not self._committer.busy:
                 self._begin_commit(state)
 
     def _schedule(self, state: LeaderState) -> bool:

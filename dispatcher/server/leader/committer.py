@@ -39,11 +39,9 @@ class Committer:
         self._next, self.awaited, self.began = asyncio.Future(), False, time.monotonic()
 
     async def ended(self, timeout_seconds: float | None = None) -> None:
-        """Waits until no commit is under way, or one has taken longer than the timeout."""
-        while self._writing:
-            _, unfinished = await asyncio.wait([self._writing], timeout=timeout_seconds)
-            if unfinished:
-                return
+        """Waits, up to the timeout, for the commit that is under way. A call's may follow it at once."""
+        if self._writing:
+            await asyncio.wait([self._writing], timeout=timeout_seconds)
 
     async def _write(
         self, batch: Batch, result: asyncio.Future[bool], then: Callable[[], None], *, awaited: bool

@@ -187,3 +187,27 @@ async def test_a_growing_backlog_is_hidden_from_the_garbage_collector(service, m
     for copies, expected in ((9, 0), (1, 1), (4, 1), (1, 2)):
         await service.admin.submit(job(copies=copies))
         assert len(freezings) == expected
+
+
+async def test_a_long_cycle_goes_on_although_a_call_waits_at_the_end_of_every_commit(service, monkeypatch):
+    await service.attach(cpus=10)
+    leader, calls = service.server.leader, []
+    monkeypatch.setattr(commit_loop, "_CYCLE_SECONDS", 0)
+    write = leader.storage.write
+
+    async def call():
+        with leader.changing() as state:
+            state.engine.cordon("other", "ada", leader.clock.now(), str(len(calls)))
+        await leader.committed()
+
+    async def write_while_a_call_arrives(*arguments):
+        calls.append(asyncio.create_task(call()))
+        return await write(*arguments)
+
+    with leader.changing() as state:
+        state.engine.connect("other", [], leader.clock.now())
+    with monkeypatch.context() as patch:
+        patch.setattr(leader.storage, "write", write_while_a_call_arrives)
+        await service.admin.submit(job(copies=10))
+        await until(lambda: service.sql("SELECT count(*) FROM attempts") == [(10,)])
+    await asyncio.gather(*calls)
