@@ -29,8 +29,8 @@ class ExclusiveNames:
         if new <= self.requested:
             return False
         self.requested |= new
-        for name in new:
-            self._bounded_name(name)
+        for name in new.difference(_GROUP_NAMES):
+            self._named_like(name).add(name)
         return True
 
     def bounded(self, spec: JobSpec) -> JobSpec:
@@ -50,10 +50,14 @@ class ExclusiveNames:
     def _bounded_name(self, name: str) -> str:
         if not is_exclusive(name) or name in _GROUP_NAMES:
             return name
-        named = self._named[HOST_PORT if name.startswith(HOST_PORT) else ONE_PER_NODE]
-        if len(named) < MOST_NAMED:
+        named, group = self._named_like(name), _GROUP_NAMES[zlib.crc32(name.encode()) % _GROUPS]
+        # A job from before a restart may hold this name as its group, although there is room for names again.
+        if len(named) < MOST_NAMED and group not in self.requested:
             named.add(name)
-        return name if name in named else _GROUP_NAMES[zlib.crc32(name.encode()) % _GROUPS]
+        return name if name in named else group
+
+    def _named_like(self, name: str) -> set[str]:
+        return self._named[HOST_PORT if name.startswith(HOST_PORT) else ONE_PER_NODE]
 
 
 _GROUP_NAMES = [f"{_GROUP}{number}" for number in range(_GROUPS)]

@@ -9,7 +9,7 @@ from dispatcher.formats.manifests.needs import existing_namespace, existing_obje
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import Operator, Requirement
 from dispatcher.model.specs import Backend
-from dispatcher.model.states import JobState, Reason
+from dispatcher.model.states import JobState, Outcome, Reason
 from dispatcher.model.volumes import volume_offer
 from dispatcher.scheduling.cache.exclusive_names import MOST_NAMED
 from tests.support.engine import Bench
@@ -74,6 +74,19 @@ def test_any_number_of_ports_takes_few_rows_and_each_is_still_exclusive():
     bench.submit(*(of(f"{port}-{twin}", with_port(port)) for port in range(1000, 1100) for twin in "ab"))
     assert len(bench.engine.nodes("east").resources) <= 2 + 2 * MOST_NAMED
     assert all(placed(bench, f"{port}-a") != placed(bench, f"{port}-b") for port in range(1000, 1100))
+
+
+def test_a_port_that_shares_a_resource_is_still_exclusive_after_a_restart():
+    bench = Bench([cluster("east", nodes(cpu=200, pods=200))])
+    earlier = [f"port-{port}" for port in range(1, 1 + MOST_NAMED)]
+    bench.submit(*(of(name, with_port(port)) for port, name in enumerate(earlier, 1)))
+    bench.submit(of("first", with_port(8080)))
+    for name in earlier:
+        bench.report(name, gone=True, outcome=Outcome.SUCCEEDED)
+    bench.restart()
+    bench.connect("east")
+    bench.submit(of("second", with_port(8080)))
+    assert (bench.state("first"), bench.state("second")) == (STARTING, (JobState.PENDING, Reason.NO_ROOM))
 
 
 def test_the_pods_of_a_local_cluster_may_declare_the_same_port():
