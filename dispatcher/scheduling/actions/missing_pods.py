@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.specs import Gang, GangSet
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -68,13 +69,25 @@ class MissingPods(NamedTuple):
         )
 
 
+def avoided_in_growth(allocation: Allocation, now: float) -> dict[NodeId, float]:
+    """Returns until when the gang avoids each node, apart from those on which it has had to start."""
+    avoided = {
+        (each.cluster, each.node): each.avoided_until
+        for each in allocation.job.avoided_nodes
+        if each.avoided_until is not None and each.avoided_until > now
+    }
+    for pod in allocation.attempt.pods if avoided else ():
+        avoided.pop((allocation.cluster.name, pod.node), None)
+    return avoided
+
+
 def missing_pods(state: EngineState, allocation: Allocation) -> Iterator[MissingPods]:
     """Yields each set that lacks pods, highest priority first."""
     job, attempt = allocation.job, allocation.attempt
     by_flavor = state.checker.by_flavor(FeasibilityKey.of(job.terms.gang, state.tree.leaf_of(job), ()))
     # The flavors may have been redefined, so that the gang now runs on one that it may not use.
     gang = by_flavor.get(attempt.flavor) or on_flavors(job.terms.gang, lead=(), others=(), tolerated=())
-    gang = without_nodes(gang, state.checker.quarantined)
+    gang = without_nodes(gang, state.checker.quarantined.union(avoided_in_growth(allocation, state.now)))
     live = Counter(pod.set for pod in attempt.pods if pod.state is not PodState.GONE)
     for position, pods in sorted(enumerate(gang.sets), key=lambda entry: -entry[1].priority):
         if live[pods.name] < pods.count:

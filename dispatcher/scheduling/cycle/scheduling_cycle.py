@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from dispatcher.scheduling.actions import grow, reclaim_to_grow, refresh_feasibility, start_claims
+from dispatcher.scheduling.actions.missing_pods import avoided_in_growth
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -132,6 +133,8 @@ class Cycle:
             return False
         grown, awaiting = grow.grow(state, reservations, self._started), _awaiting(state)
         self.budget.retry_at(reclaim_to_grow.reclaim(state, reservations))
+        for allocation in state.growable:
+            self.budget.retry_at(min(avoided_in_growth(allocation, state.now).values(), default=math.inf))
         return grown or _awaiting(state) > awaiting
 
     def _new_pass(self) -> Pass:

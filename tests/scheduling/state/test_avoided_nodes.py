@@ -106,3 +106,29 @@ def test_a_gang_avoids_only_the_node_where_its_failure_is_known_to_have_begun(fa
     bench.step(1)
     assert [each.node for each in bench.job("gang").avoided_nodes] == avoided
     assert places(bench, "gang") == {("lab", "n-0"), ("lab", "n-2" if avoided else "n-1")}
+
+
+@pytest.mark.parametrize("ends", [refuse, fail])
+def test_an_elastic_gang_does_not_grow_onto_a_node_while_it_avoids_that(ends):
+    bench, elastic = fleet(3), job("a", pods=3, retries=1)
+    elastic["podSets"][0]["min"] = 1
+    bench.submit(elastic)
+    bad = bench.attempt("a").pods[0].node
+    ends(bench, "a", **({"blamed_nodes": (bad,)} if ends is fail else {}))
+    bench.step(1)
+    bench.report("a", running=True)
+    assert len(places(bench, "a") - {("lab", bad)}) == len(places(bench, "a")) == 2
+    bench.step(bench.engine.next_wakeup() - bench.now)
+    assert len(places(bench, "a")) == 3
+
+
+def test_an_elastic_gang_that_had_to_return_to_a_node_grows_there():
+    bench, elastic = (
+        Bench([{"name": "lab", "nodes": [{"name": "n", "resources": {"cpu": 3}}]}]),
+        job("a", pods=3, retries=1),
+    )
+    elastic["podSets"][0]["min"] = 1
+    bench.submit(elastic)
+    fail(bench, "a")
+    bench.step(1)
+    assert (bench.attempt("a").number, len(bench.attempt("a").pods)) == (2, 3)
