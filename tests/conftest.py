@@ -1,3 +1,4 @@
+import compileall
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,13 @@ collect_ignore = ["kubelet"]  # those tests run inside a rig; see `make test-kub
 
 _TESTS = Path(__file__).parent
 _CONTROL_PLANES = {"first_plane", "second_plane"}
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile these."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("dispatcher", "agent", "migrations"):
+            compileall.compile_dir(_TESTS.parent / folder, quiet=2)
 
 
 @pytest.hookimpl(tryfirst=True)
