@@ -4,18 +4,20 @@ import json
 import shutil
 import signal
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import sqlalchemy
 
 from dispatcher.model.changes import Changes
+from dispatcher.model.contact import Contact
 from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
 from tests.support.live import wait_for
 from tests.support.released import MixedService, cut_to
+from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_POD, full_batch
 
 
 @dataclass
@@ -74,6 +76,15 @@ def read_tables(url):
     return tables
 
 
+def empty_columns(tables):
+    filled = defaultdict(bool)
+    for name, rows in tables.items():
+        for row in rows.values():
+            for column, value in row.items():
+                filled[f"{name}.{column}"] |= value not in (None, 0, "", "[]", "{}")
+    return {name for name in filled if not filled[name]}
+
+
 def test_the_past_has_every_state_and_a_value_in_every_column(past):
     """Without this, the tests below could pass by comparing nothing."""
     jobs, attempts = past.tables["jobs"].values(), past.tables["attempts"].values()
@@ -87,13 +98,8 @@ def test_the_past_has_every_state_and_a_value_in_every_column(past):
         *("Claiming", "Starting", "Running", "Stopping", "Abandoned", "Ended")
     }
     assert all(past.tables.values())
-    filled = defaultdict(bool)
-    for name, rows in past.tables.items():
-        for row in rows.values():
-            for column, value in row.items():
-                filled[f"{name}.{column}"] |= value not in (None, 0, "", "[]", "{}")
     # Only a restart of the released dispatcher would fill these two.
-    assert {name for name in filled if not filled[name]} == {"lease.pruned_until", "epochs.commits_before"}
+    assert empty_columns(past.tables) == {"lease.pruned_until", "epochs.commits_before"}
 
 
 def test_the_migrations_keep_every_value(past, copy):
@@ -145,6 +151,33 @@ def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
         for value in values:
             numbers = {key: cell for key, cell in rows[value.id].items() if type(cell) in (int, float)}
             assert {key: getattr(value, key, cell) for key, cell in numbers.items()} == numbers
+
+
+def test_what_the_release_lacked_starts_out_neutral(past, copy):
+    with open_database(copy) as database:
+        stored = database.read(load).stored
+    assert {(job.disruptions, job.unsuitable, job.avoided_nodes) for job in stored.jobs} == {(0, 0, ())}
+    assert {attempt.grow_after for attempt in stored.attempts} == {None}
+    assert {(cluster.cordon_reason, cluster.contact) for cluster in stored.clusters} == {("", Contact())}
+    assert (stored.node_records, stored.sweep_tallies) == ({}, {})
+    assert stored.alive_at == max(decision["time"] for decision in past.tables["decisions"].values())
+
+
+def test_every_table_and_column_that_the_release_lacked_takes_a_value(past, copy):
+    batch, seq = full_batch(), len(past.tables["jobs"]) + 1
+    batch.changes.jobs[FULL_JOB.id] = replace(FULL_JOB, seq=seq)
+    batch.changes.former_pods.append((FULL_ATTEMPT.id, FULL_POD._replace(serial=1)))
+    batch.entries[0] = SubmittedSpec(batch.entries[0].spec, FULL_JOB.terms, range(seq, seq + 1))
+    with open_database(copy) as database:
+        with database.transaction() as connection:
+            write_batch(connection, batch)
+        stored = database.read(load).stored
+    assert batch.changes.jobs[FULL_JOB.id] in stored.jobs and FULL_ATTEMPT in stored.attempts
+    assert batch.changes.clusters["east"] in stored.clusters
+    assert stored.node_records == batch.changes.node_records
+    written = read_tables(copy)
+    assert all(written.values())
+    assert empty_columns(written) <= empty_columns(past.tables)
 
 
 def parsed(row):

@@ -20,7 +20,9 @@ def test_terms_are_shared_unless_a_field_that_scheduling_reads_differs():
     differing = {name for name, spec in changed.items() if spec.terms() is not base.terms()}
     assert differing == {
         *("pod_sets", "min_available", "clusters", "prefer_clusters", "same_domain", "manifests", "needs"),
-        *("time_limit", "grace", "preemptible", "retries", "requeue_after_lost", "flavors"),
+        *("time_limit", "grace", "preemptible", "retries", "requeue_after_lost", "flavors", "prefer_domain"),
         *(f"set's {name}" for name in ("name", "count", "min", "priority", "requests", "filter")),
+        *(f"set's {name}" for name in ("same_domain", "prefer_domain")),
+        *(f"set's {name}" for name in ("slice_size", "slice_domain", "exclusive_slices")),
         *("set's image", "set's command"),
     }

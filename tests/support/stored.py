@@ -1,6 +1,7 @@
 """Values for the store's tests. The full ones leave no field at its default."""
 
 from dispatcher.model.changes import Changes
+from dispatcher.model.contact import Contact, Gap
 from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import (
@@ -41,6 +42,11 @@ FULL_SPEC = JobSpec(
             command=("python", 'it\'s "quoted"; %s ?'),
             env={"EPOCHS": "3"},
             template="{}",
+            same_domain="block",
+            prefer_domain="host",
+            slice_size=2,
+            slice_domain="tray",
+            exclusive_slices=True,
         ),
     ),
     queue="vision",
@@ -62,7 +68,10 @@ FULL_SPEC = JobSpec(
     priority_class="high",
     needs=frozenset({"b", "a"}),
     flavors=("h100", "a100"),
+    manifest_rules=1,
+    prefer_domain="block",
 )
+FULL_POD_SET = FULL_SPEC.pod_sets[0]
 FULL_POD = Pod(
     7,
     "worker",
@@ -122,8 +131,9 @@ FULL_QUEUE = QueueSpec(
     per_user=UserLimits({"cpu": 3}, 0, {"h100": FlavorQuota(capability={"cpu": 4})}),
     max_running=0,
 )
+FULL_CONTACT = Contact(TIME, 0.5, TIME + 1, (Gap(TIME - 9, TIME - 8),))
 FULL_CLUSTER = Cluster(
-    ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}), "moving"
+    ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}), "moving", FULL_CONTACT
 )
 SWEEP = "token:ada/1700000000.3/train"
 FULL_NODE_RECORD = NodeRecord(

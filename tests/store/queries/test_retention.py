@@ -11,7 +11,7 @@ from dispatcher.store.queries.loading import load
 from dispatcher.store.queries.retention import prune, pruned_until
 from dispatcher.store.queries.submission_keys import SubmissionKey, find_key
 from dispatcher.store.schema import tables
-from tests.support.stored import FULL_ATTEMPT, FULL_DECISION, spec_of, submission
+from tests.support.stored import FULL_ATTEMPT, FULL_DECISION, FULL_POD, spec_of, submission
 
 
 @pytest.fixture
@@ -26,6 +26,7 @@ def jobs(commit):
         job.state, job.finished_at = JobState.SUCCEEDED, 50 - job.seq
         attempt = replace(FULL_ATTEMPT, id=f"a-{job.seq}", job=job.id, state=AttemptState.ENDED)
         batch.changes.attempts[attempt.id] = attempt
+        batch.changes.former_pods.append((attempt.id, FULL_POD._replace(serial=1)))
         batch.changes.decisions.append(replace(FULL_DECISION, job=job.id))
     commit(batch)
     return batch.changes
