@@ -11,6 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
+from dispatcher.model.flavors import is_accelerator
+from dispatcher.model.resources import CPU
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.backfill.reservation import Reservation
 from dispatcher.scheduling.backfill.reservations import Reservations
@@ -169,11 +171,18 @@ class Prefilter:
         if self._state.queue_columns.capped[leaf.number]:
             need = self._under_capabilities(leaf, rows, gang_classes, need)
         need |= self._might_preempt(rows, ~need, leaf)
-        if self._within_deserved:
-            headroom = {name: -leaf.surplus(name) for name in totals(leaf.demand)}
-            need &= ~self._state.pending.gang_classes.exceed(gang_classes, headroom)
+        if self._within_deserved and leaf.allocated:
+            outranks = self._groups.priority.take(rows) > self._state.pending.lines[leaf].groups[-1].priority
+            need &= outranks | ~self._would_borrow(leaf, gang_classes)
         need |= self._always.take(rows)
         return need
+
+    def _would_borrow(self, leaf: Queue, gang_classes: Ints) -> Mask:
+        """Returns the classes that would put the leaf over on an accelerator or, with none, on CPU."""
+        exceed = self._state.pending.gang_classes.exceed
+        headroom = {name: -leaf.surplus(name) for name in totals(leaf.demand) if is_accelerator(name)}
+        led_by_cpu = ~exceed(gang_classes, dict.fromkeys(headroom, 0))
+        return exceed(gang_classes, headroom) | (led_by_cpu & exceed(gang_classes, {CPU: -leaf.surplus(CPU)}))
 
     def _might_preempt(self, rows: Ints, among: Mask, leaf: Queue | None = None) -> Mask:
         if self._within_deserved:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from dispatcher.model.flavors import lead_resource
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.actions import allocate
 from dispatcher.scheduling.actions.admit import admit
@@ -94,10 +95,16 @@ class Pass:
 
     def _take_turn(self, group: JobGroup, reservations: Reservations) -> Allocation | None:
         state, filters = self._state, self._groups.visits_all and is_backlog(self._state)
-        if filters and self._may_put_off and not self.has_put_off and self._is_flood and _would_borrow(group):
+        if (
+            filters
+            and self._may_put_off
+            and not self.has_put_off
+            and self._is_flood
+            and _can_be_put_off(state, group)
+        ):
             self.has_put_off = self.outdated = True
             self._prefilter = None
-        if self.has_put_off and _would_borrow(group):
+        if self.has_put_off and _can_be_put_off(state, group):
             self._prefilter_for(reservations)
             return None
         found, searched = self._allocate(group, reservations), Searched()
@@ -169,7 +176,13 @@ class Pass:
         return self._prefilter
 
 
-def _would_borrow(group: JobGroup) -> bool:
-    """Whether its first job would take its queue above what that deserves, and has not reserved room."""
+def _can_be_put_off(state: EngineState, group: JobGroup) -> bool:
+    """Whether its first job would put its queue over on the job's lead resource, and may be overtaken."""
     leaf, requests = group.queue, group.feasibility.options[0].minimum.requests
-    return group.first.reserved_at is None and any(leaf.surplus(name) + n > 0 for name, n in requests.items())
+    lead = lead_resource(requests)
+    return (
+        leaf.surplus(lead) + requests[lead] > 0
+        and bool(leaf.allocated)
+        and group.first.reserved_at is None
+        and group.priority == state.pending.lines[leaf].groups[-1].priority
+    )

@@ -193,7 +193,7 @@ class QueueTree:
     def is_scarce(self) -> bool:
         """Whether the queues together ask for more of some resource than the fleet has."""
         self.refresh_shares()
-        return any(self.root.demand.get(key, 0) > amount for key, amount in self.capacity.items())
+        return any(self.root.asked.get(key, 0) > amount for key, amount in self.capacity.items())
 
     def fraction(self, amounts: Amounts) -> float:
         """Returns the largest fraction of the fleet's capacity that the amounts take of any resource."""
