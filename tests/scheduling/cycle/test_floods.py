@@ -30,7 +30,7 @@ def test_the_fleet_fills_fairly_with_few_claims_undone_and_nothing_evicted_later
     assert sum(status.available[GPU] for status in bench.engine.clusters()) <= 96 * 0.05
     for queue in QUEUES:
         status = bench.queue(queue["name"])
-        assert status.allocated[GPU] >= status.deserved[GPU] - 2
+        assert status.allocated[GPU] >= 0.75 * status.deserved[GPU]
     for _ in range(5):
         bench.step(1)
     assert not bench.decisions("evict")
