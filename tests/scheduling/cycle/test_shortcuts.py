@@ -181,6 +181,10 @@ def test_after_a_cycle_in_a_backlog_a_turn_for_every_group_starts_nothing_and_ch
         def reasons():
             return {name: bench.engine.why(name)[0] for name in bench.rows.jobs}
 
+        # A claim that was made or started in one cycle can change what the next decides, with any pass.
+        for _ in range(2):
+            bench.engine.schedule(bench.now)
+        bench.rows.commit(bench.engine.take_changes())
         before = reasons()
         waiting.append(len(bench.engine.state.pending))
         with every_shortcut(), bench.engine.dry_run(bench.now) as engine:
