@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 
 from agent.local.pods.environment import POD_ID, pod_id
+from agent.local.pods.processes import MAIN_PID
 from agent.local.records.attempt_record import PodStart
 
 _PATIENCE_SECONDS = 2.0
@@ -35,7 +36,7 @@ def _find(attempt: str, starts: Mapping[int, PodStart]) -> list[psutil.Process]:
 
     A recorded pid may have been reused, so a process must match by start time too, or by its variables.
     """
-    pod_ids = {pod_id(attempt, serial) for serial in starts}
+    main_pids = {pod_id(attempt, serial): str(start.pid) for serial, start in starts.items()}
     started_at = {start.pid: start.time for start in starts.values()}
     members: dict[int, list[psutil.Process]] = {}
     ours: set[int] = set()
@@ -48,6 +49,15 @@ def _find(attempt: str, starts: Mapping[int, PodStart]) -> list[psutil.Process]:
             is_main = (
                 pid in started_at and abs(process.create_time() - started_at[pid]) < _SAME_MOMENT_SECONDS
             )
-            if is_main or process.environ().get(POD_ID) in pod_ids:
+            if is_main or _has_variables(process.environ(), main_pids):
                 ours.add(session)
     return [process for session in ours for process in members[session]]
+
+
+def _has_variables(variables: Mapping[str, str], main_pids: Mapping[str, str]) -> bool:
+    """Another agent on the machine may have an attempt of the same id, so the main process must match too.
+
+    A pod that the first release started has only its id.
+    """
+    main_pid = main_pids.get(variables.get(POD_ID, ""))
+    return main_pid is not None and variables.get(MAIN_PID, main_pid) == main_pid

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from agent.local.pods.launch import Launch
 
+MAIN_PID = "DISPATCHER_POD_PID"
+
 _PR_SET_CHILD_SUBREAPER = 36
 _NOT_FOUND = 127
 _NOT_RUNNABLE = 126
@@ -102,7 +104,11 @@ def _become_pod(launch: Launch, gate: int, output: int, errors: int) -> NoReturn
             os.setgroups(user["groups"])
             os.setgid(user["gid"])
             os.setuid(user["uid"])
-        environment = {**launch["environment"], "PWD": _enter(launch["directories"])}
+        environment = {
+            **launch["environment"],
+            "PWD": _enter(launch["directories"]),
+            MAIN_PID: str(os.getpid()),
+        }
         os.execvpe(launch["command"][0], launch["command"], environment)
     except (OSError, ValueError) as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE

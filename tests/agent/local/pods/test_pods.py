@@ -221,3 +221,14 @@ async def test_only_pods_without_a_booking_count_as_used(cluster, tmp_path):
     (tmp_path / "go").touch()
     await cluster.gone("a")
     assert cluster.view.nodes["node"].used == NOTHING
+
+
+async def test_a_lost_pod_is_killed_but_not_another_agents_pod_of_the_same_id(open_cluster, tmp_path):
+    mine, theirs = await open_cluster("mine"), await open_cluster("theirs")
+    pids = []
+    for name, each in (("mine", mine), ("theirs", theirs)):
+        await each.backend.run(assignment("a", f"echo $$$$ > {name}; {WAIT_FOR_GO}", tmp_path))
+        pids.append(int(await line_in(tmp_path / name)))
+    mine.supervisor("a").kill()
+    await mine.gone("a")
+    assert [is_alive(pid) for pid in pids] == [False, True]
