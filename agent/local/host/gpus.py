@@ -1,7 +1,7 @@
 """Chooses the GPUs of each pod.
 
-A pod gets the first free GPUs, and its supervisor holds a lock on each. So no GPU is given out twice among
-the nodes and clusters that share a DISPATCHER_HOME, even while some of their agents are down.
+A pod gets the first free GPUs of its node, or else any, and its supervisor holds a lock on each. So no GPU is
+given out twice among the nodes and clusters that share a DISPATCHER_HOME, even while their agents are down.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -39,13 +39,22 @@ class Gpus:
         # The GPUs of each attempt. They stay here even if a supervisor is killed and so drops its locks.
         self._held: dict[str, set[str]] = {}
 
-    async def acquire(self, attempt: str, number: int, cordoned: Iterable[str] = ()) -> dict[str, int] | None:
-        """Locks that many GPUs, and returns each one's lock descriptor, or None if too few are free."""
+    async def acquire(
+        self, attempt: str, wanted: Sequence[range], cordoned: Iterable[str] = ()
+    ) -> dict[str, int] | None:
+        """Locks a GPU for each range of positions, within it if one is free there.
+
+        Returns their lock descriptors in that order, or None if too few are free.
+        """
         acquired: dict[str, int] = {}
-        taken = self._ours().union(self.foreign, cordoned)
-        devices = (device for device in self._devices() if device not in taken)
+        taken, number = self._ours().union(self.foreign, cordoned), len(wanted)
+        searches = {
+            own: chain(islice(self._devices(), own.start, own.stop), self._devices()) for own in set(wanted)
+        }
         try:
-            while len(acquired) < number and (device := next(devices, None)):
+            while len(acquired) < number and (device := next(searches[wanted[len(acquired)]], None)):
+                if device in taken or device in acquired:
+                    continue
                 if (lock := take_lock(self._lock_file(device))) is not None:
                     acquired[device] = lock
         finally:
@@ -116,10 +125,12 @@ class DetectedGpus(Gpus):
             )
         return models.pop() if len(models) == 1 else ""
 
-    async def acquire(self, attempt: str, number: int, cordoned: Iterable[str] = ()) -> dict[str, int] | None:
-        if number:
+    async def acquire(
+        self, attempt: str, wanted: Sequence[range], cordoned: Iterable[str] = ()
+    ) -> dict[str, int] | None:
+        if wanted:
             await self.refresh()
-        return await super().acquire(attempt, number, cordoned)
+        return await super().acquire(attempt, wanted, cordoned)
 
     async def refresh(self) -> None:
         asked_at = time.monotonic()

@@ -52,7 +52,8 @@ class Host:
         if missing := {pod.node for pod in pods} - self.nodes.keys():
             raise NoRoom(f"the cluster no longer has the node {min(missing)}")
         sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(record.booked)
-        wanted = sum(sets[pod.set].requests[GPU] for pod in pods)
+        own = self._gpus_by_node()
+        wanted = [own[pod.node] for pod in pods for _ in range(sets[pod.set].requests[GPU])]
         locks = await self.gpus.acquire(assignment.attempt, wanted, assignment.cordoned_gpus)
         if locks is None:
             raise NoRoom("another process has taken a GPU that was booked for it")
@@ -87,6 +88,14 @@ class Host:
                 os.close(lock)
             raise
         return launches
+
+    def _gpus_by_node(self) -> dict[str, range]:
+        """Each node has its own run of the machine's GPUs, so that a broken GPU stays with one node."""
+        runs, start = {}, 0
+        for name, node in self.nodes.items():
+            runs[name] = range(start, start + node.allocatable[GPU])
+            start = runs[name].stop
+        return runs
 
 
 def _runnable_sets(assignment: Assignment) -> dict[str, PodSet]:

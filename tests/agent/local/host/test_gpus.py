@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from agent.view import ClusterView
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import Outcome, Reason
 from tests.support.assignments import WAIT_FOR_GO, assignment, grown, line_in, until
+from tests.support.local_clusters import logs
 
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
@@ -126,3 +128,9 @@ async def test_an_added_pod_that_cannot_start_does_not_keep_its_gang_from_ending
     (tmp_path / "go").touch()
     report = await cluster.report("a", lambda report: report.pods[0].gone)
     assert (report.outcome, report.gone, len(report.pods)) == (Outcome.SUCCEEDED, True, 1)
+
+
+async def test_each_node_keeps_its_own_gpus_so_a_broken_one_does_not_move(cluster, tmp_path):
+    job = assignment("a", "echo $DISPATCHER_NODE $CUDA_VISIBLE_DEVICES", tmp_path, pods=2, gpus=2)
+    job = replace(job, pods=(job.pods[0]._replace(node="other"), job.pods[1]._replace(node="node")))
+    assert logs(await cluster.finish(job)) == ["other 4,5\n", "node 0,1\n"]
