@@ -46,6 +46,8 @@ class Workload:
             for each in self.objects:
                 operators.adapt(each, self.sets)
             self._templates = {name: t for each in self.objects for name, t in each.templates.items()}
+            for template in self._templates.values():
+                _add_node_variable(template["spec"])
         else:
             self._templates = {pods.name: job_file_pods.template(pods) for pods in spec.pod_sets}
             if sum(self.gang.whole) > 1:
@@ -119,3 +121,11 @@ class Workload:
             if not keep_graces:
                 # With a grace of 0, a pod would vanish from the API while its processes still ran.
                 spec[_GRACE] = max(1, math.ceil(self.spec.grace))
+
+
+def _add_node_variable(spec: Json) -> None:
+    """A manifest's pods share a template, so the kubelet fills in each one's node."""
+    variable = {"name": "DISPATCHER_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    for container in (*(spec.get("initContainers") or ()), *(spec.get("containers") or ())):
+        own = [each for each in container.get("env") or () if each.get("name") != variable["name"]]
+        container["env"] = [variable, *own]

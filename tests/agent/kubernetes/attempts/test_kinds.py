@@ -70,6 +70,10 @@ async def live_through(cluster, kind, succeeds):
     await job.running()
     assert job.placement() == job.planned()
     assert all(pod["spec"]["affinity"]["nodeAffinity"] for pod in job.pods())
+    firsts = [container["env"][0] for pod in job.pods() for container in pod["spec"]["containers"]]
+    assert {(each["name"], each["valueFrom"]["fieldRef"]["fieldPath"]) for each in firsts} == {
+        ("DISPATCHER_NODE", "spec.nodeName")
+    }
 
     if kind.name in ENDLESS:
         await cluster.backend.stop(job.attempt)

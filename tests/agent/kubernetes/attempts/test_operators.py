@@ -80,7 +80,7 @@ async def test_kuberay_accepts_a_cluster_without_its_autoscaler_and_can_clean_up
     spec["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = [kept, dropped]
     job, owner = await created(cluster, manifest("ray.io/v1", "RayCluster", spec), "ray")
     assert operators.ray_objection(owner["spec"]) == ""
-    assert owner["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] == [kept]
+    assert owner["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"][1:] == [kept]
     cluster.api.patch(owner, {"metadata": {"finalizers": ["ray.io/gcs-ft-redis-cleanup-finalizer"]}})
     cluster.create(operators.stages(owner)[0][0])
     await job.running()
