@@ -21,6 +21,8 @@ def test_a_bad_node_costs_few_copies_and_is_shown_with_its_reason(fresh):
     assert "while the same work ran well on other nodes" in fresh.run("nodes").stdout
     [decision] = [each for each in client.audit(cluster="lab") if each.kind == "quarantine"]
     assert list(decision.nodes) == ["n-0"]
+    assert "run `dispatcher uncordon lab --node n-0`" in fresh.run("uncordon", "n-0", code=1).stderr
+    assert "lab has no node 'n0'" in fresh.run("nodes", "lab", "--node", "n0", code=1).stderr
     assert fresh.json("uncordon", "lab", "--node", "n-0")["state"] == "ready"
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +17,7 @@ from dispatcher.cli.connection import connect
 from dispatcher.cli.output.json_output import Json, cluster_json, node_json
 from dispatcher.cli.output.printing import note, print_done, print_json, print_table
 from dispatcher.cli.output.room_text import room_text
+from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.node_records import NodeState
 from dispatcher.model.wording import counted, gone_for_good
@@ -34,7 +37,11 @@ _JOBS_SHOWN = 3
 @output_option
 def nodes(cluster: str | None, node: str | None, as_json: bool) -> None:
     """Show each node's room, flavor and jobs, and why it takes none."""
-    statuses = connect().nodes(cluster, node=node)
+    client = connect()
+    with _hinting_at_nodes(client, "nodes", cluster):
+        statuses = client.nodes(cluster, node=node)
+    if node and not statuses:
+        raise NotFound(f"{cluster or 'the fleet'} has no node {quoted(node)}; leave out --node to list them")
     if as_json:
         print_json(list(map(node_json, statuses)))
         return
@@ -73,7 +80,8 @@ def cordon(cluster: str, node: str | None, gpu: str | None, reason: str, as_json
     """Send no more jobs to a cluster, a node or a GPU."""
     client = connect()
     target = _Target(cluster, node, gpu)
-    client.cordon(cluster, node=node, gpu=gpu, reason=reason)
+    with _hinting_at_nodes(client, "cordon", cluster):
+        client.cordon(cluster, node=node, gpu=gpu, reason=reason)
     status = target.status(client)
     print_done(f"Cordoned {target}, with {counted(status.jobs, 'job')} still there.", status.json, as_json)
 
@@ -84,7 +92,8 @@ def uncordon(cluster: str, node: str | None, gpu: str | None, reason: str, as_js
     """Send jobs to a cluster, a node or a GPU again, after a cordon, a drain or a quarantine."""
     client = connect()
     target = _Target(cluster, node, gpu)
-    client.uncordon(cluster, node=node, gpu=gpu, reason=reason)
+    with _hinting_at_nodes(client, "uncordon", cluster):
+        client.uncordon(cluster, node=node, gpu=gpu, reason=reason)
     status = target.status(client)
     print_done(f"Uncordoned {target}.", status.json, as_json)
     if status.remark and not as_json:
@@ -104,7 +113,9 @@ def drain(
     from dispatcher.client.watching import OUTAGE_SECONDS
 
     target = _Target(cluster, node, gpu)
-    connect().drain(cluster, deadline=deadline, node=node, gpu=gpu, reason=reason)
+    client = connect()
+    with _hinting_at_nodes(client, "drain", cluster):
+        client.drain(cluster, deadline=deadline, node=node, gpu=gpu, reason=reason)
     client, shown = connect(OUTAGE_SECONDS), ""
     while (status := target.status(client)).jobs:
         if not status.cordoned:
@@ -114,6 +125,19 @@ def drain(
             note(shown := progress)
         time.sleep(_DRAIN_POLL_SECONDS)
     print_done(f"Drained {target}. It takes jobs again after `uncordon`.", status.json, as_json)
+
+
+@contextmanager
+def _hinting_at_nodes(client: Client, command: str, cluster: str | None) -> Iterator[None]:
+    """kubectl's commands of these names take a node, so people give one in place of the cluster."""
+    try:
+        yield
+    except NotFound as error:
+        found = client.nodes(node=cluster, limit=1) if cluster else []
+        if not found or any(each.cluster.spec.name == cluster for each in client.clusters()):
+            raise
+        meant = shlex.join(("dispatcher", command, found[0].cluster, "--node", found[0].name))
+        raise NotFound(f"{error}; for the node of that name, run `{meant}`") from None
 
 
 class _Status(NamedTuple):
