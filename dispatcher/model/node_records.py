@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import takewhile
 
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import GPU, Amounts
+
+FEWEST_FAILURES = 3  # Fewer say nothing about a node.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +47,8 @@ class Exclusion:
 @dataclass(frozen=True, slots=True)
 class Quarantine:
     until: float
-    sweep: str  # The sweep whose failure caused it.
-    owner: str  # That sweep's owner.
+    sweep: str  # The sweep whose failure caused it. Empty if it failed many people's jobs.
+    owner: str  # The owner of the job that failed last.
     message: str
 
 
@@ -61,6 +64,15 @@ class NodeRecord:
     @property
     def failures(self) -> list[Result]:
         return [result for result in self.results if result.failed]
+
+    @property
+    def latest_failures(self) -> list[Result]:
+        """The failures since its last success, newest first."""
+        return list(takewhile(lambda result: result.failed, reversed(self.results)))
+
+    @property
+    def is_failing(self) -> bool:
+        return len(self.latest_failures) >= FEWEST_FAILURES
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
+from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.cycle.scheduling_cycle import Cycle
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
@@ -81,6 +82,8 @@ class Engine:
         jobs = list(jobs)
         for job in jobs:
             state.add_job(job)
+        for job in jobs if state.node_records.tallies else ():
+            state.node_records.add_example(job)
         state.enqueue(*jobs)
 
     def cancel(self, job_id: str, actor: str, now: float) -> None:
@@ -119,6 +122,7 @@ class Engine:
         if priority == job.priority:
             return
         state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
+        sweep = sweep_of(job)
         if allocation := state.allocation_of.get(job_id):
             job.priority = priority
             state.changes.jobs[job_id] = job
@@ -127,7 +131,7 @@ class Engine:
             state.dequeue(job)
             job.priority = priority
             state.enqueue(job)
-        state.node_records.add_example(job)
+        state.node_records.moved(job, sweep, allocation.attempt if allocation else None)
 
     # The fleet
 

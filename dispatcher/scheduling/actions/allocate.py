@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
 
 from dispatcher.model.jobs import Job
+from dispatcher.model.nodes import NodeId
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservations import Reservations
@@ -18,6 +20,7 @@ from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.node_evidence import MOST_SUSPECTS
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.
@@ -30,19 +33,41 @@ def choose(
 ) -> Choice | Reason:
     """Returns the best plan, or else the wait reason of the start option that came closest to starting.
 
-    A node that has refused or failed the job is used only if no other has room.
+    A node that has refused or failed the job is used only if no other has room. One that has failed its
+    latest jobs is used only if no other is as good, since their failures may have been their own.
     """
-    found = _choose_among(state, job, feasibility, reservations)
-    if job.avoided_nodes and isinstance(found, Choice):
-        plan, nodes = found.plan, frozenset((each.cluster, each.node) for each in job.avoided_nodes)
-        if any((plan.cluster.name, plan.cluster.table.nodes[n].name) in nodes for n in plan.placement.nodes):
-            avoidance = Avoidance(barred=nodes | feasibility.left_out, avoided=nodes)
-            others = state.checker.feasibility(
-                job.terms.gang, state.tree.leaf_of(job), job.avoid, nodes=avoidance
-            )
-            if isinstance(elsewhere := _choose_among(state, job, others, reservations), Choice):
-                return elsewhere
+
+    def off(nodes: Set[NodeId], choice: Choice) -> Choice:
+        """Returns a choice that uses none of the nodes if there is one, and otherwise the given one."""
+        cluster = choice.plan.cluster
+        if all((cluster.name, cluster.table.nodes[n].name) not in nodes for n in choice.plan.placement.nodes):
+            return choice
+        avoided = frozenset(nodes)
+        avoidance = Avoidance(barred=avoided | feasibility.left_out, avoided=avoided)
+        others = state.checker.feasibility(
+            job.terms.gang, state.tree.leaf_of(job), job.avoid, nodes=avoidance
+        )
+        elsewhere = _choose_among(state, job, others, reservations)
+        return elsewhere if isinstance(elsewhere, Choice) else choice
+
+    found, failing = _choose_among(state, job, feasibility, reservations), state.node_records.failing
+    if not isinstance(found, Choice) or not (job.avoided_nodes or failing):
+        return found
+    own = {(each.cluster, each.node) for each in job.avoided_nodes}
+    found = off(own, found)
+    if 0 < len(failing) <= MOST_SUSPECTS:
+        other = off(failing | own, found)
+        if _is_as_good(job, other.plan, found.plan):
+            return other
     return found
+
+
+def _is_as_good(job: Job, plan: Plan, other: Plan) -> bool:
+    return (
+        plan.cluster.preference(job) <= other.cluster.preference(job)
+        and (plan.minimum.flavor, plan.minimum.counts) == (other.minimum.flavor, other.minimum.counts)
+        and not plan.lenders
+    )
 
 
 def _choose_among(

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import lru_cache
 from typing import TypeVar
+from zlib import crc32
 
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.node_records import Cordon, NodeRecord, SweepTally
 from dispatcher.model.nodes import NodeId
+from dispatcher.model.specs import Terms
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.structures.timer_heap import TimerHeap
 
@@ -19,9 +23,34 @@ NO_RECORD = NodeRecord()
 
 
 def sweep_of(job: Job) -> str:
-    """Jobs are of one sweep if they were submitted together, and their names differ only in a last number."""
-    stem, _, number = job.name.rpartition("-")
-    return f"{job.owner}/{job.submitted_at!r}/{stem if number.isdecimal() else job.name}"
+    """Jobs are of one sweep if one owner submitted them in one minute, alike but for a name's last number.
+
+    The minute joins the jobs of a script's loop, but seldom a job with the run that mends its bug.
+    """
+    stem = job.name.rstrip("0123456789.")
+    return f"{job.owner}/{_minute(job)}/{job.queue} {job.priority} {_digest(job.terms)} {stem}"
+
+
+def owner_of(sweep: str) -> str:
+    return sweep.rsplit("/", 2)[0]
+
+
+def _minute(job: Job) -> int:
+    return int(job.submitted_at // 60)
+
+
+@lru_cache(maxsize=4096)
+def _digest(terms: Terms) -> int:
+    """Equal terms give the same number in every process, which `hash` and the order of a set do not."""
+    durations = (terms.time_limit, terms.grace, terms.requeue_after_lost)
+    parts = (
+        replace(terms.gang, needs=frozenset()),
+        sorted(terms.gang.needs),
+        [None if each is None else float(each) for each in durations],
+        terms.preemptible,
+        terms.retries,
+    )
+    return crc32(ascii(parts).encode())
 
 
 class NodeRecords:
@@ -35,14 +64,14 @@ class NodeRecords:
         self.records: dict[NodeId, NodeRecord] = {}
         self.tallies: dict[str, SweepTally] = {}
         self.quarantined: set[NodeId] = set()
+        self.failing: set[NodeId] = set()  # those for which `NodeRecord.is_failing` holds
         self.cordons: dict[str, dict[str, tuple[Cordon, ...]]] = {}  # by cluster and node
         self.timers = TimerHeap()  # by `cluster/node`
         # The remaining indexes are by sweep.
         self.failed_on: dict[str, dict[NodeId, int]] = {}  # its failures in each node's record
         self.excluded_from: dict[str, dict[NodeId, None]] = {}
         self.live: dict[str, dict[str, Attempt]] = {}  # its started attempts, by id
-        # For a sweep with a tally, one job for each priority, by which its waiting jobs are found.
-        self.examples: dict[str, dict[int, Job]] = {}
+        self.examples: dict[str, Job] = {}  # if it has a tally, a job by which its waiting jobs are found
 
     def restore(self, stored: Stored, jobs: dict[str, Job]) -> None:
         for node, record in stored.node_records.items():
@@ -51,8 +80,8 @@ class NodeRecords:
         for attempt in stored.attempts:
             if attempt.state not in (AttemptState.CLAIMING, AttemptState.ABANDONED):
                 self.started(jobs[attempt.job], attempt)
-        times = {float(sweep.split("/")[-2]) for sweep in self.tallies}
-        for job in (job for job in stored.jobs if job.submitted_at in times) if times else ():
+        minutes = {float(sweep.split("/")[-2]) for sweep in self.tallies}
+        for job in (job for job in stored.jobs if _minute(job) in minutes) if minutes else ():
             self.add_example(job)
 
     def __getitem__(self, node: NodeId) -> NodeRecord:
@@ -65,8 +94,15 @@ class NodeRecords:
         _discard(self.live, sweep, attempt.id)
 
     def add_example(self, job: Job) -> None:
-        if (sweep := sweep_of(job)) in self.tallies:
-            self.examples.setdefault(sweep, {})[job.priority] = job.snapshot()
+        if (sweep := sweep_of(job)) in self.tallies and sweep not in self.examples:
+            self.examples[sweep] = job.snapshot()
+
+    def moved(self, job: Job, sweep: str, attempt: Attempt | None) -> None:
+        """The job has left that sweep, since its priority has changed."""
+        if attempt and attempt.id in self.live.get(sweep, ()):
+            self.ended(sweep, attempt)
+            self.started(job, attempt)
+        self.add_example(job)
 
     def put_tally(self, sweep: str, tally: SweepTally) -> None:
         self.tallies[sweep] = self._changes().sweep_tallies[sweep] = tally
@@ -81,6 +117,7 @@ class NodeRecords:
         else:
             self.records[node] = record
         (self.quarantined.add if record.quarantine else self.quarantined.discard)(node)
+        (self.failing.add if record.is_failing else self.failing.discard)(node)
         _discard(self.cordons, cluster, name)
         if record.cordons:
             self.cordons.setdefault(cluster, {})[name] = record.cordons

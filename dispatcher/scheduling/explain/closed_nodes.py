@@ -43,4 +43,11 @@ def _cause(state: EngineState, job: Job, node: NodeId, now: float) -> str:
         if (each.cluster, each.node) == node and each.avoided_until is not None:
             what, wait = "refused" if each.refused else "failed", duration_text(each.avoided_until - now)
             causes.append(f"it {what} an earlier attempt, and the job waits up to {wait} more for another")
-    return "; ".join(causes) or "jobs like this one keep failing there, and are first tried elsewhere"
+    if causes:
+        return "; ".join(causes)
+    ends = [each.until for each in state.node_records[node].exclusions.values() if each.until]
+    wait = duration_text(max(ends, default=now) - now)
+    return (
+        f"jobs like this one keep failing there, and wait up to {wait} more to be tried elsewhere; if the "
+        f"fault is theirs, cancel them, or have an admin run `dispatcher uncordon {node[0]} --node {node[1]}`"
+    )

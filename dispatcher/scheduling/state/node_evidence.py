@@ -10,15 +10,21 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from dispatcher.model.node_records import Result
+from dispatcher.model.node_records import FEWEST_FAILURES, NodeRecord, Result
 from dispatcher.model.nodes import NodeId
-from dispatcher.scheduling.cache.node_records import NodeRecords
+from dispatcher.scheduling.cache.node_records import NodeRecords, owner_of
 
-FEWEST_FAILURES = 3
 UNLIKELY = 1e-4  # Below this chance, the node is at fault.
 LIKELY = 0.02  # Above this it is cleared. The gap keeps one more failure from changing the answer to and fro.
 MOST_SUSPECTS = 64  # If a sweep has failed on more nodes than this, none of its failures is discounted.
 _ASSUMED_FAILURES = 0.03  # With this, three failures weigh enough against a single good run elsewhere.
+_FEWEST_SWEEPS, _FEWEST_PEOPLE = 6, 3  # One or two people may well fail many times over, as they hunt a bug.
+
+
+def fails_everyone(record: NodeRecord) -> bool:
+    """Whether it has failed more unrelated work in a row than bugs explain."""
+    sweeps = {failure.sweep for failure in record.latest_failures}
+    return len(sweeps) >= _FEWEST_SWEEPS and len(set(map(owner_of, sweeps))) >= _FEWEST_PEOPLE
 
 
 def time_to_outlast(failures: Sequence[Result]) -> float:

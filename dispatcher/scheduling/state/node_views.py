@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 from dispatcher.model.jobs import Pod
 from dispatcher.model.node_records import Cordon, NodeRecord, NodeState, NodeStatus, less_cordons
@@ -12,6 +12,8 @@ from dispatcher.model.resources import GPU
 from dispatcher.model.states import PodState
 from dispatcher.model.wording import counted, duration_text, joined
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.cache.node_records import sweep_of
+from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.state.engine_state import EngineState
 
 
@@ -47,7 +49,7 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
                 cluster=cluster.name,
                 name=node.name,
                 state=_state(cluster, node, record),
-                message="; ".join(_causes(cluster, node, record, now)),
+                message="; ".join((*_causes(cluster, node, record, now), *_suspicions(state, record, now))),
                 flavor=table.flavors[position],
                 capacity={name: max(0, amount - used[name]) for name, amount in node.allocatable.items()}
                 | dict.fromkeys(taken, 1),
@@ -76,6 +78,43 @@ def record_causes(record: NodeRecord, now: float) -> Iterator[str]:
             f"for another {duration_text(max(ends) - now)} it takes no more of {counted(len(ends), 'sweep')} "
             "that failed there and ran well elsewhere"
         )
+
+
+def _suspicions(state: EngineState, record: NodeRecord, now: float) -> Iterator[str]:
+    """Tells of failures that are not yet known to be the node's fault, unless other nodes share them."""
+    records = state.node_records
+    if not record.results or record.quarantine or fleet_size(state) == 1:
+        return
+    ends = [
+        each.until
+        for sweep, each in record.exclusions.items()
+        if each.until and not each.confirmed and waiting_group(state, sweep)
+    ]
+    if ends:
+        yield (
+            f"for {duration_text(max(ends) - now)} it takes no more of {counted(len(ends), 'sweep')} that "
+            "failed there, to see whether the same work runs well elsewhere"
+        )
+    elif record.is_failing and are_few(state, records.failing):
+        failures = record.latest_failures
+        if len(records.failed_on[failures[0].sweep]) == 1:
+            yield f"its last {len(failures)} jobs failed, so it is tried last (see job {failures[0].job})"
+
+
+def fleet_size(state: EngineState) -> int:
+    return sum(len(cluster.table) for cluster in state.clusters.values())
+
+
+def are_few(state: EngineState, nodes: Sized) -> bool:
+    """Whether they are so small a part of the fleet that what fails on them may be their own fault."""
+    return len(nodes) <= (fleet_size(state) + 1) // 3
+
+
+def waiting_group(state: EngineState, sweep: str) -> JobGroup | None:
+    """Returns the group whose next job to start is of this sweep, which has failed somewhere."""
+    example = state.node_records.examples.get(sweep)
+    group = state.pending.group_like(example) if example else None
+    return group if group and group.is_ready and sweep_of(group.first) == sweep else None
 
 
 def _state(cluster: ClusterInfo, node: Node, record: NodeRecord) -> NodeState:

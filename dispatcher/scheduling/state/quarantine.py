@@ -14,23 +14,30 @@ import numpy as np
 
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.jobs import Attempt, Job
-from dispatcher.model.node_records import Exclusion, NodeRecord, Quarantine, Result, SweepTally
+from dispatcher.model.node_records import (
+    FEWEST_FAILURES,
+    Exclusion,
+    NodeRecord,
+    Quarantine,
+    Result,
+    SweepTally,
+)
 from dispatcher.model.nodes import NodeId
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.model.wording import duration_text
-from dispatcher.scheduling.cache.node_records import sweep_of
+from dispatcher.scheduling.cache.node_records import owner_of, sweep_of
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.state.avoided_nodes import blamed_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.node_evidence import (
-    FEWEST_FAILURES,
     LIKELY,
     MOST_SUSPECTS,
     UNLIKELY,
     Evidence,
+    fails_everyone,
     time_to_outlast,
 )
-from dispatcher.scheduling.state.node_views import pods_on
+from dispatcher.scheduling.state.node_views import are_few, fleet_size, pods_on, waiting_group
 
 FIRST_QUARANTINE = 600.0  # seconds; each further one lasts three times as long
 DAY = 86_400.0
@@ -77,12 +84,8 @@ def put(state: EngineState, node: NodeId, record: NodeRecord) -> None:
 
 def exclusions(state: EngineState) -> dict[JobGroup, frozenset[NodeId]]:
     """Returns the nodes that each group has to avoid, for the groups whose first job is excluded from any."""
-    records, found = state.node_records, {}
-    for sweep, nodes in records.excluded_from.items():
-        for job in records.examples.get(sweep, {}).values():
-            if (group := state.pending.group_like(job)) and group.is_ready and sweep_of(group.first) == sweep:
-                found[group] = frozenset(nodes)
-    return found
+    excluded = state.node_records.excluded_from.items()
+    return {group: frozenset(nodes) for sweep, nodes in excluded if (group := waiting_group(state, sweep))}
 
 
 def _note_failure(state: EngineState, job: Job, attempt: Attempt, sweep: str) -> None:
@@ -98,7 +101,7 @@ def _note_failure(state: EngineState, job: Job, attempt: Attempt, sweep: str) ->
         assert attempt.stop_at is not None
         gpus = tuple(gpu for pod in attempt.pods if pod.node == node[1] for gpu in pod.gpus)
         _add_result(state, node, Result(sweep, True, attempt.admitted_at, attempt.stop_at, job.id, gpus))
-        if not _confirm_if_at_fault(state, node):
+        if not (_confirm_if_at_fault(state, node) or _quarantine_if_it_fails_everyone(state, node)):
             _exclude_if_suspect(state, node, sweep)
     if sweep in records.excluded_from and _is_worth_a_look(records.tallies[sweep].failed):
         for other in sorted(records.excluded_from[sweep]):
@@ -145,6 +148,8 @@ def _exclude_if_suspect(state: EngineState, node: NodeId, sweep: str) -> None:
     if record.quarantine or (earlier.confirmed and earlier.until) or is_widespread:
         return
     evidence, failures = Evidence(records, node, state.now), [f for f in record.failures if f.sweep == sweep]
+    if len(failures) > 1 and len({failure.job for failure in failures}) == 1:
+        return  # Each retry of that job has waited for another node already.
     wait, count = time_to_outlast(failures), earlier.count
     if not evidence.is_plainly_likely() and evidence.least_chance() < UNLIKELY:
         count += earlier.until is None or not count
@@ -181,23 +186,43 @@ def _confirm_if_at_fault(state: EngineState, node: NodeId) -> bool:
     last = next((result for result in reversed(new) if evidence.elsewhere(result.sweep).ran_well), None)
     if last is None:
         return False
-    sweep, owner = last.sweep, last.sweep.rsplit("/", 2)[0]
+    sweep, owner = last.sweep, owner_of(last.sweep)
     # Other work tries the node after its quarantine, so that this sweep loses no more copies to it.
     days = 1 if records.failed_on[sweep][node] <= FEWEST_FAILURES else 7
     exclusion = Exclusion(state.now + days * DAY, confirmed=True)
     record = replace(record, judged=len(record.results), exclusions={**record.exclusions, sweep: exclusion})
-    if len(evidence.suspects(sweep)) <= (_fleet_size(state) + 1) // 3 and _can_spare(state, node, owner):
-        length = min(FIRST_QUARANTINE * 3 ** min(record.quarantines, 10), DAY)
-        quarantine = Quarantine(state.now + length, sweep, owner, _findings(record, last))
-        record = replace(record, quarantine=quarantine, quarantines=record.quarantines + 1)
-        _audit(
-            state,
-            DecisionKind.QUARANTINE,
-            node,
-            f"is quarantined for {duration_text(length)}: {quarantine.message}",
-        )
+    if are_few(state, evidence.suspects(sweep)) and _can_spare(state, node, owner):
+        record = _quarantined(state, node, record, sweep=sweep, owner=owner, message=_findings(record, last))
     put(state, node, record)
     return True
+
+
+def _quarantine_if_it_fails_everyone(state: EngineState, node: NodeId) -> bool:
+    """Jobs that run only once show nothing one by one. If many nodes fail them, the fault is no node's."""
+    records, record = state.node_records, state.node_records[node]
+    last = record.results[-1]
+    owner = owner_of(last.sweep)
+    if record.quarantine or not fails_everyone(record):
+        return False
+    if not are_few(state, records.failing) or not _can_spare(state, node, owner):
+        return False
+    failures = record.latest_failures
+    people = len({owner_of(failure.sweep) for failure in failures})
+    message = (
+        f"its last {len(failures)} jobs failed, which {people} people had submitted (see job {last.job})"
+    )
+    put(state, node, _quarantined(state, node, record, sweep="", owner=owner, message=message))
+    return True
+
+
+def _quarantined(
+    state: EngineState, node: NodeId, record: NodeRecord, *, sweep: str, owner: str, message: str
+) -> NodeRecord:
+    """Audits the quarantine, and returns the record with it."""
+    length = min(FIRST_QUARANTINE * 3 ** min(record.quarantines, 10), DAY)
+    _audit(state, DecisionKind.QUARANTINE, node, f"is quarantined for {duration_text(length)}: {message}")
+    quarantine = Quarantine(state.now + length, sweep, owner, message)
+    return replace(record, quarantine=quarantine, quarantines=record.quarantines + 1)
 
 
 def _clear_if_not_at_fault(state: EngineState, node: NodeId, sweep: str) -> None:
@@ -219,15 +244,11 @@ def _lift_quarantine(state: EngineState, node: NodeId, what: str) -> None:
     _audit(state, DecisionKind.UNQUARANTINE, node, what)
 
 
-def _fleet_size(state: EngineState) -> int:
-    return sum(len(cluster.table) for cluster in state.clusters.values())
-
-
 def _can_spare(state: EngineState, node: NodeId, owner: str) -> bool:
     """Bounds what one owner's failures can take out of the fleet, and what all failures can."""
     quarantines = {other: state.node_records[other].quarantine for other in state.node_records.quarantined}
     if sum(bool(each and each.owner == owner) for each in quarantines.values()) >= max(
-        2, _fleet_size(state) // 10
+        2, fleet_size(state) // 10
     ):
         return False
 

@@ -1,12 +1,14 @@
 """A node that fails work which runs well elsewhere costs few jobs, and broken work costs no node."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.model.node_records import Cordon
 from dispatcher.model.states import JobState, Outcome, Reason
+from dispatcher.scheduling.cache.deadlines import backoff
 from dispatcher.simulation.simulator import Simulation
 from tests.support.explain import Desk
 from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
@@ -38,6 +40,64 @@ def test_one_bad_node_of_three_costs_at_most_8_of_40_copies(gpus, gpu, runtime, 
         [nodes(count=3, gpu=gpus)], [sweep(runtime=runtime)], ["n-0"], failAfter=fails_after, gpu=gpu
     )
     assert (3 <= failed(timeline) <= 8, quarantined) == (True, {"n-0"})
+
+
+def test_a_larger_node_costs_only_the_copies_that_it_took_at_first():
+    timeline, quarantined = play([nodes(count=3, gpu=12)], [sweep(copies=100, runtime=600)], ["n-0"])
+    assert (failed(timeline), quarantined) == (12, {"n-0"})
+
+
+@pytest.mark.parametrize(("start", "most"), [(0, 8), (35, 8), (45, 16), (56, 16)])
+@pytest.mark.parametrize("runtime", [5, 3600])
+def test_jobs_that_a_loop_submits_one_by_one_are_a_sweep(start, most, runtime):
+    """A loop that runs into the next minute makes two sweeps."""
+    jobs = [job(f"lr0.{n}", pods(gpu=1), runtime=runtime, submit=start + n / 2) for n in range(40)]
+    timeline, quarantined = play([nodes(count=3, gpu=4)], jobs, ["n-0"], failAfter=1)
+    assert (failed(timeline) <= most, quarantined) == (True, {"n-0"})
+
+
+def lone_jobs(count, people=1, **fields):
+    return [
+        job(f"j{n}x", pods(gpu=1), runtime=10, submit=1 + 70 * n, user=f"u{n % people}", **fields)
+        for n in range(count)
+    ]
+
+
+def test_a_node_that_failed_its_latest_jobs_is_tried_last():
+    timeline, quarantined = play([nodes(count=3, gpu=1)], lone_jobs(10), ["n-0"])
+    assert (failed(timeline), quarantined) == (3, set())
+
+
+def test_but_no_job_goes_to_a_dearer_cluster_for_that():
+    clusters = [cluster("lab", nodes(gpu=1)), cluster("cloud", nodes(gpu=1)) | {"cost": 5}]
+    scenario = {"clusters": clusters, "jobs": lone_jobs(5, fail=True)}
+    timeline = Simulation(read_scenario(as_bytes(scenario), "scenario")).run()
+    assert {each.attempts[0].cluster for each in timeline.jobs} == {"lab"}
+
+
+@pytest.mark.parametrize(("people", "expected"), [(2, set()), (3, {"n-2"})])
+def test_the_only_free_node_is_quarantined_if_it_fails_many_peoples_jobs(people, expected):
+    busy = job("busy", pods(count=2, gpu=1), runtime=900)
+    timeline, quarantined = play([nodes(count=3, gpu=1)], [busy, *lone_jobs(12, people)], ["n-2"])
+    assert (failed(timeline), quarantined) == (6 if expected else 12, expected)
+
+
+def test_many_peoples_jobs_that_fail_everywhere_cost_no_node():
+    assert play([nodes(count=3, gpu=1)], lone_jobs(30, people=5, fail=True))[1] == set()
+
+
+@pytest.mark.parametrize(("others", "longest"), [(0, 0), (2, 35)])
+def test_a_job_with_a_bug_waits_only_briefly_between_its_retries(others, longest):
+    busy = [job(f"busy{n}x", pods(gpu=1), runtime=9000) for n in range(others)]
+    jobs = [*busy, job("bug", pods(gpu=1), runtime=1, retries=6, fail=True, submit=1)]
+    attempts = play([nodes(count=others + 1, gpu=1)], jobs)[0].jobs[-1].attempts
+    waits = [after.start - before.end - backoff(n) for n, (before, after) in enumerate(pairwise(attempts), 1)]
+    assert len(waits) == 6 and max(waits) <= longest
+
+
+def test_a_sweep_with_a_bug_never_waits_on_a_fleet_of_one_node():
+    timeline, _ = play([nodes(gpu=1)], [sweep(runtime=1, fail=True)])
+    assert timeline.jobs[-1].attempts[0].start == 39
 
 
 @pytest.mark.parametrize("gpus", [1, 4])
@@ -193,3 +253,39 @@ def test_one_user_takes_out_two_nodes_at_most_and_everyone_a_third():
     for number in range(4, 6):
         lab.run(f"bob{number}", bad=[f"n{number}"], user="bob", copies=14)
     assert lab.quarantined() == ["n0", "n1", "n4"]
+
+
+def test_a_node_that_idles_for_a_suspect_sweep_says_so_and_an_admin_can_end_the_wait():
+    lab = Lab(count=2)
+    lab.put(job("busy", pods(cpu=1)))
+    lab.put(job("s", pods(cpu=1), copies=5))
+    for number in range(3):
+        lab.end(f"s-{number}", Outcome.FAILED)
+    assert "it takes no more of 1 sweep that failed there, to see whether" in lab.statuses()[1].message
+    assert "`dispatcher uncordon lab --node n1-0`" in lab.why("s-3").notes[-1]
+    lab.engine.uncordon_node(("lab", "n1-0"), Cordon("admin"), lab.now)
+    lab.step(0)
+    assert lab.node_of("s-3") == "n1"
+
+
+def test_a_job_that_joins_a_suspect_sweep_after_a_restart_keeps_off_too():
+    lab = Lab(count=2)
+    lab.put(job("busy", pods(cpu=1)))
+    for name in ("run1", "run2", "run3"):
+        lab.put(job(name, pods(cpu=1)))
+        lab.end(name, Outcome.FAILED)
+    lab.restart()
+    lab.connect("lab")
+    lab.put(job("run4", pods(cpu=1)))
+    lab.put(job("run5", pods(cpu="500m")))
+    assert (lab.state("run4")[1], lab.node_of("run5")) == (Reason.NO_ROOM, "n1")
+
+
+def test_failures_are_shown_against_a_node_only_if_others_do_not_share_them():
+    lab = Lab()
+    for name in "abc":
+        lab.put(job(name, pods(cpu=1)))
+        lab.end(name, Outcome.FAILED)
+    assert lab.statuses()[0].message == "its last 3 jobs failed, so it is tried last (see job c)"
+    lab.run("broken", bad=["n0", "n1", "n2"], copies=20)
+    assert [each.message for each in lab.statuses()] == ["", "", ""]
