@@ -19,16 +19,19 @@ def place_single_set(
     """Returns None if the best nodes might strand a device, which leaves the choice to `GangPlacer`."""
     penalties, vector = scorer.penalties(view), view.vector.tolist()
     ranks = np.where(view.fits(room), ranks_by_room + penalties, NO_RANK)
-    nodes, counts, total = [], [], 0
-    while pods:
+    nodes, counts, total, missing = [], [], 0, pods
+    while missing:
         if not len(ranks) or ranks.item(node := int(ranks.argmin())) == NO_RANK:
             return NoFit.NO
         before = room[:, node].tolist()
-        count = min(pods, *[before[row] // amount for row, amount in view.asked])
-        after = [free - count * amount for free, amount in zip(before, vector, strict=True)]
-        if (waste := scorer.waste_on(node, before, after)) is None:
-            return None
+        most = min(pods, *[before[row] // amount for row, amount in view.asked])
+        # A node is ranked as if it got all the pods that it could hold, so that number is tested too.
+        for count in (most, missing) if missing < most else (most,):
+            after = [free - count * amount for free, amount in zip(before, vector, strict=True)]
+            if (waste := scorer.waste_on(node, before, after)) is None:
+                return None
         nodes.append(node)
         counts.append(count)
-        ranks[node], pods, total = NO_RANK, pods - count, total + waste + (penalties.item(node) >> TIE_BITS)
+        ranks[node], missing = NO_RANK, missing - count
+        total += waste + (penalties.item(node) >> TIE_BITS)
     return Placement([Part(0, np.array(nodes), np.array(counts))], waste=total, domain_worth=0)
