@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
 from dispatcher.model.changes import Changes, Stored
-from dispatcher.model.decisions import DecisionKind
-from dispatcher.model.errors import Conflict, NotFound
-from dispatcher.model.exclusive import without_exclusive
+from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.node_records import Cordon, NodeStatus
@@ -22,18 +19,17 @@ from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
-from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.cycle.scheduling_cycle import Cycle
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
-from dispatcher.scheduling.state import fleet_events, lifecycle, node_events
+from dispatcher.scheduling.state import fleet_events, job_events, lifecycle, node_events
+from dispatcher.scheduling.state.cluster_status import cluster_statuses, node_room
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
 from dispatcher.scheduling.state.node_views import node_statuses
 from dispatcher.scheduling.state.queue_status import queue_statuses
-from dispatcher.scheduling.state.set_aside import is_set_aside
 from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.wait_reasons import explain
 from dispatcher.scheduling.structures.stepping import ShouldYield
@@ -90,48 +86,13 @@ class Engine:
         lifecycle.cancel(self._event(now), self._live(job_id), actor)
 
     def hold(self, job_id: str, actor: str, now: float) -> None:
-        state, job = self._event(now), self._live(job_id)
-        if job.state is not JobState.PENDING:
-            raise Conflict(f"job {job_id} is {job.state}, and only a waiting job can be held")
-        if job.reason is not Reason.HELD:
-            if claim := state.allocation_of.get(job_id):
-                lifecycle.withdraw(state, claim, f"held by {actor}", actor)
-            state.dequeue(job)
-            state.end_loans(job)
-            job.reserved_at = None
-            job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
-            state.audit(DecisionKind.HOLD, job, actor=actor)
+        job_events.hold(self._event(now), self._live(job_id), actor)
 
     def release(self, job_id: str, actor: str, now: float) -> None:
-        state, job = self._event(now), self._live(job_id)
-        if (
-            is_set_aside(job)
-            and job.attempts
-            and any(a.attempt.job == job_id for a in state.allocations.values())
-        ):
-            raise Conflict(f"job {job_id} still has pods that are stopping; release it once they have gone")
-        if job.reason is Reason.HELD:
-            # Time spent held does not count as waiting, or the job could evict long-running work at once.
-            job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", now, None
-            state.enqueue(job)
-            state.audit(DecisionKind.RELEASE, job, actor=actor)
+        job_events.release(self._event(now), self._live(job_id), actor)
 
     def set_priority(self, job_id: str, priority: int, actor: str, now: float) -> None:
-        state, job = self._event(now), self._live(job_id)
-        submit_limits.check_priority(state.tree.leaf_of(job), priority)
-        if priority == job.priority:
-            return
-        state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
-        sweep = sweep_of(job)
-        if allocation := state.allocation_of.get(job_id):
-            job.priority = priority
-            state.changes.jobs[job_id] = job
-            state.update_accounts(allocation)
-        else:
-            state.dequeue(job)
-            job.priority = priority
-            state.enqueue(job)
-        state.node_records.moved(job, sweep, allocation.attempt if allocation else None)
+        job_events.set_priority(self._event(now), self._live(job_id), priority, actor)
 
     # The fleet
 
@@ -289,34 +250,12 @@ class Engine:
         return queue_statuses(self.state, now)
 
     def clusters(self) -> list[ClusterStatus]:
-        quarantined = Counter(cluster for cluster, _ in self.state.node_records.quarantined)
-        return [
-            ClusterStatus(
-                cluster.record,
-                cluster.connected,
-                nodes=len(cluster.table),
-                capacity=without_exclusive(cluster.capacity),
-                available=without_exclusive(cluster.available),
-                preemptable=dict(sorted(cluster.preemptable.items())),
-                jobs=sum(allocation.live_job is not None for allocation in cluster.allocations.values()),
-                cordoned_nodes=len(cluster.table.cordons),
-                quarantined_nodes=quarantined[cluster.name],
-                silent_since=cluster.record.contact.silent_since,
-            )
-            for cluster in self.state.clusters.values()
-        ]
+        return cluster_statuses(self.state)
 
     def nodes(self, cluster: str) -> NodeRoom:
         if cluster not in self.state.clusters:
             raise NotFound(f"there is no cluster {cluster!r}")
-        table = self.state.clusters[cluster].table
-        nodes = table.nodes.copy()
-        for position in map(table.position.__getitem__, table.cordons):
-            nodes[position] = table.offered(nodes[position])
-        quarantined = sorted(
-            table.position[n] for c, n in self.state.node_records.quarantined if c == cluster
-        )
-        return NodeRoom(nodes, table.resources, table.allocatable, table.room.copy(), quarantined)
+        return node_room(self.state, cluster)
 
     def node_statuses(self, cluster: str, positions: range, now: float) -> list[NodeStatus]:
         """Describes the nodes at those positions in the list that `nodes` gives."""

@@ -14,8 +14,8 @@ from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.avoidance import Avoidance
-from dispatcher.scheduling.feasibility.checker import Feasibility, StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.start_options import Feasibility, StartOption
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
 from dispatcher.scheduling.quota.queue import Queue

@@ -13,8 +13,8 @@ from dispatcher.model.nodes import NodeId
 from dispatcher.model.specs import Gang, GangSet
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import FeasibilityKey
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask

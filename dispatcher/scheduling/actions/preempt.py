@@ -12,7 +12,7 @@ from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservation import may_borrow
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import StartOption
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlanCost, plan_cost
 from dispatcher.scheduling.plan.plans import Choice, Plan, best

@@ -14,7 +14,7 @@ from dispatcher.scheduling.actions.admit import evict_for
 from dispatcher.scheduling.actions.missing_pods import MissingPods, missing_pods
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import StartOption
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.plan.plans import Plan
 from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds

@@ -10,7 +10,7 @@ from dispatcher.model.states import PodState
 from dispatcher.scheduling.actions import allocate
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import FeasibilityKey
+from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState

@@ -13,7 +13,7 @@ from dispatcher.scheduling.backfill.start_forecast import (
     soonest_under_capability,
 )
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import StartOption
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.plan.plans import Plan
 from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue
 from dispatcher.scheduling.state.engine_state import EngineState

@@ -14,7 +14,7 @@ from dispatcher.scheduling.backfill.start_forecast import (
     StartForecasts,
 )
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import StartOption, options_to_reserve
+from dispatcher.scheduling.feasibility.start_options import StartOption, options_to_reserve
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.plan.plans import Plan
 from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue

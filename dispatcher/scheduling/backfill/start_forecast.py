@@ -17,8 +17,8 @@ from dispatcher.model.jobs import Job
 from dispatcher.scheduling.backfill.cluster_forecast import HOUR, ClusterForecast, ReservedRoom, version_of
 from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
-from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.work_budget import budgeted
 

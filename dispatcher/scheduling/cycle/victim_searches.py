@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dispatcher.scheduling.actions import preempt
 from dispatcher.scheduling.backfill.reservations import Reservations
-from dispatcher.scheduling.feasibility.checker import StartOption
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.plan.plans import Choice, best_choice
 from dispatcher.scheduling.preemption.policy import EvictionPolicy

@@ -21,7 +21,7 @@ from dispatcher.scheduling.explain.loans import loan_notes
 from dispatcher.scheduling.explain.shares import own_shares
 from dispatcher.scheduling.explain.situation import Situation
 from dispatcher.scheduling.explain.snapshot import Snapshot
-from dispatcher.scheduling.feasibility.checker import FeasibilityKey
+from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.quota.charges import by_flavor, totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree

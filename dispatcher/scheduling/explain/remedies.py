@@ -286,7 +286,7 @@ def _pods_now(situation: Situation, flavor: str) -> int:
         return 0
     [pods] = minimum.gang.sets
     on_nodes = (
-        pods_held(minimum.gang, pods, cluster.table, situation.room_for_it(cluster, minimum))
+        pods_held(minimum.gang, pods, cluster.table, situation.in_way.room_left(cluster, minimum))
         for cluster in situation.state.clusters.values()
         if cluster.usable and not cluster.objection(situation.gang) and len(cluster.table)
     )

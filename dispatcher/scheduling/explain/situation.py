@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import NamedTuple
-
-import numpy as np
+from functools import cached_property
 
 from dispatcher.model.decisions import Verdict
 from dispatcher.model.flavors import NO_FLAVOR
@@ -16,35 +12,25 @@ from dispatcher.model.fleet import QueueSpec, Usage
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text, on_flavor_text
-from dispatcher.scheduling.backfill.binding import Binding
 from dispatcher.scheduling.backfill.reservation import Reservation, borrowers_of, may_borrow
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.job_names import Naming, listed
-from dispatcher.scheduling.explain.jobs_ahead import goes_before
+from dispatcher.scheduling.explain.reservations_in_way import ReservationsInWay, Reserver
 from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
 from dispatcher.scheduling.feasibility.avoidance import Avoidance
-from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.start_options import Feasibility, FeasibilityKey
 from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.quota.charges import by_flavor
 from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.quota.queue import Queue
-from dispatcher.scheduling.structures.arrays import Ints
 from dispatcher.scheduling.structures.work_budget import budgeted
 
 _MOST_SETS_DESCRIBED = 1024
 _NEARLY = 0.999  # This caps `part_held` where room is lacking, so that clusters with room sort first.
-
-
-class Reserver(NamedTuple):
-    """A job that has a reservation, and when it can start if time limits tell."""
-
-    job: Job
-    start: float | None
-    lends_from: float | None = None  # when it lends its room, which it does only if it has no known start
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +51,6 @@ class Situation:
     """The facts about one waiting job that explanations use. It is valid until the engine next changes."""
 
     def __init__(self, engine: Engine, job: Job, now: float, naming: Naming) -> None:
-        self._engine = engine
         state = self.state = engine.state
         self.job, self.now, self.naming = job, now, naming
         self.gang, self.leaf = job.terms.gang, state.tree.leaf_of(job)
@@ -78,7 +63,7 @@ class Situation:
         self.options, self.left_out = feasibility.options, feasibility.left_out | self.avoidance.barred
         self.takes_turns = job.reason is None and bool(self.options)
         self.by_flavor = state.checker.by_flavor(FeasibilityKey.of(self.gang, self.leaf, job.avoid))
-        self._binding_of: dict[Minimum, list[Reservation]] = {}
+        self.in_way = ReservationsInWay(state, engine.reservations if self.takes_turns else None, job, now)
 
     @cached_property
     def flavors(self) -> list[str]:
@@ -132,7 +117,7 @@ class Situation:
     def reservers(self) -> list[Reserver]:
         """The jobs whose reservations block this one, on nodes or under a capability."""
         found = [reserver for fit in self.cluster_fits for reserver in fit.reservers]
-        found += self._reservers_under_capabilities()
+        found += self.in_way.under_capabilities(self.options)
         return list({reserver.job.id: reserver for reserver in found}.values())
 
     @cached_property
@@ -152,16 +137,6 @@ class Situation:
 
     def least_on(self, flavor: str) -> Minimum:
         return self.state.checker.minimum(self.by_flavor[flavor], self.gang.minimum, flavor)
-
-    def room_for_it(self, cluster: ClusterInfo, minimum: Minimum) -> Ints:
-        """Returns the cluster's free room, less what is reserved for other jobs."""
-        reserved = [r.room.held for r in self._reservations_on(cluster, minimum) if r.room]
-        room: Ints = (
-            np.maximum(cluster.table.room - reduce(np.maximum, reserved), 0)
-            if reserved
-            else cluster.table.room
-        )
-        return room
 
     @cached_property
     @budgeted()
@@ -307,14 +282,14 @@ class Situation:
             return ClusterFit(cluster, Verdict.NO_ROOM, message, minimum, min(part, _NEARLY))
         in_its_way: dict[Reservation, None] = {}
         for minimum in fitting:
-            reservations = dict.fromkeys(self._reservations_on(cluster, minimum))
-            if not reservations or minimum.placer(cluster).fits(self.room_for_it(cluster, minimum)):
+            reservations = dict.fromkeys(self.in_way.on(cluster, minimum))
+            if not reservations or minimum.placer(cluster).fits(self.in_way.room_left(cluster, minimum)):
                 message = (
                     f"has room for it now{on_flavor_text(minimum.flavor)} ({amounts_text(minimum.requests)})"
                 )
                 return ClusterFit(cluster, Verdict.FITS, message, minimum, 1)
             in_its_way |= reservations
-        reservers = tuple(self._reserver(r, r.room.start) for r in in_its_way if r.room)
+        reservers = tuple(self.in_way.reserver(r, r.room.start) for r in in_its_way if r.room)
         message = (
             f"has room for it{on_flavor_text(fitting[0].flavor)}, but {self._reserved_text(list(reservers))}"
         )
@@ -326,61 +301,6 @@ class Situation:
         if len(reservers) == len(starts) == 1:
             return f"{text}, which can start in {duration_text(starts[0] - self.now)}"
         return text
-
-    @cached_property
-    def _reservations(self) -> list[Reservation]:
-        """The reservations of the last complete pass that bind the job."""
-        state, last_pass = self.state, self._engine.reservations
-        if not self.takes_turns or last_pass is None:
-            return []
-        return [
-            reservation
-            for reservation in last_pass.binding(self.job, math.inf).reservations
-            if reservation.job.id in state.jobs
-            and (reservation is last_pass.starving or goes_before(state, reservation.job, self.job, self.now))
-        ]
-
-    def _binding(self, minimum: Minimum) -> list[Reservation]:
-        """Returns those of its reservations that neither a guarantee nor a loan gets the minimum past."""
-        if minimum not in self._binding_of:
-            binding = Binding(self._reservations, self.job, self.leaf, math.inf)
-            self._binding_of[minimum] = binding.past_guarantee(minimum).past_loans().reservations
-        return self._binding_of[minimum]
-
-    def _reservations_on(self, cluster: ClusterInfo, minimum: Minimum) -> Iterator[Reservation]:
-        """Yields the reservations that keep room from the minimum on nodes that it may use."""
-        table = cluster.table
-        for reservation in self._binding(minimum):
-            room = reservation.room if cluster in reservation.clusters else None
-            # Nodes may have been added or removed since the reservation was made.
-            is_here = room and room.cluster is cluster and room.held.shape == table.room.shape
-            if (
-                room
-                and is_here
-                and not self._ends_by(room.start)
-                and any(room.held[:, table.view(shape).allowed].any() for shape, _ in minimum.needs)
-            ):
-                yield reservation
-
-    def _reservers_under_capabilities(self) -> Iterator[Reserver]:
-        for minimum in (option.minimum for option in self.options if not self.is_capped(option.minimum)):
-            for reservation in self._binding(minimum):
-                for queue in self.leaf.lineage:
-                    if queue in reservation.capabilities:
-                        start, held = reservation.under_capabilities[queue]
-                        if not self._ends_by(start) and self.leaf.capability_gaps(
-                            minimum.charges, {queue: held}
-                        ):
-                            yield self._reserver(reservation, start)
-
-    def _reserver(self, reservation: Reservation, start: float | None) -> Reserver:
-        """Leaves out a start that has passed, since time limits are then not what holds that job up."""
-        if start is None:
-            return Reserver(reservation.job, None, lends_from=reservation.lends_from)
-        return Reserver(reservation.job, start if start > self.now else None)
-
-    def _ends_by(self, start: float | None) -> bool:
-        return start is not None and self.job.ends_by(self.now) <= start
 
 
 def _one_flavor_text(lacks: Iterable[tuple[str, Shortfall]]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from dispatcher.model.decisions import Verdict
 from dispatcher.model.flavors import NO_FLAVOR, Flavor
 from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import NOTHING, Resources
-from dispatcher.model.specs import Gang, Shape
+from dispatcher.model.specs import Gang
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.avoidance import NO_AVOIDANCE, NO_NODES, Avoidance
@@ -26,74 +26,16 @@ from dispatcher.scheduling.feasibility.messages import (
     why_it_fits_nowhere,
 )
 from dispatcher.scheduling.feasibility.minimums import Minimum, easiest_minimum, minimums
+from dispatcher.scheduling.feasibility.start_options import Feasibility, FeasibilityKey, StartOption, in_tiers
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
-from dispatcher.scheduling.quota.charges import JOBS, ONE_JOB, charges_for, on_flavor, resource_of, with_job
+from dispatcher.scheduling.quota.charges import ONE_JOB, charges_for, on_flavor, with_job
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
 from dispatcher.scheduling.structures.work_budget import budgeted, current_budget
 
 _MOST_REMEMBERED = 2048
 _MOST_COUNTED = 1024  # Above this many sets times clusters, only capabilities rule out choices early.
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class StartOption:
-    """One minimum of a gang that is within every capability, and the usable clusters that could hold it."""
-
-    minimum: Minimum
-    clusters: list[ClusterInfo]  # where it fits once there is room
-    undecided: list[ClusterInfo]  # where the placement search reached its bound without an answer
-    where: Mask  # `clusters`, as a mask over `FleetNodes.clusters`
-    anywhere: Mask  # like `where`, but including `undecided`
-    # Options of a lower tier are better. Within a tier, the best placement decides.
-    tier: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Feasibility:
-    """A gang's start options or, if it has none, why it cannot start."""
-
-    options: list[StartOption]  # best first
-    obstacle: Reason | None = None  # NeverFits or NoUsableCluster
-    explain: Callable[[], str] = str
-    complete: bool = True  # false if there are more choices of minimum than were tried
-    # The shape and its number of pods, if that shape's fit count alone decided the result.
-    only_need: tuple[Shape, int] | None = None
-    demand: Resources = NOTHING  # what each such job adds to its queue's demand
-    left_out: frozenset[NodeId] = NO_NODES  # the nodes that its options do not use, since it avoids them
-
-    @property
-    def explanation(self) -> str:
-        return self.explain()
-
-
-class FeasibilityKey(NamedTuple):
-    """All that a gang's feasibility depends on, besides the fleet."""
-
-    gang: Gang
-    avoid: tuple[str, ...]
-    # None unless a capability is too low for the whole gang, so that queues can share a result.
-    queue: Queue | None
-    listed_flavors: frozenset[str]
-    capped_flavors: frozenset[str]
-    nodes: Avoidance = NO_AVOIDANCE
-
-    @staticmethod
-    def of(
-        gang: Gang, queue: Queue, avoid: tuple[str, ...], nodes: Avoidance = NO_AVOIDANCE
-    ) -> FeasibilityKey:
-        limits = queue.capability_left(when_empty=True)
-        whole = gang.requests(gang.whole) if limits else NOTHING
-        too_low = any((1 if key == JOBS else whole[resource_of(key)]) > most for key, most in limits.items())
-        return FeasibilityKey(
-            gang,
-            avoid,
-            queue if too_low else None,
-            listed_flavors=queue.listed_flavors,
-            capped_flavors=queue.capped_flavors,
-            nodes=nodes,
-        )
 
 
 class _Eligible(NamedTuple):
@@ -253,7 +195,7 @@ class FeasibilityChecker:
                 )
         demand = _demand(gang, wanted)
         if options or (clusters and not complete and not elsewhere.any()):
-            options = _in_tiers(options, gang) if len(by_flavor) > 1 else options
+            options = in_tiers(options, gang) if len(by_flavor) > 1 else options
             return Feasibility(options, complete=complete, only_need=need, demand=demand)
         if elsewhere.any():
             explain = partial(only_on, fleet.chosen(elsewhere))
@@ -312,15 +254,6 @@ class FeasibilityChecker:
         return sure, possible
 
 
-def options_to_reserve(options: Iterable[StartOption]) -> list[StartOption]:
-    """Returns, for each flavor, the best of the options that are known to fit some cluster."""
-    by_flavor: dict[str, StartOption] = {}
-    for option in options:
-        if option.clusters:
-            by_flavor.setdefault(option.minimum.flavor, option)
-    return list(by_flavor.values())
-
-
 def _new_minimum(gang: Gang, counts: Counts, flavor: str, *, growing: bool = False) -> Minimum:
     requests = gang.requests(counts)
     charges = charges_for(requests, flavor)
@@ -336,18 +269,6 @@ def _demand(gang: Gang, flavors: set[str]) -> Resources:
         return with_job(whole)
     parts = [on_flavor(whole, flavor) for flavor in {*flavors, NO_FLAVOR}]
     return Resources.total((part, 1) for part in (*parts, ONE_JOB)) if flavors else NOTHING
-
-
-def _in_tiers(options: list[StartOption], gang: Gang) -> list[StartOption]:
-    """Sorts by the job's order of flavors, and then by the choice of pods. Unnamed flavors are all alike."""
-    by_priority = sorted(range(len(gang.sets)), key=lambda index: -gang.sets[index].priority)
-
-    def rank(option: StartOption) -> tuple[int, ...]:
-        preference = gang.flavors.index(option.minimum.flavor) if gang.flavors else 0
-        return preference, *(-option.minimum.counts[index] for index in by_priority)
-
-    tiers = {each: tier for tier, each in enumerate(sorted(set(map(rank, options))))}
-    return [replace(option, tier=tiers[rank(option)]) for option in sorted(options, key=rank)]
 
 
 def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> Counts:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dispatcher.model.resources import MAX_AMOUNT
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey, options_to_reserve
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.feasibility.start_options import Feasibility, FeasibilityKey, options_to_reserve
 from dispatcher.scheduling.placement.flavor_filter import on_any
 from dispatcher.scheduling.quota.charges import ONE_JOB
 from dispatcher.scheduling.structures.arrays import Ints, Mask

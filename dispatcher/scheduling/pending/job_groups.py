@@ -16,8 +16,8 @@ from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
 from dispatcher.scheduling.feasibility.avoidance import NO_AVOIDANCE, Avoidance, avoidance_of
-from dispatcher.scheduling.feasibility.checker import Feasibility, FeasibilityKey
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.feasibility.start_options import Feasibility, FeasibilityKey
 from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree

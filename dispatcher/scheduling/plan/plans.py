@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.checker import StartOption
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.evictions import PlannedEviction, plan_cost
 

@@ -19,7 +19,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.specs import Gang
 from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.feasibility.checker import FeasibilityKey
+from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.state import set_aside
 

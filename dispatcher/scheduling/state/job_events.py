@@ -1,0 +1,57 @@
+"""Holds and releases waiting jobs, and changes priorities. Cancelling is in `lifecycle.py`."""
+
+from __future__ import annotations
+
+from dispatcher.model.decisions import DecisionKind
+from dispatcher.model.errors import Conflict
+from dispatcher.model.jobs import Job
+from dispatcher.model.states import JobState, Reason
+from dispatcher.scheduling.cache.node_records import sweep_of
+from dispatcher.scheduling.quota import submit_limits
+from dispatcher.scheduling.state import lifecycle
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.set_aside import is_set_aside
+
+
+def hold(state: EngineState, job: Job, actor: str) -> None:
+    if job.state is not JobState.PENDING:
+        raise Conflict(f"job {job.id} is {job.state}, and only a waiting job can be held")
+    if job.reason is not Reason.HELD:
+        if claim := state.allocation_of.get(job.id):
+            lifecycle.withdraw(state, claim, f"held by {actor}", actor)
+        state.dequeue(job)
+        state.end_loans(job)
+        job.reserved_at = None
+        job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
+        state.audit(DecisionKind.HOLD, job, actor=actor)
+
+
+def release(state: EngineState, job: Job, actor: str) -> None:
+    if (
+        is_set_aside(job)
+        and job.attempts
+        and any(a.attempt.job == job.id for a in state.allocations.values())
+    ):
+        raise Conflict(f"job {job.id} still has pods that are stopping; release it once they have gone")
+    if job.reason is Reason.HELD:
+        # Time spent held does not count as waiting, or the job could evict long-running work at once.
+        job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", state.now, None
+        state.enqueue(job)
+        state.audit(DecisionKind.RELEASE, job, actor=actor)
+
+
+def set_priority(state: EngineState, job: Job, priority: int, actor: str) -> None:
+    submit_limits.check_priority(state.tree.leaf_of(job), priority)
+    if priority == job.priority:
+        return
+    state.audit(DecisionKind.SET_PRIORITY, job, actor=actor, message=f"from {job.priority} to {priority}")
+    sweep = sweep_of(job)
+    if allocation := state.allocation_of.get(job.id):
+        job.priority = priority
+        state.changes.jobs[job.id] = job
+        state.update_accounts(allocation)
+    else:
+        state.dequeue(job)
+        job.priority = priority
+        state.enqueue(job)
+    state.node_records.moved(job, sweep, allocation.attempt if allocation else None)
