@@ -25,13 +25,19 @@ def place_single_set(
             return NoFit.NO
         before = room[:, node].tolist()
         most = min(pods, *[before[row] // amount for row, amount in view.asked])
+        count = min(most, missing)
+        waste = scorer.waste_on(node, before, _after(before, vector, count))
         # A node is ranked as if it got all the pods that it could hold, so that number is tested too.
-        for count in (most, missing) if missing < most else (most,):
-            after = [free - count * amount for free, amount in zip(before, vector, strict=True)]
-            if (waste := scorer.waste_on(node, before, after)) is None:
-                return None
+        if waste is None or (
+            count < most and scorer.waste_on(node, before, _after(before, vector, most)) is None
+        ):
+            return None
         nodes.append(node)
         counts.append(count)
         ranks[node], missing = NO_RANK, missing - count
         total += waste + (penalties.item(node) >> TIE_BITS)
     return Placement([Part(0, np.array(nodes), np.array(counts))], waste=total, domain_worth=0)
+
+
+def _after(room: list[int], request: list[int], pods: int) -> list[int]:
+    return [free - pods * amount for free, amount in zip(room, request, strict=True)]
