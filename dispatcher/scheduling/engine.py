@@ -25,12 +25,12 @@ from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import fleet_events, job_events, lifecycle, node_events
-from dispatcher.scheduling.state.cluster_status import cluster_statuses, node_room
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
-from dispatcher.scheduling.state.node_views import node_statuses
-from dispatcher.scheduling.state.queue_status import queue_statuses
 from dispatcher.scheduling.state.undo_log import UndoLog
+from dispatcher.scheduling.state.views.cluster_status import cluster_statuses, node_room
+from dispatcher.scheduling.state.views.node_status import node_statuses
+from dispatcher.scheduling.state.views.queue_status import queue_statuses
 from dispatcher.scheduling.state.wait_reasons import explain
 from dispatcher.scheduling.structures.stepping import ShouldYield
 

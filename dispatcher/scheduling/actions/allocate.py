@@ -19,8 +19,8 @@ from dispatcher.scheduling.feasibility.start_options import Feasibility, StartOp
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.plan.plans import Choice, Plan, best, best_choice
 from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.state.bad_nodes.node_evidence import MOST_SUSPECTS
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.node_evidence import MOST_SUSPECTS
 
 _CLOSEST_FIRST = [Reason.ROOM_RESERVED, Reason.NO_ROOM, Reason.QUEUE_AT_CAPABILITY]
 SCAN_ABOVE = 2  # On this many clusters or fewer, placing the gang on each is quicker than scanning the fleet.

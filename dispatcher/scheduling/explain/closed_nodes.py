@@ -9,7 +9,7 @@ from dispatcher.model.nodes import NodeId
 from dispatcher.model.wording import counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.node_views import record_causes
+from dispatcher.scheduling.state.views.node_status import record_causes
 
 _MOST_NODES = 5
 

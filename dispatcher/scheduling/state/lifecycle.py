@@ -9,7 +9,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
 from dispatcher.scheduling.cache.cluster_info import Allocation
-from dispatcher.scheduling.state import avoided_nodes, quarantine
+from dispatcher.scheduling.state.bad_nodes import avoided_nodes, quarantine
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.retries import after_disruption, delay_before_next_attempt
 

@@ -17,9 +17,10 @@ from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.model.wording import counted, joined
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.cache.node_records import NO_RECORD
-from dispatcher.scheduling.state import lifecycle, quarantine
+from dispatcher.scheduling.state import lifecycle
+from dispatcher.scheduling.state.bad_nodes import quarantine
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.node_views import is_on, pods_on
+from dispatcher.scheduling.state.views.node_status import is_on, pods_on
 
 
 def cordon(state: EngineState, node: NodeId, order: Cordon, *, drain: bool = False) -> None:

@@ -14,7 +14,7 @@ from dispatcher.scheduling.cache.deadlines import (
     pod_start_deadline,
     unstarted_pods,
 )
-from dispatcher.scheduling.state import avoided_nodes
+from dispatcher.scheduling.state.bad_nodes import avoided_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.lifecycle import abandon, shrink, stop
 

@@ -35,7 +35,7 @@ from dispatcher.scheduling.explain.loans import loan_notes
 from dispatcher.scheduling.explain.remedy_checks import worth_saying
 from dispatcher.scheduling.explain.shares import own_shares
 from dispatcher.scheduling.explain.start_estimates import no_estimate
-from dispatcher.scheduling.state.silence import silence_notes
+from dispatcher.scheduling.state.views.silence import silence_notes
 from dispatcher.scheduling.structures.stepping import Work
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.explain.estimator import Estimator

@@ -13,7 +13,7 @@ from itertools import chain
 from dispatcher.api.views import JobSummary
 from dispatcher.model.contact import Silence
 from dispatcher.model.states import JobState, Reason
-from dispatcher.scheduling.state.silence import silence_of
+from dispatcher.scheduling.state.views.silence import silence_of
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.store.queries.jobs import jobs_by_id
 

@@ -11,7 +11,7 @@ from dispatcher.api.errors import LimitReached
 from dispatcher.api.views import JobSummary
 from dispatcher.model import limits
 from dispatcher.model.changes import Changes
-from dispatcher.scheduling.state.silence import silence_of
+from dispatcher.scheduling.state.views.silence import silence_of
 from dispatcher.server.jobs.reasons import is_placed, lacks_reason, with_reasons
 from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.rpc.paging import MAX_PAGE_SIZE

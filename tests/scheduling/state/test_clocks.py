@@ -5,7 +5,7 @@ import pytest
 from dispatcher.model.reports import PodReport
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.scheduling.cache.deadlines import STOPPING_MARGIN
-from dispatcher.scheduling.state.silence import silence_of
+from dispatcher.scheduling.state.views.silence import silence_of
 from tests.support.engine import Bench
 from tests.support.scenarios import cluster, job, nodes, pods
 

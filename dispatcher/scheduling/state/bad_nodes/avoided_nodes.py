@@ -13,8 +13,8 @@ from dispatcher.scheduling.state.engine_state import EngineState
 AVOIDED_AFTER_REFUSAL = 1800.0  # seconds
 QUICK_FAILURE = 300.0  # A node on which an attempt lasted longer is only tried last.
 _MOST_REMEMBERED = 64  # nodes for each job
-# The reasons for failing that a node can cause.
-_OF_NODES = (Reason.POD_FAILED, Reason.OUT_OF_MEMORY, Reason.START_TIMEOUT, Reason.LOST)
+# A retry prefers another node after these failures. Fewer of them count towards a quarantine.
+_WORTH_MOVING = (Reason.POD_FAILED, Reason.OUT_OF_MEMORY, Reason.START_TIMEOUT, Reason.LOST)
 
 
 def mark_blamed_pods(attempt: Attempt, report: AttemptReport) -> None:
@@ -46,7 +46,7 @@ def lasted(attempt: Attempt) -> float:
 def remember(state: EngineState, job: Job, attempt: Attempt, delay: float) -> float:
     """Notes the nodes to blame for the attempt, and returns how long the job now has to back off."""
     refused = attempt.outcome is Outcome.REFUSED and attempt.reason is Reason.DISPLACED
-    failed = attempt.outcome is Outcome.FAILED and attempt.reason in _OF_NODES
+    failed = attempt.outcome is Outcome.FAILED and attempt.reason in _WORTH_MOVING
     nodes = blamed_nodes(attempt) if refused or failed else []
     if not nodes:
         return delay

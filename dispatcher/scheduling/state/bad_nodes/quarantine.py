@@ -27,9 +27,8 @@ from dispatcher.model.states import Outcome, Reason
 from dispatcher.model.wording import duration_text
 from dispatcher.scheduling.cache.node_records import owner_of, sweep_of
 from dispatcher.scheduling.pending.job_groups import JobGroup
-from dispatcher.scheduling.state.avoided_nodes import blamed_nodes
-from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.node_evidence import (
+from dispatcher.scheduling.state.bad_nodes.avoided_nodes import blamed_nodes
+from dispatcher.scheduling.state.bad_nodes.node_evidence import (
     LIKELY,
     MOST_SUSPECTS,
     UNLIKELY,
@@ -37,7 +36,8 @@ from dispatcher.scheduling.state.node_evidence import (
     fails_everyone,
     time_to_outlast,
 )
-from dispatcher.scheduling.state.node_views import are_few, fleet_size, pods_on, waiting_group
+from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.views.node_status import are_few, fleet_size, pods_on, waiting_group
 
 FIRST_QUARANTINE = 600.0  # seconds; each further one lasts three times as long
 DAY = 86_400.0
@@ -45,14 +45,14 @@ _RESULTS_KEPT = 16
 # A sweep that runs nowhere else waits for another node this many times, and each time at most this long.
 _MOST_UNCONFIRMED, _LONGEST_UNCONFIRMED = 5, 1200.0
 _LONGEST_STAGGER = 60.0  # the seconds within which copies that started together are expected to fail
-_OF_NODES = (Reason.POD_FAILED, Reason.START_TIMEOUT)
+_COUNTED_FAILURES = (Reason.POD_FAILED, Reason.START_TIMEOUT)
 
 
 def note_ending(state: EngineState, job: Job, attempt: Attempt) -> None:
     """Counts an attempt that has ended for or against its nodes."""
     records, sweep = state.node_records, sweep_of(job)
     records.ended(sweep, attempt)
-    if attempt.outcome is Outcome.FAILED and attempt.reason in _OF_NODES:
+    if attempt.outcome is Outcome.FAILED and attempt.reason in _COUNTED_FAILURES:
         _note_failure(state, job, attempt, sweep)
     elif attempt.outcome is Outcome.SUCCEEDED and records.records:
         _note_success(state, attempt, sweep)

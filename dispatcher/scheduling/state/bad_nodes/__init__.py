@@ -1,0 +1,1 @@
+"""Keeps jobs off the nodes that have refused or failed them."""

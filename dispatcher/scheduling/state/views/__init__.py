@@ -1,0 +1,1 @@
+"""Describes queues, clusters, nodes and silent jobs. Nothing here changes the state."""
