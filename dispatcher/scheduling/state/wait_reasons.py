@@ -8,7 +8,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.flavors import NO_FLAVOR
 from dispatcher.model.resources import PODS, format_amounts
 from dispatcher.model.states import Reason
-from dispatcher.model.wording import on_flavor_text
+from dispatcher.model.wording import counted, on_flavor_text
 from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
 from dispatcher.scheduling.quota.messages import at_capability
@@ -94,6 +94,8 @@ def explain(group: JobGroup) -> str:
     where = on_flavor_text(" or ".join(filter(None, uncapped)))
     text = f"no cluster has room now for all of its minimum ({asked})"
     text += " within its domains" if any(pods.domains_text for pods in group.terms.gang.sets) else ""
+    if feasibility.left_out:
+        text += f", without {counted(len(feasibility.left_out), 'node')} that it avoids for now"
     text += "" if feasibility.complete else ", in any of the choices of its pods that were tried"
     text += where if group.terms.gang.flavors or (blocked and NO_FLAVOR not in uncapped) else ""
     return f"{text}; {'otherwise ' if uncapped else ''}{blocked}" if blocked else text

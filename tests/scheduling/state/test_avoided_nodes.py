@@ -86,6 +86,7 @@ def test_a_retry_waits_briefly_for_a_busy_node_and_evicts_nobody():
     fail(bench, "a")
     bench.step(1)
     assert (bench.state("a"), bench.decisions("evict")) == ((JobState.PENDING, Reason.NO_ROOM), [])
+    assert bench.engine.why("a")[1].endswith("without 1 node that it avoids for now")
     bench.step(30)
     assert (bench.job("a").attempts, places(bench, "a"), bench.decisions("evict")) == (2, first, [])
 
