@@ -27,9 +27,8 @@ class Kind:
     ending: EndingReader = endings.never
     # Paths that are removed, since they would suspend the object or make it change or delete itself.
     dropped: tuple[str, ...] = ()
-    warnings: Mapping[str, str] = field(
-        default_factory=dict
-    )  # The warning for each path that is not honoured.
+    # The warning for each path that is not honoured.
+    warnings: Mapping[str, str] = field(default_factory=dict)
     queue: str = ""
     priority_class: str = ""
     minimum: str = ""  # The path of the gang's minimum, which is read by Volcano's rule.

@@ -43,7 +43,7 @@ def _shapes_at_most(state: EngineState) -> int:
 
 def _refresh_fleet(state: EngineState) -> None:
     for cluster in state.clusters.values() if state.fleet_changed else ():
-        cluster.catch_up(state.exclusive.requested)
+        cluster.rebuild_if_outdated(state.exclusive.requested)
     state.checker.forget()
     state.fit_counts.refresh(state.clusters.values())
     unchanged_up_to = state.fit_counts.take_unchanged_up_to()

@@ -143,10 +143,8 @@ class ClusterInfo:
         self._ranked: tuple[int, Ints] = -1, np.zeros(0, np.int64)  # with the table's version at the time
         self._flavors = self._applicable(flavors)
         self._exclusive = exclusive
-        self._places: tuple[frozenset[str] | None, dict[str, str]] = (
-            None,
-            {},
-        )  # and the offers that they are from
+        # The offers that were last read, and the place of each volume in them.
+        self._places: tuple[frozenset[str] | None, dict[str, str]] = None, {}
         self._build_tables(nodes)
 
     @property
@@ -264,7 +262,7 @@ class ClusterInfo:
         self.table.set_cordons(cordons)
         self._candidates.clear()
 
-    def catch_up(self, exclusive: frozenset[str]) -> None:
+    def rebuild_if_outdated(self, exclusive: frozenset[str]) -> None:
         """Rebuilds the node table if it lacks an exclusive resource, or a job's volume has moved."""
         self._exclusive = exclusive
         offers = self.record.offers or frozenset()

@@ -13,10 +13,10 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cycle.group_iterator import GroupIterator
 from dispatcher.scheduling.cycle.prefilter import Prefilter
 from dispatcher.scheduling.cycle.victim_searches import Searched, search_for_victims
-from dispatcher.scheduling.pending.job_groups import JobGroup
+from dispatcher.scheduling.pending.job_groups import NEW, PASSED_OVER, JobGroup
 from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
-from dispatcher.scheduling.preemption.search_budget import NEW, PASSED_OVER, REST, SearchBudget
+from dispatcher.scheduling.preemption.search_budget import REST, SearchBudget
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from dispatcher.scheduling.actions import preempt
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.feasibility.start_options import StartOption
-from dispatcher.scheduling.pending.job_groups import JobGroup
+from dispatcher.scheduling.pending.job_groups import NEW, JobGroup
 from dispatcher.scheduling.plan.plans import Choice, best_choice
 from dispatcher.scheduling.preemption.policy import EvictionPolicy
 from dispatcher.scheduling.preemption.policy_bounds import PreemptibleBounds
-from dispatcher.scheduling.preemption.search_budget import NEW, SearchBudget
+from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.work_budget import budgeted
 

@@ -25,7 +25,10 @@ from dispatcher.scheduling.structures.column_store import ColumnStore, bool_colu
 
 Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
 REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
-_NEW_WITHIN = 32  # A group that joins its line further back than this takes its turn to search for victims.
+# A new group searches for victims at once only if it is among this many first groups of its line.
+_NEW_WITHIN = 32
+# The marks of a group that has not searched for victims yet: it may do so at once, or it waits for the round.
+NEW, PASSED_OVER = 0, -1
 # The leaf, the priority, the terms, and the clusters and the nodes to avoid.
 _GroupKey = tuple[Queue, int, Terms, tuple[str, ...], Avoidance]
 
@@ -124,7 +127,7 @@ class GroupTable(ColumnStore[JobGroup]):
     reason = int_column()  # why it waits, as an index into `REASONS`
     audited = int_column()  # the reason that the audit last recorded
     audited_at = float_column()
-    failed_in = int_column()  # its mark for the `SearchBudget`; zero while it is new
+    failed_in = int_column()  # `NEW`, `PASSED_OVER`, or the `SearchBudget.round` of its last failed search
 
 
 class Line:
@@ -270,7 +273,7 @@ class PendingJobs:
             line.groups.insert(index, group)
             self.columns.listed[group.row] = True
             if index >= _NEW_WITHIN and not self.columns.failed_in[group.row]:
-                self.columns.failed_in[group.row] = -1
+                self.columns.failed_in[group.row] = PASSED_OVER
             self.columns.seq[group.row] = group.first.seq
             self.columns.since[group.row] = group.first.waiting_since
         else:

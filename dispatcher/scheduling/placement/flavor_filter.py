@@ -15,9 +15,8 @@ class FlavorFilter(NodeFilter):
     """A node filter that `NodeTable` also tests against each node's flavor and name."""
 
     flavors: frozenset[str] = frozenset()
-    tolerated: frozenset[str] = (
-        frozenset()
-    )  # On nodes of these flavors, the pod has the flavor's tolerations.
+    # On nodes of these flavors, the pod has the flavor's tolerations.
+    tolerated: frozenset[str] = frozenset()
     excluded: frozenset[NodeId] = frozenset()
 
 

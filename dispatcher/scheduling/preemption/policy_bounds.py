@@ -1,6 +1,7 @@
 """Quick tests, on the queues' accounts alone, for whether `policy.py` could let a waiting job evict anyone.
 
-A test may pass a job that then finds no victims. It must never fail one that would find some.
+A test may pass a job that then finds no victims. It must never fail one that would find some, unless
+that job's queue is `near_enough` to what it deserves.
 """
 
 from __future__ import annotations

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterable
 from copy import copy
 
+from dispatcher.scheduling.pending.job_groups import NEW
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 MOST_FAILURES = 32  # This many first tries, and as many retries, may fail before searching rests.
@@ -20,8 +21,6 @@ _REST_FOR_EACH_ENDING = 10.0  # for each job that has ended by itself within the
 LONGEST_ROUND = 600.0  # After this, the queues that come first in the order search again.
 _ALLOCATIONS_PER_SEARCH = 10_000  # A search counts once more for each this many allocations in the fleet.
 _MOST_EXTRA = 512
-# A group's mark is one of these, or the round in which its search last failed.
-NEW, PASSED_OVER = 0, -1
 
 
 class SearchBudget:
@@ -69,7 +68,7 @@ class SearchBudget:
         return fresh
 
     def allows(self, marks: Ints) -> Mask:
-        """Returns which of the groups with those marks may search now."""
+        """Returns which of the groups with those marks, from `GroupTable.failed_in`, may search now."""
         first_tries, retries = self.left
         allowed: Mask = marks != self._round if retries else marks == NEW
         return allowed if first_tries else allowed & (marks != NEW)

@@ -157,9 +157,8 @@ def connect(
         cluster.record = replace(cluster.record, contact=cluster.record.contact.regained(state.now))
         cluster.awaited = cluster.briefly_silent = False
         for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
-            allocation.stuck = (
-                False  # The agent may only now receive the stop, so its deadline applies again.
-            )
+            # The agent may only now receive the stop, so its deadline applies again.
+            allocation.stuck = False
             cluster.rebook(allocation)
         state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
     update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})

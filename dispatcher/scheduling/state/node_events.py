@@ -74,7 +74,7 @@ def forget(state: EngineState, cluster: str, names: Iterable[str]) -> None:
 
 
 def next_deadline(state: EngineState) -> float | None:
-    """An exclusion follows its group's first job, so a pass that starts jobs can leave it out of date."""
+    """Returns now if the exclusions must be applied again, as when a pass has changed a group's first job."""
     return (
         state.node_records.timers.next()
         if state.pending.excludes(quarantine.exclusions(state))
