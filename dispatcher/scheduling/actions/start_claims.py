@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from functools import cache
 
 import numpy as np
 
 from dispatcher.model.states import PodState
 from dispatcher.scheduling.actions import allocate
 from dispatcher.scheduling.backfill.reservations import Reservations
-from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.plan.plans import Choice
 from dispatcher.scheduling.state import lifecycle
@@ -22,20 +23,28 @@ _LONGEST_TENTATIVE = 5.0  # seconds; a cycle that takes longer does not hold up 
 
 def start_tentative(state: EngineState) -> list[Allocation]:
     """Starts the claims that this cycle made, now that no job of it can take their room. Returns those."""
-    tentative = [allocation for allocation in state.claims if allocation.tentative]
+    tentative, started = [allocation for allocation in state.claims if allocation.tentative], []
+    is_settled = cache(_is_settled)
     for allocation in tentative:
         state.will_change(allocation.job)
-        state.end_tentative(allocation)
-    return [
-        allocation
-        for allocation in tentative
-        if not _why_withdraw(state, allocation) and start_if_ready(state, allocation)
-    ]
+        allocation.tentative = False
+        if is_settled(allocation.cluster) and not allocation.attempt.awaits and _has_its_nodes(allocation):
+            lifecycle.start(state, allocation)
+        elif _why_withdraw(state, allocation) or not start_if_ready(state, allocation):
+            state.update_accounts(allocation)
+            continue
+        started.append(allocation)
+    return started
 
 
 def start_or_withdraw(state: EngineState) -> list[Allocation]:
-    """Returns the allocations that started."""
-    claims = sorted(state.claims, key=lambda allocation: (allocation.attempt.admitted_at, allocation.job.seq))
+    """Returns the allocations that started. Tentative claims are checked when their cycle ends."""
+    claims = [
+        allocation
+        for allocation in state.claims
+        if state.fleet_changed or state.capacity_changed or not _is_still_tentative(allocation, state.now)
+    ]
+    claims.sort(key=lambda allocation: (allocation.attempt.admitted_at, allocation.job.seq))
     # Later claims are checked first, so that the earlier of two that no longer both fit keeps its room.
     for allocation in reversed(claims):
         if not allocation.cluster.awaited and (
@@ -46,7 +55,7 @@ def start_or_withdraw(state: EngineState) -> list[Allocation]:
         allocation
         for allocation in claims
         if allocation in state.claims
-        and not (allocation.tentative and state.now < allocation.attempt.admitted_at + _LONGEST_TENTATIVE)
+        and not _is_still_tentative(allocation, state.now)
         and start_if_ready(state, allocation)
     ]
 
@@ -84,12 +93,25 @@ def withdraw_one_with_free_room(
     return False
 
 
+def _is_still_tentative(allocation: Allocation, now: float) -> bool:
+    return allocation.tentative and now < allocation.attempt.admitted_at + _LONGEST_TENTATIVE
+
+
+def _is_settled(cluster: ClusterInfo) -> bool:
+    """Whether the room of every claim there is free, since no pod is stopping and no node is overbooked."""
+    return cluster.usable and not cluster.releasing and cluster.table.later.min(initial=0) == 0
+
+
+def _has_its_nodes(allocation: Allocation) -> bool:
+    return allocation.booking is not None and len(allocation.booking.pods) == len(allocation.attempt.pods)
+
+
 def _why_withdraw(state: EngineState, allocation: Allocation) -> str:
     """Returns why the claim can no longer count on its room, or an empty string if it can."""
     booking, table = allocation.booking, allocation.cluster.table
     if not allocation.cluster.usable:
         return f"cluster {allocation.cluster.name} takes no new jobs"
-    if not booking or len(booking.pods) < len(allocation.attempt.pods):
+    if not booking or not _has_its_nodes(allocation):
         return "a planned node has gone"
     if np.count_nonzero(booking.taken[table.later[:, booking.span] < 0]):
         return "a planned node no longer has the room"

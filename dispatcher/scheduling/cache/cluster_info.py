@@ -137,6 +137,7 @@ class ClusterInfo:
         self.briefly_silent = False  # It is silent, but not yet for long enough to leave the shares.
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
+        self.releasing: set[str] = set()  # the attempts that have such pods
         self._preemptable: dict[int, dict[str, int]] = {}
         self.time_limits_version = 0  # It goes up when the end of some allocation's time limit moves.
         self._candidates: dict[tuple[Verdict, int], Candidate] = {}
@@ -281,16 +282,21 @@ class ClusterInfo:
             booking = None
         elif old and not old.present and attempt.state is AttemptState.STARTING and old.pods == attempt.pods:
             booking = old.started()
+            self.time_limits_version += 1  # Forecasts also go by when each pod began.
         else:
             booking = self.table.booking(attempt, attempt.pods, stuck=allocation.stuck)
-        self.table.rebook(old, booking)
+        if old and booking and booking.taken is old.taken and not self.releasing:
+            self.table.start(booking)
+        else:
+            self.table.rebook(old, booking)
+            self._candidates.clear()
         allocation.booking = booking
         self.pod_table.update(
             allocation.row, booking, grace=None if allocation.stuck else attempt.terms.grace
         )
         ends = booking and (attempt.terms.time_limit is not None or not booking.all_stay)
         (self.ending.add if ends else self.ending.discard)(attempt.id)
-        self._candidates.clear()
+        (self.releasing.add if booking and not booking.all_stay else self.releasing.discard)(attempt.id)
 
     def _applicable(self, flavors: Sequence[Flavor]) -> list[Flavor]:
         here = [flavor for flavor in flavors if not flavor.clusters or self.name in flavor.clusters]

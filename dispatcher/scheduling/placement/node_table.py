@@ -188,11 +188,11 @@ class NodeTable:
             stuck=stuck,
         )
 
+    def start(self, booking: Booking) -> None:
+        """Starts a claim while no pod is releasing. `later` is then the lesser, so `room` stays as it is."""
+        self.now[:, booking.span] -= booking.taken
+
     def rebook(self, old: Booking | None, new: Booking | None) -> None:
-        if old and new and old.taken is new.taken:  # A claim has started, which frees nothing.
-            self.now[:, new.span] -= new.taken
-            self._refresh_room(new.span, may_gain=False)
-            return
         if old:
             if old.present:
                 self.now[:, old.span] += old.taken

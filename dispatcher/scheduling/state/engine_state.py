@@ -245,10 +245,6 @@ class EngineState:
                 del self.borrowers[lender]
         self.set_timer(allocation)
 
-    def end_tentative(self, allocation: Allocation) -> None:
-        allocation.tentative = False
-        self._allocation_table.update(allocation)
-
     def set_timer(self, allocation: Allocation) -> None:
         """Does the part of `book` that depends only on the attempt's times."""
         if allocation.attempt.terms.time_limit is not None:
