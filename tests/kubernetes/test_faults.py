@@ -48,10 +48,11 @@ def test_a_job_is_planned_again_when_another_owner_takes_its_node(fleet, east):
     assert east.status().available["cpu"] == 3_000
 
 
-def test_a_wrapper_refused_halfway_leaves_nothing_there_and_tries_another_cluster(fleet, east, west):
+def test_a_wrapper_refused_halfway_leaves_nothing_there_and_tries_another_cluster(fleet, east, west, request):
     east.add_nodes("node")
     west.add_nodes("node")
     holder = east.api.create(service_object("holder", clusterIP="127.99.0.9"), fleet.namespace)
+    request.addfinalizer(lambda: east.api.delete(holder))  # Later tests share the namespace.
     objects = config_map("halfway"), service_object("train", clusterIP="127.99.0.9"), work("train")
     job = fleet.submit(wrapper_v2(*objects, annotations={"multicluster-dispatcher/prefer-clusters": "east"}))
 
@@ -60,7 +61,6 @@ def test_a_wrapper_refused_halfway_leaves_nothing_there_and_tries_another_cluste
     assert "Service train" in refused.message and "already allocated" in refused.message
     assert east.times_created("configmaps", "halfway") == 1
     assert east.objects() == {"Service/holder"}
-    east.api.delete(holder)
 
 
 def test_a_wrapper_with_an_invalid_object_fails_and_leaves_none_of_the_others(fleet, east):

@@ -81,11 +81,12 @@ class Cluster:
         }
 
     def times_created(self, resource, name):
-        """By the agent, according to the API server's audit log."""
+        """By the agent, according to the API server's audit log. Dry runs do not count."""
         return sum(
-            (event["objectRef"]["resource"], event["objectRef"]["name"]) == (resource, name)
+            (event["objectRef"]["resource"], event["objectRef"].get("name")) == (resource, name)
             for event in self.plane.agent_requests()
             if (event["verb"], event["responseStatus"]["code"]) == ("create", 201)
+            and "dryRun" not in event["requestURI"]
         )
 
     def finish(self, job=None):

@@ -106,7 +106,7 @@ async def test_a_vanished_node_disrupts_its_attempts(cluster):
     for job, node in ((left, "node-1"), (collected, "node-2")):
         report = await job.gone()
         assert (report.outcome, report.reason) == (Outcome.FAILED, Reason.DISRUPTED)
-        assert f"the node {node} has vanished" in report.message
+        assert f"node {node} has vanished" in report.message
 
 
 async def test_an_object_that_was_replaced_is_lost_and_its_successor_is_left_alone(cluster):

@@ -51,7 +51,8 @@ class Daemon:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={"PATH": os.defpath},  # no proxy, and no real cluster's credentials
+                # It gets no proxy and no real cluster's credentials. GOGC trades memory for CPU time.
+                env={"PATH": os.defpath, "GOGC": "400"},
                 start_new_session=True,
             )
 
