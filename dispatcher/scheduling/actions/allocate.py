@@ -126,11 +126,11 @@ def _choose(
 def _with_room(state: EngineState, job: Job, option: StartOption) -> list[ClusterInfo]:
     minimum, clusters, fit_counts = option.minimum, option.clusters + option.undecided, state.fit_counts
     if len(clusters) > SCAN_ABOVE:
-        if minimum.is_plain and not fit_counts.is_current:
+        if minimum.is_plain and len(clusters) > MOST_COMPARED and not fit_counts.is_current:
             # While room is plentiful, the scan that ranks the clusters also shows where the gang fits.
             [(shape, pods)] = minimum.needs
             nodes = state.best_nodes.scan(shape).nodes * option.anywhere
-            if np.count_nonzero(nodes >= pods) == np.count_nonzero(nodes):
+            if np.count_nonzero(nodes >= pods) == np.count_nonzero(nodes) > MOST_COMPARED:
                 return fit_counts.fleet.chosen(nodes >= pods)
         clusters = fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.anywhere)
         if minimum.is_plain:
