@@ -33,8 +33,8 @@ from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.explain.explainer import Explainer
-from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.decision_log import log_decisions
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.leader.timekeeping import Timekeeper

@@ -19,7 +19,7 @@ from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

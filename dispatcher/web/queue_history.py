@@ -11,7 +11,7 @@ import numpy as np
 
 from dispatcher.api.errors import Unavailable
 from dispatcher.model.fleet import QueueStatus
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 
 SPANS = {"15m": 900, "3h": 10_800, "1d": 86_400, "7d": 604_800}
 POINTS = 180  # in each span; a point is the mean of its samples

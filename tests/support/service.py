@@ -31,7 +31,7 @@ from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
-from dispatcher.server.leader import commit_loop
+from dispatcher.server.leader import leader as leader_module
 
 PATIENCE = 20  # seconds
 
@@ -86,14 +86,14 @@ def refused(code, text=""):
 @contextmanager
 def loading_held():
     """Keeps a leader from loading its database until the block ends. Gives an event, set once one waits."""
-    load, waiting, released = commit_loop.load, threading.Event(), threading.Event()
+    load, waiting, released = leader_module.load, threading.Event(), threading.Event()
 
     def held(connection):
         waiting.set()
         released.wait(PATIENCE)
         return load(connection)
 
-    with mock.patch.object(commit_loop, "load", held):
+    with mock.patch.object(leader_module, "load", held):
         try:
             yield waiting
         finally:

@@ -12,7 +12,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import PodState
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.batches import SubmittedSpec
 from dispatcher.store.queries.assignments import JobToRun, jobs_to_run, read_spec
 

@@ -19,7 +19,7 @@ from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.server.agents.assignments import Assignments
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import audit_unknown
 from dispatcher.store.queries.assignments import live_attempt_ids, read_attempts
 

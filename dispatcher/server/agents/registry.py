@@ -18,7 +18,7 @@ from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.session import AgentSession
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.rpc.calls import AgentRefusal, StreamingCall

@@ -16,7 +16,7 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
 from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.orders import OrderQueue
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import report_unconfirmed
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.rpc.calls import AgentRefusal, StreamingCall

@@ -11,7 +11,7 @@ from dispatcher.model import limits
 from dispatcher.model.checks import check_name, check_range
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.model.errors import Invalid
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
 

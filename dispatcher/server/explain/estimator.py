@@ -20,7 +20,7 @@ from dispatcher.scheduling.explain.remedy_checks import tried
 from dispatcher.scheduling.explain.snapshot import Snapshot, is_large
 from dispatcher.scheduling.explain.start_estimates import StartEstimator, no_estimate
 from dispatcher.scheduling.structures.stepping import Work
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 
 WAIT_SECONDS = 0.25  # how long a caller waits for an estimate, or for remedies to be checked
 _SLICE_SECONDS = 0.02  # after this long, another caller's work runs
@@ -107,7 +107,7 @@ class Estimator:
         now = self._leader.clock.now()
         with self._leader.reading() as state:
             large = is_large(state.engine.state)
-        if large and self._leader.far_behind and self._shared is None:
+        if large and self._leader.loop.far_behind and self._shared is None:
             # A copy would repeat the long cycle that is under way, and slow the real engine down.
             return no_estimate("the dispatcher is busy starting jobs; ask again in a minute")
         shared = self._shared_estimator(now)

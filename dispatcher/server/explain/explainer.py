@@ -50,7 +50,7 @@ from dispatcher.server.jobs.submissions import (
     read_request,
     warnings_for,
 )
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import SchedulingPause
 from dispatcher.store.queries.jobs import jobs_by_id, jobs_in, pruned
 
@@ -84,7 +84,7 @@ class Explainer:
         leader, job_id = self._leader, await find_job(self._leader, caller, target)
         if self._waiting(job_id) and self._engine().why(job_id)[0] is None:
             await leader.committed()
-            await leader.cycle_finished(_FIRST_TURN_SECONDS)
+            await leader.loop.cycle_finished(_FIRST_TURN_SECONDS)
         while (job := self._waiting(job_id)) is None:
             await leader.committed()
             rows = await leader.storage.read(jobs_by_id, [job_id])
@@ -232,11 +232,11 @@ class Explainer:
 
     async def _dry_run(self, jobs: Sequence[Job], naming: Naming) -> tuple[list[JobPreview], list[str]]:
         """Returns what would become of the jobs, and warnings about how far that can be relied on."""
-        if not self._leader.far_behind:
+        if not self._leader.loop.far_behind:
             # Let the current cycle finish, or the dry run would have to do its work too.
-            await self._leader.cycle_finished(_CYCLE_WAIT_SECONDS)
+            await self._leader.loop.cycle_finished(_CYCLE_WAIT_SECONDS)
         large = snapshot.is_large(self._engine().state)
-        if not (large and self._leader.behind) and (found := self._dry_run_in_place(jobs, naming)):
+        if not (large and self._leader.loop.behind) and (found := self._dry_run_in_place(jobs, naming)):
             return found, []
         if large and (found := self._dry_run_in_place(jobs, naming, only=[job.id for job in jobs])):
             return found, [_OTHERS_SKIPPED]

@@ -11,7 +11,7 @@ from dispatcher.model.flavors import Flavor, flavor_of
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, Fleet
 from dispatcher.model.resources import Resources
 from dispatcher.scheduling.placement.node_table import NodeRoom
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 
 
 async def flavor_statuses(leader: Leader) -> list[FlavorStatus]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sqlalchemy import Connection
 
 from dispatcher.server.history.usage import committed_span
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.simulation.recording import Recording, check_size
 from dispatcher.simulation.replays import CLUSTER_CHANGES
 from dispatcher.store.queries import history

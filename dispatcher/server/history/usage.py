@@ -10,7 +10,7 @@ from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, UsageRow, cha
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Attempt
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.history import HistoryPages, JobHistory, Window, pruned_in
 
 

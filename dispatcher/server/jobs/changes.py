@@ -12,7 +12,7 @@ from dispatcher.scheduling import Engine
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.jobs.selections import select_jobs
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.jobs import JobFilter, jobs_with_owners, pruned
 
 Change = Callable[[Engine, str, str, float], None]  # its arguments are the job's id, the actor and the time

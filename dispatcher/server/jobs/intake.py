@@ -16,7 +16,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_ids
 from dispatcher.store.batches import SpecTexts, SubmittedSpec, spec_texts

@@ -14,7 +14,7 @@ from dispatcher.api.views import JobSummary
 from dispatcher.model.contact import Silence
 from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling.state.views.silence import silence_of
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.jobs import jobs_by_id
 
 _JOBS_IN_PART = 500
@@ -32,7 +32,7 @@ async def with_current_reasons(leader: Leader, jobs: Sequence[JobSummary]) -> li
     """Like `with_reasons`, but reads a job again if it has no reason, as it is about to start or end."""
     shown = await _with_reasons_in_parts(leader, jobs)
     # A job that has a message is waiting for its first turn, which a long cycle will not give it soon.
-    moving = [job.id for job in shown if lacks_reason(job) and not (job.message and leader.behind)]
+    moving = [job.id for job in shown if lacks_reason(job) and not (job.message and leader.loop.behind)]
     if not moving or not leader.healthy:
         return shown
     await leader.committed()

@@ -14,7 +14,7 @@ from dispatcher.model.checks import check_name, check_text, quoted
 from dispatcher.model.errors import Invalid, NotFound, Refusal
 from dispatcher.model.specs import SWEEP_LABEL
 from dispatcher.server.auth.access import Caller
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.jobs import JobFilter, list_jobs, matching_ids, resolve
 
 _MAX_LABELS = 100

@@ -26,8 +26,8 @@ from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
 from dispatcher.server.jobs.reasons import with_current_reasons
-from dispatcher.server.leader.commit_loop import Leader
 from dispatcher.server.leader.job_faults import JobFaults
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import jobs_in
@@ -65,7 +65,7 @@ class Submissions:
 
     async def submit(self, caller: Caller, request: pb.SubmitJobsRequest) -> SubmissionResult:
         specs, digest = await read_request(request)
-        behind = self._leader.behind
+        behind = self._leader.loop.behind
         if request.key:
             # Shielded, so that if the caller hangs up the key stays locked until its commit, and a retry
             # finds it.
@@ -74,7 +74,7 @@ class Submissions:
             seqs = await self._submit(caller, specs)
         # Wait for the jobs' first cycle, unless a long cycle is already under way.
         if not behind:
-            await self._leader.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
+            await self._leader.loop.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
         jobs = await with_current_reasons(self._leader, await self._leader.storage.read(jobs_in, seqs))
         for queue in {job.queue for job in jobs}:
             # The key may have been used by an earlier token of the same name, which had other queues.

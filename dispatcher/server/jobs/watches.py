@@ -13,7 +13,7 @@ from dispatcher.model import limits
 from dispatcher.model.changes import Changes
 from dispatcher.scheduling.state.views.silence import silence_of
 from dispatcher.server.jobs.reasons import is_placed, lacks_reason, with_reasons
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc.paging import MAX_PAGE_SIZE
 from dispatcher.store.queries.jobs import jobs_by_id
 

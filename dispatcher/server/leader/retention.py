@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from dispatcher.api.errors import Unavailable
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.retention import prune
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from dispatcher.api.errors import Unavailable
 from dispatcher.model.errors import Refusal
 from dispatcher.model.wording import duration_text
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import StartupWait
 
 log = logging.getLogger(__name__)

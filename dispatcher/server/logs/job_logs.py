@@ -13,7 +13,7 @@ from dispatcher.model.logs import MAX_LOG_NAME_BYTES, MAX_READERS, LogChunk, Log
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.selections import find_job
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.reader import LogReader
 from dispatcher.server.logs.relay import LogRelay
 

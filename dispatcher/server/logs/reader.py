@@ -28,7 +28,7 @@ from dispatcher.model.logs import (
 )
 from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.registry import AgentRegistry
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.relay import LogRelay
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.log_tails import read_tails

@@ -16,7 +16,7 @@ from dispatcher.api.errors import Unauthenticated, refusal_to_status
 from dispatcher.model.errors import Refusal
 from dispatcher.server.auth.access import OPEN_CALLS, Caller, authorize
 from dispatcher.server.auth.tokens import REVOKED, Tokens
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc.calls import CALLER, STREAM, AgentRefusal, Context, StreamingCall, current_caller
 from dispatcher.store.queries.tokens import Token
 

@@ -10,7 +10,7 @@ from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceServicer
 from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Invalid
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.relay import LogRelay
 from dispatcher.server.rpc.calls import Context, current_caller, current_stream
 from dispatcher.store.queries.log_tails import add_tails

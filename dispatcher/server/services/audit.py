@@ -8,7 +8,7 @@ from dispatcher.api.v1.audit_pb2_grpc import AuditServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.model.checks import check_name
 from dispatcher.server.jobs.selections import find_job, queues_under
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.store.queries.audit import AuditFilter, list_decisions

@@ -18,7 +18,7 @@ from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.explain.hardware import flavor_statuses, fleet_warnings
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState

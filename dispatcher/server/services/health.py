@@ -5,7 +5,7 @@ from __future__ import annotations
 from grpc_health.v1 import health, health_pb2  # type: ignore[import-untyped]
 
 from dispatcher.server.auth.access import CALLS, OPEN_CALLS
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 
 SERVICES = sorted({method.split("/")[1] for method in (*CALLS, *OPEN_CALLS)})
 

@@ -10,7 +10,7 @@ from dispatcher.api.v1.history_pb2_grpc import HistoryServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.server.history.export import export_scenario
 from dispatcher.server.history.usage import usage_report
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
 

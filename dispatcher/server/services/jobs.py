@@ -18,7 +18,7 @@ from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
 from dispatcher.server.jobs.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
 from dispatcher.server.jobs.submissions import Submissions
 from dispatcher.server.jobs.watches import Watches
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.server.runtime.shielding import run_shielded

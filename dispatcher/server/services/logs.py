@@ -9,7 +9,7 @@ from dispatcher.api.log_streams import chunk_to_proto, query_from_proto
 from dispatcher.api.v1 import logs_pb2 as pb
 from dispatcher.api.v1.logs_pb2_grpc import LogServiceServicer
 from dispatcher.server.jobs.selections import find_job
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.job_logs import JobLogs
 from dispatcher.server.rpc.calls import Context, current_caller
 

@@ -15,7 +15,7 @@ from dispatcher.model.limits import MAX_REASON_BYTES
 from dispatcher.model.node_records import Cordon, NodeStatus
 from dispatcher.model.nodes import NodeId
 from dispatcher.scheduling import Engine
-from dispatcher.server.leader.commit_loop import Leader
+from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.server.rpc.paging import by_bytes, page_size
 

@@ -173,7 +173,7 @@ async def test_a_large_engine_that_is_behind_is_not_copied_and_the_answers_say_s
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "schedule", lambda engine, *args: engine.state.undo and schedule(engine, *args))
         await api.submit(job("unseen", time_limit=10))
-        await until(lambda: service.server.leader.far_behind)
+        await until(lambda: service.server.leader.loop.far_behind)
         preview = await api.PreviewJobs(jobs=[job("long", time_limit=5000), job("short", time_limit=20)])
         assert [(each.cluster, bool(each.reason)) for each in preview.jobs] == [("", True), ("east", False)]
         assert ["may take the room first" in warning for warning in preview.warnings] == [True]

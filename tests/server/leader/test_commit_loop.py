@@ -11,13 +11,14 @@ from dispatcher.model.states import Outcome
 from dispatcher.scheduling import Engine
 from dispatcher.server import ServerConfig
 from dispatcher.server.leader import commit_loop
+from dispatcher.server.leader import leader as leader_module
 from dispatcher.server.runtime import gc_tuning
 from tests.support.service import job, refused, until
 
 
 @pytest.fixture(autouse=True)
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(commit_loop, "_PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(leader_module, "_PROBE_SECONDS", 0.02)
 
 
 @pytest.fixture

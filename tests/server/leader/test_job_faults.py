@@ -17,7 +17,8 @@ from dispatcher.scheduling.feasibility import checker
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import lifecycle
-from dispatcher.server.leader import commit_loop, job_faults
+from dispatcher.server.leader import job_faults
+from dispatcher.server.leader import leader as leader_module
 from tests.support.service import job, node, refused, until
 
 BAD = 3  # The job that the engine fails on asks for this many CPUs.
@@ -25,7 +26,7 @@ BAD = 3  # The job that the engine fails on asks for this many CPUs.
 
 @pytest.fixture(autouse=True)
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(commit_loop, "_PROBE_SECONDS", 0.01)
+    monkeypatch.setattr(leader_module, "_PROBE_SECONDS", 0.01)
 
 
 @pytest.fixture

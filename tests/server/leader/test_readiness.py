@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from dispatcher.server.jobs import intake
-from dispatcher.server.leader import commit_loop
+from dispatcher.server.leader import leader as leader_module
 from dispatcher.server.leader.storage import Storage
 from dispatcher.store.batches import write_batch
 from tests.support.postgres import execute
@@ -21,7 +21,7 @@ VISION = {"queues": [{"name": "vision"}]}
 
 @pytest.fixture(autouse=True)
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(commit_loop, "_PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(leader_module, "_PROBE_SECONDS", 0.02)
 
 
 @pytest.fixture

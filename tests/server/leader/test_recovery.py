@@ -8,7 +8,7 @@ import pytest
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.server import recover_offline
-from dispatcher.server.leader import commit_loop
+from dispatcher.server.leader import leader as leader_module
 from tests.support.service import job, refused, until
 
 pytestmark = pytest.mark.usefixtures("expect_errors")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("expect_errors")
 
 @pytest.fixture(autouse=True)
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(commit_loop, "_PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(leader_module, "_PROBE_SECONDS", 0.02)
 
 
 def back_up(service):
