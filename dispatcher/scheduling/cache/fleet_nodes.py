@@ -11,7 +11,7 @@ import numpy as np
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.specs import Shape
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.placement.node_table import ShapeView, view_of
+from dispatcher.scheduling.placement.shape_view import ShapeView, view_of
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
 _MOST_CACHED = 256

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.structures.arrays import Ints
 
 Counts = tuple[int, ...]

@@ -22,7 +22,8 @@ from dispatcher.scheduling.placement.greedy import (
 )
 from dispatcher.scheduling.placement.mixed_gangs import MixedGang
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
-from dispatcher.scheduling.placement.node_table import NodeTable, ShapeView
+from dispatcher.scheduling.placement.node_table import NodeTable
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.placement.topology import SetTopology, spread, within
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.work_budget import WorkBudget, budgeted, current_budget

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dispatcher.scheduling.placement.node_scoring import distinct
-from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.placement.topology import Closed, SetTopology
 from dispatcher.scheduling.structures.arrays import Ints
 

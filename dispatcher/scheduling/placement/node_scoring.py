@@ -9,7 +9,7 @@ from operator import add, mul
 import numpy as np
 
 from dispatcher.model.resources import CPU, MEMORY
-from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
 # These give the worth of spare room, in tenths of a CPU. A device outweighs a large node's CPUs, so work that

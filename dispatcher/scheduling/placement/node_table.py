@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -14,63 +13,19 @@ import numpy as np
 from dispatcher.model.flavors import Flavor, flavor_of, is_accelerator
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.node_records import Cordon, less_cordons
-from dispatcher.model.nodes import ONLY_BY_CLAIM, Effect, Node, NodeFilter, Operator, Requirement
-from dispatcher.model.resources import GPU_CLASSES, NOTHING, Amounts
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import NOTHING, Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
-from dispatcher.model.volumes import nodes_of_place
 from dispatcher.scheduling.placement.booking import Booking
-from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
-from dispatcher.scheduling.structures.arrays import Ints, Mask
+from dispatcher.scheduling.placement.node_matching import NodeMatching
+from dispatcher.scheduling.placement.shape_view import ShapeView, view_of
+from dispatcher.scheduling.structures.arrays import Ints
 
-_MOST_CACHED = 2048  # the most shapes, filters or labels that one table caches
+_MOST_CACHED = 2048  # the most shapes or labels that one table caches
 _MOST_LABELS, _MOST_LEVELS = 64, 4  # how many labels are looked at for levels above one, and are kept
 # All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
 _versions = count()
-_ONLY_BY_CLAIM = frozenset(ONLY_BY_CLAIM + resource for resource in GPU_CLASSES.values())
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class ShapeView:
-    """A pod shape, translated into the rows and nodes of one node table."""
-
-    vector: Ints  # its request, by row
-    asked: list[tuple[int, int]]  # each row that it requests, and how much
-    allowed: Mask
-    allowed_anywhere: bool
-    discouraged: Mask | None  # by a PreferNoSchedule taint
-
-    @property
-    def rows(self) -> list[int]:
-        return [row for row, _ in self.asked]
-
-    def fit_count(self, room: Ints) -> Ints:
-        """Returns how many such pods fit on each node. `room` must not be negative."""
-        if not self.allowed_anywhere:
-            return np.zeros(len(self.allowed), np.int64)
-        pods: Ints = self.fit_count_anywhere(room) * self.allowed
-        return pods
-
-    def fits(self, room: Ints) -> Mask:
-        """Returns the nodes where one such pod fits."""
-        fits = self.allowed.copy()
-        for row, amount in self.asked:
-            fits &= room[row] >= amount
-        return fits
-
-    def fit_count_anywhere(self, room: Ints) -> Ints:
-        """Like `fit_count`, but also counts the nodes that the pod may not use."""
-        # This goes row by row, since NumPy divides by a scalar far more quickly than by an array.
-        pods: Ints = reduce(np.minimum, [room[row] if n == 1 else room[row] // n for row, n in self.asked])
-        return pods
-
-
-def view_of(shape: Shape, resources: Sequence[str], allowed: Mask, discouraged: Mask | None) -> ShapeView:
-    amounts = [shape.requests[name] for name in resources]
-    asked = [(row, amount) for row, amount in enumerate(amounts) if amount]
-    if len(asked) < len(shape.requests):
-        allowed = np.zeros_like(allowed)
-    return ShapeView(np.array(amounts, np.int64), asked, allowed, bool(allowed.any()), discouraged)
 
 
 class NodeRoom(NamedTuple):
@@ -100,15 +55,13 @@ class NodeTable:
     ) -> None:
         """Every node has the `exclusive` resources. `volume_place` says where a claim's volume is."""
         self.exclusive = exclusive
-        self._volume_place = volume_place
         # Ties are broken by position, so that must not depend on the order in which nodes were reported.
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
-        self._cluster = cluster
         self.cordons: dict[str, tuple[Cordon, ...]] = {}  # by node
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
-        self._tolerations = {flavor.name: flavor.tolerations for flavor in flavors}
-        self._flavor_names = np.array(self.flavors, np.str_)
+        matching = NodeMatching(self.nodes, self.position, cluster, self.flavors, flavors, volume_place)
+        self.masks, self.of_flavor = matching.masks, matching.of_flavor
         self.resources = sorted({name for node in self.nodes for name in node.allocatable}.union(exclusive))
         self.allocatable = self._matrix([node.allocatable for node in self.nodes])
         for name, amount in exclusive.items():
@@ -124,16 +77,9 @@ class NodeTable:
         self.gain_version = self.table_version  # It changes when `room` grows on any node.
         self.version = self.table_version  # It changes with any booking or node.
         self._shapes: dict[Shape, ShapeView] = {}
-        self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
         self._fit_counts: dict[ShapeView, int] = {}
         self._domains: dict[str, Ints] = {}
         self._levels: dict[str, list[Ints]] = {}
-        # Only these nodes can keep out a pod that has no selector or affinity.
-        self._tainted = [
-            position
-            for position, node in enumerate(self.nodes)
-            if node.taints or not _ONLY_BY_CLAIM.isdisjoint(node.labels)
-        ]
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -215,32 +161,6 @@ class NodeTable:
             view = self._shapes[shape] = view_of(shape, self.resources, *self.masks(shape.node_filter))
         return view
 
-    def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
-        """Returns the nodes that the filter allows, and those with an untolerated PreferNoSchedule taint."""
-        if node_filter.volumes:
-            allowed, soft_taints = self.masks(replace(node_filter, volumes=()))
-            for place in filter(None, map(self._volume_place, node_filter.volumes)):
-                allowed = allowed & self.masks(nodes_of_place(place))[0]
-            return allowed, soft_taints
-        if isinstance(node_filter, FlavorFilter) and node_filter not in self._filters:
-            self._filters[node_filter] = self._flavor_masks(node_filter)
-        if node_filter not in self._filters:
-            if len(self._filters) >= _MOST_CACHED:
-                self._filters.clear()
-            asks_each = bool(node_filter.selector or node_filter.affinity)
-            allowed, discouraged = np.full(len(self), not asks_each), np.zeros(len(self), np.bool_)
-            for position in self._might_match(node_filter) if asks_each else self._tainted:
-                allowed[position] = node_filter.admits(self.nodes[position])
-            for position in self._tainted:
-                soft = (t for t in self.nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
-                discouraged[position] = not all(map(node_filter.tolerates, soft))
-            self._filters[node_filter] = allowed, discouraged if discouraged.any() else None
-        return self._filters[node_filter]
-
-    def of_flavor(self, flavor: str) -> Mask:
-        nodes: Mask = self._flavor_names == flavor
-        return nodes
-
     @cached_property
     def per_accelerator(self) -> dict[str, dict[str, float]]:
         """For each accelerator, the most of each other resource that a node has for one unit of it."""
@@ -304,52 +224,6 @@ class NodeTable:
 
     def totals(self, matrix: Ints) -> dict[str, int]:
         return dict(zip(self.resources, matrix.sum(axis=1).tolist(), strict=True))
-
-    def _might_match(self, node_filter: NodeFilter) -> Iterable[int]:
-        """Narrows the nodes down by the values that the filter names, so that pinning a job is cheap."""
-
-        def having(requirement: Requirement) -> Collection[int]:
-            if requirement.operator is not Operator.IN:
-                return range(len(self))
-            if requirement.on_name:
-                return [self.position[name] for name in requirement.values if name in self.position]
-            return [
-                n for value in requirement.values for n in self._with_label.get((requirement.key, value), ())
-            ]
-
-        lists: list[Collection[int]] = [self._with_label.get(label, ()) for label in node_filter.selector]
-        if node_filter.affinity:
-            lists.append(
-                {n for term in node_filter.affinity for n in min(map(having, term), key=len, default=())}
-            )
-        return min(lists, key=len)
-
-    @cached_property
-    def _with_label(self) -> dict[tuple[str, str], list[int]]:
-        positions: dict[tuple[str, str], list[int]] = {}
-        for position, node in enumerate(self.nodes):
-            for label in node.labels.items():
-                positions.setdefault(label, []).append(position)
-        return positions
-
-    def _flavor_masks(self, node_filter: FlavorFilter) -> tuple[Mask, Mask | None]:
-        allowed, discouraged = np.zeros(len(self), np.bool_), np.zeros(len(self), np.bool_)
-        for flavor in node_filter.flavors:
-            if (nodes := self.of_flavor(flavor)).any():
-                granted = self._tolerations.get(flavor, ()) if flavor in node_filter.tolerated else ()
-                plain = NodeFilter(
-                    selector=node_filter.selector,
-                    affinity=node_filter.affinity,
-                    tolerations=node_filter.tolerations + granted,
-                    devices=node_filter.devices,
-                )
-                admits, discourages = self.masks(plain)
-                allowed |= nodes & admits
-                discouraged |= nodes & (False if discourages is None else discourages)
-        for cluster, node in node_filter.excluded:
-            if cluster == self._cluster and node in self.position:
-                allowed[self.position[node]] = False
-        return allowed, discouraged if discouraged.any() else None
 
     def _matrix(self, columns: list[Mapping[str, int]]) -> Ints:
         rows = [[amounts.get(name, 0) for amounts in columns] for name in self.resources]

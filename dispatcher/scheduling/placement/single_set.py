@@ -7,7 +7,7 @@ import numpy as np
 from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.placement.gang_placer import Part, Placement
 from dispatcher.scheduling.placement.node_scoring import NO_RANK, TIE_BITS, NodeScorer
-from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.structures.arrays import Ints
 
 MOST_PODS = 64  # For more, array operations on all the nodes are quicker.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.placement.node_table import ShapeView
+from dispatcher.scheduling.placement.shape_view import ShapeView
 from dispatcher.scheduling.preemption.preemptees import PreempteePods, Preemptees
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
 
