@@ -10,7 +10,7 @@ agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs
 rpc/        what all gRPC calls share
 auth/       tokens and permissions
-leader/     the loop that runs the engine and commits every change
+leader/     the lease, and the loop that runs the engine and commits every change
 runtime/    configuration, the clock, ids, and the sharing of the event loop
 """
 

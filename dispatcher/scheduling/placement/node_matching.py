@@ -52,27 +52,32 @@ class NodeMatching:
             for place in filter(None, map(self._volume_place, node_filter.volumes)):
                 allowed = allowed & self.masks(nodes_of_place(place))[0]
             return allowed, soft_taints
-        if isinstance(node_filter, FlavorFilter) and node_filter not in self._filters:
-            self._filters[node_filter] = self._flavor_masks(node_filter)
         if node_filter not in self._filters:
             if len(self._filters) >= _MOST_CACHED:
                 self._filters.clear()
-            asks_each = bool(node_filter.selector or node_filter.affinity)
-            allowed, discouraged = (
-                np.full(len(self._nodes), not asks_each),
-                np.zeros(len(self._nodes), np.bool_),
+            self._filters[node_filter] = (
+                self._flavor_masks(node_filter)
+                if isinstance(node_filter, FlavorFilter)
+                else self._plain_masks(node_filter)
             )
-            for position in self._might_match(node_filter) if asks_each else self._tainted:
-                allowed[position] = node_filter.admits(self._nodes[position])
-            for position in self._tainted:
-                soft = (t for t in self._nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
-                discouraged[position] = not all(map(node_filter.tolerates, soft))
-            self._filters[node_filter] = allowed, discouraged if discouraged.any() else None
         return self._filters[node_filter]
 
     def of_flavor(self, flavor: str) -> Mask:
         nodes: Mask = self._flavor_names == flavor
         return nodes
+
+    def _plain_masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
+        asks_each = bool(node_filter.selector or node_filter.affinity)
+        allowed, discouraged = (
+            np.full(len(self._nodes), not asks_each),
+            np.zeros(len(self._nodes), np.bool_),
+        )
+        for position in self._might_match(node_filter) if asks_each else self._tainted:
+            allowed[position] = node_filter.admits(self._nodes[position])
+        for position in self._tainted:
+            soft = (t for t in self._nodes[position].taints if t.effect is Effect.PREFER_NO_SCHEDULE)
+            discouraged[position] = not all(map(node_filter.tolerates, soft))
+        return allowed, discouraged if discouraged.any() else None
 
     def _might_match(self, node_filter: NodeFilter) -> Iterable[int]:
         """Narrows the nodes down by the values that the filter names, so that pinning a job is cheap."""
