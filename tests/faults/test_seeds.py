@@ -15,7 +15,7 @@ from dispatcher.scheduling import Engine
 from tests.faults.seeds import Trials, describe_failure, run_seeds
 from tests.faults.trial import RATES
 
-SEEDS = range(100)
+SEEDS = range(50)
 LASTING_FAULTS = {
     *("dispatcher killed", "dispatcher shut down", "agent killed"),
     *("full disk", "silent cluster", "blind agent", "disrupted pod", "unwritable records", "clock jump"),

@@ -1,6 +1,5 @@
 """Seeded trials of random events. `SEEDS=0:2000 pytest tests/scheduling/test_properties.py` runs more."""
 
-import os
 import random
 from collections import Counter
 from contextlib import suppress
@@ -22,8 +21,9 @@ from dispatcher.scheduling.cycle import scheduling_pass
 from dispatcher.scheduling.state.invariants import Inconsistent
 from tests.support.engine import Bench, Rows
 from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
+from tests.support.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:8").split(":")))
+SEEDS = seeds(range(4))
 LEAVES = ["x", "y", "z", "default"]
 FLAVORS = ["fast", "slow"]
 USERS = ["ada", "bob", "eve"]

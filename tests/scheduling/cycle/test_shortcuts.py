@@ -4,7 +4,6 @@
 """
 
 import math
-import os
 import random
 from collections import Counter
 from contextlib import contextmanager
@@ -28,8 +27,9 @@ from dispatcher.scheduling.preemption.preemptees import Preemptees
 from dispatcher.scheduling.quota import deserved, queue_order
 from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
+from tests.support.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:3").split(":")))
+SEEDS = seeds(range(3))
 LEAVES = ["x", "y", "z", "w", "default"]
 
 

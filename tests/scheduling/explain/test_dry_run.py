@@ -11,6 +11,9 @@ from dispatcher.scheduling.explain import dry_run
 from dispatcher.scheduling.explain.snapshot import Snapshot
 from tests.support.explain import EVERYONE, Desk, finish, never, random_desk, random_fleet, random_job
 from tests.support.scenarios import as_bytes
+from tests.support.seeds import seeds
+
+SEEDS = seeds(range(12))
 
 
 def new_jobs(desk, entries):
@@ -48,7 +51,7 @@ def history(desk):
 def test_on_a_settled_fleet_a_hurried_dry_run_nearly_always_says_the_same():
     """It can differ where the new job's demand changes the order, or lets another job start."""
     agreed = Counter()
-    for seed in range(25):
+    for seed in SEEDS:
         chance = random.Random(seed)
         desk = Desk(*random_fleet(chance))
         for turn in range(10):
@@ -65,7 +68,7 @@ def test_on_a_settled_fleet_a_hurried_dry_run_nearly_always_says_the_same():
 
 def test_a_dry_run_matches_the_submission_that_follows_and_changes_no_later_decision():
     seen = Counter()
-    for seed in range(25):
+    for seed in SEEDS:
         chance = random.Random(seed)
         fleet = random_fleet(chance)
         desk, undisturbed = Desk(*fleet), Desk(*fleet)

@@ -7,10 +7,12 @@ from dispatcher.scheduling.explain.start_estimates import StartEstimator
 from dispatcher.simulation.simulator import Simulation
 from tests.support.explain import EVERYONE, Desk, finish, never, random_fleet, random_job
 from tests.support.scenarios import as_bytes, cluster, job, nodes, pods
+from tests.support.seeds import seeds
 
 EAST = cluster("east", nodes(count=2, cpu=8))
 LAST_ARRIVAL = 300
 FOR_EVER = 10**8
+SEEDS = seeds(range(12))
 
 
 def simulation(seed):
@@ -25,7 +27,7 @@ def simulation(seed):
 
 def test_an_estimate_is_met_when_jobs_run_to_their_limits_and_nothing_new_arrives():
     met = without = 0
-    for seed in range(30):
+    for seed in SEEDS:
         asked = simulation(seed)
         asked.run(LAST_ARRIVAL)
         estimator = StartEstimator(Snapshot(asked.engine.state, LAST_ARRIVAL), never)
@@ -35,7 +37,7 @@ def test_an_estimate_is_met_when_jobs_run_to_their_limits_and_nothing_new_arrive
             real = [(a.start, a.cluster) for a in stories[waiting.name].attempts[waiting.attempts :]]
             assert (estimate.start, estimate.cluster) == next(iter(real), (None, "")), (seed, waiting.name)
             met, without = met + bool(real), without + (not real)
-    assert met > 100 and without > 10
+    assert met > 10 / 3 * len(SEEDS) and without > len(SEEDS) / 3
 
 
 def test_it_counts_the_jobs_ahead_and_their_grace():

@@ -1,7 +1,6 @@
 """Small random fleets and workloads. `SEEDS=0:500 pytest tests/scheduling/promises` tries more of them."""
 
 import math
-import os
 import random
 from dataclasses import dataclass, field
 
@@ -11,10 +10,6 @@ HOUR, DAY = 3600, 86_400
 USERS = ["ada", "bob", "eve"]
 # For each model, a node's GPUs, cores and GiB of memory.
 MODELS = {"big": (8, 64, 512), "small": (4, 24, 256), "plain": (0, 32, 128)}
-
-
-def seeds(usual):
-    return range(*map(int, os.environ["SEEDS"].split(":"))) if "SEEDS" in os.environ else usual
 
 
 def amounts(gpus, cores, gib):

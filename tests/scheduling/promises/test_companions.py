@@ -22,8 +22,8 @@ from tests.scheduling.promises.scenarios import (
     amounts,
     random_nodes,
     random_queues,
-    seeds,
 )
+from tests.support.seeds import seeds
 
 USUAL = range(10)
 

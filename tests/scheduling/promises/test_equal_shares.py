@@ -16,8 +16,8 @@ from tests.scheduling.promises.scenarios import (
     random_job,
     random_nodes,
     random_pod,
-    seeds,
 )
+from tests.support.seeds import seeds
 
 USUAL = range(12)
 

@@ -17,7 +17,8 @@ from tests.scheduling.promises.oracle import (
     settings,
 )
 from tests.scheduling.promises.playback import Preemption, random_history
-from tests.scheduling.promises.scenarios import GPU, seeds
+from tests.scheduling.promises.scenarios import GPU
+from tests.support.seeds import seeds
 
 USUAL = range(24)
 RECLAIM_FREELY_FOR, EARLIEST_LOAN = 600, 900

@@ -6,7 +6,7 @@ import pytest
 
 from tests.scheduling.promises.oracle import DOWN, UP, find_plan, lineage, places, settings
 from tests.scheduling.promises.playback import random_history
-from tests.scheduling.promises.scenarios import seeds
+from tests.support.seeds import seeds
 
 USUAL = range(24)
 

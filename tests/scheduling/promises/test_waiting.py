@@ -8,7 +8,8 @@ import pytest
 
 from tests.scheduling.promises.oracle import UP, lineage, places
 from tests.scheduling.promises.playback import play, random_history
-from tests.scheduling.promises.scenarios import DAY, GPU, HOUR, Job, amounts, random_scenario, seeds
+from tests.scheduling.promises.scenarios import DAY, GPU, HOUR, Job, amounts, random_scenario
+from tests.support.seeds import seeds
 
 USUAL, USUAL_STREAMS = range(24), range(3)
 LONGEST_IDLE = 8 * HOUR  # Each reservation lends within four hours, and another job's may follow it.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.scheduling.promises.oracle import places
 from tests.scheduling.promises.playback import random_history
-from tests.scheduling.promises.scenarios import seeds
+from tests.support.seeds import seeds
 
 USUAL = range(24)
 MOMENT = 1  # A job cannot be evicted in the second in which it started.
