@@ -58,9 +58,8 @@ class Pass:
         # True once something has happened that could help a group that was passed over.
         self.outdated = state.capacity_changed
         self.has_displaced = False  # Some job has taken the room of one that was about to start.
-        self.has_put_off = (
-            False  # It has left the jobs that would borrow, and all searches, to the next pass.
-        )
+        # True once it has left the jobs that would borrow, and all searches for victims, to the next pass.
+        self.has_put_off = False
         self._state = state
         self._groups = groups
         self._budget = budget

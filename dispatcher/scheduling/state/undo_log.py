@@ -42,6 +42,7 @@ class UndoLog:
         self._saved: dict[str, _Before] = {}
         self._added: dict[str, Job] = {}
         self._real = state.now, state.changes, state.new_attempt_id
+        self._unseen = state.fleet_changed, state.capacity_changed
         groups = state.pending.columns
         self._notes = {column: groups.values(column).copy() for column in _NOTES}
         numbers = count()
@@ -79,6 +80,9 @@ class UndoLog:
         for leaf in dict.fromkeys(map(state.tree.leaf_of, self._added.values())):
             if leaf.owner and not leaf.jobs and leaf.usage == Usage():
                 state.tree.forget(leaf)
+        if state.claims:  # Only a real cycle checks them against changes to the fleet, so it must see those.
+            state.fleet_changed |= self._unseen[0]
+            state.capacity_changed |= self._unseen[1]
         state.now, state.changes, state.new_attempt_id = self._real
         state.changes.reasons_changed |= not np.array_equal(
             self._notes[GroupTable.reason], state.pending.columns.reason

@@ -12,7 +12,8 @@ from tests.support.scenarios import GPU, Played, as_bytes, cluster, job, nodes, 
         {"queues": [{"name": "default", "capability": {GPU: 2}}]},
     ],
 )
-def test_a_claim_is_withdrawn_once_the_fleet_file_forbids_it(change):
+@pytest.mark.parametrize("dry_run_first", [False, True])
+def test_a_claim_is_withdrawn_once_the_fleet_file_forbids_it(change, dry_run_first):
     bench = Bench(
         [cluster("c", nodes(labels={"model": "x"}, gpu=8))],
         flavors=[{"name": "fast", "nodeSelector": {"model": "x"}}],
@@ -21,6 +22,9 @@ def test_a_claim_is_withdrawn_once_the_fleet_file_forbids_it(change):
     bench.submit(job("high", pods(gpu=8), priority=1, flavors=["fast"]), after=10)
     assert bench.state("high") == ("Pending", "WaitingForVictims")
     bench.engine.apply(read_fleet(as_bytes(change), "fleet"), "admin", bench.now)
+    if dry_run_first:
+        with bench.engine.dry_run(bench.now) as engine:
+            engine.schedule(bench.now)
     bench.let_go("low")
     assert bench.state("high") == ("Pending", "NeverFits")
 
