@@ -1,10 +1,13 @@
 import compileall
+import gc
 from pathlib import Path
 
 import pytest
 
 pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgres"]
 collect_ignore = ["kubelet"]  # those tests run inside a rig; see `make test-kubelet`
+
+gc.set_threshold(50_000)  # as in the product, since the default spends much time in collections
 
 _TESTS = Path(__file__).parent
 _CONTROL_PLANES = {"first_plane", "second_plane"}

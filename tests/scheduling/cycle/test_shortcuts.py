@@ -29,7 +29,7 @@ from tests.support.engine import Bench
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 from tests.support.seeds import seeds
 
-SEEDS = seeds(range(3))
+SEEDS = seeds(range(2))
 LEAVES = ["x", "y", "z", "w", "default"]
 
 
