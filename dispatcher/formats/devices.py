@@ -30,19 +30,29 @@ Devices = Counter[str]  # By the name of the device class.
 
 
 def devices_of(kind: str, claim: Field) -> Devices:
-    """The devices that a claim or a template asks for. Of alternatives, the first is planned for."""
+    """The devices that a claim or a template asks for. The scheduler may pick the largest alternative."""
     devices: Devices = Counter()
     for request in claim.at("spec.devices.requests" if kind == CLAIM else "spec.spec.devices.requests"):
+        largest: Devices = Counter()
         # Before v1beta2 a request had these fields itself.
-        asked = request["exactly"] or next(iter(request["firstAvailable"]), request)
-        if asked["adminAccess"].flag():  # Such access takes a device from nobody.
-            continue
-        if asked["allocationMode"].text() == "All":
-            raise asked["allocationMode"].invalid("cannot be counted against a queue; give a `count` instead")
-        if not asked["deviceClassName"].text():
-            raise asked["deviceClassName"].invalid("is required; add it")
-        devices[asked["deviceClassName"].text()] += asked["count"].count(1) or 1
+        for asked in list(request["firstAvailable"]) or [request["exactly"] or request]:
+            largest |= _asked(asked)
+        if len(largest) > 1:
+            raise request["firstAvailable"].invalid(
+                "has several device classes, so it cannot be counted against a queue; keep one of them"
+            )
+        devices += largest
     return devices
+
+
+def _asked(request: Field) -> Devices:
+    if request["adminAccess"].flag():  # Such access takes a device from nobody.
+        return Counter()
+    if request["allocationMode"].text() == "All":
+        raise request["allocationMode"].invalid("cannot be counted against a queue; give a `count` instead")
+    if not request["deviceClassName"].text():
+        raise request["deviceClassName"].invalid("is required; add it")
+    return Counter({request["deviceClassName"].text(): request["count"].count(1) or 1})
 
 
 def references(template: Field) -> Iterator[tuple[str, Field]]:

@@ -59,3 +59,24 @@ def test_a_claim_cannot_get_devices_that_no_queue_is_charged_for():
             spec_of(batch_job(claiming("gpus"), {"namespace": "default"}), decoy),
             namespaces=("default", "other"),
         )
+
+
+def test_no_alternative_gets_more_devices_than_are_booked():
+    def either(*alternatives):
+        body = claim_template("gpus", 1)
+        listed = [{"deviceClassName": name, "count": count} for name, count in alternatives]
+        body["spec"]["spec"]["devices"]["requests"] = [{"name": "devices", "firstAvailable": listed}]
+        return spec_of(JOB, body)
+
+    assert either(("gpu.nvidia.com", 1), ("gpu.nvidia.com", 8)).pod_sets[0].requests[GPU] == 8
+    with pytest.raises(FileError, match="several device classes"):
+        either(("nic.example.com", 1), ("gpu.nvidia.com", 8))
+
+
+def test_only_the_template_that_the_pods_will_get_is_counted():
+    generated = claim_template("gpus", 1) | {"metadata": {"generateName": "gpus"}}
+    with pytest.raises(Invalid, match="no cluster that the job may use reports"):
+        prepared(spec_of(JOB, generated))
+    first = claim_template("gpus", 8) | {"apiVersion": "resource.k8s.io/v1beta2"}
+    with pytest.raises(FileError, match="is the name of another object"):
+        spec_of(JOB, first, claim_template("gpus", 1))

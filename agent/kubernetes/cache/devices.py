@@ -171,7 +171,7 @@ class DeviceCache:
             return ""
         try:
             return claim_offer(kind, metadata["namespace"], metadata["name"], devices_of(kind, Field(raw)))
-        except Invalid:  # It asks for all devices, which cannot be counted.
+        except Invalid:  # Its devices cannot be counted.
             return ""
 
 

@@ -61,9 +61,15 @@ def _with_templates(sets: Sequence[PodSet], parts: Composition) -> Iterator[tupl
 def _own_devices(parts: Composition) -> Callable[[Member, str, Field], Devices | None]:
     """An object that states another namespace than the pod's is not the one that the pod will get."""
     own, default = {}, parts.head.namespace or next((m.namespace for m in parts.members if m.has_pods), "")
+    seen = set()
     for member in parts.members:
-        if member.kind and member.kind.group == devices.GROUP:
+        # No pod can refer to an object by its generateName.
+        if member.kind and member.kind.group == devices.GROUP and (name := member.body.at("metadata.name")):
             with member.blamed():
+                # Two such objects may turn out to be one, and the pods would then get the first's devices.
+                if (member.kind_name, member.name) in seen:
+                    raise name.invalid("is the name of another object of this kind in the job; rename one")
+                seen.add((member.kind_name, member.name))
                 own[member.namespace or default, member.kind_name, member.name] = devices.devices_of(
                     member.kind_name, member.body
                 )
