@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -15,7 +16,7 @@ from dispatcher.cli.output.job_text import print_jobs
 from dispatcher.cli.output.json_output import job_preview_json, size_json
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.explanations import SubmissionPreview
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import Gang, JobSpec
 from dispatcher.model.wording import amounts_text, counted
 
 if TYPE_CHECKING:
@@ -107,4 +108,15 @@ def _describe(spec: JobSpec) -> list[str]:
         (label, counted(sum(counts), "pod"), amounts_text(gang.requests(counts)))
         for label, counts in (("Minimum:", gang.minimum), ("Total:", gang.whole))
     ]
-    return [f"{title}:", *table(("SET", "COUNT", "MIN", "EACH POD"), sets, "  "), *table((), sums, "  ")]
+    rows = [*table(("SET", "COUNT", "MIN", "EACH POD"), sets, "  "), *table((), sums, "  ")]
+    return [f"{title}:", *rows, *_domains(gang)]
+
+
+def _domains(gang: Gang) -> Iterator[str]:
+    rules = [("all pods", gang.same_domain and f" in one {gang.same_domain}", gang.prefer_domain)]
+    rules += [(f"the set {pods.name}", pods.domains_text, pods.prefer_domain) for pods in gang.sets]
+    for who, required, preferred in rules:
+        if required:
+            yield f"  Requires {who}{required}"
+        if preferred:
+            yield f"  Prefers {who} in one {preferred}"

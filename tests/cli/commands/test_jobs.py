@@ -34,6 +34,16 @@ def test_inspect_gives_each_jobs_minimum_and_total(run):
     assert "train-0 to train-1" in text
 
 
+def test_inspect_shows_the_domains_that_it_has_read(run):
+    workers = {"name": "w", "count": 4, "sliceSize": 2, "sliceDomain": "rack", "preferDomain": "block"}
+    job = json.dumps({"name": "train", "sameDomain": "zone", "podSets": [workers]})
+    assert run("inspect", "-", input=job).stdout.splitlines()[-3:] == [
+        "  Requires all pods in one zone",
+        "  Requires the set w with each slice of 2 in one rack",
+        "  Prefers the set w in one block",
+    ]
+
+
 def test_flags_override_the_file_and_warnings_go_to_stderr(service, run):
     job = json.dumps(service.job("big", TOO_BIG, queue="speech", priority=1))
     result = run("submit", "-", "--queue", "vision", "--priority", "-4", "-o", "json", input=job)
