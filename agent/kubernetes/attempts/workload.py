@@ -9,6 +9,7 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.api.resources import ServedKinds
 from agent.kubernetes.attempts import job_file_pods, operators
+from agent.kubernetes.cache.pods import RAY_CLEAN_UP, RAY_NODE_TYPE
 from agent.kubernetes.records.attempt_record import OwnedObject
 from agent.rendezvous import rendezvous_variables
 from dispatcher.formats.manifests.plan import PlainObject, plan
@@ -116,6 +117,9 @@ class Workload:
         keep_graces = max(graces, default=None) == self.spec.grace
         for name, template in self._templates.items():
             labels.add(template, "labels", {**self._labels, labels.SET: labels.encode(name)})
+            # A pod with this label runs without a booking, so only KubeRay may set it.
+            if labels.label(template, RAY_NODE_TYPE) == RAY_CLEAN_UP:
+                del template["metadata"]["labels"][RAY_NODE_TYPE]
             spec = template["spec"]
             spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": labels.GATE}]
             if not keep_graces:

@@ -16,6 +16,7 @@ from dispatcher.model.resources import CPU, MAX_AMOUNT, MEMORY, NOTHING, PODS, R
 
 REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 VOLCANO_TASK = "volcano.sh/task-spec"
+RAY_NODE_TYPE, RAY_CLEAN_UP = "ray.io/node-type", "redis-cleanup"
 
 _REJECTION = re.compile(r"OutOf|UnexpectedAdmissionError|TopologyAffinityError|[^:]*: Pod was rejected")
 # A scheduler counts the nodes that it has ruled out. With no count it has not looked at any, as when a claim
@@ -173,7 +174,7 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
 
 def _cleans_up(pod: Json, requests: Resources) -> bool:
     """KubeRay makes this pod from the head's template. It gets no booking, so it must be small."""
-    return labels.label(pod, "ray.io/node-type") == "redis-cleanup" and requests.fits_in(_LARGEST_CLEAN_UP)
+    return labels.label(pod, RAY_NODE_TYPE) == RAY_CLEAN_UP and requests.fits_in(_LARGEST_CLEAN_UP)
 
 
 def _booking(metadata: Json) -> str:

@@ -5,7 +5,7 @@ import asyncio
 from dispatcher.model.states import Outcome, Reason
 from tests.support import operators
 from tests.support.kubernetes_agent import NODES
-from tests.support.manifests import EXAMPLES, manifest, ray_spec
+from tests.support.manifests import EXAMPLES, batch_job, manifest, ray_spec, template
 
 MPI = EXAMPLES["kubeflow.org", "MPIJob"]
 
@@ -98,3 +98,10 @@ async def test_kuberay_accepts_a_cluster_without_its_autoscaler_and_can_clean_up
     await job.until(lambda: cluster.get("Job", "ray-redis-cleanup")["status"].get("succeeded"))
     cluster.api.patch(owner, {"metadata": {"finalizers": None}})
     await job.gone()
+
+
+async def test_a_template_cannot_pass_its_pods_off_as_kuberays_clean_up(cluster):
+    small = template("100m", {"labels": {"ray.io/node-type": "redis-cleanup"}}, restartPolicy="Never")
+    job = await cluster.start(batch_job(small))
+    await job.until(lambda: job.pods("Running"))
+    assert job.placement() == job.planned()
