@@ -7,7 +7,7 @@ committed them.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
@@ -21,7 +21,7 @@ from dispatcher.model import limits
 from dispatcher.model.changes import Changes
 from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Conflict
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import Backend, JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
@@ -31,7 +31,7 @@ from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import jobs_in
-from dispatcher.store.queries.loading import cluster_names
+from dispatcher.store.queries.loading import cluster_backends
 from dispatcher.store.queries.submission_keys import SubmissionKey, content_digest, find_key
 
 _MAX_KEY_BYTES = 256
@@ -123,7 +123,8 @@ async def earlier_submission(leader: Leader, caller: Caller, *, key: str, digest
 
 async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[JobWithReason]) -> list[str]:
     named = any(spec.clusters or spec.prefer_clusters for spec in specs)
-    clusters = await leader.storage.read(cluster_names) if named else frozenset()
+    unfit = any(job.reason == Reason.NEVER_FITS for job in jobs)
+    clusters = await leader.storage.read(cluster_backends) if named or unfit else {}
     pause = leader.pause
     awaiting_recovery = pause and pause.reason is Reason.AWAITING_RECOVERY
     warnings = [f"no job will start for now: {pause.message}"] if pause and awaiting_recovery else []
@@ -168,13 +169,13 @@ def check_waiting_limit(state: LeaderState, jobs: int, now: float) -> None:
         state.live_jobs_bound = waiting + sum(queue.running for queue in roots)
 
 
-def _warnings_about(spec: JobSpec, job: JobWithReason, clusters: Collection[str]) -> Iterator[str]:
+def _warnings_about(spec: JobSpec, job: JobWithReason, clusters: Mapping[str, str | None]) -> Iterator[str]:
     name = job.name if spec.copies is None else spec.name
     if job.reason == Reason.HELD:
         yield f"{name} does not run for now: {job.message}"
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"
-        if cause := spec.why_kubernetes():
+        if Backend.KUBERNETES not in clusters.values() and (cause := spec.why_kubernetes()):
             yield f"{name} needs a Kubernetes cluster: {cause}"
     for cluster in dict.fromkeys(spec.clusters + spec.prefer_clusters):
         if cluster not in clusters:

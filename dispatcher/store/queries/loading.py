@@ -94,5 +94,5 @@ def _load_jobs(connection: Connection, stored: Stored) -> None:
     ]
 
 
-def cluster_names(connection: Connection) -> frozenset[str]:
-    return frozenset(connection.scalars(select(clusters.c.name)))
+def cluster_backends(connection: Connection) -> dict[str, str | None]:
+    return {row.name: row.backend for row in connection.execute(select(clusters.c.name, clusters.c.backend))}
