@@ -307,6 +307,7 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
         ],
         job=report.job,
         blamed_nodes=report.blamed_nodes,
+        displaced_pods=report.displaced_pods,
     )
 
 
@@ -321,6 +322,7 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         pods=tuple(map(_pod_report_from_proto, report.pods[:])),
         job=report.job,
         blamed_nodes=tuple(report.blamed_nodes[:]),
+        displaced_pods=tuple(report.displaced_pods[:]),
     )
 
 

@@ -73,3 +73,6 @@ class AttemptReport:
     # The nodes that caused the outcome, if the agent knows: with Displaced, those that would not take a pod,
     # and with a failure, that of the pod which failed first.
     blamed_nodes: tuple[str, ...] = ()
+    # The serials of the pods that cannot start on their nodes, while there is no outcome. Those that the gang
+    # can do without are planned again, and not on `blamed_nodes`.
+    displaced_pods: tuple[int, ...] = ()

@@ -24,7 +24,7 @@ from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
-from dispatcher.scheduling.state import fleet_events, job_events, lifecycle, node_events
+from dispatcher.scheduling.state import fleet_events, job_events, lifecycle, node_events, unstarted
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
 from dispatcher.scheduling.state.undo_log import UndoLog
@@ -158,6 +158,8 @@ class Engine:
             and allocation.attempt.state is not AttemptState.CLAIMING
         ):
             lifecycle.take_report(self._event(now), allocation, report)
+            if report.displaced_pods:
+                unstarted.drop_displaced_pods(self.state, allocation, report)
 
     # Deciding
 

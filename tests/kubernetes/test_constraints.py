@@ -52,6 +52,8 @@ def test_jobs_start_at_their_first_attempt_where_the_scheduler_will_have_them(fl
     for document in documents:
         document["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "hosts"}
     assert all(each.cluster == "east" for each in fleet.client.preview_submit(documents[2]).jobs)
+    [warning] = fleet.client.preview_submit(work("huge", cpu=999)).warnings  # It has a Kubernetes cluster.
+    assert "can never fit" in warning
     for job in list(map(fleet.submit, documents)):
         assert len(fleet.wait_until(job, "Running").attempts) == 1
         assert bound_nodes(east.pods(job.name)) == cases[job.name][1]
@@ -101,3 +103,17 @@ def test_only_the_pod_that_is_stuck_on_a_dead_node_keeps_its_room(fleet, east):
     east.kubelet.remove_node("dead", leave_pods=True)
     runs_again(fleet, job)
     assert bound_nodes(east.pods("gang")) == ["healthy", "spare"]
+
+
+def test_an_elastic_gang_grows_elsewhere_when_the_scheduler_refuses_a_further_pod(fleet, east):
+    east.add_nodes("first", cpu=1)
+    pod = apart_from(app="database") | {"metadata": {}}
+    job = fleet.submit({"name": "elastic", "podSets": [{"count": 2, "min": 1, "template": pod}]})
+    fleet.wait_until(job, "Running")
+    stranger(fleet, east, "crowded", template(0, {"labels": {"app": "database"}}))
+    east.add_nodes("crowded", cpu=1)
+    eventually(lambda: "crowded" in fleet.planned_nodes(job), "the gang to grow")
+    east.add_nodes("good", cpu=1)
+
+    eventually(lambda: bound_nodes(east.pods()) == ["crowded", "first", "good"], "the pod to move")
+    assert history(fleet, job) == [(None, "first")]

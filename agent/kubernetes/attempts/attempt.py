@@ -183,19 +183,18 @@ class KubernetesAttempt:
         self, launcher: Launcher, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]
     ) -> None:
         """Launches what it can, and ends the attempt if its minimum cannot run on the planned nodes."""
-        obstacle = ""
         try:
             await launcher.advance(assignment, booked, pods)
             self._message = await self._observer.explain(pods)
         except Refused as refusal:
-            if not (self._writer.record.begun and refusal.reason is Reason.DISPLACED):
+            if not self._writer.record.begun:
                 raise
-            self._message = obstacle = str(refusal)
+            self._message = str(refusal)
         record = self._writer.record
+        self._objections.observe(booked, pods, launcher.obstacles, time.monotonic())
         # A job that may not be evicted would fail instead of moving, so it is better off waiting.
-        if record.begun and (self._running or not launcher.workload.spec.preemptible):
-            self._objections.clear()
-        elif ending := self._objections.lasting(record, booked, pods, obstacle, time.monotonic()):
+        stays = record.begun and (self._running or not launcher.workload.spec.preemptible)
+        if not stays and (ending := self._objections.ending(record)):
             self._writer.end(ending)
 
     def _launcher_for(self, assignment: Assignment) -> Launcher:
@@ -277,6 +276,7 @@ class KubernetesAttempt:
                 message=ending.message or truncated(self._message),
                 pods=status.pod_reports(stored, self._pods(), self._gone),
                 job=self._writer.record.job,
-                blamed_nodes=ending.blamed_nodes,
+                blamed_nodes=(stored.ending or self._objections).blamed_nodes,
+                displaced_pods=() if stored.ending else self._objections.lasting,
             )
         )

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from agent.ending import Ending, disrupted
+from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord
 from dispatcher.model.jobs import Pod
@@ -70,35 +71,33 @@ class Objections:
     """Times the reasons why pods cannot go to their nodes. Some pass, as when the scheduler lags."""
 
     def __init__(self) -> None:
-        self._since: dict[str, float] = {}  # by node, or "" for an obstacle that the agent found itself
+        self._found: dict[int, Refused] = {}  # by serial
+        self._since: dict[int, float] = {}
+        self.lasting: tuple[int, ...] = ()  # The serials whose objections have lasted, the oldest first.
 
-    def lasting(
-        self,
-        record: AttemptRecord,
-        booked: Mapping[int, Pod],
-        pods: Sequence[LivePod],
-        obstacle: str,
-        now: float,
-    ) -> Ending | None:
-        """Returns the ending once an objection has lasted. It blames every node that has one by then."""
-        found = {"": obstacle} if obstacle else {}
+    def observe(
+        self, booked: Mapping[int, Pod], pods: Sequence[LivePod], obstacles: Mapping[int, Refused], now: float
+    ) -> None:
+        """Takes the scheduler's objections from the pods. The agent has found the `obstacles` itself."""
+        found = {serial: each for serial, each in obstacles.items() if each.reason is Reason.DISPLACED}
         for pod in pods:
-            if (
-                pod.unfit
-                and not (pod.deleting or pod.gated)
-                and pod.serial is not None
-                and pod.serial in booked
-            ):
-                node = booked[pod.serial].node
-                found[node] = f"the scheduler refused the node {node} for pod {pod.name}: {pod.problem}"
-        self._since = {key: self._since.get(key, now) for key in found}
-        oldest = min(self._since, key=self._since.__getitem__, default=None)
-        if oldest is None or now - self._since[oldest] < OBJECTION_SECONDS:
-            return None
-        return displaced(record, found[oldest], tuple(sorted(filter(None, found))))
+            booking = None if pod.serial is None else booked.get(pod.serial)
+            if booking and pod.unfit and not (pod.deleting or pod.gated):
+                message = f"the scheduler refused the node {booking.node} for pod {pod.name}: {pod.problem}"
+                found[booking.serial] = Refused(Reason.DISPLACED, message, booking.node)
+        self._found, self._since = found, {serial: self._since.get(serial, now) for serial in found}
+        lasted = (serial for serial, since in self._since.items() if now - since >= OBJECTION_SECONDS)
+        self.lasting = tuple(sorted(lasted, key=self._since.__getitem__))
 
-    def clear(self) -> None:
-        self._since = {}
+    @property
+    def blamed_nodes(self) -> tuple[str, ...]:
+        """Once one objection has lasted, every node that has one is blamed."""
+        return tuple(sorted({each.node for each in self._found.values() if each.node and self.lasting}))
+
+    def ending(self, record: AttemptRecord) -> Ending | None:
+        if not self.lasting:
+            return None
+        return displaced(record, str(self._found[self.lasting[0]]), self.blamed_nodes)
 
 
 class Evictions:

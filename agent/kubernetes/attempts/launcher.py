@@ -33,6 +33,7 @@ class Launcher:
         stopping: Callable[[], bool],
     ) -> None:
         self.workload = workload
+        self.obstacles: dict[int, Refused] = {}  # What last kept pods from their nodes, by serial.
         self._cache = cache
         self._objects = objects
         self._writer = writer
@@ -140,13 +141,14 @@ class Launcher:
     async def _pin_pods(self, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
         record = self._writer.record
         pinning = plan_pinning(self.workload, booked, pods, record, self._cache.nodes)
+        self.obstacles = pinning.obstacles
         if record.begun or not pinning.obstacles:
             self._writer.update(launched=record.launched | {booking.serial for _, booking in pinning.ready})
             if pinning.ready:
                 await self._writer.save()
             await for_each(pinning.ready, self._pin, self._stopping)
         if pinning.obstacles:
-            raise pinning.obstacles[0]
+            raise next(iter(pinning.obstacles.values()))
 
     async def _pin(self, pair: tuple[LivePod, Pod]) -> None:
         pod, booking = pair

@@ -32,7 +32,7 @@ from dispatcher.model.states import Reason
 class PinningPlan:
     # The pods to pin now, each with its booking.
     ready: list[tuple[LivePod, Pod]] = field(default_factory=list)
-    obstacles: list[Refused] = field(default_factory=list)
+    obstacles: dict[int, Refused] = field(default_factory=dict)  # by the booking's serial
 
 
 def plan_pinning(
@@ -45,9 +45,9 @@ def plan_pinning(
     pinning, room = PinningPlan(), _RoomCheck(workload, nodes)
     if not record.launched:  # This is the last moment at which the gang can be refused with nothing started.
         whole = _RoomCheck(workload, nodes)
-        pinning.obstacles += filter(
-            None, (whole.take(b, workload.sets[b.set].shape.requests) for b in booked.values())
-        )
+        for each in booked.values():
+            if obstacle := whole.take(each, workload.sets[each.set].shape.requests):
+                pinning.obstacles[each.serial] = obstacle
     for pod in pods:
         booking = booked.get(pod.serial) if pod.serial is not None else None
         if booking and not (
@@ -56,10 +56,10 @@ def plan_pinning(
             obstacle = room.take_for_pod(pod, booking)
             # The obstacle counts only if kube-scheduler has also failed to place the pod.
             if obstacle and pod.problem:
-                pinning.obstacles.append(obstacle)
+                pinning.obstacles.setdefault(booking.serial, obstacle)
     for pod, booking in match_bookings(booked, pods, record, nodes.by_name, workload.sets):
         if obstacle := room.take_for_pod(pod, booking):
-            pinning.obstacles.append(obstacle)
+            pinning.obstacles.setdefault(booking.serial, obstacle)
         else:
             pinning.ready.append((pod, booking))
     return pinning

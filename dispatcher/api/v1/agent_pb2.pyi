@@ -571,6 +571,7 @@ class AttemptReport(_message.Message):
     PODS_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     BLAMED_NODES_FIELD_NUMBER: _builtins.int
+    DISPLACED_PODS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
     """The gang's minimum of pods has started, and none is being replaced."""
@@ -597,6 +598,12 @@ class AttemptReport(_message.Message):
         the node of the pod that failed first.
         """
 
+    @_builtins.property
+    def displaced_pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The serials of the pods that cannot start on their nodes, while there is no outcome. Those that the gang
+        can do without are planned again, and not on `blamed_nodes`.
+        """
+
     def __init__(
         self,
         *,
@@ -609,10 +616,11 @@ class AttemptReport(_message.Message):
         pods: _abc.Iterable[Global___PodReport] | None = ...,
         job: _builtins.str = ...,
         blamed_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        displaced_pods: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "displaced_pods", b"displaced_pods", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,6 +16,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.placement.flavor_filter import on_flavors, without_nodes
+from dispatcher.scheduling.state.bad_nodes.avoided_nodes import refused_in_growth
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 
@@ -76,8 +77,10 @@ def avoided_in_growth(allocation: Allocation, now: float) -> dict[NodeId, float]
         for each in allocation.job.avoided_nodes
         if each.avoided_until is not None and each.avoided_until > now
     }
-    for pod in allocation.attempt.pods if avoided else ():
-        avoided.pop((allocation.cluster.name, pod.node), None)
+    if avoided:
+        used = {pod.node for pod in allocation.attempt.pods}
+        for node in used - refused_in_growth(allocation.job, allocation.attempt):
+            avoided.pop((allocation.cluster.name, node), None)
     return avoided
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
 from dispatcher.model.jobs import Attempt, Job, Pod
@@ -65,12 +65,16 @@ def unstarted_pods(attempt: Attempt) -> list[Pod]:
         for pod in booked
         if pod.waiting or (has_logs and not pod.log and pod.booked_at > attempt.admitted_at)
     ]
-    if not unstarted:
-        return []
+    return spare_pods(attempt, unstarted) if unstarted else []
+
+
+def spare_pods(attempt: Attempt, pods: Iterable[Pod]) -> list[Pod]:
+    """Returns as many of these booked pods as the gang can do without."""
+    gang, booked = attempt.terms.gang, [pod for pod in attempt.pods if pod.state is PodState.BOOKED]
     spare = Counter(pod.set for pod in booked)
-    spare.subtract({pods.name: pods.min for pods in gang.sets})
+    spare.subtract({each.name: each.min for each in gang.sets})
     chosen = []
-    for pod in unstarted:
+    for pod in pods:
         if spare[pod.set] > 0:
             spare[pod.set] -= 1
             chosen.append(pod)

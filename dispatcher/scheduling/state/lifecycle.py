@@ -112,6 +112,8 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
         if outcome is Outcome.PREEMPTED:
             state.audit(DecisionKind.EVICT, job, reason=reason, message=message)
         _mark_stopping(state, allocation, outcome, reason, message)
+        if report.blamed_nodes:
+            avoided_nodes.mark_blamed_pods(attempt, report)
     elif report.outcome:
         _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
         avoided_nodes.mark_blamed_pods(attempt, report)

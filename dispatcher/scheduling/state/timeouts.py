@@ -5,21 +5,16 @@ from __future__ import annotations
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.states import Outcome, PodState, Reason
-from dispatcher.model.wording import counted, joined
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import (
     DeadlineKind,
     allocation_deadline,
     job_deadline,
-    pod_start_deadline,
-    unstarted_pods,
 )
+from dispatcher.scheduling.state import unstarted
 from dispatcher.scheduling.state.bad_nodes import avoided_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.lifecycle import abandon, shrink, stop
-
-# How many times its cluster's startTimeout a gang does not grow for, after a pod would not start.
-_GROWTH_PAUSE = 4
+from dispatcher.scheduling.state.lifecycle import abandon, stop
 
 
 def fire_deadlines(state: EngineState) -> bool:
@@ -54,7 +49,7 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
         else:
             state.book(allocation)
     elif deadline_kind is DeadlineKind.POD_START:
-        _drop_unstarted_pods(state, allocation)
+        unstarted.drop_late_pods(state, allocation)
     elif deadline_kind is DeadlineKind.GROWTH_PAUSE:
         attempt.grow_after = None
         state.book(allocation)
@@ -71,18 +66,6 @@ _FAILURES = {
     DeadlineKind.REPLACEMENT: (Reason.LOST, "a lost pod was not replaced within the cluster's startTimeout"),
     DeadlineKind.SHRINKING: (Reason.LOST, "a pod that was told to stop is still there"),
 }
-
-
-def _drop_unstarted_pods(state: EngineState, allocation: Allocation) -> None:
-    """The gang runs on without them. It pauses its growth, or it would book the same room again at once."""
-    attempt = allocation.attempt
-    late = [pod for pod in unstarted_pods(attempt) if pod_start_deadline(allocation, pod) <= state.now]
-    what = f"{counted(len(late), 'pod')} did not start within the cluster's startTimeout"
-    message = joined(what, late[0].message or attempt.message)
-    state.audit(DecisionKind.SHRINK, allocation.job, reason=Reason.START_TIMEOUT, message=message)
-    attempt.grow_after = state.now + _GROWTH_PAUSE * allocation.cluster.record.spec.start_timeout
-    attempt.awaits = ()
-    shrink(state, allocation, [pod.serial for pod in late])
 
 
 def _unconfirmed(attempt: Attempt) -> str:

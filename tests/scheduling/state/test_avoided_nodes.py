@@ -133,3 +133,56 @@ def test_an_elastic_gang_that_had_to_return_to_a_node_grows_there():
     fail(bench, "a")
     bench.step(1)
     assert (bench.attempt("a").number, len(bench.attempt("a").pods)) == (2, 3)
+
+
+def running_elastic(nodes, cpu):
+    bench = Bench([{"name": "lab", "nodes": [{"name": "n", "count": nodes, "resources": {"cpu": cpu}}]}])
+    bench.submit({"name": "j", "podSets": [{"count": 2, "min": 1, "requests": {"cpu": 1}}]})
+    bench.report("j", running=True)
+    return bench
+
+
+def refuse_last_pod(bench, blamed=True):
+    pod = bench.attempt("j").pods[-1]
+    bench.report("j", running=True, displaced_pods=(pod.serial,), blamed_nodes=(pod.node,) * blamed)
+    bench.let_go("j")
+    return pod.node
+
+
+def booked_nodes(bench):
+    return [pod.node for pod in bench.attempt("j").pods if pod.state == "Booked"]
+
+
+def test_a_refused_pod_above_the_minimum_is_planned_again_even_off_a_node_that_the_gang_uses():
+    bench = running_elastic(2, cpu=2)
+    first, second = booked_nodes(bench)
+    assert refuse_last_pod(bench) == first == second
+    assert len(set(booked_nodes(bench))) == 2 and bench.job("j").attempts == 1
+    assert [each.reason for each in bench.decisions("shrink")] == ["Displaced"]
+
+    refuse_last_pod(bench)
+    bench.restart()
+    bench.connect("lab")
+    bench.report("j", running=True, displaced_pods=(0,))  # The gang cannot do without this one.
+    assert booked_nodes(bench) == [first]
+    bench.step(1800)
+    assert len(booked_nodes(bench)) == 2
+
+
+def test_a_node_that_is_not_blamed_for_a_displaced_pod_is_not_avoided():
+    bench = running_elastic(1, cpu=2)
+    assert booked_nodes(bench) == [refuse_last_pod(bench, blamed=False)] * 2
+    assert bench.attempt("j").pods[-1].serial == 2
+
+
+def test_a_gang_stops_growing_once_ten_nodes_have_refused_it():
+    bench = running_elastic(20, cpu=1)
+    assert len({refuse_last_pod(bench) for _ in range(10)}) == 10
+    assert len(booked_nodes(bench)) == 1
+
+
+def test_a_job_that_a_refusing_node_disrupted_avoids_it():
+    bench = running_elastic(3, cpu=1)
+    refusing = booked_nodes(bench)[-1]
+    bench.report("j", gone=True, outcome=Outcome.FAILED, reason=Reason.DISRUPTED, blamed_nodes=(refusing,))
+    assert bench.job("j").attempts == 2 and len(set(booked_nodes(bench)) - {refusing}) == 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from dispatcher.model.jobs import Attempt, AvoidedNode, Job
@@ -45,7 +46,8 @@ def lasted(attempt: Attempt) -> float:
 
 def remember(state: EngineState, job: Job, attempt: Attempt, delay: float) -> float:
     """Notes the nodes to blame for the attempt, and returns how long the job now has to back off."""
-    refused = attempt.outcome is Outcome.REFUSED and attempt.reason is Reason.DISPLACED
+    # A node that refuses a pod of a job that has begun disrupts the job.
+    refused = attempt.reason in (Reason.DISPLACED, Reason.DISRUPTED)
     failed = attempt.outcome is Outcome.FAILED and attempt.reason in _WORTH_MOVING
     nodes = blamed_nodes(attempt) if refused or failed else []
     if not nodes:
@@ -58,12 +60,28 @@ def remember(state: EngineState, job: Job, attempt: Attempt, delay: float) -> fl
     elif lasted(attempt) <= QUICK_FAILURE:
         # A bad node is often the only free one. This is long enough for it to fail twice more.
         avoided_until = state.now + delay + 30 + 2 * lasted(attempt)
-    earlier = [
-        each for each in job.avoided_nodes if each.cluster != attempt.cluster or each.node not in nodes
-    ]
-    added = [AvoidedNode(attempt.cluster, node, barred_until, avoided_until, refused) for node in nodes]
-    job.avoided_nodes = (*earlier, *added)[-_MOST_REMEMBERED:]
+    _add(job, [AvoidedNode(attempt.cluster, node, barred_until, avoided_until, refused) for node in nodes])
     return delay
+
+
+def remember_in_growth(state: EngineState, job: Job, attempt: Attempt, nodes: Iterable[str]) -> None:
+    """Notes the nodes that refused pods which the running attempt can do without."""
+    until = state.now + AVOIDED_AFTER_REFUSAL
+    _add(job, [AvoidedNode(attempt.cluster, node, None, until, refused=True) for node in nodes])
+    state.changes.jobs[job.id] = job
+
+
+def refused_in_growth(job: Job, attempt: Attempt) -> set[str]:
+    """Returns the nodes that have refused a pod since the attempt was admitted."""
+    since = attempt.admitted_at + AVOIDED_AFTER_REFUSAL
+    refused = (each for each in job.avoided_nodes if each.refused and each.barred_until is None)
+    return {each.node for each in refused if (each.avoided_until or 0) >= since}
+
+
+def _add(job: Job, added: list[AvoidedNode]) -> None:
+    again = {(each.cluster, each.node) for each in added}
+    earlier = [each for each in job.avoided_nodes if (each.cluster, each.node) not in again]
+    job.avoided_nodes = (*earlier, *added)[-_MOST_REMEMBERED:]
 
 
 def fire_deadlines(state: EngineState) -> bool:

@@ -38,6 +38,23 @@ async def test_each_runs_where_it_was_planned_and_leaves_nothing(cluster):
     assert cluster.plane.forbidden_requests() == []
 
 
+async def test_spark_runs_on_when_a_node_that_it_has_left_is_cordoned(cluster):
+    left = "left"
+    for name in ("driver", left):
+        cluster.kubelet.add_node(name, {"memory": "100Gi"})
+    await until(lambda: cluster.usable("driver") and cluster.usable(left))
+    job = await cluster.start(spark_application(executor={"instances": 1}), nodes=("driver", left))
+    (owner,) = await job.until(lambda: job.objects(SPARK_APPLICATION))
+    cluster.create(pod_builders.spark_pod(owner, "driver"))
+    cluster.create(pod_builders.spark_pod(owner, "executor", 1))
+    await job.placed()
+    cluster.api.patch(cluster.api.get("Node", left), {"spec": {"unschedulable": True}})
+    await job.until(lambda: not cluster.usable(left))
+    cluster.api.delete(job.pod(1), grace=0)
+    await job.until(lambda: job.report.pods[1].log == "deleted with its pod")
+    assert job.report.running and job.report.outcome is None
+
+
 async def test_an_agents_first_report_has_the_runtimes(cluster):
     """Otherwise each restart would make waiting TrainJobs look as if no cluster could take them."""
     cluster.create(training_runtime(kind="TrainingRuntime"))

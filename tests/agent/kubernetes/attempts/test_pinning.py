@@ -60,6 +60,7 @@ async def test_a_job_whose_later_completion_cannot_start_moves_if_it_may(cluster
     else:
         await job.stuck("is cordoned")
         await job.until(lambda: not job.report.running)  # The dispatcher's deadline then applies.
+        assert (job.report.displaced_pods, job.report.blamed_nodes) == ((0,), ())
 
 
 async def test_an_eviction_from_a_healthy_node_counts_only_if_the_controller_does_not_repair_it(cluster):
