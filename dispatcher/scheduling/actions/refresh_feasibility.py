@@ -13,7 +13,9 @@ _SPARE_SHAPES = 1024  # `FitCounts` may keep counting this many shapes that no w
 
 
 def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bool:
-    """Checks every unchecked gang class. Returns false if it yielded before the end."""
+    """Groups new jobs, and checks every unchecked gang class. Returns false if it yielded before the end."""
+    if not state.pending.group_new(should_yield):
+        return False
     gang_classes = state.pending.gang_classes
     if len(state.fit_counts) > _SPARE_SHAPES and len(state.fit_counts) > _SPARE_SHAPES + _shapes_at_most(
         state
@@ -23,6 +25,9 @@ def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bo
     # Other owners' use changes all the time. If that restarted a paused check, it might never finish.
     if state.fleet_changed or (state.capacity_changed and not gang_classes.check_paused):
         _refresh_fleet(state)
+    if not state.fit_counts.count_new_nodes(should_yield):
+        gang_classes.check_paused = True
+        return False
     for gang_class in list(gang_classes.unchecked):
         feasibility = state.checker.of(gang_class.key)
         state.pending.set_feasibility(gang_class, feasibility)
@@ -32,8 +37,8 @@ def refresh(state: EngineState, log: ReasonLog, should_yield: ShouldYield) -> bo
         if gang_classes.unchecked and should_yield():
             gang_classes.check_paused = True
             return False
-    gang_classes.check_paused = False
-    return True
+    gang_classes.check_paused = not gang_classes.describe_new(should_yield)
+    return not gang_classes.check_paused
 
 
 def _shapes_at_most(state: EngineState) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cache
 
 import numpy as np
@@ -21,9 +21,9 @@ from dispatcher.scheduling.structures.work_budget import budgeted
 _LONGEST_TENTATIVE = 5.0  # seconds; a cycle that takes longer does not hold up its starts any more
 
 
-def start_tentative(state: EngineState) -> list[Allocation]:
+def start_tentative(state: EngineState, claims: Iterable[Allocation]) -> list[Allocation]:
     """Starts the claims that this cycle made, now that no job of it can take their room. Returns those."""
-    tentative, started = [allocation for allocation in state.claims if allocation.tentative], []
+    tentative, started = [each for each in claims if each.tentative and each in state.claims], []
     is_settled = cache(_is_settled)
     for allocation in tentative:
         state.will_change(allocation.job)

@@ -20,6 +20,8 @@ from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
 from dispatcher.scheduling.structures.stepping import ShouldYield
 
+_STARTS_AT_ONCE = 200
+
 
 class Cycle:
     """Runs scheduling cycles, and holds what must last from one to the next, such as a paused pass."""
@@ -41,6 +43,7 @@ class Cycle:
         self._paused: Pass | None = None
         self._has_put_off = False  # See `Pass.has_put_off`. Only one pass may do so until the cycle settles.
         self._started: set[Allocation] = set()  # No agent has been told of these allocations yet.
+        self._due: list[Allocation] = []  # the claims that were to start when the cycle yielded
 
     def run(self, should_yield: ShouldYield) -> bool:
         """Returns false if it yielded before the end. The next call then goes on where this one stopped."""
@@ -54,6 +57,8 @@ class Cycle:
             self.notice_event()
         # 2. Start the claims whose victims are gone.
         self._started = set(start_claims.start_or_withdraw(state))
+        if not self._start_due(should_yield):
+            return False
         # 3. Give the waiting jobs their turns.
         finished = self.run_passes(should_yield)
         # 4. Record why the others wait, and what each queue has used.
@@ -84,7 +89,8 @@ class Cycle:
             # A resumed pass does not wait until it is settled, since under load none ever is.
             if (resumed and not current.has_displaced) or not outdated:
                 # c. The jobs that were admitted, and that no later job has displaced, start.
-                self._started.update(start_claims.start_tentative(state))
+                self._due = [allocation for allocation in state.claims if allocation.tentative]
+                outdated |= not self._start_due(should_yield)
                 self._admissions.clear()
                 self.budget.drop_extra()
                 # d. Elastic gangs grow into free room, and then reclaim other gangs' spare pods.
@@ -95,6 +101,8 @@ class Cycle:
             if not outdated:
                 self._has_put_off = False
                 return True
+            if self._due:
+                return False
             if resumed and not state.undo:
                 self._log.audit()
             resumed = False
@@ -125,6 +133,15 @@ class Cycle:
             cycle = Cycle(self._state, self.budget.for_dry_run(), self._forecasts)
         cycle.reservations = self.reservations
         return cycle
+
+    def _start_due(self, should_yield: ShouldYield) -> bool:
+        """Returns false if it yielded before the end."""
+        while self._due:
+            some, self._due = self._due[:_STARTS_AT_ONCE], self._due[_STARTS_AT_ONCE:]
+            self._started.update(start_claims.start_tentative(self._state, some))
+            if self._due and should_yield():
+                return False
+        return True
 
     def _grow(self, reservations: Reservations) -> bool:
         """Returns whether any gang grew or shrank."""

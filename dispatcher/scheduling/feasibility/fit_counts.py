@@ -18,6 +18,7 @@ from dispatcher.scheduling.cache.fleet_nodes import FleetNodes
 from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.column_store import Column, ColumnStore, bool_column, int_column
+from dispatcher.scheduling.structures.stepping import ShouldYield
 
 _PLENTY = 2**60  # This stands for the pods that fit in a resource which the shape does not request.
 # A step counts at most this many shapes times nodes, so that its arrays stay in the processor's cache.
@@ -52,6 +53,7 @@ class FitCounts:
         self._latest_use: tuple[object, Mask] = None, np.zeros(0, np.bool_)
         self._empty = _Tally(_ShapeTable.empty, attrgetter("capacity"), attrgetter("capacity_version"))
         self._now = _Tally(_ShapeTable.now, attrgetter("room"), attrgetter("version"))
+        self._uncounted: dict[NodeTable, int] = {}  # each new table, with its first node that is not counted
         self._set_fleet(self.fleet, unchanged={})
 
     def refresh(self, clusters: Iterable[ClusterInfo]) -> None:
@@ -60,11 +62,27 @@ class FitCounts:
         if not self.fleet.lists(clusters):
             self._catch_up(self._now)
             self._catch_up(self._empty)
-            self._set_fleet(
-                FleetNodes(clusters),
-                unchanged={table: index for index, table in enumerate(self.fleet.tables)},
-            )
+            counted = {t: index for index, t in enumerate(self.fleet.tables) if t not in self._uncounted}
+            self._set_fleet(FleetNodes(clusters), unchanged=counted)
         self._catch_up(self._empty)
+
+    def count_new_nodes(self, should_yield: ShouldYield = lambda: False) -> bool:
+        """Does in steps what the first use after `refresh` would do at once. Returns false if it yielded."""
+        while self._uncounted:
+            table, first = self._uncounted.popitem()
+            index, end = self.fleet.tables.index(table), first + 1 + _MOST_AT_ONCE // len(self)
+            for tally in (self._empty, self._now):
+                seen, new = tally.seen[:, self.fleet.spans[index]], self.fleet.widened(index, tally.of(table))
+                # `_catch_up` has counted any node of which something has been seen.
+                nodes = first + (~seen[:, first:end].any(axis=0)).nonzero()[0]
+                pods = self._count_by_node(index, nodes, new[:, nodes], _ALL)
+                self._shapes.values(tally.column)[:, index] += pods.sum(axis=0)
+                seen[:, nodes] = new[:, nodes]
+            if end < len(table):
+                self._uncounted[table] = end
+            if self._uncounted and should_yield():
+                return False
+        return True
 
     def row(self, shape: Shape) -> int:
         """Returns the shape's row, and counts the shape first if it is new."""
@@ -87,6 +105,8 @@ class FitCounts:
         return larger
 
     def when_empty(self) -> Ints:
+        if self._uncounted:
+            self.count_new_nodes()
         return self._shapes.empty
 
     def take_unchanged_up_to(self) -> Ints:
@@ -99,13 +119,15 @@ class FitCounts:
         return unchanged_up_to
 
     def now(self) -> Ints:
+        if self._uncounted:
+            self.count_new_nodes()
         self._catch_up(self._now)
         return self._shapes.now
 
     @property
     def is_current(self) -> bool:
         """Whether `now` has nothing to count again."""
-        return [table.version for table in self.fleet.tables] == self._now.versions
+        return not self._uncounted and [table.version for table in self.fleet.tables] == self._now.versions
 
     def now_without(self, cluster: ClusterInfo, reserved: Ints) -> Ints:
         """Returns how many pods of each shape fit on one cluster without the `reserved` room."""
@@ -208,17 +230,17 @@ class FitCounts:
             self._shapes.reset(_ShapeTable.plenty, width=len(fleet.resources))
             for shape, row in self._rows.items():
                 self._describe(row, shape)
+        self._uncounted = {table: 0 for table in fleet.tables if self._rows and table not in unchanged}
         for tally in (self._empty, self._now):
-            before = self._shapes.values(tally.column) if unchanged else None
+            before = self._shapes.values(tally.column)
             self._shapes.reset(tally.column, width=len(fleet.clusters))
             tally.seen = fleet.joined(map(tally.of, fleet.tables))
             tally.versions = list(map(tally.version_of, fleet.tables))
             for index, table in enumerate(fleet.tables if self._rows else ()):
-                self._shapes.values(tally.column)[:, index] = (
-                    before[:, unchanged[table]]
-                    if before is not None and table in unchanged
-                    else self.count(fleet.clusters[index], np.arange(len(table)), tally.of(table))
-                )
+                if table in unchanged:
+                    self._shapes.values(tally.column)[:, index] = before[:, unchanged[table]]
+                else:  # No pod fits in no room, so its counts of zero are right for what has been seen.
+                    tally.seen[:, fleet.spans[index]] = 0
 
 
 class _Tally:

@@ -15,9 +15,11 @@ from dispatcher.scheduling.placement.flavor_filter import on_any
 from dispatcher.scheduling.quota.charges import ONE_JOB
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.column_store import AmountColumns, ColumnStore, bool_column, int_column
+from dispatcher.scheduling.structures.stepping import ShouldYield
 
 Member = TypeVar("Member")
 _MOST_COMPARED = 32  # `share_nodes_with` rules nothing out if it is given more classes than this.
+_MOST_UNDESCRIBED = 1_500
 
 
 class GangClass(Generic[Member]):
@@ -108,6 +110,16 @@ class GangClasses(Generic[Member]):
         del self.unchecked[gang_class]
         gang_class.feasibility = feasibility
         self._undescribed[gang_class] = None
+
+    def describe_new(self, should_yield: ShouldYield) -> bool:
+        """Does most of the work of `described` in steps, if there is much. Returns false if it yielded."""
+        while len(self._undescribed) > _MOST_UNDESCRIBED:
+            gang_class, _ = self._undescribed.popitem()
+            if gang_class.feasibility.options:
+                self._describe(gang_class)
+            if should_yield():
+                return False
+        return True
 
     def described(self) -> GangClassTable[Member]:
         """Returns the table, brought up to date.

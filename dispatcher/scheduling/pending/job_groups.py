@@ -5,10 +5,11 @@ A pass tries only a group's first job. If that cannot start, neither can the oth
 
 from __future__ import annotations
 
-import heapq
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from operator import attrgetter
 
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import NodeId
@@ -22,6 +23,7 @@ from dispatcher.scheduling.pending.gang_classes import GangClass, GangClasses
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.structures.column_store import ColumnStore, bool_column, float_column, int_column
+from dispatcher.scheduling.structures.stepping import ShouldYield
 
 Position = tuple[int, int]  # A job's position within its queue. The lowest goes first.
 REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds indexes into this list.
@@ -29,6 +31,8 @@ REASONS: list[Reason | None] = [None, *Reason]  # The column `reason` holds inde
 _NEW_WITHIN = 32
 # The marks of a group that has not searched for victims yet: it may do so at once, or it waits for the round.
 NEW, PASSED_OVER = 0, -1
+_SEQ = attrgetter("seq")
+MOST_AT_ONCE = 1_000  # If more jobs than this come together, the cycle sorts them into groups, in steps.
 # The leaf, the priority, the terms, and the clusters and the nodes to avoid.
 _GroupKey = tuple[Queue, int, Terms, tuple[str, ...], Avoidance]
 
@@ -43,12 +47,13 @@ class JobGroup:
 
     __slots__ = (
         "_columns",
-        "_order",
+        "_head",
         "_ready",
         "avoid",
         "avoidance",
+        "counted",
+        "demand",
         "gang_class",
-        "in_demand",
         "position_in_line",
         "priority",
         "queue",
@@ -62,13 +67,14 @@ class JobGroup:
         self.queue = queue
         _, self.priority, self.terms, self.avoid, self.avoidance = group_key
         self.size = 0  # This includes jobs in backoff, which add to demand but are not tried.
-        self.in_demand = NOTHING, 0  # what the queue's demand counts for each of its jobs, and for how many
+        self.demand = NOTHING  # what the queue's demand counts for each of its jobs
+        self.counted = 0  # for how many jobs it does so
         self.position_in_line: Position | None = None  # None while it is not in its queue's line
         self.row = columns.add(self)
         self._columns = columns
-        self._ready: dict[int, Job] = {}  # the jobs that are not in backoff, by `seq`
-        # A heap of `seq`. Entries of jobs that have left are dropped when they reach the top.
-        self._order: list[int] = []
+        # The jobs that are not in backoff, sorted by `seq`. A list takes a fraction of a dict's memory.
+        self._ready: list[Job] = []
+        self._head = 0  # The entries before this index have left. They are deleted many at a time.
 
     @property
     def feasibility(self) -> Feasibility:
@@ -88,13 +94,11 @@ class JobGroup:
 
     @property
     def ready(self) -> Collection[Job]:
-        return self._ready.values()
+        return self._ready[self._head :]
 
     @property
     def first(self) -> Job:
-        while self._order[0] not in self._ready:
-            heapq.heappop(self._order)
-        return self._ready[self._order[0]]
+        return self._ready[self._head]
 
     @property
     def position(self) -> Position:
@@ -104,14 +108,23 @@ class JobGroup:
         self.size += 1
         job.terms = self.terms  # The terms are equal, so sharing one object saves memory.
         if job.not_before is None:
-            self._ready[job.seq] = job
-            heapq.heappush(self._order, job.seq)
+            if self._ready and job.seq < self._ready[-1].seq:
+                insort(self._ready, job, self._head, key=_SEQ)
+            else:
+                self._ready.append(job)
 
     def remove(self, job: Job) -> None:
         self.size -= 1
-        self._ready.pop(job.seq, None)
-        if len(self._order) > 2 * len(self._ready) + 1000:
-            self._order = sorted(self._ready)
+        ready = self._ready
+        if ready and ready[self._head].seq == job.seq:
+            self._head += 1
+        else:
+            index = bisect_left(ready, job.seq, self._head, key=_SEQ)
+            if index < len(ready) and ready[index].seq == job.seq:
+                del ready[index]
+        if 8 * self._head >= len(ready):
+            del ready[: self._head]
+            self._head = 0
 
 
 class GroupTable(ColumnStore[JobGroup]):
@@ -153,6 +166,7 @@ class PendingJobs:
         self.lines: dict[Queue, Line] = {}  # none is empty
         self.columns = GroupTable()
         self._excluded: dict[_GroupKey, Avoidance] = {}
+        self._ungrouped: OrderedDict[int, Job] = OrderedDict()  # by `seq`; see `add_later`
 
     def __iter__(self) -> Iterator[JobGroup]:
         return iter(self._groups.values())
@@ -161,6 +175,8 @@ class PendingJobs:
         return len(self._groups)
 
     def group_of(self, job: Job) -> JobGroup:
+        if self._ungrouped and self._ungrouped.pop(job.seq, None):
+            self.add([job])
         return self._groups[self._key_of(job)]
 
     def avoidance_of(self, job: Job) -> Avoidance:
@@ -200,7 +216,26 @@ class PendingJobs:
         for group in touched:
             self._refresh(group)
 
+    def add_later(self, jobs: Iterable[Job]) -> None:
+        """Leaves the work of `add` to `group_new`, which must finish before any job has a turn."""
+        self._ungrouped.update({job.seq: job for job in jobs})
+
+    def group_new(self, should_yield: ShouldYield) -> bool:
+        """Returns false if it yielded before the end."""
+        if self._ungrouped:
+            self.add(self._take_ungrouped(should_yield))
+        return not self._ungrouped
+
+    def _take_ungrouped(self, should_yield: ShouldYield) -> Iterator[Job]:
+        while self._ungrouped:
+            yield self._ungrouped.popitem(last=False)[1]
+            if self._ungrouped and not len(self._ungrouped) % 100 and should_yield():
+                return
+        self._ungrouped.clear()  # An emptied dict would keep its memory.
+
     def remove(self, job: Job) -> None:
+        if self._ungrouped and self._ungrouped.pop(job.seq, None):
+            return
         group_key = self._key_of(job)
         group = self._groups[group_key]
         group.remove(job)
@@ -251,12 +286,12 @@ class PendingJobs:
     def _refresh(self, group: JobGroup) -> None:
         """Brings the group's part of its queue's demand, and its entry in the line, up to date."""
         could_start = bool(group.gang_class.feasibility.options)
-        (before, counted), demand = group.in_demand, group.feasibility.demand
+        before, counted, demand = group.demand, group.counted, group.feasibility.demand
         if demand != before:
             self._tree.ask(group.queue, before, -counted)
             counted = 0
         self._tree.ask(group.queue, demand, group.size - counted)
-        group.in_demand = demand, group.size
+        group.demand, group.counted = demand, group.size
         position = group.position if could_start and group.is_ready else None
         if position != group.position_in_line:
             self._relist(group, position)

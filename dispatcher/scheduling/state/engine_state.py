@@ -24,7 +24,7 @@ from dispatcher.scheduling.cache.node_records import NodeRecords
 from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
-from dispatcher.scheduling.pending.job_groups import PendingJobs
+from dispatcher.scheduling.pending.job_groups import MOST_AT_ONCE, PendingJobs
 from dispatcher.scheduling.quota.charges import charges_for, with_job
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
 from dispatcher.scheduling.quota.queue_tree import QueueTree
@@ -197,7 +197,7 @@ class EngineState:
     def enqueue(self, *jobs: Job) -> None:
         """Adds new or changed jobs to the waiting ones. They must be pending and have no claim."""
         self.changes.jobs.update({job.id: job for job in jobs})
-        self._add_pending(jobs)
+        self._add_pending(jobs, later=len(jobs) > MOST_AT_ONCE)
 
     def dequeue(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
@@ -264,9 +264,9 @@ class EngineState:
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
 
-    def _add_pending(self, jobs: Iterable[Job]) -> None:
+    def _add_pending(self, jobs: Iterable[Job], *, later: bool = False) -> None:
         jobs = [job for job in jobs if job.reason is not Reason.HELD]
-        self.pending.add(jobs)
+        (self.pending.add_later if later else self.pending.add)(jobs)
         for job in jobs:
             if job.not_before is not None or job.avoid:
                 self.job_timers.set(job.id, job_deadline(job))
