@@ -34,17 +34,23 @@ def main() -> None:
     if unknown := set(names).difference(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}; choose among {', '.join(NAMES)}")
     table = Table("Measure", "Result", "Against", "Target", box=box.MARKDOWN)
+    failed = []
     try:
         for name in names:
             began = time.monotonic()
             # Each benchmark gets a new process, so that another's heap cannot affect it.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                for figure in process.submit(figures_of, name).result():
-                    target = figure.target if figure.met else f"{figure.target}: MISSED"
-                    table.add_row(*map(Text, (figure.measure, figure.result, figure.against, target)))
+                figures, finished = process.submit(figures_of, name).result()
+            for figure in figures:
+                target = figure.target if figure.met else f"{figure.target}: MISSED"
+                table.add_row(*map(Text, (figure.measure, figure.result, figure.against, target)))
+            if not finished:
+                failed.append(name)
             print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     finally:
         Console(width=None if sys.stdout.isatty() else 250).print(table)
+    if failed:
+        sys.exit(f"these benchmarks failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

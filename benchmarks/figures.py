@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from statistics import median, quantiles
@@ -37,5 +39,14 @@ def waits_figure(measure: str, seconds: Sequence[float]) -> Figure:
     )
 
 
-def figures_of(name: str) -> list[Figure]:
-    return list(import_module(f"benchmarks.{name}").measure())
+def figures_of(name: str) -> tuple[list[Figure], bool]:
+    """Returns the figures, and whether the benchmark finished. One that fails keeps those that it had."""
+    figures = []
+    try:
+        for figure in import_module(f"benchmarks.{name}").measure():
+            print(f"{figure.measure}: {figure.result} ({figure.against})", file=sys.stderr, flush=True)
+            figures.append(figure)
+    except Exception:
+        traceback.print_exc()
+        return figures, False
+    return figures, True
