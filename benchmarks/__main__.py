@@ -6,25 +6,36 @@ import argparse
 import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from benchmarks.figures import figures_of
+from benchmarks.figures import Figure, figures_of
 
 NAMES = (
     "engine",
-    "overload",
     "submission",
     "service_lifecycles",
     "service_scale",
     "service_stalls",
     "answers",
+    "overload",
     "simulator",
 )
+# Each of these uses one core and measures processor time, so they can run together. The others run alone.
+SIDE_BY_SIDE = ("overload", "simulator")
+
+
+def run(name: str) -> tuple[list[Figure], bool]:
+    began = time.monotonic()
+    # Each benchmark gets a new process, so that another's heap cannot affect it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        result = process.submit(figures_of, name).result()
+    print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return result
 
 
 def main() -> None:
@@ -35,18 +46,16 @@ def main() -> None:
         parser.error(f"there is no benchmark {unknown.pop()!r}; choose among {', '.join(NAMES)}")
     table = Table("Measure", "Result", "Against", "Target", box=box.MARKDOWN)
     failed = []
+    together = [name for name in names if name in SIDE_BY_SIDE]
     try:
-        for name in names:
-            began = time.monotonic()
-            # Each benchmark gets a new process, so that another's heap cannot affect it.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                figures, finished = process.submit(figures_of, name).result()
-            for figure in figures:
-                target = figure.target if figure.met else f"{figure.target}: MISSED"
-                table.add_row(*map(Text, (figure.measure, figure.result, figure.against, target)))
-            if not finished:
-                failed.append(name)
-            print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+        for some in [*([name] for name in names if name not in together), together]:
+            with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as threads:
+                for name, (figures, finished) in zip(some, threads.map(run, some), strict=True):
+                    for figure in figures:
+                        target = figure.target if figure.met else f"{figure.target}: MISSED"
+                        table.add_row(*map(Text, (figure.measure, figure.result, figure.against, target)))
+                    if not finished:
+                        failed.append(name)
     finally:
         Console(width=None if sys.stdout.isatty() else 250).print(table)
     if failed:

@@ -51,7 +51,8 @@ def seconds(scale: int) -> float:
 
 
 def measure() -> Iterator[Figure]:
-    small, large = seconds(1), seconds(10)
+    # The large one goes first, so that a benchmark beside it can only make the ratio worse.
+    large, small = seconds(10), seconds(1)
     name = f"`simulate`: {10 * JOBS:,} jobs, {10 * NODES:,} nodes, {10 * CLUSTERS} clusters"
     against = f"{large / small:.1f} times the {small:.0f} s of a tenth of each"
     yield Figure(
