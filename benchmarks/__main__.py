@@ -22,11 +22,12 @@ NAMES = (
     "service_scale",
     "service_stalls",
     "answers",
-    "overload",
     "simulator",
+    "overload",
+    "backlog",
 )
-# Each of these uses one core and measures processor time, so they can run together. The others run alone.
-SIDE_BY_SIDE = ("overload", "simulator")
+# Each of these uses one core and measures processor time, so two can run at once. The others run alone.
+SIDE_BY_SIDE = ("simulator", "overload", "backlog")
 
 
 def run(name: str) -> tuple[list[Figure], bool]:
@@ -49,7 +50,7 @@ def main() -> None:
     together = [name for name in names if name in SIDE_BY_SIDE]
     try:
         for some in [*([name] for name in names if name not in together), together]:
-            with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as threads:
+            with ThreadPoolExecutor(2) as threads:
                 for name, (figures, finished) in zip(some, threads.map(run, some), strict=True):
                     for figure in figures:
                         target = figure.target if figure.met else f"{figure.target}: MISSED"
