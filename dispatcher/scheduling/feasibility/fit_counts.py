@@ -74,7 +74,7 @@ class FitCounts:
             for tally in (self._empty, self._now):
                 seen, new = tally.seen[:, self.fleet.spans[index]], self.fleet.widened(index, tally.of(table))
                 # `_catch_up` has counted any node of which something has been seen.
-                nodes = first + (~seen[:, first:end].any(axis=0)).nonzero()[0]
+                nodes = first + np.flatnonzero(~seen[:, first:end].any(axis=0))
                 pods = self._count_by_node(index, nodes, new[:, nodes], _ALL)
                 self._shapes.values(tally.column)[:, index] += pods.sum(axis=0)
                 seen[:, nodes] = new[:, nodes]

@@ -175,7 +175,7 @@ class PendingJobs:
         return len(self._groups)
 
     def group_of(self, job: Job) -> JobGroup:
-        if self._ungrouped and self._ungrouped.pop(job.seq, None):
+        if self._ungrouped and self._ungrouped.pop(job.seq, None) is not None:
             self.add([job])
         return self._groups[self._key_of(job)]
 
@@ -234,7 +234,7 @@ class PendingJobs:
         self._ungrouped.clear()  # An emptied dict would keep its memory.
 
     def remove(self, job: Job) -> None:
-        if self._ungrouped and self._ungrouped.pop(job.seq, None):
+        if self._ungrouped and self._ungrouped.pop(job.seq, None) is not None:
             return
         group_key = self._key_of(job)
         group = self._groups[group_key]
