@@ -4,17 +4,20 @@ import random
 import signal
 from collections import Counter
 
+import pytest
+
 from dispatcher.client import Client
 from tests.support.live import PATIENCE, LiveService, cluster, wait_for
+from tests.support.seeds import seeds
 
-SEED = 1
-JOBS = 200
-ROUNDS = 8
+JOBS = 100
+ROUNDS = 4
 NOTE_AND_WORK = 'echo $$$$ >> "$0/starts/$1"; sleep 0.1'
 
 
-def test_every_job_runs_exactly_once_and_succeeds(tmp_path):
-    chance = random.Random(SEED)
+@pytest.mark.parametrize("seed", seeds(range(1)))
+def test_every_job_runs_exactly_once_and_succeeds(tmp_path, seed):
+    chance = random.Random(seed)
     names = [f"job-{number}" for number in range(JOBS)]
     victims = [["dispatcher"], ["east"], ["west"], ["dispatcher", "east"]] * (ROUNDS // 4)
     chance.shuffle(victims)

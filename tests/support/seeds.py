@@ -1,4 +1,4 @@
-"""The seeds of the engine's random tests. `SEEDS=0:500 pytest FILE` tries others than the usual ones."""
+"""The seeds of random tests. `SEEDS=0:500 pytest FILE` tries others than the usual ones."""
 
 import os
 
