@@ -191,8 +191,10 @@ class FitCounts:
         """Returns how many pods of the shapes in those rows fit, as an array of nodes x shapes."""
         shapes = self._shapes
         # NumPy is quickest with the longest axis last, and that is usually the shapes'.
+        # It divides floats several times as fast as integers, and below 2**53 the floor is still exact.
         asked, plenty = (
-            np.ascontiguousarray(column[rows].T)[:, None] for column in (shapes.asked, shapes.plenty)
+            np.ascontiguousarray(column[rows].T, np.float64)[:, None]
+            for column in (shapes.asked, shapes.plenty)
         )
         pods, step = (
             np.empty((len(nodes), asked.shape[2]), np.int64),
@@ -200,7 +202,9 @@ class FitCounts:
         )
         for first in range(0, len(nodes), step):
             some = slice(first, first + step)
-            np.minimum.reduce(room[:, some, None] // asked + plenty, out=pods[some], initial=2**31 - 1)
+            quotients = room[:, some, None].astype(np.float64) / asked
+            quotients += plenty
+            pods[some] = np.floor(np.minimum.reduce(quotients, initial=2**31 - 1))
         allowed = (self._allowed_on(index).take(nodes >> 3, axis=1) >> (nodes & 7)) & 1
         pods *= allowed.T.take(shapes.filter[rows], axis=1) * shapes.possible[rows]
         return pods

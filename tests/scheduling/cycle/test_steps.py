@@ -7,8 +7,8 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.fleet import Fleet, QueueSpec
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import CPU, MEMORY, PODS, Resources
-from dispatcher.model.specs import JobSpec, PodSet
+from dispatcher.model.resources import CPU, MAX_AMOUNT, MEMORY, PODS, Resources
+from dispatcher.model.specs import JobSpec, PodSet, Shape
 from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling import Engine
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
@@ -98,3 +98,15 @@ def test_the_nodes_of_a_new_cluster_are_counted_in_steps(monkeypatch):
     engine.schedule(0)
     assert [allocation.cluster.name for allocation in engine.state.allocations.values()] == ["e"]
     engine.validate()
+
+
+def test_counts_are_exact_for_the_largest_amounts():
+    engine, third = new_engine(), MAX_AMOUNT // 3
+    shape = Shape(Resources({MEMORY: third, PODS: 1}))
+    for name, memory in (("short", 3 * third - 1), ("enough", 3 * third)):
+        engine.connect(name, [Node("node", Resources({MEMORY: memory, PODS: 10}))], 0)
+    engine.schedule(0)
+    row = engine.state.fit_counts.row(shape)
+    engine.connect("later", [Node("node", Resources({MEMORY: 3 * third - 1, PODS: 10}))], 0)
+    engine.schedule(0)
+    assert engine.state.fit_counts.now()[row].tolist() == [3, 2, 2]
