@@ -25,6 +25,16 @@ class AvoidedNode:
     refused: bool = False  # The node refused the attempt, which therefore never ran.
 
 
+class Setbacks(NamedTuple):
+    """Counts that few jobs have. They share one field, which saves memory in a large backlog."""
+
+    disruptions: int = 0  # How often it was requeued because its cluster took a pod away.
+    unsuitable: int = 0  # How often a cluster has refused it as unsuitable since it last ran.
+
+
+NO_SETBACKS = Setbacks()
+
+
 @dataclass(slots=True)
 class Job:
     id: str
@@ -53,8 +63,7 @@ class Job:
     # Who it belongs to, as a kind and a stable name such as `token:ada`. People are shown `user`.
     owner: str = ""
     reserved_at: float | None = None  # When it first reserved room during its present wait.
-    disruptions: int = 0  # How often it was requeued because its cluster took a pod away.
-    unsuitable: int = 0  # How often a cluster has refused it as unsuitable since it last ran.
+    setbacks: Setbacks = NO_SETBACKS
     avoided_nodes: tuple[AvoidedNode, ...] = ()  # The oldest is first.
 
     def ends_by(self, start: float) -> float:

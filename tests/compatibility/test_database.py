@@ -156,7 +156,7 @@ def test_what_is_loaded_is_what_was_stored(past, copy, tmp_path):
 def test_what_the_release_lacked_starts_out_neutral(past, copy):
     with open_database(copy) as database:
         stored = database.read(load).stored
-    assert {(job.disruptions, job.unsuitable, job.avoided_nodes) for job in stored.jobs} == {(0, 0, ())}
+    assert {(*job.setbacks, job.avoided_nodes) for job in stored.jobs} == {(0, 0, ())}
     assert {attempt.grow_after for attempt in stored.attempts} == {None}
     assert {(cluster.cordon_reason, cluster.contact) for cluster in stored.clusters} == {("", Contact())}
     assert (stored.node_records, stored.sweep_tallies) == ({}, {})

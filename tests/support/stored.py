@@ -14,7 +14,7 @@ from dispatcher.model.fleet import (
     Usage,
     UserLimits,
 )
-from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod
+from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod, Setbacks
 from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.resources import Resources
@@ -98,8 +98,7 @@ FULL_JOB = Job(
     attempts=3,
     failures=2,
     refusals=1,
-    disruptions=4,
-    unsuitable=5,
+    setbacks=Setbacks(disruptions=4, unsuitable=5),
     avoid=("west",),
     not_before=TIME + 2,
     overtaken_at=TIME + 3,

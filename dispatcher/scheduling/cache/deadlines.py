@@ -35,7 +35,7 @@ def job_deadline(job: Job) -> float | None:
     """Returns when the job's backoff ends, or when it may again try the clusters that refused it."""
     if job.state is not JobState.PENDING or job.not_before is not None:
         return job.not_before
-    if not job.avoid or job.unsuitable > MOST_REFUSALS:
+    if not job.avoid or job.setbacks.unsuitable > MOST_REFUSALS:
         return None
     return job.waiting_since + backoff(job.attempts + 2)
 

@@ -14,13 +14,13 @@ def after_disruption(job: Job, message: str) -> tuple[Outcome, Reason, str]:
     """Returns how an attempt ends whose pod the cluster took away: like a victim's, or else as a failure."""
     if not job.terms.preemptible:
         return Outcome.FAILED, Reason.LOST, message
-    if job.disruptions >= MOST_DISRUPTIONS:
+    if (disruptions := job.setbacks.disruptions) >= MOST_DISRUPTIONS:
         return (
             Outcome.FAILED,
             Reason.LOST,
-            f"{message} (it has been disrupted {job.disruptions} times before)",
+            f"{message} (it has been disrupted {disruptions} times before)",
         )
-    job.disruptions += 1
+    job.setbacks = job.setbacks._replace(disruptions=disruptions + 1)
     return Outcome.PREEMPTED, Reason.DISRUPTED, message
 
 
@@ -32,7 +32,9 @@ def delay_before_next_attempt(state: EngineState, job: Job, attempt: Attempt) ->
     if attempt.outcome is Outcome.REFUSED:
         return _after_refusal(state, job, attempt)
     if attempt.running_at is not None:
-        job.refusals, job.unsuitable, job.avoid = 0, 0, ()
+        job.refusals, job.avoid = 0, ()
+        if job.setbacks.unsuitable:
+            job.setbacks = job.setbacks._replace(unsuitable=0)
     match attempt.outcome:
         case Outcome.PREEMPTED:
             return 0
@@ -47,9 +49,9 @@ def delay_before_next_attempt(state: EngineState, job: Job, attempt: Attempt) ->
 def _after_refusal(state: EngineState, job: Job, attempt: Attempt) -> float | None:
     if attempt.reason is Reason.UNSUITABLE:
         job.avoid = tuple(sorted({*job.avoid, attempt.cluster}))
-        job.unsuitable += 1
+        job.setbacks = job.setbacks._replace(unsuitable=job.setbacks.unsuitable + 1)
         # Past the bound the job never returns to those clusters, but it may still wait for a busy one.
-        return 0 if job.unsuitable <= MOST_REFUSALS or _fits_elsewhere(state, job) else None
+        return 0 if job.setbacks.unsuitable <= MOST_REFUSALS or _fits_elsewhere(state, job) else None
     if attempt.reason in (Reason.INVALID, None) or job.refusals >= MOST_REFUSALS:
         return None
     job.refusals += 1

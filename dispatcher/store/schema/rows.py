@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Victim
 from dispatcher.model.fields import from_columns
 from dispatcher.model.fleet import Cluster, Usage
-from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.jobs import Attempt, Job, Setbacks
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
@@ -45,8 +45,8 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "finished_at": job.finished_at,
         "owner": job.owner,
         "reserved_at": job.reserved_at,
-        "disruptions": job.disruptions,
-        "unsuitable": job.unsuitable,
+        "disruptions": job.setbacks.disruptions,
+        "unsuitable": job.setbacks.unsuitable,
         "avoided_nodes": quick_json(AVOIDED_NODES.dump(job.avoided_nodes)) if job.avoided_nodes else None,
     }
 
@@ -60,6 +60,7 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
     states, reasons = cache(JobState), cache(lambda text: text and Reason(text))
     names = cache(lambda text: tuple(json.loads(text)))
     avoided_nodes = cache(lambda text: AVOIDED_NODES.load(json.loads(text or "[]")))
+    setbacks = cache(Setbacks)
     jobs: list[Job] = []
     for column in map(columns_of, parts):
         jobs += from_columns(
@@ -86,8 +87,7 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
             finished_at=column["finished_at"],
             owner=map(once, column["owner"]),
             reserved_at=column["reserved_at"],
-            disruptions=column["disruptions"],
-            unsuitable=column["unsuitable"],
+            setbacks=map(setbacks, column["disruptions"], column["unsuitable"]),
             avoided_nodes=map(avoided_nodes, column["avoided_nodes"]),
         )
     return jobs
