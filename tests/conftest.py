@@ -1,5 +1,6 @@
 import compileall
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgre
 collect_ignore = ["kubelet"]  # those tests run inside a rig; see `make test-kubelet`
 
 gc.set_threshold(50_000)  # as in the product, since the default spends much time in collections
+# A shell starts background jobs with SIGINT ignored, which the tests of Ctrl-C would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _TESTS = Path(__file__).parent
 _CONTROL_PLANES = {"first_plane", "second_plane"}

@@ -163,11 +163,7 @@ def test_a_tokens_limits_are_typed_errors(service, client):
             ann.jobs()
 
 
-def test_ctrl_c_while_a_stream_opens_leaves_the_client_usable(service, monkeypatch, request):
-    # A shell starts background jobs with SIGINT ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-
+def test_ctrl_c_while_a_stream_opens_leaves_the_client_usable(service, monkeypatch):
     def interrupted(state, start=grpc_channel._run_channel_spin_thread):
         monkeypatch.undo()
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
