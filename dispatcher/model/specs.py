@@ -99,7 +99,7 @@ class Gang(Hashed):
     @property
     def whole(self) -> tuple[int, ...]:
         """The number of pods of each set in the whole gang."""
-        return tuple(pods.count for pods in self.sets)
+        return tuple([pods.count for pods in self.sets])
 
     @property
     def minimum(self) -> tuple[int, ...]:
@@ -107,6 +107,8 @@ class Gang(Hashed):
 
         Each set gets its own minimum. The rest of the gang's minimum comes from the sets of highest priority.
         """
+        if len(self.sets) == 1:
+            return (min(self.min_pods, self.sets[0].count),)
         counts = [pods.min for pods in self.sets]
         for index in sorted(range(len(counts)), key=lambda index: -self.sets[index].priority):
             counts[index] += min(self.sets[index].count - counts[index], self.min_pods - sum(counts))

@@ -28,6 +28,8 @@ class Binding:
 
     def clusters_among(self, clusters: list[ClusterInfo]) -> list[ClusterInfo]:
         """Returns those of the clusters that have reserved room."""
+        if not self.reservations:
+            return []
         rooms = [r.room for r in self.reservations if not r.clusters.isdisjoint(clusters)]
         return list(dict.fromkeys(room.cluster for room in rooms if room and room.cluster in clusters))
 

@@ -20,6 +20,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
 
 NO_RECORD = NodeRecord()
+_MOST_UNINDEXED = 2000  # Indexing more attempts than this in one step would keep a reader waiting.
 
 
 def sweep_of(job: Job) -> str:
@@ -70,8 +71,9 @@ class NodeRecords:
         # The remaining indexes are by sweep.
         self.failed_on: dict[str, dict[NodeId, int]] = {}  # its failures in each node's record
         self.excluded_from: dict[str, dict[NodeId, None]] = {}
-        self.live: dict[str, dict[str, Attempt]] = {}  # its started attempts, by id
+        self._live: dict[str, dict[str, Attempt]] = {}
         self.examples: dict[str, Job] = {}  # if it has a tally, a job by which its waiting jobs are found
+        self._unindexed: dict[str, tuple[Job, Attempt]] = {}  # the started attempts not yet in `_live`, by id
 
     def restore(self, stored: Stored, jobs: dict[str, Job]) -> None:
         for node, record in stored.node_records.items():
@@ -87,11 +89,20 @@ class NodeRecords:
     def __getitem__(self, node: NodeId) -> NodeRecord:
         return self.records.get(node, NO_RECORD)
 
-    def started(self, job: Job, attempt: Attempt) -> None:
-        self.live.setdefault(sweep_of(job), {})[attempt.id] = attempt
+    @property
+    def live(self) -> dict[str, dict[str, Attempt]]:
+        """Each sweep's started attempts, by id. They are indexed late, since only failures need that."""
+        self._index_attempts()
+        return self._live
 
-    def ended(self, sweep: str, attempt: Attempt) -> None:
-        _discard(self.live, sweep, attempt.id)
+    def started(self, job: Job, attempt: Attempt) -> None:
+        self._unindexed[attempt.id] = job, attempt
+        if len(self._unindexed) > _MOST_UNINDEXED:
+            self._index_attempts()
+
+    def ended(self, job: Job, attempt: Attempt) -> None:
+        if not self._unindexed.pop(attempt.id, None):
+            _discard(self._live, sweep_of(job), attempt.id)
 
     def add_example(self, job: Job) -> None:
         if (sweep := sweep_of(job)) in self.tallies and sweep not in self.examples:
@@ -100,7 +111,7 @@ class NodeRecords:
     def moved(self, job: Job, sweep: str, attempt: Attempt | None) -> None:
         """The job has left that sweep, since its priority has changed."""
         if attempt and attempt.id in self.live.get(sweep, ()):
-            self.ended(sweep, attempt)
+            _discard(self._live, sweep, attempt.id)
             self.started(job, attempt)
         self.add_example(job)
 
@@ -135,6 +146,11 @@ class NodeRecords:
             return None
         cluster, _, name = key.partition("/")
         return cluster, name
+
+    def _index_attempts(self) -> None:
+        for job, attempt in self._unindexed.values():
+            self._live.setdefault(sweep_of(job), {})[attempt.id] = attempt
+        self._unindexed.clear()
 
     def _index_sweeps(self, node: NodeId, before: NodeRecord, record: NodeRecord) -> None:
         for sweep in before.exclusions:

@@ -18,7 +18,7 @@ from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Mask
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class StartOption:
     """One minimum of a gang that is within every capability, and the usable clusters that could hold it."""
 

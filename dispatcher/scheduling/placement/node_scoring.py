@@ -122,7 +122,8 @@ class NodeScorer:
     def ranks_by_room(self, room: Ints) -> Ints:
         """Returns the part of every node's rank that does not depend on the pod."""
         spare = self.worth(room)
-        ranks = _bounded(spare + spare * (spare >= self._whole)) << TIE_BITS
+        ranks = _bounded(np.where(spare >= self._whole, spare + spare, spare))
+        ranks <<= TIE_BITS
         if self._label_groups is not None:
             pool_ranks = np.bincount(self._label_groups, spare).argsort(kind="stable").argsort()
             ranks += (np.minimum(pool_ranks, 2**_GROUP_BITS - 1) << _POSITION_BITS).take(self._label_groups)

@@ -50,12 +50,12 @@ _COUNTED_FAILURES = (Reason.POD_FAILED, Reason.START_TIMEOUT)
 
 def note_ending(state: EngineState, job: Job, attempt: Attempt) -> None:
     """Counts an attempt that has ended for or against its nodes."""
-    records, sweep = state.node_records, sweep_of(job)
-    records.ended(sweep, attempt)
+    records = state.node_records
+    records.ended(job, attempt)
     if attempt.outcome is Outcome.FAILED and attempt.reason in _COUNTED_FAILURES:
-        _note_failure(state, job, attempt, sweep)
+        _note_failure(state, job, attempt, sweep_of(job))
     elif attempt.outcome is Outcome.SUCCEEDED and records.records:
-        _note_success(state, attempt, sweep)
+        _note_success(state, attempt, sweep_of(job))
 
 
 def expire(state: EngineState, node: NodeId) -> None:
