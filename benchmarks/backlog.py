@@ -14,7 +14,7 @@ from dispatcher.model.decisions import DecisionKind
 from dispatcher.server.runtime.gc_tuning import freezing_new_objects
 
 NODES = 1_000
-RUNNING = 4_600  # About this many jobs fill `NODES` nodes.
+RUNNING = 6_000  # About this many jobs fill `NODES` nodes.
 ENDINGS = 60
 
 
