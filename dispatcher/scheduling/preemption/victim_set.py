@@ -39,6 +39,9 @@ class VictimSet:
         """
         preemptee, pod = unit
         state = self._policy.state
+        # Two gangs could otherwise take one pod's room from each other for ever, with no time passing.
+        if pod and self._policy.growing and pod.booked_at >= state.now:
+            return None
         if unit in self._taken or EvictionUnit(preemptee, None) in self._taken:
             return None
         if pod and min((spare := self._spare_of(preemptee))[pod.set], spare[None]) <= 0:
