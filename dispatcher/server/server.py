@@ -31,6 +31,7 @@ from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
+from dispatcher.server.auth.keys import ServerKey, keep_key
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.explain.explainer import Explainer
 from dispatcher.server.leader.decision_log import log_decisions
@@ -64,6 +65,7 @@ class Server:
     """`async with Server(config) as server` serves until the block ends. Jobs run on after that."""
 
     address: str  # with the port that was actually bound
+    key: ServerKey  # `key.derive(purpose)` gives a key that the database does not hold
     leader: Leader
     tokens: Tokens
     explainer: Explainer
@@ -133,6 +135,7 @@ class Server:
         database = stack.enter_context(open_database(url, or_beside=True))
         if not (database.taken or (database.allows_standby and config.may_stand_by)):
             raise InUse(database.name)
+        self.key = keep_key(config.key_path, ServerKey())
         storage = Storage(database, clock)
         stack.callback(storage.close)
 

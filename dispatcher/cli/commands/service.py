@@ -46,6 +46,11 @@ _SERVER_OPTIONS = (
         callback=_retention,
         help="Delete jobs, and their audit, this long after they finish, such as 90d. Default: never.",
     ),
+    click.option(
+        "--key-file",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="The server's key, which a standby must share. Default: DISPATCHER_HOME/key.",
+    ),
     click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain."),
     click.option("--tls-key", type=_FILE, help="The certificate's private key."),
     click.option("--insecure", is_flag=True, help="Allow an address other than loopback without TLS."),

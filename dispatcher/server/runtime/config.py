@@ -21,6 +21,11 @@ class ServerConfig:
     retention: float | None = None  # seconds for which a finished job is kept; None: for ever
     may_stand_by: bool = True
     heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four missed heartbeats
+    key_file: Path | None = None  # None means the file `key` in the home folder
+
+    @property
+    def key_path(self) -> Path:
+        return self.key_file or self.home / "key"
 
     @property
     def silence_seconds(self) -> float:
