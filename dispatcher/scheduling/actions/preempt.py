@@ -113,8 +113,12 @@ def _problems(
     """Yields what the job lacks on each cluster where the preemptees might make up for it."""
     minimum, policy = option.minimum, preemptees.policy
     clusters = _with_enough_in_total(option, preemptees, bounds)
-    gaps = policy.leaf.capability_gaps(minimum.charges, binding.under_capabilities()) if clusters else {}
+    reserved_quota = binding.under_capabilities() if clusters else {}
+    gaps = policy.leaf.capability_gaps(minimum.charges, reserved_quota) if clusters else {}
     if any(preemptees.most_under(q, key) < n for q, lacks in gaps.items() for key, n in lacks.items()):
+        return
+    # A growing gang books nothing while its victims stop, so the quota that they free would go to a reserver.
+    if policy.growing and any(key in reserved_quota.get(q, ()) for q, lacks in gaps.items() for key in lacks):
         return
     for cluster in clusters:
         placer, later = minimum.placer(cluster), cluster.table.later

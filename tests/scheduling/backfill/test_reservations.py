@@ -85,6 +85,24 @@ def test_an_elastic_gang_does_not_grow_into_reserved_room():
     assert Played([cluster("c", nodes(cpu=4))], jobs).start("wide") == 200
 
 
+@pytest.mark.parametrize("grace", [0, 5])
+def test_an_elastic_gang_takes_no_pods_for_quota_that_is_reserved(grace):
+    """The freed quota would go to the reserver, and the donor would backfill it, over and over."""
+    queues = [
+        {"name": "dept", "capability": {GPU: 9}},
+        {"name": "a", "parent": "dept"},
+        {"name": "b", "parent": "dept", "minRuntime": 60},
+    ]
+    jobs = [
+        job("donor", pods(count=8, min=1, gpu=1), queue="b", runtime=900, timeLimit=1000, grace=grace),
+        job("grower", pods(count=4, min=1, gpu=1), queue="a", submit=1, runtime=5000),
+        job("reserver", pods(gpu=8), queue="a", submit=2),
+    ]
+    played = Played([cluster("c", nodes(gpu=16))], jobs, queues, until=950)
+    assert [pod.end for pod in played.jobs["donor"].attempts[0].pods] == [900] * 8
+    assert played.start("reserver") == 900
+
+
 def test_a_guarantee_takes_a_victims_place_even_on_a_reserved_node():
     queues = [{"name": "a"}, {"name": "b"}, {"name": "owner", "guarantee": {"cpu": 2}}]
     jobs = [
