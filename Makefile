@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo demo-kubernetes control-plane promtool test test-floors test-kubelet test-charts faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool test test-kubernetes test-browser test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -27,7 +28,13 @@ promtool:  # needs Debian
 	@scripts/unpack_debian.sh .tools/prometheus prometheus
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not kubernetes and not browser"
+
+test-kubernetes: install control-plane
+	$(PYTEST) -m kubernetes
+
+test-browser: install  # needs Chromium
+	$(PYTEST) -m "browser and not kubernetes"
 
 test-floors: install
 	scripts/check_floors.sh

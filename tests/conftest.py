@@ -25,8 +25,12 @@ def pytest_sessionstart(session):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Sends tests that share servers to one worker, so that those servers are started only once."""
+    """Marks the tests of slow rigs, and sends tests that share servers to one worker, to start those once."""
     for item in items:
+        if _CONTROL_PLANES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.kubernetes)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
         item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 
