@@ -19,13 +19,19 @@ def request_to_proto(id: str, request: LogRequest) -> pb.LogRequest:
         tail=request.tail,
         follow=request.follow,
         after=request.after,
+        tail_bytes=request.tail_bytes,
     )
 
 
 def request_from_proto(message: pb.LogRequest) -> LogRequest:
     tail = message.tail if message.HasField("tail") else None
     return LogRequest(
-        attempt=message.attempt, pod=message.pod, tail=tail, follow=message.follow, after=dict(message.after)
+        attempt=message.attempt,
+        pod=message.pod,
+        tail=tail,
+        follow=message.follow,
+        after=dict(message.after),
+        tail_bytes=message.tail_bytes,
     )
 
 

@@ -65,6 +65,7 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         jobs=status.jobs,
         doubt=status.doubt,
         cordon_reason=status.cluster.cordon_reason,
+        drain_ordered=status.cluster.drain_ordered,
         cordoned_nodes=status.cordoned_nodes,
         quarantined_nodes=status.quarantined_nodes,
         silent_since=time_to_proto(status.silent_since),
@@ -85,6 +86,7 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
             drain_at=read_time(status, "drain_at"),
             backend=BACKENDS.from_optional(status.backend, "backend"),
             cordon_reason=status.cordon_reason,
+            drain_ordered=status.drain_ordered or status.HasField("drain_at"),  # as older dispatchers tell it
         ),
         connected=status.connected,
         nodes=status.nodes,

@@ -10,6 +10,7 @@ from dispatcher.model.contact import Contact
 from dispatcher.model.features import FLAVOR_TOLERATIONS, GPU_CORDONS, feature_offers, missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
+from dispatcher.model.node_records import closure_text
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Amounts, Capability, Resources, format_amount
 from dispatcher.model.specs import Backend
@@ -121,6 +122,7 @@ class Cluster:
     offers: frozenset[str] | None = None
     cordon_reason: str = ""
     contact: Contact = field(default_factory=Contact)
+    drain_ordered: bool = False  # Whether it was cordoned by a drain.
 
     @property
     def cordons_gpus(self) -> bool:
@@ -204,6 +206,11 @@ class ClusterStatus:
     cordoned_nodes: int = 0  # This includes nodes of which only some GPUs are cordoned.
     quarantined_nodes: int = 0
     silent_since: float | None = None  # Since when its agent has not been heard from, if it is disconnected.
+
+    @property
+    def closure(self) -> str:
+        """`cordoned`, `draining` or `drained`, even if it is disconnected. Empty if it is not cordoned."""
+        return closure_text(self.cluster.drain_ordered, self.jobs) if self.cluster.cordoned else ""
 
 
 @dataclass(frozen=True, slots=True)

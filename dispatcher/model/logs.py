@@ -55,6 +55,7 @@ class LogQuery:
     tail: int | None = None  # Start with this many last lines of each log. None means all lines.
     follow: bool = False
     after: LogCursor | None = None
+    tail_bytes: int = 0  # As in `LogRequest`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class LogRequest:
     tail: int | None = None  # This applies only to logs that exist already and are not in `after`.
     follow: bool = False  # Go on sending until the attempt is gone.
     after: Mapping[str, int] = field(default_factory=dict)
+    # With `tail`, the reader needs only this many last bytes of each log, or all if it is 0. It may get more.
+    tail_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ class Cordon:
     reason: str = ""
     gpu: str = ""  # The GPU's index. Empty means the whole node.
     drain_at: float | None = None  # The time at which jobs that are still there are requeued.
+    drain_ordered: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +106,16 @@ class NodeStatus:
     jobs_to_drain: tuple[str, ...] = ()  # Those of them that are on what is cordoned.
     cordoned_gpus: tuple[str, ...] = ()
     quarantined_until: float | None = None
+    drain_ordered: bool = False  # Whether the whole node was cordoned by a drain.
+
+    @property
+    def shown_state(self) -> str:
+        """Its state, with a cordoned node told apart from one that is draining or drained."""
+        return closure_text(True, len(self.jobs_to_drain)) if self.drain_ordered else self.state
+
+
+def closure_text(drain_ordered: bool, jobs_left: int) -> str:
+    return "cordoned" if not drain_ordered else "draining" if jobs_left else "drained"
 
 
 def less_cordons(node: Node, cordons: Iterable[Cordon]) -> Node:

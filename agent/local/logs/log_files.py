@@ -31,19 +31,23 @@ def read(folder: Path, pod: str, start: int, end: int) -> bytes:
         return os.pread(descriptor, end - start, start)
 
 
-def start_of_last(folder: Path, pod: str, lines: int, size: int) -> int:
-    """Returns the offset at which the last `lines` lines of the first `size` bytes begin."""
+def start_of_last(folder: Path, pod: str, lines: int, size: int, most_bytes: int = 0) -> int:
+    """Returns the offset at which the last `lines` lines of the first `size` bytes begin.
+
+    If `most_bytes` is given, it goes back no further than that.
+    """
     if lines == 0:
         return size
+    first = max(0, size - most_bytes) if most_bytes else 0
     end = size - 1  # A newline in the last byte does not start another line.
     with _log(folder, pod) as descriptor:
-        while end > 0:
-            start = max(0, end - MAX_CHUNK_BYTES)
+        while end > first:
+            start = max(first, end - MAX_CHUNK_BYTES)
             block = os.pread(descriptor, end - start, start)
             if (found := block.count(b"\n")) >= lines:
                 return start + len(block.rsplit(b"\n", lines)[0]) + 1
             lines, end = lines - found, start
-    return 0
+    return first
 
 
 def tail(folder: Path, pod: str, size: int) -> Tail | None:

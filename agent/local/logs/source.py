@@ -99,7 +99,9 @@ class _Reader:
             self._positions[pod] = (
                 0
                 if self._tail is None
-                else log_files.start_of_last(self._folder, pod, lines=self._tail, size=sizes[pod])
+                else log_files.start_of_last(
+                    self._folder, pod, self._tail, sizes[pod], self._request.tail_bytes
+                )
             )
         self._tail = None
         grown = (pod for pod, size in sizes.items() if size > self._positions[pod])

@@ -80,6 +80,7 @@ class LogRequest(_message.Message):
     TAIL_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    TAIL_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A random id, which the agent's answer quotes."""
     attempt: _builtins.str
@@ -90,6 +91,8 @@ class LogRequest(_message.Message):
     """Start with this many last lines of each log that is there already, and is not in `after`."""
     follow: _builtins.bool
     """Carry on until the attempt is gone."""
+    tail_bytes: _builtins.int
+    """With `tail`, the reader needs no more than this many last bytes of each log. An agent may send more."""
     @_builtins.property
     def after(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """For each log, the position up to which the reader already has it."""
@@ -103,10 +106,11 @@ class LogRequest(_message.Message):
         tail: _builtins.int | None = ...,
         follow: _builtins.bool = ...,
         after: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        tail_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_tail", b"_tail", "tail", b"tail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tail", b"_tail", "after", b"after", "attempt", b"attempt", "follow", b"follow", "id", b"id", "pod", b"pod", "tail", b"tail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tail", b"_tail", "after", b"after", "attempt", b"attempt", "follow", b"follow", "id", b"id", "pod", b"pod", "tail", b"tail", "tail_bytes", b"tail_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tail: _TypeAlias = _typing.Literal["tail"]  # noqa: Y015
     _WhichOneofArgType__tail: _TypeAlias = _typing.Literal["_tail", b"_tail"]  # noqa: Y015

@@ -1136,6 +1136,7 @@ class ClusterStatus(_message.Message):
     CORDON_REASON_FIELD_NUMBER: _builtins.int
     CORDONED_NODES_FIELD_NUMBER: _builtins.int
     QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
+    DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
     connected: _builtins.bool
     cordoned: _builtins.bool
     backend: _types_pb2.Backend.ValueType
@@ -1148,6 +1149,8 @@ class ClusterStatus(_message.Message):
     cordoned_nodes: _builtins.int
     """This includes nodes of which only some GPUs are cordoned."""
     quarantined_nodes: _builtins.int
+    drain_ordered: _builtins.bool
+    """It was cordoned by a drain. It is drained once it has no `jobs`."""
     @_builtins.property
     def spec(self) -> Global___ClusterSpec: ...
     @_builtins.property
@@ -1186,10 +1189,11 @@ class ClusterStatus(_message.Message):
         cordon_reason: _builtins.str = ...,
         cordoned_nodes: _builtins.int = ...,
         quarantined_nodes: _builtins.int = ...,
+        drain_ordered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "drain_ordered", b"drain_ordered", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1252,6 +1256,7 @@ class NodeStatus(_message.Message):
     JOBS_TO_DRAIN_FIELD_NUMBER: _builtins.int
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     QUARANTINED_UNTIL_FIELD_NUMBER: _builtins.int
+    DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     name: _builtins.str
     state: _builtins.str
@@ -1259,6 +1264,8 @@ class NodeStatus(_message.Message):
     message: _builtins.str
     """Why it takes no jobs, or only some."""
     flavor: _builtins.str
+    drain_ordered: _builtins.bool
+    """The whole node was cordoned by a drain."""
     @_builtins.property
     def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Allocatable, less other owners' use and cordoned GPUs."""
@@ -1295,10 +1302,11 @@ class NodeStatus(_message.Message):
         jobs_to_drain: _abc.Iterable[_builtins.str] | None = ...,
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
         quarantined_until: _timestamp_pb2.Timestamp | None = ...,
+        drain_ordered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quarantined_until", b"quarantined_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "drain_ordered", b"drain_ordered", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -186,6 +186,6 @@ def _nodes_text(status: ClusterStatus) -> str:
 
 def _cluster_state(status: ClusterStatus) -> str:
     state = "connected" if status.connected else "refused" if status.doubt else "disconnected"
-    if not status.cluster.cordoned:
-        return state
-    return f"{state},draining" if status.cluster.drain_at is not None and status.jobs else f"{state},cordoned"
+    if status.closure == "draining" and status.cluster.drain_at is not None:
+        return f"{state},draining (until {time_text(status.cluster.drain_at)})"
+    return f"{state},{status.closure}" if status.closure else state

@@ -51,7 +51,7 @@ def nodes(cluster: str | None, node: str | None, as_json: bool) -> None:
             (
                 each.cluster,
                 each.name,
-                each.state,
+                each.shown_state,
                 each.flavor,
                 room_text(each),
                 _jobs_text(each.jobs),

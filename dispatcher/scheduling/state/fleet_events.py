@@ -133,7 +133,8 @@ def cordon(state: EngineState, name: str, actor: str, reason: str) -> None:
 def uncordon(state: EngineState, name: str, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
     if cluster.record.cordoned:
-        _set_record(state, cluster, replace(cluster.record, cordoned=False, drain_at=None, cordon_reason=""))
+        record = replace(cluster.record, cordoned=False, drain_ordered=False, drain_at=None, cordon_reason="")
+        _set_record(state, cluster, record)
         state.audit(DecisionKind.UNCORDON, actor=actor, cluster=name, message=reason)
 
 
@@ -141,9 +142,10 @@ def drain(state: EngineState, name: str, deadline: float | None, actor: str, rea
     cluster = _cluster(state, name)
     drain_at = None if deadline is None else state.now + deadline
     reason = reason or cluster.record.cordon_reason
-    _set_record(
-        state, cluster, replace(cluster.record, cordoned=True, drain_at=drain_at, cordon_reason=reason)
+    record = replace(
+        cluster.record, cordoned=True, drain_ordered=True, drain_at=drain_at, cordon_reason=reason
     )
+    _set_record(state, cluster, record)
     message = "" if deadline is None else f"what is left after {deadline:g} s is requeued"
     state.audit(DecisionKind.DRAIN, actor=actor, cluster=name, message=joined(message, reason))
 

@@ -30,6 +30,7 @@ def cordon(state: EngineState, node: NodeId, order: Cordon, *, drain: bool = Fal
         _check_gpu(cluster, node[1], order.gpu)
     record = state.node_records[node]
     earlier = next((each for each in record.cordons if each.gpu == order.gpu), None)
+    order = replace(order, drain_ordered=drain or bool(earlier and earlier.drain_ordered))
     if earlier:
         order = replace(
             order,

@@ -163,6 +163,7 @@ class LogReader:
             tail=self._tail,
             follow=follow,
             after=self._positions(attempt),
+            tail_bytes=self._query.tail_bytes,
         )
         loop = asyncio.get_running_loop()
         answer_by = loop.time() + _ANSWER_SECONDS

@@ -148,6 +148,7 @@ def cluster_row(cluster: Cluster) -> Values:
         "name": cluster.spec.name,
         "spec": quick_json(CLUSTER_SPEC.dump(cluster.spec)),
         "cordoned": cluster.cordoned,
+        "drain_ordered": cluster.drain_ordered,
         "drain_at": cluster.drain_at,
         "backend": cluster.backend and cluster.backend.value,
         "offers": None if cluster.offers is None else quick_json(sorted(cluster.offers)),
@@ -160,6 +161,7 @@ def cluster_from(row: AnyRow) -> Cluster:
     return Cluster(
         spec=CLUSTER_SPEC.load(row.spec),
         cordoned=row.cordoned,
+        drain_ordered=row.drain_ordered,
         drain_at=row.drain_at,
         backend=row.backend and Backend(row.backend),
         offers=None if row.offers is None else frozenset(row.offers),

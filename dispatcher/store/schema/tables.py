@@ -132,6 +132,7 @@ clusters = Table(
     Column("records_id", Text),
     Column("cordon_reason", Text),
     Column("contact", JSON),
+    _flag("drain_ordered"),
 )
 
 nodes = Table(

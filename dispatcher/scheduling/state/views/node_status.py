@@ -44,12 +44,13 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
         used = less_cordons(node, record.cordons).used if record.cordons else node.used
         # Every node has each exclusive resource, so only those that are taken are worth showing.
         taken = [name for name in table.exclusive if not free[name] and table.offered(node).usable]
+        causes = _causes(cluster, node, record, now, drained=not to_drain)
         statuses.append(
             NodeStatus(
                 cluster=cluster.name,
                 name=node.name,
                 state=_state(cluster, node, record),
-                message="; ".join((*_causes(cluster, node, record, now), *_suspicions(state, record, now))),
+                message="; ".join((*causes, *_suspicions(state, record, now))),
                 flavor=table.flavors[position],
                 capacity={name: max(0, amount - used[name]) for name, amount in node.allocatable.items()}
                 | dict.fromkeys(taken, 1),
@@ -58,17 +59,20 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
                 jobs_to_drain=tuple(sorted({allocation.job.id for allocation, _ in to_drain})),
                 cordoned_gpus=tuple(cordon.gpu for cordon in record.cordons if cordon.gpu),
                 quarantined_until=record.quarantine.until if record.quarantine else None,
+                drain_ordered=any(cordon.drain_ordered for cordon in record.cordons if not cordon.gpu),
             )
         )
     return statuses
 
 
-def record_causes(record: NodeRecord, now: float) -> Iterator[str]:
+def record_causes(record: NodeRecord, now: float, *, drained: bool = False) -> Iterator[str]:
     """Yields a clause for each thing in the record that keeps jobs off the node."""
     for cordon in record.cordons:
         what = f"its GPU {cordon.gpu} is" if cordon.gpu else "it is"
         drain = (
-            "" if cordon.drain_at is None else f", and is drained in {duration_text(cordon.drain_at - now)}"
+            ""
+            if drained or cordon.drain_at is None
+            else f", and is drained in {duration_text(cordon.drain_at - now)}"
         )
         yield joined(f"{what} cordoned by {cordon.actor}{drain}", cordon.reason)
     if quarantine := record.quarantine:
@@ -125,8 +129,10 @@ def _state(cluster: ClusterInfo, node: Node, record: NodeRecord) -> NodeState:
     return NodeState.READY if node.usable and cluster.usable else NodeState.UNAVAILABLE
 
 
-def _causes(cluster: ClusterInfo, node: Node, record: NodeRecord, now: float) -> Iterator[str]:
-    yield from record_causes(record, now)
+def _causes(
+    cluster: ClusterInfo, node: Node, record: NodeRecord, now: float, *, drained: bool
+) -> Iterator[str]:
+    yield from record_causes(record, now, drained=drained)
     if any(cordon.gpu for cordon in record.cordons) and not cluster.record.cordons_gpus:
         yield "its agent is too old to keep a GPU from pods, so the whole node takes none"
     if not cluster.connected:
