@@ -45,6 +45,7 @@ class AgentRecord:
 
 class Backend(ABC):
     kind: specs.Backend
+    node = ""  # The only node that it serves, if each node of its cluster has an agent of its own.
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
 
     @property

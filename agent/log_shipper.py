@@ -17,6 +17,7 @@ from dispatcher.api.agent_logs import output_to_proto, request_from_proto, tails
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceStub
+from dispatcher.model.agents import AgentId
 from dispatcher.model.logs import MAX_ATTEMPTS_IN_CALL, LogRequest, Output
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ _PERMANENT_ERRORS = (
 
 
 class LogShipper:
-    def __init__(self, cluster: str, source: LogSource) -> None:
-        self._cluster = cluster
+    def __init__(self, agent: AgentId, source: LogSource) -> None:
+        self._agent = agent
         self._source = source
         # The event is set once those tails are stored.
         self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}
@@ -70,7 +71,9 @@ class LogShipper:
             if not (batch := self._next_batch()):
                 await self._tails_added.wait()
                 continue
-            request = pb.StoreLogTailsRequest(cluster=self._cluster, attempts=batch.values())
+            request = pb.StoreLogTailsRequest(
+                cluster=self._agent.cluster, node=self._agent.node, attempts=batch.values()
+            )
             try:
                 await stub.StoreLogTails(request, metadata=endpoint.metadata(), timeout=_STORE_SECONDS)
             except grpc.aio.AioRpcError as error:
@@ -91,7 +94,7 @@ class LogShipper:
         return batch
 
     async def _answer_requests(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> None:
-        watch = pb.WatchLogRequestsRequest(cluster=self._cluster)
+        watch = pb.WatchLogRequestsRequest(cluster=self._agent.cluster, node=self._agent.node)
         answers: set[asyncio.Task[None]] = set()
         try:
             async for request in stub.WatchLogRequests(watch, metadata=endpoint.metadata()):

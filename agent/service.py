@@ -20,6 +20,7 @@ from agent.reconciler import Reconciler
 from agent.stream import Stream
 from agent.view import ClusterView
 from dispatcher.api.connection import Endpoint
+from dispatcher.model.agents import AgentId
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,8 @@ async def _attach(
 ) -> AsyncIterator[Stream]:
     try:
         agent_record = await backend.open(view)
-        logs = LogShipper(cluster, backend.logs) if backend.logs else None
+        agent = AgentId(cluster, backend.node)
+        logs = LogShipper(agent, backend.logs) if backend.logs else None
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None

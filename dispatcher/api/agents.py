@@ -15,6 +15,7 @@ from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1 import types_pb2
 from dispatcher.api.values import read_each
+from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
@@ -47,6 +48,11 @@ class Hello:
     backend: Backend
     seen: Position | None = None
     features: frozenset[str] = frozenset()
+    node: str = ""
+
+    @property
+    def agent(self) -> AgentId:
+        return AgentId(self.cluster, self.node)
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"dispatcher/api/v1/agent_logs.proto\x12\x11\x64ispatcher.api.v1\"*\n\x17WatchLogRequestsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"\xdd\x01\n\nLogRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0b\n\x03pod\x18\x03 \x01(\t\x12\x11\n\x04tail\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x12\x37\n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32(.dispatcher.api.v1.LogRequest.AfterEntry\x12\x12\n\ntail_bytes\x18\x46 \x01(\r\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\x07\n\x05_tail\"}\n\x0fSendLogsRequest\x12\x11\n\x07request\x18\x01 \x01(\tH\x00\x12.\n\x06output\x18\x02 \x01(\x0b\x32\x1c.dispatcher.api.v1.LogOutputH\x00\x12\x0e\n\x04note\x18\x03 \x01(\tH\x00\x12\x0f\n\x05whole\x18\x04 \x01(\x08H\x00\x42\x06\n\x04\x62ody\"!\n\x10SendLogsResponse\x12\r\n\x05taken\x18\x01 \x01(\r\"8\n\tLogOutput\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x10\n\x08position\x18\x03 \x01(\x03\"Z\n\x14StoreLogTailsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x31\n\x08\x61ttempts\x18\x02 \x03(\x0b\x32\x1f.dispatcher.api.v1.AttemptTails\"\x17\n\x15StoreLogTailsResponse\"J\n\x0c\x41ttemptTails\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12)\n\x05tails\x18\x02 \x03(\x0b\x32\x1a.dispatcher.api.v1.LogTail\"?\n\x07LogTail\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04\x65nds\x18\x03 \x03(\x03\x12\x0b\n\x03\x63ut\x18\x04 \x01(\x08\x32\xaf\x02\n\x0f\x41gentLogService\x12_\n\x10WatchLogRequests\x12*.dispatcher.api.v1.WatchLogRequestsRequest\x1a\x1d.dispatcher.api.v1.LogRequest0\x01\x12W\n\x08SendLogs\x12\".dispatcher.api.v1.SendLogsRequest\x1a#.dispatcher.api.v1.SendLogsResponse(\x01\x30\x01\x12\x62\n\rStoreLogTails\x12\'.dispatcher.api.v1.StoreLogTailsRequest\x1a(.dispatcher.api.v1.StoreLogTailsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"dispatcher/api/v1/agent_logs.proto\x12\x11\x64ispatcher.api.v1\"8\n\x17WatchLogRequestsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0c\n\x04node\x18P \x01(\t\"\xdd\x01\n\nLogRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0b\n\x03pod\x18\x03 \x01(\t\x12\x11\n\x04tail\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x12\x37\n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32(.dispatcher.api.v1.LogRequest.AfterEntry\x12\x12\n\ntail_bytes\x18\x46 \x01(\r\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\x07\n\x05_tail\"}\n\x0fSendLogsRequest\x12\x11\n\x07request\x18\x01 \x01(\tH\x00\x12.\n\x06output\x18\x02 \x01(\x0b\x32\x1c.dispatcher.api.v1.LogOutputH\x00\x12\x0e\n\x04note\x18\x03 \x01(\tH\x00\x12\x0f\n\x05whole\x18\x04 \x01(\x08H\x00\x42\x06\n\x04\x62ody\"!\n\x10SendLogsResponse\x12\r\n\x05taken\x18\x01 \x01(\r\"8\n\tLogOutput\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x10\n\x08position\x18\x03 \x01(\x03\"h\n\x14StoreLogTailsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x31\n\x08\x61ttempts\x18\x02 \x03(\x0b\x32\x1f.dispatcher.api.v1.AttemptTails\x12\x0c\n\x04node\x18P \x01(\t\"\x17\n\x15StoreLogTailsResponse\"J\n\x0c\x41ttemptTails\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12)\n\x05tails\x18\x02 \x03(\x0b\x32\x1a.dispatcher.api.v1.LogTail\"?\n\x07LogTail\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04\x65nds\x18\x03 \x03(\x03\x12\x0b\n\x03\x63ut\x18\x04 \x01(\x08\x32\xaf\x02\n\x0f\x41gentLogService\x12_\n\x10WatchLogRequests\x12*.dispatcher.api.v1.WatchLogRequestsRequest\x1a\x1d.dispatcher.api.v1.LogRequest0\x01\x12W\n\x08SendLogs\x12\".dispatcher.api.v1.SendLogsRequest\x1a#.dispatcher.api.v1.SendLogsResponse(\x01\x30\x01\x12\x62\n\rStoreLogTails\x12\'.dispatcher.api.v1.StoreLogTailsRequest\x1a(.dispatcher.api.v1.StoreLogTailsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,25 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOGREQUEST_AFTERENTRY']._loaded_options = None
   _globals['_LOGREQUEST_AFTERENTRY']._serialized_options = b'8\001'
   _globals['_WATCHLOGREQUESTSREQUEST']._serialized_start=57
-  _globals['_WATCHLOGREQUESTSREQUEST']._serialized_end=99
-  _globals['_LOGREQUEST']._serialized_start=102
-  _globals['_LOGREQUEST']._serialized_end=323
-  _globals['_LOGREQUEST_AFTERENTRY']._serialized_start=270
-  _globals['_LOGREQUEST_AFTERENTRY']._serialized_end=314
-  _globals['_SENDLOGSREQUEST']._serialized_start=325
-  _globals['_SENDLOGSREQUEST']._serialized_end=450
-  _globals['_SENDLOGSRESPONSE']._serialized_start=452
-  _globals['_SENDLOGSRESPONSE']._serialized_end=485
-  _globals['_LOGOUTPUT']._serialized_start=487
-  _globals['_LOGOUTPUT']._serialized_end=543
-  _globals['_STORELOGTAILSREQUEST']._serialized_start=545
-  _globals['_STORELOGTAILSREQUEST']._serialized_end=635
-  _globals['_STORELOGTAILSRESPONSE']._serialized_start=637
-  _globals['_STORELOGTAILSRESPONSE']._serialized_end=660
-  _globals['_ATTEMPTTAILS']._serialized_start=662
-  _globals['_ATTEMPTTAILS']._serialized_end=736
-  _globals['_LOGTAIL']._serialized_start=738
-  _globals['_LOGTAIL']._serialized_end=801
-  _globals['_AGENTLOGSERVICE']._serialized_start=804
-  _globals['_AGENTLOGSERVICE']._serialized_end=1107
+  _globals['_WATCHLOGREQUESTSREQUEST']._serialized_end=113
+  _globals['_LOGREQUEST']._serialized_start=116
+  _globals['_LOGREQUEST']._serialized_end=337
+  _globals['_LOGREQUEST_AFTERENTRY']._serialized_start=284
+  _globals['_LOGREQUEST_AFTERENTRY']._serialized_end=328
+  _globals['_SENDLOGSREQUEST']._serialized_start=339
+  _globals['_SENDLOGSREQUEST']._serialized_end=464
+  _globals['_SENDLOGSRESPONSE']._serialized_start=466
+  _globals['_SENDLOGSRESPONSE']._serialized_end=499
+  _globals['_LOGOUTPUT']._serialized_start=501
+  _globals['_LOGOUTPUT']._serialized_end=557
+  _globals['_STORELOGTAILSREQUEST']._serialized_start=559
+  _globals['_STORELOGTAILSREQUEST']._serialized_end=663
+  _globals['_STORELOGTAILSRESPONSE']._serialized_start=665
+  _globals['_STORELOGTAILSRESPONSE']._serialized_end=688
+  _globals['_ATTEMPTTAILS']._serialized_start=690
+  _globals['_ATTEMPTTAILS']._serialized_end=764
+  _globals['_LOGTAIL']._serialized_start=766
+  _globals['_LOGTAIL']._serialized_end=829
+  _globals['_AGENTLOGSERVICE']._serialized_start=832
+  _globals['_AGENTLOGSERVICE']._serialized_end=1135
 # @@protoc_insertion_point(module_scope)

@@ -29,20 +29,24 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class WatchLogRequestsRequest(_message.Message):
-    """Names the cluster whose log requests the agent serves."""
+    """Names the agent, as its Hello does."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CLUSTER_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
+    node: _builtins.str
+    """Empty if the agent serves the whole cluster."""
     def __init__(
         self,
         *,
         cluster: _builtins.str = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -219,7 +223,10 @@ class StoreLogTailsRequest(_message.Message):
 
     CLUSTER_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
+    node: _builtins.str
+    """Set if the agent serves one node. It then stores the tails of that node's pods."""
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptTails]:
         """At most 500. An attempt is skipped if it is unknown, is another cluster's, or has its tails already."""
@@ -229,10 +236,11 @@ class StoreLogTailsRequest(_message.Message):
         *,
         cluster: _builtins.str = ...,
         attempts: _abc.Iterable[Global___AttemptTails] | None = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cluster", b"cluster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cluster", b"cluster", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,7 +57,7 @@ class AgentLogServiceServicer:
     """
 
     def WatchLogRequests(self, request, context):
-        """Requests go to the newest of a cluster's open calls.
+        """Requests go to the newest of an agent's open calls.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

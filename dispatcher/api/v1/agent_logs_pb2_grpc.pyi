@@ -43,7 +43,7 @@ class AgentLogServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentLogServiceAsyncStub: ...
     WatchLogRequests: _grpc.UnaryStreamMultiCallable[_agent_logs_pb2.WatchLogRequestsRequest, _agent_logs_pb2.LogRequest]
-    """Requests go to the newest of a cluster's open calls."""
+    """Requests go to the newest of an agent's open calls."""
     SendLogs: _grpc.StreamStreamMultiCallable[_agent_logs_pb2.SendLogsRequest, _agent_logs_pb2.SendLogsResponse]
     """Answers one request. The dispatcher ends the call when the reader has left."""
     StoreLogTails: _grpc.UnaryUnaryMultiCallable[_agent_logs_pb2.StoreLogTailsRequest, _agent_logs_pb2.StoreLogTailsResponse]
@@ -57,7 +57,7 @@ class AgentLogServiceAsyncStub(AgentLogServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     WatchLogRequests: _aio.UnaryStreamMultiCallable[_agent_logs_pb2.WatchLogRequestsRequest, _agent_logs_pb2.LogRequest]  # type: ignore[assignment]
-    """Requests go to the newest of a cluster's open calls."""
+    """Requests go to the newest of an agent's open calls."""
     SendLogs: _aio.StreamStreamMultiCallable[_agent_logs_pb2.SendLogsRequest, _agent_logs_pb2.SendLogsResponse]  # type: ignore[assignment]
     """Answers one request. The dispatcher ends the call when the reader has left."""
     StoreLogTails: _aio.UnaryUnaryMultiCallable[_agent_logs_pb2.StoreLogTailsRequest, _agent_logs_pb2.StoreLogTailsResponse]  # type: ignore[assignment]
@@ -74,7 +74,7 @@ class AgentLogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_logs_pb2.WatchLogRequestsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_logs_pb2.LogRequest], _abc.AsyncIterator[_agent_logs_pb2.LogRequest]]:
-        """Requests go to the newest of a cluster's open calls."""
+        """Requests go to the newest of an agent's open calls."""
 
     @_abc_1.abstractmethod
     def SendLogs(

@@ -12,6 +12,7 @@ import grpc
 
 from dispatcher.api.agents import Hello
 from dispatcher.api.errors import Unavailable
+from dispatcher.model.agents import AgentId
 from dispatcher.model.changes import Changes
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Conflict, NotFound, Refusal
@@ -71,6 +72,14 @@ class AgentRegistry:
 
     def connected(self) -> set[str]:
         return {cluster for cluster, session in self._sessions.items() if session.connected}
+
+    def agent_of(self, cluster: str, node: str) -> AgentId:
+        """Returns the agent that runs the pods on that node, whether or not it is connected."""
+        return AgentId(cluster)
+
+    def is_connected(self, agent: AgentId) -> bool:
+        session = self._sessions.get(agent.cluster)
+        return session is not None and session.connected
 
     def is_current(self, session: AgentSession) -> bool:
         """Whether the session is still its cluster's, and has not been replaced or ended."""

@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt
@@ -135,10 +136,10 @@ class LogReader:
                 break
             # Ask again, because the agent is unreachable, has not yet heard of the attempt, or is just ending
             # it.
-            unreachable = self._whole is None and attempt.cluster not in self._agents.connected()
+            unreachable = self._whole is None and not self._agents.is_connected(self._agent(attempt))
             if unreachable and not told and not self._is_over(attempt):
                 told = True
-                yield LogChunk(attempt.number, note=f"{_unreachable(attempt)}; waiting for it")
+                yield LogChunk(attempt.number, note=f"{self._unreachable(attempt)}; waiting for it")
             self._wake.clear()
             await self._wait(0 if self._stale else delay)
             await self._refresh()
@@ -153,9 +154,10 @@ class LogReader:
 
     async def _from_agent(self, attempt: Attempt, follow: bool) -> _Chunks:
         self._whole = None
-        expected = self._query.follow or attempt.cluster in self._agents.connected()
+        agent = self._agent(attempt)
+        expected = self._query.follow or self._agents.is_connected(agent)
         patience = max(_CONNECT_SECONDS if expected else 0, self._awaited_for(attempt.cluster))
-        if not await self._relay.wait_for_agent(attempt.cluster, patience):
+        if not await self._relay.wait_for_agent(agent, patience):
             return
         request = LogRequest(
             attempt=attempt.id,
@@ -167,7 +169,7 @@ class LogReader:
         )
         loop = asyncio.get_running_loop()
         answer_by = loop.time() + _ANSWER_SECONDS
-        with self._relay.start_transfer(attempt.cluster, request, self._wake) as transfer:
+        with self._relay.start_transfer(agent, request, self._wake) as transfer:
             while True:
                 self._wake.clear()
                 if follow and self._stale:
@@ -205,7 +207,7 @@ class LogReader:
         tails = sorted((t for t in stored if is_chosen(t.pod, query.pod)), key=lambda t: natural_order(t.pod))
         unreachable = self._whole is None
         if unreachable and not tails:
-            problem = f"{_unreachable(attempt)}, and no tail of attempt {number} is stored"
+            problem = f"{self._unreachable(attempt)}, and no tail of attempt {number} is stored"
             if query.follow:
                 return [LogChunk(number, note=problem)]
             raise Conflict(f"{problem}; try again when `dispatcher clusters` shows it connected")
@@ -220,7 +222,7 @@ class LogReader:
         if query.follow and not gap and (query.pod or len(attempt.pods) <= MAX_TAILS):
             return chunks
         cause = (
-            _unreachable(attempt)
+            self._unreachable(attempt)
             if unreachable
             else f"its cluster no longer has the logs of attempt {number}"
         )
@@ -234,6 +236,12 @@ class LogReader:
         elif self._tail is not None:
             lines = lines[max(0, len(lines) - self._tail) :]
         return LogChunk(number, pod=tail.pod, data=b"".join(lines), position=tail.ends[-1]) if lines else None
+
+    def _agent(self, attempt: Attempt) -> AgentId:
+        return self._agents.agent_of(attempt.cluster, attempt.pods[0].node)
+
+    def _unreachable(self, attempt: Attempt) -> str:
+        return f"the agent of {self._agent(attempt)} cannot be reached"
 
     def _is_over(self, attempt: Attempt) -> bool:
         return self._attempts[attempt.number].state in _OVER
@@ -253,7 +261,3 @@ def _no_output(attempt: Attempt, pod: str) -> str:
 
 def _of(pod: str) -> str:
     return f" of {quoted(pod)}" if pod else ""
-
-
-def _unreachable(attempt: Attempt) -> str:
-    return f"the agent of the cluster {attempt.cluster!r} cannot be reached"

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from dispatcher.api.errors import LimitReached
+from dispatcher.model.agents import AgentId
 from dispatcher.model.errors import NotFound
 from dispatcher.model.logs import MAX_READERS_OF_CLUSTER, LogRequest, Output
 from dispatcher.server.rpc.calls import StreamingCall
@@ -69,52 +70,52 @@ class RequestQueue:
 
 class LogRelay:
     def __init__(self) -> None:
-        self._agents: dict[str, list[RequestQueue]] = {}  # by cluster, oldest first
+        self._agents: dict[AgentId, list[RequestQueue]] = {}  # oldest first
         self._arrived = asyncio.Event()
         self._transfers: dict[str, LogTransfer] = {}  # by id
-        self._readers: Counter[str] = Counter()  # by cluster
+        self._readers: Counter[AgentId] = Counter()
 
     @contextmanager
-    def serve(self, cluster: str) -> Iterator[RequestQueue]:
-        """Registers an agent's call until the block ends. A cluster's newest call gets its requests."""
+    def serve(self, agent: AgentId) -> Iterator[RequestQueue]:
+        """Registers an agent's call until the block ends. An agent's newest call gets its requests."""
         requests = RequestQueue()
-        self._agents.setdefault(cluster, []).append(requests)
+        self._agents.setdefault(agent, []).append(requests)
         self._arrived.set()
         self._arrived = asyncio.Event()
         try:
             yield requests
         finally:
-            self._agents[cluster].remove(requests)
-            if not self._agents[cluster]:
-                del self._agents[cluster]
+            self._agents[agent].remove(requests)
+            if not self._agents[agent]:
+                del self._agents[agent]
 
-    async def wait_for_agent(self, cluster: str, timeout_seconds: float) -> bool:
+    async def wait_for_agent(self, agent: AgentId, timeout_seconds: float) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds):
-                while cluster not in self._agents:
+                while agent not in self._agents:
                     await self._arrived.wait()
-        return cluster in self._agents
+        return agent in self._agents
 
     @contextmanager
-    def start_transfer(self, cluster: str, request: LogRequest, wake: asyncio.Event) -> Iterator[LogTransfer]:
-        """Queues a request for the cluster's agent. `wake` is set whenever the transfer has something new.
+    def start_transfer(
+        self, agent: AgentId, request: LogRequest, wake: asyncio.Event
+    ) -> Iterator[LogTransfer]:
+        """Queues a request for the agent. `wake` is set whenever the transfer has something new.
 
         Call this straight after `wait_for_agent` has returned True, with no await between them.
         """
-        if self._readers[cluster] >= MAX_READERS_OF_CLUSTER:
-            raise LimitReached(
-                f"{MAX_READERS_OF_CLUSTER} logs of the cluster {cluster!r} are being read, the limit"
-            )
-        transfer, requests = LogTransfer(cluster, request, wake), self._agents[cluster][-1]
+        if self._readers[agent] >= MAX_READERS_OF_CLUSTER:
+            raise LimitReached(f"{MAX_READERS_OF_CLUSTER} logs of {agent} are being read, the limit")
+        transfer, requests = LogTransfer(agent.cluster, request, wake), self._agents[agent][-1]
         self._transfers[transfer.id] = transfer
-        self._readers[cluster] += 1
+        self._readers[agent] += 1
         requests.unsent[transfer] = None
         requests.wake.set()
         try:
             yield transfer
         finally:
             del self._transfers[transfer.id]
-            self._readers[cluster] -= 1
+            self._readers[agent] -= 1
             requests.unsent.pop(transfer, None)
             if transfer.stream and transfer.whole is None:
                 transfer.stream.end(NotFound(READER_LEFT))

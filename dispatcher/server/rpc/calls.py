@@ -8,6 +8,8 @@ from typing import Any
 
 import grpc
 
+from dispatcher.model.agents import AgentId
+from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Refusal
 from dispatcher.server.auth.access import Caller
 from dispatcher.store.queries.tokens import Token
@@ -41,6 +43,15 @@ class StreamingCall:
 
 def current_caller() -> Caller:
     return CALLER.get()
+
+
+def calling_agent(cluster: str, node: str) -> AgentId:
+    """Checks the names that an agent gives for itself, and that its token may serve that cluster."""
+    check_name("cluster", cluster)
+    if node:
+        check_name("node", node)
+    current_caller().check_cluster(cluster)
+    return AgentId(cluster, node)
 
 
 def current_stream() -> StreamingCall:

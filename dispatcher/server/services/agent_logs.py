@@ -8,11 +8,10 @@ from functools import partial
 from dispatcher.api.agent_logs import output_from_proto, request_to_proto, tails_from_proto
 from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceServicer
-from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Invalid
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.relay import LogRelay
-from dispatcher.server.rpc.calls import Context, current_caller, current_stream
+from dispatcher.server.rpc.calls import Context, calling_agent, current_caller, current_stream
 from dispatcher.store.queries.log_tails import add_tails
 
 _BYTES_PER_ACKNOWLEDGEMENT = 128 * 2**10
@@ -26,8 +25,7 @@ class AgentLogService(AgentLogServiceServicer):
     async def WatchLogRequests(
         self, request: pb.WatchLogRequestsRequest, context: Context
     ) -> AsyncIterator[pb.LogRequest]:
-        _check_cluster(request.cluster)
-        with self._relay.serve(request.cluster) as requests:
+        with self._relay.serve(calling_agent(request.cluster, request.node)) as requests:
             while True:
                 transfer = await requests.next()
                 yield request_to_proto(transfer.id, transfer.request)
@@ -60,12 +58,7 @@ class AgentLogService(AgentLogServiceServicer):
     async def StoreLogTails(
         self, request: pb.StoreLogTailsRequest, context: Context
     ) -> pb.StoreLogTailsResponse:
-        _check_cluster(request.cluster)
+        agent = calling_agent(request.cluster, request.node)
         tails = tails_from_proto(request.attempts)
-        await self._leader.write(partial(add_tails, cluster=request.cluster, tails=tails))
+        await self._leader.write(partial(add_tails, cluster=agent.cluster, node=agent.node, tails=tails))
         return pb.StoreLogTailsResponse()
-
-
-def _check_cluster(cluster: str) -> None:
-    check_name("cluster", cluster)
-    current_caller().check_cluster(cluster)
