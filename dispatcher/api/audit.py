@@ -36,6 +36,7 @@ def _decision_to_proto(decision: Decision, candidates: Iterable[pb.Candidate]) -
         candidates=candidates,
         victims=map(victim_to_proto, decision.victims),
         flavor=decision.flavor,
+        names=decision.names,
     )
 
 
@@ -60,6 +61,7 @@ def decision_from_proto(decision: pb.Decision) -> Decision:
         ),
         victims=tuple(map(victim_from_proto, decision.victims)),
         flavor=decision.flavor,
+        names=read_map(decision.names),
     )
 
 

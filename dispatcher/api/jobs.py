@@ -9,7 +9,14 @@ from dataclasses import fields
 from dispatcher.api.errors import refusal_from_code, status_code
 from dispatcher.api.specs import spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import jobs_pb2 as pb
-from dispatcher.api.values import EnumMap, read_map, read_time, time_to_proto
+from dispatcher.api.values import (
+    EnumMap,
+    duration_to_proto,
+    read_duration,
+    read_map,
+    read_time,
+    time_to_proto,
+)
 from dispatcher.api.views import AttemptSummary, JobDetails, JobResult, JobSummary, PodSummary
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.specs import JobSpec
@@ -38,6 +45,8 @@ def job_to_proto(job: JobSummary, *, same_labels: bool = False) -> pb.Job:
         submitted_at=time_to_proto(job.submitted_at),
         finished_at=time_to_proto(job.finished_at),
         silent_since=time_to_proto(job.silent_since),
+        gpus=job.gpus,
+        time_limit=duration_to_proto(job.time_limit),
     )
 
 
@@ -56,6 +65,8 @@ def job_from_proto(job: pb.Job, earlier_labels: Mapping[str, str] | None = None)
         submitted_at=read_time(job, "submitted_at", 0),
         finished_at=read_time(job, "finished_at"),
         silent_since=read_time(job, "silent_since"),
+        gpus=job.gpus,
+        time_limit=read_duration(job, "time_limit"),
     )
 
 

@@ -29,6 +29,8 @@ class JobSummary:
     finished_at: float | None
     # Set if it is placed but has not been heard from since then, so that its state may be out of date.
     silent_since: float | None = field(default=None, kw_only=True)
+    gpus: int = field(default=0, kw_only=True)  # The accelerators of all kinds that its pods ask for in all.
+    time_limit: float | None = field(default=None, kw_only=True)
 
     def with_reason(self, reason: str | None, message: str, silent_since: float | None = None) -> JobSummary:
         """Names every field, because `dataclasses.replace` is too slow for a large submission."""
@@ -46,6 +48,8 @@ class JobSummary:
             submitted_at=self.submitted_at,
             finished_at=self.finished_at,
             silent_since=silent_since,
+            gpus=self.gpus,
+            time_limit=self.time_limit,
         )
 
 

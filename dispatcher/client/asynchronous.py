@@ -78,18 +78,29 @@ class AsyncClient:
         labels: Labels = None,
         include_finished: bool = False,
         limit: int | None = None,
+        user: str | None = None,
+        mine: bool = False,
+        since: Time = None,
+        last: int | None = None,
     ) -> list[JobSummary]:
-        return await self._gather(calls.jobs(queue, state, labels, include_finished, limit))
+        return await self._gather(
+            calls.jobs(
+                queue, state, labels, include_finished, limit, user=user, mine=mine, since=since, last=last
+            )
+        )
+
+    async def submitters(self, labels: Labels, *, include_finished: bool = False) -> list[str]:
+        return await self._send(calls.submitters(labels, include_finished))
 
     def watch(
-        self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
     ) -> AsyncIterator[JobSummary]:
-        return self._follow(self._watch(jobs, labels, timeout))
+        return self._follow(self._watch(jobs, labels, mine, timeout))
 
     async def wait(
-        self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
     ) -> list[JobSummary]:
-        watch = self._watch(jobs, labels, timeout)
+        watch = self._watch(jobs, labels, mine, timeout)
         async for _ in self._follow(watch):
             pass
         return watch.jobs
@@ -107,19 +118,30 @@ class AsyncClient:
         query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
-    async def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
-        return await self._send(calls.cancel(jobs, labels, check))
+    async def cancel(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
+    ) -> Changed:
+        return await self._send(calls.cancel(jobs, labels, mine, check))
 
-    async def hold(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
-        return await self._send(calls.hold(jobs, labels, check))
+    async def hold(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
+    ) -> Changed:
+        return await self._send(calls.hold(jobs, labels, mine, check))
 
-    async def release(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
-        return await self._send(calls.release(jobs, labels, check))
+    async def release(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
+    ) -> Changed:
+        return await self._send(calls.release(jobs, labels, mine, check))
 
     async def set_priority(
-        self, *jobs: JobRefs | int, priority: int | None = None, labels: Labels = None, check: bool = True
+        self,
+        *jobs: JobRefs | int,
+        priority: int | None = None,
+        labels: Labels = None,
+        mine: bool = False,
+        check: bool = True,
     ) -> Changed:
-        return await self._send(calls.set_priority(jobs, priority, labels, check))
+        return await self._send(calls.set_priority(jobs, priority, labels, mine, check))
 
     async def queues(self) -> list[QueueStatus]:
         return await self._send(calls.queues())
@@ -233,8 +255,8 @@ class AsyncClient:
             finally:
                 stream.cancel()
 
-    def _watch(self, jobs: Sequence[JobRefs], labels: Labels, timeout: float | None) -> Watch:
-        return Watch(calls.selection(jobs, labels), timeout, Retry(self._routes, self._retry_for))
+    def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
+        return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
 
     async def _follow(self, watch: Watch) -> AsyncIterator[JobSummary]:
         while not watch.done:

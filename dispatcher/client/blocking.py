@@ -89,19 +89,36 @@ class Client:
         labels: Labels = None,
         include_finished: bool = False,
         limit: int | None = None,
+        user: str | None = None,
+        mine: bool = False,
+        since: Time = None,
+        last: int | None = None,
     ) -> list[JobSummary]:
-        """Lists jobs, oldest first. It lists only live ones, unless `state` or `include_finished` is set."""
-        return self._gather(calls.jobs(queue, state, labels, include_finished, limit))
+        """Lists jobs, oldest first. `last` keeps only that many of the newest.
+
+        It lists only live ones, unless `state`, `include_finished`, `since` or `last` is set.
+        """
+        return self._gather(
+            calls.jobs(
+                queue, state, labels, include_finished, limit, user=user, mine=mine, since=since, last=last
+            )
+        )
+
+    def submitters(self, labels: Labels, *, include_finished: bool = False) -> list[str]:
+        """The names of the people who have live jobs with these labels, or any with `include_finished`."""
+        return self._send(calls.submitters(labels, include_finished))
 
     def watch(
-        self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
     ) -> Iterator[JobSummary]:
         """Yields each job as it stands, and again when it changes, until all are final."""
-        return self._follow(self._watch(jobs, labels, timeout))
+        return self._follow(self._watch(jobs, labels, mine, timeout))
 
-    def wait(self, *jobs: JobRefs, labels: Labels = None, timeout: float | None = None) -> list[JobSummary]:
+    def wait(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
+    ) -> list[JobSummary]:
         """Returns the jobs once all are final, whether or not they succeeded, or raises `Timeout`."""
-        watch = self._watch(jobs, labels, timeout)
+        watch = self._watch(jobs, labels, mine, timeout)
         for _ in self._follow(watch):
             pass
         return watch.jobs
@@ -123,26 +140,35 @@ class Client:
         query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
 
-    def cancel(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+    def cancel(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
+    ) -> Changed:
         """Cancels each job that it can. Then it raises the first refusal, unless `check` is false."""
-        return self._send(calls.cancel(jobs, labels, check))
+        return self._send(calls.cancel(jobs, labels, mine, check))
 
-    def hold(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+    def hold(self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True) -> Changed:
         """Keeps waiting jobs from starting. Refusals are as for `cancel`."""
-        return self._send(calls.hold(jobs, labels, check))
+        return self._send(calls.hold(jobs, labels, mine, check))
 
-    def release(self, *jobs: JobRefs, labels: Labels = None, check: bool = True) -> Changed:
+    def release(
+        self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
+    ) -> Changed:
         """Lets held jobs start. Refusals are as for `cancel`."""
-        return self._send(calls.release(jobs, labels, check))
+        return self._send(calls.release(jobs, labels, mine, check))
 
     def set_priority(
-        self, *jobs: JobRefs | int, priority: int | None = None, labels: Labels = None, check: bool = True
+        self,
+        *jobs: JobRefs | int,
+        priority: int | None = None,
+        labels: Labels = None,
+        mine: bool = False,
+        check: bool = True,
     ) -> Changed:
         """Sets live jobs' priority, given by keyword or as the last argument.
 
         Refusals are as for `cancel`.
         """
-        return self._send(calls.set_priority(jobs, priority, labels, check))
+        return self._send(calls.set_priority(jobs, priority, labels, mine, check))
 
     def queues(self) -> list[QueueStatus]:
         return self._send(calls.queues())
@@ -262,8 +288,8 @@ class Client:
             finally:
                 stream.cancel()
 
-    def _watch(self, jobs: Sequence[JobRefs], labels: Labels, timeout: float | None) -> Watch:
-        return Watch(calls.selection(jobs, labels), timeout, Retry(self._routes, self._retry_for))
+    def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
+        return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
 
     def _follow(self, watch: Watch) -> Iterator[JobSummary]:
         while not watch.done:

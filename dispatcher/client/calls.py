@@ -37,7 +37,7 @@ from dispatcher.client.arguments import check_type, several, wrong_type
 from dispatcher.client.results import Changed
 from dispatcher.client.retrying import CALL_SECONDS, Retry
 from dispatcher.model.accounting import UsageReport
-from dispatcher.model.checks import check_duration, check_priority
+from dispatcher.model.checks import check_duration, check_priority, check_range
 from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import Explanation
@@ -54,6 +54,7 @@ Gpu = int | str | None  # A GPU's index.
 Time = datetime | float | None
 
 _PAGE_SIZE = 5_000
+_MAX_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,12 +108,15 @@ class Pages(Generic[Result]):
         self._request.page_size = min(wanted, _PAGE_SIZE)
 
 
-def selection(jobs: Sequence[JobRefs], labels: Labels) -> jobs_pb2.Selection:
+def selection(jobs: Sequence[JobRefs], labels: Labels, mine: bool = False) -> jobs_pb2.Selection:
     """The jobs that a call is about. An empty list gives an empty selection, which needs no call."""
-    if bool(jobs) == bool(labels):
+    if (jobs and labels) or not (jobs or labels or mine):
         raise Invalid("", "name some jobs or give some labels: one of the two")
     check_type("labels", labels, Labels)
-    return jobs_pb2.Selection(jobs=[job_name(job) for group in jobs for job in several(group)], labels=labels)
+    check_type("mine", mine, bool)
+    names = [job_name(job) for group in jobs for job in several(group)]
+    # An empty list of jobs must not turn into all of the caller's own.
+    return jobs_pb2.Selection(jobs=names, labels=labels, mine=mine and bool(names or not jobs))
 
 
 def get(job: JobRef) -> Call[JobDetails]:
@@ -125,39 +129,65 @@ def why(job: JobRef) -> Call[Explanation]:
 
 
 def jobs(
-    queue: str | None, state: str | Iterable[str], labels: Labels, include_finished: bool, limit: int | None
+    queue: str | None,
+    state: str | Iterable[str],
+    labels: Labels,
+    include_finished: bool,
+    limit: int | None,
+    *,
+    user: str | None = None,
+    mine: bool = False,
+    since: Time = None,
+    last: int | None = None,
 ) -> Pages[JobSummary]:
     check_type("labels", labels, Labels)
+    if last is not None:
+        check_type("last", last, int)
+        check_range("last", last, 1, _MAX_INT32)
+        check_type("limit", limit, int | None)
+        limit = last if limit is None else min(limit, last)
     request = jobs_pb2.ListJobsRequest(
         queue=_text("queue", queue),
         states=[JOB_STATES.to_proto(_state(name)) for name in several(state)],
         labels=labels,
-        include_finished=bool(include_finished),
+        include_finished=bool(include_finished or last or since is not None),
+        user=_text("user", user),
+        mine=bool(mine),
+        since=time_to_proto(_seconds("since", since)),
+        last=last,
         share_labels=True,
     )
     return Pages(JobServiceStub, "ListJobs", request, lambda page: map(JobReader(), page.jobs), limit)
 
 
-def cancel(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
-    return _change("CancelJobs", jobs_pb2.CancelJobsRequest(selection=selection(jobs, labels)), check)
+def submitters(labels: Labels, include_finished: bool) -> Call[list[str]]:
+    check_type("labels", labels, Labels)
+    request = jobs_pb2.ListSubmittersRequest(labels=labels, include_finished=bool(include_finished))
+    return Call(JobServiceStub, "ListSubmitters", request, lambda response: list(response.users))
 
 
-def hold(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
-    return _change("HoldJobs", jobs_pb2.HoldJobsRequest(selection=selection(jobs, labels)), check)
+def cancel(jobs: Sequence[JobRefs], labels: Labels, mine: bool, check: bool) -> Call[Changed]:
+    return _change("CancelJobs", jobs_pb2.CancelJobsRequest(selection=selection(jobs, labels, mine)), check)
 
 
-def release(jobs: Sequence[JobRefs], labels: Labels, check: bool) -> Call[Changed]:
-    return _change("ReleaseJobs", jobs_pb2.ReleaseJobsRequest(selection=selection(jobs, labels)), check)
+def hold(jobs: Sequence[JobRefs], labels: Labels, mine: bool, check: bool) -> Call[Changed]:
+    return _change("HoldJobs", jobs_pb2.HoldJobsRequest(selection=selection(jobs, labels, mine)), check)
 
 
-def set_priority(jobs: Sequence[Any], priority: int | None, labels: Labels, check: bool) -> Call[Changed]:
+def release(jobs: Sequence[JobRefs], labels: Labels, mine: bool, check: bool) -> Call[Changed]:
+    return _change("ReleaseJobs", jobs_pb2.ReleaseJobsRequest(selection=selection(jobs, labels, mine)), check)
+
+
+def set_priority(
+    jobs: Sequence[Any], priority: int | None, labels: Labels, mine: bool, check: bool
+) -> Call[Changed]:
     if priority is None:
         if not (jobs and isinstance(jobs[-1], Integral)):
             raise Invalid("priority", "is missing; give a whole number after the jobs")
         jobs, priority = jobs[:-1], int(jobs[-1])
     check_type("priority", priority, int)
     check_priority("priority", priority)
-    request = jobs_pb2.SetPriorityRequest(selection=selection(jobs, labels), priority=priority)
+    request = jobs_pb2.SetPriorityRequest(selection=selection(jobs, labels, mine), priority=priority)
     return _change("SetPriority", request, check)
 
 

@@ -38,7 +38,7 @@ class Watch:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._seen: dict[str, JobSummary] = {}
         self._live: set[str] = set()
-        self._seen_all = not (selection.jobs or selection.labels)
+        self._seen_all = not (selection.jobs or selection.labels or selection.mine)
 
     @property
     def done(self) -> bool:

@@ -116,3 +116,5 @@ class Decision:
     candidates: tuple[Candidate, ...] = ()
     victims: tuple[Victim, ...] = ()
     flavor: str = ""
+    # By id, the names of its job, claimant and victims. They are not stored, but added when it is shown.
+    names: Mapping[str, str] = field(default_factory=dict, kw_only=True)

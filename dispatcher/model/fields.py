@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, dataclass
 from enum import StrEnum
 from functools import cache
+from itertools import repeat
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -95,6 +96,14 @@ def from_columns(record: Callable[..., _Record], /, **columns: Iterable[Any]) ->
     """Builds many records from one column of values for each field, matched by name.
 
     This is much faster than a call with keywords for each record, which matters when there are millions.
-    A keyword-only field gets its default.
+    A keyword-only field that has no column gets its default.
     """
-    return map(record, *(columns[name] for name in vars(record)["__match_args__"]))
+    built = map(record, *[columns.pop(name) for name in vars(record)["__match_args__"]])
+    for name, values in columns.items():
+        built = map(_with_field, built, repeat(name), values)
+    return built
+
+
+def _with_field(record: _Record, name: str, value: object) -> _Record:
+    object.__setattr__(record, name, value)  # The record may be frozen, but nobody has seen it yet.
+    return record

@@ -93,6 +93,7 @@ DECISION = Decision(
     nodes={"n": 2},
     candidates=(Candidate("c", Verdict.CHOSEN, {"cpu": 0}, MEMORY),),
     victims=(Victim("v", "q", -1, "c", Rule.FAIR_SHARE, 2, True),),
+    names={"v": "victim"},
     flavor="f",
 )
 JOB = JobSummary("j", "n", "q", "u", 3, JobState.FAILED, "PodFailed", "m", "c", {"a": "b"}, 1.25, 2.5)
@@ -122,6 +123,7 @@ def decision_to_proto(decision):
         (Decision(0, DecisionKind.APPLY), decision_to_proto, audit.decision_from_proto),
         *((replace(JOB, state=state), jobs.job_to_proto, jobs.job_from_proto) for state in JobState),
         (replace(JOB, reason=None, cluster=None, finished_at=None), jobs.job_to_proto, jobs.job_from_proto),
+        (replace(JOB, gpus=8, time_limit=1.5), jobs.job_to_proto, jobs.job_from_proto),
         (JobResult("n", JOB), jobs.result_to_proto, jobs.result_from_proto),
         (TokenSummary("t", Scope(queues=("a", "b")), 5), tokens.token_to_proto, tokens.token_from_proto),
     ],

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/audit.proto\x12\x11\x64ispatcher.api.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x97\x02\n\tCandidate\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12>\n\tavailable\x18\x03 \x03(\x0b\x32+.dispatcher.api.v1.Candidate.AvailableEntry\x12\x42\n\x0bpreemptable\x18\x04 \x03(\x0b\x32-.dispatcher.api.v1.Candidate.PreemptableEntry\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x32\n\x10PreemptableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"r\n\x06Victim\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x10\n\x08priority\x18\x03 \x01(\x05\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x0c\n\x04pods\x18\x06 \x01(\x05\x12\r\n\x05whole\x18\x07 \x01(\x08\"\xe2\x05\n\x08\x44\x65\x63ision\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\t\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\x12\x10\n\x08\x63laimant\x18\n \x01(\t\x12;\n\x08requests\x18\x0b \x03(\x0b\x32).dispatcher.api.v1.Decision.RequestsEntry\x12;\n\x08\x64\x65served\x18\x0c \x03(\x0b\x32).dispatcher.api.v1.Decision.DeservedEntry\x12=\n\tallocated\x18\r \x03(\x0b\x32*.dispatcher.api.v1.Decision.AllocatedEntry\x12\x35\n\x05nodes\x18\x0e \x03(\x0b\x32&.dispatcher.api.v1.Decision.NodesEntry\x12\x30\n\ncandidates\x18\x0f \x03(\x0b\x32\x1c.dispatcher.api.v1.Candidate\x12*\n\x07victims\x18\x10 \x03(\x0b\x32\x19.dispatcher.api.v1.Victim\x12\x0e\n\x06\x66lavor\x18\x11 \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a/\n\rDeservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"\xc0\x01\n\x14ListDecisionsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"`\n\x15ListDecisionsResponse\x12.\n\tdecisions\x18\x01 \x03(\x0b\x32\x1b.dispatcher.api.v1.Decision\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2r\n\x0c\x41uditService\x12\x62\n\rListDecisions\x12\'.dispatcher.api.v1.ListDecisionsRequest\x1a(.dispatcher.api.v1.ListDecisionsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/audit.proto\x12\x11\x64ispatcher.api.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x97\x02\n\tCandidate\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12>\n\tavailable\x18\x03 \x03(\x0b\x32+.dispatcher.api.v1.Candidate.AvailableEntry\x12\x42\n\x0bpreemptable\x18\x04 \x03(\x0b\x32-.dispatcher.api.v1.Candidate.PreemptableEntry\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x32\n\x10PreemptableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"r\n\x06Victim\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x10\n\x08priority\x18\x03 \x01(\x05\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x0c\n\x04pods\x18\x06 \x01(\x05\x12\r\n\x05whole\x18\x07 \x01(\x08\"\xc7\x06\n\x08\x44\x65\x63ision\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\t\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x0f\n\x07\x63luster\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\x12\x10\n\x08\x63laimant\x18\n \x01(\t\x12;\n\x08requests\x18\x0b \x03(\x0b\x32).dispatcher.api.v1.Decision.RequestsEntry\x12;\n\x08\x64\x65served\x18\x0c \x03(\x0b\x32).dispatcher.api.v1.Decision.DeservedEntry\x12=\n\tallocated\x18\r \x03(\x0b\x32*.dispatcher.api.v1.Decision.AllocatedEntry\x12\x35\n\x05nodes\x18\x0e \x03(\x0b\x32&.dispatcher.api.v1.Decision.NodesEntry\x12\x30\n\ncandidates\x18\x0f \x03(\x0b\x32\x1c.dispatcher.api.v1.Candidate\x12*\n\x07victims\x18\x10 \x03(\x0b\x32\x19.dispatcher.api.v1.Victim\x12\x0e\n\x06\x66lavor\x18\x11 \x01(\t\x12\x35\n\x05names\x18< \x03(\x0b\x32&.dispatcher.api.v1.Decision.NamesEntry\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a/\n\rDeservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x1a,\n\nNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc0\x01\n\x14ListDecisionsRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"`\n\x15ListDecisionsResponse\x12.\n\tdecisions\x18\x01 \x03(\x0b\x32\x1b.dispatcher.api.v1.Decision\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2r\n\x0c\x41uditService\x12\x62\n\rListDecisions\x12\'.dispatcher.api.v1.ListDecisionsRequest\x1a(.dispatcher.api.v1.ListDecisionsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,6 +44,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DECISION_ALLOCATEDENTRY']._serialized_options = b'8\001'
   _globals['_DECISION_NODESENTRY']._loaded_options = None
   _globals['_DECISION_NODESENTRY']._serialized_options = b'8\001'
+  _globals['_DECISION_NAMESENTRY']._loaded_options = None
+  _globals['_DECISION_NAMESENTRY']._serialized_options = b'8\001'
   _globals['_CANDIDATE']._serialized_start=86
   _globals['_CANDIDATE']._serialized_end=365
   _globals['_CANDIDATE_AVAILABLEENTRY']._serialized_start=265
@@ -53,19 +55,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VICTIM']._serialized_start=367
   _globals['_VICTIM']._serialized_end=481
   _globals['_DECISION']._serialized_start=484
-  _globals['_DECISION']._serialized_end=1222
-  _globals['_DECISION_REQUESTSENTRY']._serialized_start=1030
-  _globals['_DECISION_REQUESTSENTRY']._serialized_end=1077
-  _globals['_DECISION_DESERVEDENTRY']._serialized_start=1079
-  _globals['_DECISION_DESERVEDENTRY']._serialized_end=1126
-  _globals['_DECISION_ALLOCATEDENTRY']._serialized_start=1128
-  _globals['_DECISION_ALLOCATEDENTRY']._serialized_end=1176
-  _globals['_DECISION_NODESENTRY']._serialized_start=1178
-  _globals['_DECISION_NODESENTRY']._serialized_end=1222
-  _globals['_LISTDECISIONSREQUEST']._serialized_start=1225
-  _globals['_LISTDECISIONSREQUEST']._serialized_end=1417
-  _globals['_LISTDECISIONSRESPONSE']._serialized_start=1419
-  _globals['_LISTDECISIONSRESPONSE']._serialized_end=1515
-  _globals['_AUDITSERVICE']._serialized_start=1517
-  _globals['_AUDITSERVICE']._serialized_end=1631
+  _globals['_DECISION']._serialized_end=1323
+  _globals['_DECISION_REQUESTSENTRY']._serialized_start=1085
+  _globals['_DECISION_REQUESTSENTRY']._serialized_end=1132
+  _globals['_DECISION_DESERVEDENTRY']._serialized_start=1134
+  _globals['_DECISION_DESERVEDENTRY']._serialized_end=1181
+  _globals['_DECISION_ALLOCATEDENTRY']._serialized_start=1183
+  _globals['_DECISION_ALLOCATEDENTRY']._serialized_end=1231
+  _globals['_DECISION_NODESENTRY']._serialized_start=1233
+  _globals['_DECISION_NODESENTRY']._serialized_end=1277
+  _globals['_DECISION_NAMESENTRY']._serialized_start=1279
+  _globals['_DECISION_NAMESENTRY']._serialized_end=1323
+  _globals['_LISTDECISIONSREQUEST']._serialized_start=1326
+  _globals['_LISTDECISIONSREQUEST']._serialized_end=1518
+  _globals['_LISTDECISIONSRESPONSE']._serialized_start=1520
+  _globals['_LISTDECISIONSRESPONSE']._serialized_end=1616
+  _globals['_AUDITSERVICE']._serialized_start=1618
+  _globals['_AUDITSERVICE']._serialized_end=1732
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from dispatcher.api.v1 import types_pb2 as _types_pb2
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -141,6 +142,8 @@ class Job(_message.Message):
     FINISHED_AT_FIELD_NUMBER: _builtins.int
     SAME_LABELS_FIELD_NUMBER: _builtins.int
     SILENT_SINCE_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     queue: _builtins.str
@@ -158,6 +161,8 @@ class Job(_message.Message):
     """Its labels are left out, and are those of the job before it in the call's answer. This is set if the
     request has `share_labels`, or once one message would hold more than 256 MiB of labels.
     """
+    gpus: _builtins.int
+    """How many GPUs and other accelerators its pods ask for in all."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -167,6 +172,10 @@ class Job(_message.Message):
     @_builtins.property
     def silent_since(self) -> _timestamp_pb2.Timestamp:
         """Set if the job is placed but has not been heard from since then, so that its state may be out of date."""
+
+    @_builtins.property
+    def time_limit(self) -> _duration_pb2.Duration:
+        """For each attempt. Not set if it has none."""
 
     def __init__(
         self,
@@ -185,10 +194,12 @@ class Job(_message.Message):
         finished_at: _timestamp_pb2.Timestamp | None = ...,
         same_labels: _builtins.bool = ...,
         silent_since: _timestamp_pb2.Timestamp | None = ...,
+        gpus: _builtins.int = ...,
+        time_limit: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished_at", b"finished_at", "silent_since", b"silent_since", "submitted_at", b"submitted_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished_at", b"finished_at", "silent_since", b"silent_since", "submitted_at", b"submitted_at", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "same_labels", b"same_labels", "silent_since", b"silent_since", "state", b"state", "submitted_at", b"submitted_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "finished_at", b"finished_at", "gpus", b"gpus", "id", b"id", "labels", b"labels", "message", b"message", "name", b"name", "priority", b"priority", "queue", b"queue", "reason", b"reason", "same_labels", b"same_labels", "silent_since", b"silent_since", "state", b"state", "submitted_at", b"submitted_at", "time_limit", b"time_limit", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -309,7 +320,7 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Selection(_message.Message):
-    """Which jobs a call is about. Give either `jobs` or `labels`."""
+    """Which jobs a call is about. Give either `jobs` or `labels`, or neither with `mine`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -336,8 +347,11 @@ class Selection(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     SHARE_LABELS_FIELD_NUMBER: _builtins.int
+    MINE_FIELD_NUMBER: _builtins.int
     share_labels: _builtins.bool
     """The caller understands `Job.same_labels`."""
+    mine: _builtins.bool
+    """Only the caller's own jobs. With neither `jobs` nor `labels`, it chooses all of those that are live."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids or names."""
@@ -352,10 +366,11 @@ class Selection(_message.Message):
         jobs: _abc.Iterable[_builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         share_labels: _builtins.bool = ...,
+        mine: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "labels", b"labels", "share_labels", b"share_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "labels", b"labels", "mine", b"mine", "share_labels", b"share_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -503,6 +518,10 @@ class ListJobsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     SHARE_LABELS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    MINE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """This queue, and those below it."""
     include_finished: _builtins.bool
@@ -512,12 +531,22 @@ class ListJobsRequest(_message.Message):
     """The previous page's `next_page_token`."""
     share_labels: _builtins.bool
     """The caller understands `Job.same_labels`."""
+    user: _builtins.str
+    """Only the jobs that were submitted under this name."""
+    mine: _builtins.bool
+    """Only the caller's own."""
+    last: _builtins.int
+    """Unless it is 0, the first page begins this many jobs before the end of the list."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[Global___JobState.ValueType]:
         """Any one of these, whatever `include_finished` says."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Only those that were submitted at or after this time."""
+
     def __init__(
         self,
         *,
@@ -528,10 +557,14 @@ class ListJobsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         share_labels: _builtins.bool = ...,
+        user: _builtins.str = ...,
+        mine: _builtins.bool = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        last: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_finished", b"include_finished", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "share_labels", b"share_labels", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_finished", b"include_finished", "labels", b"labels", "last", b"last", "mine", b"mine", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "share_labels", b"share_labels", "since", b"since", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -560,6 +593,73 @@ class ListJobsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
+class ListSubmittersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    INCLUDE_FINISHED_FIELD_NUMBER: _builtins.int
+    include_finished: _builtins.bool
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """At least one. A job must have all of them."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        include_finished: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_finished", b"include_finished", "labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubmittersRequest: _TypeAlias = ListSubmittersRequest  # noqa: Y015
+
+@_typing.final
+class ListSubmittersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Sorted, and at most 1,000. Only jobs that the caller may see count."""
+
+    def __init__(
+        self,
+        *,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["users", b"users"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubmittersResponse: _TypeAlias = ListSubmittersResponse  # noqa: Y015
 
 @_typing.final
 class WatchJobsRequest(_message.Message):

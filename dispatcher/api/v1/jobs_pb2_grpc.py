@@ -29,7 +29,8 @@ class JobServiceStub:
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     def __init__(self, channel):
@@ -52,6 +53,11 @@ class JobServiceStub:
                 '/dispatcher.api.v1.JobService/ListJobs',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
+        self.ListSubmitters = channel.unary_unary(
+                '/dispatcher.api.v1.JobService/ListSubmitters',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersResponse.FromString,
                 _registered_method=True)
         self.WatchJobs = channel.unary_stream(
                 '/dispatcher.api.v1.JobService/WatchJobs',
@@ -84,7 +90,8 @@ class JobServiceServicer:
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     def SubmitJobs(self, request, context):
@@ -103,6 +110,13 @@ class JobServiceServicer:
 
     def ListJobs(self, request, context):
         """A page of jobs, in the order of submission.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSubmitters(self, request, context):
+        """Who has submitted jobs with some labels.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,6 +176,11 @@ def add_JobServiceServicer_to_server(servicer, server):
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsResponse.SerializeToString,
             ),
+            'ListSubmitters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSubmitters,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersResponse.SerializeToString,
+            ),
             'WatchJobs': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchJobs,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.WatchJobsRequest.FromString,
@@ -199,7 +218,8 @@ class JobService:
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     @staticmethod
@@ -273,6 +293,33 @@ class JobService:
             '/dispatcher.api.v1.JobService/ListJobs',
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSubmitters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.JobService/ListSubmitters',
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.ListSubmittersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,7 +30,8 @@ class JobServiceStub:
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     @_typing.overload
@@ -43,6 +44,8 @@ class JobServiceStub:
     """One job, with its spec and its attempts."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ListJobsRequest, _jobs_pb2.ListJobsResponse]
     """A page of jobs, in the order of submission."""
+    ListSubmitters: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ListSubmittersRequest, _jobs_pb2.ListSubmittersResponse]
+    """Who has submitted jobs with some labels."""
     WatchJobs: _grpc.UnaryStreamMultiCallable[_jobs_pb2.WatchJobsRequest, _jobs_pb2.WatchJobsResponse]
     """Sends each job as it stands, and again when it changes; quick changes may be merged.
     Ends when all are final. The jobs are chosen once, when the call begins.
@@ -61,7 +64,8 @@ class JobServiceAsyncStub(JobServiceStub):
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -71,6 +75,8 @@ class JobServiceAsyncStub(JobServiceStub):
     """One job, with its spec and its attempts."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ListJobsRequest, _jobs_pb2.ListJobsResponse]  # type: ignore[assignment]
     """A page of jobs, in the order of submission."""
+    ListSubmitters: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ListSubmittersRequest, _jobs_pb2.ListSubmittersResponse]  # type: ignore[assignment]
+    """Who has submitted jobs with some labels."""
     WatchJobs: _aio.UnaryStreamMultiCallable[_jobs_pb2.WatchJobsRequest, _jobs_pb2.WatchJobsResponse]  # type: ignore[assignment]
     """Sends each job as it stands, and again when it changes; quick changes may be merged.
     Ends when all are final. The jobs are chosen once, when the call begins.
@@ -88,7 +94,8 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Submits, follows and changes jobs.
 
     Wherever a call takes a job, it takes an id or a name. A name means the live job of that name,
-    else the newest; if several are live, that is FAILED_PRECONDITION.
+    else the newest; if several are live, the caller's own. If that leaves none or several, it is
+    FAILED_PRECONDITION.
     """
 
     @_abc_1.abstractmethod
@@ -114,6 +121,14 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.ListJobsResponse, _abc.Awaitable[_jobs_pb2.ListJobsResponse]]:
         """A page of jobs, in the order of submission."""
+
+    @_abc_1.abstractmethod
+    def ListSubmitters(
+        self,
+        request: _jobs_pb2.ListSubmittersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.ListSubmittersResponse, _abc.Awaitable[_jobs_pb2.ListSubmittersResponse]]:
+        """Who has submitted jobs with some labels."""
 
     @_abc_1.abstractmethod
     def WatchJobs(

@@ -60,7 +60,7 @@ def audit(
         print_json(list(map(decision_json, decisions)))
         return
     header, *rows = table(
-        ("TIME", "KIND", "ACTOR", "JOB", "QUEUE", "CLUSTER", "WHY"),
+        ("TIME", "KIND", "ACTOR", "JOB", "NAME", "QUEUE", "CLUSTER", "WHY"),
         (_row(decision, with_verdicts=not job) for decision in decisions),
     )
     lines = [header]
@@ -74,11 +74,14 @@ def audit(
 def _row(decision: Decision, *, with_verdicts: bool) -> tuple[str | None, ...]:
     verdicts = ", ".join(f"{candidate.cluster} {candidate.verdict}" for candidate in decision.candidates)
     why = joined(decision.reason, decision.message)
+    if claimant := decision.names.get(decision.claimant or ""):
+        why = why.replace(f"job {decision.claimant}", f"job {claimant} ({decision.claimant})")
     return (
         time_text(decision.time),
         decision.kind,
         decision.actor,
         decision.job,
+        decision.names.get(decision.job or ""),
         decision.queue,
         decision.cluster,
         f"{why} ({verdicts})".strip() if verdicts and with_verdicts else why,
@@ -92,7 +95,7 @@ def _admission(decision: Decision) -> Iterator[str]:
         ("Queue allocated:", amounts_text(decision.allocated) or "nothing"),
         ("Queue was:", share_text(deserved=decision.deserved, allocated=decision.allocated)),
         ("Nodes:", nodes_text(decision.nodes)),
-        *(("Victim:", victim_text(victim)) for victim in decision.victims),
+        *(("Victim:", victim_text(v, name=decision.names.get(v.job, ""))) for v in decision.victims),
     ]
     yield from table((), fields, _INDENT)
     yield from table(

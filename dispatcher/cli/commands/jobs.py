@@ -9,18 +9,17 @@ import click
 
 from dispatcher.api.views import AttemptSummary, JobDetails, PodSummary
 from dispatcher.cli.arguments.options import (
-    check_selection,
+    TIME,
     job_argument,
-    jobs_argument,
-    labels_option,
     limit_option,
     output_option,
     queue_option,
     timeout_option,
 )
+from dispatcher.cli.arguments.selection import Selection, selection_options, selects_jobs
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
-from dispatcher.cli.output.job_text import estimate_text, print_jobs
+from dispatcher.cli.output.job_text import estimate_text, print_job_list, print_jobs
 from dispatcher.cli.output.json_output import details_json, estimate_json
 from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.formats.times import time_text
@@ -44,24 +43,41 @@ if TYPE_CHECKING:
     type=click.Choice([state.value for state in JobState], case_sensitive=False),
     help="Only jobs in this state. Repeat it to allow several.",
 )
-@labels_option
-@click.option("--all", "include_finished", is_flag=True, help="Include finished jobs.")
+@selection_options
+@click.option("-u", "--user", metavar="NAME", help="Only this person's jobs.")
+@click.option("-a", "--all", "include_finished", is_flag=True, help="Include finished jobs.")
+@click.option("--since", type=TIME, help="Jobs submitted since then, finished or not: 2026-03-01, 14:30, 2h.")
+@click.option("--last", type=click.IntRange(min=1), metavar="N", help="The newest N, finished or not.")
 @limit_option
 @output_option
 def jobs(
     queue: str | None,
     states: tuple[str, ...],
-    labels: dict[str, str],
+    chosen: Selection,
+    user: str | None,
     include_finished: bool,
+    since: float | None,
+    last: int | None,
     limit: int | None,
     as_json: bool,
 ) -> None:
     """List jobs, in the order of submission."""
     found = connect().jobs(
-        queue=queue, state=states, labels=labels, include_finished=include_finished, limit=limit
+        queue=queue,
+        state=states,
+        user=user,
+        include_finished=include_finished,
+        since=since,
+        last=last,
+        limit=limit,
+        **chosen.keywords,
     )
-    print_jobs(found, as_json)
-    if not (found or as_json or include_finished or states):
+    if as_json:
+        print_jobs(found, as_json)
+    else:
+        print_job_list(found)
+    chosen.note_people({job.user for job in found})
+    if not (found or as_json or include_finished or states or since or last):
         note("No live jobs. With --all, finished ones are listed too.")
 
 
@@ -71,7 +87,8 @@ def jobs(
 def show(job: str, as_json: bool) -> None:
     """Show a job, with its attempts and each pod's exit code and log.
 
-    JOB is an id or a name. A name means the live job of that name, else the newest.
+    JOB is an id or a name. A name means the live job of that name, else the newest. Of several live
+    ones, it means your own.
     """
     client = connect()
     details = client.get(job)
@@ -85,18 +102,16 @@ def show(job: str, as_json: bool) -> None:
 
 
 @click.command()
-@jobs_argument
-@labels_option
+@selects_jobs
 @timeout_option
 @output_option
-def wait(names: tuple[str, ...], labels: dict[str, str], timeout: float | None, as_json: bool) -> None:
+def wait(chosen: Selection, timeout: float | None, as_json: bool) -> None:
     """Wait until jobs have finished.
 
     Exits 0 if all succeeded, 1 if any failed or was cancelled, and 124 at the timeout.
     With -l, jobs that have finished already count too.
     """
-    check_selection(names, labels)
-    wait_for(connect(), names, labels, timeout, as_json)
+    wait_for(connect(), chosen, timeout, as_json)
 
 
 def _estimate(client: Client, job: JobDetails) -> Estimate | None:
@@ -122,7 +137,7 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Needs Kubernetes": spec.why_kubernetes(),
         "Submitted": time_text(job.submitted_at),
         "Finished": time_text(job.finished_at),
-        "Time limit": None if spec.time_limit is None else duration_text(spec.time_limit),
+        "Time limit": None if job.time_limit is None else duration_text(job.time_limit),
         "Retries": spec.retries,
         "Preemptible": None if spec.preemptible else "no",
         "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),

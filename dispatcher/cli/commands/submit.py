@@ -9,10 +9,11 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_files
 from dispatcher.cli.arguments.options import PRIORITY, output_option, queue_option, timeout_option
+from dispatcher.cli.arguments.selection import Selection
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
 from dispatcher.cli.output.dry_run import submission_preview, victims_names
-from dispatcher.cli.output.job_text import print_jobs
+from dispatcher.cli.output.job_text import print_outcome
 from dispatcher.cli.output.json_output import job_preview_json, size_json
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.explanations import SubmissionPreview
@@ -64,9 +65,9 @@ def submit(
     if wait:
         what = f"{jobs[0].name} ({jobs[0].id})" if len(jobs) == 1 else counted(len(jobs), "job")
         note(f"Submitted {what}. Waiting; Ctrl-C stops only the waiting.")
-        wait_for(client, [job.id for job in jobs], {}, timeout, as_json)
+        wait_for(client, Selection(tuple(job.id for job in jobs)), timeout, as_json)
     else:
-        print_jobs(jobs, as_json)
+        print_outcome(jobs, as_json)
 
 
 @click.command()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dispatcher.cli.output.job_text import print_jobs
+from dispatcher.cli.arguments.selection import Selection
+from dispatcher.cli.output.job_text import print_outcome
 from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.cli.output.progress import follow
 from dispatcher.model.states import JobState
@@ -18,18 +18,17 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 5
 
 
-def wait_for(
-    client: Client, names: Sequence[str], labels: dict[str, str], timeout: float | None, as_json: bool
-) -> None:
+def wait_for(client: Client, chosen: Selection, timeout: float | None, as_json: bool) -> None:
     from dispatcher.client import Timeout
 
+    chosen.note_people(chosen.submitters(client, include_finished=True))
     try:
-        finished = follow(client.watch(*names, labels=labels, timeout=timeout))
+        finished = follow(client.watch(*chosen.names, **chosen.keywords, timeout=timeout))
     except Timeout as error:
-        print_jobs(error.jobs, as_json)
+        print_outcome(error.jobs, as_json)
         note(f"Error: {error}")
         sys.exit(ExitCode.TIMEOUT)
-    print_jobs(finished, as_json)
+    print_outcome(finished, as_json)
     if failed := [job for job in finished if job.state is not JobState.SUCCEEDED]:
         for job in failed[:_FAILURES_SHOWN]:
             note(joined(job.name, job.state, job.message))

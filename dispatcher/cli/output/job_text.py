@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dispatcher.api.views import JobSummary
 from dispatcher.cli.output.json_output import job_json
-from dispatcher.cli.output.printing import print_json, print_table
+from dispatcher.cli.output.printing import note, print_json, print_table
 from dispatcher.formats.times import time_text
 from dispatcher.model.decisions import Victim
 from dispatcher.model.explanations import Estimate
+from dispatcher.model.specs import SWEEP_LABEL
 from dispatcher.model.wording import counted, duration_text, joined
 
+MOST_ROWS = 20  # A command that acts on more jobs than this sums them up.
 _NODES_SHOWN = 8
 
 
@@ -37,6 +40,39 @@ def print_jobs(jobs: Sequence[JobSummary], as_json: bool) -> None:
             for j in jobs
         ),
     )
+
+
+def print_job_list(jobs: Sequence[JobSummary]) -> None:
+    """Prints the table of `jobs`, which also says whose each job is, and how large."""
+    now = time.time()
+    print_table(
+        ("ID", "NAME", "USER", "QUEUE", "GPUS", "PRIORITY", "STATE", "REASON", "CLUSTER", "AGE"),
+        (
+            (
+                *(j.id, j.name, j.user, j.queue, j.gpus, j.priority, j.state),
+                *(_reason(j, now), j.cluster, duration_text(now - j.submitted_at)),
+            )
+            for j in jobs
+        ),
+    )
+
+
+def print_outcome(jobs: Sequence[JobSummary], as_json: bool) -> None:
+    """Prints the jobs that a command has acted on: a row for each of a few, and counts of many."""
+    if as_json or len(jobs) <= MOST_ROWS:
+        print_jobs(jobs, as_json)
+        return
+    sweeps = [job.labels.get(SWEEP_LABEL) for job in jobs]
+    named = len(set(sweeps)) <= MOST_ROWS
+    counts = Counter(
+        (sweep if named else None, job.user, job.queue, job.state, job.reason)
+        for sweep, job in zip(sweeps, jobs, strict=True)
+    )
+    print_table(
+        ("JOBS", "SWEEP", "USER", "QUEUE", "STATE", "REASON"),
+        ((f"{count:,}", *alike) for alike, count in counts.items()),
+    )
+    note(f"{counted(len(jobs), 'job')} in all. `dispatcher jobs --all` lists each, as does `-o json` here.")
 
 
 def _reason(job: JobSummary, now: float) -> str | None:

@@ -28,6 +28,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.JobService/SubmitJobs": _USERS,
     "/dispatcher.api.v1.JobService/GetJob": _USERS,
     "/dispatcher.api.v1.JobService/ListJobs": _USERS,
+    "/dispatcher.api.v1.JobService/ListSubmitters": _USERS,
     "/dispatcher.api.v1.JobService/WatchJobs": _USERS,
     "/dispatcher.api.v1.JobService/CancelJobs": _USERS,
     "/dispatcher.api.v1.JobService/HoldJobs": _USERS,

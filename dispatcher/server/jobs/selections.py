@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _MAX_SWEEP_LOOKUPS = 10  # each lookup is a query
 
 async def find_job(leader: Leader, caller: Caller, target: str) -> str:
     check_text("job", target)
-    found = (await leader.storage.read(_resolve, [target], caller.queues))[target]
+    found = (await leader.storage.read(_resolve, [target], caller, False))[target]
     if isinstance(found, Refusal):
         raise found
     return found
@@ -37,31 +37,33 @@ class Selected(NamedTuple):
 async def select_jobs(
     leader: Leader, caller: Caller, selection: pb.Selection, for_labels: JobFilter
 ) -> Selected:
-    """Finds the jobs. Labels select among `for_labels` only."""
-    if bool(selection.jobs) == bool(selection.labels):
+    """Finds the jobs. Labels select among `for_labels` only, and so does `mine` by itself."""
+    if (selection.jobs and selection.labels) or not (selection.jobs or selection.labels or selection.mine):
         raise Invalid("selection", "give either jobs or labels")
-    if selection.labels:
+    if not selection.jobs:
         chosen = replace(for_labels, queues=caller.queues, labels=check_labels(selection.labels))
+        if selection.mine:
+            chosen = replace(chosen, owner=caller.owner, only_live=chosen.only_live or not chosen.labels)
         return Selected(await leader.storage.read(matching_ids, chosen), {})
-    return await leader.storage.read(_select_targets, selection.jobs, caller.queues)
+    return await leader.storage.read(_select_targets, selection.jobs, caller, selection.mine)
 
 
-def _select_targets(connection: Connection, given: Iterable[str], queues: Collection[str] | None) -> Selected:
+def _select_targets(connection: Connection, given: Iterable[str], caller: Caller, mine: bool) -> Selected:
     targets = list(given)
     for target in targets:
         check_text("selection.jobs", target)
-    found = _resolve(connection, targets, queues)
+    found = _resolve(connection, targets, caller, mine)
     return Selected(list(dict.fromkeys(job for job in found.values() if isinstance(job, str))), found)
 
 
 def _resolve(
-    connection: Connection, targets: Sequence[str], queues: Collection[str] | None
+    connection: Connection, targets: Sequence[str], caller: Caller, mine: bool
 ) -> dict[str, str | Refusal]:
     """Resolves ids and names, with a hint where a name is that of a sweep and not of one of its jobs."""
-    found = resolve(connection, targets, queues)
+    found = resolve(connection, targets, caller.queues, caller.owner, mine)
     unknown = [target for target, job in found.items() if isinstance(job, NotFound)]
     for name in unknown[:_MAX_SWEEP_LOOKUPS]:
-        for _, copy in list_jobs(connection, JobFilter(queues, labels={SWEEP_LABEL: name}), 0, 1):
+        for _, copy in list_jobs(connection, JobFilter(caller.queues, labels={SWEEP_LABEL: name}), 0, 1):
             label = shlex.quote(f"{SWEEP_LABEL}={name}")
             found[name] = NotFound(
                 f"{quoted(name)} is a sweep; name one of its jobs, such as {quoted(copy.name)}, or choose "
@@ -85,6 +87,12 @@ def queues_under(leader: Leader, caller: Caller, queue: str) -> frozenset[str]:
     if not visible:
         caller.check_queue(queue)
     return visible
+
+
+def nothing_selected(selection: pb.Selection) -> NotFound:
+    whose = " of yours" if selection.mine else ""
+    problem = "has these labels" if selection.labels else "is live"
+    return NotFound(f"no job{whose} {problem}; `dispatcher jobs --all` lists them")
 
 
 def unknown_queue(queue: str) -> NotFound:

@@ -11,7 +11,7 @@ from dispatcher.server.jobs.selections import find_job, queues_under
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc import paging
 from dispatcher.server.rpc.calls import Context, current_caller
-from dispatcher.store.queries.audit import AuditFilter, list_decisions
+from dispatcher.store.queries.audit import AuditFilter, list_decisions, with_names
 
 _MAX_PAGE_SIZE = 200  # smaller than usual, because an admission lists every cluster as a candidate
 
@@ -37,6 +37,7 @@ class AuditService(AuditServiceServicer):
         found = await self._leader.storage.read(
             list_decisions, chosen, paging.key_in(request.page_token), size + 1
         )
-        shown = decisions_to_proto([caller.view_of(decision) for _, decision in found])
+        visible = [caller.view_of(decision) for _, decision in found]
+        shown = decisions_to_proto(await self._leader.storage.read(with_names, visible, caller.queues))
         page, token = paging.first_page(shown, [key for key, _ in found], size)
         return pb.ListDecisionsResponse(decisions=page, next_page_token=token)

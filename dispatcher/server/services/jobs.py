@@ -8,14 +8,23 @@ from itertools import chain
 from dispatcher.api.jobs import JOB_STATES, JobWriter, details_to_proto, result_to_proto
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
+from dispatcher.api.values import read_time
 from dispatcher.formats.submission import redacted
 from dispatcher.model import limits
-from dispatcher.model.errors import NotFound, Refusal
+from dispatcher.model.checks import check_text
+from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.server.jobs.changes import Change, change_jobs
 from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
-from dispatcher.server.jobs.selections import check_labels, find_job, queues_under, select_jobs, unknown_queue
+from dispatcher.server.jobs.selections import (
+    check_labels,
+    find_job,
+    nothing_selected,
+    queues_under,
+    select_jobs,
+    unknown_queue,
+)
 from dispatcher.server.jobs.submissions import Submissions
 from dispatcher.server.jobs.watches import Watches
 from dispatcher.server.leader.leader import Leader
@@ -25,7 +34,8 @@ from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import (
     JobFilter,
     job_details,
-    list_jobs,
+    page_of_jobs,
+    submitters,
 )
 
 
@@ -60,8 +70,16 @@ class JobService(JobServiceServicer):
             states={JOB_STATES.from_proto(state, "states") for state in request.states},
             labels=check_labels(request.labels),
             only_live=not (request.include_finished or request.states),
+            user=request.user or None,
+            owner=caller.owner if request.mine else None,
+            since=read_time(request, "since"),
         )
-        found = await self._read(list_jobs, chosen, paging.key_in(request.page_token) or 0, size + 1)
+        check_text("user", request.user)
+        if request.last < 0:
+            raise Invalid("last", f"must be 0 or more, not {request.last}")
+        found = await self._read(
+            page_of_jobs, chosen, paging.key_in(request.page_token), request.last, size + 1
+        )
         if not found and request.queue and request.queue not in self._leader.catalog.queues:
             raise unknown_queue(request.queue)
         jobs = with_reasons(self._leader, [job for _, job in found])
@@ -69,6 +87,18 @@ class JobService(JobServiceServicer):
             map(JobWriter(request.share_labels), jobs), [seq for seq, _ in found], size
         )
         return pb.ListJobsResponse(jobs=page, next_page_token=token)
+
+    async def ListSubmitters(
+        self, request: pb.ListSubmittersRequest, context: Context
+    ) -> pb.ListSubmittersResponse:
+        if not request.labels:
+            raise Invalid("labels", "is empty; give at least one")
+        chosen = JobFilter(
+            current_caller().queues,
+            labels=check_labels(request.labels),
+            only_live=not request.include_finished,
+        )
+        return pb.ListSubmittersResponse(users=await self._read(submitters, chosen))
 
     async def WatchJobs(
         self, request: pb.WatchJobsRequest, context: Context
@@ -78,7 +108,7 @@ class JobService(JobServiceServicer):
             if isinstance(found, Refusal):
                 raise found
         if not selected.ids:
-            raise NotFound("no job has these labels; `dispatcher jobs --all` lists them")
+            raise nothing_selected(request.selection)
         write = JobWriter(request.selection.share_labels)
         with self._watches.open(selected.ids) as watch:
             async for jobs in watch.pages():

@@ -13,7 +13,7 @@ from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.store import bulk
 from dispatcher.store.queries.candidates import candidates_of, store_candidates
 from dispatcher.store.schema import rows
-from dispatcher.store.schema.tables import decisions, victims
+from dispatcher.store.schema.tables import decisions, jobs, victims
 
 _LAST_ID = select(func.max(decisions.c.id))
 
@@ -71,6 +71,24 @@ def list_decisions(
     ways = decisions.c.queue.in_(chosen.concerning), decisions.c.id.in_(as_victim)
     either = union(*(select(ids.where(way).subquery()) for way in ways))
     return decisions_of(connection, query.where(decisions.c.id.in_(either)))
+
+
+def with_names(
+    connection: Connection, listed: Sequence[Decision], queues: Collection[str] | None
+) -> list[Decision]:
+    """Adds to each decision the names of the jobs that it is about, as far as they are in `queues`."""
+    about = [[each.job, each.claimant, *(victim.job for victim in each.victims)] for each in listed]
+    query = select(jobs.c.id, jobs.c.name, jobs.c.queue)
+    names = {
+        row.id: row.name
+        for part in bulk.chunks(list({job for ids in about for job in ids if job}))
+        for row in connection.execute(query.where(jobs.c.id.in_(part)))
+        if queues is None or row.queue in queues
+    }
+    return [
+        replace(decision, names={job: names[job] for job in ids if job and job in names})
+        for decision, ids in zip(listed, about, strict=True)
+    ]
 
 
 def latest_decision(connection: Connection, job_id: str, kinds: Collection[DecisionKind]) -> Decision | None:

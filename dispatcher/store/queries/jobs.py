@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.model.fields import from_columns
+from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.jobs import Attempt
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import JobState
 from dispatcher.store import bulk
 from dispatcher.store.schema import rows
@@ -21,11 +22,14 @@ from dispatcher.store.schema.documents import JOB_SPEC, TERMS
 from dispatcher.store.schema.tables import attempts, jobs, labels, specs, terms
 
 _MAX_IDS_SHOWN = 5
+_MAX_SUBMITTERS = 1_000
+_MOST_GPUS = 2**63 - 1  # A job may ask for more than the API's integers hold.
 _MAX_NAMES = 10_000  # Each name takes its own queries to resolve.
 
 SUMMARIES = select(
     jobs.c.seq,
     jobs.c.spec_id,
+    jobs.c.terms_id,
     jobs.c.id,
     jobs.c.name,
     jobs.c.queue,
@@ -48,6 +52,7 @@ class JobFilter:
     user: str | None = None
     only_live: bool = False
     owner: str | None = None
+    since: float | None = None  # The earliest time of submission.
 
 
 def list_jobs(
@@ -61,6 +66,35 @@ def list_jobs(
     query = query.order_by(jobs.c.seq).limit(limit)
     page = connection.execute(query).all()
     return list(zip([row.seq for row in page], summaries_of(connection, page), strict=True))
+
+
+def page_of_jobs(
+    connection: Connection, chosen: JobFilter, after: int | None, last: int, limit: int
+) -> list[tuple[int, JobSummary]]:
+    """Like `list_jobs`. The first page has no `after`, and begins `last` jobs before the end, if not 0."""
+    if after is None:
+        after = _list_start(connection, chosen, last)
+    return [] if after is None else list_jobs(connection, chosen, after, limit)
+
+
+def _list_start(connection: Connection, chosen: JobFilter, last: int) -> int | None:
+    """A `seq` just before the list, found without reading the history before it. None if it is empty."""
+    after = 0
+    if chosen.since is not None:
+        # The expression keeps the planner on the index of times.
+        first = connection.scalar(select(func.min(jobs.c.seq + 0)).where(jobs.c.submitted_at >= chosen.since))
+        if first is None:
+            return None
+        after = first - 1
+    if not last:
+        return after
+    newest = select(jobs.c.seq).where(jobs.c.seq > after, *job_conditions(chosen)).order_by(jobs.c.seq.desc())
+    return connection.scalar(newest.offset(last).limit(1)) or after
+
+
+def submitters(connection: Connection, chosen: JobFilter) -> list[str]:
+    query = select(jobs.c.user_name + "").distinct().where(*job_conditions(chosen))
+    return sorted(connection.scalars(query.limit(_MAX_SUBMITTERS)))
 
 
 def matching_ids(connection: Connection, chosen: JobFilter) -> list[str]:
@@ -110,44 +144,69 @@ def pruned(job_id: str) -> NotFound:
 
 
 def resolve(
-    connection: Connection, targets: Sequence[str], queues: Collection[str] | None
+    connection: Connection,
+    targets: Sequence[str],
+    queues: Collection[str] | None,
+    owner: str = "",
+    only_own: bool = False,
 ) -> dict[str, str | Refusal]:
-    """Maps each id or name to the id of a job in `queues`, or to the refusal that says why there is none."""
+    """Maps each id or name to the id of a job in `queues`, or to the refusal that says why there is none.
+
+    Of several live jobs with one name, that of `owner` is meant. With `only_own`, no other job ever is.
+    """
     ids = {
         row.id
         for part in bulk.chunks(targets)
-        for row in connection.execute(select(jobs.c.id, jobs.c.queue).where(jobs.c.id.in_(part)))
-        if queues is None or row.queue in queues
+        for row in connection.execute(select(*jobs.c["id", "queue", "owner"]).where(jobs.c.id.in_(part)))
+        if (queues is None or row.queue in queues) and (row.owner == owner or not only_own)
     }
     if len(set(targets) - ids) > _MAX_NAMES:
         raise Invalid(
             "selection.jobs", f"has more than the limit of {_MAX_NAMES:,} names; give ids or labels"
         )
-    return {target: target if target in ids else _by_name(connection, target, queues) for target in targets}
+    return {
+        target: target if target in ids else _by_name(connection, target, queues, owner, only_own)
+        for target in targets
+    }
 
 
-def _by_name(connection: Connection, name: str, queues: Collection[str] | None) -> str | Refusal:
+def _by_name(
+    connection: Connection, name: str, queues: Collection[str] | None, owner: str, only_own: bool
+) -> str | Refusal:
     named = select(jobs.c.id).where(jobs.c.name == name).order_by(jobs.c.seq.desc())
     if queues is not None:
         # The expression keeps the planner off the index of queues, so that it uses that of names.
         named = named.where((jobs.c.queue + "").in_(queues))
-    live: Sequence[str] = connection.scalars(named.where(jobs.c.live).limit(_MAX_IDS_SHOWN + 1)).all()
+    own = jobs.c.owner + "" == owner
+    if only_own:
+        named = named.where(own)
+    some_live = named.where(jobs.c.live).limit(_MAX_IDS_SHOWN + 1)
+    live: Sequence[str] = connection.scalars(some_live).all()
+    if len(live) > 1:
+        live = connection.scalars(some_live.where(own)).all() or live
     if len(live) > 1:
         ids = ", ".join(live[:_MAX_IDS_SHOWN]) + (" and more" if len(live) > _MAX_IDS_SHOWN else "")
         return Conflict(f"several live jobs are named {quoted(name)}; give one of their ids: {ids}")
     job_id: str | None = live[0] if live else connection.scalar(named.where(~jobs.c.live).limit(1))
-    return job_id or NotFound(f"no job has the id or name {quoted(name)}; `dispatcher jobs --all` lists them")
+    whose = " of yours" if only_own else ""
+    return job_id or NotFound(
+        f"no job{whose} has the id or name {quoted(name)}; `dispatcher jobs --all` lists them"
+    )
 
 
 def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
     """The filter as SQL conditions.
 
     SQLite has no statistics with which to choose an index. So these are written to leave it only one: that of
-    labels, of queues or of states.
+    labels, of a person, of queues or of states.
     """
     conditions: list[ColumnElement[bool]] = []
+    # One person's history is shorter than everyone's, but may be far longer than the list of live jobs.
+    in_history = not chosen.only_live and any(state.final for state in chosen.states or JobState)
+    by_person = in_history and not chosen.labels and (chosen.user, chosen.owner) != (None, None)
     # Appending "" makes a column an expression, for which no index is used.
-    state, queue = (column + "" if chosen.labels else column for column in (jobs.c.state, jobs.c.queue))
+    state, queue = (c + "" if chosen.labels or by_person else c for c in (jobs.c.state, jobs.c.queue))
+    user, owner = (c if by_person else c + "" for c in (jobs.c.user_name, jobs.c.owner))
     if chosen.only_live or chosen.states or chosen.queues is not None:
         states = [each.value for each in chosen.states or JobState if not (chosen.only_live and each.final)]
         if len(states) == 1 and chosen.queues is not None:
@@ -156,9 +215,11 @@ def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
     if chosen.queues is not None:
         conditions.append(queue.in_(chosen.queues))
     if chosen.user is not None:
-        conditions.append(jobs.c.user_name == chosen.user)
+        conditions.append(user == chosen.user)
     if chosen.owner is not None:
-        conditions.append(jobs.c.owner == chosen.owner)
+        conditions.append(owner == chosen.owner)
+    if chosen.since is not None:
+        conditions.append(jobs.c.submitted_at + 0 >= chosen.since)
     for key, value in chosen.labels.items():
         conditions.append(jobs.c.spec_id.in_(select(labels.c.spec_id).filter_by(key=key, value=value)))
     return conditions
@@ -171,6 +232,12 @@ def summaries_of(connection: Connection, found: Sequence[bulk.AnyRow]) -> list[J
     for part in bulk.chunks(list(set(column["spec_id"]))):
         for spec_id, key, value in connection.execute(query.where(labels.c.spec_id.in_(part))).all():
             labels_of[spec_id][key] = value
+    terms_of = {
+        row.id: TERMS.load(row.terms)
+        for part in bulk.chunks(list(set(column["terms_id"])))
+        for row in connection.execute(select(terms).where(terms.c.id.in_(part)))
+    }
+    gpus_of = {terms_id: _gpus(each) for terms_id, each in terms_of.items()}
     summaries = from_columns(
         JobSummary,
         id=column["id"],
@@ -185,5 +252,12 @@ def summaries_of(connection: Connection, found: Sequence[bulk.AnyRow]) -> list[J
         labels=map(labels_of.__getitem__, column["spec_id"]),
         submitted_at=column["submitted_at"],
         finished_at=column["finished_at"],
+        gpus=map(gpus_of.__getitem__, column["terms_id"]),
+        time_limit=(terms_of[terms_id].time_limit for terms_id in column["terms_id"]),
     )
     return list(summaries)
+
+
+def _gpus(job_terms: Terms) -> int:
+    requests = job_terms.gang.requests(job_terms.gang.whole)
+    return min(sum(amount for name, amount in requests.items() if is_accelerator(name)), _MOST_GPUS)

@@ -236,6 +236,9 @@ jobs = Table(
     _partial("jobs_by_finish", "finished_at", where="finished_at IS NOT NULL"),
     Index("jobs_by_state", "state", "seq"),
     Index("jobs_by_queue", "queue", "state", "seq"),
+    Index("jobs_by_user", "user_name", "seq"),
+    Index("jobs_by_owner", "owner", "seq"),
+    Index("jobs_by_submission", "submitted_at", "seq"),
 )
 
 attempts = Table(
@@ -304,6 +307,8 @@ decisions = Table(
     _required("nodes", JSON),
     Column("verdicts", JSON),
     Column("flavor", Text),
+    Column("request_key", Text),
+    _partial("decisions_by_request", "request_key", where="request_key IS NOT NULL"),
     Index("decisions_by_time", "time", "id"),
     Index("decisions_by_job", "job_id"),
     _partial("decisions_by_claimant", "claimant_id", where="claimant_id IS NOT NULL"),

@@ -10,6 +10,7 @@ ALLOWED = {
     "SubmitJobs": USERS,
     "GetJob": USERS,
     "ListJobs": USERS,
+    "ListSubmitters": USERS,
     "WatchJobs": USERS,
     "CancelJobs": USERS,
     "HoldJobs": USERS,

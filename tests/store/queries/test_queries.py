@@ -9,7 +9,7 @@ from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.states import AttemptState, JobState, PodState
 from dispatcher.store.queries.assignments import jobs_to_run, live_attempt_ids, read_attempts
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
-from dispatcher.store.queries.jobs import JobFilter, list_jobs, resolve
+from dispatcher.store.queries.jobs import JobFilter, list_jobs, page_of_jobs, resolve, submitters
 from dispatcher.store.queries.loading import load
 from dispatcher.store.queries.retention import prune
 from dispatcher.store.queries.submission_keys import SubmissionKey
@@ -68,6 +68,29 @@ def test_jobs_of_other_queues_are_neither_found_nor_in_the_way(database, jobs):
 def test_filters_and_pages(database, jobs, chosen, seqs):
     listed = []
     while page := database.read(list_jobs, chosen, listed[-1] if listed else 0, 2):
+        listed += [seq for seq, _ in page]
+    assert listed == seqs
+
+
+@pytest.mark.parametrize(
+    ("chosen", "last", "seqs"),
+    [
+        (JobFilter(), 2, [4, 5]),
+        (JobFilter(), 99, [1, 2, 3, 4, 5]),
+        (JobFilter(user="bob"), 1, [4]),
+        (JobFilter(since=20), 0, [2, 4, 5]),
+        (JobFilter(since=20), 2, [4, 5]),
+        (JobFilter(since=20, user="bob"), 9, [2, 4]),
+        (JobFilter(since=99), 0, []),
+    ],
+)
+def test_the_newest_jobs_even_if_the_clock_was_set_back(database, commit, chosen, last, seqs):
+    batch = submission(spec_of("job", copies=5))
+    for job, time in zip(batch.changes.jobs.values(), (10, 20, 15, 30, 40), strict=True):
+        job.submitted_at, job.user = time, "ada" if job.seq % 2 else "bob"
+    commit(batch)
+    listed = []
+    while page := database.read(page_of_jobs, chosen, listed[-1] if listed else None, last, 2):
         listed += [seq for seq, _ in page]
     assert listed == seqs
 
@@ -132,6 +155,17 @@ def test_audit_filters_and_pages(database, commit, chosen, ids):
         (list_jobs, (JobFilter(states={JobState.CANCELLED}), 0, 10)),
         (list_jobs, (JobFilter(states={JobState.FAILED}, labels={"n": "599"}), 0, 10)),
         (list_decisions, (AuditFilter(concerning={"a", "b"}), None, 10)),
+        (list_jobs, (JobFilter(user="nobody"), 0, 10)),
+        (list_jobs, (JobFilter(owner="token:nobody", queues={"default"}), 0, 10)),
+        (list_jobs, (JobFilter(user="nobody", states={JobState.FAILED}), 0, 10)),
+        (list_jobs, (JobFilter(user="ada", only_live=True), 0, 10)),
+        (list_jobs, (JobFilter(user="ada", states={JobState.RUNNING}), 0, 10)),
+        (page_of_jobs, (JobFilter(), None, 3, 10)),
+        (page_of_jobs, (JobFilter(user="ada"), None, 3, 10)),
+        (page_of_jobs, (JobFilter(queues={"default"}), None, 3, 10)),
+        (page_of_jobs, (JobFilter(since=TIME + 697), None, 0, 10)),
+        (page_of_jobs, (JobFilter(since=TIME + 697, user="ada"), None, 5, 10)),
+        (submitters, (JobFilter(labels={"team": "x"}),)),
         (live_attempt_ids, ("east",)),
         (list_decisions, (AuditFilter(job="j-1"), None, 10)),
         (list_decisions, (AuditFilter(job="j-1", concerning={"default"}), None, 10)),
@@ -145,7 +179,7 @@ def test_audit_filters_and_pages(database, commit, chosen, ids):
 def test_cost_does_not_follow_history(database, commit, jobs, query, arguments):
     history = submission(*(spec_of("again", labels={"n": str(n)}) for n in range(600)), first_seq=100)
     for job in history.changes.jobs.values():
-        job.state, job.finished_at = JobState.FAILED, job.seq
+        job.state, job.submitted_at, job.finished_at = JobState.FAILED, TIME + job.seq, job.seq
         history.changes.decisions.append(
             Decision(job.seq, DecisionKind.END, job=job.id, queue="default", cluster="east")
         )
