@@ -27,6 +27,9 @@ class _Options:
     ready_file: Path | None
     fleet_file: str | None
     run_as: str | None
+    run_as_submitter: bool
+    accounts_file: Path | None
+    enforce: bool
     stop_pods_on_exit: bool
 
 
@@ -72,6 +75,19 @@ class _Options:
 )
 @click.option("--run-as", metavar="USER", help="Run pods as this user, out of reach of DISPATCHER_HOME.")
 @click.option(
+    "--run-as-submitter",
+    is_flag=True,
+    help="Run each pod as the Unix account that has its job's token's name, or that --accounts gives.",
+)
+@click.option(
+    "--accounts",
+    "accounts_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="With --run-as-submitter, run only the jobs of those listed here, in lines of `OWNER: ACCOUNT`.",
+)
+@click.option("--enforce", is_flag=True, help="Hold each pod to the memory and CPUs that it asks for.")
+@click.option(
     "--stop-pods-on-exit",
     is_flag=True,
     help="On a signal, or a line on a piped stdin, stop every pod and return its job to the queue. If that "
@@ -95,10 +111,16 @@ def main(**given: Any) -> None:
 
 
 def _check_flags(options: _Options) -> None:
+    if options.run_as and options.run_as_submitter:
+        raise click.UsageError("--run-as and --run-as-submitter exclude each other; remove one")
+    if options.accounts_file and not options.run_as_submitter:
+        raise click.UsageError("--accounts is for --run-as-submitter; add that, or remove it")
     if options.fleet_file is None:
         advice = "is for local clusters; add --local, or remove it"
         flags: dict[str, object] = {
             "--run-as": options.run_as,
+            "--run-as-submitter": options.run_as_submitter,
+            "--enforce": options.enforce,
             "--stop-pods-on-exit": options.stop_pods_on_exit,
         }
     else:
@@ -143,5 +165,12 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
         )
         asyncio.run(serve(cluster, kubernetes, endpoints, ready_file))
     else:
-        local = local_backend(cluster, fleet_file=options.fleet_file or None, run_as=options.run_as)
+        local = local_backend(
+            cluster,
+            fleet_file=options.fleet_file or None,
+            run_as=options.run_as,
+            enforce=options.enforce,
+            as_submitter=options.run_as_submitter,
+            accounts_file=options.accounts_file,
+        )
         asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))

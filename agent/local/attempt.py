@@ -11,6 +11,7 @@ from functools import partial
 
 from agent.concurrency import in_own_thread
 from agent.ending import Ending
+from agent.local.host.accounts import NoAccount
 from agent.local.host.host import Host, NoRoom
 from agent.local.pods.launch import Launch, start_supervisor
 from agent.local.pods.orphans import kill_orphans
@@ -87,10 +88,11 @@ class LocalAttempt:
                     await self._start_pods(assignment)
             except Invalid as error:
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.INVALID, str(error))
-            except NoRoom as error:
+            except (NoRoom, NoAccount) as error:
                 if self.record.starts:
                     raise  # Refusing would stop the running pods, so the added pod is retried instead.
-                self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.DISPLACED, str(error))
+                reason = Reason.DISPLACED if isinstance(error, NoRoom) else Reason.UNSUITABLE
+                self._wanted = self._wanted or Ending(Outcome.REFUSED, reason, str(error))
             finally:
                 await self._refresh()
 
@@ -230,7 +232,8 @@ class LocalAttempt:
 
     def _publish_report(self) -> None:
         record = self.record
-        starts = (record.starts[serial] for serial in record.present if serial in record.starts)
+        starts = [record.starts[serial] for serial in record.present if serial in record.starts]
+        self._host.enforcement.set_held(self.id, (cpu for start in starts for cpu in start.cpus))
         self._host.gpus.set_held(self.id, (gpu for start in starts for gpu in start.gpus))
         self._publish(record.report(self.id, self._files.logs))
         if record.gone and not self.gone.is_set():

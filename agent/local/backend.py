@@ -15,7 +15,8 @@ from agent.backend import AgentRecord, Backend
 from agent.concurrency import in_own_thread
 from agent.ending import Ending
 from agent.local.attempt import LocalAttempt
-from agent.local.host.accounts import Account
+from agent.local.host.accounts import Accounts
+from agent.local.host.enforcement import NoEnforcement
 from agent.local.host.gpus import Gpus
 from agent.local.host.host import Host
 from agent.local.host.ports import Ports
@@ -44,14 +45,22 @@ class LocalBackend(Backend):
     kind = specs.Backend.LOCAL
 
     def __init__(
-        self, folder: Path, locks: Path, nodes: Iterable[Node], gpus: Gpus, account: Account
+        self,
+        folder: Path,
+        locks: Path,
+        nodes: Iterable[Node],
+        gpus: Gpus,
+        accounts: Accounts,
+        enforcement: NoEnforcement | None = None,
     ) -> None:
         """`folder` belongs to this cluster alone. `locks` is shared by all clusters on this machine."""
         self._files = RecordFiles(folder)
         self._locks = locks
-        self._nodes = {node.name: node for node in nodes}
+        self._enforcement = enforcement or NoEnforcement()
+        labels = self._enforcement.labels
+        self._nodes = {node.name: replace(node, labels={**node.labels, **labels}) for node in nodes}
         self._gpus = gpus
-        self._account = account
+        self._accounts = accounts
         self._attempts: dict[str, LocalAttempt] = {}
         self.logs = LocalLogs(self._files, self._attempts)
         self._unbooked: Set[str] = frozenset()
@@ -72,7 +81,7 @@ class LocalBackend(Backend):
             agent_record = self._files.open()
             loaded = self._files.load()
             self._locks.mkdir(exist_ok=True)
-            self._host = Host(self._nodes, self._account, self._gpus, Ports(self._locks))
+            self._host = Host(self._nodes, self._accounts, self._gpus, Ports(self._locks), self._enforcement)
         except OSError as error:
             raise Conflict(f"cannot keep records in {self._files.path}: {error}") from None
         self._cleanup.callback(self._host.ports.close)
@@ -107,6 +116,7 @@ class LocalBackend(Backend):
     async def forget(self, attempt: str) -> None:
         if attempt in self._attempts:
             await self._attempts.pop(attempt).close()
+        await in_own_thread(self._enforcement.remove_cgroups_of, attempt)
         await in_own_thread(self._files.delete, attempt)
 
     def set_unbooked(self, attempts: Set[str]) -> None:

@@ -7,11 +7,14 @@ import os
 import resource
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 
 from agent.local.backend import LocalBackend
-from agent.local.host.accounts import other_account, own_account
+from agent.local.host.accounts import Accounts, other_account, own_account
+from agent.local.host.enforcement import best_enforcement
 from agent.local.host.gpus import DetectedGpus, Gpus
 from agent.local.host.machine import this_machine
+from agent.local.host.submitters import SubmitterAccounts
 from dispatcher.api.addresses import home
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Node
@@ -23,7 +26,15 @@ log = logging.getLogger(__name__)
 _OPEN_FILES = 10_240
 
 
-def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> LocalBackend:
+def local_backend(
+    cluster: str,
+    fleet_file: str | None,
+    run_as: str | None,
+    *,
+    enforce: bool = False,
+    as_submitter: bool = False,
+    accounts_file: Path | None = None,
+) -> LocalBackend:
     locks, allowed = home() / "locks", _allowed_gpus()
     gpus: Gpus
     if fleet_file is None:
@@ -39,13 +50,21 @@ def local_backend(cluster: str, fleet_file: str | None, run_as: str | None) -> L
             )
     try:
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        account = own_account() if run_as is None else other_account(run_as, home())
+        accounts = _accounts(run_as, as_submitter, accounts_file)
     except OSError as error:
         raise Invalid("DISPATCHER_HOME", f"cannot use {home()}: {error.strerror}") from None
     _allow_more_open_files()
+    folder = home() / "clusters" / cluster
+    enforcement = best_enforcement(folder) if enforce else None
     return LocalBackend(
-        folder=home() / "clusters" / cluster, locks=locks, nodes=nodes, gpus=gpus, account=account
+        folder=folder, locks=locks, nodes=nodes, gpus=gpus, accounts=accounts, enforcement=enforcement
     )
+
+
+def _accounts(run_as: str | None, as_submitter: bool, file: Path | None) -> Accounts:
+    if as_submitter:
+        return SubmitterAccounts(home(), file)
+    return own_account() if run_as is None else other_account(run_as, home())
 
 
 def _declared_nodes(cluster: str, fleet_file: str) -> tuple[Node, ...]:

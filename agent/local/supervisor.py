@@ -1,7 +1,7 @@
 """The detached process that runs one pod, so that the agent may die at any moment.
 
 The supervisor holds the pod's lock for its whole life. It records the start just before the command runs, and
-the exit once no process is left. Without the agent, it enforces the time limit and the grace period, and
+the exit once no process is left. Without the agent, it enforces the pod's limits and the grace period, and
 stops the whole gang when its pod fails.
 
 It reads a `Launch` on stdin. It closes stdout once the start is recorded, or writes there why it could not
@@ -21,6 +21,7 @@ import sys
 import time
 from contextlib import suppress
 
+from agent.local.pods.limits import PodLimits
 from agent.local.pods.processes import PodProcesses
 from agent.local.records.folder import (
     CONTROL_PIPE,
@@ -75,6 +76,8 @@ class _Supervisor:
         # The pipe is opened before the records are read, so that a stop is always seen in one or the other.
         self._control_pipe = os.open(self._folder.file(f"{self._serial}{CONTROL_PIPE}"), os.O_RDWR)
         self._pod = PodProcesses(launch)
+        self._limits = PodLimits(launch.get("limits"))  # An agent from before an upgrade sends none.
+        self._out_of_memory = ""
         self._signals = _signals_as_bytes()
         self._inputs = [self._control_pipe, self._signals, self._pod.output]
         deadline = launch["deadline"]
@@ -85,10 +88,12 @@ class _Supervisor:
 
     def record_start(self) -> bool:
         """Returns False if the pod must not run, because it is no longer wanted or has run before."""
-        if self._folder.has(ENDING) or self._released():
+        if self._folder.has(ENDING) or self._released() or self._folder.has(f"{self._serial}{STARTED}"):
             return False
+        self._limits.apply(self._pod.pid)
         record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"]}
-        return self._folder.create(f"{self._serial}{STARTED}", record)
+        limits = {"cgroups": self._limits.cgroups, "cpus": self._limits.cpus}
+        return self._folder.create(f"{self._serial}{STARTED}", record | limits)
 
     def run(self) -> None:
         self._pod.let_run()
@@ -96,6 +101,7 @@ class _Supervisor:
         while (exit_record := self._advance()) is None:
             self._wait()
         self._copy_output()
+        self._limits.remove()
         for descriptor in self._launch["gpu_locks"]:
             os.close(descriptor)
         for name, record in {**self._unrecorded, f"{self._serial}{EXITED}": exit_record}.items():
@@ -105,6 +111,10 @@ class _Supervisor:
     def _advance(self) -> Mapping[str, object] | None:
         """Acts on exits and deadlines. Returns the exit record once nothing of the pod is left."""
         self._pod.reap()
+        if self._exit is None and (
+            self._pod.exit_code is not None or time.monotonic() >= self._limits.check_at
+        ):
+            self._check_memory()
         if self._exit is None and self._pod.exit_code is not None:
             self._note_exit()
         if self._exit is not None and not self._pod.any_left():
@@ -117,7 +127,7 @@ class _Supervisor:
         return None
 
     def _wait(self) -> None:
-        pause = min(self._limit_at, self._kill_at) - time.monotonic()
+        pause = min(self._limit_at, self._kill_at, self._limits.check_at) - time.monotonic()
         if self._exit is not None or time.monotonic() >= self._kill_at:
             pause = _RECHECK_SECONDS
         ready, _, _ = select.select(self._inputs, [], [], None if pause == _NEVER else max(0, pause))
@@ -135,6 +145,14 @@ class _Supervisor:
             self._fail_gang("Lost", message, disrupted=True)
             self._stop(self._launch["grace"])
 
+    def _check_memory(self) -> None:
+        """A pod that is over its memory gets no grace, in which it could go on to fill the machine."""
+        if not self._out_of_memory and (problem := self._limits.why_out_of_memory()):
+            self._out_of_memory = problem
+            self._pod.send(signal.SIGKILL)
+            self._fail_gang("OutOfMemory", f"pod {self._launch['name']} {problem}")
+            self._stop(0)
+
     def _note_exit(self) -> None:
         if self._pod.exit_code == 128 + signal.SIGTERM and self._kill_at == _NEVER:
             # A shutdown signals every process in turn, and may have reached the pod before its supervisor.
@@ -144,7 +162,7 @@ class _Supervisor:
         code, stopped = self._pod.exit_code, self._kill_at != _NEVER
         message = self._pod.why_not_started()
         if stopped:
-            message = "was stopped"
+            message = self._out_of_memory or "was stopped"
         elif self._pod.signal_name:
             message = f"was ended by {self._pod.signal_name}"
         self._exit = {"code": code, "stopped": stopped, "message": message}

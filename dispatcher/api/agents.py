@@ -235,6 +235,7 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
         spec=spec,
         pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
         launched=assignment.launched,
+        owner=assignment.owner,
         cordoned_gpus=assignment.cordoned_gpus,
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
@@ -256,6 +257,7 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
         pods=tuple(map(_pod_from_proto, assignment.pods[:])),
         launched=assignment.launched,
+        owner=assignment.owner,
         cordoned_gpus=tuple(assignment.cordoned_gpus[:]),
         tolerations={
             flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))

@@ -13,10 +13,19 @@ from typing import TypeVar
 
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
+from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, ShareBy, UserLimits
 from dispatcher.model.nodes import Node, NodeFilter, Toleration
-from dispatcher.model.resources import MAX_AMOUNT, PODS, Amounts, Capability, finite_limits, format_amount
+from dispatcher.model.resources import (
+    DEVICE_CLASS,
+    MAX_AMOUNT,
+    PODS,
+    Amounts,
+    Capability,
+    finite_limits,
+    format_amount,
+)
 from dispatcher.model.specs import JobSpec, PodSet
 
 _Entry = TypeVar("_Entry")
@@ -156,6 +165,7 @@ def check_queue(queue: QueueSpec) -> None:
     _check_flavor_quotas("flavors", queue.flavors)
     _check_max_running("maxRunning", queue.max_running)
     _check_user_limits(queue)
+    _check_default_requests(queue.default_requests)
     check_duration("minRuntime", queue.min_runtime)
     check_duration("reclaimFreelyFor", queue.reclaim_freely_for)
     check_duration("maxTimeLimit", queue.max_time_limit, zero=False)
@@ -166,6 +176,13 @@ def check_queue(queue: QueueSpec) -> None:
     _check_names("namespaces", queue.namespaces, _check_namespace)
     _check_names("serviceAccounts", queue.service_accounts, _check_key)
     _check_names("kinds", queue.kinds, _check_key)
+
+
+def _check_default_requests(requests: Amounts) -> None:
+    _check_amounts("defaultRequests", requests)
+    for name in requests:
+        if name == PODS or is_exclusive(name) or name.startswith(DEVICE_CLASS):
+            raise Invalid(f"defaultRequests.{name}", "cannot be given to every pod; remove it")
 
 
 def _check_user_limits(queue: QueueSpec) -> None:

@@ -62,6 +62,7 @@ class QueueSpec:
     share_by: ShareBy = ShareBy.JOB
     per_user: UserLimits = UserLimits()  # It applies only if the queue is shared by user.
     max_running: int | None = None  # jobs, in this queue and those below it
+    default_requests: Resources = NOTHING  # For each resource that a pod does not ask for.
 
 
 @dataclass(frozen=True, slots=True)

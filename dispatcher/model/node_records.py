@@ -107,6 +107,8 @@ class NodeStatus:
     cordoned_gpus: tuple[str, ...] = ()
     quarantined_until: float | None = None
     drain_ordered: bool = False  # Whether the whole node was cordoned by a drain.
+    # By resource, how its local agent holds pods to their requests. Empty without `--enforce`.
+    enforcement: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def shown_state(self) -> str:

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dispatcher.model.resources import GPU_CLASSES, NOTHING, Resources
+from dispatcher.model.resources import CPU, GPU_CLASSES, MEMORY, NOTHING, Resources
 
 NodeId = tuple[str, str]  # The names of a cluster and of one of its nodes.
 # Before a resource's name, these make the labels of a node whose devices DRA claims can get, and of one
 # where nothing else can. Pods with such claims select the first label.
 BY_CLAIM, ONLY_BY_CLAIM = "claims.", "only-claims."
 CLAIM_LABELS = frozenset(BY_CLAIM + resource for resource in GPU_CLASSES.values())
+# By resource, the label with which a local agent says how it holds pods to their requests.
+ENFORCEMENT_LABELS = {resource: f"multicluster-dispatcher/{resource}-limit" for resource in (CPU, MEMORY)}
 
 
 class Effect(StrEnum):

@@ -33,6 +33,7 @@ class Assignment:
     # By flavor, the tolerations to add to the pods of that flavor.
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
     cordoned_gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that no pod may get.
+    owner: str = ""  # The job's, such as `token:ada`.
 
 
 @dataclass(frozen=True, slots=True)

@@ -147,17 +147,17 @@ class LiveService:
         self.client = Client(both, self.admin_token, ca="", insecure=False)
         return process
 
-    def agent(self, entry):
+    def agent(self, entry, *flags):
         """Starts an agent for a fleet file's cluster, with a token of its own, and waits for it."""
-        process = self.start_agent(entry)
+        process = self.start_agent(entry, *flags)
         self.wait_until_connected(entry["name"])
         return process
 
-    def start_agent(self, entry, **variables):
+    def start_agent(self, entry, *flags, **variables):
         name, number = entry["name"], len(self._started)
         token = self.client.create_token(f"agent-{number}", Scope(cluster=name))
         fleet = self.write(f"agent-{number}.yaml", {"clusters": [entry]})
-        command = (sys.executable, "-m", "agent", "--cluster", name, "--local", fleet)
+        command = (sys.executable, "-m", "agent", "--cluster", name, "--local", fleet, *flags)
         return self.spawn(command, {"DISPATCHER_TOKEN": token, **variables})
 
     def start(self, *arguments):

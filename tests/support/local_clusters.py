@@ -18,11 +18,13 @@ NODES = tuple(Node(name, Resources({CPU: 64_000, GPU: 4, PODS: 110})) for name i
 
 
 class LocalCluster:
-    def __init__(self, home, name, gpus=None, account=None):
+    def __init__(self, home, name, gpus=None, account=None, enforcement=None):
         self.folder = home / "clusters" / name
         self.view = ClusterView()
         gpus = gpus or Gpus(home / "locks", None)
-        self.backend = LocalBackend(self.folder, home / "locks", NODES, gpus, account or own_account())
+        self.backend = LocalBackend(
+            self.folder, home / "locks", NODES, gpus, account or own_account(), enforcement
+        )
 
     async def open(self):
         self.agent_record = await self.backend.open(self.view)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
-from agent.local.host.accounts import Account
+from agent.concurrency import in_own_thread
+from agent.local.host.accounts import Accounts
+from agent.local.host.enforcement import NoEnforcement
 from agent.local.host.gpus import Gpus
 from agent.local.host.ports import Ports
 from agent.local.pods.environment import expand, pod_variables
@@ -29,9 +31,10 @@ class NoRoom(Exception):
 @dataclass(frozen=True, slots=True)
 class Host:
     nodes: Mapping[str, Node]
-    account: Account
+    accounts: Accounts
     gpus: Gpus
     ports: Ports
+    enforcement: NoEnforcement = field(default_factory=NoEnforcement)
 
     def plan(self, assignment: Assignment, old: AttemptPlan | None) -> AttemptPlan:
         """Adds the assignment's new pods to `old`. Raises `Invalid` if no local cluster can run the job."""
@@ -47,20 +50,22 @@ class Host:
     async def launches(
         self, assignment: Assignment, pods: Sequence[Pod], record: AttemptRecord, folder: str
     ) -> list[Launch]:
-        """Locks all the pods' GPUs or none; the caller closes the locks. Raises `NoRoom` or `Invalid`."""
+        """Locks all the pods' GPUs or none; the caller closes the locks.
+
+        Raises `NoRoom`, `NoAccount` or `Invalid`.
+        """
         assert record.plan and assignment.spec
         if missing := {pod.node for pod in pods} - self.nodes.keys():
             raise NoRoom(f"the cluster no longer has the node {min(missing)}")
         sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(record.booked)
+        account = await in_own_thread(self.accounts.of, assignment.owner)
         own = self._gpus_by_node()
         wanted = [own[pod.node] for pod in pods for _ in range(sets[pod.set].requests[GPU])]
         locks = await self.gpus.acquire(assignment.attempt, wanted, assignment.cordoned_gpus)
         if locks is None:
             raise NoRoom("another process has taken a GPU that was booked for it")
         devices, launches = iter(locks), []
-        directories = [
-            path for path in (spec.working_directory, self.account.environment.get("HOME")) if path
-        ]
+        directories = [path for path in (spec.working_directory, account.environment.get("HOME")) if path]
         deadline = _deadline(spec, record)
         try:
             for pod in pods:
@@ -68,15 +73,17 @@ class Host:
                 variables = pod_variables(
                     assignment, pod, sets[pod.set], world_size=world_size, port=record.plan.port, gpus=gpus
                 )
+                variables = {**self.enforcement.variables(sets[pod.set].requests), **variables}
                 launch = Launch(
                     folder=folder,
                     serial=pod.serial,
                     name=pod.name,
                     node=pod.node,
                     command=expand(sets[pod.set].command, variables),
-                    environment={**self.account.environment, **variables},
+                    environment={**account.environment, **variables},
                     directories=directories,
-                    user=self.account.identity,
+                    user=account.identity,
+                    limits=self.enforcement.limits(assignment.attempt, pod.serial, sets[pod.set].requests),
                     grace=spec.grace,
                     deadline=deadline,
                     gpus=gpus,

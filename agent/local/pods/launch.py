@@ -26,6 +26,16 @@ class Identity(TypedDict):
     groups: list[int]
 
 
+class Limits(TypedDict, total=False):
+    """What a pod is held to. Memory without a cgroup is polled, and CPUs without one are pinned."""
+
+    memory: int
+    memory_cgroup: str
+    millicores: int
+    cpu_cgroup: str
+    cpus: list[int]
+
+
 class Launch(TypedDict):
     """A supervisor's instructions. They are sent through a pipe, as the environment may hold secrets."""
 
@@ -37,6 +47,7 @@ class Launch(TypedDict):
     environment: dict[str, str]
     directories: list[str]  # The pod runs in the first of these that it can enter.
     user: Identity | None
+    limits: Limits | None
     grace: float
     deadline: float | None  # When the time limit ends, in seconds since 1970.
     gpus: list[str]

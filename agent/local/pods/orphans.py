@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 
+from agent.local.pods.cgroups import remove_cgroups
 from agent.local.pods.environment import POD_ID, pod_id
 from agent.local.pods.processes import MAIN_PID
 from agent.local.records.attempt_record import PodStart
@@ -29,6 +30,7 @@ def kill_orphans(attempt: str, starts: Mapping[int, PodStart]) -> None:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.01)
+    remove_cgroups(path for start in starts.values() for path in start.cgroups)
 
 
 def _find(attempt: str, starts: Mapping[int, PodStart]) -> list[psutil.Process]:

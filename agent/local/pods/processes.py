@@ -70,7 +70,7 @@ class PodProcesses:
 
     def send(self, number: int) -> None:
         """Signals each process once. On Linux, that includes those that have left the process group."""
-        groups = _descendants()
+        groups = descendants()
         # The id of an empty group may have been reused.
         if sys.platform != "linux" or self.pid in groups.values():
             self._signal_group(number)
@@ -135,7 +135,7 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def _descendants() -> dict[int, int]:
+def descendants() -> dict[int, int]:
     """Returns the process group of each descendant of this process. It finds none without /proc."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):

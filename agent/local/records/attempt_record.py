@@ -33,6 +33,8 @@ class PodStart:
     pid: int
     time: float
     gpus: tuple[str, ...]
+    cgroups: tuple[str, ...] = ()
+    cpus: tuple[int, ...] = ()  # Those that it is pinned to, if any.
 
 
 @dataclass(frozen=True, slots=True)

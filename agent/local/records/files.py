@@ -277,7 +277,13 @@ def _plan(data: _Json) -> AttemptPlan:
 
 
 def _start(data: _Json) -> PodStart:
-    return PodStart(pid=data["pid"], time=data["time"], gpus=tuple(data["gpus"]))
+    return PodStart(
+        pid=data["pid"],
+        time=data["time"],
+        gpus=tuple(data["gpus"]),
+        cgroups=tuple(data.get("cgroups", ())),
+        cpus=tuple(data.get("cpus", ())),
+    )
 
 
 def _exit(data: _Json) -> PodExit:

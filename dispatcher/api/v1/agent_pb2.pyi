@@ -353,6 +353,7 @@ class Assignment(_message.Message):
     LAUNCHED_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -370,6 +371,8 @@ class Assignment(_message.Message):
     """Whether the attempt was seen running, or may have run since the database's backup. If so, an agent with
     no record of it reports it lost, and does not run it again.
     """
+    owner: _builtins.str
+    """Who the job belongs to, as a kind and a name such as `token:ada`."""
     @_builtins.property
     def spec(self) -> _types_pb2.JobSpec:
         """Always set when `run` is true."""
@@ -404,10 +407,11 @@ class Assignment(_message.Message):
         launched: _builtins.bool = ...,
         tolerations: _abc.Mapping[_builtins.str, Global___Tolerations] | None = ...,
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
+        owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -111,6 +111,26 @@ class QueueSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DefaultRequestsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
@@ -129,6 +149,7 @@ class QueueSpec(_message.Message):
     SHARE_BY_FIELD_NUMBER: _builtins.int
     PER_USER_FIELD_NUMBER: _builtins.int
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
+    DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     parent: _builtins.str
     weight: _builtins.float
@@ -182,6 +203,10 @@ class QueueSpec(_message.Message):
     def per_user(self) -> Global___UserLimits:
         """It needs SHARE_BY_USER."""
 
+    @_builtins.property
+    def default_requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Fills in the resources that a pod does not ask for, in this queue and those below it."""
+
     def __init__(
         self,
         *,
@@ -203,10 +228,11 @@ class QueueSpec(_message.Message):
         share_by: Global___ShareBy.ValueType = ...,
         per_user: Global___UserLimits | None = ...,
         max_running: _builtins.int | None = ...,
+        default_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "namespaces", b"namespaces", "per_user", b"per_user", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "flavors", b"flavors", "guarantee", b"guarantee", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_non_preemptible: _TypeAlias = _typing.Literal["allow_non_preemptible"]  # noqa: Y015
     _WhichOneofArgType__allow_non_preemptible: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible"]  # noqa: Y015
@@ -1245,6 +1271,26 @@ class NodeStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EnforcementEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CLUSTER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -1257,6 +1303,7 @@ class NodeStatus(_message.Message):
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     QUARANTINED_UNTIL_FIELD_NUMBER: _builtins.int
     DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
+    ENFORCEMENT_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     name: _builtins.str
     state: _builtins.str
@@ -1288,6 +1335,12 @@ class NodeStatus(_message.Message):
 
     @_builtins.property
     def quarantined_until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def enforcement(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By resource, how its local agent holds pods to their requests: `cgroups-v2`, `cgroups-v1`, `polling` or
+        `affinity`. Empty if it does not.
+        """
+
     def __init__(
         self,
         *,
@@ -1303,10 +1356,11 @@ class NodeStatus(_message.Message):
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
         quarantined_until: _timestamp_pb2.Timestamp | None = ...,
         drain_ordered: _builtins.bool = ...,
+        enforcement: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quarantined_until", b"quarantined_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "drain_ordered", b"drain_ordered", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "drain_ordered", b"drain_ordered", "enforcement", b"enforcement", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -45,8 +45,9 @@ def nodes(cluster: str | None, node: str | None, as_json: bool) -> None:
     if as_json:
         print_json(list(map(node_json, statuses)))
         return
+    limits = ["LIMITS"] if any(each.enforcement for each in statuses) else []
     print_table(
-        ("CLUSTER", "NODE", "STATE", "FLAVOR", "AVAILABLE/CAPACITY", "JOBS", "WHY"),
+        ("CLUSTER", "NODE", "STATE", "FLAVOR", "AVAILABLE/CAPACITY", *limits, "JOBS", "WHY"),
         (
             (
                 each.cluster,
@@ -54,6 +55,7 @@ def nodes(cluster: str | None, node: str | None, as_json: bool) -> None:
                 each.shown_state,
                 each.flavor,
                 room_text(each),
+                *([_enforcement_text(each.enforcement)] if limits else []),
                 _jobs_text(each.jobs),
                 each.message,
             )
@@ -173,6 +175,10 @@ class _Target:
             raise NotFound(f"{self} is no longer there")
         cordoned = self.gpu in node.cordoned_gpus or node.state == NodeState.CORDONED
         return _Status(len(node.jobs_to_drain), cordoned, whole.connected, node.message, node_json(node))
+
+
+def _enforcement_text(methods: Mapping[str, str]) -> str:
+    return ",".join(f"{resource}={method}" for resource, method in sorted(methods.items()))
 
 
 def _jobs_text(jobs: tuple[str, ...]) -> str:

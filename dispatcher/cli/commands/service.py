@@ -66,6 +66,7 @@ def _server_options(command: _Command) -> _Command:
 
 @click.command()
 @click.argument("fleet", required=False, shell_complete=complete_files)
+@click.option("--enforce", is_flag=True, help="Hold each pod to the memory and CPUs that it asks for.")
 @_server_options
 def up(fleet: str | None, **options: Any) -> None:
     """Run a dispatcher and local clusters, until Ctrl-C.

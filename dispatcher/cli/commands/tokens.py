@@ -63,6 +63,12 @@ def create(
     print_done(secret, {"name": name, "token": secret}, as_json)
     if not as_json:
         note("Its holder sets DISPATCHER_TOKEN to this. It cannot be shown again.")
+    if not as_json and not cluster:
+        note(
+            f"Where an agent has --run-as-submitter, its jobs run as the Unix account {name}, or the one "
+            "that --accounts gives that name. It takes over the jobs and the account of any earlier token of "
+            "that name."
+        )
 
 
 @token.command("list")

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -25,7 +25,8 @@ class LocalAgents:
     this process is killed, that pipe closes without a line, and the agent exits but leaves its pods running.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, flags: Sequence[str] = ()) -> None:
+        self._flags = flags  # Every agent gets these.
         self.stopping = asyncio.Event()
         self.failed: set[str] = set()  # The clusters whose agent has exited by itself.
         self._leaving: dict[str, asyncio.Event] = {}  # Each event is set when that cluster's agent must stop.
@@ -51,6 +52,7 @@ class LocalAgents:
     def start(self, cluster: str, fleet: Path | None, environment: Mapping[str, str]) -> None:
         local = ["--local"] if fleet is None else ["--local", str(fleet)]
         command = [sys.executable, "-P", "-m", "agent", "--cluster", cluster, *local, "--stop-pods-on-exit"]
+        command += self._flags
         self._leaving[cluster] = asyncio.Event()
         if not self.stopping.is_set():
             self._tasks.append(asyncio.create_task(self._keep_running(cluster, command, environment)))

@@ -54,7 +54,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
     asyncio.run(serve())
 
 
-def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> None:
+def run_up(fleet_file: str | None, web: str, as_json: bool, enforce: bool = False, **options: Any) -> None:
     config = ServerConfig(home=home(), may_stand_by=False, **options)
     data = b"" if fleet_file is None else read_bytes(fleet_file)
     fleet = Fleet() if fleet_file is None else read_fleet(data, fleet_file, warn)
@@ -63,7 +63,7 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, **options: Any) -> N
     clusters = _local_clusters(fleet)
 
     async def up() -> None:
-        agents = LocalAgents()
+        agents = LocalAgents(["--enforce"] if enforce else [])
         on_stop_signals(lambda _: agents.stop())
         async with _serving(config, web) as (server, web_address), agents:
             if fleet_file is not None:

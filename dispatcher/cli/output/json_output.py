@@ -183,6 +183,7 @@ def node_json(status: NodeStatus) -> Json:
         "jobs": status.jobs,
         "drainOrdered": status.drain_ordered,
         "jobsToDrain": status.jobs_to_drain,
+        "enforcement": dict(status.enforcement),
         "cordonedGpus": status.cordoned_gpus,
         "quarantinedUntil": time_json(status.quarantined_until),
     }

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
+from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree
@@ -16,7 +17,7 @@ from dispatcher.scheduling.quota.queue_tree import QueueTree
 def check_spec(tree: QueueTree, flavors: Sequence[Flavor], spec: JobSpec) -> JobSpec:
     """Raises `Invalid` if the spec breaks a limit.
 
-    Returns it with the longest allowed time limit if it had none.
+    Returns it with the longest allowed time limit if it had none, and with its queue's default requests.
     """
     leaf = _leaf(tree, spec.queue)
     check_priority(leaf, spec.priority)
@@ -32,7 +33,23 @@ def check_spec(tree: QueueTree, flavors: Sequence[Flavor], spec: JobSpec) -> Job
             if spec.time_limit is not None:
                 raise Invalid("timeLimit", f"queue {queue.name} allows at most {most:.0f} s; ask for no more")
             time_limit = most
+    spec = _with_default_requests(spec, leaf)
     return spec if time_limit == spec.time_limit else replace(spec, time_limit=time_limit)
+
+
+def _with_default_requests(spec: JobSpec, leaf: Queue) -> JobSpec:
+    """The nearest queue's default counts. Manifests and templates reach their cluster unchanged."""
+    defaults: dict[str, int] = {}
+    for queue in leaf.lineage:
+        if queue.spec.default_requests:
+            defaults = {**queue.spec.default_requests, **defaults}
+    if not defaults or spec.manifests:
+        return spec
+    sets = tuple(
+        pods if pods.template else replace(pods, requests=Resources({**defaults, **pods.requests}))
+        for pods in spec.pod_sets
+    )
+    return spec if sets == spec.pod_sets else replace(spec, pod_sets=sets)
 
 
 def check_priority(leaf: Queue, priority: int) -> None:

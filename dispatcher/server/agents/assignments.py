@@ -61,7 +61,7 @@ class Assignments:
         for job in islice((job for job in jobs.values() if job.seq in specs), _MOST_RECENT):
             entry = specs[job.seq]
             self._recent[job.id] = JobToRun(
-                seq=job.seq, name=job.name, spec_id=entry.seqs[0], spec=entry.spec
+                seq=job.seq, name=job.name, owner=job.owner, spec_id=entry.seqs[0], spec=entry.spec
             )
         while len(self._recent) > _MOST_RECENT:
             self._recent.popitem(last=False)
@@ -89,6 +89,7 @@ def _assignment(
         run=True,
         job=attempt.job,
         job_name=job.name,
+        owner=job.owner,
         number=attempt.number,
         copy=job.seq - job.spec_id,
         spec=spec,

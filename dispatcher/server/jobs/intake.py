@@ -65,7 +65,7 @@ def checked_entries(state: LeaderState, caller: Caller, prepared: Sequence[Prepa
         seqs = range(seq, seq + (spec.copies or 1))
         if spec is each.spec:
             entries.append(SubmittedSpec(spec, each.terms, seqs, each.texts))
-        else:  # It has been given its queue's time limit.
+        else:  # It has been given its queue's time limit or default requests.
             entries.append(SubmittedSpec(spec, spec.terms(), seqs))
         seq = seqs.stop
     return entries

@@ -25,7 +25,7 @@ _SMALL_SPEC = 8_192  # characters
 _IDS: BindParameter[Sequence[Any]] = bindparam("ids")
 _ATTEMPTS = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.id.in_(_IDS))
 _TERMS = select(terms).where(terms.c.id.in_(_IDS))
-_JOBS = select(*jobs.c["id", "seq", "name", "spec_id"]).where(jobs.c.id.in_(_IDS))
+_JOBS = select(*jobs.c["id", "seq", "name", "owner", "spec_id"]).where(jobs.c.id.in_(_IDS))
 _TEXT = cast(specs.c.spec, Text)
 _SMALL_SPECS = select(specs.c.id, case((func.length(_TEXT) <= _SMALL_SPEC, _TEXT))).where(
     specs.c.id.in_(_IDS)
@@ -43,6 +43,7 @@ class StoredAttempts:
 class JobToRun(NamedTuple):
     seq: int
     name: str
+    owner: str
     spec_id: int
     spec: JobSpec | None  # None if it is large, since many large ones would not fit in memory together.
 
@@ -75,8 +76,8 @@ def jobs_to_run(connection: Connection, ids: Sequence[str]) -> dict[str, JobToRu
         if text
     }
     return {
-        job_id: JobToRun(seq=seq, name=name, spec_id=spec_id, spec=small.get(spec_id))
-        for job_id, seq, name, spec_id in found
+        job_id: JobToRun(seq=seq, name=name, owner=owner, spec_id=spec_id, spec=small.get(spec_id))
+        for job_id, seq, name, owner, spec_id in found
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 
 from dispatcher.model.jobs import Pod
 from dispatcher.model.node_records import Cordon, NodeRecord, NodeState, NodeStatus, less_cordons
-from dispatcher.model.nodes import Effect, Node, NodeId
+from dispatcher.model.nodes import ENFORCEMENT_LABELS, Effect, Node, NodeId
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import PodState
 from dispatcher.model.wording import counted, duration_text, joined
@@ -60,6 +60,9 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
                 cordoned_gpus=tuple(cordon.gpu for cordon in record.cordons if cordon.gpu),
                 quarantined_until=record.quarantine.until if record.quarantine else None,
                 drain_ordered=any(cordon.drain_ordered for cordon in record.cordons if not cordon.gpu),
+                enforcement={
+                    name: node.labels[key] for name, key in ENFORCEMENT_LABELS.items() if key in node.labels
+                },
             )
         )
     return statuses
