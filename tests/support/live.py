@@ -182,7 +182,7 @@ class LiveService:
         """Runs a `dispatcher` command on a terminal, and returns its exit code and what it wrote there."""
         assert self.address
         ours, theirs = os.openpty()
-        environment = {**self.environment, "TERM": "xterm", "COLUMNS": "200"}
+        environment = {**self.environment, "TERM": "xterm", "NO_COLOR": "", "COLUMNS": "200"}
         streams = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs}
         process = subprocess.Popen((*DISPATCHER, *arguments), cwd=self.folder, env=environment, **streams)
         os.close(theirs)

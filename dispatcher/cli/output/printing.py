@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
 
@@ -14,6 +14,9 @@ from dispatcher.model.text import printable
 
 _GAP = "  "
 _EMPTY = "-"
+
+# Whatever redraws lines on the terminal must hear of a note, or it would draw over that.
+before_notes: set[Callable[[], None]] = set()
 
 
 class ExitCode(IntEnum):
@@ -41,6 +44,8 @@ def say(*lines: str) -> None:
 
 def note(line: str) -> None:
     """Prints to stderr what is not the command's result: warnings, progress and errors."""
+    for make_way in list(before_notes):
+        make_way()
     click.echo(printable(line), err=True)
 
 

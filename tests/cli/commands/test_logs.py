@@ -13,7 +13,7 @@ def finished(service, name, script, **options):
 def test_a_pipe_gets_the_bytes_and_a_terminal_no_controls(service, run):
     job = finished(service, "raw", RAW)
     assert run("logs", job).stdout_bytes == b"a\x1b[31mb\xff\r\nno end"
-    assert service.on_terminal("logs", job) == (0, b"a\\x1b[31mb\\xff\r\nno end\r\n")
+    assert service.on_terminal("logs", job) == (0, b"a\x1b[31mb\\xff\x1b[0m\r\n\x1b[31mno end\x1b[0m\r\n")
 
 
 def test_several_pods_are_prefixed_and_can_be_chosen_and_cut(service, run):
