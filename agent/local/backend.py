@@ -28,7 +28,7 @@ from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
 from dispatcher.model.errors import Conflict
-from dispatcher.model.features import GPU_OFFER
+from dispatcher.model.features import FIXED_LIMIT_OFFER, GPU_OFFER
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.resources import GPU, Resources
@@ -92,8 +92,15 @@ class LocalBackend(Backend):
         self._cleanup.callback(asyncio.create_task(keep_pruning(self._files.logs, self._attempts)).cancel)
         self._cleanup.callback(asyncio.create_task(self._keep_restoring()).cancel)
         self._publish_nodes()
+        offers = {
+            FIXED_LIMIT_OFFER + attempt
+            for attempt, record in loaded.items()
+            if not all(start.extendable for start in record.starts.values())
+        }
         if gpus := min(sum(node.allocatable[GPU] for node in self._nodes.values()), _MOST_GPUS_OFFERED):
-            view.set_offers(frozenset(GPU_OFFER + index for index in self._gpus.indexes(gpus)))
+            offers.update(GPU_OFFER + index for index in self._gpus.indexes(gpus))
+        if offers:
+            view.set_offers(frozenset(offers))
         return agent_record
 
     async def close(self) -> None:

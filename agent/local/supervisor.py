@@ -28,6 +28,7 @@ from agent.local.records.folder import (
     ENDING,
     EXITED,
     KILL,
+    PLAN,
     RELEASED,
     STARTED,
     STOP,
@@ -82,6 +83,7 @@ class _Supervisor:
         self._inputs = [self._control_pipe, self._signals, self._pod.output]
         deadline = launch["deadline"]
         self._limit_at = _NEVER if deadline is None else time.monotonic() + deadline - time.time()
+        self._extension = launch.get("extension", 0)
         self._kill_at = _NEVER
         self._exit: dict[str, object] | None = None
         self._unrecorded: dict[str, Mapping[str, object]] = {}
@@ -91,7 +93,7 @@ class _Supervisor:
         if self._folder.has(ENDING) or self._released() or self._folder.has(f"{self._serial}{STARTED}"):
             return False
         self._limits.apply(self._pod.pid)
-        record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"]}
+        record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"], "extendable": True}
         limits = {"cgroups": self._limits.cgroups, "cpus": self._limits.cpus}
         return self._folder.create(f"{self._serial}{STARTED}", record | limits)
 
@@ -120,11 +122,20 @@ class _Supervisor:
         if self._exit is not None and not self._pod.any_left():
             return self._exit
         if time.monotonic() >= self._limit_at:
+            self._take_extension()
+        if time.monotonic() >= self._limit_at:
             self._fail_gang("TimeLimit", "it reached its time limit")
             self._stop(self._launch["grace"])
         if time.monotonic() >= self._kill_at:
             self._pod.send(signal.SIGKILL)
         return None
+
+    def _take_extension(self) -> None:
+        with suppress(OSError, ValueError):
+            extension = (self._folder.read(PLAN) or {}).get("extension", 0)
+            if extension > self._extension:
+                self._limit_at += extension - self._extension
+                self._extension = extension
 
     def _wait(self) -> None:
         pause = min(self._limit_at, self._kill_at, self._limits.check_at) - time.monotonic()

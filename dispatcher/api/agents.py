@@ -14,7 +14,7 @@ from dispatcher.api.nodes import TOLERATIONS, node_from_proto, node_to_proto
 from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import agent_pb2 as pb
 from dispatcher.api.v1 import types_pb2
-from dispatcher.api.values import read_each
+from dispatcher.api.values import duration_to_proto, read_duration, read_each
 from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
@@ -237,6 +237,7 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
         launched=assignment.launched,
         owner=assignment.owner,
         cordoned_gpus=assignment.cordoned_gpus,
+        extension=duration_to_proto(assignment.extension or None),
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
             for flavor, listed in assignment.tolerations.items()
@@ -259,6 +260,7 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         launched=assignment.launched,
         owner=assignment.owner,
         cordoned_gpus=tuple(assignment.cordoned_gpus[:]),
+        extension=read_duration(assignment, "extension", 0),
         tolerations={
             flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
             for flavor, listed in assignment.tolerations.items()

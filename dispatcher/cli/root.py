@@ -31,6 +31,7 @@ _SECTIONS = {
         "hold": "job_control",
         "release": "job_control",
         "set-priority": "job_control",
+        "extend": "job_control",
         "audit": "audit",
         "usage": "usage",
     },

@@ -143,6 +143,16 @@ class AsyncClient:
     ) -> Changed:
         return await self._send(calls.set_priority(jobs, priority, labels, mine, check))
 
+    async def extend(
+        self,
+        *jobs: JobRefs | float,
+        by: float | None = None,
+        labels: Labels = None,
+        mine: bool = False,
+        check: bool = True,
+    ) -> Changed:
+        return await self._send(calls.extend(jobs, by, labels, mine, check))
+
     async def queues(self) -> list[QueueStatus]:
         return await self._send(calls.queues())
 

@@ -170,6 +170,20 @@ class Client:
         """
         return self._send(calls.set_priority(jobs, priority, labels, mine, check))
 
+    def extend(
+        self,
+        *jobs: JobRefs | float,
+        by: float | None = None,
+        labels: Labels = None,
+        mine: bool = False,
+        check: bool = True,
+    ) -> Changed:
+        """Adds seconds to live jobs' time limits, given by keyword or as the last argument.
+
+        Refusals are as for `cancel`.
+        """
+        return self._send(calls.extend(jobs, by, labels, mine, check))
+
     def queues(self) -> list[QueueStatus]:
         return self._send(calls.queues())
 

@@ -5,10 +5,11 @@ The blocking and asynchronous clients share these, and differ only in how they s
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -189,6 +190,19 @@ def set_priority(
     check_priority("priority", priority)
     request = jobs_pb2.SetPriorityRequest(selection=selection(jobs, labels, mine), priority=priority)
     return _change("SetPriority", request, check)
+
+
+def extend(jobs: Sequence[Any], by: float | None, labels: Labels, mine: bool, check: bool) -> Call[Changed]:
+    if by is None:
+        if not (jobs and isinstance(jobs[-1], Real)):
+            raise Invalid("by", "is missing; give a number of seconds after the jobs")
+        jobs, by = jobs[:-1], float(jobs[-1])
+    check_type("by", by, float)
+    check_duration("by", by, zero=False)
+    request = jobs_pb2.ExtendJobsRequest(
+        selection=selection(jobs, labels, mine), by=duration_to_proto(by), key=str(uuid.uuid4())
+    )
+    return _change("ExtendJobs", request, check)
 
 
 def queues() -> Call[list[QueueStatus]]:

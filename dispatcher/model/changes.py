@@ -34,6 +34,7 @@ class Changes:
     reasons_changed: bool = False
     node_records: dict[NodeId, NodeRecord | None] = field(default_factory=dict)
     sweep_tallies: dict[str, SweepTally | None] = field(default_factory=dict)
+    new_terms: set[str] = field(default_factory=set)  # The ids of those of `jobs` whose terms were replaced.
 
 
 @dataclass(slots=True)

@@ -25,6 +25,7 @@ class DecisionKind(StrEnum):
     HOLD = "hold"
     RELEASE = "release"
     SET_PRIORITY = "set-priority"
+    EXTEND = "extend"  # A job's time limit was lengthened.
     APPLY = "apply"
     DELETE = "delete"
     CORDON = "cordon"
@@ -116,5 +117,6 @@ class Decision:
     candidates: tuple[Candidate, ...] = ()
     victims: tuple[Victim, ...] = ()
     flavor: str = ""
+    request_key: str | None = field(default=None, kw_only=True)  # It shows that a call is a repeat.
     # By id, the names of its job, claimant and victims. They are not stored, but added when it is shown.
     names: Mapping[str, str] = field(default_factory=dict, kw_only=True)

@@ -17,6 +17,8 @@ from dispatcher.model.specs import Backend, JobSpec, PodSet
 
 _PREFIX = "agent feature "
 GPU_OFFER = "local gpu "  # A local agent offers this, followed by the index, for each of its GPUs.
+# It offers this, followed by the id, for each attempt whose pods an older agent started.
+FIXED_LIMIT_OFFER = "local fixed time limit "
 _DEFAULT_JOB, _DEFAULT_POD_SET = JobSpec("", ()), PodSet("")
 
 
@@ -39,6 +41,8 @@ EXCLUSIVE_RESOURCES = Feature("host-ports-and-anti-affinity")
 DEVICE_CLAIMS = Feature("device-claims", (Backend.KUBERNETES,))  # An older agent reports no DRA devices.
 # Manifests with slices need this. An older agent would give their pods the slices' nodes in any order.
 SLICES = Feature("slices", (Backend.KUBERNETES,))
+# An older agent would keep a running pod's first time limit, and a manifest's own deadline.
+TIME_EXTENSIONS = Feature("time-extensions")
 
 
 def features_of(backend: Backend) -> frozenset[str]:
@@ -50,6 +54,7 @@ def features_of(backend: Backend) -> frozenset[str]:
         EXCLUSIVE_RESOURCES,
         DEVICE_CLAIMS,
         SLICES,
+        TIME_EXTENSIONS,
     )
     return frozenset(feature.name for feature in features if backend in feature.backends)
 

@@ -34,6 +34,7 @@ class Assignment:
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
     cordoned_gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that no pod may get.
     owner: str = ""  # The job's, such as `token:ada`.
+    extension: float = 0  # How many seconds of the spec's time limit were added after submission.
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from dispatcher.model.nodes import Node, NodeId
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
+from dispatcher.scheduling.actions.extend import Extension, extend
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cycle.scheduling_cycle import Cycle
@@ -93,6 +94,9 @@ class Engine:
 
     def set_priority(self, job_id: str, priority: int, actor: str, now: float) -> None:
         job_events.set_priority(self._event(now), self._live(job_id), priority, actor)
+
+    def extend(self, job_id: str, extension: Extension, now: float) -> None:
+        extend(self._event(now), self.reservations, self._live(job_id), extension)
 
     # The fleet
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exists, select
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.jobs import Job
@@ -73,6 +73,7 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     _write_nodes(connection, changes)
     write_node_records(connection, changes)
     _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
+    _replace_terms(connection, [changes.jobs[job_id] for job_id in sorted(changes.new_terms)])
     _write_attempts(connection, changes)
     confirm_attempts(connection, batch.confirmed)
     write_mismatches(connection, batch.mismatches)
@@ -155,6 +156,21 @@ def _write_jobs(connection: Connection, jobs: Sequence[Job], new: dict[int, tupl
     # missing, the foreign keys would refuse these placeholders.
     changed = [rows.job_row(job, spec_id=0, terms_id="") for job in jobs if job.seq not in new]
     bulk.upsert(connection, tables.jobs, changed, keep=_SET_AT_SUBMISSION)
+
+
+def _replace_terms(connection: Connection, changed: Sequence[Job]) -> None:
+    """Points the jobs to their new terms, and deletes the old ones unless other jobs share them."""
+    jobs, terms = tables.jobs, tables.terms
+    seqs_by_terms: dict[tuple[str, str], list[int]] = {}
+    for job in changed:
+        seqs_by_terms.setdefault(_stored_terms(job.terms), []).append(job.seq)
+    for (terms_id, text), seqs in seqs_by_terms.items():
+        bulk.insert_missing(connection, terms, [{"id": terms_id, "terms": text}])
+        for part in bulk.chunks(seqs):
+            old = set(connection.scalars(select(jobs.c.terms_id).where(jobs.c.seq.in_(part))))
+            connection.execute(jobs.update().where(jobs.c.seq.in_(part)).values(terms_id=terms_id))
+            in_use = exists().where(jobs.c.terms_id == terms.c.id)
+            connection.execute(terms.delete().where(terms.c.id.in_(old), ~in_use))
 
 
 def _write_attempts(connection: Connection, changes: Changes) -> None:

@@ -139,6 +139,7 @@ def test_the_examples_set_every_field(example):
     defaults = {
         f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(example)
     }
+    defaults.pop("request_key", None)  # It stays in the database.
     assert {name for name, default in defaults.items() if getattr(example, name) == default} == set()
 
 

@@ -194,7 +194,9 @@ class ApiClient:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
         if method == "PATCH":
-            headers["Content-Type"] = "application/strategic-merge-patch+json"
+            # A pod's lists need a strategic merge, which custom resources do not support.
+            strategy = "strategic-merge" if path.startswith("/api/") else "merge"
+            headers["Content-Type"] = f"application/{strategy}-patch+json"
         if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
             headers["Authorization"] = token.strip()
         url = f"{self._configuration.host}{path}"

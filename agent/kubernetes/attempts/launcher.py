@@ -9,6 +9,7 @@ from functools import partial
 
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.api.resources import PODS, discover
+from agent.kubernetes.attempts.deadlines import Deadlines
 from agent.kubernetes.attempts.objects import Objects, for_each
 from agent.kubernetes.attempts.pinning import pin_patch, plan_pinning
 from agent.kubernetes.attempts.workload import Workload
@@ -38,6 +39,7 @@ class Launcher:
         self._objects = objects
         self._writer = writer
         self._stopping = stopping
+        self._deadlines = Deadlines(workload.objects)
         self._created_at: dict[str, float] = {}  # When each pod of a job file was created, by name.
         # The pods that were pinned but still look gated in the cache, by UID.
         self._pinned: dict[str, LivePod] = {}
@@ -80,6 +82,7 @@ class Launcher:
 
     async def advance(self, assignment: Assignment, booked: dict[int, Pod], pods: Sequence[LivePod]) -> None:
         """Does all that is possible now, and then raises `Refused` if something blocks the rest."""
+        self._deadlines.extend(assignment.extension)
         if not self._writer.record.namespaces:
             await self._name_objects()
         # Saving first ensures that no new object can leak, and that no released pod counts as lost.
@@ -97,6 +100,7 @@ class Launcher:
             raise
         if complete or self._writer.record.launched:
             await self._pin_pods(booked, pods)
+        await self._deadlines.patch(self._objects, self._writer.record.objects)
 
     async def _name_objects(self) -> None:
         try:

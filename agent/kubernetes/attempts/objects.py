@@ -135,6 +135,10 @@ class Objects:
             await self.patch_pod(pod, {"metadata": {"uid": pod.uid, "annotations": _OUTDATED}})
         await self._delete_pod(pod)
 
+    async def patch(self, owned: OwnedObject, patch: Json) -> None:
+        """The UID in the patch keeps it from changing another object of the same name."""
+        await self._client.patch(owned.path, {**patch, "metadata": {"uid": owned.uid}})
+
     async def patch_pod(self, pod: LivePod, patch: Json) -> None:
         """Ignores a pod that is gone or replaced. The patch must state the pod's UID."""
         path = PODS.path(pod.namespace, pod.name)

@@ -45,7 +45,12 @@ class Host:
                 pods[pod.serial] = PlannedPod(
                     name=pod.name, node=pod.node, requests=sets[pod.set].requests + {PODS: 1}, initial=not old
                 )
-        return AttemptPlan(assignment.job, old.port if old else self.ports.choose(assignment.attempt), pods)
+        return AttemptPlan(
+            assignment.job,
+            old.port if old else self.ports.choose(assignment.attempt),
+            pods,
+            extension=assignment.extension,
+        )
 
     async def launches(
         self, assignment: Assignment, pods: Sequence[Pod], record: AttemptRecord, folder: str
@@ -86,6 +91,7 @@ class Host:
                     limits=self.enforcement.limits(assignment.attempt, pod.serial, sets[pod.set].requests),
                     grace=spec.grace,
                     deadline=deadline,
+                    extension=assignment.extension,
                     gpus=gpus,
                     gpu_locks=[locks[gpu] for gpu in gpus],
                 )

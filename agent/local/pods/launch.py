@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agent.local.records.folder import CONTROL_PIPE, LOCK, Folder
 from agent.local.records.locks import take_lock
@@ -50,6 +50,7 @@ class Launch(TypedDict):
     limits: Limits | None
     grace: float
     deadline: float | None  # When the time limit ends, in seconds since 1970.
+    extension: NotRequired[float]  # How much of the time limit was added after submission.
     gpus: list[str]
     gpu_locks: list[int]  # Lock descriptors that the supervisor inherits.
 

@@ -26,6 +26,7 @@ class AttemptPlan:
     job: str
     port: int
     pods: Mapping[int, PlannedPod]  # By serial, every pod that was booked and is not forgotten.
+    extension: float = 0  # How much was added to the time limit. Supervisors read it when their time is up.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class PodStart:
     gpus: tuple[str, ...]
     cgroups: tuple[str, ...] = ()
     cpus: tuple[int, ...] = ()  # Those that it is pinned to, if any.
+    extendable: bool = False  # Its supervisor is new enough to read the plan's extension.
 
 
 @dataclass(frozen=True, slots=True)

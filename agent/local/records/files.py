@@ -195,7 +195,9 @@ class AttemptFiles:
             for serial, p in plan.pods.items()
         ]
         self.folder.make()
-        self.folder.replace(PLAN, {"job": plan.job, "port": plan.port, "pods": pods})
+        self.folder.replace(
+            PLAN, {"job": plan.job, "port": plan.port, "pods": pods, "extension": plan.extension}
+        )
 
     def write_ending(self, ending: Ending) -> Ending | None:
         """Returns the stored ending, which is a supervisor's if that was written first."""
@@ -273,7 +275,7 @@ def _plan(data: _Json) -> AttemptPlan:
         )
         for pod in data["pods"]
     }
-    return AttemptPlan(data["job"], data["port"], pods)
+    return AttemptPlan(data["job"], data["port"], pods, extension=data.get("extension", 0))
 
 
 def _start(data: _Json) -> PodStart:
@@ -283,6 +285,7 @@ def _start(data: _Json) -> PodStart:
         gpus=tuple(data["gpus"]),
         cgroups=tuple(data.get("cgroups", ())),
         cpus=tuple(data.get("cpus", ())),
+        extendable=data.get("extendable", False),
     )
 
 

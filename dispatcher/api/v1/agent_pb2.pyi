@@ -48,6 +48,7 @@ How the dispatcher ends a stream. The status's text is shown to the agent's oper
 from collections import abc as _abc
 from dispatcher.api.v1 import types_pb2 as _types_pb2
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
@@ -354,6 +355,7 @@ class Assignment(_message.Message):
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    EXTENSION_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -393,6 +395,12 @@ class Assignment(_message.Message):
         It offers `local gpu INDEX` for each GPU that it has.
         """
 
+    @_builtins.property
+    def extension(self) -> _duration_pb2.Duration:
+        """How much of the spec's time limit was added after submission. It may grow while the attempt runs, but only
+        if the agent has the feature `time-extensions`.
+        """
+
     def __init__(
         self,
         *,
@@ -408,10 +416,11 @@ class Assignment(_message.Message):
         tolerations: _abc.Mapping[_builtins.str, Global___Tolerations] | None = ...,
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
         owner: _builtins.str = ...,
+        extension: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "extension", b"extension", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

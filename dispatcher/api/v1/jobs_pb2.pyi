@@ -175,7 +175,7 @@ class Job(_message.Message):
 
     @_builtins.property
     def time_limit(self) -> _duration_pb2.Duration:
-        """For each attempt. Not set if it has none."""
+        """For each attempt, with any extension. Not set if it has none."""
 
     def __init__(
         self,
@@ -789,6 +789,36 @@ class SetPriorityRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetPriorityRequest: _TypeAlias = SetPriorityRequest  # noqa: Y015
+
+@_typing.final
+class ExtendJobsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Makes the call safe to repeat: no job is extended twice under one key."""
+    @_builtins.property
+    def selection(self) -> Global___Selection: ...
+    @_builtins.property
+    def by(self) -> _duration_pb2.Duration:
+        """How much to add to each job's time limit."""
+
+    def __init__(
+        self,
+        *,
+        selection: Global___Selection | None = ...,
+        by: _duration_pb2.Duration | None = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "key", b"key", "selection", b"selection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendJobsRequest: _TypeAlias = ExtendJobsRequest  # noqa: Y015
 
 @_typing.final
 class Refusal(_message.Message):

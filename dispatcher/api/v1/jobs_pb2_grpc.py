@@ -84,6 +84,11 @@ class JobServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.SetPriorityRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
                 _registered_method=True)
+        self.ExtendJobs = channel.unary_unary(
+                '/dispatcher.api.v1.JobService/ExtendJobs',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ExtendJobsRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
+                _registered_method=True)
 
 
 class JobServiceServicer:
@@ -158,6 +163,13 @@ class JobServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExtendJobs(self, request, context):
+        """Lengthens the time limit of jobs that are waiting or running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -204,6 +216,11 @@ def add_JobServiceServicer_to_server(servicer, server):
             'SetPriority': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPriority,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.SetPriorityRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.SerializeToString,
+            ),
+            'ExtendJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtendJobs,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ExtendJobsRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.SerializeToString,
             ),
     }
@@ -454,6 +471,33 @@ class JobService:
             target,
             '/dispatcher.api.v1.JobService/SetPriority',
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.SetPriorityRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExtendJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.JobService/ExtendJobs',
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.ExtendJobsRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
             options,
             channel_credentials,

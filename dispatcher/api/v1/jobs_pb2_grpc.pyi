@@ -58,6 +58,8 @@ class JobServiceStub:
     """Lets held jobs start again."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.SetPriorityRequest, _jobs_pb2.ChangeJobsResponse]
     """Changes the priority of jobs that are waiting or running."""
+    ExtendJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ExtendJobsRequest, _jobs_pb2.ChangeJobsResponse]
+    """Lengthens the time limit of jobs that are waiting or running."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
@@ -89,6 +91,8 @@ class JobServiceAsyncStub(JobServiceStub):
     """Lets held jobs start again."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_jobs_pb2.SetPriorityRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
     """Changes the priority of jobs that are waiting or running."""
+    ExtendJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ExtendJobsRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
+    """Lengthens the time limit of jobs that are waiting or running."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Submits, follows and changes jobs.
@@ -171,5 +175,13 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.ChangeJobsResponse, _abc.Awaitable[_jobs_pb2.ChangeJobsResponse]]:
         """Changes the priority of jobs that are waiting or running."""
+
+    @_abc_1.abstractmethod
+    def ExtendJobs(
+        self,
+        request: _jobs_pb2.ExtendJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.ChangeJobsResponse, _abc.Awaitable[_jobs_pb2.ChangeJobsResponse]]:
+        """Lengthens the time limit of jobs that are waiting or running."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -36,6 +36,7 @@ class Kind:
     # The `schedulerName` that its pods may keep. All other pods get the cluster's default.
     scheduler: str = ""
     deadlines: tuple[str, ...] = ()  # The paths at which the whole object may have an activeDeadlineSeconds.
+    fixed_deadline: bool = False  # Kubernetes refuses a longer one once the object exists.
     host_name: bool = False  # Its name goes into a host name, and so may have no dots.
     # Gives the slots their minimums, or returns the same list. It is not applied inside an AppWrapper.
     elastic: Callable[[Field, list[Slot], list[Invalid]], list[Slot]] | None = None
@@ -103,6 +104,7 @@ _TRAIN_JOB = Kind(
     ),
     warnings={f"{_RUNTIME}.podGroupPolicy": "is ignored; the dispatcher starts the job's pods together"},
     deadlines=(_DEADLINE,),
+    fixed_deadline=True,
     host_name=True,
     rules=1,
 )
@@ -135,6 +137,7 @@ KINDS = (
         slots=slots.itself,
         ending=endings.phase("status.phase", "Succeeded", ["Failed"]),
         deadlines=(_DEADLINE,),
+        fixed_deadline=True,
     ),
     Kind(
         group="batch",

@@ -38,6 +38,11 @@ class PlainObject:
     completion: tuple[str, ...] = ()
     helper: bool = False  # The job does not wait for it to end.
 
+    def deadlines(self) -> dict[str, int]:
+        """The whole object's `activeDeadlineSeconds`, by their paths."""
+        fields = {path: Field(self.body).at(path) for path in (self.kind.deadlines if self.kind else ())}
+        return {path: field.value for path, field in fields.items() if field and type(field.value) is int}
+
     def ending(self, live: Json) -> Ending | None:
         if self.kind is not None:
             own = self.kind.ending(live)

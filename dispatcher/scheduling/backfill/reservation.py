@@ -43,6 +43,10 @@ class Reservation:
         self._state = state
         self._forecasts = forecasts
 
+    def renewed(self) -> Reservation:
+        """Returns a copy whose room will be worked out from the state as it is then."""
+        return Reservation(self._state, self._forecasts, self.job, self.options, self.capabilities)
+
     @cached_property
     def room(self) -> ReservedRoom | None:
         self._room_is_known = True

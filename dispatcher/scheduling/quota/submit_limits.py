@@ -59,6 +59,12 @@ def check_priority(leaf: Queue, priority: int) -> None:
             raise Invalid("priority", f"queue {queue.name} allows at most {most}; ask for no more")
 
 
+def longest_time_limit(leaf: Queue) -> tuple[float, str] | None:
+    """Returns the lowest `maxTimeLimit` of the queue and those above it, and whose that is."""
+    limits = [(q.spec.max_time_limit, q.name) for q in leaf.lineage if q.spec.max_time_limit is not None]
+    return min(limits, default=None)
+
+
 def _check_flavors(named: Sequence[str], known: list[str]) -> None:
     for index, name in enumerate(named):
         if name not in known:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, islice
 
 from dispatcher.model.fleet import Settings
@@ -84,6 +85,9 @@ def _assignment(
 ) -> Assignment:
     pods = tuple([pod for pod in attempt.pods if pod.state is not PodState.GONE])
     used = {pod.flavor for pod in pods} if settings.flavors else ()
+    limit, extension = attempt.terms.time_limit, 0.0
+    if limit is not None and spec.time_limit is not None and limit > spec.time_limit:
+        spec, extension = replace(spec, time_limit=limit), limit - spec.time_limit
     return Assignment(
         attempt=attempt.id,
         run=True,
@@ -93,6 +97,7 @@ def _assignment(
         number=attempt.number,
         copy=job.seq - job.spec_id,
         spec=spec,
+        extension=extension,
         pods=pods,
         tolerations={f.name: f.tolerations for f in settings.flavors if f.tolerations and f.name in used},
         # After a restore, an unconfirmed attempt may have run and ended since the backup, and its agent may

@@ -27,7 +27,7 @@ _ATTEMPTS_IN_ORDERS = 200
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)
 _STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
 
-_PodStates = tuple[tuple[int, PodState], ...]  # by serial
+_PodStates = tuple[float | None, tuple[tuple[int, PodState], ...]]  # the time limit, and each serial's state
 
 
 class OrderQueue:
@@ -115,8 +115,8 @@ class OrderQueue:
             yield Orders(position, settled=settled)
 
     def _note_pods(self, attempt: Attempt) -> bool:
-        """Returns whether its pods have changed, since no other change matters to its agent."""
-        pods = tuple([(pod.serial, pod.state) for pod in attempt.pods])
+        """Returns whether its pods or its time limit have changed. Nothing else matters to its agent."""
+        pods = attempt.terms.time_limit, tuple([(pod.serial, pod.state) for pod in attempt.pods])
         earlier, self._pods_sent[attempt.id] = self._pods_sent.get(attempt.id), pods
         return pods != earlier
 

@@ -34,6 +34,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.JobService/HoldJobs": _USERS,
     "/dispatcher.api.v1.JobService/ReleaseJobs": _USERS,
     "/dispatcher.api.v1.JobService/SetPriority": _USERS,
+    "/dispatcher.api.v1.JobService/ExtendJobs": _USERS,
     "/dispatcher.api.v1.LogService/ReadLogs": _USERS,
     "/dispatcher.api.v1.AuditService/ListDecisions": _USERS,
     "/dispatcher.api.v1.ExplanationService/ExplainJob": _USERS,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.views import JobResult, JobSummary
@@ -21,14 +21,25 @@ _JOBS_IN_PART = 500
 
 
 async def change_jobs(
-    leader: Leader, caller: Caller, selection: pb.Selection, change: Change, done_in: JobState | None
+    leader: Leader,
+    caller: Caller,
+    selection: pb.Selection,
+    change: Change,
+    done_in: JobState | None,
+    prepare: Callable[[Sequence[str]], Awaitable[None]] | None = None,
+    jobs_in_part: int = _JOBS_IN_PART,
 ) -> list[JobResult]:
-    """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed."""
+    """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed.
+
+    `prepare` is given the ids of each part just before it is changed.
+    """
     selected = await select_jobs(
         leader, caller, selection, JobFilter(owner=caller.only_jobs_of, only_live=True)
     )
     refusals: dict[str, Refusal] = {}
-    for part in _parts(await _waiting_first(leader, selected.ids)):
+    for part in _parts(await _waiting_first(leader, selected.ids), jobs_in_part):
+        if prepare:
+            await prepare(part)
         async with leader.pacer.turn():
             refusals |= _change_part(leader, caller, part, change)
         await leader.committed()
@@ -59,8 +70,8 @@ async def _waiting_first(leader: Leader, ids: Sequence[str]) -> list[str]:
     return waiting + others
 
 
-def _parts(ids: Sequence[str]) -> list[Sequence[str]]:
-    return [ids[start : start + _JOBS_IN_PART] for start in range(0, len(ids), _JOBS_IN_PART)]
+def _parts(ids: Sequence[str], size: int = _JOBS_IN_PART) -> list[Sequence[str]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
 
 
 def _change_part(leader: Leader, caller: Caller, ids: Sequence[str], change: Change) -> dict[str, Refusal]:

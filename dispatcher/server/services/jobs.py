@@ -9,6 +9,7 @@ from dispatcher.api.jobs import JOB_STATES, JobWriter, details_to_proto, result_
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
 from dispatcher.api.values import read_time
+from dispatcher.api.views import JobResult
 from dispatcher.formats.submission import redacted
 from dispatcher.model import limits
 from dispatcher.model.checks import check_text
@@ -16,6 +17,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.server.jobs.changes import Change, change_jobs
+from dispatcher.server.jobs.extensions import Extensions
 from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
 from dispatcher.server.jobs.selections import (
     check_labels,
@@ -45,6 +47,7 @@ class JobService(JobServiceServicer):
         self._read = leader.storage.read
         self._submissions = Submissions(leader)
         self._watches = Watches(leader)
+        self._extensions = Extensions(leader)
 
     async def SubmitJobs(self, request: pb.SubmitJobsRequest, context: Context) -> pb.SubmitJobsResponse:
         result = await self._submissions.submit(current_caller(), request)
@@ -134,11 +137,18 @@ class JobService(JobServiceServicer):
             lambda engine, job, actor, now: engine.set_priority(job, request.priority, actor, now),
         )
 
+    async def ExtendJobs(self, request: pb.ExtendJobsRequest, context: Context) -> pb.ChangeJobsResponse:
+        results = await run_shielded(self._extensions.extend(current_caller(), request))
+        return await self._answer(request.selection, results)
+
     async def _change(
         self, selection: pb.Selection, change: Change, done_in: JobState | None = None
     ) -> pb.ChangeJobsResponse:
         # Shielded, so that a caller who hangs up leaves no selection half changed.
         results = await run_shielded(change_jobs(self._leader, current_caller(), selection, change, done_in))
+        return await self._answer(selection, results)
+
+    async def _answer(self, selection: pb.Selection, results: list[JobResult]) -> pb.ChangeJobsResponse:
         write = JobWriter(selection.share_labels, limits.MAX_LABEL_BYTES_IN_ANSWER)
         parts = (pb.ChangeJobsResponse(results=[result_to_proto(result, write)]) for result in results)
         return await paging.encode_in_parts(self._leader.pacer, parts)

@@ -91,6 +91,11 @@ def with_names(
     ]
 
 
+def changed_by_request(connection: Connection, request_key: str) -> set[str]:
+    """The ids of the jobs that earlier calls with this key have changed."""
+    return set(connection.scalars(select(decisions.c.job_id).where(decisions.c.request_key == request_key)))
+
+
 def latest_decision(connection: Connection, job_id: str, kinds: Collection[DecisionKind]) -> Decision | None:
     """The newest decision of these kinds whose subject is the job."""
     query = select(decisions).where(decisions.c.job_id == job_id, decisions.c.kind.in_(kinds))

@@ -236,6 +236,7 @@ def decision_row(
         "nodes": amounts_text(decision.nodes),
         "verdicts": verdicts and quick_json(verdicts),
         "flavor": decision.flavor or None,
+        "request_key": decision.request_key,
     }
 
 
@@ -256,6 +257,7 @@ def decision_from(row: AnyRow, candidates: tuple[Candidate, ...], victims: Itera
         allocated=row.allocated,
         nodes=row.nodes,
         flavor=row.flavor or "",
+        request_key=row.request_key,
         candidates=candidates,
         victims=tuple(
             Victim(

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ import pytest
 from agent.local.pods.launch import Launch, start_supervisor
 from dispatcher.api.agents import Position
 from dispatcher.model.errors import Conflict
+from dispatcher.model.features import FIXED_LIMIT_OFFER
 from dispatcher.model.states import Outcome, Reason
 from tests.support.assignments import WAIT_FOR_GO, assignment, grown, is_alive, line_in, until
 from tests.support.local_clusters import logs
@@ -31,6 +33,19 @@ async def test_a_result_from_while_the_agent_was_away_beats_a_later_stop(cluster
     cluster = await open_cluster()
     await cluster.backend.stop("a")
     assert (await cluster.gone("a")).outcome is Outcome.SUCCEEDED
+
+
+async def test_an_extension_holds_with_no_agent(cluster, open_cluster, tmp_path):
+    first = assignment("a", "sleep 600", tmp_path, time_limit=2)
+    await cluster.backend.run(first)
+    await cluster.backend.run(replace(first, spec=replace(first.spec, time_limit=3), extension=1))
+    await cluster.backend.close()
+    await until(cluster.record("a", "0.exited.json").exists)
+    launch, ending = (cluster.record("a", name).stat() for name in ("0.lock", "ending.json"))
+    assert ending.st_mtime - launch.st_mtime > 2.5
+    cluster = await open_cluster()
+    assert (await cluster.gone("a")).reason is Reason.TIME_LIMIT
+    assert FIXED_LIMIT_OFFER + "a" not in cluster.view.offers
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,11 @@ def test_jobs_are_filtered(service, run):
         ("set-priority", "a", "1.5"),
         ("set-priority", "a", str(2**31)),
         ("set-priority", "--all", "5"),
+        ("extend",),
+        ("extend", "a"),
+        ("extend", "1h"),
+        ("extend", "a", "0"),
+        ("extend", "a", "-1h"),
         ("submit", "missing.yaml"),
         ("inspect", "missing.yaml"),
     ],
@@ -155,6 +160,15 @@ def test_wait_exits_by_how_the_jobs_ended(service, run):
 def test_set_priority_takes_the_number_where_people_put_it(service, run, arguments, priority):
     service.client.submit(service.job("p", TOO_BIG, labels={"is": "p"}))
     assert [job["priority"] for job in run.json("set-priority", *arguments)] == [priority]
+
+
+def test_extend_adds_to_a_running_jobs_time_limit(service, run):
+    [job] = service.client.submit(service.job("longer", timeLimit="1h"))
+    service.wait_until_running("longer")
+    assert run("extend", "longer", "30m").stdout == f"longer ({job.id}) now has a time limit of 1h30m.\n"
+    assert run.json("extend", "--mine", "+1h")[0]["timeLimit"] == 9000
+    assert "2h30m" in run("show", "longer").stdout
+    assert "by 30m, from 1h to 1h30m" in run("audit", "--job", job.id).stdout
 
 
 def test_one_refusal_does_not_keep_the_others_from_changing(service, run):

@@ -16,6 +16,7 @@ ALLOWED = {
     "HoldJobs": USERS,
     "ReleaseJobs": USERS,
     "SetPriority": USERS,
+    "ExtendJobs": USERS,
     "ReadLogs": USERS,
     "ListDecisions": USERS,
     "ExplainJob": USERS,

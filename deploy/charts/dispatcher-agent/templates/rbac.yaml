@@ -63,7 +63,7 @@ rules:
   {{- range concat $.Values.kinds $.Values.extraKinds }}
   - apiGroups: {{ toJson .apiGroups }}
     resources: {{ toJson .resources }}
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   {{- end }}
   - apiGroups: [""]
     resources: [pods]
