@@ -102,6 +102,25 @@ class JobResult:
 
 
 @dataclass(frozen=True, slots=True)
+class SweepCopy:
+    number: int
+    values: Mapping[str, str]  # Its variables from the matrix.
+    job: JobSummary  # Its latest rerun, if it has one.
+
+
+@dataclass(frozen=True, slots=True)
+class SweepSummary:
+    id: str
+    name: str
+    queue: str
+    user: str
+    max_running: int | None
+    counts: Mapping[JobState, int]  # Each copy counts once, also if it has been pruned.
+    variables: tuple[str, ...]  # The names in its matrix.
+    copies: tuple[SweepCopy, ...]  # In the order of their numbers.
+
+
+@dataclass(frozen=True, slots=True)
 class Scope:
     """What a token may do. Exactly one of the three fields is set."""
 

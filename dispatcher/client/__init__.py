@@ -1,7 +1,16 @@
 """The Python client. What `__all__` lists is public, under these names only; see docs/reference/api.md."""
 
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
-from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, Scope, TokenSummary
+from dispatcher.api.views import (
+    AttemptSummary,
+    JobDetails,
+    JobSummary,
+    PodSummary,
+    Scope,
+    SweepCopy,
+    SweepSummary,
+    TokenSummary,
+)
 from dispatcher.client.asynchronous import AsyncClient
 from dispatcher.client.blocking import Client
 from dispatcher.client.results import Applied, Changed, FleetPreview, Submission, Timeout
@@ -36,8 +45,10 @@ from dispatcher.model.fleet import (
     UserShare,
 )
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import NodeState, NodeStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
+from dispatcher.model.pipelines import Dependency, DependencyWhen
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, PodState
@@ -56,6 +67,8 @@ __all__ = [
     "ClusterVerdict",
     "Conflict",
     "Decision",
+    "Dependency",
+    "DependencyWhen",
     "Effect",
     "Estimate",
     "Eviction",
@@ -75,6 +88,9 @@ __all__ = [
     "JobSummary",
     "LimitReached",
     "LogChunk",
+    "Matrix",
+    "MatrixAxis",
+    "MatrixRow",
     "NodeFilter",
     "NodeState",
     "NodeStatus",
@@ -94,6 +110,8 @@ __all__ = [
     "ShareChange",
     "Submission",
     "SubmissionPreview",
+    "SweepCopy",
+    "SweepSummary",
     "Timeout",
     "TokenSummary",
     "Toleration",

@@ -11,7 +11,7 @@ from typing import Self
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
-from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
@@ -132,6 +132,22 @@ class AsyncClient:
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
         return await self._send(calls.release(jobs, labels, mine, check))
+
+    async def rerun(
+        self,
+        *jobs: JobRefs,
+        labels: Labels = None,
+        failed: bool = False,
+        mine: bool = False,
+        check: bool = True,
+    ) -> Changed:
+        return await self._send(calls.rerun(jobs, labels, failed, mine, check))
+
+    async def sweep(
+        self, sweep: JobRef, *, state: str | Iterable[str] = (), limit: int | None = None
+    ) -> SweepSummary:
+        pages = calls.sweep(sweep, state, limit)
+        return pages.summary(await self._gather(pages))
 
     async def set_priority(
         self,

@@ -10,7 +10,7 @@ from typing import Any, Self
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
-from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
@@ -155,6 +155,27 @@ class Client:
     ) -> Changed:
         """Lets held jobs start. Refusals are as for `cancel`."""
         return self._send(calls.release(jobs, labels, mine, check))
+
+    def rerun(
+        self,
+        *jobs: JobRefs,
+        labels: Labels = None,
+        failed: bool = False,
+        mine: bool = False,
+        check: bool = True,
+    ) -> Changed:
+        """Runs finished jobs again, and those that their failure cancelled. Returns the new jobs.
+
+        With `failed`, only jobs that have failed are chosen. Refusals are as for `cancel`.
+        """
+        return self._send(calls.rerun(jobs, labels, failed, mine, check))
+
+    def sweep(
+        self, sweep: JobRef, *, state: str | Iterable[str] = (), limit: int | None = None
+    ) -> SweepSummary:
+        """A sweep's counts by state, and its copies with their values. Give its name, its id or a copy."""
+        pages = calls.sweep(sweep, state, limit)
+        return pages.summary(self._gather(pages))
 
     def set_priority(
         self,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
@@ -24,6 +24,7 @@ from dispatcher.api.fleet import (
     queue_status_from_proto,
 )
 from dispatcher.api.jobs import JOB_STATES, JobReader, details_from_proto, result_from_proto
+from dispatcher.api.sweeps import sweep_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
 from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
@@ -33,7 +34,7 @@ from dispatcher.api.v1.history_pb2_grpc import HistoryServiceStub
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
 from dispatcher.api.values import duration_to_proto, time_to_proto
-from dispatcher.api.views import JobDetails, JobSummary, Scope, TokenSummary
+from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepCopy, SweepSummary, TokenSummary
 from dispatcher.client.arguments import check_type, several, wrong_type
 from dispatcher.client.results import Changed
 from dispatcher.client.retrying import CALL_SECONDS, Retry
@@ -85,7 +86,10 @@ class Pages(Generic[Result]):
         self,
         stub: Callable[[Any], Any],
         method: str,
-        request: jobs_pb2.ListJobsRequest | audit_pb2.ListDecisionsRequest | fleet_pb2.ListNodesRequest,
+        request: jobs_pb2.ListJobsRequest
+        | jobs_pb2.GetSweepRequest
+        | audit_pb2.ListDecisionsRequest
+        | fleet_pb2.ListNodesRequest,
         read: Callable[[Any], Iterable[Result]],
         limit: int | None,
     ) -> None:
@@ -107,6 +111,21 @@ class Pages(Generic[Result]):
     def _size_page(self) -> None:
         wanted = _PAGE_SIZE if self._limit is None else self._limit - len(self.items)
         self._request.page_size = min(wanted, _PAGE_SIZE)
+
+
+class SweepPages(Pages[SweepCopy]):
+    """Collects a sweep's copies. The counts are those of the last page."""
+
+    def __init__(self, request: jobs_pb2.GetSweepRequest, limit: int | None) -> None:
+        def read(page: jobs_pb2.GetSweepResponse) -> Iterable[SweepCopy]:
+            request.sweep = page.id  # Meanwhile its name may come to mean another sweep.
+            self._summary = sweep_from_proto(page)
+            return self._summary.copies
+
+        super().__init__(JobServiceStub, "GetSweep", request, read, limit)
+
+    def summary(self, copies: Iterable[SweepCopy]) -> SweepSummary:
+        return replace(self._summary, copies=tuple(copies))
 
 
 def selection(jobs: Sequence[JobRefs], labels: Labels, mine: bool = False) -> jobs_pb2.Selection:
@@ -177,6 +196,21 @@ def hold(jobs: Sequence[JobRefs], labels: Labels, mine: bool, check: bool) -> Ca
 
 def release(jobs: Sequence[JobRefs], labels: Labels, mine: bool, check: bool) -> Call[Changed]:
     return _change("ReleaseJobs", jobs_pb2.ReleaseJobsRequest(selection=selection(jobs, labels, mine)), check)
+
+
+def rerun(jobs: Sequence[JobRefs], labels: Labels, failed: bool, mine: bool, check: bool) -> Call[Changed]:
+    check_type("failed", failed, bool)
+    if not (jobs or labels):
+        raise Invalid("", "name some jobs or give some labels: one of the two")
+    request = jobs_pb2.RerunJobsRequest(
+        selection=selection(jobs, labels, mine), only_failed=failed, key=str(uuid.uuid4())
+    )
+    return _change("RerunJobs", request, check)
+
+
+def sweep(sweep: JobRef, state: str | Iterable[str], limit: int | None) -> SweepPages:
+    states = [JOB_STATES.to_proto(_state(name)) for name in several(state)]
+    return SweepPages(jobs_pb2.GetSweepRequest(sweep=job_name(sweep), states=states), limit)
 
 
 def set_priority(

@@ -117,7 +117,7 @@ class _Batch:
             # check.
             check_job(spec)
             raise
-        self._jobs += spec.copies or 1
+        self._jobs += spec.job_count
         if self._jobs > MAX_JOBS_IN_CALL:
             raise Invalid("", f"one submission may hold {MAX_JOBS_IN_CALL:,} jobs; submit them in parts")
         message.working_directory = spec.working_directory or self._directory

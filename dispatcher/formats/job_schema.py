@@ -22,6 +22,7 @@ from dispatcher.formats.schema import (
     list_of,
     read_with,
 )
+from dispatcher.formats.sweeps import SWEEP_KEYS
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import NodeFilter, Toleration
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
@@ -55,6 +56,7 @@ _POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
 # These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.
 _NOT_IN_FILES = ("working_directory", "manifests", "manifest_rules", "priority_class", "needs")
 JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
+    **SWEEP_KEYS,
     "pod_sets": Required[
         Annotated[list_of(entry_of(_POD_SET_KEYS, built_with(_pod_set))), built_with(sets_kept_apart)]
     ],

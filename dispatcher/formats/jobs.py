@@ -46,7 +46,7 @@ def read_jobs(data: bytes, source: str) -> JobFile:
             spec, warnings = _job(documents[0])
         file.specs.append(spec)
         file.warnings += warnings
-        jobs += spec.copies or 1
+        jobs += spec.job_count
         if jobs > MAX_JOBS_IN_CALL:
             raise FileError(source, None, f"has more than the limit of {MAX_JOBS_IN_CALL:,} jobs; split it")
     if not file.specs:

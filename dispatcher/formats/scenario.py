@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
 from typing import Any
@@ -56,6 +56,7 @@ class ScenarioJob:
     recorded_wait: Seconds | None = None  # How long it waited in the real fleet, if it comes from an export.
     user: str = DEFAULT_USER
     fail: bool = False  # It fails at the end of its runtime, wherever it runs.
+    sweep: str = ""  # Jobs with the same name here count as one sweep, for `after` and `maxRunning`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,7 @@ def read_scenario(data: bytes, source: str) -> Scenario:
         except Invalid as fault:
             raise document.error(fault) from None
         until = entry.get("until", until)
-    if sum(job.spec.copies or 1 for job in jobs) > MAX_JOBS_IN_SCENARIO:
+    if sum(job.spec.job_count for job in jobs) > MAX_JOBS_IN_SCENARIO:
         raise FileError(source, None, f"jobs: more than the limit of {MAX_JOBS_IN_SCENARIO:,}; list fewer")
     return Scenario(fleet, tuple(jobs), tuple(events), until)
 
@@ -154,9 +155,11 @@ def _job(entry: dict[str, Any], profiles: Mapping[str, dict[str, Any]]) -> Scena
     scenario_fields = {key: entry.pop(key) for key in _SCENARIO_JOB_KEYS if key in entry}
     entry.setdefault("grace", 0.0)
     job = ScenarioJob(JobSpec(**entry), **scenario_fields)
-    check_job(job.spec)
+    if job.sweep and job.spec.is_sweep:
+        raise Invalid("sweep", "joins single jobs, so it cannot go with `copies` or `matrix`")
+    check_job(replace(job.spec, copies=1) if job.sweep else job.spec)
     check_long_name("user", job.user)
-    if job.cancel is not None and job.cancel < job.submit + job.every * ((job.spec.copies or 1) - 1):
+    if job.cancel is not None and job.cancel < job.submit + job.every * (job.spec.job_count - 1):
         raise Invalid("cancel", "is before the job or its last copy is submitted; give a later time")
     return job
 

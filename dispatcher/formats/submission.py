@@ -77,8 +77,9 @@ def _from_manifests(
     sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers
 ) -> JobSpec:
     check_job_text(sum(map(len, sent.manifests)))
-    if sent.copies is not None:
-        raise Invalid("copies", "cannot go with manifests, whose objects keep their names; submit each copy")
+    if sent.is_sweep:
+        field = "matrix" if sent.copies is None else "copies"
+        raise Invalid(field, "cannot go with manifests, whose objects keep their names; submit each copy")
     workload = read_workload(sent.manifests, settings.priority_classes)
     # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
     # options that it set override those in the manifests.

@@ -9,6 +9,7 @@ from dispatcher.model.fleet import Cluster, QueueSpec, Settings, Usage
 from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.node_records import NodeRecord, SweepTally
 from dispatcher.model.nodes import Node, NodeId
+from dispatcher.model.pipelines import Condition, LinkRecords, Sweep
 
 
 @dataclass(slots=True)
@@ -35,6 +36,10 @@ class Changes:
     node_records: dict[NodeId, NodeRecord | None] = field(default_factory=dict)
     sweep_tallies: dict[str, SweepTally | None] = field(default_factory=dict)
     new_terms: set[str] = field(default_factory=set)  # The ids of those of `jobs` whose terms were replaced.
+    # By id, the sweeps that are new or of which a copy has ended. One has an `outcome` only in the commit in
+    # which its last copy ends. A job's `links.sweep` is its sweep's id.
+    sweeps: dict[str, Sweep] = field(default_factory=dict)
+    conditions: dict[tuple[str, int], Condition] = field(default_factory=dict)  # By gate and place.
 
 
 @dataclass(slots=True)
@@ -54,4 +59,5 @@ class Stored:
     user_usage: dict[tuple[str, str], Usage] = field(default_factory=dict)  # By queue and owner.
     node_records: dict[NodeId, NodeRecord] = field(default_factory=dict)
     sweep_tallies: dict[str, SweepTally] = field(default_factory=dict)
+    links: LinkRecords = field(default_factory=LinkRecords)  # Those of the live jobs.
     alive_at: float | None = None  # Until when the last dispatcher is known to have run. None means now.

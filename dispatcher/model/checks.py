@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import TypeVar
 
 from dispatcher.model import limits
@@ -16,6 +17,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, ShareBy, UserLimits
+from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import Node, NodeFilter, Toleration
 from dispatcher.model.resources import (
     DEVICE_CLASS,
@@ -104,6 +106,8 @@ def check_job(spec: JobSpec) -> None:
     _check_labels("labels", spec.labels)
     if spec.copies is not None:
         check_range("copies", spec.copies, 1, limits.MAX_JOBS_IN_CALL)
+    if spec.after or spec.matrix or spec.max_running is not None:
+        _check_pipeline(spec)
     if spec.same_domain:
         _check_key("sameDomain", spec.same_domain)
     if spec.prefer_domain:
@@ -183,6 +187,46 @@ def _check_default_requests(requests: Amounts) -> None:
     for name in requests:
         if name == PODS or is_exclusive(name) or name.startswith(DEVICE_CLASS):
             raise Invalid(f"defaultRequests.{name}", "cannot be given to every pod; remove it")
+
+
+def _check_pipeline(spec: JobSpec) -> None:
+    _check_size("after", spec.after, limits.MAX_DEPENDENCIES)
+    for index, dependency in enumerate(spec.after):
+        if not check_text(f"after[{index}]", dependency.job):
+            raise Invalid(f"after[{index}]", "is empty; give the name or id of a job or a sweep")
+    if spec.matrix:
+        if spec.copies is not None:
+            raise Invalid("copies", "cannot go with `matrix`; to repeat each copy, add a key such as `seed`")
+        _check_matrix(spec.matrix)
+    if spec.max_running is not None:
+        if not spec.is_sweep:
+            raise Invalid(
+                "maxRunning", "limits the copies of a sweep; add `copies` or `matrix`, or remove it"
+            )
+        check_range("maxRunning", spec.max_running, 1, limits.MAX_RUNNING)
+
+
+def _check_matrix(matrix: Matrix) -> None:
+    if bool(matrix.axes) == bool(matrix.rows):
+        raise Invalid("matrix", "must have either variables with their values, or a list of mappings")
+    _check_size("matrix", matrix.axes)
+    if empty := next((axis for axis in matrix.axes if not axis.values), None):
+        raise Invalid("matrix", f"{quoted(empty.name)} has no values; list at least one")
+    if (copies := matrix.size) > limits.MAX_JOBS_IN_CALL:
+        made = f"{copies:,}" if copies < 10**15 else "far too many"
+        raise Invalid("matrix", f"makes {made} jobs; split it, the limit is {limits.MAX_JOBS_IN_CALL:,}")
+    _check_size("matrix", names := matrix.names)
+    for name in names:
+        _check_key("matrix", name)
+    if len(set(names)) < len(names):
+        raise Invalid("matrix", "has a variable twice; list each once")
+    variables = chain(
+        ((axis.name, value) for axis in matrix.axes for value in axis.values),
+        (variable for row in matrix.rows for variable in row.values.items()),
+    )
+    size = sum(check_text(f"matrix.{k}", f"{k}={v}", limits.MAX_ARGUMENT_BYTES) for k, v in variables)
+    if size > limits.MAX_JOB_TEXT_BYTES:
+        raise Invalid("matrix", f"takes {size:,} bytes; split it, the limit is {limits.MAX_JOB_TEXT_BYTES:,}")
 
 
 def _check_user_limits(queue: QueueSpec) -> None:

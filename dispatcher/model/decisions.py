@@ -24,6 +24,8 @@ class DecisionKind(StrEnum):
     CANCEL = "cancel"
     HOLD = "hold"
     RELEASE = "release"
+    UNBLOCK = "unblock"  # A job's `after` is met.
+    RERUN = "rerun"  # Both the earlier job and the one that replaces it get such a row.
     SET_PRIORITY = "set-priority"
     EXTEND = "extend"  # A job's time limit was lengthened.
     APPLY = "apply"

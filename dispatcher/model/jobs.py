@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import NamedTuple
 
+from dispatcher.model.pipelines import NO_LINKS, Links
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
 
@@ -47,8 +48,8 @@ class Job:
     submitted_at: float
     waiting_since: float  # When it was submitted, or last returned to its queue.
     state: JobState = JobState.PENDING
-    # A pending job has a reason of its own only if that is Held, Backoff or WaitingForVictims. Otherwise it
-    # shares the reason of its group of like jobs, which `Engine.why` gives and the audit records.
+    # A pending job has a reason of its own only if that is Backoff, WaitingForVictims or in `TAKES_NO_TURN`.
+    # Otherwise it shares that of its group of like jobs, which `Engine.why` gives and the audit records.
     reason: Reason | None = None
     message: str = ""
     cluster: str | None = None  # The cluster of its attempt. None while the job is pending.
@@ -65,6 +66,7 @@ class Job:
     reserved_at: float | None = None  # When it first reserved room during its present wait.
     setbacks: Setbacks = NO_SETBACKS
     avoided_nodes: tuple[AvoidedNode, ...] = ()  # The oldest is first.
+    links: Links = NO_LINKS
 
     def ends_by(self, start: float) -> float:
         """When its time limit would stop it if it began at `start`. Infinite if it has no limit."""

@@ -16,6 +16,7 @@ MAX_LABEL_BYTES_IN_ANSWER = 256 * 2**20  # Beyond this, an answer does not repea
 # A job.
 MAX_PODS_IN_JOB = 20_000
 MAX_POD_SETS = 256
+MAX_DEPENDENCIES = 200_000  # The entries of `after`, for one job and for all those in a call.
 MAX_RETRIES = 10_000
 MAX_JOB_TEXT_BYTES = 2 * 2**20  # For its commands, environments, templates and manifests together.
 MAX_ARGUMENT_BYTES = 128 * 2**10 - 1  # The most that Linux takes for one argument or variable.

@@ -14,7 +14,9 @@ from typing import Any
 
 from dispatcher.model.fields import Seconds, record_fields
 from dispatcher.model.hashing import Hashed, remember_hash
+from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.pipelines import Dependency
 from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.templates import kubernetes_only_fields
 
@@ -191,6 +193,18 @@ class JobSpec:
     manifest_rules: int = 0
     # A node label whose value all pods share if room allows. Otherwise they share the next level up.
     prefer_domain: str = ""
+    after: tuple[Dependency, ...] = ()  # It waits until all of these are met.
+    matrix: Matrix | None = None  # Like `copies`, but each copy has its own variables.
+    max_running: int | None = None  # The most of its copies that run at a time.
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.copies is not None or self.matrix is not None
+
+    @property
+    def job_count(self) -> int:
+        """How many jobs this spec creates."""
+        return self.matrix.size if self.matrix else self.copies or 1
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""
@@ -198,10 +212,10 @@ class JobSpec:
 
     def job_names(self) -> list[str]:
         """The name of each job that this spec creates, in the order of their copy numbers."""
-        return [self.name] if self.copies is None else [f"{self.name}-{n}" for n in range(self.copies)]
+        return [f"{self.name}-{n}" for n in range(self.job_count)] if self.is_sweep else [self.name]
 
     def job_labels(self) -> Mapping[str, str]:
-        return self.labels if self.copies is None else {**self.labels, SWEEP_LABEL: self.name}
+        return {**self.labels, SWEEP_LABEL: self.name} if self.is_sweep else self.labels
 
     def gang(self) -> Gang:
         return self.terms().gang

@@ -66,6 +66,8 @@ class Reason(StrEnum):
     NO_USABLE_CLUSTER = "NoUsableCluster"
     BACKOFF = "Backoff"
     HELD = "Held"
+    WAITING_FOR_JOBS = "WaitingForJobs"  # Its `after` is not met yet.
+    THROTTLED = "Throttled"  # Its sweep's `maxRunning` holds it back.
     AWAITING_RECOVERY = "AwaitingRecovery"  # An agent has seen commits that the database lacks.
     SILENT = "Silent"  # It is placed, but has not been heard from. This is shown, and never stored.
     # Why it failed.
@@ -75,6 +77,7 @@ class Reason(StrEnum):
     START_TIMEOUT = "StartTimeout"
     LOST = "Lost"
     INVALID = "Invalid"
+    DEPENDENCY_FAILED = "DependencyFailed"  # It was cancelled, since its `after` can no longer be met.
     # Why a cluster refused an attempt. These use no retry; each fails the job if it persists.
     UNSUITABLE = "Unsuitable"
     TEMPORARY = "TemporaryRefusal"
@@ -85,6 +88,9 @@ class Reason(StrEnum):
     DRAINED = "Drained"
     DISRUPTED = "Disrupted"  # Its machine restarted or vanished, or its cluster evicted a pod.
 
+
+# A pending job with one of these reasons adds no demand and reserves nothing.
+TAKES_NO_TURN = frozenset({Reason.HELD, Reason.WAITING_FOR_JOBS, Reason.THROTTLED})
 
 JOB_MOVES: dict[JobState, frozenset[JobState]] = {
     JobState.PENDING: frozenset({JobState.STARTING, JobState.CANCELLED}),

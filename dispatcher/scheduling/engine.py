@@ -14,9 +14,11 @@ from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.node_records import Cordon, NodeStatus
 from dispatcher.model.nodes import Node, NodeId
+from dispatcher.model.pipelines import LinkRecords
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend, JobSpec
 from dispatcher.model.states import AttemptState, JobState, Reason
+from dispatcher.scheduling.actions import unblock
 from dispatcher.scheduling.actions.extend import Extension, extend
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
@@ -32,7 +34,7 @@ from dispatcher.scheduling.state.undo_log import UndoLog
 from dispatcher.scheduling.state.views.cluster_status import cluster_statuses, node_room
 from dispatcher.scheduling.state.views.node_status import node_statuses
 from dispatcher.scheduling.state.views.queue_status import queue_statuses
-from dispatcher.scheduling.state.wait_reasons import explain
+from dispatcher.scheduling.state.wait_reasons import audit_blocked, explain
 from dispatcher.scheduling.structures.stepping import ShouldYield
 
 
@@ -74,13 +76,17 @@ class Engine:
         spec = submit_limits.check_spec(self.state.tree, self.state.settings.flavors, spec)
         return self.state.exclusive.bounded(spec)
 
-    def submit(self, jobs: Iterable[Job], now: float) -> None:
+    def submit(self, jobs: Iterable[Job], now: float, links: LinkRecords | None = None) -> None:
+        """`links` has the jobs' gates, and their sweeps if those are new or have a copy rerun."""
         state = self._event(now)
         jobs = list(jobs)
         for job in jobs:
             state.add_job(job)
         for job in jobs if state.node_records.tallies else ():
             state.node_records.add_example(job)
+        if links:
+            state.blocked.submit(links, jobs)
+            audit_blocked(state, jobs)
         state.enqueue(*jobs)
 
     def cancel(self, job_id: str, actor: str, now: float) -> None:
@@ -173,6 +179,10 @@ class Engine:
         # A dry run acts on no deadline and starts no claim, since those changes could not be undone.
         steps = self._cycle.run_passes if self.state.undo else self._cycle.run
         return steps(should_yield or (lambda: False))
+
+    def unblock(self, now: float, should_yield: ShouldYield) -> bool:
+        """Does only the step of a cycle that acts on the endings which other jobs waited for."""
+        return unblock.unblock(self._event(now), should_yield)
 
     def next_wakeup(self) -> float | None:
         """Returns when to call `schedule` if no event comes first."""

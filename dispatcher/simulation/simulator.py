@@ -10,6 +10,7 @@ from itertools import count
 
 from dispatcher.formats.scenario import Action, Scenario, ScenarioEvent
 from dispatcher.model.changes import Stored
+from dispatcher.model.dependency_graph import LocalTarget
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Job
 from dispatcher.model.node_records import Cordon
@@ -18,6 +19,7 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.simulation.agents import VirtualAgents
+from dispatcher.simulation.links import ScenarioLinks, has_links
 from dispatcher.simulation.timeline import QuarantineSpan, Sample, SimulatedJob, Timeline
 
 _ACTOR = "scenario"
@@ -34,6 +36,7 @@ class Simulation:
         for cluster, nodes in self._nodes.items():
             self.engine.connect(cluster, nodes, 0)
         self.jobs = self._simulated_jobs(scenario)
+        self._links = ScenarioLinks(scenario.jobs) if has_links(scenario.jobs) else None
         self.finished = 0
         self._arrivals = deque(sorted(self.jobs, key=lambda job: job.submit))
         self._events = deque(sorted(scenario.events, key=lambda event: event.at))
@@ -82,6 +85,8 @@ class Simulation:
                     recorded_wait=entry.recorded_wait,
                     user=entry.user,
                     fail=entry.fail,
+                    entry=index,
+                    copy=copy,
                 )
                 for copy, name in enumerate(spec.job_names())
             ]
@@ -108,8 +113,8 @@ class Simulation:
         self._deliver_reports(now)
         while self._events and self._events[0].at <= now:
             self._apply_event(self._events.popleft(), now)
-        while self._arrivals and self._arrivals[0].submit <= now:
-            self._submit(self._arrivals.popleft(), now)
+        if self._arrivals and self._arrivals[0].submit <= now:
+            self._submit_arrivals(now)
         while (time := self._next_cancellation()) is not None and time <= now:
             self.engine.cancel(heapq.heappop(self._cancellations)[1], _ACTOR, now)
         while True:
@@ -125,6 +130,8 @@ class Simulation:
 
     def _record_changes(self, now: float) -> None:
         changes = self.engine.take_changes()
+        if self._links:
+            self._links.note_endings(changes)
         for engine_job in changes.jobs.values():
             job = self._submitted[engine_job.seq]
             job.state, job.reason = engine_job.state, engine_job.reason
@@ -142,7 +149,19 @@ class Simulation:
             self.engine.report(cluster, report, now)
         return [report for _, report in reports]
 
-    def _submit(self, job: SimulatedJob, now: float) -> None:
+    def _submit_arrivals(self, now: float) -> None:
+        jobs = []
+        while self._arrivals and self._arrivals[0].submit <= now:
+            jobs.append(self._new_job(self._arrivals.popleft(), now))
+        if self._links is None:
+            for job in jobs:
+                self.engine.submit([job], now)
+            return
+        self._record_changes(now)  # The new jobs may wait for some that have just ended.
+        places = (LocalTarget(each.entry, each.copy) for each in self._submitted[-len(jobs) :])
+        self.engine.submit(jobs, now, self._links.link(list(zip(jobs, places, strict=True))))
+
+    def _new_job(self, job: SimulatedJob, now: float) -> Job:
         seq = len(self._submitted)
         self._submitted.append(job)
         engine_job = Job(
@@ -157,9 +176,9 @@ class Simulation:
             submitted_at=now,
             waiting_since=now,
         )
-        self.engine.submit([engine_job], now)
         if job.cancel is not None:
             heapq.heappush(self._cancellations, (job.cancel, engine_job.id))
+        return engine_job
 
     def _apply_event(self, event: ScenarioEvent, now: float) -> None:
         node = event.cluster, event.node

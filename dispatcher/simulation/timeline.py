@@ -43,6 +43,8 @@ class SimulatedJob:
     reason: Reason | None = None
     attempts: list[AttemptSpan] = field(default_factory=list)
     fail: bool = False
+    entry: int = 0  # The index of its entry among the scenario's jobs.
+    copy: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
 from dispatcher.store import bulk
 from dispatcher.store.queries import audit
+from dispatcher.store.queries.links import write_links
 from dispatcher.store.queries.node_records import write_node_records
 from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
@@ -24,6 +25,7 @@ from dispatcher.store.schema.codecs import quick_json, to_json
 from dispatcher.store.schema.documents import JOB_SPEC, POD, QUEUE_SPEC, SETTINGS, TERMS
 
 _SET_AT_SUBMISSION = ("id", "name", "user_name", "owner", "spec_id", "terms_id", "submitted_at")
+_LINKS = ("sweep_id", "gate", "origin", "copy")
 
 
 class SpecTexts(NamedTuple):
@@ -60,6 +62,7 @@ class Batch:
     mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # By cluster. None deletes it.
     # The ids of attempts that their agents confirmed after a recovery.
     confirmed: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)  # The ids of the jobs that were rerun.
 
     @property
     def empty(self) -> bool:
@@ -74,6 +77,7 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     write_node_records(connection, changes)
     _write_jobs(connection, list(changes.jobs.values()), _write_entries(connection, batch.entries))
     _replace_terms(connection, [changes.jobs[job_id] for job_id in sorted(changes.new_terms)])
+    write_links(connection, changes, batch.replaced)
     _write_attempts(connection, changes)
     confirm_attempts(connection, batch.confirmed)
     write_mismatches(connection, batch.mismatches)
@@ -155,7 +159,7 @@ def _write_jobs(connection: Connection, jobs: Sequence[Job], new: dict[int, tupl
     # These jobs have rows already, and the update keeps their `spec_id` and `terms_id`. If a row were
     # missing, the foreign keys would refuse these placeholders.
     changed = [rows.job_row(job, spec_id=0, terms_id="") for job in jobs if job.seq not in new]
-    bulk.upsert(connection, tables.jobs, changed, keep=_SET_AT_SUBMISSION)
+    bulk.upsert(connection, tables.jobs, changed, keep=_SET_AT_SUBMISSION + _LINKS)
 
 
 def _replace_terms(connection: Connection, changed: Sequence[Job]) -> None:

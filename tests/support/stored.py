@@ -15,8 +15,10 @@ from dispatcher.model.fleet import (
     UserLimits,
 )
 from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod, Setbacks
+from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
+from dispatcher.model.pipelines import Dependency, DependencyWhen, Links
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
@@ -69,6 +71,9 @@ FULL_SPEC = JobSpec(
     needs=frozenset({"b", "a"}),
     flavors=("h100", "a100"),
     manifest_rules=1,
+    after=(Dependency("prepare", DependencyWhen.ENDED),),
+    matrix=Matrix((MatrixAxis("lr", ("0.10", "1e-3")),), (MatrixRow({"seed": "1"}),)),
+    max_running=1,
     prefer_domain="block",
 )
 FULL_POD_SET = FULL_SPEC.pod_sets[0]
@@ -105,6 +110,7 @@ FULL_JOB = Job(
     finished_at=TIME + 4,
     owner="token:ada",
     reserved_at=TIME + 5,
+    links=Links("s-full", "g-full", "j-first", 1),
     avoided_nodes=(AvoidedNode("west", "n1", TIME + 8, TIME + 600, refused=True), AvoidedNode("west", "n2")),
 )
 FULL_ATTEMPT = Attempt(

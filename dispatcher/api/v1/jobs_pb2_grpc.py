@@ -79,6 +79,16 @@ class JobServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ReleaseJobsRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
                 _registered_method=True)
+        self.RerunJobs = channel.unary_unary(
+                '/dispatcher.api.v1.JobService/RerunJobs',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.RerunJobsRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
+                _registered_method=True)
+        self.GetSweep = channel.unary_unary(
+                '/dispatcher.api.v1.JobService/GetSweep',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepResponse.FromString,
+                _registered_method=True)
         self.SetPriority = channel.unary_unary(
                 '/dispatcher.api.v1.JobService/SetPriority',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.SetPriorityRequest.SerializeToString,
@@ -156,6 +166,21 @@ class JobServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RerunJobs(self, request, context):
+        """Runs finished jobs again, and those that their failure cancelled. Each result has the new job, and the
+        earlier one as its `target`. Labels choose among the finished jobs that have not been rerun.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSweep(self, request, context):
+        """A sweep's counts by state, and a page of its copies with their values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetPriority(self, request, context):
         """Changes the priority of jobs that are waiting or running.
         """
@@ -212,6 +237,16 @@ def add_JobServiceServicer_to_server(servicer, server):
                     servicer.ReleaseJobs,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ReleaseJobsRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.SerializeToString,
+            ),
+            'RerunJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.RerunJobs,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.RerunJobsRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.SerializeToString,
+            ),
+            'GetSweep': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSweep,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepResponse.SerializeToString,
             ),
             'SetPriority': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPriority,
@@ -445,6 +480,60 @@ class JobService:
             '/dispatcher.api.v1.JobService/ReleaseJobs',
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.ReleaseJobsRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RerunJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.JobService/RerunJobs',
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.RerunJobsRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.ChangeJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSweep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.JobService/GetSweep',
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_jobs__pb2.GetSweepResponse.FromString,
             options,
             channel_credentials,
             insecure,

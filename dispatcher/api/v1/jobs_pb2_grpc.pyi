@@ -56,6 +56,12 @@ class JobServiceStub:
     """Keeps waiting jobs from starting."""
     ReleaseJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ReleaseJobsRequest, _jobs_pb2.ChangeJobsResponse]
     """Lets held jobs start again."""
+    RerunJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.RerunJobsRequest, _jobs_pb2.ChangeJobsResponse]
+    """Runs finished jobs again, and those that their failure cancelled. Each result has the new job, and the
+    earlier one as its `target`. Labels choose among the finished jobs that have not been rerun.
+    """
+    GetSweep: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.GetSweepRequest, _jobs_pb2.GetSweepResponse]
+    """A sweep's counts by state, and a page of its copies with their values."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.SetPriorityRequest, _jobs_pb2.ChangeJobsResponse]
     """Changes the priority of jobs that are waiting or running."""
     ExtendJobs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ExtendJobsRequest, _jobs_pb2.ChangeJobsResponse]
@@ -89,6 +95,12 @@ class JobServiceAsyncStub(JobServiceStub):
     """Keeps waiting jobs from starting."""
     ReleaseJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ReleaseJobsRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
     """Lets held jobs start again."""
+    RerunJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.RerunJobsRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
+    """Runs finished jobs again, and those that their failure cancelled. Each result has the new job, and the
+    earlier one as its `target`. Labels choose among the finished jobs that have not been rerun.
+    """
+    GetSweep: _aio.UnaryUnaryMultiCallable[_jobs_pb2.GetSweepRequest, _jobs_pb2.GetSweepResponse]  # type: ignore[assignment]
+    """A sweep's counts by state, and a page of its copies with their values."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_jobs_pb2.SetPriorityRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
     """Changes the priority of jobs that are waiting or running."""
     ExtendJobs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ExtendJobsRequest, _jobs_pb2.ChangeJobsResponse]  # type: ignore[assignment]
@@ -167,6 +179,24 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.ChangeJobsResponse, _abc.Awaitable[_jobs_pb2.ChangeJobsResponse]]:
         """Lets held jobs start again."""
+
+    @_abc_1.abstractmethod
+    def RerunJobs(
+        self,
+        request: _jobs_pb2.RerunJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.ChangeJobsResponse, _abc.Awaitable[_jobs_pb2.ChangeJobsResponse]]:
+        """Runs finished jobs again, and those that their failure cancelled. Each result has the new job, and the
+        earlier one as its `target`. Labels choose among the finished jobs that have not been rerun.
+        """
+
+    @_abc_1.abstractmethod
+    def GetSweep(
+        self,
+        request: _jobs_pb2.GetSweepRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.GetSweepResponse, _abc.Awaitable[_jobs_pb2.GetSweepResponse]]:
+        """A sweep's counts by state, and a page of its copies with their values."""
 
     @_abc_1.abstractmethod
     def SetPriority(

@@ -99,6 +99,30 @@ OPERATOR_GREATER: Operator.ValueType  # 5
 OPERATOR_LESS: Operator.ValueType  # 6
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
+class _DependencyWhen:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DependencyWhenEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DependencyWhen.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DEPENDENCY_WHEN_UNSPECIFIED: _DependencyWhen.ValueType  # 0
+    """This means SUCCEEDED."""
+    DEPENDENCY_WHEN_SUCCEEDED: _DependencyWhen.ValueType  # 1
+    DEPENDENCY_WHEN_FAILED: _DependencyWhen.ValueType  # 2
+    """Being cancelled is not failing."""
+    DEPENDENCY_WHEN_ENDED: _DependencyWhen.ValueType  # 3
+
+class DependencyWhen(_DependencyWhen, metaclass=_DependencyWhenEnumTypeWrapper):
+    """How a job or a sweep must end for those after it to run."""
+
+DEPENDENCY_WHEN_UNSPECIFIED: DependencyWhen.ValueType  # 0
+"""This means SUCCEEDED."""
+DEPENDENCY_WHEN_SUCCEEDED: DependencyWhen.ValueType  # 1
+DEPENDENCY_WHEN_FAILED: DependencyWhen.ValueType  # 2
+"""Being cancelled is not failing."""
+DEPENDENCY_WHEN_ENDED: DependencyWhen.ValueType  # 3
+Global___DependencyWhen: _TypeAlias = DependencyWhen  # noqa: Y015
+
 @_typing.final
 class Taint(_message.Message):
     """Keeps pods off a node."""
@@ -481,6 +505,128 @@ class PodSet(_message.Message):
 Global___PodSet: _TypeAlias = PodSet  # noqa: Y015
 
 @_typing.final
+class Dependency(_message.Message):
+    """Something that a job waits for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    """A job or a whole sweep: an id, or a name in this submission, or else that of one of the caller's own."""
+    when: Global___DependencyWhen.ValueType
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        when: Global___DependencyWhen.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dependency: _TypeAlias = Dependency  # noqa: Y015
+
+@_typing.final
+class MatrixAxis(_message.Message):
+    """One variable of a matrix, and the values that it takes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MatrixAxis: _TypeAlias = MatrixAxis  # noqa: Y015
+
+@_typing.final
+class MatrixRow(_message.Message):
+    """The variables of one copy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ValuesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        values: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MatrixRow: _TypeAlias = MatrixRow  # noqa: Y015
+
+@_typing.final
+class Matrix(_message.Message):
+    """The variables of a sweep's copies. Give one of the two fields."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AXES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def axes(self) -> _containers.RepeatedCompositeFieldContainer[Global___MatrixAxis]:
+        """One copy for each combination. The last axis changes fastest."""
+
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___MatrixRow]:
+        """One copy for each row."""
+
+    def __init__(
+        self,
+        *,
+        axes: _abc.Iterable[Global___MatrixAxis] | None = ...,
+        rows: _abc.Iterable[Global___MatrixRow] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["axes", b"axes", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Matrix: _TypeAlias = Matrix  # noqa: Y015
+
+@_typing.final
 class JobSpec(_message.Message):
     """What a user asks for. Only `name` and `pod_sets` are required."""
 
@@ -528,6 +674,9 @@ class JobSpec(_message.Message):
     FLAVORS_FIELD_NUMBER: _builtins.int
     MANIFEST_RULES_FIELD_NUMBER: _builtins.int
     PREFER_DOMAIN_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    MATRIX_FIELD_NUMBER: _builtins.int
+    MAX_RUNNING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default `default`."""
@@ -553,6 +702,8 @@ class JobSpec(_message.Message):
     """The number of the rules by which an agent reads `manifests`. The server sets it."""
     prefer_domain: _builtins.str
     """A node label whose value all pods share if room allows. Otherwise they share the next level up."""
+    max_running: _builtins.int
+    """The most of its copies that run at a time."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]: ...
     @_builtins.property
@@ -585,6 +736,14 @@ class JobSpec(_message.Message):
     def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The flavors that it may use, best first. Default: any node."""
 
+    @_builtins.property
+    def after(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dependency]:
+        """It waits until all of these are met."""
+
+    @_builtins.property
+    def matrix(self) -> Global___Matrix:
+        """Like `copies`, but each copy has its own variables."""
+
     def __init__(
         self,
         *,
@@ -610,19 +769,26 @@ class JobSpec(_message.Message):
         flavors: _abc.Iterable[_builtins.str] | None = ...,
         manifest_rules: _builtins.int = ...,
         prefer_domain: _builtins.str = ...,
+        after: _abc.Iterable[Global___Dependency] | None = ...,
+        matrix: Global___Matrix | None = ...,
+        max_running: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015
+    _WhichOneofReturnType__max_running: _TypeAlias = _typing.Literal["max_running"]  # noqa: Y015
+    _WhichOneofArgType__max_running: _TypeAlias = _typing.Literal["_max_running", b"_max_running"]  # noqa: Y015
     _WhichOneofReturnType__min_available: _TypeAlias = _typing.Literal["min_available"]  # noqa: Y015
     _WhichOneofArgType__min_available: _TypeAlias = _typing.Literal["_min_available", b"_min_available"]  # noqa: Y015
     _WhichOneofReturnType__preemptible: _TypeAlias = _typing.Literal["preemptible"]  # noqa: Y015
     _WhichOneofArgType__preemptible: _TypeAlias = _typing.Literal["_preemptible", b"_preemptible"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__copies) -> _WhichOneofReturnType__copies | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_running) -> _WhichOneofReturnType__max_running | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_available) -> _WhichOneofReturnType__min_available | None: ...
     @_typing.overload

@@ -12,9 +12,12 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_flavors
 from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
-from dispatcher.cli.output.printing import warn
+from dispatcher.cli.connection import connect
+from dispatcher.cli.output.json_output import job_json
+from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
+from dispatcher.model.pipelines import dependency_from_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
@@ -27,6 +30,7 @@ _FLAGS = {
     "flavors": "--flavor",
     "timeLimit": "--time-limit",
     "labels": "--label",
+    "after": "--after",
     "podSets[0].command": "COMMAND",
     "podSets[0].image": "--image",
     "podSets[0].env": "--env",
@@ -89,6 +93,13 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
 @click.option("--time-limit", type=DURATION, help="Stop it after this long, such as 90s or 2h.")
 @click.option("--retries", type=click.IntRange(0, limits.MAX_RETRIES), metavar="N", help="After a failure.")
 @click.option("-l", "--label", "labels", type=_PAIR, multiple=True, help="Give the job a label.")
+@click.option(
+    "--after",
+    type=Parsed("job", dependency_from_text),
+    multiple=True,
+    help="Wait until this job or sweep has succeeded; or give JOB:ended or JOB:failed. It may be repeated.",
+)
+@click.option("-d", "--detach", is_flag=True, help="Print the job's id and return.")
 @output_option
 def run(
     command: tuple[str, ...],
@@ -100,6 +111,7 @@ def run(
     env: tuple[tuple[str, str], ...],
     name: str | None,
     labels: tuple[tuple[str, str], ...],
+    detach: bool,
     as_json: bool,
     **fields: Any,
 ) -> None:
@@ -128,11 +140,19 @@ def run(
     given = {field: value for field, value in fields.items() if value is not None}
     spec = JobSpec(_name_for(command[0]) if name is None else name, (pod_set,), labels=dict(labels), **given)
     try:
-        sys.exit(run_in_foreground(spec, as_json))
+        sys.exit(_submit_detached(spec, as_json) if detach else run_in_foreground(spec, as_json))
     except Invalid as fault:
         field = fault.field.removeprefix("jobs[0].")
         flag = next((flag for start, flag in _FLAGS.items() if field.startswith(start)), field)
         raise Invalid(flag, fault.problem) from None
+
+
+def _submit_detached(spec: JobSpec, as_json: bool) -> int:
+    [job] = submission = connect().submit(spec)
+    for warning in submission.warnings:
+        warn(warning)
+    print_done(job.id, job_json(job), as_json)
+    return 0
 
 
 def _name_for(program: str) -> str:

@@ -12,6 +12,7 @@ from dispatcher.cli.output.printing import table
 from dispatcher.model.errors import NotFound
 from dispatcher.model.explanations import JobPreview, ShareChange
 from dispatcher.model.resources import PODS, format_amount
+from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, joined, share_text
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ def _predicted_result(job: JobPreview) -> str:
         flavor = f" (flavor {job.flavor})" if job.flavor else ""
         when = " once its victims are gone" if job.reason else ""
         return joined(f"would start on {job.cluster}{flavor}{when}", nodes_text(job.nodes))
+    if job.reason == Reason.DEPENDENCY_FAILED:
+        return joined("would be cancelled", job.reason, job.message)
     return joined("would wait", job.reason, job.message)
 
 

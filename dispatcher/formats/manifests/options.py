@@ -15,6 +15,7 @@ from dispatcher.formats.raw import Field
 from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_DURATION
+from dispatcher.model.pipelines import Dependency, dependency_from_text
 from dispatcher.model.specs import DEFAULT_GRACE, JobSpec, PodSet
 
 PREFIX = "multicluster-dispatcher/"  # The prefix of our own annotations and labels.
@@ -35,6 +36,14 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(scalars.text(value).replace(",", " ").split())
 
 
+def _dependencies(value: object) -> tuple[Dependency, ...]:
+    return tuple(map(dependency_from_text, _names(value)))
+
+
+def _no_sweep(value: object) -> object:
+    raise Invalid("", "cannot go with manifests, whose objects keep their names; use a job file's `template`")
+
+
 _OURS: dict[str, tuple[str, _Reader]] = {
     "queue": ("queue", scalars.text),
     "priority": ("priority", scalars.integer),
@@ -47,6 +56,9 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "grace": ("grace", parse_duration),
     "preemptible": ("preemptible", scalars.boolean),
     "retries": ("retries", scalars.integer),
+    "after": ("after", _dependencies),
+    "matrix": ("matrix", _no_sweep),
+    "max-running": ("max_running", _no_sweep),
     "requeue-after-lost": ("requeue_after_lost", parse_duration),
 }
 _THEIRS: dict[str, tuple[str, _Reader]] = {

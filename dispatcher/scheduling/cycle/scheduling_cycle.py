@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from dispatcher.scheduling.actions import grow, reclaim_to_grow, refresh_feasibility, start_claims
+from dispatcher.scheduling.actions import grow, reclaim_to_grow, refresh_feasibility, start_claims, unblock
 from dispatcher.scheduling.actions.missing_pods import avoided_in_growth
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
@@ -55,13 +55,18 @@ class Cycle:
             | node_events.fire_deadlines(state)
         ):
             self.notice_event()
-        # 2. Start the claims whose victims are gone.
+        # 2. Let the jobs that waited for other jobs take turns, or cancel them.
+        if unblock.is_due(state):
+            self.notice_event()
+            if not unblock.unblock(state, should_yield):
+                return False
+        # 3. Start the claims whose victims are gone.
         self._started = set(start_claims.start_or_withdraw(state))
         if not self._start_due(should_yield):
             return False
-        # 3. Give the waiting jobs their turns.
+        # 4. Give the waiting jobs their turns.
         finished = self.run_passes(should_yield)
-        # 4. Record why the others wait, and what each queue has used.
+        # 5. Record why the others wait, and what each queue has used.
         if finished:
             self._log.audit()
         state.refresh_usage()

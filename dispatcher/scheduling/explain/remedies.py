@@ -11,7 +11,7 @@ from dispatcher.model.explanations import Action, Remedy
 from dispatcher.model.flavors import NO_FLAVOR
 from dispatcher.model.limits import MAX_PRIORITY
 from dispatcher.model.resources import Resources, format_amounts
-from dispatcher.model.states import Reason
+from dispatcher.model.states import TAKES_NO_TURN, Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import job_deadline
@@ -63,6 +63,8 @@ def _remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) 
     job = situation.job
     if situation.reason is Reason.HELD:
         return [Remedy(Action.RELEASE, f"release it with `dispatcher release {job.id}`")]
+    if situation.reason in TAKES_NO_TURN:
+        return []
     if situation.claim or job.not_before is not None:
         return list(_wait(situation))
     return [

@@ -15,6 +15,7 @@ from dispatcher.model.wording import amounts_text, counted, duration_text, on_fl
 from dispatcher.scheduling.backfill.reservation import Reservation, borrowers_of, may_borrow
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.engine import Engine
+from dispatcher.scheduling.explain.blocked_jobs import blocked_text
 from dispatcher.scheduling.explain.job_names import Naming, listed
 from dispatcher.scheduling.explain.reservations_in_way import ReservationsInWay, Reserver
 from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
@@ -164,9 +165,10 @@ class Situation:
         if job.not_before is not None:
             wait = duration_text(job.not_before - self.now)
             return f"it backs off for another {wait} after attempt {job.attempts}{self._aside}"
+        blocked = blocked_text(self.state, job, self.naming)
         if self.reason is Reason.HELD:
-            return f"it takes no turn until it is released{self._aside}"
-        return self._summary
+            return f"it takes no turn until it is released{self._aside}{blocked and f'; then {blocked}'}"
+        return blocked or self._summary
 
     @property
     def _aside(self) -> str:

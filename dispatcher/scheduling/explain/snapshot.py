@@ -8,7 +8,8 @@ from itertools import count
 
 from dispatcher.model.changes import Stored
 from dispatcher.model.jobs import Job
-from dispatcher.model.states import JobState, Reason
+from dispatcher.model.pipelines import LinkRecords
+from dispatcher.model.states import TAKES_NO_TURN, JobState, Reason
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.state.engine_state import EngineState
 
@@ -47,6 +48,8 @@ class Snapshot:
         self._connections = {
             name: (c.connected, c.awaited, c.briefly_silent, c.record) for name, c in state.clusters.items()
         }
+        self._gates = list(state.blocked.gates.values())
+        self._sweeps = list(state.blocked.sweeps.values())
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
             queues=[queue.spec for queue in state.tree.defined()],
@@ -65,6 +68,7 @@ class Snapshot:
             self._fleet,
             jobs=[job.snapshot() for job in (*self._placed.values(), *self._waiting)],
             attempts=[attempt.snapshot() for attempt in self._attempts],
+            links=LinkRecords(self._sweeps, [each for gate in self._gates for each in gate.conditions]),
         )
         numbers = count()
         engine = Engine(stored, self.now, lambda: f"copy-{next(numbers)}", audited=audited)
@@ -83,12 +87,17 @@ class Snapshot:
 
     @cached_property
     def _waiting(self) -> list[Job]:
-        return [_as_waiting(job.snapshot()) for job in self._jobs if job.id not in self._placed]
+        jobs = [_as_waiting(job.snapshot()) for job in self._jobs if job.id not in self._placed]
+        closed = {gate.id for gate in self._gates if not gate.is_open}
+        for job in jobs if closed else ():
+            if job.links.gate in closed and job.reason is not Reason.HELD:
+                job.reason = Reason.WAITING_FOR_JOBS  # It may have been cancelled since it was listed.
+        return jobs
 
 
 def _as_waiting(job: Job) -> Job:
     """Makes the job pending again, since the engine may have started or ended it after it was listed."""
     job.state, job.cluster, job.finished_at = JobState.PENDING, None, None
-    if job.reason is not Reason.HELD:
+    if job.reason not in TAKES_NO_TURN:
         job.reason = None if job.not_before is None else Reason.BACKOFF
     return job

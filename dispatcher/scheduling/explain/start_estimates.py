@@ -19,6 +19,8 @@ def none_to_be_had(situation: Situation, blockers: list[Allocation]) -> Estimate
     state = situation.state
     if situation.reason is Reason.HELD:
         return no_estimate("it is held")
+    if situation.reason is Reason.WAITING_FOR_JOBS:
+        return no_estimate("that depends on how the jobs before it end")
     if not (situation.options or situation.claim or situation.job.avoid or situation.avoidance.barred):
         return no_estimate("no cluster can take it until the job, its queue or the fleet changes")
     # The job might still reclaim room, but in a large fleet that is too costly to find out for every job.

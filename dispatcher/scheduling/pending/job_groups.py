@@ -157,7 +157,7 @@ class Line:
 
 
 class PendingJobs:
-    """Holds every pending job that is not held and has no claim. Remove a job before changing it."""
+    """Holds every pending job that takes turns and has no claim. Remove a job before changing it."""
 
     def __init__(self, tree: QueueTree, fit_counts: FitCounts) -> None:
         self._tree = tree

@@ -14,7 +14,7 @@ from dispatcher.model.fleet import Cluster
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, PODS
-from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
+from dispatcher.model.states import TAKES_NO_TURN, AttemptState, JobState, Outcome, Reason
 from dispatcher.scheduling.cache.allocation_table import AllocationTable
 from dispatcher.scheduling.cache.best_nodes import BestNodes
 from dispatcher.scheduling.cache.cluster_info import Account, Allocation, ClusterInfo
@@ -24,6 +24,7 @@ from dispatcher.scheduling.cache.node_records import NodeRecords
 from dispatcher.scheduling.feasibility.avoidance import avoidance_deadline
 from dispatcher.scheduling.feasibility.checker import FeasibilityChecker
 from dispatcher.scheduling.feasibility.fit_counts import FitCounts
+from dispatcher.scheduling.pending.blocked_jobs import BlockedJobs
 from dispatcher.scheduling.pending.job_groups import MOST_AT_ONCE, PendingJobs
 from dispatcher.scheduling.quota.charges import charges_for, with_job
 from dispatcher.scheduling.quota.queue_columns import QueueColumns
@@ -82,6 +83,7 @@ class EngineState:
         self.allocation_timers = TimerHeap()
         self.changes = Changes()  # It refers to live objects until `Engine.take_changes` copies them.
         self.node_records = NodeRecords(lambda: self.changes)
+        self.blocked = BlockedJobs(lambda: self.changes)
         self._restore(stored)
 
     @property
@@ -138,7 +140,7 @@ class EngineState:
         """Takes those queues' jobs out of all accounts meanwhile, so that they can move to other leaves."""
         jobs = [job for job in self.jobs.values() if job.queue in queues] if queues else []
         allocations = [self.allocation_of[job.id] for job in jobs if job.id in self.allocation_of]
-        waiting = [job for job in jobs if job.id not in self.allocation_of and job.reason is not Reason.HELD]
+        waiting = [j for j in jobs if j.id not in self.allocation_of and j.reason not in TAKES_NO_TURN]
         for allocation in allocations:
             if allocation.account:
                 self._post(allocation, allocation.account, -1)
@@ -201,7 +203,7 @@ class EngineState:
 
     def dequeue(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
-        if job.reason is not Reason.HELD:
+        if job.reason not in TAKES_NO_TURN:
             self.pending.remove(job)
             self.job_timers.set(job.id, None)
             if job.avoided_nodes:
@@ -264,8 +266,12 @@ class EngineState:
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
 
-    def _add_pending(self, jobs: Iterable[Job], *, later: bool = False) -> None:
-        jobs = [job for job in jobs if job.reason is not Reason.HELD]
+    def _add_pending(self, jobs: Collection[Job], *, later: bool = False) -> None:
+        if self.blocked.throttles:
+            for job in jobs:
+                if job.reason is Reason.THROTTLED:
+                    self.blocked.line_up(job)
+        jobs = [job for job in jobs if job.reason not in TAKES_NO_TURN]
         (self.pending.add_later if later else self.pending.add)(jobs)
         for job in jobs:
             if job.not_before is not None or job.avoid:
@@ -321,7 +327,8 @@ class EngineState:
             if live:
                 self.allocation_of[live.id] = allocation
             self.book(allocation)
-        self._add_pending(job for job in stored.jobs if job.id not in self.allocation_of)
+        self.blocked.restore(stored.links, stored.jobs)
+        self._add_pending([job for job in stored.jobs if job.id not in self.allocation_of])
         self.node_records.restore(stored, self.jobs)
         self.checker.quarantined = frozenset(self.node_records.quarantined)
         self.changes = mended

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from dispatcher.model.resources import Resources
-from dispatcher.model.states import AttemptState, JobState, PodState, Reason
+from dispatcher.model.states import TAKES_NO_TURN, AttemptState, JobState, PodState, Reason
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.pending.job_groups import JobGroup
@@ -30,6 +30,8 @@ class Inconsistent(Exception):
 
 def validate(state: EngineState) -> None:
     _check_jobs(state)
+    _check_gates(state)
+    _check_sweeps(state)
     for allocation in state.allocation_of.values():
         _check_gang(allocation)
     for cluster in state.clusters.values():
@@ -62,7 +64,7 @@ def _check_jobs(state: EngineState) -> None:
     for job in state.jobs.values():
         expected = _JOB_STATE[owned[job.id].attempt.state] if job.id in owned else JobState.PENDING
         _require(job.state is expected, f"job {job.id} is {job.state}, not {expected}")
-    queued = [job for job in state.jobs.values() if job.id not in owned and job.reason is not Reason.HELD]
+    queued = [job for job in state.jobs.values() if job.id not in owned and job.reason not in TAKES_NO_TURN]
     sizes = Counter(map(state.pending.group_of, queued))
     _require(
         sizes == {group: group.size for group in state.pending}, "the groups do not hold the waiting jobs"
@@ -74,6 +76,42 @@ def _check_jobs(state: EngineState) -> None:
     started = {(sweep_of(each.job), each.attempt.id) for each in owned.values() if each not in claiming}
     indexed = {(sweep, attempt) for sweep, live in state.node_records.live.items() for attempt in live}
     _require(state.undo or started == indexed, "the list of each sweep's attempts is wrong")
+
+
+def _check_gates(state: EngineState) -> None:
+    blocked = state.blocked
+    for job in state.jobs.values():
+        reasons = (Reason.WAITING_FOR_JOBS, Reason.HELD) if blocked.gate_of(job) else None
+        is_right = job.reason in reasons if reasons else job.reason is not Reason.WAITING_FOR_JOBS
+        _require(is_right, f"job {job.id} has the wrong reason for its gate")
+    live = {job.links.origin or job.id for job in state.jobs.values()} | blocked.sweeps.keys()
+    awaited = set()
+    for gate in blocked.gates.values():
+        _require(gate.jobs and gate.jobs.keys() <= state.jobs.keys(), f"gate {gate.id} has the wrong jobs")
+        _require(gate.unmet == sum(c.outcome is None for c in gate.conditions), f"gate {gate.id} miscounts")
+        _require(gate.is_decided == (gate.id in blocked.decided), f"gate {gate.id} is listed wrongly")
+        for each in () if gate.is_decided else gate.conditions:
+            _require(each.outcome is None or each.target not in live, f"{each.target} is live again")
+            awaited.add((each.target, gate, each.place))
+    indexed = {
+        (t, g, p) for t, gates in blocked.awaited.items() for g, places in gates.items() for p in places
+    }
+    _require(awaited == indexed, "the list of awaited jobs is wrong")
+
+
+def _check_sweeps(state: EngineState) -> None:
+    blocked = state.blocked
+    for sweep, copies in Counter(job.links.sweep for job in state.jobs.values() if job.links.sweep).items():
+        # A scenario may have yet to submit some copies.
+        _require(sweep in blocked.sweeps and copies <= blocked.sweeps[sweep].live, f"sweep {sweep} miscounts")
+    for sweep, throttle in blocked.throttles.items():
+        jobs = [job for job in state.jobs.values() if job.links.sweep == sweep]
+        placed = {job.id for job in jobs if job.reason not in TAKES_NO_TURN}
+        _require(placed == throttle.placed and len(placed) <= throttle.most, f"sweep {sweep} runs too many")
+        line = {(-job.priority, job.seq, job.id) for job in jobs if job.reason is Reason.THROTTLED}
+        _require(line <= set(throttle.line), f"a copy of sweep {sweep} is missing from its line")
+        is_idle = line and len(placed) < throttle.most and sweep not in blocked.due_throttles
+        _require(not is_idle, f"sweep {sweep} leaves a place unused")
 
 
 def _check_gang(allocation: Allocation) -> None:

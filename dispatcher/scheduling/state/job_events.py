@@ -21,6 +21,7 @@ def hold(state: EngineState, job: Job, actor: str) -> None:
             lifecycle.withdraw(state, claim, f"held by {actor}", actor)
         state.dequeue(job)
         state.end_loans(job)
+        state.blocked.give_up_place(job)
         job.reserved_at = None
         job.reason, job.message, job.not_before = Reason.HELD, f"held by {actor}", None
         state.audit(DecisionKind.HOLD, job, actor=actor)
@@ -35,7 +36,8 @@ def release(state: EngineState, job: Job, actor: str) -> None:
         raise Conflict(f"job {job.id} still has pods that are stopping; release it once they have gone")
     if job.reason is Reason.HELD:
         # Time spent held does not count as waiting, or the job could evict long-running work at once.
-        job.reason, job.message, job.waiting_since, job.overtaken_at = None, "", state.now, None
+        job.waiting_since, job.overtaken_at = state.now, None
+        state.blocked.set_reason(job)
         state.enqueue(job)
         state.audit(DecisionKind.RELEASE, job, actor=actor)
 

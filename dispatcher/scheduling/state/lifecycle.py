@@ -62,7 +62,7 @@ def cancel(state: EngineState, job: Job, actor: str) -> None:
     if allocation:
         withdraw(state, allocation, message, actor)
     state.dequeue(job)
-    _finish(state, job, JobState.CANCELLED, None, message)
+    finish(state, job, JobState.CANCELLED, None, message)
 
 
 def take_report(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
@@ -174,7 +174,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     if delay is None:
         finals = {Outcome.SUCCEEDED: JobState.SUCCEEDED, Outcome.CANCELLED: JobState.CANCELLED}
         final = finals.get(attempt.outcome or Outcome.FAILED, JobState.FAILED)
-        _finish(state, job, final, attempt.reason, attempt.message, **where)
+        finish(state, job, final, attempt.reason, attempt.message, **where)
         state.endings.append(state.now)
         return
     delay = avoided_nodes.remember(state, job, attempt, delay)
@@ -186,13 +186,14 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     state.audit(DecisionKind.REQUEUE, job, reason=attempt.reason or "", message=attempt.message, **where)
 
 
-def _finish(
+def finish(
     state: EngineState, job: Job, final: JobState, reason: Reason | None, message: str, **where: str
 ) -> None:
     job.state = moved(job.state, final)
     job.reason, job.message, job.finished_at, job.not_before = reason, message, state.now, None
     state.end_loans(job)
     state.forget_job(job)
+    state.blocked.ended(job)
     state.changes.jobs[job.id] = job
     state.audit(DecisionKind.END, job, reason=reason or final, message=message, **where)
 

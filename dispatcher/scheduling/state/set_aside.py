@@ -8,7 +8,9 @@ from __future__ import annotations
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.pipelines import LinkRecords
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason, moved
+from dispatcher.scheduling.pending.blocked_jobs import BlockedJobs
 
 SET_ASIDE = "SetAside"  # the audit's reason
 _OPENING = "set aside, because scheduling it caused an error in the dispatcher"
@@ -68,12 +70,22 @@ def started(stored: Stored, attempt: Attempt, error: str, changes: Changes, now:
     attempt.state, attempt.awaits = moved(attempt.state, AttemptState.ABANDONED), ()
     if attempt.outcome in _FINALS:
         job.state, job.finished_at = moved(job.state, _FINALS[attempt.outcome]), now
+        _count_ending(stored, job, changes)
         stored.jobs.remove(job)
         _record(DecisionKind.END, job, job.message, changes, now, attempt, job.state)
     else:
         job.state, job.cluster, job.waiting_since = moved(job.state, JobState.PENDING), None, now
         _record(DecisionKind.REQUEUE, job, _OPENING, changes, now, attempt)
         hold(job, error, changes, now, attempt)
+
+
+def _count_ending(stored: Stored, job: Job, changes: Changes) -> None:
+    """Tells the job's sweep, and the jobs that wait for it, that it has ended."""
+    blocked = BlockedJobs(lambda: changes)
+    blocked.restore(stored.links, stored.jobs)
+    blocked.ended(job)
+    conditions = [changes.conditions.get((each.gate, each.place), each) for each in stored.links.conditions]
+    stored.links = LinkRecords(list(blocked.sweeps.values()), conditions)
 
 
 def _record(

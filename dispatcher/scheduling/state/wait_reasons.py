@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.flavors import NO_FLAVOR
+from dispatcher.model.jobs import Job
 from dispatcher.model.resources import PODS, format_amounts
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import counted, on_flavor_text
@@ -64,6 +65,16 @@ class ReasonLog:
                 self._rows += 1
                 if self._rows == MOST_ROWS_A_MINUTE:
                     break
+
+
+def audit_blocked(state: EngineState, jobs: Iterable[Job]) -> None:
+    """Audits what new jobs wait for, with one row for those that share a gate."""
+    firsts: dict[str, Job] = {}
+    for job in jobs if state.audited and state.blocked.gates else ():
+        if job.reason is Reason.WAITING_FOR_JOBS and len(firsts) < MOST_ROWS_A_MINUTE:
+            firsts.setdefault(job.links.gate, job)
+    for job in firsts.values():
+        state.audit(DecisionKind.WAIT, job, reason=job.reason, message=job.message)
 
 
 def explain(group: JobGroup) -> str:

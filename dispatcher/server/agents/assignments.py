@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 
+from dispatcher.formats.sweeps import spec_of_copy
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import Assignment
@@ -61,8 +62,9 @@ class Assignments:
         }
         for job in islice((job for job in jobs.values() if job.seq in specs), _MOST_RECENT):
             entry = specs[job.seq]
+            copy = job.seq - entry.seqs[0] if job.links.copy is None else job.links.copy
             self._recent[job.id] = JobToRun(
-                seq=job.seq, name=job.name, owner=job.owner, spec_id=entry.seqs[0], spec=entry.spec
+                seq=job.seq, name=job.name, owner=job.owner, copy=copy, spec_id=entry.seqs[0], spec=entry.spec
             )
         while len(self._recent) > _MOST_RECENT:
             self._recent.popitem(last=False)
@@ -95,8 +97,8 @@ def _assignment(
         job_name=job.name,
         owner=job.owner,
         number=attempt.number,
-        copy=job.seq - job.spec_id,
-        spec=spec,
+        copy=job.copy,
+        spec=spec_of_copy(spec, job.copy),
         extension=extension,
         pods=pods,
         tolerations={f.name: f.tolerations for f in settings.flavors if f.tolerations and f.name in used},

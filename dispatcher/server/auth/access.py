@@ -33,6 +33,8 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.JobService/CancelJobs": _USERS,
     "/dispatcher.api.v1.JobService/HoldJobs": _USERS,
     "/dispatcher.api.v1.JobService/ReleaseJobs": _USERS,
+    "/dispatcher.api.v1.JobService/RerunJobs": _USERS,
+    "/dispatcher.api.v1.JobService/GetSweep": _USERS,
     "/dispatcher.api.v1.JobService/SetPriority": _USERS,
     "/dispatcher.api.v1.JobService/ExtendJobs": _USERS,
     "/dispatcher.api.v1.LogService/ReadLogs": _USERS,

@@ -26,9 +26,11 @@ from dispatcher.model.explanations import (
 )
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.jobs import Job
+from dispatcher.model.pipelines import NO_LINKS
 from dispatcher.model.states import JobState, Reason
 from dispatcher.scheduling import Engine
 from dispatcher.scheduling.explain import dry_run, snapshot
+from dispatcher.scheduling.explain.blocked_jobs import blocked_previews
 from dispatcher.scheduling.explain.diagnosis import diagnose
 from dispatcher.scheduling.explain.job_names import Naming
 from dispatcher.scheduling.explain.loans import loan_notes
@@ -42,6 +44,7 @@ from dispatcher.server.explain.estimator import Estimator
 from dispatcher.server.explain.hardware import fleet_warnings
 from dispatcher.server.explain.past_decisions import explain_from_audit, with_evictions
 from dispatcher.server.jobs.intake import checked_entries, new_jobs, prepare_specs
+from dispatcher.server.jobs.linking import link, resolved_targets
 from dispatcher.server.jobs.reasons import with_current_reasons, with_reasons
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.server.jobs.submissions import (
@@ -113,6 +116,10 @@ class Explainer:
             entries = checked_entries(state, caller, specs)
             check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())
         jobs = await asyncio.to_thread(new_jobs, entries, caller, leader.clock.now())
+        checked = [entry.spec for entry in entries]
+        async with resolved_targets(leader, caller, checked) as targets:
+            links = await asyncio.to_thread(link, checked, jobs, targets)
+        blocked = await asyncio.to_thread(blocked_previews, jobs, links)
         leader.job_faults.screen(jobs, Changes(), leader.clock.now())
         warnings: list[str] = []
         if pause := leader.pause:
@@ -121,7 +128,11 @@ class Explainer:
                 for job in jobs
             ]
         else:
-            found, warnings = await self._dry_run(jobs, Naming(caller.sees))
+            # Blocked jobs would take no turn, so the others are tried as if they had no links.
+            free = [job for job in jobs if job.id not in blocked]
+            tried, warnings = await self._dry_run(free, Naming(caller.sees)) if free else ([], [])
+            in_order = iter(tried)
+            found = [blocked.get(job.id) or next(in_order) for job in jobs]
         await leader.committed()
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
         return SubmissionPreview(shown, (*warnings, *await warnings_for(leader, given, found)))
@@ -296,9 +307,12 @@ def _as_seen_by(caller: Caller, job: JobPreview) -> JobPreview:
 
 
 def _renumber(jobs: Sequence[Job], last_seq: int) -> None:
-    """Numbers the jobs after the newest, since real submissions may have taken their numbers."""
+    """Numbers the jobs after the newest, since real submissions may have taken their numbers.
+
+    It also clears their links, since a dry run gives the engine no sweep or gate.
+    """
     for seq, job in enumerate(jobs, last_seq + 1):
-        job.seq = seq
+        job.seq, job.links = seq, NO_LINKS
 
 
 def _explain_pause(job: Job, pause: SchedulingPause, now: float) -> Explanation:

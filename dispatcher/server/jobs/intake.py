@@ -51,7 +51,7 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepar
         return Prepared(spec, terms := spec.terms(), spec_texts(spec, terms))
 
     prepared = await asyncio.to_thread(_each, given, prepare_one)
-    _check_count(sum(each.spec.copies or 1 for each in prepared))
+    _check_count(sum(each.spec.job_count for each in prepared))
     return prepared
 
 
@@ -62,7 +62,7 @@ def checked_entries(state: LeaderState, caller: Caller, prepared: Sequence[Prepa
     checked = _each([each.spec for each in prepared], state.engine.check_spec)
     for spec, each in zip(checked, prepared, strict=True):
         caller.check_queue(spec.queue)
-        seqs = range(seq, seq + (spec.copies or 1))
+        seqs = range(seq, seq + spec.job_count)
         if spec is each.spec:
             entries.append(SubmittedSpec(spec, each.terms, seqs, each.texts))
         else:  # It has been given its queue's time limit or default requests.

@@ -67,7 +67,8 @@ def _resolve(
             label = shlex.quote(f"{SWEEP_LABEL}={name}")
             found[name] = NotFound(
                 f"{quoted(name)} is a sweep; name one of its jobs, such as {quoted(copy.name)}, or choose "
-                f"them all with `-l {label}`, as `jobs`, `wait` and `cancel` can"
+                f"them all with `-l {label}`, as `jobs`, `wait`, `cancel` and `rerun` can; "
+                "`dispatcher sweep` sums it up"
             )
     return found
 

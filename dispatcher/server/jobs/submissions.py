@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -25,6 +24,7 @@ from dispatcher.model.specs import Backend, JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
+from dispatcher.server.jobs.linking import Targets, changing_with, link, resolved_targets
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.leader.job_faults import JobFaults
 from dispatcher.server.leader.leader import Leader
@@ -34,8 +34,11 @@ from dispatcher.store.queries.jobs import jobs_in
 from dispatcher.store.queries.loading import cluster_backends
 from dispatcher.store.queries.submission_keys import SubmissionKey, content_digest, find_key
 
-_MAX_KEY_BYTES = 256
+MAX_KEY_BYTES = 256
 _MAX_WARNINGS = 20
+_OUR_PREFIX = "DISPATCHER_"
+# A job that itself calls the dispatcher needs these, and no agent sets them.
+_CLIENT_SETTINGS = {_OUR_PREFIX + name for name in ("ADDRESS", "TOKEN", "CA", "INSECURE", "HOME")}
 _FEW_JOBS = 100  # Accepting more than this is bulk work, and waits for its turn.
 _CYCLE_WAIT_SECONDS = 0.1  # how long the answer waits for the cycle, for each spec
 _LONGEST_CYCLE_WAIT = 0.5
@@ -90,14 +93,14 @@ class Submissions:
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
         specs = await prepare_specs(self._leader, given)
-        many = sum(each.spec.copies or 1 for each in specs) > _FEW_JOBS
-        async with self._leader.pacer.turn() if many else nullcontext():
-            with self._leader.changing() as state:
-                seqs = _accept(state, self._leader.job_faults, caller, specs, self._leader.clock.now())
-                if key:
-                    state.batch.keys.append(
-                        SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs)
-                    )
+        many = sum(each.spec.job_count for each in specs) > _FEW_JOBS
+        async with (
+            resolved_targets(self._leader, caller, [each.spec for each in specs]) as targets,
+            changing_with(self._leader, targets.stored, many=many) as state,
+        ):
+            seqs = _accept(state, self._leader.job_faults, caller, specs, targets, self._leader.clock.now())
+            if key:
+                state.batch.keys.append(SubmissionKey(owner=caller.owner, key=key, digest=digest, seqs=seqs))
         await self._leader.committed()
         return seqs
 
@@ -109,7 +112,7 @@ async def read_request(request: pb.SubmitJobsRequest) -> tuple[list[JobSpec], st
         specs = read_specs(request.jobs)
         return specs, content_digest(specs) if request.key else ""
 
-    check_text("key", request.key, _MAX_KEY_BYTES)
+    check_text("key", request.key, MAX_KEY_BYTES)
     return await asyncio.to_thread(read)
 
 
@@ -128,9 +131,9 @@ async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[
     pause = leader.pause
     awaiting_recovery = pause and pause.reason is Reason.AWAITING_RECOVERY
     warnings = [f"no job will start for now: {pause.message}"] if pause and awaiting_recovery else []
-    if len(jobs) != sum(spec.copies or 1 for spec in specs):
+    if len(jobs) != sum(spec.job_count for spec in specs):
         return [*warnings, "this key was used before, and some of its jobs have finished and been pruned"]
-    firsts = accumulate((spec.copies or 1 for spec in specs), initial=0)
+    firsts = accumulate((spec.job_count for spec in specs), initial=0)
     await leader.pacer.map(
         lambda spec: warnings.extend(_warnings_about(spec, jobs[next(firsts)], clusters)), specs
     )
@@ -140,7 +143,12 @@ async def warnings_for(leader: Leader, specs: Sequence[JobSpec], jobs: Sequence[
 
 
 def _accept(
-    state: LeaderState, faults: JobFaults, caller: Caller, specs: Sequence[Prepared], now: float
+    state: LeaderState,
+    faults: JobFaults,
+    caller: Caller,
+    specs: Sequence[Prepared],
+    targets: Targets,
+    now: float,
 ) -> range:
     """Gives the jobs to the engine, and returns their sequence numbers."""
     entries = checked_entries(state, caller, specs)
@@ -149,7 +157,7 @@ def _accept(
     state.live_jobs_bound += len(seqs)
     jobs, aside = new_jobs(entries, caller, now), Changes()
     faults.screen(jobs, aside, now)
-    state.engine.submit(jobs, now)
+    state.engine.submit(jobs, now, link([entry.spec for entry in entries], jobs, targets))
     state.batch.changes.decisions += aside.decisions
     state.batch.entries += entries
     state.last_seq = seqs[-1]
@@ -170,9 +178,17 @@ def check_waiting_limit(state: LeaderState, jobs: int, now: float) -> None:
 
 
 def _warnings_about(spec: JobSpec, job: JobWithReason, clusters: Mapping[str, str | None]) -> Iterator[str]:
-    name = job.name if spec.copies is None else spec.name
+    name = spec.name if spec.is_sweep else job.name
     if job.reason == Reason.HELD:
         yield f"{name} does not run for now: {job.message}"
+    if job.reason == Reason.DEPENDENCY_FAILED:
+        yield f"{name} is cancelled at once: {job.message}"
+    variables = chain(*(pods.env for pods in spec.pod_sets), spec.matrix.names if spec.matrix else ())
+    for variable in sorted({each for each in variables if each.startswith(_OUR_PREFIX)} - _CLIENT_SETTINGS):
+        yield (
+            f"{name} sets {variable}, but the dispatcher sets such variables itself and overrides yours; "
+            "to run one copy of a sweep again, use `dispatcher rerun`"
+        )
     if job.reason == Reason.NEVER_FITS:
         yield f"{name} can never fit as things stand: {job.message}"
         if Backend.KUBERNETES not in clusters.values() and (cause := spec.why_kubernetes()):

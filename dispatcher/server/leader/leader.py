@@ -69,6 +69,8 @@ class Leader:
         self.standing_by = False
         self.startup_wait = StartupWait(until=0)
         self.job_faults = JobFaults()
+        # A rerun holds this until its commit, and so does whoever relies on a job's staying finished.
+        self.rerun_lock = asyncio.Lock()
         self._epoch = 0
         self._loaded_epoch: int | None = None  # the epoch in which the catalog was read from the database
         self._loads = 0  # how often the database has been loaded

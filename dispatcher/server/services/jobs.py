@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from itertools import chain
 
 from dispatcher.api.jobs import JOB_STATES, JobWriter, details_to_proto, result_to_proto
+from dispatcher.api.sweeps import copies_to_proto, sweep_to_proto
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
 from dispatcher.api.values import read_time
@@ -19,6 +20,7 @@ from dispatcher.scheduling import Engine
 from dispatcher.server.jobs.changes import Change, change_jobs
 from dispatcher.server.jobs.extensions import Extensions
 from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
+from dispatcher.server.jobs.reruns import rerun_jobs
 from dispatcher.server.jobs.selections import (
     check_labels,
     find_job,
@@ -28,6 +30,7 @@ from dispatcher.server.jobs.selections import (
     unknown_queue,
 )
 from dispatcher.server.jobs.submissions import Submissions
+from dispatcher.server.jobs.sweeps import summarize_sweep
 from dispatcher.server.jobs.watches import Watches
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc import paging
@@ -106,7 +109,9 @@ class JobService(JobServiceServicer):
     async def WatchJobs(
         self, request: pb.WatchJobsRequest, context: Context
     ) -> AsyncIterator[pb.WatchJobsResponse]:
-        selected = await select_jobs(self._leader, current_caller(), request.selection, JobFilter())
+        selected = await select_jobs(
+            self._leader, current_caller(), request.selection, JobFilter(only_current=True)
+        )
         for found in selected.by_target.values():
             if isinstance(found, Refusal):
                 raise found
@@ -140,6 +145,19 @@ class JobService(JobServiceServicer):
     async def ExtendJobs(self, request: pb.ExtendJobsRequest, context: Context) -> pb.ChangeJobsResponse:
         results = await run_shielded(self._extensions.extend(current_caller(), request))
         return await self._answer(request.selection, results)
+
+    async def RerunJobs(self, request: pb.RerunJobsRequest, context: Context) -> pb.ChangeJobsResponse:
+        return await self._answer(
+            request.selection, await rerun_jobs(self._leader, current_caller(), request)
+        )
+
+    async def GetSweep(self, request: pb.GetSweepRequest, context: Context) -> pb.GetSweepResponse:
+        size, last = paging.page_size(request.page_size), paging.key_in(request.page_token)
+        states = {JOB_STATES.from_proto(state, "states") for state in request.states}
+        first = 0 if last is None else last + 1
+        sweep = await summarize_sweep(self._leader, current_caller(), request.sweep, states, first, size + 1)
+        numbers = [copy.number for copy in sweep.copies]
+        return sweep_to_proto(sweep, *paging.first_page(copies_to_proto(sweep.copies), numbers, size))
 
     async def _change(
         self, selection: pb.Selection, change: Change, done_in: JobState | None = None

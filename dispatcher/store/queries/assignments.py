@@ -15,6 +15,7 @@ from dispatcher.model.jobs import Attempt
 from dispatcher.model.specs import JobSpec
 from dispatcher.store import bulk
 from dispatcher.store.queries.lease import position
+from dispatcher.store.queries.links import COPY_NUMBER
 from dispatcher.store.queries.loading import load_settings
 from dispatcher.store.schema import rows
 from dispatcher.store.schema.documents import JOB_SPEC, TERMS
@@ -25,7 +26,9 @@ _SMALL_SPEC = 8_192  # characters
 _IDS: BindParameter[Sequence[Any]] = bindparam("ids")
 _ATTEMPTS = select(attempts, jobs.c.terms_id).join(jobs).where(attempts.c.id.in_(_IDS))
 _TERMS = select(terms).where(terms.c.id.in_(_IDS))
-_JOBS = select(*jobs.c["id", "seq", "name", "owner", "spec_id"]).where(jobs.c.id.in_(_IDS))
+_JOBS = select(jobs.c.id, jobs.c.seq, jobs.c.name, jobs.c.owner, COPY_NUMBER, jobs.c.spec_id).where(
+    jobs.c.id.in_(_IDS)
+)
 _TEXT = cast(specs.c.spec, Text)
 _SMALL_SPECS = select(specs.c.id, case((func.length(_TEXT) <= _SMALL_SPEC, _TEXT))).where(
     specs.c.id.in_(_IDS)
@@ -44,6 +47,7 @@ class JobToRun(NamedTuple):
     seq: int
     name: str
     owner: str
+    copy: int
     spec_id: int
     spec: JobSpec | None  # None if it is large, since many large ones would not fit in memory together.
 
@@ -76,8 +80,8 @@ def jobs_to_run(connection: Connection, ids: Sequence[str]) -> dict[str, JobToRu
         if text
     }
     return {
-        job_id: JobToRun(seq=seq, name=name, owner=owner, spec_id=spec_id, spec=small.get(spec_id))
-        for job_id, seq, name, owner, spec_id in found
+        job_id: JobToRun(seq=seq, name=name, owner=owner, copy=copy, spec_id=spec_id, spec=small.get(spec_id))
+        for job_id, seq, name, owner, copy, spec_id in found
     }
 
 

@@ -53,6 +53,7 @@ class JobFilter:
     only_live: bool = False
     owner: str | None = None
     since: float | None = None  # The earliest time of submission.
+    only_current: bool = False  # Leaves out the jobs that a rerun has replaced.
 
 
 def list_jobs(
@@ -220,6 +221,8 @@ def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:
         conditions.append(owner == chosen.owner)
     if chosen.since is not None:
         conditions.append(jobs.c.submitted_at + 0 >= chosen.since)
+    if chosen.only_current:
+        conditions.append(~jobs.c.replaced)
     for key, value in chosen.labels.items():
         conditions.append(jobs.c.spec_id.in_(select(labels.c.spec_id).filter_by(key=key, value=value)))
     return conditions

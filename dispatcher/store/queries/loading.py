@@ -10,6 +10,7 @@ from dispatcher.model.changes import Stored
 from dispatcher.model.fleet import Settings
 from dispatcher.model.specs import Terms
 from dispatcher.store import bulk
+from dispatcher.store.queries.links import load_links
 from dispatcher.store.queries.node_records import load_node_records
 from dispatcher.store.queries.restore_checks import Mismatch, load_mismatches, unconfirmed_attempts
 from dispatcher.store.schema import rows
@@ -41,6 +42,7 @@ class Loaded:
 def load(connection: Connection) -> Loaded:
     stored = load_fleet(connection)
     _load_jobs(connection, stored)
+    stored.links = load_links(connection, stored.jobs)
     stored.alive_at = connection.scalar(select(lease.c.alive_at))
     bound = select(clusters.c.name, clusters.c.records_id).where(clusters.c.records_id.is_not(None))
     return Loaded(

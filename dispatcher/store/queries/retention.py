@@ -11,6 +11,7 @@ from dispatcher.store import bulk
 from dispatcher.store.queries.candidates import release_candidates
 from dispatcher.store.schema.tables import (
     attempts,
+    conditions,
     decisions,
     former_pods,
     jobs,
@@ -19,6 +20,7 @@ from dispatcher.store.schema.tables import (
     log_tails,
     specs,
     submission_keys,
+    sweeps,
     terms,
     victims,
 )
@@ -31,6 +33,7 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     nearest_key = select(func.min(last_seq)).where(last_seq >= jobs.c.seq).scalar_subquery()
     old = connection.execute(
         select(jobs.c.id, jobs.c.spec_id, jobs.c.terms_id, jobs.c.finished_at, nearest_key.label("key"))
+        .add_columns(jobs.c.sweep_id, jobs.c.gate)
         .where(jobs.c.finished_at < finished_before, ~holds_room)
         .order_by(jobs.c.finished_at)
         .limit(most)
@@ -49,11 +52,17 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):
         bulk.delete(connection, job_id, ids)
 
-    # Labels, specs, terms and keys are shared, so each is deleted with the last job that uses it.
+    # Jobs share these rows, so each is deleted with the last job that uses it.
     spec_ids = {row.spec_id for row in old}
     _delete_unused(connection, labels.c.spec_id, spec_ids, jobs.c.spec_id == labels.c.spec_id)
     _delete_unused(connection, specs.c.id, spec_ids, jobs.c.spec_id == specs.c.id)
     _delete_unused(connection, terms.c.id, {row.terms_id for row in old}, jobs.c.terms_id == terms.c.id)
+    _delete_unused(
+        connection, sweeps.c.id, {r.sweep_id for r in old} - {None}, jobs.c.sweep_id == sweeps.c.id
+    )
+    _delete_unused(
+        connection, conditions.c.gate, {r.gate for r in old} - {None}, jobs.c.gate == conditions.c.gate
+    )
     of_key = jobs.c.seq.between(submission_keys.c.first_seq, last_seq)
     _delete_unused(connection, last_seq, {row.key for row in old if row.key}, of_key)
     until = max(old[-1].finished_at, pruned_until(connection) or 0)

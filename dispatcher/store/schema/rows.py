@@ -11,6 +11,7 @@ from dispatcher.model.fields import from_columns
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job, Setbacks
 from dispatcher.model.nodes import Node
+from dispatcher.model.pipelines import NO_LINKS, Links
 from dispatcher.model.resources import Amounts, Resources
 from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
@@ -48,6 +49,10 @@ def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
         "disruptions": job.setbacks.disruptions,
         "unsuitable": job.setbacks.unsuitable,
         "avoided_nodes": quick_json(AVOIDED_NODES.dump(job.avoided_nodes)) if job.avoided_nodes else None,
+        "sweep_id": job.links.sweep or None,
+        "gate": job.links.gate or None,
+        "origin": job.links.origin or None,
+        "copy": job.links.copy,
     }
 
 
@@ -61,6 +66,7 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
     names = cache(lambda text: tuple(json.loads(text)))
     avoided_nodes = cache(lambda text: AVOIDED_NODES.load(json.loads(text or "[]")))
     setbacks = cache(Setbacks)
+    links = lru_cache(maxsize=2**16)(links_from)
     jobs: list[Job] = []
     for column in map(columns_of, parts):
         jobs += from_columns(
@@ -89,8 +95,13 @@ def jobs_from(parts: Iterable[Sequence[AnyRow]], terms: Mapping[str, Terms]) -> 
             reserved_at=column["reserved_at"],
             setbacks=map(setbacks, column["disruptions"], column["unsuitable"]),
             avoided_nodes=map(avoided_nodes, column["avoided_nodes"]),
+            links=map(links, column["sweep_id"], column["gate"], column["origin"], column["copy"]),
         )
     return jobs
+
+
+def links_from(sweep: str | None, gate: str | None, origin: str | None, copy: int | None) -> Links:
+    return Links(sweep or "", gate or "", origin or "", copy) if sweep or gate or origin else NO_LINKS
 
 
 def attempt_row(attempt: Attempt) -> Values:

@@ -228,6 +228,14 @@ jobs = Table(
     Column("disruptions", BigInteger, nullable=False, server_default=text("0")),
     Column("unsuitable", BigInteger, nullable=False, server_default=text("0")),
     Column("avoided_nodes", JSON),
+    Column("sweep_id", Text),
+    Column("gate", Text),
+    Column("origin", Text),
+    Column("copy", BigInteger),
+    _flag("replaced"),
+    _partial("jobs_by_sweep", "sweep_id", where="sweep_id IS NOT NULL"),
+    _partial("jobs_by_gate", "gate", where="gate IS NOT NULL"),
+    _partial("jobs_by_origin", "origin", where="origin IS NOT NULL"),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_name", "name", "live", "seq"),
     Index("jobs_by_spec", "spec_id"),
@@ -239,6 +247,36 @@ jobs = Table(
     Index("jobs_by_user", "user_name", "seq"),
     Index("jobs_by_owner", "owner", "seq"),
     Index("jobs_by_submission", "submitted_at", "seq"),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    _key("id", Text),
+    _required("seq", BigInteger),
+    _required("name", Text),
+    _required("owner", Text),
+    _required("queue", Text),
+    _required("copies", BigInteger),
+    Column("max_running", BigInteger),
+    _required("succeeded", BigInteger),
+    _required("failed", BigInteger),
+    _required("cancelled", BigInteger),
+    _required("live", Boolean),
+    Index("sweeps_by_name", "name", "seq"),
+    Index("sweeps_by_live", "live"),
+)
+
+conditions = Table(
+    "conditions",
+    metadata,
+    _key("gate", Text),
+    _key("place", BigInteger),
+    _required("target", Text),
+    _required("name", Text),
+    _required("awaits", Text),
+    Column("outcome", Text),
+    Index("conditions_by_target", "target"),
 )
 
 attempts = Table(

@@ -15,6 +15,8 @@ ALLOWED = {
     "CancelJobs": USERS,
     "HoldJobs": USERS,
     "ReleaseJobs": USERS,
+    "RerunJobs": USERS,
+    "GetSweep": USERS,
     "SetPriority": USERS,
     "ExtendJobs": USERS,
     "ReadLogs": USERS,
