@@ -19,6 +19,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An agent has seen what the database has not, so nothing starts. See `dispatcher recover`.
+      - alert: DispatcherHasWrongKey
+        expr: dispatcher_wrong_key == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot decrypt people's secrets. Give it the leader's key."
       - alert: ClusterIsDisconnected
         expr: dispatcher_cluster_connected == 0 and dispatcher_cluster_cordoned == 0
         for: 5m

@@ -133,6 +133,11 @@ class LocalAttempt:
         pods = [pod for pod in assignment.pods if pod.serial in due]
         if not pods or self.record.ending:
             return
+        if withheld := assignment.withheld:
+            if self.record.starts:
+                raise OSError(withheld.message)  # Refusing would stop the pods that have their secrets.
+            self._wanted = self._wanted or Ending(Outcome.REFUSED, withheld.reason, withheld.message)
+            return
         launches = await self._host.launches(assignment, pods, self.record, self._files.folder.path)
         log.info("job %s: starting %d of attempt %d's pods", assignment.job, len(pods), assignment.number)
         try:

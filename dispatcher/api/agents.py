@@ -21,6 +21,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
+from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome, PodState, Reason
 
@@ -238,6 +239,9 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
         owner=assignment.owner,
         cordoned_gpus=assignment.cordoned_gpus,
         extension=duration_to_proto(assignment.extension or None),
+        secrets=assignment.secrets or None,
+        withheld_reason=assignment.withheld and assignment.withheld.reason,
+        withheld_message=assignment.withheld and assignment.withheld.message,
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
             for flavor, listed in assignment.tolerations.items()
@@ -248,6 +252,7 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
 def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
     if assignment.run and not assignment.HasField("spec"):
         raise Invalid("spec", "is missing from an attempt that is to run")
+    withheld = _known_code(Reason, "withheldReason", assignment.withheld_reason)
     return Assignment(
         attempt=assignment.attempt,
         run=assignment.run,
@@ -261,6 +266,8 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         owner=assignment.owner,
         cordoned_gpus=tuple(assignment.cordoned_gpus[:]),
         extension=read_duration(assignment, "extension", 0),
+        secrets=dict(assignment.secrets),
+        withheld=Withheld(withheld, assignment.withheld_message) if withheld else None,
         tolerations={
             flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
             for flavor, listed in assignment.tolerations.items()

@@ -34,6 +34,7 @@ _SECTIONS = {
         "rerun": "sweeps",
         "set-priority": "job_control",
         "extend": "job_control",
+        "secret": "secrets",
         "audit": "audit",
         "usage": "usage",
     },

@@ -48,8 +48,10 @@ from dispatcher.model.logs import LogChunk
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import NodeState, NodeStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
+from dispatcher.model.notifications import Channel, Notify, NotifyWhen
 from dispatcher.model.pipelines import Dependency, DependencyWhen
 from dispatcher.model.resources import Resources
+from dispatcher.model.secrets import SecretSummary
 from dispatcher.model.specs import JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, PodState
 
@@ -60,6 +62,7 @@ __all__ = [
     "AttemptSummary",
     "Candidate",
     "Changed",
+    "Channel",
     "Client",
     "Cluster",
     "ClusterSpec",
@@ -95,6 +98,8 @@ __all__ = [
     "NodeState",
     "NodeStatus",
     "NotFound",
+    "Notify",
+    "NotifyWhen",
     "OtherJob",
     "PodSet",
     "PodState",
@@ -106,6 +111,7 @@ __all__ = [
     "Remedy",
     "Resources",
     "Scope",
+    "SecretSummary",
     "ShareBy",
     "ShareChange",
     "Submission",

@@ -43,6 +43,7 @@ def preview(source: FleetSource) -> Call[FleetPreview]:
             queues=applied.queues,
             clusters=applied.clusters,
             flavors=applied.flavors,
+            channels=applied.channels,
             warnings=[*applied.warnings, *response.warnings],
             shares=shares,
         )
@@ -59,6 +60,7 @@ def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
         queues=[q.name for q in fleet.queues],
         clusters=[c.name for c in fleet.clusters],
         flavors=[f.name for f in fleet.flavors],
+        channels=[channel.name for channel in fleet.channels],
         warnings=warnings,
     )
     return ApplyFleetRequest(fleet=fleet_to_proto(fleet)), applied

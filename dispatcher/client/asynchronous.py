@@ -27,6 +27,7 @@ from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.node_records import NodeStatus
+from dispatcher.model.secrets import SecretSummary
 
 
 class AsyncClient:
@@ -191,6 +192,9 @@ class AsyncClient:
         """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
         await self._send(calls.delete_cluster(name, force))
 
+    async def delete_channel(self, name: str) -> None:
+        await self._send(calls.delete_channel(name))
+
     async def delete_flavor(self, name: str) -> None:
         await self._send(calls.delete_flavor(name))
 
@@ -242,6 +246,15 @@ class AsyncClient:
 
     async def export(self, *, since: Time = None, until: Time = None) -> str:
         return await self._send(calls.export(since, until))
+
+    async def set_secret(self, name: str, value: str) -> None:
+        await self._send(calls.set_secret(name, value))
+
+    async def secrets(self) -> list[SecretSummary]:
+        return await self._send(calls.secrets())
+
+    async def delete_secret(self, name: str) -> None:
+        await self._send(calls.delete_secret(name))
 
     async def create_token(self, name: str, scope: Scope) -> str:
         return await self._send(calls.create_token(name, scope))

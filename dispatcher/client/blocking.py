@@ -26,6 +26,7 @@ from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.node_records import NodeStatus
+from dispatcher.model.secrets import SecretSummary
 
 
 class Client:
@@ -230,6 +231,9 @@ class Client:
         """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
         self._send(calls.delete_cluster(name, force))
 
+    def delete_channel(self, name: str) -> None:
+        self._send(calls.delete_channel(name))
+
     def delete_flavor(self, name: str) -> None:
         self._send(calls.delete_flavor(name))
 
@@ -285,6 +289,16 @@ class Client:
     def export(self, *, since: Time = None, until: Time = None) -> str:
         """The fleet and its recorded jobs, as the text of a scenario file."""
         return self._send(calls.export(since, until))
+
+    def set_secret(self, name: str, value: str) -> None:
+        """Stores a secret of the caller's, for jobs that name it in `secrets`. No call returns it."""
+        self._send(calls.set_secret(name, value))
+
+    def secrets(self) -> list[SecretSummary]:
+        return self._send(calls.secrets())
+
+    def delete_secret(self, name: str) -> None:
+        self._send(calls.delete_secret(name))
 
     def create_token(self, name: str, scope: Scope) -> str:
         """Creates a token and returns its secret, which is never shown again."""

@@ -26,14 +26,23 @@ from dispatcher.api.fleet import (
 from dispatcher.api.jobs import JOB_STATES, JobReader, details_from_proto, result_from_proto
 from dispatcher.api.sweeps import sweep_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
-from dispatcher.api.v1 import audit_pb2, explanations_pb2, fleet_pb2, history_pb2, jobs_pb2, tokens_pb2
+from dispatcher.api.v1 import (
+    audit_pb2,
+    explanations_pb2,
+    fleet_pb2,
+    history_pb2,
+    jobs_pb2,
+    secrets_pb2,
+    tokens_pb2,
+)
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
 from dispatcher.api.v1.history_pb2_grpc import HistoryServiceStub
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.api.v1.secrets_pb2_grpc import SecretServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
-from dispatcher.api.values import duration_to_proto, time_to_proto
+from dispatcher.api.values import duration_to_proto, read_time, time_to_proto
 from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepCopy, SweepSummary, TokenSummary
 from dispatcher.client.arguments import check_type, several, wrong_type
 from dispatcher.client.results import Changed
@@ -45,6 +54,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import Explanation
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.node_records import NodeStatus
+from dispatcher.model.secrets import SecretSummary, check_secret_value
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -270,6 +280,11 @@ def delete_cluster(name: str, force: bool = False) -> Call[None]:
     return Call(FleetServiceStub, "DeleteCluster", request, _nothing)
 
 
+def delete_channel(name: str) -> Call[None]:
+    request = fleet_pb2.DeleteChannelRequest(name=_text("name", name))
+    return Call(FleetServiceStub, "DeleteChannel", request, _nothing)
+
+
 def delete_flavor(name: str) -> Call[None]:
     request = fleet_pb2.DeleteFlavorRequest(name=_text("name", name))
     return Call(FleetServiceStub, "DeleteFlavor", request, _nothing)
@@ -370,6 +385,26 @@ def tokens() -> Call[list[TokenSummary]]:
 def revoke_token(name: str) -> Call[None]:
     request = tokens_pb2.RevokeTokenRequest(name=_text("name", name))
     return Call(TokenServiceStub, "RevokeToken", request, _nothing)
+
+
+def set_secret(name: str, value: str) -> Call[None]:
+    if not isinstance(value, str):  # The usual check would quote the value.
+        raise Invalid("value", f"must be a str, not {type(value).__name__}")
+    check_secret_value(value)
+    request = secrets_pb2.SetSecretRequest(name=_text("name", name), value=value)
+    return Call(SecretServiceStub, "SetSecret", request, _nothing)
+
+
+def secrets() -> Call[list[SecretSummary]]:
+    def read(response: secrets_pb2.ListSecretsResponse) -> list[SecretSummary]:
+        return [SecretSummary(each.name, read_time(each, "set_at", 0)) for each in response.secrets]
+
+    return Call(SecretServiceStub, "ListSecrets", secrets_pb2.ListSecretsRequest(), read)
+
+
+def delete_secret(name: str) -> Call[None]:
+    request = secrets_pb2.DeleteSecretRequest(name=_text("name", name))
+    return Call(SecretServiceStub, "DeleteSecret", request, _nothing)
 
 
 def _change(method: str, request: Any, check: bool) -> Call[Changed]:

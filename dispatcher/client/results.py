@@ -28,12 +28,13 @@ class Changed(list[JobSummary]):
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """The names of the queues, clusters and flavors that a fleet listed, and the warnings about it."""
+    """The names of all that a fleet listed, and the warnings about it."""
 
     queues: list[str]
     clusters: list[str]
     warnings: list[str]
     flavors: list[str] = field(default_factory=list, kw_only=True)
+    channels: list[str] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,7 @@ from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.limits import MAX_NODES
 from dispatcher.model.nodes import Node, Taint
+from dispatcher.model.notifications import Channel
 from dispatcher.model.resources import PODS, Resources
 
 _NODE_KEYS = {
@@ -103,6 +104,7 @@ class _FleetSoFar:
         self._clusters: dict[str, ClusterSpec] = {}
         self._queues: dict[str, QueueSpec] = {}
         self._flavors: dict[str, Flavor] = {}
+        self._channels: dict[str, Channel] = {}
         self._classes: dict[str, int] = {}
         self._half_life: float | None = None
         self._nodes: dict[str, tuple[Node, ...]] = {}
@@ -116,6 +118,7 @@ class _FleetSoFar:
             priority_classes=entry.get("priority_classes", {}),
             usage_half_life=entry.get("usage_half_life"),
             flavors=entry.get("flavors", ()),
+            channels=entry.get("channels", ()),
         )
         check_fleet(part)
         for index, (cluster, nodes) in enumerate(zip(part.clusters, groups, strict=True)):
@@ -125,6 +128,8 @@ class _FleetSoFar:
             _put(self._queues, queue.name, queue, f"queues[{index}].name")
         for index, flavor in enumerate(part.flavors):
             _put(self._flavors, flavor.name, flavor, f"flavors[{index}].name")
+        for index, channel in enumerate(part.channels):
+            _put(self._channels, channel.name, channel, f"channels[{index}].name")
         for name, priority in part.priority_classes.items():
             _put(self._classes, name, priority, f"priorityClasses.{name}")
         if part.usage_half_life is not None:
@@ -147,6 +152,7 @@ class _FleetSoFar:
             usage_half_life=self._half_life,
             nodes=self._nodes,
             flavors=tuple(self._flavors.values()),
+            channels=tuple(self._channels.values()),
         )
 
     def _expanded(self, field: str, groups: Iterable[dict[str, Any]]) -> tuple[Node, ...]:

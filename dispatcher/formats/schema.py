@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any, Required, TypeVar
 
@@ -27,6 +28,7 @@ from dispatcher.formats.scalars import Null, described, field_name, is_null, sug
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
 from dispatcher.model.nodes import Effect, Toleration
+from dispatcher.model.notifications import Channel, Notify, parse_notify
 from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Amounts, Capability, Resources, finite_limits
 
 _Value = TypeVar("_Value")
@@ -182,3 +184,13 @@ _FILE_TYPES[Toleration] = entry_of(
     {"key": Text, "operator": file_type(TolerationOperator), "value": Text, "effect": file_type(Effect)},
     built_with(_toleration),
 )
+_FILE_TYPES[Channel] = entry_of(
+    keys_for(Channel, without=("owner",)), built_with(lambda entry: Channel(**entry))
+)
+# An entry of `notify` may also be written as a flag's value is.
+_FILE_TYPES[Notify] = Annotated[
+    file_type(Notify),
+    BeforeValidator(
+        _reporting(lambda value: asdict(parse_notify(value)) if isinstance(value, str) else value)
+    ),
+]

@@ -1,8 +1,7 @@
-"""How the server checks and completes a submitted job, and how it hides secrets when it shows one."""
+"""How the server checks and completes a submitted job."""
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
@@ -23,6 +22,7 @@ from dispatcher.formats.manifests.runtimes import Offers, reported_runtime
 from dispatcher.formats.manifests.workloads import Workload, read_workload
 from dispatcher.formats.pods import from_template, sets_kept_apart
 from dispatcher.formats.raw import Field, parse_json
+from dispatcher.formats.redaction import check_nothing_hidden
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
@@ -30,12 +30,7 @@ from dispatcher.model.features import feature_needs
 from dispatcher.model.fleet import QueueSpec, Settings
 from dispatcher.model.specs import JobSpec
 
-REDACTED = "(redacted)"
-
 _BLANK = JobSpec("", ())
-# This annotation holds a copy of its whole object.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_PUBLIC_IN_SECRET = frozenset({"apiVersion", "kind", "metadata", "type", "immutable"})
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # It has no vowels, so a random suffix spells no word.
 
 
@@ -51,6 +46,9 @@ def prepare(
     spec = (
         _from_manifests(spec, queues, settings, offers) if spec.manifests else _native(spec, queues, offers)
     )
+    check_nothing_hidden(spec)
+    if spec.notify:
+        _check_channels(spec, settings)
     if spec.priority_class:
         classes = settings.priority_classes
         if spec.priority_class not in classes:
@@ -65,12 +63,16 @@ def prepare(
     return spec
 
 
-def redacted(spec: JobSpec) -> JobSpec:
-    """The job without the data of its Secrets."""
-    if not spec.manifests:
-        return spec
-    hidden = (json.loads(text, object_hook=_without_secrets) for text in spec.manifests)
-    return replace(spec, manifests=tuple(json.dumps(each, ensure_ascii=False) for each in hidden))
+def _check_channels(spec: JobSpec, settings: Settings) -> None:
+    known = [channel.name for channel in settings.channels]
+    for index, each in enumerate(spec.notify):
+        if each.channel not in known:
+            advice = (
+                suggestion(each.channel, known)
+                if known
+                else "ask an admin to add it to the fleet's `channels`"
+            )
+            raise Invalid(f"notify[{index}].channel", f"there is no channel {quoted(each.channel)}; {advice}")
 
 
 def _from_manifests(
@@ -109,7 +111,12 @@ def _from_manifests(
         needs=spec.needs | claims.needs | needs_of(parts.members, namespace),
     )
     check_job(spec)
-    plan_of(parts, spec)  # This raises now for anything that no agent could create.
+    planned = plan_of(parts, spec)  # This raises now for anything that no agent could create.
+    if spec.secrets and planned.room_only:
+        raise Invalid(
+            "secrets",
+            f"cannot reach the pods of {min(planned.room_only)}, which have no template in the manifests",
+        )
     return spec
 
 
@@ -192,13 +199,3 @@ def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:
     if spec.queue not in queues:
         raise Invalid("queue", f"there is no queue {quoted(spec.queue)}; {suggestion(spec.queue, queues)}")
     return queues[spec.queue]
-
-
-def _without_secrets(mapping: dict[str, Any]) -> dict[str, Any]:
-    if str(mapping.get("kind")).casefold() == "secret":
-        for key in mapping.keys() - _PUBLIC_IN_SECRET:  # Data under a misspelt key is just as secret.
-            data = mapping[key]
-            mapping[key] = dict.fromkeys(data, REDACTED) if isinstance(data, dict) else REDACTED
-    if _LAST_APPLIED in mapping:
-        mapping[_LAST_APPLIED] = REDACTED
-    return mapping

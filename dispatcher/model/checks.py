@@ -19,6 +19,7 @@ from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, ShareBy, UserLimits
 from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import Node, NodeFilter, Toleration
+from dispatcher.model.notifications import MAX_CHANNELS, MAX_NOTIFY_IN_JOB, SECRET_REFERENCE, Channel
 from dispatcher.model.resources import (
     DEVICE_CLASS,
     MAX_AMOUNT,
@@ -28,6 +29,7 @@ from dispatcher.model.resources import (
     finite_limits,
     format_amount,
 )
+from dispatcher.model.secrets import MAX_SECRETS_IN_JOB, check_secret_name
 from dispatcher.model.specs import JobSpec, PodSet
 
 _Entry = TypeVar("_Entry")
@@ -36,6 +38,7 @@ _Entry = TypeVar("_Entry")
 _NAME = re.compile(r"\w[\w.@\u0300-\u036f-]*")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _KEY = re.compile(rf"[^\s=]{{1,{limits.MAX_KEY_LENGTH}}}")
+_PASSWORD = re.compile(r"^\w+://[^/?:]*:([^/?]+)@|[?&]pass(?:word)?=([^&]+)")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 # One call may repeat a few names thousands of times, so their checks are cached. Only names that pass are
@@ -99,6 +102,8 @@ def check_job(spec: JobSpec) -> None:
         _check_names("preferClusters", spec.prefer_clusters, check_name)
     if spec.flavors:
         _check_job_flavors(spec.flavors)
+    if spec.secrets or spec.notify:
+        _check_secrets_and_notify(spec)
     check_duration("timeLimit", spec.time_limit, zero=False)
     check_duration("grace", spec.grace)
     check_duration("requeueAfterLost", spec.requeue_after_lost)
@@ -150,6 +155,9 @@ def check_fleet(fleet: Fleet) -> None:
     _check_size("flavors", fleet.flavors, limits.MAX_FLAVORS)
     _check_each("flavors", fleet.flavors, _check_flavor)
     _check_unique("flavors", [flavor.name for flavor in fleet.flavors])
+    _check_size("channels", fleet.channels, MAX_CHANNELS)
+    _check_each("channels", fleet.channels, _check_channel)
+    _check_unique("channels", [channel.name for channel in fleet.channels])
     check_duration("usageHalfLife", fleet.usage_half_life, zero=False)
     _check_size("priorityClasses", fleet.priority_classes)
     for name, priority in fleet.priority_classes.items():
@@ -269,6 +277,34 @@ def _check_job_flavors(names: Sequence[str]) -> None:
         check_name(f"flavors[{index}]", name)
         if name in names[:index]:
             raise Invalid(f"flavors[{index}]", f"{quoted(name)} is repeated; list each flavor once")
+
+
+def _check_secrets_and_notify(spec: JobSpec) -> None:
+    _check_size("secrets", spec.secrets, MAX_SECRETS_IN_JOB)
+    in_matrix = spec.matrix.names if spec.matrix else ()
+    for index, name in enumerate(spec.secrets):
+        check_secret_name(f"secrets[{index}]", name)
+        if name in spec.secrets[:index]:
+            raise Invalid(f"secrets[{index}]", f"{name} is repeated; list each secret once")
+        if name in in_matrix or any(name in pods.env for pods in spec.pod_sets):
+            other = "matrix" if name in in_matrix else "env"
+            raise Invalid(f"secrets[{index}]", f"{name} is in `{other}` too; keep one of the two")
+    _check_size("notify", spec.notify, MAX_NOTIFY_IN_JOB)
+    for index, each in enumerate(spec.notify):
+        check_name(f"notify[{index}].channel", each.channel)
+
+
+def _check_channel(channel: Channel) -> None:
+    """No error quotes the URL, in case it holds a credential."""
+    check_name("name", channel.name)
+    check_text("url", channel.url)
+    if not ("://" in channel.url or channel.secrets):
+        raise Invalid("url", "is not a URL; write one such as jsons://HOST/PATH, or $(NAME) for a secret")
+    password = _PASSWORD.search(channel.url)
+    if password and not SECRET_REFERENCE.fullmatch(password[1] or password[2]):
+        raise Invalid(
+            "url", "holds a password; store that with `dispatcher secret set NAME`, and write $(NAME) for it"
+        )
 
 
 def _check_cluster(cluster: ClusterSpec) -> None:

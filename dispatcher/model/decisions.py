@@ -38,6 +38,8 @@ class DecisionKind(StrEnum):
     CONNECT = "connect"
     DISCONNECT = "disconnect"
     TOKEN = "token"
+    SECRET = "secret"
+    NOTIFY = "notify"  # A channel began to fail, works again, or had messages dropped.
     # The database was found to be a restored copy or was recovered, or an agent reported an attempt that the
     # database lacks.
     RECOVER = "recover"

@@ -31,6 +31,7 @@ class Feature:
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
 # The key is an attribute of `JobSpec`, or `pod_sets.` and an attribute of `PodSet`.
 FEATURES: dict[str, Feature] = {
+    "secrets": Feature("secrets"),
     "manifest_rules": Feature("manifest-rules-1", (Backend.KUBERNETES,)),
 }
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.

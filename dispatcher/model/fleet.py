@@ -12,6 +12,7 @@ from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.node_records import closure_text
 from dispatcher.model.nodes import Node
+from dispatcher.model.notifications import Channel
 from dispatcher.model.resources import NOTHING, Amounts, Capability, Resources, format_amount
 from dispatcher.model.specs import Backend
 
@@ -77,6 +78,7 @@ class Settings:
     usage_half_life: Seconds = 86_400
     priority_classes: Mapping[str, int] = field(default_factory=dict)
     flavors: tuple[Flavor, ...] = ()
+    channels: tuple[Channel, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class Fleet:
     # agents.
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
     flavors: tuple[Flavor, ...] = ()
+    channels: tuple[Channel, ...] = ()
 
     def warnings(self) -> list[str]:
         """Describes settings that are valid, but probably not what was meant."""

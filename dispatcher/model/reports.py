@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import Toleration
+from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import Outcome, Reason
 
@@ -35,6 +36,9 @@ class Assignment:
     cordoned_gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that no pod may get.
     owner: str = ""  # The job's, such as `token:ada`.
     extension: float = 0  # How many seconds of the spec's time limit were added after submission.
+    # The values of the spec's secrets, by name. An agent puts them in no record or log.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    withheld: Withheld | None = None
 
 
 @dataclass(frozen=True, slots=True)

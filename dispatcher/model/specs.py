@@ -16,6 +16,7 @@ from dispatcher.model.fields import Seconds, record_fields
 from dispatcher.model.hashing import Hashed, remember_hash
 from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.notifications import Notify
 from dispatcher.model.pipelines import Dependency
 from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.templates import kubernetes_only_fields
@@ -196,6 +197,8 @@ class JobSpec:
     after: tuple[Dependency, ...] = ()  # It waits until all of these are met.
     matrix: Matrix | None = None  # Like `copies`, but each copy has its own variables.
     max_running: int | None = None  # The most of its copies that run at a time.
+    secrets: tuple[str, ...] = ()  # The names of its owner's secrets, which each pod gets as variables.
+    notify: tuple[Notify, ...] = ()
 
     @property
     def is_sweep(self) -> bool:

@@ -112,6 +112,9 @@ class Engine:
     def delete_queue(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_queue(self._event(now), name, actor)
 
+    def delete_channel(self, name: str, actor: str, now: float) -> None:
+        fleet_events.delete_channel(self._event(now), name, actor)
+
     def delete_flavor(self, name: str, actor: str, now: float) -> None:
         fleet_events.delete_flavor(self._event(now), name, actor)
 

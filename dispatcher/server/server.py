@@ -25,14 +25,16 @@ from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from dispatcher.api.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
 from dispatcher.api.v1.logs_pb2_grpc import add_LogServiceServicer_to_server
+from dispatcher.api.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
-from dispatcher.server.auth.keys import ServerKey, keep_key
+from dispatcher.server.auth.keys import ServerKey
 from dispatcher.server.auth.tokens import Tokens
+from dispatcher.server.auth.vault import Vault, open_key
 from dispatcher.server.explain.explainer import Explainer
 from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.leader import Leader
@@ -52,9 +54,11 @@ from dispatcher.server.services.health import SERVICES, report_health
 from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
+from dispatcher.server.services.secrets import SecretService
 from dispatcher.server.services.tokens import TokenService
 from dispatcher.store.connection.database import InUse, describe_failure, open_database
 from dispatcher.store.queries.lease import Deposed
+from dispatcher.store.queries.secrets import forget_key
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +72,7 @@ class Server:
     key: ServerKey  # `key.derive(purpose)` gives a key that the database does not hold
     leader: Leader
     tokens: Tokens
+    vault: Vault
     explainer: Explainer
 
     def __init__(self, config: ServerConfig) -> None:
@@ -135,15 +140,16 @@ class Server:
         database = stack.enter_context(open_database(url, or_beside=True))
         if not (database.taken or (database.allows_standby and config.may_stand_by)):
             raise InUse(database.name)
-        self.key = keep_key(config.key_path, ServerKey())
+        self.key = open_key(config, database)
         storage = Storage(database, clock)
         stack.callback(storage.close)
 
         leader = self.leader = Leader(storage, clock, await_clusters_for=config.silence_seconds)
         leader.on_commit.append(log_decisions)
         self.tokens = Tokens(leader)
+        self.vault = Vault(leader, self.key)
         self.explainer = Explainer(leader)
-        agents = self._agents = AgentRegistry(leader)
+        agents = self._agents = AgentRegistry(leader, self.vault)
         self.logs = JobLogs(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
         interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
@@ -155,6 +161,7 @@ class Server:
         add_HistoryServiceServicer_to_server(HistoryService(leader), listener)
         add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
+        add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
         add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
@@ -169,6 +176,8 @@ class Server:
         # replaced.
         self.address = self._bind(listener)
         leader.on_lead.append(ensure_token_once)
+        if config.forget_key not in ("", self.key.id) and database.taken:
+            leader.on_lead.insert(0, lambda: storage.write(forget_key, config.forget_key, clock.now()))
         await leader.start()
         stack.push_async_callback(leader.stop)
         if leader.healthy:
@@ -178,6 +187,8 @@ class Server:
         stack.callback(asyncio.create_task(timekeeper.run(config.heartbeat_seconds)).cancel)
         if config.retention is not None:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
+        if database.allows_standby:
+            stack.callback(asyncio.create_task(self.vault.watch_key(config)).cancel)
         reporting = asyncio.create_task(report_health(leader, status))
         await listener.start()
 

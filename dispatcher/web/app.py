@@ -57,7 +57,7 @@ def make_app(server: Server) -> web.Application:
     app = web.Application(middlewares=[refusals_as_pages], client_max_size=_MAX_FORM_BYTES)
     app[SERVER] = server
     app[QUEUE_HISTORY] = QueueHistory(server.leader.clock.now())
-    app[_METRICS] = Metrics(server.leader)
+    app[_METRICS] = Metrics(server)
     app.on_response_prepare.append(add_headers)
     for path, (page, call) in _PAGES.items():
         app.router.add_get(path, authenticated(page, call))

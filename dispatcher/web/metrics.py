@@ -19,7 +19,7 @@ from dispatcher.model.fleet import ClusterStatus, QueueStatus
 from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
-from dispatcher.server.leader.leader import Leader
+from dispatcher.server import Server
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -32,8 +32,9 @@ _Status = TypeVar("_Status")
 
 
 class Metrics:
-    def __init__(self, leader: Leader) -> None:
-        self._leader = leader
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        leader = self._leader = server.leader
         self._admissions = Counter("dispatcher_admissions", "Jobs given room", ["queue"], registry=None)
         self._evictions = Counter(
             "dispatcher_evictions", "Jobs evicted whole", ["queue", "reason"], registry=None
@@ -54,7 +55,7 @@ class Metrics:
         leader.on_timing.append(lambda step, seconds: self._durations[step].observe(seconds))
 
     def render_health(self) -> bytes:
-        """Renders only what /healthz also tells, and so needs no token."""
+        """Renders only the health of this dispatcher, and so needs no token."""
         return generate_latest(_Collected(list(self._health())))
 
     async def render(self, visible: Collection[str] | None) -> bytes:
@@ -103,6 +104,7 @@ class Metrics:
     def _health(self) -> Iterator[Metric]:
         yield _flag("healthy", "It leads, and accepts changes", self._leader.healthy)
         yield _flag("standby", "Another dispatcher leads", self._leader.standing_by)
+        yield _flag("wrong_key", "Secrets are encrypted with another key", self._server.vault.wrong_key)
 
     def _count(self, changes: Changes) -> None:
         for decision in changes.decisions:

@@ -48,6 +48,7 @@ SITUATIONS = {
     "the leader is restarting": ({LEADER: "1x119 0"}, None),
     "the standby is down": ({'up{job="dispatcher",instance="standby"}': "0x120"}, "DispatcherIsNotScraped"),
     "a backup was restored": ({"dispatcher_awaiting_recovery": "0x119 1"}, "DispatcherAwaitsRecovery"),
+    "the standby has its own key": ({"dispatcher_wrong_key": "0x119 1"}, "DispatcherHasWrongKey"),
     "an agent is silent": ({EAST: "1x110 0x9"}, "ClusterIsDisconnected"),
     "an agent is restarting": ({EAST: "1x118 0x1"}, None),
     "a cordoned cluster is off": (

@@ -51,6 +51,17 @@ def test_it_leaves_the_user_and_the_groups_to_openshift(chart):
     assert "'runAsNonRoot': True" in str(bodies)
 
 
+def test_the_key_is_in_a_secret_that_the_chart_makes_unless_one_is_named():
+    def mounted(**values):
+        volumes = {each["name"]: each for each in pod_spec(DISPATCHER_CHART, **values)["volumes"]}
+        return volumes["key"]["secret"]["secretName"]
+
+    made = rendered(DISPATCHER_CHART)["Secret"]
+    assert (made["metadata"]["name"], made["immutable"]) == (mounted(), True)
+    assert mounted(key={"secretName": "mine"}) == "mine"
+    assert "Secret" not in rendered(DISPATCHER_CHART, key={"secretName": "mine"})
+
+
 def test_elsewhere_the_volume_belongs_to_the_images_group():
     group = pod_spec(DISPATCHER_CHART)["securityContext"]["fsGroup"]
     assert re.search(rf"\nUSER [1-9]\d*:{group}\n", (ROOT / "deploy/Dockerfile").read_text())

@@ -6,7 +6,8 @@ import pytest
 
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.manifests.needs import existing_namespace, existing_object, served_kind
-from dispatcher.formats.submission import prepare, redacted
+from dispatcher.formats.redaction import redacted
+from dispatcher.formats.submission import prepare
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Settings
 from dispatcher.model.resources import NOTHING

@@ -26,6 +26,7 @@ from dispatcher.model.fields import Seconds, container_of, from_columns, is_enum
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec, Settings
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.notifications import Channel
 from dispatcher.model.resources import Amounts, Capability, Resources
 from dispatcher.model.specs import JobSpec, PodSet, Terms
 from dispatcher.store.schema.codecs import to_json
@@ -96,7 +97,8 @@ def test_a_job_file_gives_every_field_but_those_that_come_from_elsewhere():
 
 
 def test_a_fleet_file_gives_every_field():
-    fleet = replace(example(Fleet), nodes={})
+    channel = replace(example(Channel), owner="")  # The server sets the owner.
+    fleet = replace(example(Fleet), nodes={}, channels=(channel,))
     read = read_back(writing.record_entry(fleet), entry_of(FLEET_KEYS))
     clusters = tuple(ClusterSpec(**cluster) for cluster in read.pop("clusters"))
     assert Fleet(clusters=clusters, **read) == fleet

@@ -23,6 +23,7 @@ from dispatcher.api.v1 import (
     history_pb2,
     jobs_pb2,
     logs_pb2,
+    secrets_pb2,
     tokens_pb2,
 )
 from dispatcher.model.nodes import Node
@@ -46,6 +47,7 @@ METHODS = {
         history_pb2,
         jobs_pb2,
         logs_pb2,
+        secrets_pb2,
         tokens_pb2,
     )
     for service in module.DESCRIPTOR.services_by_name.values()

@@ -18,6 +18,7 @@ from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod, Setbacks
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
+from dispatcher.model.notifications import Channel, Notify, NotifyWhen
 from dispatcher.model.pipelines import Dependency, DependencyWhen, Links
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
@@ -74,6 +75,8 @@ FULL_SPEC = JobSpec(
     after=(Dependency("prepare", DependencyWhen.ENDED),),
     matrix=Matrix((MatrixAxis("lr", ("0.10", "1e-3")),), (MatrixRow({"seed": "1"}),)),
     max_running=1,
+    secrets=("WANDB_API_KEY",),
+    notify=(Notify("team", NotifyWhen.FAILED),),
     prefer_domain="block",
 )
 FULL_POD_SET = FULL_SPEC.pod_sets[0]
@@ -160,7 +163,10 @@ FULL_NODE = Node(
     usable=False,
 )
 FULL_SETTINGS = Settings(
-    3600, {"high": 100}, (Flavor("spot", {"pool": "b"}, ("east",), (Toleration("spot"),)),)
+    3600,
+    {"high": 100},
+    (Flavor("spot", {"pool": "b"}, ("east",), (Toleration("spot"),)),),
+    channels=(Channel("team", "$(TEAM_URL)", "token:admin"),),
 )
 FULL_DECISION = Decision(
     *(

@@ -119,7 +119,11 @@ async def test_a_standby_answers_with_its_health_alone(url, tmp_path):
     config = ServerConfig(tmp_path, "127.0.0.1:0", url)
     async with Server(config), Server(config) as standby, serve_web(standby, "127.0.0.1:0") as address:
         metrics = await scrape(address)
-    assert {s.name: s.value for s in metrics.samples} == {"dispatcher_healthy": 0, "dispatcher_standby": 1}
+    assert {s.name: s.value for s in metrics.samples} == {
+        "dispatcher_healthy": 0,
+        "dispatcher_standby": 1,
+        "dispatcher_wrong_key": 0,
+    }
 
 
 async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):

@@ -19,6 +19,7 @@ from agent.kubernetes.records.writer import RecordWriter
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
+from dispatcher.model.secrets import KUBERNETES_SECRET_PREFIX
 from dispatcher.model.states import PodState
 
 _SECONDS_TO_APPEAR = 10.0  # A gated pod that the watch has not shown after this long is created again.
@@ -120,6 +121,8 @@ class Launcher:
             objects = list(self._writer.record.objects)
             owned = objects[position]
             if not (owned.uid or self._stopping()):
+                if (withheld := self.workload.withheld) and owned.name.startswith(KUBERNETES_SECRET_PREFIX):
+                    raise Refused(withheld.reason, withheld.message)
                 objects[position] = replace(
                     owned, uid=await self._objects.create(owned.resource, planned.body)
                 )

@@ -9,6 +9,7 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.api.resources import ServedKinds
 from agent.kubernetes.attempts import job_file_pods, operators
+from agent.kubernetes.attempts.secrets import add_secret_variables, secret_name, secret_objects
 from agent.kubernetes.cache.pods import RAY_CLEAN_UP, RAY_NODE_TYPE
 from agent.kubernetes.records.attempt_record import OwnedObject
 from agent.rendezvous import rendezvous_variables
@@ -40,6 +41,8 @@ class Workload:
             labels.ATTEMPT: labels.encode(assignment.attempt),
             labels.JOB: labels.encode(assignment.job),
         }
+        self._has_peers = not spec.manifests and sum(self.gang.whole) > 1
+        self.withheld = assignment.withheld
         if spec.manifests:
             planned = plan(spec)
             self.objects, self.room_only = planned.objects, planned.room_only
@@ -51,11 +54,13 @@ class Workload:
                 _add_node_variable(template["spec"])
         else:
             self._templates = {pods.name: job_file_pods.template(pods) for pods in spec.pod_sets}
-            if sum(self.gang.whole) > 1:
+            if self._has_peers:
                 service = job_file_pods.peers_service(
                     name=self.pod_prefix, namespace=self.namespace, label=self._labels[labels.ATTEMPT]
                 )
                 self.objects = (PlainObject(service, None, {}, has_pods=False),)
+        if spec.secrets:
+            self._add_secrets(assignment)
         self._name_and_gate(assignment.attempt)
 
     def owned(self, served: ServedKinds) -> tuple[OwnedObject, ...]:
@@ -84,12 +89,12 @@ class Workload:
         master = "{hostname}.{subdomain}.{namespace}.svc".format(
             namespace=self.namespace, **self._host(first)
         )
-        address = master if self.objects else "127.0.0.1"
+        address = master if self._has_peers else "127.0.0.1"
         return [self._pod(assignment, pod, name, len(booked), address) for pod, name in names.items()]
 
     def _pod(self, assignment: Assignment, pod: Pod, name: str, world_size: int, master: str) -> Json:
         template = self._templates[pod.set]
-        spec = {**template["spec"], **(self._host(pod) if self.objects else {})}
+        spec = {**template["spec"], **(self._host(pod) if self._has_peers else {})}
         rendezvous = rendezvous_variables(
             pod.rank, world_size, master, job_file_pods.MASTER_PORT, self.sets[pod.set].shape.requests
         )
@@ -104,6 +109,12 @@ class Workload:
 
     def _host(self, pod: Pod) -> Json:
         return job_file_pods.host(self._templates[pod.set]["spec"], pod.rank, self.pod_prefix)
+
+    def _add_secrets(self, assignment: Assignment) -> None:
+        for template in self._templates.values():
+            add_secret_variables(template["spec"], secret_name(assignment), self.spec.secrets)
+        namespaces = [each.body["metadata"]["namespace"] for each in self.objects if each.templates]
+        self.objects = (*secret_objects(assignment, namespaces or [self.namespace]), *self.objects)
 
     def _name_and_gate(self, attempt: str) -> None:
         for position, each in enumerate(self.objects):

@@ -85,6 +85,7 @@ class Host:
                     name=pod.name,
                     node=pod.node,
                     command=expand(sets[pod.set].command, variables),
+                    program=sets[pod.set].command[0],
                     environment={**account.environment, **variables},
                     directories=directories,
                     user=account.identity,

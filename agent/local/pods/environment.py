@@ -39,6 +39,7 @@ def pod_variables(
     return {
         **rendezvous_variables(pod.rank, world_size, _LOOPBACK, port, pods.requests),
         **pods.env,
+        **assignment.secrets,
         "DISPATCHER_JOB_ID": assignment.job,
         "DISPATCHER_ATTEMPT": str(assignment.number),
         "DISPATCHER_COPY": str(assignment.copy),

@@ -44,6 +44,7 @@ class Launch(TypedDict):
     name: str
     node: str
     command: list[str]
+    program: str  # The first word of the command as it was written. Expanded, it may hold private values.
     environment: dict[str, str]
     directories: list[str]  # The pod runs in the first of these that it can enter.
     user: Identity | None

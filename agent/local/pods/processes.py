@@ -113,7 +113,8 @@ def _become_pod(launch: Launch, gate: int, output: int, errors: int) -> NoReturn
     except (OSError, ValueError) as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
         cause = error.strerror if isinstance(error, OSError) else error
-        message = f"cannot run {launch['command'][0][:200]!r}: {cause}".encode()
+        program = launch.get("program") or launch["command"][0]  # An agent from before an upgrade sends none.
+        message = f"cannot run {program[:200]!r}: {cause}".encode()
         os.write(errors, message)
         os.write(2, message + b"\n")
     finally:

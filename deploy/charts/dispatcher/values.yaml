@@ -18,6 +18,13 @@ database:
   secretName: ""
   secretKey: url
 
+# The server's key, which encrypts people's secrets. Back it up apart from the database.
+key:
+  # A Secret whose key `key` holds it. Empty: the chart makes one, and keeps it when it is uninstalled.
+  secretName: ""
+  # The id of a key that is lost for good. The secrets that it encrypted are deleted.
+  forget: ""
+
 # The first admin token, and the SQLite database. SQLite needs a block device, not a network file system.
 persistence:
   size: 10Gi

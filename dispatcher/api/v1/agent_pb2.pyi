@@ -343,6 +343,26 @@ class Assignment(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTEMPT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
@@ -356,6 +376,9 @@ class Assignment(_message.Message):
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     EXTENSION_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
+    WITHHELD_REASON_FIELD_NUMBER: _builtins.int
+    WITHHELD_MESSAGE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -375,6 +398,11 @@ class Assignment(_message.Message):
     """
     owner: _builtins.str
     """Who the job belongs to, as a kind and a name such as `token:ada`."""
+    withheld_reason: _builtins.str
+    """If the secrets cannot be given, the reason and the message with which to refuse the attempt. Pods that
+    have them already run on.
+    """
+    withheld_message: _builtins.str
     @_builtins.property
     def spec(self) -> _types_pb2.JobSpec:
         """Always set when `run` is true."""
@@ -401,6 +429,10 @@ class Assignment(_message.Message):
         if the agent has the feature `time-extensions`.
         """
 
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The values of the spec's secrets, by name. Only an agent with the feature `secrets` gets any."""
+
     def __init__(
         self,
         *,
@@ -417,10 +449,13 @@ class Assignment(_message.Message):
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
         owner: _builtins.str = ...,
         extension: _duration_pb2.Duration | None = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        withheld_reason: _builtins.str = ...,
+        withheld_message: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "extension", b"extension", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "spec", b"spec", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "extension", b"extension", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "secrets", b"secrets", "spec", b"spec", "tolerations", b"tolerations", "withheld_message", b"withheld_message", "withheld_reason", b"withheld_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -70,6 +70,11 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.FromString,
                 _registered_method=True)
+        self.DeleteChannel = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/DeleteChannel',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelResponse.FromString,
+                _registered_method=True)
         self.CordonCluster = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/CordonCluster',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.CordonClusterRequest.SerializeToString,
@@ -161,6 +166,13 @@ class FleetServiceServicer:
 
     def DeleteFlavor(self, request, context):
         """Deletes a flavor. Its nodes then have the next flavor that they match, or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteChannel(self, request, context):
+        """Deletes a channel. Messages that wait for it, or are yet to be made for it, are dropped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -261,6 +273,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DeleteFlavor,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.SerializeToString,
+            ),
+            'DeleteChannel': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteChannel,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelResponse.SerializeToString,
             ),
             'CordonCluster': grpc.unary_unary_rpc_method_handler(
                     servicer.CordonCluster,
@@ -493,6 +510,33 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/DeleteFlavor',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteChannel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/DeleteChannel',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteChannelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,8 @@ class FleetServiceStub:
     """
     DeleteFlavor: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
+    DeleteChannel: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteChannelRequest, _fleet_pb2.DeleteChannelResponse]
+    """Deletes a channel. Messages that wait for it, or are yet to be made for it, are dropped."""
     CordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]
@@ -91,6 +93,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """
     DeleteFlavor: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]  # type: ignore[assignment]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
+    DeleteChannel: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteChannelRequest, _fleet_pb2.DeleteChannelResponse]  # type: ignore[assignment]
+    """Deletes a channel. Messages that wait for it, or are yet to be made for it, are dropped."""
     CordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonClusterRequest, _fleet_pb2.CordonClusterResponse]  # type: ignore[assignment]
     """Sends no more jobs to a cluster. Those that are there run on."""
     UncordonCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.UncordonClusterRequest, _fleet_pb2.UncordonClusterResponse]  # type: ignore[assignment]
@@ -172,6 +176,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteFlavorResponse, _abc.Awaitable[_fleet_pb2.DeleteFlavorResponse]]:
         """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
+
+    @_abc_1.abstractmethod
+    def DeleteChannel(
+        self,
+        request: _fleet_pb2.DeleteChannelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DeleteChannelResponse, _abc.Awaitable[_fleet_pb2.DeleteChannelResponse]]:
+        """Deletes a channel. Messages that wait for it, or are yet to be made for it, are dropped."""
 
     @_abc_1.abstractmethod
     def CordonCluster(

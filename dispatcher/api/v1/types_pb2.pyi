@@ -123,6 +123,30 @@ DEPENDENCY_WHEN_FAILED: DependencyWhen.ValueType  # 2
 DEPENDENCY_WHEN_ENDED: DependencyWhen.ValueType  # 3
 Global___DependencyWhen: _TypeAlias = DependencyWhen  # noqa: Y015
 
+class _NotifyWhen:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NotifyWhenEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NotifyWhen.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NOTIFY_WHEN_UNSPECIFIED: _NotifyWhen.ValueType  # 0
+    """This means ENDED."""
+    NOTIFY_WHEN_ENDED: _NotifyWhen.ValueType  # 1
+    NOTIFY_WHEN_SUCCEEDED: _NotifyWhen.ValueType  # 2
+    NOTIFY_WHEN_FAILED: _NotifyWhen.ValueType  # 3
+    NOTIFY_WHEN_EVICTED: _NotifyWhen.ValueType  # 4
+
+class NotifyWhen(_NotifyWhen, metaclass=_NotifyWhenEnumTypeWrapper):
+    """The event that a notification is about. A sweep ends when all of its copies have."""
+
+NOTIFY_WHEN_UNSPECIFIED: NotifyWhen.ValueType  # 0
+"""This means ENDED."""
+NOTIFY_WHEN_ENDED: NotifyWhen.ValueType  # 1
+NOTIFY_WHEN_SUCCEEDED: NotifyWhen.ValueType  # 2
+NOTIFY_WHEN_FAILED: NotifyWhen.ValueType  # 3
+NOTIFY_WHEN_EVICTED: NotifyWhen.ValueType  # 4
+Global___NotifyWhen: _TypeAlias = NotifyWhen  # noqa: Y015
+
 @_typing.final
 class Taint(_message.Message):
     """Keeps pods off a node."""
@@ -627,6 +651,31 @@ class Matrix(_message.Message):
 Global___Matrix: _TypeAlias = Matrix  # noqa: Y015
 
 @_typing.final
+class Notify(_message.Message):
+    """Asks for a message about a job or a sweep."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
+    channel: _builtins.str
+    """One of the fleet's channels."""
+    when: Global___NotifyWhen.ValueType
+    def __init__(
+        self,
+        *,
+        channel: _builtins.str = ...,
+        when: Global___NotifyWhen.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Notify: _TypeAlias = Notify  # noqa: Y015
+
+@_typing.final
 class JobSpec(_message.Message):
     """What a user asks for. Only `name` and `pod_sets` are required."""
 
@@ -677,6 +726,8 @@ class JobSpec(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     MATRIX_FIELD_NUMBER: _builtins.int
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
+    NOTIFY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default `default`."""
@@ -744,6 +795,12 @@ class JobSpec(_message.Message):
     def matrix(self) -> Global___Matrix:
         """Like `copies`, but each copy has its own variables."""
 
+    @_builtins.property
+    def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of the submitter's secrets, which each pod gets as variables."""
+
+    @_builtins.property
+    def notify(self) -> _containers.RepeatedCompositeFieldContainer[Global___Notify]: ...
     def __init__(
         self,
         *,
@@ -772,10 +829,12 @@ class JobSpec(_message.Message):
         after: _abc.Iterable[Global___Dependency] | None = ...,
         matrix: Global___Matrix | None = ...,
         max_running: _builtins.int | None = ...,
+        secrets: _abc.Iterable[_builtins.str] | None = ...,
+        notify: _abc.Iterable[Global___Notify] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "secrets", b"secrets", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

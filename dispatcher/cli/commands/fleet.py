@@ -75,7 +75,7 @@ def flavors(as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Only tell what each queue would then deserve.")
 @output_option
 def apply(file: str, dry_run: bool, as_json: bool) -> None:
-    """Set the queues, clusters and flavors that a fleet file lists.
+    """Set the queues, clusters, flavors and channels of a fleet file.
 
     It replaces those entries, all or none, and deletes nothing. Nodes come from agents, not from here.
     """
@@ -89,12 +89,14 @@ def apply(file: str, dry_run: bool, as_json: bool) -> None:
         counted(len(applied.queues), "queue"),
         counted(len(applied.clusters), "cluster"),
         *([counted(len(applied.flavors), "flavor")] if applied.flavors else []),
+        *([counted(len(applied.channels), "channel")] if applied.channels else []),
     )
     print_done(f"Applied {', '.join(parts)} and {last}.", _names_json(applied), as_json)
 
 
 def _names_json(applied: Applied) -> dict[str, list[str]]:
-    return {"queues": applied.queues, "clusters": applied.clusters, "flavors": applied.flavors}
+    names = {"queues": applied.queues, "clusters": applied.clusters, "flavors": applied.flavors}
+    return names | {"channels": applied.channels} if applied.channels else names
 
 
 def _print_preview(preview: FleetPreview, as_json: bool) -> None:
@@ -109,6 +111,8 @@ def _print_preview(preview: FleetPreview, as_json: bool) -> None:
 
 
 def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:
+    if ctx.params["kind"] == "channel":
+        return []
     complete = {"queue": complete_queues, "flavor": complete_flavors}.get(
         ctx.params["kind"], complete_clusters
     )
@@ -116,7 +120,7 @@ def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["queue", "cluster", "flavor"], case_sensitive=False))
+@click.argument("kind", type=click.Choice(["queue", "cluster", "flavor", "channel"], case_sensitive=False))
 @click.argument("name", shell_complete=_complete_deleted)
 @click.option(
     "--force",
@@ -125,7 +129,7 @@ def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -
 )
 @output_option
 def delete(kind: str, name: str, force: bool, as_json: bool) -> None:
-    """Delete a queue, a cluster or a flavor that is not in use."""
+    """Delete a channel, or an unused queue, cluster or flavor."""
     if force and kind != "cluster":
         raise click.UsageError("--force is only for a cluster")
     client = connect()
@@ -138,9 +142,12 @@ def delete(kind: str, name: str, force: bool, as_json: bool) -> None:
                 "there, and they are stopped only if its agent comes back"
             )
     else:
-        {"queue": client.delete_queue, "cluster": client.delete_cluster, "flavor": client.delete_flavor}[
-            kind
-        ](name)
+        {
+            "queue": client.delete_queue,
+            "cluster": client.delete_cluster,
+            "flavor": client.delete_flavor,
+            "channel": client.delete_channel,
+        }[kind](name)
     print_done(f"Deleted the {kind} {name}.", {"kind": kind, "name": name}, as_json)
 
 

@@ -25,6 +25,7 @@ from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.formats.times import time_text
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import Estimate
+from dispatcher.model.notifications import notify_text
 from dispatcher.model.specs import GangSet, JobSpec
 from dispatcher.model.states import AttemptState, JobState, PodState
 from dispatcher.model.text import printable
@@ -141,6 +142,8 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Retries": spec.retries,
         "Preemptible": None if spec.preemptible else "no",
         "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),
+        "Secrets": ", ".join(spec.secrets),
+        "Notifies": notify_text(spec.notify),
         "Directory": spec.working_directory,
     }
     return table((), [(f"{name}:", value) for name, value in fields.items() if value])

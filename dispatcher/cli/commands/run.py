@@ -17,6 +17,7 @@ from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
+from dispatcher.model.notifications import parse_notify
 from dispatcher.model.pipelines import dependency_from_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
@@ -31,6 +32,8 @@ _FLAGS = {
     "timeLimit": "--time-limit",
     "labels": "--label",
     "after": "--after",
+    "secrets": "--secret",
+    "notify": "--notify",
     "podSets[0].command": "COMMAND",
     "podSets[0].image": "--image",
     "podSets[0].env": "--env",
@@ -73,6 +76,15 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
 @click.option("--gpus", type=_GPUS, metavar="N", help="For each pod.")
 @click.option("--image", default="", help="A Kubernetes cluster needs one; a local one ignores it.")
 @click.option("--env", type=_PAIR, multiple=True, help="Set a variable. Your own are not passed on.")
+@click.option(
+    "--secret", "secrets", multiple=True, metavar="NAME", help="Set a variable to your secret NAME."
+)
+@click.option(
+    "--notify",
+    type=Parsed("channel[:when]", parse_notify),
+    multiple=True,
+    help="Send a message there when it has ended (the default), succeeded, failed or been evicted.",
+)
 @click.option("--name", help="The job's name. Default: the program's.")
 @queue_option(help="Default: `default`.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Higher goes first.")

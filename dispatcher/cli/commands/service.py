@@ -51,6 +51,12 @@ _SERVER_OPTIONS = (
         type=click.Path(dir_okay=False, path_type=Path),
         help="The server's key, which a standby must share. Default: DISPATCHER_HOME/key.",
     ),
+    click.option(
+        "--forget-key",
+        default="",
+        metavar="ID",
+        help="Delete the secrets of this key, which is lost for good.",
+    ),
     click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain."),
     click.option("--tls-key", type=_FILE, help="The certificate's private key."),
     click.option("--insecure", is_flag=True, help="Allow an address other than loopback without TLS."),

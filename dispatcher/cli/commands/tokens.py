@@ -52,7 +52,8 @@ def create(
 ) -> None:
     """Create a token and print it, this once.
 
-    NAME is the user of the jobs that it submits.
+    NAME is the user of the jobs that it submits. The token takes over the jobs, the secrets and the Unix
+    account of any earlier token of that name.
     """
     if [admin, bool(queues), bool(cluster)].count(True) != 1:
         raise click.UsageError("Give exactly one of --admin, --queue and --cluster.")
@@ -63,6 +64,8 @@ def create(
     print_done(secret, {"name": name, "token": secret}, as_json)
     if not as_json:
         note("Its holder sets DISPATCHER_TOKEN to this. It cannot be shown again.")
+        if not cluster:
+            note(f"It takes over the jobs, secrets and Unix account of any earlier token named {name}.")
     if not as_json and not cluster:
         note(
             f"Where an agent has --run-as-submitter, its jobs run as the Unix account {name}, or the one "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from dispatcher.formats.raw import Field
 from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_DURATION
+from dispatcher.model.notifications import Notify, parse_notify
 from dispatcher.model.pipelines import Dependency, dependency_from_text
 from dispatcher.model.specs import DEFAULT_GRACE, JobSpec, PodSet
 
@@ -44,12 +46,18 @@ def _no_sweep(value: object) -> object:
     raise Invalid("", "cannot go with manifests, whose objects keep their names; use a job file's `template`")
 
 
+def _notify(value: object) -> tuple[Notify, ...]:
+    return tuple(map(parse_notify, _names(re.sub(r": +", ":", scalars.text(value)))))
+
+
 _OURS: dict[str, tuple[str, _Reader]] = {
     "queue": ("queue", scalars.text),
     "priority": ("priority", scalars.integer),
     "clusters": ("clusters", _names),
     "prefer-clusters": ("prefer_clusters", _names),
     "flavors": ("flavors", _names),
+    "secrets": ("secrets", _names),
+    "notify": ("notify", _notify),
     "same-domain": ("same_domain", scalars.text),
     "prefer-domain": ("prefer_domain", scalars.text),
     "time-limit": ("time_limit", parse_duration),

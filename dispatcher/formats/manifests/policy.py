@@ -11,6 +11,7 @@ from dispatcher.formats.raw import Field
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
+from dispatcher.model.secrets import KUBERNETES_SECRET_PREFIX
 
 _SERVICE_ACCOUNT_OF_SECRET = "kubernetes.io/service-account.name"
 _USERS_OWN_KEYS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector"})
@@ -89,6 +90,10 @@ def check_access(body: Field, queue: QueueSpec) -> None:
     It looks at every field, since controllers copy settings into pods from outside their templates.
     """
     for key, field in _fields(body):
+        if KUBERNETES_SECRET_PREFIX in key or (
+            isinstance(field.value, str) and KUBERNETES_SECRET_PREFIX in field.value
+        ):
+            raise field.invalid("names the Secret of another job; list your own secrets under `secrets`")
         # Spark's settings are keys with dots, such as spark.kubernetes.driver.volumes.hostPath.*.
         setting = key.split(".") if key.startswith("spark.kubernetes.") else [""]
         on_host = "hostpath" in setting or (key in _HOST_ACCESS and _HOST_ACCESS[key](field.value))

@@ -12,6 +12,7 @@ from dispatcher.model.features import missing_features
 from dispatcher.model.flavors import merged_flavors
 from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
 from dispatcher.model.nodes import Node
+from dispatcher.model.notifications import merged_channels
 from dispatcher.model.specs import DEFAULT_QUEUE, Backend
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.model.wording import counted, gone_for_good, joined
@@ -54,6 +55,7 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
         usage_half_life=entries.usage_half_life or state.settings.usage_half_life,
         priority_classes={**state.settings.priority_classes, **entries.priority_classes},
         flavors=merged_flavors(state.settings.flavors, entries.flavors),
+        channels=merged_channels(state.settings.channels, entries.channels),
     )
     if settings != state.settings:
         _set_settings(state, settings)
@@ -77,6 +79,14 @@ def delete_queue(state: EngineState, name: str, actor: str) -> None:
     state.changes.queues[name] = None
     state.changes.usage.pop(name, None)
     state.audit(DecisionKind.DELETE, actor=actor, queue=name, message=f"queue {name} was deleted")
+
+
+def delete_channel(state: EngineState, name: str, actor: str) -> None:
+    others = tuple(channel for channel in state.settings.channels if channel.name != name)
+    if len(others) == len(state.settings.channels):
+        raise NotFound(f"there is no channel {name!r}")
+    _set_settings(state, replace(state.settings, channels=others))
+    state.audit(DecisionKind.DELETE, actor=actor, message=f"channel {name} was deleted")
 
 
 def delete_flavor(state: EngineState, name: str, actor: str) -> None:

@@ -12,8 +12,10 @@ from dispatcher.formats.sweeps import spec_of_copy
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.reports import Assignment
+from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import PodState
+from dispatcher.server.auth.vault import Vault
 from dispatcher.server.leader.leader import Leader
 from dispatcher.store.batches import SubmittedSpec
 from dispatcher.store.queries.assignments import JobToRun, jobs_to_run, read_spec
@@ -25,7 +27,8 @@ _RECENT_SPEC_LENGTH = 1_024  # characters
 class Assignments:
     """All sessions share one of these, so that a commit causes one read however many clusters it concerns."""
 
-    def __init__(self, leader: Leader) -> None:
+    def __init__(self, leader: Leader, vault: Vault) -> None:
+        self._vault = vault
         self._storage = leader.storage
         # Most jobs start soon after they are submitted, or else much later. The oldest is dropped first.
         self._recent: OrderedDict[str, JobToRun] = OrderedDict()
@@ -47,11 +50,25 @@ class Assignments:
         pairs = sorted(((jobs[a.job], a) for a in attempts if a.job in jobs), key=lambda pair: pair[0].seq)
         for large_id, group in groupby(pairs, lambda pair: None if pair[0].spec else pair[0].spec_id):
             large = await self._storage.read_for_agents(read_spec, large_id) if large_id else None
-            yield [
+            made = [
                 _assignment(attempt, job, spec, settings, unconfirmed=attempt.id in unconfirmed)
                 for job, attempt in group
                 if (spec := job.spec or large)
             ]
+            yield await self._with_secrets(made)
+
+    async def _with_secrets(self, assignments: list[Assignment]) -> list[Assignment]:
+        wanted = {a.attempt: (a.owner, a.spec.secrets) for a in assignments if a.spec and a.spec.secrets}
+        if not wanted:
+            return assignments
+        revealed = await self._vault.reveal(set(wanted.values()))
+
+        def given(assignment: Assignment) -> Assignment:
+            if isinstance(found := revealed[wanted[assignment.attempt]], Withheld):
+                return replace(assignment, withheld=found)
+            return replace(assignment, secrets=found)
+
+        return [given(each) if each.attempt in wanted else each for each in assignments]
 
     def _remember(self, entries: Sequence[SubmittedSpec], jobs: Mapping[str, Job]) -> None:
         specs = {

@@ -19,6 +19,7 @@ from dispatcher.model.errors import Conflict, NotFound, Refusal
 from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.session import AgentSession
+from dispatcher.server.auth.vault import Vault
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
@@ -29,9 +30,9 @@ log = logging.getLogger(__name__)
 
 
 class AgentRegistry:
-    def __init__(self, leader: Leader) -> None:
+    def __init__(self, leader: Leader, vault: Vault) -> None:
         self._leader = leader
-        self._assignments = Assignments(leader)
+        self._assignments = Assignments(leader, vault)
         self._sessions: dict[str, AgentSession] = {}  # by cluster
         leader.on_commit.append(self._on_commit)
         leader.on_reset.append(self.end_all)

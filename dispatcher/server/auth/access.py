@@ -7,10 +7,12 @@ from enum import Flag, auto
 
 from dispatcher.api.errors import Forbidden
 from dispatcher.api.views import JobSummary
+from dispatcher.formats.redaction import redacted
 from dispatcher.model.decisions import Decision, Victim
 from dispatcher.model.fleet import QueueStatus
 from dispatcher.model.jobs import Job
 from dispatcher.model.owners import token_owner
+from dispatcher.model.specs import JobSpec
 from dispatcher.server.leader.catalog import Catalog
 from dispatcher.store.queries.tokens import Token
 
@@ -51,6 +53,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.FleetService/DeleteQueue": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteFlavor": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DeleteChannel": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/CordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/UncordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DrainCluster": Role.ADMIN,
@@ -62,6 +65,9 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.TokenService/CreateToken": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/ListTokens": Role.ADMIN,
     "/dispatcher.api.v1.TokenService/RevokeToken": Role.ADMIN,
+    "/dispatcher.api.v1.SecretService/SetSecret": _USERS,
+    "/dispatcher.api.v1.SecretService/ListSecrets": _USERS,
+    "/dispatcher.api.v1.SecretService/DeleteSecret": _USERS,
     "/dispatcher.api.v1.AgentService/Attach": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/SendLogs": Role.ADMIN | Role.CLUSTER,
@@ -121,6 +127,10 @@ class Caller:
     def check_may_change(self, job: Job | JobSummary, owner: str) -> None:
         if self.only_jobs_of not in (None, owner):
             raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
+
+    def view_of_spec(self, spec: JobSpec, owner: str) -> JobSpec:
+        """Only a job's submitter and admins see the values of its variables."""
+        return redacted(spec, show_env=self.token.scope.admin or owner == self.owner)
 
     def view_of_queue(self, queue: QueueStatus) -> QueueStatus:
         """Everyone sees a queue's figures, but only those who see its jobs see who its users are."""

@@ -16,6 +16,7 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.server.auth.access import Caller
+from dispatcher.server.jobs.named_secrets import check_named_secrets
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.runtime.ids import new_job_ids
@@ -39,7 +40,7 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
     return read_each("jobs", messages, spec_from_proto)
 
 
-async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepared]:
+async def prepare_specs(leader: Leader, owner: str, given: Sequence[JobSpec]) -> list[Prepared]:
     """Checks the specs against the queues and fills in their defaults, on another thread."""
     with leader.reading() as state:  # after a fault, the catalog may lack a commit that seemed to fail
         catalog = leader.catalog
@@ -52,6 +53,7 @@ async def prepare_specs(leader: Leader, given: Sequence[JobSpec]) -> list[Prepar
 
     prepared = await asyncio.to_thread(_each, given, prepare_one)
     _check_count(sum(each.spec.job_count for each in prepared))
+    await check_named_secrets(leader, owner, [each.spec for each in prepared])
     return prepared
 
 

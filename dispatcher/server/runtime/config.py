@@ -22,6 +22,7 @@ class ServerConfig:
     may_stand_by: bool = True
     heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four missed heartbeats
     key_file: Path | None = None  # None means the file `key` in the home folder
+    forget_key: str = ""  # the id of a lost key, whose secrets are deleted at the start
 
     @property
     def key_path(self) -> Path:

@@ -87,6 +87,15 @@ class FleetService(NodeCalls, FleetServiceServicer):
         await self._leader.committed()
         return pb.DeleteFlavorResponse()
 
+    async def DeleteChannel(
+        self, request: pb.DeleteChannelRequest, context: Context
+    ) -> pb.DeleteChannelResponse:
+        check_name("name", request.name)
+        with self._leader.changing() as state:
+            state.engine.delete_channel(request.name, current_caller().name, self._now())
+        await self._leader.committed()
+        return pb.DeleteChannelResponse()
+
     async def CordonCluster(
         self, request: pb.CordonClusterRequest, context: Context
     ) -> pb.CordonClusterResponse:

@@ -11,7 +11,6 @@ from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceServicer
 from dispatcher.api.values import read_time
 from dispatcher.api.views import JobResult
-from dispatcher.formats.submission import redacted
 from dispatcher.model import limits
 from dispatcher.model.checks import check_text
 from dispatcher.model.errors import Invalid, Refusal
@@ -39,6 +38,7 @@ from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.jobs import (
     JobFilter,
     job_details,
+    owner_of,
     page_of_jobs,
     submitters,
 )
@@ -67,7 +67,8 @@ class JobService(JobServiceServicer):
             await self._leader.committed()
             job, spec, attempts = await self._read(job_details, job_id)
             [job] = with_reasons(self._leader, [job])
-        return details_to_proto(job, redacted(spec), attempts)
+        shown = current_caller().view_of_spec(spec, await self._read(owner_of, job_id))
+        return details_to_proto(job, shown, attempts)
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
         caller, size = current_caller(), paging.page_size(request.page_size)

@@ -140,6 +140,13 @@ def job_details(connection: Connection, job_id: str) -> tuple[JobSummary, JobSpe
     return found[0], JOB_SPEC.load(stored.spec), [rows.attempt_from(row, job_terms) for row in tried]
 
 
+def owner_of(connection: Connection, job_id: str) -> str:
+    owner: str | None = connection.scalar(select(jobs.c.owner).where(jobs.c.id == job_id))
+    if owner is None:
+        raise pruned(job_id)
+    return owner
+
+
 def pruned(job_id: str) -> NotFound:
     return NotFound(f"the job {job_id} has finished, and has just been pruned")
 

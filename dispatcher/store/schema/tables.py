@@ -380,3 +380,33 @@ victims = Table(
     Index("victims_by_job", "job_id"),
     Index("victims_by_queue", "queue", "decision_id"),
 )
+
+secrets = Table(
+    "secrets",
+    metadata,
+    _key("owner", Text),
+    _key("name", Text),
+    _required("key_id", Text),
+    _required("encrypted", LargeBinary),
+    _required("set_at", Double),
+)
+
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    _key("target", Text),
+    _required("notify", JSON),
+    Column("evicted_at", Double),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _key("id", _ROW_ID),
+    _required("channel", Text),
+    _required("event", JSON),
+    _required("created_at", Double),
+    _required("due_at", Double),
+    _required("tries", BigInteger),
+    Index("outbox_by_channel", "channel", "due_at", "id"),
+)

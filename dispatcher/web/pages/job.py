@@ -10,7 +10,7 @@ from contextlib import aclosing
 from aiohttp import web
 
 from dispatcher.api.errors import LimitReached
-from dispatcher.formats.submission import redacted
+from dispatcher.formats.redaction import redacted
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogQuery

@@ -2,6 +2,10 @@
 {{- if contains .Chart.Name .Release.Name }}{{ .Release.Name }}{{ else }}{{ printf "%s-%s" .Release.Name .Chart.Name | trunc 63 | trimSuffix "-" }}{{ end }}
 {{- end }}
 
+{{- define "dispatcher.keySecret" -}}
+{{ .Values.key.secretName | default (printf "%s-key" (include "dispatcher.name" .)) }}
+{{- end }}
+
 {{- define "dispatcher.selector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -28,6 +28,10 @@ spec:
           args:
             - --listen=0.0.0.0:7450
             - --web=0.0.0.0:7451
+            - --key-file=/etc/dispatcher/key/key
+            {{- with .Values.key.forget }}
+            - --forget-key={{ . }}
+            {{- end }}
             {{- if .Values.insecure }}
             - --insecure
             {{- else }}
@@ -65,6 +69,7 @@ spec:
           volumeMounts:
             - {name: home, mountPath: /var/lib/dispatcher}
             - {name: tmp, mountPath: /tmp}
+            - {name: key, mountPath: /etc/dispatcher/key, readOnly: true}
             {{- if not .Values.insecure }}
             - {name: tls, mountPath: /etc/dispatcher/tls, readOnly: true}
             {{- end }}
@@ -73,6 +78,10 @@ spec:
           persistentVolumeClaim:
             claimName: {{ .Values.persistence.existingClaim | default (include "dispatcher.name" .) | quote }}
         - {name: tmp, emptyDir: {}}
+        - name: key
+          secret:
+            secretName: {{ include "dispatcher.keySecret" . | quote }}
+            defaultMode: 288  # 0440
         {{- if not .Values.insecure }}
         - name: tls
           secret:

@@ -1,0 +1,59 @@
+"""Notifications: the channels that an admin defines, and what a job asks to have sent to them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dispatcher.model.errors import Invalid
+from dispatcher.model.secrets import SECRET_NAME
+
+MAX_CHANNELS = 1_000
+MAX_NOTIFY_IN_JOB = 16
+
+SECRET_REFERENCE = re.compile(rf"\$\(({SECRET_NAME.pattern})\)")
+
+
+class NotifyWhen(StrEnum):
+    ENDED = "ended"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    EVICTED = "evicted"
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    channel: str
+    when: NotifyWhen = NotifyWhen.ENDED
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    name: str
+    url: str  # An Apprise URL, in which `$(NAME)` stands for a secret.
+    owner: str = ""  # Whose secrets those are. The server sets it when the channel is applied.
+
+    @property
+    def secrets(self) -> list[str]:
+        return sorted(set(SECRET_REFERENCE.findall(self.url)))
+
+
+def parse_notify(text: str) -> Notify:
+    """Reads `CHANNEL` or `CHANNEL:WHEN`, which is how flags and annotations write it."""
+    channel, colon, when = text.partition(":")
+    try:
+        return Notify(channel, NotifyWhen(when.lower())) if colon else Notify(channel)
+    except ValueError:
+        raise Invalid(
+            "", f"write CHANNEL or CHANNEL:WHEN, where WHEN is one of {', '.join(NotifyWhen)}"
+        ) from None
+
+
+def notify_text(notify: Iterable[Notify]) -> str:
+    return ", ".join(f"{each.channel} when {each.when}" for each in notify)
+
+
+def merged_channels(known: Iterable[Channel], applied: Iterable[Channel]) -> tuple[Channel, ...]:
+    return tuple({channel.name: channel for channel in (*known, *applied)}.values())
