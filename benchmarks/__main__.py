@@ -25,9 +25,10 @@ NAMES = (
     "simulator",
     "overload",
     "backlog",
+    "pipelines",
 )
 # Each of these uses one core and measures processor time, so two can run at once. The others run alone.
-SIDE_BY_SIDE = ("simulator", "overload", "backlog")
+SIDE_BY_SIDE = ("simulator", "overload", "backlog", "pipelines")
 
 
 def run(name: str) -> tuple[list[Figure], bool]:

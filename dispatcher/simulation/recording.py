@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,9 +23,12 @@ from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.node_records import less_cordons
 from dispatcher.model.nodes import ONLY_BY_CLAIM, Node
 from dispatcher.model.owners import short_name
+from dispatcher.model.pipelines import LinkRecords, Links
 from dispatcher.model.specs import Gang, Terms
+from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.simulation.recorded_links import LinkedJob, link_entries
 from dispatcher.simulation.replays import ClusterChange, Replay, cluster_events, replay_of
 
 _DIGITS = 3  # Times are rounded to this many decimals.
@@ -48,6 +52,7 @@ class _RecordedJob(NamedTuple):
     priority: int
     profile: _Profile
     replay: Replay
+    linked: LinkedJob
 
 
 class Recording:
@@ -88,6 +93,7 @@ class Recording:
                         priority=job.priority,
                         profile=profile,
                         replay=replay,
+                        linked=_linked(job, attempts, replay),
                     )
                 )
                 self._least_bytes += _LEAST_BYTES_OF_JOB + len(job.name)
@@ -98,7 +104,14 @@ class Recording:
                 self._held += 1
         check_size(self._least_bytes)
 
-    def lines(self, changes: Iterable[ClusterChange], pruned_until: float | None) -> Iterator[str]:
+    @property
+    def links(self) -> set[Links]:
+        return {job.linked.links for job in self._jobs}
+
+    def lines(
+        self, changes: Iterable[ClusterChange], pruned_until: float | None, links: LinkRecords | None = None
+    ) -> Iterator[str]:
+        """`links` has the sweeps and the conditions that the jobs' links refer to."""
         origin = min((job.replay.arrival for job in self._jobs), default=self._until)
         # Jobs that were already running arrive first, so that they get their room back before anything else
         # happens.
@@ -121,9 +134,11 @@ class Recording:
         yield "profiles:"
         yield from (f"  - {{name: {profile.name}, {text[1:]}" for text, profile in self._profiles.items())
         yield "jobs:"
+        linked = link_entries([job.linked for job in self._jobs], links) if links else {}
         for job in self._jobs:
             replay = job.replay
             entry = self._job_entry(job, substitutes, 0 if replay.running_on else at(replay.arrival))
+            entry |= linked.get(job.linked.id, {})
             yield f"  - {flow(entry if replay.cancel is None else entry | {'cancel': at(replay.cancel)})}"
 
     def _profile(self, terms: Terms) -> _Profile | None:
@@ -230,6 +245,11 @@ class Recording:
             yield f"left out {counted(self._held, 'held job')}"
         if unknown := sum(not job.replay.complete for job in self._jobs):
             yield f"the runtime is an estimate for {counted(unknown, 'job')} that did not run to an end"
+
+
+def _linked(job: Job, attempts: Sequence[Attempt], replay: Replay) -> LinkedJob:
+    passed_at = attempts[0].admitted_at if attempts else job.finished_at or math.inf
+    return LinkedJob(job.id, job.name, job.links, replay.arrival, passed_at, job.state is JobState.FAILED)
 
 
 def check_size(size: int) -> None:

@@ -25,7 +25,7 @@ from dispatcher.web.middleware import (
     status_of,
 )
 from dispatcher.web.page_context import QUEUE_HISTORY, SERVER
-from dispatcher.web.pages import audit, fleet, job, jobs, queues
+from dispatcher.web.pages import audit, fleet, job, jobs, queues, sweeps
 from dispatcher.web.queue_history import QueueHistory, keep_sampling
 
 _METRICS = web.AppKey("metrics", Metrics)
@@ -40,6 +40,7 @@ _PAGES: dict[str, tuple[Page, str]] = {
     "/jobs": (jobs.jobs_page, "JobService/ListJobs"),
     "/jobs/{job:[^/]+}": (job.job_page, "JobService/GetJob"),
     "/jobs/{job:[^/]+}/logs": (job.logs_page, "LogService/ReadLogs"),
+    "/sweeps/{sweep:[^/]+}": (sweeps.sweep_page, "JobService/GetSweep"),
     "/audit": (audit.audit_page, "AuditService/ListDecisions"),
 }
 

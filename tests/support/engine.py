@@ -7,6 +7,7 @@ from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.changes import Stored
 from dispatcher.model.jobs import Job
+from dispatcher.model.pipelines import LinkRecords
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling import Engine
@@ -19,6 +20,7 @@ class Rows:
     def __init__(self):
         self.jobs, self.attempts, self.queues, self.usage, self.clusters, self.nodes = {}, {}, {}, {}, {}, {}
         self.user_usage, self.node_records, self.sweep_tallies = {}, {}, {}
+        self.sweeps, self.conditions = {}, {}
         self.settings = Stored().settings
         self.decisions = []
 
@@ -27,6 +29,8 @@ class Rows:
             getattr(self, table).update(getattr(changes, table))
         self.node_records |= changes.node_records
         self.sweep_tallies |= changes.sweep_tallies
+        self.sweeps |= changes.sweeps
+        self.conditions |= changes.conditions
         self.settings = changes.settings or self.settings
         self.decisions += changes.decisions
 
@@ -46,6 +50,10 @@ class Rows:
             settings=self.settings,
             node_records={node: each for node, each in reversed(self.node_records.items()) if each},
             sweep_tallies={sweep: each for sweep, each in reversed(self.sweep_tallies.items()) if each},
+            links=LinkRecords(
+                [sweep for sweep in reversed(self.sweeps.values()) if sweep.live],
+                list(reversed(self.conditions.values())),
+            ),
         )
 
 

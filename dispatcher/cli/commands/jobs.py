@@ -19,7 +19,7 @@ from dispatcher.cli.arguments.options import (
 from dispatcher.cli.arguments.selection import Selection, selection_options, selects_jobs
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
-from dispatcher.cli.output.job_text import estimate_text, print_job_list, print_jobs
+from dispatcher.cli.output.job_text import after_text, estimate_text, print_job_list, print_jobs
 from dispatcher.cli.output.json_output import details_json, estimate_json
 from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.formats.times import time_text
@@ -134,6 +134,8 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Priority": str(job.priority),
         "User": job.user,
         "Cluster": job.cluster,
+        "After": after_text(spec),
+        "Values": _values(job),
         "Flavors": ", ".join(spec.flavors),
         "Needs Kubernetes": spec.why_kubernetes(),
         "Submitted": time_text(job.submitted_at),
@@ -147,6 +149,12 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Directory": spec.working_directory,
     }
     return table((), [(f"{name}:", value) for name, value in fields.items() if value])
+
+
+def _values(job: JobDetails) -> str:
+    """A copy's name ends in its number, also after a rerun."""
+    values = job.spec.matrix.values_of(int(job.name.rpartition("-")[2])) if job.spec.matrix else {}
+    return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
 def _pod_sets(job: JobDetails) -> list[str]:

@@ -13,7 +13,7 @@ from dispatcher.cli.arguments.selection import Selection
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
 from dispatcher.cli.output.dry_run import submission_preview, victims_names
-from dispatcher.cli.output.job_text import print_outcome
+from dispatcher.cli.output.job_text import after_text, print_outcome
 from dispatcher.cli.output.json_output import job_preview_json, size_json
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.explanations import SubmissionPreview
@@ -23,6 +23,7 @@ from dispatcher.model.wording import amounts_text, counted
 if TYPE_CHECKING:
     from dispatcher.client import Client
 
+_COPIES_DESCRIBED = 10
 _files_argument = click.argument(
     "files", nargs=-1, required=True, metavar="FILE...", shell_complete=complete_files
 )
@@ -110,7 +111,21 @@ def _describe(spec: JobSpec) -> list[str]:
         for label, counts in (("Minimum:", gang.minimum), ("Total:", gang.whole))
     ]
     rows = [*table(("SET", "COUNT", "MIN", "EACH POD"), sets, "  "), *table((), sums, "  ")]
-    return [f"{title}:", *rows, *_domains(gang)]
+    return [f"{title}:", *rows, *_domains(gang), *_pipeline(spec)]
+
+
+def _pipeline(spec: JobSpec) -> Iterator[str]:
+    if spec.after:
+        yield f"  Runs once {after_text(spec)}"
+    if spec.max_running:
+        yield f"  At most {spec.max_running:,} run at a time"
+    if not spec.matrix:
+        return
+    for copy in range(min(spec.job_count, _COPIES_DESCRIBED)):
+        values = spec.matrix.values_of(copy)
+        yield f"  Copy {copy}: {', '.join(f'{name}={value}' for name, value in values.items())}"
+    if spec.job_count > _COPIES_DESCRIBED:
+        yield f"  and {spec.job_count - _COPIES_DESCRIBED:,} more"
 
 
 def _domains(gang: Gang) -> Iterator[str]:

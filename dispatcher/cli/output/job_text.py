@@ -12,7 +12,8 @@ from dispatcher.cli.output.printing import note, print_json, print_table
 from dispatcher.formats.times import time_text
 from dispatcher.model.decisions import Victim
 from dispatcher.model.explanations import Estimate
-from dispatcher.model.specs import SWEEP_LABEL
+from dispatcher.model.pipelines import conditions_text
+from dispatcher.model.specs import SWEEP_LABEL, JobSpec
 from dispatcher.model.wording import counted, duration_text, joined
 
 MOST_ROWS = 20  # A command that acts on more jobs than this sums them up.
@@ -98,3 +99,7 @@ def victim_text(victim: Victim, *, evicted: str = "was evicted", lost: str = "lo
     job = f"{name} ({victim.job}, {fields})" if name else f"{victim.job} ({fields})"
     loss = evicted if victim.whole else f"{lost} {counted(victim.pods, 'pod')}"
     return f"{job} {loss}, by the rule {victim.rule}"
+
+
+def after_text(spec: JobSpec) -> str:
+    return conditions_text([(each.job, each.when) for each in spec.after], len(spec.after))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from sqlalchemy import Connection
 
+from dispatcher.model.pipelines import LinkRecords
 from dispatcher.server.history.usage import committed_span
 from dispatcher.server.leader.leader import Leader
 from dispatcher.simulation.recording import Recording, check_size
 from dispatcher.simulation.replays import CLUSTER_CHANGES
 from dispatcher.store.queries import history
 from dispatcher.store.queries.history import HistoryPages, Window
+from dispatcher.store.queries.links import conditions_of, sweeps_by_id
 from dispatcher.store.queries.loading import load_fleet
 
 _CHARACTERS_IN_PIECE = 2**18  # a character takes at most four bytes
@@ -37,6 +39,12 @@ def _add_page(connection: Connection, recording: Recording, pages: HistoryPages)
 
 def _finish(connection: Connection, recording: Recording, window: Window) -> list[str]:
     changes = history.cluster_changes(connection, CLUSTER_CHANGES, window.until)
-    text = "".join(f"{line}\n" for line in recording.lines(changes, history.pruned_in(connection, window)))
+    links = recording.links
+    records = LinkRecords(
+        list(sweeps_by_id(connection, {each.sweep for each in links}).values()),
+        conditions_of(connection, {each.gate for each in links}),
+    )
+    lines = recording.lines(changes, history.pruned_in(connection, window), records)
+    text = "".join(f"{line}\n" for line in lines)
     check_size(len(text.encode()))
     return [text[start : start + _CHARACTERS_IN_PIECE] for start in range(0, len(text), _CHARACTERS_IN_PIECE)]

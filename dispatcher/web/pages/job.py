@@ -21,6 +21,7 @@ from dispatcher.store.queries.dashboard import newest_decisions
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.pages.audit import names_in
+from dispatcher.web.pages.sweeps import pipeline_values
 
 _DECISIONS = 30
 _PODS = 16
@@ -44,6 +45,7 @@ async def job_page(context: PageContext) -> web.Response:
     pods = context.slice(_pods_of(attempt) if attempt else [], _PODS)
     return await context.page(
         "job.html",
+        **await pipeline_values(context, job_id, spec),
         job=job,
         spec=redacted(spec),
         command_line=shlex.join,
