@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import io
 import os
@@ -11,6 +10,7 @@ from typing import Any
 
 import click
 
+from dispatcher.cli import hints
 from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.model.errors import Invalid, Refusal
 
@@ -66,10 +66,7 @@ class _Root(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            nearest = difflib.get_close_matches(args[0].lower(), _MODULES, n=1)
-            ctx.fail(
-                f"No such command {args[0]!r}." + "".join(f" Did you mean {name!r}?" for name in nearest)
-            )
+            ctx.fail(f"No such command {args[0]!r}.{hints.for_command(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -82,6 +79,10 @@ class _Root(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if advice := hints.for_flag(ctx.invoked_subcommand or "", error.option_name):
+                raise click.UsageError(advice, error.ctx) from None
+            raise
         except KeyboardInterrupt:
             # `main` passes a function that ends the process, before click closes the connections.
             if exit_interrupted := ctx.obj:

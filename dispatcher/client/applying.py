@@ -56,6 +56,12 @@ def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
     fleet = _fleet_of(source, warnings.append)
     check_fleet(fleet)
     warnings += fleet.warnings()
+    if listing := [name for name, nodes in fleet.nodes.items() if nodes]:
+        more = f" and {len(listing) - 1:,} more" if len(listing) > 1 else ""
+        warnings.append(
+            f"`apply` ignores the `nodes` of the cluster {listing[0]}{more}, since agents report their own; "
+            "to change a local cluster's, restart `dispatcher up` or its agent with this file"
+        )
     applied = Applied(
         queues=[q.name for q in fleet.queues],
         clusters=[c.name for c in fleet.clusters],

@@ -120,6 +120,7 @@ class _Batch:
         self._jobs += spec.job_count
         if self._jobs > MAX_JOBS_IN_CALL:
             raise Invalid("", f"one submission may hold {MAX_JOBS_IN_CALL:,} jobs; submit them in parts")
+        message.queue = spec.queue if spec.names_queue else ""
         message.working_directory = spec.working_directory or self._directory
         self.request.jobs.append(message)
         self._files.append(file)

@@ -63,6 +63,28 @@ JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
 }
 
 
+# Where each key belongs that people write at the top of a job, though it describes a pod.
+_EXAMPLES = {
+    "command": "command: [python, train.py]",
+    "args": "command: [python, train.py, --fast]",
+    "image": "image: pytorch/pytorch",
+    "env": "env: {EPOCHS: 3}",
+    "count": "count: 2",
+    "nodeSelector": "nodeSelector: {disk: ssd}",
+    "tolerations": "tolerations: [{key: spot, operator: Exists}]",
+    "template": "template: {spec: {containers: [...]}}",
+    **dict.fromkeys(("requests", "resources", "cpu", "cpus"), "requests: {cpu: 2}"),
+    "memory": "requests: {memory: 8Gi}",
+    **dict.fromkeys(("gpu", "gpus"), "requests: {nvidia.com/gpu: 1}"),
+}
+
+
+def refuse_pod_keys(written: Mapping[str, Any]) -> None:
+    if not _EXAMPLES.keys().isdisjoint(written):
+        key = next(key for key in _EXAMPLES if key in written)
+        raise Invalid(key, f"belongs in a pod set, not at the top; write `podSets: [{{{_EXAMPLES[key]}}}]`")
+
+
 def job_warnings(written: Mapping[str, Any], spec: JobSpec) -> Iterator[Invalid]:
     """Yields a warning for each part of a job that is valid, but probably not what was meant."""
     for index, (entry, pods) in enumerate(zip(written["podSets"], spec.pod_sets, strict=True)):

@@ -10,13 +10,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
-from dispatcher.formats.job_schema import JOB_KEYS, job_warnings
+from dispatcher.formats.job_schema import JOB_KEYS, job_warnings, refuse_pod_keys
 from dispatcher.formats.manifests.composition import is_workload
 from dispatcher.formats.manifests.members import ObjectFault
 from dispatcher.formats.manifests.runtimes import is_runtime, is_train_job
 from dispatcher.formats.manifests.workloads import read_workload
 from dispatcher.formats.raw import json_text
 from dispatcher.formats.schema import entry_of, validated
+from dispatcher.formats.scripts import SLURM_GUIDE, batch_directive, script_problem
 from dispatcher.model.checks import check_job, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
@@ -37,6 +38,19 @@ class JobFile:
 
 
 def read_jobs(data: bytes, source: str) -> JobFile:
+    try:
+        file = _read_jobs(data, source)
+    except FileError:
+        # A job file may have such lines too, within a command. Its own mistake is then more use.
+        if b"podSets" not in data and b"apiVersion" not in data and (problem := script_problem(data)):
+            raise FileError(source, None, problem) from None
+        raise
+    if directive := batch_directive(data):
+        file.warnings.append(f"{source}: its {directive} lines have no effect. {SLURM_GUIDE}")
+    return file
+
+
+def _read_jobs(data: bytes, source: str) -> JobFile:
     file = JobFile()
     jobs = 0
     for documents in _by_job([entry for each in read_documents(data, source) for entry in each.entries()]):
@@ -61,6 +75,7 @@ def job_from_mapping(mapping: Mapping[str, Any]) -> JobSpec:
         if is_manifest(mapping):
             return read_workload([json_text(mapping)]).spec
         _refuse_other_files(mapping)
+        refuse_pod_keys(mapping)
     spec = JobSpec(**validated(_JOB, mapping))
     check_job(spec)
     return spec

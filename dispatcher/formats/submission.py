@@ -35,16 +35,23 @@ _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # It has no vowels, so a random
 
 
 def prepare(
-    spec: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers | None = None
+    spec: JobSpec,
+    queues: Mapping[str, QueueSpec],
+    settings: Settings,
+    offers: Offers | None = None,
+    only_queue: str | None = None,
 ) -> JobSpec:
     """Checks a job, also against its queue's Kubernetes policy, and returns it as it is to be stored.
 
     Pod sets and needs are read again from manifests and templates, since a client's account of them cannot be
-    trusted. A TrainJob's runtime and a pod's claims may come from the clusters' `offers`. Raises `Invalid`.
+    trusted. A TrainJob's runtime and a pod's claims may come from the clusters' `offers`. A job that names no
+    queue goes to `only_queue`, if that is given. Raises `Invalid`.
     """
     offers = offers or {}
     spec = (
-        _from_manifests(spec, queues, settings, offers) if spec.manifests else _native(spec, queues, offers)
+        _from_manifests(spec, queues, settings, offers, only_queue)
+        if spec.manifests
+        else _native(_in_queue(spec, only_queue), queues, offers)
     )
     check_nothing_hidden(spec)
     if spec.notify:
@@ -76,7 +83,7 @@ def _check_channels(spec: JobSpec, settings: Settings) -> None:
 
 
 def _from_manifests(
-    sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers
+    sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers, only_queue: str | None
 ) -> JobSpec:
     check_job_text(sum(map(len, sent.manifests)))
     if sent.is_sweep:
@@ -85,7 +92,7 @@ def _from_manifests(
     workload = read_workload(sent.manifests, settings.priority_classes)
     # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
     # options that it set override those in the manifests.
-    spec = sent if sent.pod_sets else _overridden(workload.spec, sent)
+    spec = _in_queue(sent if sent.pod_sets else _overridden(workload.spec, sent), only_queue)
     queue = _queue(spec, queues)
     namespace = workload.spec.namespace or spec.namespace or queue.namespaces[0]
     spec = replace(spec, namespace=namespace, needs=frozenset())
@@ -193,6 +200,10 @@ def _native(spec: JobSpec, queues: Mapping[str, QueueSpec], offers: Offers) -> J
     if needs == spec.needs and namespace == spec.namespace and not spec.manifest_rules:
         return spec
     return replace(spec, namespace=namespace, needs=frozenset(needs), manifest_rules=0)
+
+
+def _in_queue(spec: JobSpec, only_queue: str | None) -> JobSpec:
+    return spec if only_queue is None or spec.names_queue else replace(spec, queue=only_queue)
 
 
 def _queue(spec: JobSpec, queues: Mapping[str, QueueSpec]) -> QueueSpec:

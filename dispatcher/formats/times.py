@@ -56,7 +56,7 @@ def parse_time(text: str, now: float) -> float:
 
 def _duration_ago(text: str) -> float | None:
     span = re.sub(r"(?i)^-| *ago$", "", text.strip())
-    if _BARE_DATE.fullmatch(span):
+    if _BARE_DATE.fullmatch(span) or ":" in span:  # Here `14:30:00` is a time of day.
         return None
     if match := _WORDED.fullmatch(span.lower()):
         span = f"{float(match[1]) * _UNIT_SECONDS[match[2][0]]}"

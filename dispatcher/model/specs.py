@@ -22,6 +22,9 @@ from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.templates import kubernetes_only_fields
 
 DEFAULT_QUEUE = "default"
+# The queue of a job that names none. It equals DEFAULT_QUEUE, as the first release's callers and digests
+# expect, but is another object, so that `JobSpec.names_queue` can tell the two apart until it is submitted.
+_UNNAMED_QUEUE = DEFAULT_QUEUE.encode().decode()
 DEFAULT_SET_NAME = "main"
 DEFAULT_GRACE = 30.0
 SWEEP_LABEL = "sweep"
@@ -168,7 +171,7 @@ class PodSet:
 class JobSpec:
     name: str
     pod_sets: tuple[PodSet, ...]
-    queue: str = DEFAULT_QUEUE
+    queue: str = _UNNAMED_QUEUE
     priority: int = 0
     min_available: int | None = None
     clusters: tuple[str, ...] = ()
@@ -208,6 +211,10 @@ class JobSpec:
     def job_count(self) -> int:
         """How many jobs this spec creates."""
         return self.matrix.size if self.matrix else self.copies or 1
+
+    @property
+    def names_queue(self) -> bool:
+        return self.queue is not _UNNAMED_QUEUE
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""

@@ -86,6 +86,10 @@ def test_cpu_reads_back_as_it_is_shown(millicores):
         ("2D", 172_800),
         ("0.1h", 360),
         ("250ms", 0.25),
+        ("02:00:30", 7230),
+        ("48:00:00", 172_800),
+        ("1-12:00:00", 129_600),
+        ("1-0:30", 88_200),
     ],
 )
 def test_durations(value, seconds):
@@ -93,7 +97,7 @@ def test_durations(value, seconds):
 
 
 @pytest.mark.parametrize(
-    "value", ["1:30", "", "1h30", "30m1h", "1M", "-5", "inf", "1e999", "9999d", True, None]
+    "value", ["1:30", "1:60:00", "1-12", "", "1h30", "30m1h", "1M", "-5", "inf", "1e999", "9999d", True, None]
 )
 def test_an_unclear_duration_is_refused(value):
     with pytest.raises(Invalid, match="duration"):

@@ -730,7 +730,7 @@ class JobSpec(_message.Message):
     NOTIFY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
-    """Default `default`."""
+    """Default: the token's queue if it may submit to only one, or else `default`."""
     priority: _builtins.int
     """A job with a higher priority goes first."""
     min_available: _builtins.int

@@ -38,7 +38,7 @@ def _time(text: str) -> float:
     return parse_time(text, time.time())
 
 
-def _labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ...]) -> dict[str, str]:
+def read_labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ...]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for selector in selectors:
         parts = selector.split(",")
@@ -47,7 +47,7 @@ def _labels(ctx: click.Context, param: click.Parameter, selectors: tuple[str, ..
             if not (key.strip() and equals) or key.endswith("!"):
                 raise click.BadParameter(f"{pair!r} is not KEY=VALUE; write it like sweep=train")
             if labels.setdefault(key.strip(), value) != value:
-                raise click.BadParameter(f"{key!r} has two values, and no job has both; give one")
+                raise click.BadParameter(f"{key!r} has two values, and nothing has both; give one")
     return labels
 
 
@@ -70,7 +70,7 @@ labels_option = click.option(
     "labels",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_labels,
+    callback=read_labels,
     help="Only jobs with this label. Repeat it to require several.",
 )
 database_option = click.option(

@@ -11,12 +11,15 @@ from typing import Any
 import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_flavors
+from dispatcher.cli.arguments.nodes import node_options
 from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
 from dispatcher.cli.connection import connect
+from dispatcher.cli.hints import warn_of_directives
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
+from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.notifications import parse_notify
 from dispatcher.model.pipelines import dependency_from_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
@@ -37,6 +40,8 @@ _FLAGS = {
     "podSets[0].command": "COMMAND",
     "podSets[0].image": "--image",
     "podSets[0].env": "--env",
+    "podSets[0].nodeSelector": "--node-selector",
+    "podSets[0].nodeAffinity": "--node",
 }
 
 
@@ -86,7 +91,7 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
     help="Send a message there when it has ended (the default), succeeded, failed or been evicted.",
 )
 @click.option("--name", help="The job's name. Default: the program's.")
-@queue_option(help="Default: `default`.")
+@queue_option(help="Default: your token's, if it has only one, or else `default`.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Higher goes first.")
 @click.option(
     "--cluster",
@@ -102,6 +107,7 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
     shell_complete=complete_flavors,
     help="Only on nodes of this flavor. Repeat it to allow several, best first.",
 )
+@node_options
 @click.option("--time-limit", type=DURATION, help="Stop it after this long, such as 90s or 2h.")
 @click.option("--retries", type=click.IntRange(0, limits.MAX_RETRIES), metavar="N", help="After a failure.")
 @click.option("-l", "--label", "labels", type=_PAIR, multiple=True, help="Give the job a label.")
@@ -124,6 +130,7 @@ def run(
     name: str | None,
     labels: tuple[tuple[str, str], ...],
     detach: bool,
+    node_filter: NodeFilter,
     as_json: bool,
     **fields: Any,
 ) -> None:
@@ -136,6 +143,7 @@ def run(
     """
     from dispatcher.cli.foreground.running import run_in_foreground
 
+    warn_of_directives(command)
     requests = {
         resource: amount for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus)) if amount
     }
@@ -143,6 +151,7 @@ def run(
         DEFAULT_SET_NAME,
         count=pods,
         requests=Resources(requests),
+        filter=node_filter,
         image=image,
         # In a job's command `$$` stands for `$`. Someone who types it here means the shell's process id, so
         # it is escaped.

@@ -108,6 +108,11 @@ class Caller:
     def sees(self, queue: str | None) -> bool:
         return self.queues is None or queue in self.queues
 
+    def only_queue(self, catalog: Catalog) -> str | None:
+        """The queue to which the caller may submit, if there is just one."""
+        usable = list(filter(catalog.takes_jobs, self.queues or ()))
+        return usable[0] if len(usable) == 1 else None
+
     def check_queue(self, queue: str) -> None:
         if not self.sees(queue):
             own = ", ".join(self.token.scope.queues)

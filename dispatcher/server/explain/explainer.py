@@ -111,7 +111,7 @@ class Explainer:
             earlier := await earlier_submission(leader, caller, key=request.key, digest=digest)
         ):
             return await self._preview_repeat(caller, earlier)
-        specs = await prepare_specs(leader, caller.owner, given)
+        specs = await prepare_specs(leader, caller, given)
         with leader.reading() as state:
             entries = checked_entries(state, caller, specs)
             check_waiting_limit(state, sum(len(entry.seqs) for entry in entries), leader.clock.now())

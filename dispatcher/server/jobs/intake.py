@@ -40,20 +40,22 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
     return read_each("jobs", messages, spec_from_proto)
 
 
-async def prepare_specs(leader: Leader, owner: str, given: Sequence[JobSpec]) -> list[Prepared]:
+async def prepare_specs(leader: Leader, caller: Caller, given: Sequence[JobSpec]) -> list[Prepared]:
     """Checks the specs against the queues and fills in their defaults, on another thread."""
     with leader.reading() as state:  # after a fault, the catalog may lack a commit that seemed to fail
         catalog = leader.catalog
         clusters = state.engine.state.clusters if any(map(_is_kubernetes, given)) else {}
         offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
 
+    only_queue = caller.only_queue(catalog)
+
     def prepare_one(sent: JobSpec) -> Prepared:
-        spec = prepare(sent, catalog.queues, catalog.settings, offers)
+        spec = prepare(sent, catalog.queues, catalog.settings, offers, only_queue)
         return Prepared(spec, terms := spec.terms(), spec_texts(spec, terms))
 
     prepared = await asyncio.to_thread(_each, given, prepare_one)
     _check_count(sum(each.spec.job_count for each in prepared))
-    await check_named_secrets(leader, owner, [each.spec for each in prepared])
+    await check_named_secrets(leader, caller.owner, [each.spec for each in prepared])
     return prepared
 
 

@@ -92,7 +92,7 @@ class Submissions:
     async def _submit(
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
-        specs = await prepare_specs(self._leader, caller.owner, given)
+        specs = await prepare_specs(self._leader, caller, given)
         many = sum(each.spec.job_count for each in specs) > _FEW_JOBS
         async with (
             resolved_targets(self._leader, caller, [each.spec for each in specs]) as targets,

@@ -25,6 +25,9 @@ class Catalog:
         queues = {**self.queues, **changes.queues}
         return Catalog(filter(None, queues.values()), changes.settings or self.settings)
 
+    def takes_jobs(self, name: str) -> bool:
+        return name in self.queues and not self._children.get(name)
+
     def with_descendants(self, names: Iterable[str]) -> frozenset[str]:
         found = list(names)
         for name in found:

@@ -1,5 +1,6 @@
 """Names and labels are shared between people."""
 
+import json
 from contextlib import suppress
 from functools import partial
 
@@ -91,6 +92,21 @@ def test_jobs_shows_and_filters_by_person_and_time(service, run, ada, bob):
         "bob/big",
         "ada/new",
     ]
+
+
+def test_a_token_with_one_queue_need_not_name_it(service, run, ada):
+    job = json.dumps(service.job("plain", TOO_BIG))
+    pod = {"containers": [{"name": "main", "image": "x"}]}
+    manifest = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": pod})
+    for text, flags in ((job, ()), (job, ("--dry-run",)), (manifest, ())):
+        assert ada.json("submit", "-", *flags, input=text)[0]["queue"] == "vision"
+    assert Person(service, run, "lead", "research").json("submit", "-", input=job)[0]["queue"] == "vision"
+    assert run.json("submit", "-", input=job)[0]["queue"] == "default"
+    named = json.dumps(service.job("plain", TOO_BIG, queue="default"))
+    for text, flags in ((named, ()), (job, ("--queue", "default"))):
+        assert "not for the queue 'default'" in ada.run("submit", "-", *flags, input=text, code=1).stderr
+    two = service.client.create_token("two", Scope(queues=("vision", "speech")))
+    assert "vision, speech" in run("submit", "-", input=job, code=1, DISPATCHER_TOKEN=two).stderr
 
 
 def test_the_audit_names_jobs(service, run):

@@ -38,6 +38,20 @@ def test_the_flags_make_the_job(service):
     assert done.stderr.startswith("1=2 0\n")
 
 
+def test_a_batch_script_runs_with_a_warning_on_the_nodes_that_were_chosen(service):
+    (service.folder / "job.sh").write_text("#!/bin/sh\n#SBATCH -N 1\necho on $DISPATCHER_NODE\n")
+    done = service.run("run", "--node", "node-0,other", "--exclude-node", "other", "sh", "job.sh")
+    assert done.stdout == "on node-0\n"
+    assert "#SBATCH lines in job.sh have no effect" in done.stderr and "come-from-slurm" in done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--node=other", "--exclude-node=node-0", "--node-selector=disk=ssd"])
+def test_it_keeps_off_the_nodes_that_were_not_chosen(service, flag):
+    running = service.start("run", flag, "true")
+    wait_for(lambda: "is waiting: NeverFits" in running.log)
+    assert running.stop(signal.SIGINT) == 130
+
+
 def test_it_says_why_it_waits_and_ctrl_c_cancels_the_job(service):
     service.client.submit(service.job("hog", cpu=2))
     service.wait_until_running("hog")
