@@ -41,7 +41,7 @@ test-floors: install
 
 test-kubelet: install control-plane  # needs root
 	scripts/install_kubelet_rig.sh
-	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py
+	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py tests/kubelet/test_tunnels.py
 
 test-charts: install control-plane  # needs root
 	scripts/install_kubelet_rig.sh

@@ -29,6 +29,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from agent.logs import LogSource
+from agent.tunnels import TunnelSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -47,6 +48,7 @@ class Backend(ABC):
     kind: specs.Backend
     node = ""  # The only node that it serves, if each node of its cluster has an agent of its own.
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
+    tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
 
     @property
     @abstractmethod

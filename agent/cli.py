@@ -31,6 +31,7 @@ class _Options:
     accounts_file: Path | None
     enforce: bool
     stop_pods_on_exit: bool
+    no_exec: bool
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -93,6 +94,7 @@ class _Options:
     help="On a signal, or a line on a piped stdin, stop every pod and return its job to the queue. If that "
     "pipe just ends, exit and leave the pods running.",
 )
+@click.option("--no-exec", is_flag=True, help="Refuse exec and port-forward, and take no job of `run -it`.")
 @click.version_option(package_name="multicluster-dispatcher")
 def main(**given: Any) -> None:
     """Runs the jobs that a dispatcher sends to one cluster. Its first connection registers the cluster.
@@ -163,6 +165,8 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             job_namespaces=options.job_namespaces,
             heartbeat_file=options.heartbeat_file,
         )
+        if options.no_exec:
+            kubernetes.tunnels = None
         asyncio.run(serve(cluster, kubernetes, endpoints, ready_file))
     else:
         local = local_backend(
@@ -173,4 +177,6 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             as_submitter=options.run_as_submitter,
             accounts_file=options.accounts_file,
         )
+        if options.no_exec:
+            local.tunnels = None
         asyncio.run((serve_then_stop_pods if options.stop_pods_on_exit else serve)(cluster, local, endpoints))

@@ -15,9 +15,10 @@ from enum import IntEnum
 from agent.backend import AgentRecord, Backend
 from agent.concurrency import wait_for_event
 from agent.position import PositionTracker
+from agent.tunnels import idling_if_interactive
 from agent.view import ClusterView
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
-from dispatcher.model.features import features_of
+from dispatcher.model.features import EXEC, features_of
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
 
@@ -64,7 +65,7 @@ class Reconciler:
             records_id=agent_record.records_id,
             process_id=process_id,
             backend=backend.kind,
-            features=features_of(backend.kind),
+            features=features_of(backend.kind) - (set() if backend.tunnels else {EXEC.name}),
         )
         self._backend = backend
         self._view = view
@@ -207,7 +208,7 @@ class Reconciler:
         match desired.goal:
             case _Goal.RUN if desired.assignment:
                 desired.untouched = False
-                await self._backend.run(desired.assignment)
+                await self._backend.run(idling_if_interactive(desired.assignment))
             case _Goal.REFUSE:
                 # No record holds this refusal, so the attempt is gone only once its stop is committed.
                 self._view.set_report(

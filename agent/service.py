@@ -18,6 +18,7 @@ from agent.log_shipper import LogShipper
 from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
 from agent.stream import Stream
+from agent.tunnel_server import TunnelServer
 from agent.view import ClusterView
 from dispatcher.api.connection import Endpoint
 from dispatcher.model.agents import AgentId
@@ -73,6 +74,7 @@ async def _attach(
         agent_record = await backend.open(view)
         agent = AgentId(cluster, backend.node)
         logs = LogShipper(agent, backend.logs) if backend.logs else None
+        tunnels = TunnelServer(agent, backend.tunnels) if backend.tunnels else None
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None
@@ -85,7 +87,7 @@ async def _attach(
             before_forget=before_forget,
         )
         try:
-            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs, ready_file)
+            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs, ready_file, tunnels)
         finally:
             await reconciler.close()
     finally:

@@ -17,6 +17,7 @@ from agent.log_shipper import LogShipper
 from agent.position import DatabaseMismatch
 from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
+from agent.tunnel_server import TunnelServer
 from agent.view import ClusterView
 from dispatcher.api.agents import (
     Heartbeat,
@@ -68,6 +69,7 @@ class Stream:
         how_to_start_afresh: str,
         logs: LogShipper | None = None,
         ready_file: ReadyFile | None = None,
+        tunnels: TunnelServer | None = None,
     ) -> None:
         self.connected = False
         self._endpoints = endpoints
@@ -75,6 +77,7 @@ class Stream:
         self._view = view
         self._how_to_start_afresh = how_to_start_afresh
         self._logs = logs
+        self._tunnels = tunnels
         self._ready_file = ready_file or ReadyFile()
         self._logged_problems: dict[str, str] = {}  # Keyed by address.
 
@@ -131,6 +134,7 @@ class Stream:
             self._receive_orders(call, welcome.heartbeat_seconds),
             self._send_updates(call, welcome.heartbeat_seconds),
             *([self._logs.serve(endpoint)] if self._logs else []),
+            *([self._tunnels.serve(endpoint)] if self._tunnels else []),
         )
         raise _ConnectionFailed("this agent cannot see its cluster")
 

@@ -20,6 +20,7 @@ from agent.kubernetes.logs.streams import LogStreams
 from agent.kubernetes.records.attempt_record import AttemptRecord
 from agent.kubernetes.records.config_maps import RecordConfigMaps
 from agent.kubernetes.records.writer import RecordWriter
+from agent.kubernetes.tunnels import KubernetesTunnels
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -64,6 +65,7 @@ class KubernetesBackend(Backend):
         self._booked_on: dict[str, set[KubernetesAttempt]] = {}  # Keyed by node.
         self._unbooked: Set[str] = frozenset()
         self.logs = KubernetesLogs(self._logs_of)
+        self.tunnels = self._tunnels = KubernetesTunnels(self._pods_of)
         self._cleanup = AsyncExitStack()
 
     @property
@@ -80,6 +82,7 @@ class KubernetesBackend(Backend):
         self._config_maps = RecordConfigMaps(
             client=client, namespace=self._namespace or client.namespace, cluster=self._name
         )
+        self._tunnels.client = client
         self._log_streams = LogStreams(client)
         listeners = Listeners(
             bookings=self,
@@ -179,6 +182,10 @@ class KubernetesBackend(Backend):
     def _logs_of(self, attempt: str) -> AttemptLogs | None:
         known = self._attempts.get(labels.encode(attempt))
         return known.logs if known else None
+
+    def _pods_of(self, attempt: str) -> list[LivePod]:
+        known = self._attempts.get(labels.encode(attempt))
+        return list(filter(known.owns, self._cache.pods_of(known.label))) if known else []
 
     def _adopt(self, id: str, record: AttemptRecord) -> KubernetesAttempt:
         writer = RecordWriter(self._config_maps, id, record)

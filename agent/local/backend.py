@@ -24,6 +24,7 @@ from agent.local.logs.pruning import keep_pruning
 from agent.local.logs.source import LocalLogs
 from agent.local.records.attempt_record import AttemptRecord
 from agent.local.records.files import RecordFiles
+from agent.local.tunnels.source import LocalTunnels
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
@@ -63,6 +64,7 @@ class LocalBackend(Backend):
         self._accounts = accounts
         self._attempts: dict[str, LocalAttempt] = {}
         self.logs = LocalLogs(self._files, self._attempts)
+        self.tunnels = LocalTunnels(self._files, self._attempts)
         self._unbooked: Set[str] = frozenset()
         self._draining = False
         self._writing = asyncio.Lock()  # for the folder and the agent's own record

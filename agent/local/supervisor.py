@@ -4,6 +4,8 @@ The supervisor holds the pod's lock for its whole life. It records the start jus
 the exit once no process is left. Without the agent, it enforces the pod's limits and the grace period, and
 stops the whole gang when its pod fails.
 
+It also starts the commands of `exec`, so that they get all that the pod got, and end with it.
+
 It reads a `Launch` on stdin. It closes stdout once the start is recorded, or writes there why it could not
 start. Its stderr is the pod's log, and its last argument is the lock's descriptor.
 
@@ -21,6 +23,7 @@ import sys
 import time
 from contextlib import suppress
 
+from agent.local.pods.commands import PodCommands
 from agent.local.pods.limits import PodLimits
 from agent.local.pods.processes import PodProcesses
 from agent.local.records.folder import (
@@ -93,6 +96,7 @@ class _Supervisor:
         if self._folder.has(ENDING) or self._released() or self._folder.has(f"{self._serial}{STARTED}"):
             return False
         self._limits.apply(self._pod.pid)
+        self._commands = PodCommands(self._launch, self._pod, self._limits)
         record = {"pid": self._pod.pid, "time": time.time(), "gpus": self._launch["gpus"], "extendable": True}
         limits = {"cgroups": self._limits.cgroups, "cpus": self._limits.cpus}
         return self._folder.create(f"{self._serial}{STARTED}", record | limits)
@@ -117,6 +121,7 @@ class _Supervisor:
             self._pod.exit_code is not None or time.monotonic() >= self._limits.check_at
         ):
             self._check_memory()
+        self._commands.advance()
         if self._exit is None and self._pod.exit_code is not None:
             self._note_exit()
         if self._exit is not None and not self._pod.any_left():
@@ -138,10 +143,13 @@ class _Supervisor:
                 self._extension = extension
 
     def _wait(self) -> None:
-        pause = min(self._limit_at, self._kill_at, self._limits.check_at) - time.monotonic()
+        pause = min(self._limit_at, self._kill_at, self._limits.check_at, self._commands.next_deadline)
+        pause -= time.monotonic()
         if self._exit is not None or time.monotonic() >= self._kill_at:
             pause = _RECHECK_SECONDS
-        ready, _, _ = select.select(self._inputs, [], [], None if pause == _NEVER else max(0, pause))
+        inputs = self._inputs + self._commands.inputs
+        ready, _, _ = select.select(inputs, [], [], None if pause == _NEVER else max(0, pause))
+        self._commands.serve(ready)
         if self._pod.output in ready:
             self._copy_output()
         if self._signals in ready:
@@ -177,6 +185,7 @@ class _Supervisor:
         elif self._pod.signal_name:
             message = f"was ended by {self._pod.signal_name}"
         self._exit = {"code": code, "stopped": stopped, "message": message}
+        self._commands.hang_up_all()
         if not stopped:
             if code:
                 what = message or f"exited with code {code}"
@@ -184,6 +193,7 @@ class _Supervisor:
             self._stop(min(self._launch["grace"], _LEFTOVER_GRACE))
 
     def _stop(self, grace: float) -> None:
+        self._commands.refuse_more(cut_off=self._exit is None)
         if self._kill_at == _NEVER and self._pod.any_left():
             self._pod.send(signal.SIGTERM)
             self._pod.send(signal.SIGCONT)  # A suspended process could not use its grace period.

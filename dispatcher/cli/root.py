@@ -27,6 +27,8 @@ _SECTIONS = {
         "sweep": "sweeps",
         "why": "why",
         "logs": "logs",
+        "exec": "tunnels",
+        "port-forward": "tunnels",
         "wait": "jobs",
         "cancel": "job_control",
         "hold": "job_control",

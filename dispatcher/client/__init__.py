@@ -13,7 +13,7 @@ from dispatcher.api.views import (
 )
 from dispatcher.client.asynchronous import AsyncClient
 from dispatcher.client.blocking import Client
-from dispatcher.client.results import Applied, Changed, FleetPreview, Submission, Timeout
+from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission, Timeout
 from dispatcher.model.accounting import UsageReport, UsageRow
 from dispatcher.model.decisions import Candidate, Decision, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
@@ -75,6 +75,7 @@ __all__ = [
     "Effect",
     "Estimate",
     "Eviction",
+    "ExecResult",
     "Explanation",
     "Flavor",
     "FlavorQuota",

@@ -11,15 +11,18 @@ from typing import Self
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
+from dispatcher.api.tunnels import write_frame
 from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
-from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
+from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
+from dispatcher.client.tunnels import Tunnels
 from dispatcher.client.watching import Watch
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
@@ -44,6 +47,7 @@ class AsyncClient:
     ) -> None:
         self._routes = Routes(find_endpoints(address, token, ca, insecure), Endpoint.async_channel)
         self._retry_for = retry_for
+        self._tunnels = Tunnels(self._routes, retry_for)  # The commands use it. It is not public.
 
     async def __aenter__(self) -> Self:
         return self
@@ -118,6 +122,17 @@ class AsyncClient:
     ) -> AsyncIterator[LogChunk]:
         query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
+
+    async def exec(
+        self, job: JobRef, command: Sequence[str], *, pod: str | None = None, input: bytes | None = None
+    ) -> ExecResult:
+        execution = Execution(job, command, pod, input, Retry(self._routes, self._retry_for))
+        while execution.result is None:
+            try:
+                await self._execute(execution)
+            except grpc.RpcError as error:
+                await asyncio.sleep(execution.pause_after(error))
+        return execution.result
 
     async def cancel(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
@@ -293,6 +308,18 @@ class AsyncClient:
                 await asyncio.sleep(reading.pause_after(error))
             finally:
                 stream.cancel()
+
+    async def _execute(self, execution: Execution) -> None:
+        stream = execution.open()
+        try:
+            await write_frame(stream, execution.first)
+            async for frame in stream:
+                for answer in execution.read(frame):
+                    await write_frame(stream, answer)
+                if execution.result:
+                    return
+        finally:
+            stream.cancel()
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
         return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))

@@ -5,18 +5,21 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, Self
 
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
+from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
 from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
-from dispatcher.client.results import Applied, Changed, FleetPreview, Submission
+from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
@@ -140,6 +143,18 @@ class Client:
         """
         query = log_query(follow=follow, pod=pod, attempt=attempt, tail=tail, from_start=from_start)
         return self._read(LogReading(job, query, Retry(self._routes, self._retry_for)))
+
+    def exec(
+        self, job: JobRef, command: Sequence[str], *, pod: str | None = None, input: bytes | None = None
+    ) -> ExecResult:
+        """Runs a command in a pod of a running job, and returns once it has ended, with whatever code."""
+        execution = Execution(job, command, pod, input, Retry(self._routes, self._retry_for))
+        while execution.result is None:
+            try:
+                self._execute(execution)
+            except grpc.RpcError as error:
+                time.sleep(execution.pause_after(error))
+        return execution.result
 
     def cancel(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
@@ -336,6 +351,20 @@ class Client:
                 time.sleep(reading.pause_after(error))
             finally:
                 stream.cancel()
+
+    def _execute(self, execution: Execution) -> None:
+        outgoing: SimpleQueue[TunnelFrame | None] = SimpleQueue()
+        outgoing.put(execution.first)
+        stream = _open(execution.open, iter(outgoing.get, None))
+        try:
+            for frame in stream:
+                for answer in execution.read(frame):
+                    outgoing.put(answer)
+                if execution.result:
+                    return
+        finally:
+            stream.cancel()
+            outgoing.put(None)
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
         return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))

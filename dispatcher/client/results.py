@@ -50,3 +50,13 @@ class Timeout(TimeoutError):
     def __init__(self, message: str, jobs: Iterable[JobSummary] = ()) -> None:
         super().__init__(message)
         self.jobs = list(jobs)
+
+
+@dataclass(frozen=True, slots=True)
+class ExecResult:
+    """How a command in a pod ended, and what it wrote."""
+
+    exit_code: int  # 128 plus the number, if a signal ended it.
+    stdout: bytes
+    stderr: bytes
+    pod: str

@@ -123,6 +123,17 @@ def check_job(spec: JobSpec) -> None:
         _check_key("priorityClassName", spec.priority_class)
     if spec.working_directory:
         check_text("workingDirectory", spec.working_directory)
+    if spec.interactive:
+        _check_interactive(spec)
+
+
+def _check_interactive(spec: JobSpec) -> None:
+    if spec.retries:
+        raise Invalid(
+            "retries", "an interactive job ends with its command, and is not tried again; remove it"
+        )
+    if spec.is_sweep or spec.manifests or any(pods.template for pods in spec.pod_sets):
+        raise Invalid("interactive", "cannot go with a sweep, manifests or pod templates")
 
 
 def check_job_text(size: int) -> None:

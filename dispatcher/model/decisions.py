@@ -17,7 +17,7 @@ class DecisionKind(StrEnum):
     EVICT = "evict"
     SHRINK = "shrink"
     GROW = "grow"
-    STOP = "stop"  # An attempt was told to stop because a deadline passed.
+    STOP = "stop"  # An attempt was told to stop because a deadline passed, or its interactive command ended.
     REQUEUE = "requeue"  # An attempt ended, and its job waits again.
     END = "end"  # A job reached its final state.
     WAIT = "wait"  # A group of like jobs waits for a new reason. `job` is the first of them.
@@ -28,6 +28,8 @@ class DecisionKind(StrEnum):
     RERUN = "rerun"  # Both the earlier job and the one that replaces it get such a row.
     SET_PRIORITY = "set-priority"
     EXTEND = "extend"  # A job's time limit was lengthened.
+    EXEC = "exec"  # Somebody ran a command in a pod.
+    PORT_FORWARD = "port-forward"
     APPLY = "apply"
     DELETE = "delete"
     CORDON = "cordon"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.nodes import CLAIM_LABELS
 from dispatcher.model.resources import DEVICE_CLASS
-from dispatcher.model.specs import Backend, JobSpec, PodSet
+from dispatcher.model.specs import Backend, JobSpec, PodSet, Terms
 
 _PREFIX = "agent feature "
 GPU_OFFER = "local gpu "  # A local agent offers this, followed by the index, for each of its GPUs.
@@ -28,10 +28,16 @@ class Feature:
     backends: tuple[Backend, ...] = tuple(Backend)  # Those that act on the field.
 
 
+EXEC = Feature(
+    "exec"
+)  # Commands in pods, and connections to their ports. An agent may be told to refuse them.
+_INTERACTIVE = _PREFIX + EXEC.name
+
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
 # The key is an attribute of `JobSpec`, or `pod_sets.` and an attribute of `PodSet`.
 FEATURES: dict[str, Feature] = {
     "secrets": Feature("secrets"),
+    "interactive": EXEC,
     "manifest_rules": Feature("manifest-rules-1", (Backend.KUBERNETES,)),
 }
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
@@ -79,6 +85,10 @@ def feature_needs(spec: JobSpec) -> frozenset[str]:
 
 def missing_features(needs: frozenset[str], offers: frozenset[str] | None) -> frozenset[str]:
     return frozenset(need for need in needs if need.startswith(_PREFIX) and need not in (offers or ()))
+
+
+def is_interactive(terms: Terms) -> bool:
+    return _INTERACTIVE in terms.gang.needs
 
 
 def _claims_devices(pods: PodSet) -> bool:

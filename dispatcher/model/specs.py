@@ -202,6 +202,7 @@ class JobSpec:
     max_running: int | None = None  # The most of its copies that run at a time.
     secrets: tuple[str, ...] = ()  # The names of its owner's secrets, which each pod gets as variables.
     notify: tuple[Notify, ...] = ()
+    interactive: bool = False  # Its pods only wait, and its client runs the command through a tunnel.
 
     @property
     def is_sweep(self) -> bool:

@@ -104,6 +104,9 @@ class Engine:
     def extend(self, job_id: str, extension: Extension, now: float) -> None:
         extend(self._event(now), self.reservations, self._live(job_id), extension)
 
+    def end_interactive(self, job_id: str, exit_code: int | None, actor: str, now: float) -> None:
+        job_events.end_interactive(self._event(now), self._live(job_id), exit_code, actor)
+
     # The fleet
 
     def apply(self, entries: Fleet, actor: str, now: float) -> None:

@@ -6,6 +6,7 @@ offline/    admin commands that work on the database without a dispatcher
 explain/    why a job waits, start estimates and dry runs
 history/    usage reports and exports
 logs/       pods' output, relayed from agents
+tunnels/    commands in pods and forwarded ports, relayed between callers and agents
 agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs
 rpc/        what all gRPC calls share

@@ -27,6 +27,10 @@ from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
 from dispatcher.api.v1.logs_pb2_grpc import add_LogServiceServicer_to_server
 from dispatcher.api.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
+from dispatcher.api.v1.tunnels_pb2_grpc import (
+    add_AgentTunnelServiceServicer_to_server,
+    add_TunnelServiceServicer_to_server,
+)
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
@@ -56,6 +60,8 @@ from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
 from dispatcher.server.services.secrets import SecretService
 from dispatcher.server.services.tokens import TokenService
+from dispatcher.server.services.tunnels import AgentTunnelService, TunnelService
+from dispatcher.server.tunnels.job_tunnels import JobTunnels
 from dispatcher.store.connection.database import InUse, describe_failure, open_database
 from dispatcher.store.queries.lease import Deposed
 from dispatcher.store.queries.secrets import forget_key
@@ -151,6 +157,7 @@ class Server:
         self.explainer = Explainer(leader)
         agents = self._agents = AgentRegistry(leader, self.vault)
         self.logs = JobLogs(leader, agents)
+        tunnels = JobTunnels(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
         interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
@@ -164,6 +171,8 @@ class Server:
         add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
         add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
+        add_TunnelServiceServicer_to_server(TunnelService(tunnels), listener)
+        add_AgentTunnelServiceServicer_to_server(AgentTunnelService(tunnels.relay), listener)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(SERVICES, listener)
 
@@ -185,6 +194,7 @@ class Server:
         timekeeper = Timekeeper(leader)
         stack.push_async_callback(timekeeper.record)
         stack.callback(asyncio.create_task(timekeeper.run(config.heartbeat_seconds)).cancel)
+        stack.callback(asyncio.create_task(tunnels.interactive.keep_ending_unattended()).cancel)
         if config.retention is not None:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
         if database.allows_standby:

@@ -4,8 +4,10 @@ import json
 import signal
 
 import psutil
+import pytest
 
 from agent.local.records.files import RecordFiles
+from dispatcher.client import Conflict
 from tests.support.live import GATED, cluster, wait_for
 
 EAST = cluster("east", cpu=8)
@@ -31,6 +33,9 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
     pods = service.live_pods("steady")
     assert all(str(release.folder) in psutil.Process(pid).parent().cmdline() for pid in pods)
 
+    with pytest.raises(Conflict, match="it is of an earlier release"):
+        client.exec("steady", ["true"])
+
     agent.stop(signal.SIGKILL)
     service.finish("failing", "ending")
     folder = service.home / "clusters/east"
@@ -45,6 +50,8 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
     service.wait_until("cancelled", "Cancelled")
     assert service.live_pods("cancelled") == []
     assert service.live_pods("steady") == pods
+    with pytest.raises(Conflict, match="an agent of an earlier release started it"):
+        client.exec("steady", ["true"])
     service.finish("steady")
     service.wait_until("steady", "Succeeded")
     assert b"".join(chunk.data for chunk in client.logs("steady", pod="main-1")) == b"before\nafter\n"

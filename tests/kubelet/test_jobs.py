@@ -6,7 +6,7 @@ import pytest
 
 from tests.kubelet.rig.cluster import SLOT, SLOTS_PER_NODE
 from tests.kubelet.rig.images import BUSYBOX
-from tests.support.kubernetes_fleet import KubernetesFleet, bound_nodes
+from tests.support.kubernetes_fleet import bound_nodes
 from tests.support.live import wait_for
 from tests.support.manifests import manifest
 
@@ -14,30 +14,6 @@ ALL_SLOTS = 2 * SLOTS_PER_NODE
 # A shell runs a trap only between commands, or while it waits.
 IDLE = "echo started; while :; do sleep 1 & wait; done"
 SAVE_ON_TERM = "trap 'sleep 2; echo saved at `cut -d. -f1 /proc/uptime`; exit 143' TERM"
-
-
-@pytest.fixture(scope="module")
-def shared_fleet(cluster, tmp_path_factory):
-    with KubernetesFleet(tmp_path_factory.mktemp("fleet")) as fleet:
-        fleet.start_with(east=cluster.plane)
-        yield fleet
-
-
-@pytest.fixture
-def fleet(shared_fleet, cluster):
-    east = shared_fleet.clusters["east"]
-    wait_for(lambda: east.status().available.get(SLOT) == ALL_SLOTS, "two empty nodes")
-    yield shared_fleet
-    print(east.agent.log[-4000:])  # shown if the test failed
-    shared_fleet.clear()
-    assert east.objects() <= {"ConfigMap/kube-root-ca.crt"}
-    assert cluster.plane.forbidden_requests() == []
-    assert "Traceback" not in east.agent.log
-
-
-@pytest.fixture
-def east(fleet):
-    return fleet.clusters["east"]
 
 
 def job_file(name, script, count=1, slots=1, **options):

@@ -12,6 +12,7 @@ from agent.local.records.folder import CONTROL_PIPE, KILL, Folder, serials
 from agent.view import ClusterView
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import CPU, GPU, PODS, Resources
+from dispatcher.model.tunnels import Command, TunnelRequest
 from tests.support.assignments import until
 
 NODES = tuple(Node(name, Resources({CPU: 64_000, GPU: 4, PODS: 110})) for name in ("node", "other"))
@@ -40,6 +41,12 @@ class LocalCluster:
     async def finish(self, assignment):
         await self.backend.run(assignment)
         return await self.gone(assignment.attempt)
+
+    async def exec(self, attempt, script, terminal=None):
+        """What a script writes when it is run in the attempt's first pod."""
+        request = TunnelRequest(attempt=attempt, command=Command(("sh", "-c", script), terminal=terminal))
+        async with self.backend.tunnels.open(request) as command:
+            return b"".join([data async for data, _ in command.output()]).decode()
 
     def record(self, attempt, name):
         return self.folder / "attempts" / attempt / name

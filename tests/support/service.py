@@ -25,6 +25,7 @@ from dispatcher.api.v1 import (
     logs_pb2,
     secrets_pb2,
     tokens_pb2,
+    tunnels_pb2,
 )
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
@@ -49,6 +50,7 @@ METHODS = {
         logs_pb2,
         secrets_pb2,
         tokens_pb2,
+        tunnels_pb2,
     )
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods

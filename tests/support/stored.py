@@ -77,6 +77,7 @@ FULL_SPEC = JobSpec(
     max_running=1,
     secrets=("WANDB_API_KEY",),
     notify=(Notify("team", NotifyWhen.FAILED),),
+    interactive=True,
     prefer_domain="block",
 )
 FULL_POD_SET = FULL_SPEC.pod_sets[0]

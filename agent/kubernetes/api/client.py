@@ -6,7 +6,7 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -145,6 +145,30 @@ class ApiClient:
                         raise await self._failure(response)
                 yield response.content
 
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, query: Sequence[tuple[str, str]], protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Opens a WebSocket of any duration. Only the wait for its start has a time limit."""
+        async with AsyncExitStack() as stack:
+            with self._reaching():
+                headers = await self._headers("*/*")
+                pool = await stack.enter_async_context(self._streaming.using())
+                try:
+                    async with asyncio.timeout(_STREAM_OPENING_SECONDS):
+                        socket = await pool.pool_manager.ws_connect(
+                            f"{self._configuration.host}{path}",
+                            params=query,
+                            headers=headers,
+                            protocols=[protocol],
+                            proxy=pool.proxy,
+                            proxy_headers=pool.proxy_headers,
+                            server_hostname=pool.server_hostname,
+                        )
+                except aiohttp.WSServerHandshakeError as error:  # It does not keep the response's body.
+                    raise ApiError(error.status, {}) from None
+            yield await stack.enter_async_context(socket)
+
     async def _call(
         self,
         method: str,
@@ -192,13 +216,11 @@ class ApiClient:
         query: Mapping[str, str] | None = None,
         by: Transport | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
+        headers = await self._headers(accept)
         if method == "PATCH":
             # A pod's lists need a strategic merge, which custom resources do not support.
             strategy = "strategic-merge" if path.startswith("/api/") else "merge"
             headers["Content-Type"] = f"application/{strategy}-patch+json"
-        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
-            headers["Authorization"] = token.strip()
         url = f"{self._configuration.host}{path}"
         async with (by or self._transport).using() as pool:
             response: aiohttp.ClientResponse = await pool.request(
@@ -206,6 +228,12 @@ class ApiClient:
             )
             async with response:
                 yield response
+
+    async def _headers(self, accept: str) -> dict[str, str]:
+        headers = {"Accept": accept, "User-Agent": "dispatcher-agent"}
+        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = token.strip()
+        return headers
 
     async def _failure(self, response: aiohttp.ClientResponse) -> Exception:
         content = await response.read()

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
     from agent.local.pods.launch import Launch
@@ -30,6 +31,7 @@ class PodProcesses:
         self.exit_code: int | None = None
         self.signal_name = ""  # The signal that ended the main process, if one did.
         self._has_children = True
+        self._commands: dict[int, int | None] = {}  # The exit code of each further command, by its id.
         _adopt_orphans()
         # Output goes through a pipe, not straight to the log. Otherwise `echo >/dev/stderr` would truncate
         # the log, and a full disk would fail the pod.
@@ -39,7 +41,8 @@ class PodProcesses:
         self.pid = os.fork()
         if self.pid == 0:
             os.close(self._gate)
-            _become_pod(launch, gate=gate_end, output=output_end, errors=errors_end)
+            streams = [os.open(os.devnull, os.O_RDONLY), output_end, output_end]
+            _become_pod(launch, gate_end, streams, errors=errors_end)
         os.setpgid(self.pid, self.pid)
         for end in (output_end, errors_end, gate_end):
             os.close(end)
@@ -50,11 +53,34 @@ class PodProcesses:
         os.write(self._gate, b"!")
         os.close(self._gate)
 
+    def start_command(self, launch: Launch, streams: list[int], confine: Callable[[int], None]) -> int:
+        """Starts a further command as the main one was started, but in a session of its own."""
+        gate_end, gate = os.pipe()
+        try:
+            if (pid := os.fork()) == 0:
+                os.close(gate)
+                _become_pod(launch, gate_end, streams, main_pid=self.pid)
+            confine(pid)
+            os.write(gate, b"!")
+        finally:
+            os.close(gate)
+            os.close(gate_end)
+        self._commands[pid] = None
+        return pid
+
+    def take_command_exits(self) -> dict[int, int]:
+        exits = {pid: code for pid, code in self._commands.items() if code is not None}
+        for pid in exits:
+            del self._commands[pid]
+        return exits
+
     def reap(self) -> None:
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self.pid and self.exit_code is None:
-                    code = os.waitstatus_to_exitcode(child[1])
+                code = os.waitstatus_to_exitcode(child[1])
+                if child[0] in self._commands:
+                    self._commands[child[0]] = code if code >= 0 else 128 - code
+                elif child[0] == self.pid and self.exit_code is None:
                     self.exit_code = code if code >= 0 else 128 - code
                     self.signal_name = "" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
         except ChildProcessError:
@@ -87,27 +113,36 @@ class PodProcesses:
         return True
 
 
-def _become_pod(launch: Launch, gate: int, output: int, errors: int) -> NoReturn:
+def _become_pod(
+    launch: Launch, gate: int, streams: list[int], errors: int | None = None, main_pid: int | None = None
+) -> NoReturn:
+    """`main_pid` is given for a further command. `errors` is also told why the command could not be run."""
     code = _NOT_RUNNABLE
     try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
         # Ignored signals stay ignored across exec, and Python or `nohup` has ignored some of these.
         for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGPIPE", "SIGXFSZ"):
             signal.signal(signal.Signals[name], signal.SIG_DFL)
+        if main_pid:
+            os.setsid()
+            if os.isatty(0):
+                _take_terminal()
         if not os.read(gate, 1):
             os._exit(code)
         if user := launch["user"]:
             # Otherwise the pod's user could not open /dev/stdout.
-            os.fchown(output, user["uid"], user["gid"])
+            for number in (0, 1, 2) if main_pid else (1,):
+                os.fchown(number, user["uid"], user["gid"])
+                if os.isatty(number):
+                    os.fchmod(number, 0o600)  # The user's group may have other people in it.
             os.setgroups(user["groups"])
             os.setgid(user["gid"])
             os.setuid(user["uid"])
         environment = {
             **launch["environment"],
             "PWD": _enter(launch["directories"]),
-            MAIN_PID: str(os.getpid()),
+            MAIN_PID: str(main_pid or os.getpid()),
         }
         os.execvpe(launch["command"][0], launch["command"], environment)
     except (OSError, ValueError) as error:
@@ -115,10 +150,19 @@ def _become_pod(launch: Launch, gate: int, output: int, errors: int) -> NoReturn
         cause = error.strerror if isinstance(error, OSError) else error
         program = launch.get("program") or launch["command"][0]  # An agent from before an upgrade sends none.
         message = f"cannot run {program[:200]!r}: {cause}".encode()
-        os.write(errors, message)
+        if errors is not None:
+            os.write(errors, message)
         os.write(2, message + b"\n")
     finally:
         os._exit(code)
+
+
+def _take_terminal() -> None:
+    """Makes standard input this session's terminal, so that Ctrl-C and job control work."""
+    import fcntl
+    import termios
+
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _enter(directories: list[str]) -> str:

@@ -24,6 +24,7 @@ from agent.local.records.attempt_record import AttemptPlan, AttemptRecord, Plann
 from agent.local.records.folder import (
     CONTROL_PIPE,
     ENDING,
+    EXEC_SOCKET,
     EXITED,
     LOCK,
     PLAN,
@@ -228,7 +229,7 @@ class AttemptFiles:
             for suffix, serial in product(suffixes, pods):
                 Path(self.folder.file(f"{serial}{suffix}")).unlink(missing_ok=True)
 
-        delete(STARTED, EXITED, LOCK, CONTROL_PIPE)
+        delete(STARTED, EXITED, LOCK, CONTROL_PIPE, EXEC_SOCKET)
         self.write_plan(plan)
         delete(RELEASED)
 

@@ -26,6 +26,7 @@ RELEASED = ".released.json"
 EXITED = ".exited.json"
 LOCK = ".lock"
 CONTROL_PIPE = ".bell"
+EXEC_SOCKET = ".exec"
 # The suffix of a log, which follows the pod's name and lies in another folder.
 LOG = ".log"
 

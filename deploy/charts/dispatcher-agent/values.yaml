@@ -14,6 +14,9 @@ dispatcher:
 # Where jobs may run. Each must exist. The agent can read Secrets and make objects only in these.
 jobNamespaces: [default]
 
+# Whether jobs' submitters may use exec, run -it and port-forward. It lets the agent enter pods in those namespaces.
+exec: true
+
 # What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}

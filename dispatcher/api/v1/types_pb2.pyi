@@ -728,6 +728,7 @@ class JobSpec(_message.Message):
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     NOTIFY_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default: the token's queue if it may submit to only one, or else `default`."""
@@ -755,6 +756,10 @@ class JobSpec(_message.Message):
     """A node label whose value all pods share if room allows. Otherwise they share the next level up."""
     max_running: _builtins.int
     """The most of its copies that run at a time."""
+    interactive: _builtins.bool
+    """Its pods only wait, and its client runs the command through a tunnel. It ends with that command, and is
+    cancelled if it has no client for 30 seconds.
+    """
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]: ...
     @_builtins.property
@@ -831,10 +836,11 @@ class JobSpec(_message.Message):
         max_running: _builtins.int | None = ...,
         secrets: _abc.Iterable[_builtins.str] | None = ...,
         notify: _abc.Iterable[Global___Notify] | None = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "secrets", b"secrets", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "interactive", b"interactive", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "secrets", b"secrets", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

@@ -85,6 +85,10 @@ offline_option = click.option(
 timeout_option = click.option(
     "--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 2h. The jobs run on."
 )
+stdin_option = click.option("-i", "--stdin", is_flag=True, help="Pass your standard input to the command.")
+tty_option = click.option(
+    "-t", "--tty", is_flag=True, help="Give the command a terminal. Use -it for a shell."
+)
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
 jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...", shell_complete=complete_live_jobs)
 job_argument = click.argument("job", shell_complete=complete_jobs)

@@ -12,7 +12,15 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_clusters, complete_files, complete_flavors
 from dispatcher.cli.arguments.nodes import node_options
-from dispatcher.cli.arguments.options import DURATION, PRIORITY, Parsed, output_option, queue_option
+from dispatcher.cli.arguments.options import (
+    DURATION,
+    PRIORITY,
+    Parsed,
+    output_option,
+    queue_option,
+    stdin_option,
+    tty_option,
+)
 from dispatcher.cli.connection import connect
 from dispatcher.cli.hints import warn_of_directives
 from dispatcher.cli.output.json_output import job_json
@@ -33,6 +41,7 @@ _FLAGS = {
     "clusters": "--cluster",
     "flavors": "--flavor",
     "timeLimit": "--time-limit",
+    "retries": "--retries",
     "labels": "--label",
     "after": "--after",
     "secrets": "--secret",
@@ -69,6 +78,8 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, shell_complete=complete_files)
+@stdin_option
+@tty_option
 @click.option(
     "--pods",
     type=click.IntRange(1, limits.MAX_PODS_IN_JOB),
@@ -121,6 +132,8 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
 @output_option
 def run(
     command: tuple[str, ...],
+    stdin: bool,
+    tty: bool,
     pods: int,
     cpu: int | None,
     memory: int | None,
@@ -137,13 +150,19 @@ def run(
     """Run a command as a job, and show its output until it ends.
 
     Exits with the code of the first pod that fails. Ctrl-C cancels the job.
+    With -it, you type into the command, and the job ends when that does or you leave.
 
     \b
     dispatcher run --pods 2 --cpu 1 -- sh -c 'echo rank $RANK of $WORLD_SIZE'
+    dispatcher run -it --gpus 1 -- bash
     """
+    from dispatcher.cli.foreground.interactive import run_interactively
     from dispatcher.cli.foreground.running import run_in_foreground
+    from dispatcher.cli.foreground.terminal import command_for
 
     warn_of_directives(command)
+    if detach and (stdin or tty):
+        raise click.UsageError("--detach leaves nobody to type; remove it, or use `dispatcher exec` later.")
     requests = {
         resource: amount for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus)) if amount
     }
@@ -161,6 +180,8 @@ def run(
     given = {field: value for field, value in fields.items() if value is not None}
     spec = JobSpec(_name_for(command[0]) if name is None else name, (pod_set,), labels=dict(labels), **given)
     try:
+        if stdin or tty:
+            sys.exit(run_interactively(spec, command_for(command, stdin=stdin, tty=tty), as_json))
         sys.exit(_submit_detached(spec, as_json) if detach else run_in_foreground(spec, as_json))
     except Invalid as fault:
         field = fault.field.removeprefix("jobs[0].")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import signal
 import sys
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, TextIO
 
 from dispatcher.cli.connection import RETRY_SECONDS
-from dispatcher.cli.foreground.signals import on_stop_signals
+from dispatcher.cli.foreground.signals import SIGNALLED, on_stop_signals
 from dispatcher.cli.output.json_output import details_json
 from dispatcher.cli.output.pod_output import PodOutput
 from dispatcher.cli.output.printing import ExitCode, note, print_json, warn
@@ -16,7 +19,9 @@ from dispatcher.client import AsyncClient, Conflict, JobDetails, JobSpec, JobSta
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import joined
 
-_SIGNALLED = 128  # A shell reports death by a signal as this plus the signal's number.
+# Without arguments, these read commands from standard input.
+_SHELLS = {"sh", "ash", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
+_INTERPRETERS = re.compile(r"i?python[0-9.]*|node|irb|julia|R")
 
 
 def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
@@ -25,10 +30,14 @@ def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
     if as_json:
         print_json(details_json(job))
     if number:
-        return _SIGNALLED + number
+        return SIGNALLED + number
     if job.state is JobState.SUCCEEDED:
+        if _reads_commands(words := spec.pod_sets[0].command):
+            note(
+                f"{words[0]} ended at once, since a job has no input. For a prompt, use `dispatcher run -it`."
+            )
         return 0
-    note(joined(_title(job), job.state, job.reason, job.message))
+    note(joined(job_title(job), job.state, job.reason, job.message))
     return _first_failing_code(job) or ExitCode.FAILED
 
 
@@ -46,7 +55,7 @@ async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
                 client, job, PodOutput(stream, prefixed=spec.pod_sets[0].count > 1), signalled
             )
         except Refusal:
-            note(f"{_title(job)} may still be live. To cancel it, run: dispatcher cancel {job.id}")
+            note(f"{job_title(job)} may still be live. To cancel it, run: dispatcher cancel {job.id}")
             raise
         return await client.get(job), signalled.result() if signalled.done() else None
 
@@ -54,24 +63,24 @@ async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
 async def _follow_to_end(
     client: AsyncClient, job: JobSummary, output: PodOutput, signalled: asyncio.Future[int]
 ) -> None:
-    following = asyncio.gather(_print_changes(client, job), _relay_output(client, job, output))
+    following = asyncio.gather(print_changes(client, job), _relay_output(client, job, output))
     either: list[asyncio.Future[Any]] = [following, signalled]
     try:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if signalled.done() and await _cancel(client, job):
+        if signalled.done() and await cancel_job(client, job):
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            note(f"Cancelled {_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
+            note(f"Cancelled {job_title(job)}. Waiting for it to stop; another Ctrl-C ends the waiting.")
         await following
     except OSError:  # The output has no reader any more, as with a closed pipe.
-        await _cancel(client, job)
+        await cancel_job(client, job)
         raise
     finally:
         following.cancel()
         await asyncio.gather(following, return_exceptions=True)
 
 
-async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
+async def cancel_job(client: AsyncClient, job: JobSummary) -> bool:
     """Returns False if the job had finished already."""
     try:
         await client.cancel(job)
@@ -80,7 +89,7 @@ async def _cancel(client: AsyncClient, job: JobSummary) -> bool:
     return True
 
 
-async def _print_changes(client: AsyncClient, submitted: JobSummary) -> None:
+async def print_changes(client: AsyncClient, submitted: JobSummary) -> None:
     """Prints why the job waits and where it starts. It is silent for a job that starts at once."""
     shown, has_waited = "", False
     async for job in client.watch(submitted):
@@ -93,7 +102,7 @@ async def _print_changes(client: AsyncClient, submitted: JobSummary) -> None:
         elif job.state in (JobState.STARTING, JobState.RUNNING) and (has_waited or job.message):
             update = joined(f"has its room on {job.cluster}", job.message)
         if update != shown:
-            note(f"{_title(job)} {(shown := update)}")
+            note(f"{job_title(job)} {(shown := update)}")
 
 
 async def _relay_output(client: AsyncClient, job: JobSummary, output: PodOutput) -> None:
@@ -106,6 +115,12 @@ async def _relay_output(client: AsyncClient, job: JobSummary, output: PodOutput)
     output.finish()
 
 
+def _reads_commands(words: Sequence[str]) -> bool:
+    name = PurePath(words[0]).name
+    prompts = name in _SHELLS or _INTERPRETERS.fullmatch(name)
+    return bool(prompts) and set(words[1:]) <= {"-i", "-l", "-il", "-li", "--login", "--norc", "--noprofile"}
+
+
 def _first_failing_code(job: JobDetails) -> int | None:
     """Returns the exit code of the pod that failed first, which the attempt's message names."""
     if job.reason not in (Reason.POD_FAILED, Reason.OUT_OF_MEMORY):
@@ -116,5 +131,5 @@ def _first_failing_code(job: JobDetails) -> int | None:
     return next((pod.exit_code for pod in named + failed), None)
 
 
-def _title(job: JobSummary) -> str:
+def job_title(job: JobSummary) -> str:
     return f"{job.name} ({job.id})"

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+SIGNALLED = 128  # A shell reports death by a signal as this plus the signal's number.
+
+_Result = TypeVar("_Result")
+
+
+class Signalled(Exception):
+    def __init__(self, number: int) -> None:
+        self.exit_code = SIGNALLED + number
 
 
 def on_stop_signals(stop: Callable[[int], object]) -> None:
@@ -15,3 +25,19 @@ def on_stop_signals(stop: Callable[[int], object]) -> None:
     # Under `nohup`, SIGHUP is ignored and must stay so.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         loop.add_signal_handler(signal.SIGHUP, stop, signal.SIGHUP)
+
+
+async def until_stop_signal(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """A signal cancels the work, and `Signalled` is raised once that has cleaned up."""
+    task, received = asyncio.create_task(work), []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    on_stop_signals(stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGQUIT, stop, signal.SIGQUIT)
+    await asyncio.wait([task])
+    if task.cancelled():
+        raise Signalled(received[0])
+    return task.result()

@@ -1,11 +1,11 @@
-"""Holds and releases waiting jobs, and changes priorities. Cancelling is in `lifecycle.py`."""
+"""Holds and releases jobs, changes priorities, and ends interactive jobs. Cancelling is in `lifecycle.py`."""
 
 from __future__ import annotations
 
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict
 from dispatcher.model.jobs import Job
-from dispatcher.model.states import JobState, Reason
+from dispatcher.model.states import JobState, Outcome, Reason
 from dispatcher.scheduling.cache.node_records import sweep_of
 from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import lifecycle
@@ -57,3 +57,19 @@ def set_priority(state: EngineState, job: Job, priority: int, actor: str) -> Non
         job.priority = priority
         state.enqueue(job)
     state.node_records.moved(job, sweep, allocation.attempt if allocation else None)
+
+
+def end_interactive(state: EngineState, job: Job, exit_code: int | None, actor: str) -> None:
+    """Ends the job as its command did. If that was cut off, the job is cancelled, unless it is failing."""
+    allocation = state.allocation_of.get(job.id)
+    if allocation and allocation.attempt.outcome is Outcome.FAILED:
+        return
+    if allocation is None or job.state is not JobState.RUNNING or exit_code is None:
+        evicted = allocation and allocation.attempt.outcome is Outcome.PREEMPTED
+        cause = "it was evicted" if evicted else "it lost its client"
+        lifecycle.cancel(state, job, actor, f"it is interactive, and {cause}")
+        return
+    outcome, reason = (Outcome.FAILED, Reason.POD_FAILED) if exit_code else (Outcome.SUCCEEDED, None)
+    message = f"its command exited with code {exit_code}"
+    state.audit(DecisionKind.STOP, job, actor=actor, reason=reason or "", message=message)
+    lifecycle.stop(state, allocation, outcome, reason, message)

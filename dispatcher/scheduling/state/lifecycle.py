@@ -50,12 +50,12 @@ def shrink(state: EngineState, allocation: Allocation, serials: Collection[int])
     state.book(allocation)
 
 
-def cancel(state: EngineState, job: Job, actor: str) -> None:
+def cancel(state: EngineState, job: Job, actor: str, why: str = "") -> None:
     allocation = state.allocation_of.get(job.id)
     if allocation and allocation.attempt.outcome in (Outcome.CANCELLED, Outcome.SUCCEEDED):
         return
-    state.audit(DecisionKind.CANCEL, job, actor=actor)
-    message = f"cancelled by {actor}"
+    state.audit(DecisionKind.CANCEL, job, actor=actor, message=why)
+    message = why or f"cancelled by {actor}"
     if allocation and job.state is not JobState.PENDING:
         stop(state, allocation, Outcome.CANCELLED, None, message)
         return

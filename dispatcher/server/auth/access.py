@@ -40,6 +40,8 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.JobService/SetPriority": _USERS,
     "/dispatcher.api.v1.JobService/ExtendJobs": _USERS,
     "/dispatcher.api.v1.LogService/ReadLogs": _USERS,
+    "/dispatcher.api.v1.TunnelService/OpenTunnel": _USERS,
+    "/dispatcher.api.v1.TunnelService/ForwardPort": _USERS,
     "/dispatcher.api.v1.AuditService/ListDecisions": _USERS,
     "/dispatcher.api.v1.ExplanationService/ExplainJob": _USERS,
     "/dispatcher.api.v1.ExplanationService/PreviewJobs": _USERS,
@@ -69,6 +71,8 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.SecretService/ListSecrets": _USERS,
     "/dispatcher.api.v1.SecretService/DeleteSecret": _USERS,
     "/dispatcher.api.v1.AgentService/Attach": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentTunnelService/WatchTunnelRequests": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AgentTunnelService/ServeTunnel": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/SendLogs": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/StoreLogTails": Role.ADMIN | Role.CLUSTER,
@@ -136,6 +140,12 @@ class Caller:
     def view_of_spec(self, spec: JobSpec, owner: str) -> JobSpec:
         """Only a job's submitter and admins see the values of its variables."""
         return redacted(spec, show_env=self.token.scope.admin or owner == self.owner)
+
+    def check_may_enter(self, job: JobSummary, owner: str) -> None:
+        if self.only_jobs_of not in (None, owner):
+            raise Forbidden(
+                f"the job {job.id} belongs to {job.user!r}; only they or an admin may enter its pods"
+            )
 
     def view_of_queue(self, queue: QueueStatus) -> QueueStatus:
         """Everyone sees a queue's figures, but only those who see its jobs see who its users are."""

@@ -16,6 +16,11 @@ def log_decisions(changes: Changes) -> None:
         log_lines(log, list(map(_line, changes.decisions)))
 
 
+def log_decision(decision: Decision) -> None:
+    """For a decision that was committed on its own."""
+    log_decisions(Changes(decisions=[decision]))
+
+
 def _line(decision: Decision) -> str:
     fields = (
         decision.kind,

@@ -10,12 +10,13 @@ import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from dispatcher.api.errors import LimitReached
 from dispatcher.model.agents import AgentId
 from dispatcher.model.errors import NotFound
 from dispatcher.model.logs import MAX_READERS_OF_CLUSTER, LogRequest, Output
+from dispatcher.server.agents.requests import RequestQueues
 from dispatcher.server.rpc.calls import StreamingCall
 
 READER_LEFT = "nobody waits for these logs any more"
@@ -52,49 +53,11 @@ class LogTransfer:
         self._wake.set()
 
 
-class RequestQueue:
-    """The requests that have yet to be sent to one agent."""
-
+class LogRelay(RequestQueues[LogTransfer]):
     def __init__(self) -> None:
-        self.unsent: dict[LogTransfer, None] = {}
-        self.wake = asyncio.Event()
-
-    async def next(self) -> LogTransfer:
-        while not self.unsent:
-            self.wake.clear()
-            await self.wake.wait()
-        transfer = next(iter(self.unsent))
-        del self.unsent[transfer]
-        return transfer
-
-
-class LogRelay:
-    def __init__(self) -> None:
-        self._agents: dict[AgentId, list[RequestQueue]] = {}  # oldest first
-        self._arrived = asyncio.Event()
+        super().__init__()
         self._transfers: dict[str, LogTransfer] = {}  # by id
         self._readers: Counter[AgentId] = Counter()
-
-    @contextmanager
-    def serve(self, agent: AgentId) -> Iterator[RequestQueue]:
-        """Registers an agent's call until the block ends. An agent's newest call gets its requests."""
-        requests = RequestQueue()
-        self._agents.setdefault(agent, []).append(requests)
-        self._arrived.set()
-        self._arrived = asyncio.Event()
-        try:
-            yield requests
-        finally:
-            self._agents[agent].remove(requests)
-            if not self._agents[agent]:
-                del self._agents[agent]
-
-    async def wait_for_agent(self, agent: AgentId, timeout_seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_seconds):
-                while agent not in self._agents:
-                    await self._arrived.wait()
-        return agent in self._agents
 
     @contextmanager
     def start_transfer(
@@ -106,17 +69,16 @@ class LogRelay:
         """
         if self._readers[agent] >= MAX_READERS_OF_CLUSTER:
             raise LimitReached(f"{MAX_READERS_OF_CLUSTER} logs of {agent} are being read, the limit")
-        transfer, requests = LogTransfer(agent.cluster, request, wake), self._agents[agent][-1]
+        transfer, requests = LogTransfer(agent.cluster, request, wake), self.of(agent)
         self._transfers[transfer.id] = transfer
         self._readers[agent] += 1
-        requests.unsent[transfer] = None
-        requests.wake.set()
+        requests.add(transfer)
         try:
             yield transfer
         finally:
             del self._transfers[transfer.id]
             self._readers[agent] -= 1
-            requests.unsent.pop(transfer, None)
+            requests.discard(transfer)
             if transfer.stream and transfer.whole is None:
                 transfer.stream.end(NotFound(READER_LEFT))
 

@@ -33,6 +33,9 @@ spec:
             - {{ required "set cluster to this cluster's name in the fleet" .Values.cluster | printf "--cluster=%s" | quote }}
             - --heartbeat-file=/tmp/heartbeat
             - --ready-file=/tmp/ready
+            {{- if not .Values.exec }}
+            - --no-exec
+            {{- end }}
             {{- range .Values.jobNamespaces }}
             - --job-namespace={{ . }}
             {{- end }}

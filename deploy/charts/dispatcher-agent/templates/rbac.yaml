@@ -71,6 +71,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  {{- if $.Values.exec }}
+  - apiGroups: [""]
+    resources: [pods/exec, pods/portforward]
+    verbs: [get, create]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

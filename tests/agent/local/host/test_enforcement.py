@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from agent.local.host import enforcement
 from agent.local.host.cgroup_parents import parent_cgroup
 from agent.local.host.enforcement import Enforcement, best_enforcement
 from agent.local.pods.cgroups import Cgroup
+from dispatcher.model.errors import Conflict
 from dispatcher.model.resources import CPU, MEMORY, Resources
 from dispatcher.model.states import Outcome, Reason
 from tests.support.assignments import WAIT_FOR_GO, assignment, line_in, until
@@ -62,6 +64,17 @@ def either(request):
 
 def started(cluster, attempt="a"):
     return json.loads(cluster.record(attempt, "0.started.json").read_text())
+
+
+async def test_a_command_in_a_pod_is_under_the_pods_limits(open_cluster, either):
+    cluster = await open_cluster(enforcement=either)
+    await cluster.backend.run(asking(assignment("a", "exec sleep 60"), cpu=1000, memory=48 * MI))
+    facts = "cat /proc/{0}/cgroup; grep Cpus_allowed: /proc/{0}/status"
+    of_pod = await cluster.exec("a", facts.format("$DISPATCHER_POD_PID"))
+    assert await cluster.exec("a", facts.format("self")) == of_pod
+    with suppress(Conflict):
+        await cluster.exec("a", HOG)
+    assert (await cluster.gone("a")).reason is Reason.OUT_OF_MEMORY
 
 
 async def test_a_pod_over_its_memory_ends_its_gang_with_no_agent(open_cluster, either, tmp_path):

@@ -12,6 +12,7 @@ from agent.local.host.accounts import NoAccount
 from agent.local.host.submitters import SubmitterAccounts
 from dispatcher.model.errors import Invalid
 from dispatcher.model.states import Outcome, Reason
+from dispatcher.model.tunnels import TerminalSize
 from tests.support.assignments import assignment, line_in
 from tests.support.local_clusters import kill_pods, logs
 
@@ -46,6 +47,14 @@ async def test_one_persons_pod_cannot_read_anothers_records_log_or_environment(o
     first, *refusals = logs(await cluster.finish(replace(reader, owner="token:nobody")))[0].splitlines()
     assert (user, first) == ("daemon", "nobody")
     assert [line.endswith("Permission denied") for line in refusals] == [True] * len(files)
+
+
+@pytest.mark.parametrize("terminal", [None, TerminalSize(24, 80)])
+async def test_a_command_in_a_pod_runs_as_the_pods_account(open_cluster, home, terminal):
+    cluster = await open_cluster(account=SubmitterAccounts(home, None))
+    await cluster.backend.run(replace(assignment("a", "exec sleep 60"), owner="token:daemon"))
+    output = await cluster.exec("a", "id -un > /dev/stdout; id -Gn > /dev/stderr", terminal)
+    assert output.split() == ["daemon", "daemon"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Commands in local pods, and connections to their ports."""
