@@ -24,11 +24,14 @@ What a backend promises:
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
+from functools import cached_property
 
 from agent.logs import LogSource
+from agent.transfers import Transfers
 from agent.tunnels import TunnelSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
@@ -44,11 +47,24 @@ class AgentRecord:
     seen: Position | None = None  # The last position that was given to `save_position`.
 
 
+class NotYet(Exception):
+    """`run` must be called again once one of these tasks has ended. Waiting in it would delay a stop."""
+
+    def __init__(self, problem: str, tasks: Collection[asyncio.Task[None]]) -> None:
+        super().__init__(problem)
+        self.tasks = tasks
+
+
 class Backend(ABC):
     kind: specs.Backend
     node = ""  # The only node that it serves, if each node of its cluster has an agent of its own.
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
     tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        """Moves its pods' files. The agent's stream connects it."""
+        return Transfers()
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Sends pods' output to the dispatcher, on a connection apart from the agent's stream."""
+"""Sends pods' output to the dispatcher, on connections apart from the agent's stream."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
-from agent.concurrency import race
+from agent.concurrency import in_own_thread, race
 from agent.logs import LogSource
+from agent.transfers import Transfers
 from dispatcher.api.agent_logs import output_to_proto, request_from_proto, tails_to_proto
 from dispatcher.api.connection import Endpoint
+from dispatcher.api.files import LOG_SEGMENTS
 from dispatcher.api.v1 import agent_logs_pb2 as pb
 from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceStub
+from dispatcher.api.v1.files_pb2 import PutLogSegmentRequest
 from dispatcher.model.agents import AgentId
-from dispatcher.model.logs import MAX_ATTEMPTS_IN_CALL, LogRequest, Output
+from dispatcher.model.errors import Refusal
+from dispatcher.model.logs import MAX_ATTEMPTS_IN_CALL, LogRequest, LogSegment, Output
 
 if TYPE_CHECKING:
     from dispatcher.api.v1.agent_logs_pb2_grpc import AgentLogServiceAsyncStub
@@ -30,6 +34,7 @@ _STORE_SECONDS = 60.0
 _BYTES_IN_CALL = 2**20
 _BYTES_AHEAD = 512 * 2**10
 _READ_AT_ONCE = 500  # Limits how many attempts' tails are in memory, waiting to be sent.
+_WHOLE_AT_ONCE = 8  # Likewise for the attempts whose whole logs are being sent.
 _PERMANENT_ERRORS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.UNIMPLEMENTED,
@@ -38,30 +43,47 @@ _PERMANENT_ERRORS = (
 
 
 class LogShipper:
-    def __init__(self, agent: AgentId, source: LogSource) -> None:
+    def __init__(self, agent: AgentId, source: LogSource, transfers: Transfers) -> None:
+        self._transfers = transfers
         self._agent = agent
         self._source = source
         # The event is set once those tails are stored.
         self._unstored: dict[asyncio.Event, pb.AttemptTails] = {}
         self._tails_added = asyncio.Event()
         self._read_limit = asyncio.Semaphore(_READ_AT_ONCE)
+        self._whole_limit = asyncio.Semaphore(_WHOLE_AT_ONCE)
 
     async def store_tails(self, attempt: str) -> None:
-        """Returns once the dispatcher has stored the attempt's tails, however long it is unreachable."""
+        """Returns once the dispatcher has stored the attempt's logs, however long it is unreachable."""
         async with self._read_limit:
             if tails := await self._source.tails(attempt):
                 stored = asyncio.Event()
                 self._unstored[stored] = tails_to_proto(attempt, tails)
                 self._tails_added.set()
                 await stored.wait()
+        try:
+            await self._store_whole(attempt)
+        except (Refusal, OSError) as error:
+            log.warning("only the tails of the logs of attempt %s are kept: %s", attempt, error)
+
+    async def _store_whole(self, attempt: str) -> None:
+        async def send(segment: LogSegment) -> None:
+            request = PutLogSegmentRequest(attempt=attempt, segment=LOG_SEGMENTS.to_proto(segment))
+            async with self._transfers.link("logs") as link:
+                await in_own_thread(link.call, "PutLogSegment", request)
+
+        async with self._whole_limit:
+            async for segment in self._source.segments(attempt):
+                await self._transfers.keep_trying(partial(send, segment), seconds=_STORE_SECONDS)
 
     async def serve(self, endpoint: Endpoint) -> None:
-        """Runs until it is cancelled. The agent's stream, not this, detects a dead dispatcher."""
+        """Connects the transfers too, until it is cancelled. The agent's stream detects a dead peer."""
         async with endpoint.async_channel() as channel:
             stub = AgentLogServiceStub(channel)
             await race(
                 _keep_trying(partial(self._answer_requests, stub, endpoint)),
                 _keep_trying(partial(self._store_all, stub, endpoint)),
+                self._transfers.serve(endpoint),
             )
 
     async def _store_all(self, stub: AgentLogServiceAsyncStub, endpoint: Endpoint) -> NoReturn:

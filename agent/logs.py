@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from dispatcher.model.logs import MAX_TAIL_BYTES, MAX_TAIL_LINES, LogRequest, Output, Tail
+from dispatcher.model.logs import MAX_TAIL_BYTES, MAX_TAIL_LINES, LogRequest, LogSegment, Output, Tail
 
 Send = Callable[[Output], Awaitable[None]]  # Sends output, waiting for a slow reader. Calls may overlap.
 
@@ -19,6 +19,12 @@ class LogSource(ABC):
     @abstractmethod
     async def tails(self, attempt: str) -> list[Tail]:
         """Returns the tail of each log that is not empty, for an attempt that is gone but not forgotten."""
+
+    async def segments(self, attempt: str) -> AsyncIterator[LogSegment]:
+        """Yields the whole logs of such an attempt, unless their tails hold all of them."""
+        nothing: tuple[LogSegment, ...] = ()
+        for segment in nothing:
+            yield segment
 
 
 class LastLines:

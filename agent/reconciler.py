@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from agent.backend import AgentRecord, Backend
-from agent.concurrency import wait_for_event
+from agent.backend import AgentRecord, Backend, NotYet
+from agent.concurrency import race, wait_for_event
 from agent.position import PositionTracker
 from agent.tunnels import idling_if_interactive
 from agent.view import ClusterView
@@ -189,6 +189,14 @@ class Reconciler:
             desired.changed.clear()
             try:
                 await self._step(attempt, desired)
+            except NotYet as waiting:
+                if str(waiting):
+                    self._report_stuck(attempt, waiting)
+                ended = asyncio.wait(
+                    waiting.tasks, timeout=_LONGEST_PAUSE, return_when=asyncio.FIRST_COMPLETED
+                )
+                await race(ended, desired.changed.wait())
+                desired.changed.set()
             except Exception as error:
                 self._report_stuck(attempt, error)
                 await wait_for_event(desired.changed, pause)

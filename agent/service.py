@@ -73,7 +73,7 @@ async def _attach(
     try:
         agent_record = await backend.open(view)
         agent = AgentId(cluster, backend.node)
-        logs = LogShipper(agent, backend.logs) if backend.logs else None
+        logs = LogShipper(agent, backend.logs, backend.transfers) if backend.logs else None
         tunnels = TunnelServer(agent, backend.tunnels) if backend.tunnels else None
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.

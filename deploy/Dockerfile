@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/dispatcher \
-    && /opt/dispatcher/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/dispatcher/bin/pip install --no-cache-dir --constraint constraints.txt '.[s3]'
 
 FROM ${BASE}
 RUN groupadd --gid 10001 dispatcher \

@@ -19,6 +19,8 @@ from agent.local.records.attempt_record import AttemptRecord
 from agent.local.records.files import AttemptFiles
 from agent.local.records.folder import CONTROL_PIPE, KILL, STOP
 from agent.local.records.locks import wait_until_unlocked
+from agent.local.workspaces import NoWorkspace, Workspaces
+from agent.transfers import Transfers
 from dispatcher.model.errors import Invalid
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, PodState, Reason
@@ -38,6 +40,7 @@ class LocalAttempt:
         files: AttemptFiles,
         record: AttemptRecord,
         host: Host,
+        transfers: Transfers,
         publish: Callable[[AttemptReport], None],
     ) -> None:
         self.id = id
@@ -54,6 +57,7 @@ class LocalAttempt:
         self._supervisors: dict[int, asyncio.Future[object]] = {}
         self._stale = asyncio.Event()
         self._restored = False  # Its files were deleted, and have been written again.
+        self.workspaces = Workspaces(files, host.accounts, transfers, self._stale.set)
         for serial in record.supervised:
             self._watch(serial, partial(wait_until_unlocked, files.lock(serial)))
         if record.plan:
@@ -62,6 +66,7 @@ class LocalAttempt:
 
     def resume(self) -> None:
         """Reports the loaded record, and then finishes whatever the previous agent left undone."""
+        self.workspaces.load()
         self._publish_report()
         self._stale.set()
 
@@ -77,6 +82,7 @@ class LocalAttempt:
         for exited in self._supervisors.values():
             exited.cancel()
         await asyncio.wait([self._refresher])
+        await self.workspaces.close()
 
     async def run(self, assignment: Assignment) -> None:
         async with self._lock:
@@ -88,7 +94,7 @@ class LocalAttempt:
                     await self._start_pods(assignment)
             except Invalid as error:
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.INVALID, str(error))
-            except (NoRoom, NoAccount) as error:
+            except (NoRoom, NoAccount, NoWorkspace) as error:
                 if self.record.starts:
                     raise  # Refusing would stop the running pods, so the added pod is retried instead.
                 reason = Reason.DISPLACED if isinstance(error, NoRoom) else Reason.UNSUITABLE
@@ -138,9 +144,11 @@ class LocalAttempt:
                 raise OSError(withheld.message)  # Refusing would stop the pods that have their secrets.
             self._wanted = self._wanted or Ending(Outcome.REFUSED, withheld.reason, withheld.message)
             return
+        await self.workspaces.fetch(assignment, pods)
         launches = await self._host.launches(assignment, pods, self.record, self._files.folder.path)
         log.info("job %s: starting %d of attempt %d's pods", assignment.job, len(pods), assignment.number)
         try:
+            await self.workspaces.direct(assignment, launches, self.record)
             for first in range(0, len(launches), _PODS_STARTED_AT_ONCE):
                 if not self._wanted:
                     await self._launch_together(launches[first : first + _PODS_STARTED_AT_ONCE])
@@ -240,7 +248,7 @@ class LocalAttempt:
         starts = [record.starts[serial] for serial in record.present if serial in record.starts]
         self._host.enforcement.set_held(self.id, (cpu for start in starts for cpu in start.cpus))
         self._host.gpus.set_held(self.id, (gpu for start in starts for gpu in start.gpus))
-        self._publish(record.report(self.id, self._files.logs))
+        self._publish(self.workspaces.amend(record, record.report(self.id, self._files.logs)))
         if record.gone and not self.gone.is_set():
             self._host.ports.release(self.id)
             self.gone.set()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from agent.backend import AgentRecord, Backend
-from agent.concurrency import in_own_thread
+from agent.concurrency import in_own_thread, race
 from agent.ending import Ending
 from agent.local.attempt import LocalAttempt
 from agent.local.host.accounts import Accounts
@@ -124,6 +124,7 @@ class LocalBackend(Backend):
 
     async def forget(self, attempt: str) -> None:
         if attempt in self._attempts:
+            await self._attempts[attempt].workspaces.discard()
             await self._attempts.pop(attempt).close()
         await in_own_thread(self._enforcement.remove_cgroups_of, attempt)
         await in_own_thread(self._files.delete, attempt)
@@ -145,6 +146,9 @@ class LocalBackend(Backend):
             attempt.end(_DRAINED, kill)
         for attempt in live:
             await attempt.gone.wait()
+        for attempt in () if kill else list(self._attempts.values()):
+            # What cannot be saved now is saved by the next agent.
+            await race(attempt.workspaces.saved(), self.transfers.disconnected.wait())
 
     async def _keep_restoring(self) -> NoReturn:
         """Writes deleted records again, since without them no pod could start or record its exit."""
@@ -167,7 +171,9 @@ class LocalBackend(Backend):
 
     def _adopt(self, attempt: str, record: AttemptRecord) -> LocalAttempt:
         files = self._files.attempt(attempt)
-        self._attempts[attempt] = LocalAttempt(attempt, files, record, self._host, self._publish_report)
+        self._attempts[attempt] = LocalAttempt(
+            attempt, files, record, self._host, self.transfers, self._publish_report
+        )
         return self._attempts[attempt]
 
     def _publish_report(self, report: AttemptReport) -> None:

@@ -31,7 +31,7 @@ from dispatcher.model.resources import Amounts, Capability, Resources, finite_li
 _Record = TypeVar("_Record")
 _Message = TypeVar("_Message", bound=Message)
 
-_SCALARS = (str, int, float, bool)
+_SCALARS = (str, bytes, int, float, bool)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -29,6 +29,7 @@ _SECTIONS = {
         "logs": "logs",
         "exec": "tunnels",
         "port-forward": "tunnels",
+        "download": "download",
         "wait": "jobs",
         "cancel": "job_control",
         "hold": "job_control",

@@ -13,7 +13,16 @@ from dispatcher.api.views import (
 )
 from dispatcher.client.asynchronous import AsyncClient
 from dispatcher.client.blocking import Client
-from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission, Timeout
+from dispatcher.client.results import (
+    Applied,
+    Changed,
+    Download,
+    ExecResult,
+    FleetPreview,
+    PodOutputs,
+    Submission,
+    Timeout,
+)
 from dispatcher.model.accounting import UsageReport, UsageRow
 from dispatcher.model.decisions import Candidate, Decision, Victim
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
@@ -72,6 +81,7 @@ __all__ = [
     "Decision",
     "Dependency",
     "DependencyWhen",
+    "Download",
     "Effect",
     "Estimate",
     "Eviction",
@@ -102,6 +112,7 @@ __all__ = [
     "Notify",
     "NotifyWhen",
     "OtherJob",
+    "PodOutputs",
     "PodSet",
     "PodState",
     "PodSummary",

@@ -13,13 +13,13 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.tunnels import write_frame
 from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, calls, submitting
+from dispatcher.client import applying, calls, submitting, transfers
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
-from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission
+from dispatcher.client.results import Applied, Changed, Download, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.tunnels import Tunnels
@@ -62,7 +62,17 @@ class AsyncClient:
     async def submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
     ) -> Submission:
-        return await self._send(await asyncio.to_thread(submitting.submit, jobs, queue, priority, key))
+        with self._link() as link:
+            call = await asyncio.to_thread(submitting.submit, jobs, queue, priority, key, link)
+        return await self._send(call)
+
+    async def upload(self, directory: FilePath) -> str:
+        with self._link() as link:
+            return await asyncio.to_thread(transfers.upload, directory, link)
+
+    async def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
+        with self._link() as link:
+            return await asyncio.to_thread(transfers.download, await self.get(job), directory, link)
 
     async def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -279,6 +289,9 @@ class AsyncClient:
 
     async def revoke_token(self, name: str) -> None:
         await self._send(calls.revoke_token(name))
+
+    def _link(self) -> transfers.ClientLink:
+        return transfers.ClientLink(self._routes.endpoints, self._retry_for)
 
     async def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

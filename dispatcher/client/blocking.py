@@ -13,13 +13,13 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
 from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, calls, submitting
+from dispatcher.client import applying, calls, submitting, transfers
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.reading import LogReading, log_query
-from dispatcher.client.results import Applied, Changed, ExecResult, FleetPreview, Submission
+from dispatcher.client.results import Applied, Changed, Download, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.client.submitting import JobSources
 from dispatcher.client.watching import Watch
@@ -69,7 +69,18 @@ class Client:
 
         `queue` and `priority` override the jobs' own. A repeated `key` returns its first submission.
         """
-        return self._send(submitting.submit(jobs, queue, priority, key))
+        with self._link() as link:
+            return self._send(submitting.submit(jobs, queue, priority, key, link))
+
+    def upload(self, directory: FilePath) -> str:
+        """Sends a folder now, as `submit` does, and returns an id that a job's `upload` may be."""
+        with self._link() as link:
+            return transfers.upload(directory, link)
+
+    def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
+        """Writes the outputs that the job's pods saved last into a folder, by default one named after it."""
+        with self._link() as link:
+            return transfers.download(self.get(job), directory, link)
 
     def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -324,6 +335,9 @@ class Client:
 
     def revoke_token(self, name: str) -> None:
         self._send(calls.revoke_token(name))
+
+    def _link(self) -> transfers.ClientLink:
+        return transfers.ClientLink(self._routes.endpoints, self._retry_for)
 
     def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.errors import Refusal
@@ -42,6 +43,25 @@ class FleetPreview(Applied):
     """What applying a fleet would do. `shares` has every queue, parents before their children."""
 
     shares: list[ShareChange]
+
+
+@dataclass(frozen=True, slots=True)
+class PodOutputs:
+    """What was downloaded of one pod. `attempt` is the number of the attempt that saved it."""
+
+    pod: str
+    attempt: int
+    path: Path
+    files: int
+    size: int
+
+
+class Download(list[PodOutputs]):
+    """The pods that have saved outputs. `warnings` says what the latest attempt could not save."""
+
+    def __init__(self, pods: Iterable[PodOutputs], warnings: Iterable[str]) -> None:
+        super().__init__(pods)
+        self.warnings = list(warnings)
 
 
 class Timeout(TimeoutError):

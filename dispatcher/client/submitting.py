@@ -18,6 +18,7 @@ from dispatcher.api.v1.explanations_pb2 import PreviewJobsResponse
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.client import transfers
 from dispatcher.client.arguments import check_type, several
 from dispatcher.client.calls import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_job_file
@@ -25,8 +26,10 @@ from dispatcher.client.results import Submission
 from dispatcher.model.checks import check_job, check_name, check_priority, check_text, quoted
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import SubmissionPreview
+from dispatcher.model.files import is_upload_id
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
+from dispatcher.transfer.link import Link
 
 JobSource = JobSpec | Mapping[str, Any] | FilePath
 JobSources = JobSource | Iterable[JobSource]
@@ -35,9 +38,11 @@ _FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
 
 
 def submit(
-    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
+    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None, link: Link
 ) -> Call[Submission]:
+    """Sends the jobs' folders, and returns the call that submits them."""
     batch = _gather(sources, queue, priority, key)
+    batch.upload(link)
     return Call(JobServiceStub, "SubmitJobs", batch.request, batch.read, batch.name_file)
 
 
@@ -45,6 +50,7 @@ def preview(
     sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None
 ) -> Call[SubmissionPreview]:
     batch = _gather(sources, queue, priority, key)
+    batch.upload(None)
     return Call(ExplanationServiceStub, "PreviewJobs", batch.request, batch.read_preview, batch.name_file)
 
 
@@ -89,6 +95,27 @@ class _Batch:
             self._add_spec(_spec_of(source), None)
         except Invalid as fault:
             raise fault.within(f"jobs[{len(self._files)}]") from None
+
+    def upload(self, link: Link | None) -> None:
+        """Replaces each folder by its id. With no link, it only checks them. None is sent unless all pass."""
+        jobs_of: dict[Path, list[int]] = {}
+        for index, (job, file) in enumerate(zip(self.request.jobs, self._files, strict=True)):
+            if job.upload and not is_upload_id(job.upload):
+                # Standard input, by whatever name, has no folder of its own.
+                beside = (
+                    Path(file).parent
+                    if file and not os.fspath(file).startswith(("/dev/std", "/dev/fd/"))
+                    else Path()
+                )
+                jobs_of.setdefault(beside / os.path.expanduser(job.upload), []).append(index)  # noqa: PTH111
+        for each in (None, link) if link and len(jobs_of) > 1 else (link,):
+            for folder, indexes in jobs_of.items():
+                try:
+                    stored = transfers.upload(folder, each)
+                except Invalid as fault:
+                    raise self.name_file(fault.within(f"jobs[{indexes[0]}]")) from None
+                for index in indexes if stored else ():
+                    self.request.jobs[index].upload = stored
 
     def read(self, response: SubmitJobsResponse) -> Submission:
         return Submission(map(JobReader(), response.jobs), [*self._warnings, *response.warnings])

@@ -27,6 +27,7 @@ from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_needs
+from dispatcher.model.files import DEFAULT_SAVE_TIMEOUT
 from dispatcher.model.fleet import QueueSpec, Settings
 from dispatcher.model.specs import JobSpec
 
@@ -65,6 +66,10 @@ def prepare(
                 "with --priority, or ask an admin to add the class to `priorityClasses`",
             )
         spec = spec.with_priority(classes[spec.priority_class])
+    if spec.has_files or spec.save_timeout:
+        spec = replace(
+            spec, save_timeout=(spec.save_timeout or DEFAULT_SAVE_TIMEOUT) if spec.outputs else None
+        )
     if features := feature_needs(spec):
         spec = replace(spec, needs=spec.needs | features)
     return spec

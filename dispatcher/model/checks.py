@@ -125,6 +125,7 @@ def check_job(spec: JobSpec) -> None:
         check_text("workingDirectory", spec.working_directory)
     if spec.interactive:
         _check_interactive(spec)
+    _check_files(spec)
 
 
 def _check_interactive(spec: JobSpec) -> None:
@@ -134,6 +135,23 @@ def _check_interactive(spec: JobSpec) -> None:
         )
     if spec.is_sweep or spec.manifests or any(pods.template for pods in spec.pod_sets):
         raise Invalid("interactive", "cannot go with a sweep, manifests or pod templates")
+
+
+def _check_files(spec: JobSpec) -> None:
+    if not spec.has_files and spec.save_timeout is None:
+        return
+    check_text("upload", spec.upload)
+    check_duration("saveTimeout", spec.save_timeout, zero=False)
+    _check_size("outputs", spec.outputs, limits.MAX_OUTPUT_PATHS)
+    for index, path in enumerate(spec.outputs):
+        check_text(field := f"outputs[{index}]", path, limits.MAX_PATH_BYTES)
+        if not path or path.startswith(("/", "~/")) or ".." in path.split("/") or not path.isprintable():
+            raise Invalid(
+                field,
+                f"{quoted(path)} is not within the pod's working directory; give a path such as `results`",
+            )
+        if "*" in path:
+            raise Invalid(field, f"{quoted(path)} is a pattern; name a file or a folder, or `.` for all")
 
 
 def check_job_text(size: int) -> None:

@@ -39,6 +39,8 @@ FEATURES: dict[str, Feature] = {
     "secrets": Feature("secrets"),
     "interactive": EXEC,
     "manifest_rules": Feature("manifest-rules-1", (Backend.KUBERNETES,)),
+    "upload": Feature("files", (Backend.LOCAL,)),
+    "outputs": Feature("files", (Backend.LOCAL,)),
 }
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
 FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))

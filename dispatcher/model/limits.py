@@ -23,6 +23,13 @@ MAX_ARGUMENT_BYTES = 128 * 2**10 - 1  # The most that Linux takes for one argume
 MIN_PRIORITY = -(2**31)
 MAX_PRIORITY = 2**31 - 1
 
+# An upload, or the outputs of one pod.
+MAX_UPLOAD_BYTES = 4 * 2**30
+MAX_OUTPUT_BYTES = 100 * 2**30
+MAX_FILES = 50_000  # Folders and links count too.
+MAX_PATH_BYTES = 1_024
+MAX_OUTPUT_PATHS = 100
+
 # A fleet file or a scenario.
 MAX_CLUSTERS = 10_000
 MAX_QUEUES = 10_000

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate, islice
 
 MAX_CHUNK_BYTES = 64 * 2**10
 MAX_TAIL_BYTES = 32 * 2**10
@@ -18,6 +19,8 @@ MAX_ATTEMPTS_IN_CALL = 500  # For one call of StoreLogTails.
 MAX_LOG_NAME_BYTES = 256
 MAX_READERS = 500
 MAX_READERS_OF_CLUSTER = 200
+MAX_SEGMENT_BYTES = 2**20
+MAX_KEPT_BYTES = 2**30  # Of one attempt's logs in the file store. Beyond it, only the tails are kept.
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +96,26 @@ class Tail:
     def lines_after(self, position: int) -> list[bytes]:
         """The lines that end after the position. A line that was unfinished there is returned whole."""
         return [line for line, end in zip(split_lines(self.data), self.ends, strict=True) if end > position]
+
+
+@dataclass(frozen=True, slots=True)
+class LogSegment:
+    """A part of a whole log, as the file store keeps it."""
+
+    pod: str
+    data: bytes
+    position: int  # The position after `data`.
+    ends: tuple[int, ...] = ()  # The position after each line. Empty if positions count bytes.
+
+    def lines_after(self, position: int) -> list[tuple[bytes, int]]:
+        """What follows the position, as lines that each come with the position after them."""
+        if self.ends:
+            lines = zip(split_lines(self.data), self.ends, strict=True)
+            return [(line, end) for line, end in lines if end > position]
+        rest = self.data[max(0, position - self.position + len(self.data)) :]
+        pieces = split_lines(rest)
+        ends = accumulate(map(len, pieces), initial=self.position - len(rest))
+        return list(zip(pieces, islice(ends, 1, None), strict=True))
 
 
 def is_chosen(log: str, pod: str) -> bool:

@@ -143,6 +143,7 @@ class Terms(Hashed):
     preemptible: bool = True
     retries: int = 0
     requeue_after_lost: Seconds | None = None
+    save_timeout: Seconds | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +204,10 @@ class JobSpec:
     secrets: tuple[str, ...] = ()  # The names of its owner's secrets, which each pod gets as variables.
     notify: tuple[Notify, ...] = ()
     interactive: bool = False  # Its pods only wait, and its client runs the command through a tunnel.
+    # The folder that each pod starts in. The client sends it, and puts the id that it is stored under here.
+    upload: str = ""
+    outputs: tuple[str, ...] = ()  # Paths in that folder, which are saved and given back to the next attempt.
+    save_timeout: Seconds | None = None  # How long saving may take. The server fills it in, given `outputs`.
 
     @property
     def is_sweep(self) -> bool:
@@ -216,6 +221,11 @@ class JobSpec:
     @property
     def names_queue(self) -> bool:
         return self.queue is not _UNNAMED_QUEUE
+
+    @property
+    def has_files(self) -> bool:
+        """Whether each pod works in a private folder."""
+        return bool(self.upload or self.outputs)
 
     def with_priority(self, priority: int) -> JobSpec:
         """A copy with this priority. It has no priority class, which would override the priority."""

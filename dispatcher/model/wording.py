@@ -54,6 +54,14 @@ def duration_text(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
 
 
+def size_text(size: int) -> str:
+    """Formats a number of bytes, such as `1.5 MiB`."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 2**power:
+            return f"{round(size / 2**power, 1):g} {unit}"
+    return counted(size, "byte")
+
+
 def joined(*parts: str | None) -> str:
     return ": ".join(filter(None, parts))
 

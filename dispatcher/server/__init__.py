@@ -9,6 +9,7 @@ logs/       pods' output, relayed from agents
 tunnels/    commands in pods and forwarded ports, relayed between callers and agents
 agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs
+files/      uploads, outputs and whole logs, in a folder or in S3
 rpc/        what all gRPC calls share
 auth/       tokens and permissions
 leader/     the lease, and the loop that runs the engine and commits every change

@@ -21,6 +21,7 @@ from dispatcher.api.v1.agent_logs_pb2_grpc import add_AgentLogServiceServicer_to
 from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
 from dispatcher.api.v1.explanations_pb2_grpc import add_ExplanationServiceServicer_to_server
+from dispatcher.api.v1.files_pb2_grpc import add_FileServiceServicer_to_server
 from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from dispatcher.api.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
@@ -40,6 +41,10 @@ from dispatcher.server.auth.keys import ServerKey
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.auth.vault import Vault, open_key
 from dispatcher.server.explain.explainer import Explainer
+from dispatcher.server.files.store import FileStore, open_objects
+from dispatcher.server.files.sweeping import Sweeper
+from dispatcher.server.files.uploads import Uploads
+from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.retention import keep_pruning
@@ -53,6 +58,7 @@ from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
 from dispatcher.server.services.explanations import ExplanationService
+from dispatcher.server.services.files import FileService
 from dispatcher.server.services.fleet import FleetService, apply_fleet
 from dispatcher.server.services.health import SERVICES, report_health
 from dispatcher.server.services.history import HistoryService
@@ -156,12 +162,15 @@ class Server:
         self.vault = Vault(leader, self.key)
         self.explainer = Explainer(leader)
         agents = self._agents = AgentRegistry(leader, self.vault)
-        self.logs = JobLogs(leader, agents)
+        files = self.files = FileStore(leader, open_objects(config))
+        stack.callback(files.close)
+        self.logs = JobLogs(leader, agents, WholeLogs(files))
         tunnels = JobTunnels(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
         interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
-        add_JobServiceServicer_to_server(JobService(leader), listener)
+        add_JobServiceServicer_to_server(JobService(leader, Uploads(files)), listener)
+        add_FileServiceServicer_to_server(FileService(files), listener)
         add_FleetServiceServicer_to_server(FleetService(leader, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(leader), listener)
         add_ExplanationServiceServicer_to_server(ExplanationService(self.explainer), listener)
@@ -199,6 +208,9 @@ class Server:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
         if database.allows_standby:
             stack.callback(asyncio.create_task(self.vault.watch_key(config)).cancel)
+        stack.callback(asyncio.create_task(Sweeper(files, config.retention).run()).cancel)
+        if leader.standing_by and not config.files:
+            log.warning("unless both dispatchers have the same --files, a takeover loses jobs' files")
         reporting = asyncio.create_task(report_health(leader, status))
         await listener.start()
 

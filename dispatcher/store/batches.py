@@ -138,7 +138,7 @@ def _write_entries(connection: Connection, entries: Sequence[SubmittedSpec]) -> 
         spec_id = entry.seqs[0]
         texts = entry.texts or spec_texts(entry.spec, entry.terms)
         terms[texts.terms_id] = texts.terms
-        specs.append({"id": spec_id, "spec": texts.spec})
+        specs.append({"id": spec_id, "spec": texts.spec, "upload": entry.spec.upload or None})
         labels += [{"spec_id": spec_id, "key": k, "value": v} for k, v in entry.spec.job_labels().items()]
         references.update(dict.fromkeys(entry.seqs, (spec_id, texts.terms_id)))
     bulk.insert_missing(connection, tables.terms, [{"id": key, "terms": text} for key, text in terms.items()])

@@ -19,5 +19,4 @@ def test_a_cancelled_job_is_followed_to_its_last_words_and_keeps_its_tail(fleet,
     assert east.pods() == []
 
     later = fleet.run("logs", job.id)
-    assert later.stdout == "epoch 1\nsaved\n"
-    assert "this is the stored tail" in later.stderr
+    assert (later.stdout, later.stderr) == ("epoch 1\nsaved\n", "")

@@ -24,5 +24,5 @@ def test_terms_are_shared_unless_a_field_that_scheduling_reads_differs():
         *(f"set's {name}" for name in ("name", "count", "min", "priority", "requests", "filter")),
         *(f"set's {name}" for name in ("same_domain", "prefer_domain")),
         *(f"set's {name}" for name in ("slice_size", "slice_domain", "exclusive_slices")),
-        *("set's image", "set's command"),
+        *("set's image", "set's command", "save_timeout"),
     }

@@ -48,6 +48,10 @@ class LocalCluster:
         async with self.backend.tunnels.open(request) as command:
             return b"".join([data async for data, _ in command.output()]).decode()
 
+    async def gone_from_disk(self):
+        """Until every attempt is forgotten, and no pod's folder is left."""
+        await until(lambda: not [*self.folder.glob("attempts/*"), *self.folder.glob("work/*")])
+
     def record(self, attempt, name):
         return self.folder / "attempts" / attempt / name
 

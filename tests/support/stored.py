@@ -79,6 +79,9 @@ FULL_SPEC = JobSpec(
     notify=(Notify("team", NotifyWhen.FAILED),),
     interactive=True,
     prefer_domain="block",
+    upload="sha256:" + "0" * 64,
+    outputs=("checkpoints", "result.txt"),
+    save_timeout=90,
 )
 FULL_POD_SET = FULL_SPEC.pod_sets[0]
 FULL_POD = Pod(

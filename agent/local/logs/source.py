@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from agent.concurrency import wait_for_event
@@ -16,8 +16,11 @@ from agent.local.records.files import RecordFiles
 from agent.logs import LogSource, Send
 from dispatcher.model.logs import (
     MAX_CHUNK_BYTES,
+    MAX_KEPT_BYTES,
+    MAX_SEGMENT_BYTES,
     MAX_TAILS,
     LogRequest,
+    LogSegment,
     Output,
     Tail,
     is_chosen,
@@ -61,6 +64,28 @@ class LocalLogs(LogSource):
         except OSError as error:
             log.warning("cannot keep the tails of attempt %s: %s", attempt, error)
             return []
+
+    async def segments(self, attempt: str) -> AsyncIterator[LogSegment]:
+        known = self._attempts.get(attempt)
+        if not (known and known.record.starts and known.gone.is_set()):
+            return
+        folder = self._files.attempt(attempt).logs
+        sizes = await asyncio.to_thread(_sizes_beyond_tails, folder)
+        for pod, size in sizes.items():
+            for start in range(0, min(size, MAX_KEPT_BYTES // len(sizes)), MAX_SEGMENT_BYTES):
+                if data := await asyncio.to_thread(
+                    log_files.read, folder, pod, start, start + MAX_SEGMENT_BYTES
+                ):
+                    yield LogSegment(pod, data, start + len(data))
+
+
+def _sizes_beyond_tails(folder: Path) -> dict[str, int]:
+    sizes = {pod: size for pod, size in (log_files.sizes(folder) or {}).items() if size}
+    if len(sizes) > MAX_TAILS:
+        return sizes
+    return {
+        pod: size for pod, size in sizes.items() if (tail := log_files.tail(folder, pod, size)) and tail.cut
+    }
 
 
 def _tails(folder: Path, record: AttemptRecord) -> list[Tail]:

@@ -143,6 +143,7 @@ class AttemptFiles:
     def __init__(self, path: Path, logs: Path) -> None:
         self.folder = Folder(str(path))
         self.logs = logs
+        self.work = logs.parent.with_name("work")  # for the folders that pods work in
 
     def lock(self, serial: int) -> str:
         return self.folder.file(f"{serial}{LOCK}")

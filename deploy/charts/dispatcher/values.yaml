@@ -25,7 +25,17 @@ key:
   # The id of a key that is lost for good. The secrets that it encrypted are deleted.
   forget: ""
 
-# The first admin token, and the SQLite database. SQLite needs a block device, not a network file system.
+# Where uploads, outputs and whole logs are kept.
+files:
+  # s3://BUCKET/PREFIX. Empty: on the volume.
+  url: ""
+  # A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and, for a server other than Amazon's, AWS_ENDPOINT_URL.
+  secretName: ""
+
+# How long finished jobs and their files are kept, such as 90d. Empty: for ever.
+retention: ""
+
+# The first admin token, the files, and the SQLite database. SQLite needs a block device, not a network file system.
 persistence:
   size: 10Gi
   # Empty: the cluster's default.

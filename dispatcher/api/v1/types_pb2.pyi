@@ -729,6 +729,9 @@ class JobSpec(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     NOTIFY_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    UPLOAD_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    SAVE_TIMEOUT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default: the token's queue if it may submit to only one, or else `default`."""
@@ -760,6 +763,8 @@ class JobSpec(_message.Message):
     """Its pods only wait, and its client runs the command through a tunnel. It ends with that command, and is
     cancelled if it has no client for 30 seconds.
     """
+    upload: _builtins.str
+    """The folder that each pod starts in, as FileService.PutIndex has named it."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]: ...
     @_builtins.property
@@ -806,6 +811,14 @@ class JobSpec(_message.Message):
 
     @_builtins.property
     def notify(self) -> _containers.RepeatedCompositeFieldContainer[Global___Notify]: ...
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Paths in the pod's folder. They are saved when the pod ends, and given back in the job's next attempt."""
+
+    @_builtins.property
+    def save_timeout(self) -> _duration_pb2.Duration:
+        """How long saving the outputs may take. Default 10 minutes."""
+
     def __init__(
         self,
         *,
@@ -837,10 +850,13 @@ class JobSpec(_message.Message):
         secrets: _abc.Iterable[_builtins.str] | None = ...,
         notify: _abc.Iterable[Global___Notify] | None = ...,
         interactive: _builtins.bool = ...,
+        upload: _builtins.str = ...,
+        outputs: _abc.Iterable[_builtins.str] | None = ...,
+        save_timeout: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "time_limit", b"time_limit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "save_timeout", b"save_timeout", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "interactive", b"interactive", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "secrets", b"secrets", "time_limit", b"time_limit", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "interactive", b"interactive", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "outputs", b"outputs", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "save_timeout", b"save_timeout", "secrets", b"secrets", "time_limit", b"time_limit", "upload", b"upload", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015

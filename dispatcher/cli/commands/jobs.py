@@ -146,7 +146,9 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),
         "Secrets": ", ".join(spec.secrets),
         "Notifies": notify_text(spec.notify),
-        "Directory": spec.working_directory,
+        "Directory": None if spec.has_files else spec.working_directory,
+        "Upload": spec.upload,
+        "Outputs": ", ".join(spec.outputs),
     }
     return table((), [(f"{name}:", value) for name, value in fields.items() if value])
 

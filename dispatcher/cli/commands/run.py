@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -26,6 +27,7 @@ from dispatcher.cli.hints import warn_of_directives
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
+from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.notifications import parse_notify
@@ -46,6 +48,8 @@ _FLAGS = {
     "after": "--after",
     "secrets": "--secret",
     "notify": "--notify",
+    "upload": "--upload",
+    "outputs": "--output-path",
     "podSets[0].command": "COMMAND",
     "podSets[0].image": "--image",
     "podSets[0].env": "--env",
@@ -100,6 +104,19 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
     type=Parsed("channel[:when]", parse_notify),
     multiple=True,
     help="Send a message there when it has ended (the default), succeeded, failed or been evicted.",
+)
+@click.option(
+    "--upload",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    help="Send this folder, less what .gitignore names, to be each pod's working directory.",
+)
+@click.option(
+    "--output-path",
+    "outputs",
+    multiple=True,
+    metavar="PATH",
+    help="Save this file or folder when a pod ends, for `download` and the next attempt. It may be repeated.",
 )
 @click.option("--name", help="The job's name. Default: the program's.")
 @queue_option(help="Default: your token's, if it has only one, or else `default`.")
@@ -180,6 +197,9 @@ def run(
     given = {field: value for field, value in fields.items() if value is not None}
     spec = JobSpec(_name_for(command[0]) if name is None else name, (pod_set,), labels=dict(labels), **given)
     try:
+        if spec.upload:  # This comes first, because Ctrl-C cannot interrupt the submission.
+            check_job(spec)
+            spec = replace(spec, upload=connect().upload(spec.upload))
         if stdin or tty:
             sys.exit(run_interactively(spec, command_for(command, stdin=stdin, tty=tty), as_json))
         sys.exit(_submit_detached(spec, as_json) if detach else run_in_foreground(spec, as_json))

@@ -44,7 +44,7 @@ _SERVER_OPTIONS = (
         "--retention",
         type=DURATION,
         callback=_retention,
-        help="Delete jobs, and their audit, this long after they finish, such as 90d. Default: never.",
+        help="Delete jobs, their audit and files this long after they end, such as 90d. Default: never.",
     ),
     click.option(
         "--key-file",
@@ -56,6 +56,13 @@ _SERVER_OPTIONS = (
         default="",
         metavar="ID",
         help="Delete the secrets of this key, which is lost for good.",
+    ),
+    click.option(
+        "--files",
+        metavar="FOLDER|URL",
+        envvar="DISPATCHER_FILES",
+        help="Keep uploads, outputs and logs in this folder, or at s3://BUCKET/PREFIX. "
+        "Default: DISPATCHER_HOME/files.",
     ),
     click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain."),
     click.option("--tls-key", type=_FILE, help="The certificate's private key."),

@@ -16,6 +16,7 @@ from dispatcher.cli.output.json_output import details_json
 from dispatcher.cli.output.pod_output import PodOutput
 from dispatcher.cli.output.printing import ExitCode, note, print_json, warn
 from dispatcher.client import AsyncClient, Conflict, JobDetails, JobSpec, JobState, JobSummary, Refusal
+from dispatcher.model.files import outputs_problems
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import joined
 
@@ -27,6 +28,8 @@ _INTERPRETERS = re.compile(r"i?python[0-9.]*|node|irb|julia|R")
 def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
     """Returns the code to exit with."""
     job, number = asyncio.run(_run(spec, sys.stderr if as_json else sys.stdout))
+    for problem in outputs_problems(job.attempts[-1].pods if job.attempts else ()):
+        warn(problem)
     if as_json:
         print_json(details_json(job))
     if number:

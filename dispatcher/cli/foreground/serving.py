@@ -105,8 +105,12 @@ def _local_clusters(fleet: Fleet) -> list[str]:
 
 def _agent_environment(config: ServerConfig, server: Server, cluster: str) -> dict[str, str]:
     return {
-        # Pods inherit their agent's variables, so the database's secrets are left out.
-        **{name: value for name, value in os.environ.items() if name not in _DATABASE_SECRETS},
+        # Pods inherit their agent's variables, so the database's and the store's secrets are left out.
+        **{
+            name: value
+            for name, value in os.environ.items()
+            if name not in _DATABASE_SECRETS and not (config.files_in_s3 and name.startswith("AWS_"))
+        },
         "DISPATCHER_HOME": str(config.home),
         "DISPATCHER_ADDRESS": _client_address(server.address),
         "DISPATCHER_TOKEN": server.agent_token(cluster),

@@ -68,6 +68,9 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "matrix": ("matrix", _no_sweep),
     "max-running": ("max_running", _no_sweep),
     "requeue-after-lost": ("requeue_after_lost", parse_duration),
+    "upload": ("upload", scalars.text),
+    "outputs": ("outputs", _names),
+    "save-timeout": ("save_timeout", parse_duration),
 }
 _THEIRS: dict[str, tuple[str, _Reader]] = {
     "scheduling.volcano.sh/queue-name": ("queue", scalars.text),

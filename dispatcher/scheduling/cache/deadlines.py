@@ -90,7 +90,7 @@ def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKi
     # An agent that is out of reach cannot be blamed for what it has not done, so only connected time counts.
     attempt, after = allocation.attempt, allocation.cluster.record.contact.when_connected_for
     start_timeout = allocation.cluster.record.spec.start_timeout
-    to_stop = attempt.terms.grace + STOPPING_MARGIN
+    to_stop = attempt.terms.grace + (attempt.terms.save_timeout or 0) + STOPPING_MARGIN
     if attempt.stop_at is not None:
         yield after(to_stop, attempt.stop_at), DeadlineKind.STOPPING
         return

@@ -76,6 +76,12 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/SendLogs": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/StoreLogTails": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.FileService/FindMissingBlocks": _USERS | Role.CLUSTER,
+    "/dispatcher.api.v1.FileService/PutBlocks": _USERS | Role.CLUSTER,
+    "/dispatcher.api.v1.FileService/PutIndex": _USERS | Role.CLUSTER,
+    "/dispatcher.api.v1.FileService/ListOutputs": _USERS,
+    "/dispatcher.api.v1.FileService/ReadFiles": _USERS | Role.CLUSTER,
+    "/dispatcher.api.v1.FileService/PutLogSegment": Role.ADMIN | Role.CLUSTER,
 }
 
 # These calls need no token, because health probes carry none and reflection shows only what proto/ does.
@@ -146,6 +152,14 @@ class Caller:
             raise Forbidden(
                 f"the job {job.id} belongs to {job.user!r}; only they or an admin may enter its pods"
             )
+
+    def check_may_upload(self) -> None:
+        if self.token.scope.cluster:
+            raise Forbidden(f"the token {self.name!r} is for an agent, and may save only its pods' outputs")
+
+    def check_may_download(self, job: JobSummary, owner: str) -> None:
+        if self.only_jobs_of not in (None, owner):
+            raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may download")
 
     def view_of_queue(self, queue: QueueStatus) -> QueueStatus:
         """Everyone sees a queue's figures, but only those who see its jobs see who its users are."""

@@ -23,6 +23,7 @@ from dispatcher.model.errors import Conflict
 from dispatcher.model.specs import Backend, JobSpec
 from dispatcher.model.states import Reason
 from dispatcher.server.auth.access import Caller
+from dispatcher.server.files.uploads import Uploads
 from dispatcher.server.jobs.intake import Prepared, checked_entries, new_jobs, prepare_specs, read_specs
 from dispatcher.server.jobs.linking import Targets, changing_with, link, resolved_targets
 from dispatcher.server.jobs.reasons import with_current_reasons
@@ -62,7 +63,8 @@ class JobWithReason(Protocol):
 
 
 class Submissions:
-    def __init__(self, leader: Leader) -> None:
+    def __init__(self, leader: Leader, uploads: Uploads) -> None:
+        self._uploads = uploads
         self._leader = leader
         self._key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
@@ -93,6 +95,10 @@ class Submissions:
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
         specs = await prepare_specs(self._leader, caller, given)
+        async with self._uploads.for_submission(caller, [each.spec for each in specs]):
+            return await self._commit(caller, specs, key=key, digest=digest)
+
+    async def _commit(self, caller: Caller, specs: list[Prepared], *, key: str, digest: str) -> range:
         many = sum(each.spec.job_count for each in specs) > _FEW_JOBS
         async with (
             resolved_targets(self._leader, caller, [each.spec for each in specs]) as targets,

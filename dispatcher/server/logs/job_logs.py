@@ -1,4 +1,4 @@
-"""Serves a job's logs: from its agent while that has them, and otherwise from the stored tails."""
+"""Serves a job's logs: from its agent while that has them, and otherwise from what is stored."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from dispatcher.model.checks import check_range, check_text
 from dispatcher.model.logs import MAX_LOG_NAME_BYTES, MAX_READERS, LogChunk, LogQuery
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.access import Caller
+from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.reader import LogReader
@@ -21,7 +22,8 @@ _MAX_NUMBER = 2**31 - 1
 
 
 class JobLogs:
-    def __init__(self, leader: Leader, agents: AgentRegistry) -> None:
+    def __init__(self, leader: Leader, agents: AgentRegistry, whole_logs: WholeLogs) -> None:
+        self._whole_logs = whole_logs
         self.relay = LogRelay()
         self._leader = leader
         self._agents = agents
@@ -34,7 +36,7 @@ class JobLogs:
         job_id = await find_job(self._leader, caller, job)
         if len(self._open) >= MAX_READERS:
             raise LimitReached(f"{MAX_READERS} logs are being read, the limit; try later")
-        reader = LogReader(self._leader, self._agents, self.relay, job_id, query)
+        reader = LogReader(self._leader, self._agents, self.relay, self._whole_logs, job_id, query)
         self._open[reader] = None
         try:
             async with aclosing(reader.chunks()) as chunks:

@@ -9,7 +9,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
+from dispatcher.api.errors import Unavailable
 from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict, NotFound
@@ -29,6 +31,7 @@ from dispatcher.model.logs import (
 )
 from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.logs.relay import LogRelay
 from dispatcher.store.queries.jobs import job_details
@@ -49,13 +52,20 @@ _WHAT_IS_KEPT = (
 
 class LogReader:
     def __init__(
-        self, leader: Leader, agents: AgentRegistry, relay: LogRelay, job_id: str, query: LogQuery
+        self,
+        leader: Leader,
+        agents: AgentRegistry,
+        relay: LogRelay,
+        whole_logs: WholeLogs,
+        job_id: str,
+        query: LogQuery,
     ) -> None:
         self.job_id = job_id
         self._leader = leader
         self._read = leader.storage.read
         self._agents = agents
         self._relay = relay
+        self._whole_logs = whole_logs
         self._query = query
         self._tail = query.tail
         after = query.after or LogCursor()
@@ -145,8 +155,9 @@ class LogReader:
             await self._refresh()
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
         if not self._whole:
-            for chunk in await self._from_store(self._attempts[attempt.number]):
-                yield chunk
+            async with aclosing(self._from_store(self._attempts[attempt.number])) as chunks:
+                async for chunk in chunks:
+                    yield chunk
         while self._query.follow and not self._is_over(attempt):
             await self._wait(0 if self._stale else None)
             self._wake.clear()
@@ -201,11 +212,30 @@ class LogReader:
                 return state.awaited_until - self._leader.clock.now()
         return 0
 
-    async def _from_store(self, attempt: Attempt) -> list[LogChunk]:
-        number, query, positions = attempt.number, self._query, self._positions(attempt)
+    async def _from_store(self, attempt: Attempt) -> _Chunks:
+        """Yields the whole logs that the file store has, and then whatever the tails add to them."""
+        kept: dict[str, int] = {}
+        try:
+            query = replace(self._query, tail=self._tail)
+            kept = await self._whole_logs.ends(attempt, query.pod)
+            async with aclosing(
+                self._whole_logs.read(attempt, kept, query, self._positions(attempt))
+            ) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except (Conflict, Unavailable) as refusal:
+            kept = {}
+            yield LogChunk(attempt.number, note=str(refusal))
+        for chunk in await self._from_tails(attempt, kept):
+            yield chunk
+
+    async def _from_tails(self, attempt: Attempt, kept: dict[str, int]) -> list[LogChunk]:
+        number, query, positions = attempt.number, self._query, kept | self._positions(attempt)
         stored = await self._read(read_tails, attempt.id)
         tails = sorted((t for t in stored if is_chosen(t.pod, query.pod)), key=lambda t: natural_order(t.pod))
         unreachable = self._whole is None
+        if kept and not tails:
+            return []
         if unreachable and not tails:
             problem = f"{self._unreachable(attempt)}, and no tail of attempt {number} is stored"
             if query.follow:
@@ -219,7 +249,7 @@ class LogReader:
             return [LogChunk(number, note=note)]
         chunks = [chunk for tail in tails if (chunk := self._rest(number, tail, positions.get(tail.pod)))]
         gap = any(tail.cut and positions.get(tail.pod, 0) < tail.ends[0] for tail in tails)
-        if query.follow and not gap and (query.pod or len(attempt.pods) <= MAX_TAILS):
+        if not gap and (kept or query.pod or len(attempt.pods) <= MAX_TAILS):
             return chunks
         cause = (
             self._unreachable(attempt)

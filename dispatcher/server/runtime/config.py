@@ -19,6 +19,7 @@ class ServerConfig:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     retention: float | None = None  # seconds for which a finished job is kept; None: for ever
+    files: str | None = None  # a folder or s3://BUCKET/PREFIX; None means a folder in the home
     may_stand_by: bool = True
     heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four missed heartbeats
     key_file: Path | None = None  # None means the file `key` in the home folder
@@ -32,6 +33,10 @@ class ServerConfig:
     def silence_seconds(self) -> float:
         """How long an agent may send nothing before its stream is ended."""
         return 8 * self.heartbeat_seconds
+
+    @property
+    def files_in_s3(self) -> bool:
+        return (self.files or "").lower().startswith("s3://")
 
     def check_address(self, flag: str, address: str) -> None:
         split_address(address, flag)

@@ -16,6 +16,7 @@ from dispatcher.model.checks import check_text
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
+from dispatcher.server.files.uploads import Uploads
 from dispatcher.server.jobs.changes import Change, change_jobs
 from dispatcher.server.jobs.extensions import Extensions
 from dispatcher.server.jobs.reasons import lacks_reason, with_reasons
@@ -45,10 +46,10 @@ from dispatcher.store.queries.jobs import (
 
 
 class JobService(JobServiceServicer):
-    def __init__(self, leader: Leader) -> None:
+    def __init__(self, leader: Leader, uploads: Uploads) -> None:
         self._leader = leader
         self._read = leader.storage.read
-        self._submissions = Submissions(leader)
+        self._submissions = Submissions(leader, uploads)
         self._watches = Watches(leader)
         self._extensions = Extensions(leader)
 

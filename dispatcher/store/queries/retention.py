@@ -14,6 +14,7 @@ from dispatcher.store.schema.tables import (
     conditions,
     decisions,
     former_pods,
+    job_files,
     jobs,
     labels,
     lease,
@@ -49,6 +50,7 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     tried = select(attempts.c.id).where(attempts.c.job_id.in_(ids))
     for table in (log_tails, former_pods):
         connection.execute(table.delete().where(table.c.attempt_id.in_(tried)))
+    connection.execute(job_files.update().where(job_files.c.job_id.in_(ids)).values(pruned=True))
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):
         bulk.delete(connection, job_id, ids)
 

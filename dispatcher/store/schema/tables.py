@@ -168,6 +168,25 @@ specs = Table(
     metadata,
     _key("id", _ROW_ID),
     _required("spec", JSON),
+    Column("upload", Text),
+    _partial("specs_by_upload", "upload", where="upload IS NOT NULL"),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    _key("id", Text),
+    _required("owner", Text),
+    _required("sent_at", Double),
+    Index("uploads_by_owner", "owner"),
+)
+
+job_files = Table(
+    "job_files",
+    metadata,
+    _key("job_id", Text),
+    _flag("pruned"),
+    Index("job_files_by_pruned", "pruned"),
 )
 
 labels = Table(

@@ -56,6 +56,12 @@ ALLOWED = {
     "WatchLogRequests": {"admin", "cluster"},
     "SendLogs": {"admin", "cluster"},
     "StoreLogTails": {"admin", "cluster"},
+    "FindMissingBlocks": USERS | {"cluster"},
+    "PutBlocks": USERS | {"cluster"},
+    "PutIndex": USERS | {"cluster"},
+    "ListOutputs": USERS,
+    "ReadFiles": USERS | {"cluster"},
+    "PutLogSegment": {"admin", "cluster"},
 }
 TREE = [{"name": "research"}, {"name": "vision", "parent": "research"}, {"name": "ads"}]
 

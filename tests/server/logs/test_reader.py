@@ -131,7 +131,7 @@ async def test_a_follower_carries_on_through_restarts_of_the_agent_and_the_dispa
     assert site.service.sql("SELECT data FROM log_tails") == [(b"a\nb\nc\n",)] * 2
 
 
-async def test_a_bounded_tail_outlasts_the_files_and_the_agent(site):
+async def test_a_bounded_tail_outlasts_the_files_the_file_store_and_the_agent(site):
     await site.start_agent()
     await site.submit("quiet", "true")
     await site.settled("quiet")
@@ -147,7 +147,10 @@ async def test_a_bounded_tail_outlasts_the_files_and_the_agent(site):
     site.go()
     await site.settled("gang", "FAILED")
     shutil.rmtree(site.records / "logs")
+    whole = await site.read("gang")
+    assert (whole.logs, whole.notes) == ({f"worker-{n}": numbered(1, 1000) for n in range(pods)}, [])
 
+    shutil.rmtree(site.service.config.home / "files")
     stored = await site.read("gang")
     tail = numbered(1001 - MAX_TAIL_LINES, 1000)
     assert stored.logs == {f"worker-{n}": tail for n in (*range(MAX_TAILS - 1), pods - 1)}

@@ -32,6 +32,12 @@ spec:
             {{- with .Values.key.forget }}
             - --forget-key={{ . }}
             {{- end }}
+            {{- with .Values.files.url }}
+            - {{ printf "--files=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.retention }}
+            - {{ printf "--retention=%s" . | quote }}
+            {{- end }}
             {{- if .Values.insecure }}
             - --insecure
             {{- else }}
@@ -45,6 +51,10 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.database.secretKey }}}
             {{- end }}
+          {{- if .Values.files.url }}
+          envFrom:
+            - secretRef: {name: {{ required "set files.secretName to a Secret with the bucket's AWS_ variables" .Values.files.secretName | quote }}}
+          {{- end }}
           ports:
             - {name: api, containerPort: 7450}
             - {name: web, containerPort: 7451}

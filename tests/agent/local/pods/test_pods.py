@@ -70,7 +70,9 @@ async def test_without_the_submitters_directory_it_runs_in_the_users_home(
 ):
     monkeypatch.setenv("HOME", str(tmp_path))
     cluster = await open_cluster()
-    assert logs(await cluster.finish(assignment("a", ("pwd",), tmp_path / "missing"))) == [f"{tmp_path}\n"]
+    [log] = logs(await cluster.finish(assignment("a", ("pwd",), tmp_path / "missing")))
+    note, directory = log.splitlines()
+    assert f"so it runs in {tmp_path};" in note and directory == str(tmp_path)
 
 
 async def test_the_log_keeps_all_output_in_order(cluster):

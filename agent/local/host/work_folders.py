@@ -1,0 +1,99 @@
+"""The private folders that pods work in. Every function here blocks.
+
+Each lies inside a folder of the agent's own, so that a pod of another account cannot swap it for a link.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from agent.local.pods.launch import Identity
+from dispatcher.model.files import OUTPUTS_LIMIT
+from dispatcher.transfer.folders import SafeFolder
+from dispatcher.transfer.link import Link
+from dispatcher.transfer.receiving import Receiver
+from dispatcher.transfer.scanning import Scan
+from dispatcher.transfer.sending import Sender
+
+_SHARED = "/var/tmp"  # Unlike /tmp, it is on a disk and outlasts a reboot.
+
+
+def choose(own: Path, user: Identity | None) -> str:
+    """Names the agent's folder for one pod. Another account cannot reach anything in DISPATCHER_HOME."""
+    parent = Path(os.environ.get("TMPDIR") or _SHARED) if user else own
+    return str(parent.resolve() / f"dispatcher-{uuid.uuid4().hex}")
+
+
+def inside(path: str) -> Path:
+    """The folder that the pod works in."""
+    return Path(path, "work")
+
+
+def fill(path: str, link: Link, attempt: str, pod: str, user: Identity | None) -> None:
+    """Makes the folder, with the job's upload and what the pod of this name saved last."""
+    work = inside(path)
+    try:
+        Path(path).parent.mkdir(mode=0o700, exist_ok=True)
+        Path(path).mkdir(mode=0o700)
+        work.mkdir(mode=0o700)
+        with closing(Receiver(link, attempt=attempt, pod=pod)) as receiver, SafeFolder(str(work)) as folder:
+            folder.write(receiver.index, receiver.content)
+        if user:
+            for each in (work, *(work / entry.path for entry in receiver.index)):
+                os.chown(each, user["uid"], user["gid"], follow_symlinks=False)
+            Path(path).chmod(0o711)  # Only now can the pod's account get in.
+    except BaseException:
+        delete(path)
+        raise
+
+
+def save(
+    path: str, link: Link, attempt: str, pod: str, outputs: Sequence[str], uid: int | None
+) -> dict[str, str]:
+    """Returns what was left out, with the reasons."""
+    with SafeFolder(str(inside(path))) as folder, Sender(link, attempt, pod) as sender:
+        scan = Scan(folder, owner=uid, keep_times=True)
+        scan.add(outputs, OUTPUTS_LIMIT)
+        scan.send(sender)
+    return scan.left_out
+
+
+def delete(path: str) -> None:
+    gone = Path(path, "deleted")
+    with suppress(OSError):  # What is half deleted must never be taken for the pod's folder.
+        inside(path).rename(gone)
+    shutil.rmtree(path, ignore_errors=True)
+    if os.geteuid() and gone.exists():  # The pod has left folders that even their owner may not change.
+        with suppress(OSError):
+            gone.chmod(0o700)
+            for parent, folders, _ in os.walk(gone):
+                for folder in (Path(parent, name) for name in folders):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def can_enter(directory: str, user: Identity | None) -> bool:
+    try:
+        path = Path(directory).resolve(strict=True)
+        if not (path.is_dir() and user):
+            return path.is_dir() and os.access(path, os.X_OK)
+        return all(_may_search(each, user) for each in (path, *path.parents))
+    except (OSError, RuntimeError):  # The second is for a circle of links.
+        return False
+
+
+def _may_search(path: Path, user: Identity) -> bool:
+    status = path.stat()
+    if status.st_uid == user["uid"]:
+        return bool(status.st_mode & stat.S_IXUSR)
+    in_group = status.st_gid in (user["gid"], *user["groups"])
+    # An access control list may let in someone whom the mode leaves out.
+    has_list = hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(path)
+    return has_list or bool(status.st_mode & (stat.S_IXGRP if in_group else stat.S_IXOTH))

@@ -1,0 +1,1 @@
+"""Uploads, outputs and whole logs, which are kept outside the database."""
