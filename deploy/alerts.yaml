@@ -64,3 +64,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Commits take over a second, and every call waits for one. Look at the database's disk.
+      - alert: ChannelFails
+        expr: |
+          dispatcher_channel_waiting_messages > 0
+          and ignoring (result) increase(dispatcher_notifications_total{result="failed"}[15m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages to {{ $labels.channel }} do not arrive. `dispatcher audit` says why."

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dispatcher.model.errors import Invalid
@@ -12,6 +12,7 @@ from dispatcher.model.secrets import SECRET_NAME
 
 MAX_CHANNELS = 1_000
 MAX_NOTIFY_IN_JOB = 16
+EVICTED = "Evicted"
 
 SECRET_REFERENCE = re.compile(rf"\$\(({SECRET_NAME.pattern})\)")
 
@@ -38,6 +39,21 @@ class Channel:
     @property
     def secrets(self) -> list[str]:
         return sorted(set(SECRET_REFERENCE.findall(self.url)))
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What a message is about. A webhook is sent these fields under their names, so those never change."""
+
+    time: float
+    state: str  # A job's or a sweep's final state, or `EVICTED`.
+    id: str
+    name: str
+    user: str
+    queue: str
+    reason: str = ""
+    message: str = ""
+    copies: Mapping[str, int] = field(default_factory=dict)  # Only for a sweep: how many, by state.
 
 
 def parse_notify(text: str) -> Notify:

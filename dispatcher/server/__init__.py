@@ -3,6 +3,7 @@
 server.py   starts and stops everything else
 services/   the gRPC services, one file for each
 offline/    admin commands that work on the database without a dispatcher
+notifications/  sending the outbox to channels
 explain/    why a job waits, start estimates and dry runs
 history/    usage reports and exports
 logs/       pods' output, relayed from agents
@@ -11,7 +12,7 @@ agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs
 files/      uploads, outputs and whole logs, in a folder or in S3
 rpc/        what all gRPC calls share
-auth/       tokens and permissions
+auth/       tokens, permissions, secrets and the server's key
 leader/     the lease, and the loop that runs the engine and commits every change
 runtime/    configuration, the clock, ids, and the sharing of the event loop
 """

@@ -35,6 +35,7 @@ from dispatcher.api.v1.tunnels_pb2_grpc import (
 from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.owners import token_owner
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.auth.keys import ServerKey
@@ -51,6 +52,8 @@ from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.leader.timekeeping import Timekeeper
 from dispatcher.server.logs.job_logs import JobLogs
+from dispatcher.server.notifications.channels import with_checked_channels
+from dispatcher.server.notifications.notifier import Notifier
 from dispatcher.server.rpc.interceptor import CallInterceptor
 from dispatcher.server.runtime.clock import Clock
 from dispatcher.server.runtime.config import ServerConfig
@@ -85,6 +88,7 @@ class Server:
     leader: Leader
     tokens: Tokens
     vault: Vault
+    notifier: Notifier
     explainer: Explainer
 
     def __init__(self, config: ServerConfig) -> None:
@@ -126,6 +130,9 @@ class Server:
         return self.tokens.create_temporary(cluster)
 
     async def apply(self, fleet: Fleet) -> None:
+        fleet, warnings = await with_checked_channels(self.leader, self.vault, fleet, token_owner(ADMIN))
+        for warning in warnings:
+            log.warning("%s", warning)
         await apply_fleet(self.leader, fleet, ADMIN)
 
     async def __aenter__(self) -> Self:
@@ -160,6 +167,7 @@ class Server:
         leader.on_commit.append(log_decisions)
         self.tokens = Tokens(leader)
         self.vault = Vault(leader, self.key)
+        self.notifier = Notifier(leader, self.vault)
         self.explainer = Explainer(leader)
         agents = self._agents = AgentRegistry(leader, self.vault)
         files = self.files = FileStore(leader, open_objects(config))
@@ -171,9 +179,11 @@ class Server:
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
         add_JobServiceServicer_to_server(JobService(leader, Uploads(files)), listener)
         add_FileServiceServicer_to_server(FileService(files), listener)
-        add_FleetServiceServicer_to_server(FleetService(leader, agents), listener)
+        add_FleetServiceServicer_to_server(FleetService(leader, self.vault, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(leader), listener)
-        add_ExplanationServiceServicer_to_server(ExplanationService(self.explainer), listener)
+        add_ExplanationServiceServicer_to_server(
+            ExplanationService(leader, self.vault, self.explainer), listener
+        )
         add_HistoryServiceServicer_to_server(HistoryService(leader), listener)
         add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
@@ -198,6 +208,8 @@ class Server:
             leader.on_lead.insert(0, lambda: storage.write(forget_key, config.forget_key, clock.now()))
         await leader.start()
         stack.push_async_callback(leader.stop)
+        self.notifier.start()
+        stack.push_async_callback(self.notifier.stop)
         if leader.healthy:
             await leader.committed()
         timekeeper = Timekeeper(leader)

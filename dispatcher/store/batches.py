@@ -15,11 +15,12 @@ from dispatcher.model.jobs import Job
 from dispatcher.model.specs import JobSpec, Terms
 from dispatcher.model.states import AttemptState
 from dispatcher.store import bulk
-from dispatcher.store.queries import audit
+from dispatcher.store.queries import audit, outbox
 from dispatcher.store.queries.links import write_links
 from dispatcher.store.queries.node_records import write_node_records
 from dispatcher.store.queries.restore_checks import Mismatch, confirm_attempts, write_mismatches
 from dispatcher.store.queries.submission_keys import SubmissionKey, add_keys
+from dispatcher.store.queries.subscriptions import fill_outbox, subscribe
 from dispatcher.store.schema import rows, tables
 from dispatcher.store.schema.codecs import quick_json, to_json
 from dispatcher.store.schema.documents import JOB_SPEC, POD, QUEUE_SPEC, SETTINGS, TERMS
@@ -87,6 +88,9 @@ def write_batch(connection: Connection, batch: Batch) -> None:
         bulk.upsert(
             connection, tables.settings, [{"id": 1, "settings": to_json(SETTINGS.dump(changes.settings))}]
         )
+        outbox.keep_only(connection, changes.settings.channels)
+    subscribe(connection, changes, {e.seqs[0]: e.spec.notify for e in batch.entries if e.spec.notify})
+    fill_outbox(connection, changes)
 
 
 def _write_queues(connection: Connection, changes: Changes) -> None:

@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from operator import attrgetter
 from typing import TypeVar
 
 from prometheus_client import Counter, Histogram, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dispatcher.model.changes import Changes
@@ -20,6 +21,8 @@ from dispatcher.model.nodes import NodeId
 from dispatcher.model.resources import CPU, NOTHING, Amounts
 from dispatcher.model.states import JobState, Reason
 from dispatcher.server import Server
+from dispatcher.server.notifications.notifier import RESULTS
+from dispatcher.store.queries.outbox import waiting_by_channel
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -68,8 +71,20 @@ class Metrics:
             *self._health(),
             _flag("awaiting_recovery", "Scheduling waits for `recover`", awaiting_recovery),
             _quarantined_nodes(quarantined),
+            *await self._notifications(),
         ]
         return await asyncio.to_thread(self._text, families, queues, clusters, visible)
+
+    async def _notifications(self) -> list[Metric]:
+        channels = [channel.name for channel in self._leader.catalog.settings.channels]
+        waiting = await self._leader.storage.read(waiting_by_channel) if channels else {}
+        results = CounterMetricFamily(
+            "dispatcher_notifications", "Tries to send a message, and drops", labels=["channel", "result"]
+        )
+        for labels in product(channels, RESULTS):
+            results.add_metric(labels, self._server.notifier.results[labels])
+        counts = {channel: waiting.get(channel, 0) for channel in channels}
+        return [results, _gauge("channel", "waiting_messages", "Messages yet to be sent", counts, int)]
 
     def _text(
         self,

@@ -68,6 +68,13 @@ SITUATIONS = {
         "QueueIsEvictedOften",
     ),
     "most jobs fail": ({'dispatcher_endings_total{queue="a",state="Failed"}': "0+6x120"}, "QueueFailsOften"),
+    "a channel is down": (
+        {
+            'dispatcher_channel_waiting_messages{channel="team"}': "2x120",
+            'dispatcher_notifications_total{channel="team",result="failed"}': "0+1x120",
+        },
+        "ChannelFails",
+    ),
     "the disk is slow": ({'dispatcher_commit_seconds_bucket{le="1.0"}': "0+900x120"}, "CommitsAreSlow"),
 }
 

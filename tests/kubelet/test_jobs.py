@@ -136,3 +136,10 @@ def test_a_drained_job_moves_and_needs_no_retry(fleet, east, cluster, document):
         assert [attempt.reason for attempt in fleet.client.get(job).attempts[:-1]] == ["Disrupted"]
     finally:
         cluster.kubectl("uncordon", nodes[0])
+
+
+def test_a_container_gets_a_secret(fleet, east):
+    fleet.client.set_secret("API_KEY", "two $(words)")
+    job = fleet.submit(job_file("secret", "test \"$API_KEY\" = 'two $$(words)'", secrets=["API_KEY"]))
+    fleet.wait_until(job, "Succeeded")
+    assert east.api.list("Secret", fleet.namespace) == []

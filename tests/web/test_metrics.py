@@ -10,6 +10,7 @@ from dispatcher.api.specs import spec_to_proto
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
+from dispatcher.model.notifications import Channel
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
@@ -129,6 +130,7 @@ async def test_a_standby_answers_with_its_health_alone(url, tmp_path):
 async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
     queue = QueueSpec("vision", flavors={"fast": FlavorQuota()})
     await service.server.apply(Fleet(queues=(queue,), flavors=(Flavor("fast", clusters=("east",)),)))
+    await service.server.apply(Fleet(channels=(Channel("team", "$(URL)"),)))
     await service.attach()
     await quarantine_a_node(service)
     names = {sample.name for sample in (await scrape(service.web, service.admin.token)).samples}

@@ -47,7 +47,13 @@ def job_json(job: JobSummary) -> Json:
 
 
 def details_json(job: JobDetails) -> Json:
-    return {**job_json(job), **size_json(job.spec), "attempts": list(map(_attempt_json, job.attempts))}
+    return {
+        **job_json(job),
+        **size_json(job.spec),
+        "secrets": list(job.spec.secrets),
+        "notify": [{"channel": each.channel, "when": each.when} for each in job.spec.notify],
+        "attempts": list(map(_attempt_json, job.attempts)),
+    }
 
 
 def explanation_json(job: Explanation) -> Json:

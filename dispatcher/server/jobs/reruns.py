@@ -28,6 +28,7 @@ from dispatcher.scheduling.structures.stepping import ShouldYield
 from dispatcher.server.auth.access import Caller
 from dispatcher.server.jobs.intake import Prepared
 from dispatcher.server.jobs.linking import changing_with
+from dispatcher.server.jobs.named_secrets import check_secrets_exist
 from dispatcher.server.jobs.reasons import with_current_reasons
 from dispatcher.server.jobs.selections import select_jobs
 from dispatcher.server.jobs.submissions import MAX_KEY_BYTES, check_waiting_limit, earlier_submission
@@ -38,6 +39,7 @@ from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.batches import SubmittedSpec, spec_texts
 from dispatcher.store.queries.jobs import JobFilter, jobs_in, pruned
 from dispatcher.store.queries.reruns import EarlierJob, RerunRecords, earlier_jobs, read_for_rerun
+from dispatcher.store.queries.secrets import secret_sizes
 from dispatcher.store.queries.submission_keys import SubmissionKey
 
 _FINALS = tuple(state for state in JobState if state.final)
@@ -77,7 +79,7 @@ class _Rerun:
             while chosen:
                 live = await self._finish_cancelling(sweeps)
                 records = await leader.storage.read(read_for_rerun, chosen, self._may_rerun)
-                specs = await self._prepare(records.specs)
+                specs = await self._prepare(records)
                 async with changing_with(leader, records.targets, many=True) as state:
                     # A sweep that has ended meanwhile may have cancelled jobs that were not read.
                     if not live <= state.engine.state.blocked.sweeps.keys():
@@ -139,20 +141,25 @@ class _Rerun:
             await leader.committed()
         return live
 
-    async def _prepare(self, specs: Mapping[int, JobSpec]) -> dict[int, Prepared | Refusal]:
+    async def _prepare(self, records: RerunRecords) -> dict[int, Prepared | Refusal]:
         """Checks each spec against its queue's policy as that is now."""
+        specs, read = records.specs, self._leader.storage.read
+        owners = {job.spec_id: job.owner for job in records.jobs if specs[job.spec_id].secrets}
+        sizes = {owner: await read(secret_sizes, owner) for owner in sorted(set(owners.values()))}
         with self._leader.reading() as state:
             catalog, clusters = self._leader.catalog, state.engine.state.clusters
             offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
 
-        def prepare_one(stored: JobSpec) -> Prepared | Refusal:
+        def prepare_one(key: int, stored: JobSpec) -> Prepared | Refusal:
             try:
                 prepare(stored, catalog.queues, catalog.settings, offers)
+                if stored.secrets:
+                    check_secrets_exist(stored.secrets, sizes[owners[key]])
             except Refusal as refusal:
                 return refusal.with_traceback(None)
             return Prepared(stored, terms := stored.terms(), spec_texts(stored, terms))
 
-        return await asyncio.to_thread(lambda: {key: prepare_one(spec) for key, spec in specs.items()})
+        return await asyncio.to_thread(lambda: {key: prepare_one(key, spec) for key, spec in specs.items()})
 
     def _accept(
         self, state: LeaderState, records: RerunRecords, specs: Mapping[int, Prepared | Refusal]

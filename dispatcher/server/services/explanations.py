@@ -10,12 +10,17 @@ from dispatcher.api.v1 import explanations_pb2 as pb
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceServicer
 from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
+from dispatcher.server.auth.vault import Vault
 from dispatcher.server.explain.explainer import Explainer
+from dispatcher.server.leader.leader import Leader
+from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.rpc.calls import Context, current_caller
 
 
 class ExplanationService(ExplanationServiceServicer):
-    def __init__(self, explainer: Explainer) -> None:
+    def __init__(self, leader: Leader, vault: Vault, explainer: Explainer) -> None:
+        self._leader = leader
+        self._vault = vault
         self._explainer = explainer
 
     async def ExplainJob(self, request: pb.ExplainJobRequest, context: Context) -> pb.ExplainJobResponse:
@@ -26,5 +31,9 @@ class ExplanationService(ExplanationServiceServicer):
         return await asyncio.to_thread(preview_to_proto, preview)  # a preview may list 100,000 jobs
 
     async def PreviewFleet(self, request: ApplyFleetRequest, context: Context) -> pb.PreviewFleetResponse:
-        changes, warnings = await self._explainer.preview_fleet(fleet_from_proto(request.fleet))
+        fleet, of_channels = await with_checked_channels(
+            self._leader, self._vault, fleet_from_proto(request.fleet), current_caller().owner
+        )
+        changes, warnings = await self._explainer.preview_fleet(fleet)
+        warnings = [*of_channels, *warnings]
         return pb.PreviewFleetResponse(queues=map(share_change_to_proto, changes), warnings=warnings)

@@ -17,11 +17,13 @@ from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_duration, check_fleet, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.auth.vault import Vault
 from dispatcher.server.explain.hardware import flavor_statuses, fleet_warnings
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
+from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.rpc.calls import Context, current_caller
 from dispatcher.server.services.nodes import NodeCalls, checked_reason
 
@@ -34,7 +36,8 @@ async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
 
 
 class FleetService(NodeCalls, FleetServiceServicer):
-    def __init__(self, leader: Leader, agents: AgentRegistry) -> None:
+    def __init__(self, leader: Leader, vault: Vault, agents: AgentRegistry) -> None:
+        self._vault = vault
         self._leader = leader
         self._agents = agents
         self._now = leader.clock.now
@@ -59,9 +62,11 @@ class FleetService(NodeCalls, FleetServiceServicer):
         return pb.ListFlavorsResponse(flavors=map(flavor_status_to_proto, flavors))
 
     async def ApplyFleet(self, request: pb.ApplyFleetRequest, context: Context) -> pb.ApplyFleetResponse:
-        fleet = fleet_from_proto(request.fleet)
+        fleet, warnings = await with_checked_channels(
+            self._leader, self._vault, fleet_from_proto(request.fleet), current_caller().owner
+        )
         await apply_fleet(self._leader, fleet, current_caller().name)
-        return pb.ApplyFleetResponse(warnings=await fleet_warnings(self._leader, fleet))
+        return pb.ApplyFleetResponse(warnings=[*warnings, *await fleet_warnings(self._leader, fleet)])
 
     async def DeleteQueue(self, request: pb.DeleteQueueRequest, context: Context) -> pb.DeleteQueueResponse:
         check_name("name", request.name)

@@ -87,6 +87,18 @@ async def test_bad_names_and_values_are_refused_without_being_quoted(service):
         await ada.submit(job(secrets=tuple(large)))
 
 
+async def test_a_rerun_by_an_admin_needs_and_gets_the_submitters_secret(service):
+    ada = await person(service, "ada", KEY=VALUE)
+    await service.admin.SetSecret(name="KEY", value="the admin's")
+    await ada.submit(job(secrets=("KEY",)))
+    await ada.CancelJobs(selection={"jobs": ["job"]})
+    await ada.DeleteSecret(name="KEY")
+    assert "no secret KEY" in str(await service.admin.RerunJobs(selection={"jobs": ["job"]}))
+    await ada.SetSecret(name="KEY", value="ada's")
+    await service.admin.RerunJobs(selection={"jobs": ["job"]})
+    assert (await (await service.attach(features=["secrets"])).told("run")).secrets == {"KEY": "ada's"}
+
+
 async def test_a_reissued_token_takes_over_its_names_secrets(service):
     await person(service, "ada", KEY=VALUE)
     await service.admin.RevokeToken(name="ada")

@@ -1,0 +1,1 @@
+"""Sends the messages that commits have put in the outbox."""
