@@ -21,6 +21,7 @@ class Chart:
     line: str
     x_ticks: list[Tick]
     y_ticks: list[Tick]
+    shaded: str  # An SVG path that covers some periods from top to bottom, or empty.
 
 
 def over_time(
@@ -30,9 +31,11 @@ def over_time(
     area: Sequence[float],
     line: Sequence[float],
     label: Callable[[float], str] = "{:,g}".format,
+    highest: float = 0,
+    shaded: Sequence[bool] = (),
 ) -> Chart:
     """Draws a step chart, where each value holds until the next time. The last time ends the chart."""
-    end, highest = times[-1] or 1, max(*area, *line) or 1
+    end, highest = times[-1] or 1, max(*area, *line, highest) or 1
     xs = [time / end * WIDTH for time in times]
     unit, suffix = next((entry for entry in _TIME_UNITS if end >= 2 * entry[0]), _TIME_UNITS[-1])
     x_ticks = [(tick * unit / end * WIDTH, f"{tick:g}{suffix}") for tick in _round_steps(end / unit, 6)]
@@ -45,12 +48,8 @@ def over_time(
         line=_steps(xs, line, top),
         x_ticks=x_ticks,
         y_ticks=y_ticks,
+        shaded=f"{_steps(xs, shaded, 1)}V{HEIGHT}H0Z" if any(shaded) else "",
     )
-
-
-def duration_label(seconds: float) -> str:
-    unit, suffix = next((entry for entry in _TIME_UNITS if seconds >= entry[0]), _TIME_UNITS[-1])
-    return f"{round(seconds / unit, 1):,g} {suffix.replace('m', 'min')}"
 
 
 def _steps(xs: list[float], values: Sequence[float], top: float) -> str:

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
 
 from dispatcher.model.resources import CPU, PODS, Resources, counts_bytes
+from dispatcher.model.wording import duration_text
 from dispatcher.simulation import charts
 from dispatcher.simulation.charts import Chart
-from dispatcher.simulation.summary import Distribution, Summary, distribution, fleet_capacity, wait_of
+from dispatcher.simulation.summary import (
+    Distribution,
+    Summary,
+    distribution,
+    fleet_capacity,
+    still_waiting,
+    wait_of,
+)
 from dispatcher.simulation.timeline import Sample, Timeline
 
 
@@ -30,44 +40,73 @@ def render(title: str, timeline: Timeline, summary: Summary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=charts.duration_label, percent="{:.1%}".format, number="{:,}".format)
+    environment.filters.update(duration=duration_text, percent="{:.1%}".format, number="{:,}".format)
     use = summary.overall.utilisation
     busiest = max((name for name in use if name != PODS and use[name]), key=use.__getitem__, default=PODS)
+    resources = [name for name in use if name != PODS]
+    charted = sorted((name for name in resources if use[name]), key=lambda name: name != busiest)
+    waiting = still_waiting(timeline)
     samples = [*timeline.samples, timeline.last]
     return environment.get_template("report.html").render(
         title=title,
         summary=summary,
         resource=busiest,
         unit=" (GiB)" if counts_bytes(busiest) else "",
-        clusters=list(_cluster_charts(samples, busiest)),
+        clusters=list(_cluster_charts(timeline, samples, charted or [PODS])),
+        resources=resources,
+        waiting=waiting,
+        waiting_by_reason=Counter(job.reason for job in waiting).most_common(),
+        quarantines=timeline.quarantines,
         queues=list(_queue_charts(samples, busiest, fleet_capacity(timeline))),
         sizes=list(_waits_by_size(timeline, busiest)),
         plot=charts,
     )
 
 
-def _cluster_charts(samples: list[Sample], busiest: str) -> Iterator[Chart]:
+def _cluster_charts(timeline: Timeline, samples: list[Sample], resources: list[str]) -> Iterator[Chart]:
+    """Charts what pods used, as the summary counts it. The scheduler's view lags on a silent cluster."""
     times = [sample.time for sample in samples]
+    changes = _changes_in_use(timeline)
     for history in zip(*(sample.clusters for sample in samples), strict=True):
-        capacity = history[-1].capacity
-        used = {
-            name: [1 - status.available[name] / whole for status in history]
-            for name, whole in capacity.items()
-            if whole
-        }
-        # A cluster that lacks the fleet's busiest resource is charted by its own busiest one.
-        if name := busiest if busiest in used else max(used, key=lambda name: sum(used[name]), default=""):
-            open_for_jobs = [float(status.connected and not status.cluster.cordoned) for status in history]
-            note = f"{name}, of {_in_display_units(name, capacity[name]):,g}{' GiB' * counts_bytes(name)}"
-            title = history[-1].cluster.spec.name
+        cluster = history[-1].cluster.spec.name
+        capacity = timeline.capacities[cluster]
+        for name in (name for name in resources if capacity.get(name)):
+            total = _integral(changes[cluster, name], times) / capacity[name]
+            used = (np.diff(total) / np.diff(times)).round(6).tolist() or [0]
+            mean = total[-1] / (times[-1] or 1)
+            whole = f"{_in_display_units(name, capacity[name]):,g}{' GiB' * counts_bytes(name)}"
             yield charts.over_time(
-                title=title,
-                note=note,
+                title=cluster,
+                note=f"{name}, {mean:.1%} of {whole}",
                 times=times,
-                area=used[name],
-                line=open_for_jobs,
+                area=used,
+                line=[mean],
                 label="{:.0%}".format,
+                highest=1,
+                shaded=[not status.connected or status.cluster.cordoned for status in history],
             )
+
+
+def _changes_in_use(timeline: Timeline) -> defaultdict[tuple[str, str], Counter[float]]:
+    """For each cluster and resource, by how much its use changed at each time."""
+    changes: defaultdict[tuple[str, str], Counter[float]] = defaultdict(Counter)
+    for job in timeline.jobs:
+        requests = {pods.name: pods.shape.requests for pods in job.terms.gang.sets}
+        for attempt in job.attempts:
+            for (pods, start, end), count in Counter((p.set, p.start, p.end) for p in attempt.pods).items():
+                for name, amount in requests[pods].items():
+                    changes[attempt.cluster, name][start] += amount * count
+                    changes[attempt.cluster, name][timeline.last.time if end is None else end] -= (
+                        amount * count
+                    )
+    return changes
+
+
+def _integral(changes: Counter[float], times: list[float]) -> NDArray[np.float64]:
+    """The use, summed over time from the start up to each of the times."""
+    moments = sorted({0.0, *changes})
+    levels = np.cumsum([changes[moment] for moment in moments], dtype=float)
+    return np.asarray(np.interp(times, moments, [0, *np.cumsum(levels[:-1] * np.diff(moments))]))
 
 
 def _queue_charts(samples: list[Sample], busiest: str, capacity: Resources) -> Iterator[Chart]:

@@ -35,6 +35,7 @@ class Simulation:
         self._nodes = scenario.fleet.nodes
         for cluster, nodes in self._nodes.items():
             self.engine.connect(cluster, nodes, 0)
+        self._capacities = {each.cluster.spec.name: each.capacity for each in self.engine.clusters()}
         self.jobs = self._simulated_jobs(scenario)
         self._links = ScenarioLinks(scenario.jobs) if has_links(scenario.jobs) else None
         self.finished = 0
@@ -63,7 +64,8 @@ class Simulation:
         for number, job in enumerate(self._submitted):
             if job.state is JobState.PENDING:
                 job.reason = self.engine.why(str(number))[0]
-        return Timeline(self.jobs, self._sample(end), self._samples or [], list(self._quarantines.values()))
+        quarantines = list(self._quarantines.values())
+        return Timeline(self.jobs, self._sample(end), self._samples or [], self._capacities, quarantines)
 
     def _simulated_jobs(self, scenario: Scenario) -> list[SimulatedJob]:
         jobs = []

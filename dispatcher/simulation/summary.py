@@ -53,7 +53,12 @@ def summarise(timeline: Timeline) -> Summary:
 
 
 def fleet_capacity(timeline: Timeline) -> Resources:
-    return Resources.total((cluster.capacity, 1) for cluster in timeline.last.clusters)
+    return Resources.total((capacity, 1) for capacity in timeline.capacities.values())
+
+
+def still_waiting(timeline: Timeline) -> list[SimulatedJob]:
+    """The jobs that were submitted and wait at the end. One that was never submitted has no reason."""
+    return [job for job in timeline.jobs if job.state is JobState.PENDING and job.reason]
 
 
 def wait_of(job: SimulatedJob, end: float) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import JobState, Outcome, Reason
 
@@ -67,4 +68,5 @@ class Timeline:
     jobs: list[SimulatedJob]  # In the scenario's order.
     last: Sample
     samples: list[Sample]  # Evenly spaced in time. It is empty unless sampling was requested.
+    capacities: dict[str, Amounts]  # Each cluster's, with none of its nodes cordoned.
     quarantines: list[QuarantineSpan] = field(default_factory=list)

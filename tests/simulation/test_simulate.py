@@ -156,7 +156,7 @@ def test_the_report_draws_what_happened_loads_nothing_and_keeps_names_as_text(si
     # Full, half full from 50 s to 100 s, and full again, on a plot of 440 by 150 with 8% of headroom.
     assert page.paths("area")[0] == "M0,11.1H110.0V80.6H220.0V11.1H440V150H0Z"
     assert len(page.paths("line")) == 2
-    assert {"1", "2 to 3", "28.6%"} <= set(page.text)
+    assert {"1", "2 to 3", "28.57%"} <= set(page.text)
 
 
 @pytest.mark.parametrize(

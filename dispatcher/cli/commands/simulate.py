@@ -14,7 +14,6 @@ from dispatcher.cli.arguments.options import DURATION, output_option
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import PODS
-from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted, duration_text
 
 if TYPE_CHECKING:
@@ -86,6 +85,8 @@ def _run_with_progress(simulation: Simulation, until: float | None) -> Timeline:
 
 
 def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
+    from dispatcher.simulation.summary import still_waiting
+
     overall = summary.overall
     states = ", ".join(f"{count:,} {state}" for state, count in overall.states.items())
     resources = [name for name in overall.utilisation if name != PODS]
@@ -114,11 +115,7 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
         ]
         lines += ["", *table(["QUARANTINED", "CLUSTER", "AT", "FOR"], rows)]
         lines += [f"and {len(spans) - 10:,} more; -o json lists them all"] * (len(spans) > 10)
-    waiting = [
-        [job.name, job.queue, job.reason]
-        for job in timeline.jobs
-        if job.state is JobState.PENDING and job.reason
-    ]
+    waiting = [[job.name, job.queue, job.reason] for job in still_waiting(timeline)]
     if waiting:
         lines += ["", *table(["STILL WAITING", "QUEUE", "REASON"], waiting[:10])]
         lines += [f"and {len(waiting) - 10:,} more; -o json lists every job"] * (len(waiting) > 10)
