@@ -24,9 +24,11 @@ from dispatcher.web.middleware import (
     refusals_as_pages,
     status_of,
 )
-from dispatcher.web.page_context import QUEUE_HISTORY, SERVER
-from dispatcher.web.pages import audit, fleet, job, jobs, queues, sweeps
+from dispatcher.web.page_context import QUEUE_HISTORY
+from dispatcher.web.pages import actions, audit, fleet, job, jobs, logs, queues, sweeps
+from dispatcher.web.passes import Passes
 from dispatcher.web.queue_history import QueueHistory, keep_sampling
+from dispatcher.web.sessions import PASSES, SERVER
 
 _METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
@@ -39,8 +41,9 @@ _PAGES: dict[str, tuple[Page, str]] = {
     "/queues": (queues.queues_page, "FleetService/ListQueues"),
     "/jobs": (jobs.jobs_page, "JobService/ListJobs"),
     "/jobs/{job:[^/]+}": (job.job_page, "JobService/GetJob"),
-    "/jobs/{job:[^/]+}/logs": (job.logs_page, "LogService/ReadLogs"),
     "/sweeps/{sweep:[^/]+}": (sweeps.sweep_page, "JobService/GetSweep"),
+    "/jobs/{job:[^/]+}/logs": (logs.logs_page, "LogService/ReadLogs"),
+    "/jobs/{job:[^/]+}/logs/download": (logs.download, "LogService/ReadLogs"),
     "/audit": (audit.audit_page, "AuditService/ListDecisions"),
 }
 
@@ -57,11 +60,15 @@ _log.addFilter(_is_our_fault)
 def make_app(server: Server) -> web.Application:
     app = web.Application(middlewares=[refusals_as_pages], client_max_size=_MAX_FORM_BYTES)
     app[SERVER] = server
+    app[PASSES] = Passes(server.key)
     app[QUEUE_HISTORY] = QueueHistory(server.leader.clock.now())
     app[_METRICS] = Metrics(server)
     app.on_response_prepare.append(add_headers)
     for path, (page, call) in _PAGES.items():
         app.router.add_get(path, authenticated(page, call))
+    for name, action in actions.ACTIONS.items():
+        handler = authenticated(actions.action_handler(action), f"JobService/{action.call}")
+        app.router.add_post(f"/jobs/{{job:[^/]+}}/{name}", handler)
     app.router.add_get("/metrics", _metrics)
     app.router.add_get("/healthz", _healthz)
     app.router.add_get("/sign-in", sign_in.by_link)
@@ -98,7 +105,7 @@ async def _metrics(request: web.Request) -> web.Response:
     if not request.app[SERVER].healthy():
         return web.Response(body=metrics.render_health(), headers=headers)
     try:
-        caller = await caller_of(request, "FleetService/ListQueues")
+        _, caller = await caller_of(request, "FleetService/ListQueues")
         return web.Response(body=await metrics.render(caller.queues), headers=headers)
     except Refusal as refusal:
         message = str(refusal) or "send the header `Authorization: Bearer TOKEN`"

@@ -12,13 +12,13 @@ from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unav
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.server.auth.access import Caller, authorize
 from dispatcher.store.queries.tokens import Token
-from dispatcher.web.page_context import SERVER, PageContext
+from dispatcher.web.page_context import PageContext
 from dispatcher.web.rendering import render
-from dispatcher.web.tickets import SESSION_SECONDS, make_ticket, token_of_ticket
+from dispatcher.web.sessions import SERVER, Session, renew_session, session_of
 
 log = logging.getLogger(__name__)
 
-Page = Callable[[PageContext], Awaitable[web.Response]]
+Page = Callable[[PageContext], Awaitable[web.StreamResponse]]
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -46,31 +46,24 @@ def status_of(refusal: Refusal) -> int:
 def authenticated(page: Page, call: str) -> Handler:
     """Returns a handler that shows the page only to tokens that may make the gRPC call."""
 
-    async def handle(request: web.Request) -> web.Response:
-        caller = await caller_of(request, call)
+    async def handle(request: web.Request) -> web.StreamResponse:
+        session, caller = await caller_of(request, call)
         try:
             with request.app[SERVER].leader.answering():
-                response = await page(PageContext(request, caller))
+                response = await page(PageContext(request, caller, session))
         except Refusal as refusal:
             response = _error_page(request, status_of(refusal), str(refusal), caller)
-        if hdrs.AUTHORIZATION not in request.headers:
-            start_session(request, response, caller.token)
+        if not response.prepared:
+            renew_session(request, response, session)
         return response
 
     return handle
 
 
-async def caller_of(request: web.Request, call: str) -> Caller:
-    server = request.app[SERVER]
-    with server.leader.answering():
-        scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        if scheme.lower() == "bearer" and secret.isascii():
-            token = await server.tokens.authenticate(secret.strip())
-        elif session := request.cookies.get(_cookie_name(request)):
-            token = await token_of_ticket(server, session)
-        else:
-            raise Unauthenticated("")
-        return authorize_token(request, token, call)
+async def caller_of(request: web.Request, call: str) -> tuple[Session, Caller]:
+    with request.app[SERVER].leader.answering():
+        session = await session_of(request)
+        return session, authorize_token(request, session.token, call)
 
 
 def authorize_token(request: web.Request, token: Token, call: str) -> Caller:
@@ -79,34 +72,12 @@ def authorize_token(request: web.Request, token: Token, call: str) -> Caller:
     return authorize(f"/dispatcher.api.v1.{call}", token, request.app[SERVER].leader.catalog)
 
 
-def start_session(request: web.Request, response: web.Response, token: Token) -> None:
-    response.set_cookie(
-        _cookie_name(request),
-        make_ticket(token, request.app[SERVER].leader.clock.now() + SESSION_SECONDS),
-        max_age=SESSION_SECONDS,
-        httponly=True,
-        # Lax lets a link from another site open a page. That is safe, because no page changes anything.
-        samesite="Lax",
-        secure=request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https",
-    )
-
-
-def end_session(request: web.Request, response: web.Response) -> None:
-    response.del_cookie(_cookie_name(request))
-
-
-def _cookie_name(request: web.Request) -> str:
-    """The name includes the port, because browsers share cookies among the dispatchers of one host."""
-    port = request.host.rpartition(":")[2]
-    return f"dispatcher-{port}" if port.isascii() and port.isdigit() else "dispatcher"
-
-
 @web.middleware
 async def refusals_as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except Unauthenticated as refusal:
-        destination = str(request.rel_url) if request.path != "/sign-in" else "/"
+        destination = _posted_from(request) or (str(request.rel_url) if request.path != "/sign-in" else "/")
         return render(request, "sign_in.html", 401, problem=str(refusal), destination=destination)
     except Refusal as refusal:
         status, message = status_of(refusal), str(refusal)
@@ -123,7 +94,14 @@ async def refusals_as_pages(request: web.Request, handler: Handler) -> web.Strea
 def _error_page(
     request: web.Request, status: int, message: str, viewer: Caller | None = None
 ) -> web.Response:
-    return render(request, "error.html", status, code=status, message=message, viewer=viewer)
+    back = _posted_from(request)
+    return render(request, "error.html", status, code=status, message=message, viewer=viewer, back=back)
+
+
+def _posted_from(request: web.Request) -> str:
+    """The page of the job whose button was pressed, or empty if the request is something else."""
+    acted = request.method == hdrs.METH_POST and "job" in request.match_info
+    return str(request.rel_url.parent) if acted else ""
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:

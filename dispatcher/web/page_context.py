@@ -12,12 +12,11 @@ from aiohttp import web
 
 from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Invalid
-from dispatcher.server import Server
 from dispatcher.server.auth.access import Caller
 from dispatcher.web.queue_history import QueueHistory
 from dispatcher.web.rendering import render
+from dispatcher.web.sessions import SERVER, Session
 
-SERVER = web.AppKey("server", Server)
 QUEUE_HISTORY = web.AppKey("history", QueueHistory)
 
 _Item = TypeVar("_Item")
@@ -34,9 +33,10 @@ class Slice(Generic[_Item]):
 
 
 class PageContext:
-    def __init__(self, request: web.Request, caller: Caller) -> None:
+    def __init__(self, request: web.Request, caller: Caller, session: Session) -> None:
         self.request = request
         self.caller = caller
+        self.session = session
         self.server = request.app[SERVER]
         self.leader = self.server.leader
 
@@ -50,6 +50,11 @@ class PageContext:
         if text and text not in choices:
             raise Invalid(name, f"{quoted(text)} is not known here; give one of: {', '.join(choices)}")
         return text or default
+
+    def resource(self, present: Sequence[str], default: str = "") -> tuple[str, list[str]]:
+        """Returns the chosen resource, and those to offer. A choice outlasts the nodes that had it."""
+        chosen = self.text("resource") or default
+        return chosen, [*present, chosen] if chosen and chosen not in present else list(present)
 
     def number(self, name: str) -> int | None:
         text = self.text(name)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
@@ -17,6 +17,7 @@ from dispatcher.formats.times import time_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, Amounts, format_amount
 from dispatcher.model.text import printable
 from dispatcher.model.wording import amounts_text, counted, duration_text, share_text
+from dispatcher.web.advice import for_page
 
 _RESOURCE_NAMES = {CPU: "CPU", MEMORY: "Memory", GPU: "GPU"}
 
@@ -28,6 +29,10 @@ def render(request: web.Request, template: str, status: int = 200, /, **values: 
     return web.Response(status=status, text=text, content_type="text/html")
 
 
+def redirect(destination: str) -> web.Response:
+    return web.Response(status=303, headers={hdrs.LOCATION: destination})
+
+
 def _link(request: web.Request, **changes: object) -> str:
     """The address of this page with some query parameters changed. Empty ones are left out."""
     query = {name: str(value) for name, value in {**request.query, **changes}.items() if value}
@@ -37,11 +42,6 @@ def _link(request: web.Request, **changes: object) -> str:
 def _as_text(value: Any) -> Any:
     """Escapes invisible and direction-changing characters. Jinja's autoescaping handles only markup."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _log_text(text: str) -> Markup:
-    lines = re.split(r"\r\n|[\r\n]", text)
-    return Markup("\n").join(printable(line.expandtabs()) for line in lines)
 
 
 def _prose(message: str) -> Markup:
@@ -89,12 +89,12 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(
+    advice=for_page,
     amount=_short_amount,
     amounts=amounts_text,
     counted=counted,
     duration=lambda seconds: duration_text(round(seconds)),
     figure="{:,}".format,
-    log_text=_log_text,
     percent=_percent,
     prose=_prose,
     resource=lambda name: _RESOURCE_NAMES.get(name, name),

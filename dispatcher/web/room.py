@@ -31,6 +31,11 @@ class Room(NamedTuple):
         return self.capacity - self.available
 
 
+class LeftOut(NamedTuple):
+    clusters: list[ClusterStatus]
+    cordoned_nodes: int  # in the other clusters
+
+
 class NodeMap(NamedTuple):
     width: int
     height: int
@@ -51,6 +56,13 @@ def rooms_of(clusters: Sequence[ClusterStatus]) -> list[Room]:
             Room(name, capacity=capacity, available=available, preemptable=min(held, capacity - available))
         )
     return rooms
+
+
+def left_out(clusters: Sequence[ClusterStatus], *, whole: bool = True) -> LeftOut:
+    """What totals leave out. With `whole`, that includes the clusters that take no jobs."""
+    closed = [each for each in clusters if whole and (each.closure or not each.connected)]
+    nodes = sum(each.cordoned_nodes for each in clusters) - sum(each.cordoned_nodes for each in closed)
+    return LeftOut(sorted(closed, key=lambda each: -each.jobs), nodes)
 
 
 def node_map(room: NodeRoom, resource: str, most_squares: int, *, large: bool = False) -> NodeMap | None:

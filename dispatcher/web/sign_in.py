@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from urllib.parse import parse_qsl
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
+from dispatcher.api.addresses import TOKEN_FILE
 from dispatcher.api.errors import Forbidden, Unauthenticated
+from dispatcher.server import Server
 from dispatcher.store.queries.tokens import Token
-from dispatcher.web.middleware import authorize_token, end_session, start_session, status_of
-from dispatcher.web.page_context import SERVER
-from dispatcher.web.rendering import render
-from dispatcher.web.tickets import token_of_ticket
+from dispatcher.web.middleware import authorize_token, status_of
+from dispatcher.web.passes import Passes
+from dispatcher.web.rendering import redirect, render
+from dispatcher.web.sessions import PASSES, SERVER, SESSION_SECONDS, end_session, own_form, start_session
+from dispatcher.web.tickets import EXPIRED, make_ticket, read_ticket
 
+_LINK_SECONDS = 86_400
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads `//` and `/\` as the start of a host
+
+
+async def sign_in_link(server: Server, address: str) -> str:
+    """Returns a link that signs in with the home folder's token, without containing that token."""
+    token = await server.tokens.authenticate((server.config.home / TOKEN_FILE).read_text("utf-8-sig").strip())
+    ticket = make_ticket(token, server.leader.clock.now() + _LINK_SECONDS)
+    scheme = "https" if server.config.tls_cert else "http"
+    return f"{scheme}://{address}/sign-in?pass={Passes(server.key).issue(ticket, acts=True)}"
 
 
 async def by_link(request: web.Request) -> web.Response:
     server = request.app[SERVER]
     if "pass" not in request.query:
-        return render(request, "sign_in.html", problem="", destination="/")
+        return render(
+            request, "sign_in.html", problem="", destination=_own_page(request.query.get("next", ""))
+        )
+    held = request.app[PASSES].read(request.query["pass"])
     with server.leader.answering():
-        return _sign_in(request, await token_of_ticket(server, request.query["pass"]), "/")
+        if not held.acts and held.text != held.credential:
+            raise Unauthenticated(EXPIRED)
+        token, _ = await read_ticket(server, held.credential)
+        return _sign_in(request, token, "/", acts=held.acts)
 
 
 async def by_form(request: web.Request) -> web.Response:
-    server, form = request.app[SERVER], await _own_form(request)
-    destination = form["next"] if _OWN_PAGE.fullmatch(form.get("next", "")) else "/"
+    server, form = request.app[SERVER], await own_form(request)
+    destination = _own_page(form.get("next", ""))
     try:
         with server.leader.answering():
             token = await server.tokens.authenticate(form.get("token", "").strip())
-            return _sign_in(request, token, destination)
+            return _sign_in(request, token, destination, acts="read-only" not in form)
     except Unauthenticated as refusal:
         status, problem = status_of(refusal), "that token is unknown or revoked"
     except Forbidden as refusal:
@@ -41,24 +57,19 @@ async def by_form(request: web.Request) -> web.Response:
 
 
 async def sign_out(request: web.Request) -> web.Response:
-    await _own_form(request)
-    response = _redirect("/sign-in")
+    await own_form(request)
+    response = redirect("/sign-in")
     end_session(request, response)
     return response
 
 
-async def _own_form(request: web.Request) -> Mapping[str, str]:
-    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
-        raise Forbidden("the form came from another site; use the dashboard's own")
-    return dict(parse_qsl((await request.read()).decode(errors="replace")))
-
-
-def _sign_in(request: web.Request, token: Token, destination: str) -> web.Response:
+def _sign_in(request: web.Request, token: Token, destination: str, *, acts: bool) -> web.Response:
     authorize_token(request, token, "FleetService/ListClusters")
-    response = _redirect(destination)
-    start_session(request, response, token)
+    response = redirect(destination)
+    until = request.app[SERVER].leader.clock.now() + SESSION_SECONDS
+    start_session(request, response, make_ticket(token, until), acts=acts)
     return response
 
 
-def _redirect(destination: str) -> web.Response:
-    return web.Response(status=303, headers={hdrs.LOCATION: destination})
+def _own_page(address: str) -> str:
+    return address if _OWN_PAGE.fullmatch(address) else "/"

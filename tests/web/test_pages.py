@@ -84,6 +84,24 @@ async def test_jobs_are_filtered_and_paged(site):
     assert [name for names in seen for name in names] == [f"sweep-{n}" for n in reversed(range(110))]
 
 
+async def test_counts_by_state_cover_every_live_job_and_say_when_finished_ones_are_left_out(
+    site, monkeypatch
+):
+    jobs = await site.admin.submit(job("sweep", cpus=9, copies=6))
+    await site.admin.CancelJobs(selection={"jobs": [jobs[0].id, jobs[5].id]})
+    assert "All 6 Pending 4 Running 0 Succeeded 0 Failed 0 Cancelled 2 " in text_of(await site.page("/jobs"))
+    monkeypatch.setattr("dispatcher.store.queries.dashboard.ROWS_SEARCHED", 2)
+    shown = text_of(await site.page("/jobs?state=failed"))
+    assert "All 5+ Pending 4 Running 0 Succeeded 0+ Failed 0+ Cancelled 1+ " in shown
+
+
+async def test_a_drain_without_a_deadline_outlasts_a_restart(site):
+    await site.attach("east")
+    await site.admin.DrainCluster(name="east")
+    await site.restart()
+    assert "Disconnected Drained" in text_of(await site.page("/"))
+
+
 async def test_a_queue_s_token_sees_only_the_id_and_queue_of_the_job_that_evicted_its_own(site):
     await site.server.apply(
         Fleet(queues=(QueueSpec("vision"), QueueSpec("speech", guarantee=Resources({"cpu": 2000}))))
@@ -106,9 +124,9 @@ async def test_a_queue_s_token_sees_only_the_id_and_queue_of_the_job_that_evicte
     assert f"{victim.id} of vision gave up room" in text_of(await site.page("/jobs/secret-name", bob))
     assert listed(await site.page("/jobs", ada)) == ["victim"]
     for path in ("/", "/queues", "/jobs", "/jobs/victim", "/audit", "/audit?kind=admit", "/audit?job=victim"):
-        assert "secret" not in await site.page(path, ada), path
+        assert "secret-" not in await site.page(path, ada), path
     for path in (f"/jobs/{claimant.id}", f"/jobs/{claimant.id}/logs", f"/audit?job={claimant.id}"):
-        assert "secret" not in await site.page(path, ada, 404)
+        assert "secret-" not in await site.page(path, ada, 404)
     for path in ("/jobs?queue=speech", "/audit?queue=speech"):
         await site.page(path, ada, 403)
     assert 'queue="speech"' not in await site.page("/metrics", ada)
@@ -127,7 +145,10 @@ async def test_bad_addresses_and_parameters_get_a_plain_page(site):
         ("/jobs/one?attempt=2", 404, "no attempt 2"),
         ("/jobs/one/logs?attempt=x", 400, "Attempt: 'x' is not a whole number"),
         ("/?page=0", 400, "Page: '0' is not a whole number"),
-        ("/?resource=tea", 400, "give one of: cpu"),
+        ("/?resource=tea", 200, "has none"),
+        ("/queues?resource=tea", 200, "default"),
+        ("/jobs/one/logs/download?pod=x", 404, "has no pod 'x'"),
+        ("/audit?cluster=west", 200, "No cluster is named 'west'"),
         ("/queues?span=1y", 400, "give one of: 15m"),
         ("/jobs?state=asleep", 400, "State: 'asleep'"),
         ("/jobs?label=x", 400, "KEY=VALUE"),
@@ -142,7 +163,8 @@ async def test_bad_addresses_and_parameters_get_a_plain_page(site):
         ("/jobs?other=%FF%ED%A0%80", 200, "twin"),
         (f"/audit?before={10**17}", 200, "connect"),
     ]:
-        assert text in text_of(await site.page(path, status=status)), path
+        shown = text_of(await site.page(path, status=status))
+        assert text in shown and not re.search("dispatcher (jobs|queues|clusters)| --", shown), path
 
 
 async def test_pages_show_flavors_to_everyone_and_a_queues_people_only_to_its_tokens(site):

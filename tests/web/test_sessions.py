@@ -2,12 +2,14 @@
 
 import logging
 import ssl
+from unittest import mock
 
 import aiohttp
 
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web import serve_web, sign_in_link
 from dispatcher.web.app import make_app
+from dispatcher.web.pages.actions import ACTIONS
 from dispatcher.web.tickets import make_ticket
 from tests.support.certificates import make_certificate
 from tests.support.service import job, loading_held, refused, until
@@ -19,6 +21,7 @@ BEHIND_A_TOKEN = {
     "/jobs": "/jobs",
     "/jobs/{job}": "/jobs/train",
     "/jobs/{job}/logs": "/jobs/train/logs",
+    "/jobs/{job}/logs/download": "/jobs/train/logs/download",
     "/audit": "/audit",
     "/metrics": "/metrics",
 }
@@ -35,7 +38,12 @@ async def sign_in(site, token, **form):
 
 
 async def test_every_route_is_closed_to_all_but_users(site):
-    assert {route.canonical for route in make_app(site.server).router.resources()} == {*BEHIND_A_TOKEN, *OPEN}
+    routes = {route.canonical for route in make_app(site.server).router.resources()}
+    assert routes == {
+        *BEHIND_A_TOKEN,
+        *OPEN,
+        *(f"/jobs/{{job}}/{name}" for name in ACTIONS),
+    }  # see test_actions.py
     await site.attach("east")
     await site.admin.submit(job("train", cpus=9))
     user, agent = await site.token("ada", queues=["default"]), await site.token("agent", cluster="east")
@@ -63,13 +71,22 @@ async def test_a_session_opens_only_pages_and_lasts_until_its_token_is_revoked(s
         await type(ada)(site, cookie.value).ListJobs()
 
     await site.restart()
-    renewed = await site.request("GET", "/", cookie=cookie.value)
-    assert "adä@lab" in renewed.page
-    assert (await site.request("GET", "/", cookie=session_of(renewed).value)).status == 200
+    assert "adä@lab" in (await site.request("GET", "/", cookie=cookie.value)).page
 
     await site.admin.RevokeToken(name="adä@lab")
     await site.token("adä@lab", admin=True)
     assert (await site.request("GET", "/", cookie=cookie.value)).status == 401
+
+
+async def test_a_page_extends_a_session_with_a_cookie_that_is_worth_nothing_alone(site):
+    token, now = await site.server.tokens.authenticate(site.admin.token), site.server.leader.clock.now()
+    ticket, other = make_ticket(token, now + 100), make_ticket(token, now + 101)
+    renewal = session_of(await site.request("GET", "/", cookie=ticket))
+    cookies = f"{renewal.key}={renewal.value}"
+    assert (await site.request("GET", "/", headers={"Cookie": cookies})).status == 401
+    with mock.patch.object(site.server.leader.clock, "now", lambda: now + 200):
+        for cookie, status in {ticket: 401, f"{other}; {cookies}": 401, f"{ticket}; {cookies}": 200}.items():
+            assert (await site.request("GET", "/", cookie=cookie)).status == status
 
 
 async def test_the_link_signs_in_unless_it_is_changed_or_old(site):

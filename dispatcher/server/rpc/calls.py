@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import check_name
@@ -56,3 +58,15 @@ def calling_agent(cluster: str, node: str) -> AgentId:
 
 def current_stream() -> StreamingCall:
     return STREAM.get()
+
+
+async def call_as(
+    caller: Caller, method: Callable[..., Awaitable[Message | bytes]], request: Message
+) -> bytes:
+    """Makes a unary call from within this process, for an authorized caller. Returns the encoded answer."""
+    earlier = CALLER.set(caller)
+    try:
+        answer = await method(request, None)
+    finally:
+        CALLER.reset(earlier)
+    return answer if isinstance(answer, bytes) else answer.SerializeToString()

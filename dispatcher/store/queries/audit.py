@@ -28,6 +28,7 @@ class AuditFilter:
     until: float | None = None
     # Matches decisions whose subject or one of whose victims is a job of these queues.
     concerning: Collection[str] | None = None
+    as_claimant: bool = True  # Whether `job` also matches the evictions that it caused.
 
 
 def add_decisions(connection: Connection, made: Sequence[Decision]) -> None:
@@ -117,9 +118,10 @@ def decisions_of(connection: Connection, query: Select[Any]) -> list[tuple[int, 
 def audit_conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = []
     if chosen.job is not None:
+        as_claimant = select(decisions.c.id).where(decisions.c.claimant_id == chosen.job).correlate(None)
         about_job = union(
             select(decisions.c.id).where(decisions.c.job_id == chosen.job).correlate(None),
-            select(decisions.c.id).where(decisions.c.claimant_id == chosen.job).correlate(None),
+            *[as_claimant] * chosen.as_claimant,
             select(victims.c.decision_id).where(victims.c.job_id == chosen.job),
         )
         conditions.append(decisions.c.id.in_(about_job))

@@ -6,13 +6,15 @@ index, one page searches only `ROWS_SEARCHED` rows, so it may be short although 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from dispatcher.api.views import JobSummary
 from dispatcher.model.decisions import Decision
+from dispatcher.model.states import JobState
 from dispatcher.store import bulk
 from dispatcher.store.queries.audit import AuditFilter, audit_conditions, decisions_of
 from dispatcher.store.queries.jobs import SUMMARIES, JobFilter, job_conditions, summaries_of
@@ -35,16 +37,37 @@ def newest_jobs(
     end = min(before or end, end)
     only_live = search.chosen.states and not any(state.final for state in search.chosen.states)
     start = 0 if only_live else end - ROWS_SEARCHED
-    query = SUMMARIES.where(jobs.c.seq >= start, jobs.c.seq < end, *job_conditions(search.chosen))
-    if search.name:
-        query = query.where(jobs.c.name.icontains(search.name, autoescape=True) | (jobs.c.id == search.name))
-    if search.cluster:
-        query = query.where(jobs.c.cluster == search.cluster)
+    query = SUMMARIES.where(jobs.c.seq >= start, jobs.c.seq < end, *_conditions(search))
     found = connection.execute(query.order_by(jobs.c.seq.desc()).limit(limit + 1)).all()
     if len(found) > limit:
         return summaries_of(connection, found[:limit]), found[limit - 1].seq
     unsearched = connection.execute(select(jobs.c.seq).where(jobs.c.seq < start).limit(1)).first()
     return summaries_of(connection, found), start if unsearched else None
+
+
+def count_by_state(connection: Connection, search: JobSearch) -> tuple[Counter[JobState], bool]:
+    """Counts the jobs that match in all but their state, and says whether that is all of them.
+
+    Every live job is counted, and the finished ones among the newest `ROWS_SEARCHED` jobs.
+    """
+    start = (connection.scalar(select(func.max(jobs.c.seq))) or 0) + 1 - ROWS_SEARCHED
+    counts: Counter[JobState] = Counter()
+    for final in (False, True):
+        chosen = replace(search.chosen, states=[state for state in JobState if state.final is final])
+        query = select(jobs.c.state, func.count()).where(*_conditions(replace(search, chosen=chosen)))
+        query = query.where(jobs.c.seq >= start) if final else query
+        counts.update({JobState(state): n for state, n in connection.execute(query.group_by(jobs.c.state))})
+    older = select(jobs.c.seq).where(~jobs.c.live, jobs.c.seq < start).limit(1)
+    return counts, connection.execute(older).first() is None
+
+
+def _conditions(search: JobSearch) -> list[ColumnElement[bool]]:
+    conditions = job_conditions(search.chosen)
+    if search.name:
+        conditions.append(jobs.c.name.icontains(search.name, autoescape=True) | (jobs.c.id == search.name))
+    if search.cluster:
+        conditions.append(jobs.c.cluster == search.cluster)
+    return conditions
 
 
 def newest_decisions(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from aiohttp import web
 
@@ -14,6 +14,7 @@ from dispatcher.store.queries.audit import AuditFilter
 from dispatcher.store.queries.dashboard import job_names, newest_decisions
 from dispatcher.web.middleware import status_of
 from dispatcher.web.page_context import PageContext
+from dispatcher.web.pages.filters import unknown_names
 
 _PAGE_SIZE = 50
 _DECISION_KINDS = sorted(DecisionKind)
@@ -34,13 +35,19 @@ async def audit_page(context: PageContext) -> web.Response:
     decisions = {key: context.caller.view_of(decision) for key, decision in found}
     names = await names_in(context, decisions.values())
     return await context.page(
-        "audit.html", kinds=_DECISION_KINDS, decisions=decisions, names=names, older=older
+        "audit.html",
+        kinds=_DECISION_KINDS,
+        decisions=decisions,
+        names=names,
+        older=older,
+        warnings=unknown_names(context),
     )
 
 
-async def names_in(context: PageContext, decisions: Iterable[Decision]) -> dict[str, str]:
+async def names_in(context: PageContext, decisions: Collection[Decision]) -> dict[str, str]:
     """Maps the id of each job in the decisions to its name, if the caller may see that job."""
     ids = {job for d in decisions for job in (d.job, d.claimant, *(v.job for v in d.victims)) if job}
+    ids.update(d.message.rpartition(" ")[2] for d in decisions if d.kind is DecisionKind.RERUN)
     return await context.leader.storage.read(job_names, list(ids), context.caller.queues)
 
 

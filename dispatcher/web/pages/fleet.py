@@ -16,7 +16,7 @@ from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.web.ordering import natural_order, shown_resources
 from dispatcher.web.page_context import PageContext
-from dispatcher.web.room import node_map, rooms_of
+from dispatcher.web.room import left_out, node_map, rooms_of
 
 _CLUSTERS = 48
 _NODES = 50
@@ -34,7 +34,7 @@ async def fleet_page(context: PageContext) -> web.Response:
         roots = [queue for queue in state.engine.queues(leader.clock.now()) if not queue.spec.parent]
     await leader.committed()
     resources = shown_resources(status.capacity for status in clusters)
-    resource = context.choice("resource", resources)
+    resource, choices = context.resource(resources)
     squares = min(_SQUARES_IN_MAP, _SQUARES_IN_PAGE // max(len(rooms), 1))
     maps = await asyncio.to_thread(lambda: [node_map(room, resource, squares) for room in rooms])
     usable = [status for status in clusters if status.connected and not status.cluster.cordoned]
@@ -49,6 +49,8 @@ async def fleet_page(context: PageContext) -> web.Response:
         waiting=sum(queue.waiting for queue in roots),
         flavors=await flavor_statuses(leader),
         pause=leader.pause,
+        left_out=left_out(clusters),
+        choices=choices,
         resources=resources,
         resource=resource,
     )
@@ -59,7 +61,7 @@ async def cluster_page(context: PageContext) -> web.Response:
     with leader.reading() as state:
         status = next((each for each in _clusters(state) if each.cluster.spec.name == name), None)
         if status is None:
-            raise NotFound(f"no cluster is named {quoted(name)}; the fleet's page lists them")
+            raise NotFound(f"no cluster is named {quoted(name)}")
         room, flavors = state.engine.nodes(name), state.engine.state.settings.flavors
         places, now = context.slice(range(len(room.nodes)), _NODES), leader.clock.now()
         shown = range(places.items[0], places.items[-1] + 1) if places.items else range(0)
@@ -68,8 +70,8 @@ async def cluster_page(context: PageContext) -> web.Response:
             state.engine.node_statuses(name, range(n, n + 1), now)[0] for n in room.quarantined[:_QUARANTINED]
         ]
     await leader.committed()
-    resources = shown_resources([status.capacity])
-    resource = context.choice("resource", resources)
+    resources = shown_resources([status.capacity, *(room.nodes[n].allocatable for n in places.items)])
+    resource, choices = context.resource(resources)
     nodes = [room.nodes[n] for n in places.items]
     available = [dict(zip(room.resources, room.available[:, n].tolist(), strict=True)) for n in places.items]
     return await context.page(
@@ -78,6 +80,8 @@ async def cluster_page(context: PageContext) -> web.Response:
         rooms=rooms_of([status]),
         map=await asyncio.to_thread(node_map, room, resource, _SQUARES_IN_MAP, large=True),
         places=places,
+        choices=choices,
+        left_out=left_out([status], whole=False),
         statuses=statuses,
         quarantined=quarantined,
         nodes=list(zip(nodes, available, strict=True)),

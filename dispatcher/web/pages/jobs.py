@@ -9,10 +9,11 @@ from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.states import JobState
 from dispatcher.server.jobs.reasons import with_reasons
 from dispatcher.server.jobs.selections import check_labels, queues_under
-from dispatcher.store.queries.dashboard import JobSearch, newest_jobs
+from dispatcher.store.queries.dashboard import JobSearch, count_by_state, newest_jobs
 from dispatcher.store.queries.jobs import JobFilter
 from dispatcher.web.middleware import status_of
 from dispatcher.web.page_context import PageContext
+from dispatcher.web.pages.filters import unknown_names
 
 _PAGE_SIZE = 50
 _STATES = {
@@ -30,8 +31,19 @@ async def jobs_page(context: PageContext) -> web.Response:
     except Refusal as refusal:
         return await context.page("jobs.html", status_of(refusal), states=_STATES, problem=str(refusal))
     jobs, older = await context.leader.storage.read(newest_jobs, search, before, _PAGE_SIZE)
+    by_state, counted_all = await context.leader.storage.read(count_by_state, search)
+    counts = {
+        name: f"{sum(by_state[state] for state in states):,}"
+        + "+" * (not counted_all and any(state.final for state in states))
+        for name, states in {"": list(JobState), **_STATES}.items()
+    }
     return await context.page(
-        "jobs.html", states=_STATES, jobs=with_reasons(context.leader, jobs), older=older
+        "jobs.html",
+        states=_STATES,
+        jobs=with_reasons(context.leader, jobs),
+        older=older,
+        counts=counts,
+        warnings=unknown_names(context),
     )
 
 

@@ -13,6 +13,7 @@ from dispatcher.web.charts import chart_of
 from dispatcher.web.ordering import natural_order, shown_resources
 from dispatcher.web.page_context import QUEUE_HISTORY, PageContext
 from dispatcher.web.queue_history import SPANS
+from dispatcher.web.room import left_out
 
 _PAGE_SIZE = 50
 _USERS = 20  # for each queue
@@ -26,7 +27,7 @@ async def queues_page(context: PageContext) -> web.Response:
     queues = list(map(context.caller.view_of_queue, queues))
     resources = shown_resources([*(q.demand for q in queues), *(c.capacity for c in clusters)]) or [CPU]
     in_demand = next((name for name in resources if any(q.demand[name] for q in queues)), resources[0])
-    resource = context.choice("resource", resources, default=in_demand)
+    resource, resources = context.resource(resources, default=in_demand)
     span = context.choice("span", SPANS, default=next(iter(SPANS)))
     shown = context.slice(list(_depth_first(queues)), _PAGE_SIZE)
     series = {q.spec.name: history.series(q.spec.name, resource, span, now) for _, q in shown.items}
@@ -37,6 +38,7 @@ async def queues_page(context: PageContext) -> web.Response:
         users={q.spec.name: _largest_first(q.users, resource)[:_USERS] for _, q in shown.items},
         resources=resources,
         resource=resource,
+        left_out=left_out(clusters),
         spans=SPANS,
         span=span,
         largest=max(max(q.allocated[resource], q.deserved[resource]) for q in queues),

@@ -7,6 +7,7 @@ const REST_FACTOR = 10; // a slow page is asked for less often, so that it costs
 
 const status = document.getElementById("status");
 const lost = document.getElementById("lost");
+const heldBack = new WeakMap(); // for a log's pane, the newer one that is not yet shown
 let lastHeard = new Date();
 let paused = false;
 
@@ -28,10 +29,33 @@ function patch(old, fresh) {
     return;
   }
   const keptApart = old.dataset.source && old.dataset.source === fresh.dataset.source;
-  if (keptApart || old.tagName === "FORM") return;
+  const typedIn = old.tagName === "FORM" && !old.elements["form-token"];
+  if (keptApart || typedIn) return;
+  if (old.matches(".pane")) return patchPane(old, fresh);
   copyAttributes(old, fresh);
   patchChildren(old, fresh);
 }
+
+// A log's oldest lines go as new ones come. So one that is being read is left alone, until its reader is back at
+// its end.
+function patchPane(pane, fresh) {
+  const log = pane.querySelector(".log");
+  const selection = getSelection();
+  if (isAtEnd(log) && (selection.isCollapsed || !selection.containsNode(log, true))) return showNewest(pane, fresh);
+  if (log.textContent === fresh.querySelector(".log").textContent) return;
+  heldBack.set(pane, fresh);
+  pane.classList.add("behind");
+}
+
+function showNewest(pane, fresh) {
+  heldBack.delete(pane);
+  copyAttributes(pane, fresh);
+  patchChildren(pane, fresh);
+  scrollToEnd(pane.querySelector(".log"));
+}
+
+const isAtEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 8;
+const scrollToEnd = (log) => (log.scrollTop = log.scrollHeight);
 
 // Children are matched by id, or by order if they have none. Moving an element would take its focus away.
 function patchChildren(old, fresh) {
@@ -55,13 +79,10 @@ function patchChildren(old, fresh) {
   while (next) dropNext();
 }
 
-// A log that is scrolled to its end stays there.
 function update(old, fresh) {
-  const before = old.querySelector(".log");
-  const following = !before || before.scrollHeight - before.scrollTop - before.clientHeight < 8;
+  const known = new Set(old.querySelectorAll(".log"));
   patchChildren(old, fresh);
-  const log = old.querySelector(".log");
-  if (log && following) log.scrollTop = log.scrollHeight;
+  for (const log of old.querySelectorAll(".log")) if (!known.has(log)) scrollToEnd(log);
 }
 
 async function fetchPage(address) {
@@ -85,9 +106,13 @@ function showStatus() {
   status.title = paused ? "Resume updates" : "Pause updates";
 }
 
+const viewerOf = (page) => page.querySelector(".who")?.textContent;
+
 async function refreshPage() {
   try {
     const page = await fetchPage(location.href);
+    // The header is not patched, and it names whoever is signed in.
+    if (viewerOf(page) && viewerOf(page) !== viewerOf(document)) location.reload();
     update(document.querySelector("main"), page.querySelector("main"));
     document.title = page.title;
     showContact(true);
@@ -118,8 +143,24 @@ status.addEventListener("click", () => {
   paused = !paused;
   showStatus();
 });
+document.addEventListener("click", ({ target }) => {
+  const pane = target.closest(".newer")?.closest(".pane");
+  if (pane) showNewest(pane, heldBack.get(pane));
+  // A link beside a form takes along what has been typed there.
+  const link = target.closest("[data-keeps] a");
+  if (!link) return;
+  const address = new URL(link.href);
+  for (const field of document.getElementById(link.closest("[data-keeps]").dataset.keeps).elements) {
+    if (!field.name || field.type === "hidden") continue;
+    if (field.value) address.searchParams.set(field.name, field.value);
+    else address.searchParams.delete(field.name);
+  }
+  link.href = address;
+});
 status.hidden = false;
 showStatus();
-for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+document.querySelectorAll(".log").forEach(scrollToEnd);
+const { address } = document.querySelector("main").dataset;
+if (address) history.replaceState(null, "", address);
 keep(refreshPage, SECONDS_BETWEEN * 1000);
 keep(refreshPart, 0);

@@ -1,6 +1,7 @@
 """The kubelet's /containerLogs, to which the API server passes requests for a pod's log."""
 
 import contextlib
+import io
 import ssl
 import threading
 import time
@@ -28,7 +29,7 @@ class LogServer(ThreadingHTTPServer):
     def lines(self, log: tuple[str, ...]) -> tuple[list[tuple[datetime, str]], bool]:
         """A line counts as written when it was first read, so that many share a time."""
         text, is_open = self._read(*log)
-        now, lines = datetime.now(UTC), enumerate(text.splitlines(keepends=True))
+        now, lines = datetime.now(UTC), enumerate(io.StringIO(text, newline="\n"))
         return [(self._times.setdefault((log, number), now), line) for number, line in lines], is_open
 
     def close(self) -> None:

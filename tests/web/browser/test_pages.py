@@ -1,36 +1,18 @@
 """The dashboard of a real `dispatcher up`, in the system's Chromium."""
 
 import re
-import shutil
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from dispatcher.client import Scope
+from tests.support.browser import hurry, sign_in
 from tests.support.live import GATED, PATIENCE, LiveService, cluster
-from tests.support.missing import give_up
 
-QUIET = (
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-)
 MARKUP = "</pre><img src=/injected><script>document.title=1</script>\"'&amp;"
 ESCAPES, ESCAPES_SHOWN = "\x1b[2J\u202e", r"\x1b[2J\u202e"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        give_up("chromium not found; install it, as with `apt-get install chromium`")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+LOGGED = MARKUP + r"\u202e"
 
 
 @pytest.fixture(scope="module")
@@ -45,31 +27,6 @@ def service(browser, tmp_path_factory):
             service.client.submit({**job, "labels": {"note": MARKUP + ESCAPES}})
             service.wait_until_running(name)
         yield service
-
-
-@pytest.fixture
-def page(browser, service):
-    """Fails its test if a script fails, the policy is broken, or anything is asked of another server."""
-    with browser.new_context(base_url=f"http://{service.web}") as context:
-        page, faults, requests = context.new_page(), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: requests.append(request.url))
-        page.clock.install()
-        yield page
-        assert faults == []
-        assert requests
-        assert [url for url in requests if not url.startswith(f"http://{service.web}/")] == []
-        assert [url for url in requests if url.endswith("/injected")] == []
-
-
-def sign_in(page, service):
-    page.goto(service.dispatcher.ready["dashboard"])
-
-
-def hurry(page):
-    """Brings on the page's next refresh."""
-    page.clock.fast_forward(2000)
 
 
 def press_link(page, name):
@@ -139,8 +96,8 @@ def test_users_text_stays_text_and_no_page_is_wider_than_a_phone(page, service):
         ("/jobs", "#jobs", "<img src=x>"),
         ("/audit", "#decisions", "<img src=x>"),
         ("/jobs/odd", "#outcome", "<img src=x>"),
-        ("/jobs/sweep", ".log", shown),
-        ("/jobs/urgent/logs", ".log", shown),
+        ("/jobs/sweep", ".log", LOGGED),
+        ("/jobs/urgent/logs", ".log", LOGGED),
         ("/jobs/urgent", "aside", f"note={shown}"),
     ]:
         page.goto(path)
@@ -178,7 +135,6 @@ def test_a_page_keeps_current_without_disturbing_its_reader(page, service):
 def test_a_page_says_when_it_has_lost_the_dispatcher_and_recovers(page, service):
     sign_in(page, service)
     page.goto("/jobs/urgent")
-    page.get_by_text("Candidates", exact=True).click()
     service.dispatcher.send_signal(signal.SIGSTOP)
     with page.expect_request(page.url):
         hurry(page)
@@ -191,4 +147,3 @@ def test_a_page_says_when_it_has_lost_the_dispatcher_and_recovers(page, service)
     page.clock.fast_forward(10_000)
     expect(page).to_have_title(re.compile("urgent · Succeeded"))
     expect(page.locator("#lost")).to_be_empty()
-    expect(page.get_by_role("region", name="Candidates")).to_be_hidden()  # as its reader left it

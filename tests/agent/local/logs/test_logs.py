@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.local.logs import log_files, pruning
+from agent.local.records.folder import LOG
 from dispatcher.model.logs import MAX_CHUNK_BYTES, MAX_TAIL_BYTES, MAX_TAIL_LINES, split_lines
 from tests.support.assignments import WAIT_FOR_GO, assignment
 from tests.support.log_reading import Collected
@@ -79,3 +80,9 @@ def test_pruning_keeps_what_is_live_or_new_and_then_the_newest_that_fit(tmp_path
     assert add(live=(99 * day, 500), old=(15 * day, 1), large=(day, 101), a=(day, 60)) == {"live", "a"}
     assert add(b=(2 * day, 50), c=(3 * day, 1), d=(4 * day, 1), e=(5 * day, 1)) == {"live", "a", "c", "d"}
     assert add(new=(60, 500)) == {"live", "new"}
+
+
+def test_a_tail_goes_back_no_further_than_the_bytes_that_its_reader_needs(tmp_path):
+    (tmp_path / f"main-0{LOG}").write_bytes(b"first\n" + b"\r1%" * 100 + b"\nend\n")
+    starts = [log_files.start_of_last(tmp_path, "main-0", lines, 311, 50) for lines in (1, 2, 9)]
+    assert starts == [307, 261, 261]
