@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,8 +19,9 @@ def _by_word(advice: Mapping[str, str]) -> dict[str, str]:
 _OF_SCHEDULERS = _by_word(
     {
         "squeue qstat bjobs": "`dispatcher jobs` lists jobs, and with --mine only yours",
-        "sbatch qsub bsub": "`dispatcher submit` takes a job file, and `dispatcher run` a command",
-        "srun salloc qrsh qlogin": "`dispatcher run` runs a command as a job, and shows its output",
+        "sbatch qsub bsub": "`dispatcher submit` takes a job file, and `dispatcher run --detach` a command",
+        "srun": "`dispatcher run` runs a command as a job, and shows its output",
+        "salloc qrsh qlogin": "`dispatcher run -it bash` opens a shell in a new job",
         "scancel qdel bkill": "`dispatcher cancel` ends jobs",
         "sinfo pbsnodes qhost bhosts": "`dispatcher nodes` lists nodes, and `dispatcher queues` queues",
         "sacct qacct bhist": "`dispatcher jobs --since 1d` lists past jobs; see also `dispatcher usage`",
@@ -61,8 +63,11 @@ _FLAGS = {
             "--nodelist -w": "--node",
             "--exclude -x": "--exclude-node",
             "--constraint -C": "--flavor or --node-selector",
+            "--dependency": "--after JOB",
+            "--pty": "-it",
+            "--mail-type --mail-user": "--notify CHANNEL",
             "--export": "--env KEY=VALUE",
-            "--array -a": "`copies` in a job file, for `dispatcher submit`",
+            "--array -a": "`copies` or `matrix` in a job file, for `dispatcher submit`",
         }
     ),
     "jobs": _by_word(
@@ -71,6 +76,7 @@ _FLAGS = {
     "cancel": _by_word({"--me --user -u --all": "--mine, for all of your own jobs"}),
 }
 _WORDS_SEARCHED = 8
+_SLURM_TIME = re.compile(r"[0-9]+([-:][0-9]+)*")
 
 
 def for_command(word: str, commands: Collection[str]) -> str:
@@ -94,7 +100,13 @@ def for_flag(command: str, flag: str) -> str | None:
     return None
 
 
-def warn_of_directives(command: Sequence[str]) -> None:
+def warn_about_command(command: Sequence[str]) -> None:
+    if command and _SLURM_TIME.fullmatch(command[0]):
+        warn(f"{command[0]} is taken as the program to run; for Slurm's -t, use --time-limit")
+    _warn_of_directives(command)
+
+
+def _warn_of_directives(command: Sequence[str]) -> None:
     """Warns if the command, or an argument as in `bash train.sh`, is a script for another scheduler."""
     for word in command[:_WORDS_SEARCHED]:
         with suppress(OSError, ValueError):

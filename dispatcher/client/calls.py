@@ -184,7 +184,7 @@ def jobs(
         user=_text("user", user),
         mine=bool(mine),
         since=time_to_proto(_seconds("since", since)),
-        last=last,
+        last=last or 0,
         share_labels=True,
     )
     return Pages(JobServiceStub, "ListJobs", request, lambda page: map(JobReader(), page.jobs), limit)

@@ -32,6 +32,10 @@ def test_a_habit_gets_its_hint(run, typed, advice):
     assert advice in run(*typed.split(), code=2).stderr
 
 
+def test_a_time_in_place_of_the_program_gets_a_warning(run):
+    assert "--time-limit" in run("run", "--detach", "--cpu", 99, "2:00:00", "python").stderr
+
+
 def test_hints_name_only_commands_and_a_page_that_exist():
     commands = set(root.list_commands(None))
     advice = hints._OF_SCHEDULERS | hints._OF_OTHERS

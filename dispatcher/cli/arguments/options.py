@@ -11,7 +11,6 @@ import click
 from dispatcher.api.addresses import DATABASE_VARIABLE
 from dispatcher.cli.arguments.completion import (
     complete_jobs,
-    complete_live_jobs,
     complete_queues,
 )
 from dispatcher.formats.durations import parse_duration
@@ -64,15 +63,6 @@ output_option = click.option(
     callback=lambda ctx, param, value: value == "json",
     help="With json, stdout is one JSON value.",
 )
-labels_option = click.option(
-    "-l",
-    "--label",
-    "labels",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=read_labels,
-    help="Only jobs with this label. Repeat it to require several.",
-)
 database_option = click.option(
     "--database",
     metavar="URL",
@@ -90,7 +80,6 @@ tty_option = click.option(
     "-t", "--tty", is_flag=True, help="Give the command a terminal. Use -it for a shell."
 )
 limit_option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
-jobs_argument = click.argument("names", nargs=-1, metavar="[JOB]...", shell_complete=complete_live_jobs)
 job_argument = click.argument("job", shell_complete=complete_jobs)
 queue_option = partial(click.option, "--queue", shell_complete=complete_queues)
 since_option = click.option(
@@ -104,8 +93,3 @@ def check_period(since: float | None, until: float | None) -> None:
         raise click.UsageError(
             f"--since ({time_text(since)}) is after --until ({time_text(until)}); swap them."
         )
-
-
-def check_selection(names: tuple[str, ...], labels: dict[str, str]) -> None:
-    if bool(names) == bool(labels):
-        raise click.UsageError("Name the jobs or choose them with -l KEY=VALUE: one of the two.")

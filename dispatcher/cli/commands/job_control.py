@@ -11,11 +11,10 @@ import click
 from dispatcher.api.views import JobSummary
 from dispatcher.cli.arguments.completion import complete_live_jobs
 from dispatcher.cli.arguments.options import PRIORITY, output_option
-from dispatcher.cli.arguments.selection import Selection, selection_options, selects_jobs
 from dispatcher.cli.connection import connect
-from dispatcher.cli.output.changes import report_changes
 from dispatcher.cli.output.job_text import MOST_ROWS, print_jobs
 from dispatcher.cli.output.printing import say, warn
+from dispatcher.cli.selection import Selection, report_changes, selection_options, selects_jobs
 from dispatcher.formats.durations import parse_duration
 from dispatcher.model.errors import Invalid
 from dispatcher.model.wording import duration_text

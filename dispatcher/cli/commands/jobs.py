@@ -16,12 +16,12 @@ from dispatcher.cli.arguments.options import (
     queue_option,
     timeout_option,
 )
-from dispatcher.cli.arguments.selection import Selection, selection_options, selects_jobs
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
 from dispatcher.cli.output.job_text import after_text, estimate_text, print_job_list, print_jobs
 from dispatcher.cli.output.json_output import details_json, estimate_json
 from dispatcher.cli.output.printing import note, print_json, say, table
+from dispatcher.cli.selection import Selection, selection_options, selects_jobs
 from dispatcher.formats.times import time_text
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import Estimate
@@ -79,7 +79,8 @@ def jobs(
         print_job_list(found)
     chosen.note_people({job.user for job in found})
     if not (found or as_json or include_finished or states or since or last):
-        note("No live jobs. With --all, finished ones are listed too.")
+        match = " match" if queue or user or chosen != Selection() else ""
+        note(f"No live jobs{match}. With --all, finished ones are listed too.")
 
 
 @click.command()

@@ -23,7 +23,7 @@ from dispatcher.cli.arguments.options import (
     tty_option,
 )
 from dispatcher.cli.connection import connect
-from dispatcher.cli.hints import warn_of_directives
+from dispatcher.cli.hints import warn_about_command
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
@@ -177,7 +177,7 @@ def run(
     from dispatcher.cli.foreground.running import run_in_foreground
     from dispatcher.cli.foreground.terminal import command_for
 
-    warn_of_directives(command)
+    warn_about_command(command)
     if detach and (stdin or tty):
         raise click.UsageError("--detach leaves nobody to type; remove it, or use `dispatcher exec` later.")
     requests = {

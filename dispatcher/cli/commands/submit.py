@@ -9,13 +9,13 @@ import click
 
 from dispatcher.cli.arguments.completion import complete_files
 from dispatcher.cli.arguments.options import PRIORITY, output_option, queue_option, timeout_option
-from dispatcher.cli.arguments.selection import Selection
 from dispatcher.cli.connection import connect
 from dispatcher.cli.foreground.waiting import wait_for
 from dispatcher.cli.output.dry_run import submission_preview, victims_names
 from dispatcher.cli.output.job_text import after_text, print_outcome
 from dispatcher.cli.output.json_output import job_preview_json, size_json
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
+from dispatcher.cli.selection import Selection
 from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.specs import Gang, JobSpec
 from dispatcher.model.wording import amounts_text, counted

@@ -6,11 +6,10 @@ import click
 
 from dispatcher.api.views import SweepSummary
 from dispatcher.cli.arguments.options import output_option
-from dispatcher.cli.arguments.selection import Selection, selection_options
 from dispatcher.cli.connection import connect
-from dispatcher.cli.output.changes import report_changes
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import note, print_json, print_table, say
+from dispatcher.cli.selection import Selection, report_changes, selection_options
 from dispatcher.model.states import JobState
 
 _COPIES_SHOWN = 100
@@ -75,12 +74,15 @@ def rerun(chosen: Selection, failed: bool, as_json: bool) -> None:
     """
     if bool(chosen.names) == bool(chosen.labels):
         raise click.UsageError("Name the jobs or choose them with -l KEY=VALUE: one of the two.")
-    jobs = connect().rerun(*chosen.names, **chosen.keywords, failed=failed, check=False)
+    client = connect()
+    people = chosen.submitters(client, include_finished=True)
+    jobs = client.rerun(*chosen.names, **chosen.keywords, failed=failed, check=False)
     if jobs or jobs.refusals:
-        report_changes(jobs, chosen, {job.user for job in jobs}, as_json)
+        report_changes(jobs, chosen, people, as_json)
         return
     if as_json:
         print_json([])
+    chosen.note_people(people)
     note(f"No {'failed' if failed else 'finished'} job that you may rerun has those labels.")
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from dispatcher.cli.arguments.selection import Selection
 from dispatcher.cli.output.job_text import print_outcome
 from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.cli.output.progress import follow
+from dispatcher.cli.selection import Selection
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted, joined
 

@@ -144,7 +144,10 @@ def _went_past(allocation: Allocation, waiter: Job) -> bool:
 def _starts(reservation: Reservation) -> Iterator[float]:
     """Yields when its nodes and each of its capabilities will have room, or infinity if that is unknown."""
     fresh = reservation.renewed()
-    starts = [fresh.room and fresh.room.start, *(start for start, _ in fresh.under_capabilities.values())]
+    starts = [
+        fresh.room.start if fresh.room else None,
+        *(start for start, _ in fresh.under_capabilities.values()),
+    ]
     return (math.inf if start is None else start for start in starts)
 
 

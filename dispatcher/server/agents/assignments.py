@@ -106,7 +106,8 @@ def _assignment(
     used = {pod.flavor for pod in pods} if settings.flavors else ()
     limit, extension = attempt.terms.time_limit, 0.0
     if limit is not None and spec.time_limit is not None and limit > spec.time_limit:
-        spec, extension = replace(spec, time_limit=limit), limit - spec.time_limit
+        extension = limit - spec.time_limit
+        spec = replace(spec, time_limit=limit)
     return Assignment(
         attempt=attempt.id,
         run=True,

@@ -197,9 +197,10 @@ def _by_name(
         return Conflict(f"several live jobs are named {quoted(name)}; give one of their ids: {ids}")
     job_id: str | None = live[0] if live else connection.scalar(named.where(~jobs.c.live).limit(1))
     whose = " of yours" if only_own else ""
-    return job_id or NotFound(
-        f"no job{whose} has the id or name {quoted(name)}; `dispatcher jobs --all` lists them"
-    )
+    advice = "`dispatcher jobs --all` lists them"
+    if "*" in name:
+        advice = "names take no wildcards, so choose several jobs with `-l sweep=NAME` or `--mine`"
+    return job_id or NotFound(f"no job{whose} has the id or name {quoted(name)}; {advice}")
 
 
 def job_conditions(chosen: JobFilter) -> list[ColumnElement[bool]]:

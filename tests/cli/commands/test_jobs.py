@@ -127,6 +127,10 @@ def test_an_unknown_job_is_exit_1(run, command):
     assert "'nobody'" in run(command, "nobody", code=1).stderr
 
 
+def test_a_wildcard_is_pointed_to_labels(run):
+    assert "no wildcards" in run("cancel", "train-*", code=1).stderr
+
+
 def test_a_name_of_several_live_jobs_is_refused(service, run):
     first, _ = service.client.submit(service.job("twin", TOO_BIG), service.job("twin", TOO_BIG))
     assert first.id in run("cancel", "twin", code=1).stderr

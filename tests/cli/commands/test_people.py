@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from dispatcher.cli.root import root
 from dispatcher.client import Client, NotFound, Scope
 
 TOO_BIG = 99  # CPUs: such a job waits until it is cancelled
@@ -55,6 +56,7 @@ def test_wait_says_when_a_label_spans_people_and_mine_narrows_it(ada, bob):
     assert ada.run("wait", "-l", "sweep=lr", "--mine").stderr == ""
     assert whose(ada.json("wait", "lr-0", "--mine")) == ["ada/lr-0"]
     assert "2 people" in ada.run("jobs", "--all", "-l", "sweep=lr").stderr
+    assert "2 people" in ada.run("rerun", "-l", "sweep=lr", "--failed").stderr
     assert "no job of yours is live" in ada.run("wait", "--mine", code=1).stderr
 
 
@@ -107,6 +109,12 @@ def test_a_token_with_one_queue_need_not_name_it(service, run, ada):
         assert "not for the queue 'default'" in ada.run("submit", "-", *flags, input=text, code=1).stderr
     two = service.client.create_token("two", Scope(queues=("vision", "speech")))
     assert "vision, speech" in run("submit", "-", input=job, code=1, DISPATCHER_TOKEN=two).stderr
+
+
+def test_every_command_that_chooses_by_label_takes_mine():
+    for name in set(root.list_commands(None)) - {"run"}:  # Its `-l` gives a label.
+        flags = {flag for each in root.get_command(None, name).params for flag in each.opts}
+        assert "-l" not in flags or "--mine" in flags, name
 
 
 def test_the_audit_names_jobs(service, run):

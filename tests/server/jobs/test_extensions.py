@@ -1,5 +1,6 @@
 from dispatcher.api.agents import Update
 from dispatcher.model.features import FIXED_LIMIT_OFFER, TIME_EXTENSIONS
+from dispatcher.model.pipelines import dependency_from_text
 from dispatcher.model.states import Outcome
 from tests.support.service import job, refused, until
 
@@ -45,6 +46,22 @@ async def test_pods_that_an_older_agent_started_keep_their_limit(service):
     await agent.send(Update(offers=frozenset([offer])))
     await until(lambda: offer in service.sql("SELECT offers FROM clusters")[0][0])
     assert "older agent" in await extend(service.admin, "old", 50)
+
+
+async def test_jobs_that_are_held_throttled_or_wait_for_others_keep_waiting(service):
+    agent = await service.attach(cpus=8, features=NEW)
+    after = (dependency_from_text("sweep"),)
+    await service.admin.submit(
+        job("sweep", copies=3, max_running=1, time_limit=100), job("report", after=after, time_limit=100)
+    )
+    first = await agent.told("run")
+    await service.admin.HoldJobs(selection={"jobs": ["sweep-2"]})
+    results = (await service.admin.ExtendJobs(selection={"mine": True}, by={"seconds": 50})).results
+    assert [(each.job.time_limit.seconds, each.job.reason) for each in results] == [
+        (150, reason) for reason in ("", "Throttled", "Held", "WaitingForJobs")
+    ]
+    await agent.succeed(first.attempt)
+    await service.admin.reaches("sweep-1", "STARTING")
 
 
 async def test_only_its_owner_extends_a_job_and_only_by_some_time(service):

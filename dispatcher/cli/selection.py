@@ -1,25 +1,31 @@
-"""How commands choose jobs: by id or name, with `-l`, and with `--mine`."""
+"""How commands choose jobs, by id or name, with `-l` and with `--mine`, and report on those they changed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import click
 
+from dispatcher.api.views import JobSummary
 from dispatcher.cli.arguments.completion import complete_live_jobs
-from dispatcher.cli.arguments.options import labels_option
-from dispatcher.cli.output.printing import note
+from dispatcher.cli.arguments.options import read_labels
+from dispatcher.cli.output.job_text import MOST_ROWS, print_outcome
+from dispatcher.cli.output.printing import ExitCode, note
 from dispatcher.model.errors import Refusal
+from dispatcher.model.wording import counted
 
 if TYPE_CHECKING:
-    from dispatcher.client import Client
+    from dispatcher.client import Changed, Client
 
 _Command = Callable[..., None]
 _PEOPLE_SHOWN = 5
+_REFUSALS_SHOWN = 5  # of more than `MOST_ROWS`
 
 
 class _Keywords(TypedDict):
@@ -59,16 +65,27 @@ class Selection:
             return
         labels = ",".join(f"{key}={value}" for key, value in self.labels.items())
         whose = f"{len(people):,} people: {_listed(people)}" if len(people) > 1 else _listed(people)
-        advice = "Add --mine for only your own."
-        if left_alone:
-            advice = f"Those of {_listed(left_alone)} were left alone. {advice}"
+        if not left_alone:
+            advice = "Add --mine for only your own."
+        elif len(left_alone) < len(people):
+            advice = f"Those of {_listed(left_alone)} were left alone."
+        else:
+            advice = "They were left alone."
         note(f"Note: {labels} matches jobs of {whose}. {advice}")
 
 
 def selection_options(command: _Command) -> _Command:
     """Adds `-l` and `--mine`, which the command gets as `chosen`, with its argument `names` if it has one."""
 
-    @labels_option
+    @click.option(
+        "-l",
+        "--label",
+        "labels",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=read_labels,
+        help="Only jobs with this label. Repeat it to require several.",
+    )
     @click.option("--mine", is_flag=True, help="Only your own jobs.")
     @wraps(command)
     def with_selection(labels: dict[str, str], mine: bool, names: tuple[str, ...] = (), **rest: Any) -> None:
@@ -88,6 +105,31 @@ def selects_jobs(command: _Command) -> _Command:
         command(chosen=chosen, **rest)
 
     return checked
+
+
+def report_changes(
+    changed: Changed,
+    chosen: Selection,
+    people: Collection[str],
+    as_json: bool,
+    show: Callable[[Sequence[JobSummary], bool], None] = print_outcome,
+) -> None:
+    """Exits 1 if any job was refused. `people` is what `chosen.submitters` gave before the change."""
+    refusals = changed.refusals
+    if changed or as_json:
+        show(changed, as_json)
+    # A refusal does not say whose job it is about.
+    chosen.note_people(people, () if refusals else set(people) - {job.user for job in changed})
+    shown = len(refusals) if len(refusals) <= MOST_ROWS else _REFUSALS_SHOWN
+    for target, refusal in islice(refusals.items(), shown):
+        note(f"Error: {refusal}" if target in str(refusal) else f"Error: {target}: {refusal}")
+    if len(refusals) > shown:
+        note(f"In all, {counted(len(refusals), 'job')} could not be changed, and {len(changed):,} could.")
+    if refusals:
+        sys.exit(ExitCode.FAILED)
+    if not changed:
+        whose = " of yours" if chosen.mine or people else ""
+        note(f"No live job{whose} has those labels." if chosen.labels else "You have no live jobs.")
 
 
 def _listed(people: Collection[str]) -> str:
