@@ -31,6 +31,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agent.logs import LogSource
+from agent.measuring import Meter
 from agent.transfers import Transfers
 from agent.tunnels import TunnelSource
 from agent.view import ClusterView
@@ -60,6 +61,7 @@ class Backend(ABC):
     node = ""  # The only node that it serves, if each node of its cluster has an agent of its own.
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
     tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
+    meter: Meter | None = None  # Set by the time that the backend is open, unless nothing is measured.
 
     @cached_property
     def transfers(self) -> Transfers:

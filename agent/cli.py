@@ -30,6 +30,7 @@ class _Options:
     run_as_submitter: bool
     accounts_file: Path | None
     enforce: bool
+    shared_gpus: tuple[str, ...]
     stop_pods_on_exit: bool
     no_exec: bool
 
@@ -89,6 +90,13 @@ class _Options:
 )
 @click.option("--enforce", is_flag=True, help="Hold each pod to the memory and CPUs that it asks for.")
 @click.option(
+    "--share-gpu",
+    "shared_gpus",
+    multiple=True,
+    metavar="INDEX:N",
+    help="Offer this GPU as N of nvidia.com/gpu.shared, and not whole; may be repeated.",
+)
+@click.option(
     "--stop-pods-on-exit",
     is_flag=True,
     help="On a signal, or a line on a piped stdin, stop every pod and return its job to the queue. If that "
@@ -123,6 +131,7 @@ def _check_flags(options: _Options) -> None:
             "--run-as": options.run_as,
             "--run-as-submitter": options.run_as_submitter,
             "--enforce": options.enforce,
+            "--share-gpu": options.shared_gpus,
             "--stop-pods-on-exit": options.stop_pods_on_exit,
         }
     else:
@@ -176,6 +185,7 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             enforce=options.enforce,
             as_submitter=options.run_as_submitter,
             accounts_file=options.accounts_file,
+            shared_gpus=options.shared_gpus,
         )
         if options.no_exec:
             local.tunnels = None

@@ -10,11 +10,13 @@ import stat
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from agent.backend import Backend
 from agent.concurrency import in_own_thread, race
 from agent.local.backend import LocalBackend
 from agent.log_shipper import LogShipper
+from agent.measuring import send_measurements
 from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
 from agent.stream import Stream
@@ -78,6 +80,7 @@ async def _attach(
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None
+        measure = partial(send_measurements, cluster, backend.meter) if backend.meter else None
         reconciler = Reconciler(
             cluster=cluster,
             process_id=uuid.uuid4().hex,
@@ -87,7 +90,16 @@ async def _attach(
             before_forget=before_forget,
         )
         try:
-            yield Stream(endpoints, reconciler, view, backend.how_to_start_afresh, logs, ready_file, tunnels)
+            yield Stream(
+                endpoints,
+                reconciler,
+                view,
+                backend.how_to_start_afresh,
+                logs,
+                ready_file,
+                tunnels,
+                measure=measure,
+            )
         finally:
             await reconciler.close()
     finally:

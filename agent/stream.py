@@ -6,7 +6,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from itertools import cycle
 from typing import NoReturn
 
@@ -70,6 +70,8 @@ class Stream:
         logs: LogShipper | None = None,
         ready_file: ReadyFile | None = None,
         tunnels: TunnelServer | None = None,
+        *,
+        measure: Callable[[Endpoint], Coroutine[None, None, object]] | None = None,
     ) -> None:
         self.connected = False
         self._endpoints = endpoints
@@ -78,6 +80,7 @@ class Stream:
         self._how_to_start_afresh = how_to_start_afresh
         self._logs = logs
         self._tunnels = tunnels
+        self._measure = measure
         self._ready_file = ready_file or ReadyFile()
         self._logged_problems: dict[str, str] = {}  # Keyed by address.
 
@@ -135,6 +138,7 @@ class Stream:
             self._send_updates(call, welcome.heartbeat_seconds),
             *([self._logs.serve(endpoint)] if self._logs else []),
             *([self._tunnels.serve(endpoint)] if self._tunnels else []),
+            *([self._measure(endpoint)] if self._measure else []),
         )
         raise _ConnectionFailed("this agent cannot see its cluster")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Set
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NoReturn
@@ -17,6 +17,7 @@ from agent.kubernetes.cache.cluster import ClusterCache, Listeners
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.logs.source import AttemptLogs, KubernetesLogs
 from agent.kubernetes.logs.streams import LogStreams
+from agent.kubernetes.meter import KubernetesMeter
 from agent.kubernetes.records.attempt_record import AttemptRecord
 from agent.kubernetes.records.config_maps import RecordConfigMaps
 from agent.kubernetes.records.writer import RecordWriter
@@ -84,6 +85,7 @@ class KubernetesBackend(Backend):
         )
         self._tunnels.client = client
         self._log_streams = LogStreams(client)
+        self.meter = KubernetesMeter(client, self._own_pods)
         listeners = Listeners(
             bookings=self,
             attempt_changed=self._wake,
@@ -178,6 +180,10 @@ class KubernetesBackend(Backend):
 
     def _attempt(self, attempt: str) -> KubernetesAttempt:
         return self._attempts.get(labels.encode(attempt)) or self._adopt(attempt, AttemptRecord())
+
+    def _own_pods(self) -> Iterator[tuple[str, LivePod]]:
+        for attempt in self._attempts.values():
+            yield from ((attempt.id, pod) for pod in self._cache.pods_of(attempt.label) if attempt.owns(pod))
 
     def _logs_of(self, attempt: str) -> AttemptLogs | None:
         known = self._attempts.get(labels.encode(attempt))

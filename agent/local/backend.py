@@ -22,6 +22,7 @@ from agent.local.host.host import Host
 from agent.local.host.ports import Ports
 from agent.local.logs.pruning import keep_pruning
 from agent.local.logs.source import LocalLogs
+from agent.local.meter import LocalMeter
 from agent.local.records.attempt_record import AttemptRecord
 from agent.local.records.files import RecordFiles
 from agent.local.tunnels.source import LocalTunnels
@@ -37,7 +38,6 @@ from dispatcher.model.states import Outcome, Reason
 
 log = logging.getLogger(__name__)
 
-_MOST_GPUS_OFFERED = 256  # by index, so that they can be cordoned; a fleet file may declare any number
 _RESTORE_SECONDS = 1.0
 _DRAINED = Ending(Outcome.PREEMPTED, Reason.DRAINED, "its cluster's agent was shut down")
 
@@ -99,10 +99,10 @@ class LocalBackend(Backend):
             for attempt, record in loaded.items()
             if not all(start.extendable for start in record.starts.values())
         }
-        if gpus := min(sum(node.allocatable[GPU] for node in self._nodes.values()), _MOST_GPUS_OFFERED):
-            offers.update(GPU_OFFER + index for index in self._gpus.indexes(gpus))
+        offers.update(GPU_OFFER + index for index in self._gpus.nodes_of(self._nodes.values()))
         if offers:
             view.set_offers(frozenset(offers))
+        self.meter = LocalMeter(self._host, self._attempts)
         return agent_record
 
     async def close(self) -> None:

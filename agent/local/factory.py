@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import resource
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -14,6 +15,7 @@ from agent.local.host.accounts import Accounts, other_account, own_account
 from agent.local.host.enforcement import best_enforcement
 from agent.local.host.gpus import DetectedGpus, Gpus
 from agent.local.host.machine import this_machine
+from agent.local.host.shared_gpus import read_shares, with_shares
 from agent.local.host.submitters import SubmitterAccounts
 from dispatcher.api.addresses import home
 from dispatcher.model.errors import Invalid
@@ -34,6 +36,7 @@ def local_backend(
     enforce: bool = False,
     as_submitter: bool = False,
     accounts_file: Path | None = None,
+    shared_gpus: Iterable[str] = (),
 ) -> LocalBackend:
     locks, allowed = home() / "locks", _allowed_gpus()
     gpus: Gpus
@@ -48,6 +51,8 @@ def local_backend(
                 "%s gives it %d GPUs, but CUDA_VISIBLE_DEVICES allows %d; pods will not find the others",
                 *(fleet_file, declared, len(allowed)),
             )
+    gpus.shares = read_shares(shared_gpus)
+    nodes = tuple(with_shares(nodes, gpus.nodes_of(nodes), gpus.shares))
     try:
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         accounts = _accounts(run_as, as_submitter, accounts_file)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from dispatcher.api.messages import MessageMap
 from dispatcher.api.v1 import history_pb2 as pb
-from dispatcher.api.values import read_map, read_time, time_to_proto
+from dispatcher.api.values import read_time, time_to_proto
 from dispatcher.model.accounting import UsageReport, UsageRow
 
-
-def usage_row_to_proto(row: UsageRow) -> pb.UsageRow:
-    return pb.UsageRow(name=row.name, jobs=row.jobs, resource_hours=row.resource_hours)
+_ROWS = MessageMap(UsageRow, pb.UsageRow)
+usage_row_to_proto = _ROWS.to_proto
 
 
 def usage_page(report: UsageReport, rows: Iterable[pb.UsageRow]) -> pb.GetUsageResponse:
@@ -29,6 +29,6 @@ def usage_from_pages(pages: Sequence[pb.GetUsageResponse]) -> UsageReport:
         by=pages[0].by,
         since=read_time(pages[0], "since"),
         until=read_time(pages[0], "until", 0),
-        rows=tuple(UsageRow(row.name, row.jobs, read_map(row.resource_hours)) for row in rows),
+        rows=tuple(map(_ROWS.from_proto, rows)),
         pruned_until=read_time(pages[0], "pruned_until"),
     )

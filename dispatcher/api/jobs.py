@@ -180,6 +180,7 @@ def _pod_to_proto(pod: Pod | PodSummary) -> pb.Pod:
         log=pod.log,
         message=pod.message,
         flavor=pod.flavor,
+        gpus=pod.gpus,
     )
 
 
@@ -194,4 +195,5 @@ def _pod_from_proto(pod: pb.Pod) -> PodSummary:
         log=pod.log,
         message=pod.message,
         flavor=pod.flavor,
+        gpus=tuple(pod.gpus[:]),
     )

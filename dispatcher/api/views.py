@@ -64,6 +64,7 @@ class PodSummary:
     log: str  # Where its output is kept on its cluster.
     message: str
     flavor: str = ""  # The flavor of its node.
+    gpus: tuple[str, ...] = ()  # On a local cluster, the indexes of the GPUs that it was given.
 
     @property
     def name(self) -> str:

@@ -39,6 +39,7 @@ _SECTIONS = {
         "extend": "job_control",
         "secret": "secrets",
         "audit": "audit",
+        "top": "top",
         "usage": "usage",
     },
     "The fleet": {

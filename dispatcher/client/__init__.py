@@ -55,6 +55,7 @@ from dispatcher.model.fleet import (
 )
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
+from dispatcher.model.measurements import GpuUse, PodUse
 from dispatcher.model.node_records import NodeState, NodeStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.notifications import Channel, Notify, NotifyWhen
@@ -94,6 +95,7 @@ __all__ = [
     "Fleet",
     "FleetPreview",
     "Forbidden",
+    "GpuUse",
     "Invalid",
     "JobDetails",
     "JobPreview",
@@ -116,6 +118,7 @@ __all__ = [
     "PodSet",
     "PodState",
     "PodSummary",
+    "PodUse",
     "QueueSpec",
     "QueueStatus",
     "Recovery",

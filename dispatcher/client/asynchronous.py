@@ -29,6 +29,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary
 
@@ -265,6 +266,11 @@ class AsyncClient:
         return await self._gather(
             calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
         )
+
+    async def top(
+        self, job: JobRef | None = None, *, queue: str | None = None, cluster: str | None = None
+    ) -> list[PodUse]:
+        return await self._send(calls.top(job, queue, cluster))
 
     async def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
         return await self._send(calls.usage(by, since, until))

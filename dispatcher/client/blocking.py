@@ -28,6 +28,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
+from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary
 
@@ -307,6 +308,12 @@ class Client:
         return self._gather(
             calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
         )
+
+    def top(
+        self, job: JobRef | None = None, *, queue: str | None = None, cluster: str | None = None
+    ) -> list[PodUse]:
+        """What each running pod uses, beside its requests."""
+        return self._send(calls.top(job, queue, cluster))
 
     def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
         """Resource-hours by `queue`, `user`, `cluster`, `flavor` or `label:KEY`."""

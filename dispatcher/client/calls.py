@@ -24,6 +24,7 @@ from dispatcher.api.fleet import (
     queue_status_from_proto,
 )
 from dispatcher.api.jobs import JOB_STATES, JobReader, details_from_proto, result_from_proto
+from dispatcher.api.measurements import POD_USES
 from dispatcher.api.sweeps import sweep_from_proto
 from dispatcher.api.tokens import scope_to_proto, token_from_proto
 from dispatcher.api.v1 import (
@@ -32,6 +33,7 @@ from dispatcher.api.v1 import (
     fleet_pb2,
     history_pb2,
     jobs_pb2,
+    measurements_pb2,
     secrets_pb2,
     tokens_pb2,
 )
@@ -40,6 +42,7 @@ from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
 from dispatcher.api.v1.history_pb2_grpc import HistoryServiceStub
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
+from dispatcher.api.v1.measurements_pb2_grpc import MeasurementServiceStub
 from dispatcher.api.v1.secrets_pb2_grpc import SecretServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
 from dispatcher.api.values import duration_to_proto, read_time, time_to_proto
@@ -53,6 +56,7 @@ from dispatcher.model.decisions import Decision
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import Explanation
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
+from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary, check_secret_value
 from dispatcher.model.states import JobState
@@ -359,6 +363,16 @@ def audit(
         lambda page: map(decision_from_proto, page.decisions),
         limit,
     )
+
+
+def top(job: JobRef | None, queue: str | None, cluster: str | None) -> Call[list[PodUse]]:
+    def read(pages: Sequence[measurements_pb2.ListPodUseResponse]) -> list[PodUse]:
+        return [POD_USES.from_proto(pod) for page in pages for pod in page.pods]
+
+    request = measurements_pb2.ListPodUseRequest(
+        job=job_name(job or ""), queue=_text("queue", queue), cluster=_text("cluster", cluster)
+    )
+    return Call(MeasurementServiceStub, "ListPodUse", request, read, streams=True)
 
 
 def usage(by: str, since: Time, until: Time) -> Call[UsageReport]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
@@ -21,6 +21,10 @@ class UsageRow:
     name: str
     jobs: int
     resource_hours: Mapping[str, float]  # Each resource's amount (millicores, bytes or units) times hours.
+    # What the pods really used, in the same units. A resource that was never measured is absent.
+    used_hours: Mapping[str, float] = field(default_factory=dict)
+    # The part of `resource_hours` during which that use was measured.
+    measured_hours: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

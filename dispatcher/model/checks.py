@@ -210,6 +210,7 @@ def check_queue(queue: QueueSpec) -> None:
     check_duration("minRuntime", queue.min_runtime)
     check_duration("reclaimFreelyFor", queue.reclaim_freely_for)
     check_duration("maxTimeLimit", queue.max_time_limit, zero=False)
+    check_duration("idleLimit", queue.idle_limit, zero=False)
     if queue.max_priority is not None:
         check_priority("maxPriority", queue.max_priority)
     if not queue.namespaces:

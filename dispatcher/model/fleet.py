@@ -64,6 +64,7 @@ class QueueSpec:
     per_user: UserLimits = UserLimits()  # It applies only if the queue is shared by user.
     max_running: int | None = None  # jobs, in this queue and those below it
     default_requests: Resources = NOTHING  # For each resource that a pod does not ask for.
+    idle_limit: Seconds | None = None  # A job is stopped once all its GPUs have been idle for this long.
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from enum import StrEnum
 from itertools import takewhile
 
 from dispatcher.model.nodes import Node
-from dispatcher.model.resources import GPU, Amounts
+from dispatcher.model.resources import GPU, SHARED_GPU, Amounts
 
 FEWEST_FAILURES = 3  # Fewer say nothing about a node.
 
@@ -123,4 +123,9 @@ def closure_text(drain_ordered: bool, jobs_left: int) -> str:
 def less_cordons(node: Node, cordons: Iterable[Cordon]) -> Node:
     """The node as jobs may use it. A cordoned GPU counts as if another owner used it."""
     gpus = [cordon.gpu for cordon in cordons]
-    return replace(node, usable=node.usable and all(gpus), used=node.used + {GPU: sum(map(bool, gpus))})
+    shares = node.gpu_shares if any(gpus) else {}
+    closed = {
+        GPU: sum(bool(gpu) and gpu not in shares for gpu in gpus),
+        SHARED_GPU: sum(shares.get(gpu, 0) for gpu in gpus),
+    }
+    return replace(node, usable=node.usable and all(gpus), used=node.used + closed)

@@ -16,6 +16,8 @@ BY_CLAIM, ONLY_BY_CLAIM = "claims.", "only-claims."
 CLAIM_LABELS = frozenset(BY_CLAIM + resource for resource in GPU_CLASSES.values())
 # By resource, the label with which a local agent says how it holds pods to their requests.
 ENFORCEMENT_LABELS = {resource: f"multicluster-dispatcher/{resource}-limit" for resource in (CPU, MEMORY)}
+# Before a GPU's index, this makes the label that has the number of shares as which a local node offers it.
+SHARES_LABEL = "multicluster-dispatcher/shares-of-gpu-"
 
 
 class Effect(StrEnum):
@@ -53,6 +55,15 @@ class Node:
     taints: tuple[Taint, ...] = ()
     # False while the node is not ready or is cordoned. It then keeps its pods and gets no more.
     usable: bool = True
+
+    @property
+    def gpu_shares(self) -> dict[str, int]:
+        """By index, the number of shares of each GPU that a local node offers as shares."""
+        return {
+            label.removeprefix(SHARES_LABEL): int(value)
+            for label, value in self.labels.items()
+            if label.startswith(SHARES_LABEL) and re.fullmatch(r"[0-9]{1,9}", value)
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 GPU = "nvidia.com/gpu"
+SHARED_GPU = "nvidia.com/gpu.shared"  # A share of a GPU's time.
 # Devices of these DRA classes count as the resources under which device plugins offer the same GPUs.
 GPU_CLASSES = {"gpu.nvidia.com": GPU, "gpu.amd.com": "amd.com/gpu"}
 DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"  # Kubernetes names any class's resource with this.

@@ -74,6 +74,7 @@ class Reason(StrEnum):
     POD_FAILED = "PodFailed"
     OUT_OF_MEMORY = "OutOfMemory"
     TIME_LIMIT = "TimeLimit"
+    IDLE_LIMIT = "IdleLimit"  # Its GPUs did nothing for as long as its queue allows. It gets no retry.
     START_TIMEOUT = "StartTimeout"
     LOST = "Lost"
     INVALID = "Invalid"

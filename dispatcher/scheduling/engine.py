@@ -177,6 +177,11 @@ class Engine:
             if report.displaced_pods:
                 unstarted.drop_displaced_pods(self.state, allocation, report)
 
+    def stop_idle(self, attempt_id: str, message: str, now: float) -> None:
+        """Fails a running attempt whose GPUs have been idle for too long. The engine gets no measurements."""
+        if allocation := self.state.allocations.get(attempt_id):
+            lifecycle.stop_idle(self._event(now), allocation, message)
+
     # Deciding
 
     def schedule(self, now: float, should_yield: ShouldYield | None = None) -> bool:

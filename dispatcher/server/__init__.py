@@ -7,6 +7,7 @@ notifications/  sending the outbox to channels
 explain/    why a job waits, start estimates and dry runs
 history/    usage reports and exports
 logs/       pods' output, relayed from agents
+measurements/  what pods really use
 tunnels/    commands in pods and forwarded ports, relayed between callers and agents
 agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs

@@ -26,6 +26,7 @@ from dispatcher.api.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from dispatcher.api.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
 from dispatcher.api.v1.logs_pb2_grpc import add_LogServiceServicer_to_server
+from dispatcher.api.v1.measurements_pb2_grpc import add_MeasurementServiceServicer_to_server
 from dispatcher.api.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.api.v1.tunnels_pb2_grpc import (
@@ -52,6 +53,7 @@ from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.leader.timekeeping import Timekeeper
 from dispatcher.server.logs.job_logs import JobLogs
+from dispatcher.server.measurements.monitor import UseMonitor
 from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.notifications.notifier import Notifier
 from dispatcher.server.rpc.interceptor import CallInterceptor
@@ -67,6 +69,7 @@ from dispatcher.server.services.health import SERVICES, report_health
 from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
+from dispatcher.server.services.measurements import MeasurementService
 from dispatcher.server.services.secrets import SecretService
 from dispatcher.server.services.tokens import TokenService
 from dispatcher.server.services.tunnels import AgentTunnelService, TunnelService
@@ -90,6 +93,7 @@ class Server:
     vault: Vault
     notifier: Notifier
     explainer: Explainer
+    monitor: UseMonitor
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
@@ -173,6 +177,7 @@ class Server:
         files = self.files = FileStore(leader, open_objects(config))
         stack.callback(files.close)
         self.logs = JobLogs(leader, agents, WholeLogs(files))
+        self.monitor = UseMonitor(leader)
         tunnels = JobTunnels(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
         interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
@@ -185,7 +190,8 @@ class Server:
         add_ExplanationServiceServicer_to_server(
             ExplanationService(leader, self.vault, self.explainer), listener
         )
-        add_HistoryServiceServicer_to_server(HistoryService(leader), listener)
+        add_HistoryServiceServicer_to_server(HistoryService(leader, self.monitor.totals), listener)
+        add_MeasurementServiceServicer_to_server(MeasurementService(leader, self.monitor), listener)
         add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
         add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
@@ -217,6 +223,8 @@ class Server:
         stack.push_async_callback(timekeeper.record)
         stack.callback(asyncio.create_task(timekeeper.run(config.heartbeat_seconds)).cancel)
         stack.callback(asyncio.create_task(tunnels.interactive.keep_ending_unattended()).cancel)
+        stack.push_async_callback(self.monitor.totals.save)
+        stack.callback(asyncio.create_task(self.monitor.totals.keep_saving()).cancel)
         if config.retention is not None:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
         if database.allows_standby:

@@ -23,6 +23,7 @@ from dispatcher.model.states import JobState, Reason
 from dispatcher.server import Server
 from dispatcher.server.notifications.notifier import RESULTS
 from dispatcher.store.queries.outbox import waiting_by_channel
+from dispatcher.web.use_metrics import use_gauges
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -73,6 +74,9 @@ class Metrics:
             _quarantined_nodes(quarantined),
             *await self._notifications(),
         ]
+        families += await asyncio.to_thread(
+            use_gauges, self._server.monitor.latest.all(), queues, self._leader.clock.now()
+        )
         return await asyncio.to_thread(self._text, families, queues, clusters, visible)
 
     async def _notifications(self) -> list[Metric]:

@@ -24,6 +24,7 @@ from dispatcher.api.v1 import (
     history_pb2,
     jobs_pb2,
     logs_pb2,
+    measurements_pb2,
     secrets_pb2,
     tokens_pb2,
     tunnels_pb2,
@@ -51,6 +52,7 @@ METHODS = {
         jobs_pb2,
         logs_pb2,
         secrets_pb2,
+        measurements_pb2,
         tokens_pb2,
         tunnels_pb2,
     )

@@ -10,20 +10,21 @@ import asyncio
 import logging
 import os
 import re
-import shutil
-import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, islice
 from pathlib import Path
 from urllib.parse import quote
 
 from agent.concurrency import in_own_thread
+from agent.local.host import nvidia_smi
 from agent.local.records.locks import is_locked, take_lock
+from dispatcher.model.nodes import Node
+from dispatcher.model.resources import GPU
 
 log = logging.getLogger(__name__)
 
-_NVIDIA_SMI_SECONDS = 30
+_MOST_NAMED = 256  # by index, so that they can be cordoned; a fleet file may declare any number
 _NOT_IN_LABEL = re.compile(r"[^A-Za-z0-9_. -]")
 
 
@@ -34,6 +35,10 @@ class Gpus:
         """`allowed` is the agent's own CUDA_VISIBLE_DEVICES, if it has one."""
         # The GPUs in use by anything other than this cluster's pods.
         self.foreign: frozenset[str] = frozenset()
+        self.failed: Mapping[
+            str, str
+        ] = {}  # The GPUs that the driver reports as failed, each with its reason.
+        self.shares: Mapping[str, int] = {}  # The GPUs that are given out only in shares, and in how many.
         self._locks = locks
         self._allowed = allowed
         # The GPUs of each attempt. They stay here even if a supervisor is killed and so drops its locks.
@@ -47,7 +52,7 @@ class Gpus:
         Returns their lock descriptors in that order, or None if too few are free.
         """
         acquired: dict[str, int] = {}
-        taken, number = self._ours().union(self.foreign, cordoned), len(wanted)
+        taken, number = self._ours().union(self.foreign, self.failed, self.shares, cordoned), len(wanted)
         searches = {
             own: chain(islice(self._devices(), own.start, own.stop), self._devices()) for own in set(wanted)
         }
@@ -66,9 +71,29 @@ class Gpus:
         self._held.setdefault(attempt, set()).update(acquired)
         return acquired
 
-    def indexes(self, number: int) -> list[str]:
-        """Returns the GPUs that pods get, if the cluster's nodes have that many."""
-        return list(islice(self._devices(), number))
+    def acquire_shares(self, number: int, among: Iterable[str], locks: list[int]) -> list[str] | None:
+        """Takes shares of the least used of those GPUs, and returns the GPUs, or None if too few are free.
+
+        It appends the descriptors of what it has locked to `locks`, in either case.
+        """
+        usable, acquired = [device for device in among if device not in self.failed], list[str]()
+        for share, device in sorted((share, each) for each in usable for share in range(self.shares[each])):
+            # The GPU's own lock keeps other agents from giving it out whole.
+            whole = take_lock(self._lock_file(device), shared=True) if len(acquired) < number else None
+            if whole is None:
+                continue
+            locks.append(whole)
+            if (lock := take_lock(self._lock_file(f"{device} share {share}"))) is None:
+                os.close(locks.pop())
+            else:
+                locks.append(lock)
+                acquired.append(device)
+        return list(dict.fromkeys(acquired)) if len(acquired) == number else None
+
+    def nodes_of(self, nodes: Iterable[Node]) -> dict[str, str]:
+        """Returns the GPUs that pods get, each with the name of the node that has it."""
+        devices = islice(self._devices(), _MOST_NAMED)
+        return {device: name for name, run in gpu_runs(nodes).items() for device in islice(devices, len(run))}
 
     def set_held(self, attempt: str, devices: Iterable[str]) -> None:
         self._held[attempt] = set(devices)
@@ -110,7 +135,7 @@ class DetectedGpus(Gpus):
     def product(self) -> str:
         """The model of the GPUs, as NVIDIA's feature discovery spells it. Empty unless there is just one."""
         try:
-            rows = _nvidia_smi("--query-gpu=index,name") if self.uuids else []
+            rows = nvidia_smi.query_pairs("--query-gpu=index,name") if self.uuids else []
         except OSError as error:
             log.warning("cannot tell the GPUs' model: %s", error)
             return ""
@@ -145,7 +170,8 @@ class DetectedGpus(Gpus):
             foreign = frozenset(
                 index
                 for index, uuid in self.uuids.items()
-                if index not in ours and (uuid in busy or is_locked(self._lock_file(index)))
+                if index not in ours | self.failed.keys() | self.shares.keys()
+                and (uuid in busy or is_locked(self._lock_file(index)))
             )
             if foreign != self.foreign:
                 self.foreign = foreign
@@ -162,8 +188,10 @@ class DetectedGpus(Gpus):
 
     async def _busy_uuids(self) -> set[str]:
         """While nvidia-smi fails, every GPU counts as busy."""
+        # A lost GPU would fail the query for all.
+        healthy = [index for index in self.uuids if index not in self.failed] if self.failed else []
         try:
-            rows = await in_own_thread(_nvidia_smi, "--query-compute-apps=gpu_uuid,pid")
+            rows = await in_own_thread(nvidia_smi.query_pairs, "--query-compute-apps=gpu_uuid,pid", healthy)
         except OSError as error:
             if not self._failing:
                 log.warning("offering no GPU until nvidia-smi works again: %s", error)
@@ -176,9 +204,18 @@ class DetectedGpus(Gpus):
         return iter(self.uuids)
 
 
+def gpu_runs(nodes: Iterable[Node]) -> dict[str, range]:
+    """Each node has its own run of the machine's GPUs, so that a broken GPU stays with one node."""
+    runs, start = {}, 0
+    for node in nodes:
+        runs[node.name] = range(start, start + node.allocatable[GPU] + len(node.gpu_shares))
+        start = runs[node.name].stop
+    return runs
+
+
 def _list_gpus(allowed: Sequence[str] | None) -> dict[str, str]:
     try:
-        rows = _nvidia_smi("--query-gpu=index,uuid") if shutil.which("nvidia-smi") else []
+        rows = nvidia_smi.query_pairs("--query-gpu=index,uuid") if nvidia_smi.is_installed() else []
     except OSError as error:
         log.warning("offering no GPU: %s", error)
         return {}
@@ -187,21 +224,3 @@ def _list_gpus(allowed: Sequence[str] | None) -> dict[str, str]:
         for index, uuid in rows
         if allowed is None or any(name == index or uuid.startswith(name) for name in allowed)
     }
-
-
-def _nvidia_smi(query: str) -> list[tuple[str, str]]:
-    """Runs a query for two columns, and returns its rows."""
-    try:
-        result = subprocess.run(
-            ("nvidia-smi", query, "--format=csv,noheader"),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_NVIDIA_SMI_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise OSError(f"nvidia-smi did not answer in {_NVIDIA_SMI_SECONDS} seconds") from None
-    if result.returncode:
-        raise OSError(f"nvidia-smi failed: {(result.stderr or result.stdout).strip()[:200]}")
-    rows = (line.split(",") for line in result.stdout.splitlines())
-    return [(row[0].strip(), row[1].strip()) for row in rows if len(row) == 2]

@@ -6,12 +6,12 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from agent.concurrency import in_own_thread
 from agent.local.host.accounts import Accounts
 from agent.local.host.enforcement import NoEnforcement
-from agent.local.host.gpus import Gpus
+from agent.local.host.gpus import Gpus, gpu_runs
 from agent.local.host.ports import Ports
 from agent.local.pods.environment import expand, pod_variables
 from agent.local.pods.launch import Launch
@@ -20,7 +20,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment
-from dispatcher.model.resources import GPU, PODS
+from dispatcher.model.resources import GPU, PODS, SHARED_GPU
 from dispatcher.model.specs import JobSpec, PodSet
 
 
@@ -64,7 +64,7 @@ class Host:
             raise NoRoom(f"the cluster no longer has the node {min(missing)}")
         sets, spec, world_size = _runnable_sets(assignment), assignment.spec, len(record.booked)
         account = await in_own_thread(self.accounts.of, assignment.owner)
-        own = self._gpus_by_node()
+        own = gpu_runs(self.nodes.values())
         wanted = [own[pod.node] for pod in pods for _ in range(sets[pod.set].requests[GPU])]
         locks = await self.gpus.acquire(assignment.attempt, wanted, assignment.cordoned_gpus)
         if locks is None:
@@ -72,9 +72,11 @@ class Host:
         devices, launches = iter(locks), []
         directories = [path for path in (spec.working_directory, account.environment.get("HOME")) if path]
         deadline = _deadline(spec, record)
+        share_locks: dict[int, list[int]] = {pod.serial: [] for pod in pods}
         try:
             for pod in pods:
-                gpus = list(islice(devices, sets[pod.set].requests[GPU]))
+                whole, shares = list(islice(devices, sets[pod.set].requests[GPU])), share_locks[pod.serial]
+                gpus = whole + self._shared_gpus(assignment, pod, sets[pod.set].requests[SHARED_GPU], shares)
                 variables = pod_variables(
                     assignment, pod, sets[pod.set], world_size=world_size, port=record.plan.port, gpus=gpus
                 )
@@ -94,22 +96,23 @@ class Host:
                     deadline=deadline,
                     extension=assignment.extension,
                     gpus=gpus,
-                    gpu_locks=[locks[gpu] for gpu in gpus],
+                    gpu_locks=[*(locks[gpu] for gpu in whole), *shares],
                 )
                 launches.append(launch)
-        except Invalid:
-            for lock in locks.values():
+        except Exception:
+            for lock in chain(locks.values(), *share_locks.values()):
                 os.close(lock)
             raise
         return launches
 
-    def _gpus_by_node(self) -> dict[str, range]:
-        """Each node has its own run of the machine's GPUs, so that a broken GPU stays with one node."""
-        runs, start = {}, 0
-        for name, node in self.nodes.items():
-            runs[name] = range(start, start + node.allocatable[GPU])
-            start = runs[name].stop
-        return runs
+    def _shared_gpus(self, assignment: Assignment, pod: Pod, number: int, locks: list[int]) -> list[str]:
+        if not number:
+            return []
+        of_node = self.nodes[pod.node].gpu_shares.keys() & self.gpus.shares.keys()
+        gpus = self.gpus.acquire_shares(number, of_node.difference(assignment.cordoned_gpus), locks)
+        if gpus is None:
+            raise NoRoom("a share of a GPU that was booked for it is no longer free")
+        return gpus
 
 
 def _runnable_sets(assignment: Assignment) -> dict[str, PodSet]:

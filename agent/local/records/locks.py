@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 
 
-def take_lock(path: Path | str) -> int | None:
+def take_lock(path: Path | str, *, shared: bool = False) -> int | None:
     """Returns a descriptor that holds the lock, also in a child that inherits it, or None if it is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except OSError as error:
         os.close(descriptor)
         if isinstance(error, BlockingIOError):

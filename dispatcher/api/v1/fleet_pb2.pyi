@@ -150,6 +150,7 @@ class QueueSpec(_message.Message):
     PER_USER_FIELD_NUMBER: _builtins.int
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
+    IDLE_LIMIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     parent: _builtins.str
     weight: _builtins.float
@@ -207,6 +208,10 @@ class QueueSpec(_message.Message):
     def default_requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Fills in the resources that a pod does not ask for, in this queue and those below it."""
 
+    @_builtins.property
+    def idle_limit(self) -> _duration_pb2.Duration:
+        """Stops a job of this queue, or of one below it, once all its GPUs have been measured as idle for this long."""
+
     def __init__(
         self,
         *,
@@ -229,10 +234,11 @@ class QueueSpec(_message.Message):
         per_user: Global___UserLimits | None = ...,
         max_running: _builtins.int | None = ...,
         default_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        idle_limit: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "namespaces", b"namespaces", "per_user", b"per_user", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "idle_limit", b"idle_limit", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "namespaces", b"namespaces", "per_user", b"per_user", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "idle_limit", b"idle_limit", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_non_preemptible: _TypeAlias = _typing.Literal["allow_non_preemptible"]  # noqa: Y015
     _WhichOneofArgType__allow_non_preemptible: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible"]  # noqa: Y015

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64ispatcher/api/v1/history.proto\x12\x11\x64ispatcher.api.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"s\n\x0fGetUsageRequest\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa4\x01\n\x08UsageRow\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x01(\x03\x12\x46\n\x0eresource_hours\x18\x03 \x03(\x0b\x32..dispatcher.api.v1.UsageRow.ResourceHoursEntry\x1a\x34\n\x12ResourceHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xd1\x01\n\x10GetUsageResponse\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cpruned_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x04rows\x18\x05 \x03(\x0b\x32\x1b.dispatcher.api.v1.UsageRow\"m\n\x15\x45xportScenarioRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"&\n\x16\x45xportScenarioResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\xd0\x01\n\x0eHistoryService\x12U\n\x08GetUsage\x12\".dispatcher.api.v1.GetUsageRequest\x1a#.dispatcher.api.v1.GetUsageResponse0\x01\x12g\n\x0e\x45xportScenario\x12(.dispatcher.api.v1.ExportScenarioRequest\x1a).dispatcher.api.v1.ExportScenarioResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64ispatcher/api/v1/history.proto\x12\x11\x64ispatcher.api.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"s\n\x0fGetUsageRequest\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x94\x03\n\x08UsageRow\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x01(\x03\x12\x46\n\x0eresource_hours\x18\x03 \x03(\x0b\x32..dispatcher.api.v1.UsageRow.ResourceHoursEntry\x12>\n\nused_hours\x18n \x03(\x0b\x32*.dispatcher.api.v1.UsageRow.UsedHoursEntry\x12\x46\n\x0emeasured_hours\x18o \x03(\x0b\x32..dispatcher.api.v1.UsageRow.MeasuredHoursEntry\x1a\x34\n\x12ResourceHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x30\n\x0eUsedHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12MeasuredHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xd1\x01\n\x10GetUsageResponse\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cpruned_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x04rows\x18\x05 \x03(\x0b\x32\x1b.dispatcher.api.v1.UsageRow\"m\n\x15\x45xportScenarioRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"&\n\x16\x45xportScenarioResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\xd0\x01\n\x0eHistoryService\x12U\n\x08GetUsage\x12\".dispatcher.api.v1.GetUsageRequest\x1a#.dispatcher.api.v1.GetUsageResponse0\x01\x12g\n\x0e\x45xportScenario\x12(.dispatcher.api.v1.ExportScenarioRequest\x1a).dispatcher.api.v1.ExportScenarioResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,18 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_USAGEROW_RESOURCEHOURSENTRY']._loaded_options = None
   _globals['_USAGEROW_RESOURCEHOURSENTRY']._serialized_options = b'8\001'
+  _globals['_USAGEROW_USEDHOURSENTRY']._loaded_options = None
+  _globals['_USAGEROW_USEDHOURSENTRY']._serialized_options = b'8\001'
+  _globals['_USAGEROW_MEASUREDHOURSENTRY']._loaded_options = None
+  _globals['_USAGEROW_MEASUREDHOURSENTRY']._serialized_options = b'8\001'
   _globals['_GETUSAGEREQUEST']._serialized_start=87
   _globals['_GETUSAGEREQUEST']._serialized_end=202
   _globals['_USAGEROW']._serialized_start=205
-  _globals['_USAGEROW']._serialized_end=369
-  _globals['_USAGEROW_RESOURCEHOURSENTRY']._serialized_start=317
-  _globals['_USAGEROW_RESOURCEHOURSENTRY']._serialized_end=369
-  _globals['_GETUSAGERESPONSE']._serialized_start=372
-  _globals['_GETUSAGERESPONSE']._serialized_end=581
-  _globals['_EXPORTSCENARIOREQUEST']._serialized_start=583
-  _globals['_EXPORTSCENARIOREQUEST']._serialized_end=692
-  _globals['_EXPORTSCENARIORESPONSE']._serialized_start=694
-  _globals['_EXPORTSCENARIORESPONSE']._serialized_end=732
-  _globals['_HISTORYSERVICE']._serialized_start=735
-  _globals['_HISTORYSERVICE']._serialized_end=943
+  _globals['_USAGEROW']._serialized_end=609
+  _globals['_USAGEROW_RESOURCEHOURSENTRY']._serialized_start=453
+  _globals['_USAGEROW_RESOURCEHOURSENTRY']._serialized_end=505
+  _globals['_USAGEROW_USEDHOURSENTRY']._serialized_start=507
+  _globals['_USAGEROW_USEDHOURSENTRY']._serialized_end=555
+  _globals['_USAGEROW_MEASUREDHOURSENTRY']._serialized_start=557
+  _globals['_USAGEROW_MEASUREDHOURSENTRY']._serialized_end=609
+  _globals['_GETUSAGERESPONSE']._serialized_start=612
+  _globals['_GETUSAGERESPONSE']._serialized_end=821
+  _globals['_EXPORTSCENARIOREQUEST']._serialized_start=823
+  _globals['_EXPORTSCENARIOREQUEST']._serialized_end=932
+  _globals['_EXPORTSCENARIORESPONSE']._serialized_start=934
+  _globals['_EXPORTSCENARIORESPONSE']._serialized_end=972
+  _globals['_HISTORYSERVICE']._serialized_start=975
+  _globals['_HISTORYSERVICE']._serialized_end=1183
 # @@protoc_insertion_point(module_scope)

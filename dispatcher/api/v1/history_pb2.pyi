@@ -77,9 +77,51 @@ class UsageRow(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class UsedHoursEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MeasuredHoursEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     RESOURCE_HOURS_FIELD_NUMBER: _builtins.int
+    USED_HOURS_FIELD_NUMBER: _builtins.int
+    MEASURED_HOURS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Empty for the jobs without the label, or the pods without a flavor."""
     jobs: _builtins.int
@@ -87,16 +129,26 @@ class UsageRow(_message.Message):
     def resource_hours(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Millicores, bytes or units, times hours."""
 
+    @_builtins.property
+    def used_hours(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """What the pods really used, in the same units. A resource that was never measured is left out."""
+
+    @_builtins.property
+    def measured_hours(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The part of `resource_hours` during which use was measured."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         jobs: _builtins.int = ...,
         resource_hours: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        used_hours: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        measured_hours: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "name", b"name", "resource_hours", b"resource_hours"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "measured_hours", b"measured_hours", "name", b"name", "resource_hours", b"resource_hours", "used_hours", b"used_hours"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -220,6 +220,7 @@ class Pod(_message.Message):
     LOG_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     FLAVOR_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     set: _builtins.str
     index: _builtins.int
     """Its place in its set, from 0."""
@@ -233,6 +234,10 @@ class Pod(_message.Message):
     message: _builtins.str
     flavor: _builtins.str
     """The flavor of its node, or empty."""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """On a local cluster, the indexes of the GPUs that it was given."""
+
     def __init__(
         self,
         *,
@@ -245,10 +250,11 @@ class Pod(_message.Message):
         log: _builtins.str = ...,
         message: _builtins.str = ...,
         flavor: _builtins.str = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "flavor", b"flavor", "index", b"index", "log", b"log", "message", b"message", "node", b"node", "rank", b"rank", "set", b"set", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "flavor", b"flavor", "gpus", b"gpus", "index", b"index", "log", b"log", "message", b"message", "node", b"node", "rank", b"rank", "set", b"set", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

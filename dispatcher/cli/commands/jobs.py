@@ -182,10 +182,12 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
     title = f"Attempt {attempt.number} on {attempt.cluster}{flavor} ({span})"
     # A gang that shrinks and grows again reuses its pods' names.
     latest = {pod.name: pod for pod in attempt.pods}
+    gpus = ["GPUS"] if any(pod.gpus for pod in attempt.pods) else []
     rows = [
         (
             pod.name if latest[pod.name] is pod else f"{pod.name} (earlier)",
             pod.node,
+            *([",".join(pod.gpus)] if gpus else []),
             _pod_state(pod, attempt),
             pod.exit_code,
             pod.log,
@@ -195,7 +197,7 @@ def _attempt(attempt: AttemptSummary) -> list[str]:
     ]
     return [
         joined(title, attempt.outcome or attempt.state, attempt.reason, attempt.message),
-        *table(("POD", "NODE", "STATE", "EXIT", "LOG", "MESSAGE"), rows, "  "),
+        *table(("POD", "NODE", *gpus, "STATE", "EXIT", "LOG", "MESSAGE"), rows, "  "),
     ]
 
 

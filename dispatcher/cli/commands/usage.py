@@ -12,7 +12,7 @@ from dispatcher.cli.arguments.options import Parsed, check_period, since_option,
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.printing import note, print_json, print_table, time_json, warn
 from dispatcher.formats.times import time_text
-from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, check_grouping
+from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, UsageRow, check_grouping
 from dispatcher.model.resources import CPU, PODS, counts_bytes
 from dispatcher.model.text import printable
 
@@ -44,7 +44,8 @@ def _grouping(text: str) -> str:
 def usage(by: str, since: float | None, until: float | None, output: str) -> None:
     """Add up resource-hours, for chargeback.
 
-    Each pod's requests count from when it is sent to its cluster until it ends or is told to stop.
+    Each pod's requests count from when it is sent to its cluster until it ends or is told to stop. Where
+    use was measured, further columns give it, and its percentage of the requests during that time.
     """
     check_period(since, until)
     report = connect().usage(by=by, since=since, until=until)
@@ -69,7 +70,14 @@ def _json(report: UsageReport) -> dict[str, object]:
         "until": time_json(report.until),
         "prunedUntil": time_json(report.pruned_until),
         "rows": [
-            {"name": r.name, "jobs": r.jobs, "resourceHours": dict(r.resource_hours)} for r in report.rows
+            {
+                "name": r.name,
+                "jobs": r.jobs,
+                "resourceHours": dict(r.resource_hours),
+                "usedHours": dict(r.used_hours),
+                "measuredHours": dict(r.measured_hours),
+            }
+            for r in report.rows
         ],
     }
 
@@ -93,10 +101,24 @@ def _cells(report: UsageReport, number: Callable[[float], str]) -> Iterator[list
     resources = sorted(
         {name for row in report.rows for name in row.resource_hours}, key=lambda n: (n == PODS, n)
     )
-    yield [report.by.removeprefix(LABEL_PREFIX), "jobs", *(f"{name} {_unit(name)[0]}" for name in resources)]
+    measured = sorted({name for row in report.rows for name in row.used_hours})
+    yield [
+        *(report.by.removeprefix(LABEL_PREFIX), "jobs"),
+        *(f"{name} {_unit(name)[0]}" for name in resources),
+        *(title for name in measured for title in (f"{name} used", f"{name} used %")),
+    ]
     for row in report.rows:
         hours = (row.resource_hours.get(name, 0) / _unit(name)[1] for name in resources)
-        yield [row.name, str(row.jobs), *map(number, hours)]
+        use = (cell for name in measured for cell in _use_cells(row, name, number))
+        yield [row.name, str(row.jobs), *map(number, hours), *use]
+
+
+def _use_cells(row: UsageRow, resource: str, number: Callable[[float], str]) -> tuple[str, str]:
+    """What was not measured is left empty, since it is not known to be 0."""
+    if resource not in row.used_hours:
+        return "", ""
+    used, requested = row.used_hours[resource], row.measured_hours.get(resource)
+    return number(used / _unit(resource)[1]), f"{100 * used / requested:.0f}" if requested else ""
 
 
 def _unit(resource: str) -> tuple[str, int]:

@@ -342,6 +342,7 @@ def _pod_json(pod: PodSummary) -> Json:
         "rank": pod.rank,
         "node": pod.node,
         "flavor": pod.flavor or None,
+        "gpus": pod.gpus,
         "state": pod.state,
         "exitCode": pod.exit_code,
         "log": pod.log or None,

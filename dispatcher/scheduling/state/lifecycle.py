@@ -45,6 +45,12 @@ def stop(
     state.book(allocation)
 
 
+def stop_idle(state: EngineState, allocation: Allocation, message: str) -> None:
+    if allocation.attempt.state is AttemptState.RUNNING:
+        state.audit(DecisionKind.STOP, allocation.job, reason=Reason.IDLE_LIMIT, message=message)
+        stop(state, allocation, Outcome.FAILED, Reason.IDLE_LIMIT, message)
+
+
 def shrink(state: EngineState, allocation: Allocation, serials: Collection[int]) -> None:
     _release(allocation.attempt, set(serials), state.now)
     state.book(allocation)

@@ -136,7 +136,8 @@ def _check_gpu(cluster: ClusterInfo, name: str, gpu: str) -> None:
         )
     offered = (each.removeprefix(GPU_OFFER) for each in record.offers or () if each.startswith(GPU_OFFER))
     known = sorted(offered, key=lambda index: (len(index), index))
-    if not table.nodes[table.position[name]].allocatable[GPU]:
+    node = table.nodes[table.position[name]]
+    if not node.allocatable[GPU] and not node.gpu_shares:
         raise NotFound(f"node {name} has no GPUs")
     if gpu not in known:
         raise NotFound(f"cluster {cluster.name} has no GPU {quoted(gpu)}; it has {', '.join(known[:16])}")

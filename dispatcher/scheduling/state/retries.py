@@ -40,7 +40,7 @@ def delay_before_next_attempt(state: EngineState, job: Job, attempt: Attempt) ->
             return 0
         case Outcome.LOST if job.terms.requeue_after_lost is not None:
             return 0
-        case Outcome.FAILED if job.failures < job.terms.retries:
+        case Outcome.FAILED if job.failures < job.terms.retries and attempt.reason is not Reason.IDLE_LIMIT:
             job.failures += 1
             return backoff(job.failures)
     return None

@@ -46,6 +46,8 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.ExplanationService/ExplainJob": _USERS,
     "/dispatcher.api.v1.ExplanationService/PreviewJobs": _USERS,
     "/dispatcher.api.v1.ExplanationService/PreviewFleet": Role.ADMIN,
+    "/dispatcher.api.v1.MeasurementService/ListPodUse": _USERS,
+    "/dispatcher.api.v1.MeasurementService/ReportMeasurements": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.HistoryService/GetUsage": _USERS,
     "/dispatcher.api.v1.HistoryService/ExportScenario": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/ListQueues": _USERS,

@@ -23,6 +23,7 @@ from dispatcher.store.schema.tables import (
     submission_keys,
     sweeps,
     terms,
+    use_totals,
     victims,
 )
 
@@ -48,7 +49,7 @@ def prune(connection: Connection, finished_before: float, most: int) -> int:
     )
     connection.execute(victims.delete().where(victims.c.decision_id.in_(audit)))
     tried = select(attempts.c.id).where(attempts.c.job_id.in_(ids))
-    for table in (log_tails, former_pods):
+    for table in (log_tails, use_totals, former_pods):
         connection.execute(table.delete().where(table.c.attempt_id.in_(tried)))
     connection.execute(job_files.update().where(job_files.c.job_id.in_(ids)).values(pruned=True))
     for job_id in (decisions.c.job_id, attempts.c.job_id, jobs.c.id):

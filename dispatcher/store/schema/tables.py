@@ -334,6 +334,18 @@ former_pods = Table(
     _required("pod", JSON),
 )
 
+use_totals = Table(
+    "use_totals",
+    metadata,
+    _key("attempt_id", Text, ForeignKey("attempts.id")),
+    _key("flavor", Text),
+    _key("began", Double),
+    _required("ended", Double),
+    _required("used", JSON),
+    _required("requested", JSON),
+    _required("peak_memory", BigInteger),
+)
+
 log_tails = Table(
     "log_tails",
     metadata,

@@ -19,6 +19,7 @@ from dispatcher.store.queries.jobs import job_details
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.pages.actions import offered_actions
 from dispatcher.web.pages.audit import names_in
+from dispatcher.web.pages.job_use import attempt_use
 from dispatcher.web.pages.logs import PODS_IN_PAGE, pods_of
 from dispatcher.web.pages.sweeps import pipeline_values
 
@@ -59,6 +60,7 @@ async def job_page(context: PageContext) -> web.Response:
         has_pass=bool(context.session.held),
         attempts=attempts,
         attempt=attempt,
+        use=await attempt_use(context, attempt),
         pods=pods,
         pod=context.text("pod") or next((pod.name for pod in pods.items), ""),
     )

@@ -26,6 +26,8 @@ ALLOWED = {
     "ExplainJob": USERS,
     "PreviewJobs": USERS,
     "PreviewFleet": ADMIN,
+    "ListPodUse": USERS,
+    "ReportMeasurements": {"admin", "cluster"},
     "GetUsage": USERS,
     "ExportScenario": ADMIN,
     "ListQueues": USERS,

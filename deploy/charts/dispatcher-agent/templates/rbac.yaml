@@ -79,6 +79,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sized
 from dispatcher.model.jobs import Pod
 from dispatcher.model.node_records import Cordon, NodeRecord, NodeState, NodeStatus, less_cordons
 from dispatcher.model.nodes import ENFORCEMENT_LABELS, Effect, Node, NodeId
-from dispatcher.model.resources import GPU
+from dispatcher.model.resources import GPU, SHARED_GPU
 from dispatcher.model.states import PodState
 from dispatcher.model.wording import counted, duration_text, joined
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
@@ -25,7 +25,9 @@ def pods_on(state: EngineState, node: NodeId) -> list[tuple[Allocation, Pod]]:
 
 def is_on(cordon: Cordon, allocation: Allocation, pod: Pod) -> bool:
     """Whether a pod of the cordon's node uses what is cordoned. One whose GPUs are not yet known might."""
-    return not cordon.gpu or (cordon.gpu in pod.gpus if pod.gpus else GPU in allocation.requests([pod]))
+    if not cordon.gpu or pod.gpus:
+        return not cordon.gpu or cordon.gpu in pod.gpus
+    return not {GPU, SHARED_GPU}.isdisjoint(allocation.requests([pod]))
 
 
 def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, now: float) -> list[NodeStatus]:
