@@ -10,7 +10,7 @@ from benchmarks.engine_driver import EngineDriver
 from benchmarks.figures import Figure, check
 from dispatcher.model.dependency_graph import local_targets
 from dispatcher.model.jobs import Job
-from dispatcher.model.pipelines import Dependency
+from dispatcher.model.pipelines import Dependency, DependencyWhen
 from dispatcher.model.specs import JobSpec, PodSet
 from dispatcher.server.jobs.linking import Targets, link
 from dispatcher.server.runtime.gc_tuning import freezing_new_objects
@@ -25,7 +25,7 @@ def chain(length: int) -> list[JobSpec]:
 
 def one_after_many(width: int) -> list[JobSpec]:
     first = [replace(_JOB, name=f"j{n}") for n in range(width)]
-    return [*first, replace(_JOB, after=tuple(Dependency(spec.name) for spec in first))]
+    return [*first, replace(_JOB, after=tuple(Dependency(spec.name, DependencyWhen.ENDED) for spec in first))]
 
 
 def many_after_one(width: int) -> list[JobSpec]:
@@ -47,6 +47,16 @@ def run_all(specs: list[JobSpec]) -> float:
     while driver.live:
         driver.cycle(end=list(driver.live.values()))
     check(all(job.state == "Succeeded" for job in jobs), "every job succeeded")
+    return 0
+
+
+def end_all_but_last(specs: list[JobSpec]) -> float:
+    """The others are cancelled one by one, since running them would hide what the dependencies cost."""
+    driver, jobs = submitted(specs)
+    for job in jobs[:-1]:
+        driver.engine.cancel(job.id, "ada", driver.now)
+    driver.cycle()
+    check([attempt.job for attempt in driver.live.values()] == [jobs[-1].id], "the last job started")
     return 0
 
 
@@ -88,6 +98,6 @@ def compared(
 
 def measure() -> Iterator[Figure]:
     yield compared("running a chain of {:,} jobs", run_all, chain, 10_000)
-    yield compared("running one job after {:,} others", run_all, one_after_many, 100_000)
+    yield compared("one job after {:,} others, which all end", end_all_but_last, one_after_many, 100_000)
     yield compared("a failure that cancels a chain of {:,}", cancel_first, chain, 10_000)
     yield compared("a failure that cancels {:,} jobs after it", cancel_first, many_after_one, 100_000)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import signal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import pytest
@@ -161,6 +161,23 @@ def test_what_the_release_lacked_starts_out_neutral(past, copy):
     assert {(cluster.cordon_reason, cluster.contact) for cluster in stored.clusters} == {("", Contact())}
     assert (stored.node_records, stored.sweep_tallies) == ({}, {})
     assert stored.alive_at == max(decision["time"] for decision in past.tables["decisions"].values())
+
+
+def test_the_releases_copies_become_sweeps(past, copy):
+    with open_database(copy) as database:
+        stored = database.read(load).stored
+    tables = read_tables(copy)
+    copies = [
+        job
+        for job in tables["jobs"].values()
+        if "copies" in json.loads(tables["specs"][job["spec_id"],]["spec"])
+    ]
+    assert copies
+    assert copies == [job for job in tables["jobs"].values() if job["sweep_id"]]
+    assert sum(sweep["copies"] for sweep in tables["sweeps"].values()) == len(copies)
+    assert {sweep.id: sweep.live for sweep in stored.links.sweeps} == Counter(
+        job["sweep_id"] for job in copies if job["live"]
+    )
 
 
 def test_every_table_and_column_that_the_release_lacked_takes_a_value(past, copy):

@@ -4,7 +4,9 @@ import pytest
 
 from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
+from dispatcher.formats.submission import prepare
 from dispatcher.formats.sweeps import spec_of_copy
+from dispatcher.model.fleet import QueueSpec, Settings
 from dispatcher.model.pipelines import Dependency, DependencyWhen
 
 HEAD = "name: train\npodSets: [{command: [fit], env: {lr: '9', KEEP: x}}]\n"
@@ -72,3 +74,11 @@ def test_after_is_read_from_a_list_a_single_name_and_an_annotation():
 def test_mistakes_are_named(text, problem):
     with pytest.raises(FileError, match=problem):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "needs"), [("after: a", True), ("flavors: f", True), ("retries: '1'", False)]
+)
+def test_an_annotation_that_older_agents_refuse_keeps_the_job_from_them(annotation, needs):
+    spec = prepare(read(POD % annotation), {"default": QueueSpec("default")}, Settings())
+    assert ("agent feature manifest-rules-1" in spec.needs) == needs

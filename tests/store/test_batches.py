@@ -5,6 +5,8 @@ import pytest
 from sqlalchemy import event, func, select
 from sqlalchemy.exc import IntegrityError
 
+from dispatcher.model.pipelines import LinkRecords
+from tests.support.stored import FULL_SWEEP
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.states import AttemptState, JobState
 from dispatcher.store.batches import write_batch
@@ -31,6 +33,7 @@ def test_everything_comes_back_exactly(database, commit):
     commit(full_batch())
     loaded = database.read(load)
     assert loaded.stored == Stored(
+        links=LinkRecords([FULL_SWEEP]),  # The job has started, so its conditions are not needed.
         [FULL_JOB],
         [FULL_ATTEMPT],
         [stored.FULL_QUEUE],

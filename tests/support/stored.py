@@ -19,7 +19,7 @@ from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.notifications import Channel, Notify, NotifyWhen
-from dispatcher.model.pipelines import Dependency, DependencyWhen, Links
+from dispatcher.model.pipelines import Condition, Dependency, DependencyWhen, Links, Sweep
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
@@ -197,6 +197,8 @@ FULL_DECISION = Decision(
     victims=(Victim("j-victim", "speech", -1, "east", Rule.FAIR_SHARE, 2, True),),
     flavor="h100",
 )
+FULL_SWEEP = Sweep("s-full", 1, "träin", "token:ada", "vision", 9, 4, succeeded=1, failed=2, cancelled=3)
+FULL_CONDITION = Condition("g-full", 1, "j-before", "prepare", DependencyWhen.ENDED, JobState.FAILED)
 USAGE = Usage(1 / 3, TIME, 2 / 7)
 
 
@@ -213,9 +215,14 @@ def full_batch():
         decisions=[FULL_DECISION],
         node_records={("east", "gpu-0"): FULL_NODE_RECORD},
         sweep_tallies={SWEEP: FULL_TALLY},
+        sweeps={FULL_SWEEP.id: FULL_SWEEP},
+        conditions={("g-full", 1): FULL_CONDITION},
     )
     return Batch(
-        changes, [SubmittedSpec(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))], records_ids={"east": "r1"}
+        changes,
+        [SubmittedSpec(FULL_SPEC, FULL_SPEC.terms(), range(1, 2))],
+        records_ids={"east": "r1"},
+        replaced=[FULL_JOB.id],
     )
 
 

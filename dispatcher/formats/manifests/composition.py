@@ -14,6 +14,7 @@ from dispatcher.formats.manifests.demand import Demand, demands_of
 from dispatcher.formats.manifests.gpu_sharing import give_whole_gpus
 from dispatcher.formats.manifests.kinds import RULES, find_kind
 from dispatcher.formats.manifests.members import Member, ObjectFault, read_member
+from dispatcher.formats.manifests.options import has_later_option
 from dispatcher.formats.manifests.runtimes import apply_runtimes, is_runtime
 from dispatcher.formats.manifests.slots import discovered
 from dispatcher.formats.manifests.unknown_kinds import not_a_job, says_no_pods
@@ -63,7 +64,7 @@ def _adapt(head: Member, members: list[Member], warnings: list[Invalid]) -> bool
         with member.blamed():
             shared = give_whole_gpus(member)
             warnings += map(member.fault, shared)
-            newer |= bool(
+            newer |= has_later_option(member) or bool(
                 shared or member.helper or says_no_pods(member) or (member.kind and member.kind.rules)
             )
     if (kind := head.kind) and kind.elastic:

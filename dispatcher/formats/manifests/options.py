@@ -72,6 +72,11 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "outputs": ("outputs", _names),
     "save-timeout": ("save_timeout", parse_duration),
 }
+_IN_FIRST_RELEASE = frozenset(
+    {"queue", "priority", "clusters", "prefer-clusters", "same-domain", "time-limit", "grace"}
+    | {"preemptible", "retries", "requeue-after-lost"}
+)
+_LATER_MARKS = frozenset(PREFIX + name for name in _OURS.keys() - _IN_FIRST_RELEASE)
 _THEIRS: dict[str, tuple[str, _Reader]] = {
     "scheduling.volcano.sh/queue-name": ("queue", scalars.text),
     "volcano.sh/queue-name": ("queue", scalars.text),
@@ -119,6 +124,15 @@ _QUEUEING = (
 
 def is_queueing_mark(key: str) -> bool:
     return key.startswith(_QUEUEING)
+
+
+def has_later_option(member: Member) -> bool:
+    """Whether it has one of our annotations that an agent of the first release would refuse as unknown."""
+    return any(
+        key in _LATER_MARKS
+        for metadata in member.marked()
+        for key, _ in metadata["annotations"].items() + metadata["labels"].items()
+    )
 
 
 def read_options(

@@ -7,6 +7,7 @@ from dispatcher.model.matrix import Matrix, MatrixAxis
 from dispatcher.model.pipelines import Dependency, DependencyWhen
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.server.jobs import linking
+from dispatcher.store.queries.pipelines import pipeline_around
 from dispatcher.store.queries.retention import prune
 from tests.support.service import job, refused, until
 
@@ -200,3 +201,32 @@ async def test_a_long_chain_is_cancelled_and_brought_back(service):
     await until(
         lambda: service.sql("SELECT count(*) FROM jobs WHERE reason = 'WaitingForJobs'") == [(length - 1,)]
     )
+
+
+async def test_every_query_about_pipelines_works_on_postgresql(service, postgres):
+    await service.restart(database=postgres.new_schema())
+    api = await service.token("ada", queues=["default"])
+    first, *_ = await api.submit(job("first"), job("train", matrix=GRID, after=after("first")))
+    [last] = await api.submit(job("last", after=after("train", first.id)))
+    await api.CancelJobs(selection={"jobs": ["first"]})
+    await api.reaches("last", "CANCELLED")
+    assert len(await rerun(api, "first")) == 6
+    sweep = await api.GetSweep(sweep="train", states=["JOB_STATE_PENDING"])
+    assert (dict(sweep.counts), [each.number for each in sweep.copies]) == ({"Pending": 4}, [0, 1, 2, 3])
+    for shown in (first.id, last.id):
+        pipeline = await service.server.leader.storage.read(pipeline_around, shown, {"default"})
+        assert {stage.name for stage in pipeline.stages.values()} == {"first", "train", "last"}
+    assert await service.server.leader.write(partial(prune, finished_before=1e12, most=10)) == 6
+    await service.restart()
+    api = service.admin
+    await api.CancelJobs(selection={"jobs": ["first"]})
+    await api.reaches("last", "CANCELLED")
+
+
+async def test_a_rerun_is_refused_if_a_secret_has_been_deleted(service):
+    api = service.admin
+    await api.SetSecret(name="KEY", value="x")
+    await api.submit(job("needs-key", secrets=("KEY",)))
+    await api.CancelJobs(selection={"jobs": ["needs-key"]})
+    await api.DeleteSecret(name="KEY")
+    assert "no secret KEY" in (await rerun(api, "needs-key"))[0].refusal.message
