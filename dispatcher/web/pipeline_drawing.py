@@ -11,7 +11,7 @@ from dispatcher.store.queries.pipelines import Pipeline, Stage
 _WIDTH, _HEIGHT = 150, 46  # of a box
 _COLUMN, _ROW = 200, 58
 _MARGIN = 2
-_MOST_LETTERS = 18
+_MOST_LETTERS = 16
 
 
 class Box(NamedTuple):

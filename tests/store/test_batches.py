@@ -5,9 +5,8 @@ import pytest
 from sqlalchemy import event, func, select
 from sqlalchemy.exc import IntegrityError
 
-from dispatcher.model.pipelines import LinkRecords
-from tests.support.stored import FULL_SWEEP
 from dispatcher.model.changes import Changes, Stored
+from dispatcher.model.pipelines import LinkRecords
 from dispatcher.model.states import AttemptState, JobState
 from dispatcher.store.batches import write_batch
 from dispatcher.store.queries.audit import AuditFilter, list_decisions
@@ -33,7 +32,6 @@ def test_everything_comes_back_exactly(database, commit):
     commit(full_batch())
     loaded = database.read(load)
     assert loaded.stored == Stored(
-        links=LinkRecords([FULL_SWEEP]),  # The job has started, so its conditions are not needed.
         [FULL_JOB],
         [FULL_ATTEMPT],
         [stored.FULL_QUEUE],
@@ -44,6 +42,7 @@ def test_everything_comes_back_exactly(database, commit):
         {("vision", "token:ada"): USAGE},
         {("east", "gpu-0"): stored.FULL_NODE_RECORD},
         {stored.SWEEP: stored.FULL_TALLY},
+        links=LinkRecords([stored.FULL_SWEEP]),  # The job has started, so its conditions are not needed.
     )
     assert (loaded.last_seq, loaded.records_ids) == (1, {"east": "r1"})
     assert database.read(job_details, FULL_JOB.id)[1:] == (FULL_SPEC, [FULL_ATTEMPT])

@@ -28,9 +28,7 @@ def blocked_text(state: EngineState, job: Job, naming: Naming) -> str:
     if not 0 < len(placed) <= _MOST_PLACES_NAMED:
         return job.message
     holders = sorted(map(state.jobs.__getitem__, placed), key=lambda each: each.seq)
-    return (
-        f"{job.message}, and {naming.text(holders)} {'has its turn' if len(placed) == 1 else 'have theirs'}"
-    )
+    return f"{job.message}, and it is now the turn of {naming.text(holders)}"
 
 
 def _target_text(state: EngineState, condition: Condition, naming: Naming) -> str:

@@ -85,6 +85,8 @@ class StartEstimator:
         assert self._simulation
         engine = self._simulation.engine
         situation = Situation(engine, engine.state.jobs[job_id], self._simulation.now, naming)
+        if situation.reason is Reason.THROTTLED:
+            return no_estimate("no time limit says when the copies before it will end")
         if situation.reason is Reason.ROOM_RESERVED and situation.reservers:
             reserver = Situation(engine, situation.reservers[0].job, situation.now, naming)
             cause = _endless(reserver, in_the_way(reserver)) or "no time limit says when it can start"

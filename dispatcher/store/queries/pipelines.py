@@ -64,6 +64,10 @@ def pipeline_around(connection: Connection, job_id: str, queues: Collection[str]
                 pipeline.stages[other] = stage
                 due.append((other, backwards, steps + 1))
             pipeline.edges[(other, key) if backwards else (key, other)] = when
+    for key, stage in pipeline.stages.items():  # Add the arrows that pass by the job.
+        among_shown = (conditions.c.gate == stage.gate) & conditions.c.target.in_(pipeline.stages)
+        for each in connection.execute(select(conditions).where(among_shown)) if stage.gate else ():
+            pipeline.edges.setdefault((each.target, key), each.awaits)
     return pipeline
 
 

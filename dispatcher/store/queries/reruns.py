@@ -77,7 +77,7 @@ def read_for_rerun(
     stored = {
         spec_id: JOB_SPEC.load(spec)
         for part in bulk.chunks(list({job.spec_id for job in found}))
-        for spec_id, spec in connection.execute(select(specs).where(specs.c.id.in_(part)))
+        for spec_id, spec in connection.execute(select(specs.c.id, specs.c.spec).where(specs.c.id.in_(part)))
     }
     found = [job for job in found if job.spec_id in stored]  # Some may just have been pruned.
     of_gates = conditions_of(connection, {job.gate for job in found if job.gate})
