@@ -19,6 +19,7 @@ from dispatcher.model.tunnels import Command, TunnelRequest
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _ANSWER_SECONDS = 5.0
+_GRANT = "; grant the agent pods/exec and pods/portforward, as its chart does"
 
 
 class KubernetesTunnels(TunnelSource):
@@ -41,9 +42,7 @@ class KubernetesTunnels(TunnelSource):
                 async with channels.connect_to(self.client, pod.namespace, pod.name, request.port) as port:
                     yield _Connection(port)
         except ApiError as error:
-            advice = "; grant the agent pods/exec and pods/portforward, as its chart does" * (
-                error.code == 403
-            )
+            advice = _GRANT if error.code == 403 else ""
             raise Conflict(f"cannot enter the pod {pod.name}: {error}{advice}") from None
         except (ChannelError, Unavailable) as error:
             if "connection refused" in str(error) and isinstance(error, ChannelError) and not request.command:

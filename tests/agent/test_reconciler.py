@@ -40,6 +40,11 @@ async def deliver(reconciler, commit, *assignments, **fields):
     return reconciler.take_update()
 
 
+async def test_an_agent_that_serves_no_tunnels_asks_for_no_interactive_jobs():
+    reconciler, backend = await connect()
+    assert backend.tunnels is None and "exec" not in reconciler.hello().features
+
+
 async def test_everything_is_sent_after_the_full_orders_and_then_only_changes():
     reconciler, backend = await connect(AttemptReport("old"), complete=False)
     assert await deliver(reconciler, 10) is None

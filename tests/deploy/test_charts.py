@@ -62,6 +62,12 @@ def test_the_key_is_in_a_secret_that_the_chart_makes_unless_one_is_named():
     assert "Secret" not in rendered(DISPATCHER_CHART, key={"secretName": "mine"})
 
 
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_agent_may_enter_pods_unless_that_is_switched_off(allowed):
+    bodies = str(render(AGENT_CHART, AGENT_VALUES | {"exec": allowed}, "fleet"))
+    assert ("pods/portforward" in bodies, "--no-exec" in bodies) == (allowed, not allowed)
+
+
 def test_elsewhere_the_volume_belongs_to_the_images_group():
     group = pod_spec(DISPATCHER_CHART)["securityContext"]["fsGroup"]
     assert re.search(rf"\nUSER [1-9]\d*:{group}\n", (ROOT / "deploy/Dockerfile").read_text())

@@ -98,6 +98,15 @@ def test_a_reader_that_stalls_stalls_the_command_and_a_closed_pipe_ends_it(servi
     wait_for(lambda: not is_alive(pid), "the command to be hung up on")
 
 
+def test_a_command_has_its_pods_secrets_and_uploaded_folder(service, tmp_path):
+    (tmp_path / "notes").write_text("uploaded")
+    service.client.set_secret("SHELL_KEY", "hush")
+    start(service, secrets=["SHELL_KEY"], upload=str(tmp_path))
+    assert (
+        service.client.exec("job", ["sh", "-c", "echo $SHELL_KEY `cat notes`"]).stdout == b"hush uploaded\n"
+    )
+
+
 def test_what_a_command_leaves_behind_ends_with_the_pod(service):
     start(service)
     daemon = int(service.client.exec("job", ["sh", "-c", "sleep 1000 & echo $!"]).stdout)
@@ -141,6 +150,8 @@ def test_run_it_gives_a_terminal_and_the_job_ends_as_the_shell_does(service):
 def test_run_it_takes_piped_input_and_a_bare_shell_says_why_it_ended(service):
     done = service.run("run", "-it", "--name", "piped", "--", "sh", input="echo $RANK\n")
     assert (done.stdout, service.client.get("piped").state) == ("0\n", "Succeeded")
+    with pytest.raises(Conflict, match="it is interactive"):
+        service.client.rerun("piped")
     assert "`dispatcher run -it`" in service.run("run", "--", "sh").stderr
 
 
@@ -187,7 +198,7 @@ def test_a_forwarded_port_carries_many_connections_until_the_job_ends(service):
     assert audited == [f"main-0: port {port}"]
     service.client.cancel(job)
     assert process.wait(PATIENCE) == 1
-    assert process.log == "Error: the pod main-0 has ended: cancelled: cancelled by admin\n"
+    assert process.log == "Error: the pod main-0 has ended: cancelled by admin\n"
 
 
 def test_a_port_of_the_machine_that_is_not_the_pods_is_out_of_reach(service):

@@ -151,6 +151,8 @@ class _Rerun:
             offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
 
         def prepare_one(key: int, stored: JobSpec) -> Prepared | Refusal:
+            if stored.interactive:
+                return Conflict("it is interactive, and would have no client; use `dispatcher run -it`")
             try:
                 prepare(stored, catalog.queues, catalog.settings, offers)
                 if stored.secrets:

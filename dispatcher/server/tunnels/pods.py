@@ -43,7 +43,7 @@ class WatchedPod:
 
     @property
     def ending(self) -> str:
-        why = joined(self.attempt.reason or self.attempt.outcome, self.attempt.message)
+        why = joined(self.attempt.reason, self.attempt.message or self.attempt.outcome)
         return joined(f"the pod {self.name} has ended", why)
 
     async def choose(self, wanted: str, *, wait_in_queue: bool = False) -> None:
