@@ -27,7 +27,7 @@ async def change_jobs(
     change: Change,
     done_in: JobState | None,
     prepare: Callable[[Sequence[str]], Awaitable[None]] | None = None,
-    jobs_in_part: int = _JOBS_IN_PART,
+    jobs_in_part: int | None = None,
 ) -> list[JobResult]:
     """Changes or refuses each job separately. A job that has finished as `done_in` counts as changed.
 
@@ -70,7 +70,8 @@ async def _waiting_first(leader: Leader, ids: Sequence[str]) -> list[str]:
     return waiting + others
 
 
-def _parts(ids: Sequence[str], size: int = _JOBS_IN_PART) -> list[Sequence[str]]:
+def _parts(ids: Sequence[str], size: int | None = None) -> list[Sequence[str]]:
+    size = size or _JOBS_IN_PART
     return [ids[start : start + size] for start in range(0, len(ids), size)]
 
 
