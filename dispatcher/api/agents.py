@@ -240,8 +240,8 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
         cordoned_gpus=assignment.cordoned_gpus,
         extension=duration_to_proto(assignment.extension or None),
         secrets=assignment.secrets or None,
-        withheld_reason=assignment.withheld and assignment.withheld.reason,
-        withheld_message=assignment.withheld and assignment.withheld.message,
+        withheld_reason=assignment.withheld.reason if assignment.withheld else "",
+        withheld_message=assignment.withheld.message if assignment.withheld else "",
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
             for flavor, listed in assignment.tolerations.items()
