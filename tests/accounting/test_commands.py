@@ -2,6 +2,7 @@
 
 import csv
 import json
+from unittest.mock import ANY
 
 import pytest
 from click.testing import CliRunner
@@ -49,6 +50,8 @@ def test_a_table_json_and_csv_tell_the_same_hours(service, run):
         "name": "a",
         "jobs": 2,
         "resourceHours": pytest.approx({"cpu": hours * 1000, "pods": hours}),
+        "usedHours": ANY,  # Pods this short may or may not have been measured.
+        "measuredHours": ANY,
     }
     header, first, *_ = csv.reader(run("usage", "--since", "1h", "-o", "csv").stdout.splitlines())
     assert header == ["queue", "jobs", "cpu core-hours", "pods hours"]

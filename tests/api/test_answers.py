@@ -68,7 +68,16 @@ FULL = [
     ShareChange(
         "vision", {"cpu": 1}, {"cpu": 2}, {"cpu": 3}, {"h100": ShareChange("vision", None, {"cpu": 1})}
     ),
-    UsageReport("user", 1.5, 2.5, (UsageRow("ada", 2, {"cpu": 0.25}), UsageRow("bob", 1, {"cpu": 3.0})), 2.0),
+    UsageReport(
+        "user",
+        1.5,
+        2.5,
+        (
+            UsageRow("ada", 2, {"cpu": 0.25}, {"cpu": 0.1}, {"cpu": 0.2}),
+            UsageRow("bob", 1, {"cpu": 3.0}, {"cpu": 0.0}, {"cpu": 1.0}),
+        ),
+        2.0,
+    ),
     LogQuery("main-0", 2, 5, True, LogCursor(2, {"main-0": 2**40})),
     LogChunk(1, "main-0", b"\xff", 2**40, "a note"),
 ]

@@ -10,7 +10,9 @@ from dispatcher.api.specs import spec_to_proto
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
+from dispatcher.model.measurements import PodSample
 from dispatcher.model.notifications import Channel
+from dispatcher.model.resources import NOTHING
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
@@ -133,6 +135,8 @@ async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
     await service.server.apply(Fleet(channels=(Channel("team", "$(URL)"),)))
     await service.attach()
     await quarantine_a_node(service)
+    sample = PodSample("attempt", 0, 60, cpu=1)
+    service.server.monitor.latest.put(sample, "vision", NOTHING, service.server.leader.clock.now())
     names = {sample.name for sample in (await scrape(service.web, service.admin.token)).samples}
     [group] = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
     in_alerts = {name for rule in group["rules"] for name in re.findall(r"dispatcher_\w+", rule["expr"])}

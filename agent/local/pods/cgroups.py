@@ -47,7 +47,7 @@ class Cgroup:
                 self.write(name, value)
 
     def limit_cpu(self, millicores: int) -> None:
-        """The quota caps the pod at its request, and the weight gives it that much when CPUs are busy."""
+        """The quota caps the pod at its request, and the weight divides busy CPUs by request."""
         quota = max(_LEAST_QUOTA, millicores * _PERIOD // 1000)
         if self.is_v2:
             self.write("cpu.weight", min(max(1, millicores // 10), 10_000))

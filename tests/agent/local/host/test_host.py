@@ -109,7 +109,7 @@ async def test_a_pod_run_as_another_user_cannot_read_the_home(open_home, monkeyp
     nobody = pwd.getpwnam("nobody")
     cluster = await LocalCluster(open_home, "east", account=other_account("nobody", open_home)).open()
     script = f"echo $(id -u) $(id -G) $USER $ROOTS_SECRET > /dev/stdout; cat {open_home}/token"
-    report = await cluster.finish(assignment("a", script, open_home))
+    report = await cluster.finish(assignment("a", script))
     await cluster.backend.close()
     identity, refusal = logs(report)[0].splitlines()
     assert identity == f"{nobody.pw_uid} {nobody.pw_gid} nobody"
