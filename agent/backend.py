@@ -59,6 +59,7 @@ class NotYet(Exception):
 class Backend(ABC):
     kind: specs.Backend
     node = ""  # The only node that it serves, if each node of its cluster has an agent of its own.
+    address = ""  # With `node`, where the pods on other machines reach it.
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
     tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
     meter: Meter | None = None  # Set by the time that the backend is open, unless nothing is measured.
@@ -94,7 +95,8 @@ class Backend(ABC):
         """Starts the booked pods that were never started, and stops the releasing ones.
 
         It returns once that is under way and `view` has a report for the attempt. It starts nothing
-        for an attempt that has an outcome or was stopped, nor a pod that was ever releasing.
+        for an attempt that has an outcome or was stopped, nor a pod that was ever releasing. While
+        the assignment awaits its peers, it only checks that the pods could start, and reports a port.
         """
 
     @abstractmethod

@@ -26,6 +26,8 @@ class _Options:
     heartbeat_file: Path | None
     ready_file: Path | None
     fleet_file: str | None
+    node: str | None
+    address: str | None
     run_as: str | None
     run_as_submitter: bool
     accounts_file: Path | None
@@ -74,6 +76,18 @@ class _Options:
     metavar="[FLEET]",
     help="Run pods as processes here: on the nodes that the fleet file gives the cluster or, with no "
     "file, on this machine as it is.",
+)
+@click.option(
+    "--node",
+    metavar="NAME",
+    help="Serve only this node. Agents with one --cluster and different --node are one cluster, and a gang "
+    "can span their machines.",
+)
+@click.option(
+    "--address",
+    metavar="HOST",
+    help="With --node, where pods on other machines reach this one. Default: the address from which it "
+    "reaches the dispatcher.",
 )
 @click.option("--run-as", metavar="USER", help="Run pods as this user, out of reach of DISPATCHER_HOME.")
 @click.option(
@@ -125,9 +139,12 @@ def _check_flags(options: _Options) -> None:
         raise click.UsageError("--run-as and --run-as-submitter exclude each other; remove one")
     if options.accounts_file and not options.run_as_submitter:
         raise click.UsageError("--accounts is for --run-as-submitter; add that, or remove it")
+    if options.address is not None and options.node is None:
+        raise click.UsageError("--address is for --node; add that, or remove it")
     if options.fleet_file is None:
         advice = "is for local clusters; add --local, or remove it"
         flags: dict[str, object] = {
+            "--node": options.node is not None,
             "--run-as": options.run_as,
             "--run-as-submitter": options.run_as_submitter,
             "--enforce": options.enforce,
@@ -148,6 +165,20 @@ def _check_flags(options: _Options) -> None:
             raise click.UsageError(f"{flag} {advice}")
 
 
+def _machine(options: _Options, dispatcher: str) -> tuple[str, str]:
+    """Returns the name and the address of the one node to serve, or nothing for a whole cluster."""
+    from agent.local.host.network import default_address
+    from dispatcher.api.addresses import check_host
+    from dispatcher.model.checks import check_name
+
+    if options.node is None:
+        return "", ""
+    check_name("--node", options.node)
+    address = default_address(dispatcher) if options.address is None else options.address
+    check_host("--address", address)
+    return options.node, address
+
+
 def _serve(options: _Options, ready_file: ReadyFile) -> None:
     import asyncio
     import gc
@@ -162,6 +193,7 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
     check_name("--cluster", cluster)
     start_logging("agent", logging.INFO, f"cluster {cluster}: ")
     endpoints = find_endpoints()
+    node, address = _machine(options, endpoints[0].address)
     if options.fleet_file is None:
         # A page of pods is some 100,000 short-lived objects. Collecting meanwhile would triple its parsing.
         gc.set_threshold(200_000)
@@ -186,6 +218,8 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             as_submitter=options.run_as_submitter,
             accounts_file=options.accounts_file,
             shared_gpus=options.shared_gpus,
+            node=node,
+            address=address,
         )
         if options.no_exec:
             local.tunnels = None

@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -68,6 +69,8 @@ class LogShipper:
 
     async def _store_whole(self, attempt: str) -> None:
         async def send(segment: LogSegment) -> None:
+            if self._agent.node:  # An elastic gang may have had a pod of this name on another machine too.
+                segment = replace(segment, pod=f"{segment.pod}/{self._agent.node}")
             request = PutLogSegmentRequest(attempt=attempt, segment=LOG_SEGMENTS.to_proto(segment))
             async with self._transfers.link("logs") as link:
                 await in_own_thread(link.call, "PutLogSegment", request)

@@ -18,6 +18,7 @@ from agent.position import PositionTracker
 from agent.tunnels import idling_if_interactive
 from agent.view import ClusterView
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
+from dispatcher.model.errors import Refusal
 from dispatcher.model.features import EXEC, features_of
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
@@ -66,6 +67,8 @@ class Reconciler:
             process_id=process_id,
             backend=backend.kind,
             features=features_of(backend.kind) - (set() if backend.tunnels else {EXEC.name}),
+            node=backend.node,
+            address=backend.address,
         )
         self._backend = backend
         self._view = view
@@ -90,7 +93,9 @@ class Reconciler:
         return replace(self._hello, seen=self._tracker.position)
 
     def welcome(self, welcome: Welcome) -> None:
-        """Raises `DatabaseMismatch` if the connection must end."""
+        """Raises `DatabaseMismatch` if the connection must end, or a `Refusal` if the agent must exit."""
+        if welcome.node != self._hello.node:
+            raise Refusal("the dispatcher is too old for agents with --node; upgrade it first")
         if welcome.recovered:
             self._tracker.replace(welcome.position)
             self._settled_at_this_commit.clear()  # A restored database may hold these attempts as live.

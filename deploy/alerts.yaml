@@ -30,6 +30,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent of {{ $labels.cluster }} is silent, so no job starts there."
+      - alert: MachineIsSilent
+        expr: dispatcher_cluster_silent_nodes > 0 and dispatcher_cluster_connected == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some machines of {{ $labels.cluster }} are silent, so no job starts on them. See `dispatcher nodes`."
       - alert: NodeIsQuarantined
         # It looks back, so that it goes on firing while the node is tried again between two quarantines.
         expr: max_over_time(dispatcher_node_quarantined[1h]) == 1

@@ -56,6 +56,7 @@ class LocalAttempt:
         # Each future is done when that pod's supervisor has exited.
         self._supervisors: dict[int, asyncio.Future[object]] = {}
         self._stale = asyncio.Event()
+        self._accepted = False  # Its part of a gang could start, as far as can be told beforehand.
         self._restored = False  # Its files were deleted, and have been written again.
         self.workspaces = Workspaces(files, host.accounts, transfers, self._stale.set)
         for serial in record.supervised:
@@ -95,7 +96,7 @@ class LocalAttempt:
             except Invalid as error:
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, Reason.INVALID, str(error))
             except (NoRoom, NoAccount, NoWorkspace) as error:
-                if self.record.starts:
+                if self._is_running(assignment):
                     raise  # Refusing would stop the running pods, so the added pod is retried instead.
                 reason = Reason.DISPLACED if isinstance(error, NoRoom) else Reason.UNSUITABLE
                 self._wanted = self._wanted or Ending(Outcome.REFUSED, reason, str(error))
@@ -138,14 +139,19 @@ class LocalAttempt:
             raise OSError("a pod that the last agent was starting has yet to start")
         pods = [pod for pod in assignment.pods if pod.serial in due]
         if not pods or self.record.ending:
+            self._accepted |= assignment.awaits_peers
             return
         if withheld := assignment.withheld:
-            if self.record.starts:
+            if self._is_running(assignment):
                 raise OSError(withheld.message)  # Refusing would stop the pods that have their secrets.
             self._wanted = self._wanted or Ending(Outcome.REFUSED, withheld.reason, withheld.message)
             return
         await self.workspaces.fetch(assignment, pods)
         launches = await self._host.launches(assignment, pods, self.record, self._files.folder.path)
+        if assignment.awaits_peers:  # Whatever would keep the pods from starting has been raised by now.
+            _close_gpu_locks(launches)
+            self._accepted = True
+            return
         log.info("job %s: starting %d of attempt %d's pods", assignment.job, len(pods), assignment.number)
         try:
             await self.workspaces.direct(assignment, launches, self.record)
@@ -158,6 +164,9 @@ class LocalAttempt:
         if not self.record.ending and (failed := {pod.serial for pod in pods} - self.record.starts.keys()):
             path = self.record.log(min(failed), self._files.logs)
             raise OSError(f"a pod's supervisor died before the pod started; see {path}")
+
+    def _is_running(self, assignment: Assignment) -> bool:
+        return bool(self.record.starts) or (assignment.peers is not None and assignment.peers.running)
 
     async def _launch_together(self, launches: list[Launch]) -> None:
         results = await asyncio.gather(*map(self._launch, launches), return_exceptions=True)
@@ -248,7 +257,8 @@ class LocalAttempt:
         starts = [record.starts[serial] for serial in record.present if serial in record.starts]
         self._host.enforcement.set_held(self.id, (cpu for start in starts for cpu in start.cpus))
         self._host.gpus.set_held(self.id, (gpu for start in starts for gpu in start.gpus))
-        self._publish(self.workspaces.amend(record, record.report(self.id, self._files.logs)))
+        report = self.workspaces.amend(record, record.report(self.id, self._files.logs))
+        self._publish(replace(report, port=record.plan.port) if record.plan and self._accepted else report)
         if record.gone and not self.gone.is_set():
             self._host.ports.release(self.id)
             self.gone.set()

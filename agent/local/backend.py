@@ -19,6 +19,7 @@ from agent.local.host.accounts import Accounts
 from agent.local.host.enforcement import NoEnforcement
 from agent.local.host.gpus import Gpus
 from agent.local.host.host import Host
+from agent.local.host.network import interface_variables
 from agent.local.host.ports import Ports
 from agent.local.logs.pruning import keep_pruning
 from agent.local.logs.source import LocalLogs
@@ -53,13 +54,17 @@ class LocalBackend(Backend):
         gpus: Gpus,
         accounts: Accounts,
         enforcement: NoEnforcement | None = None,
+        *,
+        node: str = "",
+        address: str = "",
     ) -> None:
         """`folder` belongs to this cluster alone. `locks` is shared by all clusters on this machine."""
+        self.node, self.address = node, address
         self._files = RecordFiles(folder)
         self._locks = locks
         self._enforcement = enforcement or NoEnforcement()
         labels = self._enforcement.labels
-        self._nodes = {node.name: replace(node, labels={**node.labels, **labels}) for node in nodes}
+        self._nodes = {each.name: replace(each, labels={**each.labels, **labels}) for each in nodes}
         self._gpus = gpus
         self._accounts = accounts
         self._attempts: dict[str, LocalAttempt] = {}
@@ -83,7 +88,10 @@ class LocalBackend(Backend):
             agent_record = self._files.open()
             loaded = self._files.load()
             self._locks.mkdir(exist_ok=True)
-            self._host = Host(self._nodes, self._accounts, self._gpus, Ports(self._locks), self._enforcement)
+            variables = interface_variables(self.address) if self.node else {}
+            self._host = Host(
+                self._nodes, self._accounts, self._gpus, Ports(self._locks), self._enforcement, variables
+            )
         except OSError as error:
             raise Conflict(f"cannot keep records in {self._files.path}: {error}") from None
         self._cleanup.callback(self._host.ports.close)

@@ -7,6 +7,7 @@ import os
 import resource
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -37,15 +38,21 @@ def local_backend(
     as_submitter: bool = False,
     accounts_file: Path | None = None,
     shared_gpus: Iterable[str] = (),
+    node: str = "",
+    address: str = "",
 ) -> LocalBackend:
-    locks, allowed = home() / "locks", _allowed_gpus()
+    """With `node`, it serves only that node, whose pods those on other machines reach at `address`."""
+    # Machines may share one home over the network, so each has its own records and locks. No name has a plus.
+    suffix = f"+{node}" if node else ""
+    locks, allowed = home() / f"locks{suffix}", _allowed_gpus()
     gpus: Gpus
     if fleet_file is None:
         gpus = DetectedGpus(locks, allowed)
-        nodes: tuple[Node, ...] = (this_machine(len(gpus.uuids), gpu_product=gpus.product()),)
+        machine = this_machine(len(gpus.uuids), gpu_product=gpus.product())
+        nodes: tuple[Node, ...] = (replace(machine, name=node or machine.name),)
     else:
-        gpus, nodes = Gpus(locks, allowed), _declared_nodes(cluster, fleet_file)
-        declared = sum(node.allocatable[GPU] for node in nodes)
+        gpus, nodes = Gpus(locks, allowed), _declared_nodes(cluster, fleet_file, node)
+        declared = sum(each.allocatable[GPU] for each in nodes)
         if allowed is not None and declared > len(allowed):
             log.warning(
                 "%s gives it %d GPUs, but CUDA_VISIBLE_DEVICES allows %d; pods will not find the others",
@@ -53,16 +60,25 @@ def local_backend(
             )
     gpus.shares = read_shares(shared_gpus)
     nodes = tuple(with_shares(nodes, gpus.nodes_of(nodes), gpus.shares))
+    if node:
+        log.info("other machines reach this one at %s; --address changes that", address)
     try:
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         accounts = _accounts(run_as, as_submitter, accounts_file)
     except OSError as error:
         raise Invalid("DISPATCHER_HOME", f"cannot use {home()}: {error.strerror}") from None
     _allow_more_open_files()
-    folder = home() / "clusters" / cluster
+    folder = home() / "clusters" / f"{cluster}{suffix}"
     enforcement = best_enforcement(folder) if enforce else None
     return LocalBackend(
-        folder=folder, locks=locks, nodes=nodes, gpus=gpus, accounts=accounts, enforcement=enforcement
+        folder=folder,
+        locks=locks,
+        nodes=nodes,
+        gpus=gpus,
+        accounts=accounts,
+        enforcement=enforcement,
+        node=node,
+        address=address,
     )
 
 
@@ -72,7 +88,7 @@ def _accounts(run_as: str | None, as_submitter: bool, file: Path | None) -> Acco
     return own_account() if run_as is None else other_account(run_as, home())
 
 
-def _declared_nodes(cluster: str, fleet_file: str) -> tuple[Node, ...]:
+def _declared_nodes(cluster: str, fleet_file: str, only: str) -> tuple[Node, ...]:
     # These are imported late because pydantic is slow to load, and a bare `--local` does not need it.
     from dispatcher.formats.documents import FileError, read_bytes
     from dispatcher.formats.fleet import read_fleet
@@ -86,7 +102,10 @@ def _declared_nodes(cluster: str, fleet_file: str) -> tuple[Node, ...]:
         raise Invalid(fleet_file, f"clusters: {cluster} is not listed; add it, or choose from: {listed}")
     if not nodes[cluster]:
         raise Invalid(fleet_file, f"clusters: {cluster} has no nodes; list some, or use a bare --local")
-    return nodes[cluster]
+    if chosen := tuple(node for node in nodes[cluster] if only in ("", node.name)):
+        return chosen
+    listed = ", ".join(node.name for node in nodes[cluster][:20])
+    raise Invalid(fleet_file, f"clusters: {cluster} has no node {only}; add it, or choose from: {listed}")
 
 
 def _allowed_gpus() -> list[str] | None:

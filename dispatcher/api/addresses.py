@@ -29,6 +29,18 @@ def split_address(address: str, field: str = "address") -> tuple[str, int]:
     return match["ipv6"] or match["host"], int(match["port"])
 
 
+def check_host(field: str, host: str) -> None:
+    """Checks a host's name or IP address, which has no port."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        is_valid = bool(re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}", host))
+    else:
+        is_valid = "%" not in host and not ipaddress.ip_address(host).is_unspecified
+    if not is_valid:
+        raise Invalid(field, f"{host[:80]!r} is no host's name or IP address; write it like gpu1 or 10.0.0.5")
+
+
 def is_loopback(address: str) -> bool:
     """Decides from the text alone, since a name that resolves to loopback now may resolve elsewhere later."""
     host, _ = split_address(address)

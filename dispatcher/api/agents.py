@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from dispatcher.api.messages import MessageMap
 from dispatcher.api.nodes import TOLERATIONS, node_from_proto, node_to_proto
 from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
 from dispatcher.api.v1 import agent_pb2 as pb
@@ -19,6 +20,7 @@ from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
+from dispatcher.model.machines import Peers
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
 from dispatcher.model.secrets import Withheld
@@ -26,6 +28,7 @@ from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome, PodState, Reason
 
 PAGE_BYTES = 2**20
+_PEERS = MessageMap(Peers, pb.Peers)
 
 _Code = TypeVar("_Code", bound=StrEnum)
 _Page = TypeVar("_Page", pb.Orders, pb.Update)
@@ -50,6 +53,7 @@ class Hello:
     seen: Position | None = None
     features: frozenset[str] = frozenset()
     node: str = ""
+    address: str = ""
 
     @property
     def agent(self) -> AgentId:
@@ -61,6 +65,7 @@ class Welcome:
     position: Position
     heartbeat_seconds: float
     recovered: bool = False
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +95,13 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
     match message:
         case Heartbeat():
             yield pb.DispatcherMessage(heartbeat=pb.Heartbeat())
-        case Welcome(position=position, heartbeat_seconds=heartbeat_seconds, recovered=recovered):
+        case Welcome(position=position, heartbeat_seconds=heartbeat_seconds, recovered=recovered, node=node):
             yield pb.DispatcherMessage(
                 welcome=pb.Welcome(
                     position=_position_to_proto(position),
                     heartbeat_seconds=heartbeat_seconds,
                     recovered=recovered,
+                    node=node,
                 )
             )
         case Orders(position=position, assignments=assignments, settled=settled, complete=complete):
@@ -120,6 +126,8 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
             backend=backend,
             seen=seen,
             features=features,
+            node=node,
+            address=address,
         ):
             yield pb.AgentMessage(
                 hello=pb.Hello(
@@ -129,6 +137,8 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
                     backend=BACKENDS.to_proto(backend),
                     seen=_position_to_proto(seen) if seen else None,
                     features=sorted(features),
+                    node=node,
+                    address=address,
                 )
             )
         case Update(
@@ -154,7 +164,10 @@ def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | 
         case "welcome":
             welcome = message.welcome
             return Welcome(
-                _position_from_proto(welcome.position), welcome.heartbeat_seconds, welcome.recovered
+                _position_from_proto(welcome.position),
+                welcome.heartbeat_seconds,
+                welcome.recovered,
+                welcome.node,
             )
         case "orders":
             orders = message.orders
@@ -181,6 +194,8 @@ def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | 
                 backend=BACKENDS.from_proto(hello.backend, "backend"),
                 seen=_position_from_proto(hello.seen) if hello.HasField("seen") else None,
                 features=frozenset(hello.features),
+                node=hello.node,
+                address=hello.address,
             )
         case "update":
             update = message.update
@@ -242,6 +257,7 @@ def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None)
         secrets=assignment.secrets or None,
         withheld_reason=assignment.withheld.reason if assignment.withheld else "",
         withheld_message=assignment.withheld.message if assignment.withheld else "",
+        peers=_PEERS.to_proto(assignment.peers) if assignment.peers else None,
         tolerations={
             flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
             for flavor, listed in assignment.tolerations.items()
@@ -268,6 +284,7 @@ def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
         extension=read_duration(assignment, "extension", 0),
         secrets=dict(assignment.secrets),
         withheld=Withheld(withheld, assignment.withheld_message) if withheld else None,
+        peers=_PEERS.from_proto(assignment.peers) if assignment.HasField("peers") else None,
         tolerations={
             flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
             for flavor, listed in assignment.tolerations.items()
@@ -325,6 +342,7 @@ def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
         job=report.job,
         blamed_nodes=report.blamed_nodes,
         displaced_pods=report.displaced_pods,
+        port=report.port,
     )
 
 
@@ -340,6 +358,7 @@ def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         job=report.job,
         blamed_nodes=tuple(report.blamed_nodes[:]),
         displaced_pods=tuple(report.displaced_pods[:]),
+        port=report.port,
     )
 
 

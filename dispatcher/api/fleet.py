@@ -27,7 +27,9 @@ _FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes",))  # The dispatcher lea
 _QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
 _FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
 _TIME = Conversion(write=time_to_proto, read=lambda time: time.ToNanoseconds() / 10**9)
-NODE_STATUSES = MessageMap(NodeStatus, pb.NodeStatus, conversions={"quarantined_until": _TIME})
+NODE_STATUSES = MessageMap(
+    NodeStatus, pb.NodeStatus, conversions={"quarantined_until": _TIME, "silent_since": _TIME}
+)
 
 
 def fleet_to_proto(fleet: Fleet) -> pb.Fleet:
@@ -69,6 +71,7 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         cordoned_nodes=status.cordoned_nodes,
         quarantined_nodes=status.quarantined_nodes,
         silent_since=time_to_proto(status.silent_since),
+        silent_nodes=status.silent_nodes,
         capacity=amounts_to_proto(status.capacity),
         available=amounts_to_proto(status.available),
         preemptable={
@@ -98,4 +101,5 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
         cordoned_nodes=status.cordoned_nodes,
         quarantined_nodes=status.quarantined_nodes,
         silent_since=read_time(status, "silent_since"),
+        silent_nodes=status.silent_nodes,
     )

@@ -221,6 +221,10 @@ class AsyncClient:
     async def delete_channel(self, name: str) -> None:
         await self._send(calls.delete_channel(name))
 
+    async def delete_node(self, cluster: str, node: str, *, force: bool = False) -> None:
+        """Deletes a node that has an agent of its own. `force` is as for `delete_cluster`."""
+        await self._send(calls.delete_node(cluster, node, force))
+
     async def delete_flavor(self, name: str) -> None:
         await self._send(calls.delete_flavor(name))
 

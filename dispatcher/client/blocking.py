@@ -261,6 +261,10 @@ class Client:
     def delete_channel(self, name: str) -> None:
         self._send(calls.delete_channel(name))
 
+    def delete_node(self, cluster: str, node: str, *, force: bool = False) -> None:
+        """Deletes a node that has an agent of its own. `force` is as for `delete_cluster`."""
+        self._send(calls.delete_node(cluster, node, force))
+
     def delete_flavor(self, name: str) -> None:
         self._send(calls.delete_flavor(name))
 

@@ -289,6 +289,13 @@ def delete_channel(name: str) -> Call[None]:
     return Call(FleetServiceStub, "DeleteChannel", request, _nothing)
 
 
+def delete_node(cluster: str, node: str, force: bool = False) -> Call[None]:
+    request = fleet_pb2.DeleteNodeRequest(
+        cluster=_text("cluster", cluster), node=_text("node", node), force=force
+    )
+    return Call(FleetServiceStub, "DeleteNode", request, _nothing)
+
+
 def delete_flavor(name: str) -> Call[None]:
     request = fleet_pb2.DeleteFlavorRequest(name=_text("name", name))
     return Call(FleetServiceStub, "DeleteFlavor", request, _nothing)

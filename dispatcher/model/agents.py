@@ -14,3 +14,19 @@ class AgentId(NamedTuple):
     def __str__(self) -> str:
         cluster = f"the cluster {self.cluster!r}"
         return f"the node {self.node!r} of {cluster}" if self.node else cluster
+
+    @property
+    def key(self) -> str:
+        """The form in which it is stored. No name has a slash."""
+        return f"{self.cluster}/{self.node}" if self.node else self.cluster
+
+    @staticmethod
+    def from_key(key: str) -> AgentId:
+        cluster, _, node = key.partition("/")
+        return AgentId(cluster, node)
+
+    @property
+    def delete_command(self) -> str:
+        """The command that frees its name."""
+        what = f"node {self.node} --cluster {self.cluster}" if self.node else f"cluster {self.cluster}"
+        return f"dispatcher delete {what}"

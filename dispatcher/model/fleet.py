@@ -10,6 +10,7 @@ from dispatcher.model.contact import Contact
 from dispatcher.model.features import FLAVOR_TOLERATIONS, GPU_CORDONS, feature_offers, missing_features
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
+from dispatcher.model.machines import Machine
 from dispatcher.model.node_records import closure_text
 from dispatcher.model.nodes import Node
 from dispatcher.model.notifications import Channel
@@ -128,6 +129,14 @@ class Cluster:
     cordon_reason: str = ""
     contact: Contact = field(default_factory=Contact)
     drain_ordered: bool = False  # Whether it was cordoned by a drain.
+    # By node, if each has an agent of its own. `offers` is then what all of them offer.
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+
+    def offers_on(self, node: str) -> frozenset[str] | None:
+        return self.machines[node].offers if node in self.machines else self.offers
+
+    def contact_with(self, node: str) -> Contact:
+        return self.machines[node].contact if node in self.machines else self.contact
 
     @property
     def cordons_gpus(self) -> bool:
@@ -211,6 +220,7 @@ class ClusterStatus:
     cordoned_nodes: int = 0  # This includes nodes of which only some GPUs are cordoned.
     quarantined_nodes: int = 0
     silent_since: float | None = None  # Since when its agent has not been heard from, if it is disconnected.
+    silent_nodes: int = 0  # Those whose own agents are not connected.
 
     @property
     def closure(self) -> str:

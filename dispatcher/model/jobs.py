@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import NamedTuple
 
+from dispatcher.model.machines import NO_PARTS, Parts
 from dispatcher.model.pipelines import NO_LINKS, Links
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
@@ -127,6 +128,23 @@ class Attempt:
     lenders: tuple[str, ...] = ()  # The ids of the waiting jobs whose reserved room it borrows.
     made_room: bool = False  # Other jobs were evicted for it.
     grow_after: float | None = None  # One of its pods would not start, so it gets no more until then.
+    parts: Parts = NO_PARTS  # Only on a cluster whose nodes each have an agent, like the properties below.
+
+    @property
+    def open_nodes(self) -> set[str]:
+        """The nodes whose agents must confirm that their parts are gone, before the attempt has ended."""
+        nodes = {p.node for p in self.pods if p.state is not PodState.GONE or p.stop_at == self.stop_at}
+        return {node for node in nodes if not self.parts[node].gone}
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether it can have several pods, which then wait until all their machines have accepted them."""
+        return sum(self.terms.gang.whole) > 1
+
+    @property
+    def awaits_acceptance(self) -> bool:
+        """Whether no pod can have started yet, on any machine."""
+        return self.has_peers and not self.parts.may_have_started
 
     def snapshot(self) -> Attempt:
         snapshot = Attempt(*_attempt_fields(self))

@@ -11,6 +11,7 @@ MAX_ALIAS_FACTOR = 1_000  # Aliases may add at most this many values for each th
 MAX_JOBS_IN_CALL = 100_000  # Each copy counts as a job.
 MAX_WAITING_JOBS = 2_000_000
 MAX_WATCHERS = 1_000
+MAX_MACHINES = 256  # The agents with --node in one cluster.
 MAX_LABEL_BYTES_IN_ANSWER = 256 * 2**20  # Beyond this, an answer does not repeat equal labels.
 
 # A job.

@@ -89,6 +89,7 @@ class NodeState(StrEnum):
 
     CORDONED = "cordoned"
     QUARANTINED = "quarantined"
+    SILENT = "silent"  # It has an agent of its own, which is not connected.
     UNAVAILABLE = "unavailable"  # Its agent reports it unusable, or its cluster is cordoned or not connected.
     READY = "ready"
 
@@ -109,6 +110,8 @@ class NodeStatus:
     drain_ordered: bool = False  # Whether the whole node was cordoned by a drain.
     # By resource, how its local agent holds pods to their requests. Empty without `--enforce`.
     enforcement: Mapping[str, str] = field(default_factory=dict)
+    address: str = ""  # Where other machines reach it, if it has an agent of its own.
+    silent_since: float | None = None  # Since when that agent has not been heard from.
 
     @property
     def shown_state(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dispatcher.model.jobs import Pod
+from dispatcher.model.machines import Peers
 from dispatcher.model.nodes import Toleration
 from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import JobSpec
@@ -39,6 +40,12 @@ class Assignment:
     # The values of the spec's secrets, by name. An agent puts them in no record or log.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     withheld: Withheld | None = None
+    peers: Peers | None = None  # Set if `pods` are one machine's part of a gang.
+
+    @property
+    def awaits_peers(self) -> bool:
+        """Whether the agent is only asked to accept its pods, and must start none yet."""
+        return self.peers is not None and not self.peers.port
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,3 +89,4 @@ class AttemptReport:
     # The serials of the pods that cannot start on their nodes, while there is no outcome. Those that the gang
     # can do without are planned again, and not on `blamed_nodes`.
     displaced_pods: tuple[int, ...] = ()
+    port: int = 0  # Set once one machine has accepted its part of a gang: a port that it keeps free for it.

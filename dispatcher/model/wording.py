@@ -1,5 +1,6 @@
 """Amounts, durations and counts as people read them, in commands, pages and explanations alike."""
 
+from dispatcher.model.agents import AgentId
 from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.nodes import CLAIM_LABELS, NodeFilter
 from dispatcher.model.resources import CPU, PODS, Amounts, format_amounts
@@ -70,9 +71,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def gone_for_good(cluster: str) -> str:
-    """The advice to an admin who waits for jobs on a silent cluster."""
+def gone_for_good(cluster: str, node: str = "") -> str:
+    """The advice to an admin who waits for jobs on a silent cluster, or on one silent machine."""
     return (
-        f"If it is gone for good, `dispatcher delete cluster {cluster} --force` requeues its jobs; "
+        f"If it is gone for good, `{AgentId(cluster, node).delete_command} --force` requeues its jobs; "
         "any that still run there would then run twice"
     )

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
+from dispatcher.model.agents import AgentId
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.machines import Machine
 from dispatcher.model.node_records import Cordon, NodeStatus
 from dispatcher.model.nodes import Node, NodeId
 from dispatcher.model.pipelines import LinkRecords
@@ -27,7 +29,15 @@ from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
-from dispatcher.scheduling.state import fleet_events, job_events, lifecycle, node_events, unstarted
+from dispatcher.scheduling.state import (
+    fleet_events,
+    job_events,
+    lifecycle,
+    machine_events,
+    node_events,
+    parts,
+    unstarted,
+)
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.invariants import validate
 from dispatcher.scheduling.state.undo_log import UndoLog
@@ -166,13 +176,34 @@ class Engine:
     def disconnect(self, cluster: str, now: float) -> None:
         fleet_events.disconnect(self._event(now), cluster)
 
-    def report(self, cluster: str, report: AttemptReport, now: float) -> None:
+    def connect_machine(self, cluster: str, node: Node, machine: Machine, now: float) -> None:
+        """Like `connect`, for a node that has an agent of its own."""
+        machine_events.connect(self._event(now), cluster, node, machine)
+
+    def set_machine_offers(self, agent: AgentId, offers: frozenset[str], now: float) -> None:
+        machine_events.set_offers(self._event(now), agent, offers)
+
+    def disconnect_machine(self, agent: AgentId, now: float) -> None:
+        machine_events.disconnect(self._event(now), agent)
+
+    def delete_machine(self, agent: AgentId, actor: str, now: float, *, force: bool = False) -> None:
+        """With `force`, the jobs of a silent machine are requeued, although they may still run there."""
+        machine_events.delete(self._event(now), agent, actor, force=force)
+
+    def doubt_unstarted(self, now: float) -> None:
+        machine_events.doubt_unstarted(self._event(now))
+
+    def report(self, cluster: str, report: AttemptReport, now: float, node: str = "") -> None:
+        """With `node`, the report is about that machine's part of the attempt."""
         allocation = self.state.allocations.get(report.attempt)
         if (
             allocation
             and allocation.cluster.name == cluster
             and allocation.attempt.state is not AttemptState.CLAIMING
         ):
+            if node:
+                parts.take_report(self._event(now), allocation, node, report)
+                return
             lifecycle.take_report(self._event(now), allocation, report)
             if report.displaced_pods:
                 unstarted.drop_displaced_pods(self.state, allocation, report)

@@ -49,6 +49,7 @@ from dispatcher.server.files.uploads import Uploads
 from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.leader import Leader
+from dispatcher.server.leader.restore_guard import doubts_by_cluster
 from dispatcher.server.leader.retention import keep_pruning
 from dispatcher.server.leader.storage import Storage
 from dispatcher.server.leader.timekeeping import Timekeeper
@@ -110,7 +111,7 @@ class Server:
         if not self.leader.healthy:
             return set()
         with self.leader.reading() as state:
-            return set(state.mismatches)
+            return set(doubts_by_cluster(state.mismatches))
 
     def connected_clusters(self) -> set[str]:
         """The clusters that a job submitted now would find connected."""

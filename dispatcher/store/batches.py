@@ -60,7 +60,7 @@ class Batch:
     keys: list[SubmissionKey] = field(default_factory=list)
     # By cluster, the id of its agent's records. None frees the name for another agent.
     records_ids: dict[str, str | None] = field(default_factory=dict)
-    mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # By cluster. None deletes it.
+    mismatches: dict[str, Mismatch | None] = field(default_factory=dict)  # By agent. None deletes it.
     # The ids of attempts that their agents confirmed after a recovery.
     confirmed: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # The ids of the jobs that were rerun.

@@ -213,6 +213,7 @@ def _cluster_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
     for name, text in (
         ("cordoned_nodes", "Nodes that are cordoned, or have a GPU that is"),
         ("quarantined_nodes", "Nodes that failed work which runs well elsewhere"),
+        ("silent_nodes", "Nodes whose own agents are not connected"),
     ):
         yield _gauge("cluster", name, text, clusters, attrgetter(name))
 

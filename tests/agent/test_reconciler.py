@@ -8,6 +8,7 @@ from agent.position import DatabaseMismatch
 from agent.reconciler import Reconciler
 from agent.view import ClusterView
 from dispatcher.api.agents import Orders, Position, Update, Welcome
+from dispatcher.model.errors import Refusal
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
 from tests.support.assignments import assignment, grown, until
@@ -215,3 +216,12 @@ async def test_an_agent_that_cannot_write_its_records_takes_no_jobs_until_it_can
     await until(lambda: not backend.view.fault)
     assert [node.usable for node in reconciler.take_update().nodes] == [True]
     assert (backend.calls_for("a"), backend.calls_for("running")) == ([], ["run"])
+
+
+async def test_the_agent_of_one_node_leaves_a_dispatcher_that_would_take_it_for_the_whole_cluster():
+    backend, view = MemoryBackend(at(10)), ClusterView()
+    backend.node = "m1"
+    reconciler = Reconciler("lab", "process", backend, view, await backend.open(view))
+    with pytest.raises(Refusal, match="too old for agents with --node"):
+        reconciler.welcome(Welcome(at(10), 1))
+    assert reconciler.take_update() is None

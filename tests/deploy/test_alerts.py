@@ -50,6 +50,10 @@ SITUATIONS = {
     "a backup was restored": ({"dispatcher_awaiting_recovery": "0x119 1"}, "DispatcherAwaitsRecovery"),
     "the standby has its own key": ({"dispatcher_wrong_key": "0x119 1"}, "DispatcherHasWrongKey"),
     "an agent is silent": ({EAST: "1x110 0x9"}, "ClusterIsDisconnected"),
+    "a machine is silent": (
+        {'dispatcher_cluster_silent_nodes{cluster="east"}': "0x110 1x9"},
+        "MachineIsSilent",
+    ),
     "an agent is restarting": ({EAST: "1x118 0x1"}, None),
     "a cordoned cluster is off": (
         {EAST: "0x120", 'dispatcher_cluster_cordoned{cluster="east"}': "1x120"},

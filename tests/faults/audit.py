@@ -37,7 +37,7 @@ class Audit:
                 self._held.discard(job)
             case "cordon" | "drain":
                 self._cordoned.add(decision["cluster"])
-            case "uncordon" | "delete":
+            case "uncordon" | "delete" if not json.loads(decision["nodes"]):
                 self._cordoned.discard(decision["cluster"])
 
     def compare(self, jobs, attempts, cordoned):

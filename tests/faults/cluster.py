@@ -16,8 +16,11 @@ _REFUSALS = (Reason.UNSUITABLE, Reason.TEMPORARY, Reason.DISPLACED)
 
 
 class Cluster:
-    def __init__(self, world, witness, name, nodes):
-        self.name = name
+    """With `node`, it is only that machine of the cluster."""
+
+    def __init__(self, world, witness, name, nodes, node=""):
+        self.name, self.node = name, node
+        self.agent = f"agent {name} {node}".strip()
         self.nodes = {node.name: node for node in nodes}
         self.records = {}  # facts by attempt
         self.seen = None
@@ -43,23 +46,27 @@ class Cluster:
             p.serial: PlannedPod(p.name, p.node, requests[p.set], not record.plan) for p in assignment.pods
         }
         releasing = {pod.serial for pod in assignment.pods if pod.state is not PodState.BOOKED}
-        refused = not record.starts and self._world.strikes("refusal")
+        joins = assignment.peers and assignment.peers.running
+        refused = not record.starts and not joins and self._world.strikes("refusal")
+        port = record.plan.port if record.plan else self._world.random.randrange(1, 2**16)
         self._record(
             assignment.attempt,
-            plan=AttemptPlan(assignment.job, 0, {**pods, **record.planned}),
+            plan=AttemptPlan(assignment.job, port, {**pods, **record.planned}),
             released=record.released | releasing,
             ending=Ending(Outcome.REFUSED, self._world.random.choice(_REFUSALS)) if refused else None,
         )
-        return sorted(pods.keys() - releasing - record.starts.keys())
+        if assignment.awaits_peers and not refused:
+            self._witness.accepted(self, assignment.attempt, port)
+        return [] if assignment.awaits_peers else sorted(pods.keys() - releasing - record.starts.keys())
 
-    def start(self, attempt, serial):
+    def start(self, attempt, serial, peers):
         record = self.records[attempt]
         if record.ending or serial in record.starts or serial in record.released:
             return
         self._exit_in(self._world.seconds(0.1, 15), attempt, serial)
         starts = {**record.starts, serial: PodStart(0, self._world.now, ())}
         self._record(attempt, starts=starts, supervised=record.supervised | {serial})
-        self._witness.pod_started(self, record.plan.job, attempt, serial)
+        self._witness.pod_started(self, record.plan.job, attempt, serial, peers)
         node = self.nodes[record.planned[serial].node]
         self._world.require(
             self.use_of(self.records, node).fits_in(node.allocatable),
@@ -70,7 +77,7 @@ class Cluster:
         self._record(attempt, ending=self.records.get(attempt, AttemptRecord()).ending or Ending())
 
     def forget(self, attempt):
-        self._witness.forgotten(attempt)
+        self._witness.forgotten(self, attempt)
         self.records.pop(attempt, None)
 
     def lose(self, attempt):
@@ -88,10 +95,20 @@ class Cluster:
             self._world.note("disrupted pod", f"{attempt}/{serial}")
             self._record(attempt, ending=disrupted("a pod was evicted"))
 
+    def reboot(self):
+        """Every pod dies, and the next agent finds that they are missing."""
+        for attempt, record in list(self.records.items()):
+            for serial in sorted(record.present):
+                self._exits.pop((attempt, serial)).cancel()
+                self._witness.pod_exited(attempt, serial)
+            ending = record.ending or replace(record, supervised=frozenset()).conclusion(None)
+            lost = dict.fromkeys(record.present, PodExit(None, False, "was lost"))
+            self._record(attempt, ending=ending, exits={**record.exits, **lost}, supervised=frozenset())
+
     def _record(self, attempt, **changes):
         record = replace(self.records.get(attempt, AttemptRecord()), **changes)
         record = self.records[attempt] = replace(record, ending=record.ending or record.conclusion(None))
-        self._witness.recorded(attempt, record.ending)
+        self._witness.recorded(self, attempt, record.ending)
         for serial in sorted(record.present):
             if (record.ending or serial in record.released) and (attempt, serial) not in self._stopping:
                 self._stopping.add((attempt, serial))
@@ -124,7 +141,9 @@ class ClusterBackend(Backend):
 
     def __init__(self, world, cluster, process):
         self._world, self._cluster, self._process = world, cluster, process
+        self.node, self.address = cluster.node, cluster.node and f"{cluster.node}.invalid"
         self._unbooked = frozenset()
+        self._accepted = set()
 
     async def open(self, view):
         self.view = view
@@ -132,7 +151,7 @@ class ClusterBackend(Backend):
         for attempt in self._cluster.records:
             self._publish(attempt)
         self._publish_nodes()
-        return AgentRecord(f"records-of-{self._cluster.name}", self._cluster.seen)
+        return AgentRecord(f"records-of-{self._cluster.name}{self.node}", self._cluster.seen)
 
     async def close(self):
         """Pods run on."""
@@ -144,7 +163,9 @@ class ClusterBackend(Backend):
 
     async def run(self, assignment):
         for serial in await self._do(self._cluster.plan, assignment):
-            await self._do(self._cluster.start, assignment.attempt, serial)
+            await self._do(self._cluster.start, assignment.attempt, serial, assignment.peers)
+        if assignment.awaits_peers:
+            self._accepted.add(assignment.attempt)
         self._publish(assignment.attempt)
 
     async def stop(self, attempt):
@@ -172,7 +193,9 @@ class ClusterBackend(Backend):
             raise OSError("the cluster did not answer")
 
     def _publish(self, attempt):
-        self.view.set_report(self._cluster.records[attempt].report(attempt, Path()))
+        record = self._cluster.records[attempt]
+        port = record.plan.port if record.plan and attempt in self._accepted else 0
+        self.view.set_report(replace(record.report(attempt, Path()), port=port))
         if attempt in self._unbooked:
             self._publish_nodes()
 

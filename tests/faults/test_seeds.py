@@ -19,9 +19,10 @@ SEEDS = range(50)
 LASTING_FAULTS = {
     *("dispatcher killed", "dispatcher shut down", "agent killed"),
     *("full disk", "silent cluster", "blind agent", "disrupted pod", "unwritable records", "clock jump"),
+    *("silent machine", "reboot"),
 }
 WORK = {"evict", "shrink", "grow", "withdraw", "requeue", "stop", "abandoned", "cancel", "drain", "delete"}
-WORK |= {"declared gone"}
+WORK |= {"declared gone", "machine declared gone", "gang across machines"}
 
 
 @pytest.mark.timeout(400)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -47,7 +48,12 @@ class Trial:
         self._witness = Witness(world, self._database)
         self._database.on_commit = self._witness.committed
         fleet = random_fleet(self._random)
-        self._clusters = [Cluster(world, self._witness, *entry) for entry in fleet.nodes.items()]
+        self._clusters = []
+        for name, nodes in fleet.nodes.items():
+            if name.startswith("lab"):
+                self._clusters += [Cluster(world, self._witness, name, [node], node.name) for node in nodes]
+            else:
+                self._clusters.append(Cluster(world, self._witness, name, nodes))
         self._users = Users(world, self._witness, fleet, token)
         self._processes, self._backends = {}, {}  # the newest of each name
         self._shut_down = asyncio.Event()
@@ -101,7 +107,7 @@ class Trial:
             await asyncio.sleep(self._world.seconds(0.01, 5))
 
     async def _keep_agent(self, cluster):
-        name, endpoints = f"agent {cluster.name}", [Endpoint(ADDRESS, False, None, self._token)]
+        name, endpoints = cluster.agent, [Endpoint(ADDRESS, False, None, self._token)]
 
         async def main():
             self._backends[name] = ClusterBackend(self._world, cluster, self._world.process)
@@ -113,7 +119,7 @@ class Trial:
             await asyncio.sleep(self._world.seconds(0.01, 15))
             for attempt in list(cluster.records):
                 # Until the dispatcher knows that it ran, nobody could tell it from one that never started.
-                if self._witness.attempts[attempt]["running_at"] and self._world.strikes("vanished attempt"):
+                if self._witness.seen_running(cluster, attempt) and self._world.strikes("vanished attempt"):
                     cluster.lose(attempt)
 
     @contextmanager
@@ -133,8 +139,8 @@ class Trial:
 
     def _strike(self):
         world, cluster = self._world, self._random.choice(self._clusters)
-        agent = f"agent {cluster.name}"
-        match self._random.randrange(13):
+        agent = cluster.agent
+        match self._random.randrange(15):
             case 0:
                 world.note("full disk")
                 self._database.full_until = world.now + world.seconds(0.1, 10)
@@ -146,7 +152,7 @@ class Trial:
             case 4 | 5:
                 self._processes[agent].steps_left = self._random.randrange(40)
             case 6 | 7:
-                world.note("silent cluster", agent)
+                world.note("silent machine" if cluster.node else "silent cluster", agent)
                 self._network.cut_off(agent, world.seconds(2, 40))
             case 8 if agent in self._backends:
                 world.note("blind agent", agent)
@@ -161,6 +167,11 @@ class Trial:
             case 12 if "dispatcher" in self._processes:
                 world.note("clock jump")
                 self._processes["dispatcher"].skew += self._random.choice((-1000, 1000))
+            case 13 | 14:
+                world.note("reboot", agent)
+                self._processes[agent].kill()
+                self._network.cut_off(agent, world.seconds(2, 60))
+                cluster.reboot()
 
     # The end.
 
@@ -186,8 +197,9 @@ class Trial:
         """Whether any room is not yet free again, as the dispatcher tells its users."""
         client = self._users.client
         available = {s.cluster.spec.name: s.available for s in await client.clusters() if s.connected}
-        room = {
-            cluster.name: Resources.total((n.allocatable.less(n.used), 1) for n in cluster.nodes.values())
-            for cluster in self._clusters
-        }
+        room = defaultdict(Resources)
+        for cluster in self._clusters:
+            room[cluster.name] += Resources.total(
+                (n.allocatable.less(n.used), 1) for n in cluster.nodes.values()
+            )
         return room != available or any(queue.booked or queue.demand for queue in await client.queues())

@@ -17,23 +17,31 @@ _QUEUES = ("default", "owner", "capped")
 
 
 def random_fleet(random):
-    """Small, so that jobs compete, and with room for any one job on any cluster."""
+    """Small, so that jobs compete, and with room for any one job on any cluster.
+
+    Each node of a cluster whose name begins with `lab` has an agent of its own.
+    """
     names = ("east", "west", "north")[: random.choice((1, 1, 2, 2, 3))]
+    names = [random.choice((name, f"lab-{name}")) for name in names]
     return Fleet(
         clusters=tuple(ClusterSpec(name, random.choice((1, 2)), random.choice((10, 900))) for name in names),
         queues=(
             QueueSpec("owner", weight=2, guarantee=_cpus(2)),
             QueueSpec("capped", capability=_cpus(3), min_runtime=random.choice((0, 2))),
         ),
-        nodes={name: _random_nodes(random) for name in names},
+        nodes={name: _random_nodes(random, name) for name in names},
     )
 
 
-def _random_nodes(random):
-    others = [_cpus(random.choice((0, 1))) for _ in range(random.choice((1, 2)))]
+def _random_nodes(random, cluster):
+    """A lab's machines are small, so that gangs span them."""
+    sizes = random.choice(
+        ((2, 1), (2, 1, 1), (1, 1, 2)) if cluster.startswith("lab") else ((2,), (3,), (2, 3), (3, 3))
+    )
+    others = [_cpus(random.choice((0, 1))) for _ in sizes]
     return tuple(
-        Node(f"node-{n}", _cpus(random.choice((2, 3))) + used + {PODS: 110}, used)
-        for n, used in enumerate(others)
+        Node(f"node-{n}", _cpus(size) + used + {PODS: 110}, used)
+        for n, (size, used) in enumerate(zip(sizes, others, strict=True))
     )
 
 
@@ -74,6 +82,9 @@ class Users:
         await self.client.apply(self._fleet)
         errands = [self._use_job(f"job{n}", seconds) for n in range(self._random.randint(4, 7))]
         errands += [self._maintain(seconds) for _ in range(self._random.choice((0, 0, 1, 2)))]
+        errands += [
+            self._give_up_machines(name, seconds) for name in self._fleet.nodes if name.startswith("lab")
+        ]
         await asyncio.gather(*errands)
 
     async def open_everything(self):
@@ -108,6 +119,15 @@ class Users:
                 await self.client.set_priority(job, priority=self._random.randrange(4))
             case 4:
                 self._witness.submitted(spec, await self.client.submit(spec, key=spec.name))
+
+    async def _give_up_machines(self, cluster, seconds):
+        """An impatient admin declares machines gone that are only silent, and they come back."""
+        for _ in range(self._random.choice((0, 0, 4))):
+            await asyncio.sleep(self._random.uniform(0, seconds / 2))
+            with suppress(Conflict, NotFound):
+                nodes = await self.client.nodes(cluster)
+                for node in [each for each in nodes if each.state == "silent"] or nodes[:1]:
+                    await self.client.delete_node(cluster, node.name, force=True)
 
     async def _maintain(self, seconds):
         await asyncio.sleep(self._random.uniform(0, seconds))

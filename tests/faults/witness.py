@@ -1,5 +1,6 @@
 """Sees every commit, every answer to a user and every pod, and holds the product to its promises."""
 
+import json
 from collections import defaultdict
 
 from dispatcher.model.states import Outcome, Reason
@@ -7,7 +8,7 @@ from tests.faults.audit import Audit
 
 _JOBS = "SELECT id, name, state, live, reason, attempts, failures FROM jobs ORDER BY seq"
 _ATTEMPTS = """
-    SELECT id, job_id, number, cluster, state, outcome, reason, running_at,
+    SELECT id, job_id, number, cluster, state, outcome, reason, running_at, stop_at, parts, pods AS pod_list,
     json_extract(pods, '$[#-1].serial') + 1 AS pods
     FROM attempts ORDER BY rowid
 """
@@ -18,16 +19,18 @@ class Witness:
     def __init__(self, world, database):
         self.jobs, self.attempts = {}, {}  # as committed, by id
         self.specs = {}  # by the name of a job, from when it was first sent
-        self.endings = {}  # as the clusters recorded them, by attempt
+        self.endings = defaultdict(dict)  # as they were recorded, by attempt and then by machine, if any
         self.vanished = set()  # attempts whose records were deleted
         self._world, self._require = world, world.require
         self._database = database
         self._audit = Audit(world.require)
         self._sent_at = {}  # the commit that let each attempt start
-        self._written_off = set()  # attempts whose cluster was deleted
+        self._written_off = set()  # attempts whose cluster, or one of whose machines, was deleted
         self._cancelled = {}  # how many attempts each job had when its cancel was acknowledged
         self._started = set()
-        self._live_pods = defaultdict(set)  # by attempt
+        self._ports = defaultdict(dict)  # by attempt and machine, of those that accepted it
+        self._masters = {}  # the address and port that each attempt's pods were given
+        self._live_pods = defaultdict(dict)  # by attempt and serial, each one's machine
 
     # The database.
 
@@ -38,10 +41,11 @@ class Witness:
             self._world.note(decision["kind"], " ".join(filter(None, about)))
             self._audit.replay(decision)
             if decision["kind"] == "delete":
-                there = (id for id, row in self.attempts.items() if row["cluster"] == decision["cluster"])
-                self._written_off.update(there)
-                if "by force" in decision["message"]:
-                    self._world.note("declared gone", decision["cluster"])
+                self._write_off(decision)
+            if decision["kind"] == "stop" and "silent" in decision["message"]:
+                started = any(attempt == decision["attempt_id"] for attempt, _ in self._started)
+                may_stop = not started or self._may_move(decision["job_id"])
+                self._require(may_stop, f"silence alone stopped {decision['job_id']}")
         old_jobs, self.jobs = self.jobs, {row["id"]: row for row in rows(_JOBS)}
         old_attempts, self.attempts = self.attempts, {row["id"]: row for row in rows(_ATTEMPTS)}
         cordoned = {row["name"] for row in rows("SELECT name FROM clusters WHERE cordoned")}
@@ -55,6 +59,15 @@ class Witness:
             if job != old_jobs.get(id):
                 self._check_job(job, old_jobs.get(id))
 
+    def _write_off(self, decision):
+        nodes = json.loads(decision["nodes"])
+        for row in self._database.rows(_ATTEMPTS):
+            there = not nodes or any(pod["node"] in nodes for pod in json.loads(row["pod_list"]))
+            if there and row["cluster"] == decision["cluster"]:
+                self._written_off.add(row["id"])
+        if "by force" in decision["message"]:
+            self._world.note("machine declared gone" if nodes else "declared gone", decision["cluster"])
+
     def _check_attempt(self, new, old):
         id, state = new["id"], new["state"]
         if old:
@@ -66,14 +79,15 @@ class Witness:
             self._world.note("abandoned", id)
         if state == "Ended" and id not in self._written_off:
             self._require(not self._live_pods[id], f"{id} has ended, and its pods are still there")
-        if new["outcome"] == "succeeded" or new["reason"] == "PodFailed":
-            ending = self.endings.get(id)
-            self._require(ending and ending.outcome == new["outcome"], f"{id} never {new['outcome']}")
-        ending = self.endings.get(id)
-        disrupted = ending and ending.reason is Reason.DISRUPTED
+        reasons = {ending.reason for ending in self.endings[id].values()}
+        self._require(new["outcome"] != "succeeded" or self._succeeded(id), f"{id} never succeeded")
+        self._require(new["reason"] != "PodFailed" or Reason.POD_FAILED in reasons, f"{id} never failed")
+        # A machine that refuses its pods once the others may have started theirs disrupts the gang.
+        refused_late = id in self._ports and reasons & {Reason.DISPLACED, Reason.UNSUITABLE}
+        disrupted = Reason.DISRUPTED in reasons or refused_late
         if new["reason"] == "Disrupted":
             self._require(disrupted and self._spec(new["job_id"]).preemptible, f"{id} was not disrupted")
-        if new["outcome"] == "failed" and new["reason"] == "Lost" and disrupted:
+        if new["outcome"] == "failed" and new["reason"] == "Lost" and disrupted and id not in self.vanished:
             self._require(not self._spec(new["job_id"]).preemptible, f"{id}'s disruption used a retry")
         elif new["outcome"] == "failed" and new["reason"] == "Lost" and id not in self.vanished:
             slow = self._world.happened.keys() & {"stuck pod", "slow backend", "backend error"}
@@ -113,11 +127,19 @@ class Witness:
 
     # The clusters.
 
-    def pod_started(self, cluster, job, attempt, serial):
+    def accepted(self, machine, attempt, port):
+        self._ports[attempt][machine.node] = port
+
+    def seen_running(self, cluster, attempt):
+        row = self.attempts[attempt]
+        parts = json.loads(row["parts"] or "{}").get("byNode", {})
+        return parts.get(cluster.node, {}).get("running") if cluster.node else row["running_at"]
+
+    def pod_started(self, cluster, job, attempt, serial, peers):
         self._world.note("pod started", f"{attempt}/{serial}")
         self._require((attempt, serial) not in self._started, f"pod {serial} of {attempt} ran twice")
         self._started.add((attempt, serial))
-        self._live_pods[attempt].add(serial)
+        self._live_pods[attempt][serial] = cluster.node
         row = self.attempts.get(attempt)
         if not (attempt in self._sent_at and serial < row["pods"] and row["cluster"] == cluster.name):
             self._require(False, f"pod {serial} of {attempt} started before that was committed")
@@ -127,25 +149,47 @@ class Witness:
             f"{attempt} started before its agent had recorded how far the database has come",
         )
         self._require(row["state"] != "Ended" or attempt in self._written_off, f"{attempt} ran after its end")
+        if cluster.node:
+            self._check_part(cluster.node, row, serial, peers)
         if not self._may_move(job) and attempt not in self._written_off:
             others = self.attempts.keys() - self._written_off - {attempt}
             for other in sorted(id for id in others if self.attempts[id]["job_id"] == job):
                 self._require(not self._live_pods[other], f"{job} runs as both {other} and {attempt}")
-                self._require(not self._succeeded(other), f"{job} ran again after {other} had succeeded")
+                succeeded = self._succeeded(other) and other not in self.vanished
+                self._require(not succeeded, f"{job} ran again after {other} had succeeded")
+
+    def _check_part(self, node, row, serial, peers):
+        id, pods = row["id"], json.loads(row["pod_list"])
+        self._require(
+            all(pod["node"] == node for pod in pods if pod["serial"] == serial), f"{id} strayed to {node}"
+        )
+        if not peers:
+            self._require(row["pods"] == 1, f"a pod of {id} started without its peers")
+            return
+        master = peers.address.removesuffix(".invalid"), peers.port
+        self._require(master in self._ports[id].items(), f"{id}'s port is not of its master's machine")
+        self._require(self._masters.setdefault(id, master) == master, f"{id}'s pods have different masters")
+        # Pods that were added later, or have been taken away again, need not have been accepted.
+        first = [pod for pod in pods if pod["bookedAt"] == pods[0]["bookedAt"] and pod["state"] == "Booked"]
+        nodes = {pod["node"] for pod in first if pods[0]["serial"] == 0}
+        self._require(nodes <= self._ports[id].keys(), f"{id} started before all its machines had accepted")
+        if len(nodes) > 1:
+            self._world.note("gang across machines", id)
 
     def pod_exited(self, attempt, serial):
         self._world.note("pod exited", f"{attempt}/{serial}")
-        self._live_pods[attempt].remove(serial)
+        del self._live_pods[attempt][serial]
 
-    def recorded(self, attempt, ending):
+    def recorded(self, cluster, attempt, ending):
         # The first stands: a stop writes a blank one over a record that vanished after it was reported.
         if ending:
-            self.endings.setdefault(attempt, ending)
+            self.endings[attempt].setdefault(cluster.node, ending)
 
-    def forgotten(self, attempt):
+    def forgotten(self, cluster, attempt):
         row = self.attempts.get(attempt)
         self._require(row and row["state"] == "Ended", f"{attempt} was forgotten before its end was stored")
-        self._require(not self._live_pods[attempt], f"{attempt} was forgotten with its pods still there")
+        left = cluster.node in self._live_pods[attempt].values()
+        self._require(not left, f"{attempt} was forgotten with its pods still there")
 
     def _may_move(self, job):
         return self._spec(job).requeue_after_lost is not None
@@ -154,5 +198,10 @@ class Witness:
         return self.specs[self.jobs[job]["name"]]
 
     def _succeeded(self, attempt):
-        ending = self.endings.get(attempt)
-        return ending and ending.outcome is Outcome.SUCCEEDED and attempt not in self.vanished
+        """Whether it did on every machine, but for those whose pods the gang had given up."""
+        row = self.attempts[attempt]
+        nodes = {pod["node"] for pod in json.loads(row["pod_list"]) if pod.get("stopAt") == row["stop_at"]}
+        endings = [
+            self.endings[attempt].get(node) for node in (nodes if row["cluster"].startswith("lab") else [""])
+        ]
+        return all(ending and ending.outcome is Outcome.SUCCEEDED for ending in endings)

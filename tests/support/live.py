@@ -160,6 +160,18 @@ class LiveService:
         command = (sys.executable, "-m", "agent", "--cluster", name, "--local", fleet, *flags)
         return self.spawn(command, {"DISPATCHER_TOKEN": token, **variables})
 
+    def machine(self, entry, node, *flags, **variables):
+        """Starts the agent of one node of a fleet file's cluster, and waits for it."""
+        process = self.start_agent(entry, "--node", node, *flags, **variables)
+        wait_for(lambda: "connected to" in process.log, f"{node} to connect")
+        self.wait_until_node(node, "ready")
+        return process
+
+    def wait_until_node(self, node, state):
+        wait_for(
+            lambda: [each.state for each in self.client.nodes(node=node)] == [state], f"{node} to be {state}"
+        )
+
     def start(self, *arguments):
         """Runs a `dispatcher` command in the background."""
         return self.spawn((*DISPATCHER, *map(str, arguments)), {})

@@ -226,12 +226,21 @@ class Service:
         return Api(self, (await self.admin.CreateToken(name=name, scope=scope)).secret)
 
     async def greet(
-        self, cluster="east", api=None, records="records", process="process", seen=None, features=()
+        self,
+        cluster="east",
+        api=None,
+        records="records",
+        process="process",
+        seen=None,
+        features=(),
+        **machine,
     ):
         """An agent that has read the dispatcher's full exchange, and has yet to send its own."""
         agent = ScriptedAgent((api or self.admin).Attach())
         try:
-            await agent.send(Hello(cluster, records, process, Backend.LOCAL, seen, frozenset(features)))
+            await agent.send(
+                Hello(cluster, records, process, Backend.LOCAL, seen, frozenset(features), **machine)
+            )
         except asyncio.InvalidStateError:  # refused before it could speak; reading tells why
             await agent.call.read()
         agent.welcome = await agent.receive()
@@ -246,6 +255,17 @@ class Service:
 
         async def connected():
             return cluster in await self.admin.connected()
+
+        await until(connected)
+        return agent
+
+    async def attach_machine(self, name, cpus=1, reports=(), **hello):
+        """The agent of one node of the cluster `lab`."""
+        agent = await self.greet("lab", node=name, address=f"{name}.invalid", **hello)
+        await agent.send(Update(nodes=(node(name, cpus=cpus),), reports=tuple(reports), complete=True))
+
+        async def connected():
+            return any(each.state != "silent" for each in (await self.admin.ListNodes(node=name)).nodes)
 
         await until(connected)
         return agent

@@ -15,6 +15,7 @@ from dispatcher.model.fleet import (
     UserLimits,
 )
 from dispatcher.model.jobs import Attempt, AvoidedNode, Job, Pod, Setbacks
+from dispatcher.model.machines import Machine, Part, Parts
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarantine, Result, SweepTally
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
@@ -134,6 +135,9 @@ FULL_ATTEMPT = Attempt(
     lenders=("j-lender",),
     made_room=True,
     grow_after=99.5,
+    parts=Parts(
+        {"gpu-0": Part(20_001, True, True, True, "stuck"), "gpu-1": Part()}, "10.0.0.5", 20_001, True
+    ),
 )
 FULL_QUEUE = QueueSpec(
     *("vision", "research", 0.1, Resources({"cpu": 1}), {"cpu": 5, "nvidia.com/gpu": 0}, 60, 0, 10, 3600),
@@ -147,7 +151,14 @@ FULL_QUEUE = QueueSpec(
 )
 FULL_CONTACT = Contact(TIME, 0.5, TIME + 1, (Gap(TIME - 9, TIME - 8),))
 FULL_CLUSTER = Cluster(
-    ClusterSpec("east", 0.7, 30), True, TIME, Backend.KUBERNETES, frozenset({"a"}), "moving", FULL_CONTACT
+    ClusterSpec("east", 0.7, 30),
+    True,
+    TIME,
+    Backend.KUBERNETES,
+    frozenset({"a"}),
+    "moving",
+    FULL_CONTACT,
+    machines={"gpu-0": Machine("r2", "10.0.0.5", frozenset({"a", "b"}), FULL_CONTACT)},
 )
 SWEEP = "token:ada/1700000000.3/train"
 FULL_NODE_RECORD = NodeRecord(

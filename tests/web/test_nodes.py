@@ -1,6 +1,7 @@
-"""Quarantined and cordoned nodes, in the pages and the metrics."""
+"""Quarantined, cordoned and silent nodes, in the pages and the metrics."""
 
 from tests.support.bad_nodes import quarantine_a_node
+from tests.support.service import until
 
 
 async def test_a_closed_node_is_shown_with_its_reason_even_after_a_restart(site):
@@ -21,3 +22,17 @@ async def test_a_closed_node_is_shown_with_its_reason_even_after_a_restart(site)
     assert (
         'node="bad"' not in metrics and 'dispatcher_cluster_quarantined_nodes{cluster="lab"} 0.0' in metrics
     )
+
+
+async def test_a_silent_machine_is_marked_and_its_cluster_is_not(site):
+    await site.attach_machine("m1")
+    (await site.attach_machine("m2")).call.cancel()
+
+    async def marked():
+        return "1 silent" in await site.page("/")
+
+    await until(marked)
+    page = await site.page("/clusters/lab")
+    assert page.count("has been silent for") == 1
+    assert "Its agent is not connected" not in page
+    assert 'dispatcher_cluster_silent_nodes{cluster="lab"} 1.0' in await site.page("/metrics")

@@ -35,6 +35,9 @@ class Host:
     gpus: Gpus
     ports: Ports
     enforcement: NoEnforcement = field(default_factory=NoEnforcement)
+    variables: Mapping[str, str] = field(
+        default_factory=dict
+    )  # Every pod gets these, unless its job has others.
 
     def plan(self, assignment: Assignment, old: AttemptPlan | None) -> AttemptPlan:
         """Adds the assignment's new pods to `old`. Raises `Invalid` if no local cluster can run the job."""
@@ -80,7 +83,11 @@ class Host:
                 variables = pod_variables(
                     assignment, pod, sets[pod.set], world_size=world_size, port=record.plan.port, gpus=gpus
                 )
-                variables = {**self.enforcement.variables(sets[pod.set].requests), **variables}
+                variables = {
+                    **self.variables,
+                    **self.enforcement.variables(sets[pod.set].requests),
+                    **variables,
+                }
                 launch = Launch(
                     folder=folder,
                     serial=pod.serial,

@@ -52,6 +52,8 @@ class Ports:
 
 def _is_free(port: int) -> bool:
     with socket.socket() as probe, suppress(OSError):
-        probe.bind(("127.0.0.1", port))
+        probe.bind(
+            ("", port)
+        )  # Rank 0 listens on every address, so a port that is in use on any is not free.
         return True
     return False

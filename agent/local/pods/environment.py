@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from agent.rendezvous import rendezvous_variables
 from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
+from dispatcher.model.machines import Peers
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import PodSet
 
@@ -36,8 +37,11 @@ def pod_variables(
     assignment: Assignment, pod: Pod, pods: PodSet, world_size: int, port: int, gpus: Sequence[str]
 ) -> dict[str, str]:
     """A job may override the rendezvous variables, but not a pod's identity or its GPUs."""
+    peers = assignment.peers or Peers(world_size, _LOOPBACK, port)
     return {
-        **rendezvous_variables(pod.rank, world_size, _LOOPBACK, port, pods.requests),
+        **rendezvous_variables(
+            pod.rank, peers.world_size, peers.address or _LOOPBACK, peers.port or port, pods.requests
+        ),
         **pods.env,
         **assignment.secrets,
         "DISPATCHER_JOB_ID": assignment.job,

@@ -31,6 +31,12 @@ ended, or was never known) is settled as soon as it is reported `gone`. Until th
 ended is sent a stop, and one that was never known is left alone: only an explicit stop deletes. The
 agent counts the pods of an attempt that it was not assigned as another owner's.
 
+Several machines. If each node of a local cluster has an agent of its own, each has its own stream, and
+all that is said here of a cluster holds for its node: it is assigned only the pods there, and reports on
+those alone. An attempt that can have several pods is first sent with `peers` that have no port. The agent
+then starts nothing, and answers with a `port` or a refusal. Once every machine has given a port, each
+is sent that of rank 0's machine, and starts its pods.
+
 How the dispatcher ends a stream. The status's text is shown to the agent's operator.
 
   UNAUTHENTICATED      the token is missing, wrong or revoked                 the agent exits
@@ -172,6 +178,8 @@ class Hello(_message.Message):
     BACKEND_FIELD_NUMBER: _builtins.int
     SEEN_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     """The first stream for a name registers the cluster."""
     records_id: _builtins.str
@@ -184,6 +192,12 @@ class Hello(_message.Message):
     UNAVAILABLE, not ABORTED: an agent's own delayed dial must not make it exit.
     """
     backend: _types_pb2.Backend.ValueType
+    node: _builtins.str
+    """Set if the agent serves only this node of a local cluster, whose other agents must then do likewise. Its
+    updates have that node and no other, and `records_id` is bound to the node's name.
+    """
+    address: _builtins.str
+    """With `node`, the host's name or IP address by which pods on other machines reach it."""
     @_builtins.property
     def seen(self) -> Global___Position:
         """The newest position that the agent's records hold, or absent if they hold none. If it is of another
@@ -207,10 +221,12 @@ class Hello(_message.Message):
         backend: _types_pb2.Backend.ValueType = ...,
         seen: Global___Position | None = ...,
         features: _abc.Iterable[_builtins.str] | None = ...,
+        node: _builtins.str = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seen", b"seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cluster", b"cluster", "features", b"features", "process_id", b"process_id", "records_id", b"records_id", "seen", b"seen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "backend", b"backend", "cluster", b"cluster", "features", b"features", "node", b"node", "process_id", b"process_id", "records_id", b"records_id", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -225,6 +241,7 @@ class Welcome(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     RECOVERED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     recovered: _builtins.bool
     """An admin has accepted that this database does not follow from Hello.seen. The agent skips its
     check, and remembers `position` in place of what it had seen.
@@ -233,6 +250,8 @@ class Welcome(_message.Message):
     """From now on, each side sends something at least this often. The agent hangs up after hearing nothing for
     four times as long. The dispatcher applies its own limit to a silent agent.
     """
+    node: _builtins.str
+    """Hello.node again. An older dispatcher leaves it out, and would take that node for the whole cluster."""
     @_builtins.property
     def position(self) -> Global___Position:
         """The agent makes the same check as the dispatcher: it hangs up on another database, an older epoch
@@ -245,10 +264,11 @@ class Welcome(_message.Message):
         position: Global___Position | None = ...,
         recovered: _builtins.bool = ...,
         heartbeat_seconds: _builtins.float = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "position", b"position", "recovered", b"recovered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "node", b"node", "position", b"position", "recovered", b"recovered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -379,6 +399,7 @@ class Assignment(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     WITHHELD_REASON_FIELD_NUMBER: _builtins.int
     WITHHELD_MESSAGE_FIELD_NUMBER: _builtins.int
+    PEERS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt's id: letters, digits, `-` and `_`."""
     run: _builtins.bool
@@ -433,6 +454,10 @@ class Assignment(_message.Message):
     def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The values of the spec's secrets, by name. Only an agent with the feature `secrets` gets any."""
 
+    @_builtins.property
+    def peers(self) -> Global___Peers:
+        """Set if `pods` are one machine's part of an attempt that can have several."""
+
     def __init__(
         self,
         *,
@@ -452,14 +477,48 @@ class Assignment(_message.Message):
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         withheld_reason: _builtins.str = ...,
         withheld_message: _builtins.str = ...,
+        peers: Global___Peers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension", "peers", b"peers", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "extension", b"extension", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "pods", b"pods", "run", b"run", "secrets", b"secrets", "spec", b"spec", "tolerations", b"tolerations", "withheld_message", b"withheld_message", "withheld_reason", b"withheld_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "copy", b"copy", "cordoned_gpus", b"cordoned_gpus", "extension", b"extension", "job", b"job", "job_name", b"job_name", "launched", b"launched", "number", b"number", "owner", b"owner", "peers", b"peers", "pods", b"pods", "run", b"run", "secrets", b"secrets", "spec", b"spec", "tolerations", b"tolerations", "withheld_message", b"withheld_message", "withheld_reason", b"withheld_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class Peers(_message.Message):
+    """What one machine is told about the rest of a gang."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORLD_SIZE_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
+    world_size: _builtins.int
+    """How many pods the gang has on all machines."""
+    address: _builtins.str
+    """MASTER_ADDR and MASTER_PORT. Until they are set, the agent must start no pod."""
+    port: _builtins.int
+    running: _builtins.bool
+    """The gang runs already, so a pod that cannot start is tried again and not refused."""
+    def __init__(
+        self,
+        *,
+        world_size: _builtins.int = ...,
+        address: _builtins.str = ...,
+        port: _builtins.int = ...,
+        running: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "port", b"port", "running", b"running", "world_size", b"world_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Peers: _TypeAlias = Peers  # noqa: Y015
 
 @_typing.final
 class Tolerations(_message.Message):
@@ -620,6 +679,7 @@ class AttemptReport(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     BLAMED_NODES_FIELD_NUMBER: _builtins.int
     DISPLACED_PODS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
     """The gang's minimum of pods has started, and none is being replaced."""
@@ -637,6 +697,8 @@ class AttemptReport(_message.Message):
     """The cause of the outcome or, before that, why it is stuck."""
     job: _builtins.str
     """The job's id, if the agent knows it. A database that was restored may not know the attempt."""
+    port: _builtins.int
+    """Set once a machine has found that it could start its pods: a port that it keeps free for the gang."""
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodReport]: ...
     @_builtins.property
@@ -665,10 +727,11 @@ class AttemptReport(_message.Message):
         job: _builtins.str = ...,
         blamed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         displaced_pods: _abc.Iterable[_builtins.int] | None = ...,
+        port: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "displaced_pods", b"displaced_pods", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "reason", b"reason", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "displaced_pods", b"displaced_pods", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "port", b"port", "reason", b"reason", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -47,7 +47,7 @@ class AgentServiceServicer:
     """
 
     def Attach(self, request_iterator, context):
-        """One stream serves one cluster. A newer stream for a cluster ends the older one.
+        """One stream serves one cluster, or one node of it. A newer stream for it ends the older one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -31,6 +31,12 @@ ended, or was never known) is settled as soon as it is reported `gone`. Until th
 ended is sent a stop, and one that was never known is left alone: only an explicit stop deletes. The
 agent counts the pods of an attempt that it was not assigned as another owner's.
 
+Several machines. If each node of a local cluster has an agent of its own, each has its own stream, and
+all that is said here of a cluster holds for its node: it is assigned only the pods there, and reports on
+those alone. An attempt that can have several pods is first sent with `peers` that have no port. The agent
+then starts nothing, and answers with a `port` or a refusal. Once every machine has given a port, each
+is sent that of rank 0's machine, and starts its pods.
+
 How the dispatcher ends a stream. The status's text is shown to the agent's operator.
 
   UNAUTHENTICATED      the token is missing, wrong or revoked                 the agent exits
@@ -76,7 +82,7 @@ class AgentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Attach: _grpc.StreamStreamMultiCallable[_agent_pb2.AgentMessage, _agent_pb2.DispatcherMessage]
-    """One stream serves one cluster. A newer stream for a cluster ends the older one."""
+    """One stream serves one cluster, or one node of it. A newer stream for it ends the older one."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
@@ -84,7 +90,7 @@ class AgentServiceAsyncStub(AgentServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.StreamStreamMultiCallable[_agent_pb2.AgentMessage, _agent_pb2.DispatcherMessage]  # type: ignore[assignment]
-    """One stream serves one cluster. A newer stream for a cluster ends the older one."""
+    """One stream serves one cluster, or one node of it. A newer stream for it ends the older one."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """For agents only."""
@@ -95,6 +101,6 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_pb2.AgentMessage],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.DispatcherMessage], _abc.AsyncIterator[_agent_pb2.DispatcherMessage]]:
-        """One stream serves one cluster. A newer stream for a cluster ends the older one."""
+        """One stream serves one cluster, or one node of it. A newer stream for it ends the older one."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

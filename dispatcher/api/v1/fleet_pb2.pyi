@@ -1201,6 +1201,7 @@ class ClusterStatus(_message.Message):
     CORDON_REASON_FIELD_NUMBER: _builtins.int
     CORDONED_NODES_FIELD_NUMBER: _builtins.int
     QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
+    SILENT_NODES_FIELD_NUMBER: _builtins.int
     DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
     connected: _builtins.bool
     cordoned: _builtins.bool
@@ -1214,6 +1215,8 @@ class ClusterStatus(_message.Message):
     cordoned_nodes: _builtins.int
     """This includes nodes of which only some GPUs are cordoned."""
     quarantined_nodes: _builtins.int
+    silent_nodes: _builtins.int
+    """Those whose own agents are not connected."""
     drain_ordered: _builtins.bool
     """It was cordoned by a drain. It is drained once it has no `jobs`."""
     @_builtins.property
@@ -1254,11 +1257,12 @@ class ClusterStatus(_message.Message):
         cordon_reason: _builtins.str = ...,
         cordoned_nodes: _builtins.int = ...,
         quarantined_nodes: _builtins.int = ...,
+        silent_nodes: _builtins.int = ...,
         drain_ordered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "drain_ordered", b"drain_ordered", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "drain_ordered", b"drain_ordered", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_nodes", b"silent_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1341,15 +1345,19 @@ class NodeStatus(_message.Message):
     JOBS_TO_DRAIN_FIELD_NUMBER: _builtins.int
     CORDONED_GPUS_FIELD_NUMBER: _builtins.int
     QUARANTINED_UNTIL_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    SILENT_SINCE_FIELD_NUMBER: _builtins.int
     DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
     ENFORCEMENT_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     name: _builtins.str
     state: _builtins.str
-    """`ready`, `cordoned`, `quarantined` or `unavailable`. More may be added."""
+    """`ready`, `cordoned`, `quarantined`, `silent` or `unavailable`. More may be added."""
     message: _builtins.str
     """Why it takes no jobs, or only some."""
     flavor: _builtins.str
+    address: _builtins.str
+    """Where other machines reach it, if it has an agent of its own."""
     drain_ordered: _builtins.bool
     """The whole node was cordoned by a drain."""
     @_builtins.property
@@ -1375,6 +1383,10 @@ class NodeStatus(_message.Message):
     @_builtins.property
     def quarantined_until(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
+    def silent_since(self) -> _timestamp_pb2.Timestamp:
+        """Since when that agent has not been heard from."""
+
+    @_builtins.property
     def enforcement(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By resource, how its local agent holds pods to their requests: `cgroups-v2`, `cgroups-v1`, `polling` or
         `affinity`. Empty if it does not.
@@ -1394,12 +1406,14 @@ class NodeStatus(_message.Message):
         jobs_to_drain: _abc.Iterable[_builtins.str] | None = ...,
         cordoned_gpus: _abc.Iterable[_builtins.str] | None = ...,
         quarantined_until: _timestamp_pb2.Timestamp | None = ...,
+        address: _builtins.str = ...,
+        silent_since: _timestamp_pb2.Timestamp | None = ...,
         drain_ordered: _builtins.bool = ...,
         enforcement: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["quarantined_until", b"quarantined_until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["quarantined_until", b"quarantined_until", "silent_since", b"silent_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "drain_ordered", b"drain_ordered", "enforcement", b"enforcement", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "available", b"available", "capacity", b"capacity", "cluster", b"cluster", "cordoned_gpus", b"cordoned_gpus", "drain_ordered", b"drain_ordered", "enforcement", b"enforcement", "flavor", b"flavor", "jobs", b"jobs", "jobs_to_drain", b"jobs_to_drain", "message", b"message", "name", b"name", "quarantined_until", b"quarantined_until", "silent_since", b"silent_since", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1831,6 +1845,49 @@ class DeleteClusterResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteClusterResponse: _TypeAlias = DeleteClusterResponse  # noqa: Y015
+
+@_typing.final
+class DeleteNodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    cluster: _builtins.str
+    node: _builtins.str
+    force: _builtins.bool
+    """Declares a silent machine gone. Its gangs are stopped on the other machines and requeued, so any pods that
+    still run there then run twice. It has no effect on a machine that is connected.
+    """
+    def __init__(
+        self,
+        *,
+        cluster: _builtins.str = ...,
+        node: _builtins.str = ...,
+        force: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "force", b"force", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteNodeRequest: _TypeAlias = DeleteNodeRequest  # noqa: Y015
+
+@_typing.final
+class DeleteNodeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteNodeResponse: _TypeAlias = DeleteNodeResponse  # noqa: Y015
 
 @_typing.final
 class DeleteFlavorRequest(_message.Message):

@@ -65,6 +65,11 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.FromString,
                 _registered_method=True)
+        self.DeleteNode = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/DeleteNode',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeResponse.FromString,
+                _registered_method=True)
         self.DeleteFlavor = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/DeleteFlavor',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteFlavorRequest.SerializeToString,
@@ -159,6 +164,14 @@ class FleetServiceServicer:
     def DeleteCluster(self, request, context):
         """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
         `force` applies.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteNode(self, request, context):
+        """Deletes a node that has an agent of its own, and frees its name. It fails with FAILED_PRECONDITION while
+        the node has unfinished jobs, unless `force` applies.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -268,6 +281,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DeleteCluster,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.SerializeToString,
+            ),
+            'DeleteNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteNode,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeResponse.SerializeToString,
             ),
             'DeleteFlavor': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteFlavor,
@@ -483,6 +501,33 @@ class FleetService:
             '/dispatcher.api.v1.FleetService/DeleteCluster',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/DeleteNode',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.DeleteNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,10 @@ class FleetServiceStub:
     """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
     `force` applies.
     """
+    DeleteNode: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteNodeRequest, _fleet_pb2.DeleteNodeResponse]
+    """Deletes a node that has an agent of its own, and frees its name. It fails with FAILED_PRECONDITION while
+    the node has unfinished jobs, unless `force` applies.
+    """
     DeleteFlavor: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
     DeleteChannel: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteChannelRequest, _fleet_pb2.DeleteChannelResponse]
@@ -90,6 +94,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     DeleteCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]  # type: ignore[assignment]
     """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
     `force` applies.
+    """
+    DeleteNode: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteNodeRequest, _fleet_pb2.DeleteNodeResponse]  # type: ignore[assignment]
+    """Deletes a node that has an agent of its own, and frees its name. It fails with FAILED_PRECONDITION while
+    the node has unfinished jobs, unless `force` applies.
     """
     DeleteFlavor: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteFlavorRequest, _fleet_pb2.DeleteFlavorResponse]  # type: ignore[assignment]
     """Deletes a flavor. Its nodes then have the next flavor that they match, or none."""
@@ -167,6 +175,16 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_fleet_pb2.DeleteClusterResponse, _abc.Awaitable[_fleet_pb2.DeleteClusterResponse]]:
         """Deletes a cluster. It fails with FAILED_PRECONDITION while the cluster has unfinished jobs, unless
         `force` applies.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteNode(
+        self,
+        request: _fleet_pb2.DeleteNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DeleteNodeResponse, _abc.Awaitable[_fleet_pb2.DeleteNodeResponse]]:
+        """Deletes a node that has an agent of its own, and frees its name. It fails with FAILED_PRECONDITION while
+        the node has unfinished jobs, unless `force` applies.
         """
 
     @_abc_1.abstractmethod

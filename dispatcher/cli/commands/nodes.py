@@ -122,7 +122,7 @@ def drain(
     while (status := target.status(client)).jobs:
         if not status.cordoned:
             raise Conflict(f"{target} was uncordoned before it was empty")
-        silence = "" if status.connected else f", which is disconnected. {gone_for_good(cluster)}"
+        silence = f", which is disconnected. {status.advice}" if status.advice else ""
         if (progress := f"Waiting for {counted(status.jobs, 'job')} on {target}{silence}.") != shown:
             note(shown := progress)
         time.sleep(_DRAIN_POLL_SECONDS)
@@ -145,7 +145,7 @@ def _hinting_at_nodes(client: Client, command: str, cluster: str | None) -> Iter
 class _Status(NamedTuple):
     jobs: int
     cordoned: bool
-    connected: bool
+    advice: str  # what to do about it, if it is disconnected
     remark: str  # what else keeps jobs off it
     json: Json
 
@@ -166,15 +166,18 @@ class _Target:
         whole = next((each for each in client.clusters() if each.cluster.spec.name == self.cluster), None)
         if whole is None:
             raise NotFound(f"the cluster {self.cluster} has been deleted")
+        advice = "" if whole.connected else gone_for_good(self.cluster)
         if self.node is None and self.gpu is None:
             closed = whole.cordoned_nodes + whole.quarantined_nodes
             remark = "some of its nodes are cordoned or quarantined; see `dispatcher nodes`" if closed else ""
-            return _Status(whole.jobs, whole.cluster.cordoned, whole.connected, remark, cluster_json(whole))
+            return _Status(whole.jobs, whole.cluster.cordoned, advice, remark, cluster_json(whole))
         node = next(iter(client.nodes(self.cluster, node=self.node, limit=1)), None)
         if node is None:
             raise NotFound(f"{self} is no longer there")
         cordoned = self.gpu in node.cordoned_gpus or node.state == NodeState.CORDONED
-        return _Status(len(node.jobs_to_drain), cordoned, whole.connected, node.message, node_json(node))
+        if node.silent_since is not None:
+            advice = gone_for_good(self.cluster, node.name)
+        return _Status(len(node.jobs_to_drain), cordoned, advice, node.message, node_json(node))
 
 
 def _enforcement_text(methods: Mapping[str, str]) -> str:

@@ -166,6 +166,7 @@ def cluster_json(status: ClusterStatus) -> Json:
         "cordonReason": status.cluster.cordon_reason or None,
         "cordonedNodes": status.cordoned_nodes,
         "quarantinedNodes": status.quarantined_nodes,
+        "silentNodes": status.silent_nodes,
         "drainOrdered": status.cluster.drain_ordered,
         "drainAt": time_json(status.cluster.drain_at),
         "backend": status.cluster.backend,
@@ -192,6 +193,8 @@ def node_json(status: NodeStatus) -> Json:
         "enforcement": dict(status.enforcement),
         "cordonedGpus": status.cordoned_gpus,
         "quarantinedUntil": time_json(status.quarantined_until),
+        "address": status.address or None,
+        "silentSince": time_json(status.silent_since),
     }
 
 

@@ -100,7 +100,7 @@ def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[Cluste
 
 
 def _why_never(state: EngineState, cluster: ClusterInfo, chosen: Plan) -> Verdict:
-    """A cluster may fall short only because of nodes that are cordoned, or that the job keeps off."""
+    """A cluster may fall short only for nodes that are cordoned or silent, or that the job keeps off."""
     minimum, table = chosen.minimum, cluster.table
     if any(name == cluster.name for name, _ in excluded_nodes(minimum.gang)):
         anywhere = state.checker.minimum(
@@ -108,8 +108,8 @@ def _why_never(state: EngineState, cluster: ClusterInfo, chosen: Plan) -> Verdic
         )
         if anywhere.no_fit_when_empty(cluster) is None:
             return Verdict.UNSUITABLE
-    if table.cordons and minimum.placer(cluster).fits(table.capacity_if_uncordoned()):
-        return Verdict.CORDONED
+    if table.closed and minimum.placer(cluster).fits(table.capacity_if_open()):
+        return Verdict.CORDONED if table.cordons else Verdict.DISCONNECTED
     return Verdict.NEVER_FITS
 
 

@@ -102,7 +102,7 @@ def _check_reservations(
     job, ends = allocation.job, allocation.ends_by
     if allocation.attempt.stop_at is not None:
         return
-    if reservations is None or state.fleet_changed or not allocation.cluster.connected:
+    if reservations is None or state.fleet_changed or not allocation.is_heard:
         if waiter := next((g.first for g in state.pending if _went_past(allocation, g.first)), None):
             raise Conflict(
                 f"job {job.id} started ahead of job {waiter.id}, whose reservation cannot be worked out just "

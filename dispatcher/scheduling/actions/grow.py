@@ -63,7 +63,7 @@ def _grow_in_order(
 ) -> None:
     lines: dict[Queue, list[Allocation]] = {}  # Each is in reverse order, so the next gang is at its end.
     for allocation in sorted(gangs, key=lambda each: (each.job.priority, -each.job.seq)):
-        if allocation.cluster.usable:
+        if allocation.may_get_pods:
             lines.setdefault(state.tree.leaf_of(allocation.job), []).append(allocation)
     order = QueueOrder(state.tree, state.now, lines)
     while order:
@@ -87,7 +87,9 @@ def _still_awaits(state: EngineState, allocation: Allocation) -> bool:
     """Whether pods that the gang reclaimed are still stopping. If none is, it forgets its victims."""
     attempt = allocation.attempt
     victims = (state.allocations[victim] for victim in attempt.awaits if victim in state.allocations)
-    if allocation in state.growable and any(each.booking and not each.booking.all_stay for each in victims):
+    # Pods on a silent machine may never be known to have gone, and the rest of the cluster must not wait.
+    heard = (each for each in victims if not each.silent_machines)
+    if allocation in state.growable and any(each.booking and not each.booking.all_stay for each in heard):
         return True
     state.will_change(allocation.job)
     attempt.awaits = ()

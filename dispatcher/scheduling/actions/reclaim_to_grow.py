@@ -35,7 +35,7 @@ def reclaim(state: EngineState, reservations: Reservations) -> float:
     state.tree.refresh_shares()
     bounds = PreemptibleBounds(state)
     for allocation in sorted(hopeful, key=lambda each: _turn(state, each)):
-        if allocation.cluster.usable and allocation.cluster not in served:
+        if allocation.may_get_pods and allocation.cluster not in served:
             search = _Search(state, allocation, bounds, reservations)
             if plan := search.largest_plan():
                 state.will_change(allocation.job)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.quota.charges import on_flavor
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.wait_reasons import ReasonLog
+from dispatcher.scheduling.structures.arrays import Ints
 from dispatcher.scheduling.structures.stepping import ShouldYield
 
 _SPARE_SHAPES = 1024  # `FitCounts` may keep counting this many shapes that no waiting job has.
@@ -46,6 +51,24 @@ def _shapes_at_most(state: EngineState) -> int:
     return shapes * (2 + len(state.settings.flavors) if state.settings.flavors else 1)
 
 
+def _corrections(
+    state: EngineState, counted: list[ClusterInfo]
+) -> Iterator[tuple[NodeTable, str, Ints, int]]:
+    """Yields each node that counts otherwise in the shares than in its table, with a capacity and a sign."""
+    quarantined = state.node_records.quarantined
+    # If quarantined nodes counted, one queue could hold all the others and still not be over its share.
+    for name, node in quarantined:
+        if (cluster := state.clusters[name]).in_shares:
+            yield cluster.table, node, cluster.table.capacity, -1
+    # Otherwise the restart of one machine's agent would let queues reclaim from each other.
+    for cluster in counted:
+        if nodes := [
+            node for node in cluster.briefly_silent_machines if (cluster.name, node) not in quarantined
+        ]:
+            capacity = cluster.table.capacity_if_heard(nodes)
+            yield from ((cluster.table, node, capacity, 1) for node in nodes)
+
+
 def _refresh_fleet(state: EngineState) -> None:
     for cluster in state.clusters.values() if state.fleet_changed else ():
         cluster.rebuild_if_outdated(state.exclusive.requested)
@@ -55,14 +78,11 @@ def _refresh_fleet(state: EngineState) -> None:
     counted = [cluster for cluster in state.clusters.values() if cluster.in_shares]
     capacity = [(cluster.capacity, 1) for cluster in counted]
     flavor_capacity = [(cluster.flavor_capacity, 1) for cluster in counted]
-    # If quarantined nodes counted, one queue could hold all the others and still not be over its share.
-    for name, node in state.node_records.quarantined:
-        if state.clusters[name].in_shares:
-            table = state.clusters[name].table
-            amounts = table.totals(table.capacity[:, [table.position[node]]])
-            capacity.append((amounts, -1))
-            if flavor := table.flavors[table.position[node]]:
-                flavor_capacity.append((on_flavor(amounts, flavor), -1))
+    for table, node, counts, sign in _corrections(state, counted):
+        amounts = table.totals(counts[:, [table.position[node]]])
+        capacity.append((amounts, sign))
+        if flavor := table.flavors[table.position[node]]:
+            flavor_capacity.append((on_flavor(amounts, flavor), sign))
     state.tree.set_capacity(dict(Resources.total(capacity)), dict(Resources.total(flavor_capacity)))
     if state.fleet_changed:
         state.per_accelerator = {}

@@ -116,7 +116,7 @@ def _why_withdraw(state: EngineState, allocation: Allocation) -> str:
     if np.count_nonzero(booking.taken[table.later[:, booking.span] < 0]):
         return "a planned node no longer has the room"
     for victim in _victims_left(state, allocation):
-        if victim.stuck or not (victim.cluster.connected or victim.cluster.awaited):
+        if victim.stuck or not (victim.is_heard or victim.cluster.awaited):
             return f"the pods of job {victim.attempt.job} are not known to be going"
     return ""
 

@@ -24,7 +24,7 @@ class AllocationTable(ColumnStore[Allocation]):
 
     began = float_column()  # when it was admitted
     ends_by = float_column(math.inf)  # when its time limit will stop it
-    evictable = bool_column()  # It is preemptible and not yet stopping, and its cluster is connected.
+    evictable = bool_column()  # It is preemptible and not yet stopping, and its agents are connected.
     # The remaining columns are kept current only for evictable allocations.
     in_shares = bool_column()  # It counts towards its queue's share.
     claiming = bool_column()  # It still waits for its own victims to stop.
@@ -70,7 +70,7 @@ class AllocationTable(ColumnStore[Allocation]):
         attempt, account, row = allocation.attempt, allocation.account, allocation.row
         self.began[row] = attempt.admitted_at
         self.ends_by[row] = allocation.ends_by
-        if not (account and account.charged and attempt.terms.preemptible and allocation.cluster.connected):
+        if not (account and account.charged and attempt.terms.preemptible and allocation.is_heard):
             self.evictable[row] = False
             return
         self.evictable[row] = True

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatcher.model.contact import Contact
 from dispatcher.model.decisions import Candidate, Verdict
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Cluster
@@ -75,6 +76,32 @@ class Allocation:
     def booked(self) -> list[Pod]:
         return [pod for pod in self.attempt.pods if pod.state is PodState.BOOKED]
 
+    @property
+    def silent_machines(self) -> dict[str, Contact]:
+        """The silent machines that may still have some of its pods, in the order of their names."""
+        if not (silent := self.cluster.table.silent):
+            return {}
+        return {
+            node: self.cluster.record.contact_with(node) for node in sorted(silent & self.attempt.open_nodes)
+        }
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether every agent that may have some of its pods is connected."""
+        return self.cluster.connected and not self.silent_machines
+
+    @property
+    def may_get_pods(self) -> bool:
+        """A machine whose pods have finished starts no more, so a gang with such a part does not grow."""
+        ended = any(part.succeeded or part.gone for part in self.attempt.parts.by_node.values())
+        return self.cluster.usable and self.is_heard and not ended
+
+    @property
+    def in_shares(self) -> bool:
+        """Like its cluster, it leaves the shares once all its machines have been silent for long."""
+        left = self.cluster.long_silent
+        return self.cluster.in_shares and not (left and all(pod.node in left for pod in self.booked))
+
     def requests(self, pods: list[Pod]) -> Resources:
         sets = self.attempt.terms.gang.sets
         if not pods:
@@ -135,6 +162,9 @@ class ClusterInfo:
         self.awaited = False
         self.was_connected = False  # It was connected when the last dispatcher stopped.
         self.briefly_silent = False  # It is silent, but not yet for long enough to leave the shares.
+        # The same for machines. Those that are awaited map to whether they were connected.
+        self.awaited_machines: dict[str, bool] = {}
+        self.long_silent: frozenset[str] = frozenset()
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.ending: set[str] = set()  # the attempts that have a time limit, or pods that are releasing
         self.releasing: set[str] = set()  # the attempts that have such pods
@@ -152,10 +182,13 @@ class ClusterInfo:
     def usable(self) -> bool:
         return self.connected and not self.record.cordoned
 
+    def is_redialling(self, node: str = "") -> bool:
+        """Whether the dispatcher's own restart is, so far, the only reason why an agent is not connected."""
+        return self.awaited_machines.get(node, False) if node else self.awaited and self.was_connected
+
     @property
-    def is_redialling(self) -> bool:
-        """Whether the dispatcher's own restart is, so far, the only reason why it is not connected."""
-        return self.awaited and self.was_connected
+    def briefly_silent_machines(self) -> list[str]:
+        return sorted((self.table.silent - self.long_silent) & self.table.position.keys())
 
     @property
     def in_shares(self) -> bool:
@@ -263,6 +296,12 @@ class ClusterInfo:
         self.table.set_cordons(cordons)
         self._candidates.clear()
 
+    def close_silent_machines(self) -> None:
+        self.table.set_silent(
+            frozenset(name for name, each in self.record.machines.items() if each.is_silent)
+        )
+        self._candidates.clear()
+
     def rebuild_if_outdated(self, exclusive: frozenset[str]) -> None:
         """Rebuilds the node table if it lacks an exclusive resource, or a job's volume has moved."""
         self._exclusive = exclusive
@@ -315,8 +354,9 @@ class ClusterInfo:
         return self._places_in_table.setdefault(claim, self._volume_places().get(claim, ""))
 
     def _rebuild(self, nodes: Iterable[Node]) -> None:
-        cordons = self.table.cordons
+        cordons, silent = self.table.cordons, self.table.silent
         self._build_tables(nodes)
+        self.table.set_silent(silent)
         self.table.set_cordons(cordons)
         for allocation in self.allocations.values():
             allocation.booking = None

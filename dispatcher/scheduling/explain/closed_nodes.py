@@ -9,7 +9,7 @@ from dispatcher.model.nodes import NodeId
 from dispatcher.model.wording import counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.state.engine_state import EngineState
-from dispatcher.scheduling.state.views.node_status import record_causes
+from dispatcher.scheduling.state.views.node_status import record_causes, silence_cause
 
 _MOST_NODES = 5
 
@@ -17,12 +17,12 @@ _MOST_NODES = 5
 def closed_node_notes(
     state: EngineState, job: Job, left_out: Collection[NodeId], clusters: Iterable[ClusterInfo], now: float
 ) -> list[str]:
-    """Returns a sentence for each node there that is cordoned or left out, and could hold a pod."""
+    """Returns a sentence for each node there that is cordoned, silent or left out, and could hold a pod."""
     notes: list[str] = []
     more = 0
     for cluster in clusters:
         table = cluster.table
-        names = {*table.cordons, *(name for its_cluster, name in left_out if its_cluster == cluster.name)}
+        names = {*table.closed, *(name for its_cluster, name in left_out if its_cluster == cluster.name)}
         for name in sorted(names & table.position.keys()):
             node = table.nodes[table.position[name]]
             if not any(pods.shape.requests.fits_in(node.allocatable) for pods in job.terms.gang.sets):
@@ -39,6 +39,8 @@ def closed_node_notes(
 
 def _cause(state: EngineState, job: Job, node: NodeId, now: float) -> str:
     causes = list(record_causes(state.node_records[node], now))
+    if node[1] in (cluster := state.clusters[node[0]]).table.silent:
+        causes.append(silence_cause(cluster, node[1], now))
     for each in job.avoided_nodes:
         if (each.cluster, each.node) == node and each.avoided_until is not None:
             what, wait = "refused" if each.refused else "failed", duration_text(each.avoided_until - now)

@@ -85,7 +85,7 @@ class ForwardSimulation:
         freed = False
         while self._due and self._due[0][0] <= self.now:
             allocation = self.engine.state.allocations.get(heapq.heappop(self._due)[1])
-            if allocation is None or allocation.stuck or not allocation.cluster.connected:
+            if allocation is None or allocation.stuck or not allocation.is_heard:
                 continue
             attempt, stopping = allocation.attempt, _stopping(allocation.attempt)
             pods = tuple(PodReport(serial, gone=True) for serial, time in stopping if time <= self.now)

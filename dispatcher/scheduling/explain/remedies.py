@@ -11,10 +11,12 @@ from dispatcher.model.explanations import Action, Remedy
 from dispatcher.model.flavors import NO_FLAVOR
 from dispatcher.model.limits import MAX_PRIORITY
 from dispatcher.model.resources import Resources, format_amounts
+from dispatcher.model.specs import Backend
 from dispatcher.model.states import TAKES_NO_TURN, Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text
-from dispatcher.scheduling.cache.cluster_info import Allocation
+from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
 from dispatcher.scheduling.cache.deadlines import job_deadline
+from dispatcher.scheduling.explain.job_names import listed
 from dispatcher.scheduling.explain.jobs_ahead import Ahead
 from dispatcher.scheduling.explain.shortfalls import pods_held
 from dispatcher.scheduling.explain.situation import Situation
@@ -168,8 +170,11 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
             yield Remedy(Action.UNCORDON_NODES, message, cluster=name)
         elif fit.verdict is Verdict.CORDONED:
             yield Remedy(Action.UNCORDON, f"have an admin run `dispatcher uncordon {name}`", cluster=name)
-        else:
+        elif not fit.cluster.record.machines:
             yield Remedy(Action.CONNECT, f"have the agent of cluster {name} connect", cluster=name)
+        if silent := sorted(fit.cluster.table.silent):
+            agents = "the agent of node" if len(silent) == 1 else "the agents of nodes"
+            yield Remedy(Action.CONNECT, f"have {agents} {listed(silent)} of {name} connect", cluster=name)
 
 
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
@@ -183,6 +188,7 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
         for f in situation.cluster_fits
         if f.verdict is Verdict.NEVER_FITS
         and f.cluster.usable
+        and _takes_more_nodes(f.cluster)
         and (f.flavor not in only_in or f.cluster.name in only_in[f.flavor])
     ]
     fit = max(small, key=lambda fit: fit.part_held, default=None)
@@ -204,14 +210,29 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     )
     if fit:
         name = fit.cluster.name
-        message = f"have an admin give cluster {name} {what}"
+        message = f"have an admin give cluster {name} {what}{_how_to_add(fit.cluster)}"
         yield Remedy(Action.ADD_NODES, message, value=nodes, cluster=name, resources=each, flavor=flavor)
     else:
         wanted = f"{gang.backend} cluster" if gang.backend else "cluster"
         wanted += f" named {' or '.join(gang.clusters)}" if gang.clusters else ""
         wanted += f" that offers {', '.join(sorted(gang.needs))}," if gang.needs else ""
         message = f"have an admin connect a {wanted} with {what}"
+        if gang.backend is Backend.LOCAL and nodes > 1:
+            message += ", by running `dispatcher-agent` with one --cluster and its own --node on each machine"
         yield Remedy(Action.ADD_NODES, message, value=nodes, resources=each, flavor=flavor)
+
+
+def _takes_more_nodes(cluster: ClusterInfo) -> bool:
+    """A local agent without `--node` serves one machine, which has several nodes only in a fleet file."""
+    return (
+        cluster.record.backend is not Backend.LOCAL or bool(cluster.record.machines) or len(cluster.table) > 1
+    )
+
+
+def _how_to_add(cluster: ClusterInfo) -> str:
+    if cluster.record.machines:
+        return f", by running `dispatcher-agent --cluster {cluster.name} --node NAME --local` on each"
+    return ", in its agent's fleet file" if cluster.record.backend is Backend.LOCAL else ""
 
 
 def _shorten(situation: Situation) -> Iterator[Remedy]:

@@ -16,6 +16,7 @@ from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.forward_simulation import ForwardSimulation
 from dispatcher.scheduling.explain.job_names import Naming
@@ -130,14 +131,26 @@ def _carry_out(remedy: Remedy, engine: Engine, job: Job, now: float) -> bool:
             engine.update_nodes(remedy.cluster, nodes, (), now)
         case Action.UNCORDON:
             engine.uncordon(remedy.cluster, SYSTEM, now)
+        case Action.UNCORDON_NODES:
+            _uncordon_nodes(engine, remedy.cluster, now)
         case Action.CONNECT:
-            cluster = engine.state.clusters[remedy.cluster]
-            if not len(cluster.table):
-                return False
-            engine.connect(
-                cluster.name, cluster.table.nodes, now, cluster.record.backend, cluster.record.offers
-            )
+            return _connect(engine, engine.state.clusters[remedy.cluster], now)
     return True
+
+
+def _uncordon_nodes(engine: Engine, cluster: str, now: float) -> None:
+    for node, cordons in list(engine.state.node_records.cordons.get(cluster, {}).items()):
+        for cordon in cordons:
+            engine.uncordon_node((cluster, node), cordon, now)
+
+
+def _connect(engine: Engine, cluster: ClusterInfo, now: float) -> bool:
+    table, record = cluster.table, cluster.record
+    for node in sorted(table.silent):
+        engine.connect_machine(cluster.name, table.nodes[table.position[node]], record.machines[node], now)
+    if len(table) and not record.machines:
+        engine.connect(cluster.name, table.nodes, now, record.backend, record.offers)
+    return len(table) > 0
 
 
 def _raised(limits: _Limits, remedy: Remedy) -> _Limits:

@@ -233,7 +233,13 @@ class Situation:
         if cluster.record.cordoned:
             return ClusterFit(cluster, Verdict.CORDONED, "could hold it, but is cordoned")
         if cluster.table.cordons and cluster.name not in self.job.avoid:
-            return ClusterFit(cluster, Verdict.CORDONED, "could hold it only with nodes that are cordoned")
+            closed = "cordoned or silent" if cluster.table.silent else "cordoned"
+            return ClusterFit(cluster, Verdict.CORDONED, f"could hold it only with nodes that are {closed}")
+        if cluster.table.silent and cluster.name not in self.job.avoid:
+            silent = listed(sorted(cluster.table.silent))
+            return ClusterFit(
+                cluster, Verdict.DISCONNECTED, f"could hold it only with silent nodes: {silent}"
+            )
         return ClusterFit(
             cluster, Verdict.UNSUITABLE, "refused its last attempt, and is left out for a while"
         )

@@ -50,6 +50,9 @@ class Snapshot:
         }
         self._gates = list(state.blocked.gates.values())
         self._sweeps = list(state.blocked.sweeps.values())
+        self._machines = {
+            name: (c.awaited_machines.copy(), c.long_silent) for name, c in state.clusters.items()
+        }
         self._awaited_until = state.awaited_until
         self._fleet = Stored(
             queues=[queue.spec for queue in state.tree.defined()],
@@ -82,6 +85,8 @@ class Snapshot:
             cluster.connected, cluster.awaited, cluster.briefly_silent, cluster.record = self._connections[
                 name
             ]
+            awaited, cluster.long_silent = self._machines[name]
+            cluster.awaited_machines = awaited.copy()
             state.cluster_changed(cluster)
         return engine
 

@@ -21,7 +21,7 @@ from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.feasibility.messages import (
     only_on,
     only_on_barred,
-    only_on_cordoned,
+    only_on_closed,
     over_capability,
     why_it_fits_nowhere,
 )
@@ -230,14 +230,18 @@ class FeasibilityChecker:
             capped = [minimum for minimum in capped if self._when_empty(minimum, eligible.suitable)[1].any()]
         if capped:
             return Feasibility([], Reason.NEVER_FITS, partial(over_capability, capped[0], queue))
-        cordoned = [
+        closed = [
             cluster
             for cluster in self._fit_counts.fleet.chosen(eligible.suitable)
-            if cluster.table.cordons
-            and any(each.placer(cluster).fits(cluster.table.capacity_if_uncordoned()) for each in least)
+            if cluster.table.closed
+            and any(each.placer(cluster).fits(cluster.table.capacity_if_open()) for each in least)
         ]
-        if cordoned:
-            return Feasibility([], Reason.NO_USABLE_CLUSTER, partial(only_on_cordoned, cordoned))
+        if closed:
+            wanted = {
+                each.flavor for each in least for cluster in closed if _fits_after_silence(each, cluster)
+            }
+            demand = _demand(next(iter(by_flavor.values())), wanted)
+            return Feasibility([], Reason.NO_USABLE_CLUSTER, partial(only_on_closed, closed), demand=demand)
         if eligible.known:
             return Feasibility([], Reason.NEVER_FITS, partial(why_it_fits_nowhere, by_flavor, eligible.known))
         return Feasibility(
@@ -259,6 +263,16 @@ def _new_minimum(gang: Gang, counts: Counts, flavor: str, *, growing: bool = Fal
     charges = charges_for(requests, flavor)
     return Minimum(
         gang, counts, requests=requests, flavor=flavor, charges=charges if growing else with_job(charges)
+    )
+
+
+def _fits_after_silence(minimum: Minimum, cluster: ClusterInfo) -> bool:
+    """Whether the gang lacks only machines that still count in the shares, so that its demand does too."""
+    nodes = cluster.briefly_silent_machines
+    return (
+        bool(nodes)
+        and cluster.in_shares
+        and minimum.placer(cluster).fits(cluster.table.capacity_if_heard(nodes))
     )
 
 

@@ -48,9 +48,13 @@ def only_on_barred(nodes: frozenset[NodeId]) -> str:
     return f"it fits only where it cannot go: {_few(refusals)}"
 
 
-def only_on_cordoned(clusters: list[ClusterInfo]) -> str:
-    cordons = [f"node {node} of {c.name} is cordoned" for c in clusters for node in sorted(c.table.cordons)]
-    return f"it fits only with nodes that take no jobs: {_few(cordons)}"
+def only_on_closed(clusters: list[ClusterInfo]) -> str:
+    closed = [
+        f"node {node} of {cluster.name} is {'silent' if node in cluster.table.silent else 'cordoned'}"
+        for cluster in clusters
+        for node in sorted(cluster.table.closed)
+    ]
+    return f"it fits only with nodes that take no jobs: {_few(closed)}"
 
 
 def _why_unusable(cluster: ClusterInfo) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -59,6 +60,7 @@ class NodeTable:
         self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
         self.cordons: dict[str, tuple[Cordon, ...]] = {}  # by node
+        self.silent: frozenset[str] = frozenset()  # the nodes whose own agents are not connected
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
         matching = NodeMatching(self.nodes, self.position, cluster, self.flavors, flavors, volume_place)
         self.masks, self.of_flavor = matching.masks, matching.of_flavor
@@ -104,7 +106,9 @@ class NodeTable:
         return True
 
     def offered(self, node: Node) -> Node:
-        """Returns one of its nodes, less what is cordoned."""
+        """Returns one of its nodes, less what is cordoned. A silent one is not usable."""
+        if node.name in self.silent:
+            node = replace(node, usable=False)
         return less_cordons(node, self.cordons[node.name]) if node.name in self.cordons else node
 
     def set_cordons(self, cordons: dict[str, tuple[Cordon, ...]]) -> None:
@@ -113,10 +117,28 @@ class NodeTable:
             if before.get(name) != cordons.get(name):
                 self.update(self.nodes[self.position[name]])
 
-    def capacity_if_uncordoned(self) -> Ints:
+    def set_silent(self, silent: frozenset[str]) -> None:
+        before, self.silent = self.silent, silent
+        for name in (before ^ silent) & self.position.keys():
+            self.update(self.nodes[self.position[name]])
+
+    @property
+    def closed(self) -> set[str]:
+        """The nodes that are silent, or cordoned in whole or in part."""
+        return (self.cordons.keys() | self.silent) & self.position.keys()
+
+    def capacity_if_open(self) -> Ints:
         capacity: Ints = self.capacity.copy()
-        for position in (self.position[name] for name in self.cordons if name in self.position):
+        for position in map(self.position.__getitem__, self.closed):
             capacity[:, position] = self.capacity_of(self.nodes[position])
+        return capacity
+
+    def capacity_if_heard(self, silent: Collection[str]) -> Ints:
+        """Returns the capacity as it would be if those silent nodes were connected."""
+        capacity: Ints = self.capacity.copy()
+        for name in silent:
+            node = less_cordons(self.nodes[self.position[name]], self.cordons.get(name, ()))
+            capacity[:, self.position[name]] = self.capacity_of(node)
         return capacity
 
     def capacity_of(self, node: Node) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dispatcher.model.changes import Changes, Stored
-from dispatcher.model.contact import Gap
+from dispatcher.model.contact import Contact, Gap
 
 
 def set_back(stored: Stored, now: float) -> Changes:
@@ -24,6 +24,10 @@ def set_back(stored: Stored, now: float) -> Changes:
 
     def due(time: float | None) -> float | None:
         return None if time is None else time - step
+
+    def mended(contact: Contact) -> Contact:
+        gaps = tuple(Gap(gap.began, min(gap.ended, now)) for gap in contact.gaps if gap.began < now)
+        return replace(contact, gaps=gaps)
 
     for job in stored.jobs:
         times = (
@@ -50,9 +54,11 @@ def set_back(stored: Stored, now: float) -> Changes:
         ]
         changes.attempts[attempt.id] = attempt
     for index, cluster in enumerate(stored.clusters):
-        gaps = tuple(Gap(gap.began, min(gap.ended, now)) for gap in cluster.contact.gaps if gap.began < now)
+        machines = {
+            name: replace(each, contact=mended(each.contact)) for name, each in cluster.machines.items()
+        }
         stored.clusters[index] = changes.clusters[cluster.spec.name] = replace(
-            cluster, drain_at=due(cluster.drain_at), contact=replace(cluster.contact, gaps=gaps)
+            cluster, drain_at=due(cluster.drain_at), contact=mended(cluster.contact), machines=machines
         )
     for node, record in stored.node_records.items():
         stored.node_records[node] = changes.node_records[node] = replace(

@@ -121,6 +121,7 @@ class EngineState:
         """Updates its allocations' accounts after a cluster's connection, cordon or settings changed."""
         self.fleet_changed = True
         self.apply_cordons(cluster)
+        cluster.close_silent_machines()
         if cluster.set_flavors(self.settings.flavors):
             self.relabel(cluster)
         for allocation in list(cluster.allocations.values()):
@@ -280,7 +281,7 @@ class EngineState:
                 self.avoidance_timers.set(job.id, avoidance_deadline(job))
 
     def _account(self, allocation: Allocation) -> Account | None:
-        job, attempt, in_shares = allocation.live_job, allocation.attempt, allocation.cluster.in_shares
+        job, attempt, in_shares = allocation.live_job, allocation.attempt, allocation.in_shares
         if job is None:
             return None
         booked = allocation.booked

@@ -46,8 +46,8 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
     for spec in entries.clusters:
         known = state.clusters.get(spec.name)
         if not known or known.record.spec != spec:
-            cluster = known or _register(state, spec.name)
-            _set_record(state, cluster, replace(cluster.record, spec=spec))
+            cluster = known or register(state, spec.name)
+            set_record(state, cluster, replace(cluster.record, spec=spec))
             state.audit(
                 DecisionKind.APPLY, actor=actor, cluster=spec.name, message=f"cluster {spec.name} was set"
             )
@@ -136,7 +136,7 @@ def delete_cluster(state: EngineState, name: str, actor: str, *, force: bool) ->
 def cordon(state: EngineState, name: str, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
     if not cluster.record.cordoned or reason not in ("", cluster.record.cordon_reason):
-        _set_record(state, cluster, replace(cluster.record, cordoned=True, cordon_reason=reason))
+        set_record(state, cluster, replace(cluster.record, cordoned=True, cordon_reason=reason))
         state.audit(DecisionKind.CORDON, actor=actor, cluster=name, message=reason)
 
 
@@ -144,7 +144,7 @@ def uncordon(state: EngineState, name: str, actor: str, reason: str) -> None:
     cluster = _cluster(state, name)
     if cluster.record.cordoned:
         record = replace(cluster.record, cordoned=False, drain_ordered=False, drain_at=None, cordon_reason="")
-        _set_record(state, cluster, record)
+        set_record(state, cluster, record)
         state.audit(DecisionKind.UNCORDON, actor=actor, cluster=name, message=reason)
 
 
@@ -155,7 +155,7 @@ def drain(state: EngineState, name: str, deadline: float | None, actor: str, rea
     record = replace(
         cluster.record, cordoned=True, drain_ordered=True, drain_at=drain_at, cordon_reason=reason
     )
-    _set_record(state, cluster, record)
+    set_record(state, cluster, record)
     message = "" if deadline is None else f"what is left after {deadline:g} s is requeued"
     state.audit(DecisionKind.DRAIN, actor=actor, cluster=name, message=joined(message, reason))
 
@@ -163,30 +163,49 @@ def drain(state: EngineState, name: str, deadline: float | None, actor: str, rea
 def connect(
     state: EngineState, name: str, nodes: list[Node], backend: Backend | None, offers: frozenset[str] | None
 ) -> None:
-    cluster = state.clusters.get(name) or _register(state, name)
+    cluster = state.clusters.get(name) or register(state, name)
+    if not cluster.connected:
+        mark_connected(state, cluster)
+        await_stops_again(cluster)
+        state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
+    update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
+    set_record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
+    requeue_unsupported(state, cluster)
+
+
+def mark_connected(state: EngineState, cluster: ClusterInfo) -> None:
+    """The caller must store the cluster's record afterwards, as after `mark_disconnected`."""
     if not cluster.connected:
         cluster.connected = state.changes.reasons_changed = True
         cluster.record = replace(cluster.record, contact=cluster.record.contact.regained(state.now))
-        cluster.awaited = cluster.briefly_silent = False
-        for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
-            # The agent may only now receive the stop, so its deadline applies again.
+    cluster.awaited, cluster.briefly_silent = bool(cluster.awaited_machines), False
+
+
+def mark_disconnected(state: EngineState, cluster: ClusterInfo) -> None:
+    if cluster.connected:
+        cluster.connected, cluster.briefly_silent, state.changes.reasons_changed = False, True, True
+        cluster.record = replace(cluster.record, contact=cluster.record.contact.lost(state.now))
+
+
+def await_stops_again(cluster: ClusterInfo, node: str = "") -> None:
+    """An agent that has connected may only now receive a stop, so the stop's deadline applies again."""
+    for allocation in [allocation for allocation in cluster.allocations.values() if allocation.stuck]:
+        if not node or node in allocation.attempt.open_nodes:
             allocation.stuck = False
             cluster.rebook(allocation)
-        state.audit(DecisionKind.CONNECT, cluster=name, message=f"{len(nodes)} node(s)")
-    update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
-    _set_record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
-    _requeue_unsupported(state, cluster)
 
 
-def _requeue_unsupported(state: EngineState, cluster: ClusterInfo) -> None:
+def requeue_unsupported(state: EngineState, cluster: ClusterInfo, node: str = "") -> None:
     """An older agent may have replaced the one that these jobs were placed for."""
     for allocation in list(cluster.allocations.values()):
         attempt = allocation.attempt
         # A Kubernetes object that has gone does not stop a job that has started, so only features count.
-        missing = missing_features(cluster.record.unmet(attempt.terms.gang.needs), cluster.record.offers)
-        if not missing:
+        unmet = cluster.record.unmet(attempt.terms.gang.needs)
+        missing = missing_features(unmet, cluster.record.offers_on(node))
+        if not missing or (node and node not in attempt.open_nodes):
             continue
-        message = f"cluster {cluster.name} now lacks {', '.join(sorted(missing))}"
+        where = f"node {node} of {cluster.name}" if node else f"cluster {cluster.name}"
+        message = f"{where} now lacks {', '.join(sorted(missing))}"
         if attempt.state is AttemptState.CLAIMING:
             lifecycle.withdraw(state, allocation, message)
         elif attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
@@ -197,8 +216,8 @@ def _requeue_unsupported(state: EngineState, cluster: ClusterInfo) -> None:
 def disconnect(state: EngineState, name: str) -> None:
     cluster = state.clusters.get(name)
     if cluster and cluster.connected:
-        cluster.connected, cluster.briefly_silent, state.changes.reasons_changed = False, True, True
-        _set_record(state, cluster, replace(cluster.record, contact=cluster.record.contact.lost(state.now)))
+        mark_disconnected(state, cluster)
+        set_record(state, cluster, cluster.record)
         state.audit(DecisionKind.DISCONNECT, cluster=name)
 
 
@@ -222,17 +241,24 @@ def update_nodes(state: EngineState, name: str, nodes: list[Node], removed: set[
 def set_offers(state: EngineState, name: str, offers: frozenset[str] | None) -> None:
     cluster = _cluster(state, name)
     if offers != cluster.record.offers:
-        _set_record(state, cluster, replace(cluster.record, offers=offers))
+        set_record(state, cluster, replace(cluster.record, offers=offers))
 
 
 def await_clusters(state: EngineState, stopped_at: float | None, until: float) -> None:
     """Gives the clusters until then to report after the dispatcher starts, before they count as silent."""
-    state.awaited_until = until
+    state.awaited_until, stopped_at = until, state.now if stopped_at is None else stopped_at
     for cluster in state.clusters.values():
         cluster.awaited = cluster.briefly_silent = True
         cluster.was_connected = cluster.record.contact.silent_since is None
-        contact = cluster.record.contact.resumed(state.now if stopped_at is None else stopped_at, state.now)
-        _set_record(state, cluster, replace(cluster.record, contact=contact))
+        cluster.awaited_machines = {
+            name: not each.is_silent for name, each in cluster.record.machines.items()
+        }
+        machines = {
+            name: replace(machine, contact=machine.contact.resumed(stopped_at, state.now))
+            for name, machine in cluster.record.machines.items()
+        }
+        contact = cluster.record.contact.resumed(stopped_at, state.now)
+        set_record(state, cluster, replace(cluster.record, contact=contact, machines=machines))
 
 
 def deadlines(state: EngineState) -> Iterator[float | None]:
@@ -244,6 +270,15 @@ def deadlines(state: EngineState) -> Iterator[float | None]:
         if cluster.briefly_silent
     )
     yield from (cluster.record.drain_at for cluster in state.clusters.values())
+    for cluster in state.clusters.values():
+        yield from _ends_of_brief_silence(cluster).values() if cluster.table.silent else ()
+
+
+def _ends_of_brief_silence(cluster: ClusterInfo) -> dict[str, float]:
+    contact_with = cluster.record.contact_with
+    return {
+        node: contact_with(node).when_silent_for(BRIEF_SILENCE) for node in cluster.briefly_silent_machines
+    }
 
 
 def fire_deadlines(state: EngineState) -> bool:
@@ -254,11 +289,16 @@ def fire_deadlines(state: EngineState) -> bool:
         if not awaited or state.now >= state.awaited_until:
             state.awaited_until, fired = None, True
             for cluster in awaited:
-                cluster.awaited, state.changes.reasons_changed = False, True
+                cluster.awaited, cluster.awaited_machines, state.changes.reasons_changed = False, {}, True
                 state.cluster_changed(cluster)
     for cluster in state.clusters.values():
         if cluster.briefly_silent and cluster.record.contact.when_silent_for(BRIEF_SILENCE) <= state.now:
             cluster.briefly_silent, fired = False, True
+            state.cluster_changed(cluster)
+        if cluster.table.silent and (
+            left := {node for node, time in _ends_of_brief_silence(cluster).items() if time <= state.now}
+        ):
+            cluster.long_silent, fired = cluster.long_silent | left, True
             state.cluster_changed(cluster)
         if cluster.record.drain_at is not None and cluster.record.drain_at <= state.now:
             _requeue_all(state, cluster)
@@ -272,14 +312,14 @@ def _requeue_all(state: EngineState, cluster: ClusterInfo) -> None:
         if allocation.attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
             state.audit(DecisionKind.EVICT, allocation.job, reason=Reason.DRAINED, message=message)
             lifecycle.stop(state, allocation, Outcome.PREEMPTED, Reason.DRAINED, message)
-    _set_record(state, cluster, replace(cluster.record, drain_at=None))
+    set_record(state, cluster, replace(cluster.record, drain_at=None))
 
 
-def _register(state: EngineState, name: str) -> ClusterInfo:
+def register(state: EngineState, name: str) -> ClusterInfo:
     return state.add_cluster(Cluster(ClusterSpec(name), contact=Contact().lost(state.now)))
 
 
-def _set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
+def set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
     cluster.record = state.changes.clusters[cluster.name] = record
     state.cluster_changed(cluster)
 

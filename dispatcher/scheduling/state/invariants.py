@@ -217,9 +217,7 @@ def _check_accounts(state: EngineState, queue: Queue) -> None:
         each for each in state.allocation_of.values() if queue in state.tree.leaf_of(each.job).lineage
     ]
     booked = Resources.total((each.charges(each.booked) + ONE_JOB, 1) for each in allocations if each.booked)
-    allocated = Resources.total(
-        (each.charges(each.booked), 1) for each in allocations if each.cluster.in_shares
-    )
+    allocated = Resources.total((each.charges(each.booked), 1) for each in allocations if each.in_shares)
     _require(
         booked == queue.booked and allocated == queue.allocated, f"the charges of {queue.name} are wrong"
     )

@@ -102,6 +102,21 @@ def write_off(state: EngineState, allocation: Allocation, message: str) -> None:
     take_report(state, allocation, AttemptReport(attempt.id, gone=True))
 
 
+def take_outcome(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
+    """Gives the attempt the outcome that its agent has reported."""
+    attempt, job = allocation.attempt, allocation.job
+    if report.reason is Reason.DISRUPTED:
+        outcome, reason, message = after_disruption(job, report.message)
+        if outcome is Outcome.PREEMPTED:
+            state.audit(DecisionKind.EVICT, job, reason=reason, message=message)
+        _mark_stopping(state, allocation, outcome, reason, message)
+        if report.blamed_nodes:
+            avoided_nodes.mark_blamed_pods(attempt, report)
+    elif report.outcome:
+        _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
+        avoided_nodes.mark_blamed_pods(attempt, report)
+
+
 def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptReport) -> None:
     attempt, job = allocation.attempt, allocation.job
     if attempt.state is AttemptState.STOPPING:
@@ -113,16 +128,8 @@ def _apply_progress(state: EngineState, allocation: Allocation, report: AttemptR
     if ran and attempt.state is AttemptState.STARTING:
         _move(state, allocation, AttemptState.RUNNING, JobState.RUNNING)
         attempt.running_at = state.now
-    if report.reason is Reason.DISRUPTED:
-        outcome, reason, message = after_disruption(job, report.message)
-        if outcome is Outcome.PREEMPTED:
-            state.audit(DecisionKind.EVICT, job, reason=reason, message=message)
-        _mark_stopping(state, allocation, outcome, reason, message)
-        if report.blamed_nodes:
-            avoided_nodes.mark_blamed_pods(attempt, report)
-    elif report.outcome:
-        _mark_stopping(state, allocation, report.outcome, report.reason, report.message)
-        avoided_nodes.mark_blamed_pods(attempt, report)
+    if report.outcome or report.reason is Reason.DISRUPTED:
+        take_outcome(state, allocation, report)
     elif report.gone:
         _mark_stopping(
             state, allocation, Outcome.FAILED, Reason.LOST, report.message or "its pods have vanished"

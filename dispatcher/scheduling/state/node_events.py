@@ -134,15 +134,17 @@ def _check_gpu(cluster: ClusterInfo, name: str, gpu: str) -> None:
         raise Conflict(
             f"the agent of {cluster.name} is too old to keep a GPU from pods; upgrade it, or leave out --gpu"
         )
-    offered = (each.removeprefix(GPU_OFFER) for each in record.offers or () if each.startswith(GPU_OFFER))
+    offers = record.offers_on(name) or ()
+    offered = (each.removeprefix(GPU_OFFER) for each in offers if each.startswith(GPU_OFFER))
     known = sorted(offered, key=lambda index: (len(index), index))
     node = table.nodes[table.position[name]]
     if not node.allocatable[GPU] and not node.gpu_shares:
         raise NotFound(f"node {name} has no GPUs")
     if gpu not in known:
-        raise NotFound(f"cluster {cluster.name} has no GPU {quoted(gpu)}; it has {', '.join(known[:16])}")
-    # The nodes of a local cluster share one machine's GPUs, so each GPU may come off only one node's room.
-    for other, cordons in table.cordons.items():
+        holder = f"node {name}" if record.machines else f"cluster {cluster.name}"
+        raise NotFound(f"{holder} has no GPU {quoted(gpu)}; it has {', '.join(known[:16])}")
+    # The nodes of one agent share one machine's GPUs, so each GPU may come off only one node's room.
+    for other, cordons in () if record.machines else table.cordons.items():
         if other != name and any(each.gpu == gpu for each in cordons):
             raise Conflict(f"GPU {gpu} is cordoned under node {other}")
 

@@ -10,11 +10,13 @@ from dispatcher.scheduling.cache.deadlines import (
     DeadlineKind,
     allocation_deadline,
     job_deadline,
+    known_gone_at,
 )
-from dispatcher.scheduling.state import unstarted
+from dispatcher.scheduling.state import parts, unstarted
 from dispatcher.scheduling.state.bad_nodes import avoided_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.lifecycle import abandon, stop
+from dispatcher.scheduling.state.views.silence import silent_source
 
 
 def fire_deadlines(state: EngineState) -> bool:
@@ -37,11 +39,17 @@ def fire_deadlines(state: EngineState) -> bool:
 def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: DeadlineKind) -> None:
     attempt = allocation.attempt
     if deadline_kind is DeadlineKind.SILENCE:
-        abandon(
-            state,
-            allocation,
-            f"cluster {attempt.cluster} was silent for longer than the job's requeueAfterLost",
-        )
+        message = f"{silent_source(allocation)} was silent for longer than the job's requeueAfterLost"
+        if allocation.silent_machines and attempt.stop_at is None:  # The other machines' pods go first.
+            _audit_and_stop(state, allocation, Outcome.LOST, Reason.LOST, message)
+        else:
+            abandon(state, allocation, message)
+    elif deadline_kind is DeadlineKind.ACCEPTANCE:
+        message = f"{silent_source(allocation)} went silent before any pod had started"
+        _audit_and_stop(state, allocation, Outcome.REFUSED, Reason.TEMPORARY, message)
+    elif deadline_kind is DeadlineKind.PART_GONE:
+        due = [node for node, time in known_gone_at(allocation).items() if time <= state.now]
+        parts.count_as_gone(state, allocation, due)
     elif deadline_kind is DeadlineKind.STOPPING:
         allocation.stuck = True
         if allocation.live_job:
@@ -56,8 +64,14 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
     else:
         reason, message = _FAILURES[deadline_kind]
         message += f": {attempt.message}" if attempt.message else ""
-        state.audit(DecisionKind.STOP, allocation.job, reason=reason, message=message)
-        stop(state, allocation, Outcome.FAILED, reason, message)
+        _audit_and_stop(state, allocation, Outcome.FAILED, reason, message)
+
+
+def _audit_and_stop(
+    state: EngineState, allocation: Allocation, outcome: Outcome, reason: Reason, message: str
+) -> None:
+    state.audit(DecisionKind.STOP, allocation.job, reason=reason, message=message)
+    stop(state, allocation, outcome, reason, message)
 
 
 _FAILURES = {

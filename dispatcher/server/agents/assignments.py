@@ -11,6 +11,7 @@ from itertools import groupby, islice
 from dispatcher.formats.sweeps import spec_of_copy
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt, Job
+from dispatcher.model.machines import Peers
 from dispatcher.model.reports import Assignment
 from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import JobSpec
@@ -97,6 +98,23 @@ class Assignments:
     async def _read_wanted(self) -> dict[str, JobToRun]:
         ids, self._wanted, self._next_read = self._wanted, [], None
         return await self._storage.read_for_agents(jobs_to_run, ids)
+
+
+def part_on(node: str, whole: Assignment, attempt: Attempt, *, unconfirmed: bool) -> Assignment:
+    """Cuts an assignment down to the pods of one machine."""
+    parts = attempt.parts
+    peers = Peers(
+        world_size=sum(pod.state is PodState.BOOKED for pod in whole.pods),
+        address=parts.address,
+        port=parts.port,
+        running=attempt.running_at is not None,
+    )
+    return replace(
+        whole,
+        pods=tuple(pod for pod in whole.pods if pod.node == node),
+        peers=peers if attempt.has_peers else None,
+        launched=parts[node].running or unconfirmed,
+    )
 
 
 def _assignment(

@@ -13,12 +13,13 @@ from dataclasses import replace
 from itertools import islice
 
 from dispatcher.api.agents import Orders, Position
+from dispatcher.model.agents import AgentId
 from dispatcher.model.features import missing_features
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import AttemptState, PodState
-from dispatcher.server.agents.assignments import Assignments
+from dispatcher.server.agents.assignments import Assignments, part_on
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import audit_unknown
 from dispatcher.store.queries.assignments import live_attempt_ids, read_attempts
@@ -27,24 +28,25 @@ _ATTEMPTS_IN_ORDERS = 200
 _RUN = (AttemptState.STARTING, AttemptState.RUNNING)
 _STOP = (AttemptState.STOPPING, AttemptState.ABANDONED)
 
-_PodStates = tuple[float | None, tuple[tuple[int, PodState], ...]]  # the time limit, and each serial's state
+# The time limit, the gang's port, and each pod's serial and state.
+_Sent = tuple[float | None, int, tuple[tuple[int, PodState], ...]]
 
 
 class OrderQueue:
     def __init__(
-        self, leader: Leader, assignments: Assignments, cluster: str, features: frozenset[str]
+        self, leader: Leader, assignments: Assignments, agent: AgentId, features: frozenset[str]
     ) -> None:
         # The last report of each attempt that has ended for the agent or is not live in the engine, kept
         # until the agent is told that it may forget the attempt.
         self.unsettled: dict[str, AttemptReport] = {}
         self._leader = leader
         self._assignments = assignments
-        self._cluster = cluster
+        self._cluster, self._node = agent
         self._features = features
         # By id, the newest committed state of each attempt to tell of, or None if that must be read.
         self._changed: dict[str, Attempt | None] = {}
         self._unconfirmed: set[str] = set()  # Only the database knows when these are confirmed.
-        self._pods_sent: dict[str, _PodStates] = {}  # for each attempt that the agent was told to run
+        self._pods_sent: dict[str, _Sent] = {}  # for each attempt that the agent was told to run
         self._wake = asyncio.Event()
 
     def add(self, attempt_id: str, committed: Attempt | None = None) -> None:
@@ -57,7 +59,8 @@ class OrderQueue:
         self._position = welcomed_at
         live = await self._leader.storage.read_for_agents(live_attempt_ids, self._cluster)
         for start in range(0, len(live), _ATTEMPTS_IN_ORDERS):
-            async for orders in self._about(dict.fromkeys(live[start : start + _ATTEMPTS_IN_ORDERS])):
+            some = dict.fromkeys(live[start : start + _ATTEMPTS_IN_ORDERS])
+            async for orders in self._about(some, in_full_exchange=True):
                 yield orders
         yield Orders(sent := self._newest_position(), complete=True)
         while True:
@@ -82,14 +85,18 @@ class OrderQueue:
         self._position = max(known, key=lambda position: position.commit)
         return self._position
 
-    async def _about(self, changed: Mapping[str, Attempt | None]) -> AsyncIterator[Orders]:
+    async def _about(
+        self, changed: Mapping[str, Attempt | None], *, in_full_exchange: bool = False
+    ) -> AsyncIterator[Orders]:
         """Yields which of these attempts to run or stop, and which results are committed."""
         attempts, settings = await self._committed(changed)
         position = self._newest_position()
-        to_run = [attempt for attempt in attempts if attempt.state in _RUN]
-        stops = [attempt.id for attempt in attempts if attempt.state in _STOP]
+        to_run = [attempt for attempt in attempts if attempt.state in _RUN and self._has_part(attempt)]
+        # The agent takes all that the full exchange lists to be booked.
+        stopping = (each for each in attempts if not in_full_exchange or self._has_part(each))
+        stops = [attempt.id for attempt in stopping if attempt.state in _STOP]
         ended = {attempt.id for attempt in attempts if attempt.state is AttemptState.ENDED}
-        live = {*stops, *(attempt.id for attempt in to_run)}
+        live = {attempt.id for attempt in attempts if attempt.state in (*_RUN, *_STOP)}
         over = [self.unsettled[each] for each in changed if each in self.unsettled and each not in live]
         settled = tuple(report.attempt for report in over if report.gone)
         # Stop the attempts that the database has as ended. Those that it does not know are left to run,
@@ -108,15 +115,27 @@ class OrderQueue:
             yield Orders(position, tuple(Assignment(each, run=False) for each in stops), settled)
             settled = ()
         to_run = list(filter(self._note_pods, to_run))
+        by_id = {attempt.id: attempt for attempt in to_run}
         async for assignments in self._assignments.to_run(to_run, settings, self._unconfirmed):
+            if self._node:
+                assignments[:] = [
+                    part_on(
+                        self._node, each, by_id[each.attempt], unconfirmed=each.attempt in self._unconfirmed
+                    )
+                    for each in assignments
+                ]
             yield Orders(position, self._with_cordoned_gpus(filter(self._can_take, assignments)), settled)
             settled = ()
         if settled:
             yield Orders(position, settled=settled)
 
+    def _has_part(self, attempt: Attempt) -> bool:
+        return not self._node or self._node in attempt.open_nodes
+
     def _note_pods(self, attempt: Attempt) -> bool:
-        """Returns whether its pods or its time limit have changed. Nothing else matters to its agent."""
-        pods = attempt.terms.time_limit, tuple([(pod.serial, pod.state) for pod in attempt.pods])
+        """Returns whether anything that matters to its agent has changed since it was last sent."""
+        own = tuple([(pod.serial, pod.state) for pod in attempt.pods if self._node in ("", pod.node)])
+        pods = attempt.terms.time_limit, attempt.parts.port, own
         earlier, self._pods_sent[attempt.id] = self._pods_sent.get(attempt.id), pods
         return pods != earlier
 
@@ -133,7 +152,8 @@ class OrderQueue:
     def _with_cordoned_gpus(self, assignments: Iterable[Assignment]) -> tuple[Assignment, ...]:
         with self._leader.reading() as state:
             cordons = state.engine.state.node_records.cordons.get(self._cluster, {})
-            gpus = tuple(each.gpu for of_node in cordons.values() for each in of_node if each.gpu)
+            own = [cordons.get(self._node, ())] if self._node else cordons.values()
+            gpus = tuple(each.gpu for of_node in own for each in of_node if each.gpu)
         return tuple(replace(each, cordoned_gpus=gpus) if gpus else each for each in assignments)
 
     def _can_take(self, assignment: Assignment) -> bool:

@@ -9,12 +9,14 @@ import grpc
 
 from dispatcher.api.agents import Hello, Update, Welcome
 from dispatcher.model import limits
-from dispatcher.model.checks import check_node, check_text, quoted
+from dispatcher.model.checks import check_node, check_range, check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_offers
+from dispatcher.model.machines import Machine
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
 from dispatcher.server.agents.assignments import Assignments
+from dispatcher.server.agents.bindings import refusal_of
 from dispatcher.server.agents.orders import OrderQueue
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import report_unconfirmed
@@ -44,20 +46,26 @@ class AgentSession:
         self._leader = leader
         self._recovered = recovered
         self._features = feature_offers(hello.features)
-        self.queue = OrderQueue(leader, assignments, hello.cluster, self._features)
+        self.queue = OrderQueue(leader, assignments, hello.agent, self._features)
         self._first_nodes: dict[str, Node] = {}
         self._first_reports: dict[str, AttemptReport] = {}
         self._first_offers: frozenset[str] | None = None
 
     async def welcome(self, heartbeat_seconds: float) -> Welcome:
         return Welcome(
-            await self._leader.storage.read_for_agents(position), heartbeat_seconds, self._recovered
+            await self._leader.storage.read_for_agents(position),
+            heartbeat_seconds,
+            self._recovered,
+            self.hello.node,
         )
 
     def _with_features(self, offers: frozenset[str] | None) -> frozenset[str] | None:
         return self._features.union(offers or ()) if self._features else offers
 
     def apply_update(self, update: Update) -> None:
+        own = self.hello.node
+        if own and (update.removed_nodes or any(node.name != own for node in update.nodes)):
+            raise Invalid("nodes", f"the agent of the node {own!r} may report only that node")
         for node in update.nodes:
             try:
                 check_node(node)
@@ -66,6 +74,7 @@ class AgentSession:
         for report in update.reports:
             check_text("reports.attempt", report.attempt, _MAX_ID_BYTES)
             check_text("reports.job", report.job, _MAX_ID_BYTES)
+            check_range("reports.port", report.port, 0, 65_535)
         if self.connected:
             self._apply_changes(update)
         else:
@@ -83,41 +92,56 @@ class AgentSession:
             raise Invalid("nodes", f"the cluster has more than the limit of {limits.MAX_NODES:,}")
         if not update.complete:
             return
-        cluster, now = self.hello.cluster, self._leader.clock.now()
+        now = self._leader.clock.now()
         with self._leader.changing() as state:
-            offers = self._with_features(self._first_offers)
-            state.engine.connect(cluster, self._first_nodes.values(), now, self.hello.backend, offers)
-            state.bind(cluster, self.hello.records_id)
+            self._connect(state, now)
             self.connected = True
             for report in self._first_reports.values():
                 self._report(state, report, now)
         self._first_nodes, self._first_reports = {}, {}
         if self.displaced:
             self.displaced.end(
-                AgentRefusal(
-                    grpc.StatusCode.ABORTED, f"another agent has connected for the cluster {cluster!r}"
-                )
+                AgentRefusal(grpc.StatusCode.ABORTED, f"another agent has connected for {self.hello.agent}")
             )
             self.displaced = None
+
+    def _connect(self, state: LeaderState, now: float) -> None:
+        hello, offers = self.hello, self._with_features(self._first_offers)
+        # Agents with and without `--node` may both have said hello before either had bound the name.
+        if refusal := refusal_of(state, hello):
+            raise refusal
+        if not hello.node:
+            state.engine.connect(hello.cluster, self._first_nodes.values(), now, hello.backend, offers)
+            state.bind(hello.cluster, hello.records_id)
+        elif node := self._first_nodes.get(hello.node):
+            machine = Machine(hello.records_id, hello.address, offers or frozenset())
+            state.engine.connect_machine(hello.cluster, node, machine, now)
+        else:
+            raise Invalid("nodes", f"the agent of the node {hello.node!r} must report that node")
 
     def _apply_changes(self, update: Update) -> None:
         cluster, now = self.hello.cluster, self._leader.clock.now()
         with self._leader.changing() as state:
             if update.nodes or update.removed_nodes:
                 state.engine.update_nodes(cluster, update.nodes, update.removed_nodes, now)
-            if update.offers is not None:
+            if update.offers is not None and self.hello.node:
+                state.engine.set_machine_offers(self.hello.agent, self._features | update.offers, now)
+            elif update.offers is not None:
                 state.engine.set_offers(cluster, self._with_features(update.offers), now)
             for report in update.reports:
                 self._report(state, report, now)
 
     def _report(self, state: LeaderState, report: AttemptReport, now: float) -> None:
-        attempt = state.engine.attempt(report.attempt)
+        attempt, node = state.engine.attempt(report.attempt), self.hello.node
         if attempt is not None and attempt.cluster == self.hello.cluster:
             if attempt.id in state.unconfirmed:
-                report_unconfirmed(state, attempt, report, now)
+                report_unconfirmed(state, attempt, report, now, node)
             else:
-                state.engine.report(self.hello.cluster, report, now)
-            if report.gone:
+                state.engine.report(self.hello.cluster, report, now, node)
+            if node and attempt.stop_at is not None and attempt.parts[node].gone and not report.gone:
+                self.queue.add(attempt.id)  # The machine was given up, and has come back with its pods.
+            # An attempt can end without the word of every machine that has a record of it.
+            if report.gone or node:
                 # It is settled when the commit of the attempt's end marks it as changed.
                 self.queue.unsettled[report.attempt] = report
         elif (earlier := self.queue.unsettled.get(report.attempt)) is None or earlier.gone != report.gone:

@@ -58,6 +58,7 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.FleetService/DeleteCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteFlavor": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteChannel": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DeleteNode": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/CordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/UncordonCluster": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DrainCluster": Role.ADMIN,

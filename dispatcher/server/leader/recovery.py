@@ -29,6 +29,7 @@ def recover(connection: Connection, actor: str, now: float) -> Recovery:
     engine = Engine(stored, now, new_attempt_id)
     for job_id in waiting:
         engine.hold(job_id, _RECOVERY_ACTOR, now)
+    engine.doubt_unstarted(now)
     changes = engine.take_changes()
     message = f"accepted the database as it is, and held {len(waiting):,} waiting job(s) for review"
     changes.decisions.insert(
@@ -38,7 +39,9 @@ def recover(connection: Connection, actor: str, now: float) -> Recovery:
     return Recovery(len(waiting), unconfirmed=mark_recovered(connection))
 
 
-def report_unconfirmed(state: LeaderState, attempt: Attempt, report: AttemptReport, now: float) -> None:
+def report_unconfirmed(
+    state: LeaderState, attempt: Attempt, report: AttemptReport, now: float, node: str
+) -> None:
     """Applies a report about an attempt that was live in the backup.
 
     If the attempt still runs, its job carries on. If the job would be requeued, it is held for review
@@ -46,11 +49,11 @@ def report_unconfirmed(state: LeaderState, attempt: Attempt, report: AttemptRepo
     """
     if attempt.state is AttemptState.STARTING and report.reason is Reason.LOST:
         report = replace(report, outcome=Outcome.REFUSED, reason=Reason.TEMPORARY, message=_NO_RECORD)
-    state.engine.report(attempt.cluster, report, now)
-    job = state.engine.job(attempt.job)
-    if report.gone and job and job.state is JobState.PENDING and job.attempts == attempt.number:
+    state.engine.report(attempt.cluster, report, now, node)
+    job, ended = state.engine.job(attempt.job), attempt.state is AttemptState.ENDED
+    if ended and job and job.state is JobState.PENDING and job.attempts == attempt.number:
         state.engine.hold(job.id, _RECOVERY_ACTOR, now)
-    if report.gone or (report.running and attempt.state is AttemptState.RUNNING):
+    if ended or (report.running and attempt.state is AttemptState.RUNNING):
         state.unconfirmed.remove(attempt.id)
         state.batch.confirmed.append(attempt.id)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dispatcher.model.agents import AgentId
 from dispatcher.model.jobs import Job
 from dispatcher.model.states import JobState, Reason
 from dispatcher.store.queries.loading import Loaded
@@ -32,21 +33,24 @@ class StartupWait:
 
     def __init__(self, until: float) -> None:
         self._until = until
-        self._awaited: set[str] = set()
-        self._reported: set[str] = set()
+        self._awaited: set[AgentId] = set()
+        self._reported: set[AgentId] = set()
 
     def expect(self, loaded: Loaded) -> None:
-        """Works out which clusters to wait for."""
-        known = loaded.records_ids.keys()
+        """Works out which agents to wait for."""
+        machines = {each.spec.name: each.machines for each in loaded.stored.clusters if each.machines}
+        known = loaded.records_ids.keys() | machines.keys()
         choices = {job.terms.gang.clusters for job in loaded.stored.jobs if _may_be_placed(job)}
-        # A job that is limited to one cluster needs no wait. It can start only after that cluster's agent has
+        # A job that is limited to one agent's cluster needs no wait. It can start only after that agent has
         # connected, which would reveal a mismatch.
-        places = (known & set(choice or known) for choice in choices if len(choice) != 1)
-        self._awaited = set().union(*places) - self._reported
+        open_choices = (choice for choice in choices if len(choice) != 1 or choice[0] in machines)
+        places = set().union(*(known & set(choice or known) for choice in open_choices))
+        agents = {AgentId(cluster, node) for cluster in places for node in machines.get(cluster, [""])}
+        self._awaited = agents - self._reported
 
-    def mark_reported(self, cluster: str) -> None:
-        self._reported.add(cluster)
-        self._awaited.discard(cluster)
+    def mark_reported(self, agent: AgentId) -> None:
+        self._reported.add(agent)
+        self._awaited.discard(agent)
 
     def pause(self, now: float) -> SchedulingPause | None:
         if not (self._reported and self._awaited) or now >= self._until:
@@ -56,21 +60,25 @@ class StartupWait:
 
 
 def pause_for(mismatches: Mapping[str, Mismatch]) -> SchedulingPause | None:
-    for cluster, mismatch in mismatches.items():
-        return SchedulingPause(Reason.AWAITING_RECOVERY, describe_mismatch(cluster, mismatch))
+    for doubt in doubts_by_cluster(mismatches).values():
+        return SchedulingPause(Reason.AWAITING_RECOVERY, doubt)
     return None
 
 
-def describe_mismatch(cluster: str, mismatch: Mismatch) -> str:
-    agent = f"the agent of the cluster {cluster!r}"
+def doubts_by_cluster(mismatches: Mapping[str, Mismatch]) -> dict[str, str]:
+    agents = {AgentId.from_key(key): mismatch for key, mismatch in mismatches.items()}
+    return {agent.cluster: describe_mismatch(agent, mismatch) for agent, mismatch in agents.items()}
+
+
+def describe_mismatch(agent: AgentId, mismatch: Mismatch) -> str:
     if mismatch.older_copy:
         return (
-            f"{agent} has seen commits that the database lacks, and from an older copy jobs could run twice. "
-            "Nothing is scheduled until an admin runs `dispatcher recover`"
+            f"the agent of {agent} has seen commits that the database lacks, and from an older copy jobs "
+            "could run twice. Nothing is scheduled until an admin runs `dispatcher recover`"
         )
     return (
-        f"{agent} has worked with another database. Nothing is scheduled until an admin accepts this one "
-        f"with `dispatcher recover`, or stops that agent and runs `dispatcher delete cluster {cluster}`"
+        f"the agent of {agent} has worked with another database. Nothing is scheduled until an admin accepts "
+        f"this one with `dispatcher recover`, or stops that agent and runs `{agent.delete_command}`"
     )
 
 
@@ -79,5 +87,7 @@ def _may_be_placed(job: Job) -> bool:
     return job.state is JobState.PENDING and job.reason is not Reason.HELD
 
 
-def _some(clusters: Collection[str]) -> str:
-    return f"the cluster {min(clusters)}" + (" and others" if len(clusters) > 1 else "")
+def _some(agents: Collection[AgentId]) -> str:
+    cluster, node = min(agents)
+    first = f"the node {node} of {cluster}" if node else f"the cluster {cluster}"
+    return first + (" and others" if len(agents) > 1 else "")

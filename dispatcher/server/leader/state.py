@@ -15,8 +15,8 @@ class LeaderState:
     engine: Engine
     last_seq: int  # the sequence number of the newest job
     live_jobs_bound: int  # at least the number of live jobs; it is recounted only near the limit
-    records_ids: dict[str, str]  # by cluster
-    mismatches: dict[str, Mismatch]  # by cluster; scheduling is paused while there are any
+    records_ids: dict[str, str]  # by cluster; the engine has those of single machines
+    mismatches: dict[str, Mismatch]  # by `AgentId.key`; scheduling is paused while there are any
     unconfirmed: set[str]  # ids of attempts from before a recovery that no agent has confirmed yet
     frozen_jobs: int  # how many jobs were live when the engine was last hidden from the garbage collector
     batch: Batch = field(default_factory=Batch)  # what the next commit writes besides the engine's changes

@@ -33,6 +33,7 @@ from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.leader.leader import Leader
+from dispatcher.server.logs.machines import Interleaved, name_suffix, nodes_of
 from dispatcher.server.logs.relay import LogRelay
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.log_tails import read_tails
@@ -59,8 +60,12 @@ class LogReader:
         whole_logs: WholeLogs,
         job_id: str,
         query: LogQuery,
+        node: str = "",
     ) -> None:
+        """Where each node has its own agent, the caller's reader makes one with `node` for each machine."""
         self.job_id = job_id
+        self._node = node
+        self._of_nodes: dict[str, LogReader] = {}
         self._leader = leader
         self._read = leader.storage.read
         self._agents = agents
@@ -79,6 +84,8 @@ class LogReader:
         """Notes that the job has changed, so that it is read from the database again."""
         self._stale = True
         self._wake.set()
+        for reader in self._of_nodes.values():
+            reader.mark_stale()
 
     async def chunks(self) -> _Chunks:
         query = self._query
@@ -88,7 +95,8 @@ class LogReader:
             self._tail = None  # the job has not started, so all of its output will be new
         while attempt := await self._attempt(number):
             empty = True
-            async with aclosing(self._of_attempt(attempt)) as chunks:
+            of_attempt = self._of_machines if self._has_machines(attempt) else self._of_attempt
+            async with aclosing(of_attempt(attempt)) as chunks:
                 async for chunk in chunks:
                     empty = False
                     self._cursor.advance(chunk)
@@ -135,6 +143,54 @@ class LogReader:
                 return None
             await self._wake.wait()
 
+    async def _of_machines(self, attempt: Attempt) -> _Chunks:
+        if not self._query.follow:
+            nodes = nodes_of(attempt, self._query.pod)
+            for node in nodes:
+                try:
+                    async with aclosing(self._of_machine(attempt, node)) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+                except Conflict as unreachable:
+                    if len(nodes) == 1:
+                        raise
+                    yield LogChunk(attempt.number, note=str(unreachable))
+            return
+        async with aclosing(Interleaved(self._wake)) as machines:
+            listed = None
+            while True:
+                self._wake.clear()
+                await self._refresh()
+                if listed is not self._attempts[attempt.number]:  # An elastic gang may have grown.
+                    listed = self._attempts[attempt.number]
+                    for node in nodes_of(listed, self._query.pod):
+                        if node not in machines:
+                            machines.add(node, self._of_machine(listed, node))
+                if next_chunk := machines.take():
+                    yield next_chunk
+                elif machines.ended and self._is_over(attempt):
+                    return
+                else:
+                    await self._wake.wait()
+
+    async def _of_machine(self, attempt: Attempt, node: str) -> _Chunks:
+        suffix = name_suffix(attempt, node)
+        positions = {
+            log.removesuffix(suffix): at
+            for log, at in self._positions(attempt).items()
+            if log.endswith(suffix)
+        }
+        pod, after = self._query.pod.partition("/")[0], LogCursor(attempt.number, positions)
+        query = replace(self._query, pod=pod, tail=self._tail, after=after)
+        reader = self._of_nodes[node] = LogReader(
+            self._leader, self._agents, self._relay, self._whole_logs, self.job_id, query, node
+        )
+        await reader._refresh()
+        async with aclosing(reader._of_attempt(attempt)) as chunks:
+            async for chunk in chunks:
+                reader._cursor.advance(chunk)
+                yield replace(chunk, pod=chunk.pod + suffix) if chunk.pod else chunk
+
     async def _of_attempt(self, attempt: Attempt) -> _Chunks:
         delay, told = _FIRST_RETRY_SECONDS, False
         while True:
@@ -167,7 +223,7 @@ class LogReader:
         self._whole = None
         agent = self._agent(attempt)
         expected = self._query.follow or self._agents.is_connected(agent)
-        patience = max(_CONNECT_SECONDS if expected else 0, self._awaited_for(attempt.cluster))
+        patience = max(_CONNECT_SECONDS if expected else 0, self._awaited_for(agent))
         if not await self._relay.wait_for_agent(agent, patience):
             return
         request = LogRequest(
@@ -201,14 +257,14 @@ class LogReader:
                     await self._wait(None if transfer.stream else answer_by - loop.time())
         self._whole = transfer.whole
 
-    def _awaited_for(self, name: str) -> float:
+    def _awaited_for(self, agent: AgentId) -> float:
         """The seconds that a new leader still gives an agent which was connected to the last one."""
         if not self._leader.healthy:
             return 0
         with self._leader.reading() as leading:
             state = leading.engine.state
-            cluster = state.clusters.get(name)
-            if cluster and cluster.is_redialling and state.awaited_until is not None:
+            cluster = state.clusters.get(agent.cluster)
+            if cluster and cluster.is_redialling(agent.node) and state.awaited_until is not None:
                 return state.awaited_until - self._leader.clock.now()
         return 0
 
@@ -217,12 +273,14 @@ class LogReader:
         kept: dict[str, int] = {}
         try:
             query = replace(self._query, tail=self._tail)
-            kept = await self._whole_logs.ends(attempt, query.pod)
-            async with aclosing(
-                self._whole_logs.read(attempt, kept, query, self._positions(attempt))
-            ) as chunks:
+            suffix = self._node and f"/{self._node}"  # as a machine's agent names the logs that it stores
+            ends = await self._whole_logs.ends(attempt, query.pod)
+            kept = {log.removesuffix(suffix): end for log, end in ends.items() if log.endswith(suffix)}
+            after = {log + suffix: position for log, position in self._positions(attempt).items()}
+            logs = [log + suffix for log in kept]
+            async with aclosing(self._whole_logs.read(attempt, logs, query, after)) as chunks:
                 async for chunk in chunks:
-                    yield chunk
+                    yield replace(chunk, pod=chunk.pod.removesuffix(suffix))
         except (Conflict, Unavailable) as refusal:
             kept = {}
             yield LogChunk(attempt.number, note=str(refusal))
@@ -232,6 +290,9 @@ class LogReader:
     async def _from_tails(self, attempt: Attempt, kept: dict[str, int]) -> list[LogChunk]:
         number, query, positions = attempt.number, self._query, kept | self._positions(attempt)
         stored = await self._read(read_tails, attempt.id)
+        if self._node:
+            node_of = {pod.name: pod.node for pod in attempt.pods}
+            stored = [tail for tail in stored if node_of.get(tail.pod) == self._node]
         tails = sorted((t for t in stored if is_chosen(t.pod, query.pod)), key=lambda t: natural_order(t.pod))
         unreachable = self._whole is None
         if kept and not tails:
@@ -240,7 +301,12 @@ class LogReader:
             problem = f"{self._unreachable(attempt)}, and no tail of attempt {number} is stored"
             if query.follow:
                 return [LogChunk(number, note=problem)]
-            raise Conflict(f"{problem}; try again when `dispatcher clusters` shows it connected")
+            listing = (
+                "`dispatcher nodes` no longer shows it silent"
+                if self._node
+                else "`dispatcher clusters` shows it connected"
+            )
+            raise Conflict(f"{problem}; try again when {listing}")
         if not tails:
             if attempt.state not in _OVER:
                 return []
@@ -267,8 +333,11 @@ class LogReader:
             lines = lines[max(0, len(lines) - self._tail) :]
         return LogChunk(number, pod=tail.pod, data=b"".join(lines), position=tail.ends[-1]) if lines else None
 
+    def _has_machines(self, attempt: Attempt) -> bool:
+        return bool(attempt.parts.by_node) or self._agents.has_machines(attempt.cluster)
+
     def _agent(self, attempt: Attempt) -> AgentId:
-        return self._agents.agent_of(attempt.cluster, attempt.pods[0].node)
+        return AgentId(attempt.cluster, self._node)
 
     def _unreachable(self, attempt: Attempt) -> str:
         return f"the agent of {self._agent(attempt)} cannot be reached"

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 
+from dispatcher.api.addresses import check_host
 from dispatcher.api.agents import Heartbeat, Hello, Update, Welcome, decode_from_agent, encode_for_agent
 from dispatcher.api.errors import Unavailable
 from dispatcher.api.v1 import agent_pb2 as pb
@@ -13,9 +14,10 @@ from dispatcher.api.v1.agent_pb2_grpc import AgentServiceServicer
 from dispatcher.model import limits
 from dispatcher.model.checks import check_name, check_text
 from dispatcher.model.errors import Invalid
+from dispatcher.model.specs import Backend
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.agents.session import AgentSession
-from dispatcher.server.rpc.calls import Context, current_caller, current_stream
+from dispatcher.server.rpc.calls import Context, calling_agent, current_stream
 from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.server.runtime.pacing import Pacer
 
@@ -45,7 +47,10 @@ class AgentService(AgentServiceServicer):
             check_name("features", feature)
         if hello.seen:
             check_text("seen.databaseId", hello.seen.database_id)
-        current_caller().check_cluster(hello.cluster)
+        if calling_agent(hello.cluster, hello.node).node:
+            check_host("address", hello.address)
+            if hello.backend is not Backend.LOCAL:
+                raise Invalid("node", "is only for a local cluster")
         session = await self._agents.attach(hello, current_stream())
         tasks = [asyncio.create_task(self._receive(session, incoming))]
         try:

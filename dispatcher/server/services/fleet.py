@@ -14,14 +14,15 @@ from dispatcher.api.fleet import (
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
-from dispatcher.model.checks import check_duration, check_fleet, check_name
+from dispatcher.model.agents import AgentId
+from dispatcher.model.checks import check_duration, check_fleet, check_long_name, check_name
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.vault import Vault
 from dispatcher.server.explain.hardware import flavor_statuses, fleet_warnings
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import recover
-from dispatcher.server.leader.restore_guard import describe_mismatch
+from dispatcher.server.leader.restore_guard import doubts_by_cluster
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.rpc.calls import Context, current_caller
@@ -83,6 +84,14 @@ class FleetService(NodeCalls, FleetServiceServicer):
         await self._leader.committed()
         return pb.DeleteClusterResponse()
 
+    async def DeleteNode(self, request: pb.DeleteNodeRequest, context: Context) -> pb.DeleteNodeResponse:
+        check_name("cluster", request.cluster)
+        check_long_name("node", request.node)
+        agent = AgentId(request.cluster, request.node)
+        self._agents.delete_node(agent, current_caller().name, force=request.force)
+        await self._leader.committed()
+        return pb.DeleteNodeResponse()
+
     async def DeleteFlavor(
         self, request: pb.DeleteFlavorRequest, context: Context
     ) -> pb.DeleteFlavorResponse:
@@ -142,7 +151,7 @@ class FleetService(NodeCalls, FleetServiceServicer):
 def _clusters(state: LeaderState) -> list[ClusterStatus]:
     """Every cluster's status, including clusters that are known only from a mismatch."""
     clusters = {status.cluster.spec.name: status for status in state.engine.clusters()}
-    for name, mismatch in state.mismatches.items():
+    for name, doubt in doubts_by_cluster(state.mismatches).items():
         status = clusters.get(name) or ClusterStatus(
             Cluster(ClusterSpec(name)),
             connected=False,
@@ -152,5 +161,5 @@ def _clusters(state: LeaderState) -> list[ClusterStatus]:
             preemptable={},
             jobs=0,
         )
-        clusters[name] = replace(status, doubt=describe_mismatch(name, mismatch))
+        clusters[name] = replace(status, doubt=doubt)
     return list(clusters.values())

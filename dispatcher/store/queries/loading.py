@@ -35,7 +35,7 @@ class Loaded:
     stored: Stored
     last_seq: int
     records_ids: dict[str, str]  # By cluster, the id of its agent's records.
-    mismatches: dict[str, Mismatch]  # By cluster. Settled ones are left out.
+    mismatches: dict[str, Mismatch]  # By `AgentId.key`. Settled ones are left out.
     unconfirmed: set[str]  # The ids of attempts that their agents have not confirmed since a recovery.
 
 

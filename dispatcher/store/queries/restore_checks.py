@@ -24,10 +24,10 @@ class Mismatch:
     settled: bool = False  # Whether an admin has accepted it with `dispatcher recover`.
 
 
-def find_mismatch(connection: Connection, cluster: str, seen: Position) -> Mismatch | None:
+def find_mismatch(connection: Connection, agent_key: str, seen: Position) -> Mismatch | None:
     if has_reached(connection, seen):
         return None
-    stored = load_mismatches(connection).get(cluster)
+    stored = load_mismatches(connection).get(agent_key)
     if stored and stored.seen == seen:
         return stored
     current = position(connection)

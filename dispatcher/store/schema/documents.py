@@ -16,6 +16,7 @@ from dispatcher.model.contact import Contact
 from dispatcher.model.fields import RecordField, Seconds, container_of, is_enum, record_fields
 from dispatcher.model.fleet import ClusterSpec, QueueSpec, Settings
 from dispatcher.model.jobs import AvoidedNode, Pod
+from dispatcher.model.machines import Machine, Parts
 from dispatcher.model.node_records import NodeRecord
 from dispatcher.model.nodes import NodeFilter, Requirement, Taint, Toleration
 from dispatcher.model.resources import Amounts, Capability, Resources
@@ -117,4 +118,6 @@ TAINT = document_for(Taint)
 QUEUE_SPEC = document_for(QueueSpec)
 CLUSTER_SPEC = document_for(ClusterSpec)
 CONTACT = document_for(Contact)
+MACHINES = map_of(_codec(Machine))
+PARTS = document_for(Parts)
 SETTINGS = document_for(Settings)

@@ -10,6 +10,7 @@ from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, 
 from dispatcher.model.fields import from_columns
 from dispatcher.model.fleet import Cluster, Usage
 from dispatcher.model.jobs import Attempt, Job, Setbacks
+from dispatcher.model.machines import NO_PARTS
 from dispatcher.model.nodes import Node
 from dispatcher.model.pipelines import NO_LINKS, Links
 from dispatcher.model.resources import Amounts, Resources
@@ -17,7 +18,15 @@ from dispatcher.model.specs import Backend, Terms
 from dispatcher.model.states import AttemptState, JobState, Outcome, Reason
 from dispatcher.store.bulk import AnyRow, Values, columns_of
 from dispatcher.store.schema.codecs import quick_json
-from dispatcher.store.schema.documents import AVOIDED_NODES, CLUSTER_SPEC, CONTACT, POD, TAINT
+from dispatcher.store.schema.documents import (
+    AVOIDED_NODES,
+    CLUSTER_SPEC,
+    CONTACT,
+    MACHINES,
+    PARTS,
+    POD,
+    TAINT,
+)
 
 
 def job_row(job: Job, spec_id: int, terms_id: str) -> Values:
@@ -126,6 +135,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "lenders": quick_json(attempt.lenders) if attempt.lenders else None,
         "made_room": attempt.made_room,
         "grow_after": attempt.grow_after,
+        "parts": None if attempt.parts is NO_PARTS else quick_json(PARTS.dump(attempt.parts)),
     }
 
 
@@ -151,6 +161,7 @@ def attempt_from(row: AnyRow, terms: Terms) -> Attempt:
         lenders=tuple(row.lenders or ()),
         made_room=bool(row.made_room),
         grow_after=row.grow_after,
+        parts=PARTS.load(row.parts) if row.parts else NO_PARTS,
     )
 
 
@@ -165,6 +176,7 @@ def cluster_row(cluster: Cluster) -> Values:
         "offers": None if cluster.offers is None else quick_json(sorted(cluster.offers)),
         "cordon_reason": cluster.cordon_reason or None,
         "contact": quick_json(CONTACT.dump(cluster.contact)),
+        "machines": quick_json(MACHINES.dump(cluster.machines)) if cluster.machines else None,
     }
 
 
@@ -178,6 +190,7 @@ def cluster_from(row: AnyRow) -> Cluster:
         offers=None if row.offers is None else frozenset(row.offers),
         cordon_reason=row.cordon_reason or "",
         contact=CONTACT.load(row.contact or {}),
+        machines=MACHINES.load(row.machines or {}),
     )
 
 

@@ -132,6 +132,7 @@ clusters = Table(
     Column("records_id", Text),
     Column("cordon_reason", Text),
     Column("contact", JSON),
+    Column("machines", JSON),
     _flag("drain_ordered"),
 )
 
@@ -322,6 +323,7 @@ attempts = Table(
     Column("lenders", JSON),
     Column("made_room", Boolean),
     Column("grow_after", Double),
+    Column("parts", JSON),
     Index("attempts_by_job", "job_id"),
     Index("attempts_by_live", "live", "cluster"),
 )

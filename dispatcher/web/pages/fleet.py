@@ -12,7 +12,7 @@ from dispatcher.model.errors import NotFound
 from dispatcher.model.flavors import flavor_of
 from dispatcher.model.fleet import ClusterStatus
 from dispatcher.server.explain.hardware import flavor_statuses
-from dispatcher.server.leader.restore_guard import describe_mismatch
+from dispatcher.server.leader.restore_guard import doubts_by_cluster
 from dispatcher.server.leader.state import LeaderState
 from dispatcher.web.ordering import natural_order, shown_resources
 from dispatcher.web.page_context import PageContext
@@ -92,7 +92,7 @@ async def cluster_page(context: PageContext) -> web.Response:
 
 
 def _clusters(state: LeaderState) -> list[ClusterStatus]:
-    mismatches = {name: describe_mismatch(name, mismatch) for name, mismatch in state.mismatches.items()}
+    mismatches = doubts_by_cluster(state.mismatches)
     return [
         replace(each, doubt=mismatches.get(each.cluster.spec.name, "")) for each in state.engine.clusters()
     ]

@@ -37,6 +37,7 @@ ALLOWED = {
     "DeleteQueue": ADMIN,
     "DeleteCluster": ADMIN,
     "DeleteFlavor": ADMIN,
+    "DeleteNode": ADMIN,
     "CordonCluster": ADMIN,
     "UncordonCluster": ADMIN,
     "DrainCluster": ADMIN,

@@ -207,3 +207,24 @@ async def test_an_agent_of_another_database_stops_admissions_until_it_is_cured(s
     assert (await west.told("run")).job_name == "job"
     await service.restart()
     assert not service.server.mismatched_clusters()
+
+
+async def test_every_machine_is_awaited_and_checked_by_itself(service):
+    await service.attach_machine("m1", cpus=0)
+    m2 = await service.attach_machine("m2")
+    await service.admin.CordonCluster(name="lab")
+    await service.admin.submit(job("ran", clusters=("lab",)))
+    restore = back_up(service)
+    await service.admin.UncordonCluster(name="lab")
+    await m2.succeed((await m2.told("run")).attempt)
+    await restore()
+
+    await service.start()
+    await service.attach_machine("m1")
+    assert "the node m2 of lab" in (await service.admin.GetJob(job="ran")).job.message
+    with refused("FAILED_PRECONDITION", "the node 'm2' of the cluster 'lab' has seen commits"):
+        await service.attach_machine("m2", seen=m2.position)
+    await service.attach_machine("m1")
+    assert await reason(service, "ran") == "AwaitingRecovery"
+    assert await recover(service) == (1, 0)
+    assert (await service.attach_machine("m2", seen=m2.position)).welcome.recovered

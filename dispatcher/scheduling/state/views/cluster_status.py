@@ -24,6 +24,7 @@ def cluster_statuses(state: EngineState) -> list[ClusterStatus]:
             cordoned_nodes=len(cluster.table.cordons),
             quarantined_nodes=quarantined[cluster.name],
             silent_since=cluster.record.contact.silent_since,
+            silent_nodes=len(cluster.table.silent),
         )
         for cluster in state.clusters.values()
     ]
@@ -32,7 +33,7 @@ def cluster_statuses(state: EngineState) -> list[ClusterStatus]:
 def node_room(state: EngineState, cluster: str) -> NodeRoom:
     table = state.clusters[cluster].table
     nodes = table.nodes.copy()
-    for position in map(table.position.__getitem__, table.cordons):
+    for position in map(table.position.__getitem__, table.closed):
         nodes[position] = table.offered(nodes[position])
     quarantined = sorted(table.position[n] for c, n in state.node_records.quarantined if c == cluster)
     return NodeRoom(nodes, table.resources, table.allocatable, table.room.copy(), quarantined)

@@ -46,6 +46,7 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
         used = less_cordons(node, record.cordons).used if record.cordons else node.used
         # Every node has each exclusive resource, so only those that are taken are worth showing.
         taken = [name for name in table.exclusive if not free[name] and table.offered(node).usable]
+        machine = cluster.record.machines.get(node.name)
         causes = _causes(cluster, node, record, now, drained=not to_drain)
         statuses.append(
             NodeStatus(
@@ -65,6 +66,8 @@ def node_statuses(state: EngineState, cluster: ClusterInfo, positions: range, no
                 enforcement={
                     name: node.labels[key] for name, key in ENFORCEMENT_LABELS.items() if key in node.labels
                 },
+                address=machine.address if machine else "",
+                silent_since=machine.contact.silent_since if machine else None,
             )
         )
     return statuses
@@ -87,6 +90,13 @@ def record_causes(record: NodeRecord, now: float, *, drained: bool = False) -> I
             f"for another {duration_text(max(ends) - now)} it takes no more of {counted(len(ends), 'sweep')} "
             "that failed there and ran well elsewhere"
         )
+
+
+def silence_cause(cluster: ClusterInfo, node: str, now: float) -> str:
+    since = cluster.record.contact_with(node).silent_since
+    if since is None or cluster.is_redialling(node):
+        return "its agent has yet to connect again"
+    return f"its agent has been silent for {duration_text(now - since)}"
 
 
 def _suspicions(state: EngineState, record: NodeRecord, now: float) -> Iterator[str]:
@@ -131,6 +141,8 @@ def _state(cluster: ClusterInfo, node: Node, record: NodeRecord) -> NodeState:
         return NodeState.CORDONED
     if record.quarantine:
         return NodeState.QUARANTINED
+    if node.name in cluster.table.silent:
+        return NodeState.SILENT
     return NodeState.READY if node.usable and cluster.usable else NodeState.UNAVAILABLE
 
 
@@ -140,7 +152,9 @@ def _causes(
     yield from record_causes(record, now, drained=drained)
     if any(cordon.gpu for cordon in record.cordons) and not cluster.record.cordons_gpus:
         yield "its agent is too old to keep a GPU from pods, so the whole node takes none"
-    if not cluster.connected:
+    if node.name in cluster.table.silent:
+        yield silence_cause(cluster, node.name, now)
+    elif not cluster.connected:
         yield "its cluster is not connected"
     if cluster.record.cordoned:
         yield joined("its cluster is cordoned", cluster.record.cordon_reason)
