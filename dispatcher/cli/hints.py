@@ -32,6 +32,7 @@ _OF_SCHEDULERS = _by_word(
         "sshare bqueues": "`dispatcher queues` shows each queue's share",
         "sprio": "`dispatcher why` says what is ahead of a job",
         "sreport": "`dispatcher usage` adds up resource-hours",
+        "sstat seff": "`dispatcher top` shows what running jobs use",
         "sattach bpeek": "`dispatcher logs -f` follows a job's output",
         "sacctmgr": "`dispatcher apply` sets queues, and `dispatcher token` adds people",
     }

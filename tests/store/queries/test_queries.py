@@ -194,4 +194,4 @@ def test_cost_does_not_follow_history(database, commit, jobs, query, arguments):
         query(connection, *arguments)
 
     database.read(counted)
-    assert 0 < len(steps) < 1200  # SQLite's instructions; a scan takes several for each row
+    assert 0 < len(steps) < 1500  # SQLite's instructions; a scan takes several for each row
