@@ -28,9 +28,8 @@ class Feature:
     backends: tuple[Backend, ...] = tuple(Backend)  # Those that act on the field.
 
 
-EXEC = Feature(
-    "exec"
-)  # Commands in pods, and connections to their ports. An agent may be told to refuse them.
+# Commands in pods, and connections to their ports. An agent may be told to refuse them.
+EXEC = Feature("exec")
 _INTERACTIVE = _PREFIX + EXEC.name
 
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
