@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo demo-kubernetes control-plane promtool test test-kubernetes test-browser test-floors test-kubelet test-charts faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool test test-kubernetes test-browser test-lab test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -28,13 +28,18 @@ promtool:  # needs Debian
 	@scripts/unpack_debian.sh .tools/prometheus prometheus
 
 test: install
-	$(PYTEST) -m "not kubernetes and not browser"
+	$(PYTEST) -m "not kubernetes and not browser and not lab"
 
 test-kubernetes: install control-plane
 	$(PYTEST) -m kubernetes
 
 test-browser: install  # needs Chromium
 	$(PYTEST) -m "browser and not kubernetes"
+
+test-lab: install  # needs root
+	scripts/install_debian.sh iproute2
+	PYTHON=$(PYTHON) scripts/install_torch.sh
+	$(BIN)/pytest tests/docs/test_lab_tutorial.py
 
 test-floors: install
 	scripts/check_floors.sh

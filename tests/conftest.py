@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.support.control_plane.fixtures", "tests.support.postgres"]
+pytest_plugins = [
+    "tests.support.control_plane.fixtures",
+    "tests.support.lab.fixtures",
+    "tests.support.postgres",
+]
 collect_ignore = ["kubelet"]  # those tests run inside a rig; see `make test-kubelet`
 
 gc.set_threshold(50_000)  # as in the product, since the default spends much time in collections
@@ -31,6 +35,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.kubernetes)
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.browser)
+        if "lab_hosts" in item.fixturenames:
+            item.add_marker(pytest.mark.lab)
         item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 

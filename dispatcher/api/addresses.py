@@ -21,6 +21,12 @@ def home() -> Path:
     return Path(os.environ.get("DISPATCHER_HOME") or "~/.dispatcher").expanduser().absolute()
 
 
+def trusted_file(address: str) -> Path:
+    """Where `certificate trust` keeps the authority that is trusted for that address alone."""
+    host, port = split_address(address)
+    return home() / "trusted" / f"{host.lower()}_{port}.crt"
+
+
 def split_address(address: str, field: str = "address") -> tuple[str, int]:
     """The host, without an IPv6 address's brackets, and the port."""
     match = _ADDRESS.fullmatch(address)

@@ -10,7 +10,14 @@ from pathlib import Path
 
 import grpc
 
-from dispatcher.api.addresses import DEFAULT_ADDRESS, TOKEN_FILE, home, is_loopback, split_address
+from dispatcher.api.addresses import (
+    DEFAULT_ADDRESS,
+    TOKEN_FILE,
+    home,
+    is_loopback,
+    split_address,
+    trusted_file,
+)
 from dispatcher.api.errors import Unauthenticated
 from dispatcher.model.errors import Invalid
 
@@ -101,12 +108,15 @@ class Endpoint:
             return "its certificate has expired; renew it"
         if untrusted := re.search(r"CERTIFICATE_VERIFY_FAILED(?:: ([a-z -]+))?", details):
             why = f" ({untrusted[1]})" if untrusted[1] else ""
-            return f"its certificate is not trusted{why}; set DISPATCHER_CA to its signer's certificate"
+            cure = "set DISPATCHER_CA to its signer's certificate, or run `dispatcher certificate trust`"
+            return f"its certificate is not trusted{why}; {cure}"
         if "Hostname Verification" in details:
             host, _ = split_address(self.address)
             return f"its certificate is not for {host}; put a name that it lists in DISPATCHER_ADDRESS"
         if "WRONG_VERSION_NUMBER" in details:
             cure = "unset DISPATCHER_CA" if self.ca else "set DISPATCHER_INSECURE=1"
+            if self.ca and self.ca == _trusted(self.address):
+                cure = f"delete {trusted_file(self.address)}"
             return f"it does not speak TLS; if that is meant, {cure}"
         if not self.tls and re.search("Socket closed|reset by peer", details):
             return "it hung up; if it uses TLS, set DISPATCHER_CA"
@@ -128,6 +138,7 @@ def find_endpoints(
     """The endpoints to try in turn. An argument that is left out comes from its DISPATCHER_ variable.
 
     With a CA, all use TLS. Without one, only loopback is plaintext, unless `insecure` says that all are.
+    An address that was trusted with `certificate trust` has a CA of its own, if neither is given.
     """
     if address is None:
         address = os.environ.get("DISPATCHER_ADDRESS", "")
@@ -139,15 +150,19 @@ def find_endpoints(
     if insecure is None:
         insecure = _switch("DISPATCHER_INSECURE")
     roots = _read_ca(os.environ.get("DISPATCHER_CA", "") if ca is None else ca)
-    return [
-        Endpoint(
-            address=each,
-            tls=roots is not None or not (insecure or is_loopback(each)),
-            ca=roots,
-            token=token.strip(),
-        )
-        for each in addresses or [DEFAULT_ADDRESS]
-    ]
+    endpoints = []
+    for each in addresses or [DEFAULT_ADDRESS]:
+        its_roots = roots if roots or insecure else _trusted(each)
+        tls = its_roots is not None or not (insecure or is_loopback(each))
+        endpoints.append(Endpoint(address=each, tls=tls, ca=its_roots, token=token.strip()))
+    return endpoints
+
+
+def _trusted(address: str) -> bytes | None:
+    try:
+        return trusted_file(address).read_bytes()
+    except (OSError, RuntimeError):  # It was never trusted, or this user has no home.
+        return None
 
 
 def _switch(variable: str) -> bool:

@@ -50,6 +50,7 @@ _SECTIONS = {
         "up": "service",
         "serve": "service",
         "token": "tokens",
+        "certificate": "certificates",
         "migrate": "database",
         "recover": "database",
         "simulate": "simulate",

@@ -26,8 +26,8 @@ def test_the_readme_and_the_tutorial_for_those_who_submit_jobs(service):
     assert {job.state for job in service.client.jobs()} <= {"Stopping"}
 
 
-def test_the_tutorial_for_a_labs_admin_and_the_guides_that_come_next(service):
-    tutorial = steps("docs/tutorials/set-up-a-lab.md")
+def test_the_tutorial_on_sharing_and_the_guides_that_come_next(service):
+    tutorial = steps("docs/tutorials/share-between-teams.md")
     guides = [f"docs/how-to/{name}.md" for name in ("simulate-a-change", "configure-queues", "monitor")]
     follow(service, tutorial + [step for guide in guides for step in steps(guide)])
     assert {job.state for job in service.client.jobs()} <= {"Stopping"}

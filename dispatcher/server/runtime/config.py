@@ -44,7 +44,7 @@ class ServerConfig:
             raise Invalid(
                 flag,
                 f"{address} is not a loopback address, so tokens would cross the network in the clear; "
-                "give --tls-cert and --tls-key, or --insecure",
+                "give --tls-cert and --tls-key, or --insecure. `dispatcher certificate create` makes both",
             )
 
     def tls_context(self) -> ssl.SSLContext | None:

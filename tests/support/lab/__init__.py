@@ -1,0 +1,1 @@
+"""Hosts in namespaces of their own, for `make test-lab`. It needs root."""
