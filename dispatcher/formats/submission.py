@@ -24,6 +24,7 @@ from dispatcher.formats.pods import from_template, sets_kept_apart
 from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.redaction import check_nothing_hidden
 from dispatcher.formats.scalars import suggestion
+from dispatcher.model.aliases import aliased_queues
 from dispatcher.model.checks import check_job, check_job_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_needs
@@ -98,6 +99,8 @@ def _from_manifests(
     # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
     # options that it set override those in the manifests.
     spec = _in_queue(sent if sent.pod_sets else _overridden(workload.spec, sent), only_queue)
+    if workload.spec.names_queue and spec.queue == workload.spec.queue:
+        spec = _by_alias(spec, workload.spec.namespace or spec.namespace, queues)
     queue = _queue(spec, queues)
     namespace = workload.spec.namespace or spec.namespace or queue.namespaces[0]
     spec = replace(spec, namespace=namespace, needs=frozenset())
@@ -130,6 +133,20 @@ def _from_manifests(
             f"cannot reach the pods of {min(planned.room_only)}, which have no template in the manifests",
         )
     return spec
+
+
+def _by_alias(spec: JobSpec, namespace: str, queues: Mapping[str, QueueSpec]) -> JobSpec:
+    """Within its namespace an alias hides a queue of that name. With no namespace, the queue wins."""
+    aliased = aliased_queues(spec.queue, queues.values())
+    if aliased and not namespace and spec.queue not in queues:
+        if len(aliased) > 1:
+            raise Invalid(
+                "metadata.namespace",
+                f"is needed, since {quoted(spec.queue)} is an alias in several namespaces; "
+                f"give one, such as {min(aliased)}",
+            )
+        [namespace] = aliased
+    return replace(spec, queue=aliased[namespace], namespace=namespace) if namespace in aliased else spec
 
 
 def _with_reported_runtimes(

@@ -26,7 +26,7 @@ _FIRST_OF_GROUP = re.compile(r"(.+)-0")
 # Limits on what jobs may ask for. They apply at submission, which the jobs of an export have passed.
 _SUBMISSION_LIMITS = (
     *("max_priority", "max_time_limit", "allow_non_preemptible", "default_requests"),
-    *("namespaces", "service_accounts", "kinds", "privileged"),
+    *("namespaces", "service_accounts", "kinds", "privileged", "adopt", "aliases"),
 )
 
 

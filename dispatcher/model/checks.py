@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import TypeVar
 
@@ -218,6 +218,16 @@ def check_queue(queue: QueueSpec) -> None:
     _check_names("namespaces", queue.namespaces, _check_namespace)
     _check_names("serviceAccounts", queue.service_accounts, _check_key)
     _check_names("kinds", queue.kinds, _check_key)
+    _check_names("aliases", queue.aliases, partial(_check_alias, queue))
+
+
+def _check_alias(queue: QueueSpec, field: str, alias: str) -> None:
+    namespace, slash, name = alias.partition("/")
+    if not slash:
+        raise Invalid(field, f"{quoted(alias)} names no namespace; write it as NAMESPACE/NAME")
+    check_long_name(field, name)
+    if namespace not in queue.namespaces:
+        raise Invalid(field, f"the queue does not list {quoted(namespace)}; add it to `namespaces`")
 
 
 def _check_default_requests(requests: Amounts) -> None:

@@ -66,6 +66,8 @@ class QueueSpec:
     max_running: int | None = None  # jobs, in this queue and those below it
     default_requests: Resources = NOTHING  # For each resource that a pod does not ask for.
     idle_limit: Seconds | None = None  # A job is stopped once all its GPUs have been idle for this long.
+    adopt: bool = False  # It takes workloads that are created in its namespaces, as with kubectl.
+    aliases: tuple[str, ...] = ()  # Each is `NAMESPACE/NAME`, another name for it in that namespace.
 
 
 @dataclass(frozen=True, slots=True)

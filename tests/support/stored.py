@@ -147,6 +147,8 @@ FULL_QUEUE = QueueSpec(
     per_user=UserLimits({"cpu": 3}, 0, {"h100": FlavorQuota(capability={"cpu": 4})}),
     max_running=0,
     idle_limit=1800,
+    adopt=True,
+    aliases=("ml/local",),
     default_requests=Resources({"memory": 7}),
 )
 FULL_CONTACT = Contact(TIME, 0.5, TIME + 1, (Gap(TIME - 9, TIME - 8),))

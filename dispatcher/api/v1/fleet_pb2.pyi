@@ -151,6 +151,8 @@ class QueueSpec(_message.Message):
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
     IDLE_LIMIT_FIELD_NUMBER: _builtins.int
+    ADOPT_FIELD_NUMBER: _builtins.int
+    ALIASES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     parent: _builtins.str
     weight: _builtins.float
@@ -164,6 +166,8 @@ class QueueSpec(_message.Message):
     """Default SHARE_BY_JOB. Only a queue with none below it can be shared by user."""
     max_running: _builtins.int
     """The most jobs that may run in this queue and those below it."""
+    adopt: _builtins.bool
+    """It takes the workloads that agents with --adopt find in its namespaces."""
     @_builtins.property
     def guarantee(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What it can always reclaim at once from other queues."""
@@ -212,6 +216,10 @@ class QueueSpec(_message.Message):
     def idle_limit(self) -> _duration_pb2.Duration:
         """Stops a job of this queue, or of one below it, once all its GPUs have been measured as idle for this long."""
 
+    @_builtins.property
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each is NAMESPACE/NAME: a name that manifests in that namespace may give it."""
+
     def __init__(
         self,
         *,
@@ -235,10 +243,12 @@ class QueueSpec(_message.Message):
         max_running: _builtins.int | None = ...,
         default_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         idle_limit: _duration_pb2.Duration | None = ...,
+        adopt: _builtins.bool = ...,
+        aliases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "idle_limit", b"idle_limit", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "namespaces", b"namespaces", "per_user", b"per_user", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "idle_limit", b"idle_limit", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "adopt", b"adopt", "aliases", b"aliases", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "idle_limit", b"idle_limit", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_non_preemptible: _TypeAlias = _typing.Literal["allow_non_preemptible"]  # noqa: Y015
     _WhichOneofArgType__allow_non_preemptible: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible"]  # noqa: Y015

@@ -24,6 +24,7 @@ def check_tree(queues: Mapping[str, Queue], specs: list[QueueSpec]) -> None:
             raise Invalid(field, f"{DEFAULT_QUEUE!r} always takes jobs, so choose another parent")
         if (above := queues.get(spec.parent)) and not above.subqueues and above.live_jobs:
             raise Invalid(field, f"{spec.parent!r} has live jobs; finish or cancel them first")
+    _check_aliases(queues, specs)
     by_user = {name: queue.by_user for name, queue in queues.items()}
     by_user.update((spec.name, spec.share_by is ShareBy.USER) for spec in specs)
     for name, parent in parents.items():
@@ -40,3 +41,16 @@ def check_tree(queues: Mapping[str, Queue], specs: list[QueueSpec]) -> None:
         else:
             problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
             raise Invalid("queues", f"{problem}; let a queue above it have no parent")
+
+
+def _check_aliases(queues: Mapping[str, Queue], specs: list[QueueSpec]) -> None:
+    replaced = {spec.name for spec in specs}
+    named = {
+        alias: name for name, queue in queues.items() if name not in replaced for alias in queue.spec.aliases
+    }
+    for index, spec in enumerate(specs):
+        for alias in spec.aliases:
+            if (other := named.setdefault(alias, spec.name)) != spec.name:
+                raise Invalid(
+                    f"queues[{index}].aliases", f"{alias!r} is an alias of {other!r} too; remove it from one"
+                )
