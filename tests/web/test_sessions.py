@@ -22,6 +22,7 @@ BEHIND_A_TOKEN = {
     "/jobs/{job}": "/jobs/train",
     "/jobs/{job}/logs": "/jobs/train/logs",
     "/jobs/{job}/logs/download": "/jobs/train/logs/download",
+    "/sweeps/{sweep}": "/sweeps/tune",
     "/audit": "/audit",
     "/metrics": "/metrics",
 }
@@ -45,7 +46,7 @@ async def test_every_route_is_closed_to_all_but_users(site):
         *(f"/jobs/{{job}}/{name}" for name in ACTIONS),
     }  # see test_actions.py
     await site.attach("east")
-    await site.admin.submit(job("train", cpus=9))
+    await site.admin.submit(job("train", cpus=9), job("tune", cpus=9, copies=2))
     user, agent = await site.token("ada", queues=["default"]), await site.token("agent", cluster="east")
     revoked = await site.token("gone", admin=True)
     await site.admin.RevokeToken(name="gone")

@@ -146,7 +146,7 @@ def test_filters_are_kept_and_errors_advise_for_the_page(page, service):
 
     page.goto("/jobs/kept")
     page.get_by_role("link", name="See its jobs").click()
-    expect(page.get_by_role("link", name="kept-1")).to_be_visible()
+    expect(page.locator("#copies tbody tr")).to_have_count(2)
     page.get_by_role("button", name="Sign out").click()
     sign_in_with(page, service.client.create_token("bob", Scope(queues=("default",))), "/jobs")
     for path, advice in (("/jobs/none", "Search the jobs"), ("/jobs?queue=x", "its own are: default")):
