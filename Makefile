@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo demo-kubernetes control-plane promtool test test-kubernetes test-browser test-lab test-floors test-kubelet test-charts faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool object-store test test-kubernetes test-browser test-lab test-s3 test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -27,8 +27,11 @@ control-plane:  # needs micromamba
 promtool:  # needs Debian
 	@scripts/unpack_debian.sh .tools/prometheus prometheus
 
+object-store:  # needs micromamba
+	@scripts/install_object_store.sh
+
 test: install
-	$(PYTEST) -m "not kubernetes and not browser and not lab"
+	$(PYTEST) -m "not kubernetes and not browser and not lab and not s3"
 
 test-kubernetes: install control-plane
 	$(PYTEST) -m kubernetes
@@ -41,12 +44,15 @@ test-lab: install  # needs root
 	PYTHON=$(PYTHON) scripts/install_torch.sh
 	$(BIN)/pytest tests/docs/test_lab_tutorial.py
 
+test-s3: install object-store
+	$(BIN)/pytest tests/files/test_s3.py
+
 test-floors: install
 	scripts/check_floors.sh
 
 test-kubelet: install control-plane  # needs root
 	scripts/install_kubelet_rig.sh
-	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py tests/kubelet/test_tunnels.py
+	$(BIN)/python -m tests.kubelet tests/kubelet/test_jobs.py tests/kubelet/test_tunnels.py tests/kubelet/test_files.py
 
 test-charts: install control-plane  # needs root
 	scripts/install_kubelet_rig.sh

@@ -37,6 +37,7 @@ from agent.tunnels import TunnelSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
+from dispatcher.model.features import EXEC, features_of
 from dispatcher.model.reports import Assignment
 
 
@@ -63,6 +64,11 @@ class Backend(ABC):
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
     tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
     meter: Meter | None = None  # Set by the time that the backend is open, unless nothing is measured.
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The names that the agent declares."""
+        return features_of(self.kind) - (set() if self.tunnels else {EXEC.name})
 
     @cached_property
     def transfers(self) -> Transfers:

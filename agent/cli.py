@@ -35,6 +35,7 @@ class _Options:
     shared_gpus: tuple[str, ...]
     stop_pods_on_exit: bool
     no_exec: bool
+    files_image: str | None
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -116,7 +117,14 @@ class _Options:
     help="On a signal, or a line on a piped stdin, stop every pod and return its job to the queue. If that "
     "pipe just ends, exit and leave the pods running.",
 )
-@click.option("--no-exec", is_flag=True, help="Refuse exec and port-forward, and take no job of `run -it`.")
+@click.option(
+    "--files-image",
+    metavar="IMAGE",
+    help="A busybox, for the container that holds a pod's upload and outputs. Default: busybox:1.37.",
+)
+@click.option(
+    "--no-exec", is_flag=True, help="Refuse exec and port-forward, and take no job that needs them."
+)
 @click.version_option(package_name="multicluster-dispatcher")
 def main(**given: Any) -> None:
     """Runs the jobs that a dispatcher sends to one cluster. Its first connection registers the cluster.
@@ -159,6 +167,7 @@ def _check_flags(options: _Options) -> None:
             "--job-namespace": options.job_namespaces,
             "--heartbeat-file": options.heartbeat_file,
             "--ready-file": options.ready_file,
+            "--files-image": options.files_image,
         }
     for flag, value in flags.items():
         if value:
@@ -198,6 +207,7 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
         # A page of pods is some 100,000 short-lived objects. Collecting meanwhile would triple its parsing.
         gc.set_threshold(200_000)
         from agent.kubernetes.backend import KubernetesBackend
+        from dispatcher.model.files import DEFAULT_FILES_IMAGE
 
         kubernetes = KubernetesBackend(
             cluster,
@@ -205,6 +215,7 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             namespace=options.namespace,
             job_namespaces=options.job_namespaces,
             heartbeat_file=options.heartbeat_file,
+            files_image=options.files_image or DEFAULT_FILES_IMAGE,
         )
         if options.no_exec:
             kubernetes.tunnels = None

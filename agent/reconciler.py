@@ -19,7 +19,6 @@ from agent.tunnels import idling_if_interactive
 from agent.view import ClusterView
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
 from dispatcher.model.errors import Refusal
-from dispatcher.model.features import EXEC, features_of
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import Outcome, Reason
 
@@ -66,7 +65,7 @@ class Reconciler:
             records_id=agent_record.records_id,
             process_id=process_id,
             backend=backend.kind,
-            features=features_of(backend.kind) - (set() if backend.tunnels else {EXEC.name}),
+            features=backend.features,
             node=backend.node,
             address=backend.address,
         )

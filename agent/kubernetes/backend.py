@@ -15,6 +15,7 @@ from agent.kubernetes.api.client import ApiError, Unavailable, connect
 from agent.kubernetes.attempts.attempt import KubernetesAttempt
 from agent.kubernetes.cache.cluster import ClusterCache, Listeners
 from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.files.pod_files import FileAccess
 from agent.kubernetes.logs.source import AttemptLogs, KubernetesLogs
 from agent.kubernetes.logs.streams import LogStreams
 from agent.kubernetes.meter import KubernetesMeter
@@ -26,6 +27,8 @@ from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.model import specs
 from dispatcher.model.errors import Conflict, Invalid
+from dispatcher.model.features import FILES
+from dispatcher.model.files import DEFAULT_FILES_IMAGE
 from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import NOTHING, Resources
 
@@ -51,6 +54,7 @@ class KubernetesBackend(Backend):
         job_namespaces: Collection[str] = (),
         heartbeat_file: Path | None = None,
         late_set_seconds: float = 30.0,
+        files_image: str = DEFAULT_FILES_IMAGE,
     ) -> None:
         """With no `kubeconfig`, it serves the cluster that this process runs in.
 
@@ -62,6 +66,7 @@ class KubernetesBackend(Backend):
         self._job_namespaces = frozenset(job_namespaces)
         self._heartbeat_file = heartbeat_file
         self._late_set_seconds = late_set_seconds
+        self._files_image = files_image
         self._attempts: dict[str, KubernetesAttempt] = {}  # Keyed by the attempt's label.
         self._booked_on: dict[str, set[KubernetesAttempt]] = {}  # Keyed by node.
         self._unbooked: Set[str] = frozenset()
@@ -73,6 +78,11 @@ class KubernetesBackend(Backend):
     def how_to_start_afresh(self) -> str:
         name, namespace = self._config_maps.agent_record_name, self._config_maps.namespace
         return f"delete the ConfigMap {name} in the namespace {namespace}"
+
+    @property
+    def features(self) -> frozenset[str]:
+        """Files are moved by running commands in pods."""
+        return super().features - (set() if self.tunnels else {FILES.name})
 
     async def open(self, view: ClusterView) -> AgentRecord:
         self._view = view
@@ -86,6 +96,7 @@ class KubernetesBackend(Backend):
         self._tunnels.client = client
         self._log_streams = LogStreams(client)
         self.meter = KubernetesMeter(client, self._own_pods)
+        self._file_access = FileAccess(client, self.transfers, self._files_image)
         listeners = Listeners(
             bookings=self,
             attempt_changed=self._wake,
@@ -196,7 +207,13 @@ class KubernetesBackend(Backend):
     def _adopt(self, id: str, record: AttemptRecord) -> KubernetesAttempt:
         writer = RecordWriter(self._config_maps, id, record)
         attempt = KubernetesAttempt(
-            id, self._cache, self._log_streams, writer, self._view.set_report, self._late_set_seconds
+            id,
+            self._cache,
+            self._log_streams,
+            self._file_access,
+            writer,
+            self._view.set_report,
+            self._late_set_seconds,
         )
         self._attempts[attempt.label] = attempt
         return attempt

@@ -30,6 +30,7 @@ class Feature:
 
 # Commands in pods, and connections to their ports. An agent may be told to refuse them.
 EXEC = Feature("exec")
+FILES = Feature("files")
 _INTERACTIVE = _PREFIX + EXEC.name
 
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
@@ -38,8 +39,8 @@ FEATURES: dict[str, Feature] = {
     "secrets": Feature("secrets"),
     "interactive": EXEC,
     "manifest_rules": Feature("manifest-rules-1", (Backend.KUBERNETES,)),
-    "upload": Feature("files", (Backend.LOCAL,)),
-    "outputs": Feature("files", (Backend.LOCAL,)),
+    "upload": FILES,
+    "outputs": FILES,
 }
 # No job needs this one. Without it, a Kubernetes cluster's tainted nodes take only jobs that tolerate them.
 FLAVOR_TOLERATIONS = Feature("flavor-tolerations", (Backend.KUBERNETES,))

@@ -19,6 +19,7 @@ from dispatcher.model.wording import size_text
 BLOCK_BYTES = 4 * 2**20
 MAX_BLOCKS_IN_CALL = 1_000
 DEFAULT_SAVE_TIMEOUT = 600.0
+DEFAULT_FILES_IMAGE = "busybox:1.37"  # For the container that holds a Kubernetes pod's files.
 UPLOAD_PREFIX = "sha256:"
 # A pod's message has one of these if something went wrong with its outputs.
 NOT_SAVED = "its outputs were not saved"

@@ -10,6 +10,7 @@ from tests.support.control_plane import eventually
 from tests.support.live import LiveService
 from tests.support.manifests import manifest, template
 
+FILES_IMAGE = "rig.invalid/busybox:1"  # the one image that real kubelets have here
 _JOBS_OBJECTS = ("Pod", "Job", "Service", "ConfigMap", "Secret")
 
 
@@ -45,7 +46,7 @@ class Cluster:
         return self.plane.kubelet
 
     def start_agent(self):
-        flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}"]
+        flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}", f"--files-image={FILES_IMAGE}"]
         command = (sys.executable, "-m", "agent", *flags, f"--job-namespace={self._namespace}")
         self.agent = self._fleet.spawn(command, {"DISPATCHER_TOKEN": self._token})
 

@@ -18,6 +18,7 @@ POD = f"{PREFIX}pod"  # An annotation with that booking's name, such as worker-0
 GATE = f"{PREFIX}placement"
 UNGATE = {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}  # In a patch, this removes the gate.
 RECORDS = f"{PREFIX}records"  # A label on the agent's records.
+FILES = "dispatcher-files"  # The name of the container and the volume that hold a pod's upload and outputs.
 
 _REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _LONGEST_LABEL = 63

@@ -19,6 +19,7 @@ from agent.kubernetes.attempts.observer import Observer
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.cluster import ClusterCache
 from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.files.pod_files import FileAccess, PodFiles
 from agent.kubernetes.logs.source import AttemptLogs
 from agent.kubernetes.logs.streams import LogStreams
 from agent.kubernetes.records.config_maps import RecordChanged
@@ -44,6 +45,7 @@ class KubernetesAttempt:
         id: str,
         cache: ClusterCache,
         log_streams: LogStreams,
+        file_access: FileAccess,
         writer: RecordWriter,
         publish: Callable[[AttemptReport], None],
         late_set_seconds: float,
@@ -57,6 +59,8 @@ class KubernetesAttempt:
         self.changed = asyncio.Event()
         self.assignment: Assignment | None = None
         self.logs = AttemptLogs(log_streams, self._pods)
+        self._files = PodFiles(id, file_access, self.changed.set)
+        self._files_image = file_access.image
         self._shapes: dict[str, Resources] = {}  # The requests of one pod, keyed by its set's label.
         self._room: dict[str, Resources] = {}  # The booked room on each node.
         self._cache = cache
@@ -98,6 +102,7 @@ class KubernetesAttempt:
         self.logs.close()
         self._task.cancel()
         await asyncio.wait([self._task])
+        await self._files.close()
 
     def owns(self, pod: LivePod) -> bool:
         """Checks a pod that has the attempt's label, since someone else could have copied the label."""
@@ -131,6 +136,7 @@ class KubernetesAttempt:
                 if (message := str(error) or type(error).__name__) != self._message:
                     log.warning("attempt %s is stuck, and will be tried again: %s", self.id, message)
                 self._message = message
+            self._files.update(() if self._gone else self._pods())
             self.logs.note_change(self._gone)
             self._publish_report()
             await asyncio.sleep(_PAUSE_PER_POD * len(self._writer.record.booked))
@@ -171,6 +177,8 @@ class KubernetesAttempt:
             elif launcher and assignment and not self._stopping:
                 self._update_running(launcher.workload, booked, pods)
                 await self._advance(launcher, assignment, booked, pods)
+                if self._files.refusal:
+                    raise self._files.refusal.with_traceback(None)
         except Refused as refusal:
             self._message = str(refusal)
             if not writer.record.begun:
@@ -201,7 +209,7 @@ class KubernetesAttempt:
         if self._launcher is None:
             assert assignment.spec
             try:
-                workload = Workload(assignment, assignment.spec)
+                workload = Workload(assignment, assignment.spec, self._files_image)
             except Invalid as fault:
                 raise Refused(Reason.INVALID, str(fault)) from None
             self._observer.on_demand = workload.on_demand
@@ -274,7 +282,7 @@ class KubernetesAttempt:
                 outcome=ending.outcome,
                 reason=ending.reason,
                 message=ending.message or truncated(self._message),
-                pods=status.pod_reports(stored, self._pods(), self._gone),
+                pods=self._files.amend(status.pod_reports(stored, self._pods(), self._gone)),
                 job=self._writer.record.job,
                 blamed_nodes=(stored.ending or self._objections).blamed_nodes,
                 displaced_pods=() if stored.ending else self._objections.lasting,

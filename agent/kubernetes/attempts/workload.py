@@ -11,6 +11,7 @@ from agent.kubernetes.api.resources import ServedKinds
 from agent.kubernetes.attempts import job_file_pods, operators
 from agent.kubernetes.attempts.secrets import add_secret_variables, secret_name, secret_objects
 from agent.kubernetes.cache.pods import RAY_CLEAN_UP, RAY_NODE_TYPE
+from agent.kubernetes.files import container as file_container
 from agent.kubernetes.records.attempt_record import OwnedObject
 from agent.rendezvous import rendezvous_variables
 from dispatcher.formats.manifests.plan import PlainObject, plan
@@ -27,7 +28,7 @@ _LONGEST_PREFIX = 58  # The API server truncates a generateName to this length.
 class Workload:
     """The same assignment always gives the same names, so a restarted agent finds what it had created."""
 
-    def __init__(self, assignment: Assignment, spec: JobSpec) -> None:
+    def __init__(self, assignment: Assignment, spec: JobSpec, files_image: str) -> None:
         self.spec = spec
         self.gang = spec.gang()
         self.sets = {pods.name: pods for pods in self.gang.sets}
@@ -62,6 +63,8 @@ class Workload:
         if spec.secrets:
             self._add_secrets(assignment)
         self._name_and_gate(assignment.attempt)
+        for template in self._templates.values() if spec.has_files else ():
+            file_container.add_to(template["spec"], spec, files_image)
 
     def owned(self, served: ServedKinds) -> tuple[OwnedObject, ...]:
         owned = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import lru_cache
 
 from agent.kubernetes.api import labels
@@ -30,6 +31,17 @@ _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
 _LONGEST_TERMINATION_MESSAGE = (
     400  # Kept short, because every pod of a large job may have a termination message.
 )
+
+
+class FileStage(Enum):
+    """How far the container that holds a pod's files has come."""
+
+    NONE = auto()  # The pod has no such container, or that has yet to start.
+    AWAITED = auto()  # It waits for the files.
+    IN_USE = auto()
+    ENDING = auto()  # The job's containers have ended or are being stopped, so the outputs are due.
+    OVER = auto()  # It has exited, having nothing more to save.
+    KILLED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +83,7 @@ class LivePod:
     crashed: bool = False  # The pod has failed, or is waiting to restart a container that failed.
     out_of_memory: bool = False  # One of its containers was killed for lack of memory.
     problem: str = ""  # Why the pod is stuck or has failed.
+    files: FileStage = FileStage.NONE
 
     @property
     def finished(self) -> bool:
@@ -153,7 +166,9 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         replica=(_number(annotations, _JOB_INDEX) or 0, _number(annotations, _JOB_REPLICAS) or 1),
         completion_index=_number(annotations, _COMPLETION_INDEX),
         booking=_booking(metadata),
-        containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
+        containers=sum(
+            c["name"] != labels.FILES for c in (*spec["containers"], *spec.get("initContainers", ()))
+        ),
         started=_started(status),
         gated=labels.GATE in gates,
         terms=tuple(required.get("nodeSelectorTerms") or ()) if labels.GATE in gates else (),
@@ -169,6 +184,9 @@ def _with_details(live: LivePod, attempt: str, pod: Json) -> LivePod:
         crashed=live.failed or bool(problem and worst),
         out_of_memory=any(end.get("reason") == "OOMKilled" for end in ends),
         problem=problem,
+        files=_file_stage(
+            pod, stopping="deletionTimestamp" in metadata or disruption.get("status") == "True"
+        ),
     )
 
 
@@ -188,7 +206,35 @@ def _started(status: Json) -> tuple[Container, ...]:
         Container(each["name"], each.get("restartCount", 0), "running" in each.get("state", {}))
         for each in _container_statuses(status)
         if each.get("state", {}).keys() & {"running", "terminated"} or each.get("lastState")
+        if each["name"] != labels.FILES
     )
+
+
+def _file_stage(pod: Json, stopping: bool) -> FileStage:
+    spec, statuses = pod["spec"], {each["name"]: each for each in _container_statuses(pod.get("status", {}))}
+    if not (own := statuses.get(labels.FILES)):
+        return FileStage.NONE
+    if end := own.get("state", {}).get("terminated"):
+        finished = pod["status"].get("phase") in _FINISHED
+        # A sidecar that is killed while the job runs is started again.
+        return FileStage.OVER if not end["exitCode"] else FileStage.KILLED if finished else FileStage.NONE
+    if "running" not in own.get("state", {}):
+        return FileStage.NONE
+    is_sidecar = any(c["name"] == labels.FILES and c.get("restartPolicy") for c in spec["initContainers"])
+    if not is_sidecar:
+        return FileStage.AWAITED
+    codes = {
+        name: each.get("state", {}).get("terminated", {}).get("exitCode") for name, each in statuses.items()
+    }
+    mains = [codes.get(each["name"]) for each in spec["containers"]]
+    if spec.get("restartPolicy") == "Never":
+        firsts = (codes.get(each["name"]) for each in spec["initContainers"] if not each.get("restartPolicy"))
+        ended = None not in mains or any(firsts)
+    else:
+        ended = spec.get("restartPolicy") == "OnFailure" and set(mains) == {0}
+    if stopping or ended:
+        return FileStage.ENDING
+    return FileStage.IN_USE if own.get("started") else FileStage.AWAITED
 
 
 def _container_ends(pod: Json) -> list[Json]:

@@ -1,18 +1,19 @@
-"""The logs of an attempt's pods. Deleting a pod deletes its logs, so their tails are captured first."""
+"""The logs of an attempt's pods. Deleting a pod deletes its logs, so they are copied first."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
 from agent.kubernetes.api.client import ApiError, Unavailable
 from agent.kubernetes.cache.pods import LivePod
+from agent.kubernetes.logs.archive import LogArchive
 from agent.kubernetes.logs.reader import LogReader
 from agent.kubernetes.logs.streams import ContainerInstance, KubeletError, LogStreams, instances_by_log
 from agent.logs import LastLines, LogSource, Send
-from dispatcher.model.logs import MAX_TAIL_LINES, MAX_TAILS, LogRequest, Tail
+from dispatcher.model.logs import MAX_TAIL_LINES, MAX_TAILS, LogRequest, LogSegment, Tail
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class AttemptLogs:
         self._pods = pods
         self._readers: dict[LogReader, bool] = {}  # The value says whether the reader follows the logs.
         self._gone = asyncio.Event()
+        self._archive = LogArchive(streams.for_archives, self._gone)
         self._removing = False
         self._known_instances: dict[str, list[ContainerInstance]] | None = (
             None  # Frozen when the removal of the pods begins.
@@ -42,6 +44,7 @@ class AttemptLogs:
             self._known_instances = None
         for reader in self._readers:
             reader.changed.set()
+        self._archive.update({} if gone else self._instances(), self._removing)
 
     async def read(self, request: LogRequest, send: Send) -> bool:
         in_time = not self._removing
@@ -73,17 +76,32 @@ class AttemptLogs:
     async def tails(self) -> list[Tail]:
         if not (self._gone.is_set() and self._captures):
             return []
-        await asyncio.wait(self._captures.values(), timeout=_FINAL_OUTPUT_SECONDS)
-        self.close()
+        await asyncio.gather(
+            asyncio.wait(self._captures.values(), timeout=_FINAL_OUTPUT_SECONDS),
+            self._archive.finish(_FINAL_OUTPUT_SECONDS),
+        )
+        self._stop_capturing()
         return [tail for name, lines in self._last_lines.items() if (tail := lines.tail(name))]
 
+    async def segments(self) -> AsyncIterator[LogSegment]:
+        if self._gone.is_set():
+            await self._archive.finish(_FINAL_OUTPUT_SECONDS)
+            for segment in self._archive.segments():
+                yield segment
+
     def close(self) -> None:
+        self._stop_capturing()
+        self._archive.close()
+
+    def _stop_capturing(self) -> None:
         for capture in self._captures.values():
             capture.cancel()
 
     def _all_opened(self) -> bool:
         followers = (reader for reader, follows in self._readers.items() if follows)
-        return not self._unsafe and all(reader.all_opened for reader in followers)
+        return (
+            not self._unsafe and self._archive.all_opened and all(reader.all_opened for reader in followers)
+        )
 
     def _instances(self) -> dict[str, list[ContainerInstance]]:
         if self._known_instances is None:
@@ -119,3 +137,8 @@ class KubernetesLogs(LogSource):
     async def tails(self, attempt: str) -> list[Tail]:
         logs = self._find(attempt)
         return await logs.tails() if logs else []
+
+    async def segments(self, attempt: str) -> AsyncIterator[LogSegment]:
+        if logs := self._find(attempt):
+            async for segment in logs.segments():
+                yield segment

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import aiohttp
 
@@ -17,6 +18,7 @@ from dispatcher.model.logs import MAX_CHUNK_BYTES, natural_order
 
 _OPENED_AT_ONCE = 32
 _MAX_FOLLOWED = 500  # Each followed log holds a connection, and a process may be limited to 1,024 open files.
+_MAX_ARCHIVED = 200
 _SILENCE_SECONDS = 20.0
 
 
@@ -50,15 +52,21 @@ class KubeletError(Exception):
 
 
 class LogStreams:
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: ApiClient, most_followed: int = _MAX_FOLLOWED) -> None:
+        self._most_followed = most_followed
         self._client = client
         self._openings = asyncio.Semaphore(_OPENED_AT_ONCE)
         self._followed = 0
 
+    @cached_property
+    def for_archives(self) -> LogStreams:
+        """Streams with limits of their own, so that keeping logs leaves room for people to read them."""
+        return LogStreams(self._client, _MAX_ARCHIVED)
+
     @contextmanager
     def follow_slot(self) -> Iterator[bool]:
         """Yields whether another log may be followed, and holds that slot until the block ends."""
-        granted = self._followed < _MAX_FOLLOWED
+        granted = self._followed < self._most_followed
         self._followed += granted
         try:
             yield granted

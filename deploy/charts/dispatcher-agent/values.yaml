@@ -17,6 +17,9 @@ jobNamespaces: [default]
 # Whether jobs' submitters may use exec, run -it and port-forward. It lets the agent enter pods in those namespaces.
 exec: true
 
+# A busybox that nodes can pull, for the container that holds a pod's upload and outputs. Those need `exec` too.
+filesImage: busybox:1.37
+
 # What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}

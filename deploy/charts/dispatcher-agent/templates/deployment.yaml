@@ -33,6 +33,7 @@ spec:
             - {{ required "set cluster to this cluster's name in the fleet" .Values.cluster | printf "--cluster=%s" | quote }}
             - --heartbeat-file=/tmp/heartbeat
             - --ready-file=/tmp/ready
+            - {{ printf "--files-image=%s" .Values.filesImage | quote }}
             {{- if not .Values.exec }}
             - --no-exec
             {{- end }}
