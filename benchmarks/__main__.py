@@ -22,6 +22,7 @@ NAMES = (
     "service_scale",
     "service_stalls",
     "answers",
+    "transfers",
     "simulator",
     "overload",
     "backlog",

@@ -134,7 +134,7 @@ class Workspaces:
         assert spec
 
         async def fetch_once() -> None:
-            if earlier := self._known.pop(pod.serial, None):
+            if (earlier := self._known.pop(pod.serial, None)) and earlier.path:
                 await in_own_thread(work_folders.delete, earlier.path)
             path = work_folders.choose(self._files.work, user)
             outputs, uid = output_paths(spec.outputs), user["uid"] if user else None

@@ -36,6 +36,15 @@ def tour(demo: Harness) -> None:
     await_full_fleet(demo)
     demo.run("dispatcher jobs --queue research")
     demo.run("dispatcher cancel -l demo=sweep > /dev/null")
+    wait_until(lambda: not demo.client.jobs(), "the fleet to empty")
+
+    say("A job brings its code along. Evicted from one cluster, it resumes from its checkpoint on another.")
+    demo.run("dispatcher submit resume.yaml")
+    wait_until(lambda: any(chunk.data for chunk in demo.client.logs("resume")), "its first line")
+    demo.run("dispatcher drain lab --deadline 1s")
+    demo.run("dispatcher wait resume")
+    demo.run("dispatcher logs resume --attempt 1 && dispatcher logs resume --attempt 2")
+    demo.run("dispatcher download resume ~/results && cat ~/results/model.txt")
 
 
 def await_full_fleet(demo: Harness) -> None:

@@ -5,7 +5,7 @@ import threading
 from functools import partial
 
 from dispatcher.model.files import digest_of
-from dispatcher.server.files import usage
+from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.server.files.objects import FolderStore
 from dispatcher.store.queries.retention import prune
 from tests.support.file_fleet import script_job, tree
@@ -89,6 +89,13 @@ async def test_a_block_that_a_new_upload_has_found_is_not_freed_under_it(fleet, 
     await fleet.sweep()
     assert len(fleet.blocks()) == 1
 
-    monkeypatch.setattr(usage, "_TRANSFER_SECONDS", -1)  # The new upload is never finished.
-    await fleet.sweep()
+    await fleet.sweep(transfer_patience=-1)  # The new upload is never finished.
+    assert stored_files(fleet) == []
+
+
+async def test_what_a_broken_upload_has_left_is_found_after_a_restart(fleet):
+    await fleet.service.admin.PutBlocks(transfer={"id": "broken"}, blocks=[b"left"])
+    await fleet.restart_dispatcher()
+    assert len(fleet.blocks()) == 1
+    await Sweeper(fleet.service.server.files, None).sweep(every_owner=True)
     assert stored_files(fleet) == []

@@ -104,11 +104,11 @@ class FileFleet:
     def blocks(self):
         return sorted(self.store.glob("**/blocks/*"))
 
-    async def sweep(self):
+    async def sweep(self, transfer_patience=3_600):
         """Frees what a sweep would if every upload were old."""
         sweeper = Sweeper(self.service.server.files, None)
-        sweeper._keep_unused = -1
-        await sweeper.sweep(every_owner=True)
+        sweeper._keep_unused, sweeper._transfer_patience = -1, transfer_patience
+        await sweeper.sweep()
 
     async def _client(self, token):
         client = AsyncClient(self.address, token, ca="", insecure=False, retry_for=PATIENCE)

@@ -170,7 +170,7 @@ class PodFiles:
                     return script.wait_for(script.read(_MESSAGE_BYTES))
 
                 left_out = await in_own_thread(archives.store, read, link, self._attempt, pod.booking)
-        return "; ".join(filter(None, (left_out and left_out_text(left_out), script.complaint)))
+        return "; ".join(filter(None, (left_out_text(left_out) if left_out else "", script.complaint)))
 
     async def _run(self, pod: LivePod, text: str) -> _Script:
         async with self._start(pod, text) as script:

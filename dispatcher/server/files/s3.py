@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -15,6 +16,8 @@ from obstore.exceptions import BaseError
 
 from dispatcher.model.errors import Invalid
 from dispatcher.server.files.objects import ObjectStore
+
+log = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -47,6 +50,13 @@ class S3Store(ObjectStore):
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
             )
         self._threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "s3")
+        try:
+            self.names("start")  # A wrong bucket or key shows at once.
+        except OSError as error:
+            # An outage of the store must not keep the dispatcher from scheduling.
+            if re.search(r"status code: 4\d\d", str(error)):
+                raise
+            log.warning("the file store does not answer for now: %s", error)
 
     def put(self, objects: Mapping[str, bytes]) -> None:
         self._each(lambda key: self._store.put(key, objects[key], use_multipart=False), objects)
@@ -91,4 +101,4 @@ def _as_os_errors() -> Iterator[None]:
     try:
         yield
     except BaseError as error:
-        raise OSError(str(error).partition("\n\nDebug source")[0]) from None
+        raise OSError(" ".join(str(error).partition("\n\nDebug source")[0].split())) from None

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _HOUR, _DAY = 3_600, 86_400
 _SHORTEST_KEEPING = 5  # An upload is kept at least this long for the submission that follows it.
+_SHORTEST_PATIENCE = 30  # A transfer may always go this long without a call.
 _JOBS_IN_BATCH = 200
 
 
@@ -27,6 +28,7 @@ class Sweeper:
         self._leader = store.leader
         self._uploads = Uploads(store)
         self._keep_unused = max(_SHORTEST_KEEPING, min(retention or _DAY, _DAY))
+        self._transfer_patience = max(_SHORTEST_PATIENCE, min(self._keep_unused, _HOUR / 4))
         self._interval = max(1, min((retention or _DAY) / 10, _HOUR / 4))
         self._owners: set[str] = set()  # Those whose uploads have yet to be looked through.
 
@@ -48,7 +50,10 @@ class Sweeper:
     async def sweep(self, *, every_owner: bool = False) -> None:
         """What is in use is left for the next time."""
         store, sent_before = self._store, self._leader.clock.now() - self._keep_unused
-        store.usage.forget_abandoned()
+        abandoned = (folder.rpartition("/") for folder in store.usage.forget_abandoned(self._transfer_patience))
+        # Unless the retention is short, what they have sent is left for another try until the next listing.
+        owners = [from_key(key) for parent, _, key in abandoned if parent == store.folder("uploads")]
+        self._owners.update(owners if self._keep_unused < _DAY else ())
         while await self._free_pruned_jobs() == _JOBS_IN_BATCH:
             pass
         self._owners.update(await self._leader.storage.read(owners_of_unused_uploads, sent_before))

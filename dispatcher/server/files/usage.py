@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
-_TRANSFER_SECONDS = 900.0  # A transfer that makes no call for this long is taken to be abandoned.
-
 _Deletion = Callable[[], Awaitable[object]]
 
 
@@ -75,11 +73,16 @@ class Usage:
         finally:
             self._unwatch(folder)
 
-    def forget_abandoned(self) -> None:
-        since = time.monotonic() - _TRANSFER_SECONDS
+    def forget_abandoned(self, seconds: float) -> list[str]:
+        """Ends the transfers that have made no call for that long, and returns their folders."""
+        since, folders = time.monotonic() - seconds, []
         for folder, use in list(self._uses.items()):
-            use.transfers = {transfer: last for transfer, last in use.transfers.items() if last > since}
-            self._drop_if_idle(folder)
+            going = {transfer: last for transfer, last in use.transfers.items() if last > since}
+            if not use.calls and going != use.transfers:
+                use.transfers = going
+                folders.append(folder)
+                self._drop_if_idle(folder)
+        return folders
 
     def _unwatch(self, folder: str) -> None:
         self._uses[folder].watchers -= 1
