@@ -5,8 +5,8 @@ import threading
 from functools import partial
 
 from dispatcher.model.files import digest_of
-from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.server.files.objects import FolderStore
+from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.store.queries.retention import prune
 from tests.support.file_fleet import script_job, tree
 from tests.support.service import PATIENCE

@@ -40,9 +40,16 @@ def endpoint(tmp_path_factory):
         }
     flags = ports | {
         **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
-        "master.telemetry": "false", "s3.port.iceberg": 0, "s3.config": "s3.json", "dir": folder,
-        "filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock", "volume.preStopSeconds": 0,
-        "master.volumeSizeLimitMB": 64, "volume.max": 32, "volume.minFreeSpace": "1MiB",
+        "master.telemetry": "false",
+        "s3.port.iceberg": 0,
+        "s3.config": "s3.json",
+        "dir": folder,
+        "filer.localSocket": "filer.sock",
+        "s3.localSocket": "s3.sock",
+        "volume.preStopSeconds": 0,
+        "master.volumeSizeLimitMB": 64,
+        "volume.max": 32,
+        "volume.minFreeSpace": "1MiB",
     }
     command = [weed, "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
     server = Process(command, folder, "weed", {"HOME": str(folder), "TMPDIR": str(folder)})

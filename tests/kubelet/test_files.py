@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import subprocess
+
+import pytest
 
 from tests.kubelet.rig.cluster import SLOTS_PER_NODE
 from tests.kubelet.test_jobs import IDLE, batch_job, job_file, logs, wait_until_started
 from tests.support.file_fleet import contents, tree
 from tests.support.live import cluster as local_cluster
-from tests.support.live import wait_for
 
 
 def downloaded(fleet, job, folder):
@@ -17,7 +19,7 @@ def downloaded(fleet, job, folder):
 
 def test_an_upload_is_the_working_directory_and_the_whole_log_outlasts_the_pod(fleet, east, tmp_path):
     weights, long_name = os.urandom(9 * 2**20 + 1), "naïve-" + "x" * 150
-    code = tree(tmp_path, {"run.sh": "#!/bin/sh\ncat lib/up; md5sum weights; ls lib; seq 200000"})
+    code = tree(tmp_path, {"run.sh": "#!/bin/sh\ncat lib/up; md5sum weights; echo lib/*; seq 200000"})
     tree(code, {"weights": weights, "a": "linked\n", f"lib/{long_name}": ""})
     (code / "lib/up").symlink_to("../a")
     (code / "run.sh").chmod(0o755)
@@ -25,7 +27,7 @@ def test_an_upload_is_the_working_directory_and_the_whole_log_outlasts_the_pod(f
     fleet.wait_until(job, "Succeeded")
     assert east.pods() == []
     shown = fleet.run("logs", job.id)
-    expected = ["linked", f"{hashlib.md5(weights).hexdigest()}  weights", long_name, "up"]
+    expected = ["linked", f"{hashlib.md5(weights).hexdigest()}  weights", f"lib/{long_name} lib/up"]
     assert (shown.stdout.splitlines(), shown.stderr) == ([*expected, *map(str, range(1, 200_001))], "")
     assert logs(fleet, job, "--tail", 1000).split() == list(map(str, range(199_001, 200_001)))
 
@@ -84,8 +86,9 @@ def test_a_drained_pod_s_outputs_wait_for_its_agent_and_go_to_a_local_cluster(fl
     fleet.client.cordon("east")
     east.agent.stop()
     try:
-        cluster.start("drain", ["sh", "-c", f"kubectl drain {node} --force; exec sleep 100000"])
-        wait_for(lambda: "deletionTimestamp" in east.pods()[0]["metadata"], "the eviction")
+        with pytest.raises(subprocess.CalledProcessError):
+            cluster.kubectl("drain", node, "--force", "--delete-emptydir-data", "--timeout=5s")
+        assert "deletionTimestamp" in east.pods()[0]["metadata"]
         east.start_agent()
         done = fleet.wait_until(job, "Succeeded")
         assert [(each.cluster, each.reason) for each in done.attempts] == [
@@ -94,6 +97,8 @@ def test_a_drained_pod_s_outputs_wait_for_its_agent_and_go_to_a_local_cluster(fl
         ]
         assert logs(fleet, job) == "checkpoint\n"
     finally:
+        if east.agent.poll() is not None:
+            east.start_agent()
         cluster.kubectl("uncordon", node)
         fleet.client.uncordon("east")
         lab.stop()

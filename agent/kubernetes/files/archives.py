@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import IO, cast
 
-from agent.kubernetes.files.container import END_MARK, WORK
+from agent.kubernetes.files.container import END_MARK, LAST_MEMBER, WORK
 from dispatcher.api.errors import Unavailable
 from dispatcher.model import limits
 from dispatcher.model.errors import Conflict
@@ -40,7 +40,7 @@ def pack(link: Link, attempt: str, pod: str) -> Iterator[bytes]:
             yield member.tobuf(tarfile.GNU_FORMAT, "utf-8")
             yield from receiver.content(entry)
             yield bytes(-entry.size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    yield tarfile.TarInfo(LAST_MEMBER).tobuf(tarfile.GNU_FORMAT) + bytes(2 * tarfile.BLOCKSIZE)
 
 
 def check_listing(listing: bytes) -> None:
@@ -97,7 +97,6 @@ class _Source:
         return bytes(taken)
 
     def is_whole(self) -> bool:
-        """An archive that was cut off between two files would otherwise look complete."""
         while self.read(_READ_BYTES):
             pass
         return self._last == END_MARK

@@ -22,7 +22,9 @@ from dispatcher.model.specs import JobSpec
 
 WORK = "/dispatcher/work"
 NOT_NOW = 75  # A script's exit code if its work is done already, or cannot be done yet.
-END_MARK = b"the archive is complete"
+# An archive that is cut off between two files looks complete, so each ends with one of these.
+LAST_MEMBER = ".dispatcher-archive-is-complete"  # On its way to a pod.
+END_MARK = b"the archive is complete"  # On its way back.
 
 _CONTROL = "/dispatcher/control"
 _GRACE = "terminationGracePeriodSeconds"
@@ -49,13 +51,11 @@ until [ -e done ]; do sleep 0.1; done
 # The job's containers may run as any user, so everyone in the pod may write to what is unpacked.
 UNPACK = f"""
 [ ! -e {_CONTROL}/ready ] || exit {NOT_NOW}
-umask 0; cd {WORK} && find . -mindepth 1 -maxdepth 1 -exec rm -rf {{}} + && tar -xof -
+umask 0; cd {WORK} && find . -mindepth 1 -maxdepth 1 -exec rm -rf {{}} + && tar -xof - &&
+    rm {LAST_MEMBER} && touch {_CONTROL}/ready
 """
 LET_RUN = f"touch {_CONTROL}/ready"
 LET_GO = f"touch {_CONTROL}/done"
-AWAIT_END = f"""
-for _ in `seq 100`; do [ ! -e {_CONTROL}/ended ] || exit 0; sleep 0.2; done; exit {NOT_NOW}
-"""
 # This sets the arguments to those outputs that exist, and that are not reached through a link.
 _WITH_OUTPUTS = f"""
 cd {WORK} || exit; set -f; IFS='
@@ -67,7 +67,10 @@ for path in $OUTPUTS; do
     else echo "$path is behind a link" >&2; fi
 done
 """
-LIST_SIZES = f"""{_WITH_OUTPUTS}
+LIST_ONCE_ENDED = f"""
+for _ in `seq 100`; do [ ! -e {_CONTROL}/ended ] || break; sleep 0.2; done
+[ -e {_CONTROL}/ended ] || exit {NOT_NOW}
+{_WITH_OUTPUTS}
 [ $# = 0 ] || find "$@" -exec stat -c '%s %f %n' {{}} + | head -n 100000
 """
 PACK = f"""{_WITH_OUTPUTS}

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _MESSAGE_BYTES = 2**18
+_PAUSE_SECONDS = 0.2
 _LONGEST_COMPLAINT = 300
 _LONGEST_LISTING = 2**26
 _TOO_LATE = "the pod ended first, as when its saveTimeout runs out or its node is lost"
@@ -117,9 +118,9 @@ class PodFiles:
     async def _fetch(self, progress: _Progress) -> None:
         pod = progress.pod
         try:
-            if pod.booking:  # An operator's clean-up pod has none, and needs no files.
-                await self._keep_trying(progress, partial(self._unpack, pod))
-            await self._keep_trying(progress, partial(self._run, pod, scripts.LET_RUN))
+            # An operator's clean-up pod has no booking, and needs no files.
+            work = partial(self._unpack, pod) if pod.booking else partial(self._run, pod, scripts.LET_RUN)
+            await self._keep_trying(progress, work)
         except Refusal as error:
             # The dispatcher would give any other cluster the same answer.
             reason = Reason.UNSUITABLE if isinstance(error, _PodFault) else Reason.INVALID
@@ -142,14 +143,14 @@ class PodFiles:
             self._start(pod, scripts.UNPACK, True) as script,
         ):
             await race(feed(link), script.read())
-        if script.command.exit_code not in (0, scripts.NOT_NOW):
-            raise (Unavailable if script.command.exit_code > 128 else _PodFault)(script.complaint)
+        if script.code not in (0, scripts.NOT_NOW):
+            raise (Unavailable if script.code > 128 else _PodFault)(script.complaint)
 
     async def _save(self, progress: _Progress) -> None:
         pod = progress.pod
         try:
-            while (await self._keep_trying(progress, partial(self._run, pod, scripts.AWAIT_END))).code:
-                pass
+            while not await self._keep_trying(progress, partial(self._check_once_ended, pod)):  # noqa: ASYNC110
+                await asyncio.sleep(_PAUSE_SECONDS)
             left_out = await self._keep_trying(progress, partial(self._store, pod)) if pod.booking else ""
             progress.result = left_out and joined(PARTLY_SAVED, left_out)
         except Exception as error:
@@ -159,25 +160,28 @@ class PodFiles:
         with suppress(Refusal):
             await self._keep_trying(progress, partial(self._run, pod, scripts.LET_GO))
 
+    async def _check_once_ended(self, pod: LivePod) -> bool:
+        """Returns False if the job's containers have yet to end. Raises `Invalid` past a limit."""
+        async with self._start(pod, scripts.LIST_ONCE_ENDED) as script:
+            listing = await script.read(_LONGEST_LISTING)
+        await in_own_thread(archives.check_listing, listing)
+        return len(listing) >= _LONGEST_LISTING or not script.code
+
     async def _store(self, pod: LivePod) -> str:
         """Returns what was left out."""
-        async with self._access.transfers.link("save") as link:
-            async with self._start(pod, scripts.LIST_SIZES) as script:
-                await in_own_thread(archives.check_listing, await script.read(_LONGEST_LISTING))
-            async with self._start(pod, scripts.PACK) as script:
+        async with self._access.transfers.link("save") as link, self._start(pod, scripts.PACK) as script:
 
-                def read() -> bytes:
-                    return script.wait_for(script.read(_MESSAGE_BYTES))
+            def read() -> bytes:
+                return script.wait_for(script.read())
 
-                left_out = await in_own_thread(archives.store, read, link, self._attempt, pod.booking)
+            left_out = await in_own_thread(archives.store, read, link, self._attempt, pod.booking)
         return "; ".join(filter(None, (left_out_text(left_out) if left_out else "", script.complaint)))
 
-    async def _run(self, pod: LivePod, text: str) -> _Script:
+    async def _run(self, pod: LivePod, text: str) -> None:
         async with self._start(pod, text) as script:
             await script.read()
-        if script.code not in (0, scripts.NOT_NOW):
+        if script.code:
             raise Unavailable(script.complaint or f"a script in the pod exited with code {script.code}")
-        return script
 
     @asynccontextmanager
     async def _start(self, pod: LivePod, text: str, stdin: bool = False) -> AsyncIterator[_Script]:

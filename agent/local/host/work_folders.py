@@ -48,6 +48,8 @@ def fill(path: str, link: Link, attempt: str, pod: str, user: Identity | None) -
             for each in (work, *(work / entry.path for entry in receiver.index)):
                 os.chown(each, user["uid"], user["gid"], follow_symlinks=False)
             Path(path).chmod(0o711)  # Only now can the pod's account get in.
+            if not can_enter(str(work), user):
+                raise OSError(f"its account may not enter {Path(path).parent}; give the agent another TMPDIR")
     except BaseException:
         delete(path)
         raise

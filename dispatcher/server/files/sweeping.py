@@ -50,7 +50,9 @@ class Sweeper:
     async def sweep(self, *, every_owner: bool = False) -> None:
         """What is in use is left for the next time."""
         store, sent_before = self._store, self._leader.clock.now() - self._keep_unused
-        abandoned = (folder.rpartition("/") for folder in store.usage.forget_abandoned(self._transfer_patience))
+        abandoned = (
+            folder.rpartition("/") for folder in store.usage.forget_abandoned(self._transfer_patience)
+        )
         # Unless the retention is short, what they have sent is left for another try until the next listing.
         owners = [from_key(key) for parent, _, key in abandoned if parent == store.folder("uploads")]
         self._owners.update(owners if self._keep_unused < _DAY else ())
