@@ -93,7 +93,8 @@ def test_a_standby_takes_over_with_every_file_and_retention_then_frees_them(tmp_
         tree(
             tmp_path / "code", {"weights": os.urandom(5 * 2**20), "run.sh": "seq 1000; md5sum weights > sum"}
         )
-        first = service.json("run", "--upload", "code", "--output-path", "sum", "sh", "run.sh")
+        flags = ("-o", "json", "--upload", "code", "--output-path", "sum")
+        first = json.loads(service.run("run", *flags, "sh", "run.sh").stdout)
         wait_for(lambda: any("/logs/" in key for key in keys_below(url)), "the whole log")
         agent.stop()
         [second] = service.client.submit(script_job("md5sum weights", upload=str(tmp_path / "code")))

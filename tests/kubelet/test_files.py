@@ -28,7 +28,9 @@ def test_an_upload_is_the_working_directory_and_the_whole_log_outlasts_the_pod(f
     assert east.pods() == []
     shown = fleet.run("logs", job.id)
     expected = ["linked", f"{hashlib.md5(weights).hexdigest()}  weights", f"lib/{long_name} lib/up"]
-    assert (shown.stdout.splitlines(), shown.stderr) == ([*expected, *map(str, range(1, 200_001))], "")
+    lines = shown.stdout.splitlines()
+    wrong = next(((number, line) for number, line in enumerate(lines[3:], 1) if line != str(number)), None)
+    assert (lines[:3], wrong, len(lines), shown.stderr) == (expected, None, 200_003, "")
     assert logs(fleet, job, "--tail", 1000).split() == list(map(str, range(199_001, 200_001)))
 
 

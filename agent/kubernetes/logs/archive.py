@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _FOLLOW_AFTER_SECONDS = 30.0  # Most jobs have ended by then, and their logs are read only once.
 _RETRY_SECONDS = 2.0
+_SILENCE_SECONDS = 10.0
 _BYTES_IN_MEMORY = 2**16
 _BYTES_GATHERED = 8 * 2**20  # Of all logs together, while segments are put together.
 
@@ -73,14 +74,13 @@ class LogArchive:
             self._logs[name].instances = []
             self._logs[name].changed.set()
 
-    async def finish(self, seconds: float) -> None:
-        """Waits for what is still being read, for as long as some of it arrives within that time."""
+    async def finish(self) -> None:
+        """Waits for what is still being read, for as long as some of it keeps arriving."""
         length = -1
-        while self._length > length and (
-            tasks := [e.task for e in self._logs.values() if e.task and not e.task.done()]
-        ):
+        while self._length > length:
             length = self._length
-            await asyncio.wait(tasks, timeout=seconds)
+            if tasks := [each.task for each in self._logs.values() if each.task]:
+                await asyncio.wait(tasks, timeout=_SILENCE_SECONDS)
         self._stop()
 
     def segments(self) -> Iterator[LogSegment]:

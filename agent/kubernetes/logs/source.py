@@ -76,16 +76,13 @@ class AttemptLogs:
     async def tails(self) -> list[Tail]:
         if not (self._gone.is_set() and self._captures):
             return []
-        await asyncio.gather(
-            asyncio.wait(self._captures.values(), timeout=_FINAL_OUTPUT_SECONDS),
-            self._archive.finish(_FINAL_OUTPUT_SECONDS),
-        )
+        await asyncio.wait(self._captures.values(), timeout=_FINAL_OUTPUT_SECONDS)
         self._stop_capturing()
         return [tail for name, lines in self._last_lines.items() if (tail := lines.tail(name))]
 
     async def segments(self) -> AsyncIterator[LogSegment]:
         if self._gone.is_set():
-            await self._archive.finish(_FINAL_OUTPUT_SECONDS)
+            await self._archive.finish()
             for segment in self._archive.segments():
                 yield segment
 

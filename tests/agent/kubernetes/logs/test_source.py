@@ -2,8 +2,9 @@
 
 import socket
 
-from agent.kubernetes.logs import reader, source
+from agent.kubernetes.logs import archive, reader, source
 from dispatcher.model.logs import MAX_TAIL_LINES
+from tests.support.assignments import until
 from tests.support.kubernetes_agent import batch, job_file
 from tests.support.log_reading import Collected, numbered
 
@@ -21,6 +22,15 @@ def prints(**annotations):
 
 async def tails(job):
     return {tail.pod: tail for tail in await job.cluster.backend.logs.tails(job.attempt)}
+
+
+async def whole(job):
+    found = {}
+    async for segment in job.cluster.backend.logs.segments(job.attempt):
+        found[segment.pod] = found.get(segment.pod, b"") + b"".join(
+            line for line, _ in segment.lines_after(0)
+        )
+    return found
 
 
 async def test_running_pods_are_read_by_pod_by_tail_and_from_a_position(cluster):
@@ -46,6 +56,7 @@ async def test_running_pods_are_read_by_pod_by_tail_and_from_a_position(cluster)
     assert (kept["worker-1"].data, kept["worker-1"].cut) == (b"a\nb\nc\nsaved\n", False)
     assert kept["worker-1"].lines_after(everything.positions["worker-1"]) == [b"saved\n"]
     assert not (await read(job)).whole
+    assert await whole(job) == {}  # The tails hold all of it.
 
 
 async def test_a_follower_gets_all_of_a_job_that_ends_at_once(cluster):
@@ -56,6 +67,23 @@ async def test_a_follower_gets_all_of_a_job_that_ends_at_once(cluster):
     assert follower.whole and follower.logs == {"worker-0": text}
     tail = (await tails(job))["worker-0"]
     assert tail.cut and tail.data == numbered(5_001 - MAX_TAIL_LINES, 5_000)
+    assert await whole(job) == {"worker-0": text}
+
+
+async def test_what_the_kubelet_rotates_away_is_in_the_whole_log(cluster, monkeypatch):
+    monkeypatch.setattr(archive, "_FOLLOW_AFTER_SECONDS", 0.05)
+    text = numbered(1, 1_000)
+    job = await cluster.start({"name": "train", "podSets": [prints(log=text.decode())]})
+    await job.running()
+    await until(
+        lambda: (
+            sum(kept.lines for kept in job.cluster.backend._logs_of(job.attempt)._archive._logs.values())
+            == 1_000
+        )
+    )
+    cluster.kubelet.tell(job.pod(0), log="")
+    await job.stop()
+    assert await whole(job) == {"worker-0": text}
 
 
 async def test_a_large_gang_keeps_its_failed_pod_s_tail_and_is_followed_in_part(cluster, monkeypatch):
