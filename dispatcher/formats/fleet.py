@@ -107,6 +107,7 @@ class _FleetSoFar:
         self._channels: dict[str, Channel] = {}
         self._classes: dict[str, int] = {}
         self._half_life: float | None = None
+        self._admin_groups: tuple[str, ...] | None = None
         self._nodes: dict[str, tuple[Node, ...]] = {}
         self._node_count = 0
 
@@ -119,6 +120,7 @@ class _FleetSoFar:
             usage_half_life=entry.get("usage_half_life"),
             flavors=entry.get("flavors", ()),
             channels=entry.get("channels", ()),
+            admin_groups=entry.get("admin_groups"),
         )
         check_fleet(part)
         for index, (cluster, nodes) in enumerate(zip(part.clusters, groups, strict=True)):
@@ -136,6 +138,10 @@ class _FleetSoFar:
             if self._half_life is not None:
                 raise Invalid("usageHalfLife", "is in an earlier document too; keep one")
             self._half_life = part.usage_half_life
+        if part.admin_groups is not None:
+            if self._admin_groups is not None:
+                raise Invalid("adminGroups", "is in an earlier document too; keep one")
+            self._admin_groups = part.admin_groups
 
     def add_manifest(self, manifest: object) -> Iterable[Invalid]:
         """Adds a Volcano Queue, and returns a warning for each of its fields that is ignored."""
@@ -153,6 +159,7 @@ class _FleetSoFar:
             nodes=self._nodes,
             flavors=tuple(self._flavors.values()),
             channels=tuple(self._channels.values()),
+            admin_groups=self._admin_groups,
         )
 
     def _expanded(self, field: str, groups: Iterable[dict[str, Any]]) -> tuple[Node, ...]:

@@ -161,7 +161,16 @@ def _refuse_other_files(mapping: Mapping[str, Any]) -> None:
             "this is a scenario, not a job file; run it with `dispatcher simulate`, "
             "or list the jobs at the top level",
         )
-    if mapping.keys() & {"clusters", "queues", "flavors", "channels", "priorityClasses", "usageHalfLife"}:
+    of_fleet = {
+        "clusters",
+        "queues",
+        "flavors",
+        "channels",
+        "priorityClasses",
+        "usageHalfLife",
+        "adminGroups",
+    }
+    if mapping.keys() & of_fleet:
         raise Invalid("", "this is a fleet file, not a job file; give it to `dispatcher apply`")
     if "kind" in mapping:
         raise Invalid("apiVersion", "is required in a Kubernetes manifest; add it")

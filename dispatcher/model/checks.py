@@ -188,6 +188,7 @@ def check_fleet(fleet: Fleet) -> None:
     _check_each("channels", fleet.channels, _check_channel)
     _check_unique("channels", [channel.name for channel in fleet.channels])
     check_duration("usageHalfLife", fleet.usage_half_life, zero=False)
+    _check_names("adminGroups", fleet.admin_groups or (), check_claimed_name)
     _check_size("priorityClasses", fleet.priority_classes)
     for name, priority in fleet.priority_classes.items():
         _check_key("priorityClasses", name)
@@ -218,6 +219,8 @@ def check_queue(queue: QueueSpec) -> None:
     _check_names("namespaces", queue.namespaces, _check_namespace)
     _check_names("serviceAccounts", queue.service_accounts, _check_key)
     _check_names("kinds", queue.kinds, _check_key)
+    _check_names("users", queue.users, check_claimed_name)
+    _check_names("groups", queue.groups, check_claimed_name)
     _check_names("aliases", queue.aliases, partial(_check_alias, queue))
 
 
@@ -469,6 +472,15 @@ def _check_key(field: str, key: str) -> None:
             field,
             f"{quoted(key)} is not a valid name; use 1 to {limits.MAX_KEY_LENGTH} printable characters, "
             "without spaces or '='",
+        )
+
+
+def check_claimed_name(field: str, name: str) -> None:
+    """Checks a name that a sign-on provider gives to a person or a group, such as `/ml/Vision Team`."""
+    if not (0 < len(name) <= 255 and name.isprintable() and name == name.strip()):
+        raise Invalid(
+            field,
+            f"{quoted(name)} is not a valid name; use 1 to 255 printable characters, without outer spaces",
         )
 
 

@@ -66,6 +66,9 @@ class QueueSpec:
     max_running: int | None = None  # jobs, in this queue and those below it
     default_requests: Resources = NOTHING  # For each resource that a pod does not ask for.
     idle_limit: Seconds | None = None  # A job is stopped once all its GPUs have been idle for this long.
+    # The people who may use this queue and those below it after signing on, by name and by group.
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
     adopt: bool = False  # It takes workloads that are created in its namespaces, as with kubectl.
     aliases: tuple[str, ...] = ()  # Each is `NAMESPACE/NAME`, another name for it in that namespace.
 
@@ -83,6 +86,7 @@ class Settings:
     priority_classes: Mapping[str, int] = field(default_factory=dict)
     flavors: tuple[Flavor, ...] = ()
     channels: tuple[Channel, ...] = ()
+    admin_groups: tuple[str, ...] = ()  # Their members are admins after signing on.
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +102,7 @@ class Fleet:
     nodes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
     flavors: tuple[Flavor, ...] = ()
     channels: tuple[Channel, ...] = ()
+    admin_groups: tuple[str, ...] | None = None  # It replaces the whole list. None leaves that unchanged.
 
     def warnings(self) -> list[str]:
         """Describes settings that are valid, but probably not what was meant."""

@@ -147,6 +147,8 @@ FULL_QUEUE = QueueSpec(
     per_user=UserLimits({"cpu": 3}, 0, {"h100": FlavorQuota(capability={"cpu": 4})}),
     max_running=0,
     idle_limit=1800,
+    users=("ada@example.org",),
+    groups=("/ml/Vision Team",),
     adopt=True,
     aliases=("ml/local",),
     default_requests=Resources({"memory": 7}),
@@ -185,6 +187,7 @@ FULL_SETTINGS = Settings(
     {"high": 100},
     (Flavor("spot", {"pool": "b"}, ("east",), (Toleration("spot"),)),),
     channels=(Channel("team", "$(TEAM_URL)", "token:admin"),),
+    admin_groups=("platform",),
 )
 FULL_DECISION = Decision(
     *(

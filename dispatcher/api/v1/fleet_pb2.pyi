@@ -151,6 +151,8 @@ class QueueSpec(_message.Message):
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
     IDLE_LIMIT_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     ADOPT_FIELD_NUMBER: _builtins.int
     ALIASES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -217,6 +219,12 @@ class QueueSpec(_message.Message):
         """Stops a job of this queue, or of one below it, once all its GPUs have been measured as idle for this long."""
 
     @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The people who may use this queue and those below it after signing on, by name and by group."""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is NAMESPACE/NAME: a name that manifests in that namespace may give it."""
 
@@ -243,12 +251,14 @@ class QueueSpec(_message.Message):
         max_running: _builtins.int | None = ...,
         default_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         idle_limit: _duration_pb2.Duration | None = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
         adopt: _builtins.bool = ...,
         aliases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "allow_non_preemptible", b"allow_non_preemptible", "idle_limit", b"idle_limit", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "namespaces", b"namespaces", "per_user", b"per_user", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "adopt", b"adopt", "aliases", b"aliases", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "guarantee", b"guarantee", "idle_limit", b"idle_limit", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible", "_max_priority", b"_max_priority", "_max_running", b"_max_running", "_weight", b"_weight", "adopt", b"adopt", "aliases", b"aliases", "allow_non_preemptible", b"allow_non_preemptible", "capability", b"capability", "default_requests", b"default_requests", "flavors", b"flavors", "groups", b"groups", "guarantee", b"guarantee", "idle_limit", b"idle_limit", "kinds", b"kinds", "max_priority", b"max_priority", "max_running", b"max_running", "max_time_limit", b"max_time_limit", "min_runtime", b"min_runtime", "name", b"name", "namespaces", b"namespaces", "parent", b"parent", "per_user", b"per_user", "privileged", b"privileged", "reclaim_freely_for", b"reclaim_freely_for", "service_accounts", b"service_accounts", "share_by", b"share_by", "users", b"users", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_non_preemptible: _TypeAlias = _typing.Literal["allow_non_preemptible"]  # noqa: Y015
     _WhichOneofArgType__allow_non_preemptible: _TypeAlias = _typing.Literal["_allow_non_preemptible", b"_allow_non_preemptible"]  # noqa: Y015
@@ -555,6 +565,7 @@ class Fleet(_message.Message):
     USAGE_HALF_LIFE_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     CHANNELS_FIELD_NUMBER: _builtins.int
+    ADMIN_GROUPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def clusters(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClusterSpec]: ...
     @_builtins.property
@@ -569,6 +580,10 @@ class Fleet(_message.Message):
     def flavors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flavor]: ...
     @_builtins.property
     def channels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Channel]: ...
+    @_builtins.property
+    def admin_groups(self) -> Global___Names:
+        """Their members are admins after signing on. It replaces the whole list. If left out, that stays unchanged."""
+
     def __init__(
         self,
         *,
@@ -578,10 +593,11 @@ class Fleet(_message.Message):
         usage_half_life: _duration_pb2.Duration | None = ...,
         flavors: _abc.Iterable[Global___Flavor] | None = ...,
         channels: _abc.Iterable[Global___Channel] | None = ...,
+        admin_groups: Global___Names | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage_half_life", b"usage_half_life"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admin_groups", b"admin_groups", "usage_half_life", b"usage_half_life"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "clusters", b"clusters", "flavors", b"flavors", "priority_classes", b"priority_classes", "queues", b"queues", "usage_half_life", b"usage_half_life"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin_groups", b"admin_groups", "channels", b"channels", "clusters", b"clusters", "flavors", b"flavors", "priority_classes", b"priority_classes", "queues", b"queues", "usage_half_life", b"usage_half_life"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

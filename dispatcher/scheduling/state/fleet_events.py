@@ -56,6 +56,7 @@ def apply(state: EngineState, entries: Fleet, actor: str) -> None:
         priority_classes={**state.settings.priority_classes, **entries.priority_classes},
         flavors=merged_flavors(state.settings.flavors, entries.flavors),
         channels=merged_channels(state.settings.channels, entries.channels),
+        admin_groups=state.settings.admin_groups if entries.admin_groups is None else entries.admin_groups,
     )
     if settings != state.settings:
         _set_settings(state, settings)
