@@ -1,7 +1,9 @@
 """Agents with one `--cluster` and different `--node`, as real processes on loopback."""
 
+import json
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -25,6 +27,13 @@ else:
     while (peer := socket.socket()).connect_ex(master):
         time.sleep(0.02)
     peer.send(node.encode())
+"""
+SERVE = """
+import os, socket
+server = socket.create_server(("127.0.0.1", 0))
+print(f"{server.getsockname()[1]}\\n", end="", flush=True)
+while True:
+    server.accept()[0].send(os.environ["DISPATCHER_NODE"].encode())
 """
 
 
@@ -85,10 +94,18 @@ def test_the_ranks_of_a_gang_find_each_other_and_each_machine_has_its_own_gpus(l
     assert lab.output("meet")[0].splitlines() == lines
 
 
-def test_secrets_exec_and_measurements_follow_each_pod_to_its_machine(lab):
+def test_secrets_exec_ports_and_measurements_follow_each_pod_to_its_machine(lab):
     lab.client.set_secret("WORD", "sesame")
-    lab.client.submit(lab.job("train", count=2, secrets=["WORD"]))
-    lab.wait_until_running("train", pods=2)
+    job = lab.job("train", count=2, secrets=["WORD"])
+    job["podSets"][0]["command"] = [sys.executable, "-c", SERVE]
+    lab.client.submit(job)
+    port = int(
+        next(chunk.data for chunk in lab.client.logs("train", pod="main-1", follow=True) if chunk.data)
+    )
+    forward = lab.start("port-forward", "train", f"0:{port}", "--pod", "main-1", "-o", "json")
+    host, _, local = json.loads(wait_for(lambda: forward.output))["address"].partition(":")
+    with socket.create_connection((host, int(local)), PATIENCE) as connection:
+        assert connection.recv(9) == b"m2"
     done = lab.run("exec", "train", "--pod", "main-1", "--", "sh", "-c", "echo $DISPATCHER_NODE $RANK $WORD")
     assert done.stdout == "m2 1 sesame\n"
     wait_for(lambda: [each.node for each in lab.client.top() if each.used] == ["m1", "m2"], "measurements")

@@ -5,19 +5,21 @@ import pytest
 from dispatcher.model.agents import AgentId
 from dispatcher.model.errors import Conflict
 from dispatcher.model.machines import Machine
+from dispatcher.model.node_records import Cordon
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.resources import Resources
+from dispatcher.model.specs import Backend
 from dispatcher.model.states import Outcome, PodState, Reason
 from dispatcher.scheduling.state.views.silence import silence_notes, silence_of
-from tests.support.engine import Bench
+from tests.support.explain import Desk
 
 PORTS = {"m1": 20_001, "m2": 20_002, "m3": 20_003}
 FAILED = {"outcome": Outcome.FAILED, "reason": Reason.POD_FAILED, "message": "exit 1"}
 SUCCEEDED = {"outcome": Outcome.SUCCEEDED, "gone": True}
 
 
-class Lab(Bench):
+class Lab(Desk):
     """Each machine holds one pod."""
 
     def __init__(self, machines=("m1", "m2"), queues=()):
@@ -276,3 +278,32 @@ def test_a_machine_counts_in_the_shares_through_a_short_silence():
     assert lab.queue("a").deserved["cpu"] == 2000
     lab.step(600)
     assert lab.queue("a").deserved["cpu"] == 0
+
+
+def remedy(lab, action):
+    return next(each for each in lab.why("train").remedies if each.action == action)
+
+
+def test_why_tells_how_to_get_the_machines_that_a_gang_lacks(lab):
+    lab.lose("m2")
+    lab.submit(gang())
+    assert remedy(lab, "connect").message == "have the agent of node m2 of lab connect (that starts it)"
+    assert any("its agent has been silent" in note for note in lab.why("train").notes)
+    lab.engine.cordon_node(("lab", "m2"), Cordon("admin"), lab.now)
+    lab.join("m2")
+    assert remedy(lab, "uncordon-nodes").enough
+
+    lab = Lab()
+    lab.submit(gang(count=3))
+    added = remedy(lab, "add-nodes")
+    assert (added.cluster, added.value, added.enough) == ("lab", 1, True)
+    assert "`dispatcher-agent --cluster lab --node NAME --local`" in added.message
+
+
+def test_why_does_not_suggest_a_second_node_for_an_agent_that_serves_one_machine():
+    lab = Lab(machines=())
+    lab.engine.connect("box", [Node("box", Resources({"cpu": 1000, "pods": 110}))], lab.now, Backend.LOCAL)
+    lab.submit(gang())
+    added = remedy(lab, "add-nodes")
+    assert (added.cluster, added.value) == ("", 2)
+    assert "with one --cluster and its own --node on each machine" in added.message
