@@ -26,8 +26,15 @@ def default_address(dispatcher: str) -> str:
             address: str = probe.getsockname()[0]
         if not ipaddress.ip_address(address).is_loopback:
             return address
-    addresses = psutil.net_if_addrs().get(_default_interface(), ())
-    return next((each.address for each in addresses if each.family == socket.AF_INET), _LOOPBACK)
+    # A lab's own network may have no default route, and any of its addresses is then better than loopback.
+    interfaces, default, stats = psutil.net_if_addrs(), _default_interface(), psutil.net_if_stats()
+    addresses = (
+        each.address
+        for name in sorted(interfaces, key=lambda name: name != default)
+        for each in interfaces[name]
+        if each.family == socket.AF_INET and name in stats and stats[name].isup
+    )
+    return next((each for each in addresses if not ipaddress.ip_address(each).is_loopback), _LOOPBACK)
 
 
 def interface_variables(address: str) -> dict[str, str]:

@@ -96,10 +96,9 @@ class Host:
             "HOME": "/home/reader",
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        # The default route leads to the switch alone, which has no way out.
         self.type(
             f"ip link set lo up; ip address add {ADDRESSES[self.name]}/24 dev eth0; ip link set eth0 up\n"
-            "ip route add default dev eth0; systemctl boot"
+            "systemctl boot"
         )
 
     def power_off(self):
