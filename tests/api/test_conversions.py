@@ -115,7 +115,15 @@ def decision_to_proto(decision):
             fleet.queue_status_from_proto,
         ),
         (
-            ClusterStatus(Cluster(CLUSTER, True, 9.5, Backend.LOCAL), True, 3, CPU, {"cpu": 0}, {-1: CPU}, 2),
+            ClusterStatus(
+                Cluster(CLUSTER, True, 9.5, Backend.LOCAL, drain_ordered=True),
+                True,
+                3,
+                CPU,
+                {"cpu": 0},
+                {-1: CPU},
+                2,
+            ),
             fleet.cluster_status_to_proto,
             fleet.cluster_status_from_proto,
         ),
