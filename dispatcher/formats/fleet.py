@@ -24,9 +24,9 @@ from dispatcher.formats.schema import (
 from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
-from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.limits import MAX_NODES
-from dispatcher.model.nodes import Node, Taint
+from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node, Taint
 from dispatcher.model.notifications import Channel
 from dispatcher.model.resources import PODS, Resources
 

@@ -11,8 +11,8 @@ from typing import Any
 from dispatcher.formats.scalars import Bare, is_null
 from dispatcher.formats.yaml_events import read_yaml
 from dispatcher.model.fields import container_of, record_fields
-from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE, ClusterSpec, QueueSpec
-from dispatcher.model.nodes import Node, Requirement, Toleration
+from dispatcher.model.fleet import ClusterSpec, QueueSpec
+from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node, Requirement, Toleration
 from dispatcher.model.resources import CPU, PODS, Amounts, Capability, Resources, counts_bytes
 from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
 

@@ -20,6 +20,7 @@ from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, S
 from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import Node, NodeFilter, Toleration
 from dispatcher.model.notifications import MAX_CHANNELS, MAX_NOTIFY_IN_JOB, SECRET_REFERENCE, Channel
+from dispatcher.model.pools import MAX_POOL_NODES, MAX_POOLS, Pool
 from dispatcher.model.resources import (
     DEVICE_CLASS,
     MAX_AMOUNT,
@@ -354,6 +355,24 @@ def _check_cluster(cluster: ClusterSpec) -> None:
     check_name("name", cluster.name)
     check_range("cost", cluster.cost, 0, limits.MAX_COST)
     check_duration("startTimeout", cluster.start_timeout, zero=False)
+    _check_size("pools", cluster.pools, MAX_POOLS)
+    _check_each("pools", cluster.pools, _check_pool)
+    _check_unique("pools", [pool.name for pool in cluster.pools])
+    if (nodes := sum(pool.max for pool in cluster.pools)) > MAX_POOL_NODES:
+        raise Invalid("pools", f"may have {nodes:,} nodes in all; the limit is {MAX_POOL_NODES:,}")
+
+
+def _check_pool(pool: Pool) -> None:
+    check_name("name", pool.name)
+    check_range("max", pool.max, 0, MAX_POOL_NODES)
+    if not pool.resources:
+        raise Invalid("resources", "is empty; say what one node has, as in {cpu: 8, memory: 30Gi}")
+    check_node(Node(pool.name, pool.resources, labels=pool.labels, taints=pool.taints))
+    check_duration("provisionTime", pool.provision_time)
+    check_duration("provisionTimeout", pool.provision_timeout, zero=False)
+    check_duration("scaleDownAfter", pool.scale_down_after)
+    if pool.timeout <= pool.provision_time:
+        raise Invalid("provisionTimeout", "must be longer than provisionTime, or no node would come in time")
 
 
 def _check_pods(spec: JobSpec) -> None:

@@ -14,10 +14,9 @@ from dispatcher.model.machines import Machine
 from dispatcher.model.node_records import closure_text
 from dispatcher.model.nodes import Node
 from dispatcher.model.notifications import Channel
+from dispatcher.model.pools import Pool
 from dispatcher.model.resources import NOTHING, Amounts, Capability, Resources, format_amount
 from dispatcher.model.specs import Backend
-
-DEFAULT_PODS_PER_NODE = 110
 
 
 class ShareBy(StrEnum):
@@ -78,6 +77,7 @@ class ClusterSpec:
     name: str
     cost: float = 1
     start_timeout: Seconds = 900
+    pools: tuple[Pool, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

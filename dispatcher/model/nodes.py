@@ -9,6 +9,8 @@ from enum import StrEnum
 
 from dispatcher.model.resources import CPU, GPU_CLASSES, MEMORY, NOTHING, Resources
 
+DEFAULT_PODS_PER_NODE = 110
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 NodeId = tuple[str, str]  # The names of a cluster and of one of its nodes.
 # Before a resource's name, these make the labels of a node whose devices DRA claims can get, and of one
 # where nothing else can. Pods with such claims select the first label.

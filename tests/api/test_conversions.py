@@ -13,6 +13,7 @@ from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, 
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet, QueueSpec, QueueStatus
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
+from dispatcher.model.pools import Pool
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, PodState
@@ -74,7 +75,8 @@ QUEUE = QueueSpec(
     kinds=("K",),
     privileged=True,
 )
-CLUSTER = ClusterSpec("east", cost=0, start_timeout=5)
+POOL = Pool("gpu", 3, Resources({"cpu": 8000}), {"model": "h100"}, (Taint("spot"),), 0, 60, 0)
+CLUSTER = ClusterSpec("east", cost=0, start_timeout=5, pools=(POOL,))
 FLEET = Fleet((CLUSTER,), (QUEUE,), {"high": 9}, usage_half_life=7)
 DECISION = Decision(
     1_800_000_000.123456,

@@ -11,8 +11,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from dispatcher.model.flavors import GPU_PRODUCT_LABEL
-from dispatcher.model.fleet import DEFAULT_PODS_PER_NODE
-from dispatcher.model.nodes import Node
+from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node
 from dispatcher.model.resources import CPU, GPU, MEMORY, PODS, Resources
 
 
