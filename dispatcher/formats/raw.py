@@ -156,6 +156,18 @@ def parse_json(text: str) -> Json:
     return Field(_typed(Field(value), "", False, 0)).mapping()
 
 
+def mappings_in(value: Any) -> Iterator[Json]:
+    """Every mapping in a JSON value, at any depth."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            yield value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+
+
 def _typed(field: Field, key: str, as_text: bool, depth: int) -> object:
     """Gives each unquoted value in the field its type. `key` is the nearest key above the field."""
     value = field.value

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dispatcher.formats.raw import mappings_in
 from dispatcher.model.errors import Invalid
 from dispatcher.model.specs import JobSpec
 
@@ -71,7 +72,7 @@ def _hidden(texts: tuple[str, ...], show_env: bool) -> tuple[str, ...]:
 
 
 def _private(documents: list[Any], show_env: bool) -> Iterator[_Place]:
-    mappings = list(_mappings(documents))
+    mappings = list(mappings_in(documents))
     # A ConfigMap that fills variables holds their values.
     sources = [each.get(key) for each in mappings for key in ("configMapRef", "configMapKeyRef")]
     of_variables = set() if show_env else {_name(source) for source in sources if source}
@@ -102,17 +103,6 @@ def _variables(mapping: _Mapping) -> Iterator[_Place]:
 def _values(mapping: _Mapping, key: str) -> list[_Place]:
     data = mapping[key]
     return [(data, name) for name in data] if isinstance(data, dict) else [(mapping, key)]
-
-
-def _mappings(value: Any) -> Iterator[_Mapping]:
-    pending = [value]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict):
-            yield value
-            pending += value.values()
-        elif isinstance(value, list):
-            pending += value
 
 
 def _name(holder: object) -> str:

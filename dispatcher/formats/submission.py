@@ -10,6 +10,7 @@ from typing import Any
 
 from dispatcher.formats.devices import ReportedClaims, with_devices
 from dispatcher.formats.manifests.claims import with_clusters_claims
+from dispatcher.formats.manifests.copies import check_copies
 from dispatcher.formats.manifests.needs import (
     existing_namespace,
     needs_of,
@@ -92,9 +93,6 @@ def _from_manifests(
     sent: JobSpec, queues: Mapping[str, QueueSpec], settings: Settings, offers: Offers, only_queue: str | None
 ) -> JobSpec:
     check_job_text(sum(map(len, sent.manifests)))
-    if sent.is_sweep:
-        field = "matrix" if sent.copies is None else "copies"
-        raise Invalid(field, "cannot go with manifests, whose objects keep their names; submit each copy")
     workload = read_workload(sent.manifests, settings.priority_classes)
     # A client that sends pod sets has read the manifests itself, so its options are complete. Otherwise the
     # options that it set override those in the manifests.
@@ -126,10 +124,12 @@ def _from_manifests(
         needs=spec.needs | claims.needs | needs_of(parts.members, namespace),
     )
     check_job(spec)
+    if spec.is_sweep:
+        check_copies(parts.members, spec.job_count)
     planned = plan_of(parts, spec)  # This raises now for anything that no agent could create.
-    if spec.secrets and planned.room_only:
+    if (spec.secrets or spec.matrix) and planned.room_only:
         raise Invalid(
-            "secrets",
+            "secrets" if spec.secrets else "matrix",
             f"cannot reach the pods of {min(planned.room_only)}, which have no template in the manifests",
         )
     return spec

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, TypeAdapter
 
 from dispatcher.formats import scalars
+from dispatcher.formats.raw import Json
 from dispatcher.formats.scalars import described, field_name, is_null
 from dispatcher.formats.schema import TextByName, file_type, list_of, read_with, validated
 from dispatcher.model.errors import Invalid
@@ -19,10 +20,16 @@ from dispatcher.model.specs import JobSpec, PodSet
 
 
 def spec_of_copy(spec: JobSpec, copy: int) -> JobSpec:
-    """The spec as an agent gets it. The copy's values are plain variables there, which every agent knows."""
+    """The spec as an agent gets it.
+
+    A job file's values are plain variables there, which every agent knows. With manifests, whose pod
+    templates only the agent builds, the matrix has just the copy's row.
+    """
     if spec.matrix is None:
         return replace(spec, after=()) if spec.after else spec
     values = spec.matrix.values_of(copy)
+    if spec.manifests:
+        return replace(spec, matrix=Matrix(rows=(MatrixRow(values),)), after=())
     sets = tuple(_with_variables(pods, values) for pods in spec.pod_sets)
     return replace(spec, pod_sets=sets, copies=spec.job_count, matrix=None, after=())
 
@@ -31,13 +38,18 @@ def _with_variables(pods: PodSet, values: Mapping[str, str]) -> PodSet:
     if not pods.template:
         return replace(pods, env={**pods.env, **values})
     template = json.loads(pods.template)
-    # They come first, so that the container's own variables can refer to them. Kubernetes reads `$$` as `$`.
+    add_variables(template["spec"], values)
+    return replace(pods, env={**pods.env, **values}, template=json.dumps(template, ensure_ascii=False))
+
+
+def add_variables(pod_spec: Json, values: Mapping[str, str]) -> None:
+    """They come first, so that a container's own variables can refer to them."""
+    # Kubernetes reads `$$` as `$`.
     ours = [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
     for key in ("initContainers", "containers"):
-        for container in template["spec"].get(key) or ():
+        for container in pod_spec.get(key) or ():
             own = [each for each in container.get("env") or () if each.get("name") not in values]
             container["env"] = ours + own
-    return replace(pods, env={**pods.env, **values}, template=json.dumps(template, ensure_ascii=False))
 
 
 def _as_list(value: object) -> object:
@@ -48,7 +60,7 @@ def _as_mapping(value: object) -> object:
     return value if isinstance(value, dict) else {"job": value}
 
 
-def _matrix(value: object) -> Matrix:
+def read_matrix(value: object) -> Matrix:
     if isinstance(value, Mapping):
         return Matrix(axes=tuple(_axis(scalars.text(name), values) for name, values in value.items()))
     if isinstance(value, list | tuple):
@@ -71,5 +83,5 @@ SWEEP_KEYS = {
     "after": Annotated[
         list_of(Annotated[file_type(Dependency), BeforeValidator(_as_mapping)]), BeforeValidator(_as_list)
     ],
-    "matrix": Annotated[Any, read_with(_matrix)],
+    "matrix": Annotated[Any, read_with(read_matrix)],
 }

@@ -50,6 +50,8 @@ EXCLUSIVE_RESOURCES = Feature("host-ports-and-anti-affinity")
 DEVICE_CLAIMS = Feature("device-claims", (Backend.KUBERNETES,))  # An older agent reports no DRA devices.
 # Manifests with slices need this. An older agent would give their pods the slices' nodes in any order.
 SLICES = Feature("slices", (Backend.KUBERNETES,))
+# An older agent would give every copy's objects the same names, and none of its values.
+MANIFEST_SWEEPS = Feature("manifest-sweeps", (Backend.KUBERNETES,))
 # An older agent would keep a running pod's first time limit, and a manifest's own deadline.
 TIME_EXTENSIONS = Feature("time-extensions")
 
@@ -63,6 +65,7 @@ def features_of(backend: Backend) -> frozenset[str]:
         EXCLUSIVE_RESOURCES,
         DEVICE_CLAIMS,
         SLICES,
+        MANIFEST_SWEEPS,
         TIME_EXTENSIONS,
     )
     return frozenset(feature.name for feature in features if backend in feature.backends)
@@ -82,6 +85,8 @@ def feature_needs(spec: JobSpec) -> frozenset[str]:
         needed.append(DEVICE_CLAIMS)
     if spec.manifests and any(pods.slice_domain for pods in spec.pod_sets):
         needed.append(SLICES)
+    if spec.manifests and spec.is_sweep:
+        needed.append(MANIFEST_SWEEPS)
     return feature_offers(feature.name for feature in needed)
 
 

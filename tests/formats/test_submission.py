@@ -154,7 +154,7 @@ def test_generated_names_get_a_suffix():
     ("spec", "words"),
     [
         (spec_of(batch_job(template(priorityClassName="high"))), "no priority class 'high'"),
-        (replace(spec_of(batch_job()), copies=2), "copies"),
+        (replace(spec_of(batch_job()), max_running=2), "add `copies` or `matrix`"),
         (replace(spec_of(batch_job()), queue="defualt"), "did you mean 'default'"),
         (JobSpec("a", (), manifests=("{",)), "not valid JSON"),
         (JobSpec("a", (), manifests=("[" * 100_000,)), "nesting"),

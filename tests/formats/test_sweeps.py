@@ -68,7 +68,10 @@ def test_after_is_read_from_a_list_a_single_name_and_an_annotation():
         (HEAD + "copies: 2\nmaxRunning: 0", "must be between 1"),
         (HEAD + "after: [{job: a, when: finished}]", r"after\[0\].when: 'finished' is unknown"),
         (HEAD + "after: ['']", "is empty"),
-        (POD % "matrix: x", "cannot go with manifests"),
+        (POD % "matrix: x", "matrix.*must be a mapping"),
+        (POD % "matrix: '{lr: [1'", "must be YAML in quotes"),
+        (POD % "matrix: {lr: [1]}", "must be (text|YAML)"),
+        (POD % "max-running: 2", "add `copies` or `matrix`"),
     ],
 )
 def test_mistakes_are_named(text, problem):

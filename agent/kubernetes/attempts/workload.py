@@ -14,6 +14,7 @@ from agent.kubernetes.cache.pods import RAY_CLEAN_UP, RAY_NODE_TYPE
 from agent.kubernetes.files import container as file_container
 from agent.kubernetes.records.attempt_record import OwnedObject
 from agent.rendezvous import rendezvous_variables
+from dispatcher.formats.manifests.copies import make_copy
 from dispatcher.formats.manifests.plan import PlainObject, plan
 from dispatcher.formats.raw import Json
 from dispatcher.model.jobs import Pod
@@ -48,6 +49,9 @@ class Workload:
             planned = plan(spec)
             self.objects, self.room_only = planned.objects, planned.room_only
             self.on_demand = planned.on_demand
+            if spec.is_sweep:
+                values = spec.matrix.values_of(0) if spec.matrix else {}  # It has only this copy's row.
+                make_copy(self.objects, assignment.copy, values, self._labels)
             for each in self.objects:
                 operators.adapt(each, self.sets)
             self._templates = {name: t for each in self.objects for name, t in each.templates.items()}

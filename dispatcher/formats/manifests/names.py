@@ -18,7 +18,7 @@ def check_names(head: Member, members: list[Member]) -> None:
     seen = set()
     for member in [*members, *([] if any(each is head for each in members) else [head])]:
         with member.blamed():
-            _check_name(member, created=member is not head or head.kind is not None)
+            check_name(member, created=member is not head or head.kind is not None)
             name = member.body.at("metadata.name")
             identity = member.api_version, member.kind_name, member.namespace, name.text()
             if name and identity in seen:
@@ -26,8 +26,8 @@ def check_names(head: Member, members: list[Member]) -> None:
             seen.add(identity)
 
 
-def _check_name(member: Member, created: bool) -> None:
-    metadata, name, kind = member.body["metadata"], member.name, member.kind
+def check_name(member: Member, created: bool, suffix: str = "") -> None:
+    metadata, name, kind = member.body["metadata"], member.name + suffix, member.kind
     field = metadata["name"] or metadata["generateName"]
     if not name:
         return

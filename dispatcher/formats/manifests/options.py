@@ -8,14 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from dispatcher.formats import scalars
+from dispatcher.formats.documents import FileError, read_documents
 from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.topology import EXCLUSIVE, PREFERRED, REQUIRED, Place
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.raw import Field
+from dispatcher.formats.sweeps import read_matrix
 from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_DURATION
+from dispatcher.model.matrix import Matrix
 from dispatcher.model.notifications import Notify, parse_notify
 from dispatcher.model.pipelines import Dependency, dependency_from_text
 from dispatcher.model.specs import DEFAULT_GRACE, JobSpec, PodSet
@@ -42,8 +45,13 @@ def _dependencies(value: object) -> tuple[Dependency, ...]:
     return tuple(map(dependency_from_text, _names(value)))
 
 
-def _no_sweep(value: object) -> object:
-    raise Invalid("", "cannot go with manifests, whose objects keep their names; use a job file's `template`")
+def _matrix(value: object) -> Matrix:
+    """An annotation is text, so the matrix in it is YAML of its own."""
+    try:
+        [document] = read_documents(scalars.text(value).encode(), "")
+    except (FileError, ValueError):
+        raise Invalid("", 'must be YAML in quotes, such as "{lr: [0.1, 0.01], seed: [1, 2]}"') from None
+    return read_matrix(document.value)
 
 
 def _notify(value: object) -> tuple[Notify, ...]:
@@ -65,8 +73,9 @@ _OURS: dict[str, tuple[str, _Reader]] = {
     "preemptible": ("preemptible", scalars.boolean),
     "retries": ("retries", scalars.integer),
     "after": ("after", _dependencies),
-    "matrix": ("matrix", _no_sweep),
-    "max-running": ("max_running", _no_sweep),
+    "copies": ("copies", scalars.integer),
+    "matrix": ("matrix", _matrix),
+    "max-running": ("max_running", scalars.integer),
     "requeue-after-lost": ("requeue_after_lost", parse_duration),
     "upload": ("upload", scalars.text),
     "outputs": ("outputs", _names),
@@ -184,8 +193,9 @@ def deadline_of(members: Sequence[Member]) -> float | None:
 
 def _checked(option: str, value: Any, field: Field) -> Any:
     """Checks an option by itself, so that a fault is reported at the field that gave it."""
+    plain = replace(_PLAIN_JOB, copies=1) if option == "max_running" else _PLAIN_JOB
     try:
-        check_job(replace(_PLAIN_JOB, **{option: value}))
+        check_job(replace(plain, **{option: value}))
     except Invalid as fault:
         raise field.invalid(fault.problem) from None
     return value

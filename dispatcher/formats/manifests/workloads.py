@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from dispatcher.formats.manifests.claims import with_own_claims
 from dispatcher.formats.manifests.composition import Composition, compose
+from dispatcher.formats.manifests.copies import check_copies
 from dispatcher.formats.manifests.demand import task_priorities, volcano_minimum
 from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.members import Member, ObjectFault
@@ -56,6 +57,8 @@ def read_workload(manifests: Sequence[str], classes: Mapping[str, int] | None = 
             **{"time_limit": deadline, **options},
         )
         check_job(spec)
+        if spec.is_sweep:
+            warnings += check_copies(members, spec.job_count)
     for member in members:
         with member.blamed():
             warnings += map(member.fault, _member_warnings(member, wrapped=is_wrapper(head)))
