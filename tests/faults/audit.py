@@ -21,7 +21,8 @@ class Audit:
     def replay(self, decision):
         self.last_id = decision["id"]
         kind, job, attempt = decision["kind"], decision["job_id"], decision["attempt_id"]
-        self._require(job not in self._endings, f"the audit has a {kind} after the end of {job}")
+        if kind != "rerun":
+            self._require(job not in self._endings, f"the audit has a {kind} after the end of {job}")
         if job and kind != "wait":
             expected = None if kind == "admit" else attempt
             self._require(self._current.get(job) == expected, f"the audit's {kind} of {job} is out of turn")
@@ -57,7 +58,8 @@ class Audit:
                 self._require(asked, f"the audit does not say why {id} was stopped")
         for id, row in jobs.items():
             cancels = self._cancels[id]
-            self._require(cancels == 1 or (not cancels and row["state"] != "Cancelled"), f"{id}'s cancels")
+            by_user = row["state"] == "Cancelled" and row["reason"] != "DependencyFailed"
+            self._require(cancels == 1 or not (cancels or by_user), f"{id}'s cancels")
 
     def _replay_attempt(self, kind, job, attempt, pods):
         if kind == "admit":

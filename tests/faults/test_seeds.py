@@ -23,6 +23,7 @@ LASTING_FAULTS = {
 }
 WORK = {"evict", "shrink", "grow", "withdraw", "requeue", "stop", "abandoned", "cancel", "drain", "delete"}
 WORK |= {"declared gone", "machine declared gone", "gang across machines"}
+WORK |= {"unblock", "dependency failed", "rerun"}
 
 
 @pytest.mark.timeout(400)

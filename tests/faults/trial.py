@@ -184,6 +184,8 @@ class Trial:
             await asyncio.sleep(1)
         names = {job["name"] for job in self._witness.jobs.values()}
         self._world.require(names == self._witness.specs.keys(), f"the jobs in the end are {names}")
+        reruns = {id for id, job in self._witness.jobs.items() if job["origin"]}
+        self._world.require(reruns == self._witness.reruns, f"the reruns in the end are {sorted(reruns)}")
 
     def _unfinished(self):
         witness = self._witness

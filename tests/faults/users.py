@@ -3,12 +3,14 @@
 import asyncio
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from dispatcher.client import AsyncClient
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.nodes import Node
+from dispatcher.model.pipelines import Dependency, DependencyWhen
 from dispatcher.model.resources import CPU, PODS, Resources
 from dispatcher.model.specs import JobSpec, PodSet
 from tests.faults.network import ADDRESS
@@ -65,6 +67,17 @@ def _random_job(random, name):
     )
 
 
+def _random_pipeline(random):
+    first, sweep, last = (_random_job(random, name) for name in ("first", "sweep", "last"))
+    when = partial(random.choice, (DependencyWhen.SUCCEEDED, DependencyWhen.SUCCEEDED, *DependencyWhen))
+    specs = [
+        first,
+        replace(sweep, after=(Dependency("first", when()),), copies=2, max_running=random.choice((None, 1))),
+        replace(last, after=(Dependency("sweep", when()), Dependency("first", when())), copies=None),
+    ]
+    return [replace(spec, labels={"part-of": "pipeline"}) for spec in specs]
+
+
 def _cpus(count):
     return Resources({CPU: 1000 * count})
 
@@ -80,7 +93,8 @@ class Users:
 
     async def work_for(self, seconds):
         await self.client.apply(self._fleet)
-        errands = [self._use_job(f"job{n}", seconds) for n in range(self._random.randint(4, 7))]
+        errands = [self._use_job(f"job{n}", seconds) for n in range(self._random.randint(3, 6))]
+        errands += [self._use_pipeline(seconds) for _ in range(self._random.choice((0, 1)))]
         errands += [self._maintain(seconds) for _ in range(self._random.choice((0, 0, 1, 2)))]
         errands += [
             self._give_up_machines(name, seconds) for name in self._fleet.nodes if name.startswith("lab")
@@ -105,6 +119,25 @@ class Users:
         await asyncio.sleep(self._world.seconds(0.01, 0.3 * seconds))
         with suppress(Conflict):  # it has started or finished
             await self._follow_up(spec, jobs[0].id)
+
+    async def _use_pipeline(self, seconds):
+        """Its stages are submitted one by one, so that a job may end while another that names it arrives."""
+        random, stages = self._random, []
+        for spec in _random_pipeline(random):
+            self._witness.specs.update(dict.fromkeys(spec.job_names(), spec))
+            jobs = await self.client.submit(spec, key=spec.name)
+            self._witness.submitted(spec, jobs)
+            stages.append((spec, jobs[0].id))
+            await asyncio.sleep(self._world.seconds(0.01, 0.1 * seconds))
+        for _ in range(2):
+            with suppress(Conflict):
+                await self._follow_up(*random.choice(stages))
+            await asyncio.sleep(random.uniform(0, 0.4 * seconds))
+            with suppress(Conflict, NotFound):  # it has not finished, or was rerun already
+                if random.random() < 0.5:
+                    self._witness.rerun(await self.client.rerun(random.choice(stages)[1]))
+                else:
+                    self._witness.rerun(await self.client.rerun(labels={"part-of": "pipeline"}))
 
     async def _follow_up(self, spec, job):
         match self._random.randrange(8):

@@ -4,9 +4,10 @@ import json
 from collections import defaultdict
 
 from dispatcher.model.states import Outcome, Reason
+from tests.faults import pipelines
 from tests.faults.audit import Audit
 
-_JOBS = "SELECT id, name, state, live, reason, attempts, failures FROM jobs ORDER BY seq"
+_JOBS = "SELECT id, name, state, live, reason, attempts, failures, replaced, origin FROM jobs ORDER BY seq"
 _ATTEMPTS = """
     SELECT id, job_id, number, cluster, state, outcome, reason, running_at, stop_at, parts, pods AS pod_list,
     json_extract(pods, '$[#-1].serial') + 1 AS pods
@@ -21,6 +22,7 @@ class Witness:
         self.specs = {}  # by the name of a job, from when it was first sent
         self.endings = defaultdict(dict)  # as they were recorded, by attempt and then by machine, if any
         self.vanished = set()  # attempts whose records were deleted
+        self.reruns = set()  # the new jobs, as acknowledged
         self._world, self._require = world, world.require
         self._database = database
         self._audit = Audit(world.require)
@@ -51,7 +53,8 @@ class Witness:
         cordoned = {row["name"] for row in rows("SELECT name FROM clusters WHERE cordoned")}
         self._audit.compare(self.jobs, self.attempts, cordoned)
         self._require(old_jobs.keys() <= self.jobs.keys(), "a job was lost")
-        self._require(len({row["name"] for row in self.jobs.values()}) == len(self.jobs), "a job was doubled")
+        current = sorted(row["name"] for row in self.jobs.values() if not row["replaced"])
+        self._require(current == sorted({row["name"] for row in self.jobs.values()}), "a job was doubled")
         for id, attempt in self.attempts.items():
             if attempt != old_attempts.get(id):
                 self._check_attempt(attempt, old_attempts.get(id))
@@ -97,7 +100,10 @@ class Witness:
 
     def _check_job(self, new, old):
         id, spec = new["id"], self.specs[new["name"]]
-        self._require(not old or old["live"], f"{id} changed after it had finished")
+        if old and not old["live"]:
+            self._require(dict(new) == {**old, "replaced": True}, f"{id} changed after it had finished")
+            return
+        self._check_order(new, spec)
         self._require(new["attempts"] <= self._cancelled.get(id, new["attempts"]), f"{id} ran after a cancel")
         mine = [row for row in self.attempts.values() if row["job_id"] == id and row["state"] != "Claiming"]
         numbers = sorted(row["number"] for row in mine)
@@ -114,11 +120,26 @@ class Witness:
             self._require(gave_up or failures > spec.retries, f"{id} failed before its retries were used")
             self._require(id not in self._cancelled, f"{id} failed after it was cancelled")
 
+    def _check_order(self, job, spec):
+        id, known = job["id"], (self.specs.values(), self.jobs.values())
+        if job["attempts"]:
+            self._require(pipelines.may_start(spec, *known), f"{id} ran before the jobs that it is after")
+        if job["reason"] == "DependencyFailed":
+            self._world.note("dependency failed", id)
+            self._require(pipelines.may_be_cancelled(spec, *known), f"no dependency of {id} has failed")
+        if spec.max_running:
+            running = pipelines.running_copies(spec, self.jobs.values())
+            self._require(running <= spec.max_running, f"{running} copies of {spec.name} run at once")
+
     # The users.
 
     def submitted(self, spec, jobs):
         stored = [self.jobs[job.id]["name"] for job in jobs if job.id in self.jobs]
         self._require(stored == spec.job_names(), f"{spec.name} was acknowledged, and is not stored")
+
+    def rerun(self, jobs):
+        self.reruns.update(job.id for job in jobs)
+        self._require(self.reruns <= self.jobs.keys(), "a rerun was acknowledged, and is not stored")
 
     def cancelled(self, id):
         job = self.jobs[id]
