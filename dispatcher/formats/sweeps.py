@@ -15,7 +15,7 @@ from dispatcher.formats.scalars import described, field_name, is_null
 from dispatcher.formats.schema import TextByName, file_type, list_of, read_with, validated
 from dispatcher.model.errors import Invalid
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
-from dispatcher.model.pipelines import Dependency
+from dispatcher.model.pipelines import Dependency, dependency_from_text
 from dispatcher.model.specs import JobSpec, PodSet
 
 
@@ -57,6 +57,9 @@ def _as_list(value: object) -> object:
 
 
 def _as_mapping(value: object) -> object:
+    if isinstance(value, str) and not is_null(value):
+        dependency = dependency_from_text(value)
+        return {"job": dependency.job, "when": dependency.when.value}
     return value if isinstance(value, dict) else {"job": value}
 
 

@@ -47,6 +47,7 @@ def test_a_templates_containers_get_the_values_as_plain_text():
 def test_after_is_read_from_a_list_a_single_name_and_an_annotation():
     both = (Dependency("prepare"), Dependency("warm-up", DependencyWhen.ENDED))
     assert read(HEAD + "after: [prepare, {job: warm-up, when: ended}]").after == both
+    assert read(HEAD + "after: [prepare, warm-up:ended]").after == both
     assert read(HEAD + "after: prepare").after == both[:1]
     assert read(POD % 'after: "prepare, warm-up:ended"').after == both
 
