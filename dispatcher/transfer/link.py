@@ -7,10 +7,12 @@ from typing import Any
 
 import grpc
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from dispatcher.api.connection import Endpoint
-from dispatcher.api.v1.files_pb2_grpc import FileServiceStub
+from dispatcher.api.v1 import files_pb2
 
+_METHODS = files_pb2.DESCRIPTOR.services_by_name["FileService"].methods_by_name
 _CALL_SECONDS = 900  # A block takes this long at about 15 KB/s. Keepalive pings notice a dead dispatcher.
 
 
@@ -27,14 +29,18 @@ class Link(ABC):
     @abstractmethod
     def succeeded(self) -> None: ...
 
-    def call(self, method: str, request: Message) -> Any:
+    def call(self, method: str, request: Message | bytes) -> Any:
+        """The request may be serialized already."""
+        described = _METHODS[method]
+        path = f"/{described.containing_service.full_name}/{method}"
+        data = request if isinstance(request, bytes) else request.SerializeToString()
         while True:
             endpoint, channel = self.route()
             try:
-                send = getattr(FileServiceStub(channel), method)
-                answer = send(request, metadata=endpoint.metadata(), timeout=_CALL_SECONDS)
+                send: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
+                answer = send(data, metadata=endpoint.metadata(), timeout=_CALL_SECONDS)
             except grpc.RpcError as error:
                 self.failed(endpoint, error)
             else:
                 self.succeeded()
-                return answer
+                return GetMessageClass(described.output_type).FromString(answer)

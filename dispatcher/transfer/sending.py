@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Self
 
-from dispatcher.api.files import index_to_proto
+from dispatcher.api.files import index_to_proto, with_blocks
 from dispatcher.api.v1 import files_pb2 as pb
 from dispatcher.model.files import BLOCK_BYTES, FileEntry, digest_of
 from dispatcher.transfer.link import Link
@@ -82,5 +82,5 @@ class Sender:
         question = pb.FindMissingBlocksRequest(transfer=self._transfer, blocks=list(by_digest))
         if missing := self._link.call("FindMissingBlocks", question).missing:
             wanted = [by_digest[digest] for digest in missing]
-            self._link.call("PutBlocks", pb.PutBlocksRequest(transfer=self._transfer, blocks=wanted))
+            self._link.call("PutBlocks", with_blocks(pb.PutBlocksRequest(transfer=self._transfer), wanted))
         return digests

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
+from typing import cast
 
-from dispatcher.api.files import index_from_proto, index_to_proto
+from dispatcher.api.files import index_from_proto, index_to_proto, with_blocks
 from dispatcher.api.v1 import files_pb2 as pb
 from dispatcher.api.v1.files_pb2_grpc import FileServiceServicer
 from dispatcher.model import limits
@@ -89,7 +90,7 @@ class FileService(FileServiceServicer):
             yield pb.ReadFilesResponse(index=await self._store.run(index_to_proto, index), saved_by=saved_by)
             async with aclosing(self._store.blocks(index, folder_of, request.skip)) as batches:
                 async for blocks in batches:
-                    yield pb.ReadFilesResponse(blocks=blocks)
+                    yield cast(pb.ReadFilesResponse, with_blocks(pb.ReadFilesResponse(), blocks))  # sent as it is
 
     async def PutLogSegment(
         self, request: pb.PutLogSegmentRequest, context: Context
