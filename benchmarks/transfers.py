@@ -23,7 +23,7 @@ from benchmarks.service import Service, serving
 
 _BYTES = 10**9
 _MESSAGE_BYTES = 2**20
-_MEMORY_TARGET = 128 * 2**20
+_MEMORY_TARGET = 256 * 2**20  # A process that held the file would need four times this.
 
 
 def measure() -> Iterator[Figure]:

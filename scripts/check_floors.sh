@@ -25,5 +25,6 @@ grep -E '^(hypothesis|pytest[a-z-]*|trustme)==' constraints.txt > "$work/tools.t
   tests/scheduling/placement tests/scheduling/preemption/test_preemption.py tests/scheduling/quota \
   tests/server/jobs tests/server/services tests/web/test_metrics.py tests/web/test_pages.py \
   tests/cli/test_root.py tests/cli/output tests/cli/commands/test_jobs.py tests/end_to_end/test_jobs.py \
+  tests/files/test_uploads.py \
   tests/agent/kubernetes/api tests/agent/kubernetes/logs tests/deploy/test_certificates.py \
   --ignore tests/api/test_generation.py --ignore tests/formats/test_any_input.py
