@@ -159,3 +159,12 @@ def test_the_agent_may_make_every_kind_but_only_in_jobs_namespaces(control_plane
     assert not may("patch", "nodes")
     assert not may("create", "pods", jobs, subresource="exec")
     assert not may("create", "rolebindings", jobs, "rbac.authorization.k8s.io")
+
+
+def test_the_file_store_can_be_in_s3_with_its_credentials_from_a_secret():
+    files = {"url": "s3://bucket/prefix", "secretName": "bucket-keys"}
+    [container] = pod_spec(DISPATCHER_CHART, files=files, retention="90d")["containers"]
+    assert {"--files=s3://bucket/prefix", "--retention=90d"} <= set(container["args"])
+    assert container["envFrom"] == [{"secretRef": {"name": "bucket-keys"}}]
+    with pytest.raises(HelmError, match=r"files\.secretName"):
+        rendered(DISPATCHER_CHART, files={"url": files["url"]})
