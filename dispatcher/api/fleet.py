@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dispatcher.api.messages import Conversion, MessageMap
 from dispatcher.api.specs import BACKENDS
 from dispatcher.api.v1 import fleet_pb2 as pb
@@ -19,11 +21,14 @@ from dispatcher.model.fleet import (
     Fleet,
     QueueStatus,
 )
+from dispatcher.model.fleet_diff import FleetChange
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.resources import Resources
 
 _CLUSTERS = MessageMap(ClusterSpec, pb.ClusterSpec)
-_FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes",))  # The dispatcher learns of nodes only from agents.
+# The dispatcher learns of nodes only from agents, and a request says by itself which lists to prune.
+_FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes", "lists"))
+_CHANGES = MessageMap(FleetChange, pb.FleetChange)
 _QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
 _FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
 _TIME = Conversion(write=time_to_proto, read=lambda time: time.ToNanoseconds() / 10**9)
@@ -38,6 +43,14 @@ def fleet_to_proto(fleet: Fleet) -> pb.Fleet:
 
 def fleet_from_proto(fleet: pb.Fleet) -> Fleet:
     return _FLEETS.from_proto(fleet)
+
+
+def diff_to_proto(changes: Iterable[FleetChange]) -> pb.FleetDiff:
+    return pb.FleetDiff(changes=map(_CHANGES.to_proto, changes))
+
+
+def diff_from_proto(diff: pb.FleetDiff) -> list[FleetChange]:
+    return list(map(_CHANGES.from_proto, diff.changes))
 
 
 def queue_status_to_proto(status: QueueStatus) -> pb.QueueStatus:

@@ -43,7 +43,8 @@ _SECTIONS = {
         "usage": "usage",
     },
     "The fleet": {
-        **dict.fromkeys(("queues", "clusters", "flavors", "apply", "delete"), "fleet"),
+        **dict.fromkeys(("queues", "clusters", "flavors", "delete"), "fleet"),
+        **dict.fromkeys(("fleet", "apply"), "configuration"),
         **dict.fromkeys(("nodes", "cordon", "uncordon", "drain"), "nodes"),
     },
     "The service": {

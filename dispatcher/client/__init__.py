@@ -53,6 +53,7 @@ from dispatcher.model.fleet import (
     UserLimits,
     UserShare,
 )
+from dispatcher.model.fleet_diff import FieldChange, FleetChange
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow
 from dispatcher.model.measurements import GpuUse, PodUse
@@ -88,11 +89,13 @@ __all__ = [
     "Eviction",
     "ExecResult",
     "Explanation",
+    "FieldChange",
     "Flavor",
     "FlavorQuota",
     "FlavorShare",
     "FlavorStatus",
     "Fleet",
+    "FleetChange",
     "FleetPreview",
     "Forbidden",
     "GpuUse",

@@ -1,57 +1,75 @@
-"""Builds the call that applies a fleet, or makes a dry run of it, from a `Fleet`, a mapping or a file."""
+"""Builds the calls that get, compare and apply a fleet, which may be a `Fleet`, a mapping or a file."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 from dispatcher.api.explanations import share_change_from_proto
-from dispatcher.api.fleet import fleet_to_proto
+from dispatcher.api.fleet import diff_from_proto, fleet_from_proto, fleet_to_proto
 from dispatcher.api.v1.explanations_pb2 import PreviewFleetResponse
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
-from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest, ApplyFleetResponse
+from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest, ApplyFleetResponse, GetFleetRequest
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
 from dispatcher.client.arguments import check_type
 from dispatcher.client.calls import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
 from dispatcher.client.results import Applied, FleetPreview
 from dispatcher.model.checks import check_fleet
+from dispatcher.model.configuration import LISTS, lists_in
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.fleet import Fleet
 
 FleetSource = Fleet | Mapping[str, Any] | FilePath
 
 
-def apply(source: FleetSource) -> Call[Applied]:
-    request, applied = _prepare(source)
+def fleet() -> Call[Fleet]:
+    return Call(
+        FleetServiceStub,
+        "GetFleet",
+        GetFleetRequest(),
+        lambda r: replace(fleet_from_proto(r.fleet), lists=LISTS),
+    )
 
-    def read(response: ApplyFleetResponse) -> Applied:
-        return replace(applied, warnings=[*applied.warnings, *response.warnings])
 
-    return Call(FleetServiceStub, "ApplyFleet", request, read, partial(_name_file, source))
+def apply(source: FleetSource, prune: bool, method: str = "ApplyFleet") -> Call[Applied]:
+    request, applied = _prepare(source, prune)
+    return Call(
+        FleetServiceStub, method, request, partial(_read, request, applied), partial(_name_file, source)
+    )
 
 
-def preview(source: FleetSource) -> Call[FleetPreview]:
-    request, applied = _prepare(source)
+def diff(source: FleetSource, prune: bool) -> Call[Applied]:
+    return apply(source, prune, "DiffFleet")
+
+
+def preview(source: FleetSource, prune: bool) -> Call[FleetPreview]:
+    request, listed = _prepare(source, prune)
 
     def read(response: PreviewFleetResponse) -> FleetPreview:
-        shares = list(map(share_change_from_proto, response.queues))
+        applied = _read(request, listed, response)
         return FleetPreview(
-            queues=applied.queues,
-            clusters=applied.clusters,
-            flavors=applied.flavors,
-            channels=applied.channels,
-            warnings=[*applied.warnings, *response.warnings],
-            shares=shares,
+            **{field.name: getattr(applied, field.name) for field in fields(Applied)},
+            shares=list(map(share_change_from_proto, response.queues)),
         )
 
     return Call(ExplanationServiceStub, "PreviewFleet", request, read, partial(_name_file, source))
 
 
-def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
+def _read(
+    request: ApplyFleetRequest, applied: Applied, response: ApplyFleetResponse | PreviewFleetResponse
+) -> Applied:
+    warnings = [*applied.warnings, *response.warnings]
+    if request.prune and not response.HasField("diff"):
+        warnings.append("this dispatcher is too old to prune, so it deletes nothing; upgrade it")
+    return replace(applied, warnings=warnings, changes=diff_from_proto(response.diff))
+
+
+def _prepare(source: FleetSource, prune: bool) -> tuple[ApplyFleetRequest, Applied]:
+    check_type("prune", prune, bool)
     warnings: list[str] = []
     fleet = _fleet_of(source, warnings.append)
     check_fleet(fleet)
@@ -69,7 +87,9 @@ def _prepare(source: FleetSource) -> tuple[ApplyFleetRequest, Applied]:
         channels=[channel.name for channel in fleet.channels],
         warnings=warnings,
     )
-    return ApplyFleetRequest(fleet=fleet_to_proto(fleet)), applied
+    return ApplyFleetRequest(
+        fleet=fleet_to_proto(fleet), prune=sorted(lists_in(fleet)) if prune else ()
+    ), applied
 
 
 def _name_file(source: FleetSource, refusal: Refusal) -> Refusal:

@@ -27,7 +27,7 @@ from dispatcher.client.watching import Watch
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
-from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, Fleet, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
@@ -205,11 +205,17 @@ class AsyncClient:
     async def flavors(self) -> list[FlavorStatus]:
         return await self._send(calls.flavors())
 
-    async def apply(self, fleet: FleetSource) -> Applied:
-        return await self._send(await asyncio.to_thread(applying.apply, fleet))
+    async def fleet(self) -> Fleet:
+        return await self._send(applying.fleet())
 
-    async def preview_apply(self, fleet: FleetSource) -> FleetPreview:
-        return await self._send(await asyncio.to_thread(applying.preview, fleet))
+    async def apply(self, fleet: FleetSource, *, prune: bool = False) -> Applied:
+        return await self._send(await asyncio.to_thread(applying.apply, fleet, prune))
+
+    async def diff(self, fleet: FleetSource, *, prune: bool = False) -> Applied:
+        return await self._send(await asyncio.to_thread(applying.diff, fleet, prune))
+
+    async def preview_apply(self, fleet: FleetSource, *, prune: bool = False) -> FleetPreview:
+        return await self._send(await asyncio.to_thread(applying.preview, fleet, prune))
 
     async def delete_queue(self, name: str) -> None:
         await self._send(calls.delete_queue(name))

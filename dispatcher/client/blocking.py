@@ -26,7 +26,7 @@ from dispatcher.client.watching import Watch
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.decisions import Decision
 from dispatcher.model.explanations import Explanation, SubmissionPreview
-from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
+from dispatcher.model.fleet import ClusterStatus, FlavorStatus, Fleet, QueueStatus, Recovery
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
@@ -243,13 +243,21 @@ class Client:
         """Every flavor with its nodes and their room, in the order in which nodes are matched."""
         return self._send(calls.flavors())
 
-    def apply(self, fleet: FleetSource) -> Applied:
-        """Replaces the queues, clusters and flavors that a fleet lists, all or none. It deletes nothing."""
-        return self._send(applying.apply(fleet))
+    def fleet(self) -> Fleet:
+        """The whole configuration, which `apply` takes back unchanged."""
+        return self._send(applying.fleet())
 
-    def preview_apply(self, fleet: FleetSource) -> FleetPreview:
-        """What each queue would deserve after `apply`. It changes nothing."""
-        return self._send(applying.preview(fleet))
+    def apply(self, fleet: FleetSource, *, prune: bool = False) -> Applied:
+        """Replaces the entries that a fleet lists, all or none. `prune` deletes those that its lists lack."""
+        return self._send(applying.apply(fleet, prune))
+
+    def diff(self, fleet: FleetSource, *, prune: bool = False) -> Applied:
+        """What `apply` would return, with every field that would change. It changes nothing."""
+        return self._send(applying.diff(fleet, prune))
+
+    def preview_apply(self, fleet: FleetSource, *, prune: bool = False) -> FleetPreview:
+        """Like `diff`, and also what each queue would then deserve."""
+        return self._send(applying.preview(fleet, prune))
 
     def delete_queue(self, name: str) -> None:
         self._send(calls.delete_queue(name))

@@ -9,6 +9,7 @@ from pathlib import Path
 from dispatcher.api.views import JobSummary
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import ShareChange
+from dispatcher.model.fleet_diff import FleetChange
 
 
 class Submission(list[JobSummary]):
@@ -29,13 +30,14 @@ class Changed(list[JobSummary]):
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """The names of all that a fleet listed, and the warnings about it."""
+    """The names of all that a fleet listed, the warnings about it, and what it changed."""
 
     queues: list[str]
     clusters: list[str]
     warnings: list[str]
     flavors: list[str] = field(default_factory=list, kw_only=True)
     channels: list[str] = field(default_factory=list, kw_only=True)
+    changes: list[FleetChange] = field(default_factory=list, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from dispatcher.formats.schema import (
     validated,
 )
 from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
+from dispatcher.model.configuration import LISTS
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
@@ -40,7 +41,7 @@ _NODE_KEYS = {
 }
 _CLUSTER_KEYS = keys_for(ClusterSpec) | {"nodes": list_of(entry_of(_NODE_KEYS))}
 # A file lists each cluster's nodes within that cluster's entry.
-FLEET_KEYS = keys_for(Fleet, without=("nodes",)) | {"clusters": list_of(entry_of(_CLUSTER_KEYS))}
+FLEET_KEYS = keys_for(Fleet, without=("nodes", "lists")) | {"clusters": list_of(entry_of(_CLUSTER_KEYS))}
 
 _FLEET: TypeAdapter[Any] = TypeAdapter(entry_of(FLEET_KEYS))
 
@@ -110,6 +111,7 @@ class _FleetSoFar:
         self._admin_groups: tuple[str, ...] | None = None
         self._nodes: dict[str, tuple[Node, ...]] = {}
         self._node_count = 0
+        self._lists: set[str] = set()
 
     def add(self, entry: dict[str, Any]) -> None:
         groups = [cluster.pop("nodes", ()) for cluster in entry.get("clusters", ())]
@@ -123,6 +125,7 @@ class _FleetSoFar:
             admin_groups=entry.get("admin_groups"),
         )
         check_fleet(part)
+        self._lists |= LISTS & entry.keys()
         for index, (cluster, nodes) in enumerate(zip(part.clusters, groups, strict=True)):
             _put(self._clusters, cluster.name, cluster, f"clusters[{index}].name")
             self._nodes[cluster.name] = self._expanded(f"clusters[{index}].nodes", nodes)
@@ -157,6 +160,7 @@ class _FleetSoFar:
             priority_classes=self._classes,
             usage_half_life=self._half_life,
             nodes=self._nodes,
+            lists=frozenset(self._lists),
             flavors=tuple(self._flavors.values()),
             channels=tuple(self._channels.values()),
             admin_groups=self._admin_groups,

@@ -185,7 +185,7 @@ _FILE_TYPES[Toleration] = entry_of(
     built_with(_toleration),
 )
 _FILE_TYPES[Channel] = entry_of(
-    keys_for(Channel, without=("owner",)), built_with(lambda entry: Channel(**entry))
+    keys_for(Channel, without=("owner", "masked_url")), built_with(lambda entry: Channel(**entry))
 )
 # An entry of `notify` may also be written as a flag's value is.
 _FILE_TYPES[Notify] = Annotated[

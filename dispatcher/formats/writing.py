@@ -1,44 +1,29 @@
-"""Writes the model's values as entries of a fleet file or a scenario, and those entries as YAML."""
+"""Writes the model's values as the entries of a scenario."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import is_dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dispatcher.formats.scalars import Bare, is_null
 from dispatcher.formats.yaml_events import read_yaml
-from dispatcher.model.fields import container_of, record_fields
 from dispatcher.model.fleet import ClusterSpec, QueueSpec
 from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node, Requirement, Toleration
-from dispatcher.model.resources import CPU, PODS, Amounts, Capability, Resources, counts_bytes
+from dispatcher.model.notation import PLAIN, Entry, quantities, record_entry, without_empty, written
+from dispatcher.model.resources import PODS
 from dispatcher.model.specs import DEFAULT_SET_NAME, GangSet, Terms
-
-Entry = dict[str, Any]
 
 WARNING = "# Warning: "  # This starts a line that says what a written file leaves out.
 
-# Text that every YAML reader takes as text even without quotes.
-_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z][\w./-]*|[0-9]+[KMGTP]i", re.ASCII)
 _FIRST_OF_GROUP = re.compile(r"(.+)-0")
 # Limits on what jobs may ask for. They apply at submission, which the jobs of an export have passed.
 _SUBMISSION_LIMITS = (
     *("max_priority", "max_time_limit", "allow_non_preemptible", "default_requests"),
     *("namespaces", "service_accounts", "kinds", "privileged", "adopt", "aliases"),
 )
-
-
-def flow(value: object) -> str:
-    """The value as YAML on one line, using only printable characters."""
-    if isinstance(value, str):
-        return value if _PLAIN.fullmatch(value) else f'"{"".join(map(_escaped, value))}"'
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{flow(key)}: {flow(item)}' for key, item in value.items())}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(flow, value))}]"
-    return repr(value).lower().removesuffix(".0")
 
 
 def as_one_value(text: str) -> Entry:
@@ -48,20 +33,6 @@ def as_one_value(text: str) -> Entry:
         for key, value in _typed(document).items():
             whole[key] = whole[key] + value if key in whole else value
     return whole
-
-
-def without_empty(**fields: object) -> Entry:
-    return {key: value for key, value in fields.items() if value}
-
-
-def record_entry(record: Any, *, always: Collection[str] = (), without: Collection[str] = ()) -> Entry:
-    """The record's fields that differ from their defaults, and those in `always`, as a file writes them."""
-    return {
-        field.key: _written(value, field.type)
-        for field in record_fields(record.__class__)
-        if field.name not in without
-        and ((value := getattr(record, field.name)) != field.default or field.name in always)
-    }
 
 
 def queue_entry(queue: QueueSpec) -> Entry:
@@ -109,19 +80,6 @@ def terms_entry(terms: Terms) -> Entry:
     return entry if terms.preemptible else entry | {"preemptible": False}
 
 
-def _written(value: Any, annotation: Any) -> Any:
-    if annotation in (Amounts, Capability, Resources):
-        return _quantities(value)
-    if annotation is Toleration:
-        return _toleration(value)
-    container, item = container_of(annotation)
-    if container is Mapping:
-        return {name: _written(each, item) for name, each in value.items()}
-    if container:
-        return [_written(each, item) for each in (value if container is tuple else sorted(value))]
-    return record_entry(value) if is_dataclass(value) else value
-
-
 def _typed(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
@@ -129,32 +87,11 @@ def _typed(value: object) -> Any:
         return list(map(_typed, value))
     if is_null(value):
         return []
-    return json.loads(value) if type(value) is Bare and not _PLAIN.fullmatch(value) else value
-
-
-def _escaped(letter: str) -> str:
-    if not letter.isprintable():
-        return f"\\U{ord(letter):08x}"
-    return f"\\{letter}" if letter in '"\\' else letter
-
-
-def _quantities(amounts: Amounts) -> Entry:
-    return {resource: _quantity(resource, amount) for resource, amount in amounts.items()}
-
-
-def _quantity(resource: str, amount: int) -> str | float:
-    """The amount as an exact quantity. `format_amount` would round it."""
-    if resource == CPU:
-        return amount / 1000
-    if counts_bytes(resource) and amount:
-        for power, suffix in zip(range(50, 0, -10), "PTGMK", strict=True):
-            if amount % 2**power == 0:
-                return f"{amount >> power}{suffix}i"
-    return amount
+    return json.loads(value) if type(value) is Bare and not PLAIN.fullmatch(value) else value
 
 
 def _node_fields(node: Node) -> Entry:
-    resources = _quantities({**node.allocatable, PODS: node.allocatable[PODS]})
+    resources = quantities({**node.allocatable, PODS: node.allocatable[PODS]})
     if resources[PODS] == DEFAULT_PODS_PER_NODE:
         del resources[PODS]
     taints = [
@@ -162,13 +99,13 @@ def _node_fields(node: Node) -> Entry:
         for t in node.taints
     ]
     return {"resources": resources} | without_empty(
-        used=_quantities(node.used), labels=node.labels, taints=taints
+        used=quantities(node.used), labels=node.labels, taints=taints
     )
 
 
 def _pod_set(pods: GangSet, *, explicit_min: bool) -> Entry:
     rules = pods.shape.filter
-    requests = _quantities({name: amount for name, amount in pods.shape.requests.items() if name != PODS})
+    requests = quantities({name: amount for name, amount in pods.shape.requests.items() if name != PODS})
     entry = without_empty(
         name=pods.name != DEFAULT_SET_NAME and pods.name,
         count=pods.count,
@@ -176,17 +113,10 @@ def _pod_set(pods: GangSet, *, explicit_min: bool) -> Entry:
         requests=not rules.affinity and requests,
         template=rules.affinity and _template(requests, rules.affinity),
         nodeSelector=dict(rules.selector),
-        tolerations=list(map(_toleration, rules.tolerations)),
+        tolerations=[written(each, Toleration) for each in rules.tolerations],
     )
     entry |= record_entry(pods, without=("name", "shape", "count", "min", "priority"))
     return entry | {"min": pods.min} if explicit_min else entry
-
-
-def _toleration(toleration: Toleration) -> Entry:
-    operator = "Exists" if toleration.value is None else ""
-    return without_empty(
-        key=toleration.key, operator=operator, value=toleration.value, effect=toleration.effect
-    )
 
 
 def _template(requests: Entry, affinity: Iterable[tuple[Requirement, ...]]) -> Entry:

@@ -4,7 +4,7 @@ A record is one of the model's dataclasses or named tuples, such as `JobSpec` or
 is the one list of its fields. Each form that it takes is derived from that list, by a module that
 says once for each type how a value is written there:
 
-    files      dispatcher.formats.schema, and dispatcher.formats.writing
+    files      dispatcher.formats.schema, and dispatcher.model.notation
     protobuf   dispatcher.api.messages
     database   dispatcher.store.schema.documents
 

@@ -91,7 +91,7 @@ class Settings:
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    """A fleet file. Applying it replaces the entries that it lists, and deletes nothing."""
+    """A fleet file. Applying it replaces the entries that it lists, and deletes others only on request."""
 
     clusters: tuple[ClusterSpec, ...] = ()
     queues: tuple[QueueSpec, ...] = ()
@@ -103,6 +103,9 @@ class Fleet:
     flavors: tuple[Flavor, ...] = ()
     channels: tuple[Channel, ...] = ()
     admin_groups: tuple[str, ...] | None = None  # It replaces the whole list. None leaves that unchanged.
+    # The fields above that its file has as lists, even empty ones. Pruning deletes only from those, and from
+    # the lists that have entries.
+    lists: frozenset[str] = field(default=frozenset(), compare=False, kw_only=True)
 
     def warnings(self) -> list[str]:
         """Describes settings that are valid, but probably not what was meant."""

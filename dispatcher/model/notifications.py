@@ -13,6 +13,7 @@ from dispatcher.model.secrets import SECRET_NAME
 MAX_CHANNELS = 1_000
 MAX_NOTIFY_IN_JOB = 16
 EVICTED = "Evicted"
+MASK = "***"
 
 SECRET_REFERENCE = re.compile(rf"\$\(({SECRET_NAME.pattern})\)")
 
@@ -35,6 +36,11 @@ class Channel:
     name: str
     url: str  # An Apprise URL, in which `$(NAME)` stands for a secret.
     owner: str = ""  # Whose secrets those are. The server sets it when the channel is applied.
+    masked_url: str = ""  # The URL with `MASK` for any credential that it spells out, set likewise.
+
+    def shown(self) -> Channel:
+        """The channel as a file has it, without any credential."""
+        return Channel(self.name, self.masked_url or self.url)
 
     @property
     def secrets(self) -> list[str]:
@@ -69,7 +75,3 @@ def parse_notify(text: str) -> Notify:
 
 def notify_text(notify: Iterable[Notify]) -> str:
     return ", ".join(f"{each.channel} when {each.when}" for each in notify)
-
-
-def merged_channels(known: Iterable[Channel], applied: Iterable[Channel]) -> tuple[Channel, ...]:
-    return tuple({channel.name: channel for channel in (*known, *applied)}.values())

@@ -12,6 +12,7 @@ from dispatcher.model.agents import AgentId
 from dispatcher.model.changes import Changes, Stored
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus, Fleet, QueueSpec, QueueStatus
+from dispatcher.model.fleet_diff import FleetChange
 from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.machines import Machine
 from dispatcher.model.node_records import Cordon, NodeStatus
@@ -30,6 +31,7 @@ from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.preemption.search_budget import SearchBudget
 from dispatcher.scheduling.quota import submit_limits
 from dispatcher.scheduling.state import (
+    configuration_events,
     fleet_events,
     job_events,
     lifecycle,
@@ -119,17 +121,24 @@ class Engine:
 
     # The fleet
 
-    def apply(self, entries: Fleet, actor: str, now: float) -> None:
-        fleet_events.apply(self._event(now), entries, actor)
+    def configuration(self) -> Fleet:
+        return configuration_events.configuration(self.state)
+
+    def diff(self, entries: Fleet, prune: Collection[str] = ()) -> list[FleetChange]:
+        return configuration_events.diff(self.state, entries, prune)
+
+    def apply(self, entries: Fleet, actor: str, now: float, prune: Collection[str] = ()) -> list[FleetChange]:
+        """Each of the lists in `prune`, such as `queues`, loses what `entries` leaves out."""
+        return configuration_events.apply(self._event(now), entries, actor, prune)
 
     def delete_queue(self, name: str, actor: str, now: float) -> None:
-        fleet_events.delete_queue(self._event(now), name, actor)
+        configuration_events.delete(self._event(now), "queues", name, actor)
 
     def delete_channel(self, name: str, actor: str, now: float) -> None:
-        fleet_events.delete_channel(self._event(now), name, actor)
+        configuration_events.delete(self._event(now), "channels", name, actor)
 
     def delete_flavor(self, name: str, actor: str, now: float) -> None:
-        fleet_events.delete_flavor(self._event(now), name, actor)
+        configuration_events.delete(self._event(now), "flavors", name, actor)
 
     def delete_cluster(self, name: str, actor: str, now: float, *, force: bool = False) -> None:
         """With `force`, the jobs of a silent cluster are requeued, although they may still run there."""

@@ -63,9 +63,10 @@ from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
+from dispatcher.server.services.configuration import apply_fleet
 from dispatcher.server.services.explanations import ExplanationService
 from dispatcher.server.services.files import FileService
-from dispatcher.server.services.fleet import FleetService, apply_fleet
+from dispatcher.server.services.fleet import FleetService
 from dispatcher.server.services.health import SERVICES, report_health
 from dispatcher.server.services.history import HistoryService
 from dispatcher.server.services.jobs import JobService
@@ -138,7 +139,7 @@ class Server:
         fleet, warnings = await with_checked_channels(self.leader, self.vault, fleet, token_owner(ADMIN))
         for warning in warnings:
             log.warning("%s", warning)
-        await apply_fleet(self.leader, fleet, ADMIN)
+        await apply_fleet(self.leader, self._agents, fleet, ADMIN)
 
     async def __aenter__(self) -> Self:
         self.config.tls_context()

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatcher.formats.writing import Entry
 from dispatcher.model.limits import MAX_LONG_NAME_LENGTH
+from dispatcher.model.notation import Entry
 from dispatcher.model.pipelines import Condition, DependencyWhen, LinkRecords, Links, Sweep
 
 _ROOM_FOR_ID = 30

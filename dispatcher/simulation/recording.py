@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dispatcher.formats import writing
 from dispatcher.formats.jobs import job_from_mapping
-from dispatcher.formats.writing import WARNING, Entry, flow
+from dispatcher.formats.writing import WARNING
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
@@ -22,6 +22,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.node_records import less_cordons
 from dispatcher.model.nodes import ONLY_BY_CLAIM, Node
+from dispatcher.model.notation import Entry, flow
 from dispatcher.model.owners import short_name
 from dispatcher.model.pipelines import LinkRecords, Links
 from dispatcher.model.specs import Gang, Terms

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.scenario import read_scenario
-from dispatcher.formats.writing import as_one_value, flow
+from dispatcher.formats.writing import as_one_value
 from dispatcher.model.errors import Invalid
+from dispatcher.model.notation import flow
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import Outcome, Reason

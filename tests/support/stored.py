@@ -186,7 +186,7 @@ FULL_SETTINGS = Settings(
     3600,
     {"high": 100},
     (Flavor("spot", {"pool": "b"}, ("east",), (Toleration("spot"),)),),
-    channels=(Channel("team", "$(TEAM_URL)", "token:admin"),),
+    channels=(Channel("team", "$(TEAM_URL)?key=1", "token:admin", "$(TEAM_URL)?key=***"),),
     admin_groups=("platform",),
 )
 FULL_DECISION = Decision(

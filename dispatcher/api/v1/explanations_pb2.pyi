@@ -561,6 +561,7 @@ class PreviewFleetResponse(_message.Message):
 
     QUEUES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def queues(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShareChange]:
         """All of them, parents before their children."""
@@ -569,15 +570,18 @@ class PreviewFleetResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those that ApplyFleet would give."""
 
+    @_builtins.property
+    def diff(self) -> _fleet_pb2.FleetDiff: ...
     def __init__(
         self,
         *,
         queues: _abc.Iterable[Global___ShareChange] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        diff: _fleet_pb2.FleetDiff | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["queues", b"queues", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "queues", b"queues", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

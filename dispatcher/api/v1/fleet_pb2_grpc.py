@@ -50,8 +50,18 @@ class FleetServiceStub:
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsResponse.FromString,
                 _registered_method=True)
+        self.GetFleet = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/GetFleet',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetResponse.FromString,
+                _registered_method=True)
         self.ApplyFleet = channel.unary_unary(
                 '/dispatcher.api.v1.FleetService/ApplyFleet',
+                request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.SerializeToString,
+                response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.FromString,
+                _registered_method=True)
+        self.DiffFleet = channel.unary_unary(
+                '/dispatcher.api.v1.FleetService/DiffFleet',
                 request_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.SerializeToString,
                 response_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.FromString,
                 _registered_method=True)
@@ -147,8 +157,23 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetFleet(self, request, context):
+        """The whole configuration, which ApplyFleet takes back unchanged. It needs an admin's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ApplyFleet(self, request, context):
-        """Replaces the entries that it lists, all or none, and deletes nothing.
+        """Replaces the entries that it lists, all or none. It deletes only what `prune` asks for, and fails with
+        FAILED_PRECONDITION if any of that is in use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DiffFleet(self, request, context):
+        """Answers, or refuses, as ApplyFleet would, and changes nothing. It needs an admin's token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -267,8 +292,18 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ListFlavorsResponse.SerializeToString,
             ),
+            'GetFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFleet,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetResponse.SerializeToString,
+            ),
             'ApplyFleet': grpc.unary_unary_rpc_method_handler(
                     servicer.ApplyFleet,
+                    request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.FromString,
+                    response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.SerializeToString,
+            ),
+            'DiffFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiffFleet,
                     request_deserializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.FromString,
                     response_serializer=dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.SerializeToString,
             ),
@@ -431,6 +466,33 @@ class FleetService:
             _registered_method=True)
 
     @staticmethod
+    def GetFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/GetFleet',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.GetFleetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ApplyFleet(request,
             target,
             options=(),
@@ -445,6 +507,33 @@ class FleetService:
             request,
             target,
             '/dispatcher.api.v1.FleetService/ApplyFleet',
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.SerializeToString,
+            dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DiffFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dispatcher.api.v1.FleetService/DiffFleet',
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetRequest.SerializeToString,
             dispatcher_dot_api_dot_v1_dot_fleet__pb2.ApplyFleetResponse.FromString,
             options,

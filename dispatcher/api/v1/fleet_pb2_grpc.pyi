@@ -39,8 +39,14 @@ class FleetServiceStub:
     """Every cluster, with its room."""
     ListFlavors: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListFlavorsRequest, _fleet_pb2.ListFlavorsResponse]
     """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
+    GetFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetFleetRequest, _fleet_pb2.GetFleetResponse]
+    """The whole configuration, which ApplyFleet takes back unchanged. It needs an admin's token."""
     ApplyFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]
-    """Replaces the entries that it lists, all or none, and deletes nothing."""
+    """Replaces the entries that it lists, all or none. It deletes only what `prune` asks for, and fails with
+    FAILED_PRECONDITION if any of that is in use.
+    """
+    DiffFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]
+    """Answers, or refuses, as ApplyFleet would, and changes nothing. It needs an admin's token."""
     DeleteQueue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]
@@ -87,8 +93,14 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Every cluster, with its room."""
     ListFlavors: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListFlavorsRequest, _fleet_pb2.ListFlavorsResponse]  # type: ignore[assignment]
     """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
+    GetFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetFleetRequest, _fleet_pb2.GetFleetResponse]  # type: ignore[assignment]
+    """The whole configuration, which ApplyFleet takes back unchanged. It needs an admin's token."""
     ApplyFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]  # type: ignore[assignment]
-    """Replaces the entries that it lists, all or none, and deletes nothing."""
+    """Replaces the entries that it lists, all or none. It deletes only what `prune` asks for, and fails with
+    FAILED_PRECONDITION if any of that is in use.
+    """
+    DiffFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplyFleetRequest, _fleet_pb2.ApplyFleetResponse]  # type: ignore[assignment]
+    """Answers, or refuses, as ApplyFleet would, and changes nothing. It needs an admin's token."""
     DeleteQueue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteQueueRequest, _fleet_pb2.DeleteQueueResponse]  # type: ignore[assignment]
     """Deletes a queue. It fails with FAILED_PRECONDITION while the queue has unfinished jobs."""
     DeleteCluster: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteClusterRequest, _fleet_pb2.DeleteClusterResponse]  # type: ignore[assignment]
@@ -152,12 +164,30 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         """Every flavor, with its nodes and their room, in the order in which nodes are matched."""
 
     @_abc_1.abstractmethod
+    def GetFleet(
+        self,
+        request: _fleet_pb2.GetFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.GetFleetResponse, _abc.Awaitable[_fleet_pb2.GetFleetResponse]]:
+        """The whole configuration, which ApplyFleet takes back unchanged. It needs an admin's token."""
+
+    @_abc_1.abstractmethod
     def ApplyFleet(
         self,
         request: _fleet_pb2.ApplyFleetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ApplyFleetResponse, _abc.Awaitable[_fleet_pb2.ApplyFleetResponse]]:
-        """Replaces the entries that it lists, all or none, and deletes nothing."""
+        """Replaces the entries that it lists, all or none. It deletes only what `prune` asks for, and fails with
+        FAILED_PRECONDITION if any of that is in use.
+        """
+
+    @_abc_1.abstractmethod
+    def DiffFleet(
+        self,
+        request: _fleet_pb2.ApplyFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ApplyFleetResponse, _abc.Awaitable[_fleet_pb2.ApplyFleetResponse]]:
+        """Answers, or refuses, as ApplyFleet would, and changes nothing. It needs an admin's token."""
 
     @_abc_1.abstractmethod
     def DeleteQueue(

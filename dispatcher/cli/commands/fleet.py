@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import click
 
 from dispatcher.cli.arguments.completion import (
     complete_clusters,
-    complete_files,
     complete_flavors,
     complete_nodes,
     complete_queues,
 )
 from dispatcher.cli.arguments.options import output_option
 from dispatcher.cli.connection import connect
-from dispatcher.cli.output.dry_run import fleet_preview
-from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json, share_change_json
+from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_json
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.cli.output.queue_table import queues_table
 from dispatcher.cli.output.room_text import room_text
@@ -27,9 +24,6 @@ from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus
 from dispatcher.model.resources import Resources
 from dispatcher.model.wording import amounts_text, counted, gone_for_good
-
-if TYPE_CHECKING:
-    from dispatcher.client import Applied, FleetPreview
 
 
 @click.command()
@@ -80,46 +74,6 @@ def flavors(as_json: bool) -> None:
     say(*_flavors_table(statuses))
     if not statuses:
         note("No flavors. A fleet file defines them, under `flavors`.")
-
-
-@click.command()
-@click.argument("file", shell_complete=complete_files)
-@click.option("--dry-run", is_flag=True, help="Only tell what each queue would then deserve.")
-@output_option
-def apply(file: str, dry_run: bool, as_json: bool) -> None:
-    """Set the queues, clusters, flavors and channels of a fleet file.
-
-    It replaces those entries, all or none, and deletes nothing. Nodes come from agents, not from here.
-    """
-    if dry_run:
-        _print_preview(connect().preview_apply(file), as_json)
-        return
-    applied = connect().apply(file)
-    for warning in applied.warnings:
-        warn(warning)
-    *parts, last = (
-        counted(len(applied.queues), "queue"),
-        counted(len(applied.clusters), "cluster"),
-        *([counted(len(applied.flavors), "flavor")] if applied.flavors else []),
-        *([counted(len(applied.channels), "channel")] if applied.channels else []),
-    )
-    print_done(f"Applied {', '.join(parts)} and {last}.", _names_json(applied), as_json)
-
-
-def _names_json(applied: Applied) -> dict[str, list[str]]:
-    names = {"queues": applied.queues, "clusters": applied.clusters, "flavors": applied.flavors}
-    return names | {"channels": applied.channels} if applied.channels else names
-
-
-def _print_preview(preview: FleetPreview, as_json: bool) -> None:
-    for warning in preview.warnings:
-        warn(warning)
-    if as_json:
-        shares = list(map(share_change_json, preview.shares))
-        print_json({**_names_json(preview), "deserved": shares})
-    else:
-        say(*fleet_preview(preview))
-        note("This was a dry run: nothing was applied. A queue deserves no more than its jobs ask for.")
 
 
 def _complete_deleted(ctx: click.Context, param: click.Parameter, prefix: str) -> list[str]:

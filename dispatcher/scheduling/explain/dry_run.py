@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dispatcher.model.decisions import SYSTEM, Decision, DecisionKind
@@ -98,13 +98,15 @@ def needs_a_copy(state: EngineState, fleet: Fleet) -> bool:
     )
 
 
-def applied_to_a_copy(snapshot: Snapshot, fleet: Fleet, should_yield: ShouldYield) -> Work[list[ShareChange]]:
+def applied_to_a_copy(
+    snapshot: Snapshot, fleet: Fleet, prune: Collection[str], should_yield: ShouldYield
+) -> Work[list[ShareChange]]:
     """Returns what each queue would deserve, by applying the fleet file to a copy of the engine."""
     engine = snapshot.engine()
     while not engine.schedule(snapshot.now, should_yield):
         yield
     before = _deserved(engine.state.tree)
-    engine.apply(fleet, SYSTEM, snapshot.now)
+    engine.apply(fleet, SYSTEM, snapshot.now, prune)
     while not engine.schedule(snapshot.now, should_yield):
         yield
     return _changes(before, engine.state.tree)

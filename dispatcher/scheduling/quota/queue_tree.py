@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
 
 import numpy as np
@@ -125,25 +125,23 @@ class QueueTree:
     def user_usage(self) -> dict[tuple[str, str], Usage]:
         return {key: leaf.usage for key, leaf in self._people.items()}
 
-    def check(self, specs: list[QueueSpec]) -> None:
-        check_tree(self._queues, specs)
+    def check(self, specs: list[QueueSpec], removed: Collection[str] = ()) -> None:
+        kept = self._queues.copy()
+        for name in removed:
+            del kept[name]
+        check_tree(kept, specs)
 
-    def put(self, specs: Iterable[QueueSpec]) -> None:
+    def put(self, specs: Iterable[QueueSpec], removed: Collection[str] = ()) -> None:
+        """Adds or replaces some queues, and removes others, which must have no live jobs of their own."""
         specs = list(specs)
-        self.check(specs)
-        if all(spec.name in self and self[spec.name].spec == spec for spec in specs):
+        self.check(specs, removed)
+        if not removed and all(spec.name in self and self[spec.name].spec == spec for spec in specs):
             return
         for spec in specs:
             queue = self._queues[spec.name] = self._queues.get(spec.name) or self._new_queue(spec, Usage())
             queue.spec, queue.by_user = spec, spec.share_by is ShareBy.USER
-        self._link()
-
-    def remove(self, name: str) -> None:
-        queue = self._queues.pop(name)
-        for person in queue.children:
-            del self._people[name, person.owner]
-            self._vacate(person)
-        self._vacate(queue)
+        for name in removed:
+            self._vacate(self._queues.pop(name))
         self._link()
 
     def set_capacity(self, capacity: Amounts, flavor_capacity: Amounts) -> None:

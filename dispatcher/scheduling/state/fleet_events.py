@@ -1,4 +1,4 @@
-"""Events that change the queues, the clusters and their nodes."""
+"""Events that change the clusters and their nodes."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from dispatcher.model.contact import Contact
 from dispatcher.model.decisions import DecisionKind
 from dispatcher.model.errors import Conflict, NotFound
 from dispatcher.model.features import missing_features
-from dispatcher.model.flavors import merged_flavors
-from dispatcher.model.fleet import Cluster, ClusterSpec, Fleet, Settings
+from dispatcher.model.fleet import Cluster, ClusterSpec
 from dispatcher.model.nodes import Node
-from dispatcher.model.notifications import merged_channels
-from dispatcher.model.specs import DEFAULT_QUEUE, Backend
+from dispatcher.model.specs import Backend
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.model.wording import counted, gone_for_good, joined
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
@@ -23,103 +21,32 @@ from dispatcher.scheduling.state.engine_state import EngineState
 BRIEF_SILENCE = 600.0  # For this long, a silent cluster still counts in the shares.
 
 
-def apply(state: EngineState, entries: Fleet, actor: str) -> None:
-    changed = [
-        spec for spec in entries.queues if spec.name not in state.tree or state.tree[spec.name].spec != spec
-    ]
-    # This is the only step that can refuse, so it comes before any other change.
-    state.tree.check(list(entries.queues))
-    regrouped = {
-        spec.name
-        for spec in changed
-        if spec.name in state.tree and state.tree[spec.name].spec.share_by != spec.share_by
-    }
-    state.changes.user_usage.update((key, None) for key in state.tree.user_usage() if key[0] in regrouped)
-    with state.changing_leaves(regrouped):
-        state.tree.put(entries.queues)
-    state.pending.requeue({leaf for queue in changed for leaf in state.tree[queue.name].leaves()})
-    state.fleet_changed = True
-    for queue in changed:
-        state.changes.queues[queue.name] = queue
-        state.changes.usage[queue.name] = state.tree[queue.name].usage
-        state.audit(DecisionKind.APPLY, actor=actor, queue=queue.name, message=f"queue {queue.name} was set")
-    for spec in entries.clusters:
-        known = state.clusters.get(spec.name)
-        if not known or known.record.spec != spec:
-            cluster = known or register(state, spec.name)
-            set_record(state, cluster, replace(cluster.record, spec=spec))
-            state.audit(
-                DecisionKind.APPLY, actor=actor, cluster=spec.name, message=f"cluster {spec.name} was set"
-            )
-    settings = Settings(
-        usage_half_life=entries.usage_half_life or state.settings.usage_half_life,
-        priority_classes={**state.settings.priority_classes, **entries.priority_classes},
-        flavors=merged_flavors(state.settings.flavors, entries.flavors),
-        channels=merged_channels(state.settings.channels, entries.channels),
-        admin_groups=state.settings.admin_groups if entries.admin_groups is None else entries.admin_groups,
-    )
-    if settings != state.settings:
-        _set_settings(state, settings)
-        state.audit(DecisionKind.APPLY, actor=actor, message="the fleet's settings were set")
+def set_cluster(state: EngineState, spec: ClusterSpec) -> None:
+    known = state.clusters.get(spec.name)
+    if not known or known.record.spec != spec:
+        cluster = known or register(state, spec.name)
+        set_record(state, cluster, replace(cluster.record, spec=spec))
 
 
-def delete_queue(state: EngineState, name: str, actor: str) -> None:
-    if name not in state.tree:
-        raise NotFound(f"there is no queue {name!r}")
-    queue = state.tree[name]
-    if name == DEFAULT_QUEUE:
-        raise Conflict(f"the queue {name} always exists")
-    if queue.subqueues:
-        raise Conflict(f"queue {name} has queues below it; delete or move those first")
-    if queue.live_jobs:
-        raise Conflict(
-            f"queue {name} has {counted(queue.live_jobs, 'live job')}; wait for them or cancel them first"
-        )
-    state.changes.user_usage.update((key, None) for key in state.tree.user_usage() if key[0] == name)
-    state.tree.remove(name)
-    state.changes.queues[name] = None
-    state.changes.usage.pop(name, None)
-    state.audit(DecisionKind.DELETE, actor=actor, queue=name, message=f"queue {name} was deleted")
-
-
-def delete_channel(state: EngineState, name: str, actor: str) -> None:
-    others = tuple(channel for channel in state.settings.channels if channel.name != name)
-    if len(others) == len(state.settings.channels):
-        raise NotFound(f"there is no channel {name!r}")
-    _set_settings(state, replace(state.settings, channels=others))
-    state.audit(DecisionKind.DELETE, actor=actor, message=f"channel {name} was deleted")
-
-
-def delete_flavor(state: EngineState, name: str, actor: str) -> None:
-    others = tuple(flavor for flavor in state.settings.flavors if flavor.name != name)
-    if len(others) == len(state.settings.flavors):
-        raise NotFound(f"there is no flavor {name!r}")
-    if queue := next(
-        (
-            queue
-            for queue in state.tree.defined()
-            if name in {*queue.spec.flavors, *queue.spec.per_user.flavors}
-        ),
-        None,
-    ):
-        raise Conflict(f"queue {queue.name} lists flavor {name}; take it out of that queue first")
-    if jobs := sum(name in job.terms.gang.flavors for job in state.jobs.values()):
-        raise Conflict(
-            f"flavor {name} is named by {counted(jobs, 'live job')}; wait for them or cancel them first"
-        )
-    _set_settings(state, replace(state.settings, flavors=others))
-    state.audit(DecisionKind.DELETE, actor=actor, flavor=name, message=f"flavor {name} was deleted")
+def live_jobs_on(cluster: ClusterInfo) -> int:
+    return sum(allocation.live_job is not None for allocation in cluster.allocations.values())
 
 
 def delete_cluster(state: EngineState, name: str, actor: str, *, force: bool) -> None:
     cluster = _cluster(state, name)
-    jobs = sum(allocation.live_job is not None for allocation in cluster.allocations.values())
+    jobs = live_jobs_on(cluster)
     has_jobs = f"cluster {name} has {counted(jobs, 'live job')}"
     if jobs and cluster.connected:
         raise Conflict(f"{has_jobs} and is connected; drain it or cancel them first")
     if jobs and not force:
         raise Conflict(f"{has_jobs}, and is silent. {gone_for_good(name)}")
-    message = f"cluster {name} was declared gone by {actor}"
+    remove_cluster(state, name, actor)
+    forced = f" by force, with {counted(jobs, 'live job')}" if jobs else ""
+    state.audit(DecisionKind.DELETE, actor=actor, cluster=name, message=f"cluster {name} was deleted{forced}")
+
+
+def remove_cluster(state: EngineState, name: str, actor: str) -> None:
+    cluster, message = state.clusters[name], f"cluster {name} was declared gone by {actor}"
     # Claims go first, since they wait for the other attempts.
     for allocation in [claim for claim in state.claims if claim.cluster is cluster]:
         lifecycle.withdraw(state, allocation, message, actor)
@@ -130,8 +57,6 @@ def delete_cluster(state: EngineState, name: str, actor: str, *, force: bool) ->
     state.fleet_changed = True
     state.changes.clusters[name] = None
     state.changes.nodes.update(dict.fromkeys((name, node.name) for node in cluster.table.nodes))
-    forced = f" by force, with {counted(jobs, 'live job')}" if jobs else ""
-    state.audit(DecisionKind.DELETE, actor=actor, cluster=name, message=f"cluster {name} was deleted{forced}")
 
 
 def cordon(state: EngineState, name: str, actor: str, reason: str) -> None:
@@ -323,13 +248,6 @@ def register(state: EngineState, name: str) -> ClusterInfo:
 def set_record(state: EngineState, cluster: ClusterInfo, record: Cluster) -> None:
     cluster.record = state.changes.clusters[cluster.name] = record
     state.cluster_changed(cluster)
-
-
-def _set_settings(state: EngineState, settings: Settings) -> None:
-    state.settings = state.changes.settings = settings
-    state.tree.half_life = settings.usage_half_life
-    for cluster in state.clusters.values():
-        state.cluster_changed(cluster)
 
 
 def _cluster(state: EngineState, name: str) -> ClusterInfo:

@@ -118,15 +118,18 @@ class AgentRegistry:
     def delete_cluster(self, cluster: str, actor: str, *, force: bool = False) -> None:
         """Deletes the cluster and frees its name. One known only from a mismatch can be deleted too."""
         with self._leader.changing() as state:
-            doubted = [each for each in map(AgentId.from_key, state.mismatches) if each.cluster == cluster]
             try:
                 state.engine.delete_cluster(cluster, actor, self._leader.clock.now(), force=force)
             except NotFound:
-                if not doubted:
+                if all(AgentId.from_key(key).cluster != cluster for key in state.mismatches):
                     raise
-            state.unbind(cluster)
-            for agent in doubted:
-                _clear_mismatch(state, agent)
+            self.forget_cluster(state, cluster)
+
+    def forget_cluster(self, state: LeaderState, cluster: str) -> None:
+        """Frees the name of a cluster that the engine has deleted, and ends its agents' streams."""
+        state.unbind(cluster)
+        for agent in [each for each in map(AgentId.from_key, state.mismatches) if each.cluster == cluster]:
+            _clear_mismatch(state, agent)
         for agent in [each for each in self._sessions if each.cluster == cluster]:
             self._dismiss(agent, deleted=AgentId(cluster))
 

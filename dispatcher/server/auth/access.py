@@ -53,6 +53,8 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.FleetService/ListQueues": _USERS,
     "/dispatcher.api.v1.FleetService/ListClusters": _USERS,
     "/dispatcher.api.v1.FleetService/ListFlavors": _USERS,
+    "/dispatcher.api.v1.FleetService/GetFleet": Role.ADMIN,
+    "/dispatcher.api.v1.FleetService/DiffFleet": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/ApplyFleet": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteQueue": Role.ADMIN,
     "/dispatcher.api.v1.FleetService/DeleteCluster": Role.ADMIN,

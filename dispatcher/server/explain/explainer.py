@@ -6,14 +6,13 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from dispatcher.api.errors import LimitReached
 from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.model.changes import Changes
-from dispatcher.model.checks import check_fleet
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import (
@@ -137,18 +136,19 @@ class Explainer:
         shown = tuple(_as_seen_by(caller, job) if job.victims else job for job in found)
         return SubmissionPreview(shown, (*warnings, *await warnings_for(leader, given, found)))
 
-    async def preview_fleet(self, fleet: Fleet) -> tuple[list[ShareChange], list[str]]:
+    async def preview_fleet(
+        self, fleet: Fleet, prune: Collection[str]
+    ) -> tuple[list[ShareChange], list[str]]:
         """Returns each queue's change, parents before their children, and the fleet's warnings."""
-        await asyncio.to_thread(check_fleet, fleet)
-        if dry_run.needs_a_copy(self._engine().state, fleet):
+        if prune or dry_run.needs_a_copy(self._engine().state, fleet):
             changes = await self._on_a_copy(
-                lambda taken, _: dry_run.applied_to_a_copy(taken, fleet, self._estimator.should_yield),
+                lambda taken, _: dry_run.applied_to_a_copy(taken, fleet, prune, self._estimator.should_yield),
                 advice="try it later",
             )
         else:
             changes = await self._applied_to_the_accounts(fleet)
         await self._leader.committed()
-        return changes, await fleet_warnings(self._leader, fleet)
+        return changes, await fleet_warnings(self._leader, fleet, prune)
 
     async def _applied_to_the_accounts(self, fleet: Fleet) -> list[ShareChange]:
         work = dry_run.applied(self._engine().state, fleet, lambda: time.monotonic() > slice_ends)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dispatcher.formats.fleet_warnings import mismatch_warnings
 from dispatcher.model.flavors import Flavor, flavor_of
@@ -23,12 +23,12 @@ async def flavor_statuses(leader: Leader) -> list[FlavorStatus]:
     return await asyncio.to_thread(_statuses, flavors, clusters)
 
 
-async def fleet_warnings(leader: Leader, fleet: Fleet) -> list[str]:
+async def fleet_warnings(leader: Leader, fleet: Fleet, prune: Collection[str] = ()) -> list[str]:
     """The warnings are the same before and after the fleet is applied."""
     with leader.reading() as state:
         engine, flavors = state.engine, state.engine.state.settings.flavors
         nodes = {cluster: engine.nodes(cluster).nodes for cluster in engine.state.clusters}
-    return await asyncio.to_thread(mismatch_warnings, fleet, nodes, flavors)
+    return await asyncio.to_thread(mismatch_warnings, fleet, nodes, () if "flavors" in prune else flavors)
 
 
 def _statuses(

@@ -8,11 +8,11 @@ from dataclasses import replace
 from dispatcher.model.checks import check_fleet
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import Fleet
-from dispatcher.model.notifications import Channel
+from dispatcher.model.notifications import MASK, Channel
 from dispatcher.model.secrets import Withheld
 from dispatcher.server.auth.vault import Vault
 from dispatcher.server.leader.leader import Leader
-from dispatcher.server.notifications.delivery import NOT_A_SERVICE, is_usable
+from dispatcher.server.notifications.delivery import NOT_A_SERVICE, is_usable, masked
 
 
 async def credentials(vault: Vault, channel: Channel) -> dict[str, str] | Withheld:
@@ -33,9 +33,17 @@ async def with_checked_channels(
     known = {channel.name: channel for channel in leader.catalog.settings.channels}
     channels, warnings = [], []
     for index, given in enumerate(fleet.channels):
+        earlier = known.get(given.name)
+        if earlier and given.url == earlier.masked_url:
+            channels.append(earlier)
+            continue
+        if MASK in given.url:
+            raise Invalid(
+                f"channels[{index}].url",
+                "hides a credential; store that with `dispatcher secret set NAME`, and write $(NAME) for it",
+            )
         channel = replace(given, owner=owner if given.secrets else "")
         secrets = await credentials(vault, channel)
-        earlier = known.get(channel.name)
         # Another admin may apply the same file, but cannot send these secrets elsewhere.
         if isinstance(secrets, Withheld) and earlier and earlier.url == channel.url:
             channel, secrets = earlier, await credentials(vault, earlier)
@@ -45,5 +53,6 @@ async def with_checked_channels(
             if not secrets:
                 raise Invalid(f"channels[{index}]", NOT_A_SERVICE)
             warnings.append(f"the channel {channel.name} can send nothing yet: {NOT_A_SERVICE}")
-        channels.append(channel)
+        values = {} if isinstance(secrets, Withheld) else secrets
+        channels.append(replace(channel, masked_url=await asyncio.to_thread(masked, channel.url, values)))
     return replace(fleet, channels=tuple(channels)), warnings

@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from dispatcher.model.notifications import SECRET_REFERENCE, Event
+from dispatcher.model.notifications import MASK, SECRET_REFERENCE, Event
 from dispatcher.server.notifications import messages
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ NOT_A_SERVICE = "its URL is not one that Apprise knows, or lacks a part; see App
 
 _TYPES = {"Succeeded": "success", "Failed": "failure", "Cancelled": "info"}
 _BEFORE_HOST = re.compile(r"\w+://[^/?]*@")
+_PART = re.compile(r"[^/:@?&=]+")
+_CREDENTIAL_PARAMETER = re.compile(
+    r"([?&][^=&]*(?:auth|token|key|secret|sig|pass)[^=&]*=)([^&]+)", re.IGNORECASE
+)
 _LONGEST_FAILURE = 300
 
 # Apprise's warnings may quote a URL. They are returned by `deliver` instead, without their secrets.
@@ -31,6 +35,28 @@ logging.getLogger("apprise").propagate = False
 def is_usable(url: str, secrets: Mapping[str, str]) -> bool:
     """Whether Apprise understands the URL. Nothing is sent."""
     return _service(_filled_in(url, secrets)) is not None
+
+
+def masked(url: str, secrets: Mapping[str, str]) -> str:
+    """The URL with `MASK` for each credential that it spells out. Empty if it has none that can be told.
+
+    A credential is a part that Apprise keeps private, or a parameter that is named like one.
+    """
+    service = _service(
+        _filled_in(url, {name: secrets.get(name, name) for name in SECRET_REFERENCE.findall(url)})
+    )
+    private = _parts(service.url()) - _parts(service.url(privacy=True)) if service else set()
+
+    def mask(part: str, is_credential: bool) -> str:
+        return MASK if is_credential and not SECRET_REFERENCE.search(part) else part
+
+    shown = _PART.sub(lambda part: mask(part[0], unquote(part[0]) in private), url)
+    shown = _CREDENTIAL_PARAMETER.sub(lambda found: found[1] + mask(found[2], True), shown)
+    return "" if shown == url else shown
+
+
+def _parts(url: str) -> set[str]:
+    return set(_PART.findall(unquote(url))) | set(map(unquote, _PART.findall(url)))
 
 
 def deliver(url: str, secrets: Mapping[str, str], event: Event) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from dispatcher.api.explanations import explanation_to_proto, preview_to_proto, share_change_to_proto
-from dispatcher.api.fleet import fleet_from_proto
+from dispatcher.api.fleet import diff_to_proto
 from dispatcher.api.v1 import explanations_pb2 as pb
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceServicer
 from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest
@@ -13,8 +13,8 @@ from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest
 from dispatcher.server.auth.vault import Vault
 from dispatcher.server.explain.explainer import Explainer
 from dispatcher.server.leader.leader import Leader
-from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.rpc.calls import Context, current_caller
+from dispatcher.server.services.configuration import checked_fleet, diff_fleet
 
 
 class ExplanationService(ExplanationServiceServicer):
@@ -31,9 +31,11 @@ class ExplanationService(ExplanationServiceServicer):
         return await asyncio.to_thread(preview_to_proto, preview)  # a preview may list 100,000 jobs
 
     async def PreviewFleet(self, request: ApplyFleetRequest, context: Context) -> pb.PreviewFleetResponse:
-        fleet, of_channels = await with_checked_channels(
-            self._leader, self._vault, fleet_from_proto(request.fleet), current_caller().owner
+        fleet, of_channels = await checked_fleet(self._leader, self._vault, request)
+        changes = await diff_fleet(self._leader, fleet, request.prune)
+        shares, warnings = await self._explainer.preview_fleet(fleet, request.prune)
+        return pb.PreviewFleetResponse(
+            queues=map(share_change_to_proto, shares),
+            warnings=[*of_channels, *warnings],
+            diff=diff_to_proto(changes),
         )
-        changes, warnings = await self._explainer.preview_fleet(fleet)
-        warnings = [*of_channels, *warnings]
-        return pb.PreviewFleetResponse(queues=map(share_change_to_proto, changes), warnings=warnings)

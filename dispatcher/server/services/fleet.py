@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import replace
 
 from dispatcher.api.fleet import (
     cluster_status_to_proto,
     flavor_status_to_proto,
-    fleet_from_proto,
     queue_status_to_proto,
 )
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceServicer
 from dispatcher.api.values import read_duration
 from dispatcher.model.agents import AgentId
-from dispatcher.model.checks import check_duration, check_fleet, check_long_name, check_name
-from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus, Fleet
+from dispatcher.model.checks import check_duration, check_long_name, check_name
+from dispatcher.model.fleet import Cluster, ClusterSpec, ClusterStatus
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.vault import Vault
-from dispatcher.server.explain.hardware import flavor_statuses, fleet_warnings
+from dispatcher.server.explain.hardware import flavor_statuses
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import recover
 from dispatcher.server.leader.restore_guard import doubts_by_cluster
 from dispatcher.server.leader.state import LeaderState
-from dispatcher.server.notifications.channels import with_checked_channels
 from dispatcher.server.rpc.calls import Context, current_caller
+from dispatcher.server.services.configuration import ConfigurationCalls
 from dispatcher.server.services.nodes import NodeCalls, checked_reason
 
 
-async def apply_fleet(leader: Leader, fleet: Fleet, actor: str) -> None:
-    await asyncio.to_thread(check_fleet, fleet)
-    with leader.changing() as state:
-        state.engine.apply(fleet, actor, leader.clock.now())
-    await leader.committed()
-
-
-class FleetService(NodeCalls, FleetServiceServicer):
+class FleetService(ConfigurationCalls, NodeCalls, FleetServiceServicer):
     def __init__(self, leader: Leader, vault: Vault, agents: AgentRegistry) -> None:
         self._vault = vault
         self._leader = leader
@@ -61,13 +52,6 @@ class FleetService(NodeCalls, FleetServiceServicer):
     async def ListFlavors(self, request: pb.ListFlavorsRequest, context: Context) -> pb.ListFlavorsResponse:
         flavors = await flavor_statuses(self._leader)
         return pb.ListFlavorsResponse(flavors=map(flavor_status_to_proto, flavors))
-
-    async def ApplyFleet(self, request: pb.ApplyFleetRequest, context: Context) -> pb.ApplyFleetResponse:
-        fleet, warnings = await with_checked_channels(
-            self._leader, self._vault, fleet_from_proto(request.fleet), current_caller().owner
-        )
-        await apply_fleet(self._leader, fleet, current_caller().name)
-        return pb.ApplyFleetResponse(warnings=[*warnings, *await fleet_warnings(self._leader, fleet)])
 
     async def DeleteQueue(self, request: pb.DeleteQueueRequest, context: Context) -> pb.DeleteQueueResponse:
         check_name("name", request.name)

@@ -325,7 +325,7 @@ def test_a_dry_run_of_a_fleet_file_follows_flavors_and_people(entries):
         desk.step()
     state = desk.engine.state
     said = finish(
-        dry_run.applied_to_a_copy(Snapshot(state, desk.now), fleet, never)
+        dry_run.applied_to_a_copy(Snapshot(state, desk.now), fleet, (), never)
         if dry_run.needs_a_copy(state, fleet)
         else dry_run.applied(state, fleet, never)
     )

@@ -33,6 +33,8 @@ ALLOWED = {
     "ListQueues": USERS,
     "ListClusters": USERS,
     "ListFlavors": USERS,
+    "GetFleet": ADMIN,
+    "DiffFleet": ADMIN,
     "ApplyFleet": ADMIN,
     "DeleteQueue": ADMIN,
     "DeleteCluster": ADMIN,
