@@ -29,7 +29,7 @@ END_MARK = b"the archive is complete"  # On its way back.
 _CONTROL = "/dispatcher/control"
 _GRACE = "terminationGracePeriodSeconds"
 _NOBODY = 65534
-_YEAR = 365 * 86_400
+_HOUR = 3_600
 _NOTHING = {"cpu": "0", "memory": "0"}  # Without these, a quota would refuse it or a LimitRange add some.
 
 # The pod's grace period includes the time for saving, so the job's own grace is enforced here. The kill
@@ -48,6 +48,8 @@ done
 touch ended
 until [ -e done ]; do sleep 0.1; done
 """
+# The probe waits, because each failure would be an event that looks like the reason why the pod is stuck.
+_AWAIT_READY = f"until [ -e {_CONTROL}/ready ]; do sleep 0.1; done"
 # The job's containers may run as any user, so everyone in the pod may write to what is unpacked.
 UNPACK = f"""
 [ ! -e {_CONTROL}/ready ] || exit {NOT_NOW}
@@ -104,10 +106,10 @@ def add_to(pod: Json, job: JobSpec, image: str) -> None:
         pod[_GRACE] = grace + math.ceil(job.save_timeout or 0)
         if not pod.get("hostPID"):
             pod["shareProcessNamespace"], variables["GRACE"] = True, str(grace)
-        probe = {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": _YEAR}
+        probe = {"periodSeconds": 1, "timeoutSeconds": _HOUR, "failureThreshold": _HOUR}
         helper |= {
             "restartPolicy": "Always",
-            "startupProbe": {"exec": {"command": ["test", "-e", f"{_CONTROL}/ready"]}, **probe},
+            "startupProbe": {"exec": {"command": ["sh", "-c", _AWAIT_READY]}, **probe},
             "lifecycle": {"preStop": {"exec": {"command": ["touch", f"{_CONTROL}/stopping"]}}},
         }
     helper["env"] = [{"name": name, "value": _literal(value)} for name, value in variables.items()]
