@@ -12,6 +12,7 @@ cd "${0%/*}"
 gpus="0 1 2"
 [ "$3" = -i ] && gpus=$(echo "$4" | tr , ' ')
 for gpu in $gpus; do
+  [ -e gpu-$gpu ] || { echo "No devices were found"; exit 6; }
   if [ "$(cat gpu-$gpu)" = lost ]; then
     echo "Unable to determine the device handle for GPU 0000:0$gpu:00.0: GPU is lost.  Reboot"
     exit 15

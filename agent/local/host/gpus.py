@@ -125,7 +125,7 @@ class DetectedGpus(Gpus):
 
     def __init__(self, locks: Path, allowed: Sequence[str] | None, refresh_seconds: float = 5) -> None:
         super().__init__(locks, allowed)
-        self.uuids = _list_gpus(allowed)  # Keyed by the GPU's index.
+        self.uuids, self.failed = _list_gpus(allowed)  # Keyed by the GPU's index.
         self._refresh_seconds = refresh_seconds
         self._refreshing = asyncio.Lock()
         self._refreshed_at = float("-inf")  # When the last refresh began.
@@ -135,7 +135,7 @@ class DetectedGpus(Gpus):
     def product(self) -> str:
         """The model of the GPUs, as NVIDIA's feature discovery spells it. Empty unless there is just one."""
         try:
-            rows = nvidia_smi.query_pairs("--query-gpu=index,name") if self.uuids else []
+            rows = self._query("--query-gpu=index,name") if self.uuids else []
         except OSError as error:
             log.warning("cannot tell the GPUs' model: %s", error)
             return ""
@@ -188,10 +188,8 @@ class DetectedGpus(Gpus):
 
     async def _busy_uuids(self) -> set[str]:
         """While nvidia-smi fails, every GPU counts as busy."""
-        # A lost GPU would fail the query for all.
-        healthy = [index for index in self.uuids if index not in self.failed] if self.failed else []
         try:
-            rows = await in_own_thread(nvidia_smi.query_pairs, "--query-compute-apps=gpu_uuid,pid", healthy)
+            rows = await in_own_thread(self._query, "--query-compute-apps=gpu_uuid,pid")
         except OSError as error:
             if not self._failing:
                 log.warning("offering no GPU until nvidia-smi works again: %s", error)
@@ -199,6 +197,11 @@ class DetectedGpus(Gpus):
             return set(self.uuids.values())
         self._failing = False
         return {uuid for uuid, _ in rows}
+
+    def _query(self, query: str) -> list[tuple[str, str]]:
+        """Leaves out the failed GPUs, since a lost one would fail the query for all."""
+        healthy = [index for index in self.uuids if index not in self.failed] if self.failed else []
+        return nvidia_smi.query_pairs(query, healthy)
 
     def _devices(self) -> Iterator[str]:
         return iter(self.uuids)
@@ -213,14 +216,19 @@ def gpu_runs(nodes: Iterable[Node]) -> dict[str, range]:
     return runs
 
 
-def _list_gpus(allowed: Sequence[str] | None) -> dict[str, str]:
+def _list_gpus(allowed: Sequence[str] | None) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the UUIDs of the allowed GPUs, and the faults of those that are lost."""
     try:
-        rows = nvidia_smi.query_pairs("--query-gpu=index,uuid") if nvidia_smi.is_installed() else []
+        listed, faults = nvidia_smi.list_gpus() if nvidia_smi.is_installed() else ({}, {})
     except OSError as error:
         log.warning("offering no GPU: %s", error)
-        return {}
-    return {
+        return {}, {}
+    uuids = {
         index: uuid
-        for index, uuid in rows
+        for index, uuid in listed.items()
         if allowed is None or any(name == index or uuid.startswith(name) for name in allowed)
     }
+    failed = {index: fault for index, fault in faults.items() if index in uuids}
+    for index, fault in failed.items():
+        log.error("GPU %s has failed, and gets no pods: %s", index, fault)
+    return uuids, failed

@@ -16,6 +16,8 @@ _STATUS = (
 )
 _LOST = re.compile(r"Unable to determine the device handle.*|GPU is lost")
 _NEEDS_RESET = "GPU requires reset"
+_LISTING = ("--query-gpu=index,uuid", "--format=csv,noheader")
+_MOST_GPUS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,28 @@ def query_pairs(query: str, only: Collection[str] = ()) -> list[tuple[str, str]]
     if result.returncode:
         raise _failure(result)
     return [(row[0], row[1]) for row in _rows(result, 2)]
+
+
+def list_gpus() -> tuple[dict[str, str], dict[str, str]]:
+    """Returns each GPU's UUID and each lost GPU's fault, by index. A lost one's UUID is empty."""
+    result = _run(*_LISTING)
+    if not _lost(result):
+        if result.returncode:
+            raise _failure(result)
+        return {index: uuid for index, uuid in _rows(result, 2)}, {}
+    uuids, faults = {}, {}
+    # One lost GPU fails the whole query, so each index is asked about until one has no GPU.
+    for index in map(str, range(_MOST_GPUS)):
+        alone = _run(*_LISTING, "-i", index)
+        if uuid := next((uuid for listed, uuid in _rows(alone, 2) if listed == index), ""):
+            uuids[index] = uuid
+        elif words := _lost(alone):
+            uuids[index], faults[index] = "", f"nvidia-smi says: {words}"
+        elif uuids:
+            return uuids, faults
+        else:
+            break
+    raise _failure(result)
 
 
 def gpu_statuses(names: Collection[str]) -> dict[str, GpuStatus]:

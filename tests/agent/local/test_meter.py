@@ -12,7 +12,7 @@ from dispatcher.model.measurements import FailedGpu, GpuUse
 from dispatcher.model.resources import GPU, SHARED_GPU, Resources
 from dispatcher.model.states import Reason
 from tests.support.assignments import WAIT_FOR_GO, assignment, line_in
-from tests.support.nvidia_smi import BUSY, NvidiaSmi
+from tests.support.nvidia_smi import BUSY, IDLE, NvidiaSmi
 from tests.support.service import until
 
 
@@ -119,6 +119,18 @@ async def test_a_failed_gpu_is_reported_and_the_others_are_still_given_out(machi
     assert measured.failed_gpus == (FailedGpu(east.node.name, "0", f"nvidia-smi {reason}"),)
     assert await east.start("a", {GPU: 2}) == "1,2"
     assert east.view.nodes[east.node.name].used[GPU] == 0  # Its cordon takes it off the node's room.
+
+
+@pytest.mark.parametrize(("lost", "others"), [(0, "1,2"), (2, "0,1")])
+async def test_an_agent_that_starts_with_a_lost_gpu_offers_the_others(machine, smi, lost, others):
+    smi.set(lost, "lost")
+    east = await machine()
+    assert (east.node.allocatable[GPU], east.node.labels["nvidia.com/gpu.product"]) == (3, "NVIDIA-L4")
+    assert await east.start("a", {GPU: 2}) == others
+    assert [gpu.index for gpu in (await east.backend.meter.measure()).failed_gpus] == [str(lost)]
+    smi.set(lost, IDLE)
+    await east.backend.meter.measure()
+    assert await east.start("b", {GPU: 1}) == str(lost)
 
 
 async def test_shares_are_spread_bounded_and_kept_across_a_restart(machine):
