@@ -20,12 +20,12 @@ _LINK_SECONDS = 86_400
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads `//` and `/\` as the start of a host
 
 
-async def sign_in_link(server: Server, address: str) -> str:
+async def sign_in_link(server: Server, address: str, *, acts: bool = False) -> str:
     """Returns a link that signs in with the home folder's token, without containing that token."""
     token = await server.tokens.authenticate((server.config.home / TOKEN_FILE).read_text("utf-8-sig").strip())
     ticket = make_ticket(token, server.leader.clock.now() + _LINK_SECONDS)
     scheme = "https" if server.config.tls_cert else "http"
-    return f"{scheme}://{address}/sign-in?pass={Passes(server.key).issue(ticket, acts=True)}"
+    return f"{scheme}://{address}/sign-in?pass={Passes(server.key).issue(ticket, acts=acts)}"
 
 
 async def by_link(request: web.Request) -> web.Response:

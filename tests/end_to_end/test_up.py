@@ -6,12 +6,15 @@ import shutil
 import signal
 import socket
 from http.client import HTTPConnection
+from urllib.parse import urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psutil
 import pytest
 
 from tests.support.certificates import make_certificate
 from tests.support.live import GATED, cluster, is_alive, wait_for
+from tests.support.terminal import Terminal
 
 ONE_CLUSTER = {"clusters": [cluster("east")]}
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
@@ -34,6 +37,22 @@ def test_with_no_fleet_it_serves_this_machine_and_says_what_to_type(fresh):
     web.close()
     assert up.stop(signal.SIGHUP) == 0
     assert fresh.processes() == []
+
+
+def test_only_a_link_that_is_printed_on_a_terminal_can_change_jobs(fresh):
+    def has_buttons(link):
+        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        browser.open(link).close()
+        with browser.open(urljoin(link, "/jobs/big")) as page:
+            return b">Hold<" in page.read()
+
+    fleet = {"clusters": [{"name": "elsewhere"}]}
+    up = fresh.up(fleet)
+    fresh.client.submit(fresh.job("big"))
+    assert not has_buttons(up.ready["dashboard"])
+    up.stop()
+    with Terminal(fresh, "up", "fleet.yaml", *ANY_PORTS) as terminal:
+        assert has_buttons(terminal.expect(r"Dashboard: +(\S+)\r")[1].decode())
 
 
 def test_ctrl_c_leaves_no_process_and_the_next_up_runs_the_jobs_again(fresh):

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import os
 import shlex
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -80,7 +81,8 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, enforce: bool = Fals
             if await _all_connected(server, agents):
                 for warning in await fleet_warnings(server.leader, fleet):
                     warn(warning)
-                link = await sign_in_link(server, _client_address(web_address))
+                # Output that is not on a terminal may end up in a log, whose readers must not act as admin.
+                link = await sign_in_link(server, _client_address(web_address), acts=sys.stdout.isatty())
                 _announce(server, web=web_address, dashboard=link, clusters=agents.clusters, as_json=as_json)
             await agents.stopping.wait()
 

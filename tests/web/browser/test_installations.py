@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.browser import hurry, sign_in, sign_in_with, watched_page
+from tests.support.browser import hurry, sign_in_with, watched_page
 from tests.support.certificates import make_certificate
 from tests.support.kubernetes_fleet import KubernetesFleet, work
 from tests.support.live import GATED, LiveService, cluster, health, wait_for
@@ -27,7 +27,7 @@ def test_under_tls_a_job_is_read_and_cancelled(browser, tmp_path):
         start_talker(service)
         # The certificate is self-signed.
         with watched_page(browser, f"https://{service.web}", ignore_https_errors=True) as page:
-            sign_in(page, service)
+            sign_in_with(page, service.admin_token, "/")
             assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
             page.goto("/jobs/train")
             expect(page.locator(".log")).to_have_text("hello")
