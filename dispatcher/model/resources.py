@@ -14,6 +14,9 @@ SHARED_GPU = "nvidia.com/gpu.shared"  # A share of a GPU's time.
 GPU_CLASSES = {"gpu.nvidia.com": GPU, "gpu.amd.com": "amd.com/gpu"}
 DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"  # Kubernetes names any class's resource with this.
 
+# Any container may ask for these, with no limit and no claim. So a queue's defaults for them reach templates.
+CONTAINER_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
+
 MAX_AMOUNT = 2**50  # Small enough that the sum over a cluster's nodes fits in 64 bits.
 
 # The annotation tells these from other mappings to integers, since files write them as `500m` or `4Gi`.

@@ -13,7 +13,9 @@ from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.operators import trainer
 from dispatcher.formats.manifests.options import PREFIX, is_queueing_mark
 from dispatcher.formats.manifests.runtimes import is_train_job
+from dispatcher.formats.pods import pod_request
 from dispatcher.formats.raw import Field, Json, parse_json
+from dispatcher.model.resources import CONTAINER_RESOURCES, CPU, NOTHING, Resources
 from dispatcher.model.specs import JobSpec, PodSet
 
 # This annotation on a template names the pod set of its first replica, if that has one of its own.
@@ -82,7 +84,7 @@ def plan(spec: JobSpec) -> Plan:
 
 def plan_of(parts: Composition, spec: JobSpec) -> Plan:
     """Makes the plan from the job's objects, which it changes in place."""
-    objects = []
+    objects, booked = [], {pods.name: pods.requests for pods in spec.pod_sets}
     for position, member in enumerate(parts.members):
         with member.blamed():
             _clean(member, spec.namespace)
@@ -100,6 +102,9 @@ def plan_of(parts: Composition, spec: JobSpec) -> Plan:
                     template.value["metadata"]["annotations"] = notes | {FIRST_REPLICA_SET: demand.pods.name}
                 else:
                     templates[demand.pods.name] = template.value
+                    _add_default_requests(
+                        template, booked.get(demand.pods.name, NOTHING), demand.pods.requests
+                    )
         objects.append(
             PlainObject(
                 member.body.value, member.kind, templates, member.has_pods, member.completion, member.helper
@@ -116,6 +121,7 @@ def native_template(pods: PodSet) -> Json:
     """A job file's `template`, cleaned as those in manifests are."""
     template = Field(parse_json(pods.template))
     clean_template(template)
+    _add_default_requests(template, pods.requests, pod_request(template["spec"].mapping()))
     return template.mapping()
 
 
@@ -128,6 +134,17 @@ def clean_template(template: Field, scheduler: str = "") -> None:
     if gates := spec["schedulingGates"]:
         spec.value["schedulingGates"] = [g.value for g in gates if not is_queueing_mark(g["name"].text())]
     template.value["metadata"] = template["metadata"].mapping()
+
+
+def _add_default_requests(template: Field, booked: Resources, asked: Resources) -> None:
+    """What is booked and was not asked for is the queue's default, and goes to the first container."""
+    main = next(iter(template.at("spec.containers")), None)
+    for name in CONTAINER_RESOURCES:
+        # A request may not be above a limit, which here would be 0.
+        if main and booked[name] and not asked[name] and name not in main.at("resources.limits").mapping():
+            amount = f"{booked[name]}m" if name == CPU else str(booked[name])
+            requests = {**main.at("resources.requests").mapping(), name: amount}
+            main.value["resources"] = {**main["resources"].mapping(), "requests": requests}
 
 
 def _clean(member: Member, default_namespace: str) -> None:

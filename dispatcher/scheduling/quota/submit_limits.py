@@ -8,8 +8,8 @@ from difflib import get_close_matches
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
-from dispatcher.model.resources import Resources
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.resources import CONTAINER_RESOURCES, Resources
+from dispatcher.model.specs import JobSpec, PodSet
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 
@@ -38,17 +38,20 @@ def check_spec(tree: QueueTree, flavors: Sequence[Flavor], spec: JobSpec) -> Job
 
 
 def _with_default_requests(spec: JobSpec, leaf: Queue) -> JobSpec:
-    """The nearest queue's default counts. Manifests and templates reach their cluster unchanged."""
+    """The nearest queue's default counts. The agent adds it to a manifest's or a template's pods."""
     defaults: dict[str, int] = {}
     for queue in leaf.lineage:
         if queue.spec.default_requests:
             defaults = {**queue.spec.default_requests, **defaults}
-    if not defaults or spec.manifests:
+    if not defaults:
         return spec
-    sets = tuple(
-        pods if pods.template else replace(pods, requests=Resources({**defaults, **pods.requests}))
-        for pods in spec.pod_sets
-    )
+    for_templates = {name: amount for name, amount in defaults.items() if name in CONTAINER_RESOURCES}
+
+    def filled(pods: PodSet) -> PodSet:
+        own = for_templates if spec.manifests or pods.template else defaults
+        return replace(pods, requests=Resources({**own, **pods.requests}))
+
+    sets = tuple(map(filled, spec.pod_sets))
     return spec if sets == spec.pod_sets else replace(spec, pod_sets=sets)
 
 
