@@ -45,7 +45,7 @@ def list_gpus() -> tuple[dict[str, str], dict[str, str]]:
     if not _lost(result):
         if result.returncode:
             raise _failure(result)
-        return {index: uuid for index, uuid in _rows(result, 2)}, {}
+        return {row[0]: row[1] for row in _rows(result, 2)}, {}
     uuids, faults = {}, {}
     # One lost GPU fails the whole query, so each index is asked about until one has no GPU.
     for index in map(str, range(_MOST_GPUS)):

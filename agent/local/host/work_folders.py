@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import subprocess
 import uuid
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -67,18 +68,16 @@ def save(
 
 
 def delete(path: str) -> None:
-    gone = Path(path, "deleted")
     with suppress(OSError):  # What is half deleted must never be taken for the pod's folder.
-        inside(path).rename(gone)
-    shutil.rmtree(path, ignore_errors=True)
-    if os.geteuid() and gone.exists():  # The pod has left folders that even their owner may not change.
-        with suppress(OSError):
-            gone.chmod(0o700)
-            for parent, folders, _ in os.walk(gone):
-                for folder in (Path(parent, name) for name in folders):
-                    if not folder.is_symlink():
-                        folder.chmod(0o700)
+        inside(path).rename(Path(path, "deleted"))
+    with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
+    if Path(path).exists():
+        # The pod has left folders that are nested too deeply for Python, or that their owner may not change.
+        commands = [("chmod", "-R", "u+rwX", path)] if os.geteuid() else []
+        for command in (*commands, ("rm", "-rf", path)):
+            with suppress(OSError):
+                subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def can_enter(directory: str, user: Identity | None) -> bool:
@@ -87,6 +86,8 @@ def can_enter(directory: str, user: Identity | None) -> bool:
         if not (path.is_dir() and user):
             return path.is_dir() and os.access(path, os.X_OK)
         return all(_may_search(each, user) for each in (path, *path.parents))
+    except PermissionError:  # NFS may keep root out of a home that its owner can enter.
+        return user is not None
     except (OSError, RuntimeError):  # The second is for a circle of links.
         return False
 
@@ -96,6 +97,7 @@ def _may_search(path: Path, user: Identity) -> bool:
     if status.st_uid == user["uid"]:
         return bool(status.st_mode & stat.S_IXUSR)
     in_group = status.st_gid in (user["gid"], *user["groups"])
+    if status.st_mode & (stat.S_IXGRP if in_group else stat.S_IXOTH):
+        return True
     # An access control list may let in someone whom the mode leaves out.
-    has_list = hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(path)
-    return has_list or bool(status.st_mode & (stat.S_IXGRP if in_group else stat.S_IXOTH))
+    return hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(path)
