@@ -25,7 +25,8 @@ BUILT = [[spark_application()], [leader_worker_set()], [train_job(), training_ru
 )
 def test_each_container_refers_to_the_attempts_secret(documents):
     spec = prepared(replace(spec_of(*documents), secrets=("KEY",)))
-    secret, *others = Workload(Assignment("a-1", True, spec=spec, secrets={"KEY": "hunter2"}), spec).objects
+    assignment = Assignment("a-1", True, spec=spec, secrets={"KEY": "hunter2"})
+    secret, *others = Workload(assignment, spec, "busybox").objects
     reference = {"secretKeyRef": {"name": secret.body["metadata"]["name"], "key": "KEY"}}
     containers = [c for each in others for t in each.templates.values() for c in t["spec"]["containers"]]
     assert containers and all({"name": "KEY", "valueFrom": reference} in c["env"] for c in containers)
