@@ -24,7 +24,7 @@ from agent.local.records.files import AttemptFiles
 from agent.local.records.folder import WORKSPACE, serials
 from agent.transfers import Transfers
 from dispatcher.model.errors import Invalid, Refusal
-from dispatcher.model.files import NOT_SAVED, PARTLY_SAVED, output_paths
+from dispatcher.model.files import NO_DIRECTORY, NOT_SAVED, PARTLY_SAVED, output_paths
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
 from dispatcher.model.text import printable
@@ -198,7 +198,7 @@ class Workspaces:
                 continue
             used = next((each for each in others if work_folders.can_enter(each, launch["user"])), "/")
             message = (
-                f"its machine has no directory {wanted} that it may enter, so it runs in {used}; "
+                f"{NO_DIRECTORY} {wanted} that it may enter, so it runs in {used}; "
                 "to send the directory along, use `upload: .` or `run --upload .`"
             )
             noted[launch["serial"]] = _Workspace(launch["name"], message=message)

@@ -31,7 +31,7 @@ class Feature:
 # Commands in pods, and connections to their ports. An agent may be told to refuse them.
 EXEC = Feature("exec")
 FILES = Feature("files")
-_INTERACTIVE = _PREFIX + EXEC.name
+INTERACTIVE_NEED = _PREFIX + EXEC.name
 
 # A new field that an agent must act on gets a line here, such as `"pod_sets.ports": Feature("ports")`.
 # The key is an attribute of `JobSpec`, or `pod_sets.` and an attribute of `PodSet`.
@@ -95,7 +95,7 @@ def missing_features(needs: frozenset[str], offers: frozenset[str] | None) -> fr
 
 
 def is_interactive(terms: Terms) -> bool:
-    return _INTERACTIVE in terms.gang.needs
+    return INTERACTIVE_NEED in terms.gang.needs
 
 
 def _claims_devices(pods: PodSet) -> bool:

@@ -24,6 +24,7 @@ UPLOAD_PREFIX = "sha256:"
 # A pod's message has one of these if something went wrong with its outputs.
 NOT_SAVED = "its outputs were not saved"
 PARTLY_SAVED = "its outputs were saved, but for this"
+NO_DIRECTORY = "its machine has no directory"  # This begins a pod's message that it runs somewhere else.
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")

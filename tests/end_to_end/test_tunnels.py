@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import signal
 import socket
 import subprocess
@@ -153,6 +154,26 @@ def test_run_it_takes_piped_input_and_a_bare_shell_says_why_it_ended(service):
     with pytest.raises(Conflict, match="it is interactive"):
         service.client.rerun("piped")
     assert "`dispatcher run -it`" in service.run("run", "--", "sh").stderr
+
+
+def test_run_it_says_that_it_is_in_another_directory_and_that_outputs_were_left_out(service):
+    (service.folder / "laptop").mkdir()
+    service.client.cordon("east")
+    script = f"cd laptop && exec {shlex.join(DISPATCHER)} run -i --cluster east -- true"
+    process = service.spawn(("sh", "-c", script), {})
+    wait_for(lambda: "is waiting" in process.log)
+    (service.folder / "laptop").rename(service.folder / "elsewhere")
+    service.client.uncordon("east")
+    assert process.wait(PATIENCE) == 0 and "has no directory" in process.log
+    done = service.run("run", "-i", "--output-path", "out", "--", "ln", "-s", "/", "out")
+    assert "'out' is a link that leads out" in done.stderr
+
+
+def test_run_it_ends_at_once_where_agents_refuse_tunnels(fresh):
+    fresh.serve()
+    fresh.agent(cluster("east"), "--no-exec")
+    assert "without --no-exec" in fresh.run("run", "-it", "--", "sh", code=1).stderr
+    assert fresh.client.get("sh").state == "Cancelled"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

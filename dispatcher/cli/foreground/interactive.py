@@ -7,13 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from dispatcher.cli.connection import RETRY_SECONDS
-from dispatcher.cli.foreground.running import cancel_job, job_title, print_changes
+from dispatcher.cli.foreground.running import cancel_job, job_title, warn_about_outputs, with_changes_printed
 from dispatcher.cli.foreground.signals import Signalled, until_stop_signal
 from dispatcher.cli.foreground.terminal import attach
 from dispatcher.cli.output.json_output import details_json
 from dispatcher.cli.output.printing import ExitCode, note, print_json, warn
 from dispatcher.client import AsyncClient, Conflict, JobSpec, JobState, JobSummary, Refusal
 from dispatcher.client.executing import exec_frame
+from dispatcher.model.features import INTERACTIVE_NEED
+from dispatcher.model.files import NO_DIRECTORY
+from dispatcher.model.states import Reason
 from dispatcher.model.tunnels import UNATTENDED_SECONDS, Command, check_command
 
 
@@ -55,15 +58,31 @@ async def _follow(client: AsyncClient, job: JobSummary, command: Command, as_jso
         return signalled.exit_code
     with suppress(Signalled):  # A script's next command then finds the job finished, and its room free.
         await until_stop_signal(client.wait(job))
+        warn_about_outputs(await client.get(job))
     return code
 
 
 async def _execute(client: AsyncClient, job: JobSummary, command: Command, as_json: bool) -> int:
-    changes = asyncio.create_task(print_changes(client, job))
+    changes = asyncio.create_task(_while_waiting(client, job))
     try:
-        async with client._tunnels.open(exec_frame(job, None, command, main=True)) as (tunnel, _):
+        async with client._tunnels.open(exec_frame(job, None, command, main=True)) as (tunnel, chosen):
             changes.cancel()
+            # Nobody reads this job's log, where a pod says that it runs in another directory.
+            for pod in (await client.get(job)).attempts[-1].pods:
+                if pod.name == chosen.pod and NO_DIRECTORY in pod.message:
+                    warn(f"pod {pod.name}: {pod.message[pod.message.index(NO_DIRECTORY) :]}")
             return await attach(tunnel, command, output_to_stderr=as_json)
     finally:
         changes.cancel()
         await asyncio.gather(changes, return_exceptions=True)
+
+
+async def _while_waiting(client: AsyncClient, job: JobSummary) -> None:
+    """Says why the job waits, and cancels it if only an admin could end the waiting."""
+    async for now in with_changes_printed(client, job):
+        if now.reason == Reason.NEVER_FITS and INTERACTIVE_NEED in now.message:
+            note(
+                "`run -it` needs an agent that lets people into pods. Ask an admin to upgrade the agent or "
+                "to start it without --no-exec, or leave out -it."
+            )
+            await cancel_job(client, job)

@@ -6,7 +6,7 @@ import asyncio
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import PurePath
 from typing import Any, TextIO
 
@@ -28,8 +28,7 @@ _INTERPRETERS = re.compile(r"i?python[0-9.]*|node|irb|julia|R")
 def run_in_foreground(spec: JobSpec, as_json: bool) -> int:
     """Returns the code to exit with."""
     job, number = asyncio.run(_run(spec, sys.stderr if as_json else sys.stdout))
-    for problem in outputs_problems(job.attempts[-1].pods if job.attempts else ()):
-        warn(problem)
+    warn_about_outputs(job)
     if as_json:
         print_json(details_json(job))
     if number:
@@ -66,7 +65,7 @@ async def _run(spec: JobSpec, stream: TextIO) -> tuple[JobDetails, int | None]:
 async def _follow_to_end(
     client: AsyncClient, job: JobSummary, output: PodOutput, signalled: asyncio.Future[int]
 ) -> None:
-    following = asyncio.gather(print_changes(client, job), _relay_output(client, job, output))
+    following = asyncio.gather(_print_changes(client, job), _relay_output(client, job, output))
     either: list[asyncio.Future[Any]] = [following, signalled]
     try:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -92,8 +91,18 @@ async def cancel_job(client: AsyncClient, job: JobSummary) -> bool:
     return True
 
 
-async def print_changes(client: AsyncClient, submitted: JobSummary) -> None:
-    """Prints why the job waits and where it starts. It is silent for a job that starts at once."""
+def warn_about_outputs(job: JobDetails) -> None:
+    for problem in outputs_problems(job.attempts[-1].pods if job.attempts else ()):
+        warn(problem)
+
+
+async def _print_changes(client: AsyncClient, job: JobSummary) -> None:
+    async for _ in with_changes_printed(client, job):
+        pass
+
+
+async def with_changes_printed(client: AsyncClient, submitted: JobSummary) -> AsyncIterator[JobSummary]:
+    """Watches the job, and prints why it waits and where it starts, unless it starts at once."""
     shown, has_waited = "", False
     async for job in client.watch(submitted):
         update = shown
@@ -106,6 +115,7 @@ async def print_changes(client: AsyncClient, submitted: JobSummary) -> None:
             update = joined(f"has its room on {job.cluster}", job.message)
         if update != shown:
             note(f"{job_title(job)} {(shown := update)}")
+        yield job
 
 
 async def _relay_output(client: AsyncClient, job: JobSummary, output: PodOutput) -> None:
