@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo demo-kubernetes control-plane promtool object-store test test-kubernetes test-browser test-lab test-s3 test-floors test-kubelet test-charts faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool object-store oidc-provider test test-kubernetes test-browser test-lab test-s3 test-sign-on test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -30,14 +30,17 @@ promtool:  # needs Debian
 object-store:  # needs micromamba
 	@scripts/install_object_store.sh
 
+oidc-provider:  # needs micromamba
+	@scripts/install_oidc_provider.sh
+
 test: install
-	$(PYTEST) -m "not kubernetes and not browser and not lab and not s3"
+	$(PYTEST) -m "not kubernetes and not browser and not lab and not s3 and not sign_on"
 
 test-kubernetes: install control-plane
 	$(PYTEST) -m kubernetes
 
 test-browser: install  # needs Chromium
-	$(PYTEST) -m "browser and not kubernetes"
+	$(PYTEST) -m "browser and not kubernetes and not sign_on"
 
 test-lab: install  # needs root
 	scripts/install_debian.sh iproute2
@@ -46,6 +49,9 @@ test-lab: install  # needs root
 
 test-s3: install object-store
 	$(BIN)/pytest tests/files/test_s3.py
+
+test-sign-on: install oidc-provider  # needs Chromium
+	$(BIN)/pytest tests/sign_on
 
 test-floors: install
 	scripts/check_floors.sh

@@ -23,7 +23,8 @@ grep -E '^(hypothesis|pytest[a-z-]*|trustme)==' constraints.txt > "$work/tools.t
 "$python" -m pytest --quiet --numprocesses 2 --dist loadgroup \
   tests/model tests/formats tests/api tests/store tests/client \
   tests/scheduling/placement tests/scheduling/preemption/test_preemption.py tests/scheduling/quota \
-  tests/server/jobs tests/server/services tests/web/test_metrics.py tests/web/test_pages.py \
+  tests/server/auth/test_sign_on.py tests/server/jobs tests/server/services \
+  tests/web/test_metrics.py tests/web/test_pages.py \
   tests/cli/test_root.py tests/cli/output tests/cli/commands/test_jobs.py tests/end_to_end/test_jobs.py \
   tests/files/test_uploads.py \
   tests/agent/kubernetes/api tests/agent/kubernetes/logs tests/deploy/test_certificates.py \

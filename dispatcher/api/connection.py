@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import grpc
 
@@ -19,7 +20,7 @@ from dispatcher.api.addresses import (
     trusted_file,
 )
 from dispatcher.api.errors import Unauthenticated
-from dispatcher.model.errors import Invalid
+from dispatcher.model.errors import Invalid, Refusal
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
@@ -38,6 +39,7 @@ SERVER_OPTIONS = (
     # The default is longer, and would make the server end streams for the clients' pings.
     ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.max_metadata_size", 2**16),  # An ID token lists a person's groups, and there may be hundreds.
     ("grpc.so_reuseport", 0),  # Otherwise a second server could share the port without an error.
 )
 _CHANNEL_OPTIONS = (
@@ -64,6 +66,20 @@ _SWITCH = {
 }
 
 
+class Login(Protocol):
+    """What `dispatcher login` has saved, if anything. Only clients have one; an agent has only its token."""
+
+    problem: Refusal | None  # Why it could not be renewed the last time.
+
+    def id_token(self) -> str:
+        """Empty if nobody is logged in. If the login is due, this first asks the provider to renew it."""
+
+    def is_due(self) -> bool: ...
+
+    def note_refusal(self) -> bool:
+        """Makes the login due. Returns False if nobody is logged in."""
+
+
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     """One address of a dispatcher, and how to talk to it."""
@@ -72,6 +88,7 @@ class Endpoint:
     tls: bool
     ca: bytes | None = field(repr=False)  # None means gRPC's default roots.
     token: str = field(repr=False)
+    login: Login | None = field(default=None, repr=False, compare=False)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The metadata for a call.
@@ -79,7 +96,8 @@ class Endpoint:
         The token in the home folder is read each time, since a dispatcher that starts for the first time may
         only just have written it.
         """
-        token = self.token or (_home_token() if is_loopback(self.address) else "")
+        token = self.token or (self.login.id_token() if self.login else "")
+        token = token or (_home_token() if is_loopback(self.address) else "")
         if not re.fullmatch(r"[!-~]*", token):
             raise Unauthenticated(
                 "the token has characters that no token has; set DISPATCHER_TOKEN to a valid one"

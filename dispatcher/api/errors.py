@@ -10,11 +10,11 @@ from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 
 
 class Unauthenticated(Refusal):
-    """The call has no token, or one that is unknown or revoked."""
+    """The call has no token, or one that is unknown, revoked or expired."""
 
 
 class Forbidden(Refusal):
-    """The token's scope does not allow the call."""
+    """The token's scope, or the person's queues and groups, do not allow the call."""
 
 
 class LimitReached(Refusal):

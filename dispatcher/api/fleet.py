@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dispatcher.api.messages import Conversion, MessageMap
+from dispatcher.api.messages import TIME, MessageMap
 from dispatcher.api.specs import BACKENDS
 from dispatcher.api.v1 import fleet_pb2 as pb
 from dispatcher.api.values import (
@@ -31,9 +31,8 @@ _FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes", "lists"))
 _CHANGES = MessageMap(FleetChange, pb.FleetChange)
 _QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
 _FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
-_TIME = Conversion(write=time_to_proto, read=lambda time: time.ToNanoseconds() / 10**9)
 NODE_STATUSES = MessageMap(
-    NodeStatus, pb.NodeStatus, conversions={"quarantined_until": _TIME, "silent_since": _TIME}
+    NodeStatus, pb.NodeStatus, conversions={"quarantined_until": TIME, "silent_since": TIME}
 )
 
 

@@ -23,6 +23,7 @@ from dispatcher.api.values import (
     read_each,
     read_map,
     read_resources,
+    time_to_proto,
 )
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
@@ -40,6 +41,9 @@ class Conversion:
 
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
+
+
+TIME = Conversion(write=time_to_proto, read=lambda time: time.ToNanoseconds() / 10**9)
 
 
 class MessageMap(Generic[_Record, _Message]):

@@ -123,11 +123,12 @@ class SweepSummary:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What a token may do. Exactly one of the three fields is set."""
+    """What a token may do. Exactly one of the first three fields is set."""
 
     admin: bool = False
     queues: tuple[str, ...] = ()
     cluster: str = ""
+    read_only: bool = False  # It may only look. Given alone, it implies `admin`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,3 +136,22 @@ class TokenSummary:
     name: str
     scope: Scope
     created_at: float
+    expires_at: float | None = field(default=None, kw_only=True)
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """Who a caller is, and what they may use."""
+
+    name: str
+    kind: str  # `token` or `person`
+    owner: str
+    groups: tuple[str, ...] = ()
+    admin: bool = False
+    queues: tuple[str, ...] = ()  # These include the queues below. An admin, who may use all, has none here.
+    cluster: str = ""
+    read_only: bool = False
+    expires_at: float | None = None

@@ -47,6 +47,7 @@ _SECTIONS = {
         **dict.fromkeys(("fleet", "apply"), "configuration"),
         **dict.fromkeys(("nodes", "cordon", "uncordon", "drain"), "nodes"),
     },
+    "Your identity": dict.fromkeys(("login", "logout", "whoami"), "sign_on"),
     "The service": {
         "up": "service",
         "serve": "service",
@@ -115,7 +116,7 @@ def root() -> None:
     """One queue for batch jobs across many clusters.
 
     Start with `dispatcher up`. Commands find the dispatcher at DISPATCHER_ADDRESS (default
-    127.0.0.1:7450) and sign in with DISPATCHER_TOKEN. Each takes `-o json`.
+    127.0.0.1:7450) and sign in with DISPATCHER_TOKEN or `dispatcher login`. Each takes `-o json`.
 
     \b
     For completion in bash (likewise zsh):

@@ -3,6 +3,7 @@
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.api.views import (
     AttemptSummary,
+    Identity,
     JobDetails,
     JobSummary,
     PodSummary,
@@ -99,6 +100,7 @@ __all__ = [
     "FleetPreview",
     "Forbidden",
     "GpuUse",
+    "Identity",
     "Invalid",
     "JobDetails",
     "JobPreview",

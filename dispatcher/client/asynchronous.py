@@ -12,12 +12,13 @@ import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.tunnels import write_frame
-from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
+from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting, transfers
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
+from dispatcher.client.logins import with_login
 from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, Download, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
@@ -46,7 +47,9 @@ class AsyncClient:
         insecure: bool | None = None,
         retry_for: float = 10,
     ) -> None:
-        self._routes = Routes(find_endpoints(address, token, ca, insecure), Endpoint.async_channel)
+        self._routes = Routes(
+            with_login(find_endpoints(address, token, ca, insecure)), Endpoint.async_channel
+        )
         self._retry_for = retry_for
         self._tunnels = Tunnels(self._routes, retry_for)  # The commands use it. It is not public.
 
@@ -297,14 +300,17 @@ class AsyncClient:
     async def delete_secret(self, name: str) -> None:
         await self._send(calls.delete_secret(name))
 
-    async def create_token(self, name: str, scope: Scope) -> str:
-        return await self._send(calls.create_token(name, scope))
+    async def create_token(self, name: str, scope: Scope, *, expires: float | None = None) -> str:
+        return await self._send(calls.create_token(name, scope, expires))
 
     async def tokens(self) -> list[TokenSummary]:
         return await self._send(calls.tokens())
 
     async def revoke_token(self, name: str) -> None:
         await self._send(calls.revoke_token(name))
+
+    async def whoami(self) -> Identity:
+        return await self._send(calls.whoami())
 
     def _link(self) -> transfers.ClientLink:
         return transfers.ClientLink(self._routes.endpoints, self._retry_for)
@@ -314,6 +320,7 @@ class AsyncClient:
             return call.known_result
         retry = Retry(self._routes, self._retry_for)
         while True:
+            await self._routes.renew_login()
             try:
                 answer = call.start(retry)
                 return call.read([message async for message in answer] if call.streams else await answer)
@@ -327,6 +334,7 @@ class AsyncClient:
 
     async def _read(self, reading: LogReading) -> AsyncIterator[LogChunk]:
         while True:
+            await self._routes.renew_login()
             stream = reading.open()
             try:
                 async for message in stream:
@@ -339,6 +347,7 @@ class AsyncClient:
                 stream.cancel()
 
     async def _execute(self, execution: Execution) -> None:
+        await self._routes.renew_login()
         stream = execution.open()
         try:
             await write_frame(stream, execution.first)
@@ -355,6 +364,7 @@ class AsyncClient:
 
     async def _follow(self, watch: Watch) -> AsyncIterator[JobSummary]:
         while not watch.done:
+            await self._routes.renew_login()
             stream = watch.open()
             try:
                 async for message in stream:

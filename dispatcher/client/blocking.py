@@ -12,12 +12,13 @@ import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
-from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
+from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
 from dispatcher.client import applying, calls, submitting, transfers
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
+from dispatcher.client.logins import with_login
 from dispatcher.client.reading import LogReading, log_query
 from dispatcher.client.results import Applied, Changed, Download, ExecResult, FleetPreview, Submission
 from dispatcher.client.retrying import Retry, Routes
@@ -37,7 +38,8 @@ class Client:
     """A connection to a dispatcher, which threads may share.
 
     What is left out comes from DISPATCHER_ADDRESS, DISPATCHER_TOKEN, DISPATCHER_CA and
-    DISPATCHER_INSECURE. A call that reaches no dispatcher is repeated for `retry_for` seconds.
+    DISPATCHER_INSECURE. Without a token, it uses and renews what `dispatcher login` has saved.
+    A call that reaches no dispatcher is repeated for `retry_for` seconds.
     A job is named by its id, its name or an earlier result, and lists of these will do too.
     """
 
@@ -50,7 +52,7 @@ class Client:
         insecure: bool | None = None,
         retry_for: float = 10,
     ) -> None:
-        self._routes = Routes(find_endpoints(address, token, ca, insecure), Endpoint.channel)
+        self._routes = Routes(with_login(find_endpoints(address, token, ca, insecure)), Endpoint.channel)
         self._retry_for = retry_for
 
     def __enter__(self) -> Self:
@@ -345,15 +347,18 @@ class Client:
     def delete_secret(self, name: str) -> None:
         self._send(calls.delete_secret(name))
 
-    def create_token(self, name: str, scope: Scope) -> str:
-        """Creates a token and returns its secret, which is never shown again."""
-        return self._send(calls.create_token(name, scope))
+    def create_token(self, name: str, scope: Scope, *, expires: float | None = None) -> str:
+        """Creates a token and returns its secret, which is never shown again. `expires` is in seconds."""
+        return self._send(calls.create_token(name, scope, expires))
 
     def tokens(self) -> list[TokenSummary]:
         return self._send(calls.tokens())
 
     def revoke_token(self, name: str) -> None:
         self._send(calls.revoke_token(name))
+
+    def whoami(self) -> Identity:
+        return self._send(calls.whoami())
 
     def _link(self) -> transfers.ClientLink:
         return transfers.ClientLink(self._routes.endpoints, self._retry_for)

@@ -26,7 +26,7 @@ from dispatcher.api.fleet import (
 from dispatcher.api.jobs import JOB_STATES, JobReader, details_from_proto, result_from_proto
 from dispatcher.api.measurements import POD_USES
 from dispatcher.api.sweeps import sweep_from_proto
-from dispatcher.api.tokens import scope_to_proto, token_from_proto
+from dispatcher.api.tokens import IDENTITIES, SCOPES, TOKENS
 from dispatcher.api.v1 import (
     audit_pb2,
     explanations_pb2,
@@ -35,6 +35,7 @@ from dispatcher.api.v1 import (
     jobs_pb2,
     measurements_pb2,
     secrets_pb2,
+    sign_on_pb2,
     tokens_pb2,
 )
 from dispatcher.api.v1.audit_pb2_grpc import AuditServiceStub
@@ -44,21 +45,31 @@ from dispatcher.api.v1.history_pb2_grpc import HistoryServiceStub
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.api.v1.measurements_pb2_grpc import MeasurementServiceStub
 from dispatcher.api.v1.secrets_pb2_grpc import SecretServiceStub
+from dispatcher.api.v1.sign_on_pb2_grpc import SignOnServiceStub
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceStub
 from dispatcher.api.values import duration_to_proto, read_time, time_to_proto
-from dispatcher.api.views import JobDetails, JobSummary, Scope, SweepCopy, SweepSummary, TokenSummary
+from dispatcher.api.views import (
+    Identity,
+    JobDetails,
+    JobSummary,
+    Scope,
+    SweepCopy,
+    SweepSummary,
+    TokenSummary,
+)
 from dispatcher.client.arguments import check_type, several, wrong_type
 from dispatcher.client.results import Changed
 from dispatcher.client.retrying import CALL_SECONDS, Retry
 from dispatcher.model.accounting import UsageReport
 from dispatcher.model.checks import check_duration, check_priority, check_range
 from dispatcher.model.decisions import Decision
-from dispatcher.model.errors import Invalid, Refusal
+from dispatcher.model.errors import Conflict, Invalid, Refusal
 from dispatcher.model.explanations import Explanation
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, QueueStatus, Recovery
 from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary, check_secret_value
+from dispatcher.model.sign_on import Registration
 from dispatcher.model.states import JobState
 
 Result = TypeVar("Result")
@@ -392,15 +403,40 @@ def export(since: Time, until: Time) -> Call[str]:
     return Call(HistoryServiceStub, "ExportScenario", request, _joined_text, streams=True)
 
 
-def create_token(name: str, scope: Scope) -> Call[str]:
+def create_token(name: str, scope: Scope, expires: float | None) -> Call[str]:
     check_type("scope", scope, Scope)
-    request = tokens_pb2.CreateTokenRequest(name=_text("name", name), scope=scope_to_proto(scope))
-    return Call(TokenServiceStub, "CreateToken", request, lambda response: response.secret)
+    check_type("expires", expires, float | None)
+    check_duration("expires", expires, zero=False)
+    request = tokens_pb2.CreateTokenRequest(
+        name=_text("name", name), scope=SCOPES.to_proto(scope), expires=duration_to_proto(expires)
+    )
+
+    def read(response: tokens_pb2.CreateTokenResponse) -> str:
+        if (scope.read_only or expires) and not response.HasField("token"):
+            raise Conflict(
+                "the dispatcher is too old to limit a token, and has made one without limits, whose "
+                f"secret is withheld; run `dispatcher token revoke {name}`, and upgrade the dispatcher"
+            )
+        return response.secret
+
+    return Call(TokenServiceStub, "CreateToken", request, read)
+
+
+def whoami() -> Call[Identity]:
+    return Call(SignOnServiceStub, "GetIdentity", sign_on_pb2.GetIdentityRequest(), IDENTITIES.from_proto)
+
+
+def registration() -> Call[Registration | None]:
+    def read(response: sign_on_pb2.GetProviderResponse) -> Registration | None:
+        found = Registration(response.issuer, response.client_id, tuple(response.scopes))
+        return found if found.issuer else None
+
+    return Call(SignOnServiceStub, "GetProvider", sign_on_pb2.GetProviderRequest(), read)
 
 
 def tokens() -> Call[list[TokenSummary]]:
     request = tokens_pb2.ListTokensRequest()
-    return Call(TokenServiceStub, "ListTokens", request, lambda r: list(map(token_from_proto, r.tokens)))
+    return Call(TokenServiceStub, "ListTokens", request, lambda r: list(map(TOKENS.from_proto, r.tokens)))
 
 
 def revoke_token(name: str) -> Call[None]:

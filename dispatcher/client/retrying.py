@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import grpc
 
-from dispatcher.api.connection import Endpoint
+from dispatcher.api.connection import Endpoint, Login
 from dispatcher.api.errors import Unavailable, refusal_from_error, was_answered
 from dispatcher.model.errors import Refusal
 
@@ -16,6 +16,7 @@ CALL_SECONDS = 300  # Far more than any call takes. Keepalive pings notice a dea
 
 _PAUSE_SECONDS = 0.2
 _TAKEOVER_SECONDS = 15
+_MAX_REFUSALS = 16  # A transfer's threads share their tries, and an expiry ends the streams of them all.
 # The codes on which a call is retried. CANCELLED is one, because a dispatcher that is shutting down cancels
 # its unfinished calls.
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
@@ -36,6 +37,13 @@ class Routes(Generic[_Channel]):
         if endpoint not in self._channels:
             self._channels[endpoint] = self._open_channel(endpoint)
         return self._channels[endpoint]
+
+    async def renew_login(self) -> None:
+        """Renews it on another thread if it is due. Otherwise the next call would, on the event loop."""
+        import asyncio
+
+        if (login := self.endpoints[0].login) and login.is_due():
+            await asyncio.to_thread(login.id_token)
 
     def take_channels(self) -> list[_Channel]:
         channels, self._channels = self._channels, {}
@@ -62,12 +70,16 @@ class Retry(Generic[_Channel]):
         self.failures = 0
         self._seconds = seconds
         self._failing_since = 0.0
+        self._refusals = 0  # How often the login was refused.
+        self._refused_since = 0.0
         self._errors: dict[Endpoint, grpc.RpcError] = {}  # The last error from each endpoint.
 
     def pause_after(
         self, error: grpc.RpcError, reword: Callable[[Refusal], Refusal] = lambda refusal: refusal
     ) -> float:
         """How long to wait before the next try. Raises if there should be none."""
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED and self.endpoint.login:
+            return self._pause_for_login(self.endpoint.login, error)
         if error.code() not in _TRANSIENT:
             raise reword(refusal_from_error(error)) from None
         if not self.failures:
@@ -81,6 +93,19 @@ class Retry(Generic[_Channel]):
         if time.monotonic() >= self._failing_since + self._patience():
             raise self._unavailable() from None
         return _PAUSE_SECONDS
+
+    def _pause_for_login(self, login: Login, error: grpc.RpcError) -> float:
+        """A refused login is renewed for the next try. A provider that is down is awaited like a server."""
+        self._refusals += 1
+        if self._refusals == 1:
+            self._refused_since = time.monotonic()
+            if not login.note_refusal():
+                raise refusal_from_error(error) from None
+        if isinstance(login.problem, Unavailable) and time.monotonic() < self._refused_since + self._seconds:
+            return 1
+        if login.problem or self._refusals > _MAX_REFUSALS:
+            raise login.problem or refusal_from_error(error) from None
+        return 0
 
     def _patience(self) -> float:
         """How long to keep trying.

@@ -29,6 +29,7 @@ class Tunnels:
         # An interactive job may wait in its queue for hours, and through restarts of the dispatcher.
         retry = Retry(self._routes, self._retry_for)
         while True:
+            await self._routes.renew_login()
             call = TunnelServiceStub(retry.channel).OpenTunnel(metadata=retry.endpoint.metadata())
             async with Tunnel(call) as tunnel:
                 try:
@@ -51,6 +52,7 @@ class Tunnels:
         retry = Retry(self._routes, self._retry_for)
         request = ForwardPortRequest(job=job, pod=pod, port=port)
         while True:
+            await self._routes.renew_login()
             call = TunnelServiceStub(retry.channel).ForwardPort(request, metadata=retry.endpoint.metadata())
             try:
                 async for allowed in call:

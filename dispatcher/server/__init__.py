@@ -13,19 +13,20 @@ agents/     the streams to the clusters' agents
 jobs/       submitting, selecting and watching jobs
 files/      uploads, outputs and whole logs, in a folder or in S3
 rpc/        what all gRPC calls share
-auth/       tokens, permissions, secrets and the server's key
+auth/       tokens, sign-on, permissions, secrets and the server's key
 leader/     the lease, and the loop that runs the engine and commits every change
 runtime/    configuration, the clock, ids, and the sharing of the event loop
 """
 
 from dispatcher.server.offline.database import migrate_offline, recover_offline
 from dispatcher.server.offline.tokens import create_token_offline, list_tokens_offline, revoke_token_offline
-from dispatcher.server.runtime.config import ServerConfig
+from dispatcher.server.runtime.config import ServerConfig, SignOnConfig
 from dispatcher.server.server import Server
 
 __all__ = [
     "Server",
     "ServerConfig",
+    "SignOnConfig",
     "create_token_offline",
     "list_tokens_offline",
     "migrate_offline",

@@ -28,6 +28,7 @@ from dispatcher.api.v1.jobs_pb2_grpc import add_JobServiceServicer_to_server
 from dispatcher.api.v1.logs_pb2_grpc import add_LogServiceServicer_to_server
 from dispatcher.api.v1.measurements_pb2_grpc import add_MeasurementServiceServicer_to_server
 from dispatcher.api.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
+from dispatcher.api.v1.sign_on_pb2_grpc import add_SignOnServiceServicer_to_server
 from dispatcher.api.v1.tokens_pb2_grpc import add_TokenServiceServicer_to_server
 from dispatcher.api.v1.tunnels_pb2_grpc import (
     add_AgentTunnelServiceServicer_to_server,
@@ -38,6 +39,7 @@ from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.owners import token_owner
 from dispatcher.server.agents.registry import AgentRegistry
+from dispatcher.server.auth.credentials import Credentials
 from dispatcher.server.auth.home import ADMIN, default_database, ensure_home_token
 from dispatcher.server.auth.keys import ServerKey
 from dispatcher.server.auth.tokens import Tokens
@@ -73,6 +75,7 @@ from dispatcher.server.services.jobs import JobService
 from dispatcher.server.services.logs import LogService
 from dispatcher.server.services.measurements import MeasurementService
 from dispatcher.server.services.secrets import SecretService
+from dispatcher.server.services.sign_on import SignOnService
 from dispatcher.server.services.tokens import TokenService
 from dispatcher.server.services.tunnels import AgentTunnelService, TunnelService
 from dispatcher.server.tunnels.job_tunnels import JobTunnels
@@ -92,6 +95,7 @@ class Server:
     key: ServerKey  # `key.derive(purpose)` gives a key that the database does not hold
     leader: Leader
     tokens: Tokens
+    credentials: Credentials
     vault: Vault
     notifier: Notifier
     explainer: Explainer
@@ -172,6 +176,7 @@ class Server:
         leader = self.leader = Leader(storage, clock, await_clusters_for=config.silence_seconds)
         leader.on_commit.append(log_decisions)
         self.tokens = Tokens(leader)
+        self.credentials = self._open_credentials(stack, clock)
         self.vault = Vault(leader, self.key)
         self.notifier = Notifier(leader, self.vault)
         self.explainer = Explainer(leader)
@@ -182,7 +187,7 @@ class Server:
         self.monitor = UseMonitor(leader)
         tunnels = JobTunnels(leader, agents)
         self.on_cluster_deleted(self.tokens.end_temporary)
-        interceptor, status = CallInterceptor(leader, self.tokens), health.aio.HealthServicer()
+        interceptor, status = CallInterceptor(leader, self.credentials), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
         self.jobs = JobService(leader, Uploads(files))
         add_JobServiceServicer_to_server(self.jobs, listener)
@@ -196,6 +201,7 @@ class Server:
         add_MeasurementServiceServicer_to_server(MeasurementService(leader, self.monitor), listener)
         add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
         add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
+        add_SignOnServiceServicer_to_server(SignOnService(config.sign_on), listener)
         add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
         add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
         add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
@@ -249,6 +255,15 @@ class Server:
                 await asyncio.wait_for(listener.stop(_GRACE_SECONDS), _GRACE_SECONDS + 0.5)
 
         stack.push_async_callback(stop_serving)
+
+    def _open_credentials(self, stack: AsyncExitStack, clock: Clock) -> Credentials:
+        if self.config.sign_on is None:
+            return Credentials(self.tokens, None, clock)
+        from dispatcher.server.auth.sign_on import SignOn
+
+        sign_on = SignOn(self.config.sign_on, clock)
+        stack.callback(asyncio.create_task(sign_on.keep_fetching_keys()).cancel)
+        return Credentials(self.tokens, sign_on, clock)
 
     def _bind(self, listener: grpc.aio.Server) -> str:
         config = self.config

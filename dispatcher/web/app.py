@@ -34,7 +34,7 @@ _METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
 _MAX_FORM_BYTES = 2**14
 
-# Each page, and the gRPC call that shows the same data. A token may see the page if it may make that call.
+# Each page, and the gRPC call that shows the same data. Whoever may make that call may see the page.
 _PAGES: dict[str, tuple[Page, str]] = {
     "/": (fleet.fleet_page, "FleetService/ListClusters"),
     "/clusters/{cluster:[^/]+}": (fleet.cluster_page, "FleetService/ListClusters"),
@@ -74,6 +74,10 @@ def make_app(server: Server) -> web.Application:
     app.router.add_get("/sign-in", sign_in.by_link)
     app.router.add_post("/sign-in", sign_in.by_form)
     app.router.add_post("/sign-out", sign_in.sign_out)
+    if server.credentials.sign_on:
+        from dispatcher.web.sign_on import SignOnPages
+
+        SignOnPages(server.credentials.sign_on).add_to(app)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     return app
 

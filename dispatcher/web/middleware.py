@@ -10,8 +10,7 @@ from aiohttp.typedefs import Handler
 
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
-from dispatcher.server.auth.access import Caller, authorize
-from dispatcher.store.queries.tokens import Token
+from dispatcher.server.auth.access import Caller, Credential, authorize, caller_for
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.rendering import render
 from dispatcher.web.sessions import SERVER, Session, renew_session, session_of
@@ -44,7 +43,7 @@ def status_of(refusal: Refusal) -> int:
 
 
 def authenticated(page: Page, call: str) -> Handler:
-    """Returns a handler that shows the page only to tokens that may make the gRPC call."""
+    """Returns a handler that shows the page only to callers who may make the gRPC call."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
         session, caller = await caller_of(request, call)
@@ -63,13 +62,19 @@ def authenticated(page: Page, call: str) -> Handler:
 async def caller_of(request: web.Request, call: str) -> tuple[Session, Caller]:
     with request.app[SERVER].leader.answering():
         session = await session_of(request)
-        return session, authorize_token(request, session.token, call)
+        return session, authorize_viewer(request, session.credential, call)
 
 
-def authorize_token(request: web.Request, token: Token, call: str) -> Caller:
-    if token.scope.cluster:
+def authorize_viewer(request: web.Request, credential: Credential, call: str) -> Caller:
+    catalog = request.app[SERVER].leader.catalog
+    if caller_for(credential, catalog).cluster:
         raise Forbidden("a cluster's token is only for its agent; use a queue's or an admin's")
-    return authorize(f"/dispatcher.api.v1.{call}", token, request.app[SERVER].leader.catalog)
+    return authorize(f"/dispatcher.api.v1.{call}", credential, catalog)
+
+
+def sign_in_page(request: web.Request, status: int, problem: str, destination: str) -> web.Response:
+    sign_on = request.app[SERVER].config.sign_on is not None
+    return render(request, "sign_in.html", status, problem=problem, destination=destination, sign_on=sign_on)
 
 
 @web.middleware
@@ -78,7 +83,7 @@ async def refusals_as_pages(request: web.Request, handler: Handler) -> web.Strea
         return await handler(request)
     except Unauthenticated as refusal:
         destination = _posted_from(request) or (str(request.rel_url) if request.path != "/sign-in" else "/")
-        return render(request, "sign_in.html", 401, problem=str(refusal), destination=destination)
+        return sign_in_page(request, 401, str(refusal), destination)
     except Refusal as refusal:
         status, message = status_of(refusal), str(refusal)
     except web.HTTPNotFound:

@@ -13,9 +13,11 @@ from urllib.parse import parse_qsl
 from aiohttp import hdrs, web
 
 from dispatcher.api.errors import Forbidden, Unauthenticated
+from dispatcher.model.sign_on import Person
 from dispatcher.server import Server
-from dispatcher.store.queries.tokens import Token
+from dispatcher.server.auth.access import Credential
 from dispatcher.web.passes import Pass, Passes
+from dispatcher.web.person_tickets import is_person_ticket, read_person_ticket
 from dispatcher.web.tickets import read_ticket
 
 SERVER = web.AppKey("server", Server)
@@ -28,7 +30,7 @@ _COOKIE_SECONDS = 400 * 86_400  # the longest that browsers allow
 
 @dataclass(frozen=True, slots=True)
 class Session:
-    token: Token
+    credential: Credential
     held: Pass | None = None  # None if the token came in a header, which a proxy may add to every request
     until: float = 0
     form_token: str = ""  # Empty unless the session may act.
@@ -38,27 +40,31 @@ async def session_of(request: web.Request) -> Session:
     server, passes = request.app[SERVER], request.app[PASSES]
     scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() == "bearer" and secret.isascii():
-        return Session(await server.tokens.authenticate(secret.strip()))
+        return Session(await server.credentials.authenticate(secret.strip()))
     pass_cookie, renewal_cookie = _cookie_names(request)
     if not (text := request.cookies.get(pass_cookie)):
         raise Unauthenticated("")
     held = passes.read(text)
+    form_token = passes.form_token(held) if held.acts else ""
+    if is_person_ticket(held.credential):
+        person = read_person_ticket(server, held.credential)
+        return Session(person, held, person.expires_at, form_token)
     renewed_until = passes.renewed_until(held, request.cookies.get(renewal_cookie, ""))
     token, until = await read_ticket(server, held.credential, renewed_until)
-    return Session(token, held, until, passes.form_token(held) if held.acts else "")
+    return Session(token, held, until, form_token)
 
 
 def start_session(request: web.Request, response: web.Response, credential: str, *, acts: bool) -> None:
-    _set_cookie(
-        request, response, _cookie_names(request)[0], request.app[PASSES].issue(credential, acts=acts)
-    )
+    set_cookie(request, response, _cookie_names(request)[0], request.app[PASSES].issue(credential, acts=acts))
 
 
 def renew_session(request: web.Request, response: web.StreamResponse, session: Session) -> None:
+    if isinstance(session.credential, Person):  # Only the provider knows whether they are still welcome.
+        return
     until = request.app[SERVER].leader.clock.now() + SESSION_SECONDS
     if session.held and until - session.until > _RENEW_AFTER_SECONDS:
         renewal = request.app[PASSES].renewal(session.held, until)
-        _set_cookie(request, response, _cookie_names(request)[1], renewal)
+        set_cookie(request, response, _cookie_names(request)[1], renewal)
 
 
 def end_session(request: web.Request, response: web.Response) -> None:
@@ -81,20 +87,29 @@ async def check_may_act(request: web.Request, session: Session) -> None:
         raise Forbidden("the form is not from this session; open the job's page and try again")
 
 
-def _set_cookie(request: web.Request, response: web.StreamResponse, name: str, value: str) -> None:
+def is_https(request: web.Request) -> bool:
+    return request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
+
+
+def set_cookie(
+    request: web.Request, response: web.StreamResponse, name: str, value: str, seconds: int = _COOKIE_SECONDS
+) -> None:
     response.set_cookie(
         name,
         value,
-        max_age=_COOKIE_SECONDS,
+        max_age=seconds,
         httponly=True,
         # Lax lets a link from another site open a page. That is safe, because only a POST changes anything.
         samesite="Lax",
-        secure=request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https",
+        secure=is_https(request),
     )
 
 
-def _cookie_names(request: web.Request) -> tuple[str, str]:
-    """The names include the port, because browsers share cookies among the dispatchers of one host."""
+def cookie_name(request: web.Request) -> str:
+    """The name includes the port, because browsers share cookies among the dispatchers of one host."""
     port = request.host.rpartition(":")[2]
-    name = f"dispatcher-{port}" if port.isascii() and port.isdigit() else "dispatcher"
-    return name, f"{name}-renewal"
+    return f"dispatcher-{port}" if port.isascii() and port.isdigit() else "dispatcher"
+
+
+def _cookie_names(request: web.Request) -> tuple[str, str]:
+    return cookie_name(request), f"{cookie_name(request)}-renewal"

@@ -9,10 +9,11 @@ from aiohttp import web
 from dispatcher.api.addresses import TOKEN_FILE
 from dispatcher.api.errors import Forbidden, Unauthenticated
 from dispatcher.server import Server
+from dispatcher.server.auth import tokens
 from dispatcher.store.queries.tokens import Token
-from dispatcher.web.middleware import authorize_token, status_of
+from dispatcher.web.middleware import authorize_viewer, sign_in_page, status_of
 from dispatcher.web.passes import Passes
-from dispatcher.web.rendering import redirect, render
+from dispatcher.web.rendering import redirect
 from dispatcher.web.sessions import PASSES, SERVER, SESSION_SECONDS, end_session, own_form, start_session
 from dispatcher.web.tickets import EXPIRED, make_ticket, read_ticket
 
@@ -31,9 +32,7 @@ async def sign_in_link(server: Server, address: str, *, acts: bool = False) -> s
 async def by_link(request: web.Request) -> web.Response:
     server = request.app[SERVER]
     if "pass" not in request.query:
-        return render(
-            request, "sign_in.html", problem="", destination=_own_page(request.query.get("next", ""))
-        )
+        return sign_in_page(request, 200, "", own_page(request.query.get("next", "")))
     held = request.app[PASSES].read(request.query["pass"])
     with server.leader.answering():
         if not held.acts and held.text != held.credential:
@@ -44,16 +43,17 @@ async def by_link(request: web.Request) -> web.Response:
 
 async def by_form(request: web.Request) -> web.Response:
     server, form = request.app[SERVER], await own_form(request)
-    destination = _own_page(form.get("next", ""))
+    destination = own_page(form.get("next", ""))
     try:
         with server.leader.answering():
             token = await server.tokens.authenticate(form.get("token", "").strip())
             return _sign_in(request, token, destination, acts="read-only" not in form)
     except Unauthenticated as refusal:
-        status, problem = status_of(refusal), "that token is unknown or revoked"
+        fault = "has expired" if str(refusal) == tokens.EXPIRED else "is unknown or revoked"
+        status, problem = status_of(refusal), f"that token {fault}"
     except Forbidden as refusal:
         status, problem = status_of(refusal), str(refusal)
-    return render(request, "sign_in.html", status, problem=problem, destination=destination)
+    return sign_in_page(request, status, problem, destination)
 
 
 async def sign_out(request: web.Request) -> web.Response:
@@ -64,12 +64,12 @@ async def sign_out(request: web.Request) -> web.Response:
 
 
 def _sign_in(request: web.Request, token: Token, destination: str, *, acts: bool) -> web.Response:
-    authorize_token(request, token, "FleetService/ListClusters")
+    authorize_viewer(request, token, "FleetService/ListClusters")
     response = redirect(destination)
     until = request.app[SERVER].leader.clock.now() + SESSION_SECONDS
     start_session(request, response, make_ticket(token, until), acts=acts)
     return response
 
 
-def _own_page(address: str) -> str:
+def own_page(address: str) -> str:
     return address if _OWN_PAGE.fullmatch(address) else "/"

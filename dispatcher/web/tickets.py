@@ -2,7 +2,7 @@
 
 A token can run commands, and a browser sends its cookies to every port of a host. So a browser gets only
 a ticket, which opens the dashboard and nothing else. A ticket is signed with its token's digest. It
-therefore needs no storage, stays valid across restarts and takeovers, and ends when the token is revoked.
+therefore needs no storage, stays valid across restarts and takeovers, and ends with the token.
 Whoever can read the database can make one, so a ticket alone never lets its holder act.
 """
 

@@ -135,7 +135,12 @@ def decision_to_proto(decision):
         (replace(JOB, reason=None, cluster=None, finished_at=None), jobs.job_to_proto, jobs.job_from_proto),
         (replace(JOB, gpus=8, time_limit=1.5), jobs.job_to_proto, jobs.job_from_proto),
         (JobResult("n", JOB), jobs.result_to_proto, jobs.result_from_proto),
-        (TokenSummary("t", Scope(queues=("a", "b")), 5), tokens.token_to_proto, tokens.token_from_proto),
+        (TokenSummary("t", Scope(queues=("a", "b")), 5), tokens.TOKENS.to_proto, tokens.TOKENS.from_proto),
+        (
+            TokenSummary("t", Scope(admin=True, read_only=True), 5, expires_at=9.5),
+            tokens.TOKENS.to_proto,
+            tokens.TOKENS.from_proto,
+        ),
     ],
 )
 def test_round_trip(value, to_proto, from_proto):

@@ -168,3 +168,20 @@ def test_the_file_store_can_be_in_s3_with_its_credentials_from_a_secret():
     assert container["envFrom"] == [{"secretRef": {"name": "bucket-keys"}}]
     with pytest.raises(HelmError, match=r"files\.secretName"):
         rendered(DISPATCHER_CHART, files={"url": files["url"]})
+
+
+def test_single_sign_on_is_off_unless_an_issuer_is_set():
+    assert "oidc" not in str(pod_spec(DISPATCHER_CHART))
+    oidc = {"issuer": "https://id.invalid/a", "clientId": "d", "groupsClaim": "roles", "scopes": ["x", "y"]}
+    pod = pod_spec(DISPATCHER_CHART, oidc=oidc | {"caSecret": "roots"})
+    [container] = pod["containers"]
+    assert {each for each in container["args"] if "oidc" in each} == {
+        *("--oidc-issuer=https://id.invalid/a", "--oidc-client-id=d", "--oidc-groups-claim=roles"),
+        *("--oidc-scopes=x,y", "--oidc-ca=/etc/dispatcher/oidc/ca.crt"),
+    }
+    assert {"name": "oidc", "mountPath": "/etc/dispatcher/oidc", "readOnly": True} in container[
+        "volumeMounts"
+    ]
+    assert {"name": "oidc", "secret": {"secretName": "roots"}} in pod["volumes"]
+    with pytest.raises(HelmError, match="needs both"):
+        pod_spec(DISPATCHER_CHART, oidc={"issuer": "https://id.invalid"})

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from tests.support.issuer import issuer  # noqa: F401 (a fixture)
 from tests.support.service import Service
 
 

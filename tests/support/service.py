@@ -26,9 +26,11 @@ from dispatcher.api.v1 import (
     logs_pb2,
     measurements_pb2,
     secrets_pb2,
+    sign_on_pb2,
     tokens_pb2,
     tunnels_pb2,
 )
+from dispatcher.api.values import duration_to_proto
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
 from dispatcher.model.resources import Resources
@@ -53,6 +55,7 @@ METHODS = {
         logs_pb2,
         secrets_pb2,
         measurements_pb2,
+        sign_on_pb2,
         tokens_pb2,
         tunnels_pb2,
     )
@@ -222,8 +225,9 @@ class Service:
         await self.stop()
         await self.start(**changes)
 
-    async def token(self, name, **scope):
-        return Api(self, (await self.admin.CreateToken(name=name, scope=scope)).secret)
+    async def token(self, name, expires=None, **scope):
+        expires = duration_to_proto(expires)
+        return Api(self, (await self.admin.CreateToken(name=name, scope=scope, expires=expires)).secret)
 
     async def greet(
         self,

@@ -5,6 +5,7 @@ import pytest
 from yarl import URL
 
 from dispatcher.web import serve_web
+from tests.support.issuer import issuer  # noqa: F401 (a fixture)
 from tests.support.service import Service
 
 

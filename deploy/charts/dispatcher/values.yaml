@@ -32,6 +32,20 @@ files:
   # A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and, for a server other than Amazon's, AWS_ENDPOINT_URL.
   secretName: ""
 
+# Single sign-on. Register a public client, and its redirect addresses, with your OpenID Connect provider first.
+oidc:
+  # The provider's URL. Empty: only tokens are accepted.
+  issuer: ""
+  clientId: ""
+  # The claim that names a person. Empty: email, or else sub.
+  userClaim: ""
+  # The claim that lists their groups. Empty: groups.
+  groupsClaim: ""
+  # What to ask for besides openid. Empty: those of email, profile, groups and offline_access that it supports.
+  scopes: []
+  # A Secret whose key `ca.crt` holds the signer of the provider's certificate, if that is private.
+  caSecret: ""
+
 # How long finished jobs and their files are kept, such as 90d. Empty: for ever.
 retention: ""
 

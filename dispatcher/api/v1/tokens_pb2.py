@@ -22,32 +22,33 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64ispatcher/api/v1/tokens.proto\x12\x11\x64ispatcher.api.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"7\n\x05Scope\x12\r\n\x05\x61\x64min\x18\x01 \x01(\x08\x12\x0e\n\x06queues\x18\x02 \x03(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\"n\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05scope\x18\x02 \x01(\x0b\x32\x18.dispatcher.api.v1.Scope\x12.\n\ncreated_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"K\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05scope\x18\x02 \x01(\x0b\x32\x18.dispatcher.api.v1.Scope\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\">\n\x12ListTokensResponse\x12(\n\x06tokens\x18\x01 \x03(\x0b\x32\x18.dispatcher.api.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xa5\x02\n\x0cTokenService\x12\\\n\x0b\x43reateToken\x12%.dispatcher.api.v1.CreateTokenRequest\x1a&.dispatcher.api.v1.CreateTokenResponse\x12Y\n\nListTokens\x12$.dispatcher.api.v1.ListTokensRequest\x1a%.dispatcher.api.v1.ListTokensResponse\x12\\\n\x0bRevokeToken\x12%.dispatcher.api.v1.RevokeTokenRequest\x1a&.dispatcher.api.v1.RevokeTokenResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64ispatcher/api/v1/tokens.proto\x12\x11\x64ispatcher.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"K\n\x05Scope\x12\r\n\x05\x61\x64min\x18\x01 \x01(\x08\x12\x0e\n\x06queues\x18\x02 \x03(\t\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\x12\x12\n\tread_only\x18\x8c\x01 \x01(\x08\"\x9f\x01\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05scope\x18\x02 \x01(\x0b\x32\x18.dispatcher.api.v1.Scope\x12.\n\ncreated_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\nexpires_at\x18\x8c\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"x\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05scope\x18\x02 \x01(\x0b\x32\x18.dispatcher.api.v1.Scope\x12+\n\x07\x65xpires\x18\x8c\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"O\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12(\n\x05token\x18\x8c\x01 \x01(\x0b\x32\x18.dispatcher.api.v1.Token\"\x13\n\x11ListTokensRequest\">\n\x12ListTokensResponse\x12(\n\x06tokens\x18\x01 \x03(\x0b\x32\x18.dispatcher.api.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xa5\x02\n\x0cTokenService\x12\\\n\x0b\x43reateToken\x12%.dispatcher.api.v1.CreateTokenRequest\x1a&.dispatcher.api.v1.CreateTokenResponse\x12Y\n\nListTokens\x12$.dispatcher.api.v1.ListTokensRequest\x1a%.dispatcher.api.v1.ListTokensResponse\x12\\\n\x0bRevokeToken\x12%.dispatcher.api.v1.RevokeTokenRequest\x1a&.dispatcher.api.v1.RevokeTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dispatcher.api.v1.tokens_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCOPE']._serialized_start=86
-  _globals['_SCOPE']._serialized_end=141
-  _globals['_TOKEN']._serialized_start=143
-  _globals['_TOKEN']._serialized_end=253
-  _globals['_CREATETOKENREQUEST']._serialized_start=255
-  _globals['_CREATETOKENREQUEST']._serialized_end=330
-  _globals['_CREATETOKENRESPONSE']._serialized_start=332
-  _globals['_CREATETOKENRESPONSE']._serialized_end=369
-  _globals['_LISTTOKENSREQUEST']._serialized_start=371
-  _globals['_LISTTOKENSREQUEST']._serialized_end=390
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=392
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=454
-  _globals['_REVOKETOKENREQUEST']._serialized_start=456
-  _globals['_REVOKETOKENREQUEST']._serialized_end=490
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=492
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=513
-  _globals['_TOKENSERVICE']._serialized_start=516
-  _globals['_TOKENSERVICE']._serialized_end=809
+  _globals['_SCOPE']._serialized_start=118
+  _globals['_SCOPE']._serialized_end=193
+  _globals['_TOKEN']._serialized_start=196
+  _globals['_TOKEN']._serialized_end=355
+  _globals['_CREATETOKENREQUEST']._serialized_start=357
+  _globals['_CREATETOKENREQUEST']._serialized_end=477
+  _globals['_CREATETOKENRESPONSE']._serialized_start=479
+  _globals['_CREATETOKENRESPONSE']._serialized_end=558
+  _globals['_LISTTOKENSREQUEST']._serialized_start=560
+  _globals['_LISTTOKENSREQUEST']._serialized_end=579
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=581
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=643
+  _globals['_REVOKETOKENREQUEST']._serialized_start=645
+  _globals['_REVOKETOKENREQUEST']._serialized_end=679
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=681
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=702
+  _globals['_TOKENSERVICE']._serialized_start=705
+  _globals['_TOKENSERVICE']._serialized_end=998
 # @@protoc_insertion_point(module_scope)

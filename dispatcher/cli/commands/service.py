@@ -67,6 +67,23 @@ _SERVER_OPTIONS = (
     click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain."),
     click.option("--tls-key", type=_FILE, help="The certificate's private key."),
     click.option("--insecure", is_flag=True, help="Allow an address other than loopback without TLS."),
+    click.option("--oidc-issuer", metavar="URL", help="Let people sign on at this OpenID Connect provider."),
+    click.option("--oidc-client-id", metavar="ID", help="The dispatcher's public client at that provider."),
+    click.option(
+        "--oidc-user-claim",
+        metavar="CLAIM",
+        help="The claim that names a person. Default: email, or else sub.",
+    ),
+    click.option(
+        "--oidc-groups-claim", metavar="CLAIM", help="The claim with their groups. Default: groups."
+    ),
+    click.option(
+        "--oidc-scopes",
+        metavar="S,...",
+        help="What to ask for besides openid. Default: those of email, profile, groups and offline_access "
+        "that the provider supports.",
+    ),
+    click.option("--oidc-ca", type=_FILE, help="The signer of the provider's certificate, if it is private."),
     output_option,
 )
 

@@ -22,7 +22,8 @@ from dispatcher.formats.documents import read_bytes
 from dispatcher.formats.fleet import read_fleet
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Fleet
-from dispatcher.server import Server, ServerConfig
+from dispatcher.model.sign_on import Registration
+from dispatcher.server import Server, ServerConfig, SignOnConfig
 from dispatcher.server.explain.hardware import fleet_warnings
 from dispatcher.web import serve_web, sign_in_link
 
@@ -40,7 +41,7 @@ _FIRST_AGENT = (
 
 
 def run_serve(web: str, as_json: bool, **options: Any) -> None:
-    config = ServerConfig(home=home(), **options)
+    config = _config(**options)
 
     async def serve() -> None:
         stop = asyncio.Event()
@@ -56,7 +57,7 @@ def run_serve(web: str, as_json: bool, **options: Any) -> None:
 
 
 def run_up(fleet_file: str | None, web: str, as_json: bool, enforce: bool = False, **options: Any) -> None:
-    config = ServerConfig(home=home(), may_stand_by=False, **options)
+    config = _config(may_stand_by=False, **options)
     data = b"" if fleet_file is None else read_bytes(fleet_file)
     fleet = Fleet() if fleet_file is None else read_fleet(data, fleet_file, warn)
     for warning in fleet.warnings():
@@ -88,6 +89,20 @@ def run_up(fleet_file: str | None, web: str, as_json: bool, enforce: bool = Fals
 
     start_logging("dispatcher", logging.WARNING)
     asyncio.run(up())
+
+
+def _config(**options: Any) -> ServerConfig:
+    flags = {
+        name.removeprefix("oidc_"): options.pop(name) for name in list(options) if name.startswith("oidc_")
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    if not given:
+        return ServerConfig(home=home(), **options)
+    if not {"issuer", "client_id"} <= given.keys():
+        raise Invalid("", "single sign-on needs both --oidc-issuer and --oidc-client-id")
+    scopes = tuple(given.pop("scopes", "").replace(",", " ").split())
+    registration = Registration(given.pop("issuer").strip(), given.pop("client_id").strip(), scopes)
+    return ServerConfig(home=home(), sign_on=SignOnConfig(registration, **given), **options)
 
 
 @asynccontextmanager

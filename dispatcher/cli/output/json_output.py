@@ -247,6 +247,8 @@ def token_json(token: TokenSummary) -> Json:
         "queues": token.scope.queues,
         "cluster": token.scope.cluster or None,
         "createdAt": time_json(token.created_at),
+        "expiresAt": time_json(token.expires_at),
+        "readOnly": token.scope.read_only,
     }
 
 

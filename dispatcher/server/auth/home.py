@@ -35,7 +35,8 @@ def ensure_home_token(connection: Connection, home: Path, now: float) -> None:
     """
     path = home / TOKEN_FILE
     if path.exists():
-        if find_token(connection, digest_of(path.read_text("utf-8-sig", errors="replace").strip())):
+        known = find_token(connection, digest_of(path.read_text("utf-8-sig", errors="replace").strip()))
+        if known and not known.has_expired(now):
             return
         previous = path.replace(path.with_suffix(".previous"))
         log.warning("this database does not know the token in %s; moved it to %s", path, previous)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from dispatcher.api.errors import Unauthenticated
 from dispatcher.api.views import Scope
 from dispatcher.model import limits
-from dispatcher.model.checks import check_name, check_range
+from dispatcher.model.checks import check_duration, check_name, check_range
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.model.errors import Invalid
 from dispatcher.server.leader.leader import Leader
@@ -16,13 +17,19 @@ from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.queries.tokens import Token, add_token, digest_of, find_token, list_tokens, remove_token
 
 REVOKED = "the token is unknown or revoked; set DISPATCHER_TOKEN to one from `dispatcher token create`"
+EXPIRED = "the token has expired; set DISPATCHER_TOKEN to a new one from `dispatcher token create`"
 
 
-def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
+def new_token(name: str, scope: Scope, now: float, expires: float | None = None) -> tuple[Token, str]:
     """Returns a token, which is not yet stored, and its secret."""
     check_name("name", name)
     if name == SYSTEM:
         raise Invalid("name", f"the audit uses {SYSTEM!r} for the dispatcher itself; choose another name")
+    check_duration("expires", expires, zero=False)
+    if scope.read_only and scope.cluster:
+        raise Invalid("scope.readOnly", "cannot go with a cluster, since an agent must report; give only one")
+    if scope.read_only and not scope.queues:
+        scope = replace(scope, admin=True)
     if [scope.admin, bool(scope.queues), bool(scope.cluster)].count(True) != 1:
         raise Invalid("scope", "give exactly one of admin, queues and cluster")
     check_range("scope.queues", len(scope.queues), 0, limits.MAX_ENTRIES)
@@ -31,7 +38,8 @@ def new_token(name: str, scope: Scope, now: float) -> tuple[Token, str]:
     if scope.cluster:
         check_name("scope.cluster", scope.cluster)
     secret = f"dsp_{secrets.token_urlsafe(32)}"
-    return Token(name=name, scope=scope, created_at=now, digest=digest_of(secret)), secret
+    expires_at = None if expires is None else now + expires
+    return Token(name, scope, created_at=now, expires_at=expires_at, digest=digest_of(secret)), secret
 
 
 class Tokens:
@@ -61,7 +69,7 @@ class Tokens:
             if token is None:
                 raise Unauthenticated(REVOKED)
             cache[digest] = token
-        self.check_not_revoked(token)
+        self.check_valid(token)
         return token
 
     async def by_fingerprint(self, fingerprint: str) -> Token | None:
@@ -70,16 +78,20 @@ class Tokens:
         token = _starting_with(fingerprint, cache.values())
         if token := token or _starting_with(fingerprint, await self._leader.storage.read(list_tokens)):
             cache[token.digest] = token
-        return None if token is None or token.digest in self._revoked else token
+        if token is None or token.digest in self._revoked or token.has_expired(self._leader.clock.now()):
+            return None
+        return token
 
-    def check_not_revoked(self, token: Token) -> None:
+    def check_valid(self, token: Token) -> None:
         if token.digest in self._revoked:
             raise Unauthenticated(REVOKED)
+        if token.has_expired(self._leader.clock.now()):
+            raise Unauthenticated(EXPIRED)
 
-    async def create(self, name: str, scope: Scope, actor: str) -> str:
-        token, secret = new_token(name, scope, self._leader.clock.now())
+    async def create(self, name: str, scope: Scope, expires: float | None, actor: str) -> tuple[Token, str]:
+        token, secret = new_token(name, scope, self._leader.clock.now(), expires)
         await self._leader.write(lambda connection: add_token(connection, token, actor))
-        return secret
+        return token, secret
 
     def create_temporary(self, cluster: str) -> str:
         token, secret = new_token("local-agent", Scope(cluster=cluster), self._leader.clock.now())

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from dispatcher.model.changes import Changes
 from dispatcher.model.fleet import QueueSpec, Settings
+from dispatcher.model.sign_on import Person
 
 
 class Catalog:
@@ -33,3 +35,26 @@ class Catalog:
         for name in found:
             found += self._children.get(name, ())
         return frozenset(found)
+
+    def queues_of(self, person: Person) -> frozenset[str] | None:
+        """The queues that the person may use, or None if they are an admin."""
+        if not set(self.settings.admin_groups).isdisjoint(person.groups):
+            return None
+        keys = [("user", _user_key(person.name)), *(("group", group) for group in person.groups)]
+        return self.with_descendants({queue for key in keys for queue in self._listing.get(key, ())})
+
+    @cached_property
+    def _listing(self) -> Mapping[tuple[str, str], list[str]]:
+        """The queues that list each user and each group."""
+        listing = defaultdict(list)
+        for queue in self.queues.values():
+            for user in queue.users:
+                listing["user", _user_key(user)].append(queue.name)
+            for group in queue.groups:
+                listing["group", group].append(queue.name)
+        return listing
+
+
+def _user_key(name: str) -> str:
+    """Email addresses match in any letter case. Beyond ASCII, two people's names could fold into one."""
+    return name.lower() if "@" in name and name.isascii() else name

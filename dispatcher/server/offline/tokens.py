@@ -14,10 +14,17 @@ from dispatcher.store.queries.tokens import Token, add_token, list_tokens, remov
 
 
 def create_token_offline(
-    url: str, name: str, admin: bool = False, queues: Sequence[str] = (), cluster: str = ""
+    url: str,
+    name: str,
+    admin: bool = False,
+    queues: Sequence[str] = (),
+    cluster: str = "",
+    *,
+    read_only: bool = False,
+    expires: float | None = None,
 ) -> str:
     """Returns the new token's secret. A running dispatcher accepts it at once."""
-    token, secret = new_token(name, Scope(admin=admin, queues=tuple(queues), cluster=cluster), time.time())
+    token, secret = new_token(name, Scope(admin, tuple(queues), cluster, read_only), time.time(), expires)
     with open_offline(url) as database, leaseless_transaction(database) as connection:
         add_token(connection, token, ACTOR)
     return secret

@@ -14,7 +14,6 @@ from dispatcher.model.agents import AgentId
 from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Refusal
 from dispatcher.server.auth.access import Caller
-from dispatcher.store.queries.tokens import Token
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -34,8 +33,8 @@ class AgentRefusal(Refusal):
 class StreamingCall:
     """A handle by which any task can end a stream, even one that is blocked on a peer that does not read."""
 
-    def __init__(self, token: Token) -> None:
-        self.token = token
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
         self.ending: asyncio.Future[Exception] = asyncio.Future()
 
     def end(self, cause: Exception) -> None:

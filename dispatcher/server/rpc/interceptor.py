@@ -1,4 +1,4 @@
-"""Wraps every gRPC call: checks that the leader is ready and the token valid, and reports refusals."""
+"""Wraps every gRPC call: checks that the leader is ready and the caller allowed, and reports refusals."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from dispatcher.api.errors import Unauthenticated, refusal_to_status
+from dispatcher.api.errors import Unauthenticated, Unavailable, refusal_to_status
+from dispatcher.model.changes import Changes
 from dispatcher.model.errors import Refusal
-from dispatcher.server.auth.access import OPEN_CALLS, Caller, authorize
-from dispatcher.server.auth.tokens import REVOKED, Tokens
+from dispatcher.model.sign_on import Person
+from dispatcher.server.auth.access import OPEN_CALLS, Caller, authorize, has_lost_access
+from dispatcher.server.auth.credentials import Credentials
+from dispatcher.server.auth.tokens import REVOKED
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.rpc.calls import CALLER, STREAM, AgentRefusal, Context, StreamingCall, current_caller
 from dispatcher.store.queries.tokens import Token
@@ -24,14 +27,20 @@ log = logging.getLogger(__name__)
 
 _Handler = Any  # grpc.RpcMethodHandler, which is a named tuple
 
+# A login lasts minutes, and a client then renews it and resumes its stream. A shell cannot be resumed, so as
+# with ssh, the login is checked only when a tunnel opens.
+_TUNNELS = "/dispatcher.api.v1.TunnelService/"
+_EXPIRY_CHECK_SECONDS = 60  # The event loop's timers stand still while the machine sleeps.
+
 
 class CallInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, leader: Leader, tokens: Tokens) -> None:
+    def __init__(self, leader: Leader, credentials: Credentials) -> None:
         self._leader = leader
-        self._tokens = tokens
+        self._credentials = credentials
         self._streams: dict[StreamingCall, None] = {}
         leader.on_reset.append(self.end_streams)
-        tokens.on_revoke.append(self._end_streams_of)
+        leader.on_commit.append(self._end_streams_without_access)
+        credentials.tokens.on_revoke.append(self._end_streams_of)
 
     def end_streams(self, refusal: Refusal) -> None:
         for stream in self._streams:
@@ -39,8 +48,15 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
 
     def _end_streams_of(self, token: Token) -> None:
         for stream in self._streams:
-            if stream.token.digest == token.digest:
+            if isinstance(held := stream.caller.credential, Token) and held.digest == token.digest:
                 stream.end(Unauthenticated(REVOKED))
+
+    def _end_streams_without_access(self, changes: Changes) -> None:
+        """The refusal is one that clients retry, so a stream resumes if the person may still have it."""
+        for stream in self._streams if changes.queues or changes.settings else ():
+            caller = stream.caller
+            if isinstance(caller.credential, Person) and has_lost_access(caller, self._leader.catalog):
+                stream.end(Unavailable(f"an admin has changed what {caller.name} may use"))
 
     async def intercept_service(
         self,
@@ -61,14 +77,15 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         )
         behaviour = getattr(handler, arity)
         if handler.response_streaming:
-            behaviour = partial(self._stream, behaviour)
+            behaviour = partial(self._stream, handler_call_details.method, behaviour)
         return handler._replace(
             response_serializer=_to_bytes, **{arity: partial(self._call, handler_call_details, behaviour)}
         )
 
     async def _caller_of(self, details: grpc.HandlerCallDetails) -> Caller:
-        token = await self._tokens.authenticate(_secret(details))
-        return authorize(details.method, token, self._leader.catalog)
+        if not (secret := _secret(details)):
+            raise self._credentials.missing()
+        return authorize(details.method, await self._credentials.authenticate(secret), self._leader.catalog)
 
     async def _call(
         self,
@@ -91,7 +108,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             await context.abort(grpc.StatusCode.INTERNAL, "an unexpected error; see the dispatcher's log")
 
     async def _stream(
-        self, behaviour: Callable[..., AsyncGenerator[Any, None]], request: Any, context: Context
+        self, method: str, behaviour: Callable[..., AsyncGenerator[Any, None]], request: Any, context: Context
     ) -> None:
         """Sends a stream's messages from a separate task, so that the call can be ended at any time."""
 
@@ -103,14 +120,23 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         # Send the headers now. Otherwise they go with the first message, and gRPC cannot send a status while
         # that write is blocked.
         await context.send_initial_metadata(())
-        stream = StreamingCall(current_caller().token)
-        self._tokens.check_not_revoked(stream.token)
+        credential = current_caller().credential
+        self._credentials.check_valid(credential)
+        stream = StreamingCall(authorize(method, credential, self._leader.catalog))
+        CALLER.set(stream.caller)  # The fleet may have changed while the headers were sent.
+        outlasts = isinstance(credential, Person) and method.startswith(_TUNNELS)
+        expires_at = None if outlasts else credential.expires_at
         STREAM.set(stream)
         self._streams[stream] = None
         sending = asyncio.create_task(send())
         either: list[asyncio.Future[Any]] = [sending, stream.ending]
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            while not (sending.done() or stream.ending.done()):
+                timeout = None
+                if expires_at is not None:
+                    self._credentials.check_valid(credential)
+                    timeout = min(expires_at - self._leader.clock.now(), _EXPIRY_CHECK_SECONDS)
+                await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         finally:
             del self._streams[stream]
             sending.cancel()
@@ -128,11 +154,7 @@ def _to_bytes(answer: Message | bytes) -> bytes:
 def _secret(details: grpc.HandlerCallDetails) -> str:
     header = next((value for key, value in details.invocation_metadata or () if key == "authorization"), "")
     scheme, _, secret = str(header).partition(" ")
-    if scheme.lower() != "bearer" or not secret.strip():
-        raise Unauthenticated(
-            "the call has no token; set DISPATCHER_TOKEN, or send the metadata `authorization: Bearer TOKEN`"
-        )
-    return secret.strip()
+    return secret.strip() if scheme.lower() == "bearer" else ""
 
 
 async def _refuse(refusal: Refusal, request: Any, context: Context) -> None:

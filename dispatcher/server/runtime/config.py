@@ -7,7 +7,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dispatcher.api.addresses import is_loopback, split_address
+from dispatcher.model.checks import check_claimed_name
 from dispatcher.model.errors import Invalid
+from dispatcher.model.sign_on import Registration, is_secure_url
+
+
+@dataclass(frozen=True, slots=True)
+class SignOnConfig:
+    registration: Registration
+    user_claim: str = ""  # empty means `email`, or `sub` for a person without one
+    groups_claim: str = "groups"
+    ca: Path | None = None  # the signer of the provider's certificate; None means the system's roots
+
+    def __post_init__(self) -> None:
+        issuer = self.registration.issuer
+        if not is_secure_url(issuer) or "?" in issuer or "#" in issuer or "/.well-known/" in issuer:
+            raise Invalid(
+                "--oidc-issuer",
+                "must be the provider's https URL, with no query or /.well-known/; http will do on loopback",
+            )
+        check_claimed_name("--oidc-client-id", self.registration.client_id)
+        if self.ca:
+            try:
+                ssl.create_default_context(cafile=self.ca)
+            except OSError:
+                raise Invalid("--oidc-ca", f"{self.ca} holds no certificate; give a PEM file") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +48,7 @@ class ServerConfig:
     heartbeat_seconds: float = 2.5  # an agent leaves a frozen leader after four missed heartbeats
     key_file: Path | None = None  # None means the file `key` in the home folder
     forget_key: str = ""  # the id of a lost key, whose secrets are deleted at the start
+    sign_on: SignOnConfig | None = None
 
     @property
     def key_path(self) -> Path:

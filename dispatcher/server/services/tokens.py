@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dispatcher.api.tokens import scope_from_proto, token_to_proto
+from dispatcher.api.tokens import SCOPES, TOKENS
 from dispatcher.api.v1 import tokens_pb2 as pb
 from dispatcher.api.v1.tokens_pb2_grpc import TokenServiceServicer
+from dispatcher.api.values import read_duration
 from dispatcher.model.checks import check_name
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.leader.storage import Storage
@@ -18,13 +19,12 @@ class TokenService(TokenServiceServicer):
         self._storage = storage
 
     async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:
-        secret = await self._tokens.create(
-            request.name, scope_from_proto(request.scope), current_caller().name
-        )
-        return pb.CreateTokenResponse(secret=secret)
+        scope, expires = SCOPES.from_proto(request.scope), read_duration(request, "expires")
+        token, secret = await self._tokens.create(request.name, scope, expires, current_caller().name)
+        return pb.CreateTokenResponse(secret=secret, token=TOKENS.to_proto(token))
 
     async def ListTokens(self, request: pb.ListTokensRequest, context: Context) -> pb.ListTokensResponse:
-        return pb.ListTokensResponse(tokens=map(token_to_proto, await self._storage.read(list_tokens)))
+        return pb.ListTokensResponse(tokens=map(TOKENS.to_proto, await self._storage.read(list_tokens)))
 
     async def RevokeToken(self, request: pb.RevokeTokenRequest, context: Context) -> pb.RevokeTokenResponse:
         check_name("name", request.name)

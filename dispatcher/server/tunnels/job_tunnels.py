@@ -42,7 +42,7 @@ _Frames = AsyncGenerator[TunnelFrame, None]
 
 @dataclass(frozen=True, slots=True)
 class _Forward:
-    token_digest: str
+    owner: str
     pod: WatchedPod
     port: int
 
@@ -92,7 +92,7 @@ class JobTunnels:
             await self._agent_of(pod)
             await self._audit(caller, DecisionKind.PORT_FORWARD, pod, f"port {asked.port}")
             id = secrets.token_hex(16)
-            self._forwards[id] = _Forward(caller.token.digest, pod, asked.port)
+            self._forwards[id] = _Forward(caller.owner, pod, asked.port)
             try:
                 yield pb.ForwardPortResponse(id=id, chosen=pb.ChosenPod(job=job_id, pod=pod.name))
                 await pod.gone.wait()
@@ -103,7 +103,7 @@ class JobTunnels:
     async def connect(self, caller: Caller, id: str, incoming: AsyncIterator[TunnelFrame]) -> _Frames:
         """One connection to a forwarded port. It needs no SQL, since a browser opens dozens."""
         forward = self._forwards.get(id)
-        if forward is None or forward.token_digest != caller.token.digest:
+        if forward is None or forward.owner != caller.owner:
             raise NotFound("the port is no longer being forwarded")
         with self._counted(caller):
             async with aclosing(

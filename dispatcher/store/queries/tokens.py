@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection, select
 
@@ -26,6 +27,10 @@ def digest_of(secret: str) -> str:
 
 
 def add_token(connection: Connection, token: Token, actor: str) -> None:
+    """It replaces a token of its name that has expired."""
+    connection.execute(
+        tokens.delete().filter_by(name=token.name).where(tokens.c.expires_at <= token.created_at)
+    )
     if connection.execute(select(tokens.c.name).filter_by(name=token.name)).first():
         raise Conflict(f"a token named {token.name!r} exists; revoke it first, or choose another name")
     connection.execute(
@@ -36,6 +41,8 @@ def add_token(connection: Connection, token: Token, actor: str) -> None:
             queues=token.scope.queues,
             cluster=token.scope.cluster or None,
             created_at=token.created_at,
+            expires_at=token.expires_at,
+            read_only=token.scope.read_only,
         )
     )
     _audit(connection=connection, token=token, reason="Created", actor=actor, now=token.created_at)
@@ -64,8 +71,9 @@ def list_tokens(connection: Connection) -> list[Token]:
 def _token_from(row: AnyRow) -> Token:
     return Token(
         name=row.name,
-        scope=Scope(row.admin, tuple(row.queues), row.cluster or ""),
+        scope=Scope(row.admin, tuple(row.queues), row.cluster or "", row.read_only),
         created_at=row.created_at,
+        expires_at=row.expires_at,
         digest=row.digest,
     )
 
@@ -76,5 +84,7 @@ def _audit(connection: Connection, token: Token, reason: str, actor: str, now: f
         reach = "an admin"
     else:
         reach = f"the cluster {scope.cluster}" if scope.cluster else f"the queues {', '.join(scope.queues)}"
-    message = f"{reason.lower()} the token {token.name}, for {reach}"
+    message = f"{reason.lower()} the {'read-only ' * scope.read_only}token {token.name}, for {reach}"
+    if token.expires_at is not None:
+        message += f", until {datetime.fromtimestamp(token.expires_at, UTC):%Y-%m-%d %H:%M:%S} UTC"
     add_decisions(connection, [Decision(now, DecisionKind.TOKEN, actor, reason=reason, message=message)])

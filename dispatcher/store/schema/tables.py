@@ -91,6 +91,8 @@ tokens = Table(
     _required("queues", JSON),
     Column("cluster", Text),
     _required("created_at", Double),
+    Column("expires_at", Double),
+    _flag("read_only"),
     Index("tokens_by_digest", "digest", unique=True),
 )
 

@@ -16,7 +16,7 @@ from dispatcher.api.views import JobSummary
 from dispatcher.model.states import JobState, Reason
 from dispatcher.server.rpc.calls import call_as
 from dispatcher.store.queries.reruns import earlier_jobs
-from dispatcher.web.middleware import Page, authorize_token
+from dispatcher.web.middleware import Page, authorize_viewer
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.rendering import redirect
 from dispatcher.web.sessions import check_may_act
@@ -42,7 +42,9 @@ async def offered_actions(context: PageContext, job: JobSummary) -> list[str]:
     if stored and not stored.replaced:
         for name, action in ACTIONS.items():
             with suppress(Forbidden):
-                caller = authorize_token(context.request, context.caller.token, f"JobService/{action.call}")
+                caller = authorize_viewer(
+                    context.request, context.caller.credential, f"JobService/{action.call}"
+                )
                 caller.check_may_change(job, stored.owner)
                 offered += [name] * action.applies(job)
     return offered

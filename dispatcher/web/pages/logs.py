@@ -93,7 +93,7 @@ async def download(context: PageContext) -> web.StreamResponse:
             await response.prepare(context.request)
             try:
                 while chunk:
-                    context.server.tokens.check_not_revoked(context.caller.token)
+                    context.server.credentials.check_valid(context.caller.credential)
                     await response.write(
                         _note(chunk.note) if chunk.note else joined.add(chunk.pod, chunk.data)
                     )

@@ -1,3 +1,6 @@
+import re
+from datetime import datetime
+
 import pytest
 
 
@@ -81,3 +84,27 @@ def test_revoking_the_last_admin_token_says_how_to_get_another(run, tmp_path):
         run("token", "create", name, "--admin", *database)
     assert not run("token", "revoke", "first", *database).stderr
     assert "token create NAME --admin --database" in run("token", "revoke", "last", *database).stderr
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_token_may_expire_and_be_read_only(run, tmp_path, offline):
+    database = ("--database", f"sqlite:///{tmp_path}/offline.db") * offline
+    secret = run.json("token", "create", "scraper", "--read-only", "--expires", "30d", *database)["token"]
+    [token] = [token for token in run.json("token", "list", *database) if token["name"] == "scraper"]
+    lasts = datetime.fromisoformat(token["expiresAt"]) - datetime.fromisoformat(token["createdAt"])
+    assert (token["admin"], token["readOnly"], round(lasts.total_seconds())) == (True, True, 30 * 86_400)
+    assert re.search(r"scraper +admin \(read-only\) .*\d\n", run("token", "list", *database).stdout)
+    if not offline:
+        assert "read-only token" in run("whoami", DISPATCHER_TOKEN=secret).stdout
+        assert "read-only" in run("cordon", "east", code=1, DISPATCHER_TOKEN=secret).stderr
+    run("token", "revoke", "scraper", *database)
+    for flags in (("--admin", "--expires", "0"), ("--cluster", "east", "--read-only")):
+        run("token", "create", "odd", *flags, *database, code=2)
+
+
+def test_without_single_sign_on_there_is_no_login(run):
+    assert "has no single sign-on" in run("login", code=1).stderr
+    assert run.json("logout") == {"loggedOut": False}
+    assert run.json("whoami")["owner"] == "token:admin"
+    ports = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
+    assert "needs both" in run("serve", *ports, "--oidc-client-id", "dispatcher", code=2).stderr

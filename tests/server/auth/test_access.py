@@ -51,6 +51,7 @@ ALLOWED = {
     "CreateToken": ADMIN,
     "ListTokens": ADMIN,
     "RevokeToken": ADMIN,
+    "GetIdentity": USERS | {"cluster", "guest"},
     "SetSecret": USERS,
     "ListSecrets": USERS,
     "DeleteSecret": USERS,
@@ -67,6 +68,12 @@ ALLOWED = {
     "ListOutputs": USERS,
     "ReadFiles": USERS | {"cluster"},
     "PutLogSegment": {"admin", "cluster"},
+}
+OPEN = {"GetProvider"}
+READS = {
+    *("GetJob", "ListJobs", "ListSubmitters", "WatchJobs", "GetSweep", "ReadLogs", "ListDecisions"),
+    *("ExplainJob", "PreviewJobs", "PreviewFleet", "ListPodUse", "GetUsage", "ExportScenario"),
+    *("GetFleet", "DiffFleet", "ListQueues", "ListClusters", "ListFlavors", "ListNodes", "GetIdentity"),
 }
 TREE = [{"name": "research"}, {"name": "vision", "parent": "research"}, {"name": "ads"}]
 
@@ -87,26 +94,46 @@ async def answer(api, name):
 
 
 def test_the_tables_list_every_call_of_the_api():
-    assert ALLOWED.keys() == METHODS.keys()
-    assert access.CALLS.keys() == set(map(path_of, METHODS.values()))
+    assert ALLOWED.keys() | OPEN == METHODS.keys()
+    assert access.CALLS.keys() == {path_of(METHODS[name]) for name in ALLOWED}
+    assert access.CALLS.keys() >= access.READS
 
 
-async def test_every_call_with_every_kind_of_token(service):
-    holders = {
-        "admin": service.admin,
-        "queue": await service.token("ada", queues=["default"]),
-        "cluster": await service.token("east", cluster="east"),
-    }
+async def test_every_call_with_every_kind_of_caller(issuer, service):
+    await service.restart(sign_on=issuer.config())
+    queue = {"name": "default", "users": ["ada"], "groups": ["staff"]}
+    await service.admin.ApplyFleet(fleet={"queues": [queue], "admin_groups": {"names": ["ops"]}})
+    callers = [  # each with its role, and whether it is read-only
+        (service.admin, "admin", False),
+        (await service.token("ada", queues=["default"], expires=600), "queue", False),
+        (await service.token("east", cluster="east"), "cluster", False),
+        (await service.token("scraper", read_only=True), "admin", True),
+        (await service.token("wall", queues=["default"], read_only=True), "queue", True),
+        (Api(service, issuer.id_token("root", "ops")), "admin", False),
+        (Api(service, issuer.id_token("ada")), "queue", False),
+        (Api(service, issuer.id_token("bob", "staff")), "queue", False),
+        (Api(service, issuer.id_token("admin", "visitors")), "guest", False),
+    ]
     revoked = await service.token("gone", admin=True)
     await revoked.ListTokens()
     await service.admin.RevokeToken(name="gone")
+    strangers = [
+        *(Api(service, ""), Api(service, "dsp_wrong"), revoked),
+        await service.token("late", admin=True, expires=0.001),
+        Api(service, issuer.id_token("root", "ops", lasts=-1)),
+        Api(service, issuer.id_token("root", "ops", aud="another")),
+    ]
     for name in METHODS:
-        for stranger in (Api(service, ""), Api(service, "dsp_wrong"), revoked):
-            assert await answer(stranger, name) == "UNAUTHENTICATED", name
-        for kind, api in holders.items():
+        for index, stranger in enumerate(strangers):
+            await until(service.server.healthy)
+            assert await answer(stranger, name) == ("admitted" if name in OPEN else "UNAUTHENTICATED"), (
+                name,
+                index,
+            )
+        for index, (api, role, read_only) in enumerate(callers):
             await until(service.server.healthy)  # it is not, just after `Recover`
-            expected = "admitted" if kind in ALLOWED[name] else "PERMISSION_DENIED"
-            assert await answer(api, name) == expected, (name, kind)
+            allowed = name in OPEN or (role in ALLOWED[name] and (name in READS or not read_only))
+            assert await answer(api, name) == ("admitted" if allowed else "PERMISSION_DENIED"), (name, index)
 
 
 async def test_a_call_that_is_missing_from_the_table_is_closed_even_to_an_admin(service, monkeypatch):

@@ -1,6 +1,10 @@
 {{- if and .Values.insecure .Values.tls.secretName }}
 {{- fail "insecure contradicts tls.secretName; set one or the other" }}
 {{- end }}
+{{- $oidc := .Values.oidc | default dict }}
+{{- if and (or $oidc.issuer $oidc.clientId $oidc.caSecret) (not (and $oidc.issuer $oidc.clientId)) }}
+{{- fail "single sign-on needs both oidc.issuer and oidc.clientId" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -37,6 +41,17 @@ spec:
             {{- end }}
             {{- with .Values.retention }}
             - {{ printf "--retention=%s" . | quote }}
+            {{- end }}
+            {{- if $oidc.issuer }}
+            {{- $flags := dict "issuer" $oidc.issuer "client-id" $oidc.clientId "user-claim" $oidc.userClaim "groups-claim" $oidc.groupsClaim "scopes" (join "," $oidc.scopes) }}
+            {{- range $flag, $value := $flags }}
+            {{- if $value }}
+            - {{ printf "--oidc-%s=%s" $flag $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- if $oidc.caSecret }}
+            - --oidc-ca=/etc/dispatcher/oidc/ca.crt
             {{- end }}
             {{- if .Values.insecure }}
             - --insecure
@@ -80,6 +95,9 @@ spec:
             - {name: home, mountPath: /var/lib/dispatcher}
             - {name: tmp, mountPath: /tmp}
             - {name: key, mountPath: /etc/dispatcher/key, readOnly: true}
+            {{- if $oidc.caSecret }}
+            - {name: oidc, mountPath: /etc/dispatcher/oidc, readOnly: true}
+            {{- end }}
             {{- if not .Values.insecure }}
             - {name: tls, mountPath: /etc/dispatcher/tls, readOnly: true}
             {{- end }}
@@ -88,6 +106,10 @@ spec:
           persistentVolumeClaim:
             claimName: {{ .Values.persistence.existingClaim | default (include "dispatcher.name" .) | quote }}
         - {name: tmp, emptyDir: {}}
+        {{- with $oidc.caSecret }}
+        - name: oidc
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         - name: key
           secret:
             secretName: {{ include "dispatcher.keySecret" . | quote }}

@@ -1,0 +1,1 @@
+from tests.web.browser.conftest import browser  # noqa: F401 (a fixture)
