@@ -69,7 +69,9 @@ class Cluster:
         self._witness.pod_started(self, record.plan.job, attempt, serial, peers)
         node = self.nodes[record.planned[serial].node]
         self._world.require(
-            self.use_of(self.records, node).fits_in(node.allocatable),
+            self.use_of(self.records.keys() - self._witness.started_when_gone, node).fits_in(
+                node.allocatable
+            ),
             f"{attempt} overfilled the node {node.name} of {self.name}",
         )
 

@@ -23,10 +23,14 @@ class Witness:
         self.endings = defaultdict(dict)  # as they were recorded, by attempt and then by machine, if any
         self.vanished = set()  # attempts whose records were deleted
         self.reruns = set()  # the new jobs, as acknowledged
+        # Attempts with a pod whose start was under way when its machine or cluster was declared gone. Its
+        # agent could not yet report that pod's use, so its room may be given out until it has stopped.
+        self.started_when_gone = set()
         self._world, self._require = world, world.require
         self._database = database
         self._audit = Audit(world.require)
         self._sent_at = {}  # the commit that let each attempt start
+        self._first_pods = {}  # how many each attempt had then
         self._written_off = set()  # attempts whose cluster, or one of whose machines, was deleted
         self._cancelled = {}  # how many attempts each job had when its cancel was acknowledged
         self._started = set()
@@ -78,6 +82,7 @@ class Witness:
             self._require(forwards and old["state"] != "Ended", f"{id} went from {old['state']} to {state}")
         if state != "Claiming" and id not in self._sent_at:
             self._sent_at[id] = self._database.rows("SELECT commits FROM lease")[0]["commits"]
+            self._first_pods[id] = new["pods"]
         if state == "Abandoned":
             self._world.note("abandoned", id)
         if state == "Ended" and id not in self._written_off:
@@ -161,6 +166,8 @@ class Witness:
         self._require((attempt, serial) not in self._started, f"pod {serial} of {attempt} ran twice")
         self._started.add((attempt, serial))
         self._live_pods[attempt][serial] = cluster.node
+        if attempt in self._written_off:
+            self.started_when_gone.add(attempt)
         row = self.attempts.get(attempt)
         if not (attempt in self._sent_at and serial < row["pods"] and row["cluster"] == cluster.name):
             self._require(False, f"pod {serial} of {attempt} started before that was committed")
@@ -191,8 +198,8 @@ class Witness:
         self._require(master in self._ports[id].items(), f"{id}'s port is not of its master's machine")
         self._require(self._masters.setdefault(id, master) == master, f"{id}'s pods have different masters")
         # Pods that were added later, or have been taken away again, need not have been accepted.
-        first = [pod for pod in pods if pod["bookedAt"] == pods[0]["bookedAt"] and pod["state"] == "Booked"]
-        nodes = {pod["node"] for pod in first if pods[0]["serial"] == 0}
+        first = [pod for pod in pods if pod["serial"] < self._first_pods[id] and pod["state"] == "Booked"]
+        nodes = {pod["node"] for pod in first}
         self._require(nodes <= self._ports[id].keys(), f"{id} started before all its machines had accepted")
         if len(nodes) > 1:
             self._world.note("gang across machines", id)
