@@ -239,7 +239,7 @@ class Caller:
             victim if self.sees(victim.queue) else _anonymous(victim) for victim in decision.victims
         )
         if self.sees(decision.queue):
-            return replace(decision, victims=victims)
+            return replace(decision, victims=victims) if victims else decision
         return Decision(
             decision.time,
             decision.kind,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -58,6 +59,7 @@ class Sqlite:
 def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
     engine = create_engine(
         sqlite_url(path),
+        json_deserializer=_parse_json,
         # The driver would begin transactions only for writes, and not for reads or migrations. So `_begin`
         # does it instead.
         connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "cached_statements": 32},
@@ -85,3 +87,8 @@ def _engine(path: Path, connections: int, cache_kib: int) -> Engine:
 
 def _begin(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")
+
+
+def _parse_json(text: str) -> object:
+    """Most rows of the audit have four empty mappings, and parsing them took a quarter of a read."""
+    return {} if text == "{}" else json.loads(text)

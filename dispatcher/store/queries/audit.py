@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_, union
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, select, tuple_, union
 
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.store import bulk
@@ -16,6 +16,9 @@ from dispatcher.store.schema import rows
 from dispatcher.store.schema.tables import decisions, jobs, victims
 
 _LAST_ID = select(func.max(decisions.c.id))
+# Each page of a long audit runs these, and building one with its ids takes longer than running it.
+_NAMES = select(*jobs.c["id", "name", "queue"]).where(jobs.c.id.in_(bindparam("ids")))
+_VICTIMS = select(victims).where(victims.c.decision_id.in_(bindparam("ids"))).order_by(*victims.primary_key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,17 +82,15 @@ def with_names(
 ) -> list[Decision]:
     """Adds to each decision the names of the jobs that it is about, as far as they are in `queues`."""
     about = [[each.job, each.claimant, *(victim.job for victim in each.victims)] for each in listed]
-    query = select(jobs.c.id, jobs.c.name, jobs.c.queue)
     names = {
-        row.id: row.name
+        job: name
         for part in bulk.chunks(list({job for ids in about for job in ids if job}))
-        for row in connection.execute(query.where(jobs.c.id.in_(part)))
-        if queues is None or row.queue in queues
+        for job, name, queue in connection.execute(_NAMES, {"ids": part}).all()
+        if queues is None or queue in queues
     }
-    return [
-        replace(decision, names={job: names[job] for job in ids if job and job in names})
-        for decision, ids in zip(listed, about, strict=True)
-    ]
+    for decision, ids in zip(listed, about, strict=True):
+        decision.names = {job: names[job] for job in ids if job and job in names}
+    return list(listed)
 
 
 def changed_by_request(connection: Connection, request_key: str) -> set[str]:
@@ -143,7 +144,6 @@ def audit_conditions(chosen: AuditFilter) -> list[ColumnElement[bool]]:
 
 def _victims_of(connection: Connection, ids: Sequence[int]) -> dict[int, list[bulk.AnyRow]]:
     found = defaultdict(list)
-    query = select(victims).where(victims.c.decision_id.in_(ids))
-    for row in connection.execute(query.order_by(victims.c.decision_id, victims.c.place)):
+    for row in connection.execute(_VICTIMS, {"ids": ids}):
         found[row.decision_id].append(row)
     return found
