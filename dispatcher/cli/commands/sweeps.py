@@ -67,7 +67,7 @@ def rerun(chosen: Selection, failed: bool, as_json: bool) -> None:
     """Run finished jobs again, with the same name, copy number and values.
 
     The new job replaces the earlier one for `wait -l` and `after`. The jobs that were cancelled because the
-    earlier one failed come back too.
+    earlier one failed come back too. If you have used a sweep's name several times, it means the newest.
 
     \b
     dispatcher rerun -l sweep=train --failed

@@ -22,7 +22,7 @@ from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Conflict, Invalid, Refusal
 from dispatcher.model.jobs import Job
 from dispatcher.model.pipelines import LinkRecords, Links, Sweep, gate_id
-from dispatcher.model.specs import JobSpec
+from dispatcher.model.specs import SWEEP_LABEL, JobSpec
 from dispatcher.model.states import JobState
 from dispatcher.scheduling.structures.stepping import ShouldYield
 from dispatcher.server.auth.access import Caller
@@ -38,7 +38,13 @@ from dispatcher.server.runtime.ids import new_job_ids
 from dispatcher.server.runtime.shielding import run_shielded
 from dispatcher.store.batches import SubmittedSpec, spec_texts
 from dispatcher.store.queries.jobs import JobFilter, jobs_in, pruned
-from dispatcher.store.queries.reruns import EarlierJob, RerunRecords, earlier_jobs, read_for_rerun
+from dispatcher.store.queries.reruns import (
+    EarlierJob,
+    RerunRecords,
+    earlier_jobs,
+    read_for_rerun,
+    superseded_sweeps,
+)
 from dispatcher.store.queries.secrets import secret_sizes
 from dispatcher.store.queries.submission_keys import SubmissionKey
 
@@ -93,7 +99,7 @@ class _Rerun:
         leader, caller, request = self._leader, self._caller, self._request
         states = (JobState.FAILED,) if request.only_failed else _FINALS
         among = JobFilter(states=states, owner=caller.only_jobs_of, only_current=True)
-        selected = await select_jobs(leader, caller, request.selection, among)
+        selected = await select_jobs(leader, caller, request.selection, among, prefer_own=True)
         if len(selected.ids) > limits.MAX_JOBS_IN_CALL:
             raise Invalid("selection", f"has more than the limit of {limits.MAX_JOBS_IN_CALL:,} jobs")
         for target, found in selected.by_target.items():
@@ -102,9 +108,14 @@ class _Rerun:
             else:
                 self._given[found] = target
         stored = await leader.storage.read(earlier_jobs, selected.ids)
-        chosen = []
+        chosen, labels, superseded = [], request.selection.labels, set[str]()
+        # People mend a file and submit it again under the same name, and do not want the old one back.
+        if list(labels) == [SWEEP_LABEL]:
+            superseded = await leader.storage.read(superseded_sweeps, labels[SWEEP_LABEL])
 
         def choose(job_id: str) -> None:
+            if job_id in stored and stored[job_id].sweep in superseded:
+                return
             if refusal := self._objection(stored[job_id]) if job_id in stored else pruned(job_id):
                 self._refuse(job_id, refusal)
             else:

@@ -35,9 +35,17 @@ class Selected(NamedTuple):
 
 
 async def select_jobs(
-    leader: Leader, caller: Caller, selection: pb.Selection, for_labels: JobFilter
+    leader: Leader,
+    caller: Caller,
+    selection: pb.Selection,
+    for_labels: JobFilter,
+    *,
+    prefer_own: bool = False,
 ) -> Selected:
-    """Finds the jobs. Labels select among `for_labels` only, and so does `mine` by itself."""
+    """Finds the jobs. Labels select among `for_labels` only, and so does `mine` by itself.
+
+    With `prefer_own`, a name means the caller's job even if someone else's is live or newer.
+    """
     if (selection.jobs and selection.labels) or not (selection.jobs or selection.labels or selection.mine):
         raise Invalid("selection", "give either jobs or labels")
     if not selection.jobs:
@@ -45,14 +53,19 @@ async def select_jobs(
         if selection.mine:
             chosen = replace(chosen, owner=caller.owner, only_live=chosen.only_live or not chosen.labels)
         return Selected(await leader.storage.read(matching_ids, chosen), {})
-    return await leader.storage.read(_select_targets, selection.jobs, caller, selection.mine)
+    return await leader.storage.read(_select_targets, selection.jobs, caller, selection.mine, prefer_own)
 
 
-def _select_targets(connection: Connection, given: Iterable[str], caller: Caller, mine: bool) -> Selected:
+def _select_targets(
+    connection: Connection, given: Iterable[str], caller: Caller, mine: bool, prefer_own: bool
+) -> Selected:
     targets = list(given)
     for target in targets:
         check_text("selection.jobs", target)
-    found = _resolve(connection, targets, caller, mine)
+    found = _resolve(connection, targets, caller, mine or prefer_own)
+    if prefer_own and not mine:
+        others = [target for target, job in found.items() if isinstance(job, NotFound)]
+        found |= _resolve(connection, others, caller, False)
     return Selected(list(dict.fromkeys(job for job in found.values() if isinstance(job, str))), found)
 
 

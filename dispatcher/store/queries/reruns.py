@@ -15,7 +15,7 @@ from dispatcher.store import bulk
 from dispatcher.store.queries.links import COPY_NUMBER, conditions_of, sweeps_by_id
 from dispatcher.store.queries.targets import ORIGIN, Target, read_targets
 from dispatcher.store.schema.documents import JOB_SPEC
-from dispatcher.store.schema.tables import conditions, jobs, specs
+from dispatcher.store.schema.tables import conditions, jobs, specs, sweeps
 
 _EARLIER = select(
     *jobs.c["seq", "id", "name", "user_name", "owner", "queue", "state", "replaced", "spec_id"],
@@ -68,6 +68,14 @@ def earlier_jobs(connection: Connection, ids: Sequence[str]) -> dict[str, Earlie
         for part in bulk.chunks(ids)
         for row in connection.execute(_EARLIER.where(jobs.c.id.in_(part)))
     }
+
+
+def superseded_sweeps(connection: Connection, name: str) -> set[str]:
+    """The ids of the finished sweeps of this name whose owner has submitted another since."""
+    query = select(*sweeps.c["id", "owner", "live"]).where(sweeps.c.name == name).order_by(sweeps.c.seq)
+    found = connection.execute(query).all()
+    newest = {row.owner: row.id for row in found}
+    return {row.id for row in found if not row.live and row.id != newest[row.owner]}
 
 
 def read_for_rerun(

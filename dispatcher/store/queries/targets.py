@@ -16,6 +16,7 @@ from dispatcher.store.queries.links import sweeps_by_id
 from dispatcher.store.schema.tables import jobs, sweeps
 
 ORIGIN = func.coalesce(jobs.c.origin, jobs.c.id).label("first_id")
+_HOW_TO_WRITE = "give each job separately, as JOB, JOB:failed or JOB:ended"
 
 
 class Target(NamedTuple):
@@ -68,10 +69,8 @@ def find_targets(
     def outcome(text: str) -> Target | str:
         target = targets.get(ids.get(text, ""))
         if target is None or not (queues is None or target.queue in queues):
-            return (
-                f"no job or sweep in this submission or among your own is named {quoted(text)}; "
-                "for someone else's, give its id"
-            )
+            advice = _HOW_TO_WRITE if ":" in text or "," in text else "for someone else's, give its id"
+            return f"no job or sweep in this submission or among your own is named {quoted(text)}; {advice}"
         if live[text] > 1:
             return (
                 f"{live[text]:,} of your live jobs and sweeps are named {quoted(text)}; "

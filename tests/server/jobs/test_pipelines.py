@@ -230,3 +230,23 @@ async def test_a_rerun_is_refused_if_a_secret_has_been_deleted(service):
     await api.CancelJobs(selection={"jobs": ["needs-key"]})
     await api.DeleteSecret(name="KEY")
     assert "no secret KEY" in (await rerun(api, "needs-key"))[0].refusal.message
+
+
+async def test_a_rerun_means_the_callers_own_job_and_newest_sweep(service):
+    ada, bob = [await service.token(name, queues=["default"]) for name in ("ada", "bob")]
+    submitted = []
+    for api in (ada, ada, bob):
+        submitted.append(await api.submit(job("train", copies=1), job("report")))
+        await api.CancelJobs(selection={"mine": True})
+    (old_copy, _), (new_copy, own_report), _ = submitted
+    assert [each.target for each in await rerun(ada, labels={"sweep": "train"})] == [new_copy.id]
+    [report] = await rerun(ada, "report")
+    assert report.job.user == "ada"
+    assert service.sql(f"SELECT 1 FROM jobs WHERE origin = '{own_report.id}'")
+    [by_id] = await rerun(ada, old_copy.id)
+    assert by_id.job.name == "train-0"
+
+
+async def test_a_dependency_in_slurms_words_is_told_ours(service):
+    with refused("INVALID_ARGUMENT", "as JOB, JOB:failed or JOB:ended"):
+        await service.admin.submit(job("train", after=after("afterok:prepare")))
