@@ -1,15 +1,10 @@
 """Prometheus's own promtool checks the example rules, and plays an incident to each of them."""
 
 import json
-import os
-import shutil
-import subprocess
 
-import pytest
 import yaml
 
 from tests.support.control_plane.programs import ROOT
-from tests.support.missing import give_up
 
 RULES = ROOT / "deploy/alerts.yaml"
 
@@ -81,18 +76,6 @@ SITUATIONS = {
     ),
     "the disk is slow": ({'dispatcher_commit_seconds_bucket{le="1.0"}': "0+900x120"}, "CommitsAreSlow"),
 }
-
-
-@pytest.fixture
-def promtool():
-    path = os.pathsep.join([str(ROOT / ".tools/prometheus/usr/bin"), *os.get_exec_path()])
-    program = shutil.which("promtool", path=path) or give_up("promtool not found; run `make promtool`")
-
-    def run(*arguments):
-        done = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    return run
 
 
 def test_the_rules_are_well_formed(promtool):

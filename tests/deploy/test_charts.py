@@ -18,6 +18,7 @@ from tests.support.control_plane.helm import (
     render,
 )
 from tests.support.control_plane.programs import ROOT
+from tests.support.grafana import DASHBOARD
 
 pytestmark = pytest.mark.usefixtures("kubernetes_programs")
 
@@ -49,6 +50,13 @@ def test_it_leaves_the_user_and_the_groups_to_openshift(chart):
     bodies = render(chart, LEAST[chart], "fleet", "--api-versions=security.openshift.io/v1")
     assert not re.search("'(runAsUser|runAsGroup|fsGroup)'", str(bodies))
     assert "'runAsNonRoot': True" in str(bodies)
+
+
+def test_the_grafana_dashboard_is_shipped_on_request():
+    assert "ConfigMap" not in rendered(DISPATCHER_CHART)
+    made = rendered(DISPATCHER_CHART, grafanaDashboard={"enabled": True, "namespace": "watch"})["ConfigMap"]
+    assert (made["metadata"]["namespace"], made["metadata"]["labels"]["grafana_dashboard"]) == ("watch", "1")
+    assert made["data"] == {"dispatcher.json": DASHBOARD.read_text()}
 
 
 def test_the_key_is_in_a_secret_that_the_chart_makes_unless_one_is_named():

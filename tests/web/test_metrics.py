@@ -16,6 +16,7 @@ from dispatcher.model.resources import NOTHING
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
+from tests.support import grafana
 from tests.support.bad_nodes import quarantine_a_node
 from tests.support.postgres import only_on
 from tests.support.service import Service, job
@@ -129,7 +130,7 @@ async def test_a_standby_answers_with_its_health_alone(url, tmp_path):
     }
 
 
-async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
+async def test_the_alerts_the_dashboard_and_the_docs_name_the_metrics_that_exist(service):
     queue = QueueSpec("vision", flavors={"fast": FlavorQuota()})
     await service.server.apply(Fleet(queues=(queue,), flavors=(Flavor("fast", clusters=("east",)),)))
     await service.server.apply(Fleet(channels=(Channel("team", "$(URL)"),)))
@@ -137,7 +138,13 @@ async def test_the_alerts_and_the_docs_name_the_metrics_that_exist(service):
     await quarantine_a_node(service)
     sample = PodSample("attempt", 0, 60, cpu=1)
     service.server.monitor.latest.put(sample, "vision", NOTHING, service.server.leader.clock.now())
-    names = {sample.name for sample in (await scrape(service.web, service.admin.token)).samples}
+    samples = (await scrape(service.web, service.admin.token)).samples
+    names = {sample.name for sample in samples}
+    for query in grafana.queries():
+        grouped = {label for labels in re.findall(r"by \((.*?)\)", query) for label in labels.split(", ")}
+        labels = grouped.union(re.findall(r'(\w+)=~?"', query)) - {"job"}  # Prometheus adds `job`.
+        for name in re.findall(r"dispatcher_\w+", query):
+            assert any(each.name == name and labels <= each.labels.keys() for each in samples), query
     [group] = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
     in_alerts = {name for rule in group["rules"] for name in re.findall(r"dispatcher_\w+", rule["expr"])}
     assert in_alerts and in_alerts <= names

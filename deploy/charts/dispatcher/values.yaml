@@ -57,6 +57,15 @@ persistence:
   # A claim of your own, in place of the chart's.
   existingClaim: ""
 
+# A ConfigMap with a dashboard for the metrics, which the sidecar of Grafana's chart loads.
+grafanaDashboard:
+  enabled: false
+  # Empty: the release's.
+  namespace: ""
+  # What the sidecar looks for.
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
 image:
   # Where you pushed the image that deploy/Dockerfile builds. Required.
   repository: ""
