@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import keyword
 import os
 import sys
 from typing import Any
@@ -45,6 +46,7 @@ _SECTIONS = {
     "The fleet": {
         **dict.fromkeys(("queues", "clusters", "flavors", "delete"), "fleet"),
         **dict.fromkeys(("fleet", "apply"), "configuration"),
+        "import": "importing",
         **dict.fromkeys(("nodes", "cordon", "uncordon", "drain"), "nodes"),
     },
     "Your identity": dict.fromkeys(("login", "logout", "whoami"), "sign_on"),
@@ -126,7 +128,7 @@ def root() -> None:
 
 def _load(name: str) -> click.Command:
     module = importlib.import_module(f"dispatcher.cli.commands.{_MODULES[name]}")
-    command: click.Command = getattr(module, name.replace("-", "_"))
+    command: click.Command = getattr(module, name.replace("-", "_") + "_" * keyword.iskeyword(name))
     return command
 
 

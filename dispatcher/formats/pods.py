@@ -185,7 +185,7 @@ def _node_filter(spec: Field) -> NodeFilter:
     return NodeFilter(
         selector=tuple(sorted((key, value.text()) for key, value in spec["nodeSelector"].items())),
         affinity=terms,
-        tolerations=tuple(map(_toleration, spec["tolerations"])),
+        tolerations=tuple(map(read_toleration, spec["tolerations"])),
     )
 
 
@@ -197,7 +197,7 @@ def _requirements(expressions: Field, on_name: bool) -> Iterator[Requirement]:
         yield Requirement(each["key"].text(), operator, tuple(v.text() for v in each["values"]), on_name)
 
 
-def _toleration(field: Field) -> Toleration:
+def read_toleration(field: Field) -> Toleration:
     operator = field["operator"].read(lambda value: choice(TolerationOperator, value or "Equal"))
     effect = field["effect"].read(partial(choice, Effect)) if field["effect"] else None
     key, value = field["key"].text(), field["value"].text()

@@ -40,6 +40,11 @@ def parse_limit(resource: str, value: object) -> int:
     return _amount(resource, str(value))
 
 
+def parse_number(value: object) -> float:
+    """Parses a quantity that counts no resource, such as a weight of `750m`."""
+    return float(min(_exact("", str(value)), MAX_AMOUNT))
+
+
 def warning_about(resource: str, value: object) -> str | None:
     """Why a valid request is probably not what its writer meant."""
     return _warning(resource, str(value))

@@ -13,16 +13,17 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.resources import Resources, finite_limits
 
-_GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")
-_ROOT = "root"  # Volcano's name for the top of the tree, which is not a queue here.
+VOLCANO_GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")
+VOLCANO_ROOT = "root"  # Volcano's name for the top of the tree, which is not a queue here.
 _HONOURED = ("weight", "parent", "capability", "guarantee", "reclaimable")
 
 
 def read_queue(body: Field) -> QueueSpec | None:
     """Reads a Volcano Queue. Returns None for Volcano's root queue."""
-    if body["kind"].text() != "Queue" or group_of(body["apiVersion"].text()) not in _GROUPS:
+    if body["kind"].text() != "Queue" or group_of(body["apiVersion"].text()) not in VOLCANO_GROUPS:
         raise body["kind"].invalid(
-            "a Volcano Queue is the only manifest that describes a fleet; give jobs to `dispatcher submit`"
+            "a Volcano Queue is the only manifest that describes a fleet; give jobs to `dispatcher submit`, "
+            "and Kueue's objects to `dispatcher import`"
         )
     name, spec = body.at("metadata.name"), body["spec"]
     if not name:
@@ -30,7 +31,7 @@ def read_queue(body: Field) -> QueueSpec | None:
     parent = spec["parent"].text()
     queue = QueueSpec(
         name=name.text(),
-        parent="" if parent == _ROOT else parent,
+        parent="" if parent == VOLCANO_ROOT else parent,
         weight=spec["weight"].count(1) or 1,
         guarantee=Resources(amounts(spec.at("guarantee.resource").items())),
         capability=finite_limits(amounts(spec["capability"].items(), parse_limit)),
@@ -39,12 +40,12 @@ def read_queue(body: Field) -> QueueSpec | None:
         check_queue(queue)
     except Invalid as fault:
         raise fault.within("metadata" if fault.field == "name" else "spec") from None
-    return None if queue.name == _ROOT else queue
+    return None if queue.name == VOLCANO_ROOT else queue
 
 
 def queue_warnings(body: Field) -> Iterator[Invalid]:
     spec = body["spec"]
-    if body.at("metadata.name").text() == _ROOT:
+    if body.at("metadata.name").text() == VOLCANO_ROOT:
         yield body.at("metadata.name").invalid("is skipped; the whole fleet is the top of the tree")
         return
     fields = [field for key, field in spec.items() if key not in _HONOURED]

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, ShareBy
+from dispatcher.model.limits import MAX_QUEUE_LEVELS
 from dispatcher.model.specs import DEFAULT_QUEUE
 from dispatcher.scheduling.quota.queue import Queue
-
-MOST_LEVELS = 32
 
 
 def check_tree(queues: Mapping[str, Queue], specs: list[QueueSpec]) -> None:
@@ -35,11 +34,11 @@ def check_tree(queues: Mapping[str, Queue], specs: list[QueueSpec]) -> None:
                 "set shareBy on the queues that take jobs",
             )
         ancestor = name
-        for _ in range(MOST_LEVELS):
+        for _ in range(MAX_QUEUE_LEVELS):
             if not (ancestor := parents.get(ancestor, "")):
                 break
         else:
-            problem = f"the parents of {name!r} form a circle, or more than {MOST_LEVELS} levels"
+            problem = f"the parents of {name!r} form a circle, or more than {MAX_QUEUE_LEVELS} levels"
             raise Invalid("queues", f"{problem}; let a queue above it have no parent")
 
 
