@@ -42,7 +42,8 @@ def parse_limit(resource: str, value: object) -> int:
 
 def parse_number(value: object) -> float:
     """Parses a quantity that counts no resource, such as a weight of `750m`."""
-    return float(min(_exact("", str(value)), MAX_AMOUNT))
+    parse_quantity(CPU, value)  # This refuses what is negative, too large or no quantity.
+    return float(_exact("", str(value)))
 
 
 def warning_about(resource: str, value: object) -> str | None:

@@ -61,8 +61,7 @@ def _change(kind: str, old: Any, new: Any) -> FleetChange:
     if old and new:
         compare = _changed_channel if isinstance(new, Channel) else _changed_fields
         return FleetChange(kind, new.name, CHANGE, tuple(compare(old, new)))
-    record = old or new
-    record = record.shown() if isinstance(record, Channel) else record
+    record: Any = entry.shown() if isinstance(entry := old or new, Channel) else entry
     values = {
         field.key: flow(written(value, field.type, units=True))
         for field in record_fields(record.__class__)

@@ -22,7 +22,7 @@ from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_LONG_NAME_LENGTH
 from dispatcher.model.node_records import less_cordons
 from dispatcher.model.nodes import ONLY_BY_CLAIM, Node
-from dispatcher.model.notation import Entry, flow
+from dispatcher.model.notation import Entry, flow, record_entry, without_empty
 from dispatcher.model.owners import short_name
 from dispatcher.model.pipelines import LinkRecords, Links
 from dispatcher.model.specs import Gang, Terms
@@ -184,7 +184,7 @@ class Recording:
             "submit": submit,
             "runtime": runtime,
             "recordedWait": round(replay.wait, _DIGITS),
-        } | writing.without_empty(
+        } | without_empty(
             priority=job.priority,
             preferClusters=replay.running_on and [replay.running_on],
             # The limit is raised to the runtime, which includes starting, stopping and earlier attempts. The
@@ -280,7 +280,7 @@ def _flavor_lines(flavors: Iterable[Flavor]) -> Iterator[str]:
         if not seen:
             yield "flavors:"
         seen.add(flavor.name.casefold())
-        yield f"  - {flow(writing.record_entry(flavor))}"
+        yield f"  - {flow(record_entry(flavor))}"
 
 
 def _split_by_case(names: Iterable[str]) -> dict[int, list[str]]:

@@ -26,6 +26,7 @@ from dispatcher.model.fields import Seconds, container_of, from_columns, is_enum
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec, Settings
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import NodeFilter
+from dispatcher.model.notation import flow, record_entry
 from dispatcher.model.notifications import Channel
 from dispatcher.model.resources import Amounts, Capability, Resources
 from dispatcher.model.specs import JobSpec, PodSet, Terms
@@ -65,7 +66,7 @@ def sent(message):
 
 
 def read_back(entry, schema):
-    [document] = read_documents(writing.flow(entry).encode(), "example")
+    [document] = read_documents(flow(entry).encode(), "example")
     return validated(TypeAdapter(schema), document.value)
 
 
@@ -93,13 +94,13 @@ def test_a_job_file_gives_every_field_but_those_that_come_from_elsewhere():
     spec, pods = example(JobSpec), replace(example(PodSet), filter=NodeFilter(), template="")
     elsewhere = {"working_directory": "", "manifests": (), "priority_class": "", "needs": frozenset()}
     spec = replace(spec, pod_sets=(pods,), manifest_rules=0, interactive=False, **elsewhere)
-    assert JobSpec(**read_back(writing.record_entry(spec), entry_of(JOB_KEYS))) == spec
+    assert JobSpec(**read_back(record_entry(spec), entry_of(JOB_KEYS))) == spec
 
 
 def test_a_fleet_file_gives_every_field():
-    channel = replace(example(Channel), owner="")  # The server sets the owner.
-    fleet = replace(example(Fleet), nodes={}, channels=(channel,))
-    read = read_back(writing.record_entry(fleet), entry_of(FLEET_KEYS))
+    channel = replace(example(Channel), owner="", masked_url="")  # The server sets these.
+    fleet = replace(example(Fleet), nodes={}, lists=frozenset(), channels=(channel,))
+    read = read_back(record_entry(fleet), entry_of(FLEET_KEYS))
     clusters = tuple(ClusterSpec(**cluster) for cluster in read.pop("clusters"))
     assert Fleet(clusters=clusters, **read) == fleet
 
@@ -185,7 +186,7 @@ def test_a_field_of_any_supported_type_needs_only_its_declaration(message, value
     check_type("", value, EveryType)
     messages = MessageMap(EveryType, message)
     assert messages.from_proto(sent(messages.to_proto(value))) == value
-    assert read_back(writing.record_entry(value), file_type(EveryType)) == value
+    assert read_back(record_entry(value), file_type(EveryType)) == value
     assert stored_and_loaded(value) == value
 
 

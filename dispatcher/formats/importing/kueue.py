@@ -104,7 +104,7 @@ def _weight(source: Object) -> float:
 
 def _nominal_below(queues: dict[str, _Member], cohorts: dict[str, _Member]) -> dict[str, list[Row]]:
     """For each cohort, the nominal quotas of all that is below it."""
-    below = defaultdict(list)
+    below: defaultdict[str, list[Row]] = defaultdict(list)
     for member in (*queues.values(), *cohorts.values()):
         rows, above = [row._replace(quota=Quota(row.quota.nominal)) for row in member.rows], member.parent
         for _ in range(MAX_QUEUE_LEVELS):

@@ -129,6 +129,7 @@ def _audit(state: EngineState, change: FleetChange, actor: str) -> None:
         what = f"{change.kind} {change.name} was {_DONE[change.action]}"
     state.audit(
         DecisionKind.DELETE if change.action == DELETE else DecisionKind.APPLY,
+        job=None,
         actor=actor,
         message=joined(what, "; ".join(change.field_lines())),
         **({change.kind: change.name} if change.kind in ("queue", "cluster", "flavor") else {}),

@@ -9,7 +9,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from dispatcher.model.notifications import MASK, SECRET_REFERENCE, Event
@@ -42,7 +42,7 @@ def masked(url: str, secrets: Mapping[str, str]) -> str:
 
     A credential is a part that Apprise keeps private, or a parameter that is named like one.
     """
-    service = _service(
+    service: Any = _service(
         _filled_in(url, {name: secrets.get(name, name) for name in SECRET_REFERENCE.findall(url)})
     )
     private = _parts(service.url()) - _parts(service.url(privacy=True)) if service else set()
