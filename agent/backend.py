@@ -26,7 +26,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Coroutine, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +36,7 @@ from agent.transfers import Transfers
 from agent.tunnels import TunnelSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
+from dispatcher.api.connection import Endpoint
 from dispatcher.model import specs
 from dispatcher.model.features import EXEC, features_of
 from dispatcher.model.reports import Assignment
@@ -64,6 +65,8 @@ class Backend(ABC):
     logs: LogSource | None = None  # Set by the time that the backend is open, unless its pods have no output.
     tunnels: TunnelSource | None = None  # None if nobody may enter its pods.
     meter: Meter | None = None  # Set by the time that the backend is open, unless nothing is measured.
+    # If it adopts workloads, this is set by the time that it is open, and runs during each connection.
+    adopt: Callable[[Endpoint], Coroutine[None, None, object]] | None = None
 
     @property
     def features(self) -> frozenset[str]:

@@ -35,6 +35,9 @@ class _Options:
     shared_gpus: tuple[str, ...]
     stop_pods_on_exit: bool
     no_exec: bool
+    adopt: bool
+    webhook_listen: str | None
+    webhook_certificates: Path | None
     files_image: str | None
 
 
@@ -125,6 +128,22 @@ class _Options:
 @click.option(
     "--no-exec", is_flag=True, help="Refuse exec and port-forward, and take no job that needs them."
 )
+@click.option(
+    "--adopt",
+    is_flag=True,
+    help="Queue the workloads that are created in this cluster with the label of a queue that has `adopt`.",
+)
+@click.option(
+    "--webhook-listen",
+    metavar="HOST:PORT",
+    help="With --adopt, serve the admission webhook that holds such workloads as they are created.",
+)
+@click.option(
+    "--webhook-certificates",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The folder with the webhook's tls.crt and tls.key.",
+)
 @click.version_option(package_name="multicluster-dispatcher")
 def main(**given: Any) -> None:
     """Runs the jobs that a dispatcher sends to one cluster. Its first connection registers the cluster.
@@ -149,6 +168,10 @@ def _check_flags(options: _Options) -> None:
         raise click.UsageError("--accounts is for --run-as-submitter; add that, or remove it")
     if options.address is not None and options.node is None:
         raise click.UsageError("--address is for --node; add that, or remove it")
+    if bool(options.webhook_listen) != bool(options.webhook_certificates):
+        raise click.UsageError("--webhook-listen and --webhook-certificates go together; give both")
+    if options.webhook_listen and not options.adopt:
+        raise click.UsageError("--webhook-listen is for --adopt; add that, or remove it")
     if options.fleet_file is None:
         advice = "is for local clusters; add --local, or remove it"
         flags: dict[str, object] = {
@@ -166,6 +189,7 @@ def _check_flags(options: _Options) -> None:
             "--namespace": options.namespace,
             "--job-namespace": options.job_namespaces,
             "--heartbeat-file": options.heartbeat_file,
+            "--adopt": options.adopt,
             "--ready-file": options.ready_file,
             "--files-image": options.files_image,
         }
@@ -206,15 +230,19 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
     if options.fleet_file is None:
         # A page of pods is some 100,000 short-lived objects. Collecting meanwhile would triple its parsing.
         gc.set_threshold(200_000)
+        from agent.kubernetes.adoption.webhook import WebhookOptions
         from agent.kubernetes.backend import KubernetesBackend
         from dispatcher.model.files import DEFAULT_FILES_IMAGE
 
+        listen, certificates = options.webhook_listen, options.webhook_certificates
         kubernetes = KubernetesBackend(
             cluster,
             kubeconfig=options.kubeconfig,
             namespace=options.namespace,
             job_namespaces=options.job_namespaces,
             heartbeat_file=options.heartbeat_file,
+            adopt=options.adopt,
+            webhook=WebhookOptions(listen, certificates) if listen and certificates else None,
             files_image=options.files_image or DEFAULT_FILES_IMAGE,
         )
         if options.no_exec:

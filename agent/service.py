@@ -98,7 +98,7 @@ async def _attach(
                 logs,
                 ready_file,
                 tunnels,
-                measure=measure,
+                alongside=[each for each in (measure, backend.adopt) if each],
             )
         finally:
             await reconciler.close()

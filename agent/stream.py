@@ -71,7 +71,7 @@ class Stream:
         ready_file: ReadyFile | None = None,
         tunnels: TunnelServer | None = None,
         *,
-        measure: Callable[[Endpoint], Coroutine[None, None, object]] | None = None,
+        alongside: Sequence[Callable[[Endpoint], Coroutine[None, None, object]]] = (),
     ) -> None:
         self.connected = False
         self._endpoints = endpoints
@@ -80,7 +80,7 @@ class Stream:
         self._how_to_start_afresh = how_to_start_afresh
         self._logs = logs
         self._tunnels = tunnels
-        self._measure = measure
+        self._alongside = alongside  # Each of these runs for as long as a connection lasts.
         self._ready_file = ready_file or ReadyFile()
         self._logged_problems: dict[str, str] = {}  # Keyed by address.
 
@@ -138,7 +138,7 @@ class Stream:
             self._send_updates(call, welcome.heartbeat_seconds),
             *([self._logs.serve(endpoint)] if self._logs else []),
             *([self._tunnels.serve(endpoint)] if self._tunnels else []),
-            *([self._measure(endpoint)] if self._measure else []),
+            *(run(endpoint) for run in self._alongside),
         )
         raise _ConnectionFailed("this agent cannot see its cluster")
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from agent.backend import AgentRecord, Backend
+from agent.kubernetes.adoption.adopter import Adopter
+from agent.kubernetes.adoption.webhook import WebhookOptions
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import ApiError, Unavailable, connect
 from agent.kubernetes.attempts.attempt import KubernetesAttempt
@@ -54,6 +56,9 @@ class KubernetesBackend(Backend):
         job_namespaces: Collection[str] = (),
         heartbeat_file: Path | None = None,
         late_set_seconds: float = 30.0,
+        *,
+        adopt: bool = False,
+        webhook: WebhookOptions | None = None,
         files_image: str = DEFAULT_FILES_IMAGE,
     ) -> None:
         """With no `kubeconfig`, it serves the cluster that this process runs in.
@@ -65,6 +70,7 @@ class KubernetesBackend(Backend):
         self._namespace = namespace
         self._job_namespaces = frozenset(job_namespaces)
         self._heartbeat_file = heartbeat_file
+        self._adopts, self._webhook = adopt, webhook
         self._late_set_seconds = late_set_seconds
         self._files_image = files_image
         self._attempts: dict[str, KubernetesAttempt] = {}  # Keyed by the attempt's label.
@@ -110,10 +116,14 @@ class KubernetesBackend(Backend):
             # lost.
             agent_record, recorded = await self._open_records()
             await self._cache.open()
+            if self._adopts:
+                adopter = Adopter(self._name, self._cache, self._config_maps.namespace, self._job_namespaces)
+                await adopter.open(self._webhook, self._cleanup)
+                self.adopt = adopter.serve
         except ApiError as error:
             raise Conflict(f"the cluster refused this agent: {error}; {_ADVICE[error.code]}") from None
         for attempt, record in recorded.items():
-            self._adopt(attempt, record)
+            self._take_up(attempt, record)
         self._cache.start_publishing()
         log.info(
             "watching %d node(s); records are in the namespace %s",
@@ -190,7 +200,7 @@ class KubernetesBackend(Backend):
         self._cleanup.callback(asyncio.create_task(beat()).cancel)
 
     def _attempt(self, attempt: str) -> KubernetesAttempt:
-        return self._attempts.get(labels.encode(attempt)) or self._adopt(attempt, AttemptRecord())
+        return self._attempts.get(labels.encode(attempt)) or self._take_up(attempt, AttemptRecord())
 
     def _own_pods(self) -> Iterator[tuple[str, LivePod]]:
         for attempt in self._attempts.values():
@@ -204,7 +214,7 @@ class KubernetesBackend(Backend):
         known = self._attempts.get(labels.encode(attempt))
         return list(filter(known.owns, self._cache.pods_of(known.label))) if known else []
 
-    def _adopt(self, id: str, record: AttemptRecord) -> KubernetesAttempt:
+    def _take_up(self, id: str, record: AttemptRecord) -> KubernetesAttempt:
         writer = RecordWriter(self._config_maps, id, record)
         attempt = KubernetesAttempt(
             id,

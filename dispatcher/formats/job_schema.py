@@ -54,7 +54,10 @@ _POD_SET_KEYS = keys_for(PodSet, without=("filter", "template")) | {
     "template": Annotated[str, read_with(json_text)],
 }
 # These fields of a job come from the client, a manifest or the server, so a job file has no keys for them.
-_NOT_IN_FILES = ("interactive", "working_directory", "manifests", "manifest_rules", "priority_class", "needs")
+_NOT_IN_FILES = (
+    *("interactive", "working_directory", "manifests", "manifest_rules"),
+    *("priority_class", "needs", "origin"),
+)
 JOB_KEYS = keys_for(JobSpec, without=_NOT_IN_FILES) | {
     **SWEEP_KEYS,
     "pod_sets": Required[

@@ -54,6 +54,8 @@ SLICES = Feature("slices", (Backend.KUBERNETES,))
 MANIFEST_SWEEPS = Feature("manifest-sweeps", (Backend.KUBERNETES,))
 # An older agent would keep a running pod's first time limit, and a manifest's own deadline.
 TIME_EXTENSIONS = Feature("time-extensions")
+# An adopted pod needs this. An older agent would try to create the pod.
+ADOPTED_PODS = Feature("adopted-pods", (Backend.KUBERNETES,))
 
 
 def features_of(backend: Backend) -> frozenset[str]:
@@ -67,6 +69,7 @@ def features_of(backend: Backend) -> frozenset[str]:
         SLICES,
         MANIFEST_SWEEPS,
         TIME_EXTENSIONS,
+        ADOPTED_PODS,
     )
     return frozenset(feature.name for feature in features if backend in feature.backends)
 
@@ -87,6 +90,8 @@ def feature_needs(spec: JobSpec) -> frozenset[str]:
         needed.append(SLICES)
     if spec.manifests and spec.is_sweep:
         needed.append(MANIFEST_SWEEPS)
+    if spec.origin and spec.origin.runs_in_place:
+        needed.append(ADOPTED_PODS)
     return feature_offers(feature.name for feature in needed)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 
 _TOKEN = "token:"
+NAMESPACE = "namespace:"
 
 
 def token_owner(name: str) -> str:
@@ -22,6 +23,11 @@ def person_owner(issuer: str, subject: str) -> str:
     """
     digest = hashlib.sha256(f"{issuer.rstrip('/')} {subject}".encode(errors="backslashreplace"))
     return f"person:{digest.hexdigest()[:24]}"
+
+
+def namespace_owner(name: str) -> str:
+    """The owner of what is adopted in the namespaces of that name, in every cluster."""
+    return NAMESPACE + name
 
 
 def short_name(owner: str) -> str:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+from dispatcher.model.adoption import Origin
 from dispatcher.model.fields import Seconds, record_fields
 from dispatcher.model.hashing import Hashed, remember_hash
 from dispatcher.model.matrix import Matrix
@@ -208,6 +209,7 @@ class JobSpec:
     upload: str = ""
     outputs: tuple[str, ...] = ()  # Paths in that folder, which are saved and given back to the next attempt.
     save_timeout: Seconds | None = None  # How long saving may take. The server fills it in, given `outputs`.
+    origin: Origin | None = None  # The object that it was adopted from. Only the server sets it.
 
     @property
     def is_sweep(self) -> bool:

@@ -101,8 +101,8 @@ class Engine:
             audit_blocked(state, jobs)
         state.enqueue(*jobs)
 
-    def cancel(self, job_id: str, actor: str, now: float) -> None:
-        lifecycle.cancel(self._event(now), self._live(job_id), actor)
+    def cancel(self, job_id: str, actor: str, now: float, why: str = "") -> None:
+        lifecycle.cancel(self._event(now), self._live(job_id), actor, why)
 
     def hold(self, job_id: str, actor: str, now: float) -> None:
         job_events.hold(self._event(now), self._live(job_id), actor)

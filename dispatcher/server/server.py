@@ -17,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from dispatcher.api.connection import SERVER_OPTIONS
 from dispatcher.api.errors import Unavailable
+from dispatcher.api.v1.adoption_pb2_grpc import add_AdoptionServiceServicer_to_server
 from dispatcher.api.v1.agent_logs_pb2_grpc import add_AgentLogServiceServicer_to_server
 from dispatcher.api.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from dispatcher.api.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
@@ -49,6 +50,7 @@ from dispatcher.server.files.store import FileStore, open_objects
 from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.server.files.uploads import Uploads
 from dispatcher.server.files.whole_logs import WholeLogs
+from dispatcher.server.jobs.adoptions import Adoptions
 from dispatcher.server.leader.decision_log import log_decisions
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import doubts_by_cluster
@@ -62,6 +64,7 @@ from dispatcher.server.notifications.notifier import Notifier
 from dispatcher.server.rpc.interceptor import CallInterceptor
 from dispatcher.server.runtime.clock import Clock
 from dispatcher.server.runtime.config import ServerConfig
+from dispatcher.server.services.adoption import AdoptionService
 from dispatcher.server.services.agent_logs import AgentLogService
 from dispatcher.server.services.agents import AgentService
 from dispatcher.server.services.audit import AuditService
@@ -191,6 +194,8 @@ class Server:
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
         self.jobs = JobService(leader, Uploads(files))
         add_JobServiceServicer_to_server(self.jobs, listener)
+        adoptions = Adoptions(leader, self.jobs.submissions)
+        add_AdoptionServiceServicer_to_server(AdoptionService(adoptions), listener)
         add_FileServiceServicer_to_server(FileService(files), listener)
         add_FleetServiceServicer_to_server(FleetService(leader, self.vault, agents), listener)
         add_AuditServiceServicer_to_server(AuditService(leader), listener)

@@ -37,7 +37,8 @@ class Cluster:
         self._fleet, self._namespace = fleet, fleet.namespace
         self.name, self.plane, self.api = name, plane, plane.api
         plane.new_namespace(self._namespace)
-        self._kubeconfig = plane.agent_kubeconfig([self._namespace])
+        self.flags = []
+        self._kubeconfig = self.install()
         self._token = fleet.client.create_token(f"{name}-agent", Scope(cluster=name))
         self.start_agent()
 
@@ -45,9 +46,13 @@ class Cluster:
     def kubelet(self):
         return self.plane.kubelet
 
+    def install(self):
+        """Returns the agent's kubeconfig."""
+        return self.plane.agent_kubeconfig([self._namespace])
+
     def start_agent(self):
         flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}", f"--files-image={FILES_IMAGE}"]
-        command = (sys.executable, "-m", "agent", *flags, f"--job-namespace={self._namespace}")
+        command = (sys.executable, "-m", "agent", *flags, *self.flags, f"--job-namespace={self._namespace}")
         self.agent = self._fleet.spawn(command, {"DISPATCHER_TOKEN": self._token})
 
     @contextmanager
@@ -103,11 +108,11 @@ class Cluster:
 
 
 class KubernetesFleet(LiveService):
-    def start_with(self, **planes):
+    def start_with(self, kind=Cluster, **planes):
         self.serve()
         self.namespace = f"jobs-{uuid.uuid4().hex[:8]}"
         self.apply_queues({"name": "default"})
-        self.clusters = {name: Cluster(self, name, plane) for name, plane in planes.items()}
+        self.clusters = {name: kind(self, name, plane) for name, plane in planes.items()}
         self.wait_until_connected(*planes)
 
     def apply_queues(self, *queues):

@@ -15,6 +15,7 @@ from dispatcher.api import agents
 from dispatcher.api.agents import Hello, Orders, Update, Welcome
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.api.v1 import (
+    adoption_pb2,
     agent_logs_pb2,
     agent_pb2,
     audit_pb2,
@@ -44,6 +45,7 @@ PATIENCE = 20  # seconds
 METHODS = {
     method.name: method
     for module in (
+        adoption_pb2,
         agent_logs_pb2,
         agent_pb2,
         audit_pb2,

@@ -1,5 +1,6 @@
 """Values for the store's tests. The full ones leave no field at its default."""
 
+from dispatcher.model.adoption import Origin
 from dispatcher.model.changes import Changes
 from dispatcher.model.contact import Contact, Gap
 from dispatcher.model.decisions import Candidate, Decision, DecisionKind, Rule, Verdict, Victim
@@ -83,6 +84,7 @@ FULL_SPEC = JobSpec(
     upload="sha256:" + "0" * 64,
     outputs=("checkpoints", "result.txt"),
     save_timeout=90,
+    origin=Origin("east", "batch", "Job", "ml", "train", "u-1"),
 )
 FULL_POD_SET = FULL_SPEC.pod_sets[0]
 FULL_POD = Pod(

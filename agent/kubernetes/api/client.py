@@ -97,6 +97,10 @@ class ApiClient:
     async def patch(self, path: str, body: Json) -> None:
         await self._call("PATCH", path, METADATA, body)
 
+    async def patched(self, path: str, body: Json) -> Json:
+        """Like `patch`, but returns the whole object."""
+        return await self._call("PATCH", path, WHOLE, body)
+
     async def delete(self, path: str, uid: str, **options: object) -> None:
         """Deletes the object with that UID. It does nothing if that object is gone or was replaced."""
         body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", **options}

@@ -19,7 +19,7 @@ class Transport:
 
     def __init__(self, configuration: Configuration, *, for_streams: bool) -> None:
         self._configuration = configuration
-        self._open = _for_streams if for_streams else RESTClientObject
+        self._open = _for_streams if for_streams else _for_calls
         self._certificate = _version(configuration)
         self._current = self._open(configuration)
         self._users = {self._current: 0}
@@ -49,6 +49,11 @@ def _version(configuration: Configuration) -> tuple[str, int] | None:
     """A plugin's new certificate is put in a new file, and a kubeconfig's own file may be rewritten."""
     path = configuration.cert_file
     return (path, Path(path).stat().st_mtime_ns) if path else None
+
+
+def _for_calls(configuration: Configuration) -> RESTClientObject:
+    """Each watch keeps a connection, so with a limit the watches of many namespaces could take all."""
+    return RESTClientObject(configuration, maxsize=0)
 
 
 def _for_streams(configuration: Configuration) -> RESTClientObject:

@@ -112,6 +112,7 @@ class KubernetesAttempt:
         """An evicted pod may come and go between two reconciliations."""
         if self.owns(pod):
             self._observer.evictions.note(self._writer.record, pod)
+            self._objects.adopted_pod.note(pod)
 
     def booked_for(self, pod: LivePod) -> Resources:
         """Returns the room booked for the pod. Before the assignment arrives, its requests are assumed."""
@@ -147,7 +148,8 @@ class KubernetesAttempt:
         """Whether the watches will signal every change that matters, so that polling is not needed."""
         record = self._writer.record
         settled = self._running and record.booked <= record.launched and not (self._message or record.ending)
-        return settled and all(self._objects.is_watched(o) for o in record.objects if o.followed and o.uid)
+        followed = (each for each in record.objects if each.followed and each.uid and not each.adopted)
+        return settled and all(map(self._objects.is_watched, followed))
 
     async def _reconcile(self) -> None:
         writer = self._writer

@@ -92,6 +92,8 @@ class Launcher:
         of_volcano = any(each.kind and each.kind.scheduler == "volcano" for each in self.workload.objects)
         await for_each(surplus, partial(self._objects.shrink, of_volcano=of_volcano))
         await self._objects.let_clean_up(pods)
+        if (adopted := self._writer.record.adopted_pod) and not (pods or self._stopping()):
+            await self._objects.adopted_pod.claim(adopted, self.workload.objects[0].body)
         try:
             await self._create_objects()
             complete = await self._create_pods(assignment, booked, pods) if self.workload.pod_prefix else True

@@ -11,6 +11,7 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiError
 from agent.kubernetes.api.refusals import OVER_LIMIT, Refused, classify
 from agent.kubernetes.api.resources import PODS, ApiResource
+from agent.kubernetes.attempts.adopted_pod import AdoptedPod
 from agent.kubernetes.attempts.limits import with_limits
 from agent.kubernetes.cache.cluster import ClusterCache, trim_object
 from agent.kubernetes.cache.pods import LivePod, trim_pod
@@ -44,6 +45,7 @@ class Objects:
         self._cache = cache
         self._client = cache.client
         self._label = label
+        self.adopted_pod = AdoptedPod(cache.client, label)
         self._removed: set[str] = set()  # The paths of the objects that are known to be gone.
         # The UIDs of pods already deleted, which the watch may not show yet.
         self._deleted_pods: set[str] = set()
@@ -157,6 +159,9 @@ class Objects:
         Owners of pods are deleted first, or they would replace the pods. Other objects are deleted last,
         since pods may use them during their grace period.
         """
+        for owned in objects:
+            if owned.adopted and await self._find(owned, METADATA) and await self.adopted_pod.release(owned):
+                return True
         owners_gone = await self._delete([each for each in objects if each.has_pods])
         if owners_gone and not pods:
             pods = await self.list_pods(namespaces)

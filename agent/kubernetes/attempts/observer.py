@@ -30,7 +30,9 @@ class Observer:
     async def ending(self, booked: Mapping[int, Pod], pods: Sequence[LivePod]) -> Ending | None:
         """Records the pods' exits and the objects' results, and returns the ending that they imply."""
         misplaced, record = self._note(booked, pods), self._writer.record
-        if record.pod_prefix:
+        if adopted := record.adopted_pod:
+            ending = await self._objects.adopted_pod.ending(adopted, pods)
+        elif record.pod_prefix:
             ending = endings.of_pods(record, pods)
         elif record.objects:
             states = await self._states()
@@ -60,7 +62,7 @@ class Observer:
         message = status.pod_problem(record, pods) or events.latest(pending)
         if record.booked <= record.exits.keys() | {pod.serial for pod in pods if pod.present}:
             return message  # No pod is missing, so any event about a failure to create one is out of date.
-        owners = [each for each in record.objects if each.has_pods and each.uid]
+        owners = [each for each in record.objects if each.has_pods and each.uid and not each.adopted]
         uids = [each.uid for each in owners]
         makers = [*uids, *await events.jobs_of(uids, record.namespaces)] if uids else []
         if refusal := events.refusal(makers):

@@ -71,7 +71,8 @@ class Workload:
             file_container.add_to(template["spec"], spec, files_image)
 
     def owned(self, served: ServedKinds) -> tuple[OwnedObject, ...]:
-        owned = []
+        owned, origin = [], self.spec.origin
+        adopted_uid = origin.uid if origin and origin.runs_in_place else ""
         for each in self.objects:
             api_version, kind, metadata = each.body["apiVersion"], each.body["kind"], each.body["metadata"]
             if (resource := served.get((api_version, kind))) is None:
@@ -85,6 +86,8 @@ class Workload:
                     has_pods=each.has_pods,
                     completion=each.completion,
                     helper=each.helper,
+                    adopted=bool(adopted_uid),
+                    uid=adopted_uid,
                 )
             )
         return tuple(owned)

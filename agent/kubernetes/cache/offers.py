@@ -52,6 +52,10 @@ class OfferCache:
     def has_namespace(self, name: str) -> bool:
         return ("", name) in self.informers[0].items
 
+    def lacks_namespace(self, name: str) -> bool:
+        """Whether it is known to be gone or going."""
+        return self.informers[0].current and not self.has_namespace(name)
+
     def _volume_offer(self, volume: Json) -> str | None:
         """Says which nodes can reach a bound volume, unless all can."""
         claim, required = (Field(volume).at(f"spec.{path}") for path in ("claimRef", "nodeAffinity.required"))

@@ -25,6 +25,7 @@ class OwnedObject:
     uid: str = ""  # While this is empty, the object may or may not have been created.
     final: Json | None = None  # The object's state when it succeeded, kept in case the object is deleted.
     helper: bool = False  # The attempt does not wait for it to end.
+    adopted: bool = False  # It is a user's own pod, which the attempt did not create.
 
     @property
     def path(self) -> str:
@@ -59,6 +60,10 @@ class AttemptRecord:
     def begun(self) -> bool:
         """Whether the attempt has done work that a new one would repeat, and so cannot be refused."""
         return self.ran or bool(self.exits)
+
+    @property
+    def adopted_pod(self) -> OwnedObject | None:
+        return next((each for each in self.objects if each.adopted), None)
 
     def pod_name(self, serial: int) -> str:
         return f"{self.pod_prefix}-{serial}"
@@ -116,6 +121,7 @@ def _object_to_json(owned: OwnedObject) -> Json:
         "hasPods": owned.has_pods,
         "completion": owned.completion,
         **({"helper": True} if owned.helper else {}),
+        **({"adopted": True} if owned.adopted else {}),
         "uid": owned.uid,
         "final": owned.final,
     }
@@ -136,6 +142,7 @@ def _object_from_json(data: Json) -> OwnedObject:
         has_pods=data["hasPods"],
         completion=completion,
         helper=data.get("helper", False),
+        adopted=data.get("adopted", False),
         uid=data["uid"],
         final=data["final"],
     )

@@ -20,6 +20,22 @@ exec: true
 # A busybox that nodes can pull, for the container that holds a pod's upload and outputs. Those need `exec` too.
 filesImage: busybox:1.37
 
+# Whether workloads that are created in those namespaces with a queue's label are queued, if that queue has
+# `adopt: true`. This installs a webhook that holds them, and a policy that refuses any that it could not hold.
+adopt: false
+
+# An admission policy that refuses pods with GPUs in those namespaces, unless they go through a queue.
+gpuPolicy:
+  enabled: false
+  # Deny, or Warn to find out first whom it would stop.
+  action: Deny
+  # A pod has GPUs if the name of one of its resources starts with one of these.
+  resources: [nvidia.com/, amd.com/gpu, gpu.intel.com/, google.com/tpu, habana.ai/gaudi, aws.amazon.com/neuron]
+  # Whether a pod with a ResourceClaim counts as having GPUs.
+  claims: true
+  # Those of jobNamespaces to leave out, such as one where Kueue still runs jobs.
+  exemptNamespaces: []
+
 # What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}

@@ -687,7 +687,8 @@ class AttemptReport(_message.Message):
     """No pod is left, nor any object that could create one."""
     outcome: _builtins.str
     """The attempt's own result, as soon as it is known: `succeeded`, `failed`, `refused` or, if the agent
-    had to stop it in order to shut down, `preempted`. Empty if it was stopped on request.
+    had to stop it in order to shut down, `preempted`. It is `cancelled` if an adopted pod was deleted.
+    Empty if it was stopped on request.
     """
     reason: _builtins.str
     """The code for the outcome, such as `PodFailed`, `Invalid` or `Drained`; else empty. `failed` with

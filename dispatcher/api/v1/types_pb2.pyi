@@ -732,6 +732,7 @@ class JobSpec(_message.Message):
     UPLOAD_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
     SAVE_TIMEOUT_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     """Default: the token's queue if it may submit to only one, or else `default`."""
@@ -819,6 +820,10 @@ class JobSpec(_message.Message):
     def save_timeout(self) -> _duration_pb2.Duration:
         """How long saving the outputs may take. Default 10 minutes."""
 
+    @_builtins.property
+    def origin(self) -> Global___Origin:
+        """The object that it was adopted from. The server sets it, and ignores a client's."""
+
     def __init__(
         self,
         *,
@@ -853,10 +858,11 @@ class JobSpec(_message.Message):
         upload: _builtins.str = ...,
         outputs: _abc.Iterable[_builtins.str] | None = ...,
         save_timeout: _duration_pb2.Duration | None = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "save_timeout", b"save_timeout", "time_limit", b"time_limit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "copies", b"copies", "grace", b"grace", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "origin", b"origin", "preemptible", b"preemptible", "requeue_after_lost", b"requeue_after_lost", "save_timeout", b"save_timeout", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "interactive", b"interactive", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "outputs", b"outputs", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "save_timeout", b"save_timeout", "secrets", b"secrets", "time_limit", b"time_limit", "upload", b"upload", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_copies", b"_copies", "_max_running", b"_max_running", "_min_available", b"_min_available", "_preemptible", b"_preemptible", "after", b"after", "clusters", b"clusters", "copies", b"copies", "flavors", b"flavors", "grace", b"grace", "interactive", b"interactive", "labels", b"labels", "manifest_rules", b"manifest_rules", "manifests", b"manifests", "matrix", b"matrix", "max_running", b"max_running", "min_available", b"min_available", "name", b"name", "namespace", b"namespace", "notify", b"notify", "origin", b"origin", "outputs", b"outputs", "pod_sets", b"pod_sets", "preemptible", b"preemptible", "prefer_clusters", b"prefer_clusters", "prefer_domain", b"prefer_domain", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue", "requeue_after_lost", b"requeue_after_lost", "retries", b"retries", "same_domain", b"same_domain", "save_timeout", b"save_timeout", "secrets", b"secrets", "time_limit", b"time_limit", "upload", b"upload", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__copies: _TypeAlias = _typing.Literal["copies"]  # noqa: Y015
     _WhichOneofArgType__copies: _TypeAlias = _typing.Literal["_copies", b"_copies"]  # noqa: Y015
@@ -876,3 +882,40 @@ class JobSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__preemptible) -> _WhichOneofReturnType__preemptible | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class Origin(_message.Message):
+    """A Kubernetes object that was created in a cluster, and queued from there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    cluster: _builtins.str
+    group: _builtins.str
+    """Its API group, without a version."""
+    kind: _builtins.str
+    namespace: _builtins.str
+    name: _builtins.str
+    uid: _builtins.str
+    def __init__(
+        self,
+        *,
+        cluster: _builtins.str = ...,
+        group: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "group", b"group", "kind", b"kind", "name", b"name", "namespace", b"namespace", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015

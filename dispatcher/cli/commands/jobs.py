@@ -142,6 +142,7 @@ def _overview(job: JobDetails, estimate: Estimate | None) -> list[str]:
         "Submitted": time_text(job.submitted_at),
         "Finished": time_text(job.finished_at),
         "Time limit": None if job.time_limit is None else duration_text(job.time_limit),
+        "Adopted from": spec.origin and f"{spec.origin.title} in {spec.origin.cluster}",
         "Interactive": "yes, so it ends with its command or its client" if spec.interactive else None,
         "Retries": spec.retries,
         "Preemptible": None if spec.preemptible else "no",

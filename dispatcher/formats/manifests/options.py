@@ -33,6 +33,7 @@ _Reader = Callable[[Any], object]
 _Source = tuple[str, _Reader, Field]
 _PLAIN_JOB = JobSpec("job", (PodSet("main"),))
 _KUEUE = "kueue.x-k8s.io/"
+QUEUE_LABELS = (f"{PREFIX}queue", f"{_KUEUE}queue-name")  # Those by which a workload asks to be adopted.
 _APPWRAPPER = "workload.codeflare.dev.appwrapper/"
 _REQUEUINGS = "spec.schedulingSpec.requeuing.maxNumRequeuings"
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 
 from dispatcher.api.errors import Forbidden
-from dispatcher.api.views import Identity, JobSummary
+from dispatcher.api.views import Identity, JobSummary, Scope
 from dispatcher.formats.redaction import redacted
 from dispatcher.model.decisions import Decision, Victim
 from dispatcher.model.fleet import QueueStatus
 from dispatcher.model.jobs import Job
-from dispatcher.model.owners import token_owner
+from dispatcher.model.owners import namespace_owner, token_owner
 from dispatcher.model.sign_on import Person
 from dispatcher.model.specs import JobSpec
 from dispatcher.server.leader.catalog import Catalog
@@ -81,6 +81,10 @@ CALLS: dict[str, Role] = {
     "/dispatcher.api.v1.SecretService/ListSecrets": _USERS,
     "/dispatcher.api.v1.SecretService/DeleteSecret": _USERS,
     "/dispatcher.api.v1.AgentService/Attach": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AdoptionService/WatchAdoptingQueues": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AdoptionService/WatchAdoptedJobs": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AdoptionService/Adopt": Role.ADMIN | Role.CLUSTER,
+    "/dispatcher.api.v1.AdoptionService/CancelAdoptedJob": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentTunnelService/WatchTunnelRequests": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentTunnelService/ServeTunnel": Role.ADMIN | Role.CLUSTER,
     "/dispatcher.api.v1.AgentLogService/WatchLogRequests": Role.ADMIN | Role.CLUSTER,
@@ -271,6 +275,20 @@ def caller_for(credential: Credential, catalog: Catalog) -> Caller:
         return Caller(credential, catalog.queues_of(credential))
     scope = credential.scope
     return Caller(credential, None if scope.admin else catalog.with_descendants(scope.queues))
+
+
+class _Namespace(Caller):
+    __slots__ = ()
+
+    @property
+    def owner(self) -> str:
+        return namespace_owner(self.name)
+
+
+def namespace_caller(namespace: str, queue: str) -> Caller:
+    """The submitter of an adopted workload, once the queue is known to adopt from the namespace."""
+    token = Token(name=namespace, scope=Scope(queues=(queue,)), created_at=0, digest="")
+    return _Namespace(token, frozenset({queue}))
 
 
 def has_lost_access(caller: Caller, catalog: Catalog) -> bool:

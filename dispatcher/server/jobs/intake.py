@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from dispatcher.api.specs import spec_from_proto
@@ -37,7 +38,8 @@ def read_specs(messages: Sequence[pb.JobSpec]) -> list[JobSpec]:
     if not messages:
         raise Invalid("jobs", "is empty; give at least one job")
     _check_count(len(messages))
-    return read_each("jobs", messages, spec_from_proto)
+    # An origin would tie the job to an object that is not the submitter's.
+    return [replace(s, origin=None) if s.origin else s for s in read_each("jobs", messages, spec_from_proto)]
 
 
 async def prepare_specs(leader: Leader, caller: Caller, given: Sequence[JobSpec]) -> list[Prepared]:

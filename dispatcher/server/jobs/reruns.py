@@ -162,6 +162,8 @@ class _Rerun:
             offers = {name: cluster.record.offers or frozenset() for name, cluster in clusters.items()}
 
         def prepare_one(key: int, stored: JobSpec) -> Prepared | Refusal:
+            if stored.origin:
+                return Conflict(f"it was adopted from {stored.origin.title}; create that again instead")
             if stored.interactive:
                 return Conflict("it is interactive, and would have no client; use `dispatcher run -it`")
             try:

@@ -76,7 +76,7 @@ class Submissions:
             # finds it.
             seqs = await run_shielded(self._submit_once(caller, specs, key=request.key, digest=digest))
         else:
-            seqs = await self._submit(caller, specs)
+            seqs = await self.submit_specs(caller, specs)
         # Wait for the jobs' first cycle, unless a long cycle is already under way.
         if not behind:
             await self._leader.loop.cycle_finished(min(_CYCLE_WAIT_SECONDS * len(specs), _LONGEST_CYCLE_WAIT))
@@ -89,11 +89,12 @@ class Submissions:
     async def _submit_once(self, caller: Caller, specs: list[JobSpec], *, key: str, digest: str) -> range:
         async with self._key_locks.setdefault((caller.owner, key), asyncio.Lock()):
             earlier = await earlier_submission(self._leader, caller, key=key, digest=digest)
-            return earlier or await self._submit(caller, specs, key=key, digest=digest)
+            return earlier or await self.submit_specs(caller, specs, key=key, digest=digest)
 
-    async def _submit(
+    async def submit_specs(
         self, caller: Caller, given: list[JobSpec], *, key: str = "", digest: str = ""
     ) -> range:
+        """Returns the jobs' sequence numbers. The key is stored unchecked, so it must be new."""
         specs = await prepare_specs(self._leader, caller, given)
         async with self._uploads.for_submission(caller, [each.spec for each in specs]):
             return await self._commit(caller, specs, key=key, digest=digest)

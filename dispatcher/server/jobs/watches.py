@@ -33,6 +33,19 @@ class Watch:
         self._recheck_after = 0.0
         self._wake = asyncio.Event()
 
+    @property
+    def caught_up(self) -> bool:
+        return not self._changed
+
+    def follows(self, job_id: str) -> bool:
+        return job_id in self._unfinished
+
+    def add(self, job_id: str) -> None:
+        """The job will be yielded as it is now, even if it was before."""
+        self._unfinished.add(job_id)
+        self._changed[job_id] = None
+        self._wake.set()
+
     def on_commit(self, changes: Changes) -> None:
         fewer, more = sorted((self._unfinished, changes.jobs), key=len)
         self._changed.update(dict.fromkeys(filter(more.__contains__, fewer)))
@@ -40,9 +53,9 @@ class Watch:
         if self._changed or self._reasons_changed:
             self._wake.set()
 
-    async def pages(self) -> AsyncIterator[list[JobSummary]]:
+    async def pages(self, *, endless: bool = False) -> AsyncIterator[list[JobSummary]]:
         """Yields every job's current state, and each job again when it changes, until all have finished."""
-        while self._unfinished:
+        while self._unfinished or endless:
             if not self._changed:
                 await self._wait()
                 continue

@@ -49,12 +49,12 @@ class JobService(JobServiceServicer):
     def __init__(self, leader: Leader, uploads: Uploads) -> None:
         self._leader = leader
         self._read = leader.storage.read
-        self._submissions = Submissions(leader, uploads)
+        self.submissions = Submissions(leader, uploads)
         self._watches = Watches(leader)
         self._extensions = Extensions(leader)
 
     async def SubmitJobs(self, request: pb.SubmitJobsRequest, context: Context) -> pb.SubmitJobsResponse:
-        result = await self._submissions.submit(current_caller(), request)
+        result = await self.submissions.submit(current_caller(), request)
         write = JobWriter(request.share_labels, limits.MAX_LABEL_BYTES_IN_ANSWER)
         jobs = (pb.SubmitJobsResponse(jobs=[write(job)]) for job in result.jobs)
         parts = chain([pb.SubmitJobsResponse(warnings=result.warnings)], jobs)

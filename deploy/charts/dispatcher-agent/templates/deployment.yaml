@@ -19,7 +19,12 @@ spec:
   template:
     metadata:
       labels: {{- include "agent.labels" . | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- if .Values.adopt }}
+      {{- /* The agent reads its certificate when it starts. */}}
+      {{- $_ := set $annotations "checksum/webhook" (include "agent.webhookCertificates" . | sha256sum) }}
+      {{- end }}
+      annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: {{ include "agent.name" . }}
       enableServiceLinks: false  # a Service named dispatcher would set DISPATCHER_ variables
@@ -36,6 +41,11 @@ spec:
             - {{ printf "--files-image=%s" .Values.filesImage | quote }}
             {{- if not .Values.exec }}
             - --no-exec
+            {{- end }}
+            {{- if .Values.adopt }}
+            - --adopt
+            - --webhook-listen=:9443
+            - --webhook-certificates=/etc/dispatcher/webhook
             {{- end }}
             {{- range .Values.jobNamespaces }}
             - --job-namespace={{ . }}
@@ -74,11 +84,17 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.adopt }}
+            - {name: webhook, mountPath: /etc/dispatcher/webhook, readOnly: true}
+            {{- end }}
             {{- if $dispatcher.caSecret }}
             - {name: ca, mountPath: /etc/dispatcher/ca, readOnly: true}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- if .Values.adopt }}
+        - {name: webhook, secret: {secretName: {{ include "agent.name" . }}-webhook}}
+        {{- end }}
         {{- with $dispatcher.caSecret }}
         - name: ca
           secret:

@@ -79,6 +79,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  {{- if $.Values.adopt }}
+  # It shows each job in the workload that it was adopted from.
+  {{- range include "agent.adoptableKinds" list | fromJsonArray }}
+  {{- if not (has (first .apiGroups) (list "apps" "leaderworkerset.x-k8s.io")) }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    verbs: [get, list, watch, patch]
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: [{{ join "/status, " .resources }}/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]

@@ -1,0 +1,1 @@
+"""Workloads that are created in real control planes, and adopted from there."""
