@@ -26,7 +26,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Coroutine, Set
+from collections.abc import Callable, Collection, Coroutine, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +39,7 @@ from dispatcher.api.agents import Position
 from dispatcher.api.connection import Endpoint
 from dispatcher.model import specs
 from dispatcher.model.features import EXEC, features_of
+from dispatcher.model.pools import NodeRequest
 from dispatcher.model.reports import Assignment
 
 
@@ -122,3 +123,9 @@ class Backend(ABC):
 
         The nodes in `view` reflect the list by the time this returns.
         """
+
+    def request_nodes(self, requests: Sequence[NodeRequest]) -> None:  # noqa: B027
+        """Lists all that is wanted of the cluster's pools. Only a backend with the feature gets any."""
+
+    def doubt_node_requests(self) -> None:  # noqa: B027
+        """The connection was lost, so the last list may be out of date until the next."""

@@ -39,6 +39,7 @@ class _Options:
     webhook_listen: str | None
     webhook_certificates: Path | None
     files_image: str | None
+    placeholder_image: str | None
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -126,6 +127,11 @@ class _Options:
     help="A busybox, for the container that holds a pod's upload and outputs. Default: busybox:1.37.",
 )
 @click.option(
+    "--placeholder-image",
+    metavar="IMAGE",
+    help="The image of the pods that ask an autoscaler for nodes. Default: Kubernetes' pause image.",
+)
+@click.option(
     "--no-exec", is_flag=True, help="Refuse exec and port-forward, and take no job that needs them."
 )
 @click.option(
@@ -192,6 +198,7 @@ def _check_flags(options: _Options) -> None:
             "--adopt": options.adopt,
             "--ready-file": options.ready_file,
             "--files-image": options.files_image,
+            "--placeholder-image": options.placeholder_image,
         }
     for flag, value in flags.items():
         if value:
@@ -244,6 +251,7 @@ def _serve(options: _Options, ready_file: ReadyFile) -> None:
             adopt=options.adopt,
             webhook=WebhookOptions(listen, certificates) if listen and certificates else None,
             files_image=options.files_image or DEFAULT_FILES_IMAGE,
+            placeholder_image=options.placeholder_image,
         )
         if options.no_exec:
             kubernetes.tunnels = None

@@ -88,6 +88,7 @@ class Reconciler:
     def hello(self) -> Hello:
         """Begins a connection."""
         self._booked.clear()
+        self._backend.doubt_node_requests()
         self._orders_complete = self._update_complete = False
         return replace(self._hello, seen=self._tracker.position)
 
@@ -104,6 +105,8 @@ class Reconciler:
     def receive(self, orders: Orders) -> None:
         """Raises `DatabaseMismatch`, having changed nothing, if the connection must end."""
         self._advance(orders.position)
+        if orders.node_requests is not None:
+            self._backend.request_nodes(orders.node_requests)
         unbooked = self._unbooked.copy()
         for assignment in orders.assignments:
             self._assign(assignment)

@@ -27,9 +27,10 @@ NAMES = (
     "overload",
     "backlog",
     "pipelines",
+    "joining_nodes",
 )
 # Each of these uses one core and measures processor time, so two can run at once. The others run alone.
-SIDE_BY_SIDE = ("simulator", "overload", "backlog", "pipelines")
+SIDE_BY_SIDE = ("simulator", "overload", "backlog", "pipelines", "joining_nodes")
 
 
 def run(name: str) -> tuple[list[Figure], bool]:

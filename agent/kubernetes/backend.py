@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NoReturn
@@ -21,6 +21,8 @@ from agent.kubernetes.files.pod_files import FileAccess
 from agent.kubernetes.logs.source import AttemptLogs, KubernetesLogs
 from agent.kubernetes.logs.streams import LogStreams
 from agent.kubernetes.meter import KubernetesMeter
+from agent.kubernetes.placeholder_pods import DEFAULT_PLACEHOLDER_IMAGE, PlaceholderPods
+from agent.kubernetes.placeholders import Placeholders
 from agent.kubernetes.records.attempt_record import AttemptRecord
 from agent.kubernetes.records.config_maps import RecordConfigMaps
 from agent.kubernetes.records.writer import RecordWriter
@@ -31,6 +33,7 @@ from dispatcher.model import specs
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.features import FILES
 from dispatcher.model.files import DEFAULT_FILES_IMAGE
+from dispatcher.model.pools import NodeRequest
 from dispatcher.model.reports import Assignment
 from dispatcher.model.resources import NOTHING, Resources
 
@@ -60,6 +63,7 @@ class KubernetesBackend(Backend):
         adopt: bool = False,
         webhook: WebhookOptions | None = None,
         files_image: str = DEFAULT_FILES_IMAGE,
+        placeholder_image: str | None = None,
     ) -> None:
         """With no `kubeconfig`, it serves the cluster that this process runs in.
 
@@ -71,6 +75,7 @@ class KubernetesBackend(Backend):
         self._job_namespaces = frozenset(job_namespaces)
         self._heartbeat_file = heartbeat_file
         self._adopts, self._webhook = adopt, webhook
+        self._placeholder_image = placeholder_image or DEFAULT_PLACEHOLDER_IMAGE
         self._late_set_seconds = late_set_seconds
         self._files_image = files_image
         self._attempts: dict[str, KubernetesAttempt] = {}  # Keyed by the attempt's label.
@@ -125,6 +130,9 @@ class KubernetesBackend(Backend):
         for attempt, record in recorded.items():
             self._take_up(attempt, record)
         self._cache.start_publishing()
+        pods = PlaceholderPods(self._name, self._config_maps.namespace, self._placeholder_image)
+        self._placeholders = Placeholders(client, view, pods)
+        self._cleanup.push_async_callback(_end, asyncio.create_task(self._placeholders.run()))
         log.info(
             "watching %d node(s); records are in the namespace %s",
             len(view.nodes),
@@ -143,6 +151,7 @@ class KubernetesBackend(Backend):
                 attempt.write_record_again()
 
     async def run(self, assignment: Assignment) -> None:
+        self._placeholders.note_booked(pod.node for pod in assignment.pods)
         attempt = self._attempt(assignment.attempt)
         self._leave_nodes(attempt)
         first = attempt.assignment is None
@@ -165,6 +174,12 @@ class KubernetesBackend(Backend):
         changed, self._unbooked = self._unbooked ^ attempts, attempts
         for attempt in changed:
             self._cache.recount(labels.encode(attempt))
+
+    def request_nodes(self, requests: Sequence[NodeRequest]) -> None:
+        self._placeholders.request(requests)
+
+    def doubt_node_requests(self) -> None:
+        self._placeholders.doubt()
 
     def booked_for(self, pod: LivePod) -> Resources:
         attempt = self._attempts.get(pod.attempt)
@@ -245,3 +260,8 @@ class KubernetesBackend(Backend):
     def _wake_those_on(self, node: str) -> None:
         for attempt in self._booked_on.get(node, ()):
             attempt.changed.set()
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -22,6 +22,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.jobs import Pod
 from dispatcher.model.machines import Peers
 from dispatcher.model.nodes import Node
+from dispatcher.model.pools import NodeRequest
 from dispatcher.model.reports import Assignment, AttemptReport, PodReport
 from dispatcher.model.secrets import Withheld
 from dispatcher.model.specs import Backend
@@ -29,6 +30,7 @@ from dispatcher.model.states import Outcome, PodState, Reason
 
 PAGE_BYTES = 2**20
 _PEERS = MessageMap(Peers, pb.Peers)
+_NODE_REQUESTS = MessageMap(NodeRequest, pb.NodeRequest)
 
 _Code = TypeVar("_Code", bound=StrEnum)
 _Page = TypeVar("_Page", pb.Orders, pb.Update)
@@ -79,6 +81,7 @@ class Orders:
     assignments: tuple[Assignment, ...] = ()
     settled: tuple[str, ...] = ()
     complete: bool = False
+    node_requests: tuple[NodeRequest, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +112,11 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
                 (("assignments", each) for each in _assignments_to_proto(assignments)),
                 (("settled", attempt) for attempt in settled),
             )
-            for page in _pages(pb.Orders(), items, complete):
+            first = pb.Orders()
+            if message.node_requests is not None:
+                requests = map(_NODE_REQUESTS.to_proto, message.node_requests)
+                first.node_requests.CopyFrom(pb.NodeRequests(requests=requests))
+            for page in _pages(first, items, complete):
                 page.position.CopyFrom(_position_to_proto(position))
                 yield pb.DispatcherMessage(orders=page)
 
@@ -176,6 +183,9 @@ def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | 
                 tuple(read_each("assignments", orders.assignments, _assignment_from_proto)),
                 tuple(orders.settled),
                 orders.complete,
+                tuple(read_each("nodeRequests", orders.node_requests.requests, _NODE_REQUESTS.from_proto))
+                if orders.HasField("node_requests")
+                else None,
             )
     return None
 

@@ -23,6 +23,7 @@ from dispatcher.model.fleet import (
 )
 from dispatcher.model.fleet_diff import FleetChange
 from dispatcher.model.node_records import NodeStatus
+from dispatcher.model.pools import PoolStatus
 from dispatcher.model.resources import Resources
 
 _CLUSTERS = MessageMap(ClusterSpec, pb.ClusterSpec)
@@ -31,6 +32,7 @@ _FLEETS = MessageMap(Fleet, pb.Fleet, unpaired=("nodes", "lists"))
 _CHANGES = MessageMap(FleetChange, pb.FleetChange)
 _QUEUE_STATUSES = MessageMap(QueueStatus, pb.QueueStatus)
 _FLAVOR_STATUSES = MessageMap(FlavorStatus, pb.FlavorStatus)
+_POOL_STATUSES = MessageMap(PoolStatus, pb.PoolStatus)
 NODE_STATUSES = MessageMap(
     NodeStatus, pb.NodeStatus, conversions={"quarantined_until": TIME, "silent_since": TIME}
 )
@@ -84,6 +86,7 @@ def cluster_status_to_proto(status: ClusterStatus) -> pb.ClusterStatus:
         quarantined_nodes=status.quarantined_nodes,
         silent_since=time_to_proto(status.silent_since),
         silent_nodes=status.silent_nodes,
+        pools=map(_POOL_STATUSES.to_proto, status.pools),
         capacity=amounts_to_proto(status.capacity),
         available=amounts_to_proto(status.available),
         preemptable={
@@ -114,4 +117,5 @@ def cluster_status_from_proto(status: pb.ClusterStatus) -> ClusterStatus:
         quarantined_nodes=status.quarantined_nodes,
         silent_since=read_time(status, "silent_since"),
         silent_nodes=status.silent_nodes,
+        pools=tuple(map(_POOL_STATUSES.from_proto, status.pools)),
     )

@@ -62,6 +62,7 @@ from dispatcher.model.node_records import NodeState, NodeStatus
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.notifications import Channel, Notify, NotifyWhen
 from dispatcher.model.pipelines import Dependency, DependencyWhen
+from dispatcher.model.pools import Pool, PoolStatus
 from dispatcher.model.resources import Resources
 from dispatcher.model.secrets import SecretSummary
 from dispatcher.model.specs import JobSpec, PodSet
@@ -124,6 +125,8 @@ __all__ = [
     "PodState",
     "PodSummary",
     "PodUse",
+    "Pool",
+    "PoolStatus",
     "QueueSpec",
     "QueueStatus",
     "Recovery",

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dispatcher.formats.quantities import LIKELY_MEANT
 from dispatcher.model.checks import quoted
 from dispatcher.model.flavors import GPU_PRODUCT_LABEL, NO_FLAVOR, Flavor, flavor_of, merged_flavors
-from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.nodes import Node
 
 _GPU_MODEL_LABELS = (
@@ -32,7 +32,7 @@ def mismatch_warnings(
     """`nodes` has the nodes that each known cluster has reported, and `known_flavors` were applied before."""
     hardware = _Hardware(
         merged_flavors(known_flavors, fleet.flavors),
-        {**{cluster.name: () for cluster in fleet.clusters}, **nodes},
+        {**nodes, **{each.name: with_pools(nodes.get(each.name, ()), each) for each in fleet.clusters}},
     )
     warnings = [
         *hardware.model_warnings(),
@@ -42,6 +42,11 @@ def mismatch_warnings(
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS:,} more warnings"]
     return warnings
+
+
+def with_pools(nodes: Sequence[Node], cluster: ClusterSpec) -> Sequence[Node]:
+    """Adds one node of each pool, since a pool may have none at the moment."""
+    return [*nodes, *(pool.node(pool.name) for pool in cluster.pools)] if cluster.pools else nodes
 
 
 class _Hardware:

@@ -10,6 +10,7 @@ from dispatcher.model.jobs import Attempt, Job, Pod
 from dispatcher.model.node_records import NodeRecord, SweepTally
 from dispatcher.model.nodes import Node, NodeId
 from dispatcher.model.pipelines import Condition, LinkRecords, Sweep
+from dispatcher.model.pools import NodeRequest
 
 
 @dataclass(slots=True)
@@ -40,6 +41,8 @@ class Changes:
     # which its last copy ends. A job's `links.sweep` is its sweep's id.
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     conditions: dict[tuple[str, int], Condition] = field(default_factory=dict)  # By gate and place.
+    # By cluster, all that is now wanted of its pools. It follows from the claims, so it is not stored.
+    node_requests: dict[str, tuple[NodeRequest, ...]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

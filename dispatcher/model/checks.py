@@ -20,7 +20,7 @@ from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec, S
 from dispatcher.model.matrix import Matrix
 from dispatcher.model.nodes import Node, NodeFilter, Toleration
 from dispatcher.model.notifications import MAX_CHANNELS, MAX_NOTIFY_IN_JOB, SECRET_REFERENCE, Channel
-from dispatcher.model.pools import MAX_POOL_NODES, MAX_POOLS, Pool
+from dispatcher.model.pools import MAX_POOL_NODES, MAX_POOLS, Pool, pool_of
 from dispatcher.model.resources import (
     DEVICE_CLASS,
     MAX_AMOUNT,
@@ -358,6 +358,12 @@ def _check_cluster(cluster: ClusterSpec) -> None:
     _check_size("pools", cluster.pools, MAX_POOLS)
     _check_each("pools", cluster.pools, _check_pool)
     _check_unique("pools", [pool.name for pool in cluster.pools])
+    for index, pool in enumerate(cluster.pools):
+        if (other := pool_of(cluster.pools, pool.node(pool.name))) and other is not pool:
+            raise Invalid(
+                f"pools[{index}].labels",
+                f"do not tell its nodes from those of pool {quoted(other.name)}; add one that does",
+            )
     if (nodes := sum(pool.max for pool in cluster.pools)) > MAX_POOL_NODES:
         raise Invalid("pools", f"may have {nodes:,} nodes in all; the limit is {MAX_POOL_NODES:,}")
 

@@ -14,6 +14,7 @@ SYSTEM = "dispatcher"  # The actor of decisions that no user asked for.
 class DecisionKind(StrEnum):
     ADMIT = "admit"  # Room was booked for a job. If it has victims, it starts when they are gone.
     WITHDRAW = "withdraw"  # A claim was given up before its job started.
+    PROVISION = "provision"  # The last of the nodes that a claim waited for has come.
     EVICT = "evict"
     SHRINK = "shrink"
     GROW = "grow"

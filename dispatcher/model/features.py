@@ -56,6 +56,7 @@ MANIFEST_SWEEPS = Feature("manifest-sweeps", (Backend.KUBERNETES,))
 TIME_EXTENSIONS = Feature("time-extensions")
 # An adopted pod needs this. An older agent would try to create the pod.
 ADOPTED_PODS = Feature("adopted-pods", (Backend.KUBERNETES,))
+NODE_REQUESTS = Feature("node-requests", (Backend.KUBERNETES,))  # Without it, a cluster's pools add nothing.
 
 
 def features_of(backend: Backend) -> frozenset[str]:
@@ -70,6 +71,7 @@ def features_of(backend: Backend) -> frozenset[str]:
         MANIFEST_SWEEPS,
         TIME_EXTENSIONS,
         ADOPTED_PODS,
+        NODE_REQUESTS,
     )
     return frozenset(feature.name for feature in features if backend in feature.backends)
 

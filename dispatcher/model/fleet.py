@@ -7,14 +7,20 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dispatcher.model.contact import Contact
-from dispatcher.model.features import FLAVOR_TOLERATIONS, GPU_CORDONS, feature_offers, missing_features
+from dispatcher.model.features import (
+    FLAVOR_TOLERATIONS,
+    GPU_CORDONS,
+    NODE_REQUESTS,
+    feature_offers,
+    missing_features,
+)
 from dispatcher.model.fields import Seconds
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.machines import Machine
 from dispatcher.model.node_records import closure_text
 from dispatcher.model.nodes import Node
 from dispatcher.model.notifications import Channel
-from dispatcher.model.pools import Pool
+from dispatcher.model.pools import Pool, PoolStatus
 from dispatcher.model.resources import NOTHING, Amounts, Capability, Resources, format_amount
 from dispatcher.model.specs import Backend
 
@@ -141,6 +147,8 @@ class Cluster:
     drain_ordered: bool = False  # Whether it was cordoned by a drain.
     # By node, if each has an agent of its own. `offers` is then what all of them offer.
     machines: Mapping[str, Machine] = field(default_factory=dict)
+    # By pool, when its nodes last failed to come in time. It is kept only while that matters.
+    pool_timeouts: Mapping[str, float] = field(default_factory=dict)
 
     def offers_on(self, node: str) -> frozenset[str] | None:
         return self.machines[node].offers if node in self.machines else self.offers
@@ -158,6 +166,11 @@ class Cluster:
         """Whether its pods can have their flavor's tolerations. Only on Kubernetes must an agent add them."""
         needs = feature_offers([FLAVOR_TOLERATIONS.name])
         return self.backend not in FLAVOR_TOLERATIONS.backends or not missing_features(needs, self.offers)
+
+    @property
+    def requests_nodes(self) -> bool:
+        """Whether its pools can be asked for nodes. A simulated cluster needs no agent for that."""
+        return not self.backend or not missing_features(feature_offers([NODE_REQUESTS.name]), self.offers)
 
     def unmet(self, needs: frozenset[str]) -> frozenset[str]:
         """Returns those of a job's needs that keep it off this cluster."""
@@ -231,6 +244,7 @@ class ClusterStatus:
     quarantined_nodes: int = 0
     silent_since: float | None = None  # Since when its agent has not been heard from, if it is disconnected.
     silent_nodes: int = 0  # Those whose own agents are not connected.
+    pools: tuple[PoolStatus, ...] = ()
 
     @property
     def closure(self) -> str:

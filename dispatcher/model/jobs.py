@@ -49,7 +49,7 @@ class Job:
     submitted_at: float
     waiting_since: float  # When it was submitted, or last returned to its queue.
     state: JobState = JobState.PENDING
-    # A pending job has a reason of its own only if that is Backoff, WaitingForVictims or in `TAKES_NO_TURN`.
+    # A pending job has a reason of its own only if it backs off, has a claim, or takes no turn.
     # Otherwise it shares that of its group of like jobs, which `Engine.why` gives and the audit records.
     reason: Reason | None = None
     message: str = ""

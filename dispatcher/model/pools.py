@@ -75,16 +75,22 @@ class Pool:
 
 
 def pool_of(pools: Sequence[Pool], node: Node) -> Pool | None:
-    """A node is of the pool whose labels it has. Of several, the one with most labels and the nearest size.
+    """A node is of the pool whose labels it has.
 
-    A pool without labels has only the nodes of about its size.
+    Of several, it is of the one with the most labels, then the nearest taints, then the nearest size. A pool
+    without labels has only the nodes of about its size.
     """
     matching = (
         pool
         for pool in pools
         if (pool.labels.items() <= node.labels.items() if pool.labels else pool.difference(node) <= _ALIKE)
     )
-    return min(matching, key=lambda pool: (-len(pool.labels), pool.difference(node)), default=None)
+
+    def distance(pool: Pool) -> tuple[int, int, float]:
+        taints = {(t.key, t.value) for t in pool.taints} ^ {(t.key, t.value) for t in node.taints}
+        return -len(pool.labels), len(taints), pool.difference(node)
+
+    return min(matching, key=distance, default=None)
 
 
 def awaited_pool(node: str) -> str:

@@ -26,7 +26,7 @@ class JobState(StrEnum):
 
 
 class AttemptState(StrEnum):
-    CLAIMING = "Claiming"  # Its room is booked while its victims stop. No agent knows of it yet.
+    CLAIMING = "Claiming"  # Its room is booked while its victims stop or its nodes come. No agent knows it.
     WITHDRAWN = "Withdrawn"  # A claim that was given up before it started. It is not stored.
     STARTING = "Starting"
     RUNNING = "Running"
@@ -63,6 +63,7 @@ class Reason(StrEnum):
     NO_ROOM = "NoRoom"
     ROOM_RESERVED = "RoomReserved"
     WAITING_FOR_VICTIMS = "WaitingForVictims"
+    PROVISIONING = "Provisioning"  # It waits for nodes that a pool was asked for.
     NO_USABLE_CLUSTER = "NoUsableCluster"
     BACKOFF = "Backoff"
     HELD = "Held"

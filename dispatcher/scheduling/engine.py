@@ -250,8 +250,12 @@ class Engine:
     def take_changes(self) -> Changes:
         """Returns a copy of all that has changed since the last call."""
         changes, self.state.changes = self.state.changes, Changes()
+        pools = {
+            name: each.pools for name in changes.node_requests if (each := self.state.clusters.get(name))
+        }
         return replace(
             changes,
+            node_requests={name: each.requests() if each else () for name, each in pools.items()},
             jobs={job_id: job.snapshot() for job_id, job in changes.jobs.items()},
             attempts={attempt_id: attempt.snapshot() for attempt_id, attempt in changes.attempts.items()},
         )
@@ -301,7 +305,7 @@ class Engine:
         explain_once = cache(explain)
         return [self._why(job_id, explain_once) for job_id in job_ids]
 
-    def _why(self, job_id: str, explain: Callable[[JobGroup], str]) -> tuple[Reason | None, str]:
+    def _why(self, job_id: str, explain: Callable[[JobGroup, float], str]) -> tuple[Reason | None, str]:
         job = self.job(job_id)
         if job is None or job.state is not JobState.PENDING:
             return None, ""
@@ -310,7 +314,7 @@ class Engine:
         group = self.state.pending.group_of(job)
         if group.reason is None:
             return None, "it has not had its first turn yet"
-        return group.reason, explain(group) + (f" ({job.message})" if job.message else "")
+        return group.reason, explain(group, self.state.now) + (f" ({job.message})" if job.message else "")
 
     def queues(self, now: float) -> list[QueueStatus]:
         """Returns each queue's status, parents before their children."""

@@ -25,6 +25,7 @@ from dispatcher.model.nodes import ONLY_BY_CLAIM, Node
 from dispatcher.model.notation import Entry, flow, record_entry, without_empty
 from dispatcher.model.owners import short_name
 from dispatcher.model.pipelines import LinkRecords, Links
+from dispatcher.model.pools import pool_of
 from dispatcher.model.specs import Gang, Terms
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted
@@ -227,7 +228,11 @@ class Recording:
                 )
 
     def _offered_nodes(self, cluster: str) -> Iterator[Node]:
+        """A pool's nodes are left out, since the simulator adds those as it needs them."""
+        pools = self._clusters[cluster].record.spec.pools
         for node in self._fleet.nodes.get(cluster, ()):
+            if pool_of(pools, node):
+                continue
             record = self._fleet.node_records.get((cluster, node.name))
             yield less_cordons(node, record.cordons) if record else node
 

@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
-from dispatcher.model.resources import CPU, PODS, Resources, counts_bytes
+from dispatcher.model.resources import CPU, PODS, Amounts, Resources, counts_bytes
 from dispatcher.model.wording import duration_text
 from dispatcher.simulation import charts
 from dispatcher.simulation.charts import Chart
@@ -18,7 +18,7 @@ from dispatcher.simulation.summary import (
     Distribution,
     Summary,
     distribution,
-    fleet_capacity,
+    largest_capacities,
     still_waiting,
     wait_of,
 )
@@ -47,29 +47,34 @@ def render(title: str, timeline: Timeline, summary: Summary) -> str:
     charted = sorted((name for name in resources if use[name]), key=lambda name: name != busiest)
     waiting = still_waiting(timeline)
     samples = [*timeline.samples, timeline.last]
+    capacities = largest_capacities(timeline, summary)
     return environment.get_template("report.html").render(
         title=title,
         summary=summary,
         resource=busiest,
         unit=" (GiB)" if counts_bytes(busiest) else "",
-        clusters=list(_cluster_charts(timeline, samples, charted or [PODS])),
+        clusters=list(_cluster_charts(timeline, capacities, samples, charted or [PODS])),
         resources=resources,
         waiting=waiting,
         waiting_by_reason=Counter(job.reason for job in waiting).most_common(),
         quarantines=timeline.quarantines,
-        queues=list(_queue_charts(samples, busiest, fleet_capacity(timeline))),
+        queues=list(
+            _queue_charts(samples, busiest, Resources.total((each, 1) for each in capacities.values()))
+        ),
         sizes=list(_waits_by_size(timeline, busiest)),
         plot=charts,
     )
 
 
-def _cluster_charts(timeline: Timeline, samples: list[Sample], resources: list[str]) -> Iterator[Chart]:
+def _cluster_charts(
+    timeline: Timeline, capacities: dict[str, Amounts], samples: list[Sample], resources: list[str]
+) -> Iterator[Chart]:
     """Charts what pods used, as the summary counts it. The scheduler's view lags on a silent cluster."""
     times = [sample.time for sample in samples]
     changes = _changes_in_use(timeline)
     for history in zip(*(sample.clusters for sample in samples), strict=True):
         cluster = history[-1].cluster.spec.name
-        capacity = timeline.capacities[cluster]
+        capacity = capacities[cluster]
         for name in (name for name in resources if capacity.get(name)):
             total = _integral(changes[cluster, name], times) / capacity[name]
             used = (np.diff(total) / np.diff(times)).round(6).tolist() or [0]

@@ -20,6 +20,7 @@ from dispatcher.model.states import JobState
 from dispatcher.scheduling import Engine
 from dispatcher.simulation.agents import VirtualAgents
 from dispatcher.simulation.links import ScenarioLinks, has_links
+from dispatcher.simulation.pools import VirtualPools
 from dispatcher.simulation.timeline import QuarantineSpan, Sample, SimulatedJob, Timeline
 
 _ACTOR = "scenario"
@@ -44,6 +45,8 @@ class Simulation:
         # A heap of times, each with the job to cancel then.
         self._cancellations: list[tuple[float, str]] = []
         self._agents = VirtualAgents(scenario.events)
+        has_pools = any(cluster.pools for cluster in scenario.fleet.clusters)
+        self._pools = VirtualPools(self.engine) if has_pools else None
         self._submitted: list[SimulatedJob] = []  # A job's id is its index in this list.
         self._samples: list[Sample] | None = [] if sampled else None
         self._sample_every = 1.0
@@ -55,6 +58,9 @@ class Simulation:
             self._step(now)
             after_each_step()
             following = self._next_event_time()
+            # Nodes that only wait to be removed do not make a simulation longer.
+            if self._pools and (following < math.inf or until is not None):
+                following = min(following, self._pools.next_change())
             if following == math.inf or (until is not None and following > until):
                 break
             self._sample_until(following)
@@ -65,7 +71,12 @@ class Simulation:
             if job.state is JobState.PENDING:
                 job.reason = self.engine.why(str(number))[0]
         quarantines = list(self._quarantines.values())
-        return Timeline(self.jobs, self._sample(end), self._samples or [], self._capacities, quarantines)
+        if self._pools and until is None:
+            self._pools.run_out()
+        added = self._pools.spans if self._pools else []
+        return Timeline(
+            self.jobs, self._sample(end), self._samples or [], self._capacities, quarantines, added
+        )
 
     def _simulated_jobs(self, scenario: Scenario) -> list[SimulatedJob]:
         jobs = []
@@ -95,13 +106,15 @@ class Simulation:
         return jobs
 
     def _next_event_time(self) -> float:
-        only_quarantine_left = self.finished == len(self.jobs) and self.engine.state.node_records.records
+        # What is remembered of bad nodes and of pools that timed out matters only to jobs.
+        remembers = self.engine.state.node_records.records or self._pools
+        only_memories_left = self.finished == len(self.jobs) and remembers
         times = (
             self._arrivals[0].submit if self._arrivals else None,
             self._events[0].at if self._events else None,
             self._next_cancellation(),
             self._agents.next_change(),
-            None if only_quarantine_left else self.engine.next_wakeup(),
+            None if only_memories_left else self.engine.next_wakeup(),
         )
         return min((time for time in times if time is not None), default=math.inf)
 
@@ -113,6 +126,8 @@ class Simulation:
     def _step(self, now: float) -> None:
         self._agents.advance(now)
         self._deliver_reports(now)
+        if self._pools:
+            self._pools.add_nodes(now)
         while self._events and self._events[0].at <= now:
             self._apply_event(self._events.popleft(), now)
         if self._arrivals and self._arrivals[0].submit <= now:
@@ -125,7 +140,9 @@ class Simulation:
             reports = self._deliver_reports(now)
             # A report that only says that a job has started changes no decision, so it needs no further
             # cycle.
-            if not any(report.gone or report.outcome or report.pods for report in reports):
+            if not any(report.gone or report.outcome or report.pods for report in reports) and not (
+                self._pools and self._pools.follow_cycle(now)
+            ):
                 break
         if reports:
             self._record_changes(now)
@@ -202,7 +219,8 @@ class Simulation:
                 self.engine.disconnect(event.cluster, now)
             case Action.RECONNECT:
                 self._agents.reconnect(event.cluster, now)
-                self.engine.connect(event.cluster, self._nodes[event.cluster], now)
+                added = self._pools.nodes_of(event.cluster) if self._pools else []
+                self.engine.connect(event.cluster, [*self._nodes[event.cluster], *added], now)
                 self._deliver_reports(now)
 
     def _sample_until(self, end: float) -> None:

@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 from dispatcher.model.resources import Amounts, Resources
@@ -36,24 +37,74 @@ class Statistics:
 
 
 @dataclass(frozen=True, slots=True)
+class PoolUse:
+    cluster: str
+    pool: str
+    nodes_added: int
+    most_nodes: int  # The most of those that were there at one time.
+    node_hours: float
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     duration: float
     overall: Statistics
     queues: dict[str, Statistics]  # Only the queues that had jobs.
+    pools: tuple[PoolUse, ...] = ()
+
+    @property
+    def node_hours(self) -> float:
+        return sum(pool.node_hours for pool in self.pools)
 
 
 def summarise(timeline: Timeline) -> Summary:
-    end, capacity = timeline.last.time, fleet_capacity(timeline)
+    end, capacity = timeline.last.time, _mean_capacity(timeline)
     submitted = [job for job in timeline.jobs if job.submit <= end]
     by_queue = defaultdict(list)
     for job in submitted:
         by_queue[job.queue].append(job)
     queues = {name: _statistics(jobs, end, capacity) for name, jobs in sorted(by_queue.items())}
-    return Summary(end, _statistics(submitted, end, capacity), queues)
+    return Summary(end, _statistics(submitted, end, capacity), queues, tuple(_pool_uses(timeline)))
 
 
-def fleet_capacity(timeline: Timeline) -> Resources:
-    return Resources.total((capacity, 1) for capacity in timeline.capacities.values())
+def largest_capacities(timeline: Timeline, summary: Summary) -> dict[str, Amounts]:
+    """Each cluster's capacity with the most nodes that each of its pools had."""
+    capacities = dict(timeline.capacities)
+    sizes = {(span.cluster, span.pool.name): span.pool.allocatable for span in timeline.added_nodes}
+    for use in summary.pools:
+        if use.most_nodes:
+            capacities[use.cluster] = sizes[use.cluster, use.pool] * use.most_nodes + capacities[use.cluster]
+    return capacities
+
+
+def _mean_capacity(timeline: Timeline) -> dict[str, float]:
+    """A node that a pool added counts for the part of the simulation in which it was there."""
+    end = timeline.last.time
+    capacity: dict[str, float] = dict(Resources.total((each, 1) for each in timeline.capacities.values()))
+    for span in timeline.added_nodes:
+        if (seconds := min(end, end if span.end is None else span.end) - span.start) > 0:
+            for name, amount in span.pool.allocatable.items():
+                capacity[name] = capacity.get(name, 0) + amount * seconds / end
+    return dict(sorted(capacity.items()))
+
+
+def _pool_uses(timeline: Timeline) -> Iterator[PoolUse]:
+    spans = defaultdict(list)
+    for span in timeline.added_nodes:
+        end = timeline.last.time if span.end is None else span.end
+        spans[span.cluster, span.pool.name].append((span.start, end))
+    for cluster in (status.cluster.spec for status in timeline.last.clusters):
+        for pool in cluster.pools:
+            times = spans[cluster.name, pool.name]
+            # At one moment, a node that goes is counted before one that comes, unless it has only just come.
+            steps = sorted(s for start, end in times for s in ((start, 1, 1), (end, 2 * (end == start), -1)))
+            yield PoolUse(
+                cluster.name,
+                pool.name,
+                nodes_added=len(times),
+                most_nodes=max(accumulate(step for _, _, step in steps), default=0),
+                node_hours=sum(end - start for start, end in times) / 3600,
+            )
 
 
 def still_waiting(timeline: Timeline) -> list[SimulatedJob]:
@@ -74,7 +125,7 @@ def distribution(values: Iterable[float]) -> Distribution | None:
     return Distribution(mean=fmean(ordered), median=median, p95=p95, max=ordered[-1])
 
 
-def _statistics(jobs: list[SimulatedJob], end: float, capacity: Resources) -> Statistics:
+def _statistics(jobs: list[SimulatedJob], end: float, capacity: dict[str, float]) -> Statistics:
     used: defaultdict[str, float] = defaultdict(float)
     work = lost = 0.0
     for job in jobs:

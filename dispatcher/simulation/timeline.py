@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dispatcher.model.fleet import ClusterStatus, QueueStatus
+from dispatcher.model.pools import Pool
 from dispatcher.model.resources import Amounts
 from dispatcher.model.specs import Terms
 from dispatcher.model.states import JobState, Outcome, Reason
@@ -63,10 +64,22 @@ class QuarantineSpan:
     until: float  # When it was due to end.
 
 
+@dataclass(slots=True)
+class NodeSpan:
+    """A node that a pool added, from when it joined until it was removed."""
+
+    cluster: str
+    pool: Pool
+    node: str
+    start: float
+    end: float | None = None  # This is after the simulation's end if the node was only waiting to go then.
+
+
 @dataclass(frozen=True, slots=True)
 class Timeline:
     jobs: list[SimulatedJob]  # In the scenario's order.
     last: Sample
     samples: list[Sample]  # Evenly spaced in time. It is empty unless sampling was requested.
-    capacities: dict[str, Amounts]  # Each cluster's, with none of its nodes cordoned.
+    capacities: dict[str, Amounts]  # Each cluster's, with no node cordoned and none that a pool added.
     quarantines: list[QuarantineSpan] = field(default_factory=list)
+    added_nodes: list[NodeSpan] = field(default_factory=list)

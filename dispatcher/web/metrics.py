@@ -102,7 +102,7 @@ class Metrics:
         for queue in shown:
             for counted, labels in self._series_of(queue):
                 counted.labels(*labels)
-        families += [*_queue_gauges(queues, clusters), *_cluster_gauges(clusters)]
+        families += [*_queue_gauges(queues, clusters), *_cluster_gauges(clusters), *_pool_gauges(clusters)]
         for metric in (
             self._admissions,
             self._evictions,
@@ -171,8 +171,9 @@ def _quarantined_nodes(nodes: list[NodeId]) -> Metric:
 
 def _queue_gauges(statuses: list[QueueStatus], clusters: list[ClusterStatus]) -> Iterator[Metric]:
     queues = {status.spec.name: status for status in statuses}
-    # A job may name any resource, so only those that nodes have become labels.
-    resources = sorted({resource for cluster in clusters for resource in cluster.capacity})
+    # A job may name any resource, so only those that nodes and pools have become labels.
+    of_pools = (pool.resources for status in clusters for pool in status.cluster.spec.pools)
+    resources = sorted(set[str]().union(*(cluster.capacity for cluster in clusters), *of_pools))
     for name, text in (
         ("demand", "What its live jobs ask for"),
         ("deserved", "Its fair share"),
@@ -216,6 +217,27 @@ def _cluster_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
         ("silent_nodes", "Nodes whose own agents are not connected"),
     ):
         yield _gauge("cluster", name, text, clusters, attrgetter(name))
+
+
+def _pool_gauges(statuses: list[ClusterStatus]) -> Iterator[Metric]:
+    for name, text, field in (
+        ("nodes", "Its nodes that are there", "nodes"),
+        ("max_nodes", "The most nodes that it may have", "max"),
+        ("requested_nodes", "Nodes that it was asked for", "requested"),
+        ("waiting_jobs", "Jobs that wait for those nodes", "jobs"),
+    ):
+        family = GaugeMetricFamily(f"dispatcher_pool_{name}", text, labels=["cluster", "pool"])
+        for status in statuses:
+            for pool in status.pools:
+                family.add_metric([status.cluster.spec.name, pool.name], getattr(pool, field))
+        yield family
+    family = GaugeMetricFamily(
+        "dispatcher_pool_timed_out", "Its nodes have lately not come in time", labels=["cluster", "pool"]
+    )
+    for cluster in (status.cluster for status in statuses):
+        for spec in cluster.spec.pools:
+            family.add_metric([cluster.spec.name, spec.name], spec.name in cluster.pool_timeouts)
+    yield family
 
 
 def _gauge(

@@ -21,6 +21,7 @@ class Rows:
         self.jobs, self.attempts, self.queues, self.usage, self.clusters, self.nodes = {}, {}, {}, {}, {}, {}
         self.user_usage, self.node_records, self.sweep_tallies = {}, {}, {}
         self.sweeps, self.conditions = {}, {}
+        self.node_requests = {}  # A store does not keep these. They are what each agent was last sent.
         self.settings = Stored().settings
         self.decisions = []
 
@@ -29,6 +30,7 @@ class Rows:
             getattr(self, table).update(getattr(changes, table))
         self.node_records |= changes.node_records
         self.sweep_tallies |= changes.sweep_tallies
+        self.node_requests |= changes.node_requests
         self.sweeps |= changes.sweeps
         self.conditions |= changes.conditions
         self.settings = changes.settings or self.settings

@@ -17,6 +17,7 @@ SERIAL = f"{PREFIX}serial"  # An annotation with the serial number of the pod's 
 POD = f"{PREFIX}pod"  # An annotation with that booking's name, such as worker-0.
 GATE = f"{PREFIX}placement"
 UNGATE = {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}  # In a patch, this removes the gate.
+PLACEHOLDER = f"{PREFIX}placeholder"  # A label on the pods that ask for nodes, or keep them.
 RECORDS = f"{PREFIX}records"  # A label on the agent's records.
 FILES = "dispatcher-files"  # The name of the container and the volume that hold a pod's upload and outputs.
 

@@ -108,7 +108,8 @@ def trim_pod(pod: Json) -> LivePod | None:
     spec, status = pod["spec"], pod.get("status", {})
     node, phase = spec.get("nodeName", ""), status.get("phase", "Pending")
     attempt = labels.label(pod, labels.ATTEMPT)
-    if not attempt and (not node or phase in _FINISHED):
+    # A placeholder makes way as soon as it is bound, so its room is the dispatcher's to give out.
+    if not attempt and (not node or phase in _FINISHED or labels.label(pod, labels.PLACEHOLDER)):
         return None
     live = LivePod(
         uid=pod["metadata"]["uid"],

@@ -36,6 +36,9 @@ gpuPolicy:
   # Those of jobNamespaces to leave out, such as one where Kueue still runs jobs.
   exemptNamespaces: []
 
+# An image that only sleeps, for the pods that ask an autoscaler for a pool's nodes.
+placeholderImage: registry.k8s.io/pause:3.10
+
 # What it may make there. Kinds that the cluster does not serve do no harm.
 kinds:
   - {apiGroups: [""], resources: [pods, services, configmaps, secrets, persistentvolumeclaims]}

@@ -26,13 +26,17 @@ from dispatcher.api.v1 import types_pb2 as dispatcher_dot_api_dot_v1_dot_types__
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/agent.proto\x12\x11\x64ispatcher.api.v1\x1a\x1d\x64ispatcher/api/v1/types.proto\x1a\x1egoogle/protobuf/duration.proto\"\xa1\x01\n\x0c\x41gentMessage\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x18.dispatcher.api.v1.HelloH\x00\x12+\n\x06update\x18\x02 \x01(\x0b\x32\x19.dispatcher.api.v1.UpdateH\x00\x12\x31\n\theartbeat\x18\x03 \x01(\x0b\x32\x1c.dispatcher.api.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\"\xaa\x01\n\x11\x44ispatcherMessage\x12-\n\x07welcome\x18\x01 \x01(\x0b\x32\x1a.dispatcher.api.v1.WelcomeH\x00\x12+\n\x06orders\x18\x02 \x01(\x0b\x32\x19.dispatcher.api.v1.OrdersH\x00\x12\x31\n\theartbeat\x18\x03 \x01(\x0b\x32\x1c.dispatcher.api.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\">\n\x08Position\x12\x13\n\x0b\x64\x61tabase_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\x04\"\xc9\x01\n\x05Hello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x12\n\nrecords_id\x18\x02 \x01(\t\x12\x12\n\nprocess_id\x18\x03 \x01(\t\x12+\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x1a.dispatcher.api.v1.Backend\x12)\n\x04seen\x18\x05 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12\x0c\n\x04node\x18P \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18Q \x01(\t\"t\n\x07Welcome\x12-\n\x08position\x18\x01 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x11\n\trecovered\x18\x02 \x01(\x08\x12\x19\n\x11heartbeat_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18P \x01(\t\"\x0b\n\tHeartbeat\"\x8e\x01\n\x06Orders\x12-\n\x08position\x18\x01 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x32\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x1d.dispatcher.api.v1.Assignment\x12\x0f\n\x07settled\x18\x03 \x03(\t\x12\x10\n\x08\x63omplete\x18\x04 \x01(\x08\"\x8c\x05\n\nAssignment\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\x08\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\x10\n\x08job_name\x18\x04 \x01(\t\x12\x0e\n\x06number\x18\x05 \x01(\r\x12\x0c\n\x04\x63opy\x18\x06 \x01(\r\x12(\n\x04spec\x18\x07 \x01(\x0b\x32\x1a.dispatcher.api.v1.JobSpec\x12,\n\x04pods\x18\x08 \x03(\x0b\x32\x1e.dispatcher.api.v1.AssignedPod\x12\x10\n\x08launched\x18\t \x01(\x08\x12\x43\n\x0btolerations\x18\n \x03(\x0b\x32..dispatcher.api.v1.Assignment.TolerationsEntry\x12\x15\n\rcordoned_gpus\x18\x0b \x03(\t\x12\r\n\x05owner\x18n \x01(\t\x12,\n\textension\x18< \x01(\x0b\x32\x19.google.protobuf.Duration\x12@\n\x07secrets\x18\x32 \x03(\x0b\x32*.dispatcher.api.v1.Assignment.SecretsEntryB\x03\x80\x01\x01\x12\x17\n\x0fwithheld_reason\x18\x33 \x01(\t\x12\x18\n\x10withheld_message\x18\x34 \x01(\t\x12\'\n\x05peers\x18P \x01(\x0b\x32\x18.dispatcher.api.v1.Peers\x1aR\n\x10TolerationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12-\n\x05value\x18\x02 \x01(\x0b\x32\x1e.dispatcher.api.v1.Tolerations:\x02\x38\x01\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x05Peers\x12\x12\n\nworld_size\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0f\n\x07running\x18\x04 \x01(\x08\"A\n\x0bTolerations\x12\x32\n\x0btolerations\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.Toleration\"\x8b\x01\n\x0b\x41ssignedPod\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x0b\n\x03set\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x0c\n\x04rank\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x11\n\tbooked_at\x18\x06 \x01(\x01\x12\x11\n\treleasing\x18\x07 \x01(\x08\x12\x0e\n\x06\x66lavor\x18\x08 \x01(\t\"\xb7\x01\n\x06Update\x12&\n\x05nodes\x18\x01 \x03(\x0b\x32\x17.dispatcher.api.v1.Node\x12\x15\n\rremoved_nodes\x18\x02 \x03(\t\x12)\n\x06offers\x18\x03 \x01(\x0b\x32\x19.dispatcher.api.v1.Offers\x12\x31\n\x07reports\x18\x04 \x03(\x0b\x32 .dispatcher.api.v1.AttemptReport\x12\x10\n\x08\x63omplete\x18\x05 \x01(\x08\"\x17\n\x06Offers\x12\r\n\x05names\x18\x01 \x03(\t\"\xe6\x01\n\rAttemptReport\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\x08\x12\x0c\n\x04gone\x18\x03 \x01(\x08\x12\x0f\n\x07outcome\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12*\n\x04pods\x18\x07 \x03(\x0b\x32\x1c.dispatcher.api.v1.PodReport\x12\x0b\n\x03job\x18\x08 \x01(\t\x12\x14\n\x0c\x62lamed_nodes\x18\t \x03(\t\x12\x16\n\x0e\x64isplaced_pods\x18\n \x03(\r\x12\x0c\n\x04port\x18P \x01(\r\"\x8c\x01\n\tPodReport\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x0c\n\x04gone\x18\x02 \x01(\x08\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0b\n\x03log\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04gpus\x18\x06 \x03(\t\x12\x0f\n\x07waiting\x18\x07 \x01(\x08\x42\x0c\n\n_exit_code2c\n\x0c\x41gentService\x12S\n\x06\x41ttach\x12\x1f.dispatcher.api.v1.AgentMessage\x1a$.dispatcher.api.v1.DispatcherMessage(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x64ispatcher/api/v1/agent.proto\x12\x11\x64ispatcher.api.v1\x1a\x1d\x64ispatcher/api/v1/types.proto\x1a\x1egoogle/protobuf/duration.proto\"\xa1\x01\n\x0c\x41gentMessage\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x18.dispatcher.api.v1.HelloH\x00\x12+\n\x06update\x18\x02 \x01(\x0b\x32\x19.dispatcher.api.v1.UpdateH\x00\x12\x31\n\theartbeat\x18\x03 \x01(\x0b\x32\x1c.dispatcher.api.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\"\xaa\x01\n\x11\x44ispatcherMessage\x12-\n\x07welcome\x18\x01 \x01(\x0b\x32\x1a.dispatcher.api.v1.WelcomeH\x00\x12+\n\x06orders\x18\x02 \x01(\x0b\x32\x19.dispatcher.api.v1.OrdersH\x00\x12\x31\n\theartbeat\x18\x03 \x01(\x0b\x32\x1c.dispatcher.api.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\">\n\x08Position\x12\x13\n\x0b\x64\x61tabase_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\x04\"\xc9\x01\n\x05Hello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x12\n\nrecords_id\x18\x02 \x01(\t\x12\x12\n\nprocess_id\x18\x03 \x01(\t\x12+\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x1a.dispatcher.api.v1.Backend\x12)\n\x04seen\x18\x05 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12\x0c\n\x04node\x18P \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18Q \x01(\t\"t\n\x07Welcome\x12-\n\x08position\x18\x01 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x11\n\trecovered\x18\x02 \x01(\x08\x12\x19\n\x11heartbeat_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18P \x01(\t\"\x0b\n\tHeartbeat\"\xc6\x01\n\x06Orders\x12-\n\x08position\x18\x01 \x01(\x0b\x32\x1b.dispatcher.api.v1.Position\x12\x32\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x1d.dispatcher.api.v1.Assignment\x12\x0f\n\x07settled\x18\x03 \x03(\t\x12\x10\n\x08\x63omplete\x18\x04 \x01(\x08\x12\x36\n\rnode_requests\x18x \x01(\x0b\x32\x1f.dispatcher.api.v1.NodeRequests\"@\n\x0cNodeRequests\x12\x30\n\x08requests\x18\x01 \x03(\x0b\x32\x1e.dispatcher.api.v1.NodeRequest\"\xbe\x02\n\x0bNodeRequest\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12>\n\x08requests\x18\x03 \x03(\x0b\x32,.dispatcher.api.v1.NodeRequest.RequestsEntry\x12:\n\x06labels\x18\x04 \x03(\x0b\x32*.dispatcher.api.v1.NodeRequest.LabelsEntry\x12(\n\x06taints\x18\x05 \x03(\x0b\x32\x18.dispatcher.api.v1.Taint\x12\x0c\n\x04kept\x18\x06 \x03(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8c\x05\n\nAssignment\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\x08\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\x10\n\x08job_name\x18\x04 \x01(\t\x12\x0e\n\x06number\x18\x05 \x01(\r\x12\x0c\n\x04\x63opy\x18\x06 \x01(\r\x12(\n\x04spec\x18\x07 \x01(\x0b\x32\x1a.dispatcher.api.v1.JobSpec\x12,\n\x04pods\x18\x08 \x03(\x0b\x32\x1e.dispatcher.api.v1.AssignedPod\x12\x10\n\x08launched\x18\t \x01(\x08\x12\x43\n\x0btolerations\x18\n \x03(\x0b\x32..dispatcher.api.v1.Assignment.TolerationsEntry\x12\x15\n\rcordoned_gpus\x18\x0b \x03(\t\x12\r\n\x05owner\x18n \x01(\t\x12,\n\textension\x18< \x01(\x0b\x32\x19.google.protobuf.Duration\x12@\n\x07secrets\x18\x32 \x03(\x0b\x32*.dispatcher.api.v1.Assignment.SecretsEntryB\x03\x80\x01\x01\x12\x17\n\x0fwithheld_reason\x18\x33 \x01(\t\x12\x18\n\x10withheld_message\x18\x34 \x01(\t\x12\'\n\x05peers\x18P \x01(\x0b\x32\x18.dispatcher.api.v1.Peers\x1aR\n\x10TolerationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12-\n\x05value\x18\x02 \x01(\x0b\x32\x1e.dispatcher.api.v1.Tolerations:\x02\x38\x01\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x05Peers\x12\x12\n\nworld_size\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0f\n\x07running\x18\x04 \x01(\x08\"A\n\x0bTolerations\x12\x32\n\x0btolerations\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.Toleration\"\x8b\x01\n\x0b\x41ssignedPod\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x0b\n\x03set\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x0c\n\x04rank\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x11\n\tbooked_at\x18\x06 \x01(\x01\x12\x11\n\treleasing\x18\x07 \x01(\x08\x12\x0e\n\x06\x66lavor\x18\x08 \x01(\t\"\xb7\x01\n\x06Update\x12&\n\x05nodes\x18\x01 \x03(\x0b\x32\x17.dispatcher.api.v1.Node\x12\x15\n\rremoved_nodes\x18\x02 \x03(\t\x12)\n\x06offers\x18\x03 \x01(\x0b\x32\x19.dispatcher.api.v1.Offers\x12\x31\n\x07reports\x18\x04 \x03(\x0b\x32 .dispatcher.api.v1.AttemptReport\x12\x10\n\x08\x63omplete\x18\x05 \x01(\x08\"\x17\n\x06Offers\x12\r\n\x05names\x18\x01 \x03(\t\"\xe6\x01\n\rAttemptReport\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\x08\x12\x0c\n\x04gone\x18\x03 \x01(\x08\x12\x0f\n\x07outcome\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12*\n\x04pods\x18\x07 \x03(\x0b\x32\x1c.dispatcher.api.v1.PodReport\x12\x0b\n\x03job\x18\x08 \x01(\t\x12\x14\n\x0c\x62lamed_nodes\x18\t \x03(\t\x12\x16\n\x0e\x64isplaced_pods\x18\n \x03(\r\x12\x0c\n\x04port\x18P \x01(\r\"\x8c\x01\n\tPodReport\x12\x0e\n\x06serial\x18\x01 \x01(\r\x12\x0c\n\x04gone\x18\x02 \x01(\x08\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0b\n\x03log\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04gpus\x18\x06 \x03(\t\x12\x0f\n\x07waiting\x18\x07 \x01(\x08\x42\x0c\n\n_exit_code2c\n\x0c\x41gentService\x12S\n\x06\x41ttach\x12\x1f.dispatcher.api.v1.AgentMessage\x1a$.dispatcher.api.v1.DispatcherMessage(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dispatcher.api.v1.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_NODEREQUEST_REQUESTSENTRY']._loaded_options = None
+  _globals['_NODEREQUEST_REQUESTSENTRY']._serialized_options = b'8\001'
+  _globals['_NODEREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_NODEREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_ASSIGNMENT_TOLERATIONSENTRY']._loaded_options = None
   _globals['_ASSIGNMENT_TOLERATIONSENTRY']._serialized_options = b'8\001'
   _globals['_ASSIGNMENT_SECRETSENTRY']._loaded_options = None
@@ -52,27 +56,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEAT']._serialized_start=838
   _globals['_HEARTBEAT']._serialized_end=849
   _globals['_ORDERS']._serialized_start=852
-  _globals['_ORDERS']._serialized_end=994
-  _globals['_ASSIGNMENT']._serialized_start=997
-  _globals['_ASSIGNMENT']._serialized_end=1649
-  _globals['_ASSIGNMENT_TOLERATIONSENTRY']._serialized_start=1519
-  _globals['_ASSIGNMENT_TOLERATIONSENTRY']._serialized_end=1601
-  _globals['_ASSIGNMENT_SECRETSENTRY']._serialized_start=1603
-  _globals['_ASSIGNMENT_SECRETSENTRY']._serialized_end=1649
-  _globals['_PEERS']._serialized_start=1651
-  _globals['_PEERS']._serialized_end=1726
-  _globals['_TOLERATIONS']._serialized_start=1728
-  _globals['_TOLERATIONS']._serialized_end=1793
-  _globals['_ASSIGNEDPOD']._serialized_start=1796
-  _globals['_ASSIGNEDPOD']._serialized_end=1935
-  _globals['_UPDATE']._serialized_start=1938
-  _globals['_UPDATE']._serialized_end=2121
-  _globals['_OFFERS']._serialized_start=2123
-  _globals['_OFFERS']._serialized_end=2146
-  _globals['_ATTEMPTREPORT']._serialized_start=2149
-  _globals['_ATTEMPTREPORT']._serialized_end=2379
-  _globals['_PODREPORT']._serialized_start=2382
-  _globals['_PODREPORT']._serialized_end=2522
-  _globals['_AGENTSERVICE']._serialized_start=2524
-  _globals['_AGENTSERVICE']._serialized_end=2623
+  _globals['_ORDERS']._serialized_end=1050
+  _globals['_NODEREQUESTS']._serialized_start=1052
+  _globals['_NODEREQUESTS']._serialized_end=1116
+  _globals['_NODEREQUEST']._serialized_start=1119
+  _globals['_NODEREQUEST']._serialized_end=1437
+  _globals['_NODEREQUEST_REQUESTSENTRY']._serialized_start=1343
+  _globals['_NODEREQUEST_REQUESTSENTRY']._serialized_end=1390
+  _globals['_NODEREQUEST_LABELSENTRY']._serialized_start=1392
+  _globals['_NODEREQUEST_LABELSENTRY']._serialized_end=1437
+  _globals['_ASSIGNMENT']._serialized_start=1440
+  _globals['_ASSIGNMENT']._serialized_end=2092
+  _globals['_ASSIGNMENT_TOLERATIONSENTRY']._serialized_start=1962
+  _globals['_ASSIGNMENT_TOLERATIONSENTRY']._serialized_end=2044
+  _globals['_ASSIGNMENT_SECRETSENTRY']._serialized_start=2046
+  _globals['_ASSIGNMENT_SECRETSENTRY']._serialized_end=2092
+  _globals['_PEERS']._serialized_start=2094
+  _globals['_PEERS']._serialized_end=2169
+  _globals['_TOLERATIONS']._serialized_start=2171
+  _globals['_TOLERATIONS']._serialized_end=2236
+  _globals['_ASSIGNEDPOD']._serialized_start=2239
+  _globals['_ASSIGNEDPOD']._serialized_end=2378
+  _globals['_UPDATE']._serialized_start=2381
+  _globals['_UPDATE']._serialized_end=2564
+  _globals['_OFFERS']._serialized_start=2566
+  _globals['_OFFERS']._serialized_end=2589
+  _globals['_ATTEMPTREPORT']._serialized_start=2592
+  _globals['_ATTEMPTREPORT']._serialized_end=2822
+  _globals['_PODREPORT']._serialized_start=2825
+  _globals['_PODREPORT']._serialized_end=2965
+  _globals['_AGENTSERVICE']._serialized_start=2967
+  _globals['_AGENTSERVICE']._serialized_end=3066
 # @@protoc_insertion_point(module_scope)

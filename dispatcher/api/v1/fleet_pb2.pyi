@@ -1336,6 +1336,7 @@ class ClusterStatus(_message.Message):
     QUARANTINED_NODES_FIELD_NUMBER: _builtins.int
     SILENT_NODES_FIELD_NUMBER: _builtins.int
     DRAIN_ORDERED_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
     connected: _builtins.bool
     cordoned: _builtins.bool
     backend: _types_pb2.Backend.ValueType
@@ -1372,6 +1373,8 @@ class ClusterStatus(_message.Message):
     def silent_since(self) -> _timestamp_pb2.Timestamp:
         """Since when its agent has not been heard from."""
 
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolStatus]: ...
     def __init__(
         self,
         *,
@@ -1392,14 +1395,55 @@ class ClusterStatus(_message.Message):
         quarantined_nodes: _builtins.int = ...,
         silent_nodes: _builtins.int = ...,
         drain_ordered: _builtins.bool = ...,
+        pools: _abc.Iterable[Global___PoolStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["drain_at", b"drain_at", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "drain_ordered", b"drain_ordered", "jobs", b"jobs", "nodes", b"nodes", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_nodes", b"silent_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "backend", b"backend", "capacity", b"capacity", "connected", b"connected", "cordon_reason", b"cordon_reason", "cordoned", b"cordoned", "cordoned_nodes", b"cordoned_nodes", "doubt", b"doubt", "drain_at", b"drain_at", "drain_ordered", b"drain_ordered", "jobs", b"jobs", "nodes", b"nodes", "pools", b"pools", "preemptable", b"preemptable", "quarantined_nodes", b"quarantined_nodes", "silent_nodes", b"silent_nodes", "silent_since", b"silent_since", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClusterStatus: _TypeAlias = ClusterStatus  # noqa: Y015
+
+@_typing.final
+class PoolStatus(_message.Message):
+    """A pool's status."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    REQUESTED_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    max: _builtins.int
+    nodes: _builtins.int
+    """Those that are there, ready or not."""
+    requested: _builtins.int
+    """Those that jobs wait for."""
+    jobs: _builtins.int
+    """The jobs that wait for them."""
+    message: _builtins.str
+    """Why it is not asked, or is asked last."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        max: _builtins.int = ...,
+        nodes: _builtins.int = ...,
+        requested: _builtins.int = ...,
+        jobs: _builtins.int = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "max", b"max", "message", b"message", "name", b"name", "nodes", b"nodes", "requested", b"requested"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolStatus: _TypeAlias = PoolStatus  # noqa: Y015
 
 @_typing.final
 class NodeStatus(_message.Message):

@@ -46,6 +46,8 @@ def clusters(as_json: bool) -> None:
         print_json(list(map(cluster_json, statuses)))
     else:
         say(*clusters_table(statuses))
+        if any(status.pools for status in statuses):
+            say("", *_pools_table(statuses))
     for status in statuses:
         if status.doubt:
             warn(status.doubt)
@@ -154,6 +156,25 @@ def clusters_table(statuses: Iterable[ClusterStatus]) -> list[str]:
                 amounts_text(Resources.total((held, 1) for held in status.preemptable.values())),
             )
             for status in statuses
+        ),
+    )
+
+
+def _pools_table(statuses: Iterable[ClusterStatus]) -> list[str]:
+    return table(
+        ("POOL", "CLUSTER", "NODES", "MAX", "ASKED FOR", "JOBS WAITING", "NOTE"),
+        (
+            (
+                pool.name,
+                status.cluster.spec.name,
+                pool.nodes,
+                pool.max,
+                pool.requested,
+                pool.jobs,
+                pool.message,
+            )
+            for status in statuses
+            for pool in status.pools
         ),
     )
 

@@ -107,6 +107,11 @@ def _summary_lines(timeline: Timeline, summary: Summary) -> list[str]:
         "",
     ]
     lines += table([*header, *(f"USE OF {name}" for name in resources)], rows)
+    if summary.pools:
+        rows = [
+            [p.pool, p.cluster, p.nodes_added, p.most_nodes, f"{p.node_hours:,.1f}"] for p in summary.pools
+        ]
+        lines += ["", *table(["POOL", "CLUSTER", "NODES ADDED", "MOST AT ONCE", "NODE-HOURS"], rows)]
     if overall.recorded_wait:
         lines += ["", *_comparison_lines(summary)]
     if spans := timeline.quarantines:
@@ -147,8 +152,23 @@ def _timeline_json(timeline: Timeline, summary: Summary) -> Json:
         "queues": list(map(queue_json, timeline.last.queues)),
         "clusters": list(map(cluster_json, timeline.last.clusters)),
         "quarantines": list(map(asdict, timeline.quarantines)),
+        "addedNodes": [
+            {"cluster": n.cluster, "pool": n.pool.name, "node": n.node, "start": n.start, "end": n.end}
+            for n in timeline.added_nodes
+        ],
         "summary": {
             "duration": summary.duration,
+            "nodeHours": summary.node_hours,
+            "pools": [
+                {
+                    "cluster": each.cluster,
+                    "name": each.pool,
+                    "nodesAdded": each.nodes_added,
+                    "mostNodes": each.most_nodes,
+                    "nodeHours": each.node_hours,
+                }
+                for each in summary.pools
+            ],
             **_statistics_json(summary.overall),
             "queues": [
                 {"name": name, **_statistics_json(statistics)} for name, statistics in summary.queues.items()

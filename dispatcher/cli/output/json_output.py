@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from dispatcher.api.views import AttemptSummary, JobDetails, JobSummary, PodSummary, TokenSummary
@@ -175,6 +176,7 @@ def cluster_json(status: ClusterStatus) -> Json:
         "jobs": status.jobs,
         "doubt": status.doubt or None,
         "silentSince": time_json(status.silent_since),
+        "pools": [asdict(pool) | {"message": pool.message or None} for pool in status.pools],
     }
 
 

@@ -15,6 +15,7 @@ from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.charges import totals
 from dispatcher.scheduling.quota.messages import share_sentence
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.pool_events import awaited_text
 from dispatcher.scheduling.structures.work_budget import budgeted
 
 
@@ -32,11 +33,12 @@ def record_admission(
         actor=job.user,
         attempt=attempt.id,
         cluster=cluster.name,
-        reason="Preempts" if victims else "Fits",
+        reason="Preempts" if victims else "Provisions" if plan.with_new_nodes else "Fits",
         message=f"{len(pods)} of {sum(job.terms.gang.whole)} pods on {cluster.name}"
         + (f", flavor {attempt.flavor}" if attempt.flavor else "")
         + (f", in room borrowed from job {' and job '.join(plan.lenders)}" if plan.lenders else "")
         + (f", taking room from {counted(len(victims), 'other job')}" if victims else "")
+        + (f", asking for {awaited_text(attempt)}" if plan.with_new_nodes else "")
         + (f"; {share}" if share else ""),
         requests=plan.minimum.requests,
         deserved=totals(queue.deserved),
@@ -92,7 +94,7 @@ def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[Cluste
             with_room = Verdict.LESS_PREFERRED
         else:
             with_room = Verdict.ROOM_RESERVED
-        verdicts = dict.fromkeys(option.clusters, Verdict.NO_ROOM) | verdicts
+        verdicts = dict.fromkeys((*option.clusters, *option.pools), Verdict.NO_ROOM) | verdicts
         for cluster in fit_counts.fleet.chosen(minimum.might_fit(fit_counts, fit_counts.now) & option.where):
             if minimum.is_plain or isinstance(minimum.place_now(cluster), Placement):
                 verdicts[cluster] = with_room
@@ -102,6 +104,8 @@ def _on_other_flavors(state: EngineState, job: Job, chosen: Plan) -> dict[Cluste
 def _why_never(state: EngineState, cluster: ClusterInfo, chosen: Plan) -> Verdict:
     """A cluster may fall short only for nodes that are cordoned or silent, or that the job keeps off."""
     minimum, table = chosen.minimum, cluster.table
+    if minimum.fits_with_new_nodes(cluster):
+        return Verdict.NO_ROOM
     if any(name == cluster.name for name, _ in excluded_nodes(minimum.gang)):
         anywhere = state.checker.minimum(
             without_nodes(minimum.gang, frozenset()), minimum.counts, minimum.flavor

@@ -12,7 +12,7 @@ from dispatcher.scheduling.placement.pod_ranks import add_pods
 from dispatcher.scheduling.plan.evictions import PlannedEviction
 from dispatcher.scheduling.plan.plans import Choice, Plan
 from dispatcher.scheduling.quota.messages import share_sentence
-from dispatcher.scheduling.state import lifecycle
+from dispatcher.scheduling.state import lifecycle, pool_events
 from dispatcher.scheduling.state.engine_state import EngineState
 
 _BECAUSE = {
@@ -39,14 +39,20 @@ def admit(state: EngineState, job: Job, choice: Choice, *, tentative: bool = Fal
         lenders=plan.lenders,
         made_room=bool(plan.evictions),
     )
-    add_pods(attempt, plan.placement.parts, cluster.table, state.now)
+    if plan.with_new_nodes and cluster.pools:
+        add_pods(attempt, plan.with_new_nodes.parts, cluster.pools.grown.table, state.now)
+    else:
+        add_pods(attempt, plan.placement.parts, cluster.table, state.now)
     if state.audited:
         record_admission(state, job, attempt, choice, tuple(map(_victim, _by_allocation(plan).values())))
     state.will_change(job)
     attempt.awaits = evict_for(state, job, plan) if plan.evictions else ()
     state.dequeue(job)
     allocation = state.allocation_of[job.id] = Allocation(attempt, cluster, job, tentative=tentative)
-    if plan.in_free_room and not tentative:
+    if plan.with_new_nodes:
+        pool_events.set_reason(allocation)
+        state.book(allocation)
+    elif plan.in_free_room and not tentative:
         lifecycle.start(state, allocation)
     elif tentative or not start_claims.start_if_ready(state, allocation):
         message = "is booked" if plan.in_free_room else "is being freed"

@@ -69,6 +69,21 @@ def _corrections(
             yield from ((cluster.table, node, capacity, 1) for node in nodes)
 
 
+def _future_capacity(counted: list[ClusterInfo]) -> Iterator[tuple[dict[str, int], str, int]]:
+    """Yields what one node of each pool has, its flavor, and how many of them have yet to come.
+
+    They count in the shares, so that queues take turns at a pool that is empty, and none is over its share
+    while others could still get nodes. A pool that has timed out is not counted on.
+    """
+    for cluster in counted:
+        if pools := cluster.growing_pools:
+            table = pools.grown.table
+            for name, pool in pools.by_name.items():
+                if pool.missing and name not in cluster.record.pool_timeouts:
+                    first = pools.grown.future[name][:1]
+                    yield table.totals(table.allocatable[:, first]), table.flavors[first[0]], pool.missing
+
+
 def _refresh_fleet(state: EngineState) -> None:
     for cluster in state.clusters.values() if state.fleet_changed else ():
         cluster.rebuild_if_outdated(state.exclusive.requested)
@@ -83,6 +98,10 @@ def _refresh_fleet(state: EngineState) -> None:
         capacity.append((amounts, sign))
         if flavor := table.flavors[table.position[node]]:
             flavor_capacity.append((on_flavor(amounts, flavor), sign))
+    for amounts, flavor, nodes in _future_capacity(counted):
+        capacity.append((amounts, nodes))
+        if flavor:
+            flavor_capacity.append((on_flavor(amounts, flavor), nodes))
     state.tree.set_capacity(dict(Resources.total(capacity)), dict(Resources.total(flavor_capacity)))
     if state.fleet_changed:
         state.per_accelerator = {}

@@ -46,6 +46,14 @@ class Binding:
                 reserved = amounts if reserved is None else np.maximum(reserved, amounts)
         return reserved
 
+    def reserved_in_pools(self, cluster: ClusterInfo) -> dict[str, int]:
+        """Returns how many more nodes of each pool the job must leave for reservers to ask for."""
+        reserved: dict[str, int] = {}
+        for reservation in self.reservations:
+            if room := self.room_of(reservation, cluster):
+                merge_max(reserved, dict(room.new_nodes))
+        return reserved
+
     def room_of(self, reservation: Reservation, cluster: ClusterInfo) -> ReservedRoom | None:
         """Returns the reservation's room if it is on that cluster, and the job cannot backfill it."""
         room = reservation.room if cluster in reservation.clusters else None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -33,6 +34,7 @@ class ReservedRoom:
     guess: float  # with no `start`, the sum of the nodes' distances from being free
     whole: Ints  # all that the gang will take of each node
     held: Ints  # the part that is reserved from now on; the rest will be freed by `start`
+    new_nodes: Mapping[str, int] = field(default_factory=dict)  # how many it will ask each pool for
 
 
 def version_of(cluster: ClusterInfo) -> tuple[int, int]:

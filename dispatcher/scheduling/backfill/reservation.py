@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.backfill.cluster_forecast import ReservedRoom
+from dispatcher.scheduling.backfill.pool_forecast import soonest_with_new_nodes
 from dispatcher.scheduling.backfill.start_forecast import (
     MOST_GUESSED,
     StartForecasts,
@@ -37,7 +39,8 @@ class Reservation:
         self.job = job
         self.leaf = state.tree.leaf_of(job)
         self.options = options  # one for each flavor that it could start on; empty if it reserves no nodes
-        self.clusters = {cluster for option in options for cluster in option.clusters}
+        self.clusters = {cluster for option in options for cluster in option.reservable}
+        self.needs_new_nodes = bool(options) and not options[0].clusters
         self.capabilities = capabilities
         self._room_is_known = False
         self._state = state
@@ -50,6 +53,10 @@ class Reservation:
     @cached_property
     def room(self) -> ReservedRoom | None:
         self._room_is_known = True
+        if self.needs_new_nodes:
+            clusters = sorted(self.options[0].pools, key=lambda cluster: cluster.preference(self.job))
+            rooms = (soonest_with_new_nodes(self._state, self.options[0].minimum, each) for each in clusters)
+            return next(filter(None, rooms), None)
         return (
             self._forecasts.soonest_room(
                 self.job, self.options, borrowers_of(self._state, self.job), self._state.now
@@ -68,6 +75,10 @@ class Reservation:
 
     @property
     def lends_from(self) -> float:
+        if (
+            self.needs_new_nodes
+        ):  # No plan both evicts and waits for nodes, so it could not take the room back.
+            return math.inf
         return (self._state.now if self.job.reserved_at is None else self.job.reserved_at) + LEND_AFTER
 
     @property
@@ -80,7 +91,7 @@ class Reservation:
 
     def is_outdated_by(self, plan: Plan, ends: float) -> bool:
         """Whether it must be worked out again after a job that `ends` then is admitted with that plan."""
-        if plan.evictions or self.capabilities:
+        if plan.evictions or self.capabilities or self.needs_new_nodes:
             return True
         room = self.room if self._room_is_known else None
         if len(self.clusters) > MOST_GUESSED and not needs_no_guess(room, self.job, self._state.now):

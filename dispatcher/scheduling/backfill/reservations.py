@@ -196,7 +196,7 @@ class Reservations:
 
         That is its whole request of each resource whose capability blocks it and has no reservation yet.
         """
-        option = next((option for option in group.feasibility.options if option.clusters), None)
+        option = next((option for option in group.feasibility.options if option.reservable), None)
         if option is None:
             return {}
         wanted: CapabilityGaps = {}
@@ -209,7 +209,7 @@ class Reservations:
 
 def _usable_nodes(options: list[StartOption]) -> Iterator[tuple[ClusterInfo, int]]:
     return (
-        (cluster, option.minimum.usable_nodes(cluster)) for option in options for cluster in option.clusters
+        (cluster, option.minimum.usable_nodes(cluster)) for option in options for cluster in option.reservable
     )
 
 

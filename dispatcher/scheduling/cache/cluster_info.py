@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +23,19 @@ from dispatcher.model.resources import NOTHING, PODS, Resources
 from dispatcher.model.specs import Backend, Gang
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.model.volumes import volume_places
+from dispatcher.scheduling.cache.booking_index import BookingIndex
+from dispatcher.scheduling.cache.cluster_pools import ClusterPools, PoolNodes
 from dispatcher.scheduling.cache.pod_table import PodTable
 from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.placement.flavor_filter import lead_set_names
+from dispatcher.scheduling.placement.grown_table import GrownTable
 from dispatcher.scheduling.placement.node_scoring import NodeScorer
 from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.quota.charges import on_flavor
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.structures.arrays import Ints
+
+_NODES_PER_SPLICE = 32  # Changing one node in place costs about as much as building this many anew.
 
 
 class Account(NamedTuple):
@@ -71,6 +77,11 @@ class Allocation:
     @property
     def charged(self) -> Resources:
         return self.account.charged if self.account else NOTHING
+
+    @property
+    def awaits_nodes(self) -> bool:
+        """Whether it is a claim with pods on nodes that have yet to come."""
+        return self.cluster.pools is not None and self in self.cluster.pools.awaited
 
     @property
     def booked(self) -> list[Pod]:
@@ -176,11 +187,35 @@ class ClusterInfo:
         self._exclusive = exclusive
         # The offers that were last read, and the place of each volume in them.
         self._places: tuple[frozenset[str] | None, dict[str, str]] = None, {}
+        self.pools: ClusterPools[Allocation] | None = None
         self._build_tables(nodes)
+        self.set_pools()
 
     @property
     def usable(self) -> bool:
         return self.connected and not self.record.cordoned
+
+    @property
+    def growing_pools(self) -> ClusterPools[Allocation] | None:
+        """Its pools, unless its agent could not ask them for nodes."""
+        return self.pools if self.pools and self.record.requests_nodes else None
+
+    @property
+    def at_most(self) -> tuple[NodeTable, Ints]:
+        """Its nodes with all that its pools could add, and their room with none of our jobs there."""
+        table = self.table
+        if pools := self.growing_pools:
+            return pools.grown.table, pools.when_idle(table.capacity, table.capacity_version)
+        return table, table.capacity
+
+    def open_pools(self, now: float) -> list[PoolNodes]:
+        """Returns the pools that may be asked for nodes, which leaves out those that have just timed out."""
+        pools, timeouts = self.growing_pools, self.record.pool_timeouts
+        return [
+            pool
+            for name, pool in (pools.by_name.items() if pools else ())
+            if name not in timeouts or pool.spec.paused_until(timeouts[name]) <= now
+        ]
 
     def is_redialling(self, node: str = "") -> bool:
         """Whether the dispatcher's own restart is, so far, the only reason why an agent is not connected."""
@@ -271,14 +306,34 @@ class ClusterInfo:
             return Verdict.UNSUITABLE
         return None
 
-    def change_nodes(self, changed: list[Node], removed: set[str]) -> bool:
-        """Applies changes to the nodes. Returns whether the node table had to be rebuilt."""
-        table = self.table
+    def change_nodes(self, changed: list[Node], removed: set[str]) -> list[Allocation] | None:
+        """Applies changes to the nodes. If that replaced the node table, it returns what was booked anew."""
         self._candidates.clear()
-        if not removed and all(map(table.update, changed)):
-            return False
-        self._rebuild({n.name: n for n in (*table.nodes, *changed) if n.name not in removed}.values())
-        return True
+        left: dict[str, Node | None] = dict.fromkeys(sorted(removed))
+        for node in {node.name: node for node in changed if node.name not in removed}.values():
+            if not self.table.update(node):
+                left[node.name] = node
+        if not left:
+            return None
+        if len(left) <= 1 + len(self.table) // _NODES_PER_SPLICE:
+            rebooked = [self._splice(name, node) for name, node in left.items()]
+            if None not in rebooked:
+                return list(dict.fromkeys(each for some in rebooked for each in some or ()))
+        self._rebuild(filter(None, ({node.name: node for node in self.table.nodes} | left).values()))
+        return list(self.allocations.values())
+
+    def set_pools(self) -> None:
+        """Follows its record. No claim may wait for a node that the pools no longer describe."""
+        specs = self.record.spec.pools
+        if specs == (self.pools.specs if self.pools else ()):
+            return
+        self.pools = None
+        if specs:
+            self.pools = ClusterPools(
+                specs, self.table.nodes, lambda: GrownTable(self.name, self.table, specs, self._new_table)
+            )
+            for allocation in self.allocations.values():
+                self.pools.put_claim(allocation, allocation.attempt)
 
     def set_flavors(self, flavors: Sequence[Flavor]) -> bool:
         """Returns whether the node table had to be rebuilt."""
@@ -330,6 +385,10 @@ class ClusterInfo:
             self.table.rebook(old, booking)
             self._candidates.clear()
         allocation.booking = booking
+        if self.pools:
+            self.pools.put_claim(allocation, attempt)
+        if self._index:
+            self._index.put(allocation, {pod.node for pod in attempt.pods} if booking else set())
         self.pod_table.update(
             allocation.row, booking, grace=None if allocation.stuck else attempt.terms.grace
         )
@@ -353,6 +412,29 @@ class ClusterInfo:
     def _volume_place(self, claim: str) -> str:
         return self._places_in_table.setdefault(claim, self._volume_places().get(claim, ""))
 
+    def _splice(self, name: str, node: Node | None) -> list[Allocation] | None:
+        """Puts or removes one node, and returns the allocations there. None means that it could not."""
+        if (splice := self.table.splice_for(name, node)) is None:
+            return None
+        if self._index is None:
+            self._index = BookingIndex(lambda: self.table.position, attrgetter("booking"))
+            for allocation in self.allocations.values():
+                self._index.put(allocation, {pod.node for pod in allocation.attempt.pods})
+        there = self._index.on(name)
+        for allocation in there:
+            self.table.rebook(allocation.booking, None)
+            self.pod_table.update(allocation.row, None, grace=None)
+            allocation.booking = None
+        self.pod_table.follow(splice)
+        self._index.forget_positions()
+        table = self.table = self.table.spliced(splice, node)
+        self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
+        if self.pools:
+            self.pools.follow_table(name, node)
+        for allocation in there:
+            self.rebook(allocation)
+        return there
+
     def _rebuild(self, nodes: Iterable[Node]) -> None:
         cordons, silent = self.table.cordons, self.table.silent
         self._build_tables(nodes)
@@ -364,12 +446,16 @@ class ClusterInfo:
 
     def _build_tables(self, nodes: Iterable[Node]) -> None:
         self._places_in_table: dict[str, str] = {}  # of the claims that the table has been asked about
-        table = self.table = NodeTable(
-            nodes, self.name, self._flavors, self._exclusive_amounts(), self._volume_place
-        )
+        table = self.table = self._new_table(nodes)
+        if self.pools:
+            self.pools.forget_table()
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
+        self._index: BookingIndex[Allocation] | None = None
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}
+
+    def _new_table(self, nodes: Iterable[Node]) -> NodeTable:
+        return NodeTable(nodes, self.name, self._flavors, self._exclusive_amounts(), self._volume_place)
 
     def _totals(self, name: str, version: int, matrix: Callable[[], Ints]) -> dict[str, int]:
         known = self._summed.get(name)

@@ -15,6 +15,7 @@ from dispatcher.scheduling.cache.cluster_info import Allocation
 STOPPING_MARGIN = 120.0  # seconds beyond a pod's grace period, after which it counts as stuck
 LONGEST_BACKOFF = 300.0
 RESTART_PATIENCE = 30.0  # how long an attempt waits for a silent machine on which none of its pods can run
+SILENCE_PATIENCE = 120.0  # how long a claim waits for new nodes on a cluster that has gone silent
 MOST_REFUSALS = 10  # This many in a row take about a quarter of an hour of backoff.
 
 
@@ -29,6 +30,7 @@ class DeadlineKind(Enum):
     GROWTH_PAUSE = auto()
     ACCEPTANCE = auto()
     PART_GONE = auto()
+    PROVISIONING = auto()
 
 
 def backoff(times: int) -> float:
@@ -52,7 +54,7 @@ def allocation_deadline(allocation: Allocation) -> tuple[float, DeadlineKind] | 
         AttemptState.WITHDRAWN,
         AttemptState.ENDED,
     ):
-        return None
+        return _while_provisioning(allocation) if allocation.awaits_nodes else None
     if allocation.cluster.record.machines:
         deadlines = _on_machines(allocation)
     else:
@@ -126,6 +128,16 @@ def _when_connected_for(allocation: Allocation, seconds: float, since: float) ->
         return record.contact.when_connected_for(seconds, since)
     contacts = map(record.contact_with, allocation.attempt.open_nodes)
     return max((contact.when_connected_for(seconds, since) for contact in contacts), default=since + seconds)
+
+
+def _while_provisioning(claim: Allocation) -> tuple[float, DeadlineKind] | None:
+    cluster, contact = claim.cluster, claim.cluster.record.contact
+    if not cluster.pools or cluster.awaited:
+        return None
+    if not cluster.connected:
+        return contact.when_silent_for(SILENCE_PATIENCE), DeadlineKind.PROVISIONING
+    timeout = max(cluster.pools.by_name[name].spec.timeout for name in cluster.pools.awaited[claim])
+    return contact.when_connected_for(timeout, claim.attempt.admitted_at), DeadlineKind.PROVISIONING
 
 
 def _while_connected(allocation: Allocation) -> Iterator[tuple[float, DeadlineKind]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatcher.scheduling.placement.booking import Booking
 from dispatcher.scheduling.structures.arrays import Floats, Ints, Mask
+from dispatcher.scheduling.structures.splice import Splice
 
 _MOST_PENDING = 1000  # Applying more updates than this in one step would keep a reader waiting.
 
@@ -48,6 +49,11 @@ class PodTable:
         self._pending[allocation_row] = _Update(booking, grace) if booking and booking.pods else None
         if len(self._pending) >= _MOST_PENDING:
             self.rows()
+
+    def follow(self, splice: Splice) -> None:
+        """Call it just before the node table is spliced."""
+        rows = self.rows()
+        self._rows = rows._replace(nodes=splice.moved(rows.nodes))
 
     def rows(self) -> PodRows:
         if self._pending:

@@ -1,7 +1,7 @@
 """Skips, many at a time, the groups whose turn could change nothing.
 
-A turn changes something if the job starts in free room, preempts, or reserves. Each test here errs only
-towards giving a turn. A group that has been excluded stays so for as long as the prefilter lasts.
+A turn changes something if the job starts in free room, asks for nodes, preempts, or reserves. Each test
+errs only towards giving a turn. A group that has been excluded stays so for as long as the prefilter lasts.
 """
 
 from __future__ import annotations
@@ -51,6 +51,7 @@ class Prefilter:
         self._gang_classes = state.pending.gang_classes.described()
         self._might_fit = state.pending.gang_classes.might_fit(state.fit_counts.now())  # by gang class
         self._may_reserve: Mask = self._gang_classes.reserves.copy()
+        self._may_provision: Mask | None = self._gang_classes.provisions.copy() if _can_grow(state) else None
         self._around: dict[tuple[Reservation, ...], tuple[Mask, float]] = {}
         self._is_crowded = False
         self._rows: Ints = self._groups.listed.nonzero()[0]
@@ -84,6 +85,8 @@ class Prefilter:
         ):
             return
         self._might_fit[gang_class] &= reason is not Reason.NO_ROOM
+        if self._may_provision is not None:
+            self._may_provision[gang_class] &= reason is not Reason.NO_ROOM
         if self._may_reserve[gang_class] and (contested := self._reservations.contested_node(group)):
             self._may_reserve[: len(self._might_fit)] &= ~gang_classes.surely_use(*contested)
             self._may_reserve[gang_class] = False
@@ -195,6 +198,8 @@ class Prefilter:
 
     def _may_start_or_reserve(self, rows: Ints, gang_classes: Ints) -> Mask:
         may: Mask = self._may_reserve.take(gang_classes)
+        if self._may_provision is not None:
+            may |= self._may_provision.take(gang_classes)
         fitting = self._might_fit.take(gang_classes).nonzero()[0]
         if len(fitting):
             # Only a turn can tell whether a gang that is not plain lacks room or is blocked by a reservation.
@@ -272,3 +277,9 @@ class Prefilter:
             if (job := state.jobs.get(lender)) and job.reason is None and lender not in state.allocation_of:
                 always[state.pending.group_of(job).row] = True
         return always
+
+
+def _can_grow(state: EngineState) -> bool:
+    """Whether any pool could be asked for a node, or has been and may have room to spare on it."""
+    pools = (pool for each in state.clusters.values() if each.pools for pool in each.open_pools(state.now))
+    return any(pool.headroom or pool.requested for pool in pools)

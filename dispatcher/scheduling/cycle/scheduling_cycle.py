@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from dispatcher.scheduling.actions import grow, reclaim_to_grow, refresh_feasibility, start_claims, unblock
+from dispatcher.scheduling.actions import (
+    grow,
+    provision,
+    reclaim_to_grow,
+    refresh_feasibility,
+    start_claims,
+    unblock,
+)
 from dispatcher.scheduling.actions.missing_pods import avoided_in_growth
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.backfill.start_forecast import StartForecasts
@@ -82,14 +89,16 @@ class Cycle:
         while refresh_feasibility.refresh(state, self._log, should_yield):
             current, self._paused = self._paused or self._new_pass(), None
             reservations = Reservations(state, self._forecasts)
-            # b. In the queues' order, each job starts in free room, or preempts, or reserves, or waits.
+            # b. In the queues' order, each job starts in free room, asks for nodes, preempts or reserves.
             if not current.run(reservations, self._started, should_yield):
                 self._paused = current if current.passed_over or current.has_put_off else None
                 return False
             self.reservations = reservations
             self._has_put_off |= current.has_put_off
-            outdated = current.outdated or start_claims.withdraw_one_with_free_room(
-                state, reservations, fresh=self._admissions
+            outdated = (
+                current.outdated
+                or start_claims.withdraw_one_with_free_room(state, reservations, fresh=self._admissions)
+                or provision.withdraw_one_with_free_room(state, reservations, fresh=self._admissions)
             )
             # A resumed pass does not wait until it is settled, since under load none ever is.
             if (resumed and not current.has_displaced) or not outdated:

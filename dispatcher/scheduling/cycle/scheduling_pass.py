@@ -1,4 +1,4 @@
-"""One pass through the waiting jobs: each starts in free room, or preempts, or reserves, or waits."""
+"""One pass through the waiting jobs: each starts, asks for nodes, preempts, reserves or waits."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 
 from dispatcher.model.flavors import lead_resource
 from dispatcher.model.states import Reason
-from dispatcher.scheduling.actions import allocate
+from dispatcher.scheduling.actions import allocate, provision
 from dispatcher.scheduling.actions.admit import admit
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import Allocation
@@ -107,7 +107,12 @@ class Pass:
             self._prefilter_for(reservations)
             return None
         found, searched = self._allocate(group, reservations), Searched()
-        if not isinstance(found, Choice) and not self.has_put_off:
+        may_evict = not isinstance(found, Choice)
+        if group.feasibility.may_provision:
+            found = provision.choose(state, group.first, group.feasibility, reservations, found)
+            if may_evict and isinstance(found, Choice):
+                may_evict = provision.is_guaranteed(group.queue, found.plan.minimum)
+        if may_evict and not self.has_put_off:
             searched = search_for_victims(state, group, reservations, self._budget, self._bounds)
             found = searched.choice or found
         if isinstance(found, Choice):
@@ -136,7 +141,7 @@ class Pass:
 
     def _admit(self, group: JobGroup, choice: Choice, reservations: Reservations) -> Allocation:
         job, evictions = group.first, choice.plan.evictions
-        tentative = self._could_be_undone(group, choice)
+        tentative = not choice.plan.with_new_nodes and self._could_be_undone(group, choice)
         self._admissions[job.id] += 1
         allocation = admit(self._state, job, choice, tentative=tentative)
         self.has_displaced |= any(eviction.allocation.tentative for eviction in evictions)

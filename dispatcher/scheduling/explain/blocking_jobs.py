@@ -41,11 +41,16 @@ def has_no_end(allocation: Allocation) -> bool:
 def time_limits_free_no_room(situation: Situation) -> bool:
     """Whether the job lacks room on every cluster until some job without a time limit ends."""
     lent = set(situation.borrowers)
-    return situation.reason is Reason.NO_ROOM and not any(
-        option.minimum.placer(cluster).fits(_Leaving(cluster, ending).room_after(len(ending)))
-        for option in situation.options
-        for cluster in option.clusters
-        if (ending := [each for each in _endable(cluster) if each in lent or not has_no_end(each)])
+    may_grow = any(option.pools for option in situation.options)
+    return (
+        situation.reason is Reason.NO_ROOM
+        and not may_grow
+        and not any(
+            option.minimum.placer(cluster).fits(_Leaving(cluster, ending).room_after(len(ending)))
+            for option in situation.options
+            for cluster in option.clusters
+            if (ending := [each for each in _endable(cluster) if each in lent or not has_no_end(each)])
+        )
     )
 
 

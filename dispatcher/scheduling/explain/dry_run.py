@@ -26,6 +26,7 @@ from dispatcher.scheduling.quota.charges import by_flavor, totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.quota.queue_tree import QueueTree
 from dispatcher.scheduling.state.engine_state import EngineState
+from dispatcher.scheduling.state.pool_events import awaited_text
 from dispatcher.scheduling.structures.stepping import ShouldYield, Work
 
 _MOST_IN_DETAIL = 10  # Only this many groups get a detailed message. The others get the engine's shorter one.
@@ -70,6 +71,8 @@ def _placed(allocation: Allocation, admission: Decision, notes: tuple[str, ...])
     message += f" of flavor {flavor}" if flavor else ""
     if admission.victims:
         message += f", after taking room from {counted(len(admission.victims), 'job')}"
+    elif allocation.awaits_nodes:
+        message += f", after asking for {awaited_text(allocation.attempt)}"
     elif job.reason is Reason.WAITING_FOR_VICTIMS:
         message += ", once pods that are stopping there have gone"
     return JobPreview(
@@ -86,9 +89,12 @@ def _placed(allocation: Allocation, admission: Decision, notes: tuple[str, ...])
 
 
 def needs_a_copy(state: EngineState, fleet: Fleet) -> bool:
-    """Whether the file could move demand between flavors or people, which `applied` cannot follow."""
+    """Whether the file may change pools, or move demand between flavors or people, unknown to `applied`."""
     flavors = state.settings.flavors
     known = [(spec, state.tree[spec.name]) for spec in fleet.queues if spec.name in state.tree]
+    pools = {name: cluster.record.spec.pools for name, cluster in state.clusters.items()}
+    if any(spec.pools != pools.get(spec.name, spec.pools) for spec in fleet.clusters):
+        return True
     return merged_flavors(flavors, fleet.flavors) != flavors or any(
         spec.share_by is ShareBy.USER
         or any(leaf.owner for leaf in queue.leaves())

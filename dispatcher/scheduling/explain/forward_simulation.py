@@ -12,6 +12,7 @@ from dispatcher.model.jobs import Attempt
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling.explain.snapshot import Snapshot
+from dispatcher.scheduling.explain.virtual_autoscaler import VirtualAutoscaler
 from dispatcher.scheduling.structures.stepping import ShouldYield, Steps
 
 
@@ -23,7 +24,7 @@ class Start(NamedTuple):
 class ForwardSimulation:
     """Stands in for the agents: pods start at once and use all of their grace.
 
-    Silent clusters stay silent.
+    Silent clusters stay silent. Pools give their nodes in their `provisionTime`, and keep them.
     """
 
     def __init__(self, snapshot: Snapshot, should_yield: ShouldYield, *, audited: bool = False) -> None:
@@ -35,6 +36,7 @@ class ForwardSimulation:
         self._should_yield = should_yield
         # a heap of the times at which attempts have something to report
         self._due: list[tuple[float, str]] = []
+        self._autoscaler = VirtualAutoscaler(self.engine)
 
     def play(self, until: float = math.inf) -> Steps:
         """Runs until nothing more can happen by `until`.
@@ -42,24 +44,30 @@ class ForwardSimulation:
         It yields at least once for each simulated moment.
         """
         self.engine.take_changes()
+        self._autoscaler.order_earlier()
         self._schedule_reports(allocation.attempt for allocation in self.engine.state.allocations.values())
         while True:
             yield from self._run_moment()
             yield
-            wakeup = self.engine.next_wakeup()
-            following = min(
-                self._due[0][0] if self._due else math.inf, math.inf if wakeup is None else wakeup
+            times = (
+                self._due[0][0] if self._due else None,
+                self.engine.next_wakeup(),
+                self._autoscaler.next_arrival,
             )
+            following = min((time for time in times if time is not None), default=math.inf)
             if following == math.inf or following > until:
                 return
             self.now = max(self.now, following)
 
     def _run_moment(self) -> Steps:
         self._report()
+        for cluster, arrivals in self._autoscaler.take_arrivals(self.now).items():
+            self.engine.update_nodes(cluster, [node for _, node in arrivals], (), self.now)
         while True:
             while not self.engine.schedule(self.now, self._should_yield):
                 yield
             changes = self.engine.take_changes()
+            self._autoscaler.order(changes.node_requests, self.now)
             self.admissions += [
                 decision for decision in changes.decisions if decision.kind is DecisionKind.ADMIT
             ]

@@ -85,7 +85,11 @@ def _remedies(situation: Situation, ahead: Ahead, in_the_way: list[Allocation]) 
 
 def _wait(situation: Situation) -> Iterator[Remedy]:
     job, claim = situation.job, situation.claim
-    if claim:
+    if claim and claim.awaits_nodes:
+        until, what = _nodes_expected_at(claim), "for its nodes to come"
+        if until < situation.now:
+            return
+    elif claim:
         allocations = {*claim.cluster.allocations.values(), *situation.victims}
         planned = {pod.node for pod in claim.attempt.pods}
         ends = [
@@ -110,6 +114,12 @@ def _wait(situation: Situation) -> Iterator[Remedy]:
         return
     seconds = max(0, math.ceil(until - situation.now))
     yield Remedy(Action.WAIT, f"wait {duration_text(seconds)} {what}", value=seconds)
+
+
+def _nodes_expected_at(claim: Allocation) -> float:
+    pools = claim.cluster.pools
+    assert pools
+    return claim.attempt.admitted_at + max(pools.by_name[n].spec.provision_time for n in pools.awaited[claim])
 
 
 def _raise_capability(situation: Situation) -> Iterator[Remedy]:
@@ -179,7 +189,10 @@ def _open_clusters(situation: Situation) -> Iterator[Remedy]:
 
 def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     gang = situation.gang
-    could_hold_it = any(f.verdict not in _HOPELESS and len(f.cluster.table) for f in situation.cluster_fits)
+    could_hold_it = any(
+        f.verdict not in _HOPELESS and (len(f.cluster.table) or f.cluster.pools)
+        for f in situation.cluster_fits
+    )
     if situation.options or situation.job.avoid or situation.avoidance.barred or could_hold_it:
         return
     only_in = {flavor.name: flavor.clusters for flavor in situation.state.settings.flavors if flavor.clusters}
@@ -198,7 +211,7 @@ def _add_nodes(situation: Situation) -> Iterator[Remedy]:
     sets = [(pods, count) for pods, count in zip(gang.sets, gang.minimum, strict=True) if count]
     nodes = gang.min_pods
     if fit and len(sets) == 1 and not gang.same_domain and not sets[0][0].domains_text:
-        nodes -= pods_held(gang, sets[0][0], fit.cluster.table, fit.cluster.table.capacity)
+        nodes -= pods_held(gang, sets[0][0], *fit.cluster.at_most)
     names = {name for pods, _ in sets for name in pods.shape.requests}
     each = Resources({name: max(pods.shape.requests[name] for pods, _ in sets) for name in names})
     what = counted(nodes, "more node" if fit else "node")
@@ -230,6 +243,8 @@ def _takes_more_nodes(cluster: ClusterInfo) -> bool:
 
 
 def _how_to_add(cluster: ClusterInfo) -> str:
+    if cluster.growing_pools:
+        return ", for example by raising the max of a pool"
     if cluster.record.machines:
         return f", by running `dispatcher-agent --cluster {cluster.name} --node NAME --local` on each"
     return ", in its agent's fleet file" if cluster.record.backend is Backend.LOCAL else ""

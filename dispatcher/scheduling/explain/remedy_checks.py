@@ -63,7 +63,8 @@ def tried(
     victims = naming.others([jobs[i] for i in (*evicted, *shrunk) if i in jobs])
     remedy = replace(remedy, may_evict=bool(victims), victims=victims)
     if job.id in simulation.starts or (job.id in engine.state.allocation_of and not had_claim):
-        verdict = "that starts it" + (f", but {cost}" if cost else "")
+        asks = job.id not in simulation.starts and job.reason is Reason.PROVISIONING
+        verdict = ("that gets it new nodes" if asks else "that starts it") + (f", but {cost}" if cost else "")
         return replace(remedy, enough=True, message=f"{remedy.message} ({verdict})")
     reason, then = engine.why(job.id)
     if reason is not Reason.NEVER_FITS and (others := named(d.job for d in simulation.admissions)):
@@ -148,9 +149,10 @@ def _connect(engine: Engine, cluster: ClusterInfo, now: float) -> bool:
     table, record = cluster.table, cluster.record
     for node in sorted(table.silent):
         engine.connect_machine(cluster.name, table.nodes[table.position[node]], record.machines[node], now)
-    if len(table) and not record.machines:
+    is_known = bool(len(table) or cluster.pools)
+    if is_known and not record.machines:
         engine.connect(cluster.name, table.nodes, now, record.backend, record.offers)
-    return len(table) > 0
+    return is_known
 
 
 def _raised(limits: _Limits, remedy: Remedy) -> _Limits:

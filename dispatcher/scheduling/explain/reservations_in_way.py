@@ -83,6 +83,11 @@ class ReservationsInWay:
             ):
                 yield reservation
 
+    def in_pools(self, cluster: ClusterInfo, minimum: Minimum) -> list[Reservation]:
+        """Returns the reservations that keep any of the cluster's nodes, present or future, from it."""
+        rooms = ((r, r.room) for r in self._binding(minimum) if cluster in r.clusters)
+        return [reservation for reservation, room in rooms if room and room.cluster is cluster]
+
     def under_capabilities(self, options: list[StartOption]) -> Iterator[Reserver]:
         for minimum in (
             option.minimum for option in options if not self._leaf.capability_gaps(option.minimum.charges)
@@ -99,7 +104,11 @@ class ReservationsInWay:
     def reserver(self, reservation: Reservation, start: float | None) -> Reserver:
         """Leaves out a start that has passed, since time limits are then not what holds that job up."""
         if start is None:
-            return Reserver(reservation.job, None, lends_from=reservation.lends_from)
+            return Reserver(
+                reservation.job,
+                None,
+                lends_from=None if reservation.needs_new_nodes else reservation.lends_from,
+            )
         return Reserver(reservation.job, start if start > self._now else None)
 
     def _ends_by(self, start: float | None) -> bool:

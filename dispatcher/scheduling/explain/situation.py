@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dispatcher.model.decisions import Verdict
@@ -14,6 +14,7 @@ from dispatcher.model.states import Reason
 from dispatcher.model.wording import amounts_text, counted, duration_text, on_flavor_text
 from dispatcher.scheduling.backfill.reservation import Reservation, borrowers_of, may_borrow
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
+from dispatcher.scheduling.cache.deadlines import allocation_deadline
 from dispatcher.scheduling.engine import Engine
 from dispatcher.scheduling.explain.blocked_jobs import blocked_text
 from dispatcher.scheduling.explain.job_names import Naming, listed
@@ -22,12 +23,14 @@ from dispatcher.scheduling.explain.shortfalls import Shortfall, shortfall
 from dispatcher.scheduling.feasibility.avoidance import Avoidance
 from dispatcher.scheduling.feasibility.messages import gave_up_text
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.pool_messages import at_most_text, pools_text
 from dispatcher.scheduling.feasibility.start_options import Feasibility, FeasibilityKey
 from dispatcher.scheduling.placement.backtracking import NoFit
 from dispatcher.scheduling.placement.gang_placer import Placement
 from dispatcher.scheduling.quota.charges import by_flavor
 from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.quota.queue import Queue
+from dispatcher.scheduling.state.pool_events import awaited_text
 from dispatcher.scheduling.structures.work_budget import budgeted
 
 _MOST_SETS_DESCRIBED = 1024
@@ -155,6 +158,8 @@ class Situation:
                 cause = at_capability(self.leaf, capped.charges)
                 return f"flavor {capped.flavor} has room, but {cause}; otherwise {lack}"
             return f"no cluster has room for it now; {lack}"
+        if self.claim and self.claim.awaits_nodes:
+            return f"{self._summary}; {self._provisioning_text(self.claim)}"
         if self.reason is Reason.ROOM_RESERVED and self.reservers:
             return f"it would fit, but {self._reserved_text(self.reservers)}{self._loan_text}{self._aside}"
         if self.claim and self.victims:
@@ -184,6 +189,12 @@ class Situation:
         cause = "its queue has a minRuntime" if self.job.terms.preemptible else "it is not preemptible"
         return f"; it cannot borrow the room, since {cause}"
 
+    def _provisioning_text(self, claim: Allocation) -> str:
+        text = f"they were asked for {duration_text(self.now - claim.attempt.admitted_at)} ago"
+        if deadline := allocation_deadline(claim):
+            text += f", and it tries elsewhere in {duration_text(max(0, deadline[0] - self.now))}"
+        return text
+
     def _without_capabilities(self, clusters: Iterable[ClusterInfo]) -> Feasibility:
         """Checks the job as if its queue had no capability, and still granted its flavors' tolerations."""
         queue = Queue(QueueSpec(""), Usage())
@@ -194,13 +205,17 @@ class Situation:
 
     def _fit_on(self, cluster: ClusterInfo) -> ClusterFit:
         if self.claim and self.claim.cluster is cluster:
+            if self.claim.awaits_nodes:
+                return ClusterFit(
+                    cluster, Verdict.CHOSEN, f"was asked for {awaited_text(self.claim.attempt)}"
+                )
             booked = counted(len(self.claim.attempt.pods), "pod")
             return ClusterFit(
                 cluster, Verdict.CHOSEN, f"has room booked for its {booked}, which is being freed"
             )
         if objection := cluster.objection(self.gang):
             return ClusterFit(cluster, objection, self._objection_text(cluster, objection))
-        if not len(cluster.table):
+        if not len(cluster.table) and not cluster.pools:
             verdict = Verdict.NEVER_FITS if cluster.connected else Verdict.DISCONNECTED
             return ClusterFit(cluster, verdict, "has reported no nodes")
         if minimums := [
@@ -208,7 +223,10 @@ class Situation:
             for option in self.options
             if cluster in option.clusters or cluster in option.undecided
         ]:
-            return self._fit_by_room(cluster, minimums)
+            fit = self._fit_by_room(cluster, minimums)
+            if fit.verdict is Verdict.NO_ROOM and fit.minimum and fit.minimum.fits_with_new_nodes(cluster):
+                return replace(fit, message=f"{fit.message}; {pools_text(cluster, fit.minimum, self.now)}")
+            return fit
         # The cluster is not to be blamed for a queue's capability.
         feasibility = self._without_capabilities([cluster])
         if feasibility.options:
@@ -221,9 +239,15 @@ class Situation:
                     f"could hold it only with node {' or '.join(needed[:3])}, which it keeps off for now"
                 )
                 return ClusterFit(cluster, Verdict.UNSUITABLE, message)
-            return self._fit_by_room(cluster, [option.minimum for option in feasibility.options])
+            if minimums := [o.minimum for o in feasibility.options if o.clusters or o.undecided]:
+                return self._fit_by_room(cluster, minimums)
+            return self._fit_with_new_nodes(cluster, feasibility.options[0].minimum)
         if feasibility.obstacle is not Reason.NO_USABLE_CLUSTER:
             return self._never_fits(cluster)
+        return self._closed(cluster)
+
+    def _closed(self, cluster: ClusterInfo) -> ClusterFit:
+        """Says why a cluster that could hold the job does not take it."""
         if not cluster.connected:
             since = cluster.record.contact.silent_since
             silent = "" if cluster.awaited or since is None else f" for {duration_text(self.now - since)}"
@@ -244,18 +268,29 @@ class Situation:
             cluster, Verdict.UNSUITABLE, "refused its last attempt, and is left out for a while"
         )
 
+    def _fit_with_new_nodes(self, cluster: ClusterInfo, minimum: Minimum) -> ClusterFit:
+        message = f"could hold it only with new nodes; {pools_text(cluster, minimum, self.now)}"
+        if self.reason is Reason.ROOM_RESERVED and (reservations := self.in_way.in_pools(cluster, minimum)):
+            reservers = tuple(self.in_way.reserver(r, r.room.start) for r in reservations if r.room)
+            message += f", and {self._reserved_text(list(reservers))}"
+            return ClusterFit(cluster, Verdict.ROOM_RESERVED, message, reservers=reservers)
+        return ClusterFit(cluster, Verdict.NO_ROOM, message)
+
     def _never_fits(self, cluster: ClusterInfo) -> ClusterFit:
-        table = cluster.table
+        table, capacity = cluster.at_most
         lacks = {
-            flavor: shortfall(gang, gang.minimum, flavor, table, table.capacity)
+            flavor: shortfall(gang, gang.minimum, flavor, table, capacity)
             for flavor, gang in self.by_flavor.items()
             if table.of_flavor(flavor).any()
         }
         if not lacks:
-            message = f"has no node of flavor {' or '.join(self.by_flavor)}"
+            message = f"has no node of flavor {' or '.join(self.by_flavor)}" if len(table) else "has no nodes"
+            message += at_most_text(cluster)
             return ClusterFit(cluster, Verdict.NEVER_FITS, message, flavor=next(iter(self.by_flavor)))
         flavor = max(lacks, key=lambda flavor: lacks[flavor].part_held)
-        message = f"even when idle {lacks[flavor].message}{_one_flavor_text(lacks.items())}"
+        message = (
+            f"even when idle {lacks[flavor].message}{_one_flavor_text(lacks.items())}{at_most_text(cluster)}"
+        )
         return ClusterFit(
             cluster, Verdict.NEVER_FITS, message, part_held=lacks[flavor].part_held, flavor=flavor
         )

@@ -41,10 +41,13 @@ _MOST_COUNTED = 1024  # Above this many sets times clusters, only capabilities r
 class _Eligible(NamedTuple):
     """The clusters that a gang may use, before their nodes' room is considered."""
 
-    known: list[ClusterInfo]  # those that the gang allows and that have nodes
+    known: list[ClusterInfo]  # those that the gang allows and that have nodes or pools
     suitable: Mask
     open: Mask  # usable, and not avoided
     in_shares: Mask  # counted in shares, and not avoided
+    with_pools: list[
+        tuple[int, ClusterInfo]
+    ]  # the suitable ones that can grow, with their places in the masks
 
 
 class FeasibilityChecker:
@@ -131,13 +134,16 @@ class FeasibilityChecker:
 
     def _eligible_among(self, key: FeasibilityKey, clusters: Iterable[ClusterInfo]) -> _Eligible:
         gang, fleet = key.gang, self._fit_counts.fleet
-        known = [c for c in clusters if c.objection(gang) is not Verdict.NOT_ALLOWED and len(c.table)]
+        known = [
+            c for c in clusters if c.objection(gang) is not Verdict.NOT_ALLOWED and (len(c.table) or c.pools)
+        ]
         suitable = fleet.mask(cluster for cluster in known if not cluster.objection(gang))
         return _Eligible(
             known,
             suitable=suitable,
             open=fleet.mask(c for c in known if c.usable and c.name not in key.avoid),
             in_shares=fleet.mask(c for c in known if c.in_shares and c.name not in key.avoid),
+            with_pools=[(fleet.index_of[c], c) for c in known if c.growing_pools and not c.objection(gang)],
         )
 
     @budgeted(2)
@@ -180,8 +186,13 @@ class FeasibilityChecker:
             elsewhere |= possible & ~eligible.open
             if np.count_nonzero(possible & eligible.in_shares):
                 wanted.add(minimum.flavor)
-            sure, possible = sure & eligible.open, possible & eligible.open
-            if np.count_nonzero(possible):
+            sure, possible, pools = sure & eligible.open, possible & eligible.open, []
+            for index, cluster in eligible.with_pools:
+                if minimum.fits_with_new_nodes(cluster):
+                    pools += [cluster] if eligible.open[index] else []
+                    elsewhere[index] |= not eligible.open[index]
+                    wanted |= {minimum.flavor} if eligible.in_shares[index] else set()
+            if pools or np.count_nonzero(possible):
                 undecided = [] if minimum.is_plain else fleet.chosen(possible & ~sure)
                 options.append(
                     StartOption(
@@ -191,12 +202,19 @@ class FeasibilityChecker:
                         where=sure,
                         anywhere=possible,
                         tier=len(options),
+                        pools=pools,
                     )
                 )
         demand = _demand(gang, wanted)
         if options or (clusters and not complete and not elsewhere.any()):
             options = in_tiers(options, gang) if len(by_flavor) > 1 else options
-            return Feasibility(options, complete=complete, only_need=need, demand=demand)
+            return Feasibility(
+                options,
+                complete=complete,
+                only_need=need,
+                demand=demand,
+                may_provision=any(option.pools for option in options),
+            )
         if elsewhere.any():
             explain = partial(only_on, fleet.chosen(elsewhere))
             return Feasibility([], Reason.NO_USABLE_CLUSTER, explain, only_need=need, demand=demand)
@@ -215,9 +233,7 @@ class FeasibilityChecker:
             budget = current_budget()
             kept, largest = budget.passes * 3 // 4, sorted(clusters, key=lambda cluster: -cluster.scorer.size)
             easiest = (
-                easiest_minimum(gang, cluster.table, cluster.table.capacity, limits)
-                for cluster in largest
-                if budget.passes > kept
+                easiest_minimum(gang, *cluster.at_most, limits) for cluster in largest if budget.passes > kept
             )
             choices = list(dict.fromkeys([*choices, *filter(None, easiest)]))
         return [self.minimum(gang, counts, flavor) for counts in choices], complete
@@ -227,7 +243,12 @@ class FeasibilityChecker:
         least = [self.minimum(gang, gang.minimum, flavor) for flavor, gang in by_flavor.items()]
         capped = [minimum for minimum in least if over_capability(minimum, queue)]
         if len(capped) < len(least):
-            capped = [minimum for minimum in capped if self._when_empty(minimum, eligible.suitable)[1].any()]
+            capped = [
+                minimum
+                for minimum in capped
+                if self._when_empty(minimum, eligible.suitable)[1].any()
+                or any(minimum.fits_with_new_nodes(cluster) for _, cluster in eligible.with_pools)
+            ]
         if capped:
             return Feasibility([], Reason.NEVER_FITS, partial(over_capability, capped[0], queue))
         closed = [
@@ -291,9 +312,10 @@ def _most_of_each_set(gang: Gang, queue: Queue, clusters: list[ClusterInfo]) -> 
         return gang.whole
     if len(gang.sets) * len(clusters) > _MOST_COUNTED:
         clusters = []
+    largest = [cluster.at_most for cluster in clusters]
     most, limits = [], queue.capability_left(when_empty=True)
     for pods in gang.sets:
-        views = [(cluster.table.view(pods.shape), cluster.table.capacity) for cluster in clusters]
+        views = [(table.view(pods.shape), capacity) for table, capacity in largest]
         on_nodes = max((int(v.fit_count(room).sum()) for v, room in views), default=pods.count)
         in_queue = [
             left // pods.shape.requests[name] for name, left in limits.items() if name in pods.shape.requests

@@ -8,6 +8,7 @@ from dispatcher.model.specs import Gang
 from dispatcher.model.wording import on_flavor_text, rules_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.feasibility.minimums import Minimum
+from dispatcher.scheduling.feasibility.pool_messages import at_most_text
 from dispatcher.scheduling.placement.topology import SetTopology
 from dispatcher.scheduling.quota.charges import JOBS, by_flavor, describe_charge, format_charge
 from dispatcher.scheduling.quota.queue import Queue
@@ -69,7 +70,7 @@ def _why_unusable(cluster: ClusterInfo) -> str:
 
 def why_it_fits_nowhere(variants: dict[str, Gang], clusters: list[ClusterInfo]) -> str:
     causes = [
-        f"{cluster.name} {_closest_shortfall(variants, cluster)}"
+        f"{cluster.name} {_closest_shortfall(variants, cluster)}{at_most_text(cluster)}"
         for cluster in clusters[: _MOST_CLUSTERS_NAMED + 1]
     ]
     return f"it would fit on no cluster, even an idle one: {_few(causes)}"
@@ -77,7 +78,7 @@ def why_it_fits_nowhere(variants: dict[str, Gang], clusters: list[ClusterInfo]) 
 
 def _closest_shortfall(variants: dict[str, Gang], cluster: ClusterInfo) -> str:
     """Describes the flavor on which the cluster could hold the most of the gang's pods."""
-    table, first = cluster.table, next(iter(variants.values()))
+    (table, capacity), first = cluster.at_most, next(iter(variants.values()))
     present = {flavor: gang for flavor, gang in variants.items() if flavor in table.flavors}
     if not present:
         return (
@@ -88,8 +89,7 @@ def _closest_shortfall(variants: dict[str, Gang], cluster: ClusterInfo) -> str:
 
     def pods_held(flavor: str) -> int:
         return sum(
-            min(pods.count, table.view(pods.shape).fit_count(table.capacity).sum())
-            for pods in present[flavor].sets
+            min(pods.count, table.view(pods.shape).fit_count(capacity).sum()) for pods in present[flavor].sets
         )
 
     flavor = max(present, key=pods_held)
@@ -104,15 +104,16 @@ def _shortfall(gang: Gang, cluster: ClusterInfo) -> str:
         return f"is a {cluster.record.backend} cluster, and the job can run only on a {gang.backend} one"
     if cluster.objection(gang):
         return f"lacks {', '.join(sorted(cluster.record.unmet(gang.needs)))}"
+    table, capacity = cluster.at_most
     for pods, count in zip(gang.sets, gang.minimum, strict=True):
-        view = cluster.table.view(pods.shape)
-        held = int(view.fit_count(cluster.table.capacity).sum())
+        view = table.view(pods.shape)
+        held = int(view.fit_count(capacity).sum())
         if held < count:
-            if not cluster.table.masks(pods.shape.node_filter)[0].any():
+            if not table.masks(pods.shape.node_filter)[0].any():
                 return f"has no node that the {rules_text(pods.shape.filter)} of set {pods.name} allow"
             return f"could hold {held} of {count} {pods.name} pods ({format_amounts(pods.shape.requests)})"
         if count and pods.domains_text:
-            held = SetTopology(cluster.table, pods, "").held(view.fit_count(cluster.table.capacity))
+            held = SetTopology(table, pods, "").held(view.fit_count(capacity))
             if held < count:
                 return f"could hold {held} of {count} {pods.name} pods{pods.domains_text}"
     return f"cannot hold all its pods {f'in one {gang.same_domain}' if gang.same_domain else 'together'}"

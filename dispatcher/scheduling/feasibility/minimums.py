@@ -18,6 +18,7 @@ from dispatcher.scheduling.feasibility.fit_counts import FitCounts
 from dispatcher.scheduling.placement import single_set
 from dispatcher.scheduling.placement.backtracking import Counts, NoFit
 from dispatcher.scheduling.placement.gang_placer import GangPlacer, Placement
+from dispatcher.scheduling.placement.grown_table import GrownTable
 from dispatcher.scheduling.placement.node_table import NodeTable
 from dispatcher.scheduling.structures.arrays import Ints, Mask
 from dispatcher.scheduling.structures.work_budget import current_budget
@@ -71,7 +72,7 @@ class Minimum:
         fits: Mask = reduce(np.logical_and, [counted[row] >= count for row, count in rows])
         return fits
 
-    def placer(self, cluster: ClusterInfo) -> GangPlacer:
+    def placer(self, cluster: ClusterInfo | GrownTable) -> GangPlacer:
         cached = self._on(cluster)
         if cached.placer is None:
             cached.placer = GangPlacer(cluster.table, cluster.scorer, self.gang, self.counts)
@@ -86,6 +87,14 @@ class Minimum:
         if cached.when_empty[0] != table.capacity_version or cached.when_empty[1] is NoFit.UNDECIDED:
             cached.when_empty = table.capacity_version, self.placer(cluster).why_not(table.capacity)
         return cached.when_empty[1]
+
+    def fits_with_new_nodes(self, cluster: ClusterInfo) -> bool:
+        """Whether a pool could take one of its pods, and it would fit the idle cluster with full pools."""
+        if not (pools := cluster.growing_pools):
+            return False
+        placer, (_, capacity) = self.placer(pools.grown), cluster.at_most
+        fit = np.any([shape_pods.view.fits(capacity) for shape_pods in placer.shapes], axis=0)
+        return any(fit[nodes].any() for nodes in pools.grown.future.values()) and placer.fits(capacity)
 
     def place_now(self, cluster: ClusterInfo) -> Placement | NoFit:
         if self._has_no_work_for(cluster):
@@ -143,7 +152,7 @@ class Minimum:
             )
         return self.placer(cluster).place(room) if found is None else found
 
-    def _on(self, cluster: ClusterInfo) -> _Cached:
+    def _on(self, cluster: ClusterInfo | GrownTable) -> _Cached:
         cached = self._cached.get(cluster.name)
         if cached is None or cached.table_version != cluster.table.table_version:
             cached = self._cached[cluster.name] = _Cached(cluster.table.table_version)

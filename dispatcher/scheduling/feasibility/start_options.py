@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -29,6 +29,12 @@ class StartOption:
     anywhere: Mask  # like `where`, but including `undecided`
     # Options of a lower tier are better. Within a tier, the best placement decides.
     tier: int = 0
+    pools: Sequence[ClusterInfo] = ()  # where it fits with nodes that pools could add, whether or not without
+
+    @property
+    def reservable(self) -> Sequence[ClusterInfo]:
+        """Where it reserves. That is where it needs new nodes only if it fits nowhere without."""
+        return self.clusters or self.pools
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +49,7 @@ class Feasibility:
     only_need: tuple[Shape, int] | None = None
     demand: Resources = NOTHING  # what each such job adds to its queue's demand
     left_out: frozenset[NodeId] = NO_NODES  # the nodes that its options do not use, since it avoids them
+    may_provision: bool = False  # Some option has `pools`.
 
     @property
     def explanation(self) -> str:
@@ -80,10 +87,13 @@ class FeasibilityKey(NamedTuple):
 def options_to_reserve(options: Iterable[StartOption]) -> list[StartOption]:
     """Returns, for each flavor, the best of the options that are known to fit some cluster."""
     by_flavor: dict[str, StartOption] = {}
+    with_new_nodes: list[StartOption] = []
     for option in options:
         if option.clusters:
             by_flavor.setdefault(option.minimum.flavor, option)
-    return list(by_flavor.values())
+        elif option.pools:
+            with_new_nodes.append(option)
+    return list(by_flavor.values()) or with_new_nodes[:1]
 
 
 def in_tiers(options: list[StartOption], gang: Gang) -> list[StartOption]:

@@ -45,6 +45,7 @@ class GangClassTable(ColumnStore[GangClass[Member]]):
     one_shape = bool_column()  # Its minimum is just those pods, on any nodes, whatever their flavor.
     any_node = bool_column()  # It need not keep to one domain.
     reserves = bool_column()  # It is known to fit some cluster, so it can reserve nodes.
+    provisions = bool_column()  # See `Feasibility.may_provision`.
     reserves_on = int_column()  # for each cluster, a bit for each flavor that it could reserve there
 
     def __init__(self) -> None:
@@ -179,6 +180,8 @@ class GangClasses(Generic[Member]):
         for option in (option for each in theirs for option in each.feasibility.options):
             for cluster in (*option.clusters, *option.undecided):
                 usable[cluster] = option.minimum.placer(cluster).usable_nodes() | usable.get(cluster, False)
+            if option.pools:
+                return np.ones(len(others), np.bool_)
         for cluster, mask in usable.items():
             nodes = mask.nonzero()[0]
             shared |= self._fit_counts.count(cluster, nodes, cluster.table.capacity[:, nodes]) > 0
@@ -205,6 +208,7 @@ class GangClasses(Generic[Member]):
         columns.one_shape[row] = len(gang.sets) == 1 and all(option.minimum.is_plain for option in options)
         columns.any_node[row] = not gang.domain_labels
         columns.reserves[row] = bool(reserving)
+        columns.provisions[row] = feasibility.may_provision
         columns.clusters[row] = np.any([option.anywhere for option in options], axis=0)
         columns.reserves_on[row] = sum(o.where * self._flavor_bit(o.minimum.flavor) for o in reserving)
         charges = options[0].minimum.charges if one_option else gang.requests(counts) + ONE_JOB

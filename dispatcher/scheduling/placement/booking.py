@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -29,11 +29,10 @@ class Booking:
         self.pods = pods
         self.present = present  # false for a claim, whose pods do not exist yet
         self.stuck = stuck
-        self._position = position
+        self._position: Mapping[str, int] | Callable[[], Mapping[str, int]] = position
         self._vectors = vectors
         self.all_stay = stuck or all(pod.state is PodState.BOOKED for pod in pods)
-        # `span` selects each of its nodes once. It has `taken` that much of them, and `kept` will stay.
-        self.span: Ints | slice
+        # It has `taken` that much of the nodes in `span`, and `kept` will stay.
         self.taken: Ints
         if len(vectors) == 1 and self.all_stay:
             [vector], counts = vectors.values(), Counter([pod.node for pod in pods])
@@ -56,10 +55,24 @@ class Booking:
         vars(started).update(vars(self), present=True)
         return started
 
+    def forget_positions(self, position: Callable[[], Mapping[str, int]]) -> None:
+        """Other nodes have come or gone. Its own are still there, and in the same order."""
+        self._position = position
+        vars(self).pop("span", None)
+        vars(self).pop("nodes", None)
+
+    @cached_property
+    def span(self) -> Ints | slice:
+        """Selects each of its nodes once."""
+        if len(self._vectors) == 1 and self.all_stay:
+            return np.array(list(dict.fromkeys(self.nodes.tolist())), np.int64)
+        return np.unique(self.nodes)
+
     @cached_property
     def nodes(self) -> Ints:
         """Each pod's node."""
-        return np.array([self._position[pod.node] for pod in self.pods], np.int64)
+        position = self._position() if callable(self._position) else self._position
+        return np.array([position[pod.node] for pod in self.pods], np.int64)
 
     @cached_property
     def amounts(self) -> Ints:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from dispatcher.model.resources import GPU_CLASSES
 from dispatcher.model.volumes import nodes_of_place
 from dispatcher.scheduling.placement.flavor_filter import FlavorFilter
 from dispatcher.scheduling.structures.arrays import Mask
+from dispatcher.scheduling.structures.splice import Splice
 
 _MOST_CACHED = 2048  # filters
 _ONLY_BY_CLAIM = frozenset(ONLY_BY_CLAIM + resource for resource in GPU_CLASSES.values())
@@ -39,11 +41,32 @@ class NodeMatching:
         self._volume_place = volume_place
         self._filters: dict[NodeFilter, tuple[Mask, Mask | None]] = {}
         # Only these nodes can keep out a pod that has no selector or affinity.
-        self._tainted = [
-            position
-            for position, node in enumerate(self._nodes)
-            if node.taints or not _ONLY_BY_CLAIM.isdisjoint(node.labels)
-        ]
+        self._is_tainted = np.array(
+            [bool(node.taints) or not _ONLY_BY_CLAIM.isdisjoint(node.labels) for node in nodes], np.bool_
+        )
+
+    def spliced(
+        self, splice: Splice, added: NodeMatching, nodes: Sequence[Node], position: Mapping[str, int]
+    ) -> NodeMatching:
+        """Returns a copy for the `nodes` after the splice. Only the added node is tested against filters."""
+        other = copy(self)
+        other._nodes, other._position, other._filters = nodes, position, {}
+        other._flavor_names = splice.of(self._flavor_names, added._flavor_names)
+        other._is_tainted = splice.of(self._is_tainted, added._is_tainted)
+        for name in ("_tainted", "_with_label"):
+            vars(other).pop(name, None)
+        for node_filter, (allowed, soft) in self._filters.items():
+            admits, discourages = added.masks(node_filter)
+            if soft is not None or discourages is not None:
+                soft = splice.of(
+                    np.zeros_like(allowed) if soft is None else soft,
+                    np.zeros_like(admits) if discourages is None else discourages,
+                )
+            other._filters[node_filter] = (
+                splice.of(allowed, admits),
+                soft if soft is not None and soft.any() else None,
+            )
+        return other
 
     def masks(self, node_filter: NodeFilter) -> tuple[Mask, Mask | None]:
         """Returns the nodes that the filter allows, and those with an untolerated PreferNoSchedule taint."""
@@ -97,6 +120,11 @@ class NodeMatching:
                 {n for term in node_filter.affinity for n in min(map(having, term), key=len, default=())}
             )
         return min(lists, key=len)
+
+    @cached_property
+    def _tainted(self) -> list[int]:
+        positions: list[int] = self._is_tainted.nonzero()[0].tolist()
+        return positions
 
     @cached_property
     def _with_label(self) -> dict[tuple[str, str], list[int]]:

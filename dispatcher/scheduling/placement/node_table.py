@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +21,15 @@ from dispatcher.model.resources import NOTHING, Amounts
 from dispatcher.model.specs import Shape
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.scheduling.placement.booking import Booking
+from dispatcher.scheduling.placement.label_groups import LabelGroups
 from dispatcher.scheduling.placement.node_matching import NodeMatching
 from dispatcher.scheduling.placement.shape_view import ShapeView, view_of
 from dispatcher.scheduling.structures.arrays import Ints
+from dispatcher.scheduling.structures.splice import Numbering, Splice
 
 _MOST_CACHED = 2048  # the most shapes or labels that one table caches
 _MOST_LABELS, _MOST_LEVELS = 64, 4  # how many labels are looked at for levels above one, and are kept
+_SPARE_SPLICES = 64
 # All tables share this counter, so that a rebuilt table never matches a cache entry of an old one.
 _versions = count()
 
@@ -57,13 +62,13 @@ class NodeTable:
         """Every node has the `exclusive` resources. `volume_place` says where a claim's volume is."""
         self.exclusive = exclusive
         # Ties are broken by position, so that must not depend on the order in which nodes were reported.
-        self.nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
+        self.nodes = sorted(nodes, key=_order)
         self.position = {node.name: position for position, node in enumerate(self.nodes)}
         self.cordons: dict[str, tuple[Cordon, ...]] = {}  # by node
         self.silent: frozenset[str] = frozenset()  # the nodes whose own agents are not connected
         self.flavors = [flavor_of(flavors, cluster, node) for node in self.nodes]  # each node's
-        matching = NodeMatching(self.nodes, self.position, cluster, self.flavors, flavors, volume_place)
-        self.masks, self.of_flavor = matching.masks, matching.of_flavor
+        self._rules = cluster, flavors, volume_place
+        self._matching = NodeMatching(self.nodes, self.position, cluster, self.flavors, flavors, volume_place)
         self.resources = sorted({name for node in self.nodes for name in node.allocatable}.union(exclusive))
         self.allocatable = self._matrix([node.allocatable for node in self.nodes])
         for name, amount in exclusive.items():
@@ -74,13 +79,18 @@ class NodeTable:
         self.now = self.capacity.copy()
         self.later = self.capacity.copy()
         self.room = self.capacity.copy()
+        self._domains: dict[str, Numbering] = {}
+        self._splices = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self.masks, self.of_flavor = self._matching.masks, self._matching.of_flavor
         self.table_version = next(_versions)
         self.capacity_version = self.table_version  # It changes with `capacity`.
         self.gain_version = self.table_version  # It changes when `room` grows on any node.
         self.version = self.table_version  # It changes with any booking or node.
         self._shapes: dict[Shape, ShapeView] = {}
         self._fit_counts: dict[ShapeView, int] = {}
-        self._domains: dict[str, Ints] = {}
         self._levels: dict[str, list[Ints]] = {}
 
     def __len__(self) -> int:
@@ -104,6 +114,54 @@ class NodeTable:
         self._refresh_room(np.array([position]))
         self.capacity_version = self.version
         return True
+
+    def splice_for(self, name: str, node: Node | None) -> Splice | None:
+        """Says where the node would be put or, given None, taken out. None means that it takes a new table.
+
+        That is so if the cluster would gain or lose a resource, and also once as many nodes have changed as
+        it has twice over, which frees what was remembered of those that have gone.
+        """
+        known, amounts = self.position.get(name), node.allocatable if node else NOTHING
+        lost = () if known is None else self.nodes[known].allocatable.keys() - amounts.keys()
+        if (
+            not set(amounts) <= set(self.resources)
+            or any(np.count_nonzero(self.allocatable[self.resources.index(each)]) == 1 for each in lost)
+            or self._splices > 2 * len(self) + _SPARE_SPLICES
+        ):
+            return None
+        at = bisect_left(self.nodes, (len(name), name), key=_order)
+        return Splice(at, removes=known is not None, adds=node is not None)
+
+    def spliced(self, splice: Splice, node: Node | None) -> NodeTable:
+        """Returns the table that replaces this one. Nothing may be booked on the node that it changes.
+
+        It equals a new table with the same bookings, but no other node is looked at again.
+        """
+        added, other, (cluster, flavors, volume_place) = [node] if node else [], copy(self), self._rules
+        other.nodes, other.position = splice.of_list(self.nodes, added), self.position.copy()
+        if splice.removes:
+            del other.position[self.nodes[splice.at].name]
+        other.position.update(zip(map(attrgetter("name"), other.nodes[splice.at :]), count(splice.at)))
+        own_flavor = [flavor_of(flavors, cluster, each) for each in added]
+        other.flavors = splice.of_list(self.flavors, own_flavor)
+        alone = NodeMatching(added, {n.name: 0 for n in added}, cluster, own_flavor, flavors, volume_place)
+        other._matching = self._matching.spliced(splice, alone, other.nodes, other.position)
+        allocatable = self._matrix([{**each.allocatable, **self.exclusive} for each in added])
+        capacity = self.capacity_of(self.offered(node))[:, None] if node else allocatable
+        other.allocatable = splice.of(self.allocatable, allocatable)
+        other.capacity, other.now, other.later, other.room = (
+            splice.of(array, capacity) for array in (self.capacity, self.now, self.later, self.room)
+        )
+        other._domains = {
+            label: numbering.spliced(splice, [each.labels.get(label) for each in added], {})
+            for label, numbering in self._domains.items()
+        }
+        other._label_groups = self._label_groups
+        other._label_groups.splice(splice, self.nodes, other.nodes, other.position)
+        vars(other).pop("per_accelerator", None)
+        other._splices += 1
+        other._begin()
+        return other
 
     def offered(self, node: Node) -> Node:
         """Returns one of its nodes, less what is cordoned. A silent one is not usable."""
@@ -209,8 +267,8 @@ class NodeTable:
         if label not in self._domains:
             if len(self._domains) >= _MOST_CACHED:
                 self._domains.clear()
-            self._domains[label] = _numbered(node.labels.get(label) for node in self.nodes)
-        return self._domains[label]
+            self._domains[label] = Numbering(node.labels.get(label) for node in self.nodes)
+        return self._domains[label].numbers
 
     def levels(self, label: str) -> list[Ints]:
         """Returns the label's domains, and then those of each level above it, narrowest first.
@@ -235,11 +293,11 @@ class NodeTable:
         return self._levels[label]
 
     def label_groups(self) -> Ints:
-        """Numbers the pools of nodes with equal labels, ignoring unique labels such as the host name."""
-        sharers = Counter(label for node in self.nodes for label in node.labels.items())
-        return _numbered(
-            frozenset(label for label in node.labels.items() if sharers[label] > 1) for node in self.nodes
-        )
+        return self._label_groups.numbering.numbers
+
+    @cached_property
+    def _label_groups(self) -> LabelGroups:
+        return LabelGroups(self.nodes)
 
     def vector(self, amounts: Amounts) -> Ints:
         return np.array([amounts.get(name, 0) for name in self.resources], np.int64)
@@ -260,6 +318,5 @@ class NodeTable:
         self.room[:, nodes] = room
 
 
-def _numbered(values: Iterable[object]) -> Ints:
-    numbers: dict[object, int] = {None: 0}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+def _order(node: Node) -> tuple[int, str]:
+    return len(node.name), node.name

@@ -27,6 +27,8 @@ class Plan:
     evictions: list[PlannedEviction] = field(default_factory=list)
     in_free_room: bool = True  # False if it needs victims, or room that stopping pods still hold.
     lenders: tuple[str, ...] = ()  # the jobs whose reserved room it borrows
+    # If it needs new nodes, where all its pods go in the cluster's grown table. `placement` has the rest.
+    with_new_nodes: Placement | None = None
 
     def rank(self, job: Job) -> PlanRank:
         """Returns a sort key for plans of equal cost, lowest for the best."""

@@ -58,7 +58,11 @@ def set_back(stored: Stored, now: float) -> Changes:
             name: replace(each, contact=mended(each.contact)) for name, each in cluster.machines.items()
         }
         stored.clusters[index] = changes.clusters[cluster.spec.name] = replace(
-            cluster, drain_at=due(cluster.drain_at), contact=mended(cluster.contact), machines=machines
+            cluster,
+            drain_at=due(cluster.drain_at),
+            contact=mended(cluster.contact),
+            machines=machines,
+            pool_timeouts={name: min(time, now) for name, time in cluster.pool_timeouts.items()},
         )
     for node, record in stored.node_records.items():
         stored.node_records[node] = changes.node_records[node] = replace(

@@ -113,7 +113,7 @@ def _set_queues(state: EngineState, specs: Collection[QueueSpec], deleted: Colle
     with state.changing_leaves(regrouped):
         tree.put(specs, deleted)
     state.pending.requeue({leaf for queue in changed for leaf in tree[queue.name].leaves()})
-    state.fleet_changed = True
+    state.fleet_changed = state.provisioning_unchecked = True
     for queue in changed:
         state.changes.queues[queue.name] = queue
         state.changes.usage[queue.name] = tree[queue.name].usage

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, Protocol
@@ -71,7 +71,11 @@ class EngineState:
         self.jobs: dict[str, Job] = {}
         self.allocations: dict[str, Allocation] = {}  # by attempt id
         self.allocation_of: dict[str, Allocation] = {}  # by job id
-        self.claims: dict[Allocation, None] = {}
+        self.claims: dict[Allocation, None] = {}  # without those in `provisioning`
+        # The claims that wait for new nodes, in groups of like ones. No cycle goes through all of them,
+        self.provisioning: dict[Hashable, dict[Allocation, None]] = {}
+        self.provisioning_unchecked = False  # unless settings or cordons have changed.
+        self._provisioning_group: dict[Allocation, Hashable] = {}
         self.growable: dict[Allocation, None] = {}  # elastic gangs that have started and lack some pods
         self.borrowers: dict[str, dict[Allocation, None]] = {}  # by the id of the job whose room they borrow
         # For each accelerator, the most of each other resource that a node has for one unit of it.
@@ -120,19 +124,21 @@ class EngineState:
     def cluster_changed(self, cluster: ClusterInfo) -> None:
         """Updates its allocations' accounts after a cluster's connection, cordon or settings changed."""
         self.fleet_changed = True
+        cluster.set_pools()
         self.apply_cordons(cluster)
         cluster.close_silent_machines()
         if cluster.set_flavors(self.settings.flavors):
-            self.relabel(cluster)
+            self.relabel(list(cluster.allocations.values()))
         for allocation in list(cluster.allocations.values()):
             self.update_accounts(allocation)
 
     def apply_cordons(self, cluster: ClusterInfo) -> None:
+        self.provisioning_unchecked = True
         cluster.set_cordons(dict(self.node_records.cordons.get(cluster.name, {})))
 
-    def relabel(self, cluster: ClusterInfo) -> None:
-        """Charges each pod to the flavor that its node has, after the cluster's node table was rebuilt."""
-        for allocation in list(cluster.allocations.values()):
+    def relabel(self, allocations: list[Allocation]) -> None:
+        """Charges each pod to the flavor that its node has, after the cluster's node table was replaced."""
+        for allocation in allocations:
             if allocation.relabel():
                 self.book(allocation)
 
@@ -156,6 +162,20 @@ class EngineState:
         self.pending.add(waiting)
         for allocation in allocations:
             self.update_accounts(allocation)
+
+    @contextmanager
+    def without(self, claim: Allocation) -> Iterator[None]:
+        """Frees a claim's room and charges meanwhile, to see what else its job could do."""
+        account, table = claim.account, claim.cluster.table
+        booking = claim.booking if claim.booking and claim.booking.pods else None
+        assert account
+        self._post(claim, account, -1)
+        table.rebook(booking, None)
+        try:
+            yield
+        finally:
+            table.rebook(None, booking)
+            self._post(claim, account, 1)
 
     def borrowers_for(self, job: Job) -> dict[Allocation, None]:
         """Returns what was lent by the job or by a like one, since only the first of those gets a turn."""
@@ -240,7 +260,10 @@ class EngineState:
             attempt.state in (AttemptState.STARTING, AttemptState.RUNNING) and attempt.grow_after is None
         )
         pods = account.charged[PODS] if account else 0
-        _set_membership(self.claims, allocation, attempt.state is AttemptState.CLAIMING)
+        is_claim = attempt.state is AttemptState.CLAIMING
+        if allocation.cluster.pools:
+            is_claim &= not self._group_if_provisioning(allocation)
+        _set_membership(self.claims, allocation, is_claim)
         _set_membership(self.growable, allocation, may_grow and pods < sum(attempt.terms.gang.whole))
         for lender in attempt.lenders:
             _set_membership(self.borrowers.setdefault(lender, {}), allocation, bool(pods))
@@ -266,6 +289,24 @@ class EngineState:
             )
             facts = {"job": job.id, "queue": job.queue, **where, **facts}
         self.changes.decisions.append(Decision(self.now, kind, **facts))
+
+    def _group_if_provisioning(self, allocation: Allocation) -> bool:
+        """Keeps `provisioning` current. Returns whether the allocation is in it."""
+        before, awaits = self._provisioning_group.pop(allocation, None), allocation.awaits_nodes
+        if before:
+            del self.provisioning[before][allocation]
+            if not self.provisioning[before]:
+                del self.provisioning[before]
+        if awaits:
+            job, attempt = allocation.job, allocation.attempt
+            key = self._provisioning_group[allocation] = (
+                (self.tree.leaf_of(job), job.priority, job.terms, job.avoid, job.avoided_nodes),
+                (attempt.cluster, attempt.flavor),
+            )
+            self.provisioning.setdefault(key, {})[allocation] = None
+        if before or awaits:
+            self.changes.node_requests[allocation.cluster.name] = ()
+        return awaits
 
     def _add_pending(self, jobs: Collection[Job], *, later: bool = False) -> None:
         if self.blocked.throttles:

@@ -15,7 +15,7 @@ from dispatcher.model.specs import Backend
 from dispatcher.model.states import AttemptState, Outcome, Reason
 from dispatcher.model.wording import counted, gone_for_good, joined
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.state import lifecycle, node_events
+from dispatcher.scheduling.state import lifecycle, node_events, pool_events
 from dispatcher.scheduling.state.engine_state import EngineState
 
 BRIEF_SILENCE = 600.0  # For this long, a silent cluster still counts in the shares.
@@ -25,6 +25,7 @@ def set_cluster(state: EngineState, spec: ClusterSpec) -> None:
     known = state.clusters.get(spec.name)
     if not known or known.record.spec != spec:
         cluster = known or register(state, spec.name)
+        pool_events.pools_will_change(state, cluster, spec.pools)
         set_record(state, cluster, replace(cluster.record, spec=spec))
 
 
@@ -48,7 +49,9 @@ def delete_cluster(state: EngineState, name: str, actor: str, *, force: bool) ->
 def remove_cluster(state: EngineState, name: str, actor: str) -> None:
     cluster, message = state.clusters[name], f"cluster {name} was declared gone by {actor}"
     # Claims go first, since they wait for the other attempts.
-    for allocation in [claim for claim in state.claims if claim.cluster is cluster]:
+    for allocation in [
+        each for each in cluster.allocations.values() if each in state.claims or each.awaits_nodes
+    ]:
         lifecycle.withdraw(state, allocation, message, actor)
     for allocation in list(cluster.allocations.values()):
         lifecycle.write_off(state, allocation, message)
@@ -97,6 +100,8 @@ def connect(
     update_nodes(state, name, nodes, cluster.table.position.keys() - {node.name for node in nodes})
     set_record(state, cluster, replace(cluster.record, backend=backend, offers=offers))
     requeue_unsupported(state, cluster)
+    if backend and cluster.record.requests_nodes:  # The agent may hold requests that have ended meanwhile.
+        state.changes.node_requests[name] = ()
 
 
 def mark_connected(state: EngineState, cluster: ClusterInfo) -> None:
@@ -156,10 +161,11 @@ def update_nodes(state: EngineState, name: str, nodes: list[Node], removed: set[
     ]
     if changed or removed:
         node_events.forget(state, name, sorted(removed))
-        if cluster.change_nodes(changed, removed):
+        if (rebooked := cluster.change_nodes(changed, removed)) is not None:
             state.fleet_changed = True
-            state.relabel(cluster)
+            state.relabel(rebooked)
         state.capacity_changed = True
+        pool_events.nodes_changed(state, cluster, removed.union(node.name for node in changed))
         state.changes.nodes.update({(name, node.name): node for node in changed})
         state.changes.nodes.update(dict.fromkeys((name, node) for node in removed))
 
@@ -190,6 +196,7 @@ def await_clusters(state: EngineState, stopped_at: float | None, until: float) -
 def deadlines(state: EngineState) -> Iterator[float | None]:
     yield state.awaited_until
     yield node_events.next_deadline(state)
+    yield from pool_events.deadlines(state)
     yield from (
         cluster.record.contact.when_silent_for(BRIEF_SILENCE)
         for cluster in state.clusters.values()
@@ -226,6 +233,8 @@ def fire_deadlines(state: EngineState) -> bool:
         ):
             cluster.long_silent, fired = cluster.long_silent | left, True
             state.cluster_changed(cluster)
+        if cluster.record.pool_timeouts:
+            fired |= pool_events.forget_timeouts(state, cluster)
         if cluster.record.drain_at is not None and cluster.record.drain_at <= state.now:
             _requeue_all(state, cluster)
             fired = True

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from dispatcher.model.pools import awaited_pool, pool_of
 from dispatcher.model.resources import Resources
 from dispatcher.model.states import TAKES_NO_TURN, AttemptState, JobState, PodState, Reason
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
@@ -37,6 +38,7 @@ def validate(state: EngineState) -> None:
     for cluster in state.clusters.values():
         _check_nodes(cluster)
         _check_pod_table(state, cluster)
+        _check_pools(cluster)
     _check_fit_counts(state)
     _check_lines(state)
     _check_flavors_and_loans(state)
@@ -72,7 +74,12 @@ def _check_jobs(state: EngineState) -> None:
     claiming = {
         allocation for allocation in owned.values() if allocation.attempt.state is AttemptState.CLAIMING
     }
-    _require(claiming == state.claims.keys(), "the list of claims is wrong")
+    provisioning = {claim for claim in claiming if any(awaited_pool(pod.node) for pod in claim.attempt.pods)}
+    _require(claiming - provisioning == state.claims.keys(), "the list of claims is wrong")
+    grouped = [claim for alike in state.provisioning.values() for claim in alike]
+    _require(Counter(grouped) == Counter(provisioning), "the list of claims that wait for nodes is wrong")
+    says_so = {job.id for job in state.jobs.values() if job.reason is Reason.PROVISIONING}
+    _require(says_so == {claim.job.id for claim in provisioning}, "the wrong jobs are provisioning")
     started = {(sweep_of(each.job), each.attempt.id) for each in owned.values() if each not in claiming}
     indexed = {(sweep, attempt) for sweep, live in state.node_records.live.items() for attempt in live}
     _require(state.undo or started == indexed, "the list of each sweep's attempts is wrong")
@@ -183,6 +190,34 @@ def _check_pod_table(state: EngineState, cluster: ClusterInfo) -> None:
         if pod.state is not PodState.GONE and pod.node in table.position
     )
     _require(recorded == fresh, f"the list of pods on {cluster.name} does not match its attempts")
+
+
+def _check_pools(cluster: ClusterInfo) -> None:
+    booked: dict[str, Resources] = {}
+    for allocation in cluster.allocations.values():
+        for pod in (pod for pod in allocation.attempt.pods if awaited_pool(pod.node)):
+            _require(allocation.attempt.state is AttemptState.CLAIMING, "a pod has started on a future node")
+            booked[pod.node] = allocation.requests([pod]) + booked.get(pod.node, {})
+    pools, table = cluster.pools, cluster.table
+    requested = {
+        n: load for pool in (pools.by_name.values() if pools else ()) for n, load in pool.requested.items()
+    }
+    _require(booked == requested, f"the nodes that {cluster.name} is asked for do not match its claims")
+    if not pools:
+        return
+    for pool in pools.by_name.values():
+        spec, what = pool.spec, f"pool {pool.spec.name} of {cluster.name}"
+        present = [node for node in table.nodes if pool_of(pools.specs, node) == spec]
+        _require(pool.present == {node.name for node in present}, f"{what} has the wrong nodes")
+        _require(
+            pool.ready == {n.name for n in present if spec.is_ready(n)}, f"{what} has the wrong ready nodes"
+        )
+        room = {**spec.allocatable, **table.exclusive}
+        _require(
+            all(load.fits_in(room) for load in pool.requested.values()), f"a node of {what} is overbooked"
+        )
+    names = [pools.grown.table.nodes[position].name for position in pools.grown.present]
+    _require(names == [node.name for node in table.nodes], f"the grown table of {cluster.name} is stale")
 
 
 def _check_fit_counts(state: EngineState) -> None:

@@ -64,7 +64,9 @@ def _fits_elsewhere(state: EngineState, job: Job) -> bool:
     others = [
         cluster
         for cluster in state.clusters.values()
-        if cluster.name not in job.avoid and len(cluster.table) and not cluster.objection(gang)
+        if cluster.name not in job.avoid
+        and (len(cluster.table) or cluster.pools)
+        and not cluster.objection(gang)
     ]
     return bool(others) and (
         state.checker.feasibility(gang, state.tree.leaf_of(job), (), others).obstacle is not Reason.NEVER_FITS

@@ -12,7 +12,7 @@ from dispatcher.scheduling.cache.deadlines import (
     job_deadline,
     known_gone_at,
 )
-from dispatcher.scheduling.state import parts, unstarted
+from dispatcher.scheduling.state import parts, pool_events, unstarted
 from dispatcher.scheduling.state.bad_nodes import avoided_nodes
 from dispatcher.scheduling.state.engine_state import EngineState
 from dispatcher.scheduling.state.lifecycle import abandon, stop
@@ -33,6 +33,8 @@ def fire_deadlines(state: EngineState) -> bool:
         if not job.avoid or ((until := job_deadline(job)) is not None and until <= state.now):
             job.avoid, job.message = (), ""
         state.enqueue(job)
+    if state.provisioning_unchecked:
+        fired |= pool_events.withdraw_outdated(state)
     return fired
 
 
@@ -56,6 +58,8 @@ def _on_deadline(state: EngineState, allocation: Allocation, deadline_kind: Dead
             abandon(state, allocation, _unconfirmed(attempt))
         else:
             state.book(allocation)
+    elif deadline_kind is DeadlineKind.PROVISIONING:
+        pool_events.time_out(state, allocation)
     elif deadline_kind is DeadlineKind.POD_START:
         unstarted.drop_late_pods(state, allocation)
     elif deadline_kind is DeadlineKind.GROWTH_PAUSE:

@@ -11,6 +11,7 @@ from dispatcher.model.resources import PODS, format_amounts
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import counted, on_flavor_text
 from dispatcher.scheduling.feasibility.messages import gave_up_text
+from dispatcher.scheduling.feasibility.pool_messages import pools_text
 from dispatcher.scheduling.pending.job_groups import REASONS, JobGroup
 from dispatcher.scheduling.quota.messages import at_capability
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -60,7 +61,10 @@ class ReasonLog:
                 groups.audited[row], groups.audited_at[row] = groups.reason[row], state.now
                 others = f" ({group.size - 1} like it wait too)" if group.size > 1 else ""
                 state.audit(
-                    DecisionKind.WAIT, group.first, reason=group.reason, message=explain(group) + others
+                    DecisionKind.WAIT,
+                    group.first,
+                    reason=group.reason,
+                    message=explain(group, state.now) + others,
                 )
                 self._rows += 1
                 if self._rows == MOST_ROWS_A_MINUTE:
@@ -77,7 +81,7 @@ def audit_blocked(state: EngineState, jobs: Iterable[Job]) -> None:
         state.audit(DecisionKind.WAIT, job, reason=job.reason, message=job.message)
 
 
-def explain(group: JobGroup) -> str:
+def explain(group: JobGroup, now: float) -> str:
     """Returns why the group waits, in words for the user."""
     feasibility = group.feasibility
     if not feasibility.options:
@@ -109,4 +113,6 @@ def explain(group: JobGroup) -> str:
         text += f", without {counted(len(feasibility.left_out), 'node')} that it avoids for now"
     text += "" if feasibility.complete else ", in any of the choices of its pods that were tried"
     text += where if group.terms.gang.flavors or (blocked and NO_FLAVOR not in uncapped) else ""
+    if option := next((o for o, cause in causes.items() if o.pools and not cause), None):
+        text += f"; on {option.pools[0].name}, {pools_text(option.pools[0], option.minimum, now)}"
     return f"{text}; {'otherwise ' if uncapped else ''}{blocked}" if blocked else text

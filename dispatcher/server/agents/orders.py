@@ -17,6 +17,7 @@ from dispatcher.model.agents import AgentId
 from dispatcher.model.features import missing_features
 from dispatcher.model.fleet import Settings
 from dispatcher.model.jobs import Attempt
+from dispatcher.model.pools import NodeRequest
 from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.states import AttemptState, PodState
 from dispatcher.server.agents.assignments import Assignments, part_on
@@ -47,11 +48,16 @@ class OrderQueue:
         self._changed: dict[str, Attempt | None] = {}
         self._unconfirmed: set[str] = set()  # Only the database knows when these are confirmed.
         self._pods_sent: dict[str, _Sent] = {}  # for each attempt that the agent was told to run
+        self._node_requests: tuple[NodeRequest, ...] | None = None  # None if the agent has the newest
         self._wake = asyncio.Event()
 
     def add(self, attempt_id: str, committed: Attempt | None = None) -> None:
         """Queues an attempt, so that the agent is sent its committed state."""
         self._changed[attempt_id] = None if attempt_id in self._unconfirmed else committed
+        self._wake.set()
+
+    def set_node_requests(self, committed: tuple[NodeRequest, ...]) -> None:
+        self._node_requests = committed
         self._wake.set()
 
     async def orders(self, welcomed_at: Position, idle_seconds: float) -> AsyncIterator[Orders]:
@@ -64,7 +70,12 @@ class OrderQueue:
                 yield orders
         yield Orders(sent := self._newest_position(), complete=True)
         while True:
-            async for orders in self._about(await self._next_changed(idle_seconds)):
+            changed = await self._next_changed(idle_seconds)
+            # These go first. An agent that saw a new node given to a job would ask for another in its place.
+            if (requests := self._node_requests) is not None:
+                self._node_requests = None
+                yield Orders(sent := self._newest_position(), node_requests=requests)
+            async for orders in self._about(changed):
                 sent = orders.position
                 yield orders
             # An idle agent is sent the database's position too. The more agents know it, the sooner a
@@ -73,7 +84,7 @@ class OrderQueue:
                 yield Orders(sent := self._position)
 
     async def _next_changed(self, timeout_seconds: float) -> dict[str, Attempt | None]:
-        if not self._changed:
+        if not self._changed and self._node_requests is None:
             self._wake.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_seconds):

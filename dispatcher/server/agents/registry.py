@@ -161,6 +161,9 @@ class AgentRegistry:
             )
 
     def _on_commit(self, changes: Changes) -> None:
+        for cluster, requests in changes.node_requests.items():
+            if session := self._sessions.get(AgentId(cluster)):
+                session.queue.set_node_requests(requests)
         for attempt in changes.attempts.values():
             if attempt.state in (AttemptState.CLAIMING, AttemptState.WITHDRAWN):
                 continue

@@ -6,7 +6,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from dispatcher.formats.fleet_warnings import mismatch_warnings
+from dispatcher.formats.fleet_warnings import mismatch_warnings, with_pools
 from dispatcher.model.flavors import Flavor, flavor_of
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus, Fleet
 from dispatcher.model.resources import Resources
@@ -28,6 +28,8 @@ async def fleet_warnings(leader: Leader, fleet: Fleet, prune: Collection[str] = 
     with leader.reading() as state:
         engine, flavors = state.engine, state.engine.state.settings.flavors
         nodes = {cluster: engine.nodes(cluster).nodes for cluster in engine.state.clusters}
+        for name in nodes.keys() - {cluster.name for cluster in fleet.clusters}:
+            nodes[name] = list(with_pools(nodes[name], engine.state.clusters[name].record.spec))
     return await asyncio.to_thread(mismatch_warnings, fleet, nodes, () if "flavors" in prune else flavors)
 
 

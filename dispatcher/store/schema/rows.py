@@ -177,6 +177,7 @@ def cluster_row(cluster: Cluster) -> Values:
         "cordon_reason": cluster.cordon_reason or None,
         "contact": quick_json(CONTACT.dump(cluster.contact)),
         "machines": quick_json(MACHINES.dump(cluster.machines)) if cluster.machines else None,
+        "pool_timeouts": quick_json(dict(cluster.pool_timeouts)) if cluster.pool_timeouts else None,
     }
 
 
@@ -191,6 +192,7 @@ def cluster_from(row: AnyRow) -> Cluster:
         cordon_reason=row.cordon_reason or "",
         contact=CONTACT.load(row.contact or {}),
         machines=MACHINES.load(row.machines or {}),
+        pool_timeouts=row.pool_timeouts or {},
     )
 
 

@@ -135,6 +135,7 @@ clusters = Table(
     Column("cordon_reason", Text),
     Column("contact", JSON),
     Column("machines", JSON),
+    Column("pool_timeouts", JSON),
     _flag("drain_ordered"),
 )
 

@@ -39,6 +39,7 @@ spec:
             - --heartbeat-file=/tmp/heartbeat
             - --ready-file=/tmp/ready
             - {{ printf "--files-image=%s" .Values.filesImage | quote }}
+            - {{ printf "--placeholder-image=%s" .Values.placeholderImage | quote }}
             {{- if not .Values.exec }}
             - --no-exec
             {{- end }}

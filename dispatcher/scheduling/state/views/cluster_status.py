@@ -6,6 +6,9 @@ from collections import Counter
 
 from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.fleet import ClusterStatus
+from dispatcher.model.pools import PoolStatus
+from dispatcher.scheduling.cache.cluster_info import ClusterInfo
+from dispatcher.scheduling.feasibility.pool_messages import why_not_asked
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.scheduling.state.engine_state import EngineState
 
@@ -25,9 +28,27 @@ def cluster_statuses(state: EngineState) -> list[ClusterStatus]:
             quarantined_nodes=quarantined[cluster.name],
             silent_since=cluster.record.contact.silent_since,
             silent_nodes=len(cluster.table.silent),
+            pools=_pool_statuses(cluster, state.now),
         )
         for cluster in state.clusters.values()
     ]
+
+
+def _pool_statuses(cluster: ClusterInfo, now: float) -> tuple[PoolStatus, ...]:
+    if not (pools := cluster.pools):
+        return ()
+    jobs = Counter(name for names in pools.awaited.values() for name in names)
+    return tuple(
+        PoolStatus(
+            name=name,
+            max=pool.spec.max,
+            nodes=len(pool.present),
+            requested=len(pool.requested),
+            jobs=jobs[name],
+            message=why_not_asked(cluster, pool, now),
+        )
+        for name, pool in pools.by_name.items()
+    )
 
 
 def node_room(state: EngineState, cluster: str) -> NodeRoom:

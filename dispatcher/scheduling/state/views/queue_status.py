@@ -6,6 +6,7 @@ from collections import Counter
 
 from dispatcher.model.fleet import FlavorShare, QueueStatus, UserShare
 from dispatcher.model.resources import Resources
+from dispatcher.model.states import AttemptState
 from dispatcher.scheduling.quota.charges import by_flavor, totals
 from dispatcher.scheduling.quota.queue import Queue
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -18,7 +19,7 @@ def queue_statuses(state: EngineState, now: float) -> list[QueueStatus]:
     started = Counter(
         each.account.queue
         for each in state.allocation_of.values()
-        if each.account and each not in state.claims
+        if each.account and each.attempt.state is not AttemptState.CLAIMING
     )
     for leaf, jobs in started.items():
         running.update(dict.fromkeys(leaf.lineage, jobs))
