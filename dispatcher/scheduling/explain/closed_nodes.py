@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from dispatcher.model.jobs import Job
 from dispatcher.model.nodes import NodeId
+from dispatcher.model.resources import GPU, SHARED_GPU
 from dispatcher.model.wording import counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -27,14 +28,27 @@ def closed_node_notes(
             node = table.nodes[table.position[name]]
             if not any(pods.shape.requests.fits_in(node.allocatable) for pods in job.terms.gang.sets):
                 continue
+            partly = (cluster.name, name) not in left_out and _lacks_only_gpus(cluster, name)
+            if partly and not _asks_for_gpus(job):
+                continue
             if len(notes) < _MOST_NODES:
                 cause = _cause(state, job, (cluster.name, name), now)
-                notes.append(f"node {name} of {cluster.name} is left out, since {cause}")
+                what = "offers fewer GPUs" if partly else "is left out"
+                notes.append(f"node {name} of {cluster.name} {what}, since {cause}")
             else:
                 more += 1
     return notes + (
         [f"the same goes for {counted(more, 'more node')}; see `dispatcher nodes`"] if more else []
     )
+
+
+def _lacks_only_gpus(cluster: ClusterInfo, node: str) -> bool:
+    cordons = cluster.table.cordons.get(node, ())
+    return node not in cluster.table.silent and all(cordon.gpu for cordon in cordons)
+
+
+def _asks_for_gpus(job: Job) -> bool:
+    return any(not {GPU, SHARED_GPU}.isdisjoint(pods.shape.requests) for pods in job.terms.gang.sets)
 
 
 def _cause(state: EngineState, job: Job, node: NodeId, now: float) -> str:

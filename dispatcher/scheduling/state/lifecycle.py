@@ -194,7 +194,7 @@ def _conclude(state: EngineState, allocation: Allocation) -> None:
     job.state = moved(job.state, JobState.PENDING)
     job.cluster, job.waiting_since = None, state.now
     job.reason, job.not_before = (Reason.BACKOFF, state.now + delay) if delay else (None, None)
-    job.message = attempt.message if delay or job.avoid else ""
+    job.message = attempt.message if delay or job.avoid or attempt.outcome is Outcome.REFUSED else ""
     state.enqueue(job)
     state.audit(DecisionKind.REQUEUE, job, reason=attempt.reason or "", message=attempt.message, **where)
 

@@ -118,6 +118,15 @@ def test_a_gang_that_one_machine_refuses_goes_to_others(reason):
     assert {pod.node for pod in lab.attempt("train").pods} == {"m1", "m3"}
 
 
+def test_a_job_that_waits_after_a_machines_refusal_gives_its_cause():
+    lab = Lab(["m1", "m2"])
+    lab.submit(gang())
+    lab.tell("m2", outcome=Outcome.REFUSED, reason=Reason.UNSUITABLE, message="no account", gone=True)
+    lab.tell("m1", gone=True)
+    assert lab.engine.why("train")[1].endswith("(node m2: no account)")
+    assert lab.why("train").message.endswith("(node m2: no account)")
+
+
 def test_a_refusal_after_the_others_may_have_begun_does_not_rerun_what_is_not_preemptible(lab):
     lab.submit(gang(preemptible=False))
     for node in ("m1", "m2"):

@@ -62,6 +62,17 @@ def test_under_an_older_agent_a_cordoned_gpu_closes_its_whole_node(desk):
     assert [connect(Backend.LOCAL, each) for each in (offers, None, offers)] == [3, 2, 3]
 
 
+def test_a_cordoned_gpu_is_named_only_to_jobs_that_ask_for_gpus(desk):
+    offers = feature_offers(features_of(Backend.LOCAL)) | {f"{GPU_OFFER}1"}
+    desk.engine.connect("lab", desk.nodes["lab"], desk.now, Backend.LOCAL, offers)
+    desk.engine.cordon_node(FIRST, Cordon("admin", gpu="1"), desk.now)
+    desk.put(job("gang", pods(count=4, gpu=1)), job("plain", pods(count=10_000, gpu=0)))
+    assert desk.why("gang").notes == (
+        "node n-0 of lab offers fewer GPUs, since its GPU 1 is cordoned by admin",
+    )
+    assert desk.why("plain").notes == ()
+
+
 def test_a_cordon_outlasts_other_nodes_and_goes_with_its_own(desk):
     first, second = desk.nodes["lab"]
     desk.engine.cordon_node(FIRST, Cordon("admin"), desk.now)
