@@ -21,6 +21,7 @@ from dispatcher.client.results import Download, PodOutputs
 from dispatcher.client.retrying import Retry, Routes
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.model.files import UPLOAD_LIMIT, outputs_problems, path_problem
+from dispatcher.model.logs import natural_order
 from dispatcher.transfer.folders import SafeFolder
 from dispatcher.transfer.link import Link
 from dispatcher.transfer.receiving import Receiver
@@ -109,7 +110,16 @@ def download(job: JobDetails, directory: FilePath | None, link: Link) -> Downloa
     if not saved:
         cause = "a pod saves them when it ends" if not job.state.final else "no pod ran"
         raise NotFound(f"the job {job.id} has saved no outputs: {warnings[0] if warnings else cause}")
-    return Download(saved, warnings)
+    return Download(saved, [*warnings, *_without_outputs(job, {each.pod for each in saved})])
+
+
+def _without_outputs(job: JobDetails, saved: set[str]) -> list[str]:
+    """Names the pods that have run and saved nothing, so that a part is not taken for the whole."""
+    ran = {pod.name for attempt in job.attempts for pod in attempt.pods if pod.log}
+    if not (missing := sorted(ran - saved, key=natural_order)):
+        return []
+    more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
+    return [f"there are no outputs of pod {missing[0]}{more}" + ("" if job.state.final else " yet")]
 
 
 def _write(receiver: Receiver, pod: str, root: Path, path: Path) -> PodOutputs:

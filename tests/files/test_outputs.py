@@ -6,6 +6,7 @@ import errno
 import os
 import pwd
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,24 @@ async def test_outputs_are_saved_after_a_failure(fleet, ending, options, reason)
     await fleet.agent()
     job = await fleet.run(script_job(f"echo so far > out; {ending}", outputs=["out", "absent"], **options))
     assert (job.reason, await fleet.downloaded(job)) == (reason, {"out": "so far\n"})
+
+
+async def test_a_download_names_the_pods_that_have_saved_nothing(fleet, tmp_path):
+    await fleet.agent()
+    script = "echo $RANK > out; [ $RANK = 0 ] || exec sleep 600"
+    [job] = await fleet.client.submit(script_job(script, count=2, outputs=["out"]))
+
+    async def warnings():
+        with suppress(NotFound):
+            return (await fleet.client.download(job, tmp_path / "results")).warnings
+
+    async def is_partial():
+        return await warnings() == ["there are no outputs of pod main-1 yet"]
+
+    await until(is_partial)
+    await fleet.client.cancel(job)
+    await fleet.finished(job)
+    assert await warnings() == []
 
 
 async def test_a_retry_gets_the_outputs_back_and_only_the_last_are_kept(fleet):
