@@ -11,7 +11,7 @@ import grpc
 
 from agent.concurrency import race
 from dispatcher.api.connection import Endpoint
-from dispatcher.api.errors import LimitReached, Unavailable, refusal_from_error, was_answered
+from dispatcher.api.errors import LimitReached, Unauthenticated, Unavailable, refusal_from_error, was_answered
 from dispatcher.model.errors import Conflict
 from dispatcher.model.wording import duration_text, joined
 from dispatcher.transfer.link import Link
@@ -72,7 +72,8 @@ class Transfers:
             while not results:
                 try:
                     results.append(await work())
-                except (Unavailable, LimitReached) as error:
+                # A revoked token ends this agent too. The next one goes on, so the job must not be failed.
+                except (Unavailable, LimitReached, Unauthenticated) as error:
                     tell(cause := str(error))
                     await asyncio.sleep(pause)
                     pause = min(2 * pause, _LONGEST_PAUSE)
