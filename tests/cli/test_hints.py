@@ -20,6 +20,8 @@ SCRIPT = "#!/bin/bash\n#SBATCH --gres=gpu:1\n#SBATCH -t 02:00:00\nmodule load cu
         ("SBATCH job.sh", "dispatcher submit"),
         ("srun --pty bash", "dispatcher run"),
         ("run --gres=gpu:2 x", "--gpus"),
+        ("run --request shared x", "nvidia.com/gpu.shared=1"),
+        ("run --gpus 1 --request nvidia.com/gpu=2 x", "twice"),
         ("run --nodes 2 x", "--pods"),
         ("run -c4 x", "--cpu"),
         ("jobs --me", "--mine"),

@@ -32,7 +32,7 @@ from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.notifications import parse_notify
 from dispatcher.model.pipelines import dependency_from_text
-from dispatcher.model.resources import CPU, GPU, MEMORY, Resources
+from dispatcher.model.resources import CPU, GPU, MEMORY, SHARED_GPU, Resources
 from dispatcher.model.specs import DEFAULT_SET_NAME, JobSpec, PodSet
 
 # The flag to blame for an invalid field, keyed by the start of the field's path.
@@ -53,6 +53,7 @@ _FLAGS = {
     "podSets[0].command": "COMMAND",
     "podSets[0].image": "--image",
     "podSets[0].env": "--env",
+    "podSets[0].requests": "--request",
     "podSets[0].nodeSelector": "--node-selector",
     "podSets[0].nodeAffinity": "--node",
 }
@@ -76,6 +77,13 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _request(text: str) -> tuple[str, int]:
+    resource, equals, quantity = text.partition("=")
+    if not (resource and equals):
+        raise Invalid("", f"{text!r} is not RESOURCE=QUANTITY; write it like {SHARED_GPU}=1")
+    return resource, _amount(resource, quantity)
+
+
 _PAIR = Parsed("key=value", _pair)
 _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resource in (CPU, MEMORY, GPU))
 
@@ -94,6 +102,13 @@ _CPU, _MEMORY, _GPUS = (Parsed("quantity", partial(_amount, resource)) for resou
 @click.option("--cpu", type=_CPU, help="For each pod, such as 2 or 500m.")
 @click.option("--memory", type=_MEMORY, help="For each pod, such as 32Gi.")
 @click.option("--gpus", type=_GPUS, metavar="N", help="For each pod.")
+@click.option(
+    "--request",
+    "other_requests",
+    type=Parsed("resource=quantity", _request),
+    multiple=True,
+    help="Another resource for each pod, such as nvidia.com/gpu.shared=1. It may be repeated.",
+)
 @click.option("--image", default="", help="A Kubernetes cluster needs one; a local one ignores it.")
 @click.option("--env", type=_PAIR, multiple=True, help="Set a variable. Your own are not passed on.")
 @click.option(
@@ -155,6 +170,7 @@ def run(
     cpu: int | None,
     memory: int | None,
     gpus: int | None,
+    other_requests: tuple[tuple[str, int], ...],
     image: str,
     env: tuple[tuple[str, str], ...],
     name: str | None,
@@ -180,9 +196,12 @@ def run(
     warn_about_command(command)
     if detach and (stdin or tty):
         raise click.UsageError("--detach leaves nobody to type; remove it, or use `dispatcher exec` later.")
-    requests = {
-        resource: amount for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus)) if amount
-    }
+    requests: dict[str, int] = {}
+    for resource, amount in ((CPU, cpu), (MEMORY, memory), (GPU, gpus), *other_requests):
+        if resource in requests:
+            raise click.UsageError(f"{resource} is asked for twice; remove one.")
+        if amount:
+            requests[resource] = amount
     pod_set = PodSet(
         DEFAULT_SET_NAME,
         count=pods,

@@ -66,8 +66,12 @@ def test_it_says_why_it_waits_and_ctrl_c_cancels_the_job(service):
 
 
 def test_sigterm_cancels_a_job_that_still_waits(service):
-    running = service.start("run", "--name", "huge", "--gpus", 8, "true")
+    running = service.start("run", "--name", "huge", "--gpus", 8, "--request", "example.com/fpga=2", "true")
     wait_for(lambda: "NeverFits" in running.log)
+    assert service.client.get("huge").spec.pod_sets[0].requests == {
+        "nvidia.com/gpu": 8,
+        "example.com/fpga": 2,
+    }
     assert running.stop(signal.SIGTERM) == 143
     assert service.client.get("huge").state == "Cancelled"
 
