@@ -61,7 +61,7 @@ def test_an_unknown_queue_is_warned_of(run):
 
 
 def test_a_job_outside_the_tokens_queues_is_told_to_name_one(service, run):
-    secret = run.json("token", "create", "bea", "--queue", "vision")["token"]
+    secret = run.json("token", "create", "bea", "--queue", "vision,speech")["token"]
     file = service.write("job.yaml", service.job("unqueued"))
     assert (
         "--queue to name one of its own: vision"

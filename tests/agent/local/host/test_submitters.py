@@ -31,7 +31,7 @@ def home():
 @pytest.fixture
 def file(tmp_path):
     path = tmp_path / "accounts.yaml"
-    path.write_bytes(b"\xef\xbb\xbfada: nobody\r\n'oidc:ada': daemon\r\nboss: root\r\n")
+    path.write_bytes(b"\xef\xbb\xbfada: nobody\r\n'person:ada': daemon\r\nboss: root\r\n")
     path.chmod(0o644)
     return path
 
@@ -76,7 +76,7 @@ async def test_a_job_without_an_account_is_refused_with_the_reason(open_cluster,
 def test_a_file_is_the_only_mapping_and_is_read_anew(home, file):
     accounts = SubmitterAccounts(home, file)
     assert accounts.of("token:ada").identity["uid"] == pwd.getpwnam("nobody").pw_uid
-    assert accounts.of("oidc:ada").environment["USER"] == "daemon"
+    assert accounts.of("person:ada").environment["USER"] == "daemon"
     for owner in ("token:boss", "token:nobody", "namespace:ada"):
         with pytest.raises(NoAccount):
             accounts.of(owner)
