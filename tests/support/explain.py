@@ -80,6 +80,7 @@ class Desk(Bench):
             case Action.WAIT:
                 self.now += remedy.value
                 self.let_all_go(within=self.now)
+                self._add_requested_nodes()
             case Action.END_JOBS:
                 self._end([other.id for other in remedy.jobs])
             case Action.SET_PRIORITY:
@@ -102,6 +103,12 @@ class Desk(Bench):
             case Action.CONNECT:
                 engine.connect(remedy.cluster, self.nodes[remedy.cluster], now)
         return None
+
+    def _add_requested_nodes(self):
+        for name, requests in self.rows.node_requests.items():
+            pools = {pool.name: pool for pool in self.rows.clusters[name].spec.pools}
+            new = [pools[each.pool].node(f"{each.pool}-{n}") for each in requests for n in range(each.nodes)]
+            self.engine.update_nodes(name, new, (), self.now)
 
     def _add_nodes(self, remedy, entry):
         labels = {"rack": "new", **entry["podSets"][0].get("nodeSelector", {})}

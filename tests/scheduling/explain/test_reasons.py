@@ -6,6 +6,7 @@ from dispatcher.model.explanations import OtherJob
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.scheduling.explain.job_names import Naming
 from tests.support.explain import Desk, random_desk
+from tests.support.pools import pool
 from tests.support.scenarios import GPU, cluster, job, nodes, pods
 
 EAST = cluster("east", nodes(count=4, cpu=32, gpu=8))
@@ -21,6 +22,18 @@ def no_room():
     desk.put(whole_nodes("long", 1, timeLimit=7200, clusters=["east"]))
     desk.put(whole_nodes("short", 1, timeLimit=3600, clusters=["east"]))
     desk.put(whole_nodes("mine", 3, clusters=["east"]))
+    return desk
+
+
+def provisioning():
+    desk = Desk([cluster("cloud", pools=[pool()])])
+    desk.put(whole_nodes("mine", 2))
+    return desk
+
+
+def too_large_for_a_pool():
+    desk = Desk([cluster("cloud", pools=[pool()])])
+    desk.put(whole_nodes("mine", 5))
     return desk
 
 
@@ -141,6 +154,12 @@ CASES = {
     silent: ("NoUsableCluster", "east is not connected", ["Disconnected"], ["connect"]),
     refused: ("NoUsableCluster", "no such claim", ["Unsuitable"], ["wait"]),
     waiting_for_victims: ("WaitingForVictims", "pods of low (low) to stop", ["Chosen"], ["wait"]),
+    provisioning: (
+        "Provisioning",
+        "2 nodes of pool gpu to join cloud; they were asked",
+        ["Chosen"],
+        ["wait"],
+    ),
     backing_off: ("Backoff", "another 1s after attempt 1 (exit 3)", ["Fits"], ["wait"]),
     held: ("Held", "held by ada", ["Fits"], ["release"]),
 }
@@ -148,7 +167,13 @@ CASES = {
 
 def test_every_reason_of_the_engine_has_a_case():
     reasons = list(Reason)
-    assert {case[0] for case in CASES.values()} == set(reasons[: reasons.index(Reason.AWAITING_RECOVERY)])
+    of_pipelines = {
+        Reason.WAITING_FOR_JOBS,
+        Reason.THROTTLED,
+    }  # They have tests of their own.
+    assert {case[0] for case in CASES.values()} | of_pipelines == set(
+        reasons[: reasons.index(Reason.AWAITING_RECOVERY)]
+    )
 
 
 @pytest.mark.parametrize("make", CASES)
@@ -160,6 +185,20 @@ def test_doing_what_it_suggests_starts_the_job(make):
     assert [(remedy.action, remedy.enough) for remedy in why.remedies] == [(a, True) for a in actions]
     for remedy in why.remedies:
         assert make().starts_after(remedy, "mine"), remedy
+
+
+def test_a_gang_that_is_too_large_for_a_pool_is_told_to_have_it_raised():
+    why = too_large_for_a_pool().why("mine")
+    assert "counting all that its pools could add" in why.candidates[0].message
+    assert "1 more node" in why.remedies[0].message and "raising the max of a pool" in why.remedies[0].message
+
+
+def test_an_estimate_counts_on_a_pool_s_provision_time_from_when_it_was_asked():
+    desk = Desk([cluster("cloud", pools=[pool(max=2)])])
+    desk.put(whole_nodes("first", 2, timeLimit=1000, grace=0))
+    desk.step(100)
+    desk.put(whole_nodes("mine", 2))
+    assert (desk.why("first").estimate.start, desk.why("mine").estimate.start) == (301, 1301)
 
 
 def test_with_no_cluster_it_says_what_one_would_need():

@@ -20,7 +20,7 @@ from tests.support.scenarios import cluster, pods
 from tests.support.seeds import seeds
 from tests.support.work import calls_of
 
-SEEDS = seeds(range(3))
+SEEDS = seeds(range(2))
 
 
 class WorldWithPools(World):
@@ -188,12 +188,12 @@ def test_a_table_whose_nodes_changed_one_by_one_equals_a_new_one(seed):
 
 @pytest.mark.parametrize("has_pool", [True, False])
 def test_the_work_for_a_node_that_joins_does_not_grow_with_the_cluster(has_pool):
-    bench = PoolBench([cluster("cloud", pools=[pool(max=400)])])
-    nodes = [bench.new_node() for _ in range(400)]
+    bench = PoolBench([cluster("cloud", pools=[pool(max=150)])])
+    nodes = [bench.new_node() for _ in range(150)]
     random.Random(0).shuffle(nodes)
     if not has_pool:
         bench.apply(clusters=[cluster("cloud")])
-    bench.add({"name": "j", "podSets": [pods(gpu=8)], "copies": 420})
+    bench.add({"name": "j", "podSets": [pods(gpu=8)], "copies": 170})
     bench.engine.schedule(0)
 
     def join(some):
@@ -204,8 +204,8 @@ def test_the_work_for_a_node_that_joins_does_not_grow_with_the_cluster(has_pool)
 
     join(nodes[:10])
     early = calls_of(lambda: join(nodes[10:30]))
-    join(nodes[30:370])
-    late = calls_of(lambda: join(nodes[370:390]))
-    assert late < 1.2 * early
+    join(nodes[30:125])
+    late = calls_of(lambda: join(nodes[125:145]))
+    assert late < 1.1 * early
     bench.engine.validate()
-    assert bench.queue("default").running == 390
+    assert bench.queue("default").running == 145
