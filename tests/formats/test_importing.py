@@ -280,7 +280,7 @@ def test_what_does_not_carry_over_is_listed(entry, note):
         ([volcano("a", parent="a")], "form a circle"),
         ([kueue("clusterqueue", "q")], "did you mean 'ClusterQueue'"),
         ([{"queues": []}], "is not a Kubernetes object"),
-        ([kueue("Workload", "w")], "the input has none"),
+        ([kueue("Workload", "w")], "the input has none .* of the kind 'Workload'"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(objects, error):

@@ -20,7 +20,9 @@ def imported_fleet(documents: Iterable[Document], *, add_up: bool = False) -> tu
     """With `add_up`, queues of one name from several clusters become one with the sum of their quotas."""
     objects, names = Objects(documents, add_up=add_up), Names()
     if not objects:
-        raise Invalid("", "the input has none of Kueue's or Volcano's queues, flavors or priority classes")
+        found = ", ".join(map(quoted, objects.notes.kinds()[:10]))
+        problem = "the input has none of Kueue's or Volcano's queues, flavors or priority classes"
+        raise Invalid("", f"{problem}, only objects of the kind {found}" if found else problem)
     # Volcano's Queues get their names first, since only Kueue's jobs can reach a renamed queue, by its alias.
     of_volcano = volcano_queues(objects, names)
     fleet = kueue_fleet(objects, names)

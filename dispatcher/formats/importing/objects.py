@@ -51,6 +51,9 @@ class Notes:
                 )
         return sorted(lines)
 
+    def kinds(self) -> list[str]:
+        return sorted({kind for kind, _ in self._names})
+
 
 @dataclass(frozen=True, slots=True)
 class Object:
@@ -124,6 +127,8 @@ class Objects:
             return None
         body = Field(parse_json(json_text(_without_bulk(top))))
         name = body.at("metadata.name").text()
+        if not name:
+            raise Invalid("metadata.name", "is required; add it")
         check_long_name("metadata.name", name)
         if kind == "LocalQueue":
             name = f"{body.at('metadata.namespace').text() or 'default'}/{name}"

@@ -80,6 +80,33 @@ def test_the_diff_the_dry_run_and_the_audit_show_what_a_volcano_queue_resets(own
     assert f"queue vision was set: {'; '.join(RESET)}" in run("audit", "--queue", "vision").stdout
 
 
+def test_pools_people_and_the_order_of_flavors_are_compared_and_printed(run):
+    file = """
+adminGroups: [%s]
+clusters: [{name: east, pools: [{name: gpu, max: %s, resources: {cpu: 8}, taints: [{key: spot}]}%s]}]
+flavors: [%s]
+queues: [{name: speech, users: [%s], groups: [ml], adopt: true, aliases: [default/gpu]}]
+"""
+    run("apply", "-", input=file % ("ops", 2, "", "{name: a}, {name: b}", "ada"))
+    pool = ", {name: cpu, max: 1, resources: {cpu: 2}, provisionTime: 90s}"
+    changed = file % ("", 3, pool, "{name: b}, {name: a}", "ada, bob")
+    assert run("apply", "-", "--diff", input=changed).stdout.splitlines() == [
+        "~ cluster east",
+        "    pools.cpu: (none) -> {name: cpu, max: 1, resources: {cpu: 2}, provisionTime: 1m30s}",
+        "    pools.gpu.max: 2 -> 3",
+        "~ queue speech",
+        "    users: [ada] -> [ada, bob]",
+        "~ settings",
+        "    adminGroups: [ops] -> []",
+        "    flavors: [h100, a, b] -> [h100, b, a]",
+    ]
+    run("apply", "-", "--prune", input=changed)
+    printed = run("fleet").stdout
+    run("apply", "-", "--prune", input=EMPTY)
+    run("apply", "-", input=printed)
+    assert run("apply", "-", "--prune", "--diff", input=changed).stdout == ""
+
+
 def test_pruning_deletes_only_from_the_lists_that_the_file_has(own, run):
     file = "{queues: [{name: speech, weight: 2}], priorityClasses: {high: 10}, flavors: [], clusters: }"
     before = own.client.fleet()
