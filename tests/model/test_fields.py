@@ -93,6 +93,7 @@ def test_the_api_carries_every_field_that_a_client_may_set():
 def test_a_job_file_gives_every_field_but_those_that_come_from_elsewhere():
     spec, pods = example(JobSpec), replace(example(PodSet), filter=NodeFilter(), template="")
     elsewhere = {"working_directory": "", "manifests": (), "priority_class": "", "needs": frozenset()}
+    spec = replace(spec, matrix=None)  # A file has a form of its own for it, which the sweeps' tests cover.
     spec = replace(spec, pod_sets=(pods,), manifest_rules=0, interactive=False, origin=None, **elsewhere)
     assert JobSpec(**read_back(record_entry(spec), entry_of(JOB_KEYS))) == spec
 
