@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 import pytest
 import sqlalchemy
 
+from dispatcher.api.views import Scope
 from dispatcher.model.changes import Changes
 from dispatcher.model.contact import Contact
+from dispatcher.server.auth.tokens import new_token
 from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
+from dispatcher.store.queries.tokens import add_token
 from tests.support.live import wait_for
 from tests.support.released import MixedService, cut_to
 from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_POD, full_batch
@@ -188,12 +191,13 @@ def test_every_table_and_column_that_the_release_lacked_takes_a_value(past, copy
     with open_database(copy) as database:
         with database.transaction() as connection:
             write_batch(connection, batch)
+            add_token(connection, new_token("scraper", Scope(read_only=True), 1, expires=60)[0], "admin")
         stored = database.read(load).stored
     assert batch.changes.jobs[FULL_JOB.id] in stored.jobs and FULL_ATTEMPT in stored.attempts
     assert batch.changes.clusters["east"] in stored.clusters
     assert stored.node_records == batch.changes.node_records
     written = read_tables(copy)
-    assert all(written.values())
+    assert [name for name, rows in written.items() if not rows] == []
     assert empty_columns(written) <= empty_columns(past.tables)
 
 
