@@ -110,4 +110,30 @@ spec:
     name: dispatcher-adopting-queues
     namespace: {{ .Release.Namespace | quote }}
     parameterNotFoundAction: Allow
+---
+# Once no policy takes a ConfigMap, the API server stops watching ConfigMaps for policies until it restarts. After a
+# reinstallation, the policy above would go by an old list of queues. So this one, which matches nothing, is kept.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keep-watching.{{ $global }}
+  labels: {{- include "agent.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  paramKind: {apiVersion: v1, kind: ConfigMap}
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [multicluster-dispatcher], apiVersions: [v1], resources: [nothing], operations: [CREATE]}
+  validations: [{expression: "true"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keep-watching.{{ $global }}
+  labels: {{- include "agent.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  policyName: keep-watching.{{ $global }}
+  validationActions: [Audit]
 {{- end }}
