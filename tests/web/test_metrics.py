@@ -9,10 +9,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.model.flavors import Flavor
-from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
+from dispatcher.model.fleet import ClusterSpec, FlavorQuota, Fleet, QueueSpec
 from dispatcher.model.measurements import PodSample
 from dispatcher.model.notifications import Channel
-from dispatcher.model.resources import NOTHING
+from dispatcher.model.pools import Pool
+from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.model.states import Outcome
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web.app import serve_web
@@ -134,6 +135,8 @@ async def test_the_alerts_the_dashboard_and_the_docs_name_the_metrics_that_exist
     queue = QueueSpec("vision", flavors={"fast": FlavorQuota()})
     await service.server.apply(Fleet(queues=(queue,), flavors=(Flavor("fast", clusters=("east",)),)))
     await service.server.apply(Fleet(channels=(Channel("team", "$(URL)"),)))
+    cloud = ClusterSpec("cloud", pools=(Pool("spare", 1, Resources({"cpu": 1000})),))
+    await service.server.apply(Fleet(clusters=(cloud,)))
     await service.attach()
     await quarantine_a_node(service)
     sample = PodSample("attempt", 0, 60, cpu=1)
