@@ -7,7 +7,6 @@ import ipaddress
 import re
 import socket
 import ssl
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,6 +19,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from dispatcher.api.addresses import check_host, split_address
 from dispatcher.api.errors import Unavailable
+from dispatcher.api.private_files import PUBLIC, replace_file
 from dispatcher.model.errors import Conflict, Invalid
 
 _LIFETIME = timedelta(days=3_650)
@@ -49,8 +49,8 @@ def create(folder: Path, hosts: Sequence[str]) -> Created:
     authority_file, authority_key_file = folder / "ca.crt", folder / "ca.key"
     if is_new := not authority_file.exists():
         signer = ec.generate_private_key(ec.SECP256R1())
-        write_file(authority_key_file, _key_text(signer), 0o600)
-        write_file(authority_file, _text(_new_authority(signer)), 0o644)
+        replace_file(authority_key_file, _key_text(signer))
+        replace_file(authority_file, _text(_new_authority(signer)), PUBLIC)
     authority, signer = _load_authority(authority_file, authority_key_file)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
@@ -61,9 +61,9 @@ def create(folder: Path, hosts: Sequence[str]) -> Created:
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
         .sign(signer, hashes.SHA256())
     )
-    write_file(folder / "server.key", _key_text(key), 0o600)
+    replace_file(folder / "server.key", _key_text(key))
     # The dispatcher presents the authority too, which is where `fetch_authority` finds it.
-    write_file(folder / "server.crt", _text(certificate) + _text(authority), 0o644)
+    replace_file(folder / "server.crt", _text(certificate) + _text(authority), PUBLIC)
     return Created(
         certificate=folder / "server.crt",
         key=folder / "server.key",
@@ -90,14 +90,6 @@ def fetch_authority(address: str, fingerprint: str) -> bytes:
         f"{address} presents no certificate with that fingerprint, so it was not trusted; check the address, "
         "and ask the admin for the fingerprint again"
     )
-
-
-def write_file(path: Path, data: bytes, mode: int) -> None:
-    """Replaces the file whole, and never leaves it open to more people than `mode` says."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".draft-", delete=False) as draft:
-        draft.write(data)
-    Path(draft.name).chmod(mode)
-    Path(draft.name).replace(path)
 
 
 def _presented(address: str, context: ssl.SSLContext) -> list[x509.Certificate]:

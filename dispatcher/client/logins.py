@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +13,7 @@ from urllib.parse import quote
 from dispatcher.api.addresses import home
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.errors import Unauthenticated
+from dispatcher.api.private_files import replace_file
 from dispatcher.model.errors import Refusal
 from dispatcher.model.sign_on import Registration
 
@@ -73,13 +72,7 @@ class LoginFile:
 
     def write(self, login: SavedLogin) -> None:
         path = next((path for path in self._paths if path.exists()), self._paths[0])
-        with tempfile.NamedTemporaryFile(
-            "w", dir=self._folder, prefix=".", delete=False
-        ) as file:  # mode 0600
-            json.dump(asdict(login), file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, path)  # noqa: PTH105
+        replace_file(path, json.dumps(asdict(login)).encode())
 
     def exists(self) -> bool:
         return any(path.exists() for path in self._paths)

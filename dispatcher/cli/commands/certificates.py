@@ -76,10 +76,11 @@ def trust(address: str, fingerprint: str, as_json: bool) -> None:
     Commands, agents and Python clients with this DISPATCHER_HOME then need no DISPATCHER_CA for that address.
     """
     from dispatcher.api import certificates
+    from dispatcher.api.private_files import PUBLIC, replace_file
 
     split_address(address, "ADDRESS")
     authority, file = certificates.fetch_authority(address, fingerprint), trusted_file(address)
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(exist_ok=True)
-    certificates.write_file(file, authority, 0o644)
+    replace_file(file, authority, PUBLIC)
     print_done(f"Trusted the dispatcher at {address}.", {"address": address, "file": str(file)}, as_json)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
-import tempfile
 from itertools import chain, count
 from pathlib import Path
 
 from sqlalchemy import URL, Connection
 
 from dispatcher.api.addresses import TOKEN_FILE
+from dispatcher.api.private_files import replace_file
 from dispatcher.api.views import Scope
 from dispatcher.model.decisions import SYSTEM
 from dispatcher.server.auth.tokens import new_token
@@ -43,16 +42,6 @@ def ensure_home_token(connection: Connection, home: Path, now: float) -> None:
     taken = {token.name for token in list_tokens(connection)}
     name = next(name for name in chain([ADMIN], (f"{ADMIN}-{n}" for n in count(2))) if name not in taken)
     token, secret = new_token(name, Scope(admin=True), now)
-    _write_privately(path, f"{secret}\n")
+    replace_file(path, f"{secret}\n".encode())
     add_token(connection, token, SYSTEM)
     log.info("wrote the admin token %r to %s", name, path)
-
-
-def _write_privately(path: Path, text: str) -> None:
-    with tempfile.NamedTemporaryFile(
-        "w", dir=path.parent, prefix=".token-", delete=False
-    ) as file:  # a temporary file has mode 0600
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)

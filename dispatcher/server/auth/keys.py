@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import os
 import secrets
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from dispatcher.api.private_files import create_file
 from dispatcher.model.errors import Invalid
 
 _MIN_BYTES = 32
@@ -53,15 +51,5 @@ def read_key(path: Path) -> ServerKey | None:
 def keep_key(path: Path, key: ServerKey) -> ServerKey:
     """Writes the key unless the file exists, and returns the key that the file then holds."""
     if not path.exists():
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".key-") as file:  # It has mode 0600.
-            file.write(key.material + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-            with suppress(FileExistsError):  # A standby with the same home was quicker.
-                os.link(file.name, path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        create_file(path, key.material + b"\n")  # A standby with the same home may be quicker.
     return read_key(path) or key

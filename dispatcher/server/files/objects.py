@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from dispatcher.api.private_files import sync
+
 # A folder store leaves this much of its disk free, because the database is often on the same disk.
 _SPARE_BYTES = 2**30
 _SPARE_SHARE = 0.02
@@ -65,14 +67,14 @@ class FolderStore(ObjectStore):
             for key, draft in drafts.items():
                 draft.write_bytes(objects[key])
             for draft in drafts.values():  # The first of these commits the file system's journal for all.
-                _sync(draft)
+                sync(draft)
             for folder in folders:
                 self._make(folder)
             for key in objects:
                 drafts[key].rename(self._root / key)
                 del drafts[key]
             for folder in folders:
-                _sync(folder)
+                sync(folder)
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
@@ -102,12 +104,4 @@ class FolderStore(ObjectStore):
         if not folder.is_dir():
             self._make(folder.parent)
             folder.mkdir(mode=0o700, exist_ok=True)
-            _sync(folder.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync(folder.parent)
