@@ -46,8 +46,8 @@ from dispatcher.server.auth.keys import ServerKey
 from dispatcher.server.auth.tokens import Tokens
 from dispatcher.server.auth.vault import Vault, open_key
 from dispatcher.server.explain.explainer import Explainer
+from dispatcher.server.files.cleanup import FileCleaner
 from dispatcher.server.files.store import FileStore, open_objects
-from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.server.files.uploads import Uploads
 from dispatcher.server.files.whole_logs import WholeLogs
 from dispatcher.server.jobs.adoptions import Adoptions
@@ -242,7 +242,7 @@ class Server:
             stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
         if database.allows_standby:
             stack.callback(asyncio.create_task(self.vault.watch_key(config)).cancel)
-        stack.callback(asyncio.create_task(Sweeper(files, config.retention).run()).cancel)
+        stack.callback(asyncio.create_task(FileCleaner(files, config.retention).run()).cancel)
         if leader.standing_by and not config.files:
             log.warning("unless both dispatchers have the same --files, a takeover loses jobs' files")
         reporting = asyncio.create_task(report_health(leader, status))

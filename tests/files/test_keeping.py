@@ -5,8 +5,8 @@ import threading
 from functools import partial
 
 from dispatcher.model.files import digest_of
+from dispatcher.server.files.cleanup import FileCleaner
 from dispatcher.server.files.objects import FolderStore
-from dispatcher.server.files.sweeping import Sweeper
 from dispatcher.store.queries.retention import prune
 from tests.support.file_fleet import script_job, tree
 from tests.support.service import PATIENCE
@@ -53,17 +53,17 @@ async def test_retention_frees_all_that_no_remaining_job_uses(fleet, tmp_path):
     await cluster.gone_from_disk()
     await fleet.client.cordon("east")
     [waiting] = await fleet.client.submit(script_job("cat *", upload=str(tree(code, {"own": "second"}))))
-    await fleet.sweep()
+    await fleet.clean_up()
     assert len(fleet.blocks()) == 4
 
     await prune_all(fleet)
-    await fleet.sweep()
+    await fleet.clean_up()
     assert {block.name for block in fleet.blocks()} == {digest_of(b"shared"), digest_of(b"second")}
     await fleet.client.uncordon("east")
     await fleet.finished(waiting)
     assert await fleet.log(waiting) == "secondshared"
     await prune_all(fleet)
-    await fleet.sweep()
+    await fleet.clean_up()
     assert stored_files(fleet) == []
     assert fleet.service.sql("SELECT 1 FROM uploads UNION SELECT 1 FROM job_files") == []
 
@@ -81,15 +81,15 @@ async def test_a_block_that_a_new_upload_has_found_is_not_freed_under_it(fleet, 
         return found
 
     monkeypatch.setattr(FolderStore, "names", held)
-    sweeping = asyncio.create_task(fleet.sweep())
+    cleaning = asyncio.create_task(fleet.clean_up())
     await asyncio.to_thread(looking.wait, PATIENCE)
     assert not (await api.FindMissingBlocks(transfer=transfer, blocks=digests)).missing
     go_on.set()
-    await sweeping
-    await fleet.sweep()
+    await cleaning
+    await fleet.clean_up()
     assert len(fleet.blocks()) == 1
 
-    await fleet.sweep(transfer_patience=-1)  # The new upload is never finished.
+    await fleet.clean_up(transfer_patience=-1)  # The new upload is never finished.
     assert stored_files(fleet) == []
 
 
@@ -97,5 +97,5 @@ async def test_what_a_broken_upload_has_left_is_found_after_a_restart(fleet):
     await fleet.service.admin.PutBlocks(transfer={"id": "broken"}, blocks=[b"left"])
     await fleet.restart_dispatcher()
     assert len(fleet.blocks()) == 1
-    await Sweeper(fleet.service.server.files, None).sweep(every_owner=True)
+    await FileCleaner(fleet.service.server.files, None).clean_up(every_owner=True)
     assert stored_files(fleet) == []

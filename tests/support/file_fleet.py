@@ -7,7 +7,7 @@ from agent import service as agent_service
 from agent.view import ClusterView
 from dispatcher.api.connection import find_endpoints
 from dispatcher.client import AsyncClient, Scope
-from dispatcher.server.files.sweeping import Sweeper
+from dispatcher.server.files.cleanup import FileCleaner
 from tests.support.local_clusters import LocalCluster, kill_pods
 from tests.support.service import PATIENCE, Service, until
 
@@ -104,11 +104,11 @@ class FileFleet:
     def blocks(self):
         return sorted(self.store.glob("**/blocks/*"))
 
-    async def sweep(self, transfer_patience=3_600):
-        """Frees what a sweep would if every upload were old."""
-        sweeper = Sweeper(self.service.server.files, None)
-        sweeper._keep_unused, sweeper._transfer_patience = -1, transfer_patience
-        await sweeper.sweep()
+    async def clean_up(self, transfer_patience=3_600):
+        """Frees what a clean-up would if every upload were old."""
+        cleaner = FileCleaner(self.service.server.files, None)
+        cleaner._keep_unused, cleaner._transfer_patience = -1, transfer_patience
+        await cleaner.clean_up()
 
     async def _client(self, token):
         client = AsyncClient(self.address, token, ca="", insecure=False, retry_for=PATIENCE)

@@ -22,7 +22,7 @@ _SHORTEST_PATIENCE = 30  # A transfer may always go this long without a call.
 _JOBS_IN_BATCH = 200
 
 
-class Sweeper:
+class FileCleaner:
     def __init__(self, store: FileStore, retention: float | None) -> None:
         self._store = store
         self._leader = store.leader
@@ -40,14 +40,14 @@ class Sweeper:
             listing = self._leader.clock.now() >= list_at
             try:
                 if self._leader.healthy:
-                    await self.sweep(every_owner=listing)
+                    await self.clean_up(every_owner=listing)
                     list_at = self._leader.clock.now() + _DAY if listing else list_at
             except Refusal:  # The cause is already logged.
                 continue
             except Exception:
                 log.exception("an unexpected error while freeing files")
 
-    async def sweep(self, *, every_owner: bool = False) -> None:
+    async def clean_up(self, *, every_owner: bool = False) -> None:
         """What is in use is left for the next time."""
         store, sent_before = self._store, self._leader.clock.now() - self._keep_unused
         abandoned = (
