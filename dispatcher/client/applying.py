@@ -18,10 +18,10 @@ from dispatcher.client.arguments import check_type
 from dispatcher.client.calls import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
 from dispatcher.client.results import Applied, FleetPreview
-from dispatcher.model.checks import check_fleet
 from dispatcher.model.configuration import LISTS, lists_in
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.fleet_checks import check_fleet
 
 FleetSource = Fleet | Mapping[str, Any] | FilePath
 

@@ -23,10 +23,11 @@ from dispatcher.client.arguments import check_type, several
 from dispatcher.client.calls import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_job_file
 from dispatcher.client.results import Submission
-from dispatcher.model.checks import check_job, check_name, check_priority, check_text, quoted
+from dispatcher.model.checks import check_name, check_priority, check_text, quoted
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import SubmissionPreview
 from dispatcher.model.files import is_upload_id
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
 from dispatcher.transfer.link import Link

@@ -21,11 +21,12 @@ from dispatcher.formats.schema import (
     list_of,
     validated,
 )
-from dispatcher.model.checks import check_fleet, check_node, check_range, quoted
+from dispatcher.model.checks import check_range, quoted
 from dispatcher.model.configuration import LISTS
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.fleet_checks import check_fleet, check_node
 from dispatcher.model.limits import MAX_NODES
 from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node, Taint
 from dispatcher.model.notifications import Channel

@@ -18,8 +18,9 @@ from dispatcher.formats.manifests.workloads import read_workload
 from dispatcher.formats.raw import json_text
 from dispatcher.formats.schema import entry_of, validated
 from dispatcher.formats.scripts import SLURM_GUIDE, batch_directive, script_problem
-from dispatcher.model.checks import check_job, quoted
+from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
 

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from dispatcher.formats import scalars
 from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described, field_name
 from dispatcher.formats.yaml_events import TOO_DEEP
-from dispatcher.model.checks import check_job_text, check_text
+from dispatcher.model.checks import check_text
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job_text
 from dispatcher.model.limits import MAX_JOB_TEXT_BYTES, MAX_NESTING
 
 Json = dict[str, Any]

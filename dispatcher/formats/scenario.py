@@ -24,10 +24,11 @@ from dispatcher.formats.schema import (
     list_of,
     validated,
 )
-from dispatcher.model.checks import check_job, check_long_name, quoted
+from dispatcher.model.checks import check_long_name, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_JOBS_IN_SCENARIO
 from dispatcher.model.nodes import Node
 from dispatcher.model.resources import GPU

@@ -26,11 +26,12 @@ from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.redaction import check_nothing_hidden
 from dispatcher.formats.scalars import suggestion
 from dispatcher.model.aliases import aliased_queues
-from dispatcher.model.checks import check_job, check_job_text, quoted
+from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_needs
 from dispatcher.model.files import DEFAULT_SAVE_TIMEOUT
 from dispatcher.model.fleet import QueueSpec, Settings
+from dispatcher.model.job_checks import check_job, check_job_text
 from dispatcher.model.specs import JobSpec
 
 _BLANK = JobSpec("", ())

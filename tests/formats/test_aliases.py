@@ -5,9 +5,9 @@ import json
 import pytest
 
 from dispatcher.formats.submission import prepare
-from dispatcher.model.checks import check_queue
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Settings
+from dispatcher.model.fleet_checks import check_queue
 from dispatcher.model.specs import JobSpec
 from dispatcher.scheduling.quota.tree_checks import check_tree
 from tests.support.manifests import batch_job

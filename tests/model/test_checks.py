@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 
 from dispatcher.model import limits
-from dispatcher.model.checks import check_fleet, check_job, check_name, check_node
+from dispatcher.model.checks import check_name
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
+from dispatcher.model.fleet_checks import check_fleet, check_node
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.nodes import Node, NodeFilter, Taint, Toleration
 from dispatcher.model.resources import MAX_AMOUNT, Resources
 from dispatcher.model.specs import JobSpec, PodSet

@@ -13,9 +13,9 @@ from agent.kubernetes.cache.devices import DeviceCache
 from agent.kubernetes.cache.pods import LivePod
 from dispatcher.formats.quantities import parse_quantity
 from dispatcher.formats.raw import Json
-from dispatcher.model.checks import check_node
 from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
+from dispatcher.model.fleet_checks import check_node
 from dispatcher.model.limits import MAX_RESOURCES
 from dispatcher.model.nodes import Effect, Node, Taint
 from dispatcher.model.resources import MAX_AMOUNT, NOTHING, Resources

@@ -27,8 +27,8 @@ from dispatcher.cli.hints import warn_about_command
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import print_done, warn
 from dispatcher.model import limits
-from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.nodes import NodeFilter
 from dispatcher.model.notifications import parse_notify
 from dispatcher.model.pipelines import dependency_from_text

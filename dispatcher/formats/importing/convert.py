@@ -11,9 +11,10 @@ from dispatcher.formats.importing.kueue import kueue_fleet
 from dispatcher.formats.importing.objects import Names, Objects
 from dispatcher.formats.importing.volcano import volcano_queues
 from dispatcher.formats.scalars import integer
-from dispatcher.model.checks import check_fleet, check_priority, check_queue, quoted
+from dispatcher.model.checks import check_priority, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.model.fleet_checks import check_fleet, check_queue
 
 
 def imported_fleet(documents: Iterable[Document], *, add_up: bool = False) -> tuple[Fleet, list[str]]:

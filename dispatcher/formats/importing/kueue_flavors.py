@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from dispatcher.formats.importing.objects import Names, Object, Objects
 from dispatcher.formats.pods import read_toleration
-from dispatcher.model.checks import check_fleet
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.fleet_checks import check_fleet
 from dispatcher.model.limits import MAX_FLAVORS
 
 ANY_NODE = ""

@@ -15,8 +15,8 @@ from dispatcher.formats.manifests.topology import EXCLUSIVE, PREFERRED, REQUIRED
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.raw import Field
 from dispatcher.formats.sweeps import read_matrix
-from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_DURATION
 from dispatcher.model.matrix import Matrix
 from dispatcher.model.notifications import Notify, parse_notify

@@ -8,9 +8,9 @@ from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.pods import amounts
 from dispatcher.formats.quantities import parse_limit
 from dispatcher.formats.raw import Field
-from dispatcher.model.checks import check_queue
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
+from dispatcher.model.fleet_checks import check_queue
 from dispatcher.model.resources import Resources, finite_limits
 
 VOLCANO_GROUPS = ("scheduling.volcano.sh", "scheduling.sigs.dev")

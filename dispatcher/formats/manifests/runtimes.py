@@ -13,8 +13,9 @@ from dispatcher.formats.manifests.needs import existing_object
 from dispatcher.formats.manifests.operators import trainer
 from dispatcher.formats.raw import Json
 from dispatcher.formats.scalars import suggestion
-from dispatcher.model.checks import check_job_text, quoted
+from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job_text
 
 _IS = " = "  # In an offer, this comes between a runtime's name and its spec.
 MAX_REPORTED_BYTES = 64 * 2**10

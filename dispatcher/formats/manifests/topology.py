@@ -10,8 +10,8 @@ from dispatcher.formats import scalars
 from dispatcher.formats.manifests.demand import Demand
 from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.raw import Field
-from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.specs import JobSpec, PodSet
 
 REQUIRED = "kueue.x-k8s.io/podset-required-topology"

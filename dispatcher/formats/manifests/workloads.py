@@ -17,8 +17,8 @@ from dispatcher.formats.manifests.topology import with_domains
 from dispatcher.formats.manifests.unknown_kinds import check_has_no_pods
 from dispatcher.formats.manifests.wrappers import is_wrapper
 from dispatcher.formats.pods import scheduler_warnings, template_warnings
-from dispatcher.model.checks import check_job
 from dispatcher.model.errors import Invalid
+from dispatcher.model.job_checks import check_job
 from dispatcher.model.specs import JobSpec, PodSet
 
 _TOGETHER = "is ignored; all of a wrapper's pods start together"

@@ -9,9 +9,10 @@ import grpc
 
 from dispatcher.api.agents import Hello, Update, Welcome
 from dispatcher.model import limits
-from dispatcher.model.checks import check_node, check_range, check_text, quoted
+from dispatcher.model.checks import check_range, check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.features import feature_offers
+from dispatcher.model.fleet_checks import check_node
 from dispatcher.model.machines import Machine
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport

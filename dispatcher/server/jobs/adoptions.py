@@ -12,8 +12,9 @@ from dispatcher.formats.raw import parse_json
 from dispatcher.model.adoption import AdoptedJob, Origin
 from dispatcher.model.aliases import adopting_queues
 from dispatcher.model.changes import Changes
-from dispatcher.model.checks import check_job_text, check_long_name, quoted
+from dispatcher.model.checks import check_long_name, quoted
 from dispatcher.model.errors import Invalid, NotFound
+from dispatcher.model.job_checks import check_job_text
 from dispatcher.model.owners import namespace_owner
 from dispatcher.model.specs import JobSpec
 from dispatcher.server.auth.access import namespace_caller

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 from dataclasses import replace
 
-from dispatcher.model.checks import check_fleet
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.fleet_checks import check_fleet
 from dispatcher.model.notifications import MASK, Channel
 from dispatcher.model.secrets import Withheld
 from dispatcher.server.auth.vault import Vault

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from dispatcher.api.fleet import diff_to_proto, fleet_from_proto, fleet_to_proto
 from dispatcher.api.v1 import fleet_pb2 as pb
-from dispatcher.model.checks import check_fleet
 from dispatcher.model.configuration import check_lists
 from dispatcher.model.fleet import Fleet
+from dispatcher.model.fleet_checks import check_fleet
 from dispatcher.model.fleet_diff import DELETE, FleetChange
 from dispatcher.server.agents.registry import AgentRegistry
 from dispatcher.server.auth.vault import Vault

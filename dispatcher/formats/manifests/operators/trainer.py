@@ -17,7 +17,8 @@ from dispatcher.formats.manifests.slots import Slot
 from dispatcher.formats.pods import read_template, requested
 from dispatcher.formats.raw import Field, Json
 from dispatcher.formats.scalars import suggestion
-from dispatcher.model.checks import check_job_text, quoted
+from dispatcher.model.checks import quoted
+from dispatcher.model.job_checks import check_job_text
 
 GROUP = "trainer.kubeflow.org"
 API_VERSION = f"{GROUP}/v1alpha1"
