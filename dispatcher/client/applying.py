@@ -15,7 +15,7 @@ from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.fleet_pb2 import ApplyFleetRequest, ApplyFleetResponse, GetFleetRequest
 from dispatcher.api.v1.fleet_pb2_grpc import FleetServiceStub
 from dispatcher.client.arguments import check_type
-from dispatcher.client.calls import Call
+from dispatcher.client.calls.base import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_fleet_file
 from dispatcher.client.results import Applied, FleetPreview
 from dispatcher.model.configuration import LISTS, lists_in

@@ -13,9 +13,10 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.tunnels import write_frame
 from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, calls, submitting, transfers
+from dispatcher.client import applying, submitting, transfers
 from dispatcher.client.applying import FleetSource
-from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import access_calls, fleet_calls, history_calls, job_calls
+from dispatcher.client.calls.base import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.logins import with_login
@@ -84,10 +85,10 @@ class AsyncClient:
         return await self._send(await asyncio.to_thread(submitting.preview, jobs, queue, priority, key))
 
     async def why(self, job: JobRef) -> Explanation:
-        return await self._send(calls.why(job))
+        return await self._send(job_calls.why(job))
 
     async def get(self, job: JobRef) -> JobDetails:
-        return await self._send(calls.get(job))
+        return await self._send(job_calls.get(job))
 
     async def jobs(
         self,
@@ -103,13 +104,13 @@ class AsyncClient:
         last: int | None = None,
     ) -> list[JobSummary]:
         return await self._gather(
-            calls.jobs(
+            job_calls.jobs(
                 queue, state, labels, include_finished, limit, user=user, mine=mine, since=since, last=last
             )
         )
 
     async def submitters(self, labels: Labels, *, include_finished: bool = False) -> list[str]:
-        return await self._send(calls.submitters(labels, include_finished))
+        return await self._send(job_calls.submitters(labels, include_finished))
 
     def watch(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
@@ -151,17 +152,17 @@ class AsyncClient:
     async def cancel(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
-        return await self._send(calls.cancel(jobs, labels, mine, check))
+        return await self._send(job_calls.cancel(jobs, labels, mine, check))
 
     async def hold(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
-        return await self._send(calls.hold(jobs, labels, mine, check))
+        return await self._send(job_calls.hold(jobs, labels, mine, check))
 
     async def release(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
-        return await self._send(calls.release(jobs, labels, mine, check))
+        return await self._send(job_calls.release(jobs, labels, mine, check))
 
     async def rerun(
         self,
@@ -171,12 +172,12 @@ class AsyncClient:
         mine: bool = False,
         check: bool = True,
     ) -> Changed:
-        return await self._send(calls.rerun(jobs, labels, failed, mine, check))
+        return await self._send(job_calls.rerun(jobs, labels, failed, mine, check))
 
     async def sweep(
         self, sweep: JobRef, *, state: str | Iterable[str] = (), limit: int | None = None
     ) -> SweepSummary:
-        pages = calls.sweep(sweep, state, limit)
+        pages = job_calls.sweep(sweep, state, limit)
         return pages.summary(await self._gather(pages))
 
     async def set_priority(
@@ -187,7 +188,7 @@ class AsyncClient:
         mine: bool = False,
         check: bool = True,
     ) -> Changed:
-        return await self._send(calls.set_priority(jobs, priority, labels, mine, check))
+        return await self._send(job_calls.set_priority(jobs, priority, labels, mine, check))
 
     async def extend(
         self,
@@ -197,16 +198,16 @@ class AsyncClient:
         mine: bool = False,
         check: bool = True,
     ) -> Changed:
-        return await self._send(calls.extend(jobs, by, labels, mine, check))
+        return await self._send(job_calls.extend(jobs, by, labels, mine, check))
 
     async def queues(self) -> list[QueueStatus]:
-        return await self._send(calls.queues())
+        return await self._send(fleet_calls.queues())
 
     async def clusters(self) -> list[ClusterStatus]:
-        return await self._send(calls.clusters())
+        return await self._send(fleet_calls.clusters())
 
     async def flavors(self) -> list[FlavorStatus]:
-        return await self._send(calls.flavors())
+        return await self._send(fleet_calls.flavors())
 
     async def fleet(self) -> Fleet:
         return await self._send(applying.fleet())
@@ -221,36 +222,36 @@ class AsyncClient:
         return await self._send(await asyncio.to_thread(applying.preview, fleet, prune))
 
     async def delete_queue(self, name: str) -> None:
-        await self._send(calls.delete_queue(name))
+        await self._send(fleet_calls.delete_queue(name))
 
     async def delete_cluster(self, name: str, *, force: bool = False) -> None:
         """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
-        await self._send(calls.delete_cluster(name, force))
+        await self._send(fleet_calls.delete_cluster(name, force))
 
     async def delete_channel(self, name: str) -> None:
-        await self._send(calls.delete_channel(name))
+        await self._send(fleet_calls.delete_channel(name))
 
     async def delete_node(self, cluster: str, node: str, *, force: bool = False) -> None:
         """Deletes a node that has an agent of its own. `force` is as for `delete_cluster`."""
-        await self._send(calls.delete_node(cluster, node, force))
+        await self._send(fleet_calls.delete_node(cluster, node, force))
 
     async def delete_flavor(self, name: str) -> None:
-        await self._send(calls.delete_flavor(name))
+        await self._send(fleet_calls.delete_flavor(name))
 
     async def nodes(
         self, cluster: str | None = None, *, node: str | None = None, limit: int | None = None
     ) -> list[NodeStatus]:
-        return await self._gather(calls.nodes(cluster, node, limit))
+        return await self._gather(fleet_calls.nodes(cluster, node, limit))
 
     async def cordon(
         self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = ""
     ) -> None:
-        await self._send(calls.cordon(cluster, node, gpu, reason))
+        await self._send(fleet_calls.cordon(cluster, node, gpu, reason))
 
     async def uncordon(
         self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = ""
     ) -> None:
-        await self._send(calls.uncordon(cluster, node, gpu, reason))
+        await self._send(fleet_calls.uncordon(cluster, node, gpu, reason))
 
     async def drain(
         self,
@@ -261,10 +262,10 @@ class AsyncClient:
         gpu: Gpu = None,
         reason: str = "",
     ) -> None:
-        await self._send(calls.drain(cluster, deadline, node, gpu, reason))
+        await self._send(fleet_calls.drain(cluster, deadline, node, gpu, reason))
 
     async def recover(self) -> Recovery:
-        return await self._send(calls.recover())
+        return await self._send(fleet_calls.recover())
 
     async def audit(
         self,
@@ -277,40 +278,40 @@ class AsyncClient:
         limit: int | None = None,
     ) -> list[Decision]:
         return await self._gather(
-            calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+            history_calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
         )
 
     async def top(
         self, job: JobRef | None = None, *, queue: str | None = None, cluster: str | None = None
     ) -> list[PodUse]:
-        return await self._send(calls.top(job, queue, cluster))
+        return await self._send(job_calls.top(job, queue, cluster))
 
     async def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
-        return await self._send(calls.usage(by, since, until))
+        return await self._send(history_calls.usage(by, since, until))
 
     async def export(self, *, since: Time = None, until: Time = None) -> str:
-        return await self._send(calls.export(since, until))
+        return await self._send(history_calls.export(since, until))
 
     async def set_secret(self, name: str, value: str) -> None:
-        await self._send(calls.set_secret(name, value))
+        await self._send(access_calls.set_secret(name, value))
 
     async def secrets(self) -> list[SecretSummary]:
-        return await self._send(calls.secrets())
+        return await self._send(access_calls.secrets())
 
     async def delete_secret(self, name: str) -> None:
-        await self._send(calls.delete_secret(name))
+        await self._send(access_calls.delete_secret(name))
 
     async def create_token(self, name: str, scope: Scope, *, expires: float | None = None) -> str:
-        return await self._send(calls.create_token(name, scope, expires))
+        return await self._send(access_calls.create_token(name, scope, expires))
 
     async def tokens(self) -> list[TokenSummary]:
-        return await self._send(calls.tokens())
+        return await self._send(access_calls.tokens())
 
     async def revoke_token(self, name: str) -> None:
-        await self._send(calls.revoke_token(name))
+        await self._send(access_calls.revoke_token(name))
 
     async def whoami(self) -> Identity:
-        return await self._send(calls.whoami())
+        return await self._send(access_calls.whoami())
 
     def _link(self) -> transfers.ClientLink:
         return transfers.ClientLink(self._routes.endpoints, self._retry_for)
@@ -360,7 +361,7 @@ class AsyncClient:
             stream.cancel()
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
-        return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
+        return Watch(job_calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
 
     async def _follow(self, watch: Watch) -> AsyncIterator[JobSummary]:
         while not watch.done:

@@ -13,9 +13,10 @@ import grpc
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
 from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, calls, submitting, transfers
+from dispatcher.client import applying, submitting, transfers
 from dispatcher.client.applying import FleetSource
-from dispatcher.client.calls import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
+from dispatcher.client.calls import access_calls, fleet_calls, history_calls, job_calls
+from dispatcher.client.calls.base import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
 from dispatcher.client.executing import Execution
 from dispatcher.client.files import FilePath
 from dispatcher.client.logins import with_login
@@ -93,11 +94,11 @@ class Client:
 
     def why(self, job: JobRef) -> Explanation:
         """Explains a job's state and, if it waits, what would let it start and when it should."""
-        return self._send(calls.why(job))
+        return self._send(job_calls.why(job))
 
     def get(self, job: JobRef) -> JobDetails:
         """One job, with its spec and its attempts."""
-        return self._send(calls.get(job))
+        return self._send(job_calls.get(job))
 
     def jobs(
         self,
@@ -117,14 +118,14 @@ class Client:
         It lists only live ones, unless `state`, `include_finished`, `since` or `last` is set.
         """
         return self._gather(
-            calls.jobs(
+            job_calls.jobs(
                 queue, state, labels, include_finished, limit, user=user, mine=mine, since=since, last=last
             )
         )
 
     def submitters(self, labels: Labels, *, include_finished: bool = False) -> list[str]:
         """The names of the people who have live jobs with these labels, or any with `include_finished`."""
-        return self._send(calls.submitters(labels, include_finished))
+        return self._send(job_calls.submitters(labels, include_finished))
 
     def watch(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, timeout: float | None = None
@@ -174,17 +175,17 @@ class Client:
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
         """Cancels each job that it can. Then it raises the first refusal, unless `check` is false."""
-        return self._send(calls.cancel(jobs, labels, mine, check))
+        return self._send(job_calls.cancel(jobs, labels, mine, check))
 
     def hold(self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True) -> Changed:
         """Keeps waiting jobs from starting. Refusals are as for `cancel`."""
-        return self._send(calls.hold(jobs, labels, mine, check))
+        return self._send(job_calls.hold(jobs, labels, mine, check))
 
     def release(
         self, *jobs: JobRefs, labels: Labels = None, mine: bool = False, check: bool = True
     ) -> Changed:
         """Lets held jobs start. Refusals are as for `cancel`."""
-        return self._send(calls.release(jobs, labels, mine, check))
+        return self._send(job_calls.release(jobs, labels, mine, check))
 
     def rerun(
         self,
@@ -198,13 +199,13 @@ class Client:
 
         With `failed`, only jobs that have failed are chosen. Refusals are as for `cancel`.
         """
-        return self._send(calls.rerun(jobs, labels, failed, mine, check))
+        return self._send(job_calls.rerun(jobs, labels, failed, mine, check))
 
     def sweep(
         self, sweep: JobRef, *, state: str | Iterable[str] = (), limit: int | None = None
     ) -> SweepSummary:
         """A sweep's counts by state, and its copies with their values. Give its name, its id or a copy."""
-        pages = calls.sweep(sweep, state, limit)
+        pages = job_calls.sweep(sweep, state, limit)
         return pages.summary(self._gather(pages))
 
     def set_priority(
@@ -219,7 +220,7 @@ class Client:
 
         Refusals are as for `cancel`.
         """
-        return self._send(calls.set_priority(jobs, priority, labels, mine, check))
+        return self._send(job_calls.set_priority(jobs, priority, labels, mine, check))
 
     def extend(
         self,
@@ -233,17 +234,17 @@ class Client:
 
         Refusals are as for `cancel`.
         """
-        return self._send(calls.extend(jobs, by, labels, mine, check))
+        return self._send(job_calls.extend(jobs, by, labels, mine, check))
 
     def queues(self) -> list[QueueStatus]:
-        return self._send(calls.queues())
+        return self._send(fleet_calls.queues())
 
     def clusters(self) -> list[ClusterStatus]:
-        return self._send(calls.clusters())
+        return self._send(fleet_calls.clusters())
 
     def flavors(self) -> list[FlavorStatus]:
         """Every flavor with its nodes and their room, in the order in which nodes are matched."""
-        return self._send(calls.flavors())
+        return self._send(fleet_calls.flavors())
 
     def fleet(self) -> Fleet:
         """The whole configuration, which `apply` takes back unchanged."""
@@ -262,35 +263,35 @@ class Client:
         return self._send(applying.preview(fleet, prune))
 
     def delete_queue(self, name: str) -> None:
-        self._send(calls.delete_queue(name))
+        self._send(fleet_calls.delete_queue(name))
 
     def delete_cluster(self, name: str, *, force: bool = False) -> None:
         """With `force`, a silent cluster's jobs are requeued. Any that still run there then run twice."""
-        self._send(calls.delete_cluster(name, force))
+        self._send(fleet_calls.delete_cluster(name, force))
 
     def delete_channel(self, name: str) -> None:
-        self._send(calls.delete_channel(name))
+        self._send(fleet_calls.delete_channel(name))
 
     def delete_node(self, cluster: str, node: str, *, force: bool = False) -> None:
         """Deletes a node that has an agent of its own. `force` is as for `delete_cluster`."""
-        self._send(calls.delete_node(cluster, node, force))
+        self._send(fleet_calls.delete_node(cluster, node, force))
 
     def delete_flavor(self, name: str) -> None:
-        self._send(calls.delete_flavor(name))
+        self._send(fleet_calls.delete_flavor(name))
 
     def nodes(
         self, cluster: str | None = None, *, node: str | None = None, limit: int | None = None
     ) -> list[NodeStatus]:
         """Nodes with their room and jobs, and why they take none. `node` keeps only those of that name."""
-        return self._gather(calls.nodes(cluster, node, limit))
+        return self._gather(fleet_calls.nodes(cluster, node, limit))
 
     def cordon(self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = "") -> None:
         """Sends no more jobs to a cluster, to one of its nodes, or to one GPU of a local cluster."""
-        self._send(calls.cordon(cluster, node, gpu, reason))
+        self._send(fleet_calls.cordon(cluster, node, gpu, reason))
 
     def uncordon(self, cluster: str, *, node: str | None = None, gpu: Gpu = None, reason: str = "") -> None:
         """Ends a cordon or a drain. For a node, it also ends a quarantine."""
-        self._send(calls.uncordon(cluster, node, gpu, reason))
+        self._send(fleet_calls.uncordon(cluster, node, gpu, reason))
 
     def drain(
         self,
@@ -302,11 +303,11 @@ class Client:
         reason: str = "",
     ) -> None:
         """Cordons and returns at once. What is still there after `deadline` seconds is requeued."""
-        self._send(calls.drain(cluster, deadline, node, gpu, reason))
+        self._send(fleet_calls.drain(cluster, deadline, node, gpu, reason))
 
     def recover(self) -> Recovery:
         """Accepts a database that was restored from a backup, and holds every waiting job for review."""
-        return self._send(calls.recover())
+        return self._send(fleet_calls.recover())
 
     def audit(
         self,
@@ -320,45 +321,45 @@ class Client:
     ) -> list[Decision]:
         """Decisions, oldest first. `job` also finds those of which it was a victim."""
         return self._gather(
-            calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
+            history_calls.audit(job=job, queue=queue, cluster=cluster, since=since, until=until, limit=limit)
         )
 
     def top(
         self, job: JobRef | None = None, *, queue: str | None = None, cluster: str | None = None
     ) -> list[PodUse]:
         """What each running pod uses, beside its requests."""
-        return self._send(calls.top(job, queue, cluster))
+        return self._send(job_calls.top(job, queue, cluster))
 
     def usage(self, by: str = "queue", *, since: Time = None, until: Time = None) -> UsageReport:
         """Resource-hours by `queue`, `user`, `cluster`, `flavor` or `label:KEY`."""
-        return self._send(calls.usage(by, since, until))
+        return self._send(history_calls.usage(by, since, until))
 
     def export(self, *, since: Time = None, until: Time = None) -> str:
         """The fleet and its recorded jobs, as the text of a scenario file."""
-        return self._send(calls.export(since, until))
+        return self._send(history_calls.export(since, until))
 
     def set_secret(self, name: str, value: str) -> None:
         """Stores a secret of the caller's, for jobs that name it in `secrets`. No call returns it."""
-        self._send(calls.set_secret(name, value))
+        self._send(access_calls.set_secret(name, value))
 
     def secrets(self) -> list[SecretSummary]:
-        return self._send(calls.secrets())
+        return self._send(access_calls.secrets())
 
     def delete_secret(self, name: str) -> None:
-        self._send(calls.delete_secret(name))
+        self._send(access_calls.delete_secret(name))
 
     def create_token(self, name: str, scope: Scope, *, expires: float | None = None) -> str:
         """Creates a token and returns its secret, which is never shown again. `expires` is in seconds."""
-        return self._send(calls.create_token(name, scope, expires))
+        return self._send(access_calls.create_token(name, scope, expires))
 
     def tokens(self) -> list[TokenSummary]:
-        return self._send(calls.tokens())
+        return self._send(access_calls.tokens())
 
     def revoke_token(self, name: str) -> None:
-        self._send(calls.revoke_token(name))
+        self._send(access_calls.revoke_token(name))
 
     def whoami(self) -> Identity:
-        return self._send(calls.whoami())
+        return self._send(access_calls.whoami())
 
     def _link(self) -> transfers.ClientLink:
         return transfers.ClientLink(self._routes.endpoints, self._retry_for)
@@ -405,7 +406,7 @@ class Client:
             outgoing.put(None)
 
     def _watch(self, jobs: Sequence[JobRefs], labels: Labels, mine: bool, timeout: float | None) -> Watch:
-        return Watch(calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
+        return Watch(job_calls.selection(jobs, labels, mine), timeout, Retry(self._routes, self._retry_for))
 
     def _follow(self, watch: Watch) -> Iterator[JobSummary]:
         while not watch.done:

@@ -12,7 +12,7 @@ from dispatcher.api.tunnels import COMMANDS, Window, pieces
 from dispatcher.api.v1.tunnels_pb2 import ExecRequest, TunnelFrame
 from dispatcher.api.v1.tunnels_pb2_grpc import TunnelServiceStub
 from dispatcher.client.arguments import check_type, wrong_type
-from dispatcher.client.calls import JobRef, job_name
+from dispatcher.client.calls.base import JobRef, job_name
 from dispatcher.client.results import ExecResult
 from dispatcher.client.retrying import Retry
 from dispatcher.model.errors import Conflict, Refusal

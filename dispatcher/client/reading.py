@@ -11,7 +11,7 @@ from dispatcher.api.log_streams import chunk_from_proto, query_to_proto
 from dispatcher.api.v1.logs_pb2 import ReadLogsResponse
 from dispatcher.api.v1.logs_pb2_grpc import LogServiceStub
 from dispatcher.client.arguments import check_type
-from dispatcher.client.calls import JobRef, job_name
+from dispatcher.client.calls.base import JobRef, job_name
 from dispatcher.client.retrying import Retry
 from dispatcher.client.watching import OUTAGE_SECONDS
 from dispatcher.model.checks import check_range

@@ -10,8 +10,8 @@ import grpc
 from dispatcher.api.connection import find_endpoints
 from dispatcher.api.errors import Unauthenticated
 from dispatcher.api.views import Identity
-from dispatcher.client import calls
 from dispatcher.client.blocking import Client
+from dispatcher.client.calls import access_calls
 from dispatcher.client.logins import LoginFile, SavedLogin
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.sign_on import Registration
@@ -24,7 +24,7 @@ def find_registration(retry_for: float) -> Registration:
     # The call needs no token. One is given so that a saved login, which may be damaged, is not read.
     with Client(token="none", retry_for=retry_for) as client:
         try:
-            registration = client._send(calls.registration())
+            registration = client._send(access_calls.registration())
         except Refusal as refusal:
             if grpc.StatusCode.UNIMPLEMENTED.name not in str(refusal):
                 raise

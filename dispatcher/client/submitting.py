@@ -20,7 +20,7 @@ from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
 from dispatcher.client import transfers
 from dispatcher.client.arguments import check_type, several
-from dispatcher.client.calls import Call
+from dispatcher.client.calls.base import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_job_file
 from dispatcher.client.results import Submission
 from dispatcher.model.checks import check_name, check_priority, check_text, quoted

@@ -4,7 +4,8 @@ import pytest
 
 from dispatcher.api.specs import spec_to_proto
 from dispatcher.api.v1 import tokens_pb2
-from dispatcher.client import Conflict, Scope, calls
+from dispatcher.client import Conflict, Scope
+from dispatcher.client.calls import access_calls
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import JobSpec, PodSet
 from tests.support.service import job, refused
@@ -54,7 +55,7 @@ async def test_limits_that_make_no_sense_are_refused(service):
 
 def test_the_client_withholds_a_token_whose_limits_an_older_dispatcher_ignored():
     older = tokens_pb2.CreateTokenResponse(secret="dsp_x")
-    assert calls.create_token("a", Scope(admin=True), None).read(older) == "dsp_x"
+    assert access_calls.create_token("a", Scope(admin=True), None).read(older) == "dsp_x"
     for scope, expires in [(Scope(admin=True, read_only=True), None), (Scope(admin=True), 60)]:
         with pytest.raises(Conflict, match="token revoke a"):
-            calls.create_token("a", scope, expires).read(older)
+            access_calls.create_token("a", scope, expires).read(older)
