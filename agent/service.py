@@ -76,7 +76,8 @@ async def _attach(
         agent_record = await backend.open(view)
         agent = AgentId(cluster, backend.node)
         logs = LogShipper(agent, backend.logs, backend.transfers) if backend.logs else None
-        tunnels = TunnelServer(agent, backend.tunnels) if backend.tunnels else None
+        ship_logs = logs.serve if logs else None
+        serve_tunnels = TunnelServer(agent, backend.tunnels).serve if backend.tunnels else None
         # An attempt's record is kept until its tails are stored, so that a restart of the agent or the
         # dispatcher loses no tail.
         before_forget = logs.store_tails if logs else None
@@ -95,10 +96,8 @@ async def _attach(
                 reconciler,
                 view,
                 backend.how_to_start_afresh,
-                logs,
                 ready_file,
-                tunnels,
-                alongside=[each for each in (measure, backend.adopt) if each],
+                alongside=[each for each in (ship_logs, serve_tunnels, measure, backend.adopt) if each],
             )
         finally:
             await reconciler.close()

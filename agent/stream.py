@@ -13,11 +13,9 @@ from typing import NoReturn
 import grpc
 
 from agent.concurrency import race, wait_for_event
-from agent.log_shipper import LogShipper
 from agent.position import DatabaseMismatch
 from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
-from agent.tunnel_server import TunnelServer
 from agent.view import ClusterView
 from dispatcher.api.agents import (
     Heartbeat,
@@ -67,9 +65,7 @@ class Stream:
         reconciler: Reconciler,
         view: ClusterView,
         how_to_start_afresh: str,
-        logs: LogShipper | None = None,
         ready_file: ReadyFile | None = None,
-        tunnels: TunnelServer | None = None,
         *,
         alongside: Sequence[Callable[[Endpoint], Coroutine[None, None, object]]] = (),
     ) -> None:
@@ -78,8 +74,6 @@ class Stream:
         self._reconciler = reconciler
         self._view = view
         self._how_to_start_afresh = how_to_start_afresh
-        self._logs = logs
-        self._tunnels = tunnels
         self._alongside = alongside  # Each of these runs for as long as a connection lasts.
         self._ready_file = ready_file or ReadyFile()
         self._logged_problems: dict[str, str] = {}  # Keyed by address.
@@ -136,8 +130,6 @@ class Stream:
         await race(
             self._receive_orders(call, welcome.heartbeat_seconds),
             self._send_updates(call, welcome.heartbeat_seconds),
-            *([self._logs.serve(endpoint)] if self._logs else []),
-            *([self._tunnels.serve(endpoint)] if self._tunnels else []),
             *(run(endpoint) for run in self._alongside),
         )
         raise _ConnectionFailed("this agent cannot see its cluster")

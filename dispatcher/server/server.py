@@ -6,7 +6,7 @@ import asyncio
 import gc
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -192,26 +192,7 @@ class Server:
         self.on_cluster_deleted(self.tokens.end_temporary)
         interceptor, status = CallInterceptor(leader, self.credentials), health.aio.HealthServicer()
         listener = grpc.aio.server(interceptors=[interceptor], options=SERVER_OPTIONS)
-        self.jobs = JobService(leader, Uploads(files))
-        add_JobServiceServicer_to_server(self.jobs, listener)
-        adoptions = Adoptions(leader, self.jobs.submissions)
-        add_AdoptionServiceServicer_to_server(AdoptionService(adoptions), listener)
-        add_FileServiceServicer_to_server(FileService(files), listener)
-        add_FleetServiceServicer_to_server(FleetService(leader, self.vault, agents), listener)
-        add_AuditServiceServicer_to_server(AuditService(leader), listener)
-        add_ExplanationServiceServicer_to_server(
-            ExplanationService(leader, self.vault, self.explainer), listener
-        )
-        add_HistoryServiceServicer_to_server(HistoryService(leader, self.monitor.totals), listener)
-        add_MeasurementServiceServicer_to_server(MeasurementService(leader, self.monitor), listener)
-        add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
-        add_TokenServiceServicer_to_server(TokenService(self.tokens, storage), listener)
-        add_SignOnServiceServicer_to_server(SignOnService(config.sign_on), listener)
-        add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
-        add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
-        add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
-        add_TunnelServiceServicer_to_server(TunnelService(tunnels), listener)
-        add_AgentTunnelServiceServicer_to_server(AgentTunnelService(tunnels.relay), listener)
+        self._add_services(listener, tunnels)
         health_pb2_grpc.add_HealthServicer_to_server(status, listener)
         reflection.enable_server_reflection(SERVICES, listener)
 
@@ -232,17 +213,9 @@ class Server:
         stack.push_async_callback(self.notifier.stop)
         if leader.healthy:
             await leader.committed()
-        timekeeper = Timekeeper(leader)
-        stack.push_async_callback(timekeeper.record)
-        stack.callback(asyncio.create_task(timekeeper.run(config.heartbeat_seconds)).cancel)
-        stack.callback(asyncio.create_task(tunnels.interactive.keep_ending_unattended()).cancel)
-        stack.push_async_callback(self.monitor.totals.save)
-        stack.callback(asyncio.create_task(self.monitor.totals.keep_saving()).cancel)
-        if config.retention is not None:
-            stack.callback(asyncio.create_task(keep_pruning(leader, config.retention)).cancel)
+        self._start_periodic_work(stack, tunnels)
         if database.allows_standby:
-            stack.callback(asyncio.create_task(self.vault.watch_key(config)).cancel)
-        stack.callback(asyncio.create_task(FileCleaner(files, config.retention).run()).cancel)
+            _run_in_background(stack, self.vault.watch_key(config))
         if leader.standing_by and not config.files:
             log.warning("unless both dispatchers have the same --files, a takeover loses jobs' files")
         reporting = asyncio.create_task(report_health(leader, status))
@@ -261,13 +234,48 @@ class Server:
 
         stack.push_async_callback(stop_serving)
 
+    def _add_services(self, listener: grpc.aio.Server, tunnels: JobTunnels) -> None:
+        config, leader, agents, files = self.config, self.leader, self._agents, self.files
+        self.jobs = JobService(leader, Uploads(files))
+        add_JobServiceServicer_to_server(self.jobs, listener)
+        adoptions = Adoptions(leader, self.jobs.submissions)
+        add_AdoptionServiceServicer_to_server(AdoptionService(adoptions), listener)
+        add_FileServiceServicer_to_server(FileService(files), listener)
+        add_FleetServiceServicer_to_server(FleetService(leader, self.vault, agents), listener)
+        add_AuditServiceServicer_to_server(AuditService(leader), listener)
+        add_ExplanationServiceServicer_to_server(
+            ExplanationService(leader, self.vault, self.explainer), listener
+        )
+        add_HistoryServiceServicer_to_server(HistoryService(leader, self.monitor.totals), listener)
+        add_MeasurementServiceServicer_to_server(MeasurementService(leader, self.monitor), listener)
+        add_LogServiceServicer_to_server(LogService(leader, self.logs), listener)
+        add_TokenServiceServicer_to_server(TokenService(self.tokens, leader.storage), listener)
+        add_SignOnServiceServicer_to_server(SignOnService(config.sign_on), listener)
+        add_SecretServiceServicer_to_server(SecretService(leader, self.vault), listener)
+        add_AgentServiceServicer_to_server(AgentService(agents, leader.pacer, config), listener)
+        add_AgentLogServiceServicer_to_server(AgentLogService(leader, self.logs.relay), listener)
+        add_TunnelServiceServicer_to_server(TunnelService(tunnels), listener)
+        add_AgentTunnelServiceServicer_to_server(AgentTunnelService(tunnels.relay), listener)
+
+    def _start_periodic_work(self, stack: AsyncExitStack, tunnels: JobTunnels) -> None:
+        config, leader = self.config, self.leader
+        timekeeper = Timekeeper(leader)
+        stack.push_async_callback(timekeeper.record)
+        _run_in_background(stack, timekeeper.run(config.heartbeat_seconds))
+        _run_in_background(stack, tunnels.interactive.keep_ending_unattended())
+        stack.push_async_callback(self.monitor.totals.save)
+        _run_in_background(stack, self.monitor.totals.keep_saving())
+        if config.retention is not None:
+            _run_in_background(stack, keep_pruning(leader, config.retention))
+        _run_in_background(stack, FileCleaner(self.files, config.retention).run())
+
     def _open_credentials(self, stack: AsyncExitStack, clock: Clock) -> Credentials:
         if self.config.sign_on is None:
             return Credentials(self.tokens, None, clock)
         from dispatcher.server.auth.sign_on import SignOn
 
         sign_on = SignOn(self.config.sign_on, clock)
-        stack.callback(asyncio.create_task(sign_on.keep_fetching_keys()).cancel)
+        _run_in_background(stack, sign_on.keep_fetching_keys())
         return Credentials(self.tokens, sign_on, clock)
 
     def _bind(self, listener: grpc.aio.Server) -> str:
@@ -284,6 +292,10 @@ class Server:
                 "choose another with --listen"
             ) from None
         return f"{config.listen.rpartition(':')[0]}:{port}"
+
+
+def _run_in_background(stack: AsyncExitStack, work: Coroutine[None, None, object]) -> None:
+    stack.callback(asyncio.create_task(work).cancel)
 
 
 def _tune_interpreter(stack: AsyncExitStack) -> None:
