@@ -4,35 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
-from itertools import chain, groupby
+from itertools import chain
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from dispatcher.api.attempts import (
+    assignment_from_proto,
+    assignments_to_proto,
+    report_from_proto,
+    report_to_proto,
+)
 from dispatcher.api.messages import MessageMap
-from dispatcher.api.nodes import TOLERATIONS, node_from_proto, node_to_proto
-from dispatcher.api.specs import BACKENDS, spec_from_proto, spec_to_proto
+from dispatcher.api.nodes import node_from_proto, node_to_proto
+from dispatcher.api.specs import BACKENDS
 from dispatcher.api.v1 import agent_pb2 as pb
-from dispatcher.api.v1 import types_pb2
-from dispatcher.api.values import duration_to_proto, read_duration, read_each
+from dispatcher.api.values import read_each
 from dispatcher.model.agents import AgentId
-from dispatcher.model.checks import quoted
-from dispatcher.model.errors import Invalid
-from dispatcher.model.jobs import Pod
-from dispatcher.model.machines import Peers
 from dispatcher.model.nodes import Node
 from dispatcher.model.pools import NodeRequest
-from dispatcher.model.reports import Assignment, AttemptReport, PodReport
-from dispatcher.model.secrets import Withheld
+from dispatcher.model.reports import Assignment, AttemptReport
 from dispatcher.model.specs import Backend
-from dispatcher.model.states import Outcome, PodState, Reason
 
 PAGE_BYTES = 2**20
-_PEERS = MessageMap(Peers, pb.Peers)
 _NODE_REQUESTS = MessageMap(NodeRequest, pb.NodeRequest)
 
-_Code = TypeVar("_Code", bound=StrEnum)
 _Page = TypeVar("_Page", pb.Orders, pb.Update)
 _Item = tuple[str, Message | str]
 
@@ -109,7 +105,7 @@ def encode_for_agent(message: Welcome | Orders | Heartbeat) -> Iterator[pb.Dispa
             )
         case Orders(position=position, assignments=assignments, settled=settled, complete=complete):
             items = chain[_Item](
-                (("assignments", each) for each in _assignments_to_proto(assignments)),
+                (("assignments", each) for each in assignments_to_proto(assignments)),
                 (("settled", attempt) for attempt in settled),
             )
             first = pb.Orders()
@@ -157,7 +153,7 @@ def encode_for_dispatcher(message: Hello | Update | Heartbeat) -> Iterator[pb.Ag
             items = chain[_Item](
                 (("removed_nodes", name) for name in removed_nodes),
                 (("nodes", node_to_proto(node)) for node in nodes),
-                (("reports", _report_to_proto(report)) for report in reports),
+                (("reports", report_to_proto(report)) for report in reports),
             )
             for page in _pages(first, items, complete):
                 yield pb.AgentMessage(update=page)
@@ -180,7 +176,7 @@ def decode_from_dispatcher(message: pb.DispatcherMessage) -> Welcome | Orders | 
             orders = message.orders
             return Orders(
                 _position_from_proto(orders.position),
-                tuple(read_each("assignments", orders.assignments, _assignment_from_proto)),
+                tuple(read_each("assignments", orders.assignments, assignment_from_proto)),
                 tuple(orders.settled),
                 orders.complete,
                 tuple(read_each("nodeRequests", orders.node_requests.requests, _NODE_REQUESTS.from_proto))
@@ -213,7 +209,7 @@ def decode_from_agent(message: pb.AgentMessage) -> Hello | Update | Heartbeat | 
                 tuple(read_each("nodes", update.nodes, node_from_proto)),
                 tuple(update.removed_nodes),
                 frozenset(update.offers.names) if update.HasField("offers") else None,
-                tuple(read_each("reports", update.reports, _report_from_proto)),
+                tuple(read_each("reports", update.reports, report_from_proto)),
                 update.complete,
             )
     return None
@@ -238,156 +234,3 @@ def _position_to_proto(position: Position) -> pb.Position:
 
 def _position_from_proto(position: pb.Position) -> Position:
     return Position(database_id=position.database_id, epoch=position.epoch, commit=position.commit)
-
-
-def _assignments_to_proto(assignments: Iterable[Assignment]) -> Iterator[pb.Assignment]:
-    """Copies follow each other and share a spec, which is converted once."""
-    for _, copies in groupby(assignments, lambda assignment: id(assignment.spec)):
-        spec = None
-        for assignment in copies:
-            if spec is None and assignment.spec:
-                spec = spec_to_proto(assignment.spec)
-            yield _assignment_to_proto(assignment, spec)
-
-
-def _assignment_to_proto(assignment: Assignment, spec: types_pb2.JobSpec | None) -> pb.Assignment:
-    return pb.Assignment(
-        attempt=assignment.attempt,
-        run=assignment.run,
-        job=assignment.job,
-        job_name=assignment.job_name,
-        number=assignment.number,
-        copy=assignment.copy,
-        spec=spec,
-        pods=[_pod_to_proto(pod) for pod in assignment.pods if pod.state is not PodState.GONE],
-        launched=assignment.launched,
-        owner=assignment.owner,
-        cordoned_gpus=assignment.cordoned_gpus,
-        extension=duration_to_proto(assignment.extension or None),
-        secrets=assignment.secrets or None,
-        withheld_reason=assignment.withheld.reason if assignment.withheld else "",
-        withheld_message=assignment.withheld.message if assignment.withheld else "",
-        peers=_PEERS.to_proto(assignment.peers) if assignment.peers else None,
-        tolerations={
-            flavor: pb.Tolerations(tolerations=map(TOLERATIONS.to_proto, listed))
-            for flavor, listed in assignment.tolerations.items()
-        },
-    )
-
-
-def _assignment_from_proto(assignment: pb.Assignment) -> Assignment:
-    if assignment.run and not assignment.HasField("spec"):
-        raise Invalid("spec", "is missing from an attempt that is to run")
-    withheld = _known_code(Reason, "withheldReason", assignment.withheld_reason)
-    return Assignment(
-        attempt=assignment.attempt,
-        run=assignment.run,
-        job=assignment.job,
-        job_name=assignment.job_name,
-        number=assignment.number,
-        copy=assignment.copy,
-        spec=spec_from_proto(assignment.spec) if assignment.HasField("spec") else None,
-        pods=tuple(map(_pod_from_proto, assignment.pods[:])),
-        launched=assignment.launched,
-        owner=assignment.owner,
-        cordoned_gpus=tuple(assignment.cordoned_gpus[:]),
-        extension=read_duration(assignment, "extension", 0),
-        secrets=dict(assignment.secrets),
-        withheld=Withheld(withheld, assignment.withheld_message) if withheld else None,
-        peers=_PEERS.from_proto(assignment.peers) if assignment.HasField("peers") else None,
-        tolerations={
-            flavor: tuple(map(TOLERATIONS.from_proto, listed.tolerations))
-            for flavor, listed in assignment.tolerations.items()
-        },
-    )
-
-
-def _pod_to_proto(pod: Pod) -> pb.AssignedPod:
-    return pb.AssignedPod(
-        serial=pod.serial,
-        set=pod.set,
-        index=pod.index,
-        rank=pod.rank,
-        node=pod.node,
-        booked_at=pod.booked_at,
-        releasing=pod.state is PodState.RELEASING,
-        flavor=pod.flavor,
-    )
-
-
-def _pod_from_proto(pod: pb.AssignedPod) -> Pod:
-    state = PodState.RELEASING if pod.releasing else PodState.BOOKED
-    return Pod(
-        serial=pod.serial,
-        set=pod.set,
-        index=pod.index,
-        rank=pod.rank,
-        node=pod.node,
-        booked_at=pod.booked_at,
-        state=state,
-        flavor=pod.flavor,
-    )
-
-
-def _report_to_proto(report: AttemptReport) -> pb.AttemptReport:
-    return pb.AttemptReport(
-        attempt=report.attempt,
-        running=report.running,
-        gone=report.gone,
-        outcome=report.outcome or "",
-        reason=report.reason or "",
-        message=report.message,
-        pods=[
-            pb.PodReport(
-                serial=pod.serial,
-                gone=pod.gone,
-                exit_code=pod.exit_code,
-                log=pod.log,
-                message=pod.message,
-                gpus=pod.gpus,
-                waiting=pod.waiting,
-            )
-            for pod in report.pods
-        ],
-        job=report.job,
-        blamed_nodes=report.blamed_nodes,
-        displaced_pods=report.displaced_pods,
-        port=report.port,
-    )
-
-
-def _report_from_proto(report: pb.AttemptReport) -> AttemptReport:
-    return AttemptReport(
-        attempt=report.attempt,
-        running=report.running,
-        gone=report.gone,
-        outcome=_known_code(Outcome, "outcome", report.outcome),
-        reason=_known_code(Reason, "reason", report.reason),
-        message=report.message,
-        pods=tuple(map(_pod_report_from_proto, report.pods[:])),
-        job=report.job,
-        blamed_nodes=tuple(report.blamed_nodes[:]),
-        displaced_pods=tuple(report.displaced_pods[:]),
-        port=report.port,
-    )
-
-
-def _pod_report_from_proto(pod: pb.PodReport) -> PodReport:
-    exit_code = pod.exit_code if pod.HasField("exit_code") else None
-    return PodReport(
-        serial=pod.serial,
-        gone=pod.gone,
-        exit_code=exit_code,
-        log=pod.log,
-        message=pod.message,
-        gpus=tuple(pod.gpus[:]),
-        waiting=pod.waiting,
-    )
-
-
-def _known_code(codes: type[_Code], field: str, text: str) -> _Code | None:
-    """Refuses a code that this release does not know, since the engine has to act on it."""
-    try:
-        return codes(text) if text else None
-    except ValueError:
-        raise Invalid(field, f"{quoted(text)} is unknown to this dispatcher; upgrade it") from None
