@@ -30,10 +30,10 @@ from collections.abc import Callable, Collection, Coroutine, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from agent.logs import LogSource
+from agent.logs.source import LogSource
 from agent.measuring import Meter
 from agent.transfers import Transfers
-from agent.tunnels import TunnelSource
+from agent.tunnels.source import TunnelSource
 from agent.view import ClusterView
 from dispatcher.api.agents import Position
 from dispatcher.api.connection import Endpoint

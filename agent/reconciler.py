@@ -15,7 +15,7 @@ from enum import IntEnum
 from agent.backend import AgentRecord, Backend, NotYet
 from agent.concurrency import race, wait_for_event
 from agent.position import PositionTracker
-from agent.tunnels import idling_if_interactive
+from agent.tunnels.source import idling_if_interactive
 from agent.view import ClusterView
 from dispatcher.api.agents import Hello, Orders, Position, Update, Welcome
 from dispatcher.model.errors import Refusal

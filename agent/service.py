@@ -15,12 +15,12 @@ from functools import partial
 from agent.backend import Backend
 from agent.concurrency import in_own_thread, race
 from agent.local.backend import LocalBackend
-from agent.log_shipper import LogShipper
+from agent.logs.shipper import LogShipper
 from agent.measuring import send_measurements
 from agent.readiness import ReadyFile
 from agent.reconciler import Reconciler
 from agent.stream import Stream
-from agent.tunnel_server import TunnelServer
+from agent.tunnels.server import TunnelServer
 from agent.view import ClusterView
 from dispatcher.api.connection import Endpoint
 from dispatcher.model.agents import AgentId

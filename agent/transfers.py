@@ -14,7 +14,7 @@ from dispatcher.api.connection import Endpoint
 from dispatcher.api.errors import LimitReached, Unauthenticated, Unavailable, refusal_from_error, was_answered
 from dispatcher.model.errors import Conflict
 from dispatcher.model.wording import duration_text, joined
-from dispatcher.transfer.link import Link
+from dispatcher.transfer.transport import Transport
 
 _Result = TypeVar("_Result")
 
@@ -45,7 +45,7 @@ class Transfers:
             self.disconnected.set()
 
     @asynccontextmanager
-    async def link(self, kind: str) -> AsyncIterator[Link]:
+    async def transport(self, kind: str) -> AsyncIterator[Transport]:
         """Waits for a connection for a thread to use. Leaving the block makes that thread's calls fail."""
         async with self._places[kind]:
             while not (endpoint := self._endpoint):
@@ -88,7 +88,7 @@ class Transfers:
         return results[0]
 
 
-class _OneConnection(Link):
+class _OneConnection(Transport):
     def __init__(self, endpoint: Endpoint, channel: grpc.Channel) -> None:
         self._route = endpoint, channel
 

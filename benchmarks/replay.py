@@ -16,7 +16,7 @@ import time
 from dataclasses import replace
 from statistics import fmean
 
-from dispatcher.formats.documents import read_bytes
+from dispatcher.formats.parsing.documents import read_bytes
 from dispatcher.formats.scenario import Scenario, read_scenario
 from dispatcher.model.resources import GPU
 from dispatcher.model.states import JobState

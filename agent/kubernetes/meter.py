@@ -10,8 +10,8 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import WHOLE, ApiClient, ApiError, Unavailable
 from agent.kubernetes.api.resources import ApiResource
 from agent.kubernetes.cache.pods import LivePod
-from dispatcher.formats.quantities import parse_quantity
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.quantities import parse_quantity
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.measurements import Measurements, PodSample
 from dispatcher.model.resources import CPU, MEMORY
 

@@ -8,8 +8,8 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.attempts.tolerations import with_tolerations
 from agent.kubernetes.cache.pods import REQUIRED_AFFINITY
 from dispatcher.formats.manifests.options import PREFIX
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.formats.pods import pod_request
-from dispatcher.formats.raw import Json
 from dispatcher.model.nodes import HOSTNAME_LABEL, Toleration
 from dispatcher.model.pools import NodeRequest
 from dispatcher.model.resources import CPU, Resources

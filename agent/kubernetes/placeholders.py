@@ -27,7 +27,7 @@ from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import PODS
 from agent.kubernetes.placeholder_pods import Placeholder, PlaceholderPods, trim_placeholder
 from agent.view import ClusterView
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.pools import NodeRequest
 
 log = logging.getLogger(__name__)

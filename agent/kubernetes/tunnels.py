@@ -11,8 +11,8 @@ from agent.kubernetes.api.channels import ChannelError, ContainerCommand, PortCo
 from agent.kubernetes.api.client import ApiClient, ApiError, Unavailable
 from agent.kubernetes.api.resources import PODS
 from agent.kubernetes.cache.pods import LivePod
-from agent.tunnels import TunnelSource, TunnelTarget
-from dispatcher.formats.raw import Json
+from agent.tunnels.source import TunnelSource, TunnelTarget
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Conflict
 from dispatcher.model.tunnels import Command, TunnelRequest

@@ -90,8 +90,8 @@ def _accounts(run_as: str | None, as_submitter: bool, file: Path | None) -> Acco
 
 def _declared_nodes(cluster: str, fleet_file: str, only: str) -> tuple[Node, ...]:
     # These are imported late because pydantic is slow to load, and a bare `--local` does not need it.
-    from dispatcher.formats.documents import FileError, read_bytes
     from dispatcher.formats.fleet import read_fleet
+    from dispatcher.formats.parsing.documents import FileError, read_bytes
 
     try:
         nodes = read_fleet(read_bytes(fleet_file), fleet_file).nodes

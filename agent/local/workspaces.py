@@ -141,8 +141,8 @@ class Workspaces:
             # The record comes first, so that no folder can leak.
             workspace = self._known[pod.serial] = _Workspace(pod.name, path, uid, outputs, spec.save_timeout)
             await in_own_thread(self._write, pod.serial, workspace)
-            async with self._transfers.link("fetch") as link:
-                await in_own_thread(work_folders.fill, path, link, self._attempt, pod.name, user)
+            async with self._transfers.transport("fetch") as transport:
+                await in_own_thread(work_folders.fill, path, transport, self._attempt, pod.name, user)
 
         def tell(cause: str) -> None:
             self._fetch_problem = f"the files of pod {pod.name} have yet to be fetched: {cause}"
@@ -158,8 +158,8 @@ class Workspaces:
         workspace, message, keep = self._known[serial], "", False
 
         async def save_once() -> dict[str, str]:
-            async with self._transfers.link("save") as link:
-                save = partial(work_folders.save, workspace.path, link, self._attempt, workspace.pod)
+            async with self._transfers.transport("save") as transport:
+                save = partial(work_folders.save, workspace.path, transport, self._attempt, workspace.pod)
                 return await in_own_thread(save, workspace.outputs, workspace.uid)
 
         def tell(cause: str) -> None:

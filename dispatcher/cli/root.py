@@ -133,7 +133,7 @@ def _load(name: str) -> click.Command:
 
 
 def _exit_code(refusal: Refusal) -> ExitCode:
-    from dispatcher.formats.documents import FileError
+    from dispatcher.formats.parsing.documents import FileError
 
     if isinstance(refusal, Invalid | FileError):
         return ExitCode.BAD_INPUT

@@ -67,17 +67,17 @@ class AsyncClient:
     async def submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
     ) -> Submission:
-        with self._link() as link:
-            call = await asyncio.to_thread(submitting.submit, jobs, queue, priority, key, link)
+        with self._transport() as transport:
+            call = await asyncio.to_thread(submitting.submit, jobs, queue, priority, key, transport)
         return await self._send(call)
 
     async def upload(self, directory: FilePath) -> str:
-        with self._link() as link:
-            return await asyncio.to_thread(transfers.upload, directory, link)
+        with self._transport() as transport:
+            return await asyncio.to_thread(transfers.upload, directory, transport)
 
     async def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
-        with self._link() as link:
-            return await asyncio.to_thread(transfers.download, await self.get(job), directory, link)
+        with self._transport() as transport:
+            return await asyncio.to_thread(transfers.download, await self.get(job), directory, transport)
 
     async def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -313,8 +313,8 @@ class AsyncClient:
     async def whoami(self) -> Identity:
         return await self._send(access_calls.whoami())
 
-    def _link(self) -> transfers.ClientLink:
-        return transfers.ClientLink(self._routes.endpoints, self._retry_for)
+    def _transport(self) -> transfers.ClientTransport:
+        return transfers.ClientTransport(self._routes.endpoints, self._retry_for)
 
     async def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

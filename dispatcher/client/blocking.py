@@ -73,18 +73,18 @@ class Client:
 
         `queue` and `priority` override the jobs' own. A repeated `key` returns its first submission.
         """
-        with self._link() as link:
-            return self._send(submitting.submit(jobs, queue, priority, key, link))
+        with self._transport() as transport:
+            return self._send(submitting.submit(jobs, queue, priority, key, transport))
 
     def upload(self, directory: FilePath) -> str:
         """Sends a folder now, as `submit` does, and returns an id that a job's `upload` may be."""
-        with self._link() as link:
-            return transfers.upload(directory, link)
+        with self._transport() as transport:
+            return transfers.upload(directory, transport)
 
     def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
         """Writes the outputs that the job's pods saved last into a folder, by default one named after it."""
-        with self._link() as link:
-            return transfers.download(self.get(job), directory, link)
+        with self._transport() as transport:
+            return transfers.download(self.get(job), directory, transport)
 
     def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -361,8 +361,8 @@ class Client:
     def whoami(self) -> Identity:
         return self._send(access_calls.whoami())
 
-    def _link(self) -> transfers.ClientLink:
-        return transfers.ClientLink(self._routes.endpoints, self._retry_for)
+    def _transport(self) -> transfers.ClientTransport:
+        return transfers.ClientTransport(self._routes.endpoints, self._retry_for)
 
     def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

@@ -40,7 +40,7 @@ def read_fleet_file(path: FilePath, warn: Callable[[str], None]) -> Fleet:
 
 
 def _read(path: FilePath, parse: Callable[[bytes, str], _Content]) -> _Content:
-    from dispatcher.formats.documents import FileError, read_bytes
+    from dispatcher.formats.parsing.documents import FileError, read_bytes
 
     try:
         return parse(read_bytes(os.fspath(path)), os.fspath(path))

@@ -30,7 +30,7 @@ from dispatcher.model.files import is_upload_id
 from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
-from dispatcher.transfer.link import Link
+from dispatcher.transfer.transport import Transport
 
 JobSource = JobSpec | Mapping[str, Any] | FilePath
 JobSources = JobSource | Iterable[JobSource]
@@ -39,11 +39,15 @@ _FIELD_OF_JOB = re.compile(r"jobs\[(\d+)\]\.?(.*)", re.DOTALL)
 
 
 def submit(
-    sources: Iterable[JobSources], queue: str | None, priority: int | None, key: str | None, link: Link
+    sources: Iterable[JobSources],
+    queue: str | None,
+    priority: int | None,
+    key: str | None,
+    transport: Transport,
 ) -> Call[Submission]:
     """Sends the jobs' folders, and returns the call that submits them."""
     batch = _gather(sources, queue, priority, key)
-    batch.upload(link)
+    batch.upload(transport)
     return Call(JobServiceStub, "SubmitJobs", batch.request, batch.read, batch.name_file)
 
 
@@ -97,8 +101,8 @@ class _Batch:
         except Invalid as fault:
             raise fault.within(f"jobs[{len(self._files)}]") from None
 
-    def upload(self, link: Link | None) -> None:
-        """Replaces each folder by its id. With no link, it only checks them. None is sent unless all pass."""
+    def upload(self, transport: Transport | None) -> None:
+        """Checks every folder and then, given a transport, sends each and replaces it by its id."""
         jobs_of: dict[Path, list[int]] = {}
         for index, (job, file) in enumerate(zip(self.request.jobs, self._files, strict=True)):
             if job.upload and not is_upload_id(job.upload):
@@ -109,7 +113,7 @@ class _Batch:
                     else Path()
                 )
                 jobs_of.setdefault(beside / os.path.expanduser(job.upload), []).append(index)  # noqa: PTH111
-        for each in (None, link) if link and len(jobs_of) > 1 else (link,):
+        for each in (None, transport) if transport and len(jobs_of) > 1 else (transport,):
             for folder, indexes in jobs_of.items():
                 try:
                     stored = transfers.upload(folder, each)

@@ -23,13 +23,13 @@ from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.model.files import UPLOAD_LIMIT, outputs_problems, path_problem
 from dispatcher.model.logs import natural_order
 from dispatcher.transfer.folders import SafeFolder
-from dispatcher.transfer.link import Link
 from dispatcher.transfer.receiving import Receiver
 from dispatcher.transfer.scanning import NOT_PLAIN, Scan, left_out_text
 from dispatcher.transfer.sending import Sender
+from dispatcher.transfer.transport import Transport
 
 
-class ClientLink(Link):
+class ClientTransport(Transport):
     """Tries each address in turn, as other calls do. Closing it ends the calls that are under way."""
 
     def __init__(self, endpoints: Sequence[Endpoint], retry_for: float) -> None:
@@ -76,25 +76,27 @@ def _scan(path: Path, folder: SafeFolder) -> Scan:
     return scan
 
 
-def upload(directory: FilePath, link: Link | None) -> str:
-    """Returns the id that the folder is stored under. With no link, it only checks the folder."""
+def upload(directory: FilePath, transport: Transport | None) -> str:
+    """Returns the id that the folder is stored under. With no transport, it only checks the folder."""
     path = Path(os.path.realpath(os.path.expanduser(directory)))  # noqa: PTH111 (it raises no error)
     try:
         with SafeFolder(str(path)) as folder:
             scan = _scan(path, folder)
-            if link is None:
+            if transport is None:
                 return ""
-            with suppress(NotFound), Sender(link) as sender:
+            with suppress(NotFound), Sender(transport) as sender:
                 return scan.send(sender)
-            with Sender(link) as sender:  # A new leader has freed blocks that it did not know were wanted.
+            with Sender(
+                transport
+            ) as sender:  # A new leader has freed blocks that it did not know were wanted.
                 return scan.send(sender)
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, NotADirectoryError) else error.strerror
         raise Invalid("upload", f"cannot read {path / (error.filename or '')}: {cause}") from None
 
 
-def download(job: JobDetails, directory: FilePath | None, link: Link) -> Download:
-    pods = link.call("ListOutputs", ListOutputsRequest(job=job.id)).pods
+def download(job: JobDetails, directory: FilePath | None, transport: Transport) -> Download:
+    pods = transport.call("ListOutputs", ListOutputsRequest(job=job.id)).pods
     if not job.spec.outputs:
         raise NotFound(f"the job {job.id} has no outputs; name them with `outputs`, or `run --output-path`")
     root = Path(job.name if directory is None else directory)
@@ -103,7 +105,7 @@ def download(job: JobDetails, directory: FilePath | None, link: Link) -> Downloa
     for pod in pods:
         if path_problem(pod) or "/" in pod:
             raise Conflict(f"the dispatcher has named a pod {pod!r}, which cannot be a folder's name")
-        with closing(Receiver(link, job=job.id, pod=pod)) as receiver:
+        with closing(Receiver(transport, job=job.id, pod=pod)) as receiver:
             if receiver.saved_by:
                 saved.append(_write(receiver, pod, root, root / pod if several else root))
     warnings = outputs_problems(job.attempts[-1].pods) if job.attempts else []

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dispatcher.formats.raw import Field
-from dispatcher.formats.scalars import choice
+from dispatcher.formats.parsing.raw import Field
+from dispatcher.formats.parsing.scalars import choice
 from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import host_port, one_per_node
 from dispatcher.model.limits import MAX_RESOURCES

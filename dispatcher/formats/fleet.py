@@ -7,9 +7,9 @@ from typing import Any, Required
 
 from pydantic import TypeAdapter
 
-from dispatcher.formats.documents import Document, is_manifest, read_documents
 from dispatcher.formats.manifests.queues import queue_warnings, read_queue
-from dispatcher.formats.raw import Field, json_text, parse_json
+from dispatcher.formats.parsing.documents import Document, is_manifest, read_documents
+from dispatcher.formats.parsing.raw import Field, json_text, parse_json
 from dispatcher.formats.schema import (
     Integer,
     Quantities,

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from dispatcher.formats.quantities import LIKELY_MEANT
+from dispatcher.formats.parsing.quantities import LIKELY_MEANT
 from dispatcher.model.checks import quoted
 from dispatcher.model.flavors import GPU_PRODUCT_LABEL, NO_FLAVOR, Flavor, flavor_of, merged_flavors
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec

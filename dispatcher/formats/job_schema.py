@@ -8,10 +8,10 @@ from typing import Annotated, Any, Required
 from dispatcher.formats.devices import references, uncounted
 from dispatcher.formats.manifests.gpu_sharing import sharing_warnings
 from dispatcher.formats.manifests.options import is_queueing_mark
+from dispatcher.formats.parsing.quantities import warning_about
+from dispatcher.formats.parsing.raw import Field, json_text, parse_json
+from dispatcher.formats.parsing.scalars import is_null
 from dispatcher.formats.pods import from_template, sets_kept_apart, template_warnings
-from dispatcher.formats.quantities import warning_about
-from dispatcher.formats.raw import Field, json_text, parse_json
-from dispatcher.formats.scalars import is_null
 from dispatcher.formats.schema import (
     Text,
     TextByName,

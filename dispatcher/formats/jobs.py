@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from dispatcher.formats.documents import Document, FileError, is_manifest, read_documents
 from dispatcher.formats.job_schema import JOB_KEYS, job_warnings, refuse_pod_keys
 from dispatcher.formats.manifests.composition import is_workload
 from dispatcher.formats.manifests.members import ObjectFault
 from dispatcher.formats.manifests.runtimes import is_runtime, is_train_job
 from dispatcher.formats.manifests.workloads import read_workload
-from dispatcher.formats.raw import json_text
+from dispatcher.formats.parsing.documents import Document, FileError, is_manifest, read_documents
+from dispatcher.formats.parsing.raw import json_text
 from dispatcher.formats.schema import entry_of, validated
 from dispatcher.formats.scripts import SLURM_GUIDE, batch_directive, script_problem
 from dispatcher.model.checks import quoted

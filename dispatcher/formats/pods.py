@@ -9,9 +9,9 @@ from enum import StrEnum
 from functools import partial
 
 from dispatcher.formats.exclusive import host_ports, kept_apart, unplanned_anti_affinity
-from dispatcher.formats.quantities import parse_quantity, warning_about
-from dispatcher.formats.raw import Field, Json, parse_json
-from dispatcher.formats.scalars import choice
+from dispatcher.formats.parsing.quantities import parse_quantity, warning_about
+from dispatcher.formats.parsing.raw import Field, Json, parse_json
+from dispatcher.formats.parsing.scalars import choice
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Effect, NodeFilter, Operator, Requirement, Toleration
 from dispatcher.model.resources import CPU, MEMORY, Resources

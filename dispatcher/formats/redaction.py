@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dispatcher.formats.raw import mappings_in
+from dispatcher.formats.parsing.raw import mappings_in
 from dispatcher.model.errors import Invalid
 from dispatcher.model.specs import JobSpec
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from dispatcher.formats.documents import Document, FileError, read_documents
 from dispatcher.formats.fleet import FLEET_KEYS, fleet_of
 from dispatcher.formats.job_schema import JOB_KEYS
-from dispatcher.formats.scalars import suggestion
+from dispatcher.formats.parsing.documents import Document, FileError, read_documents
+from dispatcher.formats.parsing.scalars import suggestion
 from dispatcher.formats.schema import (
     Duration,
     Text,

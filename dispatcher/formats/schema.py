@@ -20,11 +20,11 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
-from dispatcher.formats import scalars
-from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.durations import parse_duration
+from dispatcher.formats.parsing.quantities import parse_limit, parse_quantity
+from dispatcher.formats.parsing.scalars import Null, described, field_name, is_null, suggestion
 from dispatcher.formats.pods import TolerationOperator, toleration
-from dispatcher.formats.quantities import parse_limit, parse_quantity
-from dispatcher.formats.scalars import Null, described, field_name, is_null, suggestion
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, is_enum, record_fields
 from dispatcher.model.nodes import Effect, Toleration

@@ -21,10 +21,10 @@ from dispatcher.formats.manifests.plan import clean_template, plan_of
 from dispatcher.formats.manifests.policy import check_access, check_member, check_namespace
 from dispatcher.formats.manifests.runtimes import Offers, reported_runtime
 from dispatcher.formats.manifests.workloads import Workload, read_workload
+from dispatcher.formats.parsing.raw import Field, parse_json
+from dispatcher.formats.parsing.scalars import suggestion
 from dispatcher.formats.pods import from_template, sets_kept_apart
-from dispatcher.formats.raw import Field, parse_json
 from dispatcher.formats.redaction import check_nothing_hidden
-from dispatcher.formats.scalars import suggestion
 from dispatcher.model.aliases import aliased_queues
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from dispatcher.formats import scalars
-from dispatcher.formats.raw import Json
-from dispatcher.formats.scalars import described, field_name, is_null
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.raw import Json
+from dispatcher.formats.parsing.scalars import described, field_name, is_null
 from dispatcher.formats.schema import TextByName, file_type, list_of, read_with, validated
 from dispatcher.model.errors import Invalid
 from dispatcher.model.matrix import Matrix, MatrixAxis, MatrixRow

@@ -11,9 +11,9 @@ from itertools import count
 from sys import intern
 from typing import NamedTuple
 
-from dispatcher.formats import writing
+from dispatcher.formats import scenario_writing
 from dispatcher.formats.jobs import job_from_mapping
-from dispatcher.formats.writing import WARNING
+from dispatcher.formats.scenario_writing import WARNING
 from dispatcher.model.changes import Stored
 from dispatcher.model.errors import Invalid
 from dispatcher.model.flavors import Flavor
@@ -153,7 +153,9 @@ class Recording:
         if len(accepting) < len(self._clusters.keys() & (gang.clusters or self._clusters)):
             # Simulated clusters take any job, so the job must name those that really would.
             gang = replace(gang, clusters=accepting)
-        text = flow(entry := writing.terms_entry(replace(terms, gang=replace(gang, flavors=flavors))))
+        text = flow(
+            entry := scenario_writing.terms_entry(replace(terms, gang=replace(gang, flavors=flavors)))
+        )
         if text not in self._profiles:
             try:
                 job_from_mapping({"name": "profile", **entry})
@@ -213,18 +215,20 @@ class Recording:
         for part in range(max(cluster_parts.keys() | queue_parts.keys(), default=0) + 1):
             yield from ["---"] * (part > 0)
             yield from _listed(
-                "queues", (writing.queue_entry(specs[name]) for name in queue_parts.get(part, ()))
+                "queues", (scenario_writing.queue_entry(specs[name]) for name in queue_parts.get(part, ()))
             )
             yield "clusters:"
             for name in cluster_parts.get(part, ()):
-                fields = writing.cluster_entry(clusters[name]).items()
+                fields = scenario_writing.cluster_entry(clusters[name]).items()
                 yield from (
                     f"  {' ' if n else '-'} {key}: {flow(value)}" for n, (key, value) in enumerate(fields)
                 )
                 usable = [node for node in self._offered_nodes(name) if node.usable]
                 yield from (
                     f"    {line}"
-                    for line in _listed("nodes", writing.node_entries(usable, self._kept_labels(usable)))
+                    for line in _listed(
+                        "nodes", scenario_writing.node_entries(usable, self._kept_labels(usable))
+                    )
                 )
 
     def _offered_nodes(self, cluster: str) -> Iterator[Node]:

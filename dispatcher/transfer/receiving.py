@@ -12,14 +12,14 @@ from dispatcher.api.v1 import files_pb2 as pb
 from dispatcher.api.v1.files_pb2_grpc import FileServiceStub
 from dispatcher.model.errors import Conflict
 from dispatcher.model.files import BLOCK_BYTES, FileEntry
-from dispatcher.transfer.link import Link
+from dispatcher.transfer.transport import Transport
 
 
 class Receiver:
     """Take the content of each of the index's files in order, and then close this."""
 
-    def __init__(self, link: Link, *, pod: str, job: str = "", attempt: str = "") -> None:
-        self._link = link
+    def __init__(self, transport: Transport, *, pod: str, job: str = "", attempt: str = "") -> None:
+        self._transport = transport
         self._request = pb.ReadFilesRequest(job=job, attempt=attempt, pod=pod)
         self._messages = self._read()
         first = next(self._messages)
@@ -40,7 +40,7 @@ class Receiver:
     def _read(self) -> Generator[pb.ReadFilesResponse, None, None]:
         first = None
         while True:
-            endpoint, channel = self._link.route()
+            endpoint, channel = self._transport.route()
             # If Ctrl-C came while gRPC opens a stream, closing the channel would wait for ever.
             with ThreadPoolExecutor(1) as opener:
                 read = FileServiceStub(channel).ReadFiles
@@ -52,11 +52,11 @@ class Receiver:
                 elif opening != first:
                     raise Conflict("the pod saved newer outputs while these were being read; try again")
                 for message in stream:
-                    self._link.succeeded()
+                    self._transport.succeeded()
                     self._request.skip += len(message.blocks)
                     yield message
                 return
             except grpc.RpcError as error:
-                self._link.failed(endpoint, error)
+                self._transport.failed(endpoint, error)
             finally:
                 stream.cancel()

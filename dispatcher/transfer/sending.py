@@ -12,15 +12,15 @@ from typing import Self
 from dispatcher.api.files import index_to_proto, with_blocks
 from dispatcher.api.v1 import files_pb2 as pb
 from dispatcher.model.files import BLOCK_BYTES, FileEntry, digest_of
-from dispatcher.transfer.link import Link
+from dispatcher.transfer.transport import Transport
 
 _CALLS_AT_ONCE = 4
 _BLOCKS_IN_CALL = 128
 
 
 class Sender:
-    def __init__(self, link: Link, attempt: str = "", pod: str = "") -> None:
-        self._link = link
+    def __init__(self, transport: Transport, attempt: str = "", pod: str = "") -> None:
+        self._transport = transport
         self._transfer = pb.Transfer(id=uuid.uuid4().hex, attempt=attempt, pod=pod)
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "sender")
         self._calls: deque[Future[list[str]]] = deque()
@@ -61,7 +61,7 @@ class Sender:
             replace(entry, blocks=tuple(self._digests[place])) for entry, place in self._entries.values()
         ]
         request = pb.PutIndexRequest(transfer=self._transfer, index=index_to_proto(index))
-        return str(self._link.call("PutIndex", request).upload)
+        return str(self._transport.call("PutIndex", request).upload)
 
     def _add_block(self, block: bytes) -> None:
         self._batch.append(block)
@@ -80,7 +80,9 @@ class Sender:
         digests = list(map(digest_of, blocks))
         by_digest = dict(zip(digests, blocks, strict=True))
         question = pb.FindMissingBlocksRequest(transfer=self._transfer, blocks=list(by_digest))
-        if missing := self._link.call("FindMissingBlocks", question).missing:
+        if missing := self._transport.call("FindMissingBlocks", question).missing:
             wanted = [by_digest[digest] for digest in missing]
-            self._link.call("PutBlocks", with_blocks(pb.PutBlocksRequest(transfer=self._transfer), wanted))
+            self._transport.call(
+                "PutBlocks", with_blocks(pb.PutBlocksRequest(transfer=self._transfer), wanted)
+            )
         return digests

@@ -14,7 +14,8 @@ from aiohttp.http import HttpProcessingError
 from dispatcher.api.addresses import split_address
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.server import Server
-from dispatcher.web import sign_in
+from dispatcher.web.auth.passes import Passes
+from dispatcher.web.auth.sessions import PASSES, SERVER
 from dispatcher.web.metrics import CONTENT_TYPE, Metrics
 from dispatcher.web.middleware import (
     Page,
@@ -25,10 +26,8 @@ from dispatcher.web.middleware import (
     status_of,
 )
 from dispatcher.web.page_context import QUEUE_HISTORY
-from dispatcher.web.pages import actions, audit, fleet, job, jobs, logs, queues, sweeps
-from dispatcher.web.passes import Passes
+from dispatcher.web.pages import actions, audit, fleet, job, jobs, logs, queues, sign_in, sweeps
 from dispatcher.web.queue_history import QueueHistory, keep_sampling
-from dispatcher.web.sessions import PASSES, SERVER
 
 _METRICS = web.AppKey("metrics", Metrics)
 _GRACE_SECONDS = 1
@@ -75,7 +74,7 @@ def make_app(server: Server) -> web.Application:
     app.router.add_post("/sign-in", sign_in.by_form)
     app.router.add_post("/sign-out", sign_in.sign_out)
     if server.credentials.sign_on:
-        from dispatcher.web.sign_on import SignOnPages
+        from dispatcher.web.pages.sign_on import SignOnPages
 
         SignOnPages(server.credentials.sign_on).add_to(app)
     app.router.add_static("/static", Path(__file__).with_name("static"))

@@ -11,9 +11,9 @@ from aiohttp.typedefs import Handler
 from dispatcher.api.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
 from dispatcher.model.errors import Conflict, Invalid, NotFound, Refusal
 from dispatcher.server.auth.access import Caller, Credential, authorize, caller_for
+from dispatcher.web.auth.sessions import SERVER, Session, renew_session, session_of
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.rendering import render
-from dispatcher.web.sessions import SERVER, Session, renew_session, session_of
 
 log = logging.getLogger(__name__)
 

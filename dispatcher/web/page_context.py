@@ -13,9 +13,9 @@ from aiohttp import web
 from dispatcher.model.checks import check_text, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.server.auth.access import Caller
+from dispatcher.web.auth.sessions import SERVER, Session
 from dispatcher.web.queue_history import QueueHistory
 from dispatcher.web.rendering import render
-from dispatcher.web.sessions import SERVER, Session
 
 QUEUE_HISTORY = web.AppKey("history", QueueHistory)
 

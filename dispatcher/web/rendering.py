@@ -13,11 +13,11 @@ from aiohttp import hdrs, web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.resources import CPU, GPU, MEMORY, Amounts, format_amount
 from dispatcher.model.text import printable
 from dispatcher.model.wording import amounts_text, counted, duration_text, share_text
-from dispatcher.web.advice import for_page
+from dispatcher.web.display.advice import for_page
 
 _RESOURCE_NAMES = {CPU: "CPU", MEMORY: "Memory", GPU: "GPU"}
 

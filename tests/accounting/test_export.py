@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dispatcher.formats.jobs import job_from_mapping
 from dispatcher.formats.scenario import read_scenario
-from dispatcher.formats.writing import as_one_value
+from dispatcher.formats.scenario_writing import as_one_value
 from dispatcher.model.errors import Invalid
 from dispatcher.model.notation import flow
 from dispatcher.model.resources import Resources

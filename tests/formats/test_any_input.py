@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.plan import plan
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.model.errors import Invalid
 from tests.support.manifests import (

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from dispatcher.formats.devices import CLAIM_TEMPLATE, claim_offer
-from dispatcher.formats.documents import FileError
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.submission import prepare
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Settings

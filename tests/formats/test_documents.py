@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.formats.documents import FileError, read_bytes, read_documents
+from dispatcher.formats.parsing.documents import FileError, read_bytes, read_documents
 from dispatcher.model.limits import MAX_FILE_BYTES
 
 CLEAN = "name: café\nscript: |\n  one\n  two\n"

@@ -6,9 +6,9 @@ import pytest
 
 from dispatcher.api.fleet import fleet_from_proto, fleet_to_proto
 from dispatcher.api.v1 import fleet_pb2
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.jobs import job_from_mapping
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.scenario import read_scenario
 from dispatcher.model.flavors import Flavor
 from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec, ShareBy, UserLimits

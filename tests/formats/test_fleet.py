@@ -1,7 +1,7 @@
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.fleet import read_fleet
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.scenario import Action, ScenarioEvent, read_scenario
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.nodes import Node, Taint

@@ -9,10 +9,10 @@ import yaml
 from click.testing import CliRunner
 
 from dispatcher.cli.root import root
-from dispatcher.formats.documents import read_documents
 from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.fleet_writing import fleet_document
 from dispatcher.formats.importing.convert import imported_fleet
+from dispatcher.formats.parsing.documents import read_documents
 from dispatcher.model.errors import Refusal
 from dispatcher.model.fleet import FlavorQuota, QueueSpec
 from dispatcher.scheduling.quota.charges import key_of

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import job_from_mapping, read_jobs
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import Effect, NodeFilter, Toleration
 from dispatcher.model.resources import GPU, Resources

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.copies import make_copy
 from dispatcher.formats.manifests.plan import plan
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.submission import prepare
 from dispatcher.formats.sweeps import spec_of_copy
 from dispatcher.model.fleet import QueueSpec, Settings

@@ -1,7 +1,7 @@
 import pytest
 
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.formats.pods import pod_request, read_template
-from dispatcher.formats.raw import Field
 from dispatcher.model.nodes import Node, Taint
 from dispatcher.model.resources import Resources
 from tests.support.manifests import template

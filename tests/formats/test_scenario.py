@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.formats.documents import FileError
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.scenario import read_scenario
 
 PROFILES = "profiles: [{name: small, podSets: [{count: 2}], grace: 5, priority: 1}]\n"

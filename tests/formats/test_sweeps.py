@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.submission import prepare
 from dispatcher.formats.sweeps import spec_of_copy
 from dispatcher.model.fleet import QueueSpec, Settings

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dispatcher.formats.times import parse_time
+from dispatcher.formats.parsing.times import parse_time
 from dispatcher.model.errors import Invalid
 
 NOW = datetime.fromisoformat("2026-03-20T12:00+01:00").timestamp()

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.formats.durations import parse_duration
-from dispatcher.formats.quantities import parse_quantity, warning_about
+from dispatcher.formats.parsing.durations import parse_duration
+from dispatcher.formats.parsing.quantities import parse_quantity, warning_about
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_DURATION
 from dispatcher.model.resources import GPU, MAX_AMOUNT, format_amount

@@ -16,10 +16,10 @@ from dispatcher.api.fleet import fleet_from_proto, fleet_to_proto
 from dispatcher.api.messages import MessageMap
 from dispatcher.api.specs import spec_from_proto, spec_to_proto
 from dispatcher.client.arguments import check_type
-from dispatcher.formats import writing
-from dispatcher.formats.documents import read_documents
+from dispatcher.formats import scenario_writing
 from dispatcher.formats.fleet import FLEET_KEYS
 from dispatcher.formats.job_schema import JOB_KEYS
+from dispatcher.formats.parsing.documents import read_documents
 from dispatcher.formats.schema import entry_of, file_type, validated
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fields import Seconds, container_of, from_columns, is_enum, record_fields
@@ -119,7 +119,7 @@ def test_a_field_that_the_terms_declare_too_reaches_them():
 def test_an_exported_job_has_the_same_terms_but_for_retries():
     pods = replace(example(PodSet), filter=NodeFilter(), template="", image="", command=(), min=1)
     terms = replace(example(JobSpec), pod_sets=(pods,), manifests=(), needs=frozenset()).terms()
-    spec = JobSpec(**read_back({"name": "j", **writing.terms_entry(terms)}, entry_of(JOB_KEYS)))
+    spec = JobSpec(**read_back({"name": "j", **scenario_writing.terms_entry(terms)}, entry_of(JOB_KEYS)))
     assert spec.terms() == replace(terms, retries=0)
 
 

@@ -3,8 +3,8 @@
 import re
 
 from dispatcher.model.fleet import Fleet, QueueSpec
+from dispatcher.web.auth.tickets import make_ticket
 from dispatcher.web.pages.actions import ACTIONS
-from dispatcher.web.tickets import make_ticket
 from tests.support.service import job
 
 

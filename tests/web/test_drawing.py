@@ -10,9 +10,9 @@ from dispatcher.model.nodes import Node
 from dispatcher.model.resources import NOTHING, Resources
 from dispatcher.scheduling.placement.node_table import NodeRoom
 from dispatcher.web import queue_history as history_module
-from dispatcher.web.charts import chart_of
+from dispatcher.web.display.charts import chart_of
+from dispatcher.web.display.room import node_map
 from dispatcher.web.queue_history import POINTS, QueueHistory, Series
-from dispatcher.web.room import node_map
 
 
 def room(available, gpus, unusable=()):

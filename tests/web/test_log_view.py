@@ -1,6 +1,6 @@
 """The part of a log that a page keeps."""
 
-from dispatcher.web.log_view import LogEnd, markup_of
+from dispatcher.web.display.log_view import LogEnd, markup_of
 
 
 def shown(data, most_bytes, step=1000):

@@ -2,9 +2,9 @@
 
 import secrets
 
-from dispatcher.web import person_tickets
-from dispatcher.web.passes import Passes
-from dispatcher.web.tickets import make_ticket
+from dispatcher.web.auth import person_tickets
+from dispatcher.web.auth.passes import Passes
+from dispatcher.web.auth.tickets import make_ticket
 from tests.support.service import job, until
 
 

@@ -9,8 +9,8 @@ import aiohttp
 from dispatcher.server import Server, ServerConfig
 from dispatcher.web import serve_web, sign_in_link
 from dispatcher.web.app import make_app
+from dispatcher.web.auth.tickets import make_ticket
 from dispatcher.web.pages.actions import ACTIONS
-from dispatcher.web.tickets import make_ticket
 from tests.support.certificates import make_certificate
 from tests.support.service import job, loading_held, refused, until
 

@@ -11,7 +11,7 @@ from agent.kubernetes.api import labels
 from dispatcher.formats.manifests.adopted import queue_label
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.options import PREFIX, QUEUE_LABELS
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.parsing.raw import Field, Json
 
 MANAGER = f"{PREFIX}agent"  # With this `managedBy`, the kind's own controller ignores an object.
 

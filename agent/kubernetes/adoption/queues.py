@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from agent.kubernetes.api.client import ApiClient
 from agent.kubernetes.api.resources import CONFIG_MAPS
 from dispatcher.formats.manifests.adopted import queue_label
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 CONFIG_MAP = "dispatcher-adopting-queues"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)

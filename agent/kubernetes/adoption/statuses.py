@@ -11,7 +11,7 @@ from agent.kubernetes.adoption.holds import JOB, KUBEFLOW_KINDS, POD, GroupKind
 from dispatcher.formats.manifests import endings
 from dispatcher.formats.manifests.adopted import STATUS_PREFIX
 from dispatcher.formats.manifests.kinds import find_kind
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.model.adoption import AdoptedJob
 from dispatcher.model.states import JobState, Reason
 from dispatcher.model.text import printable

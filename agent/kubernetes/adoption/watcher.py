@@ -15,7 +15,7 @@ from agent.kubernetes.cache.cluster import ClusterCache
 from dispatcher.formats.manifests.adopted import queue_label
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.options import QUEUE_LABELS
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 _NEW_KINDS_SECONDS = 1.0
 

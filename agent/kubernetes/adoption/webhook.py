@@ -16,7 +16,7 @@ from aiohttp import web
 from agent.kubernetes.adoption import holds, statuses
 from agent.kubernetes.adoption.queues import AdoptingQueues
 from agent.kubernetes.api import labels
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.errors import Conflict, Invalid
 
 _LARGEST_REVIEW = 4 * 2**20  # The API server takes objects of up to 3 MiB.

@@ -21,7 +21,7 @@ from dispatcher.api.adoption import ORIGINS
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.v1 import adoption_pb2 as pb
 from dispatcher.formats.manifests.adopted import origin_of, queue_label
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.adoption import AdoptedJob
 from dispatcher.model.states import JobState, Reason
 

@@ -15,7 +15,7 @@ import aiohttp
 
 from agent.kubernetes.api.client import ApiClient
 from agent.kubernetes.api.resources import PODS
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 STDIN, STDOUT, STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
 _PORT_DATA, _PORT_ERROR = 0, 1

@@ -19,7 +19,7 @@ from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, l
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from agent.kubernetes.api.transport import Transport
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.errors import Invalid
 
 WHOLE = "application/json"

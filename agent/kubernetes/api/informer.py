@@ -10,7 +10,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from agent.kubernetes.api.client import METADATA, METADATA_LIST, WHOLE, ApiClient, ApiError
 from agent.kubernetes.api.resources import ApiResource
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import re
 
 from dispatcher.formats.manifests.options import PREFIX
 from dispatcher.formats.manifests.plan import FIRST_REPLICA_SET
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.jobs import Pod
 
 ATTEMPT = f"{PREFIX}attempt"  # A label on every object that an attempt creates.

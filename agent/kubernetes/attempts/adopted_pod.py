@@ -11,7 +11,7 @@ from agent.kubernetes.attempts import endings
 from agent.kubernetes.cache.pods import LivePod, trim_pod
 from agent.kubernetes.records.attempt_record import OwnedObject
 from dispatcher.formats.manifests.options import is_queueing_mark
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.states import Outcome
 
 _LABELS = (labels.ATTEMPT, labels.JOB, labels.SET)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from agent.kubernetes.attempts.objects import Objects
 from agent.kubernetes.records.attempt_record import OwnedObject
 from dispatcher.formats.manifests.plan import PlainObject
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 _LONGEST = 2**31 - 1  # A Pod's and a RayJob's deadline can be no longer.
 

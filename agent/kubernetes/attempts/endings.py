@@ -11,7 +11,7 @@ from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord, OwnedObject
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.manifests.plan import PlainObject, Plan
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.states import Outcome, Reason
 
 SUCCESS = Ending(Outcome.SUCCEEDED)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from agent.kubernetes.api import labels
 from agent.kubernetes.attempts.tolerations import with_tolerations
 from dispatcher.formats.manifests.plan import native_template
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.jobs import Pod
 from dispatcher.model.nodes import CLAIM_LABELS

@@ -16,7 +16,7 @@ from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.cluster import ClusterCache
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.writer import RecordWriter
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
 from dispatcher.model.secrets import KUBERNETES_SECRET_PREFIX

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 _EXCESS = re.compile(
     r"spec\.(containers|initContainers)\[(\d+)\]\.resources\.requests[^:]*: Invalid value: [^:]*: "

@@ -17,7 +17,7 @@ from agent.kubernetes.cache.cluster import ClusterCache, trim_object
 from agent.kubernetes.cache.pods import LivePod, trim_pod
 from agent.kubernetes.records.attempt_record import OwnedObject
 from dispatcher.formats.manifests.kinds import find_kind
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.states import Reason
 
 _Item = TypeVar("_Item")

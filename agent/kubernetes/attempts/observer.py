@@ -10,7 +10,7 @@ from agent.kubernetes.attempts.objects import Objects
 from agent.kubernetes.cache.cluster import ClusterCache
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.writer import RecordWriter
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.states import Reason
 

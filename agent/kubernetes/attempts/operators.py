@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from dispatcher.formats.manifests.plan import PlainObject
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.model.specs import GangSet
 
 _DEFAULT_SCHEDULER = "default-scheduler"

@@ -18,7 +18,7 @@ from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.nodes import NodeCache
 from agent.kubernetes.cache.pods import REQUIRED_AFFINITY, VOLCANO_TASK, LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.exclusive import without_exclusive
 from dispatcher.model.jobs import Pod
 from dispatcher.model.logs import natural_order

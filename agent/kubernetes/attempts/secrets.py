@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from agent.kubernetes.api import labels
 from dispatcher.formats.manifests.plan import PlainObject
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.reports import Assignment
 from dispatcher.model.secrets import KUBERNETES_SECRET_PREFIX
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from agent.kubernetes.attempts.workload import Workload
 from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.records.attempt_record import AttemptRecord
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import PodReport
 

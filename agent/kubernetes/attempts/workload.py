@@ -16,7 +16,7 @@ from agent.kubernetes.records.attempt_record import OwnedObject
 from agent.rendezvous import rendezvous_variables
 from dispatcher.formats.manifests.copies import make_copy
 from dispatcher.formats.manifests.plan import PlainObject, plan
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.jobs import Pod
 from dispatcher.model.reports import Assignment
 from dispatcher.model.specs import DEFAULT_GRACE, JobSpec

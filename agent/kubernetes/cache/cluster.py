@@ -21,7 +21,7 @@ from agent.kubernetes.cache.nodes import Bookings, NodeCache, trim_node
 from agent.kubernetes.cache.offers import OfferCache
 from agent.kubernetes.cache.pods import LivePod, trim_pod
 from agent.view import ClusterView
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.errors import Refusal
 from dispatcher.model.nodes import Node
 

@@ -13,7 +13,7 @@ from agent.kubernetes.api import labels
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.resources import ServedKinds
 from dispatcher.formats.devices import CLAIM, CLAIM_TEMPLATE, GROUP, claim_offer, devices_of
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.nodes import BY_CLAIM, ONLY_BY_CLAIM, Node
 from dispatcher.model.resources import GPU_CLASSES, Resources, device_resource

@@ -10,7 +10,7 @@ from agent.kubernetes.api.client import METADATA, ApiClient, ApiError
 from agent.kubernetes.api.informer import Informer
 from agent.kubernetes.api.refusals import INVALID_OBJECT, Refused, of_event
 from agent.kubernetes.api.resources import EVENTS, JOBS, ApiResource
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.states import Reason
 
 # Kubernetes and Volcano say FailedCreate. Kubeflow, KubeRay and JobSet have their own spellings.

@@ -11,8 +11,8 @@ from typing import Protocol
 
 from agent.kubernetes.cache.devices import DeviceCache
 from agent.kubernetes.cache.pods import LivePod
-from dispatcher.formats.quantities import parse_quantity
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.quantities import parse_quantity
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.fleet_checks import check_node

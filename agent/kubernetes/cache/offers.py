@@ -19,8 +19,8 @@ from agent.kubernetes.api.resources import (
 )
 from agent.kubernetes.cache.runtimes import RuntimeCache
 from dispatcher.formats.manifests import needs
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.formats.pods import node_affinity
-from dispatcher.formats.raw import Field, Json
 from dispatcher.model.volumes import volume_offer
 
 # A job's own objects are deleted when it ends, so they are not offered to other jobs.

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from agent.kubernetes.api import labels
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.formats.pods import pod_request
-from dispatcher.formats.raw import Json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.logs import MAX_LOG_NAME_BYTES
 from dispatcher.model.resources import CPU, MAX_AMOUNT, MEMORY, NOTHING, PODS, Resources

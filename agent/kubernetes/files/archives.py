@@ -17,18 +17,18 @@ from dispatcher.api.errors import Unavailable
 from dispatcher.model import limits
 from dispatcher.model.errors import Conflict
 from dispatcher.model.files import OUTPUTS_LIMIT, FileEntry, check_sizes, inner_link, path_problem
-from dispatcher.transfer.link import Link
 from dispatcher.transfer.receiving import Receiver
 from dispatcher.transfer.scanning import LEADS_OUT, NOT_PLAIN
 from dispatcher.transfer.sending import Sender
+from dispatcher.transfer.transport import Transport
 
 _READ_BYTES = 2**16
 _LONGEST_HEADER = 2**16
 
 
-def pack(link: Link, attempt: str, pod: str) -> Iterator[bytes]:
+def pack(transport: Transport, attempt: str, pod: str) -> Iterator[bytes]:
     """Yields the folder that the pod starts in."""
-    with closing(Receiver(link, attempt=attempt, pod=pod)) as receiver:
+    with closing(Receiver(transport, attempt=attempt, pod=pod)) as receiver:
         for entry in receiver.index:
             member = tarfile.TarInfo(f"./{entry.path}")
             member.type = (
@@ -53,9 +53,9 @@ def check_listing(listing: bytes) -> None:
     check_sizes(sizes, OUTPUTS_LIMIT)
 
 
-def store(read: Callable[[], bytes], link: Link, attempt: str, pod: str) -> dict[str, str]:
+def store(read: Callable[[], bytes], transport: Transport, attempt: str, pod: str) -> dict[str, str]:
     """`read` gives the stream's next bytes, or none at its end. Returns what was left out, and why."""
-    source, outputs = _Source(read), _Outputs(Sender(link, attempt, pod))
+    source, outputs = _Source(read), _Outputs(Sender(transport, attempt, pod))
     with outputs.sender as sender:
         try:
             stream = cast(IO[bytes], source)

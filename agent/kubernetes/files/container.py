@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 
 from agent.kubernetes.api import labels
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.files import output_paths
 from dispatcher.model.specs import JobSpec
 

@@ -27,8 +27,8 @@ from dispatcher.model.reports import PodReport
 from dispatcher.model.states import Reason
 from dispatcher.model.text import printable
 from dispatcher.model.wording import joined
-from dispatcher.transfer.link import Link
 from dispatcher.transfer.scanning import left_out_text
+from dispatcher.transfer.transport import Transport
 
 log = logging.getLogger(__name__)
 
@@ -128,21 +128,21 @@ class PodFiles:
             self._changed()
 
     async def _unpack(self, pod: LivePod) -> None:
-        def send(link: Link) -> None:
-            for data in archives.pack(link, self._attempt, pod.booking):
+        def send(transport: Transport) -> None:
+            for data in archives.pack(transport, self._attempt, pod.booking):
                 for start in range(0, len(data), _MESSAGE_BYTES):
                     script.wait_for(script.command.write(data[start : start + _MESSAGE_BYTES]))
             script.wait_for(script.command.close_input())
 
-        async def feed(link: Link) -> None:
-            await in_own_thread(send, link)
+        async def feed(transport: Transport) -> None:
+            await in_own_thread(send, transport)
             await asyncio.Event().wait()
 
         async with (
-            self._access.transfers.link("fetch") as link,
+            self._access.transfers.transport("fetch") as transport,
             self._start(pod, scripts.UNPACK, True) as script,
         ):
-            await race(feed(link), script.read())
+            await race(feed(transport), script.read())
         if script.code not in (0, scripts.NOT_NOW):
             raise (Unavailable if script.code > 128 else _PodFault)(script.complaint)
 
@@ -169,12 +169,15 @@ class PodFiles:
 
     async def _store(self, pod: LivePod) -> str:
         """Returns what was left out."""
-        async with self._access.transfers.link("save") as link, self._start(pod, scripts.PACK) as script:
+        async with (
+            self._access.transfers.transport("save") as transport,
+            self._start(pod, scripts.PACK) as script,
+        ):
 
             def read() -> bytes:
                 return script.wait_for(script.read())
 
-            left_out = await in_own_thread(archives.store, read, link, self._attempt, pod.booking)
+            left_out = await in_own_thread(archives.store, read, transport, self._attempt, pod.booking)
         return "; ".join(filter(None, (left_out_text(left_out) if left_out else "", script.complaint)))
 
     async def _run(self, pod: LivePod, text: str) -> None:

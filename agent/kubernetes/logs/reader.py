@@ -9,7 +9,7 @@ from agent.concurrency import wait_for_event
 from agent.kubernetes.api.client import ApiError, Unavailable
 from agent.kubernetes.logs.lines import Piece
 from agent.kubernetes.logs.streams import ContainerInstance, KubeletError, LogStreams
-from agent.logs import Send
+from agent.logs.source import Send
 from dispatcher.model.logs import MAX_CHUNK_BYTES, LogRequest, Output, is_chosen
 
 _MAX_FOLLOWED = 128

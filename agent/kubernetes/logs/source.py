@@ -12,7 +12,7 @@ from agent.kubernetes.cache.pods import LivePod
 from agent.kubernetes.logs.archive import LogArchive
 from agent.kubernetes.logs.reader import LogReader
 from agent.kubernetes.logs.streams import ContainerInstance, KubeletError, LogStreams, instances_by_log
-from agent.logs import LastLines, LogSource, Send
+from agent.logs.source import LastLines, LogSource, Send
 from dispatcher.model.logs import MAX_TAIL_LINES, MAX_TAILS, LogRequest, LogSegment, Tail
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from agent.ending import Ending
 from agent.kubernetes.api.resources import ApiResource
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.states import Outcome, Reason
 
 

@@ -17,7 +17,7 @@ from agent.kubernetes.api.client import METADATA, WHOLE, ApiClient, ApiError
 from agent.kubernetes.api.resources import CONFIG_MAPS
 from agent.kubernetes.records.attempt_record import AttemptRecord, from_json, to_json
 from dispatcher.api.agents import Position
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 from dispatcher.model.errors import Conflict
 
 _Content = TypeVar("_Content")

@@ -70,8 +70,8 @@ def _no_account(owner: str, why: str) -> NoAccount:
 def _read_mapping(file: Path) -> Mapping[str, str]:
     """Returns each owner's account. A key without a kind is a token's name."""
     # These are imported late because they are slow to load, and most agents do not need them.
-    from dispatcher.formats.documents import FileError, read_bytes, read_documents
-    from dispatcher.formats.scalars import is_null
+    from dispatcher.formats.parsing.documents import FileError, read_bytes, read_documents
+    from dispatcher.formats.parsing.scalars import is_null
 
     try:
         status = file.stat()

@@ -17,10 +17,10 @@ from pathlib import Path
 from agent.local.pods.launch import Identity
 from dispatcher.model.files import OUTPUTS_LIMIT
 from dispatcher.transfer.folders import SafeFolder
-from dispatcher.transfer.link import Link
 from dispatcher.transfer.receiving import Receiver
 from dispatcher.transfer.scanning import Scan
 from dispatcher.transfer.sending import Sender
+from dispatcher.transfer.transport import Transport
 
 _SHARED = "/var/tmp"  # Unlike /tmp, it is on a disk and outlasts a reboot.
 
@@ -36,14 +36,17 @@ def inside(path: str) -> Path:
     return Path(path, "work")
 
 
-def fill(path: str, link: Link, attempt: str, pod: str, user: Identity | None) -> None:
+def fill(path: str, transport: Transport, attempt: str, pod: str, user: Identity | None) -> None:
     """Makes the folder, with the job's upload and what the pod of this name saved last."""
     work = inside(path)
     try:
         Path(path).parent.mkdir(mode=0o700, exist_ok=True)
         Path(path).mkdir(mode=0o700)
         work.mkdir(mode=0o700)
-        with closing(Receiver(link, attempt=attempt, pod=pod)) as receiver, SafeFolder(str(work)) as folder:
+        with (
+            closing(Receiver(transport, attempt=attempt, pod=pod)) as receiver,
+            SafeFolder(str(work)) as folder,
+        ):
             folder.write(receiver.index, receiver.content)
         if user:
             for each in (work, *(work / entry.path for entry in receiver.index)):
@@ -57,10 +60,10 @@ def fill(path: str, link: Link, attempt: str, pod: str, user: Identity | None) -
 
 
 def save(
-    path: str, link: Link, attempt: str, pod: str, outputs: Sequence[str], uid: int | None
+    path: str, transport: Transport, attempt: str, pod: str, outputs: Sequence[str], uid: int | None
 ) -> dict[str, str]:
     """Returns what was left out, with the reasons."""
-    with SafeFolder(str(inside(path))) as folder, Sender(link, attempt, pod) as sender:
+    with SafeFolder(str(inside(path))) as folder, Sender(transport, attempt, pod) as sender:
         scan = Scan(folder, owner=uid, keep_times=True)
         scan.add(outputs, OUTPUTS_LIMIT)
         scan.send(sender)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agent.local.records.folder import LOG
-from agent.logs import LastLines
+from agent.logs.source import LastLines
 from dispatcher.model.logs import MAX_CHUNK_BYTES, MAX_TAIL_BYTES, Tail, split_lines
 
 

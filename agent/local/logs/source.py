@@ -13,7 +13,7 @@ from agent.local.attempt import LocalAttempt
 from agent.local.logs import log_files
 from agent.local.records.attempt_record import AttemptRecord
 from agent.local.records.files import RecordFiles
-from agent.logs import LogSource, Send
+from agent.logs.source import LogSource, Send
 from dispatcher.model.logs import (
     MAX_CHUNK_BYTES,
     MAX_KEPT_BYTES,

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from agent.tunnels import TunnelTarget
+from agent.tunnels.source import TunnelTarget
 from dispatcher.api.tunnels import MAX_DATA_BYTES
 from dispatcher.model.errors import Conflict
 from dispatcher.model.tunnels import Command

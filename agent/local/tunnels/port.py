@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 
 from agent.concurrency import in_own_thread
-from agent.tunnels import TunnelTarget
+from agent.tunnels.source import TunnelTarget
 from dispatcher.api.tunnels import MAX_DATA_BYTES
 from dispatcher.model.errors import Conflict
 

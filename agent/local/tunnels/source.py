@@ -14,7 +14,7 @@ from agent.local.records.files import RecordFiles
 from agent.local.records.folder import EXEC_SOCKET, Folder
 from agent.local.tunnels.command import read_message, run_command
 from agent.local.tunnels.port import connect_to_port
-from agent.tunnels import TunnelSource, TunnelTarget
+from agent.tunnels.source import TunnelSource, TunnelTarget
 from dispatcher.model.errors import Conflict
 from dispatcher.model.tunnels import TunnelRequest
 

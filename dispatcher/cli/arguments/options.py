@@ -13,8 +13,8 @@ from dispatcher.cli.arguments.completion import (
     complete_jobs,
     complete_queues,
 )
-from dispatcher.formats.durations import parse_duration
-from dispatcher.formats.times import parse_time, time_text
+from dispatcher.formats.parsing.durations import parse_duration
+from dispatcher.formats.parsing.times import parse_time, time_text
 from dispatcher.model import limits
 from dispatcher.model.errors import Invalid
 

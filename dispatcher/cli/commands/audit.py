@@ -19,7 +19,7 @@ from dispatcher.cli.connection import connect
 from dispatcher.cli.output.job_text import nodes_text, victim_text
 from dispatcher.cli.output.json_output import decision_json
 from dispatcher.cli.output.printing import print_json, say, table, warn
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.decisions import Decision
 from dispatcher.model.wording import amounts_text, joined, share_text
 

@@ -10,7 +10,7 @@ import click
 from dispatcher.api.addresses import DEFAULT_ADDRESS, home, split_address, trusted_file
 from dispatcher.cli.arguments.options import output_option
 from dispatcher.cli.output.printing import print_done, print_json, say, table, time_json
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 
 
 @click.group()

@@ -22,7 +22,7 @@ def export(since: float | None, until: float | None, as_json: bool) -> None:
     Save it to a file, change a weight or add a cluster, and give it to `dispatcher simulate`, which shows
     each queue's waits beside those that were recorded.
     """
-    from dispatcher.formats.writing import WARNING, as_one_value
+    from dispatcher.formats.scenario_writing import WARNING, as_one_value
 
     check_period(since, until)
     text = connect().export(since=since, until=until)

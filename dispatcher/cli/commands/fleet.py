@@ -18,7 +18,7 @@ from dispatcher.cli.output.json_output import cluster_json, flavor_json, queue_j
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, warn
 from dispatcher.cli.output.queue_table import queues_table
 from dispatcher.cli.output.room_text import room_text
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import NotFound
 from dispatcher.model.fleet import ClusterStatus, FlavorStatus

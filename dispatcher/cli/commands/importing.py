@@ -23,10 +23,10 @@ def import_(files: tuple[str, ...], add_up: bool, as_json: bool) -> None:
     A file holds what `kubectl get -o yaml` prints, and `-` is standard input. Each setting that does not
     carry over gets a warning, which says what the effect is.
     """
-    from dispatcher.formats.documents import read_bytes, read_documents
     from dispatcher.formats.fleet_writing import fleet_document, fleet_lines
     from dispatcher.formats.importing.convert import imported_fleet
-    from dispatcher.formats.writing import WARNING
+    from dispatcher.formats.parsing.documents import read_bytes, read_documents
+    from dispatcher.formats.scenario_writing import WARNING
 
     documents = [document for path in files for document in read_documents(read_bytes(path), path)]
     fleet, warnings = imported_fleet(documents, add_up=add_up)

@@ -15,7 +15,7 @@ from dispatcher.cli.connection import connect
 from dispatcher.cli.output.job_text import MOST_ROWS, print_jobs
 from dispatcher.cli.output.printing import say, warn
 from dispatcher.cli.selection import Selection, report_changes, selection_options, selects_jobs
-from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.parsing.durations import parse_duration
 from dispatcher.model.errors import Invalid
 from dispatcher.model.wording import duration_text
 

@@ -22,7 +22,7 @@ from dispatcher.cli.output.job_text import after_text, estimate_text, print_job_
 from dispatcher.cli.output.json_output import details_json, estimate_json
 from dispatcher.cli.output.printing import note, print_json, say, table
 from dispatcher.cli.selection import Selection, selection_options, selects_jobs
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.errors import Refusal
 from dispatcher.model.explanations import Estimate
 from dispatcher.model.notifications import notify_text

@@ -60,7 +60,7 @@ _FLAGS = {
 
 
 def _amount(resource: str, text: str) -> int:
-    from dispatcher.formats.quantities import parse_quantity, warning_about
+    from dispatcher.formats.parsing.quantities import parse_quantity, warning_about
 
     amount = parse_quantity(resource, text)
     warning = warning_about(resource, text)

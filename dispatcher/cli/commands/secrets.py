@@ -10,7 +10,7 @@ import click
 from dispatcher.cli.arguments.options import output_option
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.printing import note, print_done, print_json, print_table, time_json
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.errors import Invalid
 from dispatcher.model.secrets import MAX_SECRET_BYTES, check_secret_name
 

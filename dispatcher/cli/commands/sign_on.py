@@ -10,7 +10,7 @@ from dispatcher.api.views import Identity
 from dispatcher.cli.arguments.options import output_option
 from dispatcher.cli.connection import RETRY_SECONDS, connect
 from dispatcher.cli.output.printing import note, print_done, print_json, say, table, time_json, warn
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 
 
 @click.command()

@@ -39,8 +39,8 @@ if TYPE_CHECKING:
 @output_option
 def simulate(scenario: str, until: float | None, report: Path | None, as_json: bool) -> None:
     """Run a scenario on a virtual clock, with no server."""
-    from dispatcher.formats.documents import FileError, read_bytes
     from dispatcher.formats.fleet_warnings import mismatch_warnings
+    from dispatcher.formats.parsing.documents import FileError, read_bytes
     from dispatcher.formats.scenario import read_scenario
     from dispatcher.simulation.simulator import Simulation
     from dispatcher.simulation.summary import summarise

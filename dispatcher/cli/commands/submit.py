@@ -76,8 +76,8 @@ def submit(
 @output_option
 def inspect(files: tuple[str, ...], as_json: bool) -> None:
     """Check job files offline, and show what each job asks for."""
-    from dispatcher.formats.documents import read_bytes
     from dispatcher.formats.jobs import read_jobs
+    from dispatcher.formats.parsing.documents import read_bytes
 
     specs: list[JobSpec] = []
     for path in files:

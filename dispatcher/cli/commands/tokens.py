@@ -14,7 +14,7 @@ from dispatcher.cli.arguments.options import DURATION, offline_option, output_op
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.json_output import token_json
 from dispatcher.cli.output.printing import note, print_done, print_json, print_table, warn
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.errors import NotFound, Refusal
 
 

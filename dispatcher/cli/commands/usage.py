@@ -11,7 +11,7 @@ import click
 from dispatcher.cli.arguments.options import Parsed, check_period, since_option, until_option
 from dispatcher.cli.connection import connect
 from dispatcher.cli.output.printing import note, print_json, print_table, time_json, warn
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.accounting import LABEL_PREFIX, UsageReport, UsageRow, check_grouping
 from dispatcher.model.resources import CPU, PODS, counts_bytes
 from dispatcher.model.text import printable

@@ -11,7 +11,7 @@ from dispatcher.cli.connection import connect
 from dispatcher.cli.output.job_text import estimate_text
 from dispatcher.cli.output.json_output import explanation_json
 from dispatcher.cli.output.printing import print_json, say, table
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.explanations import Explanation, OtherJob
 from dispatcher.model.states import JobState
 from dispatcher.model.wording import counted, joined

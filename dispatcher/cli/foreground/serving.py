@@ -18,8 +18,8 @@ from dispatcher.cli.foreground.local_agents import LocalAgents
 from dispatcher.cli.foreground.signals import on_stop_signals
 from dispatcher.cli.output.printing import note, print_json, say, table, warn
 from dispatcher.client.files import InvalidFile
-from dispatcher.formats.documents import read_bytes
 from dispatcher.formats.fleet import read_fleet
+from dispatcher.formats.parsing.documents import read_bytes
 from dispatcher.model.errors import Conflict, Invalid
 from dispatcher.model.fleet import Fleet
 from dispatcher.model.sign_on import Registration

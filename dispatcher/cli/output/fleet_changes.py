@@ -22,6 +22,6 @@ def change_json(change: FleetChange) -> dict[str, Any]:
 
 
 def _value(text: str | None) -> Any:
-    from dispatcher.formats.writing import as_one_value
+    from dispatcher.formats.scenario_writing import as_one_value
 
     return text and as_one_value(f"value: {text}")["value"]

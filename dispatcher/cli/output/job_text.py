@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dispatcher.api.views import JobSummary
 from dispatcher.cli.output.json_output import job_json
 from dispatcher.cli.output.printing import note, print_json, print_table
-from dispatcher.formats.times import time_text
+from dispatcher.formats.parsing.times import time_text
 from dispatcher.model.decisions import Victim
 from dispatcher.model.explanations import Estimate
 from dispatcher.model.pipelines import conditions_text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TextIO
 
 from dispatcher.cli.output.printing import before_notes, note
-from dispatcher.formats.log_lines import JoinedLogs
+from dispatcher.formats.logs.joining import JoinedLogs
 from dispatcher.model.logs import LogChunk
 from dispatcher.model.wording import joined
 

@@ -15,7 +15,7 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
-from dispatcher.formats.terminal import Line, Screen
+from dispatcher.formats.logs.terminal import Line, Screen
 
 _USUAL_SIZE = os.terminal_size((80, 24))
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dispatcher.formats.documents import Document
 from dispatcher.formats.importing.kueue import kueue_fleet
 from dispatcher.formats.importing.objects import Names, Objects
 from dispatcher.formats.importing.volcano import volcano_queues
-from dispatcher.formats.scalars import integer
+from dispatcher.formats.parsing.documents import Document
+from dispatcher.formats.parsing.scalars import integer
 from dispatcher.model.checks import check_priority, quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import Fleet, QueueSpec

@@ -11,7 +11,7 @@ from dispatcher.formats.importing.kueue_flavors import Flavors
 from dispatcher.formats.importing.kueue_namespaces import Namespaces
 from dispatcher.formats.importing.kueue_quotas import Quota, Row, confined, read_rows, summed, with_quotas
 from dispatcher.formats.importing.objects import Names, Object, Objects
-from dispatcher.formats.quantities import parse_number
+from dispatcher.formats.parsing.quantities import parse_number
 from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.fleet import FlavorQuota, Fleet, QueueSpec
 from dispatcher.model.limits import MAX_QUEUE_LEVELS, MAX_WEIGHT, MIN_WEIGHT

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from dispatcher.formats.importing.objects import Object, Objects
-from dispatcher.formats.raw import Field
-from dispatcher.formats.scalars import choice
+from dispatcher.formats.parsing.raw import Field
+from dispatcher.formats.parsing.scalars import choice
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.nodes import Operator
 

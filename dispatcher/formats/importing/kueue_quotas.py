@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from dispatcher.formats.importing.kueue_flavors import ANY_NODE, Flavors
 from dispatcher.formats.importing.objects import Object
-from dispatcher.formats.quantities import parse_limit
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.quantities import parse_limit
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.fleet import FlavorQuota, QueueSpec
 from dispatcher.model.resources import MAX_AMOUNT, Resources
 

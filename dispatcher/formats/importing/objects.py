@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dispatcher.formats.documents import Document, is_manifest
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.queues import VOLCANO_GROUPS
-from dispatcher.formats.raw import Field, json_text, parse_json
-from dispatcher.formats.scalars import suggestion
+from dispatcher.formats.parsing.documents import Document, is_manifest
+from dispatcher.formats.parsing.raw import Field, json_text, parse_json
+from dispatcher.formats.parsing.scalars import suggestion
 from dispatcher.model.checks import check_long_name
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_NAME_BYTES

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from dispatcher.formats.importing.objects import Names, Object, Objects
 from dispatcher.formats.manifests.queues import VOLCANO_ROOT
+from dispatcher.formats.parsing.quantities import parse_limit
+from dispatcher.formats.parsing.raw import Field
+from dispatcher.formats.parsing.scalars import number
 from dispatcher.formats.pods import amounts
-from dispatcher.formats.quantities import parse_limit
-from dispatcher.formats.raw import Field
-from dispatcher.formats.scalars import number
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.limits import MAX_QUEUE_LEVELS

@@ -11,7 +11,7 @@ from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.members import Member, read_member
 from dispatcher.formats.manifests.options import PREFIX, QUEUE_LABELS
 from dispatcher.formats.manifests.workloads import read_workload
-from dispatcher.formats.raw import Field, Json
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.model.adoption import Origin
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid

@@ -11,7 +11,7 @@ from dispatcher.formats.devices import Devices, ReportedClaims
 from dispatcher.formats.manifests.composition import Composition
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.needs import shared_claims, template_needs, with_volumes
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.specs import PodSet
 

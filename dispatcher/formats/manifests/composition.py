@@ -19,7 +19,7 @@ from dispatcher.formats.manifests.runtimes import apply_runtimes, is_runtime
 from dispatcher.formats.manifests.slots import discovered
 from dispatcher.formats.manifests.unknown_kinds import not_a_job, says_no_pods
 from dispatcher.formats.manifests.wrappers import is_wrapper, is_wrapper_kind, unwrapped
-from dispatcher.formats.raw import Field, parse_json
+from dispatcher.formats.parsing.raw import Field, parse_json
 from dispatcher.model.errors import Invalid
 from dispatcher.model.limits import MAX_ENTRIES
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.names import check_name
 from dispatcher.formats.manifests.plan import PlainObject
+from dispatcher.formats.parsing.raw import Field, Json, mappings_in
 from dispatcher.formats.pods import containers
-from dispatcher.formats.raw import Field, Json, mappings_in
 from dispatcher.formats.sweeps import add_variables
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid

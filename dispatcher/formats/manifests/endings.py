@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from dispatcher.formats.raw import Json
+from dispatcher.formats.parsing.raw import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dispatcher.formats.manifests.members import Member
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.wording import counted
 

@@ -9,7 +9,7 @@ from dispatcher.formats.manifests import endings, slots
 from dispatcher.formats.manifests.endings import EndingReader
 from dispatcher.formats.manifests.operators import pytorch, spark, trainer
 from dispatcher.formats.manifests.slots import Slot
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.errors import Invalid
 
 RULES = 1  # The number of today's rules for reading manifests. See `JobSpec.manifest_rules`.

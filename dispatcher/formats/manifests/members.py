@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from dispatcher.formats.manifests.kinds import RULES, Kind, find_kind
 from dispatcher.formats.manifests.slots import Slot
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import Resources

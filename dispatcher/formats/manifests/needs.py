@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from dispatcher.formats.manifests.members import Member
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.formats.pods import containers
-from dispatcher.formats.raw import Field
 from dispatcher.model.specs import PodSet
 
 _CLAIM, _SECRET, _CONFIG_MAP = "PersistentVolumeClaim", "Secret", "ConfigMap"

@@ -7,13 +7,13 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dispatcher.formats import scalars
-from dispatcher.formats.documents import FileError, read_documents
-from dispatcher.formats.durations import parse_duration
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.topology import EXCLUSIVE, PREFERRED, REQUIRED, Place
 from dispatcher.formats.manifests.wrappers import is_wrapper
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.documents import FileError, read_documents
+from dispatcher.formats.parsing.durations import parse_duration
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.formats.sweeps import read_matrix
 from dispatcher.model.errors import Invalid
 from dispatcher.model.job_checks import check_job

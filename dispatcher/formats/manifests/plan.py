@@ -13,8 +13,8 @@ from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.operators import trainer
 from dispatcher.formats.manifests.options import PREFIX, is_queueing_mark
 from dispatcher.formats.manifests.runtimes import is_train_job
+from dispatcher.formats.parsing.raw import Field, Json, parse_json
 from dispatcher.formats.pods import pod_request
-from dispatcher.formats.raw import Field, Json, parse_json
 from dispatcher.model.resources import CONTAINER_RESOURCES, CPU, NOTHING, Resources
 from dispatcher.model.specs import JobSpec, PodSet
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.members import Member
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec

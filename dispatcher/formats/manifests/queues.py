@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dispatcher.formats.manifests.kinds import group_of
+from dispatcher.formats.parsing.quantities import parse_limit
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.formats.pods import amounts
-from dispatcher.formats.quantities import parse_limit
-from dispatcher.formats.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec
 from dispatcher.model.fleet_checks import check_queue

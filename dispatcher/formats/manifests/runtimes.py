@@ -11,8 +11,8 @@ from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.needs import existing_object
 from dispatcher.formats.manifests.operators import trainer
-from dispatcher.formats.raw import Json
-from dispatcher.formats.scalars import suggestion
+from dispatcher.formats.parsing.raw import Json
+from dispatcher.formats.parsing.scalars import suggestion
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.job_checks import check_job_text

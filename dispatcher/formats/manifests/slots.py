@@ -6,8 +6,8 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.formats.pods import read_template
-from dispatcher.formats.raw import Field, Json
 from dispatcher.model.resources import CPU, MEMORY, NOTHING, Resources
 
 _SUBMITTER_REQUESTS = Resources({CPU: 500, MEMORY: 200 * 2**20})

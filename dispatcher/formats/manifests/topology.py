@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dispatcher.formats import scalars
 from dispatcher.formats.manifests.demand import Demand
 from dispatcher.formats.manifests.slots import Slot
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.job_checks import check_job
 from dispatcher.model.specs import JobSpec, PodSet

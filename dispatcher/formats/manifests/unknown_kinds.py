@@ -7,7 +7,7 @@ from dispatcher.formats.manifests.members import Member
 from dispatcher.formats.manifests.operators.trainer import CLUSTER_RUNTIME
 from dispatcher.formats.manifests.options import MAKES_PODS
 from dispatcher.formats.manifests.slots import discovered
-from dispatcher.formats.scalars import field_name
+from dispatcher.formats.parsing.scalars import field_name
 from dispatcher.model.errors import Invalid
 
 _ON_A_SCHEDULE = (

@@ -9,8 +9,8 @@ from dispatcher.formats.manifests.kinds import group_of
 from dispatcher.formats.manifests.members import Member, read_member
 from dispatcher.formats.manifests.runtimes import is_runtime
 from dispatcher.formats.manifests.slots import Slot, discovered
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.formats.pods import requested
-from dispatcher.formats.raw import Field
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import Resources
 

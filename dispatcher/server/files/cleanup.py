@@ -9,9 +9,9 @@ from functools import partial
 from typing import NoReturn
 
 from dispatcher.model.errors import Refusal
+from dispatcher.server.files.locks import InUse
 from dispatcher.server.files.store import FileStore, from_key
 from dispatcher.server.files.uploads import Uploads
-from dispatcher.server.files.usage import InUse
 from dispatcher.store.queries.files import delete_job_files, owners_of_unused_uploads, pruned_job_files
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class FileCleaner:
         """What is in use is left for the next time."""
         store, sent_before = self._store, self._leader.clock.now() - self._keep_unused
         abandoned = (
-            folder.rpartition("/") for folder in store.usage.forget_abandoned(self._transfer_patience)
+            folder.rpartition("/") for folder in store.locks.forget_abandoned(self._transfer_patience)
         )
         # Unless the retention is short, what they have sent is left for another try until the next listing.
         owners = [from_key(key) for parent, _, key in abandoned if parent == store.folder("uploads")]
@@ -69,7 +69,7 @@ class FileCleaner:
     async def _free_pruned_jobs(self) -> int:
         store, freed = self._store, []
         for job in await self._leader.storage.read(pruned_job_files, _JOBS_IN_BATCH):
-            with suppress(InUse), store.usage.while_unused(folder := store.folder("jobs", job)) as delete:
+            with suppress(InUse), store.locks.while_unused(folder := store.folder("jobs", job)) as delete:
                 await delete(partial(store.run, store.objects.delete_folder, folder))
                 freed.append(job)
         if freed:

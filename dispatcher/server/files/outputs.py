@@ -7,8 +7,8 @@ from contextlib import suppress
 from dispatcher.model.errors import Refusal
 from dispatcher.model.files import FileEntry
 from dispatcher.model.logs import natural_order
+from dispatcher.server.files.locks import InUse
 from dispatcher.server.files.store import FileStore, as_key, from_key
-from dispatcher.server.files.usage import InUse
 
 
 class Outputs:

@@ -29,8 +29,8 @@ from dispatcher.api.files import index_from_proto
 from dispatcher.api.v1 import files_pb2 as pb
 from dispatcher.model.errors import Conflict, Invalid, NotFound
 from dispatcher.model.files import BLOCK_BYTES, FileEntry, Index, digest_of
+from dispatcher.server.files.locks import FolderLocks
 from dispatcher.server.files.objects import FolderStore, ObjectStore
-from dispatcher.server.files.usage import Usage
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.runtime.config import ServerConfig
 from dispatcher.store.queries.files import add_job_files, has_job_files
@@ -80,7 +80,7 @@ class FileStore:
     def __init__(self, leader: Leader, objects: ObjectStore) -> None:
         self.leader = leader
         self.objects = objects
-        self.usage = Usage()
+        self.locks = FolderLocks()
         self._threads = ThreadPoolExecutor(_THREADS, "files")
 
     def close(self) -> None:
@@ -109,7 +109,7 @@ class FileStore:
     @asynccontextmanager
     async def adding_to_job(self, job: str) -> AsyncIterator[None]:
         """Surrounds each write below a job's folder, so that none outlasts the job."""
-        async with self.usage.using(self.folder("jobs", job)):
+        async with self.locks.using(self.folder("jobs", job)):
             if not await self.leader.storage.read(has_job_files, job):
                 await self.leader.write(partial(add_job_files, job=job))
             yield
@@ -173,7 +173,7 @@ class FileStore:
             ]
 
         epoch = self.leader.storage.epoch
-        with self.usage.while_unused(folder) as delete:
+        with self.locks.while_unused(folder) as delete:
             keys = await self.run(unused, await kept())
             for first in range(0, len(keys), _DELETED_AT_ONCE):
                 if not self.leader.ready or self.leader.storage.epoch != epoch:

@@ -14,7 +14,7 @@ from dispatcher.server.auth.access import Caller
 from dispatcher.server.files.store import FileStore, as_key
 from dispatcher.store.queries.files import add_upload, delete_unused_uploads, upload_owners, uploads_of
 
-_SUBMISSIONS = "submissions"  # In `Usage`, this stands for the rows of all uploads.
+_SUBMISSIONS = "submissions"  # In `FolderLocks`, this stands for the rows of all uploads.
 
 
 class Uploads:
@@ -51,7 +51,7 @@ class Uploads:
         if not (wanted := list({spec.upload for spec in specs if spec.upload})):
             yield
             return
-        async with self._store.usage.using(_SUBMISSIONS):
+        async with self._store.locks.using(_SUBMISSIONS):
             owners = await self._leader.storage.read(upload_owners, wanted)
             for index, spec in enumerate(specs):
                 if spec.upload and not is_upload_id(spec.upload):
@@ -67,7 +67,7 @@ class Uploads:
         """Deletes the owner's uploads that no job uses, and what broken transfers left. May raise `InUse`."""
 
         async def kept() -> set[str]:
-            with self._store.usage.while_unused(_SUBMISSIONS) as delete:
+            with self._store.locks.while_unused(_SUBMISSIONS) as delete:
                 change = partial(delete_unused_uploads, owner=owner, sent_before=sent_before)
                 await delete(partial(self._leader.write, change))
             ids = await self._leader.storage.read(uploads_of, owner)

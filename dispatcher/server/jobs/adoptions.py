@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from dispatcher.api.errors import Forbidden
 from dispatcher.formats.manifests.adopted import adopted_spec, origin_of, queue_label
-from dispatcher.formats.raw import parse_json
+from dispatcher.formats.parsing.raw import parse_json
 from dispatcher.model.adoption import AdoptedJob, Origin
 from dispatcher.model.aliases import adopting_queues
 from dispatcher.model.changes import Changes

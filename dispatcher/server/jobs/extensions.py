@@ -14,7 +14,7 @@ from dispatcher.api.v1 import jobs_pb2 as pb
 from dispatcher.api.values import read_duration
 from dispatcher.api.views import JobResult
 from dispatcher.formats.manifests.plan import native_template, plan
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from dispatcher.model.checks import check_duration, check_text
 from dispatcher.model.errors import Conflict
 from dispatcher.model.specs import Backend, JobSpec

@@ -66,7 +66,7 @@ class FileService(FileServiceServicer):
                 await self._store.put_index(folder, str(attempt.number), index)
             else:
                 upload = await self._uploads.add(current_caller().owner, index)
-            self._store.usage.end_transfer(folder, request.transfer.attempt or request.transfer.id)
+            self._store.locks.end_transfer(folder, request.transfer.attempt or request.transfer.id)
         if attempt:
             await self._outputs.free_earlier(folder)
         return pb.PutIndexResponse(upload=upload)
@@ -84,7 +84,7 @@ class FileService(FileServiceServicer):
         folder = self._outputs.folder(
             attempt.job if attempt else await self._own_job(request.job), request.pod
         )
-        async with self._store.usage.using(folder):
+        async with self._store.locks.using(folder):
             saved_by, outputs = await self._outputs.latest(folder)
             index, folder_of = await self._with_upload(attempt, folder, outputs if saved_by else None)
             yield pb.ReadFilesResponse(index=await self._store.run(index_to_proto, index), saved_by=saved_by)
@@ -107,7 +107,7 @@ class FileService(FileServiceServicer):
         _check_name("transfer.id", transfer.id)
         if not transfer.attempt:
             current_caller().check_may_upload()
-            async with self._store.usage.using(
+            async with self._store.locks.using(
                 folder := self._uploads.folder(current_caller().owner), transfer.id
             ):
                 yield folder, None
@@ -116,7 +116,7 @@ class FileService(FileServiceServicer):
         attempt = await self._live_attempt(transfer.attempt)
         folder = self._outputs.folder(attempt.job, transfer.pod)
         # An agent that tries again goes on with the same save, whatever id it gives.
-        async with self._store.adding_to_job(attempt.job), self._store.usage.using(folder, transfer.attempt):
+        async with self._store.adding_to_job(attempt.job), self._store.locks.using(folder, transfer.attempt):
             yield folder, attempt
 
     async def _with_upload(

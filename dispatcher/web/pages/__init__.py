@@ -1,1 +1,1 @@
-"""The dashboard's pages. Each file gathers the values that its template shows."""
+"""The dashboard's pages, and signing in to them. Each file gathers the values that its template shows."""

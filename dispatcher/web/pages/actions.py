@@ -16,10 +16,10 @@ from dispatcher.api.views import JobSummary
 from dispatcher.model.states import JobState, Reason
 from dispatcher.server.rpc.calls import call_as
 from dispatcher.store.queries.reruns import earlier_jobs
+from dispatcher.web.auth.sessions import check_may_act
 from dispatcher.web.middleware import Page, authorize_viewer
 from dispatcher.web.page_context import PageContext
 from dispatcher.web.rendering import redirect
-from dispatcher.web.sessions import check_may_act
 
 
 class Action(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from aiohttp import web
 
-from dispatcher.formats.times import parse_time
+from dispatcher.formats.parsing.times import parse_time
 from dispatcher.model.decisions import Decision, DecisionKind
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.server.jobs.selections import find_job, queues_under

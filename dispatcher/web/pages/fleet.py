@@ -14,9 +14,9 @@ from dispatcher.model.fleet import ClusterStatus
 from dispatcher.server.explain.hardware import flavor_statuses
 from dispatcher.server.leader.restore_guard import doubts_by_cluster
 from dispatcher.server.leader.state import LeaderState
-from dispatcher.web.ordering import natural_order, shown_resources
+from dispatcher.web.display.ordering import natural_order, shown_resources
+from dispatcher.web.display.room import left_out, node_map, rooms_of
 from dispatcher.web.page_context import PageContext
-from dispatcher.web.room import left_out, node_map, rooms_of
 
 _CLUSTERS = 48
 _NODES = 50

@@ -14,15 +14,15 @@ from aiohttp import hdrs, web
 from markupsafe import Markup
 
 from dispatcher.api.errors import LimitReached
-from dispatcher.formats.log_lines import JoinedLogs
+from dispatcher.formats.logs.joining import JoinedLogs
 from dispatcher.model.errors import Conflict, Refusal
 from dispatcher.model.jobs import Attempt, Pod
 from dispatcher.model.logs import LogChunk, LogQuery, natural_order
 from dispatcher.model.text import printable
 from dispatcher.server.jobs.selections import find_job
 from dispatcher.store.queries.jobs import job_details
-from dispatcher.web.advice import for_page
-from dispatcher.web.log_view import LogEnd, markup_of
+from dispatcher.web.display.advice import for_page
+from dispatcher.web.display.log_view import LogEnd, markup_of
 from dispatcher.web.page_context import PageContext
 
 PODS_IN_PAGE = 16

@@ -9,11 +9,11 @@ from aiohttp import web
 
 from dispatcher.model.fleet import QueueStatus, UserShare
 from dispatcher.model.resources import CPU
-from dispatcher.web.charts import chart_of
-from dispatcher.web.ordering import natural_order, shown_resources
+from dispatcher.web.display.charts import chart_of
+from dispatcher.web.display.ordering import natural_order, shown_resources
+from dispatcher.web.display.room import left_out
 from dispatcher.web.page_context import QUEUE_HISTORY, PageContext
 from dispatcher.web.queue_history import SPANS
-from dispatcher.web.room import left_out
 
 _PAGE_SIZE = 50
 _USERS = 20  # for each queue

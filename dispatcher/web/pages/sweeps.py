@@ -8,8 +8,8 @@ from dispatcher.model.specs import JobSpec
 from dispatcher.model.states import JobState
 from dispatcher.server.jobs.sweeps import summarize_sweep
 from dispatcher.store.queries.pipelines import pipeline_around
+from dispatcher.web.display.pipeline_drawing import draw
 from dispatcher.web.page_context import PageContext
-from dispatcher.web.pipeline_drawing import draw
 
 _PAGE_SIZE = 100
 _STATES = {state.lower(): state for state in JobState}

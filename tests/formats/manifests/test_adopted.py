@@ -9,7 +9,7 @@ from agent.kubernetes.adoption import holds, statuses
 from dispatcher.formats.manifests.adopted import adopted_spec, origin_of
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.manifests.plan import plan
-from dispatcher.formats.raw import Field
+from dispatcher.formats.parsing.raw import Field
 from tests.support.manifests import EXAMPLES, prepared, spark_application
 
 KINDS = {**EXAMPLES, ("sparkoperator.k8s.io", "SparkApplication"): spark_application()}

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.plan import plan
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.formats.submission import prepare
 from dispatcher.model.errors import Invalid
 from dispatcher.model.fleet import QueueSpec, Settings

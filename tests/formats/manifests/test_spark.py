@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.plan import plan
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.model.errors import Invalid
 from tests.support.manifests import batch_job, prepared, read, spark_application, spec_of
 

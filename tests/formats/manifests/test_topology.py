@@ -1,7 +1,7 @@
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.manifests.plan import plan
+from dispatcher.formats.parsing.documents import FileError
 from tests.support.manifests import batch_job, manifest, prepared, read, spec_of, template
 
 EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "pool"}}

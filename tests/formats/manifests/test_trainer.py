@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.manifests.plan import plan
 from dispatcher.formats.manifests.runtimes import runtime_offers
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.model.errors import Invalid
 from tests.support.manifests import (
     prepared,

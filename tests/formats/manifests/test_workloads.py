@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from dispatcher.formats.documents import FileError
 from dispatcher.formats.jobs import read_jobs
 from dispatcher.formats.manifests.kinds import KINDS
+from dispatcher.formats.parsing.documents import FileError
 from dispatcher.model.specs import Backend
 from tests.support.manifests import (
     EXAMPLES,

@@ -2,8 +2,8 @@
 
 from itertools import count
 
+from dispatcher.formats.parsing.quantities import parse_quantity
 from dispatcher.formats.pods import pod_request
-from dispatcher.formats.quantities import parse_quantity
 
 EXPENDABLE_BELOW = -10  # Cluster Autoscaler's --expendable-pods-priority-cutoff
 HOSTNAME = "kubernetes.io/hostname"

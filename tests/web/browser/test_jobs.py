@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from dispatcher.client import Scope
 from dispatcher.store.queries.tokens import Token, digest_of
-from dispatcher.web.tickets import make_ticket
+from dispatcher.web.auth.tickets import make_ticket
 from tests.support.browser import hurry, sign_in, sign_in_with
 from tests.support.live import GATED, PATIENCE, LiveService, cluster, wait_for
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dispatcher.formats import scalars
 from dispatcher.formats.manifests.slots import Slot
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.quantities import parse_quantity
+from dispatcher.formats.parsing.raw import Field, Json
 from dispatcher.formats.pods import requested
-from dispatcher.formats.quantities import parse_quantity
-from dispatcher.formats.raw import Field, Json
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import CPU, MEMORY

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from dispatcher.formats.manifests.slots import Slot
+from dispatcher.formats.parsing.raw import Field, Json
+from dispatcher.formats.parsing.scalars import suggestion
 from dispatcher.formats.pods import read_template, requested
-from dispatcher.formats.raw import Field, Json
-from dispatcher.formats.scalars import suggestion
 from dispatcher.model.checks import quoted
 from dispatcher.model.job_checks import check_job_text
 

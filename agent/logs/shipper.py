@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from agent.concurrency import in_own_thread, race
-from agent.logs import LogSource
+from agent.logs.source import LogSource
 from agent.transfers import Transfers
 from dispatcher.api.agent_logs import output_to_proto, request_from_proto, tails_to_proto
 from dispatcher.api.connection import Endpoint
@@ -72,8 +72,8 @@ class LogShipper:
             if self._agent.node:  # An elastic gang may have had a pod of this name on another machine too.
                 segment = replace(segment, pod=f"{segment.pod}/{self._agent.node}")
             request = PutLogSegmentRequest(attempt=attempt, segment=LOG_SEGMENTS.to_proto(segment))
-            async with self._transfers.link("logs") as link:
-                await in_own_thread(link.call, "PutLogSegment", request)
+            async with self._transfers.transport("logs") as transport:
+                await in_own_thread(transport.call, "PutLogSegment", request)
 
         async with self._whole_limit:
             async for segment in self._source.segments(attempt):

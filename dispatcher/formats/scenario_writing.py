@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from dispatcher.formats.scalars import Bare, is_null
-from dispatcher.formats.yaml_events import read_yaml
+from dispatcher.formats.parsing.scalars import Bare, is_null
+from dispatcher.formats.parsing.yaml_events import read_yaml
 from dispatcher.model.fleet import ClusterSpec, QueueSpec
 from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, Node, Requirement, Toleration
 from dispatcher.model.notation import PLAIN, Entry, quantities, record_entry, without_empty, written

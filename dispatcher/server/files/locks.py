@@ -1,4 +1,4 @@
-"""Keeps deletions apart from the calls that use the same files. Only the leader serves, so memory will do."""
+"""Keeps deletions apart from calls that use the same files. Only the leader serves, so no lock is stored."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Use:
     deleting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Usage:
+class FolderLocks:
     def __init__(self) -> None:
         self._uses: dict[str, _Use] = {}
 

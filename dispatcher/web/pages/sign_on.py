@@ -11,11 +11,11 @@ from dispatcher.model.errors import Refusal
 from dispatcher.model.sign_on import Person
 from dispatcher.oidc.provider import Challenge
 from dispatcher.server.auth.sign_on import SignOn
+from dispatcher.web.auth.person_tickets import make_person_ticket, seal, unseal
+from dispatcher.web.auth.sessions import SERVER, cookie_name, is_https, set_cookie, start_session
 from dispatcher.web.middleware import authorize_viewer, sign_in_page, status_of
-from dispatcher.web.person_tickets import make_person_ticket, seal, unseal
+from dispatcher.web.pages.sign_in import own_page
 from dispatcher.web.rendering import redirect
-from dispatcher.web.sessions import SERVER, cookie_name, is_https, set_cookie, start_session
-from dispatcher.web.sign_in import own_page
 
 _CALLBACK = "/sign-on/callback"
 _PATIENCE_SECONDS = 900

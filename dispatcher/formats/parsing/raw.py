@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from dispatcher.formats import scalars
-from dispatcher.formats.scalars import BOOLEANS, Bare, Null, described, field_name
-from dispatcher.formats.yaml_events import TOO_DEEP
+from dispatcher.formats.parsing import scalars
+from dispatcher.formats.parsing.scalars import BOOLEANS, Bare, Null, described, field_name
+from dispatcher.formats.parsing.yaml_events import TOO_DEEP
 from dispatcher.model.checks import check_text
 from dispatcher.model.errors import Invalid
 from dispatcher.model.job_checks import check_job_text

@@ -14,7 +14,7 @@ from dispatcher.model.exclusive import is_exclusive
 from dispatcher.model.fleet import ClusterStatus
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.placement.node_table import NodeRoom
-from dispatcher.web.ordering import shown_resources
+from dispatcher.web.display.ordering import shown_resources
 
 _PITCH = 10  # the distance between squares, in SVG units
 _LOADS = (0, 0.3, 0.6, 0.9)  # a square is one shade darker for each of these that its load exceeds

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dispatcher.formats.scalars import Bare, is_null
-from dispatcher.formats.yaml_events import TOO_DEEP, Malformed, line_of, read_yaml, repeated
+from dispatcher.formats.parsing.scalars import Bare, is_null
+from dispatcher.formats.parsing.yaml_events import TOO_DEEP, Malformed, line_of, read_yaml, repeated
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.limits import MAX_FILE_BYTES, MAX_NESTING
 from dispatcher.model.text import printable

@@ -16,7 +16,7 @@ _METHODS = files_pb2.DESCRIPTOR.services_by_name["FileService"].methods_by_name
 _CALL_SECONDS = 900  # A block takes this long at about 15 KB/s. Keepalive pings notice a dead dispatcher.
 
 
-class Link(ABC):
+class Transport(ABC):
     """Threads may share one."""
 
     @abstractmethod

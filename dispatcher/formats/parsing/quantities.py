@@ -7,7 +7,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-from dispatcher.formats.scalars import described
+from dispatcher.formats.parsing.scalars import described
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 from dispatcher.model.resources import CPU, GPU, MAX_AMOUNT, MEMORY, counts_bytes, format_amount

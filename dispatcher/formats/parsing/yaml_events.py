@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from dispatcher.formats.scalars import Bare, Null
+from dispatcher.formats.parsing.scalars import Bare, Null
 from dispatcher.model.checks import quoted
 from dispatcher.model.limits import MAX_ALIAS_FACTOR, MAX_ALIASED_VALUES, MAX_NESTING
 from dispatcher.model.text import printable

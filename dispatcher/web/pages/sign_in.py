@@ -11,11 +11,11 @@ from dispatcher.api.errors import Forbidden, Unauthenticated
 from dispatcher.server import Server
 from dispatcher.server.auth import tokens
 from dispatcher.store.queries.tokens import Token
+from dispatcher.web.auth.passes import Passes
+from dispatcher.web.auth.sessions import PASSES, SERVER, SESSION_SECONDS, end_session, own_form, start_session
+from dispatcher.web.auth.tickets import EXPIRED, make_ticket, read_ticket
 from dispatcher.web.middleware import authorize_viewer, sign_in_page, status_of
-from dispatcher.web.passes import Passes
 from dispatcher.web.rendering import redirect
-from dispatcher.web.sessions import PASSES, SERVER, SESSION_SECONDS, end_session, own_form, start_session
-from dispatcher.web.tickets import EXPIRED, make_ticket, read_ticket
 
 _LINK_SECONDS = 86_400
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads `//` and `/\` as the start of a host

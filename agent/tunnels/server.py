@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from agent.concurrency import race
-from agent.tunnels import TunnelSource, TunnelTarget
+from agent.tunnels.source import TunnelSource, TunnelTarget
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.tunnels import REQUESTS, Tunnel
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame, WatchTunnelRequestsRequest

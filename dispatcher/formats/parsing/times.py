@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import product
 
-from dispatcher.formats.durations import parse_duration
+from dispatcher.formats.parsing.durations import parse_duration
 from dispatcher.model.checks import quoted
 from dispatcher.model.errors import Invalid
 

@@ -16,9 +16,9 @@ from dispatcher.api.errors import Forbidden, Unauthenticated
 from dispatcher.model.sign_on import Person
 from dispatcher.server import Server
 from dispatcher.server.auth.access import Credential
-from dispatcher.web.passes import Pass, Passes
-from dispatcher.web.person_tickets import is_person_ticket, read_person_ticket
-from dispatcher.web.tickets import read_ticket
+from dispatcher.web.auth.passes import Pass, Passes
+from dispatcher.web.auth.person_tickets import is_person_ticket, read_person_ticket
+from dispatcher.web.auth.tickets import read_ticket
 
 SERVER = web.AppKey("server", Server)
 PASSES = web.AppKey("passes", Passes)

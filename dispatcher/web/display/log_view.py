@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from rich.color import ColorSystem
 from rich.style import Style
 
-from dispatcher.formats.terminal import Line, Screen
+from dispatcher.formats.logs.terminal import Line, Screen
 from dispatcher.model.logs import split_lines
 
 _REDRAWN_BYTES = 4096  # Of a line that is drawn over and over, about this much of the end is read.

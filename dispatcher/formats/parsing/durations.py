@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
-from dispatcher.formats.scalars import described
+from dispatcher.formats.parsing.scalars import described
 from dispatcher.model.checks import check_duration
 from dispatcher.model.errors import Invalid
 

@@ -1,0 +1,1 @@
+"""Pods' output: what a backend provides, and how that reaches the dispatcher."""

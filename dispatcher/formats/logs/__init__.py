@@ -1,0 +1,1 @@
+"""Pods' output, as a terminal, a page or a file shows it."""
