@@ -70,6 +70,16 @@ class SafeFolder:
                         os.unlink(draft, dir_fd=folder)
                     raise
 
+    def sync(self, index: Iterable[FileEntry]) -> None:
+        """Returns once the folder and these entries of it are on disk."""
+        for path in (".", *(entry.path for entry in index if not entry.link)):
+            with self._within(path) as (folder, name):
+                descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
     @contextmanager
     def _within(self, path: str) -> Iterator[tuple[int, str]]:
         """Gives the descriptor of the folder that holds the path, and its name there."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dispatcher.model import limits
-from dispatcher.model.files import FileEntry, SizeLimit, check_sizes, inner_link, path_problem
+from dispatcher.model.files import FileEntry, SizeLimit, check_sizes, inner_link, is_within, path_problem
 from dispatcher.transfer.folders import SafeFolder
 from dispatcher.transfer.sending import Sender
 
@@ -27,13 +27,15 @@ class Scan:
     left_out: dict[str, str] = field(default_factory=dict)  # Why each of these paths cannot be sent.
 
     def add(self, paths: Iterable[str], limit: SizeLimit) -> None:
-        """Adds those of the paths that exist, with all that is in them. Raises `Invalid` past a limit."""
+        """Adds the paths, with all that is in them. Raises `Invalid` past a limit."""
         for path in paths:
             parts = path.split("/")
             if path == ".":
                 self._add_children("")
             elif all(self._add_one("/".join(parts[: n + 1])) for n in range(len(parts))):
                 self._add_children(path)
+            elif path not in self.entries and not any(is_within(path, each) for each in self.left_out):
+                self.left_out[path] = "does not exist"
         check_sizes({path: entry.size for path, entry in self.entries.items()}, limit)
 
     def send(self, sender: Sender) -> str:

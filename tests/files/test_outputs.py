@@ -76,6 +76,7 @@ async def test_outputs_are_saved_after_a_failure(fleet, ending, options, reason)
     await fleet.agent()
     job = await fleet.run(script_job(f"echo so far > out; {ending}", outputs=["out", "absent"], **options))
     assert (job.reason, await fleet.downloaded(job)) == (reason, {"out": "so far\n"})
+    assert "'absent' does not exist" in job.attempts[0].pods[0].message
 
 
 async def test_a_download_names_the_pods_that_have_saved_nothing(fleet, tmp_path):

@@ -55,9 +55,9 @@ def test_a_failed_job_of_another_user_saves_all_that_stays_within_its_folder(fle
     document["metadata"]["annotations"] = {f"multicluster-dispatcher/{k}": str(v) for k, v in options.items()}
     job = fleet.submit(document)
     [attempt] = fleet.wait_until(job, "Failed", "PodFailed").attempts
-    assert (
-        "'out/host' is a link that leads out of the folder; door/hostname is behind a link"
-        in attempt.pods[0].message
+    assert attempt.pods[0].message.endswith(
+        "'out/host' is a link that leads out of the folder; "
+        "'absent' does not exist; door/hostname is behind a link"
     )
     assert downloaded(fleet, job, tmp_path / "saved") == {
         **dict.fromkeys(("out/old", "out/twin"), "old\nchanged\n"),

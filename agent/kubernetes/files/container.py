@@ -64,7 +64,7 @@ cd {WORK} || exit; set -f; IFS='
 '
 for path in $OUTPUTS; do
     parent=`dirname "./$path"`
-    [ -e "./$path" ] || [ -L "./$path" ] || continue
+    [ -e "./$path" ] || [ -L "./$path" ] || {{ echo "'$path' does not exist" >&2; continue; }}
     if [ "`cd -P "$parent" && pwd`" = "{WORK}${{parent#.}}" ]; then set -- "$@" "./$path"
     else echo "$path is behind a link" >&2; fi
 done

@@ -216,7 +216,7 @@ class _Script:
 
     @property
     def complaint(self) -> str:
-        return " ".join(self._errors.decode(errors="replace").split())
+        return "; ".join(self._errors.decode(errors="replace").strip().splitlines())
 
     async def read(self, enough: int = _MESSAGE_BYTES) -> bytes:
         """Returns the output once there is that much, or the script has exited."""

@@ -48,6 +48,8 @@ def fill(path: str, transport: Transport, attempt: str, pod: str, user: Identity
             SafeFolder(str(work)) as folder,
         ):
             folder.write(receiver.index, receiver.content)
+            if receiver.saved_by:  # Otherwise a power cut could truncate a checkpoint, which is then saved.
+                folder.sync(receiver.index)
         if user:
             for each in (work, *(work / entry.path for entry in receiver.index)):
                 os.chown(each, user["uid"], user["gid"], follow_symlinks=False)
