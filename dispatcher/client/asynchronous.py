@@ -6,14 +6,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.tunnels import write_frame
 from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, submitting, transfers
+from dispatcher.client import applying, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import access_calls, fleet_calls, history_calls, job_calls
 from dispatcher.client.calls.base import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
@@ -34,6 +34,9 @@ from dispatcher.model.logs import LogChunk
 from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary
+
+if TYPE_CHECKING:  # Most commands move no files, so that code is loaded only when it is used.
+    from dispatcher.client.transfers import ClientTransport
 
 
 class AsyncClient:
@@ -72,12 +75,16 @@ class AsyncClient:
         return await self._send(call)
 
     async def upload(self, directory: FilePath) -> str:
+        from dispatcher.client.transfers import upload
+
         with self._transport() as transport:
-            return await asyncio.to_thread(transfers.upload, directory, transport)
+            return await asyncio.to_thread(upload, directory, transport)
 
     async def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
+        from dispatcher.client.transfers import download
+
         with self._transport() as transport:
-            return await asyncio.to_thread(transfers.download, await self.get(job), directory, transport)
+            return await asyncio.to_thread(download, await self.get(job), directory, transport)
 
     async def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -313,8 +320,10 @@ class AsyncClient:
     async def whoami(self) -> Identity:
         return await self._send(access_calls.whoami())
 
-    def _transport(self) -> transfers.ClientTransport:
-        return transfers.ClientTransport(self._routes.endpoints, self._retry_for)
+    def _transport(self) -> ClientTransport:
+        from dispatcher.client.transfers import ClientTransport
+
+        return ClientTransport(self._routes.endpoints, self._retry_for)
 
     async def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
 from dispatcher.api.connection import Endpoint, find_endpoints
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
 from dispatcher.api.views import Identity, JobDetails, JobSummary, Scope, SweepSummary, TokenSummary
-from dispatcher.client import applying, submitting, transfers
+from dispatcher.client import applying, submitting
 from dispatcher.client.applying import FleetSource
 from dispatcher.client.calls import access_calls, fleet_calls, history_calls, job_calls
 from dispatcher.client.calls.base import Call, Gpu, JobRef, JobRefs, Labels, Pages, Result, Time
@@ -33,6 +33,9 @@ from dispatcher.model.logs import LogChunk
 from dispatcher.model.measurements import PodUse
 from dispatcher.model.node_records import NodeStatus
 from dispatcher.model.secrets import SecretSummary
+
+if TYPE_CHECKING:  # Most commands move no files, so that code is loaded only when it is used.
+    from dispatcher.client.transfers import ClientTransport
 
 
 class Client:
@@ -78,13 +81,17 @@ class Client:
 
     def upload(self, directory: FilePath) -> str:
         """Sends a folder now, as `submit` does, and returns an id that a job's `upload` may be."""
+        from dispatcher.client.transfers import upload
+
         with self._transport() as transport:
-            return transfers.upload(directory, transport)
+            return upload(directory, transport)
 
     def download(self, job: JobRef, directory: FilePath | None = None) -> Download:
         """Writes the outputs that the job's pods saved last into a folder, by default one named after it."""
+        from dispatcher.client.transfers import download
+
         with self._transport() as transport:
-            return transfers.download(self.get(job), directory, transport)
+            return download(self.get(job), directory, transport)
 
     def preview_submit(
         self, *jobs: JobSources, queue: str | None = None, priority: int | None = None, key: str | None = None
@@ -361,8 +368,10 @@ class Client:
     def whoami(self) -> Identity:
         return self._send(access_calls.whoami())
 
-    def _transport(self) -> transfers.ClientTransport:
-        return transfers.ClientTransport(self._routes.endpoints, self._retry_for)
+    def _transport(self) -> ClientTransport:
+        from dispatcher.client.transfers import ClientTransport
+
+        return ClientTransport(self._routes.endpoints, self._retry_for)
 
     def _send(self, call: Call[Result]) -> Result:
         if call.known_result is not None:

@@ -13,7 +13,6 @@ from urllib.parse import quote
 from dispatcher.api.addresses import home
 from dispatcher.api.connection import Endpoint
 from dispatcher.api.errors import Unauthenticated
-from dispatcher.api.private_files import replace_file
 from dispatcher.model.errors import Refusal
 from dispatcher.model.sign_on import Registration
 
@@ -71,6 +70,8 @@ class LoginFile:
         return None
 
     def write(self, login: SavedLogin) -> None:
+        from dispatcher.api.private_files import replace_file
+
         path = next((path for path in self._paths if path.exists()), self._paths[0])
         replace_file(path, json.dumps(asdict(login)).encode())
 

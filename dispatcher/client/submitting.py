@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dispatcher.api.connection import MAX_REQUEST_BYTES
 from dispatcher.api.explanations import preview_from_proto
@@ -18,7 +18,6 @@ from dispatcher.api.v1.explanations_pb2 import PreviewJobsResponse
 from dispatcher.api.v1.explanations_pb2_grpc import ExplanationServiceStub
 from dispatcher.api.v1.jobs_pb2 import SubmitJobsRequest, SubmitJobsResponse
 from dispatcher.api.v1.jobs_pb2_grpc import JobServiceStub
-from dispatcher.client import transfers
 from dispatcher.client.arguments import check_type, several
 from dispatcher.client.calls.base import Call
 from dispatcher.client.files import FilePath, InvalidFile, read_job_file
@@ -26,11 +25,12 @@ from dispatcher.client.results import Submission
 from dispatcher.model.checks import check_name, check_priority, check_text, quoted
 from dispatcher.model.errors import Invalid, Refusal
 from dispatcher.model.explanations import SubmissionPreview
-from dispatcher.model.files import is_upload_id
 from dispatcher.model.job_checks import check_job
 from dispatcher.model.limits import MAX_JOBS_IN_CALL
 from dispatcher.model.specs import JobSpec
-from dispatcher.transfer.transport import Transport
+
+if TYPE_CHECKING:
+    from dispatcher.transfer.transport import Transport
 
 JobSource = JobSpec | Mapping[str, Any] | FilePath
 JobSources = JobSource | Iterable[JobSource]
@@ -103,6 +103,9 @@ class _Batch:
 
     def upload(self, transport: Transport | None) -> None:
         """Checks every folder and then, given a transport, sends each and replaces it by its id."""
+        from dispatcher.client import transfers
+        from dispatcher.model.files import is_upload_id
+
         jobs_of: dict[Path, list[int]] = {}
         for index, (job, file) in enumerate(zip(self.request.jobs, self._files, strict=True)):
             if job.upload and not is_upload_id(job.upload):

@@ -25,6 +25,13 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     assert all(f"\n  {name} " in done.stdout for name in root.list_commands(None))
 
 
+def test_the_client_loads_what_only_some_calls_need_when_they_are_made():
+    command = [sys.executable, "-c", "import sys, dispatcher.client; print(*sys.modules)"]
+    imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    assert "grpc" in imported
+    assert not imported & {"dispatcher.transfer", "dispatcher.oidc", "cryptography", "pydantic", "yaml"}
+
+
 def test_every_command_takes_the_output_option():
     assert [c.name for c in commands() if not any("-o" in param.opts for param in c.params)] == []
 
