@@ -1,4 +1,14 @@
-"""The gRPC API: generated code in `v1`, conversion to and from the model, and how to connect."""
+"""The gRPC API, and what the processes at its two ends share.
+
+v1/                                  the code that is generated from `proto/`
+addresses, connection, certificates  how to reach a dispatcher, and trust it
+errors, tunnels                      refusals as statuses, and one end of a tunnel
+views                                what callers are shown of jobs and tokens
+logs, private_files                  a process's own log, and its keys and tokens on disk
+messages, values                     what the conversions are built from
+
+Each of the other modules converts one part of the model to and from protobuf.
+"""
 
 import os
 
