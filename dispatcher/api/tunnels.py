@@ -20,7 +20,7 @@ REQUESTS = MessageMap(TunnelRequest, pb.TunnelRequest)
 
 MAX_DATA_BYTES = 64 * 2**10
 _WINDOW = 2**20
-_FRAME_COST = 256  # Without it, a window could hold a million frames.
+_FRAME_COST = 256  # Each frame counts as this many more bytes, or a window could hold a million frames.
 _ACKNOWLEDGE_AT = _WINDOW // 4
 
 TunnelCall = grpc.aio.StreamStreamCall[TunnelFrame, TunnelFrame]
@@ -132,7 +132,8 @@ class Tunnel:
                 self._window.arrived(frame)
                 if frame.HasField("taken"):
                     self._credited.set()
-                elif not (data_ended and frame.HasField("end_of_data")):  # It is free, so only one is kept.
+                elif not (data_ended and frame.HasField("end_of_data")):
+                    # The end of the data uses none of the window, so only one such frame is kept.
                     data_ended |= frame.HasField("end_of_data")
                     self._frames.put_nowait(frame)
             raise Conflict("the tunnel was closed")

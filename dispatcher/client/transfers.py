@@ -86,9 +86,8 @@ def upload(directory: FilePath, transport: Transport | None) -> str:
                 return ""
             with suppress(NotFound), Sender(transport) as sender:
                 return scan.send(sender)
-            with Sender(
-                transport
-            ) as sender:  # A new leader has freed blocks that it did not know were wanted.
+            # A new leader has freed blocks that it did not know were wanted.
+            with Sender(transport) as sender:
                 return scan.send(sender)
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, NotADirectoryError) else error.strerror

@@ -48,7 +48,7 @@ class Tunnels:
     async def forward(
         self, job: str, pod: str, port: int, on_allowed: Callable[[ForwardPortResponse], object]
     ) -> None:
-        """Keeps the port open to connections, until it raises why not. After an outage it has a new id."""
+        """Keeps the port open until that is refused. `on_allowed` gets a new id after each outage."""
         retry = Retry(self._routes, self._retry_for)
         request = ForwardPortRequest(job=job, pod=pod, port=port)
         while True:

@@ -42,7 +42,7 @@ def read_jobs(data: bytes, source: str) -> JobFile:
     try:
         file = _read_jobs(data, source)
     except FileError:
-        # A job file may have such lines too, within a command. Its own mistake is then more use.
+        # A job file may have such lines too, within a command. Its parsing error then helps more.
         if b"podSets" not in data and b"apiVersion" not in data and (problem := script_problem(data)):
             raise FileError(source, None, problem) from None
         raise

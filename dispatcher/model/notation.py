@@ -1,4 +1,4 @@
-"""The model's values as files write them. It is here, since the engine quotes them in the audit."""
+"""The model's values as files write them. It is not in `formats`, since the engine's audit needs it."""
 
 from __future__ import annotations
 

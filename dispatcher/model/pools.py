@@ -11,7 +11,7 @@ from dispatcher.model.nodes import DEFAULT_PODS_PER_NODE, HOSTNAME_LABEL, Effect
 from dispatcher.model.resources import NOTHING, PODS, Resources
 
 MAX_POOLS, MAX_POOL_NODES = 64, 10_000  # in one cluster
-_LEAST_TIMEOUT = 900.0  # Cluster Autoscaler gives a node as long.
+_LEAST_TIMEOUT = 900.0  # Cluster Autoscaler waits this long for a node, by default.
 _LONGEST_PAUSE = 300.0
 _TIMEOUTS_REMEMBERED = 4
 _ALIKE = 0.25  # A node is like a pool's if each resource differs by no more than this fraction.

@@ -19,7 +19,7 @@ class Ignoring:
         self._top = top
         self._start = folder.relative_to(top).parts
         self._rules: dict[tuple[str, ...], GitIgnoreSpec | None] = {}
-        # Someone who uploads an ignored folder, such as `build`, means it.
+        # An ignored folder, such as `build`, is sent if it is the one that was named.
         self._outermost = 0
         if any(self._matches(self._start[: n + 1], True) for n in range(len(self._start))):
             self._outermost = len(self._start)

@@ -50,9 +50,8 @@ def plan_pinning(
                 pinning.obstacles[each.serial] = obstacle
     for pod in pods:
         booking = booked.get(pod.serial) if pod.serial is not None else None
-        if booking and not (
-            pod.gated or pod.node or pod.deleting or pod.finished
-        ):  # The pod is pinned, but not yet bound.
+        # The pod is pinned, but not yet bound.
+        if booking and not (pod.gated or pod.node or pod.deleting or pod.finished):
             obstacle = room.take_for_pod(pod, booking)
             # The obstacle counts only if kube-scheduler has also failed to place the pod.
             if obstacle and pod.problem:

@@ -48,7 +48,7 @@ def check_listing(listing: bytes) -> None:
     sizes = {}
     for line in listing.decode(errors="replace").split("\n"):
         size, mode, path = (*line.split(" ", 2), "", "")[:3]
-        if size.isdecimal() and len(size) < 20 and path:  # Or else it follows a newline in a name.
+        if size.isdecimal() and len(size) < 20 and path:  # Other lines are the rest of a name with a newline.
             sizes[_plain(path)] = int(size) if mode.startswith("8") else 0
     check_sizes(sizes, OUTPUTS_LIMIT)
 

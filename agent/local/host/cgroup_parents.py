@@ -13,7 +13,7 @@ from agent.local.pods.cgroups import Cgroup
 # In v2, a cgroup that gives controllers to its children may hold no process, so the agent moves to this one.
 AGENT_LEAF = "dispatcher-agent"
 _LIMIT_FILES = {"memory": ("memory.max", "memory.limit_in_bytes"), "cpu": ("cpu.max", "cpu.cfs_quota_us")}
-_MOVES = 5  # A process may fork while it is being moved.
+_MOVES = 5  # How often processes are moved out of a cgroup, since one may fork meanwhile.
 
 
 def parent_cgroup(controller: str, proc: Path = Path("/proc/self")) -> Cgroup:

@@ -35,9 +35,8 @@ class Gpus:
         """`allowed` is the agent's own CUDA_VISIBLE_DEVICES, if it has one."""
         # The GPUs in use by anything other than this cluster's pods.
         self.foreign: frozenset[str] = frozenset()
-        self.failed: Mapping[
-            str, str
-        ] = {}  # The GPUs that the driver reports as failed, each with its reason.
+        # The GPUs that the driver reports as failed, each with its reason.
+        self.failed: Mapping[str, str] = {}
         self.shares: Mapping[str, int] = {}  # The GPUs that are given out only in shares, and in how many.
         self._locks = locks
         self._allowed = allowed

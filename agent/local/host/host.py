@@ -35,9 +35,8 @@ class Host:
     gpus: Gpus
     ports: Ports
     enforcement: NoEnforcement = field(default_factory=NoEnforcement)
-    variables: Mapping[str, str] = field(
-        default_factory=dict
-    )  # Every pod gets these, unless its job has others.
+    # Every pod gets these, unless its job has others.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def plan(self, assignment: Assignment, old: AttemptPlan | None) -> AttemptPlan:
         """Adds the assignment's new pods to `old`. Raises `Invalid` if no local cluster can run the job."""

@@ -52,8 +52,7 @@ class Ports:
 
 def _is_free(port: int) -> bool:
     with socket.socket() as probe, suppress(OSError):
-        probe.bind(
-            ("", port)
-        )  # Rank 0 listens on every address, so a port that is in use on any is not free.
+        # Rank 0 listens on every address, so a port that is in use on any is not free.
+        probe.bind(("", port))
         return True
     return False

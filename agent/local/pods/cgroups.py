@@ -34,7 +34,7 @@ class Cgroup:
             os.mkdir(self.path)
 
     def limit_memory(self, most: int) -> None:
-        """Swap is closed too, or a pod over its limit would crawl on instead of ending."""
+        """Swap is forbidden too, or a pod over its limit would slow down instead of ending."""
         if self.is_v2:
             self.write("memory.max", most)
             optional = {"memory.swap.max": 0, "memory.oom.group": 1}

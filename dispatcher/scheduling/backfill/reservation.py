@@ -75,9 +75,8 @@ class Reservation:
 
     @property
     def lends_from(self) -> float:
-        if (
-            self.needs_new_nodes
-        ):  # No plan both evicts and waits for nodes, so it could not take the room back.
+        # No plan both evicts and waits for nodes, so it could not take the room back.
+        if self.needs_new_nodes:
             return math.inf
         return (self._state.now if self.job.reserved_at is None else self.job.reserved_at) + LEND_AFTER
 

@@ -45,9 +45,8 @@ class _Eligible(NamedTuple):
     suitable: Mask
     open: Mask  # usable, and not avoided
     in_shares: Mask  # counted in shares, and not avoided
-    with_pools: list[
-        tuple[int, ClusterInfo]
-    ]  # the suitable ones that can grow, with their places in the masks
+    # the suitable ones that can grow, with their places in the masks
+    with_pools: list[tuple[int, ClusterInfo]]
 
 
 class FeasibilityChecker:

@@ -29,7 +29,7 @@ class StartOption:
     anywhere: Mask  # like `where`, but including `undecided`
     # Options of a lower tier are better. Within a tier, the best placement decides.
     tier: int = 0
-    pools: Sequence[ClusterInfo] = ()  # where it fits with nodes that pools could add, whether or not without
+    pools: Sequence[ClusterInfo] = ()  # where it fits once pools have added their nodes
 
     @property
     def reservable(self) -> Sequence[ClusterInfo]:

@@ -53,7 +53,7 @@ class FileCleaner:
         abandoned = (
             folder.rpartition("/") for folder in store.locks.forget_abandoned(self._transfer_patience)
         )
-        # Unless the retention is short, what they have sent is left for another try until the next listing.
+        # An abandoned upload stays until the daily listing, so that it can resume, unless retention is short.
         owners = [from_key(key) for parent, _, key in abandoned if parent == store.folder("uploads")]
         self._owners.update(owners if self._keep_unused < _DAY else ())
         while await self._free_pruned_jobs() == _JOBS_IN_BATCH:

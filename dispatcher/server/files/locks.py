@@ -18,7 +18,7 @@ class InUse(Exception):
 @dataclass(slots=True)
 class _Use:
     calls: int = 0  # Those that are under way.
-    begun: int = 0  # How many calls there have been.
+    begun: int = 0  # How many calls have begun in all, which shows whether there was one since.
     watchers: int = 0
     transfers: dict[str, float] = field(default_factory=dict)  # When each unfinished one last made a call.
     deleting: asyncio.Lock = field(default_factory=asyncio.Lock)

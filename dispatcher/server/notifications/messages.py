@@ -36,7 +36,7 @@ def as_chat_text(text: str) -> str:
 
 
 def message_for(event: Event, as_text: Callable[[str], str]) -> tuple[str, str]:
-    """Returns the title and the body. The body says it all, since some services show no title."""
+    """Returns the title and the body. The body repeats the title, since some services show no title."""
     subject = f"{'Sweep' if event.copies else 'Job'} {as_text(event.name)}"
     evicted = "had copies evicted" if event.copies else "was evicted"
     title = f"{subject} {_ENDINGS.get(event.state, evicted)}"

@@ -90,9 +90,8 @@ class FileService(FileServiceServicer):
             yield pb.ReadFilesResponse(index=await self._store.run(index_to_proto, index), saved_by=saved_by)
             async with aclosing(self._store.blocks(index, folder_of, request.skip)) as batches:
                 async for blocks in batches:
-                    yield cast(
-                        pb.ReadFilesResponse, with_blocks(pb.ReadFilesResponse(), blocks)
-                    )  # sent as it is
+                    # sent as it is
+                    yield cast(pb.ReadFilesResponse, with_blocks(pb.ReadFilesResponse(), blocks))
 
     async def PutLogSegment(
         self, request: pb.PutLogSegmentRequest, context: Context

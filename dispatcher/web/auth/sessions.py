@@ -59,7 +59,7 @@ def start_session(request: web.Request, response: web.Response, credential: str,
 
 
 def renew_session(request: web.Request, response: web.StreamResponse, session: Session) -> None:
-    if isinstance(session.credential, Person):  # Only the provider knows whether they are still welcome.
+    if isinstance(session.credential, Person):  # Only the provider knows if they may still sign on.
         return
     until = request.app[SERVER].leader.clock.now() + SESSION_SECONDS
     if session.held and until - session.until > _RENEW_AFTER_SECONDS:

@@ -86,9 +86,8 @@ async def download(context: PageContext) -> web.StreamResponse:
     joined = JoinedLogs(prefixed=not query.pod and sum(spec.gang().whole) > 1, chosen=query.pod)
     response = web.StreamResponse(headers=_attachment([job.name[-100:], query.pod]))
     async with aclosing(context.server.logs.read(context.caller, job_id, query)) as chunks:
-        chunk: LogChunk | None = await anext(
-            chunks, None
-        )  # Until the answer begins, a refusal can be a page.
+        # Until the answer begins, a refusal can be a page.
+        chunk: LogChunk | None = await anext(chunks, None)
         with suppress(ConnectionError):
             await response.prepare(context.request)
             try:

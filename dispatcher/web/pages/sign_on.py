@@ -34,7 +34,7 @@ class SignOnPages:
         server, destination = request.app[SERVER], own_page(request.query.get("next", ""))
         if len(destination) > _MAX_DESTINATION_LENGTH:
             destination = "/"
-        # The host is the browser's word, but the provider sends it back only to a registered address.
+        # The browser could give any host, but the provider redirects only to a registered address.
         challenge = Challenge(f"{'https' if is_https(request) else 'http'}://{request.host}{_CALLBACK}")
         try:
             response = redirect(await self._sign_on.authorization_url(challenge))
