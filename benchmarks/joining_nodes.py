@@ -38,7 +38,7 @@ def seconds_to_join(nodes: int, pods_in_job: int) -> float:
 
 def measure() -> Iterator[Figure]:
     for what, pods in (("jobs of one node", 1), ("gangs of 50 nodes", 50)):
-        few, many = seconds_to_join(_FEW, pods), seconds_to_join(_MANY, pods)
+        few, many = (min(seconds_to_join(n, pods) for _ in range(2)) for n in (_FEW, _MANY))
         growth = (many / _MANY) / (few / _FEW)
         yield Figure(
             measure=f"{_MANY:,} nodes join one by one, for {what}",

@@ -62,8 +62,8 @@ class VirtualPools:
     def run_out(self) -> None:
         """Ends the spans of the nodes that nothing will use again, which are paid for until they go."""
         for cluster, times in self._removals.items():
-            for node, time in times.items():
-                self._added[cluster][node][1].end = time
+            for name, time in times.items():
+                self._added[cluster][name][1].end = time
         while (time_of_arrival := self._autoscaler.next_arrival) is not None:
             for cluster, arrivals in self._autoscaler.take_arrivals(time_of_arrival).items():
                 for pool, node in arrivals:

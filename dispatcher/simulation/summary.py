@@ -58,7 +58,7 @@ class Summary:
 
 
 def summarise(timeline: Timeline) -> Summary:
-    end, capacity = timeline.last.time, _mean_capacity(timeline)
+    end, capacity = timeline.last.time, fleet_capacity(timeline)
     submitted = [job for job in timeline.jobs if job.submit <= end]
     by_queue = defaultdict(list)
     for job in submitted:
@@ -77,7 +77,7 @@ def largest_capacities(timeline: Timeline, summary: Summary) -> dict[str, Amount
     return capacities
 
 
-def _mean_capacity(timeline: Timeline) -> dict[str, float]:
+def fleet_capacity(timeline: Timeline) -> dict[str, float]:
     """A node that a pool added counts for the part of the simulation in which it was there."""
     end = timeline.last.time
     capacity: dict[str, float] = dict(Resources.total((each, 1) for each in timeline.capacities.values()))

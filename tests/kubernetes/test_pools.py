@@ -1,7 +1,15 @@
 """Pools on a real control plane, whose scheduler binds the placeholders. The autoscaler is a stand-in."""
 
+import asyncio
+
 import pytest
 
+from agent.kubernetes import placeholders as asking
+from agent.kubernetes.api.client import connect
+from agent.kubernetes.placeholder_pods import PlaceholderPods
+from agent.view import ClusterView
+from dispatcher.model.pools import NodeRequest
+from dispatcher.model.resources import Resources
 from tests.support.control_plane.api import eventually
 from tests.support.control_plane.autoscaler import Autoscaler
 from tests.support.kubernetes_fleet import bound_nodes, work
@@ -98,3 +106,20 @@ def test_a_request_that_ended_while_the_agent_was_away_is_removed(fleet, east, s
     fleet.client.hold(job)
     east.start_agent()
     eventually(lambda: not placeholders(east), "the requests to go")
+
+
+async def test_placeholders_suit_a_restricted_namespace_and_go_without_a_dispatcher(east, monkeypatch):
+    namespace = east.plane.new_namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    client = await connect(east.plane.kubeconfig)
+    asker = asking.Placeholders(client, ClusterView(), PlaceholderPods("other", namespace, "pause"))
+    task = asyncio.create_task(asker.run())
+    try:
+        asker.request([NodeRequest("gpu", 2, Resources({"cpu": 500, "nvidia.com/gpu": 8}))])
+        await asyncio.to_thread(eventually, lambda: len(placeholders(east)) == 2, "the requests")
+        monkeypatch.setattr(asking, "PATIENCE_SECONDS", 0)
+        asker.doubt()
+        await asyncio.to_thread(eventually, lambda: not placeholders(east), "the requests to go")
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        await client.close()

@@ -1,4 +1,4 @@
-"""Pools in the simulator, in estimates and in dry runs."""
+"""Pools in the simulator, and in the files that are written for it."""
 
 import json
 
@@ -6,8 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from dispatcher.cli.commands.simulate import simulate
+from dispatcher.formats.fleet import read_fleet
 from dispatcher.formats.fleet_warnings import mismatch_warnings
+from dispatcher.formats.fleet_writing import fleet_lines
 from dispatcher.formats.scenario import read_scenario
+from dispatcher.model.changes import Stored
+from dispatcher.model.fleet import Cluster
+from dispatcher.simulation.recording import Recording
 from tests.support.pools import pool
 from tests.support.scenarios import GPU, as_bytes, cluster, job, nodes, pods
 
@@ -89,3 +94,17 @@ def test_flavors_and_resources_that_only_a_pool_has_get_no_warning():
     }
     fleet = read_scenario(as_bytes(document), "scenario").fleet
     assert mismatch_warnings(fleet, fleet.nodes) == []
+
+
+def test_a_printed_fleet_and_an_export_keep_a_pool_but_an_export_leaves_out_its_nodes():
+    fields = {
+        "taints": [{"key": "spot", "effect": "NoExecute"}],
+        "provisionTime": 0,
+        "provisionTimeout": "1h",
+    }
+    listed = nodes("own", cpu=4), nodes("bought", labels={"pool": "gpu"}, cpu=32, gpu=8)
+    fleet = read_fleet(as_bytes({"clusters": [cluster("cloud", *listed, pools=[pool(**fields)])]}), "fleet")
+    assert read_fleet("\n".join(fleet_lines(fleet)).encode(), "printed").clusters == fleet.clusters
+    stored = Stored(clusters=[Cluster(fleet.clusters[0])], nodes={"cloud": list(fleet.nodes["cloud"])})
+    exported = read_scenario("\n".join(Recording(stored, 0, 1, 1).lines((), None)).encode(), "export").fleet
+    assert (exported.clusters, [node.name for node in exported.nodes["cloud"]]) == (fleet.clusters, ["own-0"])

@@ -188,6 +188,9 @@ class ClusterInfo:
         # The offers that were last read, and the place of each volume in them.
         self._places: tuple[frozenset[str] | None, dict[str, str]] = None, {}
         self.pools: ClusterPools[Allocation] | None = None
+        self.table: NodeTable
+        self.pod_table: PodTable
+        self._index: BookingIndex[Allocation] | None
         self._build_tables(nodes)
         self.set_pools()
 
@@ -333,7 +336,7 @@ class ClusterInfo:
                 specs, self.table.nodes, lambda: GrownTable(self.name, self.table, specs, self._new_table)
             )
             for allocation in self.allocations.values():
-                self.pools.put_claim(allocation, allocation.attempt)
+                self.pools.put_claim(allocation, allocation.attempt, allocation.live_job)
 
     def set_flavors(self, flavors: Sequence[Flavor]) -> bool:
         """Returns whether the node table had to be rebuilt."""
@@ -386,7 +389,7 @@ class ClusterInfo:
             self._candidates.clear()
         allocation.booking = booking
         if self.pools:
-            self.pools.put_claim(allocation, attempt)
+            self.pools.put_claim(allocation, attempt, allocation.live_job)
         if self._index:
             self._index.put(allocation, {pod.node for pod in attempt.pods} if booking else set())
         self.pod_table.update(
@@ -451,7 +454,7 @@ class ClusterInfo:
             self.pools.forget_table()
         self.scorer = NodeScorer(table.resources, table.allocatable, table.label_groups())
         self.pod_table = PodTable(len(table.resources))
-        self._index: BookingIndex[Allocation] | None = None
+        self._index = None
         self._summed: dict[str, tuple[int, dict[str, int]]] = {}
 
     def _new_table(self, nodes: Iterable[Node]) -> NodeTable:

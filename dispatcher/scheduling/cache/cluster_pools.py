@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from dispatcher.model.jobs import Attempt
+from dispatcher.model.jobs import Attempt, Job
 from dispatcher.model.nodes import Node
 from dispatcher.model.pools import NodeRequest, Pool, awaited_pool, pool_of
 from dispatcher.model.resources import NOTHING, PODS, Resources
@@ -22,6 +22,7 @@ from dispatcher.scheduling.placement.grown_table import GrownTable
 from dispatcher.scheduling.structures.arrays import Ints
 
 _Claim = TypeVar("_Claim")
+Age = tuple[float, int]  # when a claim was made, and its job's `seq`
 _PLACE = attrgetter("node", "set")
 
 
@@ -34,6 +35,7 @@ class PoolNodes:
         self.ready: set[str] = set()  # those of them for which `Pool.is_ready` holds
         self.requested: dict[str, Resources] = {}  # what is booked on each future node
         self.is_requested = np.zeros(spec.max, np.bool_)  # by number
+        self._ages = np.zeros((2, spec.max))  # by number, the `Age` of the oldest claim there
         self._loads: Counter[Resources] = Counter()  # the values of `requested`
 
     @property
@@ -62,8 +64,15 @@ class PoolNodes:
             }
         )
 
-    def book(self, node: str, amounts: Resources) -> None:
+    def oldest_first(self) -> list[int]:
+        """Returns the numbers of the requested nodes, in the order in which they were asked for."""
+        numbers = self.is_requested.nonzero()[0]
+        ordered: list[int] = numbers[np.lexsort(self._ages[::-1, numbers])].tolist()
+        return ordered
+
+    def book(self, node: str, amounts: Resources, oldest: Age) -> None:
         """Adds the amounts, which may be negative, to what is booked on a future node."""
+        self._ages[:, _number_of(node)] = oldest
         if before := self.requested.pop(node, NOTHING):
             self._loads[before] -= 1
             if not self._loads[before]:
@@ -71,7 +80,7 @@ class PoolNodes:
         if after := before + amounts:
             self.requested[node] = after
             self._loads[after] += 1
-        self.is_requested[number_of(node)] = bool(after)
+        self.is_requested[_number_of(node)] = bool(after)
 
 
 class ClusterPools(Generic[_Claim]):
@@ -84,6 +93,7 @@ class ClusterPools(Generic[_Claim]):
         self.awaited: dict[_Claim, Counter[str]] = {}
         self.claims_on: dict[str, Counter[_Claim]] = {}  # their pods on each node, present or future
         self._places: dict[_Claim, Counter[tuple[str, str]]] = {}  # their pods by node and set
+        self._ages: dict[_Claim, Age] = {}
         self._pool_of: dict[str, PoolNodes] = {}  # by present node
         self._grow = grow
         self._grown: GrownTable | None = None
@@ -130,7 +140,7 @@ class ClusterPools(Generic[_Claim]):
             pool.ready.add(name)
         return pool is not old or was_ready != (name in pool.ready)
 
-    def put_claim(self, claim: _Claim, attempt: Attempt) -> None:
+    def put_claim(self, claim: _Claim, attempt: Attempt, job: Job | None) -> None:
         """Follows any change of an attempt. Only claims with a pod on a future node are kept here."""
         before = self._places.pop(claim, None)
         after = Counter(map(_PLACE, attempt.pods)) if attempt.state is AttemptState.CLAIMING else None
@@ -140,6 +150,8 @@ class ClusterPools(Generic[_Claim]):
             return
         before, after = before or Counter(), after or Counter()
         awaited = self.awaited.setdefault(claim, Counter())
+        if job:
+            self._ages[claim] = attempt.admitted_at, job.seq
         requests = {pods.name: pods.shape.requests for pods in attempt.terms.gang.sets}
         for node, pod_set in sorted({place for place, _ in before.items() ^ after.items()}):
             more = after[node, pod_set] - before[node, pod_set]
@@ -148,12 +160,13 @@ class ClusterPools(Generic[_Claim]):
                 del self.claims_on[node]
             if name := awaited_pool(node):
                 _add(awaited, name, more)
-                self.by_name[name].book(node, requests[pod_set] * more)
+                oldest = min(map(self._ages.__getitem__, self.claims_on.get(node, ())), default=(0.0, 0))
+                self.by_name[name].book(node, requests[pod_set] * more, oldest)
                 self._write_booked(self.by_name[name], node)
         if after:
             self._places[claim] = after
         else:
-            del self.awaited[claim]
+            del self.awaited[claim], self._ages[claim]
 
     def capacity_with(self, capacity: Ints, pools: Iterable[PoolNodes]) -> Ints:
         """Returns the room in `grown` if those pools had all their nodes, and none of our jobs were there."""
@@ -196,11 +209,11 @@ class ClusterPools(Generic[_Claim]):
 
     def _write_booked(self, pool: PoolNodes, node: str) -> None:
         if self._grown:
-            column = self._first[pool.spec.name] + number_of(node)
+            column = self._first[pool.spec.name] + _number_of(node)
             self._booked[:, column] = self._grown.table.vector(pool.requested.get(node, NOTHING))
 
 
-def number_of(future_node: str) -> int:
+def _number_of(future_node: str) -> int:
     return int(future_node[len(awaited_pool(future_node)) + 1 :])
 
 

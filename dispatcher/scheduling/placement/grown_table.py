@@ -36,7 +36,7 @@ class GrownTable:
         # The positions of each pool's future nodes, in the order of their numbers, and of the present nodes.
         self.future = {pool: np.array([position[n] for n in some], np.int64) for pool, some in names.items()}
         self.present = np.array([position[node.name] for node in present.nodes], np.int64)
-        self._rows = [self.table.resources.index(name) for name in present.resources]
+        self._rows = np.array([self.table.resources.index(name) for name in present.resources], np.int64)
 
     def follow(self, name: str, node: Node | None) -> bool:
         """Puts or removes one present node. Returns false if the table must be built anew instead."""

@@ -14,7 +14,7 @@ from dispatcher.model.specs import Shape
 from dispatcher.model.states import Reason
 from dispatcher.model.wording import counted, duration_text
 from dispatcher.scheduling.cache.cluster_info import Allocation, ClusterInfo
-from dispatcher.scheduling.cache.cluster_pools import ClusterPools, PoolNodes, number_of
+from dispatcher.scheduling.cache.cluster_pools import ClusterPools, PoolNodes
 from dispatcher.scheduling.feasibility.start_options import FeasibilityKey
 from dispatcher.scheduling.state import lifecycle
 from dispatcher.scheduling.state.engine_state import EngineState
@@ -169,18 +169,14 @@ def _give_out(
     arrived: list[tuple[PoolNodes, str]],
 ) -> None:
     """Each node takes the place of the future node that has been awaited longest, if any of its pods fit."""
-    oldest_first: dict[PoolNodes, dict[str, None]] = {}
-    moves = _Moves(state, cluster)
+    oldest_first, moves = cache(PoolNodes.oldest_first), _Moves(state, cluster)
     for pool, node in arrived:
-        if pool not in oldest_first:
-            ages = {name: (min(map(_age, pools.claims_on[name])), number_of(name)) for name in pool.requested}
-            oldest_first[pool] = dict.fromkeys(sorted(ages, key=ages.__getitem__))
         if (cluster.name, node) in state.node_records.quarantined:
             continue
-        for future in oldest_first[pool]:
+        for place, future in enumerate(map(pool.spec.future_node, oldest_first(pool))):
             if moves.fill(node, future, sorted(pools.claims_on[future], key=_age)):
                 if not moves.has_pods_on(future, pools.claims_on[future]):
-                    del oldest_first[pool][future]
+                    del oldest_first(pool)[place]
                 break
     for claim in sorted(moves.claims, key=_age):
         awaited = set(pools.awaited[claim])

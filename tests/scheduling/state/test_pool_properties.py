@@ -186,26 +186,29 @@ def test_a_table_whose_nodes_changed_one_by_one_equals_a_new_one(seed):
         assert described(table) == described(NodeTable(table.nodes, "c", flavors))
 
 
-@pytest.mark.parametrize("has_pool", [True, False])
-def test_the_work_for_a_node_that_joins_does_not_grow_with_the_cluster(has_pool):
-    bench = PoolBench([cluster("cloud", pools=[pool(max=150)])])
-    nodes = [bench.new_node() for _ in range(150)]
+def work_for_ten_nodes(size, has_pool):
+    """Half of the cluster's nodes are there and busy, and jobs wait for the other half."""
+    bench = PoolBench([cluster("cloud", pools=[pool(max=size)])])
+    nodes = [bench.new_node() for _ in range(size)]
     random.Random(0).shuffle(nodes)
     if not has_pool:
         bench.apply(clusters=[cluster("cloud")])
-    bench.add({"name": "j", "podSets": [pods(gpu=8)], "copies": 170})
-    bench.engine.schedule(0)
+    bench.add({"name": "j", "podSets": [pods(gpu=8)], "copies": size + 5})
 
-    def join(some):
-        for node in some:
-            bench.engine.update_nodes("cloud", [node], (), 0)
+    def join(*batches):
+        for batch in batches:
+            bench.engine.update_nodes("cloud", batch, (), 0)
             bench.engine.schedule(0)
-            bench.rows.commit(bench.engine.take_changes())
+            bench.engine.take_changes()
 
-    join(nodes[:10])
-    early = calls_of(lambda: join(nodes[10:30]))
-    join(nodes[30:125])
-    late = calls_of(lambda: join(nodes[125:145]))
-    assert late < 1.1 * early
+    half = size // 2
+    join(nodes[:half], [nodes[half]])
+    calls = calls_of(lambda: join(*([node] for node in nodes[half + 1 : half + 11])))
     bench.engine.validate()
-    assert bench.queue("default").running == 145
+    assert bench.queue("default").running == half + 11
+    return calls
+
+
+@pytest.mark.parametrize("has_pool", [True, False])
+def test_the_work_for_a_node_that_joins_does_not_grow_with_the_cluster(has_pool):
+    assert work_for_ten_nodes(400, has_pool) < 1.1 * work_for_ten_nodes(40, has_pool)
