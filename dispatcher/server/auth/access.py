@@ -209,26 +209,25 @@ class Caller:
             )
 
     def check_may_change(self, job: Job | JobSummary, owner: str) -> None:
-        if self.only_jobs_of not in (None, owner):
-            raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may change it")
+        self._check_owner(job, owner, "change it")
 
     def view_of_spec(self, spec: JobSpec, owner: str) -> JobSpec:
         """Only a job's submitter and admins see the values of its variables, and no read-only token does."""
         return redacted(spec, show_env=not self.read_only and (self.admin or owner == self.owner))
 
     def check_may_enter(self, job: JobSummary, owner: str) -> None:
-        if self.only_jobs_of not in (None, owner):
-            raise Forbidden(
-                f"the job {job.id} belongs to {job.user!r}; only they or an admin may enter its pods"
-            )
+        self._check_owner(job, owner, "enter its pods")
 
     def check_may_upload(self) -> None:
         if self.cluster:
             raise Forbidden(f"the token {self.name!r} is for an agent, and may save only its pods' outputs")
 
     def check_may_download(self, job: JobSummary, owner: str) -> None:
+        self._check_owner(job, owner, "download")
+
+    def _check_owner(self, job: Job | JobSummary, owner: str, action: str) -> None:
         if self.only_jobs_of not in (None, owner):
-            raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may download")
+            raise Forbidden(f"the job {job.id} belongs to {job.user!r}; only they or an admin may {action}")
 
     def view_of_queue(self, queue: QueueStatus) -> QueueStatus:
         """Everyone sees a queue's figures, but only those who see its jobs see who its users are."""
