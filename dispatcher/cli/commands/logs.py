@@ -31,7 +31,7 @@ def logs(
 ) -> None:
     """Show what a job's pods have written.
 
-    It comes through the cluster's agent or, once that no longer has it, from the tail that was stored.
+    It comes through the cluster's agent or, once that no longer has it, from what the dispatcher stored.
     With several pods, each line starts with its pod's name.
     """
     client = connect()
