@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import groupby
 from typing import TypeVar
 
+from dispatcher.api.adoption import ROLE_COUNTS
 from dispatcher.api.messages import MessageMap
 from dispatcher.api.nodes import TOLERATIONS
 from dispatcher.api.specs import spec_from_proto, spec_to_proto
@@ -140,6 +141,7 @@ def report_to_proto(report: AttemptReport) -> pb.AttemptReport:
         blamed_nodes=report.blamed_nodes,
         displaced_pods=report.displaced_pods,
         port=report.port,
+        counts=map(ROLE_COUNTS.to_proto, report.counts),
     )
 
 
@@ -156,6 +158,7 @@ def report_from_proto(report: pb.AttemptReport) -> AttemptReport:
         blamed_nodes=tuple(report.blamed_nodes[:]),
         displaced_pods=tuple(report.displaced_pods[:]),
         port=report.port,
+        counts=tuple(map(ROLE_COUNTS.from_proto, report.counts[:])),
     )
 
 

@@ -39,6 +39,17 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
+class RoleCounts:
+    """What the status of a workload's copy counts for one role: its pods or, in a JobSet, its Jobs."""
+
+    role: str = ""  # It is empty for a Job.
+    active: int = 0
+    ready: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class AdoptedJob:
     """What an agent is told of a job, to show it in the job's origin."""
 
@@ -48,3 +59,4 @@ class AdoptedJob:
     reason: str = ""
     message: str = ""
     cluster: str = ""
+    counts: tuple[RoleCounts, ...] = ()  # As its copy last reported them, if they are known.

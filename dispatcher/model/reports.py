@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dispatcher.model.adoption import RoleCounts
 from dispatcher.model.jobs import Pod
 from dispatcher.model.machines import Peers
 from dispatcher.model.nodes import Toleration
@@ -90,3 +91,4 @@ class AttemptReport:
     # can do without are planned again, and not on `blamed_nodes`.
     displaced_pods: tuple[int, ...] = ()
     port: int = 0  # Set once one machine has accepted its part of a gang: a port that it keeps free for it.
+    counts: tuple[RoleCounts, ...] = ()  # Only for the copy of an adopted workload.

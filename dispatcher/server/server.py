@@ -238,7 +238,7 @@ class Server:
         config, leader, agents, files = self.config, self.leader, self._agents, self.files
         self.jobs = JobService(leader, Uploads(files))
         add_JobServiceServicer_to_server(self.jobs, listener)
-        adoptions = Adoptions(leader, self.jobs.submissions)
+        adoptions = Adoptions(leader, self.jobs.submissions, agents.copy_counts)
         add_AdoptionServiceServicer_to_server(AdoptionService(adoptions), listener)
         add_FileServiceServicer_to_server(FileService(files), listener)
         add_FleetServiceServicer_to_server(FleetService(leader, self.vault, agents), listener)

@@ -1,5 +1,6 @@
 """A workload is held where it was created, and shows how its copy does."""
 
+import json
 import signal
 
 import pytest
@@ -9,7 +10,9 @@ from tests.adoption.conftest import KUEUES, labelled
 from tests.support.control_plane import eventually
 from tests.support.control_plane.api import ApiError
 from tests.support.kubernetes_fleet import work
-from tests.support.manifests import EXAMPLES
+from tests.support.manifests import EXAMPLES, manifest, template
+
+STATUS = ("--subresource=status", "--type=merge", "--patch")
 
 
 def conditions(job):
@@ -33,7 +36,11 @@ def test_a_job_runs_on_another_cluster_and_kubectl_follows_it(fleet, east, west)
 
     west.add_nodes("node")
     east.shows(body, "Running")
-    assert (east.read(body)["status"]["ready"], len(west.pods()), east.pods()) == (2, 2, [])
+    east.kubectl("wait", "--for=jsonpath={.status.ready}=2", "job/train", "--timeout=60s")
+    assert (len(west.pods()), east.pods()) == (2, [])
+    west.kubelet.tell(west.pods()[0], exit_code=0)
+    eventually(lambda: " 1/2 " in east.kubectl("get", "job/train"), "the first completion")
+    assert east.read(body)["status"]["active"] == 1
     west.finish()
     east.kubectl("wait", "--for=condition=complete", "job/train", "--timeout=60s")
     status = east.read(body)["status"]
@@ -174,3 +181,32 @@ def test_an_operator_s_workload_is_held_and_shows_its_ending(fleet, east, kind):
     east.shows(body, "Cancelled")
     ending = find_kind(body["apiVersion"], body["kind"]).ending(east.read(body))
     assert not ending.succeeded and "cancelled by admin" in ending.message
+
+
+def test_an_operator_s_workload_shows_the_progress_of_its_copy(fleet, east, west):
+    roles = {"pytorchReplicaSpecs": {"Worker": {"replicas": 2, "template": template()}}}
+    body = east.create(labelled(manifest("kubeflow.org/v1", "PyTorchJob", roles, name="tune")))
+    assert body["spec"]["runPolicy"] == {"suspend": True, "managedBy": "kueue.x-k8s.io/multikueue"}
+    east.kubectl("wait", "--for=condition=Suspended", "pytorchjob/tune", "--timeout=60s")
+    west.add_nodes("node")
+    [copy] = eventually(lambda: west.api.list("kubeflow.org/v1/PyTorchJob", fleet.namespace), "the copy")
+    assert not copy["spec"].get("runPolicy")
+    worker = copy["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+    for name in ("tune-0", "tune-1"):  # This is the operator's work.
+        metadata = worker["metadata"] | {"name": name}
+        west.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": worker["spec"]})
+    east.kubectl("wait", "--for=condition=Running", "pytorchjob/tune", "--timeout=60s")
+
+    def count(**counts):
+        status = {"status": {"replicaStatuses": {"Worker": counts}}}
+        west.kubectl("patch", "pytorchjob", copy["metadata"]["name"], *STATUS, json.dumps(status))
+        eventually(lambda: east.read(body)["status"]["replicaStatuses"] == {"Worker": counts}, "the counts")
+
+    count(active=2, succeeded=0, failed=0)
+    count(active=1, succeeded=1, failed=0)
+    fleet.client.cancel(east.noted(body, "job"))
+    east.shows(body, "Cancelled")
+    assert conditions(east.read(body)) == {"Failed": "Cancelled"}
+    assert east.read(body)["status"]["replicaStatuses"] == {
+        "Worker": {"active": 0, "succeeded": 1, "failed": 0}
+    }

@@ -14,6 +14,9 @@ from dispatcher.formats.manifests.options import PREFIX, QUEUE_LABELS
 from dispatcher.formats.parsing.raw import Field, Json
 
 MANAGER = f"{PREFIX}agent"  # With this `managedBy`, the kind's own controller ignores an object.
+# Kubeflow and KubeRay refuse any `managedBy` but their own and this one. MultiKueue itself acts only on what
+# Kueue has admitted.
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 
 GroupKind = tuple[str, str]
 POD, JOB = ("", "Pod"), ("batch", "Job")
@@ -23,25 +26,28 @@ POD, JOB = ("", "Pod"), ("batch", "Job")
 class Hold:
     suspend: str = ""  # The path of the flag that suspends it.
     also: Json = field(default_factory=dict)  # What its `spec` must have to be suspended.
-    # Whether its `spec.managedBy` may name us. Kubeflow and KubeRay allow only themselves and MultiKueue.
-    managed: bool = False
+    manager: str = ""  # The `managedBy` that makes its controller leave its status to us.
+    ttl: bool = False  # Whether that controller would then no longer apply `ttlSecondsAfterFinished`.
     gated: str = ""  # If it cannot be suspended, the path of the pod specs that get our scheduling gate.
 
+    def policy(self, obj: Json) -> Field:
+        """The part of the object that has `suspend`, and `managedBy` beside it."""
+        return Field(obj).at(self.suspend.rpartition(".")[0] or "spec")
 
-_SUSPENDED = Hold("spec.suspend")
+
 KUBEFLOW_KINDS = [
     ("kubeflow.org", f"{name}Job") for name in ("PyTorch", "TF", "MPI", "JAX", "Paddle", "XGBoost")
 ]
 HOLDS: dict[GroupKind, Hold] = {
     POD: Hold(gated="spec"),
-    JOB: Hold("spec.suspend", managed=True),
-    ("jobset.x-k8s.io", "JobSet"): Hold("spec.suspend", managed=True),
-    **dict.fromkeys(KUBEFLOW_KINDS, Hold("spec.runPolicy.suspend")),
-    ("trainer.kubeflow.org", "TrainJob"): _SUSPENDED,
-    ("sparkoperator.k8s.io", "SparkApplication"): _SUSPENDED,
-    ("ray.io", "RayCluster"): _SUSPENDED,
-    ("ray.io", "RayJob"): Hold("spec.suspend", {"shutdownAfterJobFinishes": True}),
-    ("workload.codeflare.dev", "AppWrapper"): _SUSPENDED,
+    JOB: Hold("spec.suspend", manager=MANAGER),
+    ("jobset.x-k8s.io", "JobSet"): Hold("spec.suspend", manager=MANAGER, ttl=True),
+    **dict.fromkeys(KUBEFLOW_KINDS, Hold("spec.runPolicy.suspend", manager=_MULTIKUEUE, ttl=True)),
+    ("trainer.kubeflow.org", "TrainJob"): Hold("spec.suspend", manager=_MULTIKUEUE),
+    ("sparkoperator.k8s.io", "SparkApplication"): Hold("spec.suspend"),
+    ("ray.io", "RayCluster"): Hold("spec.suspend", manager=_MULTIKUEUE),
+    ("ray.io", "RayJob"): Hold("spec.suspend", {"shutdownAfterJobFinishes": True}, manager=_MULTIKUEUE),
+    ("workload.codeflare.dev", "AppWrapper"): Hold("spec.suspend", manager=MANAGER),
     ("batch.volcano.sh", "Job"): Hold(gated="spec.tasks.*.template.spec"),
 }
 # These serve where their Services are. So their templates get the label, and each pod is adopted by itself.
@@ -78,6 +84,12 @@ def is_managed(obj: Json) -> bool:
     return bool(Field(obj).at("spec.managedBy").value == MANAGER)
 
 
+def is_delegated(obj: Json) -> bool:
+    """Whether the kind's own controller leaves the object's status alone."""
+    hold = HOLDS[kind_of(obj)]
+    return bool(hold.manager) and hold.policy(obj)["managedBy"].value in (MANAGER, _MULTIKUEUE)
+
+
 def is_held(obj: Json) -> bool:
     hold, body = HOLDS[kind_of(obj)], Field(obj)
     if hold.gated:
@@ -109,8 +121,9 @@ def hold_new(obj: Json) -> None:
     if hold.suspend:  # It is suspended even if it is managed, since Kubernetes before 1.32 drops `managedBy`.
         _set(obj, hold.suspend)
         obj["spec"].update(hold.also)
-    if hold.managed:
-        obj["spec"].setdefault("managedBy", MANAGER)
+    policy = hold.policy(obj)
+    if hold.manager and not (hold.ttl and policy["ttlSecondsAfterFinished"].value is not None):
+        policy.value.setdefault("managedBy", hold.manager)
 
 
 def is_winding_down(obj: Json) -> bool:

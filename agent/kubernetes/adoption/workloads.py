@@ -12,6 +12,7 @@ import grpc
 
 from agent.kubernetes.adoption import holds, statuses
 from agent.kubernetes.adoption.queues import AdoptingQueues
+from agent.kubernetes.adoption.status_patches import status_patch
 from agent.kubernetes.adoption.statuses import Shown
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.client import ApiError
@@ -56,6 +57,9 @@ class Workloads:
         self._queues = queues
         self._stub = stub
         self._endpoint = endpoint
+        # By path, the progress that was last written. It is written only once, so that the agent never fights
+        # with an operator that is too old to heed `managedBy`.
+        self._written: dict[str, tuple[str, Shown]] = {}
 
     async def reconcile(
         self, resource: ApiResource, namespace: str, name: str, jobs: Sequence[AdoptedJob]
@@ -72,6 +76,7 @@ class Workloads:
                     request, metadata=self._endpoint.metadata(), timeout=_CALL_SECONDS
                 )
         if obj is None or statuses.shows_ending(obj):
+            self._written.pop(resource.path(namespace, name), None)
             return True
         if own:
             await self._show(resource, await self._suspended(resource, obj), statuses.of_job(own))
@@ -146,9 +151,20 @@ class Workloads:
         """The annotations come last, since an object whose annotations show an ending is not read again."""
         metadata, path = obj["metadata"], _path(resource, obj)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        if status := statuses.status_patch(obj, shown, now):
+        progress = metadata["uid"], shown
+        if self._written.get(path) != progress and (status := status_patch(obj, shown, now)):
             version = {"resourceVersion": metadata["resourceVersion"]}
-            await self._client.patch(f"{path}/status", {"metadata": version, "status": status})
+            try:
+                await self._client.patch(f"{path}/status", {"metadata": version, "status": status})
+            except ApiError as error:
+                if error.code != 422:
+                    raise
+                # Its schema would refuse this every time, and the annotations can still show the job.
+                log.warning("cannot write the status of %s: %s", origin_of(self._cluster, obj).title, error)
+        if shown.is_final:
+            self._written.pop(path, None)
+        else:
+            self._written[path] = progress
         notes = shown.annotations(obj)
         if any(statuses.noted(obj, key) != (value or "") for key, value in notes.items()):
             await self._client.patch(path, {"metadata": {"uid": metadata["uid"], "annotations": notes}})

@@ -13,6 +13,7 @@ from agent.ending import Ending
 from agent.kubernetes.api import labels
 from agent.kubernetes.api.refusals import Refused
 from agent.kubernetes.attempts import disruptions, endings, status
+from agent.kubernetes.attempts.copy_counts import copy_counts
 from agent.kubernetes.attempts.launcher import Launcher
 from agent.kubernetes.attempts.objects import Objects
 from agent.kubernetes.attempts.observer import Observer
@@ -276,6 +277,7 @@ class KubernetesAttempt:
     def _publish_report(self) -> None:
         stored = self._writer.stored
         ending = stored.ending or Ending()
+        origin = self._launcher.workload.spec.origin if self._launcher else None
         self._publish(
             AttemptReport(
                 self.id,
@@ -288,5 +290,6 @@ class KubernetesAttempt:
                 job=self._writer.record.job,
                 blamed_nodes=(stored.ending or self._objections).blamed_nodes,
                 displaced_pods=() if stored.ending else self._objections.lasting,
+                counts=copy_counts(origin, self._observer.states) if origin else (),
             )
         )

@@ -20,6 +20,7 @@ class Observer:
         # The pods as listed when the attempt ended, if the pods' watch was behind.
         self.listed: Sequence[LivePod] = ()
         self.on_demand: Collection[str] = ()  # See `Workload`. It is empty until the attempt is assigned.
+        self.states: Sequence[Json | None] = ()  # Those of its objects, as they were last read.
         self._cache = cache
         self._objects = objects
         self._writer = writer
@@ -35,7 +36,7 @@ class Observer:
         elif record.pod_prefix:
             ending = endings.of_pods(record, pods)
         elif record.objects:
-            states = await self._states()
+            states = self.states = await self._states()
             ending = endings.of_objects(record.objects, states, self._blamed_pod)
             # The watch of the pods may be behind that of the objects.
             if ending and not all(pod.finished for pod in pods):

@@ -26,7 +26,7 @@ from dispatcher.api.v1 import jobs_pb2 as dispatcher_dot_api_dot_v1_dot_jobs__pb
 from dispatcher.api.v1 import types_pb2 as dispatcher_dot_api_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n dispatcher/api/v1/adoption.proto\x12\x11\x64ispatcher.api.v1\x1a\x1c\x64ispatcher/api/v1/jobs.proto\x1a\x1d\x64ispatcher/api/v1/types.proto\"-\n\x1aWatchAdoptingQueuesRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"\x98\x01\n\x1bWatchAdoptingQueuesResponse\x12J\n\x06queues\x18\x01 \x03(\x0b\x32:.dispatcher.api.v1.WatchAdoptingQueuesResponse.QueuesEntry\x1a-\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x17WatchAdoptedJobsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"Z\n\x18WatchAdoptedJobsResponse\x12+\n\x04jobs\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.AdoptedJob\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\"\xa1\x01\n\nAdoptedJob\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\x12\n\n\x02id\x18\x02 \x01(\t\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.dispatcher.api.v1.JobState\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0f\n\x07\x63luster\x18\x06 \x01(\t\"P\n\x0c\x41\x64optRequest\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\x12\x15\n\x08manifest\x18\x02 \x01(\tB\x03\x80\x01\x01\"\x1c\n\rAdoptResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\"D\n\x17\x43\x61ncelAdoptedJobRequest\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\"\x1a\n\x18\x43\x61ncelAdoptedJobResponse2\xb1\x03\n\x0f\x41\x64optionService\x12v\n\x13WatchAdoptingQueues\x12-.dispatcher.api.v1.WatchAdoptingQueuesRequest\x1a..dispatcher.api.v1.WatchAdoptingQueuesResponse0\x01\x12m\n\x10WatchAdoptedJobs\x12*.dispatcher.api.v1.WatchAdoptedJobsRequest\x1a+.dispatcher.api.v1.WatchAdoptedJobsResponse0\x01\x12J\n\x05\x41\x64opt\x12\x1f.dispatcher.api.v1.AdoptRequest\x1a .dispatcher.api.v1.AdoptResponse\x12k\n\x10\x43\x61ncelAdoptedJob\x12*.dispatcher.api.v1.CancelAdoptedJobRequest\x1a+.dispatcher.api.v1.CancelAdoptedJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n dispatcher/api/v1/adoption.proto\x12\x11\x64ispatcher.api.v1\x1a\x1c\x64ispatcher/api/v1/jobs.proto\x1a\x1d\x64ispatcher/api/v1/types.proto\"-\n\x1aWatchAdoptingQueuesRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"\x98\x01\n\x1bWatchAdoptingQueuesResponse\x12J\n\x06queues\x18\x01 \x03(\x0b\x32:.dispatcher.api.v1.WatchAdoptingQueuesResponse.QueuesEntry\x1a-\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x17WatchAdoptedJobsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"Z\n\x18WatchAdoptedJobsResponse\x12+\n\x04jobs\x18\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.AdoptedJob\x12\x11\n\tcaught_up\x18\x02 \x01(\x08\"\xd1\x01\n\nAdoptedJob\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\x12\n\n\x02id\x18\x02 \x01(\t\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.dispatcher.api.v1.JobState\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0f\n\x07\x63luster\x18\x06 \x01(\t\x12.\n\x06\x63ounts\x18\xaf\x01 \x03(\x0b\x32\x1d.dispatcher.api.v1.RoleCounts\"P\n\x0c\x41\x64optRequest\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\x12\x15\n\x08manifest\x18\x02 \x01(\tB\x03\x80\x01\x01\"\x1c\n\rAdoptResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\"D\n\x17\x43\x61ncelAdoptedJobRequest\x12)\n\x06origin\x18\x01 \x01(\x0b\x32\x19.dispatcher.api.v1.Origin\"\x1a\n\x18\x43\x61ncelAdoptedJobResponse2\xb1\x03\n\x0f\x41\x64optionService\x12v\n\x13WatchAdoptingQueues\x12-.dispatcher.api.v1.WatchAdoptingQueuesRequest\x1a..dispatcher.api.v1.WatchAdoptingQueuesResponse0\x01\x12m\n\x10WatchAdoptedJobs\x12*.dispatcher.api.v1.WatchAdoptedJobsRequest\x1a+.dispatcher.api.v1.WatchAdoptedJobsResponse0\x01\x12J\n\x05\x41\x64opt\x12\x1f.dispatcher.api.v1.AdoptRequest\x1a .dispatcher.api.v1.AdoptResponse\x12k\n\x10\x43\x61ncelAdoptedJob\x12*.dispatcher.api.v1.CancelAdoptedJobRequest\x1a+.dispatcher.api.v1.CancelAdoptedJobResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,15 +48,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHADOPTEDJOBSRESPONSE']._serialized_start=362
   _globals['_WATCHADOPTEDJOBSRESPONSE']._serialized_end=452
   _globals['_ADOPTEDJOB']._serialized_start=455
-  _globals['_ADOPTEDJOB']._serialized_end=616
-  _globals['_ADOPTREQUEST']._serialized_start=618
-  _globals['_ADOPTREQUEST']._serialized_end=698
-  _globals['_ADOPTRESPONSE']._serialized_start=700
-  _globals['_ADOPTRESPONSE']._serialized_end=728
-  _globals['_CANCELADOPTEDJOBREQUEST']._serialized_start=730
-  _globals['_CANCELADOPTEDJOBREQUEST']._serialized_end=798
-  _globals['_CANCELADOPTEDJOBRESPONSE']._serialized_start=800
-  _globals['_CANCELADOPTEDJOBRESPONSE']._serialized_end=826
-  _globals['_ADOPTIONSERVICE']._serialized_start=829
-  _globals['_ADOPTIONSERVICE']._serialized_end=1262
+  _globals['_ADOPTEDJOB']._serialized_end=664
+  _globals['_ADOPTREQUEST']._serialized_start=666
+  _globals['_ADOPTREQUEST']._serialized_end=746
+  _globals['_ADOPTRESPONSE']._serialized_start=748
+  _globals['_ADOPTRESPONSE']._serialized_end=776
+  _globals['_CANCELADOPTEDJOBREQUEST']._serialized_start=778
+  _globals['_CANCELADOPTEDJOBREQUEST']._serialized_end=846
+  _globals['_CANCELADOPTEDJOBRESPONSE']._serialized_start=848
+  _globals['_CANCELADOPTEDJOBRESPONSE']._serialized_end=874
+  _globals['_ADOPTIONSERVICE']._serialized_start=877
+  _globals['_ADOPTIONSERVICE']._serialized_end=1310
 # @@protoc_insertion_point(module_scope)

@@ -136,6 +136,7 @@ class AdoptedJob(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _jobs_pb2.JobState.ValueType
     reason: _builtins.str
@@ -144,6 +145,10 @@ class AdoptedJob(_message.Message):
     """Where it runs or ran."""
     @_builtins.property
     def origin(self) -> _types_pb2.Origin: ...
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.RoleCounts]:
+        """As its copy last reported them. Empty if they are not known."""
+
     def __init__(
         self,
         *,
@@ -153,10 +158,11 @@ class AdoptedJob(_message.Message):
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         cluster: _builtins.str = ...,
+        counts: _abc.Iterable[_types_pb2.RoleCounts] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "id", b"id", "message", b"message", "origin", b"origin", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "counts", b"counts", "id", b"id", "message", b"message", "origin", b"origin", "reason", b"reason", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -70,7 +70,7 @@ class AdoptionServiceServicer:
 
     def WatchAdoptedJobs(self, request, context):
         """Every live job that was adopted from the cluster, and any that Adopt names later. Each is sent again
-        when its state or reason changes.
+        when its state, reason or counts change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

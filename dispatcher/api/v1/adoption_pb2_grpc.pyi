@@ -37,7 +37,7 @@ class AdoptionServiceStub:
     """The names by which namespaces reach queues with `adopt`: all of them at once, and again when they change."""
     WatchAdoptedJobs: _grpc.UnaryStreamMultiCallable[_adoption_pb2.WatchAdoptedJobsRequest, _adoption_pb2.WatchAdoptedJobsResponse]
     """Every live job that was adopted from the cluster, and any that Adopt names later. Each is sent again
-    when its state or reason changes.
+    when its state, reason or counts change.
     """
     Adopt: _grpc.UnaryUnaryMultiCallable[_adoption_pb2.AdoptRequest, _adoption_pb2.AdoptResponse]
     """Submits a workload in the name of its namespace, unless it has a job already. It fails with
@@ -55,7 +55,7 @@ class AdoptionServiceAsyncStub(AdoptionServiceStub):
     """The names by which namespaces reach queues with `adopt`: all of them at once, and again when they change."""
     WatchAdoptedJobs: _aio.UnaryStreamMultiCallable[_adoption_pb2.WatchAdoptedJobsRequest, _adoption_pb2.WatchAdoptedJobsResponse]  # type: ignore[assignment]
     """Every live job that was adopted from the cluster, and any that Adopt names later. Each is sent again
-    when its state or reason changes.
+    when its state, reason or counts change.
     """
     Adopt: _aio.UnaryUnaryMultiCallable[_adoption_pb2.AdoptRequest, _adoption_pb2.AdoptResponse]  # type: ignore[assignment]
     """Submits a workload in the name of its namespace, unless it has a job already. It fails with
@@ -82,7 +82,7 @@ class AdoptionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_adoption_pb2.WatchAdoptedJobsResponse], _abc.AsyncIterator[_adoption_pb2.WatchAdoptedJobsResponse]]:
         """Every live job that was adopted from the cluster, and any that Adopt names later. Each is sent again
-        when its state or reason changes.
+        when its state, reason or counts change.
         """
 
     @_abc_1.abstractmethod

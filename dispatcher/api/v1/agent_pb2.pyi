@@ -797,6 +797,7 @@ class AttemptReport(_message.Message):
     BLAMED_NODES_FIELD_NUMBER: _builtins.int
     DISPLACED_PODS_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     running: _builtins.bool
     """The gang's minimum of pods has started, and none is being replaced."""
@@ -832,6 +833,10 @@ class AttemptReport(_message.Message):
         can do without are planned again, and not on `blamed_nodes`.
         """
 
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.RoleCounts]:
+        """Only for the copy of an adopted workload. The dispatcher passes them on, and does not store them."""
+
     def __init__(
         self,
         *,
@@ -846,10 +851,11 @@ class AttemptReport(_message.Message):
         blamed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         displaced_pods: _abc.Iterable[_builtins.int] | None = ...,
         port: _builtins.int = ...,
+        counts: _abc.Iterable[_types_pb2.RoleCounts] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "displaced_pods", b"displaced_pods", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "port", b"port", "reason", b"reason", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blamed_nodes", b"blamed_nodes", "counts", b"counts", "displaced_pods", b"displaced_pods", "gone", b"gone", "job", b"job", "message", b"message", "outcome", b"outcome", "pods", b"pods", "port", b"port", "reason", b"reason", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -884,6 +884,40 @@ class JobSpec(_message.Message):
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
 
 @_typing.final
+class RoleCounts(_message.Message):
+    """What the status of an adopted workload's copy counts for one role: its pods or, in a JobSet, its Jobs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    ACTIVE_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    role: _builtins.str
+    """Empty for a Job."""
+    active: _builtins.int
+    ready: _builtins.int
+    succeeded: _builtins.int
+    failed: _builtins.int
+    def __init__(
+        self,
+        *,
+        role: _builtins.str = ...,
+        active: _builtins.int = ...,
+        ready: _builtins.int = ...,
+        succeeded: _builtins.int = ...,
+        failed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "failed", b"failed", "ready", b"ready", "role", b"role", "succeeded", b"succeeded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RoleCounts: _TypeAlias = RoleCounts  # noqa: Y015
+
+@_typing.final
 class Origin(_message.Message):
     """A Kubernetes object that was created in a cluster, and queued from there."""
 

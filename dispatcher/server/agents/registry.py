@@ -19,6 +19,7 @@ from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.bindings import machines_of, refusal_of
 from dispatcher.server.agents.session import AgentSession
 from dispatcher.server.auth.vault import Vault
+from dispatcher.server.leader.copy_counts import CopyCounts
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.restore_guard import describe_mismatch
 from dispatcher.server.leader.state import LeaderState
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 class AgentRegistry:
     def __init__(self, leader: Leader, vault: Vault) -> None:
+        self.copy_counts = CopyCounts(leader)
         self._leader = leader
         self._assignments = Assignments(leader, vault)
         self._sessions: dict[AgentId, AgentSession] = {}
@@ -56,7 +58,9 @@ class AgentRegistry:
         if mismatch and not mismatch.settled:
             await leader.committed()
             raise Conflict(describe_mismatch(agent, mismatch))
-        session = AgentSession(leader, self._assignments, hello, stream, recovered=mismatch is not None)
+        session = AgentSession(
+            leader, self._assignments, self.copy_counts, hello, stream, recovered=mismatch is not None
+        )
         if older := self._sessions.get(agent):
             if older.hello.process_id == hello.process_id:
                 self.detach(older, Unavailable("the agent has opened a newer stream"))

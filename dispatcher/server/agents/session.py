@@ -16,9 +16,11 @@ from dispatcher.model.fleet_checks import check_node
 from dispatcher.model.machines import Machine
 from dispatcher.model.nodes import Node
 from dispatcher.model.reports import AttemptReport
+from dispatcher.model.states import AttemptState
 from dispatcher.server.agents.assignments import Assignments
 from dispatcher.server.agents.bindings import refusal_of
 from dispatcher.server.agents.orders import OrderQueue
+from dispatcher.server.leader.copy_counts import CopyCounts
 from dispatcher.server.leader.leader import Leader
 from dispatcher.server.leader.recovery import report_unconfirmed
 from dispatcher.server.leader.state import LeaderState
@@ -33,6 +35,7 @@ class AgentSession:
         self,
         leader: Leader,
         assignments: Assignments,
+        copy_counts: CopyCounts,
         hello: Hello,
         stream: StreamingCall,
         *,
@@ -45,6 +48,7 @@ class AgentSession:
         # one's full exchange, because this connection may be a late one from a process that has died.
         self.displaced: StreamingCall | None = None
         self._leader = leader
+        self._copy_counts = copy_counts
         self._recovered = recovered
         self._features = feature_offers(hello.features)
         self.queue = OrderQueue(leader, assignments, hello.agent, self._features)
@@ -76,6 +80,9 @@ class AgentSession:
             check_text("reports.attempt", report.attempt, _MAX_ID_BYTES)
             check_text("reports.job", report.job, _MAX_ID_BYTES)
             check_range("reports.port", report.port, 0, 65_535)
+            check_range("reports.counts", len(report.counts), 0, limits.MAX_POD_SETS)
+            for counts in report.counts:
+                check_text("reports.counts.role", counts.role, _MAX_ID_BYTES)
         if self.connected:
             self._apply_changes(update)
         else:
@@ -135,6 +142,8 @@ class AgentSession:
     def _report(self, state: LeaderState, report: AttemptReport, now: float) -> None:
         attempt, node = state.engine.attempt(report.attempt), self.hello.node
         if attempt is not None and attempt.cluster == self.hello.cluster:
+            if report.counts and attempt.state is not AttemptState.ABANDONED:
+                self._copy_counts.note(attempt.job, report.counts)
             if attempt.id in state.unconfirmed:
                 report_unconfirmed(state, attempt, report, now, node)
             else:

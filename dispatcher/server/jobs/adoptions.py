@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from dispatcher.api.errors import Forbidden
 from dispatcher.formats.manifests.adopted import adopted_spec, origin_of, queue_label
 from dispatcher.formats.parsing.raw import parse_json
-from dispatcher.model.adoption import AdoptedJob, Origin
+from dispatcher.model.adoption import AdoptedJob, Origin, RoleCounts
 from dispatcher.model.aliases import adopting_queues
 from dispatcher.model.changes import Changes
 from dispatcher.model.checks import check_long_name, quoted
@@ -21,12 +21,14 @@ from dispatcher.server.auth.access import namespace_caller
 from dispatcher.server.jobs.submissions import Submissions
 from dispatcher.server.jobs.watches import Watches
 from dispatcher.server.leader.catalog import Catalog
+from dispatcher.server.leader.copy_counts import CopyCounts
 from dispatcher.server.leader.leader import Leader
 from dispatcher.store.queries.adoptions import adopted_job, live_adopted_jobs
 
 
 class Adoptions:
-    def __init__(self, leader: Leader, submissions: Submissions) -> None:
+    def __init__(self, leader: Leader, submissions: Submissions, copy_counts: CopyCounts) -> None:
+        self._copy_counts = copy_counts
         self._leader = leader
         self._submissions = submissions
         self._watches = Watches(leader)
@@ -48,13 +50,20 @@ class Adoptions:
     async def jobs(self, cluster: str) -> AsyncGenerator[tuple[list[AdoptedJob], bool], None]:
         """Yields the jobs from a cluster as they change, and whether all the live ones have been yielded."""
         origins: dict[str, Origin] = {}
+        counts: dict[str, tuple[RoleCounts, ...]] = {}  # These outlast a job, until its ending is yielded.
         with self._watches.open(()) as watch:
+
+            def refresh(job_id: str) -> None:
+                if job_id in origins:
+                    counts[job_id] = self._copy_counts.of_live_jobs.get(job_id) or counts.get(job_id, ())
+                    watch.add(job_id)
 
             def follow(job_id: str, origin: Origin) -> None:
                 if origin.cluster == cluster:
                     origins[job_id] = origin
-                    watch.add(job_id)
+                    refresh(job_id)
 
+            self._copy_counts.on_change.append(refresh)
             self._followers.append(follow)  # This comes first, so that no job slips in after the query.
             try:
                 for job_id, origin in (await self._leader.storage.read(live_adopted_jobs, cluster)).items():
@@ -69,15 +78,17 @@ class Adoptions:
                             reason=job.reason or "",
                             message=job.message,
                             cluster=job.cluster or "",
+                            counts=counts[job.id],
                         )
                         for job in page
                     ]
                     for job in jobs:
                         if not watch.follows(job.id):
-                            del origins[job.id]
+                            del origins[job.id], counts[job.id]
                     yield jobs, watch.caught_up
             finally:
                 self._followers.remove(follow)
+                self._copy_counts.on_change.remove(refresh)
 
     async def adopt(self, origin: Origin, manifest: str) -> str:
         """Returns the id of the object's one job. The caller must shield it, or a retry could overtake it."""
