@@ -6,12 +6,14 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 from dispatcher.formats.parsing.quantities import LIKELY_MEANT
 from dispatcher.model.checks import quoted
 from dispatcher.model.flavors import GPU_PRODUCT_LABEL, NO_FLAVOR, Flavor, flavor_of, merged_flavors
 from dispatcher.model.fleet import ClusterSpec, Fleet, QueueSpec
 from dispatcher.model.nodes import Node
+from dispatcher.model.resources import CPU, MEMORY
 
 _GPU_MODEL_LABELS = (
     GPU_PRODUCT_LABEL,
@@ -35,7 +37,9 @@ def mismatch_warnings(
         {**nodes, **{each.name: with_pools(nodes.get(each.name, ()), each) for each in fleet.clusters}},
     )
     warnings = [
+        *_adoption_warnings(fleet.queues),
         *hardware.model_warnings(),
+        *(warning for cluster in fleet.clusters for warning in hardware.pool_warnings(cluster)),
         *(warning for flavor in fleet.flavors for warning in hardware.flavor_warnings(flavor)),
         *(warning for queue in fleet.queues for warning in hardware.queue_warnings(queue)),
     ]
@@ -47,6 +51,13 @@ def mismatch_warnings(
 def with_pools(nodes: Sequence[Node], cluster: ClusterSpec) -> Sequence[Node]:
     """Adds one node of each pool, since a pool may have none at the moment."""
     return [*nodes, *(pool.node(pool.name) for pool in cluster.pools)] if cluster.pools else nodes
+
+
+def _adoption_warnings(queues: Sequence[QueueSpec]) -> Iterator[str]:
+    parents = {queue.parent for queue in queues}
+    for queue in queues:
+        if queue.adopt and queue.name in parents:
+            yield f"the queue {queue.name} takes no jobs, so it adopts nothing; set `adopt` on those below it"
 
 
 class _Hardware:
@@ -75,6 +86,14 @@ class _Hardware:
                 f"nodes with several GPU models have no flavor ({_some(map(quoted, names))}), so shares and "
                 f"guarantees count them all alike; add `flavors` that select by {' or '.join(sorted(models))}"
             )
+
+    def pool_warnings(self, cluster: ClusterSpec) -> Iterator[str]:
+        for pool, resource in product(cluster.pools, (CPU, MEMORY)):
+            if resource in self._offered and resource not in pool.resources:
+                yield (
+                    f"the pool {pool.name} of {cluster.name} lists no {resource}, so pods that request "
+                    f"any cannot get its nodes; add {resource} to its `resources`"
+                )
 
     def flavor_warnings(self, flavor: Flavor) -> Iterator[str]:
         for cluster in flavor.clusters:

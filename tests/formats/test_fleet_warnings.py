@@ -10,6 +10,7 @@ from tests.support.scenarios import GPU, as_bytes, cluster, nodes
 PRODUCT, GKE = "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"
 H100 = {"name": "h100", "nodeSelector": {PRODUCT: "NVIDIA-H100"}}
 CLOUD = {"name": "cloud"}  # It has reported no nodes.
+POOL = {"name": "gpu", "max": 2, "resources": {GPU: 8}}
 
 
 def gpus(name, label, model):
@@ -34,6 +35,7 @@ def warnings(clusters=(EAST,), flavors=(), **queue):
         ({"clusters": [EAST, CLOUD], "guarantee": {"tpu/v5": 1}}, "(no nodes are known yet for cloud)"),
         ({"flavors": [{"name": "a", "nodeSelector": {PRODUCT: "H100"}}]}, "is 'NVIDIA-H100', never 'H100'"),
         ({"flavors": [{"name": "a", "nodeSelector": {"pol": "cpu"}}]}, "'pol'; did you mean 'pool'?"),
+        ({"clusters": [EAST, CLOUD | {"pools": [POOL]}]}, "the pool gpu of cloud lists no cpu"),
         ({"flavors": [{"name": "all"}, H100]}, "have the earlier flavor all"),
         ({"flavors": [{"name": "a", "clusters": ["eats"]}]}, "not known; did you mean 'east'?"),
     ],
@@ -81,3 +83,9 @@ def test_several_gpu_models_need_flavors(other, flavors, several):
 def test_nothing_is_said_of_hardware_that_has_not_been_reported():
     assert warnings([CLOUD], [H100], guarantee={GPU: 8}) == []
     assert warnings([EAST, CLOUD], [{"name": "spot", "clusters": ["cloud"]}], guarantee={GPU: 8}) == []
+
+
+def test_a_parent_queue_cannot_adopt():
+    queues = [{"name": "all", "adopt": True}, {"name": "team", "parent": "all", "adopt": True}]
+    [warning] = mismatch_warnings(read_fleet(as_bytes({"queues": queues}), "fleet"), {})
+    assert warning.startswith("the queue all takes no jobs, so it adopts nothing")
