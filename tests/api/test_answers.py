@@ -112,7 +112,8 @@ THERE_AND_BACK = {
 
 def is_full(value):
     if is_dataclass(value):
-        return all(is_full(getattr(value, field.name)) for field in fields(value))
+        # Only the dashboard sets a query's `tail_bytes`, within the server, so no message has it.
+        return all(is_full(getattr(value, each.name)) for each in fields(value) if each.name != "tail_bytes")
     return bool(value) and (not isinstance(value, tuple) or all(map(is_full, value)))
 
 
