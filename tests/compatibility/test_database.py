@@ -12,12 +12,18 @@ import sqlalchemy
 from dispatcher.api.views import Scope
 from dispatcher.model.changes import Changes
 from dispatcher.model.contact import Contact
+from dispatcher.model.measurements import UseTotal
+from dispatcher.model.notifications import Event
 from dispatcher.server.auth.tokens import new_token
 from dispatcher.store.batches import Batch, SubmittedSpec, write_batch
 from dispatcher.store.connection.database import open_database
+from dispatcher.store.queries import files, outbox
 from dispatcher.store.queries.jobs import job_details
 from dispatcher.store.queries.loading import load
+from dispatcher.store.queries.secrets import Encrypted, put_secret
 from dispatcher.store.queries.tokens import add_token
+from dispatcher.store.queries.use_totals import save_totals
+from dispatcher.store.schema import tables as schema
 from tests.support.live import wait_for
 from tests.support.released import MixedService, cut_to
 from tests.support.stored import FULL_ATTEMPT, FULL_JOB, FULL_POD, full_batch
@@ -183,6 +189,18 @@ def test_the_releases_copies_become_sweeps(past, copy):
     )
 
 
+def write_what_no_batch_does(connection):
+    add_token(connection, new_token("scraper", Scope(read_only=True), 1, expires=60)[0], "admin")
+    put_secret(connection, "token:ada", "KEY", Encrypted("key-1", b"sealed"), actor="ada", now=1)
+    outbox.add_messages(connection, [("team", Event(1, "Failed", FULL_JOB.id, "train", "ada", "vision"))])
+    outbox.postpone(connection, outbox.next_message(connection, "team"), 2)
+    files.add_upload(connection, "upload", "token:ada", 1)
+    files.add_job_files(connection, FULL_JOB.id)
+    save_totals(connection, [UseTotal(FULL_ATTEMPT.id, "h100", 1, 2, {"cpu": 3}, {"cpu": 4}, 5)])
+    connection.execute(schema.job_files.update().values(pruned=True))
+    connection.execute(schema.subscriptions.update().values(evicted_at=1))
+
+
 def test_every_table_and_column_that_the_release_lacked_takes_a_value(past, copy):
     batch, seq = full_batch(), len(past.tables["jobs"]) + 1
     batch.changes.jobs[FULL_JOB.id] = replace(FULL_JOB, seq=seq)
@@ -191,7 +209,7 @@ def test_every_table_and_column_that_the_release_lacked_takes_a_value(past, copy
     with open_database(copy) as database:
         with database.transaction() as connection:
             write_batch(connection, batch)
-            add_token(connection, new_token("scraper", Scope(read_only=True), 1, expires=60)[0], "admin")
+            write_what_no_batch_does(connection)
         stored = database.read(load).stored
     assert batch.changes.jobs[FULL_JOB.id] in stored.jobs and FULL_ATTEMPT in stored.attempts
     assert batch.changes.clusters["east"] in stored.clusters

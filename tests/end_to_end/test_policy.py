@@ -25,9 +25,8 @@ def test_a_higher_priority_preempts_and_the_audit_says_why(service):
     east, west = admission["candidates"]
     assert (east["verdict"], east["available"]["cpu"], east["preemptable"]["cpu"]) == ("Chosen", 0, 4000)
     assert (west["verdict"], west["available"]["cpu"], west["preemptable"]) == ("NeverFits", 1000, {})
-    assert (
-        f"{low.id} (queue default, priority 0) was evicted" in service.run("audit", "--job", high.id).stdout
-    )
+    audit = service.run("audit", "--job", high.id).stdout
+    assert f"low ({low.id}, queue default, priority 0) was evicted" in audit
 
     service.finish("high", "low")
     assert outcomes(service.wait_until(low.id, "Succeeded")) == [

@@ -22,6 +22,7 @@ from dispatcher.model.node_records import Cordon, Exclusion, NodeRecord, Quarant
 from dispatcher.model.nodes import Effect, Node, NodeFilter, Operator, Requirement, Taint, Toleration
 from dispatcher.model.notifications import Channel, Notify, NotifyWhen
 from dispatcher.model.pipelines import Condition, Dependency, DependencyWhen, Links, Sweep
+from dispatcher.model.pools import Pool
 from dispatcher.model.resources import Resources
 from dispatcher.model.specs import Backend, JobSpec, PodSet
 from dispatcher.model.states import AttemptState, JobState, Outcome, PodState, Reason
@@ -156,14 +157,17 @@ FULL_QUEUE = QueueSpec(
     default_requests=Resources({"memory": 7}),
 )
 FULL_CONTACT = Contact(TIME, 0.5, TIME + 1, (Gap(TIME - 9, TIME - 8),))
+FULL_POOL = Pool("gpu", 20, Resources({"cpu": 96_000}), {"model": "h100"}, (Taint("spot"),), 60, 900, 30)
 FULL_CLUSTER = Cluster(
-    ClusterSpec("east", 0.7, 30),
+    ClusterSpec("east", 0.7, 30, (FULL_POOL,)),
     True,
     TIME,
     Backend.KUBERNETES,
     frozenset({"a"}),
     "moving",
     FULL_CONTACT,
+    drain_ordered=True,
+    pool_timeouts={"gpu": TIME},
     machines={"gpu-0": Machine("r2", "10.0.0.5", frozenset({"a", "b"}), FULL_CONTACT)},
 )
 SWEEP = "token:ada/1700000000.3/train"
@@ -214,6 +218,7 @@ FULL_DECISION = Decision(
     ),
     victims=(Victim("j-victim", "speech", -1, "east", Rule.FAIR_SHARE, 2, True),),
     flavor="h100",
+    request_key="retried-call",
 )
 FULL_SWEEP = Sweep("s-full", 1, "träin", "token:ada", "vision", 9, 4, succeeded=1, failed=2, cancelled=3)
 FULL_CONDITION = Condition("g-full", 1, "j-before", "prepare", DependencyWhen.ENDED, JobState.FAILED)

@@ -12,32 +12,32 @@ def test_a_failed_copy_is_rerun_and_its_pipeline_is_exported(run, service, tmp_p
     file = service.write(
         "pipeline.yaml",
         [
-            {"name": "grid", "podSets": [{"command": ["sh", "-c", script]}], **grid},
-            {"name": "digest", "after": ["grid"], "podSets": [{"command": ["true"]}]},
+            {"name": "scan", "podSets": [{"command": ["sh", "-c", script]}], **grid},
+            {"name": "digest", "after": ["scan"], "podSets": [{"command": ["true"]}]},
         ],
     )
     assert "Copy 2: lr=0.10, seed=9" in run("inspect", file).stdout
-    assert "grid-2 would wait: Throttled" in run("submit", "--dry-run", file).stdout
+    assert "scan-2 would wait: Throttled" in run("submit", "--dry-run", file).stdout
     first = run.json("submit", "--wait", file, code=1)
     assert [job["state"] for job in first] == ["Succeeded", "Failed", "Succeeded", "Cancelled"]
-    summary = " ".join(run("sweep", "grid", "--state", "failed").stdout.split())
+    summary = " ".join(run("sweep", "scan", "--state", "failed").stdout.split())
     assert "3 copies, at most 2 at a time: 2 Succeeded, 1 Failed" in summary
     assert summary.endswith(f"lr seed 1 {first[1]['id']} Failed PodFailed east 0.10 8")
 
     (tmp_path / "mended").touch()
-    again = run.json("rerun", "-l", "sweep=grid", "--failed")
-    assert [job["name"] for job in again] == ["grid-1", "digest"]
-    run("wait", "-l", "sweep=grid")
+    again = run.json("rerun", "-l", "sweep=scan", "--failed")
+    assert [job["name"] for job in again] == ["scan-1", "digest"]
+    run("wait", "-l", "sweep=scan")
     run("wait", "digest")
-    assert run("logs", "grid-1").stdout == "0.10 8 1\n"
-    assert "lr=0.10, seed=8" in run("show", "grid-1").stdout
-    assert run.json("sweep", "grid")["counts"] == {"Succeeded": 3}
-    assert "No failed job" in run("rerun", "-l", "sweep=grid", "--failed").stderr
+    assert run("logs", "scan-1").stdout == "0.10 8 1\n"
+    assert "lr=0.10, seed=8" in run("show", "scan-1").stdout
+    assert run.json("sweep", "scan")["counts"] == {"Succeeded": 3}
+    assert "No failed job" in run("rerun", "-l", "sweep=scan", "--failed").stderr
 
     scenario = read_scenario(
         service.client.export(since=service.client.get(first[0]["id"]).submitted_at).encode(), "export"
     )
-    replayed = [job for job in Simulation(scenario).run().jobs if job.name.startswith(("grid", "digest"))]
+    replayed = [job for job in Simulation(scenario).run().jobs if job.name.startswith(("scan", "digest"))]
     *copies, cancelled, rerun, digest = replayed
     assert copies[2].attempts[0].start >= min(copy.attempts[0].end for copy in copies[:2])
     assert (cancelled.state, cancelled.attempts) == ("Cancelled", [])

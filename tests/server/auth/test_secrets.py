@@ -52,7 +52,8 @@ async def test_each_job_gets_the_secrets_that_it_names_of_its_own_submitter(serv
     assert (await audit(service))[0] == "set the secret KEY of ada"
     assert "secret" not in {each.kind for each in (await bob.ListDecisions()).decisions}
     assert "hunter2" not in caplog.text
-    assert not [path for path in service.config.home.iterdir() if b"hunter2" in path.read_bytes()]
+    files = [path for path in service.config.home.rglob("*") if path.is_file()]
+    assert files and not [path for path in files if b"hunter2" in path.read_bytes()]
 
 
 async def test_a_job_waits_for_an_agent_that_knows_secrets(service):

@@ -26,9 +26,9 @@ def submitted(monkeypatch):
     """The names of the jobs that have reached an engine."""
     names, submit = [], Engine.submit
 
-    def noting(engine, jobs, now):
+    def noting(engine, jobs, *others):
         names.extend(job.name for job in jobs)
-        submit(engine, jobs, now)
+        submit(engine, jobs, *others)
 
     monkeypatch.setattr(Engine, "submit", noting)
     return names
