@@ -15,7 +15,7 @@ import pathlib, tomllib
 for dependency in tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]["dependencies"]:
     print(dependency.replace(">=", "=="))
 PYTHON
-grep -E '^(hypothesis|pytest[a-z-]*|trustme)==' constraints.txt > "$work/tools.txt"
+grep -E '^(hypothesis|pytest[a-z-]*|pyte|trustme)==' constraints.txt > "$work/tools.txt"
 "$uv" pip install --quiet --python "$python" --editable . grpcio-tools urllib3 \
   --requirements "$work/floors.txt" --requirements "$work/tools.txt"
 
@@ -26,6 +26,6 @@ grep -E '^(hypothesis|pytest[a-z-]*|trustme)==' constraints.txt > "$work/tools.t
   tests/server/auth/test_sign_on.py tests/server/jobs tests/server/services \
   tests/web/test_metrics.py tests/web/test_pages.py \
   tests/cli/test_root.py tests/cli/output tests/cli/commands/test_jobs.py tests/end_to_end/test_jobs.py \
-  tests/files/test_uploads.py \
+  tests/files/test_uploads.py tests/server/notifications/test_delivery.py \
   tests/agent/kubernetes/api tests/agent/kubernetes/logs tests/deploy/test_certificates.py \
   --ignore tests/api/test_generation.py --ignore tests/formats/test_any_input.py

@@ -124,7 +124,7 @@ def test_an_empty_list_is_no_jobs_but_no_argument_is_a_mistake(client):
 
 
 def test_lists_are_complete_unless_limited(client, monkeypatch):
-    monkeypatch.setattr(calls, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(calls.base, "_PAGE_SIZE", 2)
     began = datetime.now(UTC)
     jobs = client.submit(waiting_spec("paged", copies=5))
     assert client.jobs() == jobs

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from agent.kubernetes.adoption import holds, statuses
+from agent.kubernetes.adoption.status_patches import status_patch
 from dispatcher.formats.manifests.adopted import adopted_spec, origin_of
 from dispatcher.formats.manifests.kinds import find_kind
 from dispatcher.formats.manifests.plan import plan
@@ -43,7 +44,7 @@ def test_the_original_is_held_and_its_copy_is_neither_held_nor_adopted(kind):
 @pytest.mark.parametrize("kind", [kind for kind in HELD_KINDS if kind[1] != "RayCluster"], ids="/".join)
 def test_an_ending_is_written_as_the_kind_s_own_controller_would(kind, state):
     body = stored(kind)
-    body["status"] = statuses.status_patch(body, statuses.Shown(state, state, "why"), "2030-01-01T00:00:00Z")
+    body["status"] = status_patch(body, statuses.Shown(state, state, "why"), "2030-01-01T00:00:00Z")
     assert find_kind(body["apiVersion"], body["kind"]).ending(body).succeeded == (state == "Succeeded")
 
 
