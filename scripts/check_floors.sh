@@ -15,7 +15,7 @@ import pathlib, tomllib
 for dependency in tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]["dependencies"]:
     print(dependency.replace(">=", "=="))
 PYTHON
-grep -E '^(hypothesis|pytest[a-z-]*|pyte|trustme)==' constraints.txt > "$work/tools.txt"
+grep -E '^(aiosmtpd|hypothesis|pytest[a-z-]*|pyte|trustme)==' constraints.txt > "$work/tools.txt"
 "$uv" pip install --quiet --python "$python" --editable . grpcio-tools urllib3 \
   --requirements "$work/floors.txt" --requirements "$work/tools.txt"
 
