@@ -163,9 +163,10 @@ def test_the_agent_may_make_every_kind_but_only_in_jobs_namespaces(control_plane
         assert not may("create", kind.resource, "kube-system", kind.group), kind
     for namespace in ("", home, "kube-system"):
         assert not may("list", "secrets", namespace)
-        assert not may("delete", "pods", namespace)
+        assert may("delete", "pods", namespace) == (namespace == home)  # There it asks for nodes with pods.
     assert not may("patch", "nodes")
-    assert not may("create", "pods", jobs, subresource="exec")
+    assert may("create", "pods", jobs, subresource="exec")
+    assert not any(may("create", "pods", each, subresource="exec") for each in ("", home, "kube-system"))
     assert not may("create", "rolebindings", jobs, "rbac.authorization.k8s.io")
 
 

@@ -23,6 +23,7 @@ def cluster():
 @pytest.fixture(scope="session")
 def shared_fleet(cluster, tmp_path_factory):
     with KubernetesFleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        fleet.agent_flags = ["--files-image=rig.invalid/busybox:1"]  # the one image that the kubelets have
         fleet.start_with(east=cluster.plane)
         yield fleet
 

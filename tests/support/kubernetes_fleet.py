@@ -10,7 +10,6 @@ from tests.support.control_plane import eventually
 from tests.support.live import LiveService
 from tests.support.manifests import manifest, template
 
-FILES_IMAGE = "rig.invalid/busybox:1"  # the one image that real kubelets have here
 _JOBS_OBJECTS = ("Pod", "Job", "Service", "ConfigMap", "Secret")
 
 
@@ -51,7 +50,7 @@ class Cluster:
         return self.plane.agent_kubeconfig([self._namespace])
 
     def start_agent(self):
-        flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}", f"--files-image={FILES_IMAGE}"]
+        flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}", *self._fleet.agent_flags]
         command = (sys.executable, "-m", "agent", *flags, *self.flags, f"--job-namespace={self._namespace}")
         self.agent = self._fleet.spawn(command, {"DISPATCHER_TOKEN": self._token})
 
@@ -108,6 +107,8 @@ class Cluster:
 
 
 class KubernetesFleet(LiveService):
+    agent_flags = ()
+
     def start_with(self, kind=Cluster, **planes):
         self.serve()
         self.namespace = f"jobs-{uuid.uuid4().hex[:8]}"
