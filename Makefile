@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo demo-kubernetes control-plane promtool object-store oidc-provider test test-kubernetes test-browser test-lab test-s3 test-sign-on test-floors test-kubelet test-charts faults lint bench constraints
+.PHONY: install demo demo-kubernetes control-plane promtool object-store oidc-provider test test-upgrades test-kubernetes test-browser test-lab test-s3 test-sign-on test-floors test-kubelet test-charts faults lint bench constraints
 
 install: $(READY)
 
@@ -34,7 +34,10 @@ oidc-provider:  # needs micromamba
 	@scripts/install_oidc_provider.sh
 
 test: install
-	$(PYTEST) -m "not kubernetes and not browser and not lab and not s3 and not sign_on"
+	$(PYTEST) -m "not kubernetes and not browser and not lab and not s3 and not sign_on and not upgrade"
+
+test-upgrades: install  # needs a full clone
+	$(PYTEST) --dist loadfile -m "upgrade and not kubernetes"
 
 test-kubernetes: install control-plane
 	$(PYTEST) -m kubernetes

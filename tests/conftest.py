@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.browser)
         if "provider" in item.fixturenames:
             item.add_marker(pytest.mark.sign_on)
+        if "release" in item.fixturenames:
+            item.add_marker(pytest.mark.upgrade)
         if "lab_hosts" in item.fixturenames:
             item.add_marker(pytest.mark.lab)
         item.add_marker(pytest.mark.xdist_group(_group(item)))

@@ -44,13 +44,15 @@ def test_a_standby_takes_over_from_a_frozen_leader_which_then_changes_nothing(se
         service.finish("long", "caught")
         assert client.wait(caught.result())[0].state == watched.result()[-1].state == "Succeeded"
 
-    before = execute(url, "SELECT * FROM lease")
+    # The lease's other columns change meanwhile, as the new leader notes that it is alive.
+    decided = "SELECT epoch, (SELECT count(*) FROM decisions), (SELECT count(*) FROM jobs) FROM lease"
+    before = execute(url, decided)
     first.send_signal(signal.SIGCONT)
     wait_for(lambda: health(first) == STANDBY)
     only_first = Client(service.address, service.admin_token, retry_for=0)
     with only_first, pytest.raises(Unavailable, match="standing by"):
         only_first.jobs()
-    assert execute(url, "SELECT * FROM lease") == before
+    assert execute(url, decided) == before
 
     second.kill()
     assert client.wait(client.submit(service.job("last", script="true")))[0].state == "Succeeded"

@@ -26,7 +26,7 @@ def offered(run, monkeypatch):
 
 
 def test_commands_queues_clusters_and_files_are_offered(offered):
-    assert offered("w") == ["why", "wait"]
+    assert offered("w") == ["why", "wait", "whoami"]
     assert offered("jobs --queue ") == ["default", "research", "speech", "vision"]
     assert offered("drain ") == offered("delete cluster ") == ["east", "west"]
     assert offered("delete queue v") == ["vision"]

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from dispatcher.server.auth.access import OPEN_CALLS
 from dispatcher.server.jobs import intake
 from dispatcher.server.leader import leader as leader_module
 from dispatcher.server.leader.storage import Storage
@@ -64,6 +65,8 @@ async def test_a_standby_that_is_taking_over_refuses_every_call_until_it_has_loa
         with refused("UNAVAILABLE", "taking over"):
             await second.admin.submit(job())
         for name, method in METHODS.items():
+            if f"/{method.containing_service.full_name}/{name}" in OPEN_CALLS:
+                continue  # Its answer does not come from the database.
             call = getattr(second.admin, name)()
             with refused("UNAVAILABLE", "taking over"):
                 await (call.read() if method.server_streaming else call)
