@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -243,12 +244,7 @@ def summaries_of(connection: Connection, found: Sequence[bulk.AnyRow]) -> list[J
     for part in bulk.chunks(list(set(column["spec_id"]))):
         for spec_id, key, value in connection.execute(query.where(labels.c.spec_id.in_(part))).all():
             labels_of[spec_id][key] = value
-    terms_of = {
-        row.id: TERMS.load(row.terms)
-        for part in bulk.chunks(list(set(column["terms_id"])))
-        for row in connection.execute(select(terms).where(terms.c.id.in_(part)))
-    }
-    gpus_of = {terms_id: _gpus(each) for terms_id, each in terms_of.items()}
+    listed = _listed_terms(connection, set(column["terms_id"]))
     summaries = from_columns(
         JobSummary,
         id=column["id"],
@@ -263,10 +259,31 @@ def summaries_of(connection: Connection, found: Sequence[bulk.AnyRow]) -> list[J
         labels=map(labels_of.__getitem__, column["spec_id"]),
         submitted_at=column["submitted_at"],
         finished_at=column["finished_at"],
-        gpus=map(gpus_of.__getitem__, column["terms_id"]),
-        time_limit=(terms_of[terms_id].time_limit for terms_id in column["terms_id"]),
+        gpus=(listed[terms_id].gpus for terms_id in column["terms_id"]),
+        time_limit=(listed[terms_id].time_limit for terms_id in column["terms_id"]),
     )
     return list(summaries)
+
+
+class _ListedTerms(NamedTuple):
+    gpus: int
+    time_limit: float | None
+
+
+# Decoding terms is slow, so what a list shows of them is kept. Their id is their digest, so none goes stale.
+_remembered: dict[str, _ListedTerms] = {}
+_MOST_REMEMBERED = 20_000
+
+
+def _listed_terms(connection: Connection, ids: set[str]) -> dict[str, _ListedTerms]:
+    found = {terms_id: known for terms_id in ids if (known := _remembered.get(terms_id))}
+    for part in bulk.chunks(list(ids - found.keys())):
+        for row in connection.execute(select(terms).where(terms.c.id.in_(part))):
+            if len(_remembered) >= _MOST_REMEMBERED:
+                _remembered.clear()
+            loaded = TERMS.load(row.terms)
+            found[row.id] = _remembered[row.id] = _ListedTerms(_gpus(loaded), loaded.time_limit)
+    return found
 
 
 def _gpus(job_terms: Terms) -> int:
