@@ -34,6 +34,7 @@ class Witness:
         self._written_off = set()  # attempts whose cluster, or one of whose machines, was deleted
         self._cancelled = {}  # how many attempts each job had when its cancel was acknowledged
         self._started = set()
+        self._shrunk_at = {}  # when each attempt last gave up pods
         self._ports = defaultdict(dict)  # by attempt and machine, of those that accepted it
         self._masters = {}  # the address and port that each attempt's pods were given
         self._live_pods = defaultdict(dict)  # by attempt and serial, each one's machine
@@ -48,6 +49,8 @@ class Witness:
             self._audit.replay(decision)
             if decision["kind"] == "delete":
                 self._write_off(decision)
+            if decision["kind"] == "shrink":
+                self._shrunk_at[decision["attempt_id"]] = decision["time"]
             if decision["kind"] == "stop" and "silent" in decision["message"]:
                 started = any(attempt == decision["attempt_id"] for attempt, _ in self._started)
                 may_stop = not started or self._may_move(decision["job_id"])
@@ -228,7 +231,10 @@ class Witness:
     def _succeeded(self, attempt):
         """Whether it did on every machine, but for those whose pods the gang had given up."""
         row = self.attempts[attempt]
-        nodes = {pod["node"] for pod in json.loads(row["pod_list"]) if pod.get("stopAt") == row["stop_at"]}
+        pods = [pod for pod in json.loads(row["pod_list"]) if pod.get("stopAt") == row["stop_at"]]
+        if self._shrunk_at.get(attempt) == row["stop_at"]:  # It was waiting only for pods that never started.
+            pods = [pod for pod in pods if (attempt, pod["serial"]) in self._started]
+        nodes = {pod["node"] for pod in pods}
         endings = [
             self.endings[attempt].get(node) for node in (nodes if row["cluster"].startswith("lab") else [""])
         ]

@@ -17,7 +17,7 @@ from dispatcher.model.states import AttemptState, Outcome, PodState, Reason
 from dispatcher.model.wording import counted
 from dispatcher.scheduling.cache.cluster_info import Allocation
 from dispatcher.scheduling.cache.deadlines import spare_pods
-from dispatcher.scheduling.state import lifecycle
+from dispatcher.scheduling.state import lifecycle, unstarted
 from dispatcher.scheduling.state.engine_state import EngineState
 
 # A rank that loses a peer exits with an error, and its machine may be the first to report. These causes on
@@ -41,6 +41,7 @@ def take_report(state: EngineState, allocation: Allocation, node: str, report: A
     _set_parts(state, allocation, _started_if_accepted(allocation, attempt.parts.with_part(node, part)))
     own = {pod.serial for pod in attempt.pods if pod.node == node}
     pods = tuple(pod for pod in report.pods if pod.serial in own)
+    _drop_if_spare(state, allocation, node, report)
     combined = _progress(attempt)
     has_ended = (report.outcome or report.gone) and not part.succeeded
     if has_ended and allocation.live_job and any(pod.node == node for pod in _needed(attempt)):
@@ -109,6 +110,20 @@ def _progress(attempt: Attempt) -> AttemptReport:
     )
 
 
+def _is_machines_refusal(report: AttemptReport) -> bool:
+    return report.outcome is Outcome.REFUSED and report.reason in (Reason.DISPLACED, Reason.UNSUITABLE)
+
+
+def _drop_if_spare(state: EngineState, allocation: Allocation, node: str, report: AttemptReport) -> None:
+    """A running gang goes on without the pods that a machine refuses, if it can do without all of them."""
+    if _is_machines_refusal(report):
+        refused = [pod for pod in allocation.booked if pod.node == node]
+        if spare_pods(allocation.attempt, refused) == refused:
+            serials = tuple(pod.serial for pod in refused)
+            named = replace(report, displaced_pods=serials, blamed_nodes=(node,))
+            unstarted.drop_displaced_pods(state, allocation, named)
+
+
 def _failure(allocation: Allocation, node: str, report: AttemptReport) -> AttemptReport:
     """Returns what the failure of one part means for the attempt."""
     report = replace(report, gone=False)
@@ -117,7 +132,7 @@ def _failure(allocation: Allocation, node: str, report: AttemptReport) -> Attemp
     report = replace(report, message=f"node {node}: {report.message or 'its pods have vanished'}")
     if report.outcome is None:
         return replace(report, outcome=Outcome.FAILED, reason=Reason.LOST)
-    if report.outcome is not Outcome.REFUSED or report.reason not in (Reason.DISPLACED, Reason.UNSUITABLE):
+    if not _is_machines_refusal(report):
         return report
     if allocation.attempt.parts.may_have_started:
         # A refusal would run the job again even if it is not preemptible, and its other pods may have begun.

@@ -280,6 +280,19 @@ def test_an_elastic_gang_grows_onto_a_new_machine_and_gives_it_up_again(lab):
     assert lab.state("train") == ("Succeeded", None)
 
 
+@pytest.mark.parametrize("finished_first", [False, True])
+def test_an_elastic_gang_does_without_a_machine_that_refuses_its_added_pod(lab, finished_first):
+    lab.run(count=3, least=1)
+    lab.join("m3")
+    lab.step(1)
+    reports = [("m1", SUCCEEDED), ("m2", SUCCEEDED)]
+    refusal = {"outcome": Outcome.REFUSED, "reason": Reason.UNSUITABLE, "gone": True}
+    reports.insert(2 * finished_first, ("m3", refusal))
+    for node, facts in reports:
+        lab.tell(node, **facts)
+    assert (lab.state("train"), lab.job("train").attempts) == (("Succeeded", None), 1)
+
+
 def test_a_machine_counts_in_the_shares_through_a_short_silence():
     lab = Lab(queues=[{"name": "a"}])
     lab.lose("m2")
