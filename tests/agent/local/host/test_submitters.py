@@ -10,13 +10,23 @@ import pytest
 
 from agent.local.host.accounts import NoAccount
 from agent.local.host.submitters import SubmitterAccounts
+from agent.local.records.folder import CONTROL_PIPE
 from dispatcher.model.errors import Invalid
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.model.tunnels import TerminalSize
 from tests.support.assignments import assignment, line_in
+from tests.support.live import wait_for
 from tests.support.local_clusters import kill_pods, logs
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user")
+
+
+def has_reader(pipe):
+    try:
+        os.close(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
 
 
 @pytest.fixture
@@ -26,6 +36,9 @@ def home():
         Path(name).chmod(0o755)
         yield Path(name)
         kill_pods(Path(name))
+        # A supervisor writes its pod's exit record last, which would keep the folder from being deleted.
+        pipes = list(Path(name).rglob(f"*{CONTROL_PIPE}"))
+        wait_for(lambda: not any(map(has_reader, pipes)), "the supervisors to exit")
 
 
 @pytest.fixture
