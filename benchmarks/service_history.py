@@ -54,21 +54,21 @@ def _multiply(database: sqlite3.Connection, finished: int, waiting: int) -> None
 
     copies = finished // _REAL_FINISHED
     database.execute(f"UPDATE rooms SET uses = uses * {copies}")
-    later, ago = f"+ copy * {_REAL_FINISHED}", f"- ({copies} - copy) * 600"
-    job_id = "job_id || '-' || copy"
+    later, ago = f"+ nth * {_REAL_FINISHED}", f"- ({copies} - nth) * 600"
+    job_id = "job_id || '-' || nth"
     changes = _job_changes(later) | {time: f"{time} {ago}" for time in ("submitted_at", "finished_at")}
     _copy(database, "jobs", copies, "NOT live", changes)
     _copy(database, "specs", copies, f"id <= {_REAL_FINISHED}", {"id": f"id {later}"})
     _copy(database, "labels", copies, f"spec_id <= {_REAL_FINISHED}", {"spec_id": f"spec_id {later}"})
     changes = {time: f"{time} {ago}" for time in ("admitted_at", "running_at", "ended_at")}
-    _copy(database, "attempts", copies, "1", changes | {"id": "printf('%04d', copy) || id", "job_id": job_id})
-    changes = {"id": f"id + copy * {decisions}", "time": f"time {ago}", "job_id": job_id}
-    changes["attempt_id"] = "printf('%04d', copy) || attempt_id"
+    _copy(database, "attempts", copies, "1", changes | {"id": "printf('%04d', nth) || id", "job_id": job_id})
+    changes = {"id": f"id + nth * {decisions}", "time": f"time {ago}", "job_id": job_id}
+    changes["attempt_id"] = "printf('%04d', nth) || attempt_id"
     _copy(database, "decisions", copies, "kind IN ('admit', 'end')", changes)
 
     copies = waiting // _REAL_WAITING
-    later = f"+ {finished - _REAL_FINISHED} + copy * {_REAL_WAITING}"
-    queue = f"'team-' || ((substr({{}}, 6) + copy) % {workload.QUEUES})"
+    later = f"+ {finished - _REAL_FINISHED} + nth * {_REAL_WAITING}"
+    queue = f"'team-' || ((substr({{}}, 6) + nth) % {workload.QUEUES})"
     _copy(database, "jobs", copies, "live", _job_changes(later) | {"queue": queue.format("queue")})
     spec = "json_set(spec, '$.queue', {})".format(queue.format("json_extract(spec, '$.queue')"))
     _copy(database, "specs", copies, f"id > {_REAL_FINISHED}", {"id": f"id {later}", "spec": spec})
@@ -79,7 +79,7 @@ def _job_changes(later: str) -> dict[str, str]:
     return {
         "seq": f"seq {later}",
         "spec_id": f"spec_id {later}",
-        "id": "id || '-' || copy",
+        "id": "id || '-' || nth",
         "name": f"'job-' || (seq {later})",
     }
 
@@ -87,10 +87,10 @@ def _job_changes(later: str) -> dict[str, str]:
 def _copy(
     database: sqlite3.Connection, table: str, copies: int, where: str, changes: Mapping[str, str]
 ) -> None:
-    """Inserts that many copies of the real rows. `changes` has SQL for the columns that differ by `copy`."""
+    """Inserts that many copies of the real rows. `changes` has SQL for the columns that differ by `nth`."""
     columns = [name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     database.execute(f"""
-        WITH RECURSIVE copies(copy) AS (SELECT 0 UNION ALL SELECT copy + 1 FROM copies LIMIT {copies})
+        WITH RECURSIVE copies(nth) AS (SELECT 0 UNION ALL SELECT nth + 1 FROM copies LIMIT {copies})
         INSERT INTO {table} ({", ".join(columns)})
         SELECT {", ".join(changes.get(column, column) for column in columns)}
         FROM copies CROSS JOIN (SELECT * FROM real_{table} WHERE {where} LIMIT -1)
