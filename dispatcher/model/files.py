@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import heapq
 import re
+import stat
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -18,6 +19,7 @@ from dispatcher.model.wording import size_text
 
 BLOCK_BYTES = 4 * 2**20
 MAX_BLOCKS_IN_CALL = 1_000
+_TIME_LIMIT = 2**33  # A file's time is kept only if it is before this.
 DEFAULT_SAVE_TIMEOUT = 600.0
 DEFAULT_FILES_IMAGE = "busybox:1.37"  # For the container that holds a Kubernetes pod's files.
 UPLOAD_PREFIX = "sha256:"
@@ -65,6 +67,12 @@ class SizeLimit(NamedTuple):
 
 UPLOAD_LIMIT = SizeLimit("upload", limits.MAX_UPLOAD_BYTES, "name what the job does not need in .gitignore")
 OUTPUTS_LIMIT = SizeLimit("outputs", limits.MAX_OUTPUT_BYTES, "have the job delete what it does not need")
+
+
+def plain_file(path: str, *, size: int, mode: int, modified: float) -> FileEntry:
+    """The entry for a file with this status. A time that an index cannot hold is left out."""
+    kept = modified if 0 < modified < _TIME_LIMIT else 0
+    return FileEntry(path, size=size, executable=bool(mode & stat.S_IXUSR), modified=kept)
 
 
 def digest_of(data: bytes) -> str:
@@ -175,7 +183,7 @@ def outputs_problems(pods: Iterable[PodMessage]) -> list[str]:
 def _entry_problem(entry: FileEntry) -> str:
     if entry.link and (entry.is_folder or inner_link(entry.path, entry.link) != entry.link):
         return "is a link that leads out of the folder"
-    if entry.size < 0 or (entry.size and not entry.is_file) or not 0 <= entry.modified < 2**33:
+    if entry.size < 0 or (entry.size and not entry.is_file) or not 0 <= entry.modified < _TIME_LIMIT:
         return "has an impossible size or time"
     if len(entry.blocks) != -(-entry.size // BLOCK_BYTES) or not all(map(is_digest, entry.blocks)):
         return "does not have a digest for each of its blocks"

@@ -9,7 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dispatcher.model import limits
-from dispatcher.model.files import FileEntry, SizeLimit, check_sizes, inner_link, is_within, path_problem
+from dispatcher.model.files import (
+    FileEntry,
+    SizeLimit,
+    check_sizes,
+    inner_link,
+    is_within,
+    path_problem,
+    plain_file,
+)
 from dispatcher.transfer.folders import SafeFolder
 from dispatcher.transfer.sending import Sender
 
@@ -78,9 +86,8 @@ class Scan:
             return FileEntry(path, link=link) if link else LEADS_OUT
         if not stat.S_ISREG(status.st_mode):
             return NOT_PLAIN
-        modified = status.st_mtime if self.keep_times and 0 < status.st_mtime < 2**33 else 0
-        executable = bool(status.st_mode & stat.S_IXUSR)
-        return FileEntry(path, size=status.st_size, executable=executable, modified=modified)
+        modified = status.st_mtime if self.keep_times else 0
+        return plain_file(path, size=status.st_size, mode=status.st_mode, modified=modified)
 
 
 def left_out_text(left_out: dict[str, str]) -> str:

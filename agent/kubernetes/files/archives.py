@@ -5,7 +5,6 @@ Nothing is unpacked on the agent's own disk, and nothing that a pod sends is tru
 
 from __future__ import annotations
 
-import stat
 import tarfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from agent.kubernetes.files.container import END_MARK, LAST_MEMBER, WORK
 from dispatcher.api.errors import Unavailable
 from dispatcher.model import limits
 from dispatcher.model.errors import Conflict
-from dispatcher.model.files import OUTPUTS_LIMIT, FileEntry, check_sizes, inner_link, path_problem
+from dispatcher.model.files import OUTPUTS_LIMIT, FileEntry, check_sizes, inner_link, path_problem, plain_file
 from dispatcher.transfer.receiving import Receiver
 from dispatcher.transfer.scanning import LEADS_OUT, NOT_PLAIN
 from dispatcher.transfer.sending import Sender
@@ -143,13 +142,8 @@ class _Outputs:
             if not self.sender.add_copy(path, _plain(member.linkname)):
                 return NOT_PLAIN
         elif member.isreg() and (content := archive.extractfile(member)):
-            executable, modified = (
-                bool(member.mode & stat.S_IXUSR),
-                member.mtime if 0 < member.mtime < 2**33 else 0,
-            )
-            self.sender.add(
-                FileEntry(path, size=member.size, executable=executable, modified=modified), content.read
-            )
+            entry = plain_file(path, size=member.size, mode=member.mode, modified=member.mtime)
+            self.sender.add(entry, content.read)
         else:
             return NOT_PLAIN
         self._sizes[path] = member.size
