@@ -21,6 +21,14 @@ def history(fleet, job):
     return [(attempt.reason, attempt.pods[0].node) for attempt in fleet.client.get(job).attempts]
 
 
+def wait_until_planned_on(fleet, document, nodes):
+    def planned():
+        [job] = fleet.client.preview_submit(document).jobs
+        return job.cluster, sorted(job.nodes)
+
+    eventually(lambda: planned() == ("east", nodes), f"a dry run to choose {nodes}")
+
+
 def runs_again(fleet, job):
     eventually(lambda: len(fleet.client.get(job).attempts) > 1, "another attempt")
     fleet.wait_until(job, "Running")
@@ -51,7 +59,9 @@ def test_jobs_start_at_their_first_attempt_where_the_scheduler_will_have_them(fl
     documents = [job_of(name, pod, len(nodes)) for name, (pod, nodes) in cases.items()]
     for document in documents:
         document["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "hosts"}
-    assert all(each.cluster == "east" for each in fleet.client.preview_submit(documents[2]).jobs)
+    # Volumes, pods and nodes are watched apart, so the dispatcher hears of them in any order.
+    for document, (_, nodes) in zip(documents, cases.values(), strict=True):
+        wait_until_planned_on(fleet, document, nodes)
     [warning] = fleet.client.preview_submit(work("huge", cpu=999)).warnings  # It has a Kubernetes cluster.
     assert "can never fit" in warning
     for job in list(map(fleet.submit, documents)):
