@@ -109,7 +109,7 @@ def _check_reservations(
                 f"now; try again once cluster {allocation.cluster.name} is connected"
             )
         return
-    for reservation in filter(None, (*reservations.active.values(), reservations.starving)):
+    for reservation in reservations.all:
         if not _went_past(allocation, reservation.job) or reservation.job.id not in state.jobs:
             continue
         promised = list(_starts(reservation))

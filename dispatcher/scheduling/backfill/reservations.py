@@ -9,26 +9,22 @@ import numpy as np
 
 from dispatcher.model.jobs import Job
 from dispatcher.scheduling.backfill.binding import Binding
-from dispatcher.scheduling.backfill.reservation import Reservation, merge_max
-from dispatcher.scheduling.backfill.start_forecast import (
-    StartForecasts,
-)
+from dispatcher.scheduling.backfill.long_waiters import LongWaiter, long_waiters, node_options
+from dispatcher.scheduling.backfill.reservation import Reservation, borrowers_of, merge_max
+from dispatcher.scheduling.backfill.start_forecast import StartForecasts
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
-from dispatcher.scheduling.feasibility.start_options import StartOption, options_to_reserve
+from dispatcher.scheduling.feasibility.start_options import StartOption
 from dispatcher.scheduling.pending.job_groups import JobGroup
 from dispatcher.scheduling.plan.plans import Plan
 from dispatcher.scheduling.quota.queue import CapabilityGaps, Queue
 from dispatcher.scheduling.state.engine_state import EngineState
-
-LONG_WAIT = 86_400.0
-OVERTAKEN_TOO_LONG = LONG_WAIT / 2
 
 
 class Reservations:
     """The reservations of one pass. Each binds the jobs whose turn comes after the reserver's.
 
     That is not enough for a job whose queue is always last, since the jobs before it take its room. So once
-    the longest waiter has been overtaken for too long it is `starving`, and its reservation binds the jobs
+    a longest waiter has been overtaken for too long it is `starving`, and its reservation binds the jobs
     before it too.
     """
 
@@ -40,24 +36,35 @@ class Reservations:
         self._earlier: dict[str, Reservation] = {}
         self.node_reservations = 0
         self._reserved_nodes: dict[ClusterInfo, int] = {}  # a bit for each node that some reserver could use
-        self._longest: tuple[JobGroup, Job, list[StartOption]] | None = None
-        self.starving: Reservation | None = None
-        self._find_longest_waiter()
+        self._longest = long_waiters(state)
+        self.starving = {  # by job id
+            id: self._for_long_waiter(waiter)
+            for id, waiter in self._longest.items()
+            if waiter.is_starving(state.now)
+        }
 
     def __bool__(self) -> bool:
         return bool(self.active or self.starving)
 
     @property
-    def long_waiter(self) -> JobGroup | None:
-        """The group of the longest waiter, if that job has waited for at least `LONG_WAIT`."""
-        return self._longest[0] if self._longest and self._has_waited_long(self._longest[1]) else None
+    def all(self) -> list[Reservation]:
+        return [*self.active.values(), *self.starving.values()]
+
+    @property
+    def long_waiting_groups(self) -> list[JobGroup]:
+        """The groups of the longest waiters that have waited for at least `LONG_WAIT`."""
+        return [waiter.group for waiter in self._longest.values() if waiter.has_waited_long(self._state.now)]
 
     def reserve_for(self, group: JobGroup) -> bool:
         """Reserves for the group's first job, which could not start in its turn. Returns whether it did."""
         job = group.first
-        if options := _options_to_reserve(group):
-            if self._longest and self._longest[1] is job and self._has_waited_long(job):
-                self.active[group] = self._with_capabilities(group, options)
+        if job.id in self.starving:
+            self._note_reserved(job)
+        waiter = self._longest.get(job.id)
+        is_longest = bool(waiter and waiter.options and waiter.has_waited_long(self._state.now))
+        if options := node_options(group, borrowers_of(self._state, job) if is_longest else ()):
+            if waiter and is_longest:
+                self.active[group] = self._for_long_waiter(waiter._replace(options=options))
             elif self._contested(options):
                 return False
             else:
@@ -68,20 +75,18 @@ class Reservations:
                 self._reserved_nodes[cluster] = self._reserved_nodes.get(cluster, 0) | nodes
         elif wanted := self._unreserved_gaps(group):
             self.active[group] = Reservation(self._state, self._forecasts, job, [], wanted)
-        if group in self.active and job.reserved_at is None:
-            self._state.will_change(job)
-            job.reserved_at = self._state.now
-            self._state.changes.jobs[job.id] = job
+        if group in self.active:
+            self._note_reserved(job)
         return group in self.active
 
     def next_loan(self) -> float:
         """Returns the next time at which one of them may begin to lend its room."""
-        times = [reservation.lends_from for reservation in self.active.values()]
+        times = [reservation.lends_from for reservation in self.all]
         return min((time for time in times if time > self._state.now), default=math.inf)
 
     def contested_node(self, group: JobGroup) -> tuple[ClusterInfo, int] | None:
         """Returns a cluster and its largest node that both the group and a reserver could use, if any."""
-        if not (contested := self._contested(_options_to_reserve(group))):
+        if not (contested := self._contested(node_options(group))):
             return None
         cluster, bits = contested
         packed = np.frombuffer(bits.to_bytes((len(cluster.table) + 7) // 8, "little"), np.uint8)
@@ -101,30 +106,24 @@ class Reservations:
                 r.job.id: r for r in known if r.job is not job and not r.is_outdated_by(plan, ends)
             }
             self.active, self._reserved_nodes, self.node_reservations = {}, {}, 0
-        if self._longest:
-            group, waiter, options = self._longest
-            if job is waiter:
-                # The next longest waiter is looked for only in the next pass.
-                self._longest = self.starving = None
-            elif self.starving and keep:
-                self.starving.follow(plan, ends)
-            elif self.starving:
-                self.starving = self._with_capabilities(group, options)
-            elif job.seq > waiter.seq and waiter.overtaken_at is None:
-                self._state.will_change(waiter)
-                waiter.overtaken_at = self._state.now
-                self._state.changes.jobs[waiter.id] = waiter
+        # The next longest waiter is looked for only in the next pass.
+        self._longest.pop(job.id, None)
+        self.starving.pop(job.id, None)
+        for waiter in self._longest.values():
+            self._follow_admission(waiter, job, plan, keep=keep)
         return reservers
 
-    def reserved_against_leaf(self, leaf: Queue) -> tuple[CapabilityGaps, float]:
+    def reserved_against_leaf(self, leaf: Queue, priority: int) -> tuple[CapabilityGaps, float]:
         """Returns what is reserved under the leaf's capabilities, and the latest start of those reservers.
 
-        A job that ends after that time cannot backfill any of the reserved room.
+        That binds its jobs of up to this priority. One that ends later cannot backfill any of the room.
         """
         reserved: CapabilityGaps = {}
         latest = -math.inf
-        for reservation in self.active.values():
-            for queue in () if reservation.lends else reservation.capabilities.keys() & leaf.lineage:
+        starving = (r for r in self.starving.values() if priority <= r.job.priority)
+        for reservation in (*self.active.values(), *starving):
+            shared = reservation.capabilities.keys() & leaf.lineage
+            for queue in shared if shared and not reservation.lends else ():
                 start, held = reservation.under_capabilities[queue]
                 latest = latest if start is None else max(latest, start)
                 merge_max(reserved.setdefault(queue, {}), held)
@@ -135,13 +134,34 @@ class Reservations:
 
     def binding(self, job: Job, ends: float) -> Binding:
         """Returns the reservations that a job which `ends` then must respect."""
-        starving, binding = self.starving, list(self.active.values())
-        if starving and job is starving.job:
-            # Jobs that give way to the starving job do not bind it. Otherwise neither would ever start.
-            binding = [reservation for reservation in binding if reservation.job.priority > job.priority]
-        elif starving and job.priority <= starving.job.priority:
-            binding.append(starving)
-        return Binding(binding, job, self._state.tree.leaf_of(job), ends)
+        leaf, binding = self._state.tree.leaf_of(job), list(self.active.values())
+        starving = [r for r in self.starving.values() if _competes(r, leaf)]
+        if own := self.starving.get(job.id):
+            # Jobs that give way to a starving job do not bind it. Otherwise neither would ever start.
+            binding = [r for r in binding if r.job.priority > job.priority or not _competes(own, r.leaf)]
+            binding += [r for r in starving if _precedence(r.job) < _precedence(job)]
+        else:
+            binding += [r for r in starving if job.priority <= r.job.priority]
+        return Binding(binding, job, leaf, ends)
+
+    def _note_reserved(self, job: Job) -> None:
+        if job.reserved_at is None:
+            self._state.will_change(job)
+            job.reserved_at = self._state.now
+            self._state.changes.jobs[job.id] = job
+
+    def _follow_admission(self, waiter: LongWaiter, job: Job, plan: Plan, *, keep: bool) -> None:
+        state, older = self._state, waiter.job
+        if older.id in self.starving and keep:
+            self.starving[older.id].follow(plan, job.ends_by(state.now))
+        elif older.id in self.starving:
+            self.starving[older.id] = self._for_long_waiter(waiter)
+        elif (
+            job.seq > older.seq and older.overtaken_at is None and _competes(waiter, state.tree.leaf_of(job))
+        ):
+            state.will_change(older)
+            older.overtaken_at = state.now
+            state.changes.jobs[older.id] = older
 
     def _contested(self, options: list[StartOption]) -> tuple[ClusterInfo, int] | None:
         """Returns a cluster, and a bit for each node there that these options and a reserver could use."""
@@ -150,46 +170,8 @@ class Reservations:
                 return cluster, both
         return None
 
-    def _longest_waiter(self) -> tuple[JobGroup, Job, list[StartOption]] | None:
-        """Finds the job that has waited longest among those that could reserve nodes."""
-        pending = self._state.pending
-        groups = pending.columns
-        since = np.where(groups.listed, groups.since, math.inf)
-        while pending.lines and (earliest := since.min()) < math.inf:
-            rows = (since == earliest).nonzero()[0]
-            group = groups.item(rows[groups.seq[rows].argmin()])
-            if options := _options_to_reserve(group):
-                return group, group.first, options
-            since[group.row] = math.inf
-            gang_classes, rows = (
-                pending.gang_classes.described(),
-                (groups.leaf == group.queue.number).nonzero()[0],
-            )
-            rows = rows[groups.listed[rows]]
-            over = pending.gang_classes.exceed(groups.gang_class[rows], group.queue.capability_left())
-            since[rows[over | ~gang_classes.reserves[groups.gang_class[rows]]]] = math.inf
-        return None
-
-    def _find_longest_waiter(self) -> None:
-        self._longest = self._longest_waiter()
-        if self._longest:
-            group, job, options = self._longest
-            overtaken_for = 0 if job.overtaken_at is None else self._state.now - job.overtaken_at
-            if self._has_waited_long(job) and overtaken_for >= OVERTAKEN_TOO_LONG:
-                self.starving = self._with_capabilities(group, options)
-
-    def _has_waited_long(self, job: Job) -> bool:
-        return self._state.now - job.waiting_since >= LONG_WAIT
-
-    def _with_capabilities(self, group: JobGroup, options: list[StartOption]) -> Reservation:
-        """Reserves quota as well as nodes. Otherwise other jobs take whichever is not reserved."""
-        requests = options[0].minimum.charges
-        wanted = {
-            queue: amounts
-            for queue in group.queue.lineage
-            if (amounts := {name: requests[name] for name in queue.capability if name in requests})
-        }
-        return Reservation(self._state, self._forecasts, group.first, options, wanted)
+    def _for_long_waiter(self, waiter: LongWaiter) -> Reservation:
+        return Reservation(self._state, self._forecasts, waiter.job, waiter.options, waiter.capabilities)
 
     def _unreserved_gaps(self, group: JobGroup) -> CapabilityGaps:
         """Returns what the group should reserve under capabilities.
@@ -213,8 +195,11 @@ def _usable_nodes(options: list[StartOption]) -> Iterator[tuple[ClusterInfo, int
     )
 
 
-def _options_to_reserve(group: JobGroup) -> list[StartOption]:
-    """Returns the group's best start option on each flavor, of those that lack only room on nodes."""
-    return options_to_reserve(
-        o for o in group.feasibility.options if not group.queue.capability_gaps(o.minimum.charges)
-    )
+def _competes(holder: LongWaiter | Reservation, leaf: Queue) -> bool:
+    """Whether the leaf's jobs could take what the holder reserves."""
+    return bool(holder.options) or not holder.capabilities.keys().isdisjoint(leaf.lineage)
+
+
+def _precedence(job: Job) -> tuple[int, float, int]:
+    """Orders starving jobs, so that no two of them wait for each other. The lowest goes first."""
+    return -job.priority, job.waiting_since, job.seq

@@ -14,6 +14,7 @@ import numpy as np
 from dispatcher.model.flavors import is_accelerator
 from dispatcher.model.resources import CPU
 from dispatcher.model.states import Reason
+from dispatcher.scheduling.backfill.long_waiters import lending_groups
 from dispatcher.scheduling.backfill.reservation import Reservation
 from dispatcher.scheduling.backfill.reservations import Reservations
 from dispatcher.scheduling.cache.cluster_info import ClusterInfo
@@ -210,9 +211,10 @@ class Prefilter:
     def _may_pass_reservations(self, rows: Ints, gang_classes: Ints) -> Mask:
         groups, active = self._groups, tuple(self._reservations.active.values())
         may = self._fit_around(active, rows, gang_classes)
-        if starving := self._reservations.starving:
-            exempt = groups.priority[rows] > starving.job.priority
-            may &= exempt | self._fit_around((*active, starving), rows, gang_classes)
+        for starving in self._reservations.starving.values():
+            if starving.options:
+                exempt = groups.priority[rows] > starving.job.priority
+                may &= exempt | self._fit_around((*active, starving), rows, gang_classes)
         return may
 
     def _fit_around(self, reservations: tuple[Reservation, ...], rows: Ints, gang_classes: Ints) -> Mask:
@@ -242,7 +244,7 @@ class Prefilter:
         reservations, left = self._reservations, leaf.capability_left()
         unreserved: dict[str, int] = {}
         spare: dict[str, int] = {}
-        reserved, latest = reservations.reserved_against_leaf(leaf)
+        reserved, latest = reservations.reserved_against_leaf(leaf, int(self._groups.priority[rows].max()))
         for queue in leaf.lineage:
             for name, most in queue.capability.items():
                 room = most - queue.booked[name]
@@ -269,13 +271,10 @@ class Prefilter:
 
     @cached_property
     def _always(self) -> Mask:
-        """The groups that get a turn in any case: the long waiter's, and those of lenders."""
-        always, state = np.zeros(len(self._groups.items), np.bool_), self._state
-        if group := self._reservations.long_waiter:
+        """The groups that get a turn in any case: the long waiters', and those of lenders."""
+        always = np.zeros(len(self._groups.items), np.bool_)
+        for group in (*self._reservations.long_waiting_groups, *lending_groups(self._state)):
             always[group.row] = True
-        for lender in state.borrowers:
-            if (job := state.jobs.get(lender)) and job.reason is None and lender not in state.allocation_of:
-                always[state.pending.group_of(job).row] = True
         return always
 
 

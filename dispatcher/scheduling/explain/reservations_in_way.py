@@ -57,7 +57,8 @@ class ReservationsInWay:
             for reservation in last_pass.binding(self._job, math.inf).reservations
             if reservation.job.id in state.jobs
             and (
-                reservation is last_pass.starving or goes_before(state, reservation.job, self._job, self._now)
+                reservation is last_pass.starving.get(reservation.job.id)
+                or goes_before(state, reservation.job, self._job, self._now)
             )
         ]
 

@@ -28,7 +28,7 @@ from dispatcher.model.decisions import Rule
 from dispatcher.model.flavors import lead_resource
 from dispatcher.model.jobs import Job
 from dispatcher.model.resources import NOTHING, Amounts
-from dispatcher.scheduling.backfill.reservations import LONG_WAIT
+from dispatcher.scheduling.backfill.long_waiters import LONG_WAIT
 from dispatcher.scheduling.feasibility.minimums import Minimum
 from dispatcher.scheduling.plan.evictions import PlannedEviction, Preemptee
 from dispatcher.scheduling.preemption.turnover import Turnover

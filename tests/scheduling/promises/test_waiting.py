@@ -8,7 +8,18 @@ import pytest
 
 from tests.scheduling.promises.oracle import UP, lineage, places
 from tests.scheduling.promises.playback import play, random_history
-from tests.scheduling.promises.scenarios import DAY, GPU, HOUR, Job, amounts, random_scenario
+from tests.scheduling.promises.scenarios import (
+    DAY,
+    GPU,
+    HOUR,
+    MODELS,
+    Job,
+    Node,
+    Queue,
+    Scenario,
+    amounts,
+    random_scenario,
+)
 from tests.support.seeds import seeds
 
 USUAL, USUAL_STREAMS = range(24), range(3)
@@ -50,7 +61,7 @@ def test_reservations_keep_room_idle_in_the_scenarios():
 def behind_a_stream(seed):
     """Small jobs keep the fleet full for ever, and then two that need a whole node each arrive.
 
-    No queue has a guarantee, since the jobs that one covers may always go first, or a capability.
+    No queue has a guarantee, since the jobs that one covers may always go first.
     """
     scenario, rng = random_scenario(seed), random.Random(seed)
     nodes = scenario.nodes[:3]
@@ -69,7 +80,7 @@ def behind_a_stream(seed):
         Job(f"large{queue}", queue, amounts(gpus, 6 * gpus, 64 * gpus), submit=100, runtime=HOUR)
         for queue, gpus in zip(rng.sample("xyzw", 2), [8, rng.choice([4, 8])], strict=True)
     ]
-    queues = [replace(queue, guarantee={}, capability={}) for queue in scenario.queues]
+    queues = [replace(queue, guarantee={}) for queue in scenario.queues]
     return large, play(replace(scenario, nodes=nodes, queues=queues, jobs=stream + large), until=LONGEST_WAIT)
 
 
@@ -79,3 +90,64 @@ def test_a_large_job_starts_although_small_ones_never_stop_arriving(seed):
     assert max(history.inputs) > LONGEST_WAIT - DAY
     started = {attempt.job for attempt in history.attempts}
     assert [job.name for job in large if job.name not in started] == [], history.states[-1]
+
+
+@cache
+def behind_siblings(seed, by_user):
+    """The nodes have room to spare. Small jobs keep a shared capability full, and a large one needs most."""
+    rng, most, users = random.Random(seed), 8, "abcde"
+    nodes = [Node(f"big{n}", "a", "big", amounts(*MODELS["big"])) for n in range(3)]
+    lab = Queue("lab", capability={GPU: most}, by_user=by_user)
+    queues = [lab] if by_user else [lab, *(Queue(user, "lab") for user in users)]
+
+    def job(name, user, gpus, **fields):
+        return Job(name, "lab" if by_user else user, amounts(gpus, gpus, 32 * gpus), user=user, **fields)
+
+    stream = [
+        job(
+            f"small{n}",
+            users[n % 4],
+            1,
+            preemptible=rng.random() < 0.7,
+            runtime=rng.randrange(5 * HOUR, 11 * HOUR, 60),
+            repeats=True,
+        )
+        for n in range(2 * most)
+    ]
+    # Its owner holds something throughout, and so is last in the order whenever room comes free.
+    held = replace(job("held", users[4], 0), pod=amounts(0, 60, 8))
+    large = job("large", users[4], rng.choice([6, 8]), submit=100, runtime=HOUR)
+    # An older job that waits elsewhere must not hide the large one.
+    elsewhere = [Job(name, "other", amounts(1, 4, 32), preemptible=False) for name in ("runs", "waits")]
+    queues.append(Queue("other", capability={GPU: 1}))
+    return play(Scenario(nodes, queues, [*elsewhere, held, *stream, large], False), until=LONGEST_WAIT)
+
+
+@pytest.mark.parametrize("by_user", [False, True])
+@pytest.mark.parametrize("seed", seeds(USUAL_STREAMS))
+def test_a_large_job_starts_although_siblings_keep_their_shared_capability_full(seed, by_user):
+    history = behind_siblings(seed, by_user)
+    assert max(history.inputs) > LONGEST_WAIT - DAY
+    assert [attempt.outcome for attempt in history.attempts if attempt.job == "large"] == ["succeeded"]
+
+
+@pytest.mark.parametrize("seed", seeds(USUAL_STREAMS))
+def test_a_job_that_lends_its_room_under_a_capability_still_gets_nodes_on_a_full_fleet(seed):
+    rng = random.Random(seed)
+    nodes = [Node(f"big{n}", "a", "big", amounts(*MODELS["big"])) for n in range(3)]
+    stream = [
+        Job(
+            f"{queue}{n}",
+            queue,
+            amounts(2, 4, 32),
+            runtime=rng.randrange(5 * HOUR, 11 * HOUR, 60),
+            preemptible=queue == "capped",
+            repeats=True,
+        )
+        for queue, count in (("capped", 6), ("other", 14))
+        for n in range(count)
+    ]
+    large = Job("large", "capped", amounts(8, 16, 128), submit=100, runtime=HOUR)
+    queues = [Queue("capped", capability={GPU: 8}), Queue("other")]
+    history = play(Scenario(nodes, queues, [*stream, large], False), until=LONGEST_WAIT)
+    assert [attempt.outcome for attempt in history.attempts if attempt.job == "large"] == ["succeeded"]
