@@ -148,8 +148,9 @@ class _Sender:
     async def _note_failure(self, message: outbox.Message, failure: str) -> None:
         now = self._leader.clock.now()
 
-        def write(connection: Connection, first: bool) -> int:
-            outbox.postpone(connection, message, now + _pause(message.tries, _LONGEST_MESSAGE_PAUSE))
+        def write(connection: Connection, first: bool) -> int | None:
+            if not outbox.postpone(connection, message, now + _pause(message.tries, _LONGEST_MESSAGE_PAUSE)):
+                return None
             if first:
                 self._audit(connection, "Failing", f"fails, and will be tried again: {failure}")
             if dropped := outbox.drop_older(connection, self._channel, now - _GIVE_UP_AFTER):
@@ -158,6 +159,8 @@ class _Sender:
             return dropped
 
         dropped = await self._leader.write(partial(write, first=not self._failures))
+        if dropped is None:  # The channel was deleted while the message was being sent.
+            return
         self._results.update({(self._channel, "failed"): 1, (self._channel, "dropped"): dropped})
         # The whole channel pauses too, or a dead service would be called once for each waiting message.
         self._paused_until = now + _pause(self._failures, _LONGEST_CHANNEL_PAUSE)

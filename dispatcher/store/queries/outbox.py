@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from dispatcher.model.notifications import Channel, Event
 from dispatcher.store import bulk
@@ -22,6 +22,7 @@ class Message(NamedTuple):
     event: Event
     due_at: float
     tries: int
+    created_at: float
 
 
 def add_messages(connection: Connection, messages: Sequence[tuple[str, Event]]) -> None:
@@ -49,16 +50,20 @@ def waiting_by_channel(connection: Connection) -> dict[str, int]:
 def next_message(connection: Connection, channel: str) -> Message | None:
     query = select(outbox).filter_by(channel=channel).order_by(outbox.c.due_at, outbox.c.id).limit(1)
     row = connection.execute(query).first()
-    return None if row is None else Message(row.id, channel, _EVENT.load(row.event), row.due_at, row.tries)
+    if row is None:
+        return None
+    event = _EVENT.load(row.event)
+    return Message(row.id, channel, event, due_at=row.due_at, tries=row.tries, created_at=row.created_at)
 
 
 def remove_message(connection: Connection, message: Message) -> None:
-    connection.execute(outbox.delete().filter_by(id=message.id, channel=message.channel))
+    connection.execute(outbox.delete().where(_is(message)))
 
 
-def postpone(connection: Connection, message: Message, due_at: float) -> None:
-    chosen = outbox.update().filter_by(id=message.id, channel=message.channel)
-    connection.execute(chosen.values(due_at=due_at, tries=message.tries + 1))
+def postpone(connection: Connection, message: Message, due_at: float) -> bool:
+    """Returns false if the message is gone, as it is once its channel has been deleted."""
+    update = outbox.update().where(_is(message)).values(due_at=due_at, tries=message.tries + 1)
+    return bool(connection.execute(update).rowcount)
 
 
 def drop_older(connection: Connection, channel: str, before: float) -> int:
@@ -70,3 +75,9 @@ def drop_older(connection: Connection, channel: str, before: float) -> int:
 def keep_only(connection: Connection, channels: Iterable[Channel]) -> None:
     """Drops the messages of channels that were deleted."""
     connection.execute(outbox.delete().where(outbox.c.channel.not_in([each.name for each in channels])))
+
+
+def _is(message: Message) -> ColumnElement[bool]:
+    """The id alone is not enough, since that of a dropped message is used again."""
+    row = outbox.c
+    return and_(row.id == message.id, row.channel == message.channel, row.created_at == message.created_at)

@@ -151,6 +151,18 @@ async def test_messages_are_given_up_in_the_end_or_with_their_channel(service, i
         await service.admin.submit(notifying("job", "other"))
 
 
+async def test_a_channel_that_is_deleted_during_a_send_is_not_said_to_be_tried_again(service, inboxes):
+    await webhooks(service, inboxes, "team")
+    inboxes.hanging.add("team")
+    inboxes.failing.add("team")
+    await cancelled(service, "job", "team")
+    await until(lambda: inboxes.requests)
+    await service.admin.DeleteChannel(name="team")
+    inboxes.closing.set()
+    await service.server.notifier.stop()  # It waits for the send to end.
+    assert await audit(service) == []
+
+
 async def test_a_channel_uses_the_secrets_of_the_admin_who_applied_it(service, inboxes, caplog):
     url = f"json://bot:$(PASSWORD)@{inboxes.http}/$(HOOK)"
     [warning] = await apply(service.admin, team=url)
