@@ -42,5 +42,6 @@ async def site(tmp_path, caplog):
     await site.start()
     yield site
     await site.stop()
-    records = caplog.get_records("call")
-    assert [r.getMessage() for r in records if r.levelno >= logging.ERROR and "commit" not in r.msg] == []
+    errors = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR and "commit" not in r.msg]
+    # A leader also logs the fault of `failing` when it tries to resume, half a second after the commit.
+    assert [r.getMessage() for r in errors if "the disk is full" not in r.getMessage()] == []

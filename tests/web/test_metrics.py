@@ -20,7 +20,7 @@ from dispatcher.web.app import serve_web
 from tests.support import grafana
 from tests.support.bad_nodes import quarantine_a_node
 from tests.support.postgres import only_on
-from tests.support.service import Service, job
+from tests.support.service import Service, job, until
 
 ROOT = Path(__file__).parents[2]
 
@@ -90,9 +90,12 @@ async def test_they_follow_a_preemption_and_name_no_job_or_user(service):
 
     await agent.report(high.attempt, gone=True, outcome=Outcome.SUCCEEDED)
     await service.admin.reaches("high", "SUCCEEDED")
-    assert (await scrape(service.web, service.admin.token))(
-        "endings_total", queue="vision", state="Succeeded"
-    ) == 1
+
+    async def endings():
+        metrics = await scrape(service.web, service.admin.token)
+        return metrics("endings_total", queue="vision", state="Succeeded")
+
+    assert await until(endings) == 1  # A call can read a commit before the leader has counted it.
 
 
 async def test_each_flavor_has_series_beside_the_totals(service):

@@ -5,7 +5,7 @@ import secrets
 from dispatcher.web.auth import person_tickets
 from dispatcher.web.auth.passes import Passes
 from dispatcher.web.auth.tickets import make_ticket
-from tests.support.service import job, until
+from tests.support.service import job
 
 
 async def status(site, cookie):
@@ -49,11 +49,12 @@ async def test_a_read_only_token_scrapes_and_looks_but_has_no_buttons(site):
     assert refused.status == 403 and "read-only" in refused.page
 
 
-async def test_a_session_ends_when_its_token_expires(site):
-    brief = await site.token("brief", admin=True, expires=1.5)
+async def test_a_session_ends_when_its_token_expires(site, monkeypatch):
+    brief = await site.token("brief", admin=True, expires=300)
     token = await site.server.tokens.authenticate(brief.token)
     cookie = make_ticket(token, token.created_at + 999)
     assert await status(site, cookie) == 200
-    await until(lambda: token.has_expired(site.server.leader.clock.now()))
+    real_now = site.server.leader.clock.now
+    monkeypatch.setattr(site.server.leader.clock, "now", lambda: real_now() + 300)
     assert await status(site, cookie) == 401
     assert "has expired" in (await site.request("POST", "/sign-in", data={"token": brief.token})).page
