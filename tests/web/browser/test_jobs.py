@@ -156,6 +156,9 @@ def test_filters_are_kept_and_errors_advise_for_the_page(page, service):
 
 
 def test_an_answer_that_arrives_after_signing_out_does_not_sign_in_again(page, service):
+    # A refresh of this page would extend the session before the answer that the test holds back.
+    page.locator("#status").click()
+    expect(page.locator("#status")).to_have_text("Paused")
     # This session is near its end, so each answer extends it.
     token = Token("admin", Scope(admin=True), 0, digest_of(service.admin_token))
     [cookie] = page.context.cookies()
@@ -168,8 +171,8 @@ def test_an_answer_that_arrives_after_signing_out_does_not_sign_in_again(page, s
     other, held = page.context.new_page(), []
     other.goto("/jobs")
     other.route("**/jobs", lambda route: held.append(route), times=1)
-    with other.expect_request("**/jobs"):
-        hurry(other)
+    hurry(other)
+    wait_for(lambda: other.title() and held, "a refresh")  # Playwright runs handlers only during its calls.
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
     with other.expect_response("**/jobs"):

@@ -78,7 +78,7 @@ def test_a_log_is_fetched_again_after_an_answer_that_is_not_one(page, service):
     page.route(re.compile("/logs"), lambda route: route.fulfill(status=403, body="a proxy's page"), times=1)
     with page.expect_response(lambda response: response.status == 403):
         page.goto("/jobs/urgent")
-    expect(page.get_by_role("region", name="Log of main-0")).to_contain_text("this is urgent", timeout=15_000)
+    expect(page.get_by_role("region", name="Log of main-0")).to_contain_text("this is urgent")
 
 
 def test_users_text_stays_text_and_no_page_is_wider_than_a_phone(page, service):
