@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from dispatcher.client import AsyncClient, Client, Unauthenticated, Unavailable
-from dispatcher.client.logins import LoginFile
+from dispatcher.client.logins import LoginFile, RenewingLogin
 from dispatcher.oidc.id_tokens import unverified_claims
 from tests.support.live import DISPATCHER, GATED, PATIENCE, closed_address, wait_for
 
@@ -34,6 +34,14 @@ def log_in(service, visitor):
 
 def saved(service):
     return LoginFile([service.address]).read()
+
+
+def shorten_tokens(service, provider, seconds):
+    """Exchanges the saved ID token for a short one. `login` itself fails if it is slower than its token."""
+    provider.set(lifetime=seconds)
+    file, long = LoginFile([service.address]), saved(service)
+    file.write(replace(long, renew_at=0.0))
+    assert RenewingLogin(file).id_token() != long.id_token
 
 
 def outlive(login):
@@ -99,8 +107,8 @@ def test_a_sign_on_that_is_refused_saves_nothing(service, visitor, provider):
 
 
 def test_renewal_brings_new_groups_and_ends_when_the_person_is_removed(service, provider, log_in):
-    provider.set(lifetime=3)
     assert "may use no queue" in log_in("guest").log
+    shorten_tokens(service, provider, 3)
     provider.set(people={"guest": {"email": "new@example.org", "groups": ["vision"]}})
     with Client() as client:
         first = client.whoami()
@@ -113,8 +121,8 @@ def test_renewal_brings_new_groups_and_ends_when_the_person_is_removed(service, 
 
 
 def test_many_clients_share_a_refresh_token_that_works_only_once(service, provider, log_in):
-    provider.set(lifetime=3)
     log_in("ada")
+    shorten_tokens(service, provider, 3)
     provider.set(lifetime=600)
     outlive(first := saved(service))
 
@@ -128,8 +136,8 @@ def test_many_clients_share_a_refresh_token_that_works_only_once(service, provid
 
 
 def test_wait_logs_and_exec_outlast_expiries_and_an_outage_of_the_provider(service, provider, log_in):
-    provider.set(lifetime=4)
     log_in("ada")
+    shorten_tokens(service, provider, 4)
     with Client() as client:
         client.submit(service.job("long", script=f"echo before; {GATED}; echo after"))
     service.wait_until_running("long")
