@@ -73,9 +73,12 @@ def test_a_deployment_s_pods_are_queued_one_by_one(fleet, east):
     east.add_nodes("node", cpu=1)
     body = labelled(deployment("server"))
     body["spec"]["replicas"] = 2
-    east.create(body)
+    made = east.create(body)
     eventually(lambda: sorted(job.state for job in fleet.client.jobs()) == ["Pending", "Running"])
     assert {job.name for job in fleet.client.jobs()} == {each["metadata"]["name"] for each in east.pods()}
+    # A ReplicaSet that outlasted this test would replace its pods, and leave their jobs to the next one.
+    east.api.delete(made)
+    eventually(lambda: not east.pods() and not fleet.client.jobs(), "the pods and their jobs to go")
 
 
 def test_without_the_webhook_only_a_pod_with_the_gate_is_queued(fleet, west):

@@ -127,7 +127,10 @@ def test_a_refused_job_stays_held_until_its_queue_allows_it(fleet, east):
 def test_without_the_webhook_a_new_job_is_suspended_and_completes(fleet, east, west):
     body = west.create(labelled(work("unheld")))
     west.shows(body, "Pending")
-    assert west.read(body)["spec"]["suspend"] and west.pods() == []
+    assert west.read(body)["spec"]["suspend"]
+    # A Job stops counting a pod once that has ended, which is before its kubelet removes it.
+    assert {each["status"]["phase"] for each in west.pods()} <= {"Failed"}
+    eventually(lambda: not west.pods(), "its first pod to go")
     west.api.patch(body, {"spec": {"suspend": False}})
     eventually(lambda: west.read(body)["spec"]["suspend"] and not west.pods(), "it to be suspended again")
     east.add_nodes("node")

@@ -26,7 +26,8 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
     with service.starting(release):
         service.start_with(east=control_plane)
     east = service.clusters["east"]
-    east.add_nodes("node", cpu=16)
+    east.kubelet.add_node("node", {"cpu": 16})  # `add_nodes` lists nodes, which the release cannot do.
+    east.wait_until_seen()
     wrapper = wrapper_v2(config_map("settings"), work("steady", pods=2))
     jobs = [service.submit(each) for each in (wrapper, JOB_FILE, work("ending"), work("failing"))]
     steady, plain, ending, failing = (service.wait_until(job, "Running") for job in jobs)

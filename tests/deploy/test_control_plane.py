@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import psutil
-import pytest
 
 from tests.support.control_plane import ApiError, eventually
 from tests.support.control_plane.programs import ROOT
@@ -60,8 +59,15 @@ def test_a_crd_is_served_until_it_is_removed(control_plane):
     control_plane.install_crds(kind)
     assert control_plane.api.list(kind) == []
     control_plane.remove_crd(kind)
-    with pytest.raises(ApiError, match="404"):
-        control_plane.api.list(kind)
+
+    def is_unknown():
+        try:
+            control_plane.api.list(kind)
+        except ApiError as error:
+            return error.status == 404
+        return False
+
+    eventually(is_unknown, "the kind to go")  # The API server hears of the removal through a watch.
 
 
 def test_no_program_outlives_a_killed_test_run(kubernetes_programs, tmp_path):

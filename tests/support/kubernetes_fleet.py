@@ -71,6 +71,12 @@ class Cluster:
             self.kubelet.add_node(name, resources)
         self.wait_until_seen()
 
+        def usable():
+            return {node.name for node in self._fleet.client.nodes(self.name) if node.state != "unavailable"}
+
+        # A node is made with the taint `not-ready`, whose removal may come in the agent's next report.
+        eventually(lambda: usable() >= set(names), "the nodes to be usable")
+
     def wait_until_seen(self):
         count = len(self.api.list("Node"))
         eventually(lambda: (seen := self.status()).connected and seen.nodes == count, "the nodes")
