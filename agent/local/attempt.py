@@ -85,6 +85,13 @@ class LocalAttempt:
         await asyncio.wait([self._refresher])
         await self.workspaces.close()
 
+    async def discard(self) -> None:
+        """Closes the attempt so that its files can be deleted."""
+        await self.workspaces.discard()
+        # A refresh's thread cannot be cancelled, and would write the deleted files again.
+        async with self._lock:
+            await self.close()
+
     async def run(self, assignment: Assignment) -> None:
         async with self._lock:
             await self._refresh()  # Refreshing first avoids adding pods to an attempt that has just finished.
@@ -176,7 +183,12 @@ class LocalAttempt:
 
     async def _launch(self, launch: Launch) -> None:
         path = self.record.log(launch["serial"], self._files.logs)
-        supervisor = await in_own_thread(start_supervisor, launch, path)
+        try:
+            supervisor = await in_own_thread(start_supervisor, launch, path)
+        except asyncio.CancelledError:
+            # The agent is exiting, but the launch goes on. A last refresh must not take its pod for lost.
+            self._supervisors[launch["serial"]] = asyncio.Future()
+            raise
         self._watch(launch["serial"], supervisor.wait)
 
     def _watch(self, serial: int, wait_for_exit: Callable[[], object]) -> None:

@@ -132,8 +132,8 @@ class LocalBackend(Backend):
 
     async def forget(self, attempt: str) -> None:
         if attempt in self._attempts:
-            await self._attempts[attempt].workspaces.discard()
-            await self._attempts.pop(attempt).close()
+            await self._attempts[attempt].discard()
+            del self._attempts[attempt]
         await in_own_thread(self._enforcement.remove_cgroups_of, attempt)
         await in_own_thread(self._files.delete, attempt)
 

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -59,6 +60,9 @@ class RecordFiles:
         self._trash = path / "trash"
         self._leaving = path / "leaving"
         self._locks: list[int] = []
+        # A thread may outlast `close`, and must not take the folder from the next agent.
+        self._closed = False
+        self._taking = threading.Lock()
 
     def open(self) -> AgentRecord:
         self._take_folder()
@@ -78,8 +82,10 @@ class RecordFiles:
                 Folder(str(path)).make()
 
     def close(self) -> None:
-        while self._locks:
-            os.close(self._locks.pop(0))
+        with self._taking:
+            self._closed = True
+            while self._locks:
+                os.close(self._locks.pop(0))
 
     def announce_shutdown(self) -> None:
         """Marks this agent as shutting down, so that the next one waits for it instead of being refused."""
@@ -119,6 +125,12 @@ class RecordFiles:
         shutil.rmtree(self._trash / attempt, ignore_errors=True)
 
     def _take_folder(self) -> None:
+        with self._taking:
+            if self._closed:
+                raise Conflict(f"the records in {self.path} are closed")
+            self._lock_folder()
+
+    def _lock_folder(self) -> None:
         path = self.path / "lock"
         with suppress(FileNotFoundError):
             if any(os.path.samestat(path.stat(), os.fstat(lock)) for lock in self._locks):

@@ -8,6 +8,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import psutil
 import pytest
 
 from agent.local.pods.launch import Launch, start_supervisor
+from agent.local.records.files import AttemptFiles, RecordFiles
 from dispatcher.api.agents import Position
 from dispatcher.model.errors import Conflict
 from dispatcher.model.features import FIXED_LIMIT_OFFER
@@ -35,14 +38,35 @@ async def test_a_result_from_while_the_agent_was_away_beats_a_later_stop(cluster
     assert (await cluster.gone("a")).outcome is Outcome.SUCCEEDED
 
 
+async def test_a_pod_that_starts_as_its_agent_exits_runs_on(cluster, open_cluster, tmp_path, monkeypatch):
+    go_on = threading.Event()
+
+    def held(launch, log):
+        supervisor = start_supervisor(launch, log)
+        go_on.wait(30)
+        supervisor.wait()  # The cancelled launch leaves nobody else to reap it.
+
+    monkeypatch.setattr("agent.local.attempt.start_supervisor", held)
+    job = assignment("a", f"echo > ready; {WAIT_FOR_GO}", tmp_path)
+    running = asyncio.create_task(cluster.backend.run(job))
+    await line_in(tmp_path / "ready")
+    running.cancel()
+    await asyncio.wait([running])
+    await cluster.backend.close()
+    go_on.set()
+    cluster = await open_cluster()
+    (tmp_path / "go").touch()
+    assert (await cluster.gone("a")).outcome is Outcome.SUCCEEDED
+
+
 async def test_an_extension_holds_with_no_agent(cluster, open_cluster, tmp_path):
     first = assignment("a", "sleep 600", tmp_path, time_limit=2)
+    began = time.time()
     await cluster.backend.run(first)
     await cluster.backend.run(replace(first, spec=replace(first.spec, time_limit=3), extension=1))
     await cluster.backend.close()
     await until(cluster.record("a", "0.exited.json").exists)
-    launch, ending = (cluster.record("a", name).stat() for name in ("0.lock", "ending.json"))
-    assert ending.st_mtime - launch.st_mtime > 2.5
+    assert cluster.record("a", "ending.json").stat().st_mtime - began > 2.9
     cluster = await open_cluster()
     assert (await cluster.gone("a")).reason is Reason.TIME_LIMIT
     assert FIXED_LIMIT_OFFER + "a" not in cluster.view.offers
@@ -51,7 +75,7 @@ async def test_an_extension_holds_with_no_agent(cluster, open_cluster, tmp_path)
 @pytest.mark.parametrize(
     ("script", "time_limit", "reason"),
     [
-        ("trap 'exit 0' TERM; sleep 600 & wait", 0.5, Reason.TIME_LIMIT),
+        ("trap 'exit 0' TERM; while :; do sleep 0.05; done", 0.5, Reason.TIME_LIMIT),
         (f"[ $RANK = 0 ] && exec sleep 600; {WAIT_FOR_GO}; exit 1", None, Reason.POD_FAILED),
     ],
 )
@@ -59,7 +83,10 @@ async def test_a_gang_is_stopped_with_no_agent(cluster, open_cluster, tmp_path, 
     await cluster.backend.run(assignment("a", script, tmp_path, pods=2, time_limit=time_limit))
     await cluster.backend.close()
     (tmp_path / "go").touch()
-    await until(cluster.record("a", "0.exited.json").exists)
+    # On a slow machine, the time limit may end the attempt before one of the pods has started.
+    started = [pod.serial for pod in cluster.view.reports["a"].pods]
+    assert started
+    await until(lambda: all(cluster.record("a", f"{serial}.exited.json").exists() for serial in started))
     report = await (await open_cluster()).gone("a")
     assert (report.outcome, report.reason) == (Outcome.FAILED, reason)
 
@@ -183,6 +210,35 @@ async def test_a_settled_attempt_leaves_only_its_logs(cluster, open_cluster):
     left = {str(path.relative_to(cluster.folder)) for path in cluster.folder.rglob("*") if not path.is_dir()}
     assert left == {"cluster.json", "lock", "logs/a/worker-0.log"}
     assert (await open_cluster()).view.reports == {}
+
+
+async def test_a_slow_reading_of_the_records_does_not_bring_a_settled_attempt_back(cluster, monkeypatch):
+    await cluster.finish(assignment("a", "true"))
+    lacks_any_of, go_on, readers = AttemptFiles.lacks_any_of, threading.Event(), []
+
+    def held(self, known):
+        readers.append(threading.current_thread())
+        go_on.wait(30)
+        return lacks_any_of(self, known)
+
+    monkeypatch.setattr(AttemptFiles, "lacks_any_of", held)
+    cluster.backend._attempts["a"].refresh_soon()
+    await until(lambda: readers)
+    forgetting = asyncio.create_task(cluster.backend.forget("a"))
+    await asyncio.wait([forgetting], timeout=0.1)
+    go_on.set()
+    await forgetting
+    await until(lambda: not any(reader.is_alive() for reader in readers))
+    assert list(cluster.folder.glob("attempts/*")) == []
+
+
+async def test_a_write_that_outlasts_its_agent_does_not_lock_the_next_one_out(home, open_cluster):
+    records = RecordFiles(home / "clusters" / "east")
+    records.open()
+    records.close()
+    with pytest.raises(Conflict, match="are closed"):
+        records.save_position(Position("database", 1, 1))
+    assert (await open_cluster()).agent_record.seen is None
 
 
 async def test_starting_afresh_forgets_the_database_but_not_the_pods(cluster, open_cluster, tmp_path):
