@@ -77,6 +77,7 @@ async def test_pods_outlive_the_agent_and_a_second_agent_is_refused(start, dispa
     first = await dispatcher.accept()
     first.welcome(job)
     await line_in(tmp_path / "runs")
+    await until(lambda: first.complete)
     assert first.nodes["node"].allocatable[GPU] == 2
     code, errors = await start(*EAST).ended()
     assert code == 1 and "another agent is using the records" in errors
@@ -122,7 +123,7 @@ async def test_stopping_pods_on_exit_closes_the_nodes_first_and_a_second_signal_
     supervisor = psutil.Process(int(pid)).ppid()
     agent.send_signal(signal.SIGINT)
     await line_in(tmp_path / "warned")
-    await until(lambda: not connection.nodes["node"].usable)
+    await until(lambda: connection.complete and not connection.nodes["node"].usable)
     connection.order(assignment("late", "touch late", tmp_path))
     await until(lambda: connection.gone("late"))
     assert is_alive(pid)
@@ -139,12 +140,14 @@ async def test_stopping_pods_on_exit_closes_the_nodes_first_and_a_second_signal_
 
 async def test_a_line_from_its_parent_stops_its_pods_and_the_next_agent_says_so(start, dispatcher, tmp_path):
     agent = start(*OWNING)
-    job = assignment("a", f"trap '{WAIT_FOR_GO}; exit 0' TERM; {WRITE_PID}; sleep 600 & wait", tmp_path)
+    script = f"trap 'echo > warned; {WAIT_FOR_GO}; exit 0' TERM; {WRITE_PID}; while :; do sleep 0.05; done"
+    job = assignment("a", script, tmp_path)
     (await dispatcher.accept()).welcome(job)
     pid = await line_in(tmp_path / "pid")
     await dispatcher.stop()
     agent.stdin.write("stop\n")
     agent.stdin.close()
+    await line_in(tmp_path / "warned")  # A successor that came before the shutdown would be refused.
     successor = start(*OWNING)
     assert "waiting for the last agent" in successor.stderr.readline()
     (tmp_path / "go").touch()

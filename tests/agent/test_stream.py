@@ -1,5 +1,6 @@
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from unittest import mock
 
 import grpc
 import pytest
@@ -31,6 +32,23 @@ async def agent(*dispatchers, seen=None):
         backend.streaming.cancel()
         await asyncio.wait([backend.streaming])
         await reconciler.close()
+
+
+@contextmanager
+def stalls_not_counted():
+    """Keeps the event loop's clock from jumping, so that a stall of this process runs out no timeout."""
+    loop = asyncio.get_running_loop()
+    real_time = loop.time
+    shown = read_at = real_time()
+
+    def steady_time():
+        nonlocal shown, read_at
+        last, read_at = read_at, real_time()
+        shown += min(read_at - last, 0.02)
+        return shown
+
+    with mock.patch.object(loop, "time", steady_time):
+        yield
 
 
 async def test_it_says_who_it_is_and_runs_what_it_is_sent(dispatcher):
@@ -82,8 +100,9 @@ async def test_it_goes_down_the_list_of_addresses(dispatcher):
 async def test_it_sends_heartbeats_and_leaves_a_dispatcher_that_sends_none(dispatcher):
     async with agent(dispatcher):
         connection = await dispatcher.accept()
-        connection.welcome(heartbeat_seconds=0.1)
-        await until(lambda: connection.send(Heartbeat()) or connection.heartbeats >= 5)
+        with stalls_not_counted():
+            connection.welcome(heartbeat_seconds=0.1)
+            await until(lambda: connection.send(Heartbeat()) or connection.heartbeats >= 5)
         assert not connection.closed.is_set()
         await dispatcher.accept()
         await connection.closed.wait()

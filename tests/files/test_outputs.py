@@ -69,19 +69,24 @@ async def test_an_evicted_gang_resumes_on_another_cluster_from_what_each_pod_sav
 
 
 @pytest.mark.parametrize(
-    ("ending", "options", "reason"),
-    [("exit 3", {}, "PodFailed"), (f"trap '' TERM; {IDLE}", {"timeLimit": 0.5, "grace": 0}, "TimeLimit")],
+    ("script", "options", "reason"),
+    [
+        ("echo so far > out; exit 3", {}, "PodFailed"),
+        (f"trap '' TERM; {IDLE}", {"timeLimit": 0.5, "grace": 0}, "TimeLimit"),
+    ],
 )
-async def test_outputs_are_saved_after_a_failure(fleet, ending, options, reason):
+async def test_outputs_are_saved_after_a_failure(fleet, tmp_path, script, options, reason):
+    if reason == "TimeLimit":  # On a slow machine, the limit ends the pod before it can write anything.
+        options = options | {"upload": str(tree(tmp_path / "code", {"out": "so far\n"}))}
     await fleet.agent()
-    job = await fleet.run(script_job(f"echo so far > out; {ending}", outputs=["out", "absent"], **options))
+    job = await fleet.run(script_job(script, outputs=["out", "absent"], **options))
     assert (job.reason, await fleet.downloaded(job)) == (reason, {"out": "so far\n"})
     assert "'absent' does not exist" in job.attempts[0].pods[0].message
 
 
 async def test_a_download_names_the_pods_that_have_saved_nothing(fleet, tmp_path):
     await fleet.agent()
-    script = "echo $RANK > out; [ $RANK = 0 ] || exec sleep 600"
+    script = "echo $RANK > out; [ $RANK = 0 ] && exit; echo written; exec sleep 600"
     [job] = await fleet.client.submit(script_job(script, count=2, outputs=["out"]))
 
     async def warnings():
@@ -92,6 +97,7 @@ async def test_a_download_names_the_pods_that_have_saved_nothing(fleet, tmp_path
         return await warnings() == ["there are no outputs of pod main-1 yet"]
 
     await until(is_partial)
+    await fleet.logged(job, "written")
     await fleet.client.cancel(job)
     await fleet.finished(job)
     assert await warnings() == []

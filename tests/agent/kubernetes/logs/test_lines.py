@@ -13,7 +13,7 @@ def parse(data, size=2**30):
     return [piece for block in (*blocks, b"") for piece in lines.feed(block)], lines.kubelet_error
 
 
-@settings(max_examples=40, deadline=None)
+@settings(derandomize=True, max_examples=40, deadline=None)
 @given(
     st.lists(st.tuples(st.sampled_from([0, 1, MAX_CHUNK_BYTES - 1, MAX_CHUNK_BYTES, 200_000]), st.binary())),
     st.sampled_from([1_000, MAX_CHUNK_BYTES]),

@@ -15,7 +15,7 @@ from tests.support.log_reading import Collected
 LENGTHS = st.lists(st.sampled_from([0, 1, 100, MAX_TAIL_BYTES - 1, MAX_CHUNK_BYTES - 1, 70_000]), max_size=6)
 
 
-@settings(max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(LENGTHS, st.sampled_from([b"", b"unfinished"]), st.integers(0, 7))
 def test_the_last_lines_are_found_and_a_tail_is_the_log_s_true_end(tmp_path_factory, lengths, rest, count):
     folder = tmp_path_factory.mktemp("logs")

@@ -139,7 +139,8 @@ async def test_sigkill_follows_the_grace(cluster, tmp_path):
 
 
 async def test_a_child_keeps_its_grace_when_its_shell_dies_at_once(cluster, tmp_path):
-    script = f"(trap '{WAIT_FOR_GO}; echo saved; exit' TERM; {READY}; sleep 600 & wait); true"
+    # The innermost process says that it is ready, since one that has only just been forked loses a signal.
+    script = f"(trap '{WAIT_FOR_GO}; echo saved; exit' TERM; ({READY}; exec sleep 600) & wait); true"
     await cluster.backend.run(assignment("a", script, tmp_path))
     shell = await line_in(tmp_path / "ready-0")
     await cluster.backend.stop("a")
