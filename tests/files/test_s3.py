@@ -97,6 +97,7 @@ def test_a_standby_takes_over_with_every_file_and_retention_then_frees_them(tmp_
         first = json.loads(service.run("run", *flags, "sh", "run.sh").stdout)
         wait_for(lambda: any("/logs/" in key for key in keys_below(url)), "the whole log")
         agent.stop()
+        wait_for(lambda: not any(each.connected for each in service.client.clusters()), "east to disconnect")
         [second] = service.client.submit(script_job("md5sum weights", upload=str(tmp_path / "code")))
         leader.stop(signal.SIGKILL)
 

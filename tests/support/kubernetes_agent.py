@@ -176,7 +176,9 @@ class Job:
         return {p.serial: (p.set, p.node) for p in self.assignment.pods if p.state is PodState.BOOKED}
 
     async def placed(self):
+        """Until the pods run where they were planned, and the agent has reported each of them."""
         await self.until(lambda: self.placement() == self.planned())
+        await self.until(lambda: self.planned().keys() <= {pod.serial for pod in self.report.pods})
 
 
 def serial_of(pod):

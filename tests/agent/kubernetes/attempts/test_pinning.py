@@ -46,11 +46,12 @@ async def test_a_replacement_is_pinned_and_waits_a_while_if_its_node_is_taken(cl
 
 @pytest.mark.parametrize("preemptible", [True, False])
 async def test_a_job_whose_later_completion_cannot_start_moves_if_it_may(cluster, monkeypatch, preemptible):
-    monkeypatch.setattr(disruptions, "OBJECTION_SECONDS", 0)
     job = cluster.job(batch(completions=2))
     job.assignment = replace(job.assignment, spec=replace(job.assignment.spec, preemptible=preemptible))
     await job.run()
     await job.running()
+    # Any earlier, a scheduler that had yet to see the new node would displace the first pod.
+    monkeypatch.setattr(disruptions, "OBJECTION_SECONDS", 0)
     cluster.api.patch(cluster.api.get("Node", "node-0"), {"spec": {"unschedulable": True}})
     await job.until(lambda: not cluster.usable("node-0"))
     job.finish()

@@ -1,12 +1,22 @@
 """Logs through a real API server, and the tails that are taken before pods are deleted."""
 
+import select
 import socket
+
+import pytest
 
 from agent.kubernetes.logs import archive, reader, source
 from dispatcher.model.logs import MAX_TAIL_LINES
 from tests.support.assignments import until
 from tests.support.kubernetes_agent import batch, job_file
 from tests.support.log_reading import Collected, numbered
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """Otherwise a slow machine would lose output, as the agent waits only a moment for it."""
+    monkeypatch.setattr(source, "_HOLD_SECONDS", 30)
+    monkeypatch.setattr(source, "_FINAL_OUTPUT_SECONDS", 30)
 
 
 def read(job, **request):
@@ -144,6 +154,7 @@ async def test_a_kubelet_that_does_not_answer_cannot_keep_a_job_from_ending(clus
             node, {"daemonEndpoints": {"kubeletEndpoint": {"Port": silent.getsockname()[1]}}}
         )
         reader = read(job)
+        await until(lambda: select.select([silent], [], [], 0)[0])  # A later read would find no pod.
         await job.stop()
         assert await tails(job) == {}
     await reader
