@@ -180,11 +180,12 @@ async def test_the_audit_shows_only_the_id_and_queue_of_another_queue_s_job(serv
     await service.admin.ApplyFleet(
         fleet={"queues": [{"name": "ads"}, {"name": "vision", "guarantee": {"cpu": 2000}}]}
     )
-    ada, bob = await service.token("ada", queues=["vision"]), await service.token("bob", queues=["ads"])
+    # No random id has an i or an o, so none spells one of these names.
+    alice, bob = await service.token("alice", queues=["vision"]), await service.token("bob", queues=["ads"])
     agent = await service.attach()
     [victim] = await bob.submit(job("bobs-plan", cpus=2, queue="ads", priority=77))
     await agent.told("run")
-    [claimant] = await ada.submit(job("adas-plan", cpus=2, queue="vision"))
+    [claimant] = await alice.submit(job("alices-plan", cpus=2, queue="vision"))
     await agent.told("stop")
 
     async def admission(api):
@@ -192,13 +193,13 @@ async def test_the_audit_shows_only_the_id_and_queue_of_another_queue_s_job(serv
         return str(decisions), next(decision for decision in decisions if decision.victims)
 
     _, whole = await admission(service.admin)
-    assert (whole.actor, whole.victims[0].priority, whole.requests["cpu"]) == ("ada", 77, 2000)
-    text, hers = await admission(ada)
+    assert (whole.actor, whole.victims[0].priority, whole.requests["cpu"]) == ("alice", 77, 2000)
+    text, hers = await admission(alice)
     assert [(each.job, each.queue, each.priority) for each in hers.victims] == [(victim.id, "ads", 0)]
     assert "bob" not in text
     text, his = await admission(bob)
     assert (his.job, his.queue, his.victims) == (claimant.id, "vision", whole.victims)
-    assert "ada" not in text and not (his.requests or his.deserved or his.candidates or his.nodes)
+    assert "alice" not in text and not (his.requests or his.deserved or his.candidates or his.nodes)
 
 
 async def test_a_cluster_s_token_serves_only_that_cluster(service):
