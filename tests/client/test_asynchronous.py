@@ -39,7 +39,8 @@ async def test_jobs_are_submitted_and_followed_side_by_side(service, client):
 async def test_jobs_are_changed(service, client):
     [job] = await client.submit(service.job("huge", cpu=99))
     assert (await client.hold(job))[0].reason == "Held"
-    assert (await client.release(job))[0].reason == "NeverFits"
+    assert (await client.release(job))[0].reason in ("NeverFits", None)  # A slow cycle is not waited for.
+    service.wait_until(job, "Pending", "NeverFits")
     assert (await client.set_priority(job, priority=4))[0].priority == 4
     assert (await client.cancel(await client.jobs()))[0].state == "Cancelled"
 

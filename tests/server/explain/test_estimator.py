@@ -11,8 +11,9 @@ async def test_building_a_copy_pauses_for_an_urgent_call(service, monkeypatch):
     wait = leader.pacer.wait_until_calm
 
     def noting(seconds):
-        if not wait(0):
-            happened.append("paused")
+        if wait(0):
+            return True
+        happened.append("paused")
         return wait(seconds)
 
     def build():  # Like a real one, its first step never asks whether to yield.

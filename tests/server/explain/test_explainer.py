@@ -16,11 +16,6 @@ from tests.support.service import PATIENCE, job, refused, until
 SHARED = {"queues": [{"name": "ads"}, {"name": "vision", "guarantee": {"cpu": 2000}}]}
 
 
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    monkeypatch.setattr(estimator, "WAIT_SECONDS", PATIENCE)
-
-
 @pytest.fixture
 def copies(monkeypatch):
     """Lists the snapshots that engines were built from. Building waits while `gate` is clear."""
@@ -53,30 +48,31 @@ async def running(api, agent, spec):
 
 async def test_an_eviction_is_explained_to_both_sides_with_only_the_other_s_id_and_queue(service):
     await service.admin.ApplyFleet(fleet=SHARED)
-    ada, bob = await service.token("ada", queues=["vision"]), await service.token("bob", queues=["ads"])
+    # No random id has an i or an o, so none spells one of these names.
+    alice, bob = await service.token("alice", queues=["vision"]), await service.token("bob", queues=["ads"])
     agent = await service.attach()
     victim, attempt = await running(bob, agent, job("bobs-plan", cpus=2, queue="ads", priority=77))
-    claim = job("adas-plan", cpus=2, queue="vision")
+    claim = job("alices-plan", cpus=2, queue="vision")
 
-    [preview] = (await ada.PreviewJobs(jobs=[claim])).jobs
+    [preview] = (await alice.PreviewJobs(jobs=[claim])).jobs
     assert (preview.reason, preview.cluster, preview.nodes) == ("WaitingForVictims", "east", {"node": 1})
     assert [(each.job, each.queue, each.priority) for each in preview.victims] == [(victim, "ads", 0)]
     assert (await service.admin.PreviewJobs(jobs=[claim])).jobs[0].victims[0].priority == 77
     assert await bob.state(victim) == "RUNNING"
 
-    [claimant] = await ada.submit(claim)
-    hers = await ada.ExplainJob(job="adas-plan")
+    [claimant] = await alice.submit(claim)
+    hers = await alice.ExplainJob(job="alices-plan")
     assert f"pods of {victim} of queue ads to stop" in hers.message and "bob" not in str(hers)
     await agent.report(attempt, gone=True)
-    await ada.reaches(claimant.id, "STARTING")
+    await alice.reaches(claimant.id, "STARTING")
     his = await bob.ExplainJob(job="bobs-plan")
     assert (his.eviction.rule, his.eviction.by.id, his.eviction.by.queue) == (
         "guarantee",
         claimant.id,
         "vision",
     )
-    assert [other.id for other in his.remedies[0].jobs] == [claimant.id] and "ada" not in str(his)
-    assert (await service.admin.ExplainJob(job=victim)).eviction.by.name == "adas-plan"
+    assert [other.id for other in his.remedies[0].jobs] == [claimant.id] and "alice" not in str(his)
+    assert (await service.admin.ExplainJob(job=victim)).eviction.by.name == "alices-plan"
     with refused("NOT_FOUND"):
         await bob.ExplainJob(job=claimant.id)
 

@@ -197,6 +197,7 @@ async def test_a_long_chain_is_cancelled_and_brought_back(service):
     api, length = service.admin, 1_200  # longer than Python's limit on recursion
     await api.submit(*(job(f"j{n}", after=after(f"j{n - 1}") if n else ()) for n in range(length)))
     await api.CancelJobs(selection={"jobs": ["j0"]})
+    await api.reaches(f"j{length - 1}", "CANCELLED")
     assert len(await rerun(api, "j0")) == length
     await until(
         lambda: service.sql("SELECT count(*) FROM jobs WHERE reason = 'WaitingForJobs'") == [(length - 1,)]

@@ -10,6 +10,8 @@ from dispatcher.server.runtime.shielding import run_shielded
 @pytest.mark.parametrize(("error", "logged"), [(Unavailable, 0), (ZeroDivisionError, 1)])
 async def test_work_outlives_its_caller_and_only_a_fault_is_logged(error, logged, expect_errors):
     begun, go_on, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    untaken = []  # The log of asyncio would also have the errors that earlier tests left as garbage.
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: untaken.append(context))
 
     async def work():
         begun.set()
@@ -25,6 +27,5 @@ async def test_work_outlives_its_caller_and_only_a_fault_is_logged(error, logged
     go_on.set()
     await ended.wait()
     gc.collect()  # which is when asyncio reports an error that nobody took
-    assert [record.name for record in expect_errors.records] == [
-        "dispatcher.server.runtime.shielding"
-    ] * logged
+    ours = [record.name for record in expect_errors.records if record.name.startswith("dispatcher")]
+    assert (ours, untaken) == (["dispatcher.server.runtime.shielding"] * logged, [])
