@@ -90,9 +90,10 @@ async def test_a_name_is_bound_to_its_records_until_the_cluster_is_deleted(servi
 
 
 async def test_a_silent_agent_is_cut_off_and_its_job_stays(service):
+    await service.admin.submit(job())
     await service.restart(heartbeat_seconds=0.2)
-    api, agent = service.admin, await service.attach()
-    await api.submit(job())
+    api, agent = service.admin, await service.greet()  # `attach` would be silent while it waits for a commit.
+    await agent.send(Update(nodes=(node(),), complete=True))
     beats = 0
     while beats < 9:  # longer than the silence that is allowed
         await agent.send(Heartbeat())

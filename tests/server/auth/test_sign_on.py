@@ -126,6 +126,7 @@ async def test_other_claims_can_name_people_and_groups(issuer, service, person):
 
 async def test_a_stream_ends_with_its_login_or_its_access(service, person):
     await service.admin.submit(job(queue="vision"))
+    await person(ADA).ListJobs()  # The brief login must not be spent on the first fetch of the keys.
     apis = person(ADA, lasts=1.5), person(ADA), person("bob", "/ml/Research Team"), person("root", "ops")
     brief, listed, stays, admin = streams = [api.WatchJobs(selection={"jobs": ["job"]}) for api in apis]
     await asyncio.gather(*(stream.read() for stream in streams))

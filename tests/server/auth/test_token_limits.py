@@ -11,12 +11,16 @@ from dispatcher.model.specs import JobSpec, PodSet
 from tests.support.service import job, refused
 
 
-async def test_expiry_closes_the_token_s_streams_and_frees_its_name(service):
+async def test_expiry_closes_the_token_s_streams_and_frees_its_name(service, monkeypatch):
     await service.admin.submit(job(cpus=9))
-    ada = await service.token("ada", queues=["default"], expires=1.5)
-    hers, others = (api.WatchJobs(selection={"jobs": ["job"]}) for api in (ada, service.admin))
-    await hers.read()
-    agent = await service.greet(api=await service.token("east", cluster="east", expires=1.5))
+    clock = service.server.leader.clock
+    with monkeypatch.context() as patch:  # The clock stands still, so that the streams open in time.
+        began = clock.now()
+        patch.setattr(clock, "now", lambda: began)
+        ada = await service.token("ada", queues=["default"], expires=1.5)
+        hers, others = (api.WatchJobs(selection={"jobs": ["job"]}) for api in (ada, service.admin))
+        await hers.read()
+        agent = await service.greet(api=await service.token("east", cluster="east", expires=1.5))
     for waiting in (hers.read, agent.read_to_the_end, ada.ListJobs):
         with refused("UNAUTHENTICATED", "has expired"):
             await waiting()

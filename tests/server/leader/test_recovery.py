@@ -1,15 +1,17 @@
 """An older copy of the database runs no job twice."""
 
+import asyncio
 import shutil
 from dataclasses import replace
 
 import pytest
 
+from dispatcher.api.agents import Heartbeat, Update
 from dispatcher.model.reports import AttemptReport, PodReport
 from dispatcher.model.states import Outcome, Reason
 from dispatcher.server import recover_offline
 from dispatcher.server.leader import leader as leader_module
-from tests.support.service import job, refused, until
+from tests.support.service import PATIENCE, job, node, refused, until
 
 pytestmark = pytest.mark.usefixtures("expect_errors")
 
@@ -100,7 +102,13 @@ async def test_an_absent_cluster_delays_a_start_briefly_and_only_if_it_matters(s
     await service.attach("east", cpus=0)
     await service.admin.submit(job(clusters=clusters))
     await service.restart(heartbeat_seconds=heartbeat)
-    assert (await (await service.attach("west")).told("run")).job_name == "job"
+    west = await service.greet("west")
+    await west.send(Update(nodes=(node(),), complete=True))
+    async with asyncio.timeout(PATIENCE):
+        while not any(orders.assignments for orders in west.orders):
+            await west.send(Heartbeat())  # A silent agent is cut off soon after the delay has ended.
+            await west.receive()
+    assert (await west.told("run")).job_name == "job"
 
 
 @pytest.mark.parametrize("running", [False, True])

@@ -2,10 +2,17 @@ import time
 
 import pytest
 
+from dispatcher.server import ServerConfig
 from dispatcher.server.leader import timekeeping
 from tests.support.service import job, until
 
 YEAR = 365 * 86_400
+
+
+@pytest.fixture(autouse=True)
+def long_silence(monkeypatch):
+    """The heartbeat is short only to make the clock's checks frequent, and the scripted agent sends none."""
+    monkeypatch.setattr(ServerConfig, "silence_seconds", 60)
 
 
 @pytest.fixture

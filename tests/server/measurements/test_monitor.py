@@ -78,11 +78,11 @@ async def test_reports_cause_no_commit_and_wake_no_cycle(service, east, monkeypa
     attempt = await east.start()
     await service.server.leader.committed()
     calls = []
-    monkeypatch.setattr(service.server.leader.loop, "wake", lambda: calls.append("cycle"))
-    monkeypatch.setattr(service.server.leader.storage, "write", lambda *_: calls.append("write"))
-    for _ in range(20):
-        await east.measure(attempt, 50, after=0)
-    monkeypatch.undo()
+    with monkeypatch.context() as patch:
+        patch.setattr(service.server.leader.loop, "wake", lambda: calls.append("cycle"))
+        patch.setattr(service.server.leader.storage, "write", lambda *_: calls.append("write"))
+        for _ in range(20):
+            await east.measure(attempt, 50, after=0)
     assert calls == []
 
 

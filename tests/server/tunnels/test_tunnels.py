@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.api.v1.tunnels_pb2 import TunnelFrame
 from dispatcher.model import tunnels
-from dispatcher.server.tunnels import job_tunnels
+from dispatcher.server.tunnels import interactive, job_tunnels
 from tests.support.service import job, refused
 
 COMMAND = {"words": ["bash"]}
@@ -100,11 +100,14 @@ async def test_a_waiting_interactive_job_lasts_only_while_it_has_a_client_even_a
     service, monkeypatch
 ):
     await service.admin.submit(job("left", interactive=True), job("plain"))
+    with monkeypatch.context() as patch:  # The checks are frequent, and the client has plenty of time.
+        patch.setattr(interactive, "_CHECKS_IN_PATIENCE", 10 * tunnels.UNATTENDED_SECONDS)
+        await service.restart()
+        await service.admin.submit(job("kept", interactive=True))
+        asked = {"job": "kept", "command": COMMAND, "main": True}
+        caller = await call_with(service.admin.OpenTunnel, exec=asked)
+        assert (await caller.read()).waiting
     monkeypatch.setattr(tunnels, "UNATTENDED_SECONDS", 1)
-    await service.restart()
-    await service.admin.submit(job("kept", interactive=True))
-    caller = await call_with(service.admin.OpenTunnel, exec={"job": "kept", "command": COMMAND, "main": True})
-    assert (await caller.read()).waiting
     await service.admin.submit(job("later", interactive=True))
     for name in ("left", "later"):
         await service.admin.reaches(name, "CANCELLED")
