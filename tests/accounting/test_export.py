@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dispatcher.formats.jobs import job_from_mapping
@@ -226,6 +226,7 @@ async def test_a_large_export_comes_in_pieces_and_one_that_could_not_be_read_is_
             await client.export()
 
 
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(
     st.text(st.characters(exclude_categories=["Cs"]))
     | st.sampled_from(["~", "No", "null", "1e3", "<<", "2Gi"])

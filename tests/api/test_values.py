@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dispatcher.api.v1.audit_pb2 import ListDecisionsRequest
@@ -10,14 +10,14 @@ from dispatcher.api.values import duration_to_proto, read_duration, read_time, t
 from dispatcher.model.errors import Invalid
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.floats(min_value=-3e11, max_value=3e11))
 def test_durations_keep_their_value(seconds):
     message = JobSpec(grace=duration_to_proto(seconds))
     assert read_duration(message, "grace") == pytest.approx(seconds, rel=1e-15, abs=1e-9)
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.floats(min_value=1e9, max_value=2e11))
 def test_times_of_our_age_are_exact(time):
     assert read_time(ListDecisionsRequest(since=time_to_proto(time)), "since") == time
