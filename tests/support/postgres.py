@@ -44,8 +44,6 @@ class PostgresServer:
             nobody = pwd.getpwnam("nobody")
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        with closed_address() as address:
-            self.address = address
 
     def __enter__(self):
         (self._folder / "password").write_text(self.password)
@@ -57,6 +55,8 @@ class PostgresServer:
             stdout=subprocess.DEVNULL,
             **self._account,
         )
+        with closed_address() as address:  # It is chosen last, since others may take a port that is free.
+            self.address = address
         self.start()
         self.administer(f"CREATE ROLE dispatcher LOGIN PASSWORD '{self.password}'")
         self._shared = self.new_database()
