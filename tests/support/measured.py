@@ -27,6 +27,8 @@ class MeasuredCluster:
         real_now = type(clock).now
         self._skipped = 3600 - clock.now() % 3600  # Each test begins at the start of an hour.
         monkeypatch.setattr(type(clock), "now", lambda each: real_now(each) + self._skipped)
+        # Otherwise the dispatcher would take the skips for a jump of the system's clock, and might reload.
+        monkeypatch.setattr(type(clock), "skew", lambda each: 0)
 
     @property
     def now(self):
