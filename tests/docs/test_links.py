@@ -46,7 +46,7 @@ def test_every_page_that_the_source_names_exists():
     found = [
         (file, link)
         for file in files
-        if file.is_file() and file.suffix != ".pyc"
+        if file.is_file() and file.parent.name != "__pycache__"
         for link in re.findall(r"(?<![\w/])docs/[\w/-]+\.md(?:#[\w-]+)?", file.read_text("utf-8", "replace"))
     ]
     assert found

@@ -55,6 +55,7 @@ def test_gpus_are_named_measured_and_cordoned_and_an_idle_job_is_stopped(fresh):
     for name in ("busy", "idle"):
         fresh.wait_until(fresh.client.submit({"name": name, "podSets": pods})[0].id, "Running")
     smi.set(2, "lost")
+    wait_for(lambda: "GPU 2 is cordoned by dispatcher: nvidia-smi says" in fresh.client.nodes()[0].message)
     wait_for(lambda: fresh.client.top("busy")[0].used)
     assert re.search(r"busy .* [\d.]+/0.1 +[\d.]+[KM]i/- +0:87% +2Gi", fresh.run("top").stdout)
     assert re.search(r"GPUS.*\n +main-0 +\S+ +1 ", fresh.run("show", "idle").stdout)
@@ -64,4 +65,3 @@ def test_gpus_are_named_measured_and_cordoned_and_an_idle_job_is_stopped(fresh):
     assert fresh.json("top")[0]["gpus"] == [
         {"index": "0", "utilization": 87, "memory": 2**31, "shared": False}
     ]
-    assert "GPU 2 is cordoned by dispatcher: nvidia-smi says" in fresh.client.nodes()[0].message

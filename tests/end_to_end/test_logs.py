@@ -16,6 +16,7 @@ def test_run_outlasts_the_dispatcher_and_neither_loses_nor_repeats_a_line(fresh)
     wait_for((fresh.folder / "gone").exists)
     fresh.serve()
     assert (running.wait(PATIENCE), running.output) == (4, "before\nmeanwhile\n")
+    fresh.wait_until_forgotten()
 
     fresh.client.submit(fresh.job("stranded", script=f"echo unseen; {GATED}"))
     fresh.wait_until_running("stranded")

@@ -51,7 +51,7 @@ class Lab(LiveService):
         return agent.log
 
     def delete_logs(self):
-        wait_for(lambda: not list(self.home.glob("clusters/*/attempts/*")), "every attempt to be forgotten")
+        self.wait_until_forgotten()
         for logs in self.home.glob("clusters/*/logs/*"):
             shutil.rmtree(logs)
 

@@ -55,10 +55,9 @@ def test_a_short_job_backfills_reserved_room_and_an_endless_one_does_not(service
     client.submit(service.job("wide", cpu=2, count=2), service.job("endless", cpu=2))
     client.submit(service.job("short", cpu=2, timeLimit="5m", script="true"))
     service.wait_until("short", "Succeeded")
-    assert [(job.name, job.reason) for job in client.jobs(state="Pending")] == [
-        ("wide", "NoRoom"),
-        ("endless", "RoomReserved"),
-    ]
+    # A job's end may be committed before the cycle that gives the others their new reasons.
+    reasons = [("wide", "NoRoom"), ("endless", "RoomReserved")]
+    wait_for(lambda: [(job.name, job.reason) for job in client.jobs(state="Pending")] == reasons, reasons)
     service.finish("first")
     service.wait_until_running("wide", pods=2)
     assert service.starts("endless") == []

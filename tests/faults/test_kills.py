@@ -51,4 +51,4 @@ def test_every_job_runs_exactly_once_and_succeeds(tmp_path, seed):
             decisions = Counter(decision.kind for decision in client.audit())
             assert (decisions["admit"], decisions["end"], decisions["requeue"]) == (JOBS, JOBS, 0)
             assert all(status.available == status.capacity for status in client.clusters())
-            wait_for(lambda: not list(service.home.glob("**/attempts/*")), "the agents to drop their records")
+            service.wait_until_forgotten()

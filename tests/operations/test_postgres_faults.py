@@ -19,7 +19,7 @@ def freeze_inside_a_commit(leader, url, start_commit):
         blocker.execute("LOCK TABLE jobs IN SHARE MODE")
         started = start_commit()
         wait_for(lambda: execute(url, f"{sessions} wait_event_type = 'Lock'"))
-        leader.send_signal(signal.SIGSTOP)
+        leader.freeze()
     with pytest.raises(psycopg.errors.LockNotAvailable):
         execute(url, "SELECT * FROM lease FOR UPDATE NOWAIT")
     return started

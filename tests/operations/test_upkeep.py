@@ -37,6 +37,7 @@ def test_an_older_backup_is_restored_and_no_job_runs_twice(service, request, hea
     service.shell(back_up)
     service.finish("ended", "ran")
     service.wait_until_running("runs")
+    service.wait_until_forgotten(left=2)  # Otherwise the agent could still tell how `ended` ended.
     service.dispatcher.stop()
 
     *copy, recover = restore.splitlines()

@@ -102,6 +102,11 @@ class Process(subprocess.Popen):
         os.killpg(self.pid, number)
         return self.wait(PATIENCE)
 
+    def freeze(self):
+        """Returns once every thread has stopped, since some may run on for a while after the signal."""
+        self.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+
 
 class LiveService:
     def __init__(self, folder):
@@ -261,6 +266,12 @@ class LiveService:
             return {status.cluster.spec.name for status in self.client.clusters() if status.connected}
 
         wait_for(lambda: connected() >= set(names), f"{names} to connect")
+
+    def wait_until_forgotten(self, left=0):
+        """Until agents keep records of only that many attempts. They have stored the logs of the others."""
+        wait_for(
+            lambda: len(list(self.home.glob("clusters/*/attempts/*"))) == left, "attempts to be forgotten"
+        )
 
     def clear(self):
         """Cancels every job and waits for it, so that the next test finds the fleet idle."""

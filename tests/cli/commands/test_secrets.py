@@ -1,8 +1,21 @@
 """Secrets from the command that sets them to a local pod."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
 
 from tests.support.live import PATIENCE
+
+
+def files_holding(data, home):
+    """An agent deletes the records of a finished job meanwhile, so files and folders may vanish."""
+    for folder, _, names in os.walk(home):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):
+                if path.is_file() and data in path.read_bytes():
+                    yield path
 
 
 @pytest.mark.parametrize(
@@ -23,9 +36,7 @@ def test_a_pod_gets_the_value_and_no_file_or_output_holds_it(service, run, tmp_p
     assert "API_KEY" in run("show", job.id).stdout and "API_KEY" in run("secret", "list").stdout
     shown = [run(*words).output for words in (("show", job.id), ("secret", "list"), ("audit",), ("export",))]
     assert "hunter2" not in "".join(shown) + service.dispatcher.log
-    assert not [
-        path for path in service.home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
-    ]
+    assert list(files_holding(b"hunter2", service.home)) == []
 
 
 def test_a_job_whose_secret_was_deleted_fails_and_says_so(service, run):

@@ -7,28 +7,38 @@ from datetime import datetime
 import pytest
 
 from dispatcher.client import Scope
-from tests.support.live import PATIENCE
+from tests.support.live import PATIENCE, wait_for
 
 EAST = {"cpu": 2, "clusters": ["east"]}  # Such a job fills the cluster east.
+
+
+def worked_out(run, *arguments):
+    """Asks until the answer is whole, since an estimate and the trials of remedies get only a moment."""
+
+    def answer():
+        text = run(*arguments).stdout
+        return not re.search("still being worked out|not tried", text) and text
+
+    return wait_for(answer, "a whole answer")
 
 
 def test_why_tells_the_reason_the_jobs_ahead_the_remedies_and_the_estimate(service, run):
     service.client.submit(service.job("hog", timeLimit="1h", grace=0, **EAST))
     began = service.wait_until_running("hog").attempts[0].running_at
     service.client.submit(service.job(name, timeLimit="1h", grace=0, **EAST) for name in ("next", "last"))
-    told = run.json("why", "last")
+    told, shown = (json.loads(worked_out(run, command, "last", "-o", "json")) for command in ("why", "show"))
     assert (told["state"], told["reason"], told["ahead"]) == ("Pending", "NoRoom", 1)
     assert [job["name"] for job in told["firstAhead"]] == ["next"]
     assert {c["cluster"]: c["verdict"] for c in told["candidates"]} == {
         "east": "NoRoom",
         "west": "NotAllowed",
     }
-    for estimate in (told["estimate"], run.json("show", "last")["estimate"]):
+    for estimate in (told["estimate"], shown["estimate"]):
         assert datetime.fromisoformat(estimate["start"]).timestamp() == pytest.approx(began + 7200, abs=1)
-    text = run("why", "last").stdout
+    text = worked_out(run, "why", "last")
     assert all(part["message"] in text for part in [told, *told["candidates"], *told["remedies"]])
     assert told["remedies"] and "1 job: next\n" in text
-    assert re.search(r"Estimated start: +\d{4}-.* in (2h|1h59m)", run("show", "last").stdout)
+    assert re.search(r"Estimated start: +\d{4}-.* in (2h|1h59m)", worked_out(run, "show", "last"))
     assert run.json("show", "hog")["estimate"] is None
 
 

@@ -32,7 +32,7 @@ def shown(pieces, device, prefixed=False, chosen=None):
     return device.getvalue()
 
 
-@settings(max_examples=30)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.lists(st.binary()))
 def test_a_pipe_gets_one_pods_bytes_as_they_are(pieces):
     assert shown(pieces, io.BytesIO()) == b"".join(pieces)
@@ -65,7 +65,7 @@ PIECES = [
 OUR_SEQUENCES = re.compile(r"\x1b\[[0-9;]*m|\r\x1b\[K|\r\x1b\[\d+A\x1b\[J|[\n\t]")
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from([*PIECES, b"word", b"\xff", "\x9b\u202e\xe9".encode()]), max_size=15),
     st.booleans(),
