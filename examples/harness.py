@@ -58,8 +58,8 @@ class Harness:
         print(f"\n$ {command}", flush=True)
         subprocess.run(["sh", "-c", command], env=self._variables, cwd=self._folder, check=True)
 
-    def await_state(self, job: str, state: str) -> None:
-        wait_until(lambda: self.client.get(job).state == state, f"{job} to be {state}")
+    def await_state(self, job: str, *states: str) -> None:
+        wait_until(lambda: self.client.get(job).state in states, f"{job} to be {' or '.join(states)}")
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def tour(demo: Harness) -> None:
 
     say("An urgent job needs GPUs. The whole wrapper makes way, and comes back afterwards.")
     demo.run("dispatcher submit urgent.yaml")
-    demo.await_state("urgent", "Running")
+    demo.await_state("urgent", "Running", "Succeeded")  # It runs for only three seconds.
     demo.run(f"kubectl --kubeconfig ~/west get pods -o {POD_COLUMNS}")
     demo.await_state("urgent", "Succeeded")
     demo.await_state("training", "Running")
