@@ -43,7 +43,7 @@ def run(service):
 
 def test_a_table_json_and_csv_tell_the_same_hours(service, run):
     attempts = [service.client.get(name).attempts[0] for name in ("a-0", "a-1")]
-    row = json.loads(run("usage", "-o", "json").stdout)["rows"][0]
+    row, *_ = rows = json.loads(run("usage", "-o", "json").stdout)["rows"]
     hours = row["resourceHours"]["pods"]
     assert 0.2 <= hours * 3600 <= sum(attempt.ended_at - attempt.admitted_at for attempt in attempts) + 0.001
     assert row == {
@@ -54,7 +54,9 @@ def test_a_table_json_and_csv_tell_the_same_hours(service, run):
         "measuredHours": ANY,
     }
     header, first, *_ = csv.reader(run("usage", "--since", "1h", "-o", "csv").stdout.splitlines())
-    assert header == ["queue", "jobs", "cpu core-hours", "pods hours"]
+    measured = sorted({name for each in rows for name in each["usedHours"]})
+    use = [f"{name} {title}" for name in measured for title in ("used", "used %")]
+    assert header == ["queue", "jobs", "cpu core-hours", "pods hours", *use]
     assert float(first[2]) == pytest.approx(hours, abs=1e-6)
     assert run("usage", "--by", "user").stdout.splitlines()[1].split()[:2] == ["admin", "8"]
 
