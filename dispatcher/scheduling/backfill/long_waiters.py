@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -50,20 +49,8 @@ def long_waiters(state: EngineState) -> dict[str, LongWaiter]:
 
 
 def node_options(group: JobGroup, borrowers: Sequence[Allocation] = ()) -> list[StartOption]:
-    """Returns the group's best start option on each flavor, of those that lack only room on nodes.
-
-    The room that `borrowers` hold under its capabilities counts as free.
-    """
-    accounts = [each.account for each in borrowers if each.account]
-
-    def is_blocked(option: StartOption) -> bool:
-        return any(
-            gap > sum(each.charged[name] for each in accounts if queue in each.queue.lineage)
-            for queue, gaps in group.queue.capability_gaps(option.minimum.charges).items()
-            for name, gap in gaps.items()
-        )
-
-    return options_to_reserve(filterfalse(is_blocked, group.feasibility.options))
+    """Returns the group's best start option on each flavor, of those that lack only room on nodes."""
+    return options_to_reserve(o for o in group.feasibility.options if not _blocking(group, o, borrowers))
 
 
 def lending_groups(state: EngineState) -> Iterator[JobGroup]:
@@ -74,7 +61,6 @@ def lending_groups(state: EngineState) -> Iterator[JobGroup]:
 
 
 def _for_nodes(state: EngineState) -> LongWaiter | None:
-    """A job's borrowers can keep its capability full for ever, so they do not count against it."""
     pending = state.pending
     groups = pending.columns
     since = np.where(groups.listed, groups.since, math.inf)
@@ -108,11 +94,27 @@ def _under_shared_capabilities(state: EngineState) -> Iterator[LongWaiter]:
         leaf = group.queue
         if all(queue in taken or not queue.capability for queue in leaf.lineage[1:]):
             continue
-        charges = (option.minimum.charges for option in group.feasibility.options if option.reservable)
-        wanted = _capped(leaf, next((each for each in charges if leaf not in leaf.capability_gaps(each)), {}))
+        borrowers = borrowers_of(state, group.first)
+        options = (o for o in group.feasibility.options if o.reservable)
+        option = next((o for o in options if leaf not in _blocking(group, o, borrowers)), None)
+        wanted = _capped(leaf, option.minimum.charges) if option else {}
         if shared := wanted.keys() - taken - {leaf}:
             taken |= shared
             yield LongWaiter(group, group.first, [], wanted)
+
+
+def _blocking(group: JobGroup, option: StartOption, borrowers: Sequence[Allocation]) -> set[Queue]:
+    """Returns the queues whose capabilities would block the option even once the `borrowers` had gone.
+
+    Borrowers can keep a capability full for ever, and their lender must still reserve all else that it needs.
+    """
+    accounts = [each.account for each in borrowers if each.account]
+    return {
+        queue
+        for queue, gaps in group.queue.capability_gaps(option.minimum.charges).items()
+        for name, gap in gaps.items()
+        if gap > sum(each.charged[name] for each in accounts if queue in each.queue.lineage)
+    }
 
 
 def _capped(leaf: Queue, charges: Amounts) -> CapabilityGaps:

@@ -9,10 +9,13 @@ import pytest
 from tests.scheduling.promises.oracle import UP, lineage, places
 from tests.scheduling.promises.playback import play, random_history
 from tests.scheduling.promises.scenarios import (
+    CORE,
+    CPU,
     DAY,
     GPU,
     HOUR,
     MODELS,
+    USERS,
     Job,
     Node,
     Queue,
@@ -151,3 +154,36 @@ def test_a_job_that_lends_its_room_under_a_capability_still_gets_nodes_on_a_full
     queues = [Queue("capped", capability={GPU: 8}), Queue("other")]
     history = play(Scenario(nodes, queues, [*stream, large], False), until=LONGEST_WAIT)
     assert [attempt.outcome for attempt in history.attempts if attempt.job == "large"] == ["succeeded"]
+
+
+@pytest.mark.parametrize("seed", seeds(range(41, 44)))
+def test_no_job_starves_under_capabilities_at_several_levels(seed):
+    scenario, rng = random_scenario(seed), random.Random(seed + 1000)
+    capabilities = [{}, {GPU: 8}, {GPU: 8}, {GPU: 12}, {CPU: 64 * CORE}]
+    queues = [
+        replace(
+            q,
+            guarantee={},
+            capability=rng.choice(capabilities),
+            by_user=q.name != "lab" and rng.random() < 0.3,
+        )
+        for q in scenario.queues
+    ]
+
+    def job(name, queue, pod, **fields):
+        return Job(name, queue, pod, user=rng.choice(USERS), preemptible=rng.random() < 0.7, **fields)
+
+    def small(name):
+        queue, pod = (
+            rng.choice("xyzw"),
+            amounts(rng.choice([1, 2, 2]), rng.choice([4, 12]), rng.choice([32, 128])),
+        )
+        return replace(job(name, queue, pod, repeats=True), runtime=rng.randrange(8 * HOUR, 20 * HOUR, 60))
+
+    jobs = [small(f"small{n}") for n in range(16)]
+    for queue, gpus in zip(rng.sample("xyzw", 3), [8, 8, 4], strict=True):
+        jobs.append(job(f"large{queue}", queue, amounts(gpus, 6 * gpus, 64 * gpus), submit=100, runtime=HOUR))
+    history = play(replace(scenario, nodes=scenario.nodes[:3], queues=queues, jobs=jobs), until=10 * DAY)
+    last = history.states[-1]
+    assert last.now > 9 * DAY
+    assert [job.name for job in last.waiting if last.now - last.waiting_since[job] > LONGEST_WAIT] == []
