@@ -60,10 +60,9 @@ class Reservations:
         job = group.first
         if job.id in self.starving:
             self._note_reserved(job)
-        waiter = self._longest.get(job.id)
-        is_longest = bool(waiter and waiter.options and waiter.has_waited_long(self._state.now))
-        if options := node_options(group, borrowers_of(self._state, job) if is_longest else ()):
-            if waiter and is_longest:
+        waiter = self._long_waiter_for_nodes(job)
+        if options := node_options(group, borrowers_of(self._state, job) if waiter else ()):
+            if waiter:
                 self.active[group] = self._for_long_waiter(waiter._replace(options=options))
             elif self._contested(options):
                 return False
@@ -144,6 +143,10 @@ class Reservations:
             binding += [r for r in starving if job.priority <= r.job.priority]
         return Binding(binding, job, leaf, ends)
 
+    def _long_waiter_for_nodes(self, job: Job) -> LongWaiter | None:
+        waiter = self._longest.get(job.id)
+        return waiter if waiter and waiter.options and waiter.has_waited_long(self._state.now) else None
+
     def _note_reserved(self, job: Job) -> None:
         if job.reserved_at is None:
             self._state.will_change(job)
@@ -155,7 +158,7 @@ class Reservations:
         if older.id in self.starving and keep:
             self.starving[older.id].follow(plan, job.ends_by(state.now))
         elif older.id in self.starving:
-            self.starving[older.id] = self._for_long_waiter(waiter)
+            self.starving[older.id] = self.starving[older.id].renewed()
         elif (
             job.seq > older.seq and older.overtaken_at is None and _competes(waiter, state.tree.leaf_of(job))
         ):

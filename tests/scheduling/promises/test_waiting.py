@@ -95,7 +95,6 @@ def test_a_large_job_starts_although_small_ones_never_stop_arriving(seed):
     assert [job.name for job in large if job.name not in started] == [], history.states[-1]
 
 
-@cache
 def behind_siblings(seed, by_user):
     """The nodes have room to spare. Small jobs keep a shared capability full, and a large one needs most."""
     rng, most, users = random.Random(seed), 8, "abcde"
