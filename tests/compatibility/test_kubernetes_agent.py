@@ -38,7 +38,7 @@ def test_the_released_agents_pods_are_taken_up_and_none_runs_twice(service, rele
     before = uids(east.pods())
 
     # While the dispatcher is frozen, this attempt's result stays in the released agent's record.
-    service.dispatcher.send_signal(signal.SIGSTOP)
+    service.dispatcher.freeze()
     east.kubelet.tell(east.pods("failing")[0], exit_code=3)
     eventually(lambda: any(record["ending"] for record in attempt_records(east)), "the recorded ending")
     east.agent.stop(signal.SIGKILL)

@@ -123,7 +123,7 @@ def test_each_machine_gets_the_upload_and_leaves_its_outputs_and_its_whole_log(l
 
 
 def test_no_pod_runs_until_every_machine_has_accepted_and_one_failure_stops_them_all(lab):
-    lab.agents["m2"].send_signal(signal.SIGSTOP)
+    lab.agents["m2"].freeze()
     lab.client.submit(lab.job("train", count=2, script=f"{GATED}; [ $RANK = 0 ] && exec sleep 600; exit 3"))
     wait_for(lambda: list(lab.home.glob("clusters/lab+m1/attempts/*/plan.json")), "m1 to plan its pod")
     assert (lab.client.get("train").state, lab.starts("train")) == ("Starting", [])
@@ -180,8 +180,10 @@ def test_a_name_belongs_to_one_agent_and_a_cluster_to_one_kind_of_agent(lab):
         "--node", node, "--address", "::1", entry=whole
     )
 
-    shutil.copytree(lab.home / "clusters/lab+m2", lab.folder / "elsewhere/clusters/lab+m2")
     older = lab.agents["m2"]
+    lab.wait_until_forgotten()
+    with older.frozen():  # A running agent renames files in its records.
+        shutil.copytree(lab.home / "clusters/lab+m2", lab.folder / "elsewhere/clusters/lab+m2")
     lab.machine(LAB, "m2", "--address", ADDRESSES["m2"], **elsewhere)
     assert older.wait(PATIENCE) == 1
     assert "another agent has connected for the node 'm2'" in older.log

@@ -31,7 +31,7 @@ def assert_each_ran_once(fleet, cluster, jobs):
 
 def test_a_job_is_planned_again_when_another_owner_takes_its_node(fleet, east):
     east.add_nodes("a", "b", cpu=2)
-    with east.agent_frozen():
+    with east.agent.frozen():
         job = fleet.submit(work("train", cpu=2))
         fleet.wait_until(job, "Starting")
         [taken] = fleet.planned_nodes(job)
@@ -91,7 +91,7 @@ def test_a_killed_agent_takes_up_where_it_was(fleet, east):
     steady, ending, cancelled = start(fleet, "steady", "ending", "cancelled")
     before = uids(east.pods("steady"))
 
-    with east.agent_frozen():  # so that it dies with this job assigned, and not yet created
+    with east.agent.frozen():  # so that it dies with this job assigned, and not yet created
         late = fleet.wait_until(fleet.submit(work("late")), "Starting")
         east.agent.stop(signal.SIGKILL)
     finish_unseen(fleet, east, "ending")
@@ -132,7 +132,7 @@ def test_what_happened_during_an_expired_watch_is_found(fleet, east):
     before = uids(east.pods("kept"))
     east.add_nodes("removed")
 
-    with east.agent_frozen():
+    with east.agent.frozen():
         east.plane.restart_api_server()  # ends its watches, so that it hears of none of this
         version = east.api.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
         finish_unseen(fleet, east, "missed")

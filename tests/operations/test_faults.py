@@ -2,7 +2,6 @@
 
 import resource
 import shutil
-import signal
 import sys
 
 import pytest
@@ -41,7 +40,8 @@ def test_two_agents_claim_one_cluster(service):
     assert stranger.wait(PATIENCE) == 1 and "other records" in stranger.log
     assert owner.poll() is None
 
-    shutil.copytree(service.home / "clusters", service.folder / "clone/clusters")
+    with owner.frozen():  # A running agent renames files in its records.
+        shutil.copytree(service.home / "clusters", service.folder / "clone/clusters")
     service.start_agent(cluster("east"), DISPATCHER_HOME=str(service.folder / "clone"))
     assert owner.wait(PATIENCE) == 1 and "taken over" in owner.log
     service.finish("once")
@@ -53,7 +53,7 @@ def test_a_frozen_agent_delays_neither_another_cluster_nor_the_shutdown(service)
     dispatcher = service.serve()
     frozen, _ = (service.start_agent(cluster(name, cpu=100)) for name in ("frozen", "east"))
     service.wait_until_connected("frozen", "east")
-    frozen.send_signal(signal.SIGSTOP)
+    frozen.freeze()
     bulky = service.job("bulky", copies=100, clusters=["frozen"])
     bulky["podSets"][0]["env"] = {f"PADDING{n}": "x" * 100_000 for n in range(3)}  # more than sockets hold
     service.client.submit(bulky)

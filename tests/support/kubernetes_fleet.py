@@ -1,9 +1,7 @@
 """A dispatcher and an agent for each of some control planes, as real processes."""
 
-import signal
 import sys
 import uuid
-from contextlib import contextmanager
 
 from dispatcher.client import Scope
 from tests.support.control_plane import eventually
@@ -53,14 +51,6 @@ class Cluster:
         flags = [f"--cluster={self.name}", f"--kubeconfig={self._kubeconfig}", *self._fleet.agent_flags]
         command = (sys.executable, "-m", "agent", *flags, *self.flags, f"--job-namespace={self._namespace}")
         self.agent = self._fleet.spawn(command, {"DISPATCHER_TOKEN": self._token})
-
-    @contextmanager
-    def agent_frozen(self):
-        self.agent.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.agent.send_signal(signal.SIGCONT)
 
     def status(self):
         """As the dispatcher sees it."""

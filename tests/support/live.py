@@ -107,6 +107,14 @@ class Process(subprocess.Popen):
         self.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.pid, os.WSTOPPED)
 
+    @contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
+
 
 class LiveService:
     def __init__(self, folder):

@@ -135,7 +135,7 @@ def test_a_page_keeps_current_without_disturbing_its_reader(page, service):
 def test_a_page_says_when_it_has_lost_the_dispatcher_and_recovers(page, service):
     sign_in(page, service)
     page.goto("/jobs/urgent")
-    service.dispatcher.send_signal(signal.SIGSTOP)
+    service.dispatcher.freeze()
     with page.expect_request(page.url):
         hurry(page)
     page.clock.fast_forward(15_000)
